@@ -1,0 +1,1 @@
+//! dbt's incremental models without a warehouse.

@@ -1,0 +1,3 @@
+//! The `accrete` command.
+
+fn main() {}
