@@ -1,0 +1,80 @@
+//! Live counters of one model's run.
+
+use std::collections::HashSet;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use object_store::path::Path;
+use parking_lot::Mutex;
+
+use super::Location;
+
+/// What a run has read and written so far. Poll it from another task to show progress.
+#[derive(Debug, Default)]
+pub struct Meter {
+    bytes_read: AtomicU64,
+    bytes_written: AtomicU64,
+    rows_written: AtomicU64,
+    files_seen: Mutex<HashSet<Path>>,
+    files_read: Mutex<HashSet<Path>>,
+    warnings: Mutex<Vec<String>>,
+}
+
+impl Meter {
+    /// Bytes fetched from storage: data, footers, deletion vectors and logs.
+    pub fn bytes_read(&self) -> u64 {
+        self.bytes_read.load(Relaxed)
+    }
+
+    /// Bytes sent to storage.
+    pub fn bytes_written(&self) -> u64 {
+        self.bytes_written.load(Relaxed)
+    }
+
+    /// Rows encoded into data files, those moved by compaction included.
+    pub fn rows_written(&self) -> u64 {
+        self.rows_written.load(Relaxed)
+    }
+
+    /// Data files from which rows were read. A footer alone does not count.
+    pub fn files_read(&self) -> u64 {
+        self.files_read.lock().len() as u64
+    }
+
+    /// Data files in the model's inputs and in its own table.
+    pub fn files_total(&self) -> u64 {
+        self.files_seen.lock().len() as u64
+    }
+
+    /// What the run wants its user to know, each thing once.
+    pub fn warnings(&self) -> Vec<String> {
+        self.warnings.lock().clone()
+    }
+
+    pub(crate) fn warn(&self, warning: String) {
+        let mut warnings = self.warnings.lock();
+        if !warnings.contains(&warning) {
+            warnings.push(warning);
+        }
+    }
+
+    pub(crate) fn saw_file(&self, file: &Location) {
+        self.files_seen.lock().insert(file.path().clone());
+    }
+
+    pub(crate) fn read_file(&self, file: &Location) {
+        self.saw_file(file);
+        self.files_read.lock().insert(file.path().clone());
+    }
+
+    pub(crate) fn wrote_rows(&self, rows: u64) {
+        self.rows_written.fetch_add(rows, Relaxed);
+    }
+
+    pub(super) fn read_bytes(&self, bytes: u64) {
+        self.bytes_read.fetch_add(bytes, Relaxed);
+    }
+
+    pub(super) fn wrote_bytes(&self, bytes: usize) {
+        self.bytes_written.fetch_add(bytes as u64, Relaxed);
+    }
+}
