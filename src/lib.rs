@@ -5,3 +5,4 @@ mod storage;
 
 pub use error::{Error, Result};
 pub use storage::Meter;
+mod sql;

@@ -1,0 +1,129 @@
+//! A function over arrays whose arguments a macro has already cast.
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::sync::{Arc, LazyLock};
+
+use datafusion::arrow::array::ArrayRef;
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::{Result, ScalarValue};
+use datafusion::logical_expr::interval_arithmetic::Interval;
+use datafusion::logical_expr::preimage::PreimageResult;
+use datafusion::logical_expr::simplify::SimplifyContext;
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+};
+
+type Run = dyn Fn(&[ColumnarValue]) -> Result<ColumnarValue> + Send + Sync;
+/// For the type of the one argument and a result, the half-open range of arguments that give it.
+type Preimage = fn(&DataType, &ScalarValue) -> Option<Interval>;
+
+/// Two kernels with the same name and result type must be the same function.
+pub(super) struct Kernel {
+    name: String,
+    returns: DataType,
+    run: Arc<Run>,
+    preimage: Option<Preimage>,
+}
+
+impl Kernel {
+    pub fn new(
+        name: impl Into<String>,
+        returns: DataType,
+        run: impl Fn(&[ColumnarValue]) -> Result<ColumnarValue> + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            name: name.into(),
+            returns,
+            run: Arc::new(run),
+            preimage: None,
+        }
+    }
+
+    /// A kernel that gets its constant arguments as arrays too.
+    pub fn over_arrays(
+        name: impl Into<String>,
+        returns: DataType,
+        run: impl Fn(&[ArrayRef]) -> Result<ArrayRef> + Send + Sync + 'static,
+    ) -> Self {
+        Self::new(name, returns, move |args| {
+            let result = run(&ColumnarValue::values_to_arrays(args)?)?;
+            if args
+                .iter()
+                .all(|arg| matches!(arg, ColumnarValue::Scalar(_)))
+            {
+                return Ok(ScalarValue::try_from_array(&result, 0)?.into());
+            }
+            Ok(result.into())
+        })
+    }
+
+    /// Lets the optimizer turn `f(column) > constant` into `column >= constant`, which prunes.
+    pub fn with_preimage(self, preimage: Preimage) -> Self {
+        Self {
+            preimage: Some(preimage),
+            ..self
+        }
+    }
+
+    pub fn call(self, args: impl Into<Vec<Expr>>) -> Expr {
+        ScalarUDF::from(self).call(args.into())
+    }
+}
+
+impl fmt::Debug for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} -> {}", self.name, self.returns)
+    }
+}
+
+impl PartialEq for Kernel {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name && self.returns == other.returns
+    }
+}
+
+impl Eq for Kernel {}
+
+impl Hash for Kernel {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.name.hash(state);
+    }
+}
+
+impl ScalarUDFImpl for Kernel {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn signature(&self) -> &Signature {
+        static ANY: LazyLock<Signature> =
+            LazyLock::new(|| Signature::variadic_any(Volatility::Immutable));
+        &ANY
+    }
+
+    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
+        Ok(self.returns.clone())
+    }
+
+    fn invoke_with_args(&self, args: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        (self.run)(&args.args)
+    }
+
+    fn preimage(
+        &self,
+        args: &[Expr],
+        result: &Expr,
+        info: &SimplifyContext,
+    ) -> Result<PreimageResult> {
+        if let (Some(preimage), [arg], Some(result)) = (self.preimage, args, result.as_literal())
+            && let Some(range) = preimage(&info.get_data_type(arg)?, result)
+        {
+            return Ok(PreimageResult::Range {
+                expr: arg.clone(),
+                interval: Box::new(range),
+            });
+        }
+        Ok(PreimageResult::None)
+    }
+}

@@ -1,0 +1,102 @@
+//! SQL with DuckDB's meaning, planned by DataFusion.
+//!
+//! A query goes through five steps:
+//!
+//! 1. [`parse`] reads the text with DuckDB's grammar.
+//! 2. [`relation`] finds the tables and files that it reads, and the caller resolves them.
+//! 3. [`names`] binds each name, ignoring case, to an exact column, and has [`syntax`] turn forms
+//!    that DataFusion lacks into function calls.
+//! 4. DataFusion's planner builds a plan, with what [`context`] gives it.
+//! 5. [`typing`] settles each type by DuckDB's rules, expands the macros of [`functions`] and
+//!    inlines the relations.
+//!
+//! The result is an ordinary plan that needs no rule of ours to be optimized or run.
+
+mod context;
+mod depth;
+mod errors;
+mod functions;
+mod names;
+mod parse;
+mod relation;
+mod syntax;
+#[cfg(test)]
+mod tests;
+mod types;
+mod typing;
+
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::{DFSchema, Result};
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::prelude::SessionConfig;
+use datafusion::sql::planner::PlannerContext;
+use datafusion::sql::sqlparser::ast::Statement;
+
+use context::Context;
+use names::Binder;
+use relation::Inputs;
+pub(crate) use relation::{Literal, Relation, Relations};
+
+/// A session in UTC that sorts NULL last.
+pub(crate) fn session_state() -> SessionState {
+    let mut config = SessionConfig::new();
+    let options = config.options_mut();
+    options.execution.time_zone = Some(types::UTC.to_owned());
+    options.sql_parser.default_null_ordering = "nulls_last".to_owned();
+    options.sql_parser.parse_float_as_decimal = true;
+    SessionStateBuilder::new()
+        .with_config(config)
+        .with_default_features()
+        .build()
+}
+
+/// Plans one query, without optimizing it. Its columns keep their spelling and have distinct names.
+pub(crate) async fn plan_query(
+    state: &SessionState,
+    sql: &str,
+    relations: &dyn Relations,
+) -> Result<LogicalPlan> {
+    let (mut query, found) = depth::with_stack_for(sql, || {
+        let mut query = parse::query(sql)?;
+        relation::find(&mut query).map(|found| (query, found))
+    })?;
+    let inputs = Inputs::resolve(found, relations, state).await?;
+    depth::with_stack_for(sql, || {
+        let names = Binder::new(state, &inputs).query(&mut query)?;
+        let plan = Context::new(state, &inputs)
+            .planner()
+            .sql_statement_to_plan(Statement::Query(query))?;
+        depth::check_plan(&plan)?;
+        typing::query(plan, &names, &inputs)
+    })
+    .map_err(errors::shorten)
+}
+
+/// Plans an expression over the columns of `schema`, whose names and qualifiers match in any case.
+pub(crate) async fn plan_expr(
+    state: &SessionState,
+    sql: &str,
+    schema: &DFSchema,
+    relations: &dyn Relations,
+) -> Result<Expr> {
+    let (mut expr, found) = depth::with_stack_for(sql, || {
+        let mut expr = parse::expr(sql)?;
+        relation::find(&mut expr).map(|found| (expr, found))
+    })?;
+    let inputs = Inputs::resolve(found, relations, state).await?;
+    depth::with_stack_for(sql, || {
+        Binder::new(state, &inputs).expr_over(&mut expr, schema)?;
+        let context = Context::new(state, &inputs);
+        let expr = context
+            .planner()
+            .sql_to_expr(expr, schema, &mut PlannerContext::new())?;
+        typing::expr(expr, schema, &inputs)
+    })
+    .map_err(errors::shorten)
+}
+
+/// The Arrow type for a SQL type such as `DECIMAL(10,2)`.
+pub(crate) fn data_type(sql_type: &str) -> Result<DataType> {
+    depth::with_stack_for(sql_type, || types::to_arrow(&parse::data_type(sql_type)?))
+}
