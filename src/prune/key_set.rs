@@ -1,0 +1,159 @@
+//! The keys of a batch, sorted so that a zone's bounds are checked by binary search.
+//!
+//! A batch with keys 3 and 900 has the range 3..=900, which overlaps a zone of 100..=200. The set
+//! knows better: its first key at or above 100 is 900, which is past the zone's end.
+
+use std::cmp::Ordering;
+
+use datafusion::arrow::array::{Array, ArrayRef, make_comparator};
+use datafusion::arrow::compute::{SortOptions, sort};
+
+use super::{Bounds, Bucket, Nulls, Zones, has_bounds};
+use crate::error::Result;
+
+/// The keys that a scan is looking for. It is plain Arrow data, and holds no plan or file.
+#[derive(Debug, Clone, Default)]
+pub struct KeySet {
+    columns: Vec<KeyColumn>,
+    /// Whether some part of the key was left out, so that the set only narrows the search.
+    partial: bool,
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct KeyColumn {
+    pub name: String,
+    pub bucket: Bucket,
+    /// This part of each key, in the same order in every column.
+    pub values: ArrayRef,
+    /// The values without their NULLs, ascending.
+    sorted: ArrayRef,
+}
+
+impl KeySet {
+    /// Adds one part of the key: the stored column's name, and its value in each key, of the
+    /// column's own type.
+    pub fn with_column(self, name: &str, values: ArrayRef) -> Result<Self> {
+        self.with_buckets(name, Bucket::Value, values)
+    }
+
+    /// Adds a part whose `values` are partitions of the stored column.
+    pub(crate) fn with_buckets(
+        mut self,
+        name: &str,
+        bucket: Bucket,
+        values: ArrayRef,
+    ) -> Result<Self> {
+        if has_bounds(values.data_type()) {
+            let nulls_last = SortOptions {
+                descending: false,
+                nulls_first: false,
+            };
+            let sorted =
+                sort(&values, Some(nulls_last))?.slice(0, values.len() - values.null_count());
+            self.columns.push(KeyColumn {
+                name: name.into(),
+                bucket,
+                values,
+                sorted,
+            });
+        } else {
+            self.partial = true;
+        }
+        Ok(self)
+    }
+
+    pub(super) fn columns(&self) -> &[KeyColumn] {
+        &self.columns
+    }
+
+    /// Clears `keep` for each zone that cannot hold any key.
+    pub(super) fn prune(&self, zones: &Zones, keep: &mut [bool]) -> Result<()> {
+        for column in &self.columns {
+            if let Some(bounds) = zones.columns.get(&column.name) {
+                keep.iter_mut()
+                    .zip(column.overlaps(bounds)?)
+                    .for_each(|(keep, hit)| *keep &= hit);
+            }
+        }
+        Ok(())
+    }
+
+    /// For each zone, whether every one of its rows is sure to have a key in the set.
+    pub(crate) fn covers(&self, zones: &Zones) -> Result<Vec<bool>> {
+        let mut covered = vec![!self.partial && !self.columns.is_empty(); zones.count];
+        let mut constants = Vec::new();
+        for column in &self.columns {
+            let Some(bounds) = zones.columns.get(&column.name) else {
+                return Ok(vec![false; zones.count]);
+            };
+            let (min, max) = (
+                column.bucket.apply(&bounds.min)?,
+                column.bucket.apply(&bounds.max)?,
+            );
+            let min_to_max = make_comparator(&min, &max, SortOptions::default())?;
+            for (zone, covered) in covered.iter_mut().enumerate() {
+                *covered &= match bounds.nulls[zone] {
+                    Nulls::None => min.is_valid(zone) && min_to_max(zone, zone).is_eq(),
+                    Nulls::Maybe => false,
+                    Nulls::All => min.is_null(zone),
+                };
+            }
+            constants.push(make_comparator(
+                &column.values,
+                &min,
+                SortOptions::default(),
+            )?);
+        }
+        // Each such zone holds one key. Its parts must occur together, not only each on its own.
+        self.prune(zones, &mut covered)?;
+        if let [first, _, ..] = self.columns.as_slice() {
+            for (zone, covered) in covered
+                .iter_mut()
+                .enumerate()
+                .filter(|(_, covered)| **covered)
+            {
+                *covered = (0..first.values.len())
+                    .any(|key| constants.iter().all(|part| part(key, zone).is_eq()));
+            }
+        }
+        Ok(covered)
+    }
+}
+
+impl KeyColumn {
+    fn overlaps(&self, bounds: &Bounds) -> Result<Vec<bool>> {
+        let (min, max) = (
+            self.bucket.apply(&bounds.min)?,
+            self.bucket.apply(&bounds.max)?,
+        );
+        let to_min = make_comparator(&self.sorted, &min, SortOptions::default())?;
+        let to_max = make_comparator(&self.sorted, &max, SortOptions::default())?;
+        let seeks_null = self.values.null_count() > 0;
+        let overlaps = |(zone, &nulls): (usize, &Nulls)| {
+            if seeks_null && nulls != Nulls::None {
+                return true;
+            }
+            let first = partition_point(self.sorted.len(), |key| {
+                min.is_valid(zone) && to_min(key, zone).is_lt()
+            });
+            nulls != Nulls::All
+                && first < self.sorted.len()
+                && (max.is_null(zone) || to_max(first, zone) != Ordering::Greater)
+        };
+        Ok(bounds.nulls.iter().enumerate().map(overlaps).collect())
+    }
+}
+
+/// The first index in `0..length` for which `before` is false.
+fn partition_point(length: usize, before: impl Fn(usize) -> bool) -> usize {
+    let (mut low, mut high) = (0, length);
+    while low < high {
+        let middle = low + (high - low) / 2;
+        if before(middle) {
+            low = middle + 1
+        } else {
+            high = middle
+        }
+    }
+    low
+}

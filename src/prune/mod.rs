@@ -1,0 +1,19 @@
+//! Decides, from bounds alone, which files, row groups and pages a scan can skip.
+//!
+//! Nothing here does I/O. A *zone* is any run of rows that has bounds. Whatever is unknown keeps
+//! the zone: pruning may cost time, never rows.
+
+mod bucket;
+mod key_filter;
+mod key_set;
+mod pruner;
+mod zones;
+
+pub use bucket::{Bucket, Granularity};
+pub(crate) use key_filter::{KeyFilter, hash_rows};
+pub use key_set::KeySet;
+pub(crate) use pruner::Pruner;
+pub(crate) use zones::{Bounds, Nulls, Zones, has_bounds};
+
+#[cfg(test)]
+mod tests;
