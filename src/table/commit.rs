@@ -1,0 +1,378 @@
+//! Staged changes, and the log entry that makes one visible.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{Field, SchemaRef};
+use datafusion::parquet::file::metadata::ParquetMetaData;
+use deltalake_core::kernel::{Action, Add, Remove};
+use futures::StreamExt;
+use object_store::ObjectStoreExt;
+use parking_lot::Mutex;
+use roaring::RoaringTreemap;
+use serde_json::{Value, json};
+use uuid::Uuid;
+
+use super::deletion_vector::VectorFile;
+use super::log::{Log, Metadata, Replay};
+use super::protocol::Protocol;
+use super::scan::Footer;
+use super::snapshot::{Snapshot, VIEW_PROPERTY};
+use super::stats::FileStats;
+use crate::error::{Error, Result};
+use crate::storage::{Location, Meter};
+
+/// Commits between checkpoints, and so the most log entries that a run replays.
+const CHECKPOINT_INTERVAL: u64 = 16;
+
+/// A data file that no version holds yet.
+#[derive(Debug)]
+pub(crate) struct NewFile {
+    add: Add,
+    rows: u64,
+}
+
+impl NewFile {
+    /// Describes a written file, with the bounds of `columns`.
+    pub fn new<'a>(
+        name: String,
+        size: u64,
+        footer: ParquetMetaData,
+        columns: impl Iterator<Item = &'a Field>,
+    ) -> Result<Self> {
+        let footer = Footer::new(footer)?;
+        let mut add = Add {
+            path: name,
+            size: size as i64,
+            ..Add::default()
+        };
+        FileStats::of_footer(&footer, columns)?.write_to(&mut add)?;
+        Ok(Self {
+            add,
+            rows: footer.rows(),
+        })
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.rows
+    }
+}
+
+/// Whether an edit changes the table's rows, or only moves them between files.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Edit {
+    Rows,
+    Layout,
+}
+
+/// What the table is after a change.
+#[derive(Debug)]
+pub(crate) enum NewSchema {
+    /// The stored rows stay, under this schema.
+    Keep(SchemaRef),
+    /// The stored rows go.
+    Replace(SchemaRef),
+    /// The stored rows go, and the empty table is marked as a view.
+    View(SchemaRef),
+}
+
+/// How a commit ended. Losing to another writer is an outcome, not an error.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Commit {
+    Done { version: u64 },
+    Lost,
+}
+
+/// A table's next version: files on storage that can be scanned, but that no reader sees yet.
+#[derive(Debug)]
+pub(crate) struct Staged {
+    id: Uuid,
+    time: i64,
+    location: Location,
+    meter: Arc<Meter>,
+    base: Option<Arc<Snapshot>>,
+    schema: SchemaRef,
+    metadata: Metadata,
+    edits: Mutex<Edits>,
+}
+
+#[derive(Debug, Default)]
+struct Edits {
+    added: Vec<Add>,
+    /// By the file's position in the base version.
+    removed: BTreeMap<usize, Edit>,
+    /// Every file that was begun, to be deleted if the change is given up.
+    written: Vec<Location>,
+}
+
+impl Staged {
+    /// Starts the version after `base`, or a new table at `location`.
+    pub fn new(
+        location: &Location,
+        base: Option<Arc<Snapshot>>,
+        next: NewSchema,
+        meter: &Arc<Meter>,
+    ) -> Result<Self> {
+        // A file's time orders scans, so it must not run backwards with the clock.
+        let latest = base
+            .iter()
+            .flat_map(|base| &base.adds)
+            .map(|add| add.modification_time + 1)
+            .max();
+        let time = chrono::Utc::now()
+            .timestamp_millis()
+            .max(latest.unwrap_or(0));
+        let mut metadata = base
+            .as_ref()
+            .map_or_else(|| Metadata::new(time), |base| base.metadata.clone());
+        let mut edits = Edits::default();
+        let (NewSchema::Keep(schema) | NewSchema::Replace(schema) | NewSchema::View(schema)) =
+            &next;
+        let keeps_rows = matches!(next, NewSchema::Keep(_));
+        if let Some(base) = &base {
+            base.check_writable()?;
+            if keeps_rows {
+                base.check_extendable()?;
+            } else {
+                edits.removed = (0..base.adds.len())
+                    .map(|file| (file, Edit::Rows))
+                    .collect();
+            }
+        }
+        if !keeps_rows || base.as_ref().is_none_or(|base| base.schema() != schema) {
+            metadata.set_schema(schema)?;
+            metadata.partition_columns.clear();
+        }
+        match next {
+            NewSchema::View(_) => metadata
+                .configuration
+                .insert(VIEW_PROPERTY.into(), "true".into()),
+            _ => metadata.configuration.remove(VIEW_PROPERTY),
+        };
+        let (location, meter) = (location.metered(meter), meter.clone());
+        Ok(Self {
+            id: Uuid::new_v4(),
+            time,
+            location,
+            meter,
+            base,
+            schema: schema.clone(),
+            metadata,
+            edits: Mutex::new(edits),
+        })
+    }
+
+    pub fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    pub fn meter(&self) -> &Arc<Meter> {
+        &self.meter
+    }
+
+    /// Reserves a file in the table's folder, which is deleted again unless the change commits.
+    pub fn reserve(&self, name: &str) -> Result<Location> {
+        let file = self.location.join(name)?;
+        self.edits.lock().written.push(file.clone());
+        Ok(file)
+    }
+
+    pub fn add(&self, files: Vec<NewFile>, edit: Edit) {
+        let adds = files.into_iter().map(|file| Add {
+            modification_time: self.time,
+            data_change: edit == Edit::Rows,
+            ..file.add
+        });
+        self.edits.lock().added.extend(adds);
+    }
+
+    /// Drops the base version's file at position `file`.
+    pub fn remove(&self, file: usize, edit: Edit) {
+        self.edits.lock().removed.insert(file, edit);
+    }
+
+    /// Gives files of the base version new deletion vectors, each of which must contain the old one.
+    pub async fn mark_dead(&self, dead: Vec<(usize, RoaringTreemap)>) -> Result<()> {
+        let Some(base) = self.base.as_ref().filter(|_| !dead.is_empty()) else {
+            return Ok(());
+        };
+        let mut vectors = VectorFile::new();
+        for (file, mut rows) in dead {
+            rows.optimize();
+            let mut add = Add {
+                data_change: true,
+                deletion_vector: Some(vectors.push(&rows)?),
+                ..base.adds[file].clone()
+            };
+            // The protocol requires the row count beside a vector.
+            let num_records = Some(base.files().files[file].rows().await?);
+            let mut stats = FileStats::of_action(&add);
+            (stats.num_records, stats.tight_bounds) = (num_records, Some(false));
+            stats.write_to(&mut add)?;
+            let mut edits = self.edits.lock();
+            edits.removed.insert(file, Edit::Rows);
+            edits.added.push(add);
+        }
+        let file = self.reserve(&vectors.name())?;
+        file.store()
+            .put(file.path(), vectors.into_bytes().into())
+            .await?;
+        Ok(())
+    }
+
+    /// Whether committing would change nothing.
+    pub fn is_empty(&self) -> bool {
+        let edits = self.edits.lock();
+        edits.added.is_empty()
+            && edits.removed.is_empty()
+            && self
+                .base
+                .as_ref()
+                .is_some_and(|base| base.metadata == self.metadata)
+    }
+
+    /// The table as it will be once this commits.
+    pub fn preview(&self) -> Result<Snapshot> {
+        let (protocol, metadata) = self.declarations();
+        let edits = self.edits.lock();
+        let stored = self
+            .base
+            .iter()
+            .flat_map(|base| base.adds.iter().enumerate());
+        let kept = stored
+            .filter(|(file, _)| !edits.removed.contains_key(file))
+            .map(|(_, add)| add);
+        let files = kept.chain(&edits.added).cloned().collect();
+        let replay = Replay {
+            version: self.version(),
+            protocol,
+            metadata,
+            files,
+        };
+        // Reading our own files back is part of writing them, not a read of stored data.
+        Snapshot::new(self.location.clone(), replay, &Arc::default())
+    }
+
+    /// Makes the change visible, atomically and durably, unless another writer got there first.
+    /// `info` is kept in the commit, for the table's history.
+    pub async fn commit(&self, operation: &str, info: Value) -> Result<Commit> {
+        let (log, version) = (Log(&self.location), self.version());
+        if let Err(error) = log.put_entry(version, self.entry(operation, info)?).await {
+            // A store can report a failure after it succeeded, so the entry itself decides. While
+            // that is unknown, the files must stay.
+            match log.read_entry(version).await? {
+                Some(entry) if entry.contains(&self.id.to_string()) => {}
+                Some(_) => {
+                    self.discard().await;
+                    return Ok(Commit::Lost);
+                }
+                None => return Err(error),
+            }
+        }
+        if version > 0
+            && version % CHECKPOINT_INTERVAL == 0
+            && let Err(cause) = log.checkpoint(version).await
+        {
+            self.meter.warn(format!(
+                "the rows are committed, but the log's checkpoint failed: {cause}"
+            ));
+        }
+        Ok(Commit::Done { version })
+    }
+
+    /// Deletes what was written. A file that cannot be deleted harms no reader.
+    pub async fn discard(&self) {
+        let written = std::mem::take(&mut self.edits.lock().written);
+        let paths = futures::stream::iter(written).map(|file| Ok(file.path().clone()));
+        self.location
+            .store()
+            .delete_stream(paths.boxed())
+            .count()
+            .await;
+    }
+
+    pub fn base_version(&self) -> Option<u64> {
+        self.base.as_ref().map(|base| base.version)
+    }
+
+    fn version(&self) -> u64 {
+        self.base_version().map_or(0, |base| base + 1)
+    }
+
+    fn declarations(&self) -> (Protocol, Metadata) {
+        let vectors = self
+            .edits
+            .lock()
+            .added
+            .iter()
+            .any(|add| add.deletion_vector.is_some());
+        let protocol = self
+            .base
+            .as_ref()
+            .map(|base| base.protocol.clone())
+            .unwrap_or_default();
+        let mut metadata = self.metadata.clone();
+        if vectors {
+            metadata
+                .configuration
+                .insert("delta.enableDeletionVectors".into(), "true".into());
+        }
+        (protocol.supporting(&self.schema, vectors), metadata)
+    }
+
+    fn entry(&self, operation: &str, info: Value) -> Result<String> {
+        let now = chrono::Utc::now().timestamp_millis();
+        let mut lines = vec![json!({"commitInfo": {
+            "timestamp": now,
+            "operation": operation,
+            "operationParameters": {},
+            "readVersion": self.base_version(),
+            "engineInfo": concat!("accrete/", env!("CARGO_PKG_VERSION")),
+            "txnId": self.id,
+            "accrete": info,
+        }})];
+        let (protocol, metadata) = self.declarations();
+        if self
+            .base
+            .as_ref()
+            .is_none_or(|base| base.protocol != protocol)
+        {
+            lines.push(json!({"protocol": protocol}));
+        }
+        if self
+            .base
+            .as_ref()
+            .is_none_or(|base| base.metadata != metadata)
+        {
+            lines.push(json!({"metaData": metadata}));
+        }
+        let edits = self.edits.lock();
+        let removes = self.base.iter().flat_map(|base| {
+            edits
+                .removed
+                .iter()
+                .map(|(&file, &edit)| removal(&base.adds[file], edit, now))
+        });
+        for action in removes
+            .map(Action::Remove)
+            .chain(edits.added.iter().cloned().map(Action::Add))
+        {
+            lines.push(serde_json::to_value(action).map_err(Error::external)?);
+        }
+        Ok(lines.iter().map(|line| format!("{line}\n")).collect())
+    }
+}
+
+fn removal(add: &Add, edit: Edit, now: i64) -> Remove {
+    Remove {
+        path: add.path.clone(),
+        data_change: edit == Edit::Rows,
+        deletion_timestamp: Some(now),
+        extended_file_metadata: Some(true),
+        partition_values: Some(add.partition_values.clone()),
+        size: Some(add.size),
+        // A file is identified by its path together with its vector.
+        deletion_vector: add.deletion_vector.clone(),
+        ..Remove::default()
+    }
+}

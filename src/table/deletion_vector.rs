@@ -1,0 +1,138 @@
+//! Deletion vectors: the numbers of a data file's dead rows, in Delta's on-disk form.
+//!
+//! A vector file is a version byte, then for each vector its length (big-endian), the magic number
+//! (little-endian), a portable 64-bit roaring bitmap, and a CRC-32 of the magic and the bitmap.
+
+use deltalake_core::kernel::{DeletionVectorDescriptor, StorageType};
+use object_store::ObjectStoreExt;
+use roaring::RoaringTreemap;
+use uuid::Uuid;
+
+use crate::error::{Error, Result};
+use crate::storage::Location;
+
+const MAGIC: [u8; 4] = 1_681_511_377u32.to_le_bytes();
+const VERSION: u8 = 1;
+/// The length of a UUID in Z85.
+const ENCODED_ID: usize = 20;
+
+/// Where one file's vector lies.
+#[derive(Debug, Clone)]
+pub(super) struct DeletionVector {
+    pub table: Location,
+    pub descriptor: DeletionVectorDescriptor,
+}
+
+impl DeletionVector {
+    pub fn dead_rows(&self) -> u64 {
+        self.descriptor.cardinality as u64
+    }
+
+    pub async fn read(&self) -> Result<RoaringTreemap> {
+        let DeletionVectorDescriptor {
+            path_or_inline_dv: text,
+            offset,
+            size_in_bytes,
+            ..
+        } = &self.descriptor;
+        let (file, vector) = match self.descriptor.storage_type {
+            StorageType::Inline => (
+                self.table.clone(),
+                z85::decode(text).ok().and_then(|bytes| decode(&bytes)),
+            ),
+            StorageType::UuidRelativePath => {
+                let file = self.file(text)?;
+                let start = offset.unwrap_or(1) as u64;
+                let range = start..start + *size_in_bytes as u64 + 8;
+                let frame = file.store().get_range(file.path(), range).await;
+                let frame = frame.map_err(|cause| {
+                    Error::file(&file, format!("cannot read this deletion vector: {cause}"))
+                })?;
+                let vector = checked(&frame).and_then(decode);
+                (file, vector)
+            }
+            StorageType::AbsolutePath => {
+                return Err(Error::file(
+                    &self.table,
+                    "deletion vectors outside the table's folder are not supported",
+                ));
+            }
+        };
+        vector
+            .filter(|vector| vector.len() == self.dead_rows())
+            .ok_or_else(|| {
+                Error::file(
+                    file,
+                    "a deletion vector is damaged; restore the file from a backup",
+                )
+            })
+    }
+
+    /// `text` is an optional folder followed by the file's id.
+    fn file(&self, text: &str) -> Result<Location> {
+        let parts = text
+            .len()
+            .checked_sub(ENCODED_ID)
+            .and_then(|middle| text.split_at_checked(middle));
+        let parts = parts.and_then(|(folder, id)| {
+            Some((folder, Uuid::from_slice(&z85::decode(id).ok()?).ok()?))
+        });
+        let (folder, id) = parts
+            .ok_or_else(|| Error::file(&self.table, "the log names a deletion vector wrongly"))?;
+        self.table.join(folder)?.join(&file_name(id))
+    }
+}
+
+fn file_name(id: Uuid) -> String {
+    format!("deletion_vector_{id}.bin")
+}
+
+/// The body of a frame whose checksum holds.
+fn checked(frame: &[u8]) -> Option<&[u8]> {
+    let (body, checksum) = frame.get(4..)?.split_last_chunk()?;
+    (crc32fast::hash(body) == u32::from_be_bytes(*checksum)).then_some(body)
+}
+
+fn decode(body: &[u8]) -> Option<RoaringTreemap> {
+    RoaringTreemap::deserialize_from(body.strip_prefix(&MAGIC)?).ok()
+}
+
+/// The vectors of one commit, gathered in one file.
+pub(super) struct VectorFile {
+    id: Uuid,
+    bytes: Vec<u8>,
+}
+
+impl VectorFile {
+    pub fn new() -> Self {
+        Self {
+            id: Uuid::new_v4(),
+            bytes: vec![VERSION],
+        }
+    }
+
+    pub fn name(&self) -> String {
+        file_name(self.id)
+    }
+
+    pub fn push(&mut self, dead: &RoaringTreemap) -> Result<DeletionVectorDescriptor> {
+        let mut body = MAGIC.to_vec();
+        dead.serialize_into(&mut body).map_err(Error::external)?;
+        let offset = i32::try_from(self.bytes.len()).map_err(Error::external)?;
+        let size_in_bytes = i32::try_from(body.len()).map_err(Error::external)?;
+        self.bytes.extend(size_in_bytes.to_be_bytes());
+        self.bytes.extend(&body);
+        self.bytes.extend(crc32fast::hash(&body).to_be_bytes());
+        Ok(DeletionVectorDescriptor {
+            storage_type: StorageType::UuidRelativePath,
+            path_or_inline_dv: z85::encode(self.id.as_bytes()),
+            offset: Some(offset),
+            size_in_bytes,
+            cardinality: dead.len() as i64,
+        })
+    }
+
+    pub fn into_bytes(self) -> Vec<u8> {
+        self.bytes
+    }
+}

@@ -1,0 +1,22 @@
+//! Delta tables: their log, their commits, and scans over their Parquet files.
+//!
+//! The same scan reads Parquet source files, so that they are pruned by the same rules. This is
+//! the only folder that uses delta-rs types.
+
+mod cast;
+mod commit;
+mod deletion_vector;
+mod log;
+mod protocol;
+mod scan;
+mod snapshot;
+mod source;
+mod stats;
+mod types;
+
+pub(crate) use cast::{cast_exact, show_value};
+pub(crate) use commit::{Commit, Edit, NewFile, NewSchema, Staged};
+pub(crate) use scan::{DataFile, Extreme, FILE, FileSet, FileTable, ROW};
+pub(crate) use snapshot::Snapshot;
+pub(crate) use source::{ParquetFile, delta_table, parquet_files};
+pub(crate) use types::{check_distinct_names, find_field, stored_schema, stored_type, type_name};

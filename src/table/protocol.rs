@@ -1,0 +1,148 @@
+//! Which Delta features we honour, and which a commit must declare.
+
+use std::collections::{BTreeSet, HashMap};
+
+use datafusion::arrow::datatypes::{DataType, Schema};
+use serde::{Deserialize, Serialize};
+
+const DELETION_VECTORS: &str = "deletionVectors";
+const TIMESTAMP_NTZ: &str = "timestampNtz";
+
+/// Features that ask nothing more of a reader than we do, or nothing unless they are in use.
+const READABLE: [&str; 6] = [
+    DELETION_VECTORS,
+    TIMESTAMP_NTZ,
+    "columnMapping",
+    "v2Checkpoint",
+    "vacuumProtocolCheck",
+    "variantType",
+];
+/// The same for a writer, beside those.
+const WRITABLE: [&str; 6] = [
+    "appendOnly",
+    "invariants",
+    "checkConstraints",
+    "changeDataFeed",
+    "generatedColumns",
+    "identityColumns",
+];
+
+/// The log's `protocol` action.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Protocol {
+    min_reader_version: u32,
+    min_writer_version: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    reader_features: Option<BTreeSet<String>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    writer_features: Option<BTreeSet<String>>,
+}
+
+impl Default for Protocol {
+    fn default() -> Self {
+        Self {
+            min_reader_version: 1,
+            min_writer_version: 2,
+            reader_features: None,
+            writer_features: None,
+        }
+    }
+}
+
+impl Protocol {
+    /// The first feature that stops us from reading the table right.
+    pub fn unreadable(&self, properties: &HashMap<String, String>) -> Option<String> {
+        if properties
+            .get("delta.columnMapping.mode")
+            .is_some_and(|mode| mode != "none")
+        {
+            return Some("columnMapping".into());
+        }
+        self.reader_features
+            .iter()
+            .flatten()
+            .find(|feature| !READABLE.contains(&feature.as_str()))
+            .cloned()
+    }
+
+    /// The first feature whose rules a commit of ours would break.
+    pub fn unwritable(
+        &self,
+        properties: &HashMap<String, String>,
+        schema_json: &str,
+    ) -> Option<String> {
+        let on = |property| {
+            properties
+                .get(property)
+                .is_some_and(|value| value.eq_ignore_ascii_case("true"))
+        };
+        let in_use = [
+            ("appendOnly", on("delta.appendOnly")),
+            ("changeDataFeed", on("delta.enableChangeDataFeed")),
+            (
+                "checkConstraints",
+                properties
+                    .keys()
+                    .any(|key| key.starts_with("delta.constraints.")),
+            ),
+            ("invariants", schema_json.contains("\"delta.invariants\"")),
+            (
+                "generatedColumns",
+                schema_json.contains("\"delta.generationExpression\""),
+            ),
+            ("identityColumns", schema_json.contains("\"delta.identity.")),
+        ];
+        let unknown = |feature: &&String| {
+            !READABLE
+                .iter()
+                .chain(&WRITABLE)
+                .any(|known| known == feature)
+        };
+        let used = in_use
+            .into_iter()
+            .find_map(|(feature, used)| used.then(|| feature.to_owned()));
+        used.or_else(|| self.writer_features.iter().flatten().find(unknown).cloned())
+    }
+
+    /// This protocol with what a table of `schema` needs. Some readers refuse a table that merely
+    /// lists deletion vectors, so they are listed only once one is written.
+    pub fn supporting(&self, schema: &Schema, deletion_vectors: bool) -> Self {
+        let zoneless = schema
+            .flattened_fields()
+            .iter()
+            .any(|field| matches!(field.data_type(), DataType::Timestamp(_, None)));
+        let needed = [
+            (TIMESTAMP_NTZ, zoneless),
+            (DELETION_VECTORS, deletion_vectors),
+        ];
+        let needed: Vec<_> = needed
+            .into_iter()
+            .filter(|(_, needed)| *needed)
+            .map(|(name, _)| name.to_owned())
+            .collect();
+        if needed.is_empty() {
+            return self.clone();
+        }
+        let mut readers = self.reader_features.clone().unwrap_or_default();
+        // A numbered writer version implies features, which must be spelled out from here on.
+        let implied = [0, 0, 2, 3, 5, 5, 6]
+            .get(self.min_writer_version as usize)
+            .copied()
+            .unwrap_or(0);
+        let mut writers = self.writer_features.clone().unwrap_or_default();
+        writers.extend(
+            WRITABLE[..implied]
+                .iter()
+                .map(|&feature| feature.to_owned()),
+        );
+        readers.extend(needed.clone());
+        writers.extend(needed);
+        Self {
+            min_reader_version: 3,
+            min_writer_version: 7,
+            reader_features: Some(readers),
+            writer_features: Some(writers),
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! The physical scan: row groups dealt out to partitions.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::common::Statistics;
+use datafusion::common::stats::Precision;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::datasource::source::DataSource;
+use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::projection::ProjectionExprs;
+use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{DisplayFormatType, Partitioning};
+use futures::{StreamExt, TryStreamExt};
+use itertools::Itertools;
+
+use super::read::{Piece, Reader};
+
+#[derive(Debug)]
+pub(super) struct Scan {
+    reader: Arc<Reader>,
+    partitions: Vec<Vec<Piece>>,
+}
+
+impl Scan {
+    /// Each partition gets one run of neighbouring row groups, so that ordered files give ordered
+    /// partitions that do not overlap, and a clustered write needs no sort.
+    pub fn new(reader: Reader, pieces: Vec<Piece>, partitions: usize) -> Self {
+        let total: u64 = pieces.iter().map(Piece::len).sum();
+        let mut before = 0;
+        let shares = pieces.into_iter().chunk_by(|piece| {
+            let middle = before + piece.len() / 2;
+            before += piece.len();
+            u128::from(middle) * partitions as u128 / u128::from(total)
+        });
+        let mut partitions: Vec<Vec<_>> = shares
+            .into_iter()
+            .map(|(_, share)| share.collect())
+            .collect();
+        partitions.resize_with(partitions.len().max(1), Vec::new);
+        Self {
+            reader: Arc::new(reader),
+            partitions,
+        }
+    }
+}
+
+impl DataSource for Scan {
+    fn open(&self, partition: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let reader = self.reader.clone();
+        let pieces = futures::stream::iter(self.partitions[partition].clone());
+        let batches = pieces
+            .then(move |piece| reader.clone().read(piece))
+            .try_flatten();
+        let batches = batches.map_err(DataFusionError::from);
+        Ok(Box::pin(RecordBatchStreamAdapter::new(
+            self.reader.output.clone(),
+            batches,
+        )))
+    }
+
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        let pieces = || self.partitions.iter().flatten();
+        let files = pieces().map(|piece| piece.file).dedup().count();
+        let columns = self
+            .reader
+            .output
+            .fields()
+            .iter()
+            .map(|field| field.name())
+            .join(", ");
+        let stored = self.reader.files.files.len();
+        write!(
+            f,
+            "files={files} of {stored}, row_groups={}, columns=[{columns}]",
+            pieces().count()
+        )
+    }
+
+    fn output_partitioning(&self) -> Partitioning {
+        Partitioning::UnknownPartitioning(self.partitions.len())
+    }
+
+    fn eq_properties(&self) -> EquivalenceProperties {
+        EquivalenceProperties::new(self.reader.output.clone())
+    }
+
+    /// Estimates only: the counts include dead rows, and DataFusion answers from exact ones.
+    fn partition_statistics(&self, partition: Option<usize>) -> Result<Arc<Statistics>> {
+        let partitions = partition.map_or(&self.partitions[..], |partition| {
+            &self.partitions[partition..=partition]
+        });
+        let rows = partitions.iter().flatten().map(Piece::len).sum::<u64>() as usize;
+        let width: usize = self
+            .reader
+            .output
+            .fields()
+            .iter()
+            .map(|field| field.data_type().primitive_width().unwrap_or(32))
+            .sum();
+        let statistics = Statistics::new_unknown(&self.reader.output)
+            .with_num_rows(Precision::Inexact(rows))
+            .with_total_byte_size(Precision::Inexact(rows * width));
+        Ok(Arc::new(statistics))
+    }
+
+    fn with_fetch(&self, _: Option<usize>) -> Option<Arc<dyn DataSource>> {
+        None
+    }
+
+    fn fetch(&self) -> Option<usize> {
+        None
+    }
+
+    fn try_swapping_with_projection(
+        &self,
+        _: &ProjectionExprs,
+    ) -> Result<Option<Arc<dyn DataSource>>> {
+        Ok(None)
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+}

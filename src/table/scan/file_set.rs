@@ -1,0 +1,98 @@
+//! The data files of a table or source, and their bounds as whole files.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{Field, SchemaRef};
+use datafusion::common::ScalarValue;
+
+use super::DataFile;
+use crate::error::Result;
+use crate::prune::{Bounds, Nulls, Pruner, Zones};
+use crate::storage::Meter;
+use crate::table::stats;
+
+/// Files that are read as one table.
+#[derive(Debug, Clone)]
+pub(crate) struct FileSet {
+    /// The columns of a scan. Each file's own are matched by name and cast; those it lacks are NULL.
+    pub schema: SchemaRef,
+    pub files: Vec<Arc<DataFile>>,
+    /// The schema to which the log's statistics refer, if the files come from a log.
+    pub(in crate::table) logged_schema: Option<SchemaRef>,
+    /// The columns whose value each file carries outside its rows.
+    pub(in crate::table) constants: Vec<String>,
+    pub(in crate::table) meter: Arc<Meter>,
+}
+
+impl FileSet {
+    /// The same files, read as `schema`.
+    pub fn read_as(&self, schema: SchemaRef) -> Self {
+        Self {
+            schema,
+            ..self.clone()
+        }
+    }
+
+    /// Counts the files among those that the run could have read.
+    pub fn count_as_stored(&self) {
+        self.files
+            .iter()
+            .for_each(|file| self.meter.saw_file(&file.location));
+    }
+
+    pub async fn live_rows(&self) -> Result<u64> {
+        let mut rows = 0;
+        for file in &self.files {
+            rows += file.live_rows().await?;
+        }
+        Ok(rows)
+    }
+
+    /// The files as zones, with the bounds that `pruner` can use.
+    pub fn zones(&self, pruner: &Pruner) -> Zones {
+        pruner.zones(self.files.len(), |name| {
+            self.bounds(self.schema.field_with_name(name).ok()?)
+        })
+    }
+
+    /// A column's bounds in each file, as far as they are known without opening it.
+    pub fn bounds(&self, field: &Field) -> Option<Bounds> {
+        if let Some(position) = self.constant(field.name()) {
+            return constant_bounds(self.files.iter().map(|file| &file.constants[position]));
+        }
+        let logged = self
+            .logged_schema
+            .as_ref()?
+            .field_with_name(field.name())
+            .ok()?;
+        let files: Vec<_> = self.files.iter().map(|file| &file.stats).collect();
+        (logged.data_type() == field.data_type()).then(|| stats::bounds(&files, field).ok())?
+    }
+
+    /// The position of a column among each file's constants.
+    pub(super) fn constant(&self, name: &str) -> Option<usize> {
+        self.constants.iter().position(|constant| constant == name)
+    }
+}
+
+/// The bounds of zones that each hold one value.
+pub(super) fn constant_bounds<'a>(
+    values: impl Iterator<Item = &'a ScalarValue> + Clone,
+) -> Option<Bounds> {
+    let nulls = values
+        .clone()
+        .map(|value| {
+            if value.is_null() {
+                Nulls::All
+            } else {
+                Nulls::None
+            }
+        })
+        .collect();
+    let values = ScalarValue::iter_to_array(values.cloned()).ok()?;
+    Some(Bounds {
+        min: values.clone(),
+        max: values,
+        nulls,
+    })
+}

@@ -1,0 +1,315 @@
+//! What a Parquet footer says of a table's columns: where they are, and their bounds.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, ArrayRef, UInt32Array, new_null_array};
+use datafusion::arrow::compute::{SortOptions, cast, sort_limit};
+use datafusion::arrow::datatypes::{DataType, Field, Fields, Schema, TimeUnit};
+use datafusion::datasource::file_format::parquet::Int96Coercer;
+use datafusion::parquet::arrow::arrow_reader::statistics::StatisticsConverter;
+use datafusion::parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
+use datafusion::parquet::arrow::parquet_to_arrow_schema;
+use datafusion::parquet::basic::{LogicalType, Type as PhysicalType};
+use datafusion::parquet::errors::Result as ParquetResult;
+use datafusion::parquet::file::metadata::ParquetMetaData;
+use itertools::Itertools;
+
+use crate::error::Result;
+use crate::prune::{Bounds, Nulls, Pruner, has_bounds};
+use crate::table::cast::Family;
+use crate::table::types::find_field;
+
+/// A file's metadata, with the Arrow types in which we decode its columns.
+#[derive(Debug)]
+pub(in crate::table) struct Footer {
+    pub(super) reader: ArrowReaderMetadata,
+    /// The number of each row group's first row, then the number of rows in the file.
+    starts: Vec<u64>,
+}
+
+impl Footer {
+    pub fn new(metadata: ParquetMetaData) -> ParquetResult<Self> {
+        // An embedded Arrow schema would only make equal columns differ between files.
+        let parquet = metadata.file_metadata().schema_descr();
+        let plain = parquet_to_arrow_schema(parquet, None)?;
+        let schema = Int96Coercer::new(parquet, &plain, &TimeUnit::Microsecond)
+            .coerce()
+            .unwrap_or(plain);
+        let fields = schema.fields().iter().map(|field| match field.data_type() {
+            DataType::Utf8 => Arc::new(field.as_ref().clone().with_data_type(DataType::Utf8View)),
+            _ => field.clone(),
+        });
+        let options = ArrowReaderOptions::new()
+            .with_schema(Arc::new(Schema::new(fields.collect::<Fields>())));
+        let mut starts = vec![0];
+        for group in metadata.row_groups() {
+            starts.push(starts[starts.len() - 1] + group.num_rows().max(0) as u64);
+        }
+        Ok(Self {
+            reader: ArrowReaderMetadata::try_new(Arc::new(metadata), options)?,
+            starts,
+        })
+    }
+
+    pub fn parquet(&self) -> &ParquetMetaData {
+        self.reader.metadata()
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.starts[self.starts.len() - 1]
+    }
+
+    pub fn row_groups(&self) -> usize {
+        self.starts.len() - 1
+    }
+
+    /// The numbers of the rows in one row group.
+    pub fn rows_of(&self, group: usize) -> Range<u64> {
+        self.starts[group]..self.starts[group + 1]
+    }
+
+    /// The file's columns, with the types that SQL sees.
+    pub fn columns(&self) -> Fields {
+        let column = |(index, field): (usize, &Arc<Field>)| {
+            let data_type = match field.data_type() {
+                _ if self.is_uuid(index) => DataType::Utf8View,
+                DataType::Timestamp(TimeUnit::Millisecond, zone) => {
+                    DataType::Timestamp(TimeUnit::Microsecond, zone.clone())
+                }
+                other => other.clone(),
+            };
+            Field::new(field.name(), data_type, true)
+        };
+        self.reader
+            .schema()
+            .fields()
+            .iter()
+            .enumerate()
+            .map(column)
+            .collect()
+    }
+
+    /// The position of the file's column of that name.
+    pub fn position(&self, name: &str) -> Option<usize> {
+        find_field(self.reader.schema().fields(), name).map(|(index, _)| index)
+    }
+
+    /// Arrow and Delta have no UUID type, so such a column is read as text.
+    pub fn is_uuid(&self, position: usize) -> bool {
+        let column = &self.reader.parquet_schema().root_schema().get_fields()[position];
+        column.get_basic_info().logical_type_ref() == Some(&LogicalType::Uuid)
+    }
+
+    /// How many of the column's values are NULL.
+    pub fn null_count(&self, field: &Field) -> Option<u64> {
+        let counts = self
+            .statistics(field)?
+            .row_group_null_counts(self.parquet().row_groups())
+            .ok()?;
+        counts.iter().sum()
+    }
+
+    /// The bounds of a table's column in the whole file.
+    pub fn file_bounds(&self, field: &Field) -> Result<Option<Bounds>> {
+        let Some(groups) = self.row_group_bounds(field) else {
+            return Ok(None);
+        };
+        let filled = |group: &usize| groups.nulls[*group] != Nulls::All;
+        let outermost = |values: &ArrayRef, descending| -> Result<ArrayRef> {
+            if values.is_empty()
+                || (0..values.len())
+                    .filter(filled)
+                    .any(|group| values.is_null(group))
+            {
+                return Ok(new_null_array(values.data_type(), 1));
+            }
+            Ok(sort_limit(
+                values,
+                Some(SortOptions {
+                    descending,
+                    nulls_first: false,
+                }),
+                Some(1),
+            )?)
+        };
+        let nulls = groups
+            .nulls
+            .iter()
+            .copied()
+            .all_equal_value()
+            .unwrap_or(Nulls::Maybe);
+        Ok(Some(Bounds {
+            min: outermost(&groups.min, false)?,
+            max: outermost(&groups.max, true)?,
+            nulls: vec![nulls],
+        }))
+    }
+
+    /// The bounds of a table's column in each row group.
+    pub fn row_group_bounds(&self, field: &Field) -> Option<Bounds> {
+        let groups = self.parquet().row_groups();
+        if self.position(field.name()).is_none() {
+            let unknown = new_null_array(field.data_type(), groups.len());
+            return Some(Bounds {
+                min: unknown.clone(),
+                max: unknown,
+                nulls: vec![Nulls::All; groups.len()],
+            });
+        }
+        let statistics = self.statistics(field)?;
+        let nulls = statistics.row_group_null_counts(groups).ok()?;
+        let nulls = nulls
+            .iter()
+            .zip(groups)
+            .map(|(nulls, group)| Nulls::of(nulls, Some(group.num_rows() as u64)));
+        let (min, max) = (
+            statistics.row_group_mins(groups).ok()?,
+            statistics.row_group_maxes(groups).ok()?,
+        );
+        self.bounds(field, &statistics, min, max, nulls.collect())
+    }
+
+    /// The rows of a row group that lie in pages which `pruner` keeps, counted from the file's start.
+    pub fn kept_rows(
+        &self,
+        group: usize,
+        schema: &Schema,
+        pruner: &Pruner,
+    ) -> Result<Vec<Range<u64>>> {
+        let rows = self.rows_of(group);
+        let pages = |name: &str| {
+            Some((
+                name.to_owned(),
+                self.page_bounds(schema.field_with_name(name).ok()?, group)?,
+            ))
+        };
+        let pages: Vec<_> = pruner.columns().filter_map(pages).collect();
+        // Each column breaks its pages at other rows. A zone runs from any break to the next.
+        let breaks: Vec<u64> = pages
+            .iter()
+            .map(|(_, (starts, _))| starts)
+            .kmerge()
+            .dedup()
+            .copied()
+            .collect();
+        if breaks.is_empty() {
+            return Ok(vec![rows]);
+        }
+        let zones = pruner.zones(breaks.len(), |wanted| {
+            let (_, (starts, bounds)) = pages.iter().find(|(name, _)| name == wanted)?;
+            let page_of = |row: &u64| starts.partition_point(|start| start <= row) as u32 - 1;
+            bounds
+                .take(&breaks.iter().map(page_of).collect::<UInt32Array>())
+                .ok()
+        });
+        let ranges = breaks
+            .iter()
+            .map(|start| rows.start + start)
+            .chain([rows.end])
+            .tuple_windows();
+        let kept = ranges
+            .zip(pruner.keep(&zones)?)
+            .filter_map(|((start, end), keep)| keep.then_some(start..end));
+        Ok(kept.collect())
+    }
+
+    /// Each page's first row within the row group, and the pages' bounds.
+    fn page_bounds(&self, field: &Field, group: usize) -> Option<(Vec<u64>, Bounds)> {
+        let statistics = self.statistics(field)?;
+        let (index, offsets) = (
+            self.parquet().column_index()?,
+            self.parquet().offset_index()?,
+        );
+        let leaf = statistics.parquet_column_index()?;
+        index.get(group)?.get(leaf)?;
+        let pages = offsets.get(group)?.get(leaf)?.page_locations();
+        let starts: Vec<_> = pages
+            .iter()
+            .map(|page| page.first_row_index as u64)
+            .collect();
+        let rows = self.rows_of(group);
+        let ends = starts
+            .iter()
+            .skip(1)
+            .copied()
+            .chain([rows.end - rows.start]);
+        let sizes: Vec<_> = starts
+            .iter()
+            .zip(ends)
+            .map(|(start, end)| end.checked_sub(*start))
+            .collect();
+        let groups = [group];
+        let nulls = statistics
+            .data_page_null_counts(index, offsets, &groups)
+            .ok()?;
+        let min = statistics.data_page_mins(index, offsets, &groups).ok()?;
+        let max = statistics.data_page_maxes(index, offsets, &groups).ok()?;
+        if starts.first() != Some(&0)
+            || sizes.contains(&None)
+            || [nulls.len(), min.len(), max.len()] != [starts.len(); 3]
+        {
+            return None;
+        }
+        let nulls = nulls
+            .iter()
+            .zip(sizes)
+            .map(|(nulls, rows)| Nulls::of(nulls, rows))
+            .collect();
+        Some((starts, self.bounds(field, &statistics, min, max, nulls)?))
+    }
+
+    /// `None` for a column that is nested or not in the file.
+    fn statistics(&self, field: &Field) -> Option<StatisticsConverter<'_>> {
+        let own = self.reader.schema().field(self.position(field.name())?);
+        let statistics = StatisticsConverter::try_new(
+            own.name(),
+            self.reader.schema(),
+            self.reader.parquet_schema(),
+        )
+        .ok()?;
+        statistics.parquet_column_index()?;
+        Some(statistics.with_missing_null_counts_as_zero(false))
+    }
+
+    /// Bounds in the table's type, unknown where the file's order is not the table's.
+    fn bounds(
+        &self,
+        field: &Field,
+        statistics: &StatisticsConverter,
+        min: ArrayRef,
+        max: ArrayRef,
+        nulls: Vec<Nulls>,
+    ) -> Option<Bounds> {
+        let leaf = statistics.parquet_column_index()?;
+        let (own, wanted) = (min.data_type(), field.data_type());
+        // Early writers compared all bytes as signed, and INT96 never had an order.
+        let legacy = || {
+            self.parquet()
+                .row_groups()
+                .iter()
+                .filter_map(|group| group.column(leaf).statistics())
+                .any(|stats| stats.is_min_max_deprecated() && stats.min_bytes_opt().is_some())
+        };
+        let ordered = match self.reader.parquet_schema().column(leaf).physical_type() {
+            PhysicalType::INT96 => false,
+            PhysicalType::INT32 | PhysicalType::INT64 if !own.is_unsigned_integer() => true,
+            _ => !legacy(),
+        };
+        let comparable =
+            has_bounds(own) && has_bounds(wanted) && Family::of(own) == Family::of(wanted);
+        if ordered && comparable && (own == wanted || *wanted != DataType::Boolean) {
+            return Some(Bounds {
+                min: cast(&min, wanted).ok()?,
+                max: cast(&max, wanted).ok()?,
+                nulls,
+            });
+        }
+        let unknown = new_null_array(wanted, nulls.len());
+        Some(Bounds {
+            min: unknown.clone(),
+            max: unknown,
+            nulls,
+        })
+    }
+}

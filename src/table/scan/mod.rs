@@ -1,0 +1,20 @@
+//! Scans over Parquet files that skip what a predicate or key set rules out, and dead rows.
+//!
+//! Pruning goes from coarse to fine: files by the log's bounds, row groups by their footers, then
+//! pages by the page index. A scan for keys decodes the key columns first, and the others only in
+//! the rows that may match.
+
+mod exec;
+mod extreme;
+mod file;
+mod file_set;
+mod footer;
+mod provider;
+mod read;
+
+pub(crate) use extreme::Extreme;
+pub(crate) use file::DataFile;
+pub(super) use file::load_footers;
+pub(crate) use file_set::FileSet;
+pub(super) use footer::Footer;
+pub(crate) use provider::{FILE, FileTable, ROW};

@@ -1,0 +1,361 @@
+//! Reads the wanted rows of one row group.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{
+    ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, StringViewArray, UInt32Array,
+    UInt64Array, new_null_array,
+};
+use datafusion::arrow::compute::{concat_batches, filter_record_batch};
+use datafusion::arrow::datatypes::{Field, Fields, Schema, SchemaRef};
+use datafusion::parquet::arrow::arrow_reader::RowSelection;
+use datafusion::parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
+use datafusion::parquet::errors::ParquetError;
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use itertools::Itertools;
+use roaring::RoaringTreemap;
+
+use super::provider::{FILE, ROW};
+use super::{DataFile, FileSet, Footer};
+use crate::error::{Error, Result};
+use crate::prune::{KeyFilter, Pruner};
+use crate::table::cast::cast_exact;
+
+type Batches = BoxStream<'static, Result<RecordBatch>>;
+
+/// One row group of one file.
+#[derive(Debug, Clone)]
+pub(super) struct Piece {
+    pub file: usize,
+    pub group: usize,
+    /// Its rows' numbers in the file.
+    pub rows: Range<u64>,
+}
+
+impl Piece {
+    pub fn len(&self) -> u64 {
+        self.rows.end - self.rows.start
+    }
+}
+
+/// What a scan wants of each piece.
+#[derive(Debug)]
+pub(super) struct Reader {
+    pub files: Arc<FileSet>,
+    pub output: SchemaRef,
+    pub pruner: Pruner,
+    pub key_filter: Option<KeyFilter>,
+    /// Rows to skip beside the dead ones, by file.
+    pub left_out: Arc<BTreeMap<usize, RoaringTreemap>>,
+    pub batch_rows: usize,
+}
+
+impl Reader {
+    pub async fn read(self: Arc<Self>, piece: Piece) -> Result<Batches> {
+        let file = &self.files.files[piece.file];
+        let pages_matter = self.pruner.columns().next().is_some();
+        let footer = if pages_matter {
+            file.paged_footer().await?
+        } else {
+            file.footer().await?
+        };
+        let rows = footer.kept_rows(piece.group, &self.files.schema, &self.pruner)?;
+        if let Some(filter) = &self.key_filter {
+            return self.read_keyed(&piece, footer, rows, filter).await;
+        }
+        let mut rows = without(rows, file.dead().await?);
+        if let Some(left_out) = self.left_out.get(&piece.file) {
+            rows = without(rows, left_out);
+        }
+        self.decode(&piece, footer, rows, self.output.clone())
+    }
+
+    /// Decodes the keys, then the other columns only in the rows whose key may be wanted.
+    async fn read_keyed(
+        &self,
+        piece: &Piece,
+        footer: &Footer,
+        rows: Vec<Range<u64>>,
+        filter: &KeyFilter,
+    ) -> Result<Batches> {
+        let key_fields = filter
+            .columns()
+            .unique()
+            .map(|name| self.files.schema.field_with_name(name).cloned());
+        let key_schema = Arc::new(Schema::new(key_fields.collect::<Result<Fields, _>>()?));
+        let mut keys = self.decode(piece, footer, rows.clone(), key_schema.clone())?;
+        let (mut numbers, mut hits, mut hit_keys) = (RowNumbers::new(rows), Vec::new(), Vec::new());
+        while let Some(batch) = keys.try_next().await? {
+            let passed = filter.test(&batch)?;
+            numbers.pick(passed.set_indices(), batch.num_rows(), &mut hits);
+            hit_keys.push(filter_record_batch(
+                &batch,
+                &BooleanArray::new(passed, None),
+            )?);
+        }
+        if hits.is_empty() {
+            return Ok(futures::stream::empty().boxed());
+        }
+        let (dead, left_out) = (
+            self.files.files[piece.file].dead().await?,
+            self.left_out.get(&piece.file),
+        );
+        let alive =
+            |row: &u64| !dead.contains(*row) && left_out.is_none_or(|rows| !rows.contains(*row));
+        let live: BooleanArray = hits.iter().map(|row| Some(alive(row))).collect();
+        let keys = filter_record_batch(&concat_batches(&key_schema, &hit_keys)?, &live)?;
+        let rows = hits.into_iter().filter(alive).map(|row| row..row + 1);
+
+        let is_key = |field: &Field| key_schema.fields().find(field.name()).is_some();
+        let rest: Fields = self
+            .output
+            .fields()
+            .iter()
+            .filter(|field| !is_key(field))
+            .cloned()
+            .collect();
+        let (output, mut done) = (self.output.clone(), 0);
+        let rest = self.decode(piece, footer, rows.collect(), Arc::new(Schema::new(rest)))?;
+        let joined = rest.map(move |rest| {
+            let rest = rest?;
+            let keys = keys.slice(done, rest.num_rows());
+            done += rest.num_rows();
+            let column = |field: &Arc<Field>| {
+                keys.column_by_name(field.name())
+                    .or(rest.column_by_name(field.name()))
+                    .cloned()
+            };
+            batch(
+                &output,
+                output.fields().iter().filter_map(column).collect(),
+                rest.num_rows(),
+            )
+        });
+        Ok(joined.boxed())
+    }
+
+    /// The columns of `schema` in exactly `rows`.
+    fn decode(
+        &self,
+        piece: &Piece,
+        footer: &Footer,
+        rows: Vec<Range<u64>>,
+        schema: SchemaRef,
+    ) -> Result<Batches> {
+        let file = self.files.files[piece.file].clone();
+        let origins: Vec<_> = schema
+            .fields()
+            .iter()
+            .map(|field| self.origin(field.name(), footer))
+            .collect();
+        let stored = origins.iter().filter_map(|origin| match origin {
+            Origin::Stored(position) | Origin::Uuid(position) => Some(*position),
+            _ => None,
+        });
+        let stored: Vec<_> = stored.sorted().collect();
+        let count = rows
+            .iter()
+            .map(|range| range.end - range.start)
+            .sum::<u64>() as usize;
+        let decoded = if stored.is_empty() || count == 0 {
+            let (nothing, step) = (Arc::new(Schema::empty()), self.batch_rows);
+            let batches = (0..count)
+                .step_by(step)
+                .map(move |done| batch(&nothing, Vec::new(), step.min(count - done)));
+            futures::stream::iter(batches).boxed()
+        } else {
+            self.files.meter.read_file(&file.location);
+            self.decode_stored(&file, piece, footer, &rows, &stored)?
+        };
+        let (position, mut numbers) = (piece.file as u32, RowNumbers::new(rows));
+        let batches =
+            decoded.map(move |decoded| {
+                let decoded = decoded?;
+                let count = decoded.num_rows();
+                let column = |position: &usize| {
+                    decoded.column(stored.partition_point(|other| other < position))
+                };
+                let columns = schema.fields().iter().zip(&origins).map(
+                    |(field, origin)| -> Result<ArrayRef> {
+                        Ok(match origin {
+                            Origin::Stored(position) => {
+                                cast_exact(field.name(), column(position), field.data_type())
+                                    .map_err(|cause| Error::file(&file.location, cause))?
+                            }
+                            Origin::Uuid(position) => cast_exact(
+                                field.name(),
+                                &uuid_text(column(position)),
+                                field.data_type(),
+                            )?,
+                            Origin::Constant(position) => {
+                                file.constants[*position].to_array_of_size(count)?
+                            }
+                            Origin::Missing => new_null_array(field.data_type(), count),
+                            Origin::File => Arc::new(UInt32Array::from_value(position, count)),
+                            Origin::Row => {
+                                let mut rows = Vec::with_capacity(count);
+                                numbers.pick(0..count, count, &mut rows);
+                                Arc::new(UInt64Array::from(rows))
+                            }
+                        })
+                    },
+                );
+                batch(&schema, columns.collect::<Result<_>>()?, count)
+            });
+        Ok(batches.boxed())
+    }
+
+    fn decode_stored(
+        &self,
+        file: &Arc<DataFile>,
+        piece: &Piece,
+        footer: &Footer,
+        rows: &[Range<u64>],
+        columns: &[usize],
+    ) -> Result<Batches> {
+        let mut builder = ParquetRecordBatchStreamBuilder::new_with_metadata(
+            file.reader(),
+            footer.reader.clone(),
+        )
+        .with_row_groups(vec![piece.group])
+        .with_projection(ProjectionMask::roots(
+            footer.reader.parquet_schema(),
+            columns.iter().copied(),
+        ))
+        .with_batch_size(self.batch_rows);
+        let wanted: u64 = rows.iter().map(|range| range.end - range.start).sum();
+        if wanted < piece.len() {
+            let local = |row: u64| (row - piece.rows.start) as usize;
+            let ranges = rows
+                .iter()
+                .map(|range| local(range.start)..local(range.end));
+            builder = builder.with_row_selection(RowSelection::from_consecutive_ranges(
+                ranges,
+                piece.len() as usize,
+            ));
+        }
+        let batches = builder.build().map_err(|cause| file.unreadable(cause))?;
+        // The decoder panics on some damaged pages, and ends early on others.
+        let batches = AssertUnwindSafe(batches)
+            .catch_unwind()
+            .map(Some)
+            .chain(futures::stream::iter([None]));
+        let (file, mut seen) = (file.clone(), 0);
+        let damaged = |what: &str| ParquetError::General(what.into());
+        let checked = batches.filter_map(move |next| {
+            let next = match next {
+                Some(Ok(Ok(batch))) => {
+                    seen += batch.num_rows() as u64;
+                    Some(if seen > wanted {
+                        Err(damaged("too many rows"))
+                    } else {
+                        Ok(batch)
+                    })
+                }
+                Some(Ok(Err(cause))) => Some(Err(cause)),
+                Some(Err(_)) => Some(Err(damaged("a page is damaged"))),
+                None => (seen < wanted).then(|| Err(damaged("rows are missing"))),
+            };
+            std::future::ready(next.map(|next| next.map_err(|cause| file.unreadable(cause))))
+        });
+        Ok(checked.boxed())
+    }
+
+    fn origin(&self, name: &str, footer: &Footer) -> Origin {
+        match (name, self.files.constant(name), footer.position(name)) {
+            (FILE, ..) => Origin::File,
+            (ROW, ..) => Origin::Row,
+            (_, Some(position), _) => Origin::Constant(position),
+            (_, _, Some(position)) if footer.is_uuid(position) => Origin::Uuid(position),
+            (_, _, Some(position)) => Origin::Stored(position),
+            _ => Origin::Missing,
+        }
+    }
+}
+
+/// Where the values of a scan's column come from.
+enum Origin {
+    Stored(usize),
+    Uuid(usize),
+    Constant(usize),
+    Missing,
+    File,
+    Row,
+}
+
+fn batch(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+    let options = RecordBatchOptions::new().with_row_count(Some(rows));
+    Ok(RecordBatch::try_new_with_options(
+        schema.clone(),
+        columns,
+        &options,
+    )?)
+}
+
+fn uuid_text(values: &ArrayRef) -> ArrayRef {
+    let text = |bytes: Option<&[u8]>| Some(uuid::Uuid::from_slice(bytes?).ok()?.to_string());
+    Arc::new(
+        values
+            .as_fixed_size_binary()
+            .iter()
+            .map(text)
+            .collect::<StringViewArray>(),
+    )
+}
+
+/// `ranges` without the rows in `gone`.
+fn without(ranges: Vec<Range<u64>>, gone: &RoaringTreemap) -> Vec<Range<u64>> {
+    let mut gone = gone.iter();
+    gone.advance_to(ranges.first().map_or(0, |range| range.start));
+    let (mut gone, mut kept) = (gone.peekable(), Vec::new());
+    for Range { mut start, end } in ranges {
+        while let Some(row) = gone.next_if(|row| *row < end) {
+            if row > start {
+                kept.push(start..row);
+            }
+            start = start.max(row + 1);
+        }
+        kept.extend((start < end).then_some(start..end));
+    }
+    kept
+}
+
+/// Tells the row numbers of decoded rows, which follow each other through a list of ranges.
+struct RowNumbers {
+    ranges: std::vec::IntoIter<Range<u64>>,
+    current: Range<u64>,
+}
+
+impl RowNumbers {
+    fn new(ranges: Vec<Range<u64>>) -> Self {
+        Self {
+            ranges: ranges.into_iter(),
+            current: 0..0,
+        }
+    }
+
+    /// Passes over the next `count` rows, and notes the numbers of those at the rising `offsets`.
+    fn pick(&mut self, offsets: impl Iterator<Item = usize>, count: usize, numbers: &mut Vec<u64>) {
+        let mut passed = 0;
+        for offset in offsets {
+            numbers.push(self.advance((offset - passed) as u64));
+            passed = offset;
+        }
+        self.advance((count - passed) as u64);
+    }
+
+    fn advance(&mut self, rows: u64) -> u64 {
+        self.current.start += rows;
+        while self.current.is_empty() {
+            let Some(next) = self.ranges.next() else {
+                break;
+            };
+            self.current = next.start + (self.current.start - self.current.end)..next.end;
+        }
+        self.current.start
+    }
+}

@@ -1,0 +1,165 @@
+//! One version of a table.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{Field, SchemaRef};
+use datafusion::common::ScalarValue;
+use deltalake_core::kernel::Add;
+
+use super::deletion_vector::DeletionVector;
+use super::log::{Log, Metadata, Replay};
+use super::protocol::Protocol;
+use super::scan::{DataFile, FileSet};
+use super::stats::FileStats;
+use super::types::{find_field, stored_schema};
+use crate::error::{Error, Result};
+use crate::storage::{Location, Meter};
+
+/// The table property that marks the empty version left by a model that became a view.
+pub(super) const VIEW_PROPERTY: &str = "accrete.view";
+
+/// A table as one version of its log describes it. Later commits do not change it.
+#[derive(Debug)]
+pub(crate) struct Snapshot {
+    pub(super) location: Location,
+    pub(super) version: u64,
+    pub(super) protocol: Protocol,
+    pub(super) metadata: Metadata,
+    /// The action behind each of `files`.
+    pub(super) adds: Vec<Add>,
+    files: Arc<FileSet>,
+}
+
+impl Snapshot {
+    /// The latest version, or `None` if there is no table. Its reads are counted on `meter`.
+    pub async fn load(location: &Location, meter: &Arc<Meter>) -> Result<Option<Self>> {
+        let location = location.metered(meter);
+        let replay = Log(&location).replay().await?;
+        replay
+            .map(|replay| Self::new(location, replay, meter))
+            .transpose()
+    }
+
+    pub(super) fn new(location: Location, replay: Replay, meter: &Arc<Meter>) -> Result<Self> {
+        let Replay {
+            version,
+            protocol,
+            metadata,
+            files: mut adds,
+        } = replay;
+        // Oldest first, so that a scan returns rows in the order in which they were written.
+        adds.sort_by(|a, b| (a.modification_time, &a.path).cmp(&(b.modification_time, &b.path)));
+        let schema = stored_schema(&metadata.schema()?)?;
+        let partitions = metadata
+            .partition_columns
+            .iter()
+            .filter_map(|name| find_field(schema.fields(), name));
+        let partitions: Vec<_> = partitions.map(|(_, field)| field.as_ref()).collect();
+        let files = adds
+            .iter()
+            .map(|add| data_file(&location, add, &partitions).map(Arc::new));
+        let files = FileSet {
+            files: files.collect::<Result<_>>()?,
+            constants: partitions
+                .iter()
+                .map(|field| field.name().clone())
+                .collect(),
+            logged_schema: Some(schema.clone()),
+            schema,
+            meter: meter.clone(),
+        };
+        Ok(Self {
+            location,
+            version,
+            protocol,
+            metadata,
+            adds,
+            files: Arc::new(files),
+        })
+    }
+
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
+    pub fn schema(&self) -> &SchemaRef {
+        &self.files.schema
+    }
+
+    pub fn files(&self) -> &Arc<FileSet> {
+        &self.files
+    }
+
+    /// Whether this version only marks that the model is now a view.
+    pub fn is_view(&self) -> bool {
+        self.metadata.configuration.contains_key(VIEW_PROPERTY)
+    }
+
+    /// Refuses a table whose rules a commit of ours would break.
+    pub fn check_writable(&self) -> Result<()> {
+        match self
+            .protocol
+            .unwritable(&self.metadata.configuration, &self.metadata.schema_string)
+        {
+            Some(feature) => Err(Error::file(
+                &self.location,
+                format!(
+                    "this table uses the Delta feature {feature}, which accrete cannot write; build the model under another name"
+                ),
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// Refuses a table to which we cannot add rows without replacing it.
+    pub fn check_extendable(&self) -> Result<()> {
+        let obstacle = if !self.metadata.partition_columns.is_empty() {
+            "Delta partition columns"
+        } else if self
+            .metadata
+            .schema()?
+            .fields()
+            .iter()
+            .any(|field| !field.is_nullable())
+        {
+            "NOT NULL columns"
+        } else {
+            return Ok(());
+        };
+        let cause = format!(
+            "another tool gave this table {obstacle}, which accrete does not maintain; rebuild it with --full-refresh"
+        );
+        Err(Error::file(&self.location, cause))
+    }
+}
+
+fn data_file(table: &Location, add: &Add, partitions: &[&Field]) -> Result<DataFile> {
+    if add.path.starts_with('/') || add.path.contains(":/") && url::Url::parse(&add.path).is_ok() {
+        return Err(Error::file(
+            table,
+            "data files outside the table's folder are not supported",
+        ));
+    }
+    let location = table.join(&add.path)?;
+    let constant = |field: &&Field| match add.partition_values.get(field.name()) {
+        // Delta writes NULL as the empty string.
+        Some(Some(text)) if !text.is_empty() => {
+            ScalarValue::try_from_string(text.clone(), field.data_type())
+        }
+        _ => ScalarValue::try_new_null(field.data_type()),
+    };
+    let constants = partitions
+        .iter()
+        .map(constant)
+        .collect::<Result<_, _>>()
+        .map_err(|cause| Error::file(&location, cause))?;
+    let vector = add
+        .deletion_vector
+        .clone()
+        .map(|descriptor| DeletionVector {
+            table: table.clone(),
+            descriptor,
+        });
+    Ok(DataFile::new(location, add.size as u64, constants)
+        .logged(FileStats::of_action(add), vector))
+}

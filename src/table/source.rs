@@ -1,0 +1,143 @@
+//! Parquet files and Delta tables outside the lake, as tables to read.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, Field, Fields, Schema, TimeUnit};
+use datafusion::catalog::TableProvider;
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::type_coercion::binary::binary_numeric_coercion;
+
+use super::scan::{DataFile, FileSet, FileTable, load_footers};
+use super::snapshot::Snapshot;
+use super::types::find_field;
+use crate::error::{Error, Result};
+use crate::storage::{Location, Meter};
+
+/// One file of a source.
+#[derive(Debug)]
+pub(crate) struct ParquetFile {
+    pub location: Location,
+    pub size: u64,
+    /// The value of each column that is the same in all its rows, such as a Hive partition.
+    pub constants: Vec<ScalarValue>,
+}
+
+/// The latest version of the Delta table at `location`, if there is one.
+pub(crate) async fn delta_table(
+    location: &Location,
+    meter: &Arc<Meter>,
+) -> Result<Option<Arc<dyn TableProvider>>> {
+    let snapshot = Snapshot::load(location, meter).await?;
+    Ok(snapshot.map(|snapshot| Arc::new(FileTable::new(snapshot.files().clone())) as _))
+}
+
+/// `files` as one table, with the columns `constants` after their own.
+///
+/// As in DuckDB, the first file names the columns, and the others must have them too, unless
+/// `union_by_name` is set. Unlike there, a column takes the widest of its types, so that a later
+/// file's values are not rounded to fit the first.
+pub(crate) async fn parquet_files(
+    files: Vec<ParquetFile>,
+    constants: Vec<Field>,
+    union_by_name: bool,
+    meter: &Arc<Meter>,
+) -> Result<Arc<dyn TableProvider>> {
+    let open = |file: ParquetFile| {
+        Arc::new(DataFile::new(
+            file.location.metered(meter),
+            file.size,
+            file.constants,
+        ))
+    };
+    let files: Vec<_> = files.into_iter().map(open).collect();
+    let mut columns = Fields::empty();
+    for (position, (file, footer)) in files.iter().zip(load_footers(&files).await?).enumerate() {
+        let own = footer.columns();
+        if own == columns {
+            continue;
+        }
+        let mut merged = Vec::new();
+        for column in &columns {
+            merged.push(match find_field(&own, column.name()) {
+                Some((_, other)) => Field::new(column.name(), wider(column.data_type(), other.data_type()), true),
+                None if union_by_name => column.as_ref().clone(),
+                None => {
+                    return Err(Error::file(&file.location, format!(
+                        "lacks the column \"{}\", which {} has; to read it as NULL, use read_parquet(..., union_by_name = true)",
+                        column.name(), files[0].location,
+                    )));
+                }
+            });
+        }
+        for added in own
+            .iter()
+            .filter(|field| find_field(&columns, field.name()).is_none())
+        {
+            if union_by_name || position == 0 {
+                merged.push(added.as_ref().clone());
+            } else {
+                meter.warn(format!(
+                    "the column \"{}\" is left out, since {} lacks it; to read it, use read_parquet(..., union_by_name = true)",
+                    added.name(), files[0].location,
+                ));
+            }
+        }
+        columns = merged.into();
+    }
+    let constants = Fields::from(constants);
+    // A folder's value stands in for a column of the same name.
+    let own = columns
+        .iter()
+        .map(|field| find_field(&constants, field.name()).map_or(field, |(_, constant)| constant));
+    let added = constants
+        .iter()
+        .filter(|field| find_field(&columns, field.name()).is_none());
+    let schema = Arc::new(Schema::new(own.chain(added).cloned().collect::<Fields>()));
+    let constants = constants.iter().map(|field| field.name().clone()).collect();
+    let files = FileSet {
+        schema,
+        logged_schema: None,
+        constants,
+        files,
+        meter: meter.clone(),
+    };
+    Ok(Arc::new(FileTable::new(Arc::new(files))))
+}
+
+/// A type for values of both. Reading still refuses any value that it would change.
+fn wider(a: &DataType, b: &DataType) -> DataType {
+    use DataType::*;
+    match (a, b) {
+        (Null, other) | (Date32, other @ Timestamp(..)) => other.clone(),
+        (Timestamp(_, zone), Timestamp(TimeUnit::Nanosecond, _)) => {
+            Timestamp(TimeUnit::Nanosecond, zone.clone())
+        }
+        (List(a), List(b)) => List(Arc::new(Field::new(
+            a.name(),
+            wider(a.data_type(), b.data_type()),
+            true,
+        ))),
+        (Struct(a), Struct(b)) => {
+            let shared = a.iter().map(|field| {
+                let other = find_field(b, field.name()).map_or(field, |(_, other)| other);
+                Field::new(
+                    field.name(),
+                    wider(field.data_type(), other.data_type()),
+                    true,
+                )
+            });
+            let added = b
+                .iter()
+                .filter(|field| find_field(a, field.name()).is_none());
+            Struct(
+                shared
+                    .chain(added.map(|field| field.as_ref().clone().with_nullable(true)))
+                    .collect(),
+            )
+        }
+        _ if a == b => a.clone(),
+        _ if a.is_numeric() && b.is_numeric() && (a.is_floating() || b.is_floating()) => Float64,
+        (_, Utf8View) if !a.is_nested() => Utf8View,
+        _ => binary_numeric_coercion(a, b).unwrap_or_else(|| a.clone()),
+    }
+}
