@@ -1,0 +1,22 @@
+//! Work on other threads that stops when its result is no longer wanted.
+
+use datafusion::common::runtime::SpawnedTask;
+
+use crate::error::{Error, Result};
+
+/// The result of a task. A panic in it becomes an error.
+pub(crate) async fn joined<T: 'static>(task: SpawnedTask<Result<T>>) -> Result<T> {
+    task.join().await.map_err(Error::external)?
+}
+
+/// Runs each future as a task of its own. The first failure cancels the others.
+pub(crate) async fn side_by_side<T: Send + 'static>(
+    work: impl IntoIterator<Item = impl Future<Output = Result<T>> + Send + 'static>,
+) -> Result<Vec<T>> {
+    let tasks: Vec<_> = work
+        .into_iter()
+        .map(SpawnedTask::spawn)
+        .map(joined)
+        .collect();
+    futures::future::try_join_all(tasks).await
+}

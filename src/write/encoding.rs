@@ -1,0 +1,160 @@
+//! Chooses each column's encoding and compression from a sample of its values.
+//!
+//! Parquet's default tries a dictionary on everything and compresses everything. Ids and hashes
+//! gain from neither, and pay for both.
+
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, make_comparator};
+use datafusion::arrow::compute::{SortOptions, interleave};
+use datafusion::arrow::datatypes::{DataType, Schema};
+use datafusion::parquet::basic::{Compression, Encoding};
+use datafusion::parquet::file::properties::WriterProperties;
+use datafusion::parquet::schema::types::ColumnPath;
+use itertools::Itertools;
+
+use super::FileSizes;
+use crate::error::Result;
+use crate::prune::hash_rows;
+
+const SAMPLE_ROWS: usize = 1024;
+
+#[derive(Debug, PartialEq)]
+enum Choice {
+    /// A dictionary, and Snappy.
+    Default,
+    /// Bit-packed differences, which leave nothing to compress.
+    Deltas,
+    /// Lengths, then the bytes.
+    Bytes(Compression),
+    Plain,
+}
+
+/// The settings for a file whose first row group is `batches`.
+pub(super) fn properties(
+    schema: &Schema,
+    batches: &[RecordBatch],
+    sizes: FileSizes,
+) -> Result<WriterProperties> {
+    let rows: usize = batches.iter().map(RecordBatch::num_rows).sum();
+    let step = rows.div_ceil(SAMPLE_ROWS).max(1);
+    let picks = batches.iter().enumerate().flat_map(|(index, batch)| {
+        (0..batch.num_rows())
+            .step_by(step)
+            .map(move |row| (index, row))
+    });
+    let picks: Vec<_> = picks.collect();
+    let mut properties = WriterProperties::builder()
+        .set_created_by(concat!("accrete version ", env!("CARGO_PKG_VERSION")).into())
+        .set_compression(Compression::SNAPPY)
+        .set_data_page_row_count_limit(sizes.page_rows)
+        .set_write_batch_size(sizes.page_rows.min(1024));
+    for (position, field) in schema
+        .fields()
+        .iter()
+        .enumerate()
+        .filter(|(_, field)| !field.data_type().is_nested())
+    {
+        let columns: Vec<_> = batches
+            .iter()
+            .map(|batch| batch.column(position).as_ref())
+            .collect();
+        let (encoding, compression) = match choose(&interleave(&columns, &picks)?, rows)? {
+            Choice::Default => continue,
+            Choice::Deltas => (Encoding::DELTA_BINARY_PACKED, Compression::UNCOMPRESSED),
+            Choice::Bytes(compression) => (Encoding::DELTA_LENGTH_BYTE_ARRAY, compression),
+            Choice::Plain => (Encoding::PLAIN, Compression::SNAPPY),
+        };
+        let column = || ColumnPath::new(vec![field.name().clone()]);
+        properties = properties
+            .set_column_dictionary_enabled(column(), false)
+            .set_column_encoding(column(), encoding)
+            .set_column_compression(column(), compression);
+    }
+    Ok(properties.build())
+}
+
+fn choose(sample: &ArrayRef, rows: usize) -> Result<Choice> {
+    let values = sample.len() - sample.null_count();
+    let hashes = hash_rows(std::slice::from_ref(sample))?;
+    let seen = (0..sample.len())
+        .filter(|&row| sample.is_valid(row))
+        .map(|row| hashes[row])
+        .unique()
+        .count();
+    // By the birthday bound, n draws from d values repeat about n² / 2d times.
+    let distinct = match values - seen {
+        _ if seen * 2 <= values => seen,
+        0 => rows,
+        repeats => values * values / (2 * repeats),
+    };
+    Ok(match sample.data_type() {
+        DataType::Int8
+        | DataType::Int16
+        | DataType::Int32
+        | DataType::Int64
+        | DataType::Date32
+        | DataType::Timestamp(..)
+        | DataType::Decimal128(..=18, _) => {
+            let order = make_comparator(sample, sample, SortOptions::default())?;
+            let rising = (1..sample.len()).all(|row| order(row - 1, row).is_le());
+            if rising || distinct > rows / 32 {
+                Choice::Deltas
+            } else {
+                Choice::Default
+            }
+        }
+        _ if distinct <= rows / 4 => Choice::Default,
+        DataType::Utf8View => {
+            let text: String = sample.as_string_view().iter().flatten().take(256).collect();
+            let packed = snap::raw::Encoder::new()
+                .compress_vec(text.as_bytes())
+                .map_or(0, |packed| packed.len());
+            Choice::Bytes(if packed * 10 > text.len() * 9 {
+                Compression::UNCOMPRESSED
+            } else {
+                Compression::SNAPPY
+            })
+        }
+        DataType::Boolean => Choice::Default,
+        _ => Choice::Plain,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use datafusion::arrow::array::{Int64Array, StringViewArray};
+    use xxhash_rust::xxh3::xxh3_128;
+
+    use super::*;
+
+    #[test]
+    fn each_kind_of_column_gets_its_encoding() {
+        let random = |row: i64| xxh3_128(&row.to_le_bytes());
+        let numbers = |value: &dyn Fn(i64) -> i64| {
+            Arc::new((0..1024).map(value).collect::<Int64Array>()) as ArrayRef
+        };
+        let texts = |value: &dyn Fn(i64) -> String| {
+            Arc::new(StringViewArray::from_iter_values((0..1024).map(value))) as ArrayRef
+        };
+        let cases = [
+            (numbers(&|row| row * 7), Choice::Deltas),
+            (numbers(&|row| (random(row) % 9) as i64), Choice::Default),
+            (
+                texts(&|row| format!("kind {}", random(row) % 50)),
+                Choice::Default,
+            ),
+            (
+                texts(&|row| format!("{:x}", random(row))),
+                Choice::Bytes(Compression::UNCOMPRESSED),
+            ),
+            (
+                texts(&|row| format!("/shop/item/{row}")),
+                Choice::Bytes(Compression::SNAPPY),
+            ),
+        ];
+        for (sample, expected) in cases {
+            assert_eq!(choose(&sample, 100_000).unwrap(), expected);
+        }
+    }
+}

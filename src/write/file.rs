@@ -1,0 +1,268 @@
+//! Writes a run of rows, in the order given, as one Parquet file after another.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use datafusion::arrow::datatypes::FieldRef;
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::parquet::arrow::ArrowWriter;
+use datafusion::parquet::arrow::arrow_writer::{
+    ArrowColumnChunk, ArrowColumnWriter, ArrowRowGroupWriterFactory, ArrowWriterOptions,
+    compute_leaves,
+};
+use datafusion::parquet::file::writer::SerializedFileWriter;
+use object_store::buffered::BufWriter;
+use tokio::io::AsyncWriteExt;
+
+use super::order::Neighbours;
+use super::{Layout, encoding};
+use crate::error::{Error, Result};
+use crate::table::{NewFile, Staged};
+use crate::task::joined;
+
+const FILE_BYTES: usize = 128 << 20;
+const PENDING_UPLOADS: usize = 4;
+/// The most bytes of Arrow data that wait for one row group.
+pub(super) const ROW_GROUP_BYTES: usize = 64 << 20;
+
+/// The bytes that a batch's own rows take, however large the buffers that it shares.
+pub(crate) fn logical_size(batch: &RecordBatch) -> usize {
+    let size = |column: &ArrayRef| match column.as_string_view_opt() {
+        Some(text) => 16 * text.len() + text.total_buffer_bytes_used(),
+        None => column
+            .to_data()
+            .get_slice_memory_size()
+            .unwrap_or_else(|_| column.get_array_memory_size()),
+    };
+    batch.columns().iter().map(size).sum()
+}
+
+/// Where files go, and what they are to be like.
+#[derive(Clone)]
+pub(super) struct Sink {
+    pub staged: Arc<Staged>,
+    pub layout: Arc<Layout>,
+    /// A file that has this many rows ends with its partition, so that an overwrite can drop it whole.
+    pub partition_file_rows: usize,
+}
+
+pub(super) struct FileWriter {
+    sink: Sink,
+    /// Sorts this writer's files among those of the same commit.
+    run: usize,
+    partitions: Neighbours,
+    waiting: Vec<RecordBatch>,
+    waiting_rows: usize,
+    waiting_bytes: usize,
+    file_rows: usize,
+    open: Option<OpenFile>,
+    /// Files on their way to storage, while the next is encoded.
+    closing: VecDeque<SpawnedTask<Result<NewFile>>>,
+    closed: Vec<NewFile>,
+}
+
+struct OpenFile {
+    name: String,
+    parquet: SerializedFileWriter<Vec<u8>>,
+    columns: ArrowRowGroupWriterFactory,
+    upload: BufWriter,
+}
+
+impl FileWriter {
+    pub fn new(sink: &Sink, run: usize) -> Self {
+        Self {
+            partitions: Neighbours::new(&sink.layout.order[..sink.layout.partition_keys]),
+            sink: sink.clone(),
+            run,
+            waiting: Vec::new(),
+            waiting_rows: 0,
+            waiting_bytes: 0,
+            file_rows: 0,
+            open: None,
+            closing: VecDeque::new(),
+            closed: Vec::new(),
+        }
+    }
+
+    pub async fn write(&mut self, batch: RecordBatch) -> Result<()> {
+        let mut start = 0;
+        for partition_start in self.partitions.changes(&batch)? {
+            if self.file_rows + partition_start - start >= self.sink.partition_file_rows {
+                self.push(batch.slice(start, partition_start - start))
+                    .await?;
+                self.end_file().await?;
+                start = partition_start;
+            }
+        }
+        self.push(batch.slice(start, batch.num_rows() - start))
+            .await
+    }
+
+    pub async fn finish(mut self) -> Result<Vec<NewFile>> {
+        self.end_file().await?;
+        self.await_uploads(0).await?;
+        Ok(self.closed)
+    }
+
+    /// Waits until at most `pending` files are still on their way.
+    async fn await_uploads(&mut self, pending: usize) -> Result<()> {
+        while self.closing.len() > pending
+            && let Some(file) = self.closing.pop_front()
+        {
+            self.closed.push(joined(file).await?);
+        }
+        Ok(())
+    }
+
+    async fn push(&mut self, mut batch: RecordBatch) -> Result<()> {
+        let sizes = self.sink.layout.sizes;
+        while batch.num_rows() > 0 {
+            let room =
+                (sizes.row_group_rows - self.waiting_rows).min(sizes.file_rows - self.file_rows);
+            let part = batch.slice(0, room.min(batch.num_rows()));
+            batch = batch.slice(part.num_rows(), batch.num_rows() - part.num_rows());
+            self.waiting_rows += part.num_rows();
+            self.file_rows += part.num_rows();
+            self.waiting_bytes += logical_size(&part);
+            self.waiting.push(part);
+            if self.waiting_rows == sizes.row_group_rows || self.waiting_bytes >= ROW_GROUP_BYTES {
+                self.end_row_group().await?;
+            }
+            if self.file_rows == sizes.file_rows
+                || self
+                    .open
+                    .as_ref()
+                    .is_some_and(|file| file.parquet.bytes_written() >= FILE_BYTES)
+            {
+                self.end_file().await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Encodes the waiting rows, each column on a task of its own.
+    async fn end_row_group(&mut self) -> Result<()> {
+        if self.waiting.is_empty() {
+            return Ok(());
+        }
+        let mut file = match self.open.take() {
+            Some(file) => file,
+            None => self.begin_file()?,
+        };
+        let batches = std::mem::take(&mut self.waiting);
+        let mut writers = file
+            .columns
+            .create_column_writers(file.parquet.flushed_row_groups().len())?
+            .into_iter();
+        let leaves = file.parquet.schema_descr();
+        let roots: Vec<_> = (0..leaves.num_columns())
+            .map(|leaf| leaves.get_column_root_idx(leaf))
+            .collect();
+        let tasks =
+            self.sink
+                .staged
+                .schema()
+                .fields()
+                .iter()
+                .enumerate()
+                .map(|(position, field)| {
+                    let count = roots.partition_point(|&root| root <= position)
+                        - roots.partition_point(|&root| root < position);
+                    let (field, writers) = (field.clone(), writers.by_ref().take(count).collect());
+                    let arrays = batches
+                        .iter()
+                        .map(|batch| batch.column(position).clone())
+                        .collect();
+                    SpawnedTask::spawn(async move { encode(&field, arrays, writers) })
+                });
+        let tasks: Vec<_> = tasks.collect();
+        drop(batches);
+        let mut chunks = Vec::new();
+        for task in tasks {
+            chunks.extend(joined(task).await?);
+        }
+        let mut group = file.parquet.next_row_group()?;
+        chunks
+            .into_iter()
+            .try_for_each(|chunk| chunk.append_to_row_group(&mut group))?;
+        group.close()?;
+        file.upload
+            .put(std::mem::take(file.parquet.inner_mut()).into())
+            .await?;
+        self.sink
+            .staged
+            .meter()
+            .wrote_rows(self.waiting_rows as u64);
+        (self.waiting_rows, self.waiting_bytes, self.open) = (0, 0, Some(file));
+        Ok(())
+    }
+
+    fn begin_file(&self) -> Result<OpenFile> {
+        let schema = self.sink.staged.schema();
+        let properties = encoding::properties(schema, &self.waiting, self.sink.layout.sizes)?;
+        let options = ArrowWriterOptions::new()
+            .with_properties(properties)
+            .with_skip_arrow_metadata(true);
+        let (parquet, columns) =
+            ArrowWriter::try_new_with_options(Vec::new(), schema.clone(), options)?
+                .into_serialized_writer()?;
+        let name = format!(
+            "part-{:05}-{:05}-{}.parquet",
+            self.run,
+            self.closed.len() + self.closing.len(),
+            uuid::Uuid::new_v4()
+        );
+        let location = self.sink.staged.reserve(&name)?;
+        let upload = BufWriter::new(location.store().clone(), location.path().clone())
+            .with_max_concurrency(2);
+        Ok(OpenFile {
+            name,
+            parquet,
+            columns,
+            upload,
+        })
+    }
+
+    async fn end_file(&mut self) -> Result<()> {
+        self.end_row_group().await?;
+        self.file_rows = 0;
+        let Some(mut file) = self.open.take() else {
+            return Ok(());
+        };
+        let sink = self.sink.clone();
+        self.closing.push_back(SpawnedTask::spawn(async move {
+            let footer = file.parquet.finish()?;
+            let size = file.parquet.bytes_written() as u64;
+            file.upload
+                .put(std::mem::take(file.parquet.inner_mut()).into())
+                .await?;
+            file.upload.shutdown().await.map_err(Error::external)?;
+            NewFile::new(
+                file.name,
+                size,
+                footer,
+                sink.layout
+                    .bounded_columns(sink.staged.schema())
+                    .into_iter(),
+            )
+        }));
+        self.await_uploads(PENDING_UPLOADS).await
+    }
+}
+
+fn encode(
+    field: &FieldRef,
+    arrays: Vec<ArrayRef>,
+    mut writers: Vec<ArrowColumnWriter>,
+) -> Result<Vec<ArrowColumnChunk>> {
+    for array in arrays {
+        for (writer, leaf) in writers.iter_mut().zip(compute_leaves(field, &array)?) {
+            writer.write(&leaf)?;
+        }
+    }
+    writers
+        .into_iter()
+        .map(|writer| Ok(writer.close()?))
+        .collect()
+}

@@ -1,0 +1,68 @@
+//! How a table's rows are arranged in files.
+
+use std::collections::HashSet;
+
+use datafusion::arrow::datatypes::{Field, Schema};
+use datafusion::physical_expr::PhysicalSortExpr;
+use datafusion::physical_expr::utils::collect_columns;
+
+/// Columns that have bounds in the log whatever their use, as in Delta's own default.
+const LEADING_COLUMNS: usize = 32;
+
+/// The most rows in each unit that pruning can skip. Smaller units prune more finely and cost
+/// more metadata.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct FileSizes {
+    /// Rows in a data file. A file also ends once it passes 128 MB.
+    pub file_rows: usize,
+    /// Rows in a row group.
+    pub row_group_rows: usize,
+    /// Rows in a page.
+    pub page_rows: usize,
+}
+
+impl Default for FileSizes {
+    fn default() -> Self {
+        Self {
+            file_rows: 1 << 21,
+            row_group_rows: 1 << 17,
+            page_rows: 1 << 14,
+        }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Layout {
+    /// The order of rows in a file: partitions first, then the cluster columns.
+    pub order: Vec<PhysicalSortExpr>,
+    /// How many of `order`'s leading expressions name the partition.
+    pub partition_keys: usize,
+    /// Columns by which the strategy looks rows up.
+    pub key_columns: Vec<String>,
+    pub deletion_vectors: bool,
+    pub sizes: FileSizes,
+}
+
+impl Layout {
+    /// The columns whose bounds go into the log: the leading ones, and all that runs prune by.
+    pub(super) fn bounded_columns<'a>(&self, schema: &'a Schema) -> Vec<&'a Field> {
+        let ordered = self.order.iter().flat_map(|key| collect_columns(&key.expr));
+        let named: HashSet<_> = ordered
+            .map(|column| column.name().to_owned())
+            .chain(self.key_columns.clone())
+            .collect();
+        let useful = |(position, field): &(usize, &Field)| {
+            *position < LEADING_COLUMNS
+                || field.data_type().is_temporal()
+                || named.contains(field.name())
+        };
+        schema
+            .fields()
+            .iter()
+            .map(AsRef::as_ref)
+            .enumerate()
+            .filter(useful)
+            .map(|(_, field)| field)
+            .collect()
+    }
+}

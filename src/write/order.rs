@@ -1,0 +1,84 @@
+//! Compares each row with the one before it, across batches.
+
+use std::cmp::Ordering;
+
+use datafusion::arrow::array::{ArrayRef, DynComparator, RecordBatch, make_comparator};
+use datafusion::physical_expr::PhysicalSortExpr;
+
+use crate::error::Result;
+
+/// Follows a stream of batches by some sort keys.
+pub(super) struct Neighbours {
+    keys: Vec<PhysicalSortExpr>,
+    /// The keys of the latest batch.
+    previous: Option<Vec<ArrayRef>>,
+}
+
+impl Neighbours {
+    pub fn new(keys: &[PhysicalSortExpr]) -> Self {
+        Self {
+            keys: keys.to_vec(),
+            previous: None,
+        }
+    }
+
+    /// Whether `batch` is in order, and follows in order on the batches before it.
+    pub fn in_order(&mut self, batch: &RecordBatch) -> Result<bool> {
+        Ok(self.steps(batch)?.all(Ordering::is_le))
+    }
+
+    /// The rows of `batch` whose keys differ from the row before.
+    pub fn changes(&mut self, batch: &RecordBatch) -> Result<Vec<usize>> {
+        Ok(self
+            .steps(batch)?
+            .enumerate()
+            .filter_map(|(row, step)| step.is_ne().then_some(row))
+            .collect())
+    }
+
+    /// For each row, how the row before compares with it.
+    fn steps(&mut self, batch: &RecordBatch) -> Result<impl Iterator<Item = Ordering> + use<>> {
+        let rows = if self.keys.is_empty() {
+            0
+        } else {
+            batch.num_rows()
+        };
+        let values = self
+            .keys
+            .iter()
+            .map(|key| key.expr.evaluate(batch)?.into_array(rows));
+        let values = values.collect::<Result<Vec<_>, _>>()?;
+        let within = self.comparators(&values, &values)?;
+        let mut first = Ordering::Equal;
+        if rows > 0
+            && let Some(previous) = self.previous.replace(values.clone())
+        {
+            first = compare(
+                &self.comparators(&previous, &values)?,
+                previous[0].len() - 1,
+                0,
+            );
+        }
+        Ok((0..rows).map(move |row| {
+            if row == 0 {
+                first
+            } else {
+                compare(&within, row - 1, row)
+            }
+        }))
+    }
+
+    fn comparators(&self, left: &[ArrayRef], right: &[ArrayRef]) -> Result<Vec<DynComparator>> {
+        let columns = self.keys.iter().zip(left).zip(right);
+        columns
+            .map(|((key, left), right)| Ok(make_comparator(left, right, key.options)?))
+            .collect()
+    }
+}
+
+fn compare(keys: &[DynComparator], left: usize, right: usize) -> Ordering {
+    keys.iter()
+        .map(|key| key(left, right))
+        .find(|order| order.is_ne())
+        .unwrap_or(Ordering::Equal)
+}

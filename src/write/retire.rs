@@ -1,0 +1,90 @@
+//! Gathers the addresses that a strategy retires, file by file.
+
+use std::collections::BTreeMap;
+
+use datafusion::arrow::array::{AsArray, RecordBatch};
+use datafusion::arrow::datatypes::{UInt32Type, UInt64Type};
+use roaring::RoaringTreemap;
+
+use crate::error::{Error, Result};
+use crate::table::FileSet;
+
+/// The rows that a change retires.
+#[derive(Debug, Default)]
+pub(super) struct Retired {
+    /// By file. `None` stands for all of its rows.
+    files: BTreeMap<usize, Option<RoaringTreemap>>,
+}
+
+/// A file that loses rows.
+#[derive(Debug)]
+pub(super) struct Loss {
+    /// All its dead rows afterwards, the earlier ones included. Not filled in if none is left alive.
+    pub dead: RoaringTreemap,
+    pub live: u64,
+    pub lost: u64,
+}
+
+impl Retired {
+    /// Notes a batch of (file, row), where a NULL row means the whole file.
+    pub fn extend(&mut self, addresses: &RecordBatch) -> Result<()> {
+        let files = addresses
+            .column(0)
+            .as_primitive_opt::<UInt32Type>()
+            .ok_or_else(stray)?;
+        let rows = addresses
+            .column(1)
+            .as_primitive_opt::<UInt64Type>()
+            .ok_or_else(stray)?;
+        // An outer join gives a NULL address where nothing stored matches.
+        for (file, row) in files
+            .iter()
+            .zip(rows)
+            .filter_map(|(file, row)| Some((file?, row)))
+        {
+            match (
+                self.files
+                    .entry(file as usize)
+                    .or_insert_with(|| Some(RoaringTreemap::new())),
+                row,
+            ) {
+                (Some(rows), Some(row)) => _ = rows.insert(row),
+                (rows, _) => *rows = None,
+            }
+        }
+        Ok(())
+    }
+
+    /// What becomes of each file that has retired rows.
+    pub async fn losses(self, stored: &FileSet) -> Result<BTreeMap<usize, Loss>> {
+        let losses = self.files.into_iter().map(|(position, rows)| async move {
+            let file = stored.files.get(position).ok_or_else(stray)?;
+            let (all, before) = (file.rows().await?, file.live_rows().await?);
+            let (dead, live) = match rows {
+                None => (RoaringTreemap::new(), 0),
+                Some(rows) if rows.max().is_some_and(|last| last >= all) => return Err(stray()),
+                Some(rows) => {
+                    let dead = rows | file.dead().await?;
+                    let live = all - dead.len();
+                    (dead, live)
+                }
+            };
+            Ok((
+                position,
+                Loss {
+                    dead,
+                    live,
+                    lost: before - live,
+                },
+            ))
+        });
+        Ok(futures::future::try_join_all(losses)
+            .await?
+            .into_iter()
+            .collect())
+    }
+}
+
+fn stray() -> Error {
+    Error::Config("the strategy retires a row that is not stored; addresses must come unchanged from a scan of the table".into())
+}
