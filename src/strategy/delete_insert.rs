@@ -1,0 +1,48 @@
+//! `delete+insert`: rows whose key is in the batch retire, and the batch arrives.
+
+use async_trait::async_trait;
+use datafusion::logical_expr::LogicalPlan;
+
+use super::matches::{Matcher, Pairing};
+use super::{Change, Increment, Key, Planner, Strategy};
+use crate::error::Result;
+
+/// Replaces all stored rows of each key in the batch. A key may stand for a group, such as a day.
+#[derive(Debug, Clone)]
+pub struct DeleteInsert {
+    key: Key,
+}
+
+impl DeleteInsert {
+    /// Replaces by `key`.
+    pub fn new(key: impl Into<Key>) -> Self {
+        Self { key: key.into() }
+    }
+}
+
+#[async_trait]
+impl Strategy for DeleteInsert {
+    fn name(&self) -> &str {
+        "delete+insert"
+    }
+
+    async fn plan(&self, increment: &Increment) -> Result<Change> {
+        let (planner, batch) = (increment.planner(), increment.batch());
+        let matcher = Matcher::new(planner, &self.key, Pairing::Groups, batch.schema()).await?;
+        let batch = planner.evaluate(batch).await?;
+        if batch.rows() == 0 {
+            return Ok(Change::none());
+        }
+        let replaced = matcher.find(increment, &batch, &[]).await?;
+        Change::none().retire(replaced.plan())?.arrive(batch.plan())
+    }
+
+    async fn build(&self, planner: &Planner, batch: LogicalPlan) -> Result<LogicalPlan> {
+        self.key.resolve(planner, batch.schema()).await?;
+        Ok(batch)
+    }
+
+    fn key_columns(&self) -> &[String] {
+        &self.key.parts
+    }
+}

@@ -1,0 +1,99 @@
+//! What a strategy is given on an incremental run.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::{ScalarValue, TableReference};
+use datafusion::datasource::provider_as_source;
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, ident, lit};
+use roaring::RoaringTreemap;
+
+use super::{Change, KeySet, Planner};
+use crate::error::Result;
+use crate::prune::Pruner;
+use crate::table::{FILE, FileSet, FileTable, ROW};
+
+/// The name that qualifies the batch's columns, as in dbt.
+pub const SOURCE: &str = "dbt_internal_source";
+/// The name that qualifies the stored rows' columns, as in dbt.
+pub const DEST: &str = "dbt_internal_dest";
+
+/// A batch, and the version of the table to which it is to be applied.
+#[derive(Debug)]
+pub struct Increment {
+    pub(crate) planner: Planner,
+    pub(crate) batch: LogicalPlan,
+    /// The stored files, read as the schema that the table will have.
+    pub(crate) files: Arc<FileSet>,
+    /// The table's columns that the model no longer selects.
+    pub(crate) missing: Vec<String>,
+}
+
+impl Increment {
+    /// Plans settings and runs plans.
+    pub fn planner(&self) -> &Planner {
+        &self.planner
+    }
+
+    /// The table's columns.
+    pub fn schema(&self) -> &SchemaRef {
+        &self.files.schema
+    }
+
+    /// The model's rows, qualified by [`SOURCE`]. Each use of this plan runs the model again, so
+    /// [`evaluate`](Planner::evaluate) it first if it is needed twice.
+    pub fn batch(&self) -> LogicalPlan {
+        self.batch.clone()
+    }
+
+    /// The table's live rows, qualified by [`DEST`], with two more columns that hold each row's
+    /// address. Filters on this plan prune, and only the columns in use are read.
+    pub fn stored(&self) -> Result<LogicalPlan> {
+        scan(FileTable::new(self.files.clone()))
+    }
+
+    /// Like [`stored`](Self::stored), but it skips the files, row groups and pages that hold none
+    /// of `keys`. A few other rows may remain, so join the result with the keys.
+    pub fn stored_near(&self, keys: KeySet) -> Result<LogicalPlan> {
+        scan(FileTable::new(self.files.clone()).near(Arc::new(keys)))
+    }
+
+    /// Retires, unread, the files that hold nothing but `keys`. Also returns the rows near `keys`
+    /// in the other files.
+    pub(super) fn retire_files_within(&self, keys: KeySet) -> Result<(Change, LogicalPlan)> {
+        let keys = Arc::new(keys);
+        let pruner = Pruner::new(None, self.schema(), Some(keys.clone()));
+        let (change, others) = self.retire_files(keys.covers(&self.files.zones(&pruner))?)?;
+        Ok((change, scan(others.near(keys))?))
+    }
+
+    /// Retires the files for which `whole` is true, and returns the others.
+    fn retire_files(&self, whole: Vec<bool>) -> Result<(Change, FileTable)> {
+        let (whole, others): (Vec<_>, Vec<_>) = (0..whole.len()).partition(|&file| whole[file]);
+        let others = FileTable::new(self.files.clone()).only(
+            others
+                .into_iter()
+                .map(|file| (file, RoaringTreemap::new()))
+                .collect(),
+        );
+        if whole.is_empty() {
+            return Ok((Change::none(), others));
+        }
+        let files = LogicalPlanBuilder::values(
+            whole
+                .into_iter()
+                .map(|file| vec![lit(file as u32)])
+                .collect(),
+        )?;
+        let addresses = files.project([
+            ident("column1").alias(FILE),
+            lit(ScalarValue::UInt64(None)).alias(ROW),
+        ])?;
+        Ok((Change::none().retire(addresses.build()?)?, others))
+    }
+}
+
+fn scan(table: FileTable) -> Result<LogicalPlan> {
+    let source = provider_as_source(Arc::new(table.with_addresses()));
+    Ok(LogicalPlanBuilder::scan(TableReference::bare(DEST), source, None)?.build()?)
+}

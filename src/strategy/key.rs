@@ -1,0 +1,244 @@
+//! `unique_key` and the settings that say when two rows have the same one.
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{Column, DFSchema, JoinConstraint, JoinType, NullEquality};
+use datafusion::logical_expr::utils::conjunction;
+use datafusion::logical_expr::{Expr, Join, LogicalPlan, LogicalPlanBuilder, lit};
+use itertools::Itertools;
+
+use super::planner::{select, unquoted};
+use super::{KeySet, Planner};
+use crate::error::{Error, Result};
+use crate::table::find_field;
+
+/// What a key that is NULL in every part does when it meets another.
+///
+/// A NULL in only some parts always matches NULL.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum NullKeys {
+    /// The run fails, since either guess can lose or double rows.
+    #[default]
+    Error,
+    /// They are the same key.
+    Match,
+    /// They are different keys, so each such row is inserted, as in dbt.
+    Append,
+}
+
+/// What happens when the predicates hide stored rows that have a key of the batch.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum OutsidePredicates {
+    /// The run fails.
+    #[default]
+    Error,
+    /// The hidden rows stay and the batch's rows are inserted beside them, as in dbt.
+    Insert,
+}
+
+/// How a batch's rows are matched with stored ones.
+#[derive(Debug, Clone)]
+pub struct Key {
+    pub(super) parts: Vec<String>,
+    pub(super) null_keys: NullKeys,
+    pub(super) predicates: Vec<String>,
+    pub(super) outside_predicates: OutsidePredicates,
+}
+
+impl Key {
+    /// A key made of columns or SQL expressions.
+    pub fn new(parts: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self {
+            parts: parts.into_iter().map(Into::into).collect(),
+            null_keys: NullKeys::default(),
+            predicates: Vec::new(),
+            outside_predicates: OutsidePredicates::default(),
+        }
+    }
+
+    /// Decides what wholly NULL keys do.
+    pub fn null_keys(self, null_keys: NullKeys) -> Self {
+        Self { null_keys, ..self }
+    }
+
+    /// SQL conditions that a stored row must also meet to match: dbt's `incremental_predicates`.
+    pub fn predicates(self, predicates: Vec<String>) -> Self {
+        Self { predicates, ..self }
+    }
+
+    /// Decides what happens to a key that the predicates hide.
+    pub fn outside_predicates(self, outside_predicates: OutsidePredicates) -> Self {
+        Self {
+            outside_predicates,
+            ..self
+        }
+    }
+
+    /// The key as expressions over `columns`.
+    pub(super) async fn resolve(&self, planner: &Planner, columns: &DFSchema) -> Result<KeyParts> {
+        let is_column = |name: &str| find_field(columns.fields(), unquoted(name)).is_some();
+        let mut parts = KeyParts {
+            exprs: Vec::new(),
+            names: Vec::new(),
+            null_keys: self.null_keys,
+        };
+        // dbt pastes the key into SQL, so 'a, b' has long served as a list.
+        let names = self
+            .parts
+            .iter()
+            .flat_map(|part| match part.split(',').collect_vec() {
+                list if !is_column(part) && list.iter().all(|name| is_column(name)) => list,
+                _ => vec![part.as_str()],
+            });
+        for name in names.collect_vec() {
+            let expr = planner.column_or_expr("unique_key", name, columns).await?;
+            if expr.is_volatile() || !expr.any_column_refs() {
+                return Err(Error::Config(format!(
+                    "unique_key \"{name}\" does not follow from a row's columns; name a column, or an expression of columns"
+                )));
+            }
+            if !parts.exprs.contains(&expr) {
+                parts.exprs.push(expr);
+                parts.names.push(name.trim().to_owned());
+            }
+        }
+        if parts.exprs.is_empty() {
+            return Err(Error::Config(
+                "unique_key is empty; name a column, or use the append strategy".into(),
+            ));
+        }
+        Ok(parts)
+    }
+}
+
+impl From<&str> for Key {
+    fn from(part: &str) -> Self {
+        Self::new([part])
+    }
+}
+
+/// A key whose parts are known expressions.
+#[derive(Debug)]
+pub(super) struct KeyParts {
+    exprs: Vec<Expr>,
+    names: Vec<String>,
+    pub null_keys: NullKeys,
+}
+
+impl KeyParts {
+    /// The key of the rows that `relation` qualifies.
+    pub fn of(&self, relation: &str) -> Vec<Expr> {
+        self.exprs
+            .iter()
+            .map(|expr| qualified(expr.clone(), relation))
+            .collect()
+    }
+
+    pub fn wholly_null(&self, relation: &str) -> Expr {
+        conjunction(self.of(relation).into_iter().map(Expr::is_null)).unwrap_or(lit(false))
+    }
+
+    /// `rows` without those that match no other row.
+    pub fn matchable(&self, rows: LogicalPlan, relation: &str) -> Result<LogicalPlan> {
+        if self.null_keys != NullKeys::Append {
+            return Ok(rows);
+        }
+        Ok(LogicalPlanBuilder::new(rows)
+            .filter(!self.wholly_null(relation))?
+            .build()?)
+    }
+
+    /// Joins two relations on the key.
+    pub fn join(
+        &self,
+        left: (LogicalPlan, &str),
+        kind: JoinType,
+        right: (LogicalPlan, &str),
+    ) -> Result<LogicalPlan> {
+        join_null_safe(
+            left.0,
+            kind,
+            right.0,
+            self.of(left.1).into_iter().zip(self.of(right.1)).collect(),
+        )
+    }
+
+    /// The keys in `rows`, and whether one of them may be wholly NULL. A part that is an
+    /// expression has no stored bounds, so only plain columns prune.
+    pub async fn set(
+        &self,
+        planner: &Planner,
+        rows: LogicalPlan,
+        relation: &str,
+    ) -> Result<(KeySet, bool)> {
+        let values = planner
+            .collect(select(rows, self.of(relation))?.build()?)
+            .await?;
+        let mut keys = KeySet::default();
+        for (expr, values) in self.exprs.iter().zip(values.columns()) {
+            if let Expr::Column(column) = expr {
+                keys = keys.with_column(&column.name, values.clone())?;
+            }
+        }
+        Ok((
+            keys,
+            values
+                .columns()
+                .iter()
+                .all(|values| values.logical_null_count() > 0),
+        ))
+    }
+
+    /// A key for a message, such as `id = 7`.
+    pub fn describe(&self, values: &[String]) -> String {
+        self.names
+            .iter()
+            .zip(values)
+            .map(|(name, value)| format!("{name} = {value}"))
+            .join(", ")
+    }
+
+    pub fn null_key_error(&self, meets: &str) -> Error {
+        Error::Rows(format!(
+            "a row of the batch whose unique_key ({}) is NULL meets {meets}; filter such rows out, or set \
+             null_keys='match' to treat them as one key, or null_keys='append' to insert each of them",
+            self.names.join(", "),
+        ))
+    }
+}
+
+/// `expr` with its columns taken from `relation`.
+pub(super) fn qualified(expr: Expr, relation: &str) -> Expr {
+    let renamed = expr.clone().transform(|part| {
+        Ok(match part {
+            Expr::Column(column) => Transformed::yes(column_of(relation, &column.name)),
+            other => Transformed::no(other),
+        })
+    });
+    renamed.map_or(expr, |renamed| renamed.data)
+}
+
+pub(super) fn column_of(relation: &str, name: &str) -> Expr {
+    Expr::Column(Column::new(Some(relation), name))
+}
+
+/// An equijoin in which NULL matches NULL.
+pub(super) fn join_null_safe(
+    left: LogicalPlan,
+    kind: JoinType,
+    right: LogicalPlan,
+    on: Vec<(Expr, Expr)>,
+) -> Result<LogicalPlan> {
+    let join = Join::try_new(
+        Arc::new(left),
+        Arc::new(right),
+        on,
+        None,
+        kind,
+        JoinConstraint::On,
+        NullEquality::NullEqualsNull,
+        false,
+    )?;
+    Ok(LogicalPlan::Join(join))
+}

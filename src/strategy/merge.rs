@@ -1,0 +1,289 @@
+//! `merge`: a stored row whose key is in the batch retires, and its new version arrives.
+
+use async_trait::async_trait;
+use datafusion::common::{DFSchema, JoinType};
+use datafusion::functions_window::expr_fn::row_number;
+use datafusion::logical_expr::utils::conjunction;
+use datafusion::logical_expr::{
+    Expr, ExprFunctionExt, LogicalPlan, LogicalPlanBuilder, ident, lit,
+};
+use itertools::Itertools;
+
+use super::key::{KeyParts, column_of, qualified};
+use super::matches::{Matcher, Pairing, condition, keep_columns};
+use super::planner::column_position;
+use super::repeats::repeated_key;
+use super::{Change, DEST, Increment, Key, NullKeys, Planner, SOURCE, Strategy};
+use crate::error::{Error, Result};
+
+/// The columns that a merge takes from the batch for a row that is already stored.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub enum UpdateColumns {
+    /// Every column.
+    #[default]
+    All,
+    /// These: dbt's `merge_update_columns`.
+    Only(Vec<String>),
+    /// All but these: dbt's `merge_exclude_columns`.
+    Except(Vec<String>),
+}
+
+/// Updates the stored row of each key in the batch, and inserts the other rows.
+#[derive(Debug, Clone)]
+pub struct Merge {
+    key: Key,
+    update: UpdateColumns,
+    update_condition: Option<String>,
+    keep_latest_by: Option<String>,
+}
+
+impl Merge {
+    /// Merges by `key`, which may occur only once in a batch.
+    pub fn new(key: impl Into<Key>) -> Self {
+        Self {
+            key: key.into(),
+            update: UpdateColumns::All,
+            update_condition: None,
+            keep_latest_by: None,
+        }
+    }
+
+    /// Limits the columns that an update changes.
+    pub fn update(self, update: UpdateColumns) -> Self {
+        Self { update, ..self }
+    }
+
+    /// Updates only where this SQL condition on `DBT_INTERNAL_SOURCE` and `DBT_INTERNAL_DEST` holds.
+    pub fn update_condition(self, condition: impl Into<String>) -> Self {
+        Self {
+            update_condition: Some(condition.into()),
+            ..self
+        }
+    }
+
+    /// Lets a key repeat, and keeps its row with the greatest `column`, the stored row included.
+    /// NULL is least, and in a tie the batch wins.
+    pub fn keep_latest_by(self, column: impl Into<String>) -> Self {
+        Self {
+            keep_latest_by: Some(column.into()),
+            ..self
+        }
+    }
+
+    async fn recency(&self, planner: &Planner, columns: &DFSchema) -> Result<Option<Expr>> {
+        match &self.keep_latest_by {
+            Some(text) => Ok(Some(
+                planner
+                    .column_or_expr("keep_latest_by", text, columns)
+                    .await?,
+            )),
+            None => Ok(None),
+        }
+    }
+
+    /// For each column, whether an update keeps the stored value.
+    fn kept_columns(&self, columns: &DFSchema, missing: &[String]) -> Result<Vec<bool>> {
+        let (setting, names, listed_are_kept) = match &self.update {
+            UpdateColumns::All => ("", &[][..], true),
+            UpdateColumns::Only(names) => ("merge_update_columns", &names[..], false),
+            UpdateColumns::Except(names) => ("merge_exclude_columns", &names[..], true),
+        };
+        let listed: Vec<_> = names
+            .iter()
+            .map(|name| column_position(setting, name, columns))
+            .try_collect()?;
+        let kept = |(position, name): (usize, &String)| {
+            listed.contains(&position) == listed_are_kept || missing.contains(name)
+        };
+        Ok(columns
+            .fields()
+            .iter()
+            .map(|field| field.name())
+            .enumerate()
+            .map(kept)
+            .collect())
+    }
+
+    /// What a matched pair must meet to be updated.
+    async fn guard(&self, planner: &Planner, columns: &DFSchema) -> Result<Option<Expr>> {
+        let mut guards = Vec::new();
+        if let Some(text) = &self.update_condition {
+            guards.push(
+                condition(
+                    planner,
+                    "merge_update_condition",
+                    text,
+                    Pairing::Rows,
+                    columns,
+                )
+                .await?,
+            );
+        }
+        if let Some(new) = self.recency(planner, columns).await? {
+            let old = qualified(new.clone(), DEST);
+            guards.push(old.clone().is_null().or(new.gt_eq(old)));
+        }
+        Ok(conjunction(guards))
+    }
+}
+
+#[async_trait]
+impl Strategy for Merge {
+    fn name(&self) -> &str {
+        "merge"
+    }
+
+    async fn plan(&self, increment: &Increment) -> Result<Change> {
+        let planner = increment.planner();
+        let columns = increment.batch().schema().clone();
+        let matcher = Matcher::new(planner, &self.key, Pairing::Rows, &columns).await?;
+        let (key, guard) = (&matcher.key, self.guard(planner, &columns).await?);
+        let kept = self.kept_columns(&columns, &increment.missing)?;
+
+        let mut batch = planner.evaluate(increment.batch()).await?;
+        if batch.rows() == 0 {
+            return Ok(Change::none());
+        }
+        if let Some(repeat) = repeat(planner, key, batch.plan()).await? {
+            let recency = self.recency(planner, &columns).await?.ok_or(repeat)?;
+            batch = planner
+                .evaluate(latest(key, recency, batch.plan())?)
+                .await?;
+        }
+
+        let names = || columns.fields().iter().map(|field| field.name()).zip(&kept);
+        let carried = names()
+            .filter(|(_, kept)| **kept)
+            .map(|(name, _)| column_of(DEST, name))
+            .collect_vec();
+        let pairs = matcher
+            .find(increment, &batch, &[&carried, guard.as_slice()].concat())
+            .await?;
+        let change = Change::none().as_updates();
+        // A table that came from another strategy may hold a key twice, and dbt updates both rows.
+        if carried.is_empty()
+            && guard.is_none()
+            && repeated_key(planner, pairs.plan(), key.of(DEST))
+                .await?
+                .is_none()
+        {
+            return change.retire(pairs.plan())?.arrive(batch.plan());
+        }
+
+        let stored_part = |pairs| keep_columns(pairs, &[key.of(DEST), carried.clone()].concat());
+        let inserted = key.join(
+            (batch.plan(), SOURCE),
+            JoinType::LeftAnti,
+            (stored_part(pairs.plan())?, DEST),
+        )?;
+        let pairs = match guard {
+            Some(guard) => {
+                planner
+                    .evaluate(
+                        LogicalPlanBuilder::new(pairs.plan())
+                            .filter(guard)?
+                            .build()?,
+                    )
+                    .await?
+            }
+            None => pairs,
+        };
+        let updated = key.join(
+            (stored_part(pairs.plan())?, DEST),
+            JoinType::Inner,
+            (batch.plan(), SOURCE),
+        )?;
+        let versions = names()
+            .map(|(name, &kept)| column_of(if kept { DEST } else { SOURCE }, name).alias(name));
+        let updated = LogicalPlanBuilder::new(updated)
+            .project(versions)?
+            .build()?;
+        change
+            .retire(pairs.plan())?
+            .arrive(updated)?
+            .arrive(inserted)
+    }
+
+    async fn build(&self, planner: &Planner, batch: LogicalPlan) -> Result<LogicalPlan> {
+        let key = self.key.resolve(planner, batch.schema()).await?;
+        self.kept_columns(batch.schema(), &[])?;
+        match self.recency(planner, batch.schema()).await? {
+            Some(recency) => latest(&key, recency, batch),
+            None => Ok(batch),
+        }
+    }
+
+    async fn check_build(&self, planner: &Planner, staged: LogicalPlan) -> Result<()> {
+        let key = self.key.resolve(planner, staged.schema()).await?;
+        repeat(planner, &key, staged).await?.map_or(Ok(()), Err)
+    }
+
+    fn key_columns(&self) -> &[String] {
+        &self.key.parts
+    }
+
+    /// As dbt-duckdb's does, which updates and inserts by name.
+    fn keeps_missing_columns(&self) -> bool {
+        self.update == UpdateColumns::All
+    }
+}
+
+/// The error for a key that `batch` holds twice. Two wholly NULL keys that nothing decides are an
+/// error whatever `keep_latest_by` says, so that one is returned as such.
+async fn repeat(planner: &Planner, key: &KeyParts, batch: LogicalPlan) -> Result<Option<Error>> {
+    let Some(values) = repeated_key(
+        planner,
+        key.matchable(batch.clone(), SOURCE)?,
+        key.of(SOURCE),
+    )
+    .await?
+    else {
+        return Ok(None);
+    };
+    if key.null_keys == NullKeys::Error {
+        let nulls = LogicalPlanBuilder::new(batch)
+            .filter(key.wholly_null(SOURCE))?
+            .build()?;
+        if repeated_key(planner, nulls, key.of(SOURCE))
+            .await?
+            .is_some()
+        {
+            return Err(key.null_key_error("another"));
+        }
+    }
+    Ok(Some(Error::Rows(format!(
+        "the batch holds more than one row with {}; make the model select each key once, set \
+         keep_latest_by='<column>' to keep the row with the greatest value, or use delete+insert if a key stands for a group",
+        key.describe(&values),
+    ))))
+}
+
+/// The row of each key with the greatest `recency`.
+fn latest(key: &KeyParts, recency: Expr, batch: LogicalPlan) -> Result<LogicalPlan> {
+    const RANK: &str = "__accrete_rank";
+    let columns = batch
+        .schema()
+        .columns()
+        .into_iter()
+        .map(Expr::Column)
+        .collect_vec();
+    // The other columns break ties, so that the same batch always gives the same row.
+    let order = [recency]
+        .into_iter()
+        .chain(columns.clone())
+        .unique()
+        .map(|column| column.sort(false, false));
+    let rank = row_number()
+        .partition_by(key.of(SOURCE))
+        .order_by(order.collect())
+        .build()?;
+    let mut wanted = ident(RANK).eq(lit(1u64));
+    if key.null_keys != NullKeys::Match {
+        wanted = wanted.or(key.wholly_null(SOURCE));
+    }
+    Ok(LogicalPlanBuilder::new(batch)
+        .window([rank.alias(RANK)])?
+        .filter(wanted)?
+        .project(columns)?
+        .build()?)
+}

@@ -1,0 +1,77 @@
+//! Incremental strategies. Each answers, with logical plans, which stored rows retire and which
+//! rows arrive.
+//!
+//! To add one, implement [`Strategy`]; `examples/custom_strategy.rs` shows how.
+
+mod append;
+mod change;
+mod conform;
+mod delete_insert;
+mod increment;
+mod insert_overwrite;
+mod key;
+mod matches;
+mod merge;
+mod planner;
+mod repeats;
+mod schema_change;
+mod spool;
+
+use std::fmt::Debug;
+
+use async_trait::async_trait;
+use datafusion::logical_expr::LogicalPlan;
+
+pub use append::Append;
+pub use change::Change;
+pub(crate) use conform::conform;
+pub use delete_insert::DeleteInsert;
+pub use increment::{DEST, Increment, SOURCE};
+pub use insert_overwrite::{InsertOverwrite, PartitionBy};
+pub use key::{Key, NullKeys, OutsidePredicates};
+pub use merge::{Merge, UpdateColumns};
+pub use planner::Planner;
+pub use schema_change::OnSchemaChange;
+pub(crate) use schema_change::{Evolution, reconcile};
+pub use spool::Spool;
+
+use crate::error::Result;
+pub use crate::prune::{Bucket, Granularity, KeySet};
+
+/// How a model's batch is applied to its table.
+///
+/// Every batch that a strategy sees has the table's columns and types, under the name [`SOURCE`].
+#[async_trait]
+pub trait Strategy: Debug + Send + Sync {
+    /// The name that logs and the table's history show.
+    fn name(&self) -> &str;
+
+    /// Which stored rows retire, and which rows arrive.
+    async fn plan(&self, increment: &Increment) -> Result<Change>;
+
+    /// The rows of a first build or full refresh. This is also the place to refuse bad settings
+    /// before the second run.
+    async fn build(&self, _planner: &Planner, batch: LogicalPlan) -> Result<LogicalPlan> {
+        Ok(batch)
+    }
+
+    /// Checks the rows of a build once they are staged, and before any reader sees them.
+    async fn check_build(&self, _planner: &Planner, _staged: LogicalPlan) -> Result<()> {
+        Ok(())
+    }
+
+    /// Partitions to keep together in files, so that they can be dropped whole.
+    fn partition_by(&self) -> &[PartitionBy] {
+        &[]
+    }
+
+    /// The columns by which stored rows are looked up. Their bounds are always kept in the log.
+    fn key_columns(&self) -> &[String] {
+        &[]
+    }
+
+    /// Whether a batch may lack stored columns under [`OnSchemaChange::Ignore`].
+    fn keeps_missing_columns(&self) -> bool {
+        false
+    }
+}

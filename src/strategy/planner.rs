@@ -1,0 +1,126 @@
+//! What a strategy needs to turn its settings into expressions, and to look at rows as it plans.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::compute::concat_batches;
+use datafusion::common::DFSchema;
+use datafusion::execution::{SendableRecordBatchStream, SessionState};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use datafusion::physical_plan::execute_stream_partitioned;
+use futures::TryStreamExt;
+use itertools::Itertools;
+
+use super::Spool;
+use crate::error::{Error, Result};
+use crate::sql::{self, Relations};
+use crate::table::{find_field, show_value};
+use crate::task::side_by_side;
+
+/// Plans and runs SQL within one run of a model, on the same table versions and the same clock.
+#[derive(Clone)]
+pub struct Planner {
+    pub(crate) state: Arc<SessionState>,
+    pub(crate) relations: Arc<dyn Relations>,
+}
+
+impl fmt::Debug for Planner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Planner").finish_non_exhaustive()
+    }
+}
+
+impl Planner {
+    /// Plans a user's SQL expression over `schema`. An error names `setting` as its origin.
+    pub async fn expr(&self, setting: &str, text: &str, schema: &DFSchema) -> Result<Expr> {
+        let planned = sql::plan_expr(&self.state, text, schema, self.relations.as_ref()).await;
+        planned
+            .map_err(|cause| Error::Config(format!("{setting} \"{text}\": {}", Error::from(cause))))
+    }
+
+    /// Like [`expr`](Self::expr), but a column's bare name needs no quotes, whatever it holds.
+    pub async fn column_or_expr(
+        &self,
+        setting: &str,
+        text: &str,
+        schema: &DFSchema,
+    ) -> Result<Expr> {
+        match find_field(schema.fields(), unquoted(text)) {
+            Some((position, _)) => Ok(Expr::from(schema.qualified_field(position))),
+            None => self.expr(setting, text, schema).await,
+        }
+    }
+
+    /// Runs `plan` once and keeps its rows, on disk if they are many, for use in several plans.
+    pub async fn evaluate(&self, plan: LogicalPlan) -> Result<Spool> {
+        Spool::fill(plan.schema().clone(), self.execute(&plan).await?).await
+    }
+
+    /// Runs `plan` and returns all its rows in memory.
+    pub async fn collect(&self, plan: LogicalPlan) -> Result<RecordBatch> {
+        let partitions = self.execute(&plan).await?;
+        let schema = partitions
+            .first()
+            .map_or_else(|| plan.schema().inner().clone(), |rows| rows.schema());
+        let partitions = partitions
+            .into_iter()
+            .map(|rows| async { Ok(rows.try_collect::<Vec<_>>().await?) });
+        let batches = side_by_side(partitions.collect_vec()).await?;
+        Ok(concat_batches(&schema, batches.iter().flatten())?)
+    }
+
+    /// The values of `columns` in some row of `rows`, for a message. `None` if it has no rows.
+    pub(super) async fn example(
+        &self,
+        rows: LogicalPlan,
+        columns: Vec<Expr>,
+    ) -> Result<Option<Vec<String>>> {
+        let row = self
+            .collect(select(rows, columns)?.limit(0, Some(1))?.build()?)
+            .await?;
+        Ok((row.num_rows() > 0).then(|| {
+            row.columns()
+                .iter()
+                .map(|values| show_value(values, 0))
+                .collect()
+        }))
+    }
+
+    pub(super) async fn execute(
+        &self,
+        plan: &LogicalPlan,
+    ) -> Result<Vec<SendableRecordBatchStream>> {
+        Ok(execute_stream_partitioned(
+            self.state.create_physical_plan(plan).await?,
+            self.state.task_ctx(),
+        )?)
+    }
+}
+
+/// A projection whose columns need no names, and may repeat.
+pub(super) fn select(rows: LogicalPlan, columns: Vec<Expr>) -> Result<LogicalPlanBuilder> {
+    let columns = columns
+        .into_iter()
+        .enumerate()
+        .map(|(position, column)| column.alias(format!("__accrete_{position}")));
+    Ok(LogicalPlanBuilder::new(rows).project(columns)?)
+}
+
+/// A name without the quotes of any adapter.
+pub(super) fn unquoted(name: &str) -> &str {
+    let name = name.trim();
+    let inside = |quote| name.strip_prefix(quote)?.strip_suffix(quote);
+    inside('"').or_else(|| inside('`')).unwrap_or(name)
+}
+
+/// The position of the column that a setting names.
+pub(crate) fn column_position(setting: &str, name: &str, schema: &DFSchema) -> Result<usize> {
+    let found = find_field(schema.fields(), unquoted(name)).map(|(position, _)| position);
+    found.ok_or_else(|| {
+        let columns = schema.fields().iter().map(|field| field.name()).join(", ");
+        Error::Config(format!(
+            "{setting} names \"{name}\", which is not one of the model's columns: {columns}"
+        ))
+    })
+}

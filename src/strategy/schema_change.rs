@@ -1,0 +1,199 @@
+//! Decides a table's next schema when a model's columns have changed.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
+use itertools::Itertools;
+
+use crate::error::{Error, Result};
+use crate::table::{check_distinct_names, find_field, stored_schema, stored_type, type_name};
+
+/// What an incremental run does when the model's columns differ from the table's.
+///
+/// A field inside a struct counts as a column. No mode rounds or cuts a value: one that the
+/// column's type cannot hold fails the run.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum OnSchemaChange {
+    /// The table stays as it is. New columns are left out, with a warning.
+    #[default]
+    Ignore,
+    /// Any difference fails the run.
+    Fail,
+    /// New columns are added, NULL in the stored rows. Removed ones stay, NULL in new rows.
+    AppendNewColumns,
+    /// The table takes the model's columns and types. Dropping or retyping one rewrites it.
+    SyncAllColumns,
+}
+
+/// How a table follows its model.
+#[derive(Debug)]
+pub(crate) struct Evolution {
+    pub schema: SchemaRef,
+    /// Whether the stored files hold columns or types that `schema` lacks. They must then be
+    /// rewritten, or a column that is dropped and added again would bring its old values back.
+    pub rewrite: bool,
+    /// The columns of `schema` that the model does not select.
+    pub missing: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+/// `keeps_missing` says that the strategy can do without a stored column under `Ignore`.
+pub(crate) fn reconcile(
+    table: &SchemaRef,
+    model: &Schema,
+    mode: OnSchemaChange,
+    keeps_missing: bool,
+) -> Result<Evolution> {
+    check_distinct_names(model.fields())?;
+    let mut walk = Walk {
+        mode,
+        added: Vec::new(),
+        removed: Vec::new(),
+        retyped: Vec::new(),
+    };
+    let fields = walk.fields("", table.fields(), model.fields());
+    let missing = fields
+        .iter()
+        .map(|field| field.name())
+        .filter(|name| find_field(model.fields(), name).is_none());
+    let missing = missing.cloned().collect_vec();
+    let mut warnings = Vec::new();
+    let refuse = |way_out: &str| {
+        Err(Error::SchemaChange(format!(
+            "the model's columns differ from the table's ({}); {way_out}",
+            walk.summary()
+        )))
+    };
+    let changed = !(walk.added.is_empty() && walk.removed.is_empty() && walk.retyped.is_empty());
+    match mode {
+        OnSchemaChange::Fail if changed => {
+            return refuse(
+                "on_schema_change is 'fail', so run with --full-refresh, or set it to 'append_new_columns' or 'sync_all_columns'",
+            );
+        }
+        OnSchemaChange::Ignore
+            if !walk.removed.is_empty() && !(keeps_missing && walk.removed == missing) =>
+        {
+            return refuse(
+                "select the removed columns again, set on_schema_change to 'append_new_columns' to keep them or \
+                 'sync_all_columns' to drop them, or run with --full-refresh",
+            );
+        }
+        OnSchemaChange::Ignore => {
+            if !walk.added.is_empty() {
+                warnings.push(format!(
+                    "new columns are left out of the table: {}; to store them, set on_schema_change='append_new_columns' or run with --full-refresh",
+                    walk.added.join(", "),
+                ));
+            }
+            if !missing.is_empty() {
+                warnings.push(format!("the model no longer selects {}: stored rows keep their values, and new rows get NULL", missing.join(", ")));
+            }
+        }
+        _ => {}
+    }
+    let rewrite = mode == OnSchemaChange::SyncAllColumns
+        && !(walk.removed.is_empty() && walk.retyped.is_empty());
+    Ok(Evolution {
+        schema: stored_schema(&Schema::new(fields))?,
+        rewrite,
+        missing,
+        warnings,
+    })
+}
+
+/// Compares the table's fields with the model's, at every depth, and builds the next ones.
+struct Walk {
+    mode: OnSchemaChange,
+    added: Vec<String>,
+    removed: Vec<String>,
+    retyped: Vec<String>,
+}
+
+impl Walk {
+    fn fields(&mut self, parent: &str, table: &Fields, model: &Fields) -> Fields {
+        let mut next = Vec::new();
+        for stored in table {
+            let path = format!("{parent}{}", stored.name());
+            match find_field(model, stored.name()) {
+                Some((_, selected)) => next.push(self.field(&path, stored, selected.data_type())),
+                None => {
+                    self.removed.push(path);
+                    next.extend(
+                        (self.mode != OnSchemaChange::SyncAllColumns).then(|| stored.clone()),
+                    );
+                }
+            }
+        }
+        for selected in model
+            .iter()
+            .filter(|field| find_field(table, field.name()).is_none())
+        {
+            self.added.push(format!("{parent}{}", selected.name()));
+            next.extend((self.mode != OnSchemaChange::Ignore).then(|| selected.clone()));
+        }
+        next.into()
+    }
+
+    fn field(&mut self, path: &str, stored: &Field, selected: &DataType) -> Arc<Field> {
+        use DataType::*;
+        let next = match (stored.data_type(), selected) {
+            (Struct(table), Struct(model)) => {
+                Struct(self.fields(&format!("{path}."), table, model))
+            }
+            (
+                List(item),
+                List(other)
+                | LargeList(other)
+                | FixedSizeList(other, _)
+                | ListView(other)
+                | LargeListView(other),
+            ) => List(self.field(path, item, other.data_type())),
+            (Map(entries, sorted), Map(other, _)) => match (entries.data_type(), other.data_type())
+            {
+                (Struct(table), Struct(model)) => {
+                    let pair = table
+                        .iter()
+                        .zip(model)
+                        .map(|(half, other)| self.field(path, half, other.data_type()));
+                    Map(
+                        Arc::new(Field::new(entries.name(), Struct(pair.collect()), false)),
+                        *sorted,
+                    )
+                }
+                _ => stored.data_type().clone(),
+            },
+            // A bare NULL fits any column.
+            (own, Null) => own.clone(),
+            (own, _) if stored_type(path, own).ok() == stored_type(path, selected).ok() => {
+                own.clone()
+            }
+            (own, _) => {
+                self.retyped.push(format!(
+                    "{path} from {} to {}",
+                    type_name(own),
+                    type_name(selected)
+                ));
+                if self.mode == OnSchemaChange::SyncAllColumns {
+                    selected.clone()
+                } else {
+                    own.clone()
+                }
+            }
+        };
+        Arc::new(stored.clone().with_data_type(next))
+    }
+
+    fn summary(&self) -> String {
+        let kinds = [
+            ("added", &self.added),
+            ("removed", &self.removed),
+            ("retyped", &self.retyped),
+        ];
+        kinds
+            .iter()
+            .filter(|(_, columns)| !columns.is_empty())
+            .map(|(kind, columns)| format!("{kind}: {}", columns.join(", ")))
+            .join("; ")
+    }
+}
