@@ -1,12 +1,20 @@
 //! dbt's incremental models without a warehouse.
 
+mod catalog;
 mod error;
+mod model;
 mod prune;
+mod sql;
 mod storage;
+pub mod strategy;
 mod table;
 mod task;
 mod write;
 
+pub use async_trait::async_trait;
+pub use catalog::{Definition, Definitions, TableName};
+pub use datafusion;
 pub use error::{Error, Result};
+pub use model::{Action, Engine, Figures, Model, ModelContext, ModelName, Outcome, RunOptions};
 pub use storage::Meter;
-mod sql;
+pub use write::FileSizes;

@@ -1,0 +1,174 @@
+//! Resolves the names of one run or query, each to one version.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::catalog::TableProvider;
+use datafusion::common::TableReference;
+use datafusion::datasource::provider_as_source;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use parking_lot::Mutex;
+
+use super::{Catalog, Definition, TableName, files};
+use crate::error::{Error, Result};
+use crate::sql::{self, Relation, Relations};
+use crate::storage::Meter;
+use crate::table::{FileTable, Snapshot};
+
+/// The catalog as one run sees it. A table or set of files that is named twice is opened once, so
+/// that both uses see the same rows.
+#[derive(Clone)]
+pub(crate) struct Scope {
+    catalog: Catalog,
+    state: Arc<SessionState>,
+    meter: Arc<Meter>,
+    tables: Arc<Mutex<HashMap<TableName, Option<Arc<Snapshot>>>>>,
+    files: Arc<Mutex<HashMap<String, LogicalPlan>>>,
+    /// The views that are being planned, outermost first.
+    open_views: Vec<String>,
+}
+
+impl Scope {
+    pub fn new(catalog: Catalog, state: Arc<SessionState>, meter: Arc<Meter>) -> Self {
+        Self {
+            catalog,
+            state,
+            meter,
+            tables: Arc::default(),
+            files: Arc::default(),
+            open_views: Vec::new(),
+        }
+    }
+
+    pub fn catalog(&self) -> &Catalog {
+        &self.catalog
+    }
+
+    pub fn state(&self) -> &Arc<SessionState> {
+        &self.state
+    }
+
+    pub async fn plan(&self, query: &str) -> Result<LogicalPlan> {
+        Ok(sql::plan_query(&self.state, query, self).await?)
+    }
+
+    /// Applies the session's rules of meaning, after which a plan's types are final.
+    pub fn analyze(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        Ok(self
+            .state
+            .analyzer()
+            .execute_and_check(plan, self.state.config_options(), |_, _| {})?)
+    }
+
+    /// The table's version for this run, be it only the mark of a view.
+    pub async fn snapshot(&self, table: &TableName) -> Result<Option<Arc<Snapshot>>> {
+        if let Some(pinned) = self.tables.lock().get(table) {
+            return Ok(pinned.clone());
+        }
+        let latest = Snapshot::load(&self.catalog.location(table)?, &self.meter)
+            .await?
+            .map(Arc::new);
+        Ok(self
+            .tables
+            .lock()
+            .entry(table.clone())
+            .or_insert(latest)
+            .clone())
+    }
+
+    /// A scan of `snapshot` under the name `table`.
+    pub fn scan(table: &TableName, snapshot: &Snapshot) -> Result<LogicalPlan> {
+        scan(
+            table.reference(),
+            Arc::new(FileTable::new(snapshot.files().clone())),
+        )
+    }
+
+    /// The rows that a name of one to three parts stands for.
+    pub async fn named(&self, parts: &[String]) -> Result<LogicalPlan> {
+        if let [name] = parts
+            && let Some(plan) = self.catalog.registered.read().get(&name.to_lowercase())
+        {
+            return Ok(plan.clone());
+        }
+        let definition = self
+            .catalog
+            .definitions
+            .as_ref()
+            .map(|definitions| definitions.lookup(parts));
+        let table = match definition.transpose()?.flatten() {
+            Some(Definition::Query { sql, origin }) => return self.view(parts, &sql, origin).await,
+            Some(Definition::Table(table)) => table,
+            None => self.catalog.complete(parts)?,
+        };
+        match self.snapshot(&table).await? {
+            Some(snapshot) if !snapshot.is_view() => Self::scan(&table, &snapshot),
+            Some(_) => Err(Error::NotFound(format!(
+                "{table} was last built as a view, and has no stored rows; build it again"
+            ))),
+            None => Err(Error::NotFound(format!(
+                "the table {table} does not exist in the lake at {}; check its name, or build it first",
+                self.catalog.lake,
+            ))),
+        }
+    }
+
+    async fn view(&self, parts: &[String], query: &str, origin: String) -> Result<LogicalPlan> {
+        let mut inner = self.clone();
+        inner.open_views.push(parts.join(".").to_lowercase());
+        if inner
+            .open_views
+            .last()
+            .is_some_and(|view| self.open_views.contains(view))
+        {
+            return Err(Error::Config(format!(
+                "views read each other in a cycle: {}",
+                inner.open_views.join(" -> ")
+            )));
+        }
+        inner.plan(query).await.map_err(|cause| match cause {
+            Error::Within { .. } => cause,
+            _ => Error::Within {
+                origin,
+                cause: Box::new(cause),
+            },
+        })
+    }
+}
+
+#[async_trait]
+impl Relations for Scope {
+    async fn resolve(&self, relation: &Relation) -> datafusion::error::Result<LogicalPlan> {
+        let (function, paths, options) = match relation {
+            Relation::Name(parts) => return Ok(self.named(parts).await?),
+            Relation::Files {
+                function,
+                paths,
+                options,
+            } => (function, paths, options),
+        };
+        let identity = format!("{relation:?}");
+        if let Some(opened) = self.files.lock().get(&identity) {
+            return Ok(opened.clone());
+        }
+        let table = files::open(
+            function.as_deref(),
+            paths,
+            options,
+            &self.catalog.base_dir,
+            &self.meter,
+        )
+        .await?;
+        let mut opened = self.files.lock();
+        // Plans compare scans by name alone, and may share work between those that look equal.
+        let name = TableReference::bare(format!("{} #{}", paths.join(", "), opened.len() + 1));
+        let plan = scan(name, table)?;
+        Ok(opened.entry(identity).or_insert(plan).clone())
+    }
+}
+
+fn scan(name: TableReference, table: Arc<dyn TableProvider>) -> Result<LogicalPlan> {
+    Ok(LogicalPlanBuilder::scan(name, provider_as_source(table), None)?.build()?)
+}

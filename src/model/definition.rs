@@ -1,0 +1,121 @@
+//! A model: a query, and how its rows become a table.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::prelude::DataFrame;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+
+use super::ModelContext;
+use crate::catalog::TableName;
+use crate::error::Result;
+use crate::strategy::{OnSchemaChange, Strategy};
+use crate::write::FileSizes;
+
+type Query = dyn Fn(ModelContext) -> BoxFuture<'static, Result<DataFrame>> + Send + Sync;
+
+/// A [`TableName`], or text of the form `name`, `schema.name` or `database.schema.name`.
+#[derive(Debug, Clone)]
+pub struct ModelName(pub(super) Vec<String>);
+
+impl From<&str> for ModelName {
+    fn from(name: &str) -> Self {
+        Self(name.split('.').map(str::to_owned).collect())
+    }
+}
+
+impl From<TableName> for ModelName {
+    fn from(name: TableName) -> Self {
+        Self(name.parts().to_vec())
+    }
+}
+
+/// A table and the query that fills it. Each run rebuilds it, unless it is made
+/// [`incremental`](Self::incremental).
+#[derive(Clone)]
+pub struct Model {
+    pub(super) name: ModelName,
+    pub(super) query: Arc<Query>,
+    pub(super) strategy: Option<Arc<dyn Strategy>>,
+    pub(super) cluster_by: Vec<String>,
+    pub(super) deletion_vectors: bool,
+    pub(super) on_schema_change: OnSchemaChange,
+    pub(super) file_sizes: FileSizes,
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Model")
+            .field("name", &self.name)
+            .field("strategy", &self.strategy)
+            .finish_non_exhaustive()
+    }
+}
+
+impl Model {
+    /// A model whose rows come from a function of the table's current version.
+    ///
+    /// The function is called again if another writer commits first, and then sees that writer's rows.
+    pub fn new<F, Rows>(name: impl Into<ModelName>, query: F) -> Self
+    where
+        F: Fn(ModelContext) -> Rows + Send + Sync + 'static,
+        Rows: Future<Output = Result<DataFrame>> + Send + 'static,
+    {
+        Self {
+            name: name.into(),
+            query: Arc::new(move |context| query(context).boxed()),
+            strategy: None,
+            cluster_by: Vec::new(),
+            deletion_vectors: true,
+            on_schema_change: OnSchemaChange::default(),
+            file_sizes: FileSizes::default(),
+        }
+    }
+
+    /// A model whose rows come from the same SQL query on every run.
+    pub fn sql(name: impl Into<ModelName>, query: impl Into<String>) -> Self {
+        let query: Arc<str> = query.into().into();
+        Self::new(name, move |context| {
+            let query = query.clone();
+            async move { context.sql(&query).await }
+        })
+    }
+
+    /// Applies each run's rows to the table with `strategy`, once the table exists.
+    pub fn incremental(self, strategy: impl Strategy + 'static) -> Self {
+        Self {
+            strategy: Some(Arc::new(strategy)),
+            ..self
+        }
+    }
+
+    /// Writes files sorted by these columns or SQL expressions, each with an optional `desc`.
+    pub fn cluster_by(self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self {
+            cluster_by: columns.into_iter().map(Into::into).collect(),
+            ..self
+        }
+    }
+
+    /// With `false`, a file that loses rows is always rewritten, for readers that lack deletion vectors.
+    pub fn deletion_vectors(self, deletion_vectors: bool) -> Self {
+        Self {
+            deletion_vectors,
+            ..self
+        }
+    }
+
+    /// Decides what an incremental run does when the model's columns have changed.
+    pub fn on_schema_change(self, on_schema_change: OnSchemaChange) -> Self {
+        Self {
+            on_schema_change,
+            ..self
+        }
+    }
+
+    /// Sets the size of the files, row groups and pages that are written.
+    pub fn file_sizes(self, file_sizes: FileSizes) -> Self {
+        Self { file_sizes, ..self }
+    }
+}

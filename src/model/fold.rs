@@ -1,0 +1,253 @@
+//! Computes a query's single values first, and puts them into the plan as literals.
+//!
+//! `where ts > (select max(ts) from this)` prunes nothing while the bound is a subquery. As
+//! `where ts > '2024-03-09 13:00:00'` it skips every old file. The same goes for a one-row CTE that
+//! is joined in. The `max` itself comes from the table's bounds where it can.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::FieldRef;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{Column, DFSchema, JoinType, ScalarValue};
+use datafusion::datasource::source_as_provider;
+use datafusion::error::Result as DfResult;
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::utils::conjunction;
+use datafusion::logical_expr::{Aggregate, Expr, Join, LogicalPlan, LogicalPlanBuilder, lit};
+use futures::FutureExt;
+use futures::future::BoxFuture;
+
+use crate::error::Result;
+use crate::strategy::Planner;
+use crate::table::{Extreme, FileSet, FileTable};
+
+type Row = Vec<ScalarValue>;
+
+/// A part of a plan that has one row.
+enum Part {
+    /// Aggregates that bounds and row counts can answer.
+    Summary(Vec<Statistic>),
+    Query(LogicalPlan),
+}
+
+enum Statistic {
+    Count(Arc<FileSet>),
+    Extreme(Arc<FileSet>, FieldRef, Extreme),
+}
+
+/// `plan`, which must be analyzed, with its single values folded in.
+pub(super) fn fold(planner: &Planner, plan: LogicalPlan) -> BoxFuture<'_, Result<LogicalPlan>> {
+    async move {
+        // Rewriting cannot wait for I/O, so one pass finds the parts, and a second replaces them.
+        let mut parts = Vec::new();
+        replace_parts(plan.clone(), &mut |part| {
+            parts.push(part);
+            None
+        })?;
+        if parts.is_empty() {
+            return Ok(plan);
+        }
+        let mut rows = Vec::new();
+        for part in parts {
+            // A part that fails stays in the plan, to fail there only if its value is needed.
+            rows.push(compute(planner, part).await.ok().flatten());
+        }
+        let mut rows = rows.into_iter();
+        Ok(replace_parts(plan, &mut |_| rows.next().flatten())?)
+    }
+    .boxed()
+}
+
+async fn compute(planner: &Planner, part: Part) -> Result<Option<Row>> {
+    match part {
+        Part::Summary(statistics) => {
+            let mut row = Vec::new();
+            for statistic in statistics {
+                row.push(match statistic {
+                    Statistic::Count(files) => {
+                        files.count_as_stored();
+                        Some((files.live_rows().await? as i64).into())
+                    }
+                    Statistic::Extreme(files, field, extreme) => {
+                        files.extreme(&field, extreme).await?
+                    }
+                });
+            }
+            Ok(row.into_iter().collect())
+        }
+        Part::Query(plan) => {
+            let plan = LogicalPlanBuilder::new(fold(planner, plan).await?)
+                .limit(0, Some(2))?
+                .build()?;
+            let rows = planner.collect(plan).await?;
+            let values = rows
+                .columns()
+                .iter()
+                .map(|values| ScalarValue::try_from_array(values, 0));
+            Ok(if rows.num_rows() == 1 {
+                Some(values.collect::<DfResult<_>>()?)
+            } else {
+                None
+            })
+        }
+    }
+}
+
+/// Offers each outermost part to `value`, in an order that does not depend on its answers.
+fn replace_parts(
+    plan: LogicalPlan,
+    value: &mut dyn FnMut(Part) -> Option<Row>,
+) -> DfResult<LogicalPlan> {
+    let skip = |plan, transformed| Ok(Transformed::new(plan, transformed, TreeNodeRecursion::Jump));
+    let rewritten = plan.transform_down_with_subqueries(|plan| {
+        match &plan {
+            // Its value changes from one round to the next.
+            LogicalPlan::RecursiveQuery(_) => return skip(plan, false),
+            // Already offered, by the expression that holds it.
+            LogicalPlan::Subquery(subquery) if is_scalar(&subquery.subquery)? => {
+                return skip(plan, false);
+            }
+            LogicalPlan::Aggregate(aggregate) => {
+                if let Some(row) =
+                    summary(aggregate).and_then(|statistics| value(Part::Summary(statistics)))
+                {
+                    let row = literals(plan.schema(), row)?;
+                    return skip(LogicalPlanBuilder::empty(true).project(row)?.build()?, true);
+                }
+            }
+            LogicalPlan::Join(join) => {
+                if let Some((single, other)) = single_side(join)? {
+                    let row = value(Part::Query(single.clone()));
+                    let other = replace_parts(other.clone(), value)?;
+                    return match row {
+                        Some(row) => skip(
+                            without_join(join, other, literals(single.schema(), row)?)?,
+                            true,
+                        ),
+                        None => skip(plan, false),
+                    };
+                }
+            }
+            _ => {}
+        }
+        let names = NamePreserver::new(&plan);
+        plan.map_expressions(|expr| {
+            let name = names.save(&expr);
+            let folded = expr.transform_down(|expr| match &expr {
+                Expr::ScalarSubquery(subquery) if is_scalar(&subquery.subquery)? => {
+                    let row = value(Part::Query(subquery.subquery.as_ref().clone()));
+                    Ok(match row.and_then(|row| row.into_iter().next()) {
+                        Some(found) => Transformed::yes(lit(
+                            found.cast_to(subquery.subquery.schema().field(0).data_type())?
+                        )),
+                        None => Transformed::no(expr),
+                    })
+                }
+                _ => Ok(Transformed::no(expr)),
+            })?;
+            Ok(folded.update_data(|expr| name.restore(expr)))
+        })
+    });
+    Ok(rewritten?.data)
+}
+
+/// Whether `plan` has at most one row, and can be run on its own.
+fn is_scalar(plan: &LogicalPlan) -> DfResult<bool> {
+    let mut correlated = false;
+    plan.apply_with_subqueries(|node| {
+        correlated |= node.contains_outer_reference();
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(!correlated && plan.max_rows() == Some(1))
+}
+
+/// The one-row side of an inner join, and the other.
+fn single_side(join: &Join) -> DfResult<Option<(&LogicalPlan, &LogicalPlan)>> {
+    if join.join_type != JoinType::Inner || !join.on.is_empty() {
+        return Ok(None);
+    }
+    for (single, other) in [(&join.right, &join.left), (&join.left, &join.right)] {
+        if is_scalar(single)? {
+            return Ok(Some((single, other)));
+        }
+    }
+    Ok(None)
+}
+
+/// `join` as a projection of `other` and the literal `row`, through which filters are pushed.
+fn without_join(join: &Join, other: LogicalPlan, row: Vec<Expr>) -> DfResult<LogicalPlan> {
+    let own = other.schema().columns().into_iter().map(Expr::Column);
+    let joined = LogicalPlanBuilder::new(other.clone()).project(own.chain(row))?;
+    let joined = match conjunction(join.filter.clone()) {
+        Some(filter) => joined.filter(filter)?,
+        None => joined,
+    };
+    joined
+        .project(join.schema.columns().into_iter().map(Expr::Column))?
+        .build()
+}
+
+fn literals(columns: &DFSchema, row: Row) -> DfResult<Vec<Expr>> {
+    let literal =
+        |((qualifier, field), value): ((Option<&_>, &FieldRef), ScalarValue)| {
+            Ok(lit(value.cast_to(field.data_type())?)
+                .alias_qualified(qualifier.cloned(), field.name()))
+        };
+    columns.iter().zip(row).map(literal).collect()
+}
+
+fn summary(aggregate: &Aggregate) -> Option<Vec<Statistic>> {
+    let statistic = |expr: &Expr| {
+        let Expr::AggregateFunction(call) = expr.clone().unalias_nested().data else {
+            return None;
+        };
+        if call.params.filter.is_some() || call.params.distinct {
+            return None;
+        }
+        let (column, extreme) = match (call.func.name(), call.params.args.as_slice()) {
+            ("count", [Expr::Literal(value, _)]) if !value.is_null() => {
+                return Some(Statistic::Count(origin(&aggregate.input, None)?.0));
+            }
+            ("max", [Expr::Column(column)]) => (column, Extreme::Max),
+            ("min", [Expr::Column(column)]) => (column, Extreme::Min),
+            _ => return None,
+        };
+        let (files, field) = origin(&aggregate.input, Some(column))?;
+        Some(Statistic::Extreme(files, field?, extreme))
+    };
+    aggregate
+        .group_expr
+        .is_empty()
+        .then(|| aggregate.aggr_expr.iter().map(statistic).collect())?
+}
+
+/// The files whose live rows are exactly those of `plan`, and the field behind its `column`.
+fn origin(plan: &LogicalPlan, column: Option<&Column>) -> Option<(Arc<FileSet>, Option<FieldRef>)> {
+    let position = match column {
+        Some(column) => Some(plan.schema().maybe_index_of_column(column)?),
+        None => None,
+    };
+    match plan {
+        LogicalPlan::SubqueryAlias(alias) => {
+            let inner = position
+                .map(|position| Column::from(alias.input.schema().qualified_field(position)));
+            origin(&alias.input, inner.as_ref())
+        }
+        LogicalPlan::Projection(projection) => {
+            match position.map(|position| projection.expr[position].clone().unalias_nested().data) {
+                Some(Expr::Column(inner)) => origin(&projection.input, Some(&inner)),
+                Some(_) => None,
+                None => origin(&projection.input, None),
+            }
+        }
+        LogicalPlan::TableScan(scan) if scan.filters.is_empty() && scan.fetch.is_none() => {
+            let table = source_as_provider(&scan.source).ok()?;
+            let files = table.downcast_ref::<FileTable>()?.whole()?.clone();
+            Some((
+                files,
+                position.map(|position| plan.schema().fields()[position].clone()),
+            ))
+        }
+        _ => None,
+    }
+}

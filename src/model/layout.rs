@@ -1,0 +1,65 @@
+//! From a model's settings to the order of its files.
+
+use datafusion::arrow::compute::SortOptions;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::DFSchema;
+use datafusion::physical_expr::PhysicalSortExpr;
+
+use super::Model;
+use crate::error::{Error, Result};
+use crate::strategy::Planner;
+use crate::table::find_field;
+use crate::write::{FileSizes, Layout};
+
+pub(super) async fn layout(model: &Model, planner: &Planner, schema: &SchemaRef) -> Result<Layout> {
+    let FileSizes {
+        file_rows,
+        row_group_rows,
+        page_rows,
+    } = model.file_sizes;
+    if [file_rows, row_group_rows, page_rows].contains(&0) {
+        return Err(Error::Config(
+            "a file, row group or page must hold at least one row".into(),
+        ));
+    }
+    let columns = DFSchema::try_from(schema.clone())?;
+    let strategy = model.strategy.as_deref();
+    let partitions = strategy.map_or(&[][..], |strategy| strategy.partition_by());
+    let mut keys = partitions
+        .iter()
+        .map(|by| Ok((by.expr(&columns)?, false)))
+        .collect::<Result<Vec<_>>>()?;
+    for text in &model.cluster_by {
+        let (text, descending) = match text.trim().rsplit_once(' ') {
+            Some((column, word)) if word.eq_ignore_ascii_case("desc") => (column, true),
+            Some((column, word)) if word.eq_ignore_ascii_case("asc") => (column, false),
+            _ => (text.as_str(), false),
+        };
+        keys.push((
+            planner.column_or_expr("cluster_by", text, &columns).await?,
+            descending,
+        ));
+    }
+    let order = keys.into_iter().map(|(key, descending)| {
+        let options = SortOptions {
+            descending,
+            nulls_first: false,
+        };
+        Ok(PhysicalSortExpr::new(
+            planner.state.create_physical_expr(key, &columns)?,
+            options,
+        ))
+    });
+    let key_columns = strategy
+        .into_iter()
+        .flat_map(|strategy| strategy.key_columns());
+    Ok(Layout {
+        order: order.collect::<Result<_>>()?,
+        partition_keys: partitions.len(),
+        key_columns: key_columns
+            .filter_map(|name| Some(find_field(schema.fields(), name)?.1.name().clone()))
+            .collect(),
+        deletion_vectors: model.deletion_vectors,
+        sizes: model.file_sizes,
+    })
+}
