@@ -1,0 +1,9 @@
+//! Integration tests, in one binary so that DataFusion is linked once.
+
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
+
+mod lake;
+mod library;
+mod pruning;
+mod storage;
+mod strategy_properties;
