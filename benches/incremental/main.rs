@@ -1,0 +1,25 @@
+//! Scale experiments over generated events. `ACCRETE_BENCH_SCALE=10` makes every table ten times larger.
+
+#![allow(clippy::expect_used, clippy::unwrap_used)]
+
+mod events;
+mod fixture;
+mod strategies;
+
+use std::time::Duration;
+
+use criterion::Criterion;
+
+/// As in the `accrete` command.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() {
+    let mut criterion = Criterion::default()
+        .sample_size(10)
+        .warm_up_time(Duration::from_millis(200))
+        .measurement_time(Duration::from_secs(1))
+        .configure_from_args();
+    strategies::bench(&mut criterion);
+    criterion.final_summary();
+}
