@@ -1,20 +1,138 @@
-//! Source files as tables.
+//! Source files as tables: Parquet, CSV, JSON and Delta, named by paths, globs or folders.
+//!
+//! Parquet and Delta are scanned by [`crate::table`]. Text formats are read here, in two passes:
+//! a sample settles each column's type, and the scan holds every value to that type, so a value
+//! that the sample did not foresee is an error and never another value.
+
+mod csv;
+mod format;
+mod guess;
+mod hive;
+mod input;
+mod json;
+mod listing;
+mod options;
+mod reading;
+mod scan;
 
 use std::path::Path;
 use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
 
+use self::format::Format;
+use self::hive::Constants;
+use self::input::TextFile;
+use self::listing::SourceFile;
+use self::options::Options;
+use self::scan::{TextFormat, TextTable};
 use crate::error::{Error, Result};
 use crate::sql::Literal;
-use crate::storage::Meter;
+use crate::storage::{Location, Meter};
+use crate::table::{self, ParquetFile};
 
+/// Opens what `from 'path'` or a function such as `read_csv(paths, options)` names.
+/// Relative paths start at `base`.
 pub(crate) async fn open(
-    _function: Option<&str>,
+    function: Option<&str>,
     paths: &[String],
-    _options: &[(String, Literal)],
-    _base: &Path,
-    _meter: &Arc<Meter>,
+    options: &[(String, Literal)],
+    base: &Path,
+    meter: &Arc<Meter>,
 ) -> Result<Arc<dyn TableProvider>> {
-    Err(Error::file(paths.join(", "), "file sources are not supported yet"))
+    if function == Some("delta_scan") {
+        return delta_scan(paths, options, base, meter).await;
+    }
+    let asked = function.map(Format::of_function).transpose()?;
+    let mut files = Vec::new();
+    for path in paths {
+        if let Some(file) = listing::single_file(path, base).await? {
+            files.push(file);
+            continue;
+        }
+        if function.is_none()
+            && paths.len() == 1
+            && !listing::is_glob(path)
+            && let Some(table) = table::delta_table(&Location::parse(path, base)?, meter).await?
+        {
+            return Ok(table);
+        }
+        files.extend(listing::matches(path, base, asked).await?);
+    }
+    let format = match asked {
+        Some(format) if !files.is_empty() => format,
+        _ => Format::of_files(files.iter().map(|file| file.name.as_str()))?,
+    };
+    let options = Options::parse(format, options)?;
+    let constants = Constants::of(&files, &options, meter)?;
+    match format {
+        Format::Parquet => open_parquet(files, constants, &options, meter).await,
+        Format::Csv => open_text::<csv::Csv>(files, constants, options, meter).await,
+        Format::Json => open_text::<json::Json>(files, constants, options, meter).await,
+    }
+}
+
+async fn delta_scan(
+    paths: &[String],
+    options: &[(String, Literal)],
+    base: &Path,
+    meter: &Arc<Meter>,
+) -> Result<Arc<dyn TableProvider>> {
+    if let Some((name, _)) = options.first() {
+        return Err(Error::Config(format!(
+            "delta_scan takes no options, so remove `{name}`"
+        )));
+    }
+    let [path] = paths else {
+        return Err(Error::Config(
+            "delta_scan takes the folder of one table".into(),
+        ));
+    };
+    table::delta_table(&Location::parse(path, base)?, meter)
+        .await?
+        .ok_or_else(|| {
+            Error::file(
+                path,
+                "not a Delta table: there is no _delta_log in this folder",
+            )
+        })
+}
+
+async fn open_parquet(
+    files: Vec<SourceFile>,
+    constants: Constants,
+    options: &Options,
+    meter: &Arc<Meter>,
+) -> Result<Arc<dyn TableProvider>> {
+    let files = files
+        .into_iter()
+        .zip(constants.rows()?)
+        .map(|(file, constants)| ParquetFile {
+            location: file.location,
+            size: file.size,
+            constants,
+        })
+        .collect();
+    table::parquet_files(files, constants.fields(), options.union_by_name, meter).await
+}
+
+async fn open_text<F: TextFormat>(
+    files: Vec<SourceFile>,
+    constants: Constants,
+    options: Options,
+    meter: &Arc<Meter>,
+) -> Result<Arc<dyn TableProvider>> {
+    let files: Vec<_> = files
+        .into_iter()
+        .map(|file| TextFile::new(file, options.compression, meter))
+        .collect();
+    let meter = Arc::clone(meter);
+    let table =
+        tokio::task::spawn_blocking(move || TextTable::<F>::new(files, constants, options, &meter));
+    Ok(Arc::new(table.await.map_err(Error::external)??))
+}
+
+/// Names of columns and keys match ignoring case.
+fn same_name(a: &str, b: &str) -> bool {
+    a.eq_ignore_ascii_case(b) || (!a.is_ascii() && a.to_lowercase() == b.to_lowercase())
 }

@@ -1,0 +1,155 @@
+//! CSV and its kin. Each file has its own separator and header, and columns are matched by name.
+
+mod layout;
+mod records;
+
+use datafusion::arrow::array::StringViewBuilder;
+use datafusion::arrow::datatypes::{DataType, Field};
+
+use self::layout::Rows;
+use super::guess::Guess;
+use super::input::TextFile;
+use super::options::Options;
+use super::reading::Reading;
+use super::same_name;
+use super::scan::{Emit, Sample, TextFormat};
+use crate::error::Result;
+use crate::storage::Meter;
+
+#[derive(Debug)]
+pub(super) struct Csv {
+    columns: Vec<(String, Reading)>,
+    options: Options,
+}
+
+impl TextFormat for Csv {
+    fn infer(files: &[&TextFile], sample: Sample, options: Options, meter: &Meter) -> Result<Self> {
+        let start = |name: &str, position| {
+            let declared = options
+                .declared(name, position)
+                .or(options.all_varchar.then_some(&DataType::Utf8View));
+            let guess = declared.map_or_else(
+                || Guess::any(&options.spelling),
+                |ty| Guess::declared(ty, &options.spelling),
+            );
+            (name.to_owned(), guess)
+        };
+        let mut guesses: Vec<_> = options
+            .columns
+            .iter()
+            .enumerate()
+            .map(|(at, (name, _))| start(name, at))
+            .collect();
+        for file in files {
+            let Some(mut rows) = Rows::open(file, &options)? else {
+                continue;
+            };
+            if guesses.is_empty() || options.union_by_name {
+                for name in &rows.names {
+                    if !guesses.iter().any(|(known, _)| same_name(known, name)) {
+                        guesses.push(start(name, guesses.len()));
+                    }
+                }
+            }
+            let fields = locate(guesses.iter().map(|(name, _)| name), &rows, file, &options)?;
+            let mut sample = sample;
+            while let Some(line) = rows.advance()? {
+                for ((_, guess), field) in guesses.iter_mut().zip(&fields) {
+                    if let Some(value) = field.and_then(|field| rows.value(field)) {
+                        guess.observe(value, file.place(line));
+                    }
+                }
+                if sample.spend(rows.length()).is_break() {
+                    break;
+                }
+            }
+        }
+        let settle = |(name, guess): (String, Guess)| {
+            guess.settle(&name, meter).map(|reading| (name, reading))
+        };
+        Ok(Self {
+            columns: guesses.into_iter().map(settle).collect::<Result<_>>()?,
+            options,
+        })
+    }
+
+    fn fields(&self) -> Vec<Field> {
+        self.columns
+            .iter()
+            .map(|(name, reading)| Field::new(name, reading.data_type(), true))
+            .collect()
+    }
+
+    fn read(
+        &self,
+        file: &TextFile,
+        columns: &[usize],
+        batch_size: usize,
+        emit: &mut Emit<'_>,
+    ) -> Result<()> {
+        let Some(mut rows) = Rows::open(file, &self.options)? else {
+            file.warn("the file is empty");
+            return Ok(());
+        };
+        let fields = locate(
+            self.columns.iter().map(|(name, _)| name),
+            &rows,
+            file,
+            &self.options,
+        )?;
+        if let Some(extra) = (0..rows.names.len()).find(|&field| !fields.contains(&Some(field))) {
+            let name = &rows.names[extra];
+            file.warn(format!("column `{name}` is left out, since the first file lacks it; union_by_name=true keeps it"));
+        }
+        let mut texts: Vec<_> = columns.iter().map(|_| StringViewBuilder::new()).collect();
+        loop {
+            let mut lines = Vec::new();
+            while lines.len() < batch_size
+                && let Some(line) = rows.advance()?
+            {
+                lines.push(line);
+                for (texts, &column) in texts.iter_mut().zip(columns) {
+                    texts.append_option(fields[column].and_then(|field| rows.value(field)));
+                }
+            }
+            let convert = |(texts, &column): (&mut StringViewBuilder, &usize)| {
+                let (texts, (name, reading)) = (texts.finish(), &self.columns[column]);
+                reading.convert(&texts).map_err(|row| {
+                    file.error_at(lines[row], reading.refusal(name, texts.value(row)))
+                })
+            };
+            if lines.is_empty()
+                || emit(
+                    texts
+                        .iter_mut()
+                        .zip(columns)
+                        .map(convert)
+                        .collect::<Result<_>>()?,
+                    lines.len(),
+                )?
+                .is_break()
+            {
+                return Ok(());
+            }
+        }
+    }
+}
+
+/// The field of this file that holds each of the table's columns.
+fn locate<'a>(
+    columns: impl Iterator<Item = &'a String>,
+    rows: &Rows<'_>,
+    file: &TextFile,
+    options: &Options,
+) -> Result<Vec<Option<usize>>> {
+    let field = |column: &String| {
+        match rows.names.iter().position(|name| same_name(name, column)) {
+        None if !options.union_by_name => Err(file.error(format!(
+            "has no column `{column}`, which the first file has; its columns are {}. Set union_by_name=true to read it as NULL",
+            rows.names.join(", ")
+        ))),
+        field => Ok(field),
+    }
+    };
+    columns.map(field).collect()
+}

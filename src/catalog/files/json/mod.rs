@@ -1,0 +1,106 @@
+//! JSON Lines and JSON arrays. Each key of the records is a column, matched ignoring case.
+
+mod column;
+mod records;
+mod shape;
+
+use std::ops::ControlFlow;
+
+use datafusion::arrow::datatypes::{DataType, Field};
+use serde_json::value::RawValue;
+
+use self::column::{Column, Members};
+use self::shape::Shape;
+use super::input::TextFile;
+use super::options::Options;
+use super::scan::{Emit, Sample, TextFormat};
+use crate::error::{Error, Result};
+use crate::storage::Meter;
+
+#[derive(Debug)]
+pub(super) struct Json(Members);
+
+impl TextFormat for Json {
+    fn infer(files: &[&TextFile], sample: Sample, options: Options, meter: &Meter) -> Result<Self> {
+        if !options.types_by_position.is_empty() {
+            return Err(Error::Config(
+                "read_json: `types` must name its columns, as in {'id': 'bigint'}".into(),
+            ));
+        }
+        let spelling = &options.spelling;
+        let mut shape = Shape::Unknown;
+        if !options.columns.is_empty() {
+            let fields = options
+                .columns
+                .iter()
+                .map(|(name, ty)| Field::new(name, ty.clone(), true));
+            shape = Shape::declared(&DataType::Struct(fields.collect()), spelling);
+        }
+        for file in files {
+            let mut sample = sample;
+            records::for_each(file, |record, line| {
+                shape
+                    .observe(&record, 0, file.place(line), spelling)
+                    .map_err(|cause| file.error_at(line, cause))?;
+                Ok(sample.spend(record.get().len()))
+            })?;
+        }
+        if let Shape::Object { members, .. } = &mut shape {
+            for (name, data_type) in &options.types {
+                if let Some((_, shape)) = members.get_mut(&name.to_lowercase()) {
+                    *shape = Shape::declared(data_type, spelling);
+                }
+            }
+        }
+        Ok(match shape.settle("", meter)? {
+            Column::Struct(members) => Self(members),
+            _ => Self(Members::default()),
+        })
+    }
+
+    fn fields(&self) -> Vec<Field> {
+        self.0
+            .columns
+            .values()
+            .map(|(name, column)| Field::new(name, column.data_type(), true))
+            .collect()
+    }
+
+    fn read(
+        &self,
+        file: &TextFile,
+        columns: &[usize],
+        batch_size: usize,
+        emit: &mut Emit<'_>,
+    ) -> Result<()> {
+        let mut flush = |batch: Vec<(Box<RawValue>, u64)>| {
+            let records: Vec<_> = batch
+                .iter()
+                .map(|(record, line)| (Some(&**record), *line))
+                .collect();
+            let slots = self.0.split(&records, "", file)?;
+            let build = |&index: &usize| {
+                let (name, column) = &self.0.columns[index];
+                column.build(&slots[index], name, file)
+            };
+            emit(
+                columns.iter().map(build).collect::<Result<_>>()?,
+                records.len(),
+            )
+        };
+        let mut batch = Vec::new();
+        records::for_each(file, |record, line| {
+            batch.push((record, line));
+            if batch.len() < batch_size {
+                Ok(ControlFlow::Continue(()))
+            } else {
+                flush(std::mem::take(&mut batch))
+            }
+        })?;
+        if batch.is_empty() {
+            Ok(())
+        } else {
+            flush(batch).map(|_| ())
+        }
+    }
+}

@@ -1,0 +1,303 @@
+//! The ways to read a column of text as typed values.
+//!
+//! The same functions tell whether a sampled value fits a type and convert the column later, so
+//! the guess and the scan cannot disagree.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use chrono::format::{Item, Parsed, StrftimeItems};
+use chrono::{Datelike, NaiveDate, NaiveTime, Timelike};
+use datafusion::arrow::array::{
+    Array, ArrayRef, BooleanArray, Date32Array, Decimal128Array, Float64Array, Int64Array,
+    StringViewArray, TimestampMicrosecondArray,
+};
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::{DataType, Date32Type, TimeUnit};
+
+const HUGE_DIGITS: u8 = 38;
+
+/// How the user says that values are written.
+#[derive(Debug, Default, Clone)]
+pub(super) struct Spelling {
+    pub decimal_comma: bool,
+    pub date: Option<Pattern>,
+    pub timestamp: Option<Pattern>,
+}
+
+/// A `strptime` format: a date that a time of day may follow, or a whole timestamp.
+#[derive(Debug, Clone, PartialEq)]
+pub(super) struct Pattern {
+    pub text: String,
+    items: Vec<Item<'static>>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(super) enum Reading {
+    Text,
+    Boolean,
+    BigInt,
+    /// Integers beyond bigint, as `decimal(38, 0)`.
+    HugeInt,
+    Double {
+        decimal_comma: bool,
+    },
+    Date(Pattern),
+    /// `declared` lets a value lose its zone or its nanoseconds, as a cast would.
+    Timestamp {
+        pattern: Pattern,
+        zoned: bool,
+        declared: bool,
+    },
+    /// Any other type that the user declared.
+    Cast {
+        to: DataType,
+        decimal_comma: bool,
+    },
+}
+
+impl Reading {
+    pub(super) fn data_type(&self) -> DataType {
+        match self {
+            Self::Text => DataType::Utf8View,
+            Self::Boolean => DataType::Boolean,
+            Self::BigInt => DataType::Int64,
+            Self::HugeInt => DataType::Decimal128(HUGE_DIGITS, 0),
+            Self::Double { .. } => DataType::Float64,
+            Self::Date(_) => DataType::Date32,
+            Self::Timestamp { zoned, .. } => {
+                DataType::Timestamp(TimeUnit::Microsecond, zoned.then(|| "UTC".into()))
+            }
+            Self::Cast { to, .. } => to.clone(),
+        }
+    }
+
+    pub(super) fn pattern(&self) -> Option<&Pattern> {
+        match self {
+            Self::Date(pattern) | Self::Timestamp { pattern, .. } => Some(pattern),
+            _ => None,
+        }
+    }
+
+    /// Whether the value, trimmed, can be read this way and stay the same value.
+    pub(super) fn fits(&self, value: &str) -> bool {
+        match self {
+            Self::Text | Self::Cast { .. } => true,
+            Self::Boolean => boolean(value).is_some(),
+            Self::BigInt => integer::<i64>(value).is_some(),
+            Self::HugeInt => huge_integer(value).is_some(),
+            Self::Double { decimal_comma } => double(value, *decimal_comma).is_some(),
+            Self::Date(pattern) => pattern.days(value).is_some(),
+            Self::Timestamp {
+                pattern,
+                zoned,
+                declared,
+            } => pattern.micros(value, *zoned, *declared).is_some(),
+        }
+    }
+
+    /// Converts a column, or gives the row of the first value that does not fit.
+    /// A value of nothing but spaces is NULL in every type but text.
+    pub(super) fn convert(&self, texts: &StringViewArray) -> Result<ArrayRef, usize> {
+        let values = || {
+            texts
+                .iter()
+                .map(|text| text.map(str::trim).filter(|text| !text.is_empty()))
+        };
+        let converted: ArrayRef = match self {
+            Self::Text => return Ok(Arc::new(texts.clone())),
+            Self::Boolean => Arc::new(values().map(|v| boolean(v?)).collect::<BooleanArray>()),
+            Self::BigInt => Arc::new(values().map(|v| integer(v?)).collect::<Int64Array>()),
+            Self::HugeInt => {
+                let numbers: Decimal128Array = values().map(|v| huge_integer(v?)).collect();
+                Arc::new(numbers.with_data_type(self.data_type()))
+            }
+            Self::Double { decimal_comma } => Arc::new(
+                values()
+                    .map(|v| double(v?, *decimal_comma))
+                    .collect::<Float64Array>(),
+            ),
+            Self::Date(pattern) => {
+                Arc::new(values().map(|v| pattern.days(v?)).collect::<Date32Array>())
+            }
+            Self::Timestamp {
+                pattern,
+                zoned,
+                declared,
+            } => {
+                let times: TimestampMicrosecondArray = values()
+                    .map(|v| pattern.micros(v?, *zoned, *declared))
+                    .collect();
+                Arc::new(times.with_data_type(self.data_type()))
+            }
+            Self::Cast { to, decimal_comma } => {
+                let comma = *decimal_comma && to.is_numeric();
+                let plain: StringViewArray = values().map(|v| with_point(v?, comma)).collect();
+                cast(&plain, to).map_err(|_| 0_usize)?
+            }
+        };
+        if converted.null_count() > texts.null_count()
+            && let Some(row) = values()
+                .enumerate()
+                .position(|(row, v)| v.is_some() && converted.is_null(row))
+        {
+            return Err(row);
+        }
+        Ok(converted)
+    }
+
+    /// Says why a value was refused and what to do about it.
+    pub(super) fn refusal(&self, column: &str, value: &str) -> String {
+        let kind = match self {
+            Self::Text => "text".into(),
+            Self::Boolean => "a boolean".into(),
+            Self::BigInt => "a bigint".into(),
+            Self::HugeInt => "an integer of up to 38 digits".into(),
+            Self::Double { .. } => "a double".into(),
+            Self::Date(pattern) => format!("a date like {}", pattern.text),
+            Self::Timestamp { pattern, .. } => format!("a timestamp like {}", pattern.text),
+            Self::Cast { to, .. } => format!("the declared type, {to}"),
+        };
+        format!(
+            "{} in column `{column}` cannot be read exactly as {kind}. Give the column another type with \
+             types={{'{column}': 'varchar'}}, or guess types from every row with sample_size=-1",
+            quoted(value)
+        )
+    }
+}
+
+/// A value as a message shows it: short, and free of control characters.
+pub(super) fn quoted(value: &str) -> String {
+    const SHOWN: usize = 60;
+    let start: String = value.chars().take(SHOWN).collect();
+    let more = if start.len() < value.len() { "..." } else { "" };
+    format!("'{}{more}'", start.escape_debug())
+}
+
+pub(super) fn boolean(value: &str) -> Option<bool> {
+    let is_any = |words: [&str; 3]| words.iter().any(|word| value.eq_ignore_ascii_case(word));
+    if is_any(["true", "t", "yes"]) {
+        Some(true)
+    } else {
+        is_any(["false", "f", "no"]).then_some(false)
+    }
+}
+
+/// Whether a number would lose something: `02134` is a code and `+4930123` a telephone number.
+pub(super) fn is_code(value: &str) -> bool {
+    matches!(
+        value.trim_start_matches('-').as_bytes(),
+        [b'+', ..] | [b'0', b'0'..=b'9', ..]
+    )
+}
+
+fn integer<T: std::str::FromStr>(value: &str) -> Option<T> {
+    value.parse().ok().filter(|_| !is_code(value))
+}
+
+fn huge_integer(value: &str) -> Option<i128> {
+    integer::<i128>(value).filter(|n| n.unsigned_abs() < 10_u128.pow(HUGE_DIGITS.into()))
+}
+
+fn with_point(value: &str, decimal_comma: bool) -> Option<Cow<'_, str>> {
+    match decimal_comma {
+        false => Some(value.into()),
+        // Beside decimal commas, a point groups thousands.
+        true if value.contains('.') => None,
+        true => Some(value.replace(',', ".").into()),
+    }
+}
+
+fn double(value: &str, decimal_comma: bool) -> Option<f64> {
+    let value = with_point(value, decimal_comma)?;
+    let number: f64 = value.parse().ok().filter(|_| !is_code(&value))?;
+    // Below a billion, only decimals past the sixth can be rounded, as in any double.
+    if number.is_normal() && number.abs() < 1e9 {
+        return Some(number);
+    }
+    let digits = |text: &str| {
+        let mantissa = text.chars().take_while(|c| !matches!(c, 'e' | 'E'));
+        mantissa
+            .filter(char::is_ascii_digit)
+            .collect::<String>()
+            .trim_matches('0')
+            .to_owned()
+    };
+    let written = digits(&value);
+    let precision = written.len().saturating_sub(1).min(400);
+    (written == digits(&format!("{number:e}"))
+        || written == digits(&format!("{number:.precision$e}")))
+    .then_some(number)
+}
+
+impl Pattern {
+    pub(super) fn new(text: &str) -> Result<Self, String> {
+        // DuckDB has a code for each length of fraction, where chrono has one for all.
+        let format = [".%f", ".%g", ".%n"]
+            .iter()
+            .fold(text.replace("%z", "%#z"), |f, code| f.replace(code, "%.f"));
+        let items = StrftimeItems::new(&format).parse_to_owned().ok();
+        // A bare %f would count nanoseconds, and %Z would drop the zone.
+        let items = items
+            .filter(|_| !format.contains("%f") && !format.contains("%Z"))
+            .ok_or_else(|| {
+                format!("is not a format that can be read: '{text}'; an example is '%d/%m/%Y'")
+            })?;
+        Ok(Self {
+            text: text.to_owned(),
+            items,
+        })
+    }
+
+    fn parse<'a>(&self, value: &'a str) -> Option<(NaiveDate, Parsed, &'a str)> {
+        let mut parsed = Parsed::new();
+        let rest =
+            chrono::format::parse_and_remainder(&mut parsed, value, self.items.iter()).ok()?;
+        let date = parsed.to_naive_date().ok()?;
+        // %Y takes any number of digits, but `1/2/24` and `1.2.3` are not dates of antiquity.
+        (date.year() >= 1000 || value.contains(&format!("{:04}", date.year())))
+            .then_some((date, parsed, rest))
+    }
+
+    fn days(&self, value: &str) -> Option<i32> {
+        let (date, parsed, rest) = self.parse(value)?;
+        (rest.is_empty() && parsed.hour_mod_12().is_none())
+            .then(|| Date32Type::from_naive_date(date))
+    }
+
+    fn micros(&self, value: &str, zoned: bool, declared: bool) -> Option<i64> {
+        let (date, parsed, rest) = self.parse(value)?;
+        let (time, offset) = match (parsed.hour_mod_12(), rest) {
+            (Some(_), "") => (parsed.to_naive_time().ok()?, parsed.offset()),
+            (Some(_), _) => return None,
+            (None, "") => (NaiveTime::MIN, None),
+            (None, _) => time_of_day(rest.strip_prefix([' ', 'T'])?)?,
+        };
+        let is_exact = time.nanosecond() % 1000 == 0 && (zoned || offset.is_none());
+        let local = date.and_time(time).and_utc().timestamp_micros();
+        (is_exact || declared).then(|| local - i64::from(offset.unwrap_or(0)) * 1_000_000)
+    }
+}
+
+/// A time of day, with its offset from UTC in seconds if it states one.
+fn time_of_day(text: &str) -> Option<(NaiveTime, Option<i32>)> {
+    if text.ends_with(['M', 'm']) {
+        let time = ["%I:%M:%S%.f %p", "%I:%M %p"]
+            .iter()
+            .find_map(|f| NaiveTime::parse_from_str(text, f).ok())?;
+        return Some((time, None));
+    }
+    let (time, zone) = ["%H:%M:%S%.f", "%H:%M"]
+        .iter()
+        .find_map(|f| NaiveTime::parse_and_remainder(text, f).ok())?;
+    let offset = match zone.trim_start() {
+        "" => None,
+        "Z" | "UTC" => Some(0),
+        zone => {
+            let mut parsed = Parsed::new();
+            chrono::format::parse(&mut parsed, zone, StrftimeItems::new("%#z")).ok()?;
+            parsed.offset()
+        }
+    };
+    Some((time, offset))
+}

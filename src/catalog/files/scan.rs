@@ -1,0 +1,315 @@
+//! Text files as a DataFusion table: sampled for types, pruned by Hive folder, and streamed.
+
+use std::fmt::Debug;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
+use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
+use datafusion::catalog::streaming::StreamingTable;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::{DFSchema, Result as DfResult, ScalarValue};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
+use datafusion::physical_plan::streaming::PartitionStream;
+
+use super::hive::Constants;
+use super::input::TextFile;
+use super::options::{Options, SampleSize};
+use super::same_name;
+use crate::error::Result;
+use crate::storage::Meter;
+
+/// The default sample: this many bytes, shared among this many of the first and the last files.
+const SAMPLE_BYTES: usize = 8 << 20;
+const SAMPLE_FILES: usize = 32;
+const LEAST_SAMPLE_BYTES: usize = 32 << 10;
+/// Less than this is not worth a thread, and one thread keeps the files' order.
+const PARTITION_BYTES: u64 = 8 << 20;
+
+/// Takes a batch, as the wanted columns and a row count, and says whether more is wanted.
+pub(super) type Emit<'a> = dyn FnMut(Vec<ArrayRef>, usize) -> Result<ControlFlow<()>> + 'a;
+
+/// A format whose columns are found by reading it. Its methods block.
+pub(super) trait TextFormat: Debug + Sized + Send + Sync + 'static {
+    /// Settles the columns from the start of each of these files.
+    fn infer(files: &[&TextFile], sample: Sample, options: Options, meter: &Meter) -> Result<Self>;
+
+    fn fields(&self) -> Vec<Field>;
+
+    /// Reads the columns at these positions of [`Self::fields`], in batches of up to `batch_size` rows.
+    fn read(
+        &self,
+        file: &TextFile,
+        columns: &[usize],
+        batch_size: usize,
+        emit: &mut Emit<'_>,
+    ) -> Result<()>;
+}
+
+/// What is left of one file's share of the sample.
+#[derive(Clone, Copy)]
+pub(super) struct Sample {
+    rows: u64,
+    bytes: usize,
+}
+
+impl Sample {
+    /// Counts a row of this length, and says whether to go on.
+    pub(super) fn spend(&mut self, bytes: usize) -> ControlFlow<()> {
+        self.rows = self.rows.saturating_sub(1);
+        self.bytes = self.bytes.saturating_sub(bytes + 1);
+        if self.rows == 0 || self.bytes == 0 {
+            ControlFlow::Break(())
+        } else {
+            ControlFlow::Continue(())
+        }
+    }
+}
+
+fn plan_sample<'a>(files: &'a [TextFile], options: &Options) -> (Vec<&'a TextFile>, Sample) {
+    let mut chosen: Vec<_> = files.iter().collect();
+    if !options.union_by_name
+        && !matches!(options.sample_size, SampleSize::Everything)
+        && files.len() > SAMPLE_FILES
+    {
+        chosen.drain(SAMPLE_FILES / 2..files.len() - SAMPLE_FILES / 2);
+    }
+    let (rows, bytes) = match options.sample_size {
+        SampleSize::Default => (
+            u64::MAX,
+            (SAMPLE_BYTES / chosen.len().max(1)).max(LEAST_SAMPLE_BYTES),
+        ),
+        SampleSize::Rows(rows) => (rows, usize::MAX),
+        SampleSize::Everything => (u64::MAX, usize::MAX),
+    };
+    (chosen, Sample { rows, bytes })
+}
+
+/// Where a column of the table comes from.
+#[derive(Debug, Clone, Copy)]
+enum Origin {
+    Content(usize),
+    Constant(usize),
+}
+
+#[derive(Debug)]
+struct Source<F> {
+    format: F,
+    files: Vec<TextFile>,
+    constants: RecordBatch,
+}
+
+#[derive(Debug)]
+pub(super) struct TextTable<F> {
+    source: Arc<Source<F>>,
+    schema: SchemaRef,
+    origins: Vec<Origin>,
+}
+
+impl<F: TextFormat> TextTable<F> {
+    /// Samples the files. Blocks.
+    pub(super) fn new(
+        files: Vec<TextFile>,
+        constants: Constants,
+        options: Options,
+        meter: &Meter,
+    ) -> Result<Self> {
+        let (chosen, sample) = plan_sample(&files, &options);
+        let (filename, typed) = (options.filename.clone(), options.types.clone());
+        let format = F::infer(&chosen, sample, options, meter)?;
+        let mut fields = format.fields();
+        if fields.is_empty() {
+            return Err(files[0].error("holds no data, so its columns are unknown; state them with columns={'id': 'bigint'}"));
+        }
+        let position = |fields: &[Field], name: &str| {
+            fields
+                .iter()
+                .position(|field| same_name(field.name(), name))
+        };
+        if let Some((name, _)) = typed
+            .iter()
+            .find(|(name, _)| position(&fields, name).is_none())
+        {
+            let names: Vec<_> = fields.iter().map(|field| field.name().as_str()).collect();
+            return Err(files[0].error(format!(
+                "has no column `{name}`, which `types` names; it has {}",
+                names.join(", ")
+            )));
+        }
+        if let Some(name) = filename.filter(|name| position(&fields, name).is_some()) {
+            return Err(files[0].error(format!(
+                "has a column `{name}` of its own; name the added one with filename='source_file'"
+            )));
+        }
+        let mut origins: Vec<_> = (0..fields.len()).map(Origin::Content).collect();
+        for (index, constant) in constants.fields().into_iter().enumerate() {
+            // As in DuckDB, a Hive folder overrides a column of its name.
+            if let Some(at) = position(&fields, constant.name()) {
+                (fields[at], origins[at]) = (constant, Origin::Constant(index));
+            } else {
+                fields.push(constant);
+                origins.push(Origin::Constant(index));
+            }
+        }
+        let source = Arc::new(Source {
+            format,
+            files,
+            constants: constants.0,
+        });
+        Ok(Self {
+            source,
+            schema: Arc::new(Schema::new(fields)),
+            origins,
+        })
+    }
+
+    /// The files whose constants do not fail a filter.
+    fn prune(&self, state: &dyn Session, filters: &[Expr]) -> DfResult<Vec<usize>> {
+        let constants = &self.source.constants;
+        let schema = DFSchema::try_from(constants.schema())?;
+        let mut kept: Vec<_> = (0..constants.num_rows()).collect();
+        for filter in filters {
+            let verdicts = state
+                .create_physical_expr(filter.clone(), &schema)
+                .and_then(|filter| filter.evaluate(constants)?.into_array(constants.num_rows()));
+            // A filter that fails here may still pass on the rows that the other filters leave.
+            if let Some(verdicts) = verdicts
+                .as_ref()
+                .ok()
+                .and_then(|verdicts| verdicts.as_boolean_opt())
+            {
+                let passes: Vec<_> = verdicts.iter().collect();
+                kept.retain(|&file| passes[file] == Some(true));
+            }
+        }
+        Ok(kept)
+    }
+}
+
+#[async_trait]
+impl<F: TextFormat> TableProvider for TextTable<F> {
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.schema)
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> DfResult<Vec<TableProviderFilterPushDown>> {
+        let constants = self.source.constants.schema_ref();
+        let support = |filter: &&Expr| {
+            let is_constant = filter
+                .column_refs()
+                .iter()
+                .all(|column| constants.index_of(&column.name).is_ok());
+            if is_constant && !filter.is_volatile() {
+                TableProviderFilterPushDown::Inexact
+            } else {
+                TableProviderFilterPushDown::Unsupported
+            }
+        };
+        Ok(filters.iter().map(support).collect())
+    }
+
+    async fn scan(
+        &self,
+        state: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> DfResult<Arc<dyn ExecutionPlan>> {
+        let projection = projection
+            .cloned()
+            .unwrap_or_else(|| (0..self.origins.len()).collect());
+        let schema = Arc::new(self.schema.project(&projection)?);
+        let origins: Vec<_> = projection
+            .iter()
+            .map(|&column| self.origins[column])
+            .collect();
+        let files = self.prune(state, filters)?;
+        let bytes: u64 = files
+            .iter()
+            .map(|&file| self.source.files[file].source.size)
+            .sum();
+        let worthwhile = usize::try_from(bytes / PARTITION_BYTES).unwrap_or(usize::MAX);
+        let count = worthwhile
+            .min(files.len())
+            .min(state.config().target_partitions())
+            .max(1);
+        let partition = |index: usize| -> Arc<dyn PartitionStream> {
+            Arc::new(Partition {
+                source: Arc::clone(&self.source),
+                files: files[index * files.len() / count..(index + 1) * files.len() / count]
+                    .to_vec(),
+                schema: Arc::clone(&schema),
+                origins: origins.clone(),
+            })
+        };
+        let table =
+            StreamingTable::try_new(Arc::clone(&schema), (0..count).map(partition).collect())?;
+        table.scan(state, None, &[], limit).await
+    }
+}
+
+/// Files that one thread reads in turn.
+#[derive(Debug)]
+struct Partition<F> {
+    source: Arc<Source<F>>,
+    files: Vec<usize>,
+    schema: SchemaRef,
+    origins: Vec<Origin>,
+}
+
+impl<F: TextFormat> PartitionStream for Partition<F> {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn execute(&self, context: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let (source, files) = (Arc::clone(&self.source), self.files.clone());
+        let (schema, origins) = (Arc::clone(&self.schema), self.origins.clone());
+        let batch_size = context.session_config().batch_size();
+        let mut stream = RecordBatchReceiverStreamBuilder::new(Arc::clone(&schema), 2);
+        let sender = stream.tx();
+        stream.spawn_blocking(move || {
+            let content = |origin: &Origin| match origin {
+                Origin::Content(column) => Some(*column),
+                Origin::Constant(_) => None,
+            };
+            let wanted: Vec<_> = origins.iter().filter_map(content).collect();
+            for index in files.into_iter().take_while(|_| !sender.is_closed()) {
+                let file = &source.files[index];
+                file.count_as_read();
+                source
+                    .format
+                    .read(file, &wanted, batch_size, &mut |mut columns, rows| {
+                        for (at, origin) in origins.iter().enumerate() {
+                            if let Origin::Constant(constant) = origin {
+                                let value = ScalarValue::try_from_array(
+                                    source.constants.column(*constant),
+                                    index,
+                                )?;
+                                columns.insert(at, value.to_array_of_size(rows)?);
+                            }
+                        }
+                        let rows = RecordBatchOptions::new().with_row_count(Some(rows));
+                        let batch =
+                            RecordBatch::try_new_with_options(Arc::clone(&schema), columns, &rows)?;
+                        Ok(sender
+                            .blocking_send(Ok(batch))
+                            .map_or(ControlFlow::Break(()), ControlFlow::Continue))
+                    })?;
+            }
+            Ok(())
+        });
+        stream.build()
+    }
+}
