@@ -27,9 +27,10 @@ impl Strategy for DeleteInsert {
     }
 
     async fn plan(&self, increment: &Increment) -> Result<Change> {
-        let (planner, batch) = (increment.planner(), increment.batch());
-        let matcher = Matcher::new(planner, &self.key, Pairing::Groups, batch.schema()).await?;
-        let batch = planner.evaluate(batch).await?;
+        let batch = increment.planner().evaluate(increment.batch()).await?;
+        let planner = increment.planner().with_batch(&batch);
+        let matcher =
+            Matcher::new(&planner, &self.key, Pairing::Groups, batch.plan().schema()).await?;
         if batch.rows() == 0 {
             return Ok(Change::none());
         }

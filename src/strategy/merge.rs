@@ -134,13 +134,12 @@ impl Strategy for Merge {
     }
 
     async fn plan(&self, increment: &Increment) -> Result<Change> {
-        let planner = increment.planner();
+        let mut batch = increment.planner().evaluate(increment.batch()).await?;
+        let planner = &increment.planner().with_batch(&batch);
         let columns = increment.batch().schema().clone();
         let matcher = Matcher::new(planner, &self.key, Pairing::Rows, &columns).await?;
         let (key, guard) = (&matcher.key, self.guard(planner, &columns).await?);
         let kept = self.kept_columns(&columns, &increment.missing)?;
-
-        let mut batch = planner.evaluate(increment.batch()).await?;
         if batch.rows() == 0 {
             return Ok(Change::none());
         }

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::compute::concat_batches;
 use datafusion::common::DFSchema;
@@ -12,9 +13,9 @@ use datafusion::physical_plan::execute_stream_partitioned;
 use futures::TryStreamExt;
 use itertools::Itertools;
 
-use super::Spool;
+use super::{SOURCE, Spool};
 use crate::error::{Error, Result};
-use crate::sql::{self, Relations};
+use crate::sql::{self, Relation, Relations};
 use crate::table::{find_field, show_value};
 use crate::task::side_by_side;
 
@@ -49,6 +50,18 @@ impl Planner {
         match find_field(schema.fields(), unquoted(text)) {
             Some((position, _)) => Ok(Expr::from(schema.qualified_field(position))),
             None => self.expr(setting, text, schema).await,
+        }
+    }
+
+    /// A planner whose subqueries can read `batch` by the name [`SOURCE`], as dbt's can.
+    pub(super) fn with_batch(&self, batch: &Spool) -> Self {
+        let relations = WithBatch {
+            batch: batch.plan(),
+            others: self.relations.clone(),
+        };
+        Self {
+            state: self.state.clone(),
+            relations: Arc::new(relations),
         }
     }
 
@@ -95,6 +108,23 @@ impl Planner {
             self.state.create_physical_plan(plan).await?,
             self.state.task_ctx(),
         )?)
+    }
+}
+
+struct WithBatch {
+    batch: LogicalPlan,
+    others: Arc<dyn Relations>,
+}
+
+#[async_trait]
+impl Relations for WithBatch {
+    async fn resolve(&self, relation: &Relation) -> datafusion::error::Result<LogicalPlan> {
+        match relation {
+            Relation::Name(parts) if parts.join(".").eq_ignore_ascii_case(SOURCE) => {
+                Ok(self.batch.clone())
+            }
+            _ => self.others.resolve(relation).await,
+        }
     }
 }
 

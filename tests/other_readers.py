@@ -1,0 +1,109 @@
+"""Checks that delta-rs, DuckDB and Polars read accrete's tables, and that accrete reads theirs.
+
+Usage: other_readers.py PATH_TO_ACCRETE
+"""
+
+import importlib.util
+import json
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import duckdb
+import polars as pl
+import pyarrow as pa
+from deltalake import DeltaTable, QueryBuilder, write_deltalake
+
+ROWS = """
+    select range as id, {run} as run, md5(range::varchar) as hash, 'kind ' || range % 5 as kind,
+           nullif(range % 7, 0)::smallint as small, (range * 0.37)::decimal(12, 2) as price,
+           (range * 0.37)::decimal(30, 2) as wide, range / 3 as ratio, range % 2 = 0 as even,
+           date '2024-01-01' + (range // 1000)::int as day,
+           timestamp '2024-01-01' + to_microseconds(range * 1000001) as zoneless,
+           timestamptz '2024-01-01 00:00:00+00' + to_microseconds(range) as instant,
+           {{'tags': ['a', range::varchar], 'n': range}} as nested, map(['k'], [range]) as pairs
+    from range({start}, {stop}, {step})
+"""
+FILTERS = [
+    "true",
+    "zoneless >= timestamp '2024-01-01 08:19:59.029999'",
+    "price = 3.70 or wide > 11099",
+    "hash > 'fff'",
+    "small is null and day = date '2024-01-03'",
+]
+
+
+def connect() -> duckdb.DuckDBPyConnection:
+    package = importlib.util.find_spec("duckdb_extension_delta")
+    assert package and package.origin
+    extension = next(Path(package.origin).parent.rglob("delta.duckdb_extension"))
+    db = duckdb.connect()
+    db.sql(f"load '{extension}'; set TimeZone = 'UTC'")
+    return db
+
+
+def readers(db: duckdb.DuckDBPyConnection, table: Path) -> dict[str, Callable[[str], pa.Table]]:
+    def delta_rs(where: str) -> pa.Table:
+        builder = QueryBuilder().register("t", DeltaTable(table))
+        return pa.table(builder.execute(f"select * from t where {where}").read_all())
+
+    def polars(where: str) -> pa.Table:
+        return pl.scan_delta(str(table)).filter(pl.sql_expr(where)).collect().to_arrow()
+
+    def duck(where: str) -> pa.Table:
+        return db.sql(f"from delta_scan('{table}') where {where}").to_arrow_table()
+
+    return {"delta-rs": delta_rs, "DuckDB": duck, "Polars": polars}
+
+
+def they_read_ours(accrete: str, root: Path) -> None:
+    """Enough merges for deletion vectors, compaction and a checkpoint."""
+    db = connect()
+    (root / "models").mkdir()
+    (root / "dbt_project.yml").write_text("name: shop\n")
+    config = "{{ config(materialized='incremental', unique_key='id', cluster_by='zoneless') }}"
+    (root / "models/t.sql").write_text(f"{config} select * from 'batch.parquet'")
+    db.sql(f"create table expected as {ROWS.format(run=0, start=0, stop=0, step=1)}")
+    for run in range(20):
+        rows = ROWS.format(run=run, start=run, stop=30000 + run * 50, step=1 + run * 31)
+        db.sql(f"copy ({rows}) to '{root}/batch.parquet'")
+        db.sql(f"delete from expected where id in (select id from ({rows})); insert into expected {rows}")
+        subprocess.run([accrete, "run"], cwd=root, check=True, capture_output=True)
+    table = root / "lake/shop/main/t"
+    assert list(table.glob("*.bin")) and list(table.glob("_delta_log/*.checkpoint.parquet"))
+    for name, read in readers(db, table).items():
+        for where in FILTERS:
+            got = read(where).sort_by("id")
+            want = db.sql(f"from expected where {where} order by id").to_arrow_table()
+            assert want.num_rows and got.num_rows == want.num_rows, (name, where)
+            for column in want.column_names:
+                if (name, column) != ("Polars", "pairs"):  # Polars may give a map as a list of structs
+                    assert got[column].to_pylist() == want[column].to_pylist(), (name, where, column)
+
+
+def we_read_theirs(accrete: str, root: Path) -> None:
+    """delta-rs cuts timestamps in its statistics, and keeps partition values out of the files."""
+    db = connect()
+    db.sql(f"create table expected as {ROWS.format(run=0, start=0, stop=30000, step=1)}")
+    write_deltalake(root / "theirs", db.sql("from expected").to_arrow_table(), partition_by=["kind", "small"])
+    DeltaTable(root / "theirs").delete("id % 11 = 0")
+    db.sql("delete from expected where id % 11 = 0")
+    for where in [*FILTERS, "kind = 'kind 2'", "zoneless >= (select max(zoneless) from {t})"]:
+        query = "select id, kind, small from {t} where " + where + " order by id"
+        argv = [accrete, "query", query.format(t="delta_scan('theirs')"), "--output", "json"]
+        got = json.loads(subprocess.run(argv, cwd=root, check=True, capture_output=True).stdout)
+        assert got and got == db.sql(query.format(t="expected")).to_arrow_table().to_pylist(), where
+
+
+def main() -> None:
+    checks = [they_read_ours, we_read_theirs]
+    for check in checks:
+        with tempfile.TemporaryDirectory() as folder:
+            check(str(Path(sys.argv[1]).resolve()), Path(folder))
+    print(f"{len(checks)} passed, 0 failed")
+
+
+if __name__ == "__main__":
+    main()
