@@ -2,8 +2,11 @@
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
+mod cli;
 mod lake;
 mod library;
+mod projects;
 mod pruning;
 mod storage;
 mod strategy_properties;
+mod support;

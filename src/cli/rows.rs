@@ -1,0 +1,184 @@
+//! Prints rows as they arrive. Nothing is printed before the first batch, so a query that fails
+//! at once leaves stdout empty.
+
+use std::io::Write;
+
+use console::{Alignment, measure_text_width, pad_str};
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::Schema;
+use datafusion::arrow::error::ArrowError;
+use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
+use itertools::Itertools;
+
+pub(super) const TIMESTAMP: &str = "%Y-%m-%d %H:%M:%S%.f";
+pub(super) const TIMESTAMP_TZ: &str = "%Y-%m-%d %H:%M:%S%.f%:z";
+
+/// How many rows a table holds back to size its columns. Later values may stick out.
+const SIZING_ROWS: usize = 1000;
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum PrintError {
+    #[error(transparent)]
+    Query(#[from] accrete::Error),
+    #[error("a value cannot be printed: {0}; cast it to text")]
+    Value(#[from] ArrowError),
+    #[error("the result could not be written: {0}")]
+    Output(#[from] std::io::Error),
+}
+
+pub(super) trait Printer {
+    fn batch(&mut self, batch: &RecordBatch, out: &mut dyn Write) -> Result<(), PrintError>;
+    fn finish(&mut self, out: &mut dyn Write) -> Result<(), PrintError>;
+}
+
+fn names(schema: &Schema) -> Vec<String> {
+    schema
+        .fields()
+        .iter()
+        .map(|field| field.name().clone())
+        .collect()
+}
+
+/// The rows of `batch` as text.
+fn cells(batch: &RecordBatch, null: &str) -> Result<Vec<Vec<String>>, ArrowError> {
+    let options = FormatOptions::new()
+        .with_null(null)
+        .with_timestamp_format(Some(TIMESTAMP))
+        .with_timestamp_tz_format(Some(TIMESTAMP_TZ));
+    let columns: Vec<_> = (batch.columns().iter())
+        .map(|column| ArrayFormatter::try_new(column, &options))
+        .try_collect()?;
+    (0..batch.num_rows())
+        .map(|row| {
+            columns
+                .iter()
+                .map(|column| column.value(row).try_to_string())
+                .collect()
+        })
+        .collect()
+}
+
+pub(super) struct CsvPrinter {
+    /// Until it has been printed.
+    header: Option<Vec<String>>,
+}
+
+impl CsvPrinter {
+    pub(super) fn new(schema: &Schema) -> Self {
+        Self {
+            header: Some(names(schema)),
+        }
+    }
+
+    fn print(&mut self, rows: Vec<Vec<String>>, out: &mut dyn Write) -> Result<(), PrintError> {
+        // Through memory, because the csv crate would hide a closed pipe inside its own error.
+        let mut text = Vec::new();
+        let mut writer = csv::Writer::from_writer(&mut text);
+        for row in self.header.take().into_iter().chain(rows) {
+            writer.write_record(row).map_err(std::io::Error::from)?;
+        }
+        drop(writer);
+        Ok(out.write_all(&text)?)
+    }
+}
+
+impl Printer for CsvPrinter {
+    fn batch(&mut self, batch: &RecordBatch, out: &mut dyn Write) -> Result<(), PrintError> {
+        self.print(cells(batch, "")?, out)
+    }
+
+    fn finish(&mut self, out: &mut dyn Write) -> Result<(), PrintError> {
+        self.print(Vec::new(), out)
+    }
+}
+
+pub(super) struct TablePrinter {
+    alignments: Vec<Alignment>,
+    /// The header and the first rows, until the widths are known.
+    held: Vec<Vec<String>>,
+    widths: Option<Vec<usize>>,
+    rows: usize,
+}
+
+impl TablePrinter {
+    pub(super) fn new(schema: &Schema) -> Self {
+        let numeric = schema
+            .fields()
+            .iter()
+            .map(|field| field.data_type().is_numeric());
+        Self {
+            alignments: numeric
+                .map(|numeric| {
+                    if numeric {
+                        Alignment::Right
+                    } else {
+                        Alignment::Left
+                    }
+                })
+                .collect(),
+            held: vec![names(schema).into_iter().map(visible).collect()],
+            widths: None,
+            rows: 0,
+        }
+    }
+
+    fn print_held(&mut self, out: &mut dyn Write) -> std::io::Result<()> {
+        let has_header = self.widths.is_none();
+        let widths = self.widths.get_or_insert_with(|| {
+            let width = |column: usize| {
+                self.held
+                    .iter()
+                    .map(|row| measure_text_width(&row[column]))
+                    .max()
+            };
+            (0..self.alignments.len()).filter_map(width).collect()
+        });
+        for (index, row) in self.held.drain(..).enumerate() {
+            let mut cells = itertools::izip!(&row, widths.iter(), &self.alignments)
+                .map(|(cell, width, alignment)| pad_str(cell, *width, *alignment, None));
+            writeln!(out, "{}", cells.join(" | ").trim_end())?;
+            if has_header && index == 0 {
+                writeln!(
+                    out,
+                    "{}",
+                    widths.iter().map(|width| "-".repeat(*width)).join("-+-")
+                )?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Printer for TablePrinter {
+    fn batch(&mut self, batch: &RecordBatch, out: &mut dyn Write) -> Result<(), PrintError> {
+        let rows = cells(batch, "NULL")?.into_iter();
+        self.held
+            .extend(rows.map(|row| row.into_iter().map(visible).collect()));
+        self.rows += batch.num_rows();
+        if self.rows >= SIZING_ROWS {
+            self.print_held(out)?;
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self, out: &mut dyn Write) -> Result<(), PrintError> {
+        self.print_held(out)?;
+        let plural = if self.rows == 1 { "" } else { "s" };
+        Ok(writeln!(out, "({} row{plural})", self.rows)?)
+    }
+}
+
+/// Spells out control characters, so that data can neither break a line nor drive the terminal.
+fn visible(text: String) -> String {
+    if !text.contains(char::is_control) {
+        return text;
+    }
+    let spell = |c: char| {
+        if c.is_control() {
+            c.escape_default().to_string()
+        } else {
+            c.to_string()
+        }
+    };
+    text.chars().map(spell).collect()
+}

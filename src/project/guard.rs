@@ -1,0 +1,130 @@
+//! Keeps one target's run out of another's tables.
+//!
+//! dbt tells `dev/shop.duckdb` from `prod/shop.duckdb`, and one host from another. A lake has only
+//! `<database>/<schema>` folders, so such targets would overwrite each other. Two checks prevent
+//! it: the profile's targets are compared before a run, and each schema's folder records the
+//! warehouse that writes to it, which covers what the profile does not show, such as `--lake` and
+//! variables that are set only in production.
+
+use std::collections::BTreeSet;
+
+use object_store::{ObjectStoreExt, PutMode};
+use serde::{Deserialize, Serialize};
+
+use super::Manifest;
+use super::naming::Naming;
+use super::node::NodeId;
+use super::profile::Target;
+use crate::TableName;
+use crate::error::{Error, Result};
+use crate::storage::Location;
+
+const CLAIM_FILE: &str = ".accrete-target";
+
+/// A schema's folder in the lake.
+type Folder = (String, String);
+
+fn folder(table: &TableName) -> Folder {
+    (
+        table.database().to_lowercase(),
+        table.schema().to_lowercase(),
+    )
+}
+
+#[derive(Serialize, Deserialize)]
+struct Claim {
+    target: String,
+    /// A hash, since hosts and accounts may be secret.
+    warehouse: String,
+}
+
+impl Manifest {
+    /// Refuses to go on if building `nodes` could touch the tables of another target.
+    pub(crate) async fn guard(&self, nodes: &[NodeId]) -> Result<()> {
+        let Some(warehouse) = self.target.warehouse else {
+            return Ok(());
+        };
+        let folders: BTreeSet<Folder> =
+            (nodes.iter().filter_map(|id| self.graph.nodes[*id].model()))
+                .map(|model| folder(&model.table))
+                .collect();
+        for other in &self.other_targets {
+            if other.warehouse != Some(warehouse)
+                && same_place(&other.lake, &self.target.lake)
+                && let Some((database, schema)) =
+                    self.folders_of(other).intersection(&folders).next()
+            {
+                return Err(Error::file(
+                    &self.profiles_file,
+                    format!(
+                        "the targets `{}` and `{}` name different warehouses, but both would write to {database}/{schema} in {}; \
+                         give each target a folder of its own with `lake:`",
+                        self.target.name, other.name, self.target.lake
+                    ),
+                ));
+            }
+        }
+        let claim = Claim {
+            target: self.target.name.clone(),
+            warehouse: format!("{warehouse:016x}"),
+        };
+        for folder in &folders {
+            self.claim(folder, &claim).await?;
+        }
+        Ok(())
+    }
+
+    /// The folders that the project's models would have under `other`.
+    fn folders_of(&self, other: &Target) -> BTreeSet<Folder> {
+        let naming = Naming {
+            templates: &self.templates,
+            scope: &self.scope.clone().with_global("target", &other.context()),
+            target: other,
+        };
+        let models = self
+            .graph
+            .nodes
+            .iter()
+            .filter(|node| node.model().is_some());
+        models
+            .filter_map(|node| naming.table(&node.fqn, &node.path, &node.config).ok())
+            .map(|table| folder(&table))
+            .collect()
+    }
+
+    async fn claim(&self, (database, schema): &Folder, ours: &Claim) -> Result<()> {
+        let lake = Location::parse(&self.target.lake, &self.root)?;
+        let file = lake.join(&format!("{database}/{schema}/{CLAIM_FILE}"))?;
+        let (store, path) = (file.store(), file.path());
+        let found = match store.get(path).await {
+            Err(object_store::Error::NotFound { .. }) => {
+                let bytes = serde_json::to_vec(ours).map_err(Error::external)?;
+                match store
+                    .put_opts(path, bytes.into(), PutMode::Create.into())
+                    .await
+                {
+                    Err(object_store::Error::AlreadyExists { .. }) => store.get(path).await?,
+                    created => return created.map(drop).map_err(|error| Error::file(&file, error)),
+                }
+            }
+            found => found.map_err(|error| Error::file(&file, error))?,
+        };
+        let theirs: Claim = serde_json::from_slice(&found.bytes().await?).map_err(|_| {
+            Error::file(&file, "the record of which target owns this folder is damaged; delete it, and the next run takes the folder")
+        })?;
+        if theirs.warehouse == ours.warehouse {
+            return Ok(());
+        }
+        Err(Error::Config(format!(
+            "{database}/{schema} in {} holds the tables of a target `{}` whose path, host or account differs from that of this run's `{}`; \
+             give each target a folder of its own with `lake:` in {}. If the same warehouse has only moved, delete {file}",
+            self.target.lake, theirs.target, ours.target, self.profiles_file
+        )))
+    }
+}
+
+/// Follows links where the folders exist.
+fn same_place(a: &str, b: &str) -> bool {
+    let real = |lake: &str| std::fs::canonicalize(lake).ok();
+    a == b || real(a).is_some_and(|a| Some(a) == real(b))
+}

@@ -1,0 +1,134 @@
+//! A dbt project's files, read into a graph of typed nodes.
+//!
+//! A mistake that leaves the graph in doubt (bad YAML, a cycle, a `ref` to nothing) stops the
+//! load. One that belongs to a single node is kept in that node, and fails it alone.
+
+mod compile;
+mod config;
+mod config_keys;
+mod files;
+mod graph;
+mod guard;
+mod load;
+mod materialization;
+mod models;
+mod naming;
+mod node;
+mod profile;
+mod project_file;
+mod properties;
+mod select;
+mod sources;
+mod suggest;
+mod yaml;
+
+use std::path::PathBuf;
+
+use chrono::{DateTime, Utc};
+
+pub(crate) use compile::{Log, ProjectDefinitions, Rendering};
+pub(crate) use files::display;
+pub(crate) use graph::Graph;
+pub(crate) use materialization::Materialization;
+pub(crate) use node::{ModelNode, Node, NodeId};
+
+use crate::error::{Error, Result};
+use crate::template::{Scope, Templates};
+
+/// Where a project lies and how to read it. The default finds it from the current folder.
+#[derive(Debug, Clone, Default)]
+pub struct ProjectOptions {
+    /// The folder of `dbt_project.yml`. By default, the current folder or the nearest above it
+    /// that has one.
+    pub project_dir: Option<PathBuf>,
+    /// The folder of `profiles.yml`. By default the current folder, the project, then `~/.dbt`.
+    pub profiles_dir: Option<PathBuf>,
+    /// The profile to use in place of the one that `dbt_project.yml` names.
+    pub profile: Option<String>,
+    /// The target to use in place of the profile's default.
+    pub target: Option<String>,
+    /// The lake to use in place of the target's. A relative path starts at the current folder.
+    pub lake: Option<String>,
+    /// The folder for artifacts, in place of the project's `target-path`.
+    pub target_path: Option<PathBuf>,
+    /// Values for `var()`, which beat those of the project.
+    pub vars: serde_json::Map<String, serde_json::Value>,
+}
+
+impl ProjectOptions {
+    /// The options for the project in `dir`.
+    pub fn new(dir: impl Into<PathBuf>) -> Self {
+        Self {
+            project_dir: Some(dir.into()),
+            ..Self::default()
+        }
+    }
+
+    /// Adds vars written as for `--vars`: a YAML or JSON mapping such as `{month: 3}`.
+    pub fn with_vars(mut self, yaml: &str) -> Result<Self> {
+        let vars = yaml::parse(yaml, "--vars")?;
+        // YAML reads `{month:3}` as one key with no value, which would leave `month` unset.
+        if let Some(key) = vars.keys().find(|key| key.contains([':', '='])) {
+            return Err(Error::file(
+                "--vars",
+                format!("`{key}` is not a name; write `name: value`, with a space after the colon"),
+            ));
+        }
+        self.vars.extend(vars);
+        Ok(self)
+    }
+
+    /// The project's folder: the one given, or else the one found from the current folder.
+    pub fn find_project_dir(&self) -> Option<PathBuf> {
+        let found = || project_file::find_root(&std::env::current_dir().ok()?);
+        self.project_dir.clone().or_else(found)
+    }
+}
+
+/// A project as read for one target and one set of vars.
+pub(crate) struct Manifest {
+    pub(crate) name: String,
+    pub(crate) root: PathBuf,
+    /// Where artifacts go.
+    pub(crate) target_dir: PathBuf,
+    pub(crate) target: profile::Target,
+    pub(crate) graph: Graph,
+    pub(crate) invocation_id: String,
+    pub(crate) started_at: DateTime<Utc>,
+    /// Doubts about the project as a whole.
+    pub(crate) warnings: Vec<String>,
+    /// `on-run-start` or `on-run-end`, if the project has either.
+    pub(crate) run_hook: Option<&'static str>,
+    tests: usize,
+    other_targets: Vec<profile::Target>,
+    profiles_file: String,
+    templates: Templates,
+    scope: Scope,
+}
+
+impl Manifest {
+    /// What `dbt build` would also have done, in words; `None` if the project has only models.
+    pub(crate) fn left_out_of_build(&self) -> Option<String> {
+        let count = |kind| {
+            self.graph
+                .unbuilt
+                .iter()
+                .filter(|it| it.kind == kind)
+                .count()
+        };
+        let counts = [
+            (count("seed"), "seed"),
+            (count("snapshot"), "snapshot"),
+            (self.tests, "test"),
+        ];
+        let parts: Vec<String> = (counts.into_iter().filter(|(count, _)| *count > 0))
+            .map(|(count, kind)| format!("{count} {kind}{}", if count == 1 { "" } else { "s" }))
+            .collect();
+        (!parts.is_empty()).then(|| {
+            format!(
+                "seeds, snapshots and tests are not supported yet, so the project's {} did not run",
+                parts.join(", ")
+            )
+        })
+    }
+}

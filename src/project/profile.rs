@@ -1,0 +1,304 @@
+//! `profiles.yml`: which target a run uses, and where its tables lie.
+//!
+//! Only the fields that we use are rendered. Passwords and tokens are never read at all.
+
+use std::path::{Path, PathBuf};
+
+use itertools::Itertools;
+use serde_json::Value as Json;
+
+use super::ProjectOptions;
+use super::files;
+use super::yaml;
+use crate::error::{Error, Result};
+use crate::template::{EnvAccess, Map, Scope, Templates};
+
+const SECRET_PREFIX: &str = "DBT_ENV_SECRET";
+const DATABASE_KEYS: [&str; 4] = ["database", "dbname", "project", "catalog"];
+const SCHEMA_KEYS: [&str; 2] = ["schema", "dataset"];
+/// With `type` and `path`, these tell one warehouse from another.
+const SERVER_KEYS: [&str; 4] = ["host", "server", "port", "account"];
+/// Shown to templates where they can be rendered, but not needed for a run.
+const DESCRIPTIVE_KEYS: [&str; 5] = ["user", "role", "warehouse", "location", "external_root"];
+
+/// One output of a profile, or the stand-in for a project that has none.
+#[derive(Debug, Clone)]
+pub(crate) struct Target {
+    pub(crate) name: String,
+    /// The profile's `type`; `None` without a profile.
+    pub(super) adapter: Option<String>,
+    pub(crate) database: String,
+    pub(crate) schema: String,
+    pub(crate) threads: Option<usize>,
+    /// An absolute path or a URL.
+    pub(crate) lake: String,
+    /// Equal for two targets that dbt would send to the same warehouse; `None` without a profile.
+    pub(crate) warehouse: Option<u64>,
+    /// The fields that are safe to show.
+    fields: Map,
+}
+
+impl Target {
+    pub(super) fn without_profile(project: &str, root: &Path) -> Self {
+        Self {
+            name: "default".to_owned(),
+            adapter: None,
+            database: project.to_owned(),
+            schema: "main".to_owned(),
+            threads: None,
+            lake: locate("lake", root),
+            warehouse: None,
+            fields: Map::new(),
+        }
+    }
+
+    /// Without a profile this is `duckdb`, whose SQL we speak.
+    pub(super) fn adapter_type(&self) -> &str {
+        self.adapter.as_deref().unwrap_or("duckdb")
+    }
+
+    /// Jinja's `target`.
+    pub(super) fn context(&self) -> Json {
+        let mut fields = self.fields.clone();
+        for (key, value) in [
+            ("name", self.name.as_str()),
+            ("target_name", &self.name),
+            ("type", self.adapter_type()),
+            ("database", &self.database),
+            ("schema", &self.schema),
+        ] {
+            fields.insert(key.to_owned(), value.into());
+        }
+        fields.insert("threads".to_owned(), self.threads.unwrap_or(1).into());
+        Json::Object(fields)
+    }
+}
+
+/// A path or URL from a setting, made absolute against `base`.
+pub(crate) fn locate(text: &str, base: &Path) -> String {
+    if text.contains("://") {
+        return text.trim_end_matches('/').to_owned();
+    }
+    let path = match (text.strip_prefix("~/"), std::env::home_dir()) {
+        (Some(rest), Some(home)) => home.join(rest),
+        _ => base.join(text),
+    };
+    files::normalize(&path).to_string_lossy().into_owned()
+}
+
+/// The targets of one profile.
+pub(super) struct Profile {
+    /// The file, for messages.
+    pub(super) file: String,
+    pub(super) chosen: Target,
+    pub(super) others: Vec<Target>,
+}
+
+/// What reading a profile needs to know of the project.
+pub(super) struct ProfileReader<'a> {
+    pub(super) options: &'a ProjectOptions,
+    pub(super) root: &'a Path,
+    pub(super) project: &'a str,
+    pub(super) templates: &'a Templates,
+    pub(super) scope: &'a Scope,
+}
+
+impl ProfileReader<'_> {
+    pub(super) fn read(&self, name: &str) -> Result<Profile> {
+        let (file, profile) = self.find(name)?;
+        let fail = |cause: String| Error::file(&file, format!("profile `{name}`: {cause}"));
+        let outputs = yaml::field(&profile, "outputs", yaml::mapping).map_err(fail)?;
+        let chosen = match &self.options.target {
+            Some(chosen) => chosen.clone(),
+            None => (self
+                .render(&profile, "target", EnvAccess::Public)
+                .map_err(fail)?)
+            .unwrap_or_else(|| "default".to_owned()),
+        };
+        let output = outputs.get(&chosen).ok_or_else(|| {
+            fail(format!(
+                "there is no target `{chosen}` under `outputs`; the targets are: {}",
+                outputs.keys().join(", ")
+            ))
+        })?;
+        let mut target = (self.target(&chosen, output, EnvAccess::Secrets))
+            .map_err(|cause| fail(format!("target `{chosen}`: {cause}")))?;
+        target.fields.insert("profile_name".to_owned(), name.into());
+        // A target too broken to read cannot be run either, so it has nothing to protect.
+        let others = (outputs.iter().filter(|(name, _)| **name != chosen))
+            .filter_map(|(name, output)| self.target(name, output, EnvAccess::Optional).ok())
+            .collect();
+        Ok(Profile {
+            file,
+            chosen: target,
+            others,
+        })
+    }
+
+    fn find(&self, name: &str) -> Result<(String, Map)> {
+        let in_dir = |dir: PathBuf| dir.join("profiles.yml");
+        let mut candidates: Vec<PathBuf> = match &self.options.profiles_dir {
+            Some(dir) => vec![in_dir(dir.clone())],
+            None => (std::env::current_dir().into_iter())
+                .chain([self.root.to_owned()])
+                .map(in_dir)
+                .dedup()
+                .collect(),
+        };
+        if self.options.profiles_dir.is_none() && !candidates.iter().any(|path| path.is_file()) {
+            candidates.extend(std::env::home_dir().map(|home| in_dir(home.join(".dbt"))));
+        }
+        for path in candidates.iter().filter(|path| path.is_file()) {
+            let file = files::display(path, self.root);
+            let profiles = yaml::parse(&files::read_text(path, &file)?, &file)?;
+            if profiles.contains_key(name) {
+                let profile = yaml::field(&profiles, name, yaml::mapping);
+                return profile
+                    .map_err(|cause| Error::file(&file, cause))
+                    .map(|found| (file, found));
+            }
+        }
+        Err(Error::Config(format!(
+            "the profile `{name}` was not found in {}; pass --profiles-dir, or remove `profile:` from dbt_project.yml to run without one",
+            candidates.iter().map(|path| path.display()).join(" or ")
+        )))
+    }
+
+    fn render(&self, output: &Map, key: &str, env: EnvAccess) -> Result<Option<String>, String> {
+        let Some(raw) = output.get(key) else {
+            return Ok(None);
+        };
+        let value = match self
+            .templates
+            .render_value(raw, &self.scope.clone().with_env(env))
+        {
+            Ok(value) => value,
+            Err(_) if env == EnvAccess::Optional => raw.clone(),
+            Err(cause) => return Err(format!("in `{key}`: {cause}")),
+        };
+        let text = yaml::text(Some(&value)).map_err(|_| format!("`{key}` must be text"))?;
+        Ok(text.filter(|text| !text.trim().is_empty()))
+    }
+
+    fn target(&self, name: &str, output: &Json, env: EnvAccess) -> Result<Target, String> {
+        let output = output
+            .as_object()
+            .ok_or("it must be a mapping of `key: value`")?;
+        let get = |key: &str| self.render(output, key, env);
+        let first = |keys: &[&str]| keys.iter().find_map(|key| get(key).transpose()).transpose();
+        let adapter = get("type")?
+            .ok_or("`type` is missing; add `type: duckdb`")?
+            .to_lowercase();
+        // What follows `?` is options, MotherDuck's token among them.
+        let path = get("path")?.map(|path| path.split('?').next().unwrap_or_default().to_owned());
+        let database = match first(&DATABASE_KEYS)? {
+            Some(database) => database,
+            None if adapter == "duckdb" => duckdb_database(path.as_deref())?,
+            None => self.project.to_owned(),
+        };
+        let schema = first(&SCHEMA_KEYS)?.unwrap_or_else(|| "main".to_owned());
+        let lake = get("lake")?.unwrap_or_else(|| "lake".to_owned());
+
+        let secrets = secrets_named_in(output);
+        let is_secret = |text: &str| secrets.iter().any(|secret| text.contains(secret));
+        if [&adapter, &database, &schema, &lake]
+            .into_iter()
+            .any(|text| is_secret(text))
+        {
+            return Err(format!(
+                "the type, database, schema and lake appear in output, so they cannot hold a {SECRET_PREFIX} variable"
+            ));
+        }
+
+        let mut identity = vec![adapter.clone()];
+        identity.push(match path.as_deref() {
+            // Two in-memory databases have nothing in common.
+            None | Some(":memory:") if adapter == "duckdb" => format!("memory of {name}"),
+            None => String::new(),
+            // Relative to the project, so that moving the project keeps the identity.
+            Some(path) => files::display(Path::new(&locate(path, self.root)), self.root),
+        });
+        for key in SERVER_KEYS {
+            identity.push(get(key)?.unwrap_or_default().to_lowercase());
+        }
+
+        let shown = [
+            &DATABASE_KEYS[..],
+            &SCHEMA_KEYS,
+            &SERVER_KEYS,
+            &DESCRIPTIVE_KEYS,
+        ]
+        .concat();
+        let mut fields: Map = (shown.into_iter())
+            .filter_map(|key| {
+                Some((
+                    key.to_owned(),
+                    self.render(output, key, EnvAccess::Public).ok()??.into(),
+                ))
+            })
+            .collect();
+        if let Some(path) = path.filter(|path| !is_secret(path) && !path.contains(['=', '@'])) {
+            fields.insert("path".to_owned(), path.into());
+        }
+        let threads = get("threads")?.map(|text| text.trim().parse::<usize>());
+        Ok(Target {
+            name: name.to_owned(),
+            adapter: Some(adapter),
+            database,
+            schema,
+            threads: match threads {
+                Some(Err(_)) if env != EnvAccess::Optional => {
+                    return Err("`threads` must be a whole number".to_owned());
+                }
+                other => other.and_then(Result::ok).filter(|threads| *threads > 0),
+            },
+            lake: locate(&lake, self.root),
+            warehouse: Some(xxhash_rust::xxh3::xxh3_64(identity.join("\n").as_bytes())),
+            fields,
+        })
+    }
+}
+
+/// The values of the secret variables that a target mentions.
+fn secrets_named_in(output: &Map) -> Vec<String> {
+    let text = Json::Object(output.clone()).to_string();
+    text.split(|c: char| !c.is_alphanumeric() && c != '_')
+        .filter(|word| word.starts_with(SECRET_PREFIX))
+        .filter_map(|name| std::env::var(name).ok())
+        .filter(|secret| !secret.is_empty())
+        .collect()
+}
+
+/// The name that DuckDB gives the database at `path`.
+fn duckdb_database(path: Option<&str>) -> Result<String, String> {
+    let path = match path {
+        None | Some(":memory:") => return Ok("memory".to_owned()),
+        Some("md:" | "motherduck:") => return Ok("my_db".to_owned()),
+        Some(path) => path,
+    };
+    let file = path.rsplit(['/', '\\', ':']).next().unwrap_or(path);
+    let stem = file.split('.').find(|part| !part.is_empty());
+    // A connection string may hold a password, and no part of it may become a folder's name.
+    let is_connection = path.starts_with("ducklake:") && path.contains(['=', '@']);
+    (stem.filter(|_| !is_connection).map(str::to_owned))
+        .ok_or_else(|| "`path` does not name a database; add `database:`".to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn databases_are_named_as_duckdb_names_them() {
+        for (path, name) in [
+            ("../data/my.db.duckdb", "my"),
+            (r"C:\data\.shop.db", "shop"),
+            ("md:shop", "shop"),
+            ("ducklake:sqlite:meta.sqlite", "meta"),
+            (":memory:", "memory"),
+        ] {
+            assert_eq!(duckdb_database(Some(path)).unwrap(), name);
+        }
+        assert!(duckdb_database(Some("ducklake:postgres:dbname=a password=b")).is_err());
+    }
+}

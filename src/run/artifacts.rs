@@ -1,0 +1,121 @@
+//! The files under `target/`. Nothing reads them back, so they can be deleted at any time.
+
+use std::path::{Component, Path, PathBuf};
+
+use chrono::{DateTime, SecondsFormat, Utc};
+use serde_json::{Value as Json, json};
+
+use super::results::{NodeResult, RunResults, Status};
+use super::{Command, Invocation};
+use crate::error::{Error, Result};
+use crate::project::{self, Manifest, Node};
+
+/// Saves a model's SQL where dbt does, and returns the path.
+pub(super) fn write_compiled(manifest: &Manifest, node: &Node, sql: &str) -> Result<PathBuf> {
+    // A model path outside the project must not lead out of `target/`, and onto the model itself.
+    let parts = Path::new(&node.path).components();
+    let inside: PathBuf = parts
+        .filter(|part| matches!(part, Component::Normal(_)))
+        .collect();
+    let path = manifest
+        .target_dir
+        .join("compiled")
+        .join(&manifest.name)
+        .join(inside);
+    write(manifest, &path, sql)?;
+    Ok(path)
+}
+
+/// Writes `run_results.json` in version 6 of dbt's schema.
+pub(super) fn write_run_results(
+    manifest: &Manifest,
+    invocation: &Invocation,
+    run: &RunResults,
+) -> Result<()> {
+    let document = json!({
+        "metadata": {
+            "dbt_schema_version": "https://schemas.getdbt.com/dbt/run-results/v6.json",
+            "dbt_version": env!("CARGO_PKG_VERSION"),
+            "generated_at": timestamp(Utc::now()),
+            "invocation_id": manifest.invocation_id,
+            "invocation_started_at": timestamp(manifest.started_at),
+            "env": {},
+        },
+        "results": run.results.iter().map(node_result).collect::<Vec<_>>(),
+        "elapsed_time": run.elapsed.as_secs_f64(),
+        // Vars are left out, since people pass secrets in them.
+        "args": {
+            "which": match invocation.command {
+                Command::Build => "build",
+                Command::Run => "run",
+                Command::Compile => "compile",
+            },
+            "select": invocation.select,
+            "exclude": invocation.exclude,
+            "full_refresh": invocation.full_refresh,
+            "target": manifest.target.name,
+        },
+    });
+    write(
+        manifest,
+        &manifest.target_dir.join("run_results.json"),
+        &format!("{document:#}\n"),
+    )
+}
+
+fn node_result(result: &NodeResult) -> Json {
+    let mut response = json!({});
+    if let Some(outcome) = result.outcome() {
+        let figures = &outcome.figures;
+        response = json!(figures);
+        response["_message"] = result.message().into();
+        response["rows_affected"] =
+            (figures.rows_inserted + figures.rows_updated + figures.rows_deleted).into();
+    }
+    let step = |name: &str| {
+        json!([{
+            "name": name,
+            "started_at": timestamp(result.started_at),
+            "completed_at": timestamp(result.started_at + result.elapsed),
+        }])
+    };
+    let (status, timing) = match result.status {
+        Status::Success(_) => ("success", step("execute")),
+        Status::Compiled => ("success", step("compile")),
+        Status::Error(_) => ("error", step("execute")),
+        Status::Skipped { .. } => ("skipped", json!([])),
+    };
+    json!({
+        "status": status,
+        "timing": timing,
+        "thread_id": format!("Thread-{}", result.thread),
+        "execution_time": result.elapsed.as_secs_f64(),
+        "adapter_response": response,
+        "message": result.message(),
+        "failures": null,
+        "unique_id": result.unique_id,
+        "compiled": result.compiled_sql.is_some(),
+        "compiled_code": result.compiled_sql,
+        "relation_name": result.relation.as_ref().map(|table| table.quoted()),
+        "batch_results": null,
+    })
+}
+
+fn timestamp(time: DateTime<Utc>) -> String {
+    time.to_rfc3339_opts(SecondsFormat::Micros, true)
+}
+
+/// Replaces the file in one step, so that an orchestrator never reads half of it.
+fn write(manifest: &Manifest, path: &Path, text: &str) -> Result<()> {
+    let partial = path.with_extension(&manifest.invocation_id);
+    std::fs::create_dir_all(path.parent().unwrap_or(&manifest.target_dir))
+        .and_then(|()| std::fs::write(&partial, text))
+        .and_then(|()| std::fs::rename(&partial, path))
+        .map_err(|error| {
+            drop(std::fs::remove_file(&partial));
+            Error::File {
+                path: project::display(path, &manifest.root),
+                cause: format!("could not be written: {error}"),
+            }
+        })
+}
