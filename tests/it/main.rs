@@ -7,6 +7,7 @@ mod lake;
 mod library;
 mod projects;
 mod pruning;
+mod sources;
 mod storage;
 mod strategy_properties;
 mod support;

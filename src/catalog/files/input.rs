@@ -89,7 +89,12 @@ impl TextFile {
     }
 
     pub(super) fn unreadable(&self, cause: impl fmt::Display) -> Error {
-        self.error(format!("cannot be read: {cause}"))
+        let how = match self.compression {
+            FileCompressionType::GZIP => " as gzip",
+            FileCompressionType::ZSTD => " as zstd",
+            _ => "",
+        };
+        self.error(format!("cannot be read{how}: {cause}"))
     }
 
     pub(super) fn warn(&self, warning: impl fmt::Display) {
