@@ -104,7 +104,7 @@ fn sources_views_and_ephemeral_models_are_planned_when_read() {
     ]);
     project.ok(&["run", "-s", "kept"]);
     project.write("raw/orders.csv", "id\n5\n");
-    let sql = "select (from raw.orders) as a, (from v) as b, (from stored.t) as c";
+    let sql = "select a.id as a, b.id as b, c.id as c from raw.orders a, v b, stored.t c";
     assert_eq!(project.rows(sql), json!([[5, 10, 2]]));
     project.write(
         "models/inline.sql",
@@ -456,7 +456,7 @@ fn secrets_reach_neither_output_nor_artifacts() {
 async fn the_library_runs_a_project_over_the_callers_data() {
     let files = TestProject::new(&[(
         "models/m.sql",
-        "{{ config(materialized='table') }} from live where id > {{ var('n') }}",
+        "{{ config(materialized='table') }} select * from live where id > {{ var('n') }}",
     )]);
     let project =
         Project::load(&ProjectOptions::new(files.root()).with_vars("n: 1").unwrap()).unwrap();
