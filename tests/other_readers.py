@@ -75,12 +75,11 @@ def they_read_ours(accrete: str, root: Path) -> None:
     assert list(table.glob("*.bin")) and list(table.glob("_delta_log/*.checkpoint.parquet"))
     for name, read in readers(db, table).items():
         for where in FILTERS:
-            got = read(where).sort_by("id")
-            want = db.sql(f"from expected where {where} order by id").to_arrow_table()
-            assert want.num_rows and got.num_rows == want.num_rows, (name, where)
-            for column in want.column_names:
-                if (name, column) != ("Polars", "pairs"):  # Polars may give a map as a list of structs
-                    assert got[column].to_pylist() == want[column].to_pylist(), (name, where, column)
+            got = sorted(read(where).to_pylist(), key=lambda row: row["id"])
+            want = db.sql(f"from expected where {where} order by id").to_arrow_table().to_pylist()
+            assert want and len(got) == len(want), (name, where, len(got), len(want))
+            for got_row, want_row in zip(got, want, strict=True):
+                assert got_row == want_row, (name, where, got_row, want_row)
 
 
 def we_read_theirs(accrete: str, root: Path) -> None:
