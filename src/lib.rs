@@ -1,4 +1,26 @@
-//! dbt's incremental models without a warehouse.
+//! dbt's incremental models without a warehouse: DataFusion plans over Parquet tables with a Delta log.
+//!
+//! [`Project`] runs a dbt project. [`Engine`] runs typed [`Model`]s with no project, and the
+//! [`strategy`] module says how their batches are applied.
+//!
+//! ```
+//! use accrete::strategy::Merge;
+//! use accrete::{Engine, Model};
+//!
+//! # #[tokio::main]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let lake = tempfile::tempdir()?;
+//! let engine = Engine::open(&lake)?;
+//! let orders = |rows| Model::sql("orders", rows).incremental(Merge::new("id"));
+//!
+//! engine.run(&orders("select 1 as id, 'open' as status")).await?;
+//! let outcome = engine.run(&orders("select 1 as id, 'paid' as status")).await?;
+//! assert_eq!(outcome.figures.rows_updated, 1);
+//!
+//! engine.query("select * from orders").await?.show().await?;
+//! # Ok(())
+//! # }
+//! ```
 
 mod catalog;
 mod error;
