@@ -1,7 +1,7 @@
 //! What DataFusion's planner may ask for: tables, functions, operators and types.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use datafusion::arrow::datatypes::{DataType, SchemaRef, TimeUnit};
 use datafusion::catalog::TableFunctionArgs;
@@ -10,8 +10,7 @@ use datafusion::common::{DFSchema, Result, ScalarValue, TableReference, plan_dat
 use datafusion::datasource::cte_worktable::CteWorkTable;
 use datafusion::datasource::provider_as_source;
 use datafusion::execution::SessionState;
-use datafusion::functions::datetime::date_trunc;
-use datafusion::functions::math::power;
+use datafusion::functions::all_default_functions;
 use datafusion::logical_expr::planner::{
     ContextProvider, ExprPlanner, PlannerResult, RawBinaryExpr, RawFieldAccessExpr, TypePlanner,
 };
@@ -120,11 +119,14 @@ impl ContextProvider for Context<'_> {
 
     fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {
         // A macro replaces DataFusion's function of that name, but not one that the caller registered.
-        let replaced = [date_trunc(), power()];
-        let registered = function(self.state.scalar_functions(), name);
-        registered
-            .filter(|found| !replaced.contains(found))
-            .or_else(|| functions::named(name))
+        static BUILT_IN: LazyLock<Vec<Arc<ScalarUDF>>> = LazyLock::new(all_default_functions);
+        match (
+            function(self.state.scalar_functions(), name),
+            functions::named(name),
+        ) {
+            (Some(registered), Some(ours)) if BUILT_IN.contains(&registered) => Some(ours),
+            (registered, ours) => registered.or(ours),
+        }
     }
 
     fn get_higher_order_meta(&self, name: &str) -> Option<Arc<HigherOrderUDF>> {
@@ -178,11 +180,15 @@ impl ExprPlanner for Operators {
         expr: RawBinaryExpr,
         schema: &DFSchema,
     ) -> Result<PlannerResult<RawBinaryExpr>> {
-        let is_list = |side: &Expr| side.get_type(schema).is_ok_and(|found| found.is_nested());
-        let joins_lists = expr.op == BinaryOperator::StringConcat
-            && (is_list(&expr.right) || is_list(&expr.left));
+        // DataFusion plans `||` itself for text and lists, and long chains of it far faster.
+        let joinable = |side: &Expr| {
+            side.get_type(schema)
+                .is_ok_and(|found| found.is_string() || found.is_nested())
+        };
+        let native = expr.op == BinaryOperator::StringConcat
+            && (joinable(&expr.right) || joinable(&expr.left));
         Ok(match functions::named(&expr.op.to_string()) {
-            Some(operator) if !joins_lists => {
+            Some(operator) if !native => {
                 PlannerResult::Planned(operator.call(vec![expr.left, expr.right]))
             }
             _ => PlannerResult::Original(expr),

@@ -3,18 +3,34 @@
 //! Planning gets a stack that fits the text. Optimizing and running happen on threads that are not
 //! ours, so what is too deep for those is refused.
 
+use std::iter::successors;
+use std::mem;
 use std::ops::ControlFlow;
 
 use datafusion::common::{Result, plan_datafusion_err, plan_err};
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::sql::sqlparser::ast::{Expr, Visit, Visitor};
+use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, Value, VisitMut, VisitorMut};
+use itertools::Itertools;
+
+use super::syntax;
 
 /// Brackets, calls and subqueries within each other.
 pub(super) const MAX_NESTING: usize = 128;
 /// Operators above each other, as in `a + b + c`.
-const MAX_EXPR_DEPTH: usize = 256;
+const MAX_EXPR_DEPTH: usize = 128;
+/// Terms that a chain may have before it is balanced. No balanced tree is this deep.
+const LONGEST_CHAIN: usize = 32;
 /// Plan nodes above each other. A CTE takes two or three, a join one.
-const MAX_PLAN_DEPTH: usize = 600;
+pub(super) const MAX_PLAN_DEPTH: usize = 2000;
+/// What the optimizer's hungriest rule needs for a plan node in a debug build, with some to spare.
+const STACK_PER_NODE: usize = 10 << 10;
+
+/// The deepest plan that a thread like this one can optimize: about 200 nodes on Rust's default stack.
+pub(super) fn plan_limit() -> usize {
+    stacker::remaining_stack().map_or(MAX_PLAN_DEPTH, |bytes| {
+        MAX_PLAN_DEPTH.min(bytes / STACK_PER_NODE)
+    })
+}
 
 /// Runs `work` on a stack large enough for any tree that `sql` can spell. Untouched pages are free.
 pub(super) fn with_stack_for<T>(sql: &str, work: impl FnOnce() -> T) -> T {
@@ -22,12 +38,21 @@ pub(super) fn with_stack_for<T>(sql: &str, work: impl FnOnce() -> T) -> T {
     stacker::grow(size, work)
 }
 
-pub(super) fn check_syntax(node: &impl Visit) -> Result<()> {
+/// DataFusion moves to a new stack when little is left, but some of its recursion, such as naming an
+/// expression, never looks. This leaves room for that, in every thread of the process.
+pub(super) fn widen_stack_margin() {
+    recursive::set_minimum_stack_size(recursive::get_minimum_stack_size().max(1 << 20));
+    recursive::set_stack_allocation_size(recursive::get_stack_allocation_size().max(16 << 20));
+}
+
+/// Balances long chains of `AND`, `OR` and `||`, and refuses expressions that are still too deep.
+pub(super) fn limit_syntax(node: &mut impl VisitMut) -> Result<()> {
     struct Depth(usize);
-    impl Visitor for Depth {
+    impl VisitorMut for Depth {
         type Break = ();
 
-        fn pre_visit_expr(&mut self, _: &Expr) -> ControlFlow<()> {
+        fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
+            balance(expr);
             self.0 += 1;
             if self.0 > MAX_EXPR_DEPTH {
                 return ControlFlow::Break(());
@@ -35,25 +60,58 @@ pub(super) fn check_syntax(node: &impl Visit) -> Result<()> {
             ControlFlow::Continue(())
         }
 
-        fn post_visit_expr(&mut self, _: &Expr) -> ControlFlow<()> {
+        fn post_visit_expr(&mut self, _: &mut Expr) -> ControlFlow<()> {
             self.0 -= 1;
             ControlFlow::Continue(())
         }
     }
     node.visit(&mut Depth(0)).continue_value().ok_or_else(|| {
         plan_datafusion_err!(
-            "an expression is more than {MAX_EXPR_DEPTH} operators deep; \
-             group its terms in brackets, or use IN or concat()"
+            "an expression is more than {MAX_EXPR_DEPTH} operators deep; group its terms in brackets"
         )
     })
 }
 
-pub(super) fn check_plan(plan: &LogicalPlan) -> Result<()> {
+fn balance(expr: &mut Expr) {
+    use BinaryOperator::{And, Or, StringConcat};
+    let Expr::BinaryOp {
+        op: chained @ (And | Or | StringConcat),
+        ..
+    } = &*expr
+    else {
+        return;
+    };
+    let chained = chained.clone();
+    let links = successors(Some(&*expr), |link| match link {
+        Expr::BinaryOp { left, op, .. } if *op == chained => Some(left),
+        _ => None,
+    });
+    if links.count() <= LONGEST_CHAIN {
+        return;
+    }
+    let mut terms = Vec::new();
+    let mut rest = mem::replace(expr, Expr::value(Value::Null));
+    loop {
+        match rest {
+            Expr::BinaryOp { left, op, right } if op == chained => {
+                terms.push(*right);
+                rest = *left;
+            }
+            first => break terms.push(first),
+        }
+    }
+    let join = |left, right| syntax::binary(left, chained.clone(), right);
+    if let Some(tree) = terms.into_iter().rev().tree_reduce(join) {
+        *expr = tree;
+    }
+}
+
+pub(super) fn check_plan(plan: &LogicalPlan, limit: usize) -> Result<()> {
     let mut pending = vec![(plan, 0)];
     while let Some((plan, depth)) = pending.pop() {
-        if depth > MAX_PLAN_DEPTH {
+        if depth > limit {
             return plan_err!(
-                "the query is more than {MAX_PLAN_DEPTH} steps deep; store a part of it as a table"
+                "the query is more than {limit} steps deep, with its views; store a part of it as a table"
             );
         }
         pending.extend(plan.inputs().into_iter().map(|input| (input, depth + 1)));

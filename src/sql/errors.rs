@@ -27,12 +27,20 @@ pub(super) fn shorten(error: DataFusionError) -> DataFusionError {
         DataFusionError::Plan(message) => message.clone(),
         DataFusionError::NotImplemented(message) => {
             let form = message.split(['{', '(']).next().unwrap_or(message);
-            format!("not supported: {}", form.trim())
+            format!(
+                "not supported: {}",
+                form.trim()
+                    .trim_start_matches("Unsupported ast node in sqltorel: ")
+            )
         }
         DataFusionError::External(_) => return error,
         other => other.message().into_owned(),
     };
     let message = match message.find("No function matches") {
+        // The diagnostic names the column, where the message is long and speaks of wildcards.
+        None if let Some(short) = first.diagnostic().filter(|_| message.contains("GROUP BY")) => {
+            short.message.clone()
+        }
         Some(start) => message[start..]
             .lines()
             .next()

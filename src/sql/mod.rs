@@ -38,8 +38,10 @@ use names::Binder;
 use relation::Inputs;
 pub(crate) use relation::{Literal, Relation, Relations};
 
-/// A session in UTC that sorts NULL last.
+/// A session in UTC that sorts NULL last. `now()` has a value once `mark_start_execution` has been
+/// called on it, as `SessionContext::state` does.
 pub(crate) fn session_state() -> SessionState {
+    depth::widen_stack_margin();
     let mut config = SessionConfig::new();
     let options = config.options_mut();
     options.execution.time_zone = Some(types::UTC.to_owned());
@@ -62,13 +64,15 @@ pub(crate) async fn plan_query(
         relation::find(&mut query).map(|found| (query, found))
     })?;
     let inputs = Inputs::resolve(found, relations, state).await?;
+    let limit = depth::plan_limit();
     depth::with_stack_for(sql, || {
         let names = Binder::new(state, &inputs).query(&mut query)?;
         let plan = Context::new(state, &inputs)
             .planner()
             .sql_statement_to_plan(Statement::Query(query))?;
-        depth::check_plan(&plan)?;
-        typing::query(plan, &names, &inputs)
+        depth::check_plan(&plan, depth::MAX_PLAN_DEPTH)?;
+        let plan = typing::query(plan, &names, &inputs)?;
+        depth::check_plan(&plan, limit).map(|()| plan)
     })
     .map_err(errors::shorten)
 }

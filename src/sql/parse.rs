@@ -4,7 +4,7 @@ use std::any::TypeId;
 
 use datafusion::common::{DataFusionError, Result, plan_datafusion_err, plan_err};
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, DataType, Expr, Query, UnaryOperator, Visit,
+    BinaryOperator, DataType, Expr, Query, UnaryOperator, VisitMut,
 };
 use datafusion::sql::sqlparser::dialect::{Dialect, DuckDbDialect, Precedence};
 use datafusion::sql::sqlparser::keywords::Keyword;
@@ -27,7 +27,7 @@ pub(super) fn data_type(sql: &str) -> Result<DataType> {
     whole(sql, |parser| parser.parse_data_type())
 }
 
-fn whole<T: Visit>(sql: &str, parse: impl FnOnce(&mut Parser) -> Parsed<T>) -> Result<T> {
+fn whole<T: VisitMut>(sql: &str, parse: impl FnOnce(&mut Parser) -> Parsed<T>) -> Result<T> {
     let mut parser = Parser::new(&Grammar)
         .with_recursion_limit(depth::MAX_NESTING)
         .try_with_sql(sql)
@@ -35,14 +35,14 @@ fn whole<T: Visit>(sql: &str, parse: impl FnOnce(&mut Parser) -> Parsed<T>) -> R
     if parser.peek_token_ref().token == Token::EOF {
         return plan_err!("the SQL is empty");
     }
-    let node = parse(&mut parser).map_err(syntax_error)?;
+    let mut node = parse(&mut parser).map_err(syntax_error)?;
     let mut ended = false;
     while parser.consume_token(&Token::SemiColon) {
         ended = true;
     }
     let next = parser.peek_token();
     match next.token {
-        Token::EOF => depth::check_syntax(&node).map(|()| node),
+        Token::EOF => depth::limit_syntax(&mut node).map(|()| node),
         _ if ended => Err(errors::at(next.span, "only one statement is allowed")),
         token => {
             let found = errors::excerpt(token);

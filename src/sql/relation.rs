@@ -144,6 +144,7 @@ impl Finder {
     }
 
     fn table(&mut self, factor: &mut TableFactor) -> Result<()> {
+        syntax::recognize_unnest(factor);
         let TableFactor::Table { name, args, .. } = factor else {
             return Ok(());
         };

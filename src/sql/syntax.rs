@@ -8,11 +8,13 @@ use datafusion::common::{DataFusionError, Result};
 use datafusion::sql::sqlparser::ast::{
     AccessExpr, BinaryOperator, CastKind, DataType, ExactNumberInfo, Expr, Function, FunctionArg,
     FunctionArgExpr, FunctionArgumentList, FunctionArguments, Ident, ObjectName, ObjectNamePart,
-    Spanned, Value, WindowType,
+    Spanned, TableFactor, Value,
 };
 
 use super::functions::calendar::Unit;
 use super::{errors, types};
+
+const RANKS: [&str; 4] = ["dense_rank", "ntile", "rank", "row_number"];
 
 /// Rewrites what must change before the names inside `expr` are bound.
 pub(super) fn before_names(expr: &mut Expr) {
@@ -20,12 +22,11 @@ pub(super) fn before_names(expr: &mut Expr) {
         Expr::Function(function) => {
             for part in &mut function.name.0 {
                 if let ObjectNamePart::Identifier(name) = part {
-                    fold(name);
+                    name.value.make_ascii_lowercase();
+                    name.quote_style = None;
                 }
             }
-            if let Some(WindowType::NamedWindow(name)) = &mut function.over {
-                fold(name);
-            }
+
             quote_unit(function);
         }
         // In `t.s.items[1].id`, the words before the bracket are a name and those after are fields.
@@ -69,6 +70,12 @@ pub(super) fn after_names(expr: &mut Expr) -> Result<()> {
             }
             _ => Expr::Value(value),
         },
+        // DataFusion's ranks are unsigned, so `rank - 2` would overflow.
+        Expr::Function(rank)
+            if rank.over.is_some() && RANKS.contains(&rank.name.to_string().as_str()) =>
+        {
+            cast("cast", Expr::Function(rank), DataType::BigInt(None))?
+        }
         Expr::AtTimeZone {
             timestamp,
             time_zone,
@@ -113,9 +120,26 @@ fn quote_unit(function: &mut Function) {
     }
 }
 
-pub(super) fn fold(name: &mut Ident) {
-    name.value = name.value.to_lowercase();
-    name.quote_style = None;
+/// sqlparser reads `from unnest(list)` as a call of a table function.
+pub(super) fn recognize_unnest(table: &mut TableFactor) {
+    if let TableFactor::Table {
+        name,
+        alias,
+        args: Some(call),
+        with_ordinality,
+        ..
+    } = table
+        && name.to_string().eq_ignore_ascii_case("unnest")
+        && let [FunctionArg::Unnamed(FunctionArgExpr::Expr(list))] = &call.args[..]
+    {
+        *table = TableFactor::UNNEST {
+            array_exprs: vec![list.clone()],
+            alias: alias.take(),
+            with_offset: false,
+            with_offset_alias: None,
+            with_ordinality: *with_ordinality,
+        };
+    }
 }
 
 pub(super) fn parts(name: &ObjectName) -> Vec<Ident> {
@@ -132,6 +156,11 @@ pub(super) fn exact(name: &str) -> Ident {
 
 pub(super) fn text(value: &str) -> Expr {
     Expr::value(Value::SingleQuotedString(value.to_owned()))
+}
+
+/// The number by which `ORDER BY` and `GROUP BY` know the output at `index`.
+pub(super) fn position(index: usize) -> Expr {
+    Expr::value(Value::Number((index + 1).to_string(), false))
 }
 
 pub(super) fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Expr {

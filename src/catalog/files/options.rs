@@ -184,7 +184,9 @@ impl Options {
                 if ["auto", "array", "newline_delimited", "nd", "unstructured"]
                     .contains(&&*layout.to_lowercase()) => {}
             _ => {
-                return Err("must be 'auto', 'array', 'newline_delimited' or 'unstructured'".into());
+                return Err(
+                    "must be 'auto', 'array', 'newline_delimited' or 'unstructured'".into(),
+                );
             }
         }
         Ok(())

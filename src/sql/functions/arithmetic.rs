@@ -6,7 +6,8 @@ use datafusion::arrow::array::{ArrayRef, AsArray, Datum};
 use datafusion::arrow::compute::kernels::numeric;
 use datafusion::arrow::compute::try_binary;
 use datafusion::arrow::datatypes::{
-    DataType, Float32Type, Float64Type, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType,
+    DataType, Decimal128Type, Float32Type, Float64Type, Int64Type, IntervalMonthDayNano,
+    IntervalMonthDayNanoType, TimeUnit,
 };
 use datafusion::arrow::error::ArrowError;
 use datafusion::common::{DFSchema, Result, plan_err};
@@ -18,7 +19,7 @@ use super::cast::convert;
 use super::common_type::{self, common_type};
 use super::kernel::Kernel;
 use super::{Typed, take};
-use crate::sql::types::{INTERVAL, is_instant};
+use crate::sql::types::{INTERVAL, TIMESTAMP, is_instant};
 
 type Operation = fn(&dyn Datum, &dyn Datum) -> Result<ArrayRef, ArrowError>;
 
@@ -68,6 +69,14 @@ pub(super) fn shift(left: Typed, op: Operator, right: Typed) -> Result<Expr> {
                 op,
                 convert(right, &INTERVAL),
             ))
+        }
+        (DataType::Date32, DataType::Time64(_)) if op == Operator::Plus => {
+            let since_midnight = cast(
+                convert(right, &DataType::Time64(TimeUnit::Microsecond)),
+                DataType::Int64,
+            );
+            Ok(convert(left, &TIMESTAMP)
+                + cast(since_midnight, DataType::Duration(TimeUnit::Microsecond)))
         }
         _ => numbers(left, op, right, name, operation),
     }
@@ -224,7 +233,17 @@ fn float_type(symbol: &str, args: &[Typed; 2]) -> Result<DataType> {
 }
 
 fn kernel(name: &str, returns: DataType, operation: Operation) -> Kernel {
+    let checked = move |left: &dyn Datum, right: &dyn Datum| {
+        let result = operation(left, right)?;
+        // Arrow checks decimals against 128 bits, which hold a little more than 38 digits.
+        if let Some(decimals) = result.as_primitive_opt::<Decimal128Type>()
+            && decimals.precision() == 38
+        {
+            decimals.validate_decimal_precision(38)?;
+        }
+        Ok(result)
+    };
     Kernel::new(name, returns, move |args| {
-        apply(&args[0], &args[1], operation)
+        apply(&args[0], &args[1], checked)
     })
 }

@@ -2,9 +2,11 @@
 
 use datafusion::arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::ScalarValue;
+use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::binary::binary_numeric_coercion;
 
 use super::Typed;
+use super::cast::convert;
 use crate::sql::types::{self, is_instant, is_zoned};
 
 /// The common type of numbers, or of dates and timestamps. `None` leaves the choice to DataFusion.
@@ -16,6 +18,11 @@ pub(in crate::sql) fn common_type(values: &[Typed]) -> Option<DataType> {
     if types().any(|found| matches!(found, DataType::Timestamp(..))) {
         let fits = types().all(|found| is_instant(found) || found.is_string());
         return fits.then(|| timestamp(types()));
+    }
+    if types().any(is_instant) {
+        return types()
+            .all(|found| is_instant(found) || found.is_string())
+            .then_some(DataType::Date32);
     }
     if !types().all(DataType::is_numeric) {
         return None;
@@ -33,6 +40,18 @@ pub(in crate::sql) fn common_type(values: &[Typed]) -> Option<DataType> {
         return Some(to);
     }
     widest(types())
+}
+
+/// The values, cast to their common type if they have one.
+pub(super) fn unify(values: Vec<Typed>) -> Vec<Expr> {
+    let to = common_type(&values);
+    values
+        .into_iter()
+        .map(|value| match &to {
+            Some(to) => convert(value, to),
+            None => value.expr,
+        })
+        .collect()
 }
 
 fn integer_literal(value: &Typed) -> Option<&ScalarValue> {

@@ -16,10 +16,13 @@ use std::sync::{Arc, LazyLock};
 
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::{DFSchema, Result, ScalarValue, plan_datafusion_err, plan_err};
+use datafusion::functions::core;
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ExprSchemable, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF,
     ScalarUDFImpl, Signature, TypeSignature, Volatility, lit,
 };
+
+use common_type::unify;
 
 /// An expression with its type.
 #[derive(Clone)]
@@ -62,6 +65,11 @@ const MACROS: &[(&str, Expand)] = &[
     ("||", cast::concatenate),
     ("cast", cast::strict),
     ("try_cast", cast::lenient),
+    ("coalesce", |args| Ok(core::coalesce().call(unify(args)))),
+    ("greatest", |args| Ok(core::greatest().call(unify(args)))),
+    ("ifnull", |args| Ok(core::coalesce().call(unify(args)))),
+    ("least", |args| Ok(core::least().call(unify(args)))),
+    ("nullif", |args| Ok(core::nullif().call(unify(args)))),
     ("date_add", arithmetic::add),
     ("date_diff", calendar::date_diff),
     ("date_trunc", calendar::date_trunc),

@@ -3,7 +3,9 @@
 use std::ops::ControlFlow;
 
 use datafusion::common::{DataFusionError, Result};
-use datafusion::sql::sqlparser::ast::{AccessExpr, Expr, Ident, Query, VisitMut, VisitorMut};
+use datafusion::sql::sqlparser::ast::{
+    AccessExpr, Expr, Function, Ident, Query, VisitMut, VisitorMut, WindowType,
+};
 
 use super::Binder;
 use super::scope::{Column, same};
@@ -93,6 +95,17 @@ impl Exprs<'_, '_> {
 
     fn leave(&mut self, expr: &mut Expr) -> Result<()> {
         self.aggregates -= usize::from(self.is_aggregate(expr));
+        if let Expr::Function(Function {
+            over: Some(over), ..
+        }) = expr
+        {
+            match over {
+                WindowType::NamedWindow(name) => {
+                    *over = WindowType::WindowSpec(self.binder.scope.window(name)?)
+                }
+                WindowType::WindowSpec(window) => self.binder.scope.complete(window)?,
+            }
+        }
         match expr {
             Expr::Identifier(name) => *expr = self.name(std::slice::from_ref(name))?,
             Expr::CompoundIdentifier(parts) => *expr = self.name(parts)?,

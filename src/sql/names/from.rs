@@ -185,6 +185,12 @@ impl Binder<'_> {
             } => {
                 return self.joined_tables(table_with_joins);
             }
+            TableFactor::Table { name, .. } => {
+                return Err(errors::at(
+                    name.span(),
+                    "samples, versions and ordinality are not supported",
+                ));
+            }
             other => return Err(unsupported(other)),
         };
         let name = alias

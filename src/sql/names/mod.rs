@@ -16,11 +16,11 @@ use std::collections::HashMap;
 use datafusion::common::{DFSchema, Result, plan_err};
 use datafusion::execution::SessionState;
 use datafusion::sql::sqlparser::ast::{
-    Cte, Expr, OrderBy, OrderByKind, Query, SetExpr, SetQuantifier,
+    Cte, Expr, OrderBy, OrderByExpr, OrderByKind, Query, SetExpr, SetQuantifier,
 };
 
-use super::errors;
 use super::relation::Inputs;
+use super::{errors, syntax};
 pub(super) use scope::find_name;
 use scope::{Column, Scope};
 
@@ -140,8 +140,18 @@ impl<'a> Binder<'a> {
     }
 
     fn order_by(&mut self, order: &mut OrderBy) -> Result<()> {
-        let OrderByKind::Expressions(keys) = &mut order.kind else {
-            return Ok(());
+        let keys = match &mut order.kind {
+            OrderByKind::Expressions(keys) => keys,
+            &mut OrderByKind::All(options) => {
+                let key = |index| OrderByExpr {
+                    expr: syntax::position(index),
+                    options,
+                    with_fill: None,
+                };
+                order.kind =
+                    OrderByKind::Expressions((0..self.scope.outputs.len()).map(key).collect());
+                return Ok(());
+            }
         };
         for key in keys.iter_mut().map(|key| &mut key.expr) {
             // Here alone, a bare name means an output before it means a column.

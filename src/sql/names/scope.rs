@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use datafusion::common::{DFSchema, DataFusionError, Result};
-use datafusion::sql::sqlparser::ast::{Expr, Ident, Value};
+use datafusion::sql::sqlparser::ast::{Expr, Ident, Value, WindowSpec};
 use itertools::Itertools;
 
 use crate::sql::{errors, syntax};
@@ -58,6 +58,8 @@ pub(super) struct Scope {
     pub sources: Vec<Source>,
     /// What `*` and unqualified names see: the sources' columns, with those of `USING` merged.
     pub columns: Vec<Column>,
+    /// The definitions of `WINDOW`, bound.
+    pub windows: Vec<(String, WindowSpec)>,
     /// The select list, once it is bound.
     pub outputs: Vec<Column>,
     /// The keys of `GROUP BY`, once they are bound, in a select that aggregates.
@@ -112,6 +114,34 @@ impl Scope {
         Ok(None)
     }
 
+    /// The window that `OVER name` means.
+    pub fn window(&self, name: &Ident) -> Result<WindowSpec> {
+        let found = self
+            .windows
+            .iter()
+            .find(|(known, _)| same(known, &name.value));
+        let known = || {
+            self.windows
+                .iter()
+                .map(|(known, _)| known.as_str())
+                .collect()
+        };
+        found
+            .map(|(_, window)| window.clone())
+            .ok_or_else(|| not_found("window", std::slice::from_ref(name), known()))
+    }
+
+    /// Fills in `OVER (name ORDER BY ...)` from the named window. DataFusion would ignore the name.
+    pub fn complete(&self, window: &mut WindowSpec) -> Result<()> {
+        if let Some(name) = window.window_name.take() {
+            let base = self.window(&name)?;
+            window.partition_by.splice(..0, base.partition_by);
+            window.order_by.splice(..0, base.order_by);
+            window.window_frame = window.window_frame.take().or(base.window_frame);
+        }
+        Ok(())
+    }
+
     pub fn output(&self, name: &Ident) -> Option<&Column> {
         self.outputs
             .iter()
@@ -133,7 +163,7 @@ impl Scope {
 
     fn position(&self, wanted: impl Fn(&Column) -> bool) -> Option<Expr> {
         let index = self.outputs.iter().position(wanted)?;
-        Some(Expr::value(Value::Number((index + 1).to_string(), false)))
+        Some(syntax::position(index))
     }
 
     /// The error for a name that means nothing here.
@@ -204,12 +234,9 @@ fn not_found(kind: &str, parts: &[Ident], known: Vec<&str>) -> DataFusionError {
     errors::at(first.span, format!("{kind} \"{name}\" not found{hint}"))
 }
 
-/// Whether two names are equal but for case.
+/// Whether two names are equal but for case. As in DuckDB, only ASCII letters have one.
 pub(super) fn same(a: &str, b: &str) -> bool {
-    if a.is_ascii() || b.is_ascii() {
-        return a.eq_ignore_ascii_case(b);
-    }
-    a.to_lowercase() == b.to_lowercase()
+    a.eq_ignore_ascii_case(b)
 }
 
 /// The one of `names` that is `wanted`, letter for letter if there is such a one.
@@ -227,7 +254,7 @@ pub(super) fn make_distinct<'a>(names: impl IntoIterator<Item = &'a mut String>)
     for name in names {
         let stem = name.clone();
         let mut repeats = 0;
-        while !seen.insert(name.to_lowercase()) {
+        while !seen.insert(name.to_ascii_lowercase()) {
             repeats += 1;
             *name = format!("{stem}_{repeats}");
         }

@@ -2,8 +2,9 @@
 
 use datafusion::common::{Result, plan_err};
 use datafusion::sql::sqlparser::ast::{
-    AccessExpr, Distinct, ExcludeSelectItem, Expr, GroupByExpr, Select, SelectFlavor, SelectItem,
-    SelectItemQualifiedWildcardKind, Spanned, WildcardAdditionalOptions,
+    AccessExpr, Distinct, ExcludeSelectItem, Expr, GroupByExpr, NamedWindowDefinition,
+    NamedWindowExpr, Select, SelectFlavor, SelectItem, SelectItemQualifiedWildcardKind, Spanned,
+    WildcardAdditionalOptions,
 };
 
 use super::Binder;
@@ -28,9 +29,16 @@ impl Binder<'_> {
             self.joined_tables(tables)?;
         }
         self.exprs(&mut select.selection)?;
-        for window in &mut select.named_window {
-            syntax::fold(&mut window.0);
-            self.exprs(&mut window.1)?;
+        for NamedWindowDefinition(name, definition) in select.named_window.drain(..) {
+            let mut window = match definition {
+                NamedWindowExpr::NamedWindow(other) => self.scope.window(&other)?,
+                NamedWindowExpr::WindowSpec(mut window) => {
+                    self.exprs(&mut window)?;
+                    window
+                }
+            };
+            self.scope.complete(&mut window)?;
+            self.scope.windows.push((name.value, window));
         }
 
         let mut outputs = Vec::new();

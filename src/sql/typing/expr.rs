@@ -49,6 +49,11 @@ impl Typer<'_> {
             Expr::BinaryExpr(binary) if is_comparison(binary.op) => {
                 self.compare([&mut *binary.left, &mut *binary.right])?;
             }
+            Expr::BinaryExpr(binary) if binary.op == Operator::StringConcat => {
+                for side in [&mut *binary.left, &mut *binary.right] {
+                    *side = as_text(Typed::new(mem::take(side), self.schema)?);
+                }
+            }
             Expr::Between(range) => {
                 self.compare([&mut *range.expr, &mut *range.low, &mut *range.high])?
             }
@@ -85,9 +90,7 @@ impl Typer<'_> {
             return function.expand(self.with_types(call.args)?);
         }
         match call.name() {
-            "coalesce" | "greatest" | "least" | "make_array" | "nullif" | "nvl" => {
-                self.cast_all(&mut call.args, common_type)?;
-            }
+            "make_array" => self.cast_all(&mut call.args, common_type)?,
             "concat" | "concat_ws" => {
                 call.args = self
                     .with_types(call.args)?
@@ -208,6 +211,7 @@ fn literal(value: &ScalarValue) -> Result<ScalarValue> {
         ScalarValue::Decimal128(n, precision @ ..38, scale) if precision as i8 == scale => {
             ScalarValue::Decimal128(n, precision + 1, scale)
         }
+        ScalarValue::UInt64(_) => value.cast_to(&DataType::Decimal128(38, 0))?,
         ScalarValue::Decimal256(..) => value.cast_to(&DataType::Float64)?,
         _ => value.clone(),
     })

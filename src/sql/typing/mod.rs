@@ -8,9 +8,9 @@ mod expr;
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{DFSchema, Result, plan_err};
+use datafusion::common::{DFSchema, Result, TableReference, plan_err};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
@@ -23,6 +23,7 @@ use super::functions::Typed;
 use super::functions::cast::convert;
 use super::functions::common_type::common_type;
 use super::relation::Inputs;
+use super::types;
 use expr::Typer;
 
 /// Types a query, and gives it the column names `names` and one type for text.
@@ -69,7 +70,10 @@ fn typed_node(node: LogicalPlan, outer: &DFSchema, inputs: &Inputs) -> Result<Lo
     };
     let node = match node {
         LogicalPlan::TableScan(ref scan) => {
-            return Ok(inputs.get(scan.table_name.table()).cloned().unwrap_or(node));
+            return match scan.table_name.table() {
+                "range()" | "generate_series()" => series(scan.table_name.clone(), node),
+                key => Ok(inputs.get(key).cloned().unwrap_or(node)),
+            };
         }
         LogicalPlan::SubqueryAlias(SubqueryAlias { input, alias, .. }) => {
             let input = match &*input {
@@ -112,6 +116,21 @@ fn typed_node(node: LogicalPlan, outer: &DFSchema, inputs: &Inputs) -> Result<Lo
         .recompute_schema()
 }
 
+/// DataFusion's series of timestamps come in nanoseconds.
+fn series(name: TableReference, scan: LogicalPlan) -> Result<LogicalPlan> {
+    let field = scan.schema().field(0);
+    let DataType::Timestamp(_, zone) = field.data_type() else {
+        return Ok(scan);
+    };
+    let wanted = vec![(
+        field.name().clone(),
+        types::timestamp(TimeUnit::Microsecond, zone.is_some()),
+    )];
+    LogicalPlanBuilder::from(reshape(scan, wanted)?)
+        .alias(name)?
+        .build()
+}
+
 fn values(
     Values {
         values: mut rows,
@@ -120,10 +139,11 @@ fn values(
     typer: &Typer,
 ) -> Result<LogicalPlan> {
     for index in 0..schema.fields().len() {
-        // A bare cast is the planner's, to the type that it guessed; the user's are macros.
+        // Bare casts and the types of NULLs are the planner's guesses; the user's casts are macros.
         for cell in rows.iter_mut().map(|row| &mut row[index]) {
             *cell = match std::mem::take(cell) {
                 Expr::Cast(guess) => typer.expr(*guess.expr)?,
+                Expr::Literal(guess, _) if guess.is_null() => Expr::default(),
                 written => typer.expr(written)?,
             };
         }
@@ -133,6 +153,14 @@ fn values(
 }
 
 fn union(Union { inputs, schema }: Union) -> Result<LogicalPlan> {
+    // One wide union for a chain of them keeps the plan shallow.
+    let inputs = inputs
+        .into_iter()
+        .flat_map(|input| match &*input {
+            LogicalPlan::Union(inner) => inner.inputs.clone(),
+            _ => vec![input],
+        })
+        .collect_vec();
     let branches = inputs
         .iter()
         .map(|input| columns(input).collect_vec())
