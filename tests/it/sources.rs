@@ -134,6 +134,7 @@ async fn damaged_files_and_wrong_options_are_named() {
             "read_csv('ok.csv', types={'b': 'int'})",
             &["ok.csv", "no column `b`"],
         ),
+        ("read_csv('')", &["path", "is empty"]),
         ("delta_scan('.')", &["not a Delta table"]),
     ];
     for (source, words) in cases {

@@ -12,6 +12,10 @@ use crate::storage::Meter;
 /// How many values decide whether a text column looks as if it was meant to be typed.
 const LOOKS: usize = 100;
 
+const COMMA_DOUBLE: Reading = Reading::Double {
+    decimal_comma: true,
+};
+
 /// ISO comes first. Both orders of day and month are here, so that neither wins by default.
 static DATE_PATTERNS: LazyLock<Vec<Pattern>> = LazyLock::new(|| {
     [
@@ -213,14 +217,16 @@ impl Guess {
         {
             let option = if is_like(&DATE_LIKE, value) {
                 "dateformat or timestampformat says how dates are written"
-            } else if looks_typed(value) {
+            } else if value.contains(',') && COMMA_DOUBLE.fits(value) {
                 "decimal_separator=',' reads decimal commas"
+            } else if looks_typed(value) {
+                "SQL can strip its units or separators and cast it"
             } else {
                 "nullstr names what stands for a missing value"
             };
             meter.warn(format!(
                 "{file}: line {line}: column `{column}` is read as text because of {shown}; {option}, \
-                 and types={{'{column}': '...'}} sets its type"
+                 and types={{'{column}': 'varchar'}} says that text is meant"
             ));
         }
         Ok(reading)

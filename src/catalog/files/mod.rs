@@ -40,6 +40,10 @@ pub(crate) async fn open(
     base: &Path,
     meter: &Arc<Meter>,
 ) -> Result<Arc<dyn TableProvider>> {
+    // An unset variable would otherwise stand for every file under `base`.
+    if paths.iter().any(|path| path.trim().is_empty()) {
+        return Err(Error::Config("the path of a source file is empty".into()));
+    }
     if function == Some("delta_scan") {
         return delta_scan(paths, options, base, meter).await;
     }
