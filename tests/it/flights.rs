@@ -1,0 +1,74 @@
+//! The example project over the real flights.
+
+use serde_json::{Value, json};
+
+use crate::support::{Ran, TestProject};
+
+const TABLES: [&str; 6] = [
+    "timetable",
+    "flights",
+    "daily_status",
+    "monthly_routes",
+    "fleet",
+    "airline_ranking",
+];
+
+/// Runs a command on the example, with its lake and its artifacts in `scratch`.
+fn example(scratch: &TestProject, lake: &str, args: &[&str]) -> Ran {
+    let mut command = scratch.command(args);
+    command.args([
+        "--project-dir",
+        concat!(env!("CARGO_MANIFEST_DIR"), "/examples/flights"),
+    ]);
+    command.env("ACCRETE_LAKE", scratch.root().join(lake));
+    command.env("DBT_TARGET_PATH", scratch.root().join("target"));
+    Ran::of(&mut command).exits(0)
+}
+
+fn figure(scratch: &TestProject, model: &str, name: &str) -> u64 {
+    scratch.result(model)["adapter_response"][name]
+        .as_u64()
+        .unwrap()
+}
+
+fn stored(lake: &str, table: &str) -> String {
+    format!("delta_scan('{lake}/flights/main/{table}')")
+}
+
+#[test]
+fn building_twice_and_replaying_the_year_give_the_same_rows() {
+    let scratch = TestProject::new(&[]);
+    example(&scratch, "year", &["build"]);
+    example(&scratch, "year", &["build"]);
+    let per_key = "select count(*) as n from flights group by flight_date, carrier, flight, origin";
+    let sql = format!("select count(*) as keys, max(n) as most from ({per_key})");
+    let counts = example(&scratch, "year", &["query", &sql, "--output", "json"]).stdout;
+    assert_eq!(
+        serde_json::from_str::<Value>(&counts).unwrap(),
+        json!([{"keys": 336_776, "most": 1}])
+    );
+
+    example(&scratch, "replay", &["build", "--vars", "month: 1"]);
+    for month in 2..=12 {
+        example(
+            &scratch,
+            "replay",
+            &["build", "--vars", &format!("month: {month}")],
+        );
+        assert!(figure(&scratch, "flights", "rows_inserted") > 20_000);
+        assert!(figure(&scratch, "flights", "rows_updated") > 5_000);
+        assert!(figure(&scratch, "timetable", "files_read") <= 3);
+    }
+    // Planes that did not fly in December have the same hash as before.
+    assert!((1..3_500).contains(&figure(&scratch, "fleet", "rows_updated")));
+
+    example(&scratch, "year", &["build", "--full-refresh"]);
+    for table in TABLES {
+        let (year, replay) = (stored("year", table), stored("replay", table));
+        let count = |table: &str| scratch.rows(&format!("select count(*) from {table}"));
+        assert_eq!(count(&replay), count(&year), "{table}");
+        // No table has a row twice, so the same count and no row missing mean the same rows.
+        let missing = format!("(select * from {year} except select * from {replay})");
+        assert_eq!(count(&missing), json!([[0]]), "{table}");
+    }
+}
