@@ -1,15 +1,22 @@
 //! The engine's error type.
 
+use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
+use chrono::{DateTime, Utc};
 use datafusion::arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
 use datafusion::parquet::errors::ParquetError;
 
+use itertools::Itertools;
+
+use crate::figures::Figures;
+
 /// The result of an engine call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Why a model or query failed. A failed model leaves its table as it was.
+/// Why a model or query failed. A failed model leaves its table as it was, but for [`Error::Batches`].
 #[derive(Debug, Clone, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -41,12 +48,15 @@ pub enum Error {
     /// A name that is no table, view or registered data.
     #[error("{0}")]
     NotFound(String),
+    /// Some batches of a microbatch model failed. The others are committed.
+    #[error("{0}")]
+    Batches(Box<FailedBatches>),
     /// Other writers kept committing first.
     #[error(
         "other writers committed to {table} first on each of {attempts} attempts; run it again"
     )]
     Contended {
-        /// The table's folder.
+        /// The table's name.
         table: String,
         /// How often the model was planned and staged.
         attempts: u32,
@@ -68,6 +78,62 @@ pub enum Error {
     /// An error of the caller's own, such as one from a model's function.
     #[error(transparent)]
     External(Arc<dyn std::error::Error + Send + Sync>),
+}
+
+/// How a microbatch run went in which not every batch was built.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct FailedBatches {
+    /// The batches that failed, oldest first.
+    pub failed: Vec<FailedBatch>,
+    /// The windows of those that are committed.
+    pub built: Vec<Range<DateTime<Utc>>>,
+    /// What the committed ones changed, and what the run cost.
+    pub figures: Figures,
+    /// What else the user should know.
+    pub warnings: Vec<String>,
+}
+
+/// A batch whose window still holds the rows that it held before.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct FailedBatch {
+    /// Its start in the model's time zone, such as `2024-03-09`.
+    pub name: String,
+    /// Its window.
+    pub window: Range<DateTime<Utc>>,
+    /// Why it failed.
+    pub cause: Error,
+}
+
+impl fmt::Display for FailedBatches {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const SHOWN: usize = 20;
+        write!(
+            f,
+            "{} of {} batches failed",
+            self.failed.len(),
+            self.failed.len() + self.built.len()
+        )?;
+        for (cause, batches) in &self
+            .failed
+            .iter()
+            .take(SHOWN)
+            .chunk_by(|batch| batch.cause.to_string())
+        {
+            write!(
+                f,
+                "\n  {}: {cause}",
+                batches.map(|batch| &batch.name).join(", ")
+            )?;
+        }
+        match self.failed.get(SHOWN..) {
+            Some(rest @ [.., last]) => {
+                write!(f, "\n  and {} more, up to {}", rest.len(), last.name)
+            }
+            _ => Ok(()),
+        }
+    }
 }
 
 impl Error {

@@ -24,6 +24,7 @@
 
 mod catalog;
 mod error;
+mod figures;
 mod model;
 mod project;
 mod prune;
@@ -38,9 +39,10 @@ mod write;
 
 pub use async_trait::async_trait;
 pub use catalog::{Definition, Definitions, TableName};
-pub use datafusion;
-pub use error::{Error, Result};
-pub use model::{Action, Engine, Figures, Model, ModelContext, ModelName, Outcome, RunOptions};
+pub use {chrono, chrono_tz, datafusion};
+pub use error::{Error, FailedBatch, FailedBatches, Result};
+pub use figures::Figures;
+pub use model::{Action, Batches, Engine, Model, ModelContext, ModelName, Outcome, RunOptions};
 pub use project::ProjectOptions;
 pub use run::{Command, Event, Invocation, NodeResult, Project, RunResults, Status};
 pub use storage::Meter;

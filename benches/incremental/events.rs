@@ -18,7 +18,7 @@ use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128};
 pub const ROWS_PER_DAY: i64 = 20_000;
 const DAY: i64 = 86_400_000_000;
 /// 2015-01-01, in days since 1970.
-const FIRST_DAY: i64 = 16_436;
+pub const FIRST_DAY: i64 = 16_436;
 const KINDS: [&str; 8] = [
     "view", "click", "cart", "buy", "refund", "search", "login", "share",
 ];

@@ -2,8 +2,10 @@
 
 #![allow(clippy::expect_used, clippy::unwrap_used)]
 
+mod backfill;
 mod events;
 mod fixture;
+mod snapshot;
 mod strategies;
 
 use std::time::Duration;
@@ -21,5 +23,7 @@ fn main() {
         .measurement_time(Duration::from_secs(1))
         .configure_from_args();
     strategies::bench(&mut criterion);
+    backfill::bench(&mut criterion);
+    snapshot::bench(&mut criterion);
     criterion.final_summary();
 }

@@ -15,7 +15,8 @@ use super::{Catalog, Definition, TableName, files};
 use crate::error::{Error, Result};
 use crate::sql::{self, Relation, Relations};
 use crate::storage::Meter;
-use crate::table::{FileTable, Snapshot};
+use crate::strategy::Planner;
+use crate::table::{FileTable, RowGroupCache, Snapshot};
 
 /// The catalog as one run sees it. A table or set of files that is named twice is opened once, so
 /// that both uses see the same rows.
@@ -26,6 +27,8 @@ pub(crate) struct Scope {
     meter: Arc<Meter>,
     tables: Arc<Mutex<HashMap<TableName, Option<Arc<Snapshot>>>>>,
     files: Arc<Mutex<HashMap<String, LogicalPlan>>>,
+    /// Names that only the outermost query can use, in lower case.
+    locals: HashMap<String, LogicalPlan>,
     /// The views that are being planned, outermost first.
     open_views: Vec<String>,
 }
@@ -38,6 +41,7 @@ impl Scope {
             meter,
             tables: Arc::default(),
             files: Arc::default(),
+            locals: HashMap::new(),
             open_views: Vec::new(),
         }
     }
@@ -48,6 +52,48 @@ impl Scope {
 
     pub fn state(&self) -> &Arc<SessionState> {
         &self.state
+    }
+
+    pub fn meter(&self) -> &Arc<Meter> {
+        &self.meter
+    }
+
+    pub fn planner(&self) -> Planner {
+        Planner {
+            state: self.state.clone(),
+            relations: Arc::new(self.clone()),
+            meter: self.meter.clone(),
+        }
+    }
+
+    /// The same scope, in which `name` stands for `rows`.
+    pub fn with_local(&self, name: &str, rows: LogicalPlan) -> Self {
+        let mut scope = self.clone();
+        scope.locals.insert(name.to_lowercase(), rows);
+        scope
+    }
+
+    /// The same inputs, but with `table` at `version`, or else to be opened anew.
+    pub fn seeing(&self, table: &TableName, version: Option<Arc<Snapshot>>) -> Self {
+        let mut tables = self.tables.lock().clone();
+        match version {
+            Some(version) => tables.insert(table.clone(), Some(version)),
+            None => tables.remove(table),
+        };
+        Self {
+            tables: Arc::new(Mutex::new(tables)),
+            ..self.clone()
+        }
+    }
+
+    /// If `wanted`, a scope whose scans share the row groups that they decode.
+    pub fn keeping_row_groups(mut self, wanted: bool) -> Self {
+        if wanted {
+            Arc::make_mut(&mut self.state)
+                .config_mut()
+                .set_extension(Arc::new(RowGroupCache::default()));
+        }
+        self
     }
 
     pub async fn plan(&self, query: &str) -> Result<LogicalPlan> {
@@ -89,7 +135,11 @@ impl Scope {
     /// The rows that a name of one to three parts stands for.
     pub async fn named(&self, parts: &[String]) -> Result<LogicalPlan> {
         if let [name] = parts
-            && let Some(plan) = self.catalog.registered.read().get(&name.to_lowercase())
+            && let Some(plan) = self.locals.get(&name.to_lowercase()).or(self
+                .catalog
+                .registered
+                .read()
+                .get(&name.to_lowercase()))
         {
             return Ok(plan.clone());
         }
@@ -116,7 +166,10 @@ impl Scope {
     }
 
     async fn view(&self, parts: &[String], query: &str, origin: String) -> Result<LogicalPlan> {
-        let mut inner = self.clone();
+        let mut inner = Self {
+            locals: HashMap::new(),
+            ..self.clone()
+        };
         inner.open_views.push(parts.join(".").to_lowercase());
         if inner
             .open_views

@@ -2,96 +2,143 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::{Fields, Schema};
 use datafusion::common::TableReference;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use itertools::Itertools;
 
+use super::commit::Proposal;
 use super::fold::fold;
 use super::layout::layout;
-use super::{Action, Figures, Model, ModelContext};
+use super::{Action, Model, ModelContext};
 use crate::catalog::{Scope, TableName};
 use crate::error::{Error, Result};
-use crate::storage::Meter;
+use crate::figures::Figures;
 use crate::strategy::{Evolution, Increment, Planner, SOURCE, Strategy, conform, reconcile};
 use crate::table::{NewSchema, Snapshot, Staged, find_field, stored_schema};
 use crate::write::{Rewrite, Writer};
 
-/// A change that is ready to commit.
-pub(super) struct Proposal {
-    pub staged: Arc<Staged>,
-    pub action: Action,
-    pub rows: Figures,
+/// A model, and one version of each table.
+#[derive(Clone)]
+pub(super) struct Attempt {
+    pub model: Model,
+    pub name: TableName,
+    pub scope: Scope,
 }
 
-pub(super) struct Attempt<'a> {
-    model: &'a Model,
-    name: &'a TableName,
-    meter: &'a Arc<Meter>,
-    scope: Scope,
-    planner: Planner,
-}
-
-impl<'a> Attempt<'a> {
-    pub fn new(model: &'a Model, name: &'a TableName, meter: &'a Arc<Meter>, scope: Scope) -> Self {
-        let planner = Planner {
-            state: scope.state().clone(),
-            relations: Arc::new(scope.clone()),
-        };
-        Self {
-            model,
-            name,
-            meter,
-            scope,
-            planner,
-        }
+impl Attempt {
+    pub fn planner(&self) -> Planner {
+        self.scope.planner()
     }
 
-    pub async fn stage(&self, full_refresh: bool) -> Result<Proposal> {
-        let base = self.scope.snapshot(self.name).await?;
-        let stored = base.clone().filter(|base| !base.is_view() && !full_refresh);
-        let increment = self.model.strategy.as_deref().zip(stored);
-        let stored = increment.as_ref().map(|(_, stored)| stored.clone());
-        let context = ModelContext {
-            scope: self.scope.clone(),
-            name: self.name.clone(),
-            stored,
-        };
-        let rows = (self.model.query)(context).await?.into_unoptimized_plan();
-        let rows = fold(&self.planner, self.scope.analyze(rows)?).await?;
-        match increment {
+    /// The model's table, unless there is none or it only marks a view.
+    pub async fn table(&self) -> Result<Option<Arc<Snapshot>>> {
+        Ok(self
+            .scope
+            .snapshot(&self.name)
+            .await?
+            .filter(|table| !table.is_view()))
+    }
+
+    /// What the model's function is given. `stored` is the table that the run adds to.
+    pub fn context(&self, stored: Option<Arc<Snapshot>>) -> ModelContext {
+        ModelContext::new(self.scope.clone(), self.name.clone(), stored)
+    }
+
+    /// Runs the model's query, and stages its rows as the table or applies them with `strategy`.
+    pub async fn stage(&self, strategy: Option<&dyn Strategy>, rebuild: bool) -> Result<Proposal> {
+        let stored = self
+            .table()
+            .await?
+            .filter(|_| strategy.is_some() && !rebuild);
+        let rows = self.rows(self.context(stored.clone())).await?;
+        match strategy.zip(stored) {
             Some((strategy, stored)) => self.increment(strategy, stored, rows).await,
-            None => self.build(base, rows).await,
+            None => self.build(strategy, rows).await,
         }
     }
 
-    async fn build(&self, base: Option<Arc<Snapshot>>, rows: LogicalPlan) -> Result<Proposal> {
+    /// The model's plan, with its types final and its single values folded in.
+    pub async fn rows(&self, context: ModelContext) -> Result<LogicalPlan> {
+        let rows = (self.model.query)(context).await?.into_unoptimized_plan();
+        fold(&self.planner(), self.scope.analyze(rows)?).await
+    }
+
+    /// Stages `rows` as the whole table.
+    pub async fn build(
+        &self,
+        strategy: Option<&dyn Strategy>,
+        rows: LogicalPlan,
+    ) -> Result<Proposal> {
         let schema = stored_schema(rows.schema().as_arrow())?;
         let mut rows = as_source(conform(rows, &schema)?)?;
-        if let Some(strategy) = &self.model.strategy {
-            rows = strategy.build(&self.planner, rows).await?;
+        if let Some(strategy) = strategy {
+            rows = self
+                .scope
+                .analyze(strategy.build(&self.planner(), rows).await?)?;
         }
         // A strategy may add columns of its own.
         let writer = self
             .writer(
-                base,
+                strategy,
                 NewSchema::Replace(stored_schema(rows.schema().as_arrow())?),
             )
             .await?;
         let written = async {
             let rows_inserted = writer.build(&rows).await?;
-            if let Some(strategy) = &self.model.strategy {
-                let staged = as_source(Scope::scan(self.name, &writer.staged.preview()?)?)?;
-                strategy.check_build(&self.planner, staged).await?;
+            if let Some(strategy) = strategy {
+                let staged = as_source(Scope::scan(&self.name, &writer.staged.preview()?)?)?;
+                strategy.check_build(&self.planner(), staged).await?;
             }
             Ok(Figures {
                 rows_inserted,
                 ..Figures::default()
             })
         };
-        propose(&writer, Action::Built, written.await).await
+        Proposal::of(&writer.staged, Action::Built, written.await).await
     }
 
-    async fn increment(
+    /// How a table of `stored` columns follows a model that selects `rows`. The columns that
+    /// `strategy` maintains itself are no change, and count as missing from the batch.
+    pub fn evolution(
+        &self,
+        strategy: &dyn Strategy,
+        stored: &Schema,
+        rows: &LogicalPlan,
+    ) -> Result<Evolution> {
+        let selected = rows.schema().fields();
+        let own = strategy.own_columns();
+        let own = own
+            .iter()
+            .filter(|name| find_field(selected, name).is_none());
+        let own: Vec<_> = own
+            .filter_map(|name| Some(find_field(stored.fields(), name)?.1))
+            .collect();
+        let expected = Schema::new(
+            selected
+                .iter()
+                .chain(own.iter().copied())
+                .cloned()
+                .collect::<Fields>(),
+        );
+        let mut evolution = reconcile(
+            stored,
+            &expected,
+            self.model.on_schema_change,
+            strategy.keeps_missing_columns(),
+        )?;
+        evolution
+            .missing
+            .extend(own.iter().map(|field| field.name().clone()));
+        evolution
+            .warnings
+            .drain(..)
+            .for_each(|warning| self.scope.meter().warn(warning));
+        Ok(evolution)
+    }
+
+    /// Stages what `strategy` makes of the batch `rows`.
+    pub async fn increment(
         &self,
         strategy: &dyn Strategy,
         stored: Arc<Snapshot>,
@@ -101,57 +148,34 @@ impl<'a> Attempt<'a> {
         let Evolution {
             schema,
             rewrite,
+            added,
             missing,
-            warnings,
-        } = reconcile(
-            stored.schema(),
-            rows.schema().as_arrow(),
-            self.model.on_schema_change,
-            strategy.keeps_missing_columns(),
-        )?;
-        warnings
-            .into_iter()
-            .for_each(|warning| self.meter.warn(warning));
+            ..
+        } = self.evolution(strategy, stored.schema(), &rows)?;
         let files = Arc::new(stored.files().read_as(schema.clone()));
-        let writer = self
-            .writer(Some(stored), NewSchema::Keep(schema.clone()))
-            .await?;
         let batch = as_source(conform(rows, &schema)?)?;
         let change = strategy
             .plan(&Increment {
-                planner: self.planner.clone(),
+                planner: self.planner(),
                 batch,
                 files: files.clone(),
+                added,
                 missing,
             })
             .await?;
+        let arrive = change
+            .arrive
+            .map(|rows| arrivals(strategy, self.scope.analyze(rows)?, &schema))
+            .transpose()?;
 
-        let arrive = change.arrive.map(|rows| {
-            let lacking = schema
-                .fields()
-                .iter()
-                .map(|field| field.name())
-                .filter(|name| find_field(rows.schema().fields(), name).is_none());
-            match lacking.collect_vec().iter().join(", ") {
-                lacking if lacking.is_empty() => conform(rows, &schema),
-                lacking => Err(Error::Config(format!(
-                    "the rows that the strategy {} adds lack {lacking}",
-                    strategy.name()
-                ))),
-            }
-        });
+        let writer = self.writer(Some(strategy), NewSchema::Keep(schema)).await?;
         let rewrite = if rewrite {
             Rewrite::All
         } else {
             Rewrite::AsNeeded
         };
         let written = writer
-            .increment(
-                &files,
-                &change.retire,
-                arrive.transpose()?.as_ref(),
-                rewrite,
-            )
+            .increment(&files, &change.retire, arrive.as_ref(), rewrite)
             .await;
         let rows = written.map(|(retired, arrived)| {
             let rows_updated = if change.updates {
@@ -166,8 +190,8 @@ impl<'a> Attempt<'a> {
                 ..Figures::default()
             }
         });
-        propose(
-            &writer,
+        Proposal::of(
+            &writer.staged,
             Action::Incremented {
                 strategy: strategy.name().into(),
             },
@@ -176,32 +200,36 @@ impl<'a> Attempt<'a> {
         .await
     }
 
-    async fn writer(&self, base: Option<Arc<Snapshot>>, next: NewSchema) -> Result<Writer<'_>> {
+    pub async fn writer(&self, strategy: Option<&dyn Strategy>, next: NewSchema) -> Result<Writer> {
+        let base = self.scope.snapshot(&self.name).await?;
         let staged = Staged::new(
-            &self.scope.catalog().location(self.name)?,
+            &self.scope.catalog().location(&self.name)?,
             base,
             next,
-            self.meter,
+            self.scope.meter(),
         )?;
-        let layout = layout(self.model, &self.planner, staged.schema()).await?;
+        let layout = layout(&self.model, strategy, &self.planner(), staged.schema()).await?;
         Ok(Writer {
-            state: &self.planner.state,
+            state: self.scope.state().clone(),
             staged: Arc::new(staged),
             layout: Arc::new(layout),
         })
     }
 }
 
-/// A failed attempt leaves no files behind.
-async fn propose(writer: &Writer<'_>, action: Action, rows: Result<Figures>) -> Result<Proposal> {
-    if rows.is_err() {
-        writer.staged.discard().await;
+/// A strategy's arriving rows in the table's order and types. None may be left to default to NULL.
+fn arrivals(strategy: &dyn Strategy, rows: LogicalPlan, table: &Schema) -> Result<LogicalPlan> {
+    let names = table.fields().iter().map(|field| field.name());
+    let lacking = names
+        .filter(|name| find_field(rows.schema().fields(), name).is_none())
+        .join(", ");
+    if !lacking.is_empty() {
+        return Err(Error::Config(format!(
+            "the rows that the strategy {} adds lack {lacking}",
+            strategy.name()
+        )));
     }
-    Ok(Proposal {
-        staged: writer.staged.clone(),
-        action,
-        rows: rows?,
-    })
+    conform(rows, table)
 }
 
 fn as_source(rows: LogicalPlan) -> Result<LogicalPlan> {

@@ -3,21 +3,32 @@
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::prelude::DataFrame;
+use parking_lot::Mutex;
 
 use super::ModelName;
 use crate::catalog::{Scope, TableName};
-use crate::error::Result;
+use crate::error::{Error, Result};
+use crate::strategy::Batch;
 use crate::table::Snapshot;
 
 /// The lake as one attempt at a model sees it: one version of each table.
 #[derive(Clone)]
 pub struct ModelContext {
-    pub(super) scope: Scope,
-    pub(super) name: TableName,
+    scope: Scope,
+    name: TableName,
     /// The table that the run adds to. `None` when it is built afresh.
-    pub(super) stored: Option<Arc<Snapshot>>,
+    stored: Option<Arc<Snapshot>>,
+    pub(super) batch: Option<Batch>,
+    pub(super) timed_inputs: Arc<Mutex<Vec<TimedInput>>>,
+}
+
+/// An input that was cut to the batch.
+pub(super) struct TimedInput {
+    pub name: String,
+    pub rows: LogicalPlan,
+    pub event_time: Expr,
 }
 
 impl fmt::Debug for ModelContext {
@@ -29,6 +40,16 @@ impl fmt::Debug for ModelContext {
 }
 
 impl ModelContext {
+    pub(super) fn new(scope: Scope, name: TableName, stored: Option<Arc<Snapshot>>) -> Self {
+        Self {
+            scope,
+            name,
+            stored,
+            batch: None,
+            timed_inputs: Arc::default(),
+        }
+    }
+
     /// The model's table.
     pub fn name(&self) -> &TableName {
         &self.name
@@ -55,6 +76,44 @@ impl ModelContext {
     /// A table, view or registered data, by name.
     pub async fn table(&self, name: impl Into<ModelName>) -> Result<DataFrame> {
         Ok(self.frame(self.scope.named(&name.into().0).await?))
+    }
+
+    /// The window that a microbatch model is being built for.
+    pub fn batch(&self) -> Option<&Batch> {
+        self.batch.as_ref()
+    }
+
+    /// A context in whose SQL `name` stands for those of `rows` whose `event_time` lies in the
+    /// [`batch`](Self::batch), or for all of them if there is none. The filter prunes their files.
+    pub async fn with_batch_of(
+        &self,
+        name: &str,
+        rows: DataFrame,
+        event_time: &str,
+    ) -> Result<Self> {
+        let mut rows = rows.into_unoptimized_plan();
+        if let Some(batch) = &self.batch {
+            let within = |cause| Error::Within {
+                origin: name.to_owned(),
+                cause: Box::new(cause),
+            };
+            let event_time = self
+                .scope
+                .planner()
+                .column_or_expr("event_time", event_time, rows.schema())
+                .await
+                .map_err(within)?;
+            self.timed_inputs.lock().push(TimedInput {
+                name: name.to_owned(),
+                rows: rows.clone(),
+                event_time: event_time.clone(),
+            });
+            rows = batch.filter(rows, event_time).map_err(within)?;
+        }
+        Ok(Self {
+            scope: self.scope.with_local(name, rows),
+            ..self.clone()
+        })
     }
 
     fn frame(&self, plan: LogicalPlan) -> DataFrame {

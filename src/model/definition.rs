@@ -10,7 +10,7 @@ use futures::future::BoxFuture;
 use super::ModelContext;
 use crate::catalog::TableName;
 use crate::error::Result;
-use crate::strategy::{OnSchemaChange, Strategy};
+use crate::strategy::{Microbatch, OnSchemaChange, Snapshot, Snapshotting, Strategy};
 use crate::write::FileSizes;
 
 type Query = dyn Fn(ModelContext) -> BoxFuture<'static, Result<DataFrame>> + Send + Sync;
@@ -37,18 +37,26 @@ impl From<TableName> for ModelName {
 pub struct Model {
     pub(super) name: ModelName,
     pub(super) query: Arc<Query>,
-    pub(super) strategy: Option<Arc<dyn Strategy>>,
+    pub(super) materialization: Materialization,
     pub(super) cluster_by: Vec<String>,
     pub(super) deletion_vectors: bool,
     pub(super) on_schema_change: OnSchemaChange,
     pub(super) file_sizes: FileSizes,
 }
 
+#[derive(Debug, Clone)]
+pub(super) enum Materialization {
+    Table,
+    Incremental(Arc<dyn Strategy>),
+    Microbatch(Microbatch),
+    Snapshot(Arc<Snapshotting>),
+}
+
 impl fmt::Debug for Model {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Model")
             .field("name", &self.name)
-            .field("strategy", &self.strategy)
+            .field("materialization", &self.materialization)
             .finish_non_exhaustive()
     }
 }
@@ -65,7 +73,7 @@ impl Model {
         Self {
             name: name.into(),
             query: Arc::new(move |context| query(context).boxed()),
-            strategy: None,
+            materialization: Materialization::Table,
             cluster_by: Vec::new(),
             deletion_vectors: true,
             on_schema_change: OnSchemaChange::default(),
@@ -85,7 +93,25 @@ impl Model {
     /// Applies each run's rows to the table with `strategy`, once the table exists.
     pub fn incremental(self, strategy: impl Strategy + 'static) -> Self {
         Self {
-            strategy: Some(Arc::new(strategy)),
+            materialization: Materialization::Incremental(Arc::new(strategy)),
+            ..self
+        }
+    }
+
+    /// Builds the table one time window at a time. The query runs once for each, and should read
+    /// its inputs through [`ModelContext::with_batch_of`]. Rows outside the window are left out.
+    pub fn microbatch(self, microbatch: Microbatch) -> Self {
+        Self {
+            materialization: Materialization::Microbatch(microbatch),
+            ..self
+        }
+    }
+
+    /// Keeps every version of the query's rows. New columns are added to the table, and nothing
+    /// erases its history: neither a full refresh nor `on_schema_change`.
+    pub fn snapshot(self, snapshot: Snapshot) -> Self {
+        Self {
+            materialization: Materialization::Snapshot(Arc::new(Snapshotting(snapshot))),
             ..self
         }
     }

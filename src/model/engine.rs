@@ -3,8 +3,8 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
+use chrono::{DateTime, Utc};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::catalog::MemTable;
 use datafusion::common::TableReference;
@@ -12,25 +12,31 @@ use datafusion::datasource::provider_as_source;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{AggregateUDF, LogicalPlan, LogicalPlanBuilder, ScalarUDF};
 use datafusion::prelude::{DataFrame, SessionContext};
-use serde_json::json;
+use futures::FutureExt;
 
-use super::attempt::{Attempt, Proposal};
+use super::attempt::Attempt;
+use super::batches::{Batches, Runner};
+use super::commit::{Proposal, commit};
+use super::definition::Materialization;
 use super::fold::fold;
-use super::{Action, Figures, Model, Outcome};
+use super::{Action, Model, Outcome};
 use crate::catalog::{Catalog, Definitions, Scope, TableName};
 use crate::error::{Error, Result};
+use crate::figures::Figures;
 use crate::sql;
 use crate::storage::{Location, Meter};
-use crate::strategy::Planner;
-use crate::table::{Commit, NewSchema, Staged};
+use crate::strategy::{OnSchemaChange, Strategy};
+use crate::table::{NewSchema, Staged};
 
-const ATTEMPTS: u32 = 20;
+type Clock = dyn Fn() -> DateTime<Utc> + Send + Sync;
 
 /// Settings for one run of a model.
 #[derive(Debug, Clone, Default)]
 pub struct RunOptions {
     /// Rebuilds an incremental model's table from its query alone.
     pub full_refresh: bool,
+    /// Which batches a microbatch model builds.
+    pub batches: Batches,
     /// Counts the run's work as it happens. Use a new one for each run.
     pub meter: Arc<Meter>,
 }
@@ -40,6 +46,7 @@ pub struct RunOptions {
 pub struct Engine {
     catalog: Catalog,
     session: SessionContext,
+    clock: Arc<Clock>,
 }
 
 impl fmt::Debug for Engine {
@@ -72,6 +79,7 @@ impl Engine {
         Ok(Self {
             catalog,
             session: SessionContext::new_with_state(state),
+            clock: Arc::new(Utc::now),
         })
     }
 
@@ -91,6 +99,14 @@ impl Engine {
     pub fn with_definitions(mut self, definitions: Arc<dyn Definitions>) -> Self {
         self.catalog.definitions = Some(definitions);
         self
+    }
+
+    /// Sets the clock behind `now()`, snapshots' times and the current batch.
+    pub fn with_clock(self, clock: impl Fn() -> DateTime<Utc> + Send + Sync + 'static) -> Self {
+        Self {
+            clock: Arc::new(clock),
+            ..self
+        }
     }
 
     /// Makes a function available to SQL.
@@ -135,13 +151,39 @@ impl Engine {
 
     /// Like [`run`](Self::run), with settings.
     pub async fn run_with(&self, model: &Model, options: RunOptions) -> Result<Outcome> {
-        let (name, meter) = (&self.catalog.complete(&model.name.0)?, &options.meter);
-        let stage = |scope| async move {
-            Attempt::new(model, name, meter, scope)
-                .stage(options.full_refresh)
-                .await
+        let name = &self.catalog.complete(&model.name.0)?;
+        let scope = || self.scope(&options.meter);
+        let mut model = model.clone();
+        let (strategy, rebuild) = match model.materialization.clone() {
+            Materialization::Table => (None, true),
+            Materialization::Incremental(strategy) => (Some(strategy), options.full_refresh),
+            Materialization::Snapshot(snapshot) => {
+                model.on_schema_change = OnSchemaChange::AppendNewColumns;
+                (Some(snapshot as Arc<dyn Strategy>), false)
+            }
+            Materialization::Microbatch(settings) => {
+                let attempt = Attempt {
+                    model,
+                    name: name.clone(),
+                    scope: scope(),
+                };
+                return Runner::run(attempt, &settings, &options.batches, options.full_refresh)
+                    .boxed()
+                    .await;
+            }
         };
-        self.commit(name, meter, stage).await
+        let stage = |scope| {
+            let (attempt, strategy) = (
+                Attempt {
+                    model: model.clone(),
+                    name: name.clone(),
+                    scope,
+                },
+                strategy.clone(),
+            );
+            async move { attempt.stage(strategy.as_deref(), rebuild).await }
+        };
+        commit(name, scope, stage).await
     }
 
     /// Checks that a view's query can be planned. A table of that name gets an empty version that
@@ -168,14 +210,9 @@ impl Engine {
                     rows: Figures::default(),
                 })
             };
-            self.commit(name, meter, stage).await?;
+            commit(name, || self.scope(meter), stage).await?;
         }
-        Ok(Outcome {
-            action: Action::View,
-            version: None,
-            figures: Figures::default().metered(meter),
-            warnings: meter.warnings(),
-        })
+        Ok(Outcome::new(Action::View, None, Figures::default(), meter))
     }
 
     /// Whether the lake holds a table of that name.
@@ -196,10 +233,7 @@ impl Engine {
     pub async fn query_with(&self, query: &str, meter: &Arc<Meter>) -> Result<DataFrame> {
         let scope = self.scope(meter);
         let plan = scope.analyze(scope.plan(query).await?)?;
-        let planner = Planner {
-            state: scope.state().clone(),
-            relations: Arc::new(scope),
-        };
+        let planner = scope.planner();
         Ok(DataFrame::new(
             planner.state.as_ref().clone(),
             fold(&planner, plan).await?,
@@ -212,52 +246,6 @@ impl Engine {
         self.catalog.serve(Arc::new(self.state()), context).await
     }
 
-    /// Stages and commits a change. The loser of a commit starts again from the winner's version.
-    async fn commit<F>(
-        &self,
-        name: &TableName,
-        meter: &Arc<Meter>,
-        stage: impl Fn(Scope) -> F,
-    ) -> Result<Outcome>
-    where
-        F: Future<Output = Result<Proposal>>,
-    {
-        let outcome = |action, version, rows: Figures| Outcome {
-            action,
-            version,
-            figures: rows.metered(meter),
-            warnings: meter.warnings(),
-        };
-        for attempt in 0..ATTEMPTS {
-            let Proposal {
-                staged,
-                action,
-                rows,
-            } = stage(self.scope(meter)).await?;
-            if staged.is_empty() && action != Action::Built {
-                return Ok(outcome(Action::Unchanged, staged.base_version(), rows));
-            }
-            let operation = match &action {
-                Action::Incremented { strategy } => strategy.to_uppercase(),
-                Action::View => "REPLACE WITH VIEW".into(),
-                _ => "CREATE OR REPLACE TABLE AS SELECT".into(),
-            };
-            if let Commit::Done { version } = staged
-                .commit(&operation, json!(rows.metered(meter)))
-                .await?
-            {
-                return Ok(outcome(action, Some(version), rows));
-            }
-            // A random share of a growing wait keeps rivals from meeting again.
-            let share = f64::from(uuid::Uuid::new_v4().as_bytes()[0]) / 255.0;
-            tokio::time::sleep(Duration::from_millis(10 << attempt.min(8)).mul_f64(share)).await;
-        }
-        Err(Error::Contended {
-            table: self.catalog.location(name)?.to_string(),
-            attempts: ATTEMPTS,
-        })
-    }
-
     fn register(&self, name: &str, plan: LogicalPlan) {
         self.catalog
             .registered
@@ -267,7 +255,9 @@ impl Engine {
 
     /// The session, with its clock read now.
     fn state(&self) -> SessionState {
-        self.session.state()
+        let mut state = self.session.state();
+        state.execution_props_mut().query_execution_start_time = Some((self.clock)());
+        state
     }
 
     fn scope(&self, meter: &Arc<Meter>) -> Scope {

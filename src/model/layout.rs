@@ -7,11 +7,16 @@ use datafusion::physical_expr::PhysicalSortExpr;
 
 use super::Model;
 use crate::error::{Error, Result};
-use crate::strategy::Planner;
+use crate::strategy::{Planner, Strategy};
 use crate::table::find_field;
 use crate::write::{FileSizes, Layout};
 
-pub(super) async fn layout(model: &Model, planner: &Planner, schema: &SchemaRef) -> Result<Layout> {
+pub(super) async fn layout(
+    model: &Model,
+    strategy: Option<&dyn Strategy>,
+    planner: &Planner,
+    schema: &SchemaRef,
+) -> Result<Layout> {
     let FileSizes {
         file_rows,
         row_group_rows,
@@ -23,12 +28,14 @@ pub(super) async fn layout(model: &Model, planner: &Planner, schema: &SchemaRef)
         ));
     }
     let columns = DFSchema::try_from(schema.clone())?;
-    let strategy = model.strategy.as_deref();
-    let partitions = strategy.map_or(&[][..], |strategy| strategy.partition_by());
-    let mut keys = partitions
+    let partitions = match strategy {
+        Some(strategy) => strategy.partitions(planner, &columns).await?,
+        None => Vec::new(),
+    };
+    let mut keys: Vec<_> = partitions
         .iter()
-        .map(|by| Ok((by.expr(&columns)?, false)))
-        .collect::<Result<Vec<_>>>()?;
+        .map(|partition| (partition.clone(), false))
+        .collect();
     for text in &model.cluster_by {
         let (text, descending) = match text.trim().rsplit_once(' ') {
             Some((column, word)) if word.eq_ignore_ascii_case("desc") => (column, true),

@@ -3,6 +3,8 @@
 //! This is the library's entry. It knows nothing of dbt's files.
 
 mod attempt;
+mod batches;
+mod commit;
 mod context;
 mod definition;
 mod engine;
@@ -10,7 +12,8 @@ mod fold;
 mod layout;
 mod outcome;
 
+pub use batches::Batches;
 pub use context::ModelContext;
 pub use definition::{Model, ModelName};
 pub use engine::{Engine, RunOptions};
-pub use outcome::{Action, Figures, Outcome};
+pub use outcome::{Action, Outcome};

@@ -1,7 +1,10 @@
 //! What a run of a model did.
 
-use serde::Serialize;
+use std::ops::Range;
 
+use chrono::{DateTime, Utc};
+
+use crate::figures::Figures;
 use crate::storage::Meter;
 
 /// The result of a model that ran.
@@ -16,6 +19,8 @@ pub struct Outcome {
     pub figures: Figures,
     /// What the user should know, though the run succeeded.
     pub warnings: Vec<String>,
+    /// The windows that a microbatch model built.
+    pub batches: Vec<Range<DateTime<Utc>>>,
 }
 
 /// What a run did to its table.
@@ -34,34 +39,15 @@ pub enum Action {
     View,
 }
 
-/// What a run changed and cost. Files and bytes are counted where the I/O happens.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
-pub struct Figures {
-    /// Rows added, not counting new versions of updated rows.
-    pub rows_inserted: u64,
-    /// Stored rows replaced by a new version.
-    pub rows_updated: u64,
-    /// Stored rows removed by a strategy. A rebuild counts none.
-    pub rows_deleted: u64,
-    /// Data files in the model's inputs and in its own table.
-    pub files_total: u64,
-    /// Those of them from which rows were read.
-    pub files_read: u64,
-    /// Bytes fetched, metadata included.
-    pub bytes_read: u64,
-    /// Bytes stored, metadata included.
-    pub bytes_written: u64,
-}
-
-impl Figures {
-    /// These row counts, with the I/O that `meter` has seen.
-    pub(super) fn metered(self, meter: &Meter) -> Self {
+impl Outcome {
+    /// With the row counts of `rows`, and the I/O and warnings that `meter` has seen.
+    pub(super) fn new(action: Action, version: Option<u64>, rows: Figures, meter: &Meter) -> Self {
         Self {
-            files_total: meter.files_total(),
-            files_read: meter.files_read(),
-            bytes_read: meter.bytes_read(),
-            bytes_written: meter.bytes_written(),
-            ..self
+            action,
+            version,
+            figures: meter.figures(rows),
+            warnings: meter.warnings(),
+            batches: Vec::new(),
         }
     }
 }

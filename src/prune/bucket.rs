@@ -1,8 +1,9 @@
 //! Maps values to the partition that holds them.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
-use chrono::{Datelike, NaiveDate};
+use chrono::NaiveDate;
 use datafusion::arrow::array::{ArrayRef, AsArray};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{
@@ -12,31 +13,19 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 
+use super::Calendar;
 use crate::error::Result;
-
-const HOUR: i64 = 3_600_000_000;
-const DAY: i64 = 24 * HOUR;
-
-/// A calendar unit.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
-pub enum Granularity {
-    Hour,
-    Day,
-    Month,
-    Year,
-}
 
 /// How a column's values fall into partitions.
 ///
 /// Every bucket keeps order (`a <= b` gives `bucket(a) <= bucket(b)`), so the buckets of a zone's
 /// bounds enclose the buckets of its rows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Bucket {
+pub(crate) enum Bucket {
     /// Each value is its own partition.
     Value,
-    /// Dates or timestamps, cut to the start of their unit in UTC.
-    Time(Granularity),
+    /// Dates or timestamps, cut to the start of their period.
+    Time(Calendar),
     /// Integers, rounded down to `start` plus a multiple of `interval`.
     Range {
         /// Where one partition begins.
@@ -62,17 +51,30 @@ impl Bucket {
     /// The partition of each value.
     pub(crate) fn apply(self, values: &ArrayRef) -> Result<ArrayRef> {
         Ok(match (self, values.data_type()) {
-            (Self::Time(unit), DataType::Date32) => {
+            // A value beyond the calendar stands alone.
+            (Self::Time(calendar), DataType::Date32) => {
+                let first = |day| {
+                    Some(
+                        calendar
+                            .first_date(NaiveDate::from_epoch_days(day)?)?
+                            .to_epoch_days(),
+                    )
+                };
                 let days = values.as_primitive::<Date32Type>();
-                Arc::new(days.unary::<_, Date32Type>(|day| first_day(unit, day)))
+                Arc::new(days.unary::<_, Date32Type>(|day| first(day).unwrap_or(day)))
             }
-            (Self::Time(unit), DataType::Timestamp(TimeUnit::Microsecond, zone)) => {
+            (Self::Time(calendar), DataType::Timestamp(TimeUnit::Microsecond, zone)) => {
+                // Neighbours mostly share a period, which spares the calendar.
+                let latest = Cell::new((0, 0));
                 let times = values.as_primitive::<TimestampMicrosecondType>();
-                let starts = times.unary::<_, TimestampMicrosecondType>(|time| match unit {
-                    Granularity::Hour => time.div_euclid(HOUR).saturating_mul(HOUR),
-                    _ => {
-                        i64::from(first_day(unit, time.div_euclid(DAY) as i32)).saturating_mul(DAY)
+                let starts = times.unary::<_, TimestampMicrosecondType>(|time| {
+                    if !(latest.get().0..latest.get().1).contains(&time) {
+                        let span = calendar
+                            .period(time)
+                            .and_then(|period| calendar.span(period));
+                        latest.set(span.map_or((time, time), |span| (span.start, span.end)));
                     }
+                    latest.get().0
                 });
                 Arc::new(starts.with_timezone_opt(zone.clone()))
             }
@@ -98,7 +100,7 @@ impl Bucket {
         }
         let signature = Signature::any(1, Volatility::Immutable);
         let name = match self {
-            Self::Time(unit) => format!("{unit:?}_partition").to_lowercase(),
+            Self::Time(calendar) => format!("{:?}_partition", calendar.unit).to_lowercase(),
             _ => "range_partition".into(),
         };
         ScalarUDF::new_from_impl(BucketFunction {
@@ -108,16 +110,6 @@ impl Bucket {
         })
         .call(vec![value])
     }
-}
-
-/// The first day of the unit that holds `day`. Days beyond the calendar stand alone.
-fn first_day(unit: Granularity, day: i32) -> i32 {
-    let past = match unit {
-        Granularity::Hour | Granularity::Day => None,
-        Granularity::Month => NaiveDate::from_epoch_days(day).map(|date| date.day0()),
-        Granularity::Year => NaiveDate::from_epoch_days(day).map(|date| date.ordinal0()),
-    };
-    day - past.unwrap_or(0) as i32
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]

@@ -4,12 +4,15 @@
 //! the zone: pruning may cost time, never rows.
 
 mod bucket;
+mod calendar;
 mod key_filter;
 mod key_set;
 mod pruner;
 mod zones;
 
-pub use bucket::{Bucket, Granularity};
+pub(crate) use bucket::Bucket;
+pub(crate) use calendar::Calendar;
+pub use calendar::Granularity;
 pub(crate) use key_filter::{KeyFilter, hash_rows};
 pub use key_set::KeySet;
 pub(crate) use pruner::Pruner;

@@ -7,6 +7,7 @@ use object_store::path::Path;
 use parking_lot::Mutex;
 
 use super::Location;
+use crate::figures::Figures;
 
 /// What a run has read and written so far. Poll it from another task to show progress.
 #[derive(Debug, Default)]
@@ -14,6 +15,8 @@ pub struct Meter {
     bytes_read: AtomicU64,
     bytes_written: AtomicU64,
     rows_written: AtomicU64,
+    batches_done: AtomicU64,
+    batches_total: AtomicU64,
     files_seen: Mutex<HashSet<Path>>,
     files_read: Mutex<HashSet<Path>>,
     warnings: Mutex<Vec<String>>,
@@ -48,6 +51,31 @@ impl Meter {
     /// What the run wants its user to know, each thing once.
     pub fn warnings(&self) -> Vec<String> {
         self.warnings.lock().clone()
+    }
+
+    /// How many batches of a microbatch model are computed, and how many the run has.
+    pub fn batches(&self) -> (u64, u64) {
+        let total = self.batches_total.load(Relaxed);
+        (self.batches_done.load(Relaxed).min(total), total)
+    }
+
+    /// The row counts of `rows`, with the I/O so far.
+    pub(crate) fn figures(&self, rows: Figures) -> Figures {
+        Figures {
+            files_total: self.files_total(),
+            files_read: self.files_read(),
+            bytes_read: self.bytes_read(),
+            bytes_written: self.bytes_written(),
+            ..rows
+        }
+    }
+
+    pub(crate) fn expect_batches(&self, count: usize) {
+        self.batches_total.store(count as u64, Relaxed);
+    }
+
+    pub(crate) fn finished_batch(&self) {
+        self.batches_done.fetch_add(1, Relaxed);
     }
 
     pub(crate) fn warn(&self, warning: String) {

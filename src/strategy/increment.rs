@@ -25,7 +25,9 @@ pub struct Increment {
     pub(crate) batch: LogicalPlan,
     /// The stored files, read as the schema that the table will have.
     pub(crate) files: Arc<FileSet>,
-    /// The table's columns that the model no longer selects.
+    /// The columns that this run adds to the table.
+    pub(crate) added: Vec<String>,
+    /// The table's columns that the model does not select.
     pub(crate) missing: Vec<String>,
 }
 

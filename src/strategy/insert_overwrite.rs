@@ -2,15 +2,16 @@
 
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::FieldRef;
-use datafusion::common::{DFSchema, JoinType, ScalarValue};
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use datafusion::common::{DFSchema, JoinType};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, ident, lit};
 use itertools::Itertools;
 
 use super::conform::stored_as;
-use super::key::{column_of, join_null_safe};
+use super::partitions::Partitioning;
 use super::planner::{column_position, select};
-use super::{Bucket, Change, DEST, Granularity, Increment, KeySet, Planner, SOURCE, Strategy};
+use super::{Change, Granularity, Increment, Planner, SOURCE, Strategy};
 use crate::error::{Error, Result};
+use crate::prune::{Bucket, Calendar};
 use crate::table::type_name;
 
 /// A column, and how its values fall into partitions. NULL is a partition like any other.
@@ -33,7 +34,7 @@ impl PartitionBy {
     pub fn time(name: impl Into<String>, granularity: Granularity) -> Self {
         Self {
             column: name.into(),
-            bucket: Bucket::Time(granularity),
+            bucket: Bucket::Time(Calendar::utc(granularity)),
         }
     }
 
@@ -43,15 +44,6 @@ impl PartitionBy {
             column: name.into(),
             bucket: Bucket::Range { start, interval },
         }
-    }
-
-    /// The partition of each of the rows that have `columns`.
-    pub(crate) fn expr(&self, columns: &DFSchema) -> Result<Expr> {
-        let position = column_position("partition_by", &self.column, columns)?;
-        self.field(columns)?;
-        Ok(self
-            .bucket
-            .expr(Expr::from(columns.qualified_field(position))))
     }
 
     fn field(&self, columns: &DFSchema) -> Result<FieldRef> {
@@ -111,35 +103,14 @@ impl InsertOverwrite {
             .collect()
     }
 
-    /// The partition of each row that `relation` qualifies.
-    fn of(&self, fields: &[FieldRef], relation: &str) -> Vec<Expr> {
-        self.partition_by
-            .iter()
-            .zip(fields)
-            .map(|(by, field)| by.bucket.expr(column_of(relation, field.name())))
-            .collect()
-    }
-
     /// The listed partitions, one a row.
     async fn listed(&self, planner: &Planner, field: &FieldRef) -> Result<Option<LogicalPlan>> {
         let mut rows = Vec::new();
         for text in &self.partitions {
-            let value = stored_as(
-                planner.expr("partitions", text, &DFSchema::empty()).await?,
-                field,
-            );
-            let row = select(
-                LogicalPlanBuilder::empty(true).build()?,
-                vec![self.partition_by[0].bucket.expr(value)],
-            )?;
-            let row = planner
-                .collect(row.build()?)
-                .await
-                .map_err(|cause| Error::Config(format!("partitions \"{text}\": {cause}")))?;
-            rows.push(vec![Expr::Literal(
-                ScalarValue::try_from_array(row.column(0), 0)?,
-                None,
-            )]);
+            let partition = |value| self.partition_by[0].bucket.expr(stored_as(value, field));
+            rows.push(vec![lit(planner
+                .value("partitions", text, partition)
+                .await?)]);
         }
         Ok(if rows.is_empty() {
             None
@@ -160,19 +131,17 @@ impl Strategy for InsertOverwrite {
         let fields = self.fields(increment.batch().schema())?;
         let listed = self.listed(planner, &fields[0]).await?;
         let batch = planner.evaluate(increment.batch()).await?;
-        let within = |rows, relation, kind, partitions: &LogicalPlan| {
-            let on = partitions
-                .schema()
-                .columns()
-                .into_iter()
-                .map(Expr::Column)
-                .zip(self.of(&fields, relation));
-            join_null_safe(partitions.clone(), kind, rows, on.collect())
-        };
+        let by = Partitioning(
+            fields
+                .iter()
+                .zip(&self.partition_by)
+                .map(|(field, by)| (field.name().clone(), by.bucket))
+                .collect(),
+        );
         let partitions = match listed {
             Some(listed) => {
-                let outside = within(batch.plan(), SOURCE, JoinType::RightAnti, &listed)?;
-                if let Some(partition) = planner.example(outside, self.of(&fields, SOURCE)).await? {
+                let outside = by.join(&listed, JoinType::RightAnti, (batch.plan(), SOURCE))?;
+                if let Some(partition) = planner.example(outside, by.of(SOURCE)).await? {
                     return Err(Error::Rows(format!(
                         "the batch has rows in the partition {} = {}, which is not among partitions, so each run would add \
                          them again; filter the model to the listed partitions, or list this one too",
@@ -184,37 +153,22 @@ impl Strategy for InsertOverwrite {
             }
             None if batch.rows() == 0 => return Ok(Change::none()),
             None => planner
-                .evaluate(
-                    select(batch.plan(), self.of(&fields, SOURCE))?
-                        .distinct()?
-                        .build()?,
-                )
+                .evaluate(select(batch.plan(), by.of(SOURCE))?.distinct()?.build()?)
                 .await?
                 .plan(),
         };
-
-        let values = planner.collect(partitions.clone()).await?;
-        let mut keys = KeySet::default();
-        for ((by, field), values) in self.partition_by.iter().zip(&fields).zip(values.columns()) {
-            keys = keys.with_buckets(field.name(), by.bucket, values.clone())?;
-        }
-        let (change, shared_files) = increment.retire_files_within(keys)?;
-        change
-            .retire(within(
-                shared_files,
-                DEST,
-                JoinType::RightSemi,
-                &partitions,
-            )?)?
+        by.retire(increment, &partitions)
+            .await?
             .arrive(batch.plan())
     }
 
-    async fn build(&self, _: &Planner, batch: LogicalPlan) -> Result<LogicalPlan> {
-        self.fields(batch.schema())?;
-        Ok(batch)
-    }
-
-    fn partition_by(&self) -> &[PartitionBy] {
-        &self.partition_by
+    async fn partitions(&self, _: &Planner, columns: &DFSchema) -> Result<Vec<Expr>> {
+        let fields = self.fields(columns)?;
+        Ok(self
+            .partition_by
+            .iter()
+            .zip(fields)
+            .map(|(by, field)| by.bucket.expr(ident(field.name())))
+            .collect())
     }
 }

@@ -164,6 +164,41 @@ impl KeyParts {
         )
     }
 
+    /// Like [`join`](Self::join), where a pair must also meet `condition`.
+    pub fn join_where(
+        &self,
+        left: (LogicalPlan, &str),
+        kind: JoinType,
+        right: (LogicalPlan, &str),
+        condition: Expr,
+    ) -> Result<LogicalPlan> {
+        Ok(match self.join(left, kind, right)? {
+            LogicalPlan::Join(join) => LogicalPlan::Join(Join {
+                filter: Some(condition),
+                ..join
+            }),
+            other => other,
+        })
+    }
+
+    /// Those of `rows` whose key occurs in `others`, even where one name qualifies both.
+    pub fn among(
+        &self,
+        rows: LogicalPlan,
+        relation: &str,
+        others: (LogicalPlan, &str),
+    ) -> Result<LogicalPlan> {
+        let keys = select(others.0, self.of(others.1))?.build()?;
+        let on = keys
+            .schema()
+            .columns()
+            .into_iter()
+            .map(Expr::Column)
+            .zip(self.of(relation))
+            .collect();
+        join_null_safe(keys, JoinType::RightSemi, rows, on)
+    }
+
     /// The keys in `rows`, and whether one of them may be wholly NULL. A part that is an
     /// expression has no stored bounds, so only plain columns prune.
     pub async fn set(

@@ -12,7 +12,7 @@ use itertools::Itertools;
 use super::key::{KeyParts, column_of, qualified};
 use super::matches::{Matcher, Pairing, condition, keep_columns};
 use super::planner::column_position;
-use super::repeats::repeated_key;
+use super::repeats::{repeated_batch_key, repeated_key};
 use super::{Change, DEST, Increment, Key, NullKeys, Planner, SOURCE, Strategy};
 use crate::error::{Error, Result};
 
@@ -227,34 +227,14 @@ impl Strategy for Merge {
     }
 }
 
-/// The error for a key that `batch` holds twice. Two wholly NULL keys that nothing decides are an
-/// error whatever `keep_latest_by` says, so that one is returned as such.
+/// The error for a key that `batch` holds twice.
 async fn repeat(planner: &Planner, key: &KeyParts, batch: LogicalPlan) -> Result<Option<Error>> {
-    let Some(values) = repeated_key(
-        planner,
-        key.matchable(batch.clone(), SOURCE)?,
-        key.of(SOURCE),
-    )
-    .await?
-    else {
-        return Ok(None);
-    };
-    if key.null_keys == NullKeys::Error {
-        let nulls = LogicalPlanBuilder::new(batch)
-            .filter(key.wholly_null(SOURCE))?
-            .build()?;
-        if repeated_key(planner, nulls, key.of(SOURCE))
-            .await?
-            .is_some()
-        {
-            return Err(key.null_key_error("another"));
-        }
-    }
-    Ok(Some(Error::Rows(format!(
-        "the batch holds more than one row with {}; make the model select each key once, set \
-         keep_latest_by='<column>' to keep the row with the greatest value, or use delete+insert if a key stands for a group",
-        key.describe(&values),
-    ))))
+    Ok(repeated_batch_key(planner, key, batch).await?.map(|key| {
+        Error::Rows(format!(
+            "the batch holds more than one row with {key}; make the model select each key once, set keep_latest_by='<column>' \
+             to keep the row with the greatest value, or use delete+insert if a key stands for a group"
+        ))
+    }))
 }
 
 /// The row of each key with the greatest `recency`.

@@ -12,15 +12,19 @@ mod insert_overwrite;
 mod key;
 mod matches;
 mod merge;
+mod microbatch;
+mod partitions;
 mod planner;
 mod repeats;
 mod schema_change;
+mod snapshot;
 mod spool;
 
 use std::fmt::Debug;
 
 use async_trait::async_trait;
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::common::DFSchema;
+use datafusion::logical_expr::{Expr, LogicalPlan};
 
 pub use append::Append;
 pub use change::Change;
@@ -30,13 +34,17 @@ pub use increment::{DEST, Increment, SOURCE};
 pub use insert_overwrite::{InsertOverwrite, PartitionBy};
 pub use key::{Key, NullKeys, OutsidePredicates};
 pub use merge::{Merge, UpdateColumns};
+pub use microbatch::{Batch, Microbatch};
+pub(crate) use microbatch::{ReplaceBatches, beyond_calendar};
 pub use planner::Planner;
 pub use schema_change::OnSchemaChange;
 pub(crate) use schema_change::{Evolution, reconcile};
+pub(crate) use snapshot::Snapshotting;
+pub use snapshot::{CheckColumns, HardDeletes, MetaColumns, Snapshot};
 pub use spool::Spool;
 
 use crate::error::Result;
-pub use crate::prune::{Bucket, Granularity, KeySet};
+pub use crate::prune::{Granularity, KeySet};
 
 /// How a model's batch is applied to its table.
 ///
@@ -60,9 +68,15 @@ pub trait Strategy: Debug + Send + Sync {
         Ok(())
     }
 
-    /// Partitions to keep together in files, so that they can be dropped whole.
-    fn partition_by(&self) -> &[PartitionBy] {
-        &[]
+    /// Expressions over the table's `columns` whose rows are kept together in files, so that a
+    /// file can later be dropped or skipped whole.
+    async fn partitions(&self, _planner: &Planner, _columns: &DFSchema) -> Result<Vec<Expr>> {
+        Ok(Vec::new())
+    }
+
+    /// Columns that [`build`](Self::build) adds and the model does not select. They are NULL in a batch.
+    fn own_columns(&self) -> Vec<String> {
+        Vec::new()
     }
 
     /// The columns by which stored rows are looked up. Their bounds are always kept in the log.

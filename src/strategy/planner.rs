@@ -4,9 +4,10 @@ use std::fmt;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use chrono::{DateTime, Utc};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::compute::concat_batches;
-use datafusion::common::DFSchema;
+use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::physical_plan::execute_stream_partitioned;
@@ -16,6 +17,7 @@ use itertools::Itertools;
 use super::{SOURCE, Spool};
 use crate::error::{Error, Result};
 use crate::sql::{self, Relation, Relations};
+use crate::storage::Meter;
 use crate::table::{find_field, show_value};
 use crate::task::side_by_side;
 
@@ -24,6 +26,7 @@ use crate::task::side_by_side;
 pub struct Planner {
     pub(crate) state: Arc<SessionState>,
     pub(crate) relations: Arc<dyn Relations>,
+    pub(crate) meter: Arc<Meter>,
 }
 
 impl fmt::Debug for Planner {
@@ -53,6 +56,34 @@ impl Planner {
         }
     }
 
+    /// The time of the run, which `now()` gives too.
+    pub fn now(&self) -> DateTime<Utc> {
+        self.state
+            .execution_props()
+            .query_execution_start_time
+            .unwrap_or_else(Utc::now)
+    }
+
+    /// Adds a warning to the run's outcome.
+    pub fn warn(&self, warning: String) {
+        self.meter.warn(warning);
+    }
+
+    /// The value of a user's SQL expression that uses no column, after `convert`.
+    pub(super) async fn value(
+        &self,
+        setting: &str,
+        text: &str,
+        convert: impl FnOnce(Expr) -> Expr,
+    ) -> Result<ScalarValue> {
+        let value = convert(self.expr(setting, text, &DFSchema::empty()).await?);
+        let row = self
+            .collect(select(LogicalPlanBuilder::empty(true).build()?, vec![value])?.build()?)
+            .await;
+        let row = row.map_err(|cause| Error::Config(format!("{setting} \"{text}\": {cause}")))?;
+        Ok(ScalarValue::try_from_array(row.column(0), 0)?)
+    }
+
     /// A planner whose subqueries can read `batch` by the name [`SOURCE`], as dbt's can.
     pub(super) fn with_batch(&self, batch: &Spool) -> Self {
         let relations = WithBatch {
@@ -60,8 +91,8 @@ impl Planner {
             others: self.relations.clone(),
         };
         Self {
-            state: self.state.clone(),
             relations: Arc::new(relations),
+            ..self.clone()
         }
     }
 
@@ -128,13 +159,21 @@ impl Relations for WithBatch {
     }
 }
 
+pub(super) fn filter(rows: LogicalPlan, condition: Expr) -> Result<LogicalPlan> {
+    Ok(LogicalPlanBuilder::new(rows).filter(condition)?.build()?)
+}
+
 /// A projection whose columns need no names, and may repeat.
 pub(super) fn select(rows: LogicalPlan, columns: Vec<Expr>) -> Result<LogicalPlanBuilder> {
-    let columns = columns
+    Ok(LogicalPlanBuilder::new(rows).project(numbered(columns))?)
+}
+
+pub(super) fn numbered(columns: Vec<Expr>) -> Vec<Expr> {
+    columns
         .into_iter()
         .enumerate()
-        .map(|(position, column)| column.alias(format!("__accrete_{position}")));
-    Ok(LogicalPlanBuilder::new(rows).project(columns)?)
+        .map(|(position, column)| column.alias(format!("__accrete_{position}")))
+        .collect()
 }
 
 /// A name without the quotes of any adapter.

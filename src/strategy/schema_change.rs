@@ -32,6 +32,8 @@ pub(crate) struct Evolution {
     /// Whether the stored files hold columns or types that `schema` lacks. They must then be
     /// rewritten, or a column that is dropped and added again would bring its old values back.
     pub rewrite: bool,
+    /// The columns of `schema` that are new.
+    pub added: Vec<String>,
     /// The columns of `schema` that the model does not select.
     pub missing: Vec<String>,
     pub warnings: Vec<String>,
@@ -39,7 +41,7 @@ pub(crate) struct Evolution {
 
 /// `keeps_missing` says that the strategy can do without a stored column under `Ignore`.
 pub(crate) fn reconcile(
-    table: &SchemaRef,
+    table: &Schema,
     model: &Schema,
     mode: OnSchemaChange,
     keeps_missing: bool,
@@ -57,6 +59,12 @@ pub(crate) fn reconcile(
         .map(|field| field.name())
         .filter(|name| find_field(model.fields(), name).is_none());
     let missing = missing.cloned().collect_vec();
+    let added = fields
+        .iter()
+        .map(|field| field.name())
+        .filter(|name| find_field(table.fields(), name).is_none())
+        .cloned()
+        .collect();
     let mut warnings = Vec::new();
     let refuse = |way_out: &str| {
         Err(Error::SchemaChange(format!(
@@ -97,6 +105,7 @@ pub(crate) fn reconcile(
     Ok(Evolution {
         schema: stored_schema(&Schema::new(fields))?,
         rewrite,
+        added,
         missing,
         warnings,
     })

@@ -10,7 +10,7 @@ use datafusion::arrow::ipc::reader::StreamReader;
 use datafusion::arrow::ipc::writer::StreamWriter;
 use datafusion::catalog::streaming::StreamingTable;
 use datafusion::catalog::{MemTable, TableProvider};
-use datafusion::common::DFSchemaRef;
+use datafusion::common::{DFSchema, DFSchemaRef};
 use datafusion::datasource::provider_as_source;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, ident};
@@ -32,18 +32,38 @@ const MEMORY: usize = 256 << 20;
 #[derive(Debug, Clone)]
 pub struct Spool {
     plan: LogicalPlan,
-    rows: usize,
+    parts: Vec<Arc<Part>>,
 }
 
 impl Spool {
     /// How many rows it holds.
     pub fn rows(&self) -> usize {
-        self.rows
+        self.parts.iter().map(|part| part.rows).sum()
     }
 
     /// A plan that reads the rows, with the columns and qualifiers of the plan that gave them.
     pub fn plan(&self) -> LogicalPlan {
         self.plan.clone()
+    }
+
+    /// Roughly how much room the rows take.
+    pub(crate) fn bytes(&self) -> usize {
+        self.parts.iter().map(|part| part.bytes).sum()
+    }
+
+    /// The rows of `spools`, which have the same columns, one after another.
+    pub(crate) fn concat(spools: &[Self]) -> Result<Self> {
+        let columns = spools
+            .first()
+            .map(|first| first.plan.schema().clone())
+            .unwrap_or_else(|| DFSchema::empty().into());
+        Self::of_parts(
+            &columns,
+            spools
+                .iter()
+                .flat_map(|spool| spool.parts.clone())
+                .collect(),
+        )
     }
 
     pub(super) async fn fill(
@@ -59,18 +79,7 @@ impl Spool {
         inputs: Vec<SendableRecordBatchStream>,
         share: usize,
     ) -> Result<Self> {
-        // A join's two sides may share names, which a table's columns may not.
-        let numbered = |(position, field): (usize, &Arc<Field>)| {
-            Field::new(format!("_{position}"), field.data_type().clone(), true)
-        };
-        let schema = Arc::new(Schema::new(
-            columns
-                .fields()
-                .iter()
-                .enumerate()
-                .map(numbered)
-                .collect::<Fields>(),
-        ));
+        let schema = numbered(&columns);
         let parts = side_by_side(
             inputs
                 .into_iter()
@@ -78,16 +87,21 @@ impl Spool {
                 .collect_vec(),
         )
         .await?;
-        let rows = parts.iter().map(|part| part.rows).sum();
+        Self::of_parts(&columns, parts.into_iter().map(Arc::new).collect())
+    }
+
+    fn of_parts(columns: &DFSchema, parts: Vec<Arc<Part>>) -> Result<Self> {
+        let schema = numbered(columns);
         let table: Arc<dyn TableProvider> = if parts.iter().any(|part| part.spill.is_some()) {
             let parts = parts
-                .into_iter()
-                .map(|part| Arc::new(part) as Arc<dyn PartitionStream>);
+                .iter()
+                .map(|part| part.clone() as Arc<dyn PartitionStream>);
             Arc::new(StreamingTable::try_new(schema.clone(), parts.collect())?)
         } else {
             let parts = parts
-                .into_iter()
-                .map(|part| part.batches)
+                .iter()
+                .filter(|part| part.rows > 0)
+                .map(|part| part.batches.clone())
                 .pad_using(1, |_| Vec::new());
             Arc::new(MemTable::try_new(schema.clone(), parts.collect())?)
         };
@@ -100,8 +114,23 @@ impl Spool {
         let plan = LogicalPlanBuilder::scan(name, provider_as_source(table), None)?
             .project(named)?
             .build()?;
-        Ok(Self { plan, rows })
+        Ok(Self { plan, parts })
     }
+}
+
+/// A join's two sides may share names, which a table's columns may not.
+fn numbered(columns: &DFSchema) -> SchemaRef {
+    let field = |(position, field): (usize, &Arc<Field>)| {
+        Field::new(format!("_{position}"), field.data_type().clone(), true)
+    };
+    Arc::new(Schema::new(
+        columns
+            .fields()
+            .iter()
+            .enumerate()
+            .map(field)
+            .collect::<Fields>(),
+    ))
 }
 
 /// One partition's rows: the first in memory, then any more on disk.
@@ -111,6 +140,7 @@ struct Part {
     batches: Vec<RecordBatch>,
     spill: Option<Arc<NamedTempFile>>,
     rows: usize,
+    bytes: usize,
 }
 
 impl Part {
@@ -161,6 +191,7 @@ impl Part {
             batches,
             spill: spill.map(close).transpose()?.map(Arc::new),
             rows,
+            bytes,
         })
     }
 }

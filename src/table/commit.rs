@@ -10,6 +10,7 @@ use futures::StreamExt;
 use object_store::ObjectStoreExt;
 use parking_lot::Mutex;
 use roaring::RoaringTreemap;
+use serde::Serialize;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
@@ -18,6 +19,7 @@ use super::log::{Log, Metadata, Replay};
 use super::protocol::Protocol;
 use super::scan::Footer;
 use super::snapshot::{Snapshot, VIEW_PROPERTY};
+use super::state::StateFile;
 use super::stats::FileStats;
 use crate::error::{Error, Result};
 use crate::storage::{Location, Meter};
@@ -101,6 +103,8 @@ struct Edits {
     added: Vec<Add>,
     /// By the file's position in the base version.
     removed: BTreeMap<usize, Edit>,
+    /// The state file that the commit names, and whether it differs from the base version's.
+    state: Option<(String, bool)>,
     /// Every file that was begun, to be deleted if the change is given up.
     written: Vec<Location>,
 }
@@ -178,12 +182,19 @@ impl Staged {
     }
 
     pub fn add(&self, files: Vec<NewFile>, edit: Edit) {
+        let mut edits = self.edits.lock();
+        // Each call's files sort after the last's.
+        let modification_time = edits
+            .added
+            .iter()
+            .map(|add| add.modification_time + 1)
+            .fold(self.time, i64::max);
         let adds = files.into_iter().map(|file| Add {
-            modification_time: self.time,
+            modification_time,
             data_change: edit == Edit::Rows,
             ..file.add
         });
-        self.edits.lock().added.extend(adds);
+        edits.added.extend(adds);
     }
 
     /// Drops the base version's file at position `file`.
@@ -220,10 +231,27 @@ impl Staged {
         Ok(())
     }
 
+    /// Commits `state` with the rows. Without this call, the next version has none.
+    pub async fn keep_state(&self, state: impl Serialize) -> Result<()> {
+        let new = StateFile::new(state)?;
+        let old = match &self.base {
+            Some(base) => base.state_file().await?.filter(|old| old.text == new.text),
+            None => None,
+        };
+        if old.is_none() {
+            let file = self.reserve(&new.name)?;
+            file.store().put(file.path(), new.text.into()).await?;
+        }
+        self.edits.lock().state =
+            Some(old.map_or((new.name, true), |old| (old.name.clone(), false)));
+        Ok(())
+    }
+
     /// Whether committing would change nothing.
     pub fn is_empty(&self) -> bool {
         let edits = self.edits.lock();
-        edits.added.is_empty()
+        !matches!(edits.state, Some((_, true)))
+            && edits.added.is_empty()
             && edits.removed.is_empty()
             && self
                 .base
@@ -320,7 +348,10 @@ impl Staged {
         (protocol.supporting(&self.schema, vectors), metadata)
     }
 
-    fn entry(&self, operation: &str, info: Value) -> Result<String> {
+    fn entry(&self, operation: &str, mut info: Value) -> Result<String> {
+        if let Some((state, _)) = &self.edits.lock().state {
+            info["state"] = json!(state);
+        }
         let now = chrono::Utc::now().timestamp_millis();
         let mut lines = vec![json!({"commitInfo": {
             "timestamp": now,

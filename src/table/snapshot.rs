@@ -5,11 +5,13 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::{Field, SchemaRef};
 use datafusion::common::ScalarValue;
 use deltalake_core::kernel::Add;
+use tokio::sync::OnceCell;
 
 use super::deletion_vector::DeletionVector;
 use super::log::{Log, Metadata, Replay};
 use super::protocol::Protocol;
 use super::scan::{DataFile, FileSet};
+use super::state::StateFile;
 use super::stats::FileStats;
 use super::types::{find_field, stored_schema};
 use crate::error::{Error, Result};
@@ -28,6 +30,7 @@ pub(crate) struct Snapshot {
     /// The action behind each of `files`.
     pub(super) adds: Vec<Add>,
     files: Arc<FileSet>,
+    pub(super) state: OnceCell<Option<StateFile>>,
 }
 
 impl Snapshot {
@@ -75,6 +78,7 @@ impl Snapshot {
             metadata,
             adds,
             files: Arc::new(files),
+            state: OnceCell::new(),
         })
     }
 

@@ -7,6 +7,7 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::datasource::provider_as_source;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
 use datafusion::physical_plan::{execute_stream, execute_stream_partitioned};
 use futures::{StreamExt, TryStreamExt};
 
@@ -28,17 +29,17 @@ pub(crate) enum Rewrite {
 }
 
 /// Fills one staged change.
-pub(crate) struct Writer<'a> {
-    pub state: &'a SessionState,
+pub(crate) struct Writer {
+    pub state: Arc<SessionState>,
     pub staged: Arc<Staged>,
     pub layout: Arc<Layout>,
 }
 
-impl Writer<'_> {
+impl Writer {
     /// Stages the rows of a whole table, and returns how many there are.
     pub async fn build(&self, rows: &LogicalPlan) -> Result<u64> {
         self.write(
-            self.execute(rows).await?,
+            self.execute(rows).await?.0,
             self.layout.sizes.file_rows / 4,
             Edit::Rows,
         )
@@ -56,10 +57,13 @@ impl Writer<'_> {
     ) -> Result<(u64, u64)> {
         let arriving = async {
             let Some(rows) = arrive else { return Ok(0) };
-            // The partitions of an increment are the likeliest to be overwritten again.
+            // The partitions of an increment are the likeliest to be overwritten again, so each gets
+            // a file, unless they are many: then upkeep would only merge the files again.
+            let (rows, estimate) = self.execute(rows).await?;
+            let sizes = self.layout.sizes;
             self.write(
-                self.execute(rows).await?,
-                self.layout.sizes.page_rows,
+                rows,
+                (estimate / 6).min(sizes.file_rows / 4).max(sizes.page_rows),
                 Edit::Rows,
             )
             .await
@@ -159,7 +163,7 @@ impl Writer<'_> {
                     provider_as_source(Arc::new(FileTable::new(stored.clone()).only(files)));
                 let survivors = LogicalPlanBuilder::scan("survivors", survivors, None)?.build()?;
                 // One input gives one file.
-                let survivors = futures::stream::iter(self.execute(&survivors).await?)
+                let survivors = futures::stream::iter(self.execute(&survivors).await?.0)
                     .flatten()
                     .boxed();
                 self.write(vec![survivors], usize::MAX, edit).await?;
@@ -173,12 +177,13 @@ impl Writer<'_> {
         futures::try_join!(self.staged.mark_dead(dead), rewriting).map(drop)
     }
 
-    /// The partitions of `rows`, in the stored types.
-    async fn execute(&self, rows: &LogicalPlan) -> Result<Vec<Rows>> {
-        let partitions = execute_stream_partitioned(
-            self.state.create_physical_plan(rows).await?,
-            self.state.task_ctx(),
-        )?;
+    /// The partitions of `rows`, in the stored types, and a guess at how many rows they have.
+    async fn execute(&self, rows: &LogicalPlan) -> Result<(Vec<Rows>, usize)> {
+        let plan = self.state.create_physical_plan(rows).await?;
+        let estimate = StatisticsContext::new()
+            .compute(plan.as_ref(), &StatisticsArgs::new())?
+            .num_rows;
+        let partitions = execute_stream_partitioned(plan, self.state.task_ctx())?;
         let inputs = partitions.into_iter().map(|batches| -> Rows {
             let schema = self.staged.schema().clone();
             let stored = batches.map(move |batch| {
@@ -193,7 +198,7 @@ impl Writer<'_> {
             });
             stored.boxed()
         });
-        Ok(inputs.collect())
+        Ok((inputs.collect(), estimate.get_value().copied().unwrap_or(0)))
     }
 
     async fn write(

@@ -1,10 +1,13 @@
 //! A temporary lake for tests of the library.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
+use accrete::chrono::{NaiveDateTime, TimeDelta};
 use accrete::datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use accrete::datafusion::prelude::DataFrame;
 use accrete::{Engine, FileSizes, Model, Outcome};
+use parking_lot::Mutex;
 use proptest::test_runner::{Config, RngSeed};
 use tempfile::TempDir;
 
@@ -43,6 +46,7 @@ pub fn block_on<T>(work: impl Future<Output = T>) -> T {
 pub struct Lake {
     pub engine: Engine,
     pub folder: TempDir,
+    clock: Arc<Mutex<NaiveDateTime>>,
 }
 
 impl Lake {
@@ -51,7 +55,14 @@ impl Lake {
         let engine = Engine::open(folder.path().join("my läke 100%"))
             .unwrap()
             .with_base_dir(folder.path());
-        Self { engine, folder }
+        let clock = Arc::new(Mutex::new(NaiveDateTime::default() + TimeDelta::days(20_000)));
+        let time = clock.clone();
+        Self { engine: engine.with_clock(move || time.lock().and_utc()), folder, clock }
+    }
+
+    /// Sets the engine's clock, which stands still in between.
+    pub fn set_clock(&self, utc: NaiveDateTime) {
+        *self.clock.lock() = utc;
     }
 
     pub async fn run(&self, model: &Model) -> Outcome {

@@ -93,16 +93,9 @@ impl DataSource for Scan {
             &self.partitions[partition..=partition]
         });
         let rows = partitions.iter().flatten().map(Piece::len).sum::<u64>() as usize;
-        let width: usize = self
-            .reader
-            .output
-            .fields()
-            .iter()
-            .map(|field| field.data_type().primitive_width().unwrap_or(32))
-            .sum();
         let statistics = Statistics::new_unknown(&self.reader.output)
             .with_num_rows(Precision::Inexact(rows))
-            .with_total_byte_size(Precision::Inexact(rows * width));
+            .with_total_byte_size(Precision::Inexact(rows * self.reader.row_width()));
         Ok(Arc::new(statistics))
     }
 

@@ -78,6 +78,7 @@ impl FileSet {
             key_filter: None,
             left_out: Arc::default(),
             batch_rows: 8192,
+            cache: None,
         });
         let constant = self.constant(field.name()).is_some();
         let mut best = ScalarValue::try_new_null(field.data_type())?;

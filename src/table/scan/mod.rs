@@ -4,6 +4,7 @@
 //! pages by the page index. A scan for keys decodes the key columns first, and the others only in
 //! the rows that may match.
 
+mod cache;
 mod exec;
 mod extreme;
 mod file;
@@ -12,6 +13,7 @@ mod footer;
 mod provider;
 mod read;
 
+pub(crate) use cache::RowGroupCache;
 pub(crate) use extreme::Extreme;
 pub(crate) use file::DataFile;
 pub(super) use file::load_footers;

@@ -188,6 +188,10 @@ impl TableProvider for FileTable {
             pruner,
             left_out: self.only.clone().unwrap_or_default(),
             batch_rows: state.config().batch_size(),
+            cache: state
+                .config()
+                .get_extension()
+                .filter(|_| self.whole().is_some()),
         };
         Ok(DataSourceExec::from_data_source(Scan::new(
             reader,

@@ -20,7 +20,7 @@ use itertools::Itertools;
 use roaring::RoaringTreemap;
 
 use super::provider::{FILE, ROW};
-use super::{DataFile, FileSet, Footer};
+use super::{DataFile, FileSet, Footer, RowGroupCache};
 use crate::error::{Error, Result};
 use crate::prune::{KeyFilter, Pruner};
 use crate::table::cast::cast_exact;
@@ -52,11 +52,29 @@ pub(super) struct Reader {
     /// Rows to skip beside the dead ones, by file.
     pub left_out: Arc<BTreeMap<usize, RoaringTreemap>>,
     pub batch_rows: usize,
+    pub cache: Option<Arc<RowGroupCache>>,
 }
 
 impl Reader {
     pub async fn read(self: Arc<Self>, piece: Piece) -> Result<Batches> {
         let file = &self.files.files[piece.file];
+        if let Some(cache) = &self.cache {
+            let read = async {
+                let rows = without(vec![piece.rows.clone()], file.dead().await?);
+                self.decode(&piece, file.footer().await?, rows, self.output.clone())?
+                    .try_collect()
+                    .await
+            };
+            let key = (
+                file.location.path().clone(),
+                piece.group,
+                self.output.clone(),
+            );
+            let batches = cache
+                .get(key, piece.len() as usize * self.row_width(), read)
+                .await?;
+            return Ok(futures::stream::iter(batches).map(Ok).boxed());
+        }
         let pages_matter = self.pruner.columns().next().is_some();
         let footer = if pages_matter {
             file.paged_footer().await?
@@ -72,6 +90,15 @@ impl Reader {
             rows = without(rows, left_out);
         }
         self.decode(&piece, footer, rows, self.output.clone())
+    }
+
+    /// A guess at the bytes of one decoded row.
+    pub fn row_width(&self) -> usize {
+        self.output
+            .fields()
+            .iter()
+            .map(|field| field.data_type().primitive_width().unwrap_or(32))
+            .sum()
     }
 
     /// Decodes the keys, then the other columns only in the rows whose key may be wanted.

@@ -1,0 +1,22 @@
+//! What a run changed and cost.
+
+use serde::Serialize;
+
+/// What a run changed and cost. Files and bytes are counted where the I/O happens.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+pub struct Figures {
+    /// Rows added, not counting new versions of updated rows.
+    pub rows_inserted: u64,
+    /// Stored rows replaced by a new version.
+    pub rows_updated: u64,
+    /// Stored rows removed by a strategy. A rebuild counts none.
+    pub rows_deleted: u64,
+    /// Data files in the model's inputs and in its own table.
+    pub files_total: u64,
+    /// Those of them from which rows were read.
+    pub files_read: u64,
+    /// Bytes fetched, metadata included.
+    pub bytes_read: u64,
+    /// Bytes stored, metadata included.
+    pub bytes_written: u64,
+}

@@ -1,0 +1,117 @@
+//! Which batches a table has had built, committed together with their rows.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::Result;
+use crate::strategy::{Batch, Microbatch};
+use crate::table::Snapshot;
+
+/// Stretches of time rather than batches, so that it outlasts a change of `batch_size` or zone.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Ledger {
+    event_time: String,
+    /// Built or tried at least once, so any rows there are ours to replace.
+    recorded: Spans,
+    /// Built after its lookback had passed, or inherited. Rebuilt only when asked for.
+    finished: Spans,
+}
+
+/// All that a table's state holds.
+#[derive(Default, Serialize, Deserialize)]
+struct State {
+    microbatch: Ledger,
+}
+
+impl Ledger {
+    /// The table's ledger, or an empty one if it has none for this event time.
+    pub async fn of(table: Option<&Snapshot>, settings: &Microbatch) -> Result<Self> {
+        let event_time = settings.event_time.to_lowercase();
+        let stored = match table {
+            Some(table) => table.state::<State>().await?.map(|state| state.microbatch),
+            None => None,
+        };
+        Ok(stored
+            .filter(|ledger| ledger.event_time == event_time)
+            .unwrap_or(Self {
+                event_time,
+                ..Self::default()
+            }))
+    }
+
+    pub fn into_state(self) -> impl Serialize {
+        State { microbatch: self }
+    }
+
+    pub fn is_finished(&self, batch: &Batch) -> bool {
+        self.finished.covers(&batch.span)
+    }
+
+    pub fn has_record(&self, batch: &Batch) -> bool {
+        self.recorded
+            .0
+            .iter()
+            .any(|span| span.start < batch.span.end && batch.span.start < span.end)
+    }
+
+    /// Notes that `batch` was built or tried, and whether a later run can pass it over.
+    pub fn record(&mut self, batch: &Batch, finished: bool) {
+        self.recorded.set(&batch.span, true);
+        self.finished.set(&batch.span, finished);
+    }
+}
+
+/// Sorted spans of microseconds that neither overlap nor touch.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+struct Spans(Vec<Range<i64>>);
+
+impl Spans {
+    fn covers(&self, wanted: &Range<i64>) -> bool {
+        let candidate = self
+            .0
+            .get(self.0.partition_point(|span| span.end < wanted.end));
+        candidate.is_some_and(|span| span.start <= wanted.start)
+    }
+
+    /// Adds `span`, or takes it out.
+    fn set(&mut self, span: &Range<i64>, included: bool) {
+        let touched = self.0.partition_point(|other| other.end < span.start)
+            ..self.0.partition_point(|other| other.start <= span.end);
+        let start = self.0[touched.clone()]
+            .first()
+            .map_or(span.start, |first| first.start.min(span.start));
+        let end = self.0[touched.clone()]
+            .last()
+            .map_or(span.end, |last| last.end.max(span.end));
+        let parts = if included {
+            [start..end, end..end]
+        } else {
+            [start..span.start, span.end..end]
+        };
+        self.0
+            .splice(touched, parts.into_iter().filter(|part| !part.is_empty()));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn spans_join_and_split() {
+        let mut spans = Spans::default();
+        for (span, included) in [
+            (0..2, true),
+            (6..9, true),
+            (2..4, true),
+            (7..8, false),
+            (4..5, false),
+            (11..12, false),
+        ] {
+            spans.set(&span, included);
+        }
+        assert_eq!(spans.0, [0..4, 6..7, 8..9]);
+        assert!(spans.covers(&(1..4)) && !spans.covers(&(3..7)) && !spans.covers(&(7..8)));
+    }
+}

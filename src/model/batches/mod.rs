@@ -1,0 +1,14 @@
+//! Runs a microbatch model: decides which batches are due, builds them, and commits them in groups.
+//!
+//! Each batch is computed on its own, so that one can fail while the others stand. They are
+//! written and committed many at a time, since a commit and a file for each would cost more than
+//! their rows.
+
+mod groups;
+mod ledger;
+mod runner;
+mod schedule;
+mod source;
+
+pub(super) use runner::Runner;
+pub use schedule::Batches;

@@ -1,0 +1,314 @@
+//! Commits a microbatch model's batches, and keeps count of how they went.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::groups::{Group, Groups};
+use super::ledger::Ledger;
+use super::schedule::{Batches, Schedule};
+use super::source::BatchSource;
+use crate::catalog::Scope;
+use crate::error::{Error, FailedBatch, FailedBatches, Result};
+use crate::figures::Figures;
+use crate::model::attempt::Attempt;
+use crate::model::commit::{Proposal, commit};
+use crate::model::{Action, Outcome};
+use crate::strategy::{Batch, Microbatch, ReplaceBatches, Spool};
+use crate::table::{NewSchema, stored_schema};
+use crate::write::Writer;
+
+/// Fewer batches than this gain nothing from keeping decoded row groups.
+const BACKFILL: usize = 8;
+
+pub(in crate::model) struct Runner<'a> {
+    /// Its inputs stay pinned for the whole run. Only the model's own table is opened anew.
+    attempt: Attempt,
+    settings: &'a Microbatch,
+    inherited: Vec<Batch>,
+    built: Vec<Batch>,
+    failed: Vec<(Batch, Error)>,
+    outcome: Option<Outcome>,
+}
+
+impl<'a> Runner<'a> {
+    pub async fn run(
+        attempt: Attempt,
+        settings: &'a Microbatch,
+        choice: &Batches,
+        rebuild: bool,
+    ) -> Result<Outcome> {
+        let source = BatchSource::new(attempt.clone(), settings, rebuild).await?;
+        let stored = match &source.stored {
+            Some(table) => Some((
+                Scope::scan(&attempt.name, table)?,
+                Ledger::of(Some(table), settings).await?,
+            )),
+            None => None,
+        };
+        let Schedule { build, inherited } =
+            Schedule::new(settings, choice, &attempt.planner(), stored).await?;
+        source.check(&build).await?;
+        attempt.scope.meter().expect_batches(build.len());
+        if let (Some(first), Some(last)) = (inherited.first(), inherited.last()) {
+            attempt.scope.meter().warn(format!(
+                "{} of the batches from {first} to {last} hold rows that microbatch did not build, and are left as they are; \
+                 --event-time-start and --event-time-end rebuild them",
+                inherited.len(),
+            ));
+        }
+        let mut runner = Self {
+            attempt,
+            settings,
+            inherited,
+            built: Vec::new(),
+            failed: Vec::new(),
+            outcome: None,
+        };
+        if rebuild {
+            let outcome = runner
+                .commit(|attempt| runner.stage_whole(attempt, &build))
+                .await?;
+            runner.note(build, Ok(outcome));
+        } else {
+            runner.extend(build.into()).await?;
+        }
+        runner.finish()
+    }
+
+    /// Replaces the windows of `batches`, one by one until there is a table, or if each must see the last.
+    async fn extend(&mut self, mut batches: VecDeque<Batch>) -> Result<()> {
+        let mut exists = self.attempt.table().await?.is_some();
+        while !(exists && self.settings.concurrent)
+            && let Some(batch) = batches.pop_front()
+        {
+            let (runner, alone) = (&*self, std::slice::from_ref(&batch));
+            let result = runner.commit(|attempt| async move {
+                let rows = BatchSource::new(attempt.clone(), runner.settings, false)
+                    .await?
+                    .evaluate(&alone[0])
+                    .await?;
+                runner.stage(attempt, alone, &[rows]).await
+            });
+            let result = result.await;
+            exists |= result.is_ok();
+            self.note(vec![batch], result);
+        }
+        let source = BatchSource::new(self.reopened(batches.len()), self.settings, false).await?;
+        let mut groups = Groups::new(source, batches.into());
+        while let Some(Group {
+            built,
+            rows,
+            failed,
+        }) = groups.next().await
+        {
+            self.failed.extend(failed);
+            if !built.is_empty() {
+                let result = self
+                    .commit(|attempt| self.stage(attempt, &built, &rows))
+                    .await;
+                self.note(built, result);
+            }
+        }
+        Ok(())
+    }
+
+    async fn stage(&self, attempt: Attempt, batches: &[Batch], rows: &[Spool]) -> Result<Proposal> {
+        let strategy = ReplaceBatches {
+            settings: self.settings,
+            batches,
+        };
+        let (table, rows) = (attempt.table().await?, Spool::concat(rows)?.plan());
+        let ledger = self.updated(Ledger::of(table.as_deref(), self.settings).await?, batches);
+        let Proposal {
+            staged,
+            action,
+            rows,
+        } = match table {
+            Some(table) => attempt.increment(&strategy, table, rows).await?,
+            None => attempt.build(Some(&strategy), rows).await?,
+        };
+        let kept = staged.keep_state(ledger.into_state()).await;
+        Proposal::of(&staged, action, kept.map(|()| rows)).await
+    }
+
+    /// Stages all of `batches` as the whole table. One that fails, fails them all.
+    async fn stage_whole(&self, attempt: Attempt, batches: &[Batch]) -> Result<Proposal> {
+        let (first, rest) = batches
+            .split_first()
+            .ok_or_else(|| Error::Config("a full refresh needs at least one batch".into()))?;
+        let mut source = BatchSource::new(attempt.clone(), self.settings, true).await?;
+        let rows = source
+            .evaluate(first)
+            .await
+            .map_err(|error| in_batch(first, error))?;
+        let schema = stored_schema(rows.plan().schema().as_arrow())?;
+        let writer = attempt
+            .writer(
+                Some(&ReplaceBatches {
+                    settings: self.settings,
+                    batches,
+                }),
+                NewSchema::Replace(schema.clone()),
+            )
+            .await?;
+        source.schema = Some(schema);
+        let written = async {
+            let mut rows_inserted = write_batches(&writer, &[rows]).await?;
+            if self.settings.concurrent {
+                source.attempt.scope = source
+                    .attempt
+                    .scope
+                    .keeping_row_groups(rest.len() >= BACKFILL);
+                let mut groups = Groups::new(source, rest.to_vec());
+                while let Some(group) = groups.next().await {
+                    if let Some((batch, error)) = group.failed.into_iter().next() {
+                        return Err(in_batch(&batch, error));
+                    }
+                    rows_inserted += write_batches(&writer, &group.rows).await?;
+                }
+            } else {
+                for batch in rest {
+                    source.attempt.scope = attempt
+                        .scope
+                        .seeing(&attempt.name, Some(Arc::new(writer.staged.preview()?)));
+                    let rows = source
+                        .evaluate(batch)
+                        .await
+                        .map_err(|error| in_batch(batch, error))?;
+                    rows_inserted += write_batches(&writer, &[rows]).await?;
+                }
+            }
+            writer
+                .staged
+                .keep_state(
+                    self.updated(Ledger::of(None, self.settings).await?, batches)
+                        .into_state(),
+                )
+                .await?;
+            Ok(Figures {
+                rows_inserted,
+                ..Figures::default()
+            })
+        };
+        Proposal::of(&writer.staged, Action::Built, written.await).await
+    }
+
+    /// `ledger` once `batches` are built, and with what else this run has learnt.
+    fn updated(&self, mut ledger: Ledger, batches: &[Batch]) -> Ledger {
+        self.inherited
+            .iter()
+            .for_each(|batch| ledger.record(batch, true));
+        self.failed
+            .iter()
+            .for_each(|(batch, _)| ledger.record(batch, false));
+        let now = self.attempt.planner().now().timestamp_micros();
+        for batch in batches {
+            let lookback = self
+                .settings
+                .calendar
+                .span(batch.period + i64::from(self.settings.lookback));
+            ledger.record(batch, lookback.is_some_and(|last| last.end <= now));
+        }
+        ledger
+    }
+
+    async fn commit<F: Future<Output = Result<Proposal>>>(
+        &self,
+        stage: impl Fn(Attempt) -> F,
+    ) -> Result<Outcome> {
+        let with = |scope| {
+            stage(Attempt {
+                scope,
+                ..self.attempt.clone()
+            })
+        };
+        commit(
+            &self.attempt.name,
+            || self.attempt.scope.seeing(&self.attempt.name, None),
+            with,
+        )
+        .await
+    }
+
+    /// The attempt for computing `batches` side by side, on the table's latest version.
+    fn reopened(&self, batches: usize) -> Attempt {
+        let scope = self
+            .attempt
+            .scope
+            .seeing(&self.attempt.name, None)
+            .keeping_row_groups(batches >= BACKFILL);
+        Attempt {
+            scope,
+            ..self.attempt.clone()
+        }
+    }
+
+    fn note(&mut self, batches: Vec<Batch>, result: Result<Outcome>) {
+        match result {
+            Err(error) => self
+                .failed
+                .extend(batches.into_iter().map(|batch| (batch, error.clone()))),
+            Ok(mut outcome) => {
+                self.built.extend(batches);
+                if let Some(earlier) = self.outcome.take() {
+                    outcome.figures.rows_inserted += earlier.figures.rows_inserted;
+                    outcome.figures.rows_deleted += earlier.figures.rows_deleted;
+                    if earlier.action != Action::Unchanged {
+                        outcome.action = earlier.action;
+                    }
+                }
+                self.outcome = Some(outcome);
+            }
+        }
+    }
+
+    fn finish(mut self) -> Result<Outcome> {
+        let (action, version, rows) = self
+            .outcome
+            .map_or((Action::Unchanged, None, Figures::default()), |done| {
+                (done.action, done.version, done.figures)
+            });
+        let mut outcome = Outcome::new(action, version, rows, self.attempt.scope.meter());
+        outcome.batches = self.built.iter().map(Batch::window).collect();
+        if self.failed.is_empty() {
+            return Ok(outcome);
+        }
+        self.failed.sort_by_key(|(batch, _)| batch.period);
+        let failed = self.failed.into_iter().map(|(batch, cause)| FailedBatch {
+            name: batch.to_string(),
+            window: batch.window(),
+            cause,
+        });
+        let Outcome {
+            batches: built,
+            figures,
+            warnings,
+            ..
+        } = outcome;
+        Err(Error::Batches(Box::new(FailedBatches {
+            failed: failed.collect(),
+            built,
+            figures,
+            warnings,
+        })))
+    }
+}
+
+/// Adds batches to a table that is being built, whose columns the first batch has settled.
+async fn write_batches(writer: &Writer, batches: &[Spool]) -> Result<u64> {
+    let rows = Spool::concat(batches)?.plan();
+    if stored_schema(rows.schema().as_arrow())? != *writer.staged.schema() {
+        return Err(Error::SchemaChange(
+            "the batches of a full refresh select different columns; make them all select the same"
+                .into(),
+        ));
+    }
+    writer.build(&rows).await
+}
+
+fn in_batch(batch: &Batch, error: Error) -> Error {
+    Error::Within {
+        origin: format!("the batch {batch}"),
+        cause: Box::new(error),
+    }
+}

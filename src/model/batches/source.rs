@@ -1,0 +1,120 @@
+//! Computes the rows of one batch.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::AsArray;
+use datafusion::arrow::datatypes::{Int64Type, SchemaRef};
+use datafusion::functions_aggregate::count::count_all;
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use itertools::Itertools;
+
+use crate::error::Result;
+use crate::model::attempt::Attempt;
+use crate::model::context::TimedInput;
+use crate::strategy::{Batch, Microbatch, ReplaceBatches, Spool, conform};
+use crate::table::{Snapshot, stored_schema};
+
+/// A microbatch model's query, against one version of each table.
+#[derive(Clone)]
+pub(super) struct BatchSource {
+    pub attempt: Attempt,
+    pub settings: Microbatch,
+    /// The table that the run adds to.
+    pub stored: Option<Arc<Snapshot>>,
+    /// The columns that batches must fit. Without any, a batch keeps its own.
+    pub schema: Option<SchemaRef>,
+}
+
+impl BatchSource {
+    pub async fn new(attempt: Attempt, settings: &Microbatch, rebuild: bool) -> Result<Self> {
+        let stored = attempt.table().await?.filter(|_| !rebuild);
+        let schema = stored.as_ref().map(|table| table.schema().clone());
+        Ok(Self {
+            attempt,
+            settings: settings.clone(),
+            stored,
+            schema,
+        })
+    }
+
+    /// The model's rows within `batch`, as they will be stored.
+    pub async fn evaluate(&self, batch: &Batch) -> Result<Spool> {
+        let (rows, _) = self.plan(batch).await?;
+        let spool = self.attempt.planner().evaluate(rows).await;
+        self.attempt.scope.meter().finished_batch();
+        spool
+    }
+
+    /// Fails if the model cannot be planned for either end of `batches`, rather than once for each.
+    /// Warns of rows that belong to no batch.
+    pub async fn check(&self, batches: &[Batch]) -> Result<()> {
+        let (Some(first), Some(last)) = (batches.first(), batches.last()) else {
+            return Ok(());
+        };
+        let (_, inputs) = match self.plan(first).await {
+            Ok(planned) => planned,
+            Err(error) => self.plan(last).await.map_err(|_| error)?,
+        };
+        for input in inputs.iter().unique_by(|input| &input.name) {
+            // An error here is one that a batch will report.
+            if let Ok(rows @ 1..) = self.count_undated(input).await {
+                let (name, verb) = (&input.name, if rows == 1 { "row has" } else { "rows have" });
+                self.attempt.scope.meter().warn(format!(
+                    "in {name}, {rows} {verb} a NULL event time, and so no batch"
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// The batch's plan, and the inputs that were cut to it: the model's own rows, if none was.
+    async fn plan(&self, batch: &Batch) -> Result<(LogicalPlan, Vec<TimedInput>)> {
+        let mut context = self.attempt.context(self.stored.clone());
+        context.batch = Some(batch.clone());
+        let inputs = context.timed_inputs.clone();
+        let rows = self.attempt.rows(context).await?;
+        self.settings.column(rows.schema())?;
+        let schema = match &self.schema {
+            Some(table) => {
+                self.attempt
+                    .evolution(
+                        &ReplaceBatches {
+                            settings: &self.settings,
+                            batches: &[],
+                        },
+                        table,
+                        &rows,
+                    )?
+                    .schema
+            }
+            None => stored_schema(rows.schema().as_arrow())?,
+        };
+        let rows = conform(rows, &schema)?;
+        let (event_time, _) = self.settings.column(rows.schema())?;
+        let mut inputs = std::mem::take(&mut *inputs.lock());
+        if inputs.is_empty() {
+            inputs.push(TimedInput {
+                name: "the model's result".into(),
+                rows: rows.clone(),
+                event_time: event_time.clone(),
+            });
+        }
+        Ok((batch.filter(rows, event_time)?, inputs))
+    }
+
+    /// Null counts prune, so this reads nothing where there are none.
+    async fn count_undated(&self, input: &TimedInput) -> Result<i64> {
+        let undated = LogicalPlanBuilder::new(input.rows.clone())
+            .filter(input.event_time.clone().is_null())?;
+        let count = self
+            .attempt
+            .planner()
+            .collect(
+                undated
+                    .aggregate(Vec::<Expr>::new(), [count_all()])?
+                    .build()?,
+            )
+            .await?;
+        Ok(count.column(0).as_primitive::<Int64Type>().value(0))
+    }
+}

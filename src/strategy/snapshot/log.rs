@@ -1,0 +1,191 @@
+//! The `changes` strategy, whose source is a log: each of its rows is a version, known by its key
+//! and time, that lasts until the key's next.
+
+use datafusion::common::{JoinType, TableReference};
+use datafusion::functions::expr_fn::{coalesce, least};
+use datafusion::functions_window::expr_fn::lead;
+use datafusion::logical_expr::{
+    Expr, ExprFunctionExt, LogicalPlan, LogicalPlanBuilder, Operator, binary_expr, ident, lit,
+};
+
+use super::versions::{Meta, TIME, Versions, earliest};
+use crate::error::{Error, Result};
+use crate::strategy::key::{column_of, join_null_safe};
+use crate::strategy::planner::filter;
+use crate::strategy::repeats::repeated_key;
+use crate::strategy::{Change, DEST, Increment, NullKeys, Planner, SOURCE, Spool};
+use crate::table::FILE;
+
+/// Where a version ends once the new ones are in the chain.
+const END: &str = "__accrete_end";
+
+pub(super) async fn first(
+    versions: &Versions<'_>,
+    planner: &Planner,
+    batch: LogicalPlan,
+) -> Result<LogicalPlan> {
+    let entries = entries(versions, planner, batch).await?.plan();
+    let chain = chain(
+        versions,
+        versions.rows(entries.clone(), SOURCE, versions.new_version(&entries)?)?,
+    )?;
+    relinked(versions, chain)
+}
+
+/// Adds the log's new rows, and shortens the stored versions that they fall into.
+pub(super) async fn splice(versions: &Versions<'_>, increment: &Increment) -> Result<Change> {
+    let (planner, key, names) = (increment.planner(), &versions.key, &versions.names);
+    let entries = entries(versions, planner, increment.batch()).await?.plan();
+    let (keys, _) = key.set(planner, entries.clone(), SOURCE).await?;
+    let updated_at = column_of(DEST, &names.updated_at);
+    let known = filter(
+        increment.stored_near(keys)?,
+        updated_at.clone().gt_eq(earliest(planner, &entries).await?),
+    )?;
+    let identity = key
+        .of(SOURCE)
+        .into_iter()
+        .zip(key.of(DEST))
+        .chain([(ident(TIME), updated_at)]);
+    let new = planner
+        .evaluate(join_null_safe(
+            entries,
+            JoinType::LeftAnti,
+            known,
+            identity.collect(),
+        )?)
+        .await?;
+    if new.rows() == 0 {
+        return Ok(Change::none());
+    }
+
+    let new = new.plan();
+    let valid_to = column_of(DEST, &names.valid_to);
+    let lasting = valid_to
+        .clone()
+        .is_null()
+        .or(valid_to.clone().gt(earliest(planner, &new).await?));
+    let neighbours = filter(
+        increment.stored_near(key.set(planner, new.clone(), SOURCE).await?.0)?,
+        lasting,
+    )?;
+    let neighbours = key.among(neighbours, DEST, (new.clone(), SOURCE))?;
+    if key.null_keys == NullKeys::Error
+        && planner
+            .example(
+                filter(neighbours.clone(), key.wholly_null(DEST))?,
+                key.of(DEST),
+            )
+            .await?
+            .is_some()
+    {
+        return Err(key.null_key_error("a stored one"));
+    }
+    // The new rows get NULL for the address that they lack.
+    let all = LogicalPlanBuilder::new(neighbours).union_by_name(versions.rows(
+        new.clone(),
+        SOURCE,
+        versions.new_version(&new)?,
+    )?)?;
+    let moved =
+        binary_expr(valid_to, Operator::IsDistinctFrom, ident(END)).and(ident(END).is_not_null());
+    let touched = planner
+        .evaluate(filter(
+            chain(versions, all.build()?)?,
+            ident(FILE).is_null().or(moved),
+        )?)
+        .await?
+        .plan();
+    Change::none()
+        .as_updates()
+        .retire(touched.clone())?
+        .arrive(relinked(versions, touched)?)
+}
+
+/// The log's rows with their times, each version once.
+async fn entries(versions: &Versions<'_>, planner: &Planner, batch: LogicalPlan) -> Result<Spool> {
+    let key = &versions.key;
+    let mut entries = planner.evaluate(versions.timed(batch)?).await?;
+    if let Some(values) = planner
+        .example(
+            filter(entries.plan(), ident(TIME).is_null())?,
+            key.of(SOURCE),
+        )
+        .await?
+    {
+        return Err(Error::Rows(format!(
+            "updated_at is NULL in a row with {}, so it has no place among the key's versions; filter it out or give it a time",
+            key.describe(&values),
+        )));
+    }
+    let identity = || [key.of(SOURCE), vec![ident(TIME)]].concat();
+    if repeated_key(planner, entries.plan(), identity())
+        .await?
+        .is_some()
+    {
+        // A row that was delivered twice is one change.
+        entries = planner
+            .evaluate(
+                LogicalPlanBuilder::new(entries.plan())
+                    .distinct()?
+                    .build()?,
+            )
+            .await?;
+        if let Some(values) = repeated_key(planner, entries.plan(), identity()).await? {
+            return Err(Error::Rows(format!(
+                "the log holds different rows with {} at the same time, {}; keep one of them, or make updated_at finer",
+                key.describe(&values),
+                values[values.len() - 1],
+            )));
+        }
+    }
+    if key.null_keys == NullKeys::Error
+        && repeated_key(
+            planner,
+            filter(entries.plan(), key.wholly_null(SOURCE))?,
+            key.of(SOURCE),
+        )
+        .await?
+        .is_some()
+    {
+        return Err(key.null_key_error("another"));
+    }
+    Ok(entries)
+}
+
+/// `rows` under the name [`DEST`], each with the [`END`] that the next version gives it, if any.
+fn chain(versions: &Versions<'_>, rows: LogicalPlan) -> Result<LogicalPlan> {
+    let Meta {
+        valid_from,
+        valid_to,
+        ..
+    } = versions.stored_version(DEST);
+    let order = vec![
+        valid_from.clone().sort(true, true),
+        valid_to.clone().sort(true, false),
+    ];
+    let next = lead(valid_from, None, None)
+        .partition_by(versions.key.of(DEST))
+        .order_by(order)
+        .build()?;
+    let rows = LogicalPlanBuilder::new(rows).alias(TableReference::bare(DEST))?;
+    let columns = rows.schema().columns().into_iter().map(Expr::Column);
+    // A version that a deletion closed early stays closed then.
+    let end = least(vec![valid_to, ident(END)]).alias(END);
+    Ok(rows
+        .window([next.alias(END)])?
+        .project(columns.chain([end]))?
+        .build()?)
+}
+
+fn relinked(versions: &Versions<'_>, chain: LogicalPlan) -> Result<LogicalPlan> {
+    let valid_to = coalesce(vec![ident(END), lit(versions.no_end.clone())]);
+    versions.rows(
+        chain,
+        DEST,
+        Meta {
+            valid_to,
+            ..versions.stored_version(DEST)
+        },
+    )
+}

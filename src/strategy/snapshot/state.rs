@@ -1,0 +1,296 @@
+//! The `timestamp` and `check` strategies, whose source holds the present state of each key.
+
+use datafusion::common::JoinType;
+use datafusion::functions::expr_fn::{coalesce, greatest};
+use datafusion::functions_aggregate::expr_fn::max;
+use datafusion::logical_expr::utils::disjunction;
+use datafusion::logical_expr::{
+    Expr, LogicalPlan, LogicalPlanBuilder, Operator, binary_expr, ident, lit,
+};
+use itertools::Itertools;
+
+use super::versions::{Meta, TIME, Versions, earliest, scd_id, text};
+use super::{CheckColumns, Detection, HardDeletes};
+use crate::error::{Error, Result};
+use crate::strategy::key::{column_of, join_null_safe, qualified};
+use crate::strategy::matches::keep_columns;
+use crate::strategy::planner::{filter, numbered};
+use crate::strategy::repeats::repeated_batch_key;
+use crate::strategy::{Change, DEST, Increment, NullKeys, Planner, SOURCE, Spool};
+
+/// The latest end of a key's earlier versions.
+const LAST_END: &str = "__accrete_last_end";
+
+/// The first version of each row.
+pub(super) async fn first(
+    versions: &Versions<'_>,
+    planner: &Planner,
+    batch: LogicalPlan,
+) -> Result<LogicalPlan> {
+    changed(versions, planner, &[], &[]).await?;
+    let source = checked_source(versions, planner, batch).await?.plan();
+    let meta = versions.new_version(&source)?;
+    versions.rows(source, SOURCE, meta)
+}
+
+/// Compares the source with the open versions. Only their keys and the compared columns are read,
+/// and then the rest of those that close.
+pub(super) async fn advance(versions: &Versions<'_>, increment: &Increment) -> Result<Change> {
+    let (planner, key, names) = (increment.planner(), &versions.key, &versions.names);
+    let source = checked_source(versions, planner, increment.batch())
+        .await?
+        .plan();
+    let deletes = versions.settings.hard_deletes;
+    let is_tombstone = if versions.marks_deletes {
+        column_of(DEST, &names.is_deleted)
+            .eq(text("True"))
+            .is_true()
+    } else {
+        lit(false)
+    };
+    let changed = changed(versions, planner, &increment.added, &increment.missing)
+        .await?
+        .or(is_tombstone.clone());
+
+    let (keys, may_be_null) = key.set(planner, source.clone(), SOURCE).await?;
+    let stored = if deletes == HardDeletes::Ignore {
+        increment.stored_near(keys)?
+    } else {
+        increment.stored()?
+    };
+    let open = key.matchable(filter(stored, versions.is_open(DEST))?, DEST)?;
+    let open = planner
+        .evaluate(keep_columns(
+            open,
+            &[key.of(DEST), vec![changed.clone()]].concat(),
+        )?)
+        .await?
+        .plan();
+    if may_be_null && key.null_keys == NullKeys::Error {
+        let met = key.join(
+            (filter(source.clone(), key.wholly_null(SOURCE))?, SOURCE),
+            JoinType::LeftSemi,
+            (open.clone(), DEST),
+        )?;
+        if planner.example(met, key.of(SOURCE)).await?.is_some() {
+            return Err(key.null_key_error("a stored one"));
+        }
+    }
+
+    let fresh = key.join_where(
+        (source.clone(), SOURCE),
+        JoinType::LeftAnti,
+        (open.clone(), DEST),
+        changed.is_not_true(),
+    )?;
+    let fresh = planner.evaluate(fresh).await?;
+    let mut change = Change::none().as_updates();
+    if fresh.rows() > 0 {
+        change = supersede(versions, increment, change, fresh.plan()).await?;
+    }
+    if deletes != HardDeletes::Ignore {
+        let gone = key.join(
+            (filter(open, !is_tombstone)?, DEST),
+            JoinType::LeftAnti,
+            (source, SOURCE),
+        )?;
+        let gone = planner.evaluate(gone).await?;
+        if gone.rows() > 0 {
+            change = close_deleted(versions, increment, change, gone.plan()).await?;
+        }
+    }
+    Ok(change)
+}
+
+/// Closes the open version of each of the `fresh` rows' keys, and adds the rows as new versions.
+async fn supersede(
+    versions: &Versions<'_>,
+    increment: &Increment,
+    change: Change,
+    fresh: LogicalPlan,
+) -> Result<Change> {
+    let (planner, key, names) = (increment.planner(), &versions.key, &versions.names);
+    let (keys, _) = key.set(planner, fresh.clone(), SOURCE).await?;
+    let times = keep_columns(
+        key.matchable(fresh.clone(), SOURCE)?,
+        &[key.of(SOURCE), vec![ident(TIME)]].concat(),
+    )?;
+    let open = filter(increment.stored_near(keys.clone())?, versions.is_open(DEST))?;
+    let closing = planner
+        .evaluate(key.join((times, SOURCE), JoinType::Inner, (open, DEST))?)
+        .await?
+        .plan();
+    let valid_from = column_of(DEST, &names.valid_from);
+    let end = coalesce(vec![
+        greatest(vec![ident(TIME), valid_from]),
+        versions.now.clone(),
+    ]);
+    let closed = versions.rows(
+        closing.clone(),
+        DEST,
+        Meta {
+            valid_to: end.clone(),
+            ..versions.stored_version(DEST)
+        },
+    )?;
+
+    // A key that was deleted may return with a time from before its deletion. Its new version
+    // still begins where the last one ended. Older history is pruned by that very test.
+    let valid_to = column_of(DEST, &names.valid_to);
+    let recent = valid_to.clone().gt(earliest(planner, &fresh).await?);
+    let history = key.matchable(
+        filter(
+            increment.stored_near(keys)?,
+            recent.and(!versions.is_open(DEST)),
+        )?,
+        DEST,
+    )?;
+    let parts = numbered(key.of(DEST));
+    let ends = |rows, end: Expr| {
+        LogicalPlanBuilder::new(rows).project(parts.iter().cloned().chain([end.alias(LAST_END)]))
+    };
+    let ends = ends(closing.clone(), end)?.union(ends(history, valid_to)?.build()?)?;
+    let parts = ends
+        .schema()
+        .columns()
+        .into_iter()
+        .take(parts.len())
+        .map(Expr::Column)
+        .collect_vec();
+    let ends = ends
+        .aggregate(parts.clone(), [max(ident(LAST_END)).alias(LAST_END)])?
+        .build()?;
+    let fresh = join_null_safe(
+        ends,
+        JoinType::Right,
+        fresh,
+        parts.into_iter().zip(key.of(SOURCE)).collect(),
+    )?;
+    let meta = Meta {
+        valid_from: greatest(vec![ident(TIME), ident(LAST_END)]),
+        ..versions.new_version(&fresh)?
+    };
+    change
+        .retire(closing)?
+        .arrive(closed)?
+        .arrive(versions.rows(fresh, SOURCE, meta)?)
+}
+
+/// Closes the open version of each key in `gone`, and adds its tombstone if those are kept.
+async fn close_deleted(
+    versions: &Versions<'_>,
+    increment: &Increment,
+    change: Change,
+    gone: LogicalPlan,
+) -> Result<Change> {
+    let (planner, key) = (increment.planner(), &versions.key);
+    let open = filter(
+        increment.stored_near(key.set(planner, gone.clone(), DEST).await?.0)?,
+        versions.is_open(DEST),
+    )?;
+    let closing = planner
+        .evaluate(key.among(open, DEST, (gone, DEST))?)
+        .await?
+        .plan();
+    let stored = || versions.stored_version(DEST);
+    let end = greatest(vec![versions.now.clone(), stored().valid_from]);
+    let closed = versions.rows(
+        closing.clone(),
+        DEST,
+        Meta {
+            valid_to: end.clone(),
+            ..stored()
+        },
+    )?;
+    let change = change.retire(closing.clone())?.arrive(closed)?;
+    if versions.settings.hard_deletes != HardDeletes::NewRecord {
+        return Ok(change);
+    }
+    let tombstone = Meta {
+        id: scd_id([stored().id, versions.now.clone()], closing.schema())?,
+        updated_at: versions.now.clone(),
+        valid_from: end,
+        valid_to: lit(versions.no_end.clone()),
+        is_deleted: text("True"),
+    };
+    change.arrive(versions.rows(closing, DEST, tombstone)?)
+}
+
+/// The source's rows with their times, once it is known that no key repeats.
+async fn checked_source(
+    versions: &Versions<'_>,
+    planner: &Planner,
+    batch: LogicalPlan,
+) -> Result<Spool> {
+    let source = planner.evaluate(versions.timed(batch)?).await?;
+    if let Some(key) = repeated_batch_key(planner, &versions.key, source.plan()).await? {
+        return Err(Error::Rows(format!(
+            "the snapshot's source holds more than one row with {key}; select each key once, add a column to unique_key, \
+             or use strategy='changes' if the source is a log"
+        )));
+    }
+    if matches!(versions.settings.detection, Detection::Timestamp)
+        && let Some(key) = planner
+            .example(
+                filter(source.plan(), ident(TIME).is_null())?,
+                versions.key.of(SOURCE),
+            )
+            .await?
+    {
+        planner.warn(format!(
+            "updated_at is NULL in the row with {}, so its changes are not seen",
+            versions.key.describe(&key)
+        ));
+    }
+    Ok(source)
+}
+
+/// Whether a source row differs from its open version. `added` and `missing` are the columns that
+/// the source has gained and lost.
+async fn changed(
+    versions: &Versions<'_>,
+    planner: &Planner,
+    added: &[String],
+    missing: &[String],
+) -> Result<Expr> {
+    let checked = match &versions.settings.detection {
+        Detection::Check(CheckColumns::All) => {
+            let columns = versions
+                .source
+                .columns()
+                .into_iter()
+                .filter(|column| !missing.contains(&column.name));
+            columns.map(Expr::Column).collect()
+        }
+        Detection::Check(CheckColumns::Only(names)) => {
+            let mut checked = Vec::new();
+            for name in names {
+                checked.push(
+                    planner
+                        .column_or_expr("check_cols", name, &versions.source)
+                        .await?,
+                );
+            }
+            checked
+        }
+        // Not `valid_from`, which may have been moved past the version before.
+        _ => return Ok(ident(TIME).gt(column_of(DEST, &versions.names.updated_at))),
+    };
+    let used = checked
+        .iter()
+        .flat_map(Expr::column_refs)
+        .map(|column| &column.name)
+        .collect_vec();
+    if let Some(lost) = used.iter().find(|name| missing.contains(name)) {
+        return Err(Error::Config(format!(
+            "check_cols names \"{lost}\", which the snapshot's query no longer selects"
+        )));
+    }
+    if used.iter().any(|name| added.contains(name)) {
+        return Ok(lit(true));
+    }
+    let differs =
+        |new: Expr| binary_expr(qualified(new.clone(), DEST), Operator::IsDistinctFrom, new);
+    disjunction(checked.into_iter().map(differs))
+        .ok_or_else(|| Error::Config("check_cols is empty; list columns, or say 'all'".into()))
+}

@@ -1,0 +1,111 @@
+//! A table's state: what accrete must know of it beyond its rows, committed together with them.
+//!
+//! The state is an immutable JSON file under `_accrete/`. Each commit that keeps it names the file
+//! in its info, so a commit of ours that names none ends it. Another tool's commits leave it
+//! standing, unless one of them removes rows.
+
+use object_store::ObjectStoreExt;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::Snapshot;
+use super::log::Log;
+use crate::error::{Error, Result};
+
+const FORMAT: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Envelope<T> {
+    format: u32,
+    #[serde(flatten)]
+    state: T,
+}
+
+/// A state file: its path in the table's folder, and its text.
+#[derive(Debug, Clone)]
+pub(super) struct StateFile {
+    pub name: String,
+    pub text: String,
+}
+
+impl StateFile {
+    pub fn new(state: impl Serialize) -> Result<Self> {
+        let text = serde_json::to_string(&Envelope {
+            format: FORMAT,
+            state,
+        })
+        .map_err(Error::external)?;
+        Ok(Self {
+            name: format!("_accrete/state-{}.json", uuid::Uuid::new_v4()),
+            text,
+        })
+    }
+}
+
+impl Snapshot {
+    /// The state that holds for this version, if any.
+    pub async fn state<T: DeserializeOwned>(&self) -> Result<Option<T>> {
+        let Some(file) = self.state_file().await? else {
+            return Ok(None);
+        };
+        let refuse = |cause: &str| Error::file(format!("{}/{}", self.location, file.name), cause);
+        let damaged = |_| {
+            refuse(
+                "the table's state is damaged; delete this file, and batches that hold rows will be left as they are",
+            )
+        };
+        if serde_json::from_str::<Envelope<Value>>(&file.text)
+            .map_err(damaged)?
+            .format
+            > FORMAT
+        {
+            return Err(refuse(
+                "a newer version of accrete wrote this table; upgrade to run it",
+            ));
+        }
+        Ok(Some(
+            serde_json::from_str::<Envelope<T>>(&file.text)
+                .map_err(damaged)?
+                .state,
+        ))
+    }
+
+    pub(super) async fn state_file(&self) -> Result<Option<&StateFile>> {
+        let read = || async {
+            let Some(name) = self.state_name().await? else {
+                return Ok::<_, Error>(None);
+            };
+            let file = self.location.join(&name)?;
+            match file.store().get(file.path()).await {
+                Err(object_store::Error::NotFound { .. }) => Ok(None),
+                found => Ok(Some(StateFile {
+                    name,
+                    text: String::from_utf8_lossy(&found?.bytes().await?).into_owned(),
+                })),
+            }
+        };
+        Ok(self.state.get_or_try_init(read).await?.as_ref())
+    }
+
+    /// Walks the log back to the latest commit of ours.
+    async fn state_name(&self) -> Result<Option<String>> {
+        for version in (0..=self.version).rev() {
+            let Some(entry) = Log(&self.location).read_entry(version).await? else {
+                break;
+            };
+            for action in entry
+                .lines()
+                .filter_map(|line| serde_json::from_str::<Value>(line).ok())
+            {
+                if let Some(ours) = action["commitInfo"].get("accrete") {
+                    return Ok(ours["state"].as_str().map(str::to_owned));
+                }
+                if action["remove"]["dataChange"] == true {
+                    return Ok(None);
+                }
+            }
+        }
+        Ok(None)
+    }
+}
