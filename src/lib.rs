@@ -39,7 +39,6 @@ mod write;
 
 pub use async_trait::async_trait;
 pub use catalog::{Definition, Definitions, TableName};
-pub use {chrono, chrono_tz, datafusion};
 pub use error::{Error, FailedBatch, FailedBatches, Result};
 pub use figures::Figures;
 pub use model::{Action, Batches, Engine, Model, ModelContext, ModelName, Outcome, RunOptions};
@@ -47,3 +46,4 @@ pub use project::ProjectOptions;
 pub use run::{Command, Event, Invocation, NodeResult, Project, RunResults, Status};
 pub use storage::Meter;
 pub use write::FileSizes;
+pub use {chrono, chrono_tz, datafusion};

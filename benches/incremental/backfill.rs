@@ -20,19 +20,42 @@ pub fn bench(criterion: &mut Criterion) {
     });
     let events = Model::new("events", |context: ModelContext| async move {
         let landed = context.sql("select * from 'landing/*.parquet'").await?;
-        context.with_batch_of("landed", landed, "occurred_at").await?.sql("select * from landed").await
+        context
+            .with_batch_of("landed", landed, "occurred_at")
+            .await?
+            .sql("select * from landed")
+            .await
     });
-    let begin = NaiveDate::from_epoch_days(FIRST_DAY as i32).unwrap().and_time(NaiveTime::MIN);
-    let daily = events.clone().microbatch(Microbatch::new("occurred_at", begin, Granularity::Day));
-    let year = || RunOptions { batches: Batches::Between(begin..begin + TimeDelta::days(DAYS)), ..RunOptions::default() };
+    let begin = NaiveDate::from_epoch_days(FIRST_DAY as i32)
+        .unwrap()
+        .and_time(NaiveTime::MIN);
+    let daily = events
+        .clone()
+        .microbatch(Microbatch::new("occurred_at", begin, Granularity::Day));
+    let year = || RunOptions {
+        batches: Batches::Between(begin..begin + TimeDelta::days(DAYS)),
+        ..RunOptions::default()
+    };
 
     let mut group = criterion.benchmark_group("backfill");
-    let [whole, batched] = [("full_build", events), ("365_batches", daily)]
-        .map(|(name, model)| measure(&mut group, BenchmarkId::new(name, DAYS * ROWS_PER_DAY), || fixture.trial(&model, year())));
+    let [whole, batched] = [("full_build", events), ("365_batches", daily)].map(|(name, model)| {
+        measure(
+            &mut group,
+            BenchmarkId::new(name, DAYS * ROWS_PER_DAY),
+            || fixture.trial(&model, year()),
+        )
+    });
     group.finish();
     if let (Some(whole), Some(batched)) = (whole, batched) {
         assert_eq!(whole.rows_inserted, batched.rows_inserted);
-        let source: u64 = std::fs::read_dir(fixture.landing()).unwrap().map(|file| file.unwrap().metadata().unwrap().len()).sum();
-        println!("the backfill read {:.2} times the source's {} MB", batched.bytes_read as f64 / source as f64, source / 1_000_000);
+        let source: u64 = std::fs::read_dir(fixture.landing())
+            .unwrap()
+            .map(|file| file.unwrap().metadata().unwrap().len())
+            .sum();
+        println!(
+            "the backfill read {:.2} times the source's {} MB",
+            batched.bytes_read as f64 / source as f64,
+            source / 1_000_000
+        );
     }
 }

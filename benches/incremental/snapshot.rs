@@ -19,7 +19,8 @@ fn customers(run: u32) -> Model {
         "select md5(range::text) as id, md5((range * {changed_in})::text) as address, \
          timestamp '2015-01-01' + {changed_in} * interval '1 day' as updated_at from range({KEYS})"
     );
-    Model::sql("customers", query).snapshot(Snapshot::timestamp("id", "updated_at").hard_deletes(HardDeletes::Invalidate))
+    Model::sql("customers", query)
+        .snapshot(Snapshot::timestamp("id", "updated_at").hard_deletes(HardDeletes::Invalidate))
 }
 
 pub fn bench(criterion: &mut Criterion) {
@@ -31,11 +32,18 @@ pub fn bench(criterion: &mut Criterion) {
             fixture
         });
         let id = BenchmarkId::new("closed_versions", runs * KEYS / SHARE);
-        measure(&mut group, id, || fixture.trial(&customers(runs + 1), RunOptions::default()))
+        measure(&mut group, id, || {
+            fixture.trial(&customers(runs + 1), RunOptions::default())
+        })
     });
     group.finish();
     if let [Some(little), Some(much)] = figures {
         let (little, much) = (little.bytes_read, much.bytes_read);
-        println!("the snapshot read {} kB, and {} kB over ten times the history: {:.2}x", little / 1000, much / 1000, much as f64 / little as f64);
+        println!(
+            "the snapshot read {} kB, and {} kB over ten times the history: {:.2}x",
+            little / 1000,
+            much / 1000,
+            much as f64 / little as f64
+        );
     }
 }

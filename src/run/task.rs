@@ -124,6 +124,7 @@ impl Task {
                 let options = RunOptions {
                     full_refresh: stored.full_refresh(self.full_refresh),
                     meter,
+                    ..RunOptions::default()
                 };
                 engine.run_with(&stored.configure(model), options).await?
             }

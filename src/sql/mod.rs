@@ -104,3 +104,11 @@ pub(crate) async fn plan_expr(
 pub(crate) fn data_type(sql_type: &str) -> Result<DataType> {
     depth::with_stack_for(sql_type, || types::to_arrow(&parse::data_type(sql_type)?))
 }
+
+/// `value` cast as DuckDB casts it.
+pub(crate) fn cast(value: Expr, schema: &DFSchema, to: &DataType) -> Result<Expr> {
+    Ok(functions::cast::convert(
+        functions::Typed::new(value, schema)?,
+        to,
+    ))
+}

@@ -82,10 +82,6 @@ impl Snapshot {
         })
     }
 
-    pub fn version(&self) -> u64 {
-        self.version
-    }
-
     pub fn schema(&self) -> &SchemaRef {
         &self.files.schema
     }

@@ -55,9 +55,15 @@ impl Lake {
         let engine = Engine::open(folder.path().join("my läke 100%"))
             .unwrap()
             .with_base_dir(folder.path());
-        let clock = Arc::new(Mutex::new(NaiveDateTime::default() + TimeDelta::days(20_000)));
+        let clock = Arc::new(Mutex::new(
+            NaiveDateTime::default() + TimeDelta::days(20_000),
+        ));
         let time = clock.clone();
-        Self { engine: engine.with_clock(move || time.lock().and_utc()), folder, clock }
+        Self {
+            engine: engine.with_clock(move || time.lock().and_utc()),
+            folder,
+            clock,
+        }
     }
 
     /// Sets the engine's clock, which stands still in between.

@@ -28,20 +28,37 @@ fn daily() -> Microbatch {
 /// `query` over `src`, which is cut to the batch.
 fn model(query: &'static str, settings: Microbatch) -> Model {
     let rows = move |context: ModelContext| async move {
-        context.with_batch_of("src", context.table("events").await?, "at").await?.sql(query).await
+        context
+            .with_batch_of("src", context.table("events").await?, "at")
+            .await?
+            .sql(query)
+            .await
     };
     Model::new("t", rows).microbatch(settings).file_sizes(TINY)
 }
 
 /// Makes `events` hold one row at each of these hours.
 async fn land(lake: &Lake, hours: impl IntoIterator<Item = i64>) {
-    let rows = hours.into_iter().map(|at| format!("({at}, timestamp '{}')", hour(at)));
+    let rows = hours
+        .into_iter()
+        .map(|at| format!("({at}, timestamp '{}')", hour(at)));
     let rows = rows.chain(["(-1, null::timestamp)".into()]).join(", ");
-    lake.run(&Model::sql("events", format!("select * from (values {rows}) v(id, at)")).file_sizes(TINY)).await;
+    lake.run(
+        &Model::sql("events", format!("select * from (values {rows}) v(id, at)")).file_sizes(TINY),
+    )
+    .await;
 }
 
 async fn run(lake: &Lake, model: &Model, batches: Batches) -> Result<Outcome, Error> {
-    lake.engine.run_with(model, RunOptions { batches, ..RunOptions::default() }).await
+    lake.engine
+        .run_with(
+            model,
+            RunOptions {
+                batches,
+                ..RunOptions::default()
+            },
+        )
+        .await
 }
 
 fn days(days: Range<i64>) -> Batches {
@@ -49,7 +66,11 @@ fn days(days: Range<i64>) -> Batches {
 }
 
 fn days_built(outcome: &Outcome) -> Vec<i64> {
-    outcome.batches.iter().map(|window| (window.start.naive_utc() - hour(0)).num_days()).collect()
+    outcome
+        .batches
+        .iter()
+        .map(|window| (window.start.naive_utc() - hour(0)).num_days())
+        .collect()
 }
 
 #[derive(Debug, Clone)]
@@ -120,9 +141,19 @@ async fn a_run_builds_the_lookback_and_whatever_is_unfinished() {
     let lake = Lake::new();
     land(&lake, (0..240).step_by(12)).await;
     let model = model("from src", daily());
-    for (now, expected) in [(24 * 2 + 13, 0..3), (24 * 2 + 14, 1..3), (24 * 3 + 13, 1..4), (24 * 8 + 1, 2..9), (24 * 9, 7..9)] {
+    for (now, expected) in [
+        (24 * 2 + 13, 0..3),
+        (24 * 2 + 14, 1..3),
+        (24 * 3 + 13, 1..4),
+        (24 * 8 + 1, 2..9),
+        (24 * 9, 7..9),
+    ] {
         lake.set_clock(hour(now));
-        assert_eq!(days_built(&lake.run(&model).await), expected.collect_vec(), "at hour {now}");
+        assert_eq!(
+            days_built(&lake.run(&model).await),
+            expected.collect_vec(),
+            "at hour {now}"
+        );
     }
 }
 
@@ -134,8 +165,14 @@ async fn an_idle_run_writes_nothing_and_counts_rows_with_no_event_time() {
     let model = model("from src", daily());
     lake.run(&model).await;
     let idle = lake.run(&model).await;
-    assert_eq!((idle.action, idle.figures.bytes_written), (Action::Unchanged, 0));
-    assert_eq!(idle.warnings, ["in src, 1 row has a NULL event time, and so no batch"]);
+    assert_eq!(
+        (idle.action, idle.figures.bytes_written),
+        (Action::Unchanged, 0)
+    );
+    assert_eq!(
+        idle.warnings,
+        ["in src, 1 row has a NULL event time, and so no batch"]
+    );
 }
 
 #[tokio::test]
@@ -143,12 +180,16 @@ async fn rows_that_another_strategy_built_are_left_alone_and_the_gaps_between_ar
     let lake = Lake::new();
     lake.set_clock(hour(24 * 6 + 1));
     land(&lake, [1, 49, 125]).await;
-    lake.run(&Model::sql("t", "select * from events where id >= 0").incremental(Append)).await;
+    lake.run(&Model::sql("t", "select * from events where id >= 0").incremental(Append))
+        .await;
     land(&lake, [2, 26, 126]).await;
     let model = model("from src", daily());
     assert_eq!(days_built(&lake.run(&model).await), [1, 3, 4, 5, 6]);
     assert_eq!(days_built(&lake.run(&model).await), [5, 6]);
-    assert_eq!(lake.rows("select id from t").await, ["1", "126", "26", "49"]);
+    assert_eq!(
+        lake.rows("select id from t").await,
+        ["1", "126", "26", "49"]
+    );
 }
 
 #[tokio::test]
@@ -158,11 +199,27 @@ async fn another_tools_delete_voids_the_record_and_its_other_commits_do_not() {
     land(&lake, [1]).await;
     let model = model("from src", daily());
     let version = lake.run(&model).await.version.unwrap();
-    let foreign = |version: u64, entry: String| std::fs::write(lake.table_folder("t").join(format!("_delta_log/{version:020}.json")), entry).unwrap();
-    foreign(version + 1, r#"{"commitInfo":{"operation":"VACUUM END"}}"#.into());
+    let foreign = |version: u64, entry: String| {
+        std::fs::write(
+            lake.table_folder("t")
+                .join(format!("_delta_log/{version:020}.json")),
+            entry,
+        )
+        .unwrap()
+    };
+    foreign(
+        version + 1,
+        r#"{"commitInfo":{"operation":"VACUUM END"}}"#.into(),
+    );
     assert_eq!(days_built(&lake.run(&model).await), [3, 4]);
     let file = lake.files("t", "parquet").remove(0);
-    foreign(version + 2, format!(r#"{{"remove":{{"path":{:?},"dataChange":true}}}}"#, file.file_name().unwrap()));
+    foreign(
+        version + 2,
+        format!(
+            r#"{{"remove":{{"path":{:?},"dataChange":true}}}}"#,
+            file.file_name().unwrap()
+        ),
+    );
     assert_eq!(days_built(&lake.run(&model).await), [0, 1, 2, 3, 4]);
     assert_eq!(lake.rows("select id from t").await, ["1"]);
 }
@@ -173,39 +230,101 @@ async fn serial_batches_see_those_before_them_in_a_full_refresh_too() {
     lake.set_clock(hour(24 * 2 + 1));
     let model = Model::new("t", |context: ModelContext| async move {
         let start = context.batch().unwrap().start().naive_utc();
-        let before = if start == hour(0) { "0".into() } else { format!("(select max(n) from t where at < '{start}')") };
-        context.sql(&format!("select timestamp '{start}' as at, {before} + 1 as n")).await
+        let before = if start == hour(0) {
+            "0".into()
+        } else {
+            format!("(select max(n) from t where at < '{start}')")
+        };
+        context
+            .sql(&format!(
+                "select timestamp '{start}' as at, {before} + 1 as n"
+            ))
+            .await
     });
     let model = model.microbatch(daily().concurrent(false));
-    lake.run(&Model::sql("t", format!("select timestamp '{}' as at, 50 as n", hour(1)))).await;
-    let rebuilt = lake.engine.run_with(&model, RunOptions { full_refresh: true, ..RunOptions::default() }).await.unwrap();
+    lake.run(&Model::sql(
+        "t",
+        format!("select timestamp '{}' as at, 50 as n", hour(1)),
+    ))
+    .await;
+    let rebuilt = lake
+        .engine
+        .run_with(
+            &model,
+            RunOptions {
+                full_refresh: true,
+                ..RunOptions::default()
+            },
+        )
+        .await
+        .unwrap();
     assert_eq!(rebuilt.version, Some(1));
     lake.set_clock(hour(24 * 4 + 1));
     lake.run(&model).await;
-    assert_eq!(lake.rows("select n from t").await, ["1", "2", "3", "4", "5"]);
+    assert_eq!(
+        lake.rows("select n from t").await,
+        ["1", "2", "3", "4", "5"]
+    );
 }
 
 #[tokio::test]
 async fn a_date_belongs_to_the_batch_in_which_its_local_day_begins() {
-    for (size, zone) in [Granularity::Hour, Granularity::Day, Granularity::Month].into_iter().cartesian_product([Tz::UTC, Tz::Asia__Kolkata]) {
+    for (size, zone) in [Granularity::Hour, Granularity::Day, Granularity::Month]
+        .into_iter()
+        .cartesian_product([Tz::UTC, Tz::Asia__Kolkata])
+    {
         let lake = Lake::new();
-        lake.run(&Model::sql("events", "select date '2024-10-30' + range::int as at from range(2)")).await;
-        let model = model("from src", Microbatch::new("at", hour(0), size).timezone(zone));
-        run(&lake, &model, Batches::Between(hour(0)..hour(26))).await.unwrap();
-        run(&lake, &model, Batches::Between(hour(23)..hour(27))).await.unwrap();
-        assert_eq!(lake.rows("from t").await, ["2024-10-30", "2024-10-31"], "{size:?} {zone}");
+        lake.run(&Model::sql(
+            "events",
+            "select date '2024-10-30' + range::int as at from range(2)",
+        ))
+        .await;
+        let model = model(
+            "from src",
+            Microbatch::new("at", hour(0), size).timezone(zone),
+        );
+        run(&lake, &model, Batches::Between(hour(0)..hour(26)))
+            .await
+            .unwrap();
+        run(&lake, &model, Batches::Between(hour(23)..hour(27)))
+            .await
+            .unwrap();
+        assert_eq!(
+            lake.rows("from t").await,
+            ["2024-10-30", "2024-10-31"],
+            "{size:?} {zone}"
+        );
     }
 }
 
 #[tokio::test]
 async fn a_backfill_reads_each_row_group_about_once() {
     let lake = Lake::new();
-    let query = format!("select timestamp '{}' + range * interval '5 minutes' as at, md5(range::text) as v from range(8640)", hour(0));
-    let sizes = FileSizes { row_group_rows: 3000, ..FileSizes::default() };
-    let source = lake.run(&Model::sql("events", query).file_sizes(sizes)).await.figures;
-    let figures = run(&lake, &model("from src", daily()).file_sizes(sizes), days(0..30)).await.unwrap().figures;
+    let query = format!(
+        "select timestamp '{}' + range * interval '5 minutes' as at, md5(range::text) as v from range(8640)",
+        hour(0)
+    );
+    let sizes = FileSizes {
+        row_group_rows: 3000,
+        ..FileSizes::default()
+    };
+    let source = lake
+        .run(&Model::sql("events", query).file_sizes(sizes))
+        .await
+        .figures;
+    let figures = run(
+        &lake,
+        &model("from src", daily()).file_sizes(sizes),
+        days(0..30),
+    )
+    .await
+    .unwrap()
+    .figures;
     assert_eq!(figures.rows_inserted, 8640);
-    assert!(figures.bytes_read < source.bytes_written * 3 / 2, "{figures:?} of {source:?}");
+    assert!(
+        figures.bytes_read < source.bytes_written * 3 / 2,
+        "{figures:?} of {source:?}"
+    );
     assert!(lake.files("t", "parquet").len() <= 3);
 }
 
@@ -214,12 +333,32 @@ async fn bad_input_is_refused_before_anything_is_written() {
     let lake = Lake::new();
     lake.set_clock(hour(100));
     land(&lake, [1]).await;
-    let ancient = Microbatch::new("at", "1900-01-01T00:00:00".parse().unwrap(), Granularity::Hour);
+    let ancient = Microbatch::new(
+        "at",
+        "1900-01-01T00:00:00".parse().unwrap(),
+        Granularity::Hour,
+    );
     let cases = [
-        (model("from src", ancient), Batches::Due, "check begin, which is 1900-01-01"),
-        (model("from src", daily()), Batches::Between(hour(5)..hour(1)), "must be after its start"),
-        (model("select id from src", daily()), Batches::Due, "event_time names \"at\""),
-        (model("select at::text as at from src", daily()), Batches::Due, "\"at\" is varchar"),
+        (
+            model("from src", ancient),
+            Batches::Due,
+            "check begin, which is 1900-01-01",
+        ),
+        (
+            model("from src", daily()),
+            Batches::Between(hour(5)..hour(1)),
+            "must be after its start",
+        ),
+        (
+            model("select id from src", daily()),
+            Batches::Due,
+            "event_time names \"at\"",
+        ),
+        (
+            model("select at::text as at from src", daily()),
+            Batches::Due,
+            "\"at\" is varchar",
+        ),
     ];
     for (model, batches, words) in cases {
         let message = run(&lake, &model, batches).await.unwrap_err().to_string();

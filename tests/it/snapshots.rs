@@ -20,7 +20,11 @@ fn day(days: i64) -> NaiveDateTime {
 
 /// A source of `id`, `v` and `at`, which is in days.
 fn source(rows: impl IntoIterator<Item = (i64, i64, i64)>) -> String {
-    let rows = rows.into_iter().chain([(-1, 0, 0)]).map(|(id, v, at)| format!("({id}, {v}, timestamp '{}')", day(at))).join(", ");
+    let rows = rows
+        .into_iter()
+        .chain([(-1, 0, 0)])
+        .map(|(id, v, at)| format!("({id}, {v}, timestamp '{}')", day(at)))
+        .join(", ");
     format!("select * from (values {rows}) s(id, v, at) where id >= 0")
 }
 
@@ -42,25 +46,59 @@ enum Kind {
 }
 
 /// One run, a row at a time.
-fn advance(history: &mut Vec<Version>, kind: Kind, deletes: HardDeletes, rows: &BTreeMap<i64, (i64, i64)>, now: i64) {
-    for open in (0..history.len()).filter(|&old| history[old].to.is_none()).collect_vec() {
+fn advance(
+    history: &mut Vec<Version>,
+    kind: Kind,
+    deletes: HardDeletes,
+    rows: &BTreeMap<i64, (i64, i64)>,
+    now: i64,
+) {
+    for open in (0..history.len())
+        .filter(|&old| history[old].to.is_none())
+        .collect_vec()
+    {
         let old = history[open];
         if !rows.contains_key(&old.id) && !old.deleted && deletes != HardDeletes::Ignore {
             let end = now.max(old.from);
             history[open].to = Some(end);
-            history.extend((deletes == HardDeletes::NewRecord).then_some(Version { updated: now, from: end, deleted: true, ..old }));
+            history.extend((deletes == HardDeletes::NewRecord).then_some(Version {
+                updated: now,
+                from: end,
+                deleted: true,
+                ..old
+            }));
         }
     }
     for (&id, &(v, at)) in rows {
         let time = if kind == Kind::Check { now } else { at };
-        if let Some(old) = history.iter_mut().find(|old| old.id == id && old.to.is_none()) {
-            if !old.deleted && (if kind == Kind::Timestamp { time <= old.updated } else { v == old.v }) {
+        if let Some(old) = history
+            .iter_mut()
+            .find(|old| old.id == id && old.to.is_none())
+        {
+            if !old.deleted
+                && (if kind == Kind::Timestamp {
+                    time <= old.updated
+                } else {
+                    v == old.v
+                })
+            {
                 continue;
             }
             old.to = Some(time.max(old.from));
         }
-        let from = history.iter().filter(|old| old.id == id).filter_map(|old| old.to).fold(time, i64::max);
-        history.push(Version { id, v, updated: time, from, to: None, deleted: false });
+        let from = history
+            .iter()
+            .filter(|old| old.id == id)
+            .filter_map(|old| old.to)
+            .fold(time, i64::max);
+        history.push(Version {
+            id,
+            v,
+            updated: time,
+            from,
+            to: None,
+            deleted: false,
+        });
     }
 }
 
@@ -75,15 +113,27 @@ async fn stored(lake: &Lake, more: &str) -> Vec<String> {
     );
     assert_eq!(lake.rows(&overlaps).await, [""; 0]);
     let days = |time: &str| format!("datediff('day', timestamp '2024-01-01', {time})");
-    lake.rows(&format!("select id, v, {}, {}{more} from s", days("dbt_valid_from"), days(&format!("nullif(dbt_valid_to, {FAR})")))).await
+    lake.rows(&format!(
+        "select id, v, {}, {}{more} from s",
+        days("dbt_valid_from"),
+        days(&format!("nullif(dbt_valid_to, {FAR})"))
+    ))
+    .await
 }
 
 fn line(id: i64, v: i64, from: i64, to: Option<i64>) -> String {
-    format!("{id}|{v}|{from}|{}", to.map_or("NULL".into(), |to| to.to_string()))
+    format!(
+        "{id}|{v}|{from}|{}",
+        to.map_or("NULL".into(), |to| to.to_string())
+    )
 }
 
 fn with_end(snapshot: Snapshot, far: bool) -> Snapshot {
-    if far { snapshot.valid_to_current("date '9999-12-31'") } else { snapshot }
+    if far {
+        snapshot.valid_to_current("date '9999-12-31'")
+    } else {
+        snapshot
+    }
 }
 
 proptest! {
@@ -144,37 +194,73 @@ proptest! {
 #[tokio::test]
 async fn ids_are_dbts() {
     let lake = Lake::new();
-    let snapshot = Snapshot::timestamp(Key::new(["id", "part"]), "at").hard_deletes(HardDeletes::NewRecord);
+    let snapshot =
+        Snapshot::timestamp(Key::new(["id", "part"]), "at").hard_deletes(HardDeletes::NewRecord);
     let row = "select 7 as id, null::text as part, timestamp '2024-03-09 13:00:00.250' as at";
-    lake.run(&Model::sql("s", row).snapshot(snapshot.clone())).await;
+    lake.run(&Model::sql("s", row).snapshot(snapshot.clone()))
+        .await;
     lake.set_clock(day(100));
-    lake.run(&Model::sql("s", format!("{row} where false")).snapshot(snapshot)).await;
+    lake.run(&Model::sql("s", format!("{row} where false")).snapshot(snapshot))
+        .await;
     let first = "md5('7||2024-03-09 13:00:00.25')";
-    let expected = lake.rows(&format!("select {first} union all select md5({first} || '|2024-04-10 00:00:00')")).await;
+    let expected = lake
+        .rows(&format!(
+            "select {first} union all select md5({first} || '|2024-04-10 00:00:00')"
+        ))
+        .await;
     assert_eq!(lake.rows("select dbt_scd_id from s").await, expected);
 }
 
 #[tokio::test]
 async fn nothing_erases_history() {
     let lake = Lake::new();
-    let model = |query| Model::sql("s", query).snapshot(Snapshot::check("id", CheckColumns::All)).on_schema_change(OnSchemaChange::SyncAllColumns);
+    let model = |query| {
+        Model::sql("s", query)
+            .snapshot(Snapshot::check("id", CheckColumns::All))
+            .on_schema_change(OnSchemaChange::SyncAllColumns)
+    };
     lake.run(&model("select 1 as id, 'a' as old")).await;
-    assert_eq!(lake.run(&model("select 1 as id")).await.action, Action::Unchanged);
-    let refresh = RunOptions { full_refresh: true, ..RunOptions::default() };
-    lake.engine.run_with(&model("select 1 as id, null::int as new"), refresh).await.unwrap();
-    assert_eq!(lake.rows("select old, new, dbt_valid_to is null from s").await, ["NULL|NULL|true", "a|NULL|false"]);
+    assert_eq!(
+        lake.run(&model("select 1 as id")).await.action,
+        Action::Unchanged
+    );
+    let refresh = RunOptions {
+        full_refresh: true,
+        ..RunOptions::default()
+    };
+    lake.engine
+        .run_with(&model("select 1 as id, null::int as new"), refresh)
+        .await
+        .unwrap();
+    assert_eq!(
+        lake.rows("select old, new, dbt_valid_to is null from s")
+            .await,
+        ["NULL|NULL|true", "a|NULL|false"]
+    );
 }
 
 #[tokio::test]
 async fn closed_history_is_not_read() {
     let lake = Lake::new();
-    let sizes = FileSizes { page_rows: 500, ..FileSizes::default() };
+    let sizes = FileSizes {
+        page_rows: 500,
+        ..FileSizes::default()
+    };
     let mut read = Vec::new();
     for run in 0..10 {
         lake.set_clock(day(run));
-        let model = Model::sql("s", format!("select md5(range::text) as id, {run} as v from range(2000)"));
-        let snapshot = Snapshot::check("id", CheckColumns::All).hard_deletes(HardDeletes::Invalidate);
-        read.push(lake.run(&model.snapshot(snapshot).file_sizes(sizes)).await.figures.files_read);
+        let model = Model::sql(
+            "s",
+            format!("select md5(range::text) as id, {run} as v from range(2000)"),
+        );
+        let snapshot =
+            Snapshot::check("id", CheckColumns::All).hard_deletes(HardDeletes::Invalidate);
+        read.push(
+            lake.run(&model.snapshot(snapshot).file_sizes(sizes))
+                .await
+                .figures
+                .files_read,
+        );
     }
     assert_eq!(read[1..], [1; 9]);
 }
@@ -183,20 +269,58 @@ async fn closed_history_is_not_read() {
 async fn bad_input_is_refused_and_changes_nothing() {
     let lake = Lake::new();
     let timestamp = || Snapshot::timestamp("id", "at");
-    lake.run(&Model::sql("s", source([(1, 1, 1)])).snapshot(timestamp())).await;
-    let renamed = MetaColumns { valid_to: "until".into(), ..MetaColumns::default() };
+    lake.run(&Model::sql("s", source([(1, 1, 1)])).snapshot(timestamp()))
+        .await;
+    let renamed = MetaColumns {
+        valid_to: "until".into(),
+        ..MetaColumns::default()
+    };
     let cases = [
-        (source([(4711, 1, 2), (4711, 1, 3)]), timestamp(), "id = 4711"),
-        (source([(1, 2, 2)]), timestamp().meta_columns(renamed), "lacks the snapshot columns until"),
-        (source([(1, 2, 2)]), timestamp().hard_deletes(HardDeletes::NewRecord), "lacks the snapshot columns dbt_is_deleted"),
-        (source([(1, 2, 2)]), Snapshot::timestamp("id", "when"), "updated_at \"when\""),
-        (source([(1, 2, 2)]), Snapshot::check("id", CheckColumns::Only(vec!["w".into()])), "check_cols \"w\""),
-        (source([(1, 2, 2), (1, 3, 2)]), Snapshot::changes("id", "at"), "at the same time"),
-        ("select 1 as id, 1 as v, null::timestamp as at".into(), Snapshot::changes("id", "at"), "updated_at is NULL"),
-        ("select 1 as id, 1 as v, now()::timestamp as at, 'x' as dbt_scd_id".into(), timestamp(), "adds itself"),
+        (
+            source([(4711, 1, 2), (4711, 1, 3)]),
+            timestamp(),
+            "id = 4711",
+        ),
+        (
+            source([(1, 2, 2)]),
+            timestamp().meta_columns(renamed),
+            "lacks the snapshot columns until",
+        ),
+        (
+            source([(1, 2, 2)]),
+            timestamp().hard_deletes(HardDeletes::NewRecord),
+            "lacks the snapshot columns dbt_is_deleted",
+        ),
+        (
+            source([(1, 2, 2)]),
+            Snapshot::timestamp("id", "when"),
+            "updated_at \"when\"",
+        ),
+        (
+            source([(1, 2, 2)]),
+            Snapshot::check("id", CheckColumns::Only(vec!["w".into()])),
+            "check_cols \"w\"",
+        ),
+        (
+            source([(1, 2, 2), (1, 3, 2)]),
+            Snapshot::changes("id", "at"),
+            "at the same time",
+        ),
+        (
+            "select 1 as id, 1 as v, null::timestamp as at".into(),
+            Snapshot::changes("id", "at"),
+            "updated_at is NULL",
+        ),
+        (
+            "select 1 as id, 1 as v, now()::timestamp as at, 'x' as dbt_scd_id".into(),
+            timestamp(),
+            "adds itself",
+        ),
     ];
     for (query, snapshot, words) in cases {
-        let message = lake.refusal(&Model::sql("s", query).snapshot(snapshot)).await;
+        let message = lake
+            .refusal(&Model::sql("s", query).snapshot(snapshot))
+            .await;
         assert!(message.contains(words), "{message}");
     }
     assert_eq!(lake.files("s", "parquet").len(), 1);
