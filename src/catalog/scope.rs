@@ -9,6 +9,7 @@ use datafusion::common::TableReference;
 use datafusion::datasource::provider_as_source;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
 
 use super::{Catalog, Definition, TableName, files};
@@ -16,7 +17,7 @@ use crate::error::{Error, Result};
 use crate::sql::{self, Relation, Relations};
 use crate::storage::Meter;
 use crate::strategy::Planner;
-use crate::table::{FileTable, RowGroupCache, Snapshot};
+use crate::table::{FileTable, RowGroupCache, TableVersion};
 
 /// The catalog as one run sees it. A table or set of files that is named twice is opened once, so
 /// that both uses see the same rows.
@@ -25,7 +26,7 @@ pub(crate) struct Scope {
     catalog: Catalog,
     state: Arc<SessionState>,
     meter: Arc<Meter>,
-    tables: Arc<Mutex<HashMap<TableName, Option<Arc<Snapshot>>>>>,
+    tables: Arc<Mutex<HashMap<TableName, Option<Arc<TableVersion>>>>>,
     files: Arc<Mutex<HashMap<String, LogicalPlan>>>,
     /// Names that only the outermost query can use, in lower case.
     locals: HashMap<String, LogicalPlan>,
@@ -74,7 +75,7 @@ impl Scope {
     }
 
     /// The same inputs, but with `table` at `version`, or else to be opened anew.
-    pub fn seeing(&self, table: &TableName, version: Option<Arc<Snapshot>>) -> Self {
+    pub fn seeing(&self, table: &TableName, version: Option<Arc<TableVersion>>) -> Self {
         let mut tables = self.tables.lock().clone();
         match version {
             Some(version) => tables.insert(table.clone(), Some(version)),
@@ -109,11 +110,11 @@ impl Scope {
     }
 
     /// The table's version for this run, be it only the mark of a view.
-    pub async fn snapshot(&self, table: &TableName) -> Result<Option<Arc<Snapshot>>> {
+    pub async fn version(&self, table: &TableName) -> Result<Option<Arc<TableVersion>>> {
         if let Some(pinned) = self.tables.lock().get(table) {
             return Ok(pinned.clone());
         }
-        let latest = Snapshot::load(&self.catalog.location(table)?, &self.meter)
+        let latest = TableVersion::load(&self.catalog.location(table)?, &self.meter)
             .await?
             .map(Arc::new);
         Ok(self
@@ -125,7 +126,7 @@ impl Scope {
     }
 
     /// A scan of `snapshot` under the name `table`.
-    pub fn scan(table: &TableName, snapshot: &Snapshot) -> Result<LogicalPlan> {
+    pub fn scan(table: &TableName, snapshot: &TableVersion) -> Result<LogicalPlan> {
         scan(
             table.reference(),
             Arc::new(FileTable::new(snapshot.files().clone())),
@@ -153,7 +154,7 @@ impl Scope {
             Some(Definition::Table(table)) => table,
             None => self.catalog.complete(parts)?,
         };
-        match self.snapshot(&table).await? {
+        match self.version(&table).await? {
             Some(snapshot) if !snapshot.is_view() => Self::scan(&table, &snapshot),
             Some(_) => Err(Error::NotFound(format!(
                 "{table} was last built as a view, and has no stored rows; build it again"
@@ -189,36 +190,45 @@ impl Scope {
             },
         })
     }
+
+    fn relation<'a>(
+        &'a self,
+        relation: &'a Relation,
+    ) -> BoxFuture<'a, datafusion::error::Result<LogicalPlan>> {
+        Box::pin(async move {
+            let (function, paths, options) = match relation {
+                Relation::Name(parts) => return Ok(self.named(parts).await?),
+                Relation::Files {
+                    function,
+                    paths,
+                    options,
+                } => (function, paths, options),
+            };
+            let identity = format!("{relation:?}");
+            if let Some(opened) = self.files.lock().get(&identity) {
+                return Ok(opened.clone());
+            }
+            let table = files::open(
+                function.as_deref(),
+                paths,
+                options,
+                &self.catalog.base_dir,
+                &self.meter,
+            )
+            .await?;
+            let mut opened = self.files.lock();
+            // Plans compare scans by name alone, and may share work between those that look equal.
+            let name = TableReference::bare(format!("{} #{}", paths.join(", "), opened.len() + 1));
+            let plan = scan(name, table)?;
+            Ok(opened.entry(identity).or_insert(plan).clone())
+        })
+    }
 }
 
 #[async_trait]
 impl Relations for Scope {
     async fn resolve(&self, relation: &Relation) -> datafusion::error::Result<LogicalPlan> {
-        let (function, paths, options) = match relation {
-            Relation::Name(parts) => return Ok(self.named(parts).await?),
-            Relation::Files {
-                function,
-                paths,
-                options,
-            } => (function, paths, options),
-        };
-        let identity = format!("{relation:?}");
-        if let Some(opened) = self.files.lock().get(&identity) {
-            return Ok(opened.clone());
-        }
-        let table = files::open(
-            function.as_deref(),
-            paths,
-            options,
-            &self.catalog.base_dir,
-            &self.meter,
-        )
-        .await?;
-        let mut opened = self.files.lock();
-        // Plans compare scans by name alone, and may share work between those that look equal.
-        let name = TableReference::bare(format!("{} #{}", paths.join(", "), opened.len() + 1));
-        let plan = scan(name, table)?;
-        Ok(opened.entry(identity).or_insert(plan).clone())
+        self.relation(relation).await
     }
 }
 

@@ -8,6 +8,7 @@ use datafusion::catalog::view::ViewTable;
 use datafusion::catalog::{MemoryCatalogProvider, SchemaProvider, TableProvider};
 use datafusion::execution::SessionState;
 use datafusion::prelude::SessionContext;
+use futures::future::BoxFuture;
 use itertools::Itertools;
 
 use super::{Catalog, Scope};
@@ -15,7 +16,7 @@ use crate::error::{Error, Result};
 use crate::storage::Location;
 
 impl Catalog {
-    /// Registers each database of the lake in `context`, beside the schemas that it has already.
+    /// Registers each database of the lake in `context`, in place of schemas of the same names.
     pub async fn serve(&self, state: Arc<SessionState>, context: &SessionContext) -> Result<()> {
         let mut names = Vec::new();
         for (database, folder) in folders(&self.lake).await? {
@@ -89,6 +90,26 @@ impl fmt::Debug for LakeSchema {
     }
 }
 
+impl LakeSchema {
+    fn open<'a>(
+        &'a self,
+        name: &'a str,
+    ) -> BoxFuture<'a, datafusion::error::Result<Option<Arc<dyn TableProvider>>>> {
+        Box::pin(async move {
+            let mut state = self.state.as_ref().clone();
+            state.mark_start_execution();
+            let scope = Scope::new(self.catalog.clone(), Arc::new(state), Arc::default());
+            let [database, schema] = self.path.clone();
+            match scope.named(&[database, schema, name.to_owned()]).await {
+                // Analyzed here, so that a view keeps its meaning in a session with other rules.
+                Ok(plan) => Ok(Some(Arc::new(ViewTable::new(scope.analyze(plan)?, None)))),
+                Err(Error::NotFound(_)) => Ok(None),
+                Err(other) => Err(other.into()),
+            }
+        })
+    }
+}
+
 #[async_trait]
 impl SchemaProvider for LakeSchema {
     fn table_names(&self) -> Vec<String> {
@@ -100,15 +121,6 @@ impl SchemaProvider for LakeSchema {
     }
 
     async fn table(&self, name: &str) -> datafusion::error::Result<Option<Arc<dyn TableProvider>>> {
-        let mut state = self.state.as_ref().clone();
-        state.mark_start_execution();
-        let scope = Scope::new(self.catalog.clone(), Arc::new(state), Arc::default());
-        let [database, schema] = self.path.clone();
-        match scope.named(&[database, schema, name.to_owned()]).await {
-            // Analyzed here, so that a view keeps its meaning in a session with other rules.
-            Ok(plan) => Ok(Some(Arc::new(ViewTable::new(scope.analyze(plan)?, None)))),
-            Err(Error::NotFound(_)) => Ok(None),
-            Err(other) => Err(other.into()),
-        }
+        self.open(name).await
     }
 }

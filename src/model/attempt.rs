@@ -15,8 +15,11 @@ use crate::catalog::{Scope, TableName};
 use crate::error::{Error, Result};
 use crate::figures::Figures;
 use crate::strategy::{Evolution, Increment, Planner, SOURCE, Strategy, conform, reconcile};
-use crate::table::{NewSchema, Snapshot, Staged, find_field, stored_schema};
+use crate::table::{NewSchema, Staged, TableVersion, find_field, stored_schema};
 use crate::write::{Rewrite, Writer};
+
+const STILL_EMPTY: &str = "the table is still empty; if the model filters by a max of its own rows, that is NULL and passes nothing, \
+                           so wrap it in coalesce, or run with --full-refresh";
 
 /// A model, and one version of each table.
 #[derive(Clone)]
@@ -32,16 +35,16 @@ impl Attempt {
     }
 
     /// The model's table, unless there is none or it only marks a view.
-    pub async fn table(&self) -> Result<Option<Arc<Snapshot>>> {
+    pub async fn table(&self) -> Result<Option<Arc<TableVersion>>> {
         Ok(self
             .scope
-            .snapshot(&self.name)
+            .version(&self.name)
             .await?
             .filter(|table| !table.is_view()))
     }
 
     /// What the model's function is given. `stored` is the table that the run adds to.
-    pub fn context(&self, stored: Option<Arc<Snapshot>>) -> ModelContext {
+    pub fn context(&self, stored: Option<Arc<TableVersion>>) -> ModelContext {
         ModelContext::new(self.scope.clone(), self.name.clone(), stored)
     }
 
@@ -53,7 +56,14 @@ impl Attempt {
             .filter(|_| strategy.is_some() && !rebuild);
         let rows = self.rows(self.context(stored.clone())).await?;
         match strategy.zip(stored) {
-            Some((strategy, stored)) => self.increment(strategy, stored, rows).await,
+            Some((strategy, stored)) => {
+                let was_empty = stored.files().files.is_empty();
+                let proposal = self.increment(strategy, stored, rows).await?;
+                if was_empty && proposal.rows.rows_inserted == 0 {
+                    self.scope.meter().warn(STILL_EMPTY.into());
+                }
+                Ok(proposal)
+            }
             None => self.build(strategy, rows).await,
         }
     }
@@ -141,7 +151,7 @@ impl Attempt {
     pub async fn increment(
         &self,
         strategy: &dyn Strategy,
-        stored: Arc<Snapshot>,
+        stored: Arc<TableVersion>,
         rows: LogicalPlan,
     ) -> Result<Proposal> {
         stored.files().count_as_stored();
@@ -153,12 +163,14 @@ impl Attempt {
             ..
         } = self.evolution(strategy, stored.schema(), &rows)?;
         let files = Arc::new(stored.files().read_as(schema.clone()));
+        let selected = rows.schema().fields().clone();
         let batch = as_source(conform(rows, &schema)?)?;
         let change = strategy
             .plan(&Increment {
                 planner: self.planner(),
                 batch,
                 files: files.clone(),
+                selected,
                 added,
                 missing,
             })
@@ -201,13 +213,21 @@ impl Attempt {
     }
 
     pub async fn writer(&self, strategy: Option<&dyn Strategy>, next: NewSchema) -> Result<Writer> {
-        let base = self.scope.snapshot(&self.name).await?;
-        let staged = Staged::new(
+        let base = self.scope.version(&self.name).await?;
+        let mut staged = Staged::new(
             &self.scope.catalog().location(&self.name)?,
             base,
             next,
             self.scope.meter(),
         )?;
+        if let Some(strategy) = strategy {
+            for (name, value) in strategy
+                .pinned_settings(&self.planner(), &staged.schema().clone().try_into()?)
+                .await?
+            {
+                staged.pin(&name, value)?;
+            }
+        }
         let layout = layout(&self.model, strategy, &self.planner(), staged.schema()).await?;
         Ok(Writer {
             state: self.scope.state().clone(),

@@ -11,7 +11,7 @@ use super::ModelName;
 use crate::catalog::{Scope, TableName};
 use crate::error::{Error, Result};
 use crate::strategy::Batch;
-use crate::table::Snapshot;
+use crate::table::TableVersion;
 
 /// The lake as one attempt at a model sees it: one version of each table.
 #[derive(Clone)]
@@ -19,7 +19,7 @@ pub struct ModelContext {
     scope: Scope,
     name: TableName,
     /// The table that the run adds to. `None` when it is built afresh.
-    stored: Option<Arc<Snapshot>>,
+    stored: Option<Arc<TableVersion>>,
     pub(super) batch: Option<Batch>,
     pub(super) timed_inputs: Arc<Mutex<Vec<TimedInput>>>,
 }
@@ -40,7 +40,7 @@ impl fmt::Debug for ModelContext {
 }
 
 impl ModelContext {
-    pub(super) fn new(scope: Scope, name: TableName, stored: Option<Arc<Snapshot>>) -> Self {
+    pub(super) fn new(scope: Scope, name: TableName, stored: Option<Arc<TableVersion>>) -> Self {
         Self {
             scope,
             name,

@@ -196,7 +196,7 @@ impl Engine {
             let stage = |scope: Scope| async move {
                 let gone =
                     || Error::NotFound(format!("the table {name} was deleted during the run"));
-                let base = scope.snapshot(name).await?.ok_or_else(gone)?;
+                let base = scope.version(name).await?.ok_or_else(gone)?;
                 let next = NewSchema::View(base.schema().clone());
                 let staged = Arc::new(Staged::new(
                     &self.catalog.location(name)?,
@@ -219,7 +219,7 @@ impl Engine {
     pub async fn is_table(&self, name: &TableName) -> Result<bool> {
         Ok(self
             .scope(&Arc::default())
-            .snapshot(name)
+            .version(name)
             .await?
             .is_some_and(|table| !table.is_view()))
     }

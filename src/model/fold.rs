@@ -8,14 +8,18 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::FieldRef;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, DFSchema, JoinType, ScalarValue};
+use datafusion::common::{Column, DFSchema, JoinType, ScalarValue, plan_err};
 use datafusion::datasource::source_as_provider;
 use datafusion::error::Result as DfResult;
+use datafusion::logical_expr::expr::{Exists, InSubquery};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
-use datafusion::logical_expr::utils::conjunction;
-use datafusion::logical_expr::{Aggregate, Expr, Join, LogicalPlan, LogicalPlanBuilder, lit};
+use datafusion::logical_expr::utils::{conjunction, find_out_reference_exprs};
+use datafusion::logical_expr::{
+    Aggregate, Expr, Join, LogicalPlan, LogicalPlanBuilder, Subquery, lit,
+};
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use itertools::Itertools;
 
 use crate::error::Result;
 use crate::strategy::Planner;
@@ -99,20 +103,22 @@ fn replace_parts(
     value: &mut dyn FnMut(Part) -> Option<Row>,
 ) -> DfResult<LogicalPlan> {
     let skip = |plan, transformed| Ok(Transformed::new(plan, transformed, TreeNodeRecursion::Jump));
-    let rewritten = plan.transform_down_with_subqueries(|plan| {
+    let rewritten = plan.transform_down(|plan| {
         match &plan {
             // Its value changes from one round to the next.
             LogicalPlan::RecursiveQuery(_) => return skip(plan, false),
-            // Already offered, by the expression that holds it.
-            LogicalPlan::Subquery(subquery) if is_scalar(&subquery.subquery)? => {
-                return skip(plan, false);
-            }
             LogicalPlan::Aggregate(aggregate) => {
-                if let Some(row) =
-                    summary(aggregate).and_then(|statistics| value(Part::Summary(statistics)))
-                {
-                    let row = literals(plan.schema(), row)?;
-                    return skip(LogicalPlanBuilder::empty(true).project(row)?.build()?, true);
+                refuse_outer_aggregate(aggregate)?;
+                if let Some(statistics) = summary(aggregate) {
+                    let Some(row) = value(Part::Summary(statistics)) else {
+                        return skip(plan, false);
+                    };
+                    return skip(
+                        LogicalPlanBuilder::empty(true)
+                            .project(literals(plan.schema(), row)?)?
+                            .build()?,
+                        true,
+                    );
                 }
             }
             LogicalPlan::Join(join) => {
@@ -133,45 +139,89 @@ fn replace_parts(
         let names = NamePreserver::new(&plan);
         plan.map_expressions(|expr| {
             let name = names.save(&expr);
-            let folded = expr.transform_down(|expr| match &expr {
-                Expr::ScalarSubquery(subquery) if is_scalar(&subquery.subquery)? => {
-                    let row = value(Part::Query(subquery.subquery.as_ref().clone()));
-                    Ok(match row.and_then(|row| row.into_iter().next()) {
-                        Some(found) => Transformed::yes(lit(
-                            found.cast_to(subquery.subquery.schema().field(0).data_type())?
-                        )),
-                        None => Transformed::no(expr),
-                    })
-                }
-                _ => Ok(Transformed::no(expr)),
-            })?;
+            let folded = expr.transform_down(|expr| replace_subquery(expr, value))?;
             Ok(folded.update_data(|expr| name.restore(expr)))
         })
     });
     Ok(rewritten?.data)
 }
 
-/// Whether `plan` has at most one row, and can be run on its own.
-fn is_scalar(plan: &LogicalPlan) -> DfResult<bool> {
+fn replace_subquery(
+    mut expr: Expr,
+    value: &mut dyn FnMut(Part) -> Option<Row>,
+) -> DfResult<Transformed<Expr>> {
+    match &mut expr {
+        Expr::ScalarSubquery(Subquery { subquery, .. }) if !is_correlated(subquery)? => {
+            let data_type = subquery.schema().field(0).data_type().clone();
+            if let Some(found) =
+                value(Part::Query(subquery.as_ref().clone())).and_then(|row| row.into_iter().next())
+            {
+                expr = lit(found.cast_to(&data_type)?);
+            }
+        }
+        Expr::ScalarSubquery(inner)
+        | Expr::InSubquery(InSubquery {
+            subquery: inner, ..
+        })
+        | Expr::Exists(Exists {
+            subquery: inner, ..
+        }) => {
+            inner.subquery = Arc::new(replace_parts(inner.subquery.as_ref().clone(), value)?);
+        }
+        _ => return Ok(Transformed::no(expr)),
+    }
+    Ok(Transformed::yes(expr))
+}
+
+/// In `ts > (select max(ts) from this)`, where the table calls that column something else, SQL
+/// takes `ts` from the outer query. DataFusion would fail on it much later, and obscurely.
+fn refuse_outer_aggregate(aggregate: &Aggregate) -> DfResult<()> {
+    for call in aggregate
+        .aggr_expr
+        .iter()
+        .filter(|call| !call.any_column_refs())
+    {
+        if let Some(Expr::OuterReferenceColumn(_, column)) = find_out_reference_exprs(call).first()
+        {
+            let columns = aggregate
+                .input
+                .schema()
+                .fields()
+                .iter()
+                .map(|field| field.name())
+                .join(", ");
+            return plan_err!(
+                "\"{}\" is not a column of the table that the subquery aggregates, which has {columns}",
+                column.name
+            );
+        }
+    }
+    Ok(())
+}
+
+/// Whether `plan` may use the columns of a query around it.
+fn is_correlated(plan: &LogicalPlan) -> DfResult<bool> {
     let mut correlated = false;
     plan.apply_with_subqueries(|node| {
         correlated |= node.contains_outer_reference();
         Ok(TreeNodeRecursion::Continue)
     })?;
-    Ok(!correlated && plan.max_rows() == Some(1))
+    Ok(correlated)
 }
 
 /// The one-row side of an inner join, and the other.
 fn single_side(join: &Join) -> DfResult<Option<(&LogicalPlan, &LogicalPlan)>> {
-    if join.join_type != JoinType::Inner || !join.on.is_empty() {
+    let sides = [(&*join.right, &*join.left), (&*join.left, &*join.right)];
+    let sides = sides
+        .into_iter()
+        .find(|(single, _)| single.max_rows() == Some(1));
+    let Some((single, other)) =
+        sides.filter(|_| join.join_type == JoinType::Inner && join.on.is_empty())
+    else {
         return Ok(None);
-    }
-    for (single, other) in [(&join.right, &join.left), (&join.left, &join.right)] {
-        if is_scalar(single)? {
-            return Ok(Some((single, other)));
-        }
-    }
-    Ok(None)
+    };
+    // A lateral join's right side needs the join, for the left side's columns.
+    Ok((!is_correlated(&join.right)? && !is_correlated(single)?).then_some((single, other)))
 }
 
 /// `join` as a projection of `other` and the literal `row`, through which filters are pushed.

@@ -180,6 +180,38 @@ impl ProfileReader<'_> {
         Ok(text.filter(|text| !text.trim().is_empty()))
     }
 
+    /// Refuses the DuckDB settings under which the same SQL gives other rows.
+    fn check_settings(&self, output: &Map, env: EnvAccess) -> Result<(), String> {
+        let fixed: [(&str, &[&str]); 7] = [
+            ("timezone", &["utc", "etc/utc", "gmt"]),
+            ("calendar", &["gregorian"]),
+            ("default_collation", &[]),
+            ("default_null_order", &["nulls_last", "nulls last"]),
+            ("default_order", &["asc", "ascending"]),
+            ("ieee_floating_point_ops", &["true"]),
+            ("integer_division", &["false"]),
+        ];
+        let groups = ["settings", "config_options"]
+            .into_iter()
+            .filter_map(|group| output.get(group)?.as_object());
+        for (settings, key) in
+            groups.flat_map(|settings| settings.keys().map(move |key| (settings, key)))
+        {
+            if let Some((_, ours)) = fixed
+                .iter()
+                .find(|(name, _)| key.eq_ignore_ascii_case(name))
+                && self
+                    .render(settings, key, env)?
+                    .is_some_and(|value| !ours.contains(&value.to_lowercase().as_str()))
+            {
+                return Err(format!(
+                    "the setting `{key}` is not supported yet, and ignoring it could give other rows; remove it"
+                ));
+            }
+        }
+        Ok(())
+    }
+
     fn target(&self, name: &str, output: &Json, env: EnvAccess) -> Result<Target, String> {
         let output = output
             .as_object()
@@ -198,6 +230,10 @@ impl ProfileReader<'_> {
         };
         let schema = first(&SCHEMA_KEYS)?.unwrap_or_else(|| "main".to_owned());
         let lake = get("lake")?.unwrap_or_else(|| "lake".to_owned());
+
+        if env != EnvAccess::Optional {
+            self.check_settings(output, env)?;
+        }
 
         let secrets = secrets_named_in(output);
         let is_secret = |text: &str| secrets.iter().any(|secret| text.contains(secret));

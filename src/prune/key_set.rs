@@ -9,7 +9,7 @@ use datafusion::arrow::array::{Array, ArrayRef, make_comparator};
 use datafusion::arrow::compute::{SortOptions, sort};
 
 use super::{Bounds, Bucket, Nulls, Zones, has_bounds};
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// The keys that a scan is looking for. It is plain Arrow data, and holds no plan or file.
 #[derive(Debug, Clone, Default)]
@@ -30,8 +30,7 @@ pub(super) struct KeyColumn {
 }
 
 impl KeySet {
-    /// Adds one part of the key: the stored column's name, and its value in each key, of the
-    /// column's own type.
+    /// Adds one part of the key: the stored column's name, and its value in each key.
     pub fn with_column(self, name: &str, values: ArrayRef) -> Result<Self> {
         self.with_buckets(name, Bucket::Value, values)
     }
@@ -43,6 +42,15 @@ impl KeySet {
         bucket: Bucket,
         values: ArrayRef,
     ) -> Result<Self> {
+        if self
+            .columns
+            .first()
+            .is_some_and(|first| first.values.len() != values.len())
+        {
+            return Err(Error::Config(format!(
+                "the key part \"{name}\" needs one value for each key"
+            )));
+        }
         if has_bounds(values.data_type()) {
             let nulls_last = SortOptions {
                 descending: false,
@@ -58,6 +66,20 @@ impl KeySet {
             });
         } else {
             self.partial = true;
+        }
+        Ok(self)
+    }
+
+    /// The set with each plain part's name and values as `stored` gives them, where it gives any.
+    pub(crate) fn adapted(
+        mut self,
+        stored: impl Fn(&str, &ArrayRef) -> Result<Option<(String, ArrayRef)>>,
+    ) -> Result<Self> {
+        for column in std::mem::take(&mut self.columns) {
+            match stored(&column.name, &column.values)? {
+                Some((name, values)) => self = self.with_buckets(&name, column.bucket, values)?,
+                None => self.columns.push(column),
+            }
         }
         Ok(self)
     }

@@ -25,6 +25,7 @@ mod tests;
 mod types;
 mod typing;
 
+use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, Result};
 use datafusion::execution::{SessionState, SessionStateBuilder};
@@ -111,4 +112,9 @@ pub(crate) fn cast(value: Expr, schema: &DFSchema, to: &DataType) -> Result<Expr
         functions::Typed::new(value, schema)?,
         to,
     ))
+}
+
+/// Timestamps as the text that a cast gives them, in the string type `to`.
+pub(crate) fn timestamp_text(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+    functions::convert::timestamp_to_text(values, to, functions::convert::OnFailure::Error)
 }

@@ -125,7 +125,7 @@ impl Finder {
             .queries
             .iter()
             .flat_map(|ctes| ctes.names.iter().take(ctes.visible));
-        visible.filter(|cte| cte.0 == name).last().map(|cte| &cte.1)
+        visible.rev().find(|cte| cte.0 == name).map(|cte| &cte.1)
     }
 
     fn add(&mut self, relation: Relation) -> Ident {

@@ -2,6 +2,7 @@
 
 use async_trait::async_trait;
 use datafusion::logical_expr::LogicalPlan;
+use futures::future::BoxFuture;
 
 use super::matches::{Matcher, Pairing};
 use super::{Change, Increment, Key, Planner, Strategy};
@@ -18,6 +19,20 @@ impl DeleteInsert {
     pub fn new(key: impl Into<Key>) -> Self {
         Self { key: key.into() }
     }
+
+    fn change<'a>(&'a self, increment: &'a Increment) -> BoxFuture<'a, Result<Change>> {
+        Box::pin(async move {
+            let batch = increment.planner().evaluate(increment.batch()).await?;
+            let planner = increment.planner().with_batch(&batch);
+            let matcher =
+                Matcher::new(&planner, &self.key, Pairing::Groups, batch.plan().schema()).await?;
+            if batch.rows() == 0 {
+                return Ok(Change::none());
+            }
+            let replaced = matcher.find(increment, &batch, &[]).await?;
+            Change::none().retire(replaced.plan())?.arrive(batch.plan())
+        })
+    }
 }
 
 #[async_trait]
@@ -27,15 +42,7 @@ impl Strategy for DeleteInsert {
     }
 
     async fn plan(&self, increment: &Increment) -> Result<Change> {
-        let batch = increment.planner().evaluate(increment.batch()).await?;
-        let planner = increment.planner().with_batch(&batch);
-        let matcher =
-            Matcher::new(&planner, &self.key, Pairing::Groups, batch.plan().schema()).await?;
-        if batch.rows() == 0 {
-            return Ok(Change::none());
-        }
-        let replaced = matcher.find(increment, &batch, &[]).await?;
-        Change::none().retire(replaced.plan())?.arrive(batch.plan())
+        self.change(increment).await
     }
 
     async fn build(&self, planner: &Planner, batch: LogicalPlan) -> Result<LogicalPlan> {

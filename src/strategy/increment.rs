@@ -2,16 +2,17 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::datatypes::{Fields, SchemaRef};
 use datafusion::common::{ScalarValue, TableReference};
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, ident, lit};
 use roaring::RoaringTreemap;
 
+use super::planner::column_position;
 use super::{Change, KeySet, Planner};
 use crate::error::Result;
 use crate::prune::Pruner;
-use crate::table::{FILE, FileSet, FileTable, ROW};
+use crate::table::{FILE, FileSet, FileTable, ROW, cast_exact};
 
 /// The name that qualifies the batch's columns, as in dbt.
 pub const SOURCE: &str = "dbt_internal_source";
@@ -25,6 +26,8 @@ pub struct Increment {
     pub(crate) batch: LogicalPlan,
     /// The stored files, read as the schema that the table will have.
     pub(crate) files: Arc<FileSet>,
+    /// The model's own columns, before they were given the table's types.
+    pub(crate) selected: Fields,
     /// The columns that this run adds to the table.
     pub(crate) added: Vec<String>,
     /// The table's columns that the model does not select.
@@ -57,6 +60,19 @@ impl Increment {
     /// Like [`stored`](Self::stored), but it skips the files, row groups and pages that hold none
     /// of `keys`. A few other rows may remain, so join the result with the keys.
     pub fn stored_near(&self, keys: KeySet) -> Result<LogicalPlan> {
+        let keys = keys.adapted(|name, values| {
+            let field = &self.batch.schema().fields()
+                [column_position("the key set", name, self.batch.schema())?];
+            let fits = field.name() == name && field.data_type() == values.data_type();
+            (!fits)
+                .then(|| {
+                    Ok((
+                        field.name().clone(),
+                        cast_exact(name, values, field.data_type())?,
+                    ))
+                })
+                .transpose()
+        })?;
         scan(FileTable::new(self.files.clone()).near(Arc::new(keys)))
     }
 

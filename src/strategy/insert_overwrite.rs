@@ -4,6 +4,7 @@ use async_trait::async_trait;
 use datafusion::arrow::datatypes::FieldRef;
 use datafusion::common::{DFSchema, JoinType};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, ident, lit};
+use futures::future::BoxFuture;
 use itertools::Itertools;
 
 use super::conform::stored_as;
@@ -118,6 +119,44 @@ impl InsertOverwrite {
             Some(LogicalPlanBuilder::values(rows)?.build()?)
         })
     }
+
+    fn change<'a>(&'a self, increment: &'a Increment) -> BoxFuture<'a, Result<Change>> {
+        Box::pin(async move {
+            let planner = increment.planner();
+            let fields = self.fields(increment.batch().schema())?;
+            let listed = self.listed(planner, &fields[0]).await?;
+            let batch = planner.evaluate(increment.batch()).await?;
+            let by = Partitioning(
+                fields
+                    .iter()
+                    .zip(&self.partition_by)
+                    .map(|(field, by)| (field.name().clone(), by.bucket))
+                    .collect(),
+            );
+            let partitions = match listed {
+                Some(listed) => {
+                    let outside = by.join(&listed, JoinType::RightAnti, (batch.plan(), SOURCE))?;
+                    if let Some(partition) = planner.example(outside, by.of(SOURCE)).await? {
+                        return Err(Error::Rows(format!(
+                            "the batch has rows in the partition {} = {}, which is not among partitions, so each run would add \
+                         them again; filter the model to the listed partitions, or list this one too",
+                            fields[0].name(),
+                            partition.iter().join(", "),
+                        )));
+                    }
+                    listed
+                }
+                None if batch.rows() == 0 => return Ok(Change::none()),
+                None => planner
+                    .evaluate(select(batch.plan(), by.of(SOURCE))?.distinct()?.build()?)
+                    .await?
+                    .plan(),
+            };
+            by.retire(increment, &partitions)
+                .await?
+                .arrive(batch.plan())
+        })
+    }
 }
 
 #[async_trait]
@@ -127,39 +166,7 @@ impl Strategy for InsertOverwrite {
     }
 
     async fn plan(&self, increment: &Increment) -> Result<Change> {
-        let planner = increment.planner();
-        let fields = self.fields(increment.batch().schema())?;
-        let listed = self.listed(planner, &fields[0]).await?;
-        let batch = planner.evaluate(increment.batch()).await?;
-        let by = Partitioning(
-            fields
-                .iter()
-                .zip(&self.partition_by)
-                .map(|(field, by)| (field.name().clone(), by.bucket))
-                .collect(),
-        );
-        let partitions = match listed {
-            Some(listed) => {
-                let outside = by.join(&listed, JoinType::RightAnti, (batch.plan(), SOURCE))?;
-                if let Some(partition) = planner.example(outside, by.of(SOURCE)).await? {
-                    return Err(Error::Rows(format!(
-                        "the batch has rows in the partition {} = {}, which is not among partitions, so each run would add \
-                         them again; filter the model to the listed partitions, or list this one too",
-                        fields[0].name(),
-                        partition.iter().join(", "),
-                    )));
-                }
-                listed
-            }
-            None if batch.rows() == 0 => return Ok(Change::none()),
-            None => planner
-                .evaluate(select(batch.plan(), by.of(SOURCE))?.distinct()?.build()?)
-                .await?
-                .plan(),
-        };
-        by.retire(increment, &partitions)
-            .await?
-            .arrive(batch.plan())
+        self.change(increment).await
     }
 
     async fn partitions(&self, _: &Planner, columns: &DFSchema) -> Result<Vec<Expr>> {

@@ -1,20 +1,24 @@
 //! `merge`: a stored row whose key is in the batch retires, and its new version arrives.
 
 use async_trait::async_trait;
+use datafusion::arrow::datatypes::Field;
 use datafusion::common::{DFSchema, JoinType};
 use datafusion::functions_window::expr_fn::row_number;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{
     Expr, ExprFunctionExt, LogicalPlan, LogicalPlanBuilder, ident, lit,
 };
+use futures::future::BoxFuture;
 use itertools::Itertools;
 
+use super::carry::{lacks_fields, with_stored_fields};
 use super::key::{KeyParts, column_of, qualified};
 use super::matches::{Matcher, Pairing, condition, keep_columns};
 use super::planner::column_position;
 use super::repeats::{repeated_batch_key, repeated_key};
 use super::{Change, DEST, Increment, Key, NullKeys, Planner, SOURCE, Strategy};
 use crate::error::{Error, Result};
+use crate::table::find_field;
 
 /// The columns that a merge takes from the batch for a row that is already stored.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -62,7 +66,7 @@ impl Merge {
     }
 
     /// Lets a key repeat, and keeps its row with the greatest `column`, the stored row included.
-    /// NULL is least, and in a tie the batch wins.
+    /// NULL is least, and in a tie the batch wins. An update always changes `column`.
     pub fn keep_latest_by(self, column: impl Into<String>) -> Self {
         Self {
             keep_latest_by: Some(column.into()),
@@ -125,6 +129,118 @@ impl Merge {
         }
         Ok(conjunction(guards))
     }
+
+    fn change<'a>(&'a self, increment: &'a Increment) -> BoxFuture<'a, Result<Change>> {
+        Box::pin(async move {
+            let mut batch = increment.planner().evaluate(increment.batch()).await?;
+            let planner = &increment.planner().with_batch(&batch);
+            let columns = increment.batch().schema().clone();
+            let matcher = Matcher::new(planner, &self.key, Pairing::Rows, &columns).await?;
+            let (key, guard) = (&matcher.key, self.guard(planner, &columns).await?);
+            let mut kept = self.kept_columns(&columns, &increment.missing)?;
+            // If the stored row's recency stood still, a stale row would beat it later.
+            for column in self
+                .recency(planner, &columns)
+                .await?
+                .iter()
+                .flat_map(Expr::column_refs)
+            {
+                kept[columns.index_of_column(column)?] = false;
+            }
+            if batch.rows() == 0 {
+                return Ok(Change::none());
+            }
+            if let Some(repeat) = repeat(planner, key, batch.plan()).await? {
+                let recency = self.recency(planner, &columns).await?.ok_or(repeat)?;
+                batch = planner
+                    .evaluate(latest(key, recency, batch.plan())?)
+                    .await?;
+            }
+
+            let versions = columns
+                .fields()
+                .iter()
+                .zip(kept)
+                .map(|(field, kept)| updated_value(field, kept, increment))
+                .collect_vec();
+            let carried = versions
+                .iter()
+                .flat_map(Expr::column_refs)
+                .filter(|column| column.relation == Some(DEST.into()));
+            let carried = carried.cloned().map(Expr::Column).collect_vec();
+            let pairs = matcher
+                .find(increment, &batch, &[&carried, guard.as_slice()].concat())
+                .await?;
+            let change = Change::none().as_updates();
+            // A table that came from another strategy may hold a key twice, and dbt updates both rows.
+            if carried.is_empty()
+                && guard.is_none()
+                && repeated_key(planner, pairs.plan(), key.of(DEST))
+                    .await?
+                    .is_none()
+            {
+                return change.retire(pairs.plan())?.arrive(batch.plan());
+            }
+
+            let stored_part =
+                |pairs| keep_columns(pairs, &[key.of(DEST), carried.clone()].concat());
+            let inserted = key.join(
+                (batch.plan(), SOURCE),
+                JoinType::LeftAnti,
+                (stored_part(pairs.plan())?, DEST),
+            )?;
+            let pairs = match guard {
+                Some(guard) => {
+                    planner
+                        .evaluate(
+                            LogicalPlanBuilder::new(pairs.plan())
+                                .filter(guard)?
+                                .build()?,
+                        )
+                        .await?
+                }
+                None => pairs,
+            };
+            let updated = key.join(
+                (stored_part(pairs.plan())?, DEST),
+                JoinType::Inner,
+                (batch.plan(), SOURCE),
+            )?;
+            let updated = LogicalPlanBuilder::new(updated)
+                .project(versions)?
+                .build()?;
+            change
+                .retire(pairs.plan())?
+                .arrive(updated)?
+                .arrive(inserted)
+        })
+    }
+
+    fn first_rows<'a>(
+        &'a self,
+        planner: &'a Planner,
+        batch: LogicalPlan,
+    ) -> BoxFuture<'a, Result<LogicalPlan>> {
+        Box::pin(async move {
+            let key = self.key.resolve(planner, batch.schema()).await?;
+            self.kept_columns(batch.schema(), &[])?;
+            match self.recency(planner, batch.schema()).await? {
+                Some(recency) => latest(&key, recency, batch),
+                None => Ok(batch),
+            }
+        })
+    }
+
+    fn refuse_repeats<'a>(
+        &'a self,
+        planner: &'a Planner,
+        staged: LogicalPlan,
+    ) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move {
+            let key = self.key.resolve(planner, staged.schema()).await?;
+            repeat(planner, &key, staged).await?.map_or(Ok(()), Err)
+        })
+    }
 }
 
 #[async_trait]
@@ -134,87 +250,15 @@ impl Strategy for Merge {
     }
 
     async fn plan(&self, increment: &Increment) -> Result<Change> {
-        let mut batch = increment.planner().evaluate(increment.batch()).await?;
-        let planner = &increment.planner().with_batch(&batch);
-        let columns = increment.batch().schema().clone();
-        let matcher = Matcher::new(planner, &self.key, Pairing::Rows, &columns).await?;
-        let (key, guard) = (&matcher.key, self.guard(planner, &columns).await?);
-        let kept = self.kept_columns(&columns, &increment.missing)?;
-        if batch.rows() == 0 {
-            return Ok(Change::none());
-        }
-        if let Some(repeat) = repeat(planner, key, batch.plan()).await? {
-            let recency = self.recency(planner, &columns).await?.ok_or(repeat)?;
-            batch = planner
-                .evaluate(latest(key, recency, batch.plan())?)
-                .await?;
-        }
-
-        let names = || columns.fields().iter().map(|field| field.name()).zip(&kept);
-        let carried = names()
-            .filter(|(_, kept)| **kept)
-            .map(|(name, _)| column_of(DEST, name))
-            .collect_vec();
-        let pairs = matcher
-            .find(increment, &batch, &[&carried, guard.as_slice()].concat())
-            .await?;
-        let change = Change::none().as_updates();
-        // A table that came from another strategy may hold a key twice, and dbt updates both rows.
-        if carried.is_empty()
-            && guard.is_none()
-            && repeated_key(planner, pairs.plan(), key.of(DEST))
-                .await?
-                .is_none()
-        {
-            return change.retire(pairs.plan())?.arrive(batch.plan());
-        }
-
-        let stored_part = |pairs| keep_columns(pairs, &[key.of(DEST), carried.clone()].concat());
-        let inserted = key.join(
-            (batch.plan(), SOURCE),
-            JoinType::LeftAnti,
-            (stored_part(pairs.plan())?, DEST),
-        )?;
-        let pairs = match guard {
-            Some(guard) => {
-                planner
-                    .evaluate(
-                        LogicalPlanBuilder::new(pairs.plan())
-                            .filter(guard)?
-                            .build()?,
-                    )
-                    .await?
-            }
-            None => pairs,
-        };
-        let updated = key.join(
-            (stored_part(pairs.plan())?, DEST),
-            JoinType::Inner,
-            (batch.plan(), SOURCE),
-        )?;
-        let versions = names()
-            .map(|(name, &kept)| column_of(if kept { DEST } else { SOURCE }, name).alias(name));
-        let updated = LogicalPlanBuilder::new(updated)
-            .project(versions)?
-            .build()?;
-        change
-            .retire(pairs.plan())?
-            .arrive(updated)?
-            .arrive(inserted)
+        self.change(increment).await
     }
 
     async fn build(&self, planner: &Planner, batch: LogicalPlan) -> Result<LogicalPlan> {
-        let key = self.key.resolve(planner, batch.schema()).await?;
-        self.kept_columns(batch.schema(), &[])?;
-        match self.recency(planner, batch.schema()).await? {
-            Some(recency) => latest(&key, recency, batch),
-            None => Ok(batch),
-        }
+        self.first_rows(planner, batch).await
     }
 
     async fn check_build(&self, planner: &Planner, staged: LogicalPlan) -> Result<()> {
-        let key = self.key.resolve(planner, staged.schema()).await?;
-        repeat(planner, &key, staged).await?.map_or(Ok(()), Err)
+        self.refuse_repeats(planner, staged).await
     }
 
     fn key_columns(&self) -> &[String] {
@@ -225,6 +269,24 @@ impl Strategy for Merge {
     fn keeps_missing_columns(&self) -> bool {
         self.update == UpdateColumns::All
     }
+}
+
+/// A column of an updated row.
+fn updated_value(field: &Field, kept: bool, increment: &Increment) -> Expr {
+    let (new, old) = (
+        column_of(SOURCE, field.name()),
+        column_of(DEST, field.name()),
+    );
+    let value = match find_field(&increment.selected, field.name())
+        .map(|(_, selected)| selected.data_type())
+    {
+        _ if kept => old,
+        Some(selected) if lacks_fields(selected, field.data_type()) => {
+            with_stored_fields(new, old, selected.clone())
+        }
+        _ => new,
+    };
+    value.alias(field.name())
 }
 
 /// The error for a key that `batch` holds twice.

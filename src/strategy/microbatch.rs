@@ -9,6 +9,7 @@ use chrono_tz::Tz;
 use datafusion::arrow::datatypes::{DataType, FieldRef, TimeUnit};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, lit};
+use futures::future::BoxFuture;
 
 use super::partitions::Partitioning;
 use super::planner::column_position;
@@ -203,6 +204,30 @@ pub(crate) struct ReplaceBatches<'a> {
     pub batches: &'a [Batch],
 }
 
+impl ReplaceBatches<'_> {
+    fn change<'a>(&'a self, increment: &'a Increment) -> BoxFuture<'a, Result<Change>> {
+        Box::pin(async move {
+            let (column, field) = self.settings.column(increment.batch().schema())?;
+            let mut starts = Vec::new();
+            for batch in self.batches {
+                let [start, end] = batch.bounds(&column, field.data_type())?;
+                starts.extend((start < end).then(|| vec![lit(start)]));
+            }
+            if starts.is_empty() {
+                return Ok(Change::none());
+            }
+            let windows = Partitioning(vec![(
+                field.name().clone(),
+                Bucket::Time(self.settings.calendar),
+            )]);
+            windows
+                .retire(increment, &LogicalPlanBuilder::values(starts)?.build()?)
+                .await?
+                .arrive(increment.batch())
+        })
+    }
+}
+
 #[async_trait]
 impl Strategy for ReplaceBatches<'_> {
     fn name(&self) -> &str {
@@ -210,23 +235,7 @@ impl Strategy for ReplaceBatches<'_> {
     }
 
     async fn plan(&self, increment: &Increment) -> Result<Change> {
-        let (column, field) = self.settings.column(increment.batch().schema())?;
-        let mut starts = Vec::new();
-        for batch in self.batches {
-            let [start, end] = batch.bounds(&column, field.data_type())?;
-            starts.extend((start < end).then(|| vec![lit(start)]));
-        }
-        if starts.is_empty() {
-            return Ok(Change::none());
-        }
-        let windows = Partitioning(vec![(
-            field.name().clone(),
-            Bucket::Time(self.settings.calendar),
-        )]);
-        windows
-            .retire(increment, &LogicalPlanBuilder::values(starts)?.build()?)
-            .await?
-            .arrive(increment.batch())
+        self.change(increment).await
     }
 
     async fn partitions(&self, _: &Planner, columns: &DFSchema) -> Result<Vec<Expr>> {

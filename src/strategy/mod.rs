@@ -4,6 +4,7 @@
 //! To add one, implement [`Strategy`]; `examples/custom_strategy.rs` shows how.
 
 mod append;
+mod carry;
 mod change;
 mod conform;
 mod delete_insert;
@@ -77,6 +78,16 @@ pub trait Strategy: Debug + Send + Sync {
     /// Columns that [`build`](Self::build) adds and the model does not select. They are NULL in a batch.
     fn own_columns(&self) -> Vec<String> {
         Vec::new()
+    }
+
+    /// Settings by which the stored rows are understood, each with its value if it is set. The
+    /// table records them, and refuses an increment in which a recorded one differs.
+    async fn pinned_settings(
+        &self,
+        _planner: &Planner,
+        _columns: &DFSchema,
+    ) -> Result<Vec<(String, Option<String>)>> {
+        Ok(Vec::new())
     }
 
     /// The columns by which stored rows are looked up. Their bounds are always kept in the log.

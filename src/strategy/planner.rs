@@ -12,6 +12,7 @@ use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::physical_plan::execute_stream_partitioned;
 use futures::TryStreamExt;
+use futures::future::BoxFuture;
 use itertools::Itertools;
 
 use super::{SOURCE, Spool};
@@ -37,10 +38,18 @@ impl fmt::Debug for Planner {
 
 impl Planner {
     /// Plans a user's SQL expression over `schema`. An error names `setting` as its origin.
-    pub async fn expr(&self, setting: &str, text: &str, schema: &DFSchema) -> Result<Expr> {
-        let planned = sql::plan_expr(&self.state, text, schema, self.relations.as_ref()).await;
-        planned
-            .map_err(|cause| Error::Config(format!("{setting} \"{text}\": {}", Error::from(cause))))
+    pub fn expr<'a>(
+        &'a self,
+        setting: &'a str,
+        text: &'a str,
+        schema: &'a DFSchema,
+    ) -> BoxFuture<'a, Result<Expr>> {
+        Box::pin(async move {
+            let planned = sql::plan_expr(&self.state, text, schema, self.relations.as_ref()).await;
+            planned.map_err(|cause| {
+                Error::Config(format!("{setting} \"{text}\": {}", Error::from(cause)))
+            })
+        })
     }
 
     /// Like [`expr`](Self::expr), but a column's bare name needs no quotes, whatever it holds.
@@ -80,7 +89,12 @@ impl Planner {
         let row = self
             .collect(select(LogicalPlanBuilder::empty(true).build()?, vec![value])?.build()?)
             .await;
-        let row = row.map_err(|cause| Error::Config(format!("{setting} \"{text}\": {cause}")))?;
+        let row = row.map_err(|cause| match cause {
+            Error::Column { column, .. } => Error::Config(format!(
+                "{setting} \"{text}\" is no value of the column \"{column}\"; it is SQL, so write a date as \"date '2024-01-02'\""
+            )),
+            _ => Error::Config(format!("{setting} \"{text}\": {cause}")),
+        })?;
         Ok(ScalarValue::try_from_array(row.column(0), 0)?)
     }
 
@@ -102,16 +116,18 @@ impl Planner {
     }
 
     /// Runs `plan` and returns all its rows in memory.
-    pub async fn collect(&self, plan: LogicalPlan) -> Result<RecordBatch> {
-        let partitions = self.execute(&plan).await?;
-        let schema = partitions
-            .first()
-            .map_or_else(|| plan.schema().inner().clone(), |rows| rows.schema());
-        let partitions = partitions
-            .into_iter()
-            .map(|rows| async { Ok(rows.try_collect::<Vec<_>>().await?) });
-        let batches = side_by_side(partitions.collect_vec()).await?;
-        Ok(concat_batches(&schema, batches.iter().flatten())?)
+    pub fn collect(&self, plan: LogicalPlan) -> BoxFuture<'_, Result<RecordBatch>> {
+        Box::pin(async move {
+            let partitions = self.execute(&plan).await?;
+            let schema = partitions
+                .first()
+                .map_or_else(|| plan.schema().inner().clone(), |rows| rows.schema());
+            let partitions = partitions
+                .into_iter()
+                .map(|rows| async { Ok(rows.try_collect::<Vec<_>>().await?) });
+            let batches = side_by_side(partitions.collect_vec()).await?;
+            Ok(concat_batches(&schema, batches.iter().flatten())?)
+        })
     }
 
     /// The values of `columns` in some row of `rows`, for a message. `None` if it has no rows.

@@ -39,7 +39,8 @@ pub(crate) struct Evolution {
     pub warnings: Vec<String>,
 }
 
-/// `keeps_missing` says that the strategy can do without a stored column under `Ignore`.
+/// `keeps_missing` says that the strategy can do without a stored column under `Ignore`. Beside a
+/// new column that looks like a rename, which would lose values, and is refused all the same.
 pub(crate) fn reconcile(
     table: &Schema,
     model: &Schema,
@@ -80,7 +81,8 @@ pub(crate) fn reconcile(
             );
         }
         OnSchemaChange::Ignore
-            if !walk.removed.is_empty() && !(keeps_missing && walk.removed == missing) =>
+            if !(walk.removed.is_empty()
+                || keeps_missing && walk.removed == missing && walk.added.is_empty()) =>
         {
             return refuse(
                 "select the removed columns again, set on_schema_change to 'append_new_columns' to keep them or \

@@ -10,12 +10,13 @@ use datafusion::arrow::array::{
     new_null_array,
 };
 use datafusion::arrow::compute::kernels::cmp::distinct;
-use datafusion::arrow::compute::{CastOptions, cast, cast_with_options, nullif};
+use datafusion::arrow::compute::{cast, nullif};
 use datafusion::arrow::datatypes::{DataType, Field, Fields, Float64Type, TimeUnit};
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 
 use super::types::{find_field, type_name};
 use crate::error::{Error, Result};
+use crate::sql;
 
 const TEXT_FORMS: FormatOptions<'static> = FormatOptions::new()
     .with_null("NULL")
@@ -148,8 +149,8 @@ fn cast_scalars(column: &str, values: &ArrayRef, to: &DataType) -> Result<ArrayR
     let refuse = |row: usize| Error::Column {
         column: column.into(),
         cause: format!(
-            "holds the {} value {}, which {to} cannot hold unchanged; cast it in the model, as in \
-             cast({column} as {to}), or store a type that fits and run with --full-refresh",
+            "holds the {} value {}, which {to} cannot hold unchanged; give the table the model's type with \
+             on_schema_change='sync_all_columns' or --full-refresh, or, if the value may change, select cast({column} as {to})",
             type_name(from),
             show_value(values, row),
             to = type_name(to),
@@ -161,15 +162,13 @@ fn cast_scalars(column: &str, values: &ArrayRef, to: &DataType) -> Result<ArrayR
             .unwrap_or(0)
     };
     let families = (Family::of(from), Family::of(to));
-    let options = CastOptions {
-        safe: true,
-        format_options: TEXT_FORMS,
-    };
+
     let result = match &families {
         (Family::Other, _) | (_, Family::Other) => None,
-        (a, b) if a == b || [a, b].contains(&&Family::Text) => {
-            cast_with_options(values, to, &options).ok()
+        (_, Family::Text) if matches!(from, DataType::Timestamp(..)) => {
+            sql::timestamp_text(values, to).ok()
         }
+        (a, b) if a == b || [a, b].contains(&&Family::Text) => cast(values, to).ok(),
         _ => None,
     };
     let result = result.ok_or_else(|| refuse(first_value()))?;
@@ -227,15 +226,30 @@ fn parsed_differently(text: &ArrayRef, parsed: &ArrayRef) -> Result<BooleanArray
             (DataType::Decimal256(76, 38), cast(parsed, &DataType::Utf8)?)
         }
         _ => (
-            DataType::Timestamp(TimeUnit::Nanosecond, None),
+            DataType::Timestamp(TimeUnit::Microsecond, None),
             parsed.clone(),
         ),
+    };
+    // Nanoseconds span too few years to compare by, so look for them in the text.
+    let spelled = cast(text, &DataType::Utf8View)?;
+    let past_micros = |row| {
+        let fraction = spelled
+            .as_string_view()
+            .value(row)
+            .split_once('.')
+            .map_or("", |(_, fraction)| fraction);
+        finer.is_temporal()
+            && fraction
+                .chars()
+                .take_while(char::is_ascii_digit)
+                .skip(6)
+                .any(|digit| digit != '0')
     };
     let (text, parsed) = (cast(text, &finer)?, cast(&parsed, &finer)?);
     let comparable = |row| text.is_valid(row) && parsed.is_valid(row);
     let changed = distinct(&text, &parsed)?;
     Ok((0..text.len())
-        .map(|row| Some(comparable(row) && changed.value(row)))
+        .map(|row| Some(comparable(row) && (changed.value(row) || past_micros(row))))
         .collect())
 }
 
@@ -286,7 +300,7 @@ mod tests {
             (V::from("1.555"), Decimal128(5, 2), None),
             (V::from("2024-01-02"), Date32, Some("2024-01-02")),
             (V::from("2024-01-02 03:00:00"), Date32, None),
-            (V::from("1970-01-01 00:00:00.0000005"), micros.clone(), None),
+            (V::from("3000-01-01 00:00:00.0000005"), micros.clone(), None),
             (
                 V::TimestampNanosecond(Some(5_000), None),
                 micros.clone(),
@@ -294,6 +308,12 @@ mod tests {
             ),
             (V::TimestampNanosecond(Some(5_001), None), micros, None),
             (V::TimestampMicrosecond(Some(1), None), Date32, None),
+            (V::from("9999-12-31 23:59:59"), Date32, None),
+            (
+                V::TimestampMicrosecond(Some(500_000), None),
+                Utf8View,
+                Some("'1970-01-01 00:00:00.5'"),
+            ),
             (V::Null, Date32, Some("NULL")),
         ];
         for (value, to, expected) in cases {

@@ -18,14 +18,17 @@ use super::deletion_vector::VectorFile;
 use super::log::{Log, Metadata, Replay};
 use super::protocol::Protocol;
 use super::scan::Footer;
-use super::snapshot::{Snapshot, VIEW_PROPERTY};
 use super::state::StateFile;
 use super::stats::FileStats;
+use super::version::{TableVersion, VIEW_PROPERTY};
 use crate::error::{Error, Result};
 use crate::storage::{Location, Meter};
 
 /// Commits between checkpoints, and so the most log entries that a run replays.
 const CHECKPOINT_INTERVAL: u64 = 16;
+
+/// The start of the table properties that hold a strategy's pinned settings.
+const PINNED: &str = "accrete.pinned.";
 
 /// A data file that no version holds yet.
 #[derive(Debug)]
@@ -92,7 +95,7 @@ pub(crate) struct Staged {
     time: i64,
     location: Location,
     meter: Arc<Meter>,
-    base: Option<Arc<Snapshot>>,
+    base: Option<Arc<TableVersion>>,
     schema: SchemaRef,
     metadata: Metadata,
     edits: Mutex<Edits>,
@@ -113,7 +116,7 @@ impl Staged {
     /// Starts the version after `base`, or a new table at `location`.
     pub fn new(
         location: &Location,
-        base: Option<Arc<Snapshot>>,
+        base: Option<Arc<TableVersion>>,
         next: NewSchema,
         meter: &Arc<Meter>,
     ) -> Result<Self> {
@@ -147,6 +150,9 @@ impl Staged {
             metadata.set_schema(schema)?;
             metadata.partition_columns.clear();
         }
+        metadata
+            .configuration
+            .retain(|property, _| keeps_rows || !property.starts_with(PINNED));
         match next {
             NewSchema::View(_) => metadata
                 .configuration
@@ -174,6 +180,25 @@ impl Staged {
         &self.meter
     }
 
+    /// Records a setting by which the stored rows are understood, and refuses to change it afterwards.
+    pub fn pin(&mut self, setting: &str, value: Option<String>) -> Result<()> {
+        let property = format!("{PINNED}{setting}");
+        if let Some(stored) = self
+            .metadata
+            .configuration
+            .get(&property)
+            .filter(|stored| Some(*stored) != value.as_ref())
+        {
+            return Err(Error::Config(format!(
+                "the table was built with {setting} = {stored}, and its rows would be misread under any other; set it back"
+            )));
+        }
+        self.metadata
+            .configuration
+            .extend(value.map(|value| (property, value)));
+        Ok(())
+    }
+
     /// Reserves a file in the table's folder, which is deleted again unless the change commits.
     pub fn reserve(&self, name: &str) -> Result<Location> {
         let file = self.location.join(name)?;
@@ -181,7 +206,8 @@ impl Staged {
         Ok(file)
     }
 
-    pub fn add(&self, files: Vec<NewFile>, edit: Edit) {
+    /// Adds files that hold new rows.
+    pub fn add(&self, files: Vec<NewFile>) {
         let mut edits = self.edits.lock();
         // Each call's files sort after the last's.
         let modification_time = edits
@@ -189,17 +215,32 @@ impl Staged {
             .iter()
             .map(|add| add.modification_time + 1)
             .fold(self.time, i64::max);
-        let adds = files.into_iter().map(|file| Add {
+        edits.added.extend(files.into_iter().map(|file| Add {
+            modification_time,
+            data_change: true,
+            ..file.add
+        }));
+    }
+
+    /// Puts `files` in the place of the base version's files at the positions `old`.
+    pub fn replace(&self, old: &[usize], files: Vec<NewFile>, edit: Edit) {
+        let times = self
+            .base
+            .iter()
+            .flat_map(|base| old.iter().map(|&file| base.adds[file].modification_time));
+        let modification_time = times.max().unwrap_or(self.time);
+        let mut edits = self.edits.lock();
+        edits.removed.extend(old.iter().map(|&file| (file, edit)));
+        edits.added.extend(files.into_iter().map(|file| Add {
             modification_time,
             data_change: edit == Edit::Rows,
             ..file.add
-        });
-        edits.added.extend(adds);
+        }));
     }
 
     /// Drops the base version's file at position `file`.
-    pub fn remove(&self, file: usize, edit: Edit) {
-        self.edits.lock().removed.insert(file, edit);
+    pub fn remove(&self, file: usize) {
+        self.edits.lock().removed.insert(file, Edit::Rows);
     }
 
     /// Gives files of the base version new deletion vectors, each of which must contain the old one.
@@ -260,7 +301,7 @@ impl Staged {
     }
 
     /// The table as it will be once this commits.
-    pub fn preview(&self) -> Result<Snapshot> {
+    pub fn preview(&self) -> Result<TableVersion> {
         let (protocol, metadata) = self.declarations();
         let edits = self.edits.lock();
         let stored = self
@@ -278,7 +319,7 @@ impl Staged {
             files,
         };
         // Reading our own files back is part of writing them, not a read of stored data.
-        Snapshot::new(self.location.clone(), replay, &Arc::default())
+        TableVersion::new(self.location.clone(), replay, &Arc::default())
     }
 
     /// Makes the change visible, atomically and durably, unless another writer got there first.

@@ -9,15 +9,15 @@ mod deletion_vector;
 mod log;
 mod protocol;
 mod scan;
-mod snapshot;
 mod source;
 mod state;
 mod stats;
 mod types;
+mod version;
 
 pub(crate) use cast::{cast_exact, show_value};
 pub(crate) use commit::{Commit, Edit, NewFile, NewSchema, Staged};
 pub(crate) use scan::{Extreme, FILE, FileSet, FileTable, ROW, RowGroupCache};
-pub(crate) use snapshot::Snapshot;
 pub(crate) use source::{ParquetFile, delta_table, parquet_files};
 pub(crate) use types::{check_distinct_names, find_field, stored_schema, stored_type, type_name};
+pub(crate) use version::TableVersion;

@@ -8,8 +8,8 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::type_coercion::binary::binary_numeric_coercion;
 
 use super::scan::{DataFile, FileSet, FileTable, load_footers};
-use super::snapshot::Snapshot;
 use super::types::find_field;
+use super::version::TableVersion;
 use crate::error::{Error, Result};
 use crate::storage::{Location, Meter};
 
@@ -27,7 +27,7 @@ pub(crate) async fn delta_table(
     location: &Location,
     meter: &Arc<Meter>,
 ) -> Result<Option<Arc<dyn TableProvider>>> {
-    let snapshot = Snapshot::load(location, meter).await?;
+    let snapshot = TableVersion::load(location, meter).await?;
     Ok(snapshot.map(|snapshot| Arc::new(FileTable::new(snapshot.files().clone())) as _))
 }
 

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Snapshot;
+use super::TableVersion;
 use super::log::Log;
 use crate::error::{Error, Result};
 
@@ -43,7 +43,7 @@ impl StateFile {
     }
 }
 
-impl Snapshot {
+impl TableVersion {
     /// The state that holds for this version, if any.
     pub async fn state<T: DeserializeOwned>(&self) -> Result<Option<T>> {
         let Some(file) = self.state_file().await? else {

@@ -38,12 +38,8 @@ pub(crate) struct Writer {
 impl Writer {
     /// Stages the rows of a whole table, and returns how many there are.
     pub async fn build(&self, rows: &LogicalPlan) -> Result<u64> {
-        self.write(
-            self.execute(rows).await?.0,
-            self.layout.sizes.file_rows / 4,
-            Edit::Rows,
-        )
-        .await
+        self.add(self.execute(rows).await?.0, self.layout.sizes.file_rows / 4)
+            .await
     }
 
     /// Stages an increment, and returns how many rows retire and how many arrive. `retire` gives
@@ -61,10 +57,9 @@ impl Writer {
             // a file, unless they are many: then upkeep would only merge the files again.
             let (rows, estimate) = self.execute(rows).await?;
             let sizes = self.layout.sizes;
-            self.write(
+            self.add(
                 rows,
                 (estimate / 6).min(sizes.file_rows / 4).max(sizes.page_rows),
-                Edit::Rows,
             )
             .await
         };
@@ -117,7 +112,7 @@ impl Writer {
                 None => file.live_rows().await?,
             };
             if live == 0 {
-                self.staged.remove(position, Edit::Rows);
+                self.staged.remove(position);
                 losses.remove(&position);
                 continue;
             }
@@ -156,17 +151,18 @@ impl Writer {
         let groups: Vec<_> = groups.collect();
         let rewriting = async {
             for (files, edit) in groups {
-                files
-                    .keys()
-                    .for_each(|&file| self.staged.remove(file, edit));
+                let old: Vec<_> = files.keys().copied().collect();
                 let survivors =
                     provider_as_source(Arc::new(FileTable::new(stored.clone()).only(files)));
                 let survivors = LogicalPlanBuilder::scan("survivors", survivors, None)?.build()?;
-                // One input gives one file.
+                // As one input, since each would get files of its own.
                 let survivors = futures::stream::iter(self.execute(&survivors).await?.0)
                     .flatten()
                     .boxed();
-                self.write(vec![survivors], usize::MAX, edit).await?;
+                let files =
+                    write_clustered(&self.sink(self.layout.sizes.file_rows / 4), vec![survivors])
+                        .await?;
+                self.staged.replace(&old, files, edit);
             }
             Ok(())
         };
@@ -201,20 +197,18 @@ impl Writer {
         Ok((inputs.collect(), estimate.get_value().copied().unwrap_or(0)))
     }
 
-    async fn write(
-        &self,
-        inputs: Vec<Rows>,
-        partition_file_rows: usize,
-        edit: Edit,
-    ) -> Result<u64> {
-        let sink = Sink {
+    async fn add(&self, inputs: Vec<Rows>, partition_file_rows: usize) -> Result<u64> {
+        let files = write_clustered(&self.sink(partition_file_rows), inputs).await?;
+        let count = files.iter().map(NewFile::rows).sum();
+        self.staged.add(files);
+        Ok(count)
+    }
+
+    fn sink(&self, partition_file_rows: usize) -> Sink {
+        Sink {
             staged: self.staged.clone(),
             layout: self.layout.clone(),
             partition_file_rows,
-        };
-        let files = write_clustered(&sink, inputs).await?;
-        let count = files.iter().map(NewFile::rows).sum();
-        self.staged.add(files, edit);
-        Ok(count)
+        }
     }
 }

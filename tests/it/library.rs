@@ -215,3 +215,43 @@ fn no_name_leads_out_of_the_lake() {
         assert!(TableName::new("db", "main", name).is_err(), "{name:?}");
     }
 }
+
+#[tokio::test]
+async fn the_latest_row_stays_even_where_few_columns_are_updated() {
+    let lake = Lake::new();
+    let merge = Merge::new("id")
+        .keep_latest_by("t")
+        .update(UpdateColumns::Only(vec!["v".into()]));
+    for (t, v) in [(1, "first"), (5, "new"), (3, "stale")] {
+        lake.run(
+            &Model::sql("t", format!("select 1 as id, {t} as t, '{v}' as v"))
+                .incremental(merge.clone()),
+        )
+        .await;
+    }
+    assert_eq!(lake.rows("from t").await, ["1|5|new"]);
+}
+
+#[tokio::test]
+async fn the_usual_mistakes_with_a_high_water_mark_are_named() {
+    let lake = Lake::new();
+    let model = |filter| {
+        Model::sql(
+            "t",
+            format!("select range as renamed from range(3) where {filter}"),
+        )
+        .incremental(Merge::new("renamed"))
+    };
+    lake.run(&model("false")).await;
+    let stuck = lake
+        .run(&model("range > (select max(renamed) from t)"))
+        .await;
+    assert!(stuck.warnings[0].contains("coalesce"), "{stuck:?}");
+    let message = lake
+        .refusal(&model("range > (select max(range) from t)"))
+        .await;
+    assert!(
+        message.contains("\"range\" is not a column") && message.contains("renamed"),
+        "{message}"
+    );
+}

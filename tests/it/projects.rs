@@ -480,3 +480,22 @@ async fn the_library_runs_a_project_over_the_callers_data() {
         2
     );
 }
+
+#[test]
+fn a_profile_setting_that_changes_rows_is_refused() {
+    let profile = |zone| {
+        format!(
+            "shop: {{target: dev, outputs: {{dev: {{type: duckdb, settings: {{TimeZone: {zone}}}}}}}}}"
+        )
+    };
+    let project = TestProject::new(&[
+        ("dbt_project.yml", "name: shop\nprofile: shop"),
+        ("profiles.yml", &profile("UTC")),
+    ]);
+    project.ok(&["run"]);
+    project.write("profiles.yml", profile("America/New_York"));
+    project
+        .run(&["run"])
+        .exits(2)
+        .says(&["profiles.yml", "TimeZone"]);
+}

@@ -71,6 +71,11 @@ fn comparison() -> impl Strategy<Value = String> {
                     "s like '{}%'",
                     "é".repeat(30 + x.unsigned_abs() as usize % 5)
                 ),
+                9 => format!(
+                    "date_trunc('{}', tz) {operator} {}",
+                    ["day", "week", "month"][y.unsigned_abs() as usize % 3],
+                    value(COLUMNS[6].1, x)
+                ),
                 8 => format!("{column} {operator} (select max({column}) from this)"),
                 _ => format!("{column} {operator} {first}"),
             }
@@ -177,6 +182,7 @@ async fn the_high_water_mark_reads_no_rows_and_skips_old_files() {
         "where at > (select max(at) from t)",
         "where at > (select coalesce(max(at), '1900-01-01') from t x)",
         "where at - interval 0 day > '2000-01-01' and id in (select id from landed where at > (select max(at) from t)) and id > (select max(id) - 5 from t)",
+        "where date_trunc('minute', at) > (select max(at) from t)",
         ", (select max(at) as mark from t) marks where at > marks.mark",
     ];
     for filter in filters {
@@ -243,5 +249,67 @@ async fn an_overwrite_drops_whole_files_unread() {
     assert_eq!(
         lake.rows("select count(*) from t where id >= 0").await,
         [(3 * 1440 + 5).to_string()]
+    );
+}
+
+#[tokio::test]
+async fn folded_values_are_those_of_the_plain_query() {
+    let lake = Lake::new();
+    lake.run(&Model::sql(
+        "t",
+        "select range as id, range * 10 as v from range(1, 5)",
+    ))
+    .await;
+    let cases = [
+        (
+            "with s as (select *, v / (select max(v) from t) as share from t) select max(id) from s union all select min(id) from t",
+            "1,4",
+        ),
+        (
+            "select id from t where id > (select id from t where v = 20) and id in (select id from t where v < (select max(v) from t))",
+            "3",
+        ),
+        (
+            "select x.id from (select max(id) as m from t) w, lateral (select * from t where t.id < w.m) x",
+            "1,2,3",
+        ),
+        (
+            "select id from t, (select v as top from t where false limit 1) none",
+            "",
+        ),
+        (
+            "select id from t where (select max(v) from t u where u.id <= t.id) > (select min(v) + 20 from t)",
+            "4",
+        ),
+    ];
+    for (query, expected) in cases {
+        assert_eq!(lake.rows(query).await.join(","), expected, "{query}");
+    }
+}
+
+#[tokio::test]
+async fn source_files_are_pruned_by_the_values_that_a_query_sees() {
+    let lake = Lake::new();
+    lake.run(&Model::sql("t", "select 7 as k, range as id from range(48)").file_sizes(TINY))
+        .await;
+    let folder = lake.folder.path().join("landed/k=1");
+    std::fs::create_dir_all(&folder).unwrap();
+    for file in lake.files("t", "parquet") {
+        std::fs::copy(&file, folder.join(file.file_name().unwrap())).unwrap();
+    }
+    assert_eq!(
+        lake.rows("select count(id) from 'landed/*/*.parquet' where k = 1")
+            .await,
+        ["48"]
+    );
+    assert_eq!(
+        lake.run(&Model::sql(
+            "top",
+            "select max(id) as id from 'landed/*/*.parquet'"
+        ))
+        .await
+        .figures
+        .files_read,
+        1
     );
 }

@@ -197,3 +197,34 @@ async fn ignore_names_what_it_leaves_out_and_changes_no_value() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_merge_keeps_the_fields_that_the_model_no_longer_selects() {
+    let (lake, mode) = (Lake::new(), OnSchemaChange::AppendNewColumns);
+    add(
+        &lake,
+        "merge",
+        mode,
+        1,
+        "{'a': 1, 'b': 2, 'in': {'c': 3, 'd': 4}} as s, 5 as z",
+    )
+    .await
+    .unwrap();
+    add(&lake, "merge", mode, 1, "{'a': 9, 'in': {'d': 8}} as s")
+        .await
+        .unwrap();
+    assert_eq!(rows(&lake).await, ["1|{a: 9, b: 2, in: {c: 3, d: 8}}|5"]);
+}
+
+#[tokio::test]
+async fn a_rename_is_refused_by_default() {
+    for strategy in STRATEGIES {
+        let (lake, mode) = (Lake::new(), OnSchemaChange::Ignore);
+        add(&lake, strategy, mode, 1, "5 as amount").await.unwrap();
+        let message = add(&lake, strategy, mode, 2, "7 as amt")
+            .await
+            .unwrap_err()
+            .to_string();
+        assert!(message.contains("added: amt; removed: amount"), "{message}");
+    }
+}

@@ -105,13 +105,20 @@ fn advance(
 /// The stored versions as `id|v|from|to`, once it is known that those of a key do not overlap.
 async fn stored(lake: &Lake, more: &str) -> Vec<String> {
     let end = |of: &str| format!("coalesce({of}.dbt_valid_to, {FAR})");
-    let overlaps = format!(
-        "with n as (select *, row_number() over () as n from s) select a.id from n a join n b on a.id = b.id and a.n < b.n \
-         where a.dbt_valid_from < {} and b.dbt_valid_from < {} union all select id from s where dbt_valid_to < dbt_valid_from",
+    // A version that lasts at all overlaps itself, and must overlap no other.
+    let pairs = format!(
+        "select a.id from s a join s b on a.id = b.id where a.dbt_valid_from < {} and b.dbt_valid_from < {}",
         end("b"),
-        end("a"),
+        end("a")
     );
-    assert_eq!(lake.rows(&overlaps).await, [""; 0]);
+    assert_eq!(
+        lake.rows(&pairs).await,
+        lake.rows(&format!(
+            "select id from s where dbt_valid_from <> {}",
+            end("s")
+        ))
+        .await
+    );
     let days = |time: &str| format!("datediff('day', timestamp '2024-01-01', {time})");
     lake.rows(&format!(
         "select id, v, {}, {}{more} from s",
@@ -237,6 +244,26 @@ async fn nothing_erases_history() {
             .await,
         ["NULL|NULL|true", "a|NULL|false"]
     );
+}
+
+#[tokio::test]
+async fn the_end_of_open_versions_can_be_set_but_not_changed() {
+    let lake = Lake::new();
+    let model = |at, end: Option<&str>| {
+        let snapshot = Snapshot::timestamp("id", "at");
+        Model::sql("s", source([(1, at, at)]))
+            .snapshot(end.into_iter().fold(snapshot, Snapshot::valid_to_current))
+    };
+    lake.run(&model(1, None)).await;
+    lake.run(&model(2, Some(FAR))).await;
+    for end in [None, Some("date '2999-01-01'")] {
+        assert!(
+            lake.refusal(&model(3, end))
+                .await
+                .contains("dbt_valid_to_current = 9999-12-31")
+        );
+    }
+    assert_eq!(stored(&lake, "").await, ["1|1|1|2", "1|2|2|NULL"]);
 }
 
 #[tokio::test]

@@ -34,7 +34,7 @@ async fn nested_columns_are_stored_and_merged() {
         "1|{Tags: [a, NULL], at: {x: 1}}|[[1], []]|{k: a}",
         "2|{Tags: [new, NULL], at: {x: 2}}|[[2], []]|{k: new}",
     ];
-    assert_eq!(lake.rows("from t where id < 3").await, expected);
+    assert_eq!(lake.rows("select * from t where id < 3").await, expected);
 }
 
 #[tokio::test]

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
 use crate::strategy::{Batch, Microbatch};
-use crate::table::Snapshot;
+use crate::table::TableVersion;
 
 /// Stretches of time rather than batches, so that it outlasts a change of `batch_size` or zone.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -20,13 +20,14 @@ pub(super) struct Ledger {
 
 /// All that a table's state holds.
 #[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
 struct State {
     microbatch: Ledger,
 }
 
 impl Ledger {
     /// The table's ledger, or an empty one if it has none for this event time.
-    pub async fn of(table: Option<&Snapshot>, settings: &Microbatch) -> Result<Self> {
+    pub async fn of(table: Option<&TableVersion>, settings: &Microbatch) -> Result<Self> {
         let event_time = settings.event_time.to_lowercase();
         let stored = match table {
             Some(table) => table.state::<State>().await?.map(|state| state.microbatch),

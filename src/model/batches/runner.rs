@@ -24,6 +24,8 @@ pub(in crate::model) struct Runner<'a> {
     /// Its inputs stay pinned for the whole run. Only the model's own table is opened anew.
     attempt: Attempt,
     settings: &'a Microbatch,
+    /// The ledger when the inputs were pinned.
+    pinned: Ledger,
     inherited: Vec<Batch>,
     built: Vec<Batch>,
     failed: Vec<(Batch, Error)>,
@@ -38,13 +40,13 @@ impl<'a> Runner<'a> {
         rebuild: bool,
     ) -> Result<Outcome> {
         let source = BatchSource::new(attempt.clone(), settings, rebuild).await?;
-        let stored = match &source.stored {
-            Some(table) => Some((
-                Scope::scan(&attempt.name, table)?,
-                Ledger::of(Some(table), settings).await?,
-            )),
-            None => None,
-        };
+        let pinned = Ledger::of(source.stored.as_deref(), settings).await?;
+        let stored = source
+            .stored
+            .as_ref()
+            .map(|table| Scope::scan(&attempt.name, table))
+            .transpose()?
+            .map(|rows| (rows, &pinned));
         let Schedule { build, inherited } =
             Schedule::new(settings, choice, &attempt.planner(), stored).await?;
         source.check(&build).await?;
@@ -59,6 +61,7 @@ impl<'a> Runner<'a> {
         let mut runner = Self {
             attempt,
             settings,
+            pinned,
             inherited,
             built: Vec::new(),
             failed: Vec::new(),
@@ -207,7 +210,12 @@ impl<'a> Runner<'a> {
                 .settings
                 .calendar
                 .span(batch.period + i64::from(self.settings.lookback));
-            ledger.record(batch, lookback.is_some_and(|last| last.end <= now));
+            // A rival that finished it meanwhile may have seen later rows than ours, so the next run must look again.
+            let overtaken = ledger.is_finished(batch) && !self.pinned.is_finished(batch);
+            ledger.record(
+                batch,
+                !overtaken && lookback.is_some_and(|last| last.end <= now),
+            );
         }
         ledger
     }

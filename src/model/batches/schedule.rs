@@ -41,7 +41,7 @@ impl Schedule {
         settings: &Microbatch,
         choice: &Batches,
         planner: &Planner,
-        stored: Option<(LogicalPlan, Ledger)>,
+        stored: Option<(LogicalPlan, &Ledger)>,
     ) -> Result<Self> {
         let instant = |local| settings.calendar.instant(local).ok_or_else(beyond_calendar);
         let spans = match choice {
@@ -52,7 +52,9 @@ impl Schedule {
                     range.end, range.start
                 )));
             }
-            Batches::Between(range) => vec![instant(range.start)?..instant(range.end)?],
+            Batches::Between(range) => {
+                Vec::from_iter(Some(instant(range.start)?..instant(range.end)?))
+            }
             Batches::Only(ranges) => ranges
                 .iter()
                 .map(|range| range.start.timestamp_micros()..range.end.timestamp_micros())
@@ -81,7 +83,7 @@ impl Schedule {
     async fn due(
         settings: &Microbatch,
         planner: &Planner,
-        stored: Option<(LogicalPlan, Ledger)>,
+        stored: Option<(LogicalPlan, &Ledger)>,
     ) -> Result<Self> {
         let begin = settings
             .calendar

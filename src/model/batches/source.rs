@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::model::attempt::Attempt;
 use crate::model::context::TimedInput;
 use crate::strategy::{Batch, Microbatch, ReplaceBatches, Spool, conform};
-use crate::table::{Snapshot, stored_schema};
+use crate::table::{TableVersion, stored_schema};
 
 /// A microbatch model's query, against one version of each table.
 #[derive(Clone)]
@@ -20,7 +20,7 @@ pub(super) struct BatchSource {
     pub attempt: Attempt,
     pub settings: Microbatch,
     /// The table that the run adds to.
-    pub stored: Option<Arc<Snapshot>>,
+    pub stored: Option<Arc<TableVersion>>,
     /// The columns that batches must fit. Without any, a batch keeps its own.
     pub schema: Option<SchemaRef>,
 }

@@ -9,6 +9,7 @@ use datafusion::arrow::datatypes::{DataType, Int64Type, TimeUnit, TimestampMicro
 use datafusion::arrow::error::ArrowError;
 use datafusion::common::{Result, ScalarValue, plan_err};
 use datafusion::functions::datetime::expr_fn::{now, to_local_time};
+use datafusion::logical_expr::interval_arithmetic::Interval;
 use datafusion::logical_expr::{Expr, Operator, cast, lit};
 
 use super::cast::convert;
@@ -84,6 +85,16 @@ impl Unit {
         }
     }
 
+    /// The first start of a unit at or after `time`.
+    fn ceil(self, time: i64) -> Option<i64> {
+        let longest = match self {
+            Self::Micros(micros) => micros,
+            Self::Days(days) => i64::from(days) * MICROS_PER_DAY,
+            Self::Months(months) => i64::from(months) * 31 * MICROS_PER_DAY,
+        };
+        self.floor(self.floor(time.checked_sub(1)?)?.checked_add(longest)?)
+    }
+
     /// The boundaries crossed from `start` to `end`; for weeks, the whole runs of seven days.
     fn between(self, start: i64, end: i64) -> Option<i64> {
         match self {
@@ -134,7 +145,20 @@ pub(super) fn date_trunc(args: Vec<Typed>) -> Result<Expr> {
             Ok(Arc::new(starts.with_data_type(times.data_type().clone())))
         },
     );
-    Ok(kernel.call([time.expr]))
+    // The range is empty for a time at which no unit starts.
+    let times_giving = move |_: &DataType, start: &ScalarValue| {
+        let ScalarValue::TimestampMicrosecond(Some(start), zone) = start else {
+            return None;
+        };
+        let first_from = |time| {
+            Some(ScalarValue::TimestampMicrosecond(
+                Some(unit.ceil(time)?),
+                zone.clone(),
+            ))
+        };
+        Interval::try_new(first_from(*start)?, first_from(start.checked_add(1)?)?).ok()
+    };
+    Ok(kernel.with_preimage(times_giving).call([time.expr]))
 }
 
 pub(super) fn date_diff(args: Vec<Typed>) -> Result<Expr> {

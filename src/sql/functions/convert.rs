@@ -18,7 +18,7 @@ use crate::sql::types::{INTERVAL, is_zoned};
 const NANOS_PER_SECOND: i64 = 1_000_000_000;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum OnFailure {
+pub(in crate::sql) enum OnFailure {
     Error,
     Null,
 }
@@ -68,7 +68,11 @@ pub(super) fn round_to_integer(
 }
 
 /// `2024-03-09 13:00:00.25`, and `+00` after it for a timestamp with a zone.
-pub(super) fn timestamp_to_text(array: &ArrayRef, to: &DataType, _: OnFailure) -> Result<ArrayRef> {
+pub(in crate::sql) fn timestamp_to_text(
+    array: &ArrayRef,
+    to: &DataType,
+    _: OnFailure,
+) -> Result<ArrayRef> {
     let nanos = nanos_per_tick(array.data_type()).unwrap_or(1);
     let per_second = NANOS_PER_SECOND / nanos;
     let zone = if is_zoned(array.data_type()) {

@@ -16,14 +16,14 @@ use datafusion::logical_expr::{
 
 type Run = dyn Fn(&[ColumnarValue]) -> Result<ColumnarValue> + Send + Sync;
 /// For the type of the one argument and a result, the half-open range of arguments that give it.
-type Preimage = fn(&DataType, &ScalarValue) -> Option<Interval>;
+type Preimage = dyn Fn(&DataType, &ScalarValue) -> Option<Interval> + Send + Sync;
 
 /// Two kernels with the same name and result type must be the same function.
 pub(super) struct Kernel {
     name: String,
     returns: DataType,
     run: Arc<Run>,
-    preimage: Option<Preimage>,
+    preimage: Option<Arc<Preimage>>,
 }
 
 impl Kernel {
@@ -59,9 +59,12 @@ impl Kernel {
     }
 
     /// Lets the optimizer turn `f(column) > constant` into `column >= constant`, which prunes.
-    pub fn with_preimage(self, preimage: Preimage) -> Self {
+    pub fn with_preimage(
+        self,
+        preimage: impl Fn(&DataType, &ScalarValue) -> Option<Interval> + Send + Sync + 'static,
+    ) -> Self {
         Self {
-            preimage: Some(preimage),
+            preimage: Some(Arc::new(preimage)),
             ..self
         }
     }
@@ -116,7 +119,7 @@ impl ScalarUDFImpl for Kernel {
         result: &Expr,
         info: &SimplifyContext,
     ) -> Result<PreimageResult> {
-        if let (Some(preimage), [arg], Some(result)) = (self.preimage, args, result.as_literal())
+        if let (Some(preimage), [arg], Some(result)) = (&self.preimage, args, result.as_literal())
             && let Some(range) = preimage(&info.get_data_type(arg)?, result)
         {
             return Ok(PreimageResult::Range {

@@ -7,7 +7,7 @@ mod arithmetic;
 pub(super) mod calendar;
 pub(super) mod cast;
 pub(super) mod common_type;
-mod convert;
+pub(super) mod convert;
 mod kernel;
 
 use std::collections::HashMap;

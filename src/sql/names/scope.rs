@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use datafusion::common::{DFSchema, DataFusionError, Result};
-use datafusion::sql::sqlparser::ast::{Expr, Ident, Value, WindowSpec};
+use datafusion::sql::sqlparser::ast::{Expr, Ident, WindowSpec};
 use itertools::Itertools;
 
 use crate::sql::{errors, syntax};

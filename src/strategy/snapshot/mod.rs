@@ -9,9 +9,11 @@ mod versions;
 use async_trait::async_trait;
 use datafusion::common::DFSchema;
 use datafusion::logical_expr::{Expr, LogicalPlan};
+use futures::future::BoxFuture;
 
 use super::{Change, Increment, Key, Planner, Strategy};
 use crate::error::Result;
+use crate::table::show_value;
 use versions::Versions;
 
 /// Keeps every version of each source row: a slowly changing dimension of type 2.
@@ -145,6 +147,32 @@ impl Snapshot {
 #[derive(Debug)]
 pub(crate) struct Snapshotting(pub Snapshot);
 
+impl Snapshotting {
+    fn change<'a>(&'a self, increment: &'a Increment) -> BoxFuture<'a, Result<Change>> {
+        Box::pin(async move {
+            let versions = Versions::of_table(&self.0, increment).await?;
+            match &self.0.detection {
+                Detection::Changes => log::splice(&versions, increment).await,
+                _ => state::advance(&versions, increment).await,
+            }
+        })
+    }
+
+    fn first_rows<'a>(
+        &'a self,
+        planner: &'a Planner,
+        batch: LogicalPlan,
+    ) -> BoxFuture<'a, Result<LogicalPlan>> {
+        Box::pin(async move {
+            let versions = Versions::of_source(&self.0, planner, batch.schema()).await?;
+            match &self.0.detection {
+                Detection::Changes => log::first(&versions, planner, batch).await,
+                _ => state::first(&versions, planner, batch).await,
+            }
+        })
+    }
+}
+
 #[async_trait]
 impl Strategy for Snapshotting {
     fn name(&self) -> &str {
@@ -152,24 +180,30 @@ impl Strategy for Snapshotting {
     }
 
     async fn plan(&self, increment: &Increment) -> Result<Change> {
-        let versions = Versions::of_table(&self.0, increment).await?;
-        match &self.0.detection {
-            Detection::Changes => log::splice(&versions, increment).await,
-            _ => state::advance(&versions, increment).await,
-        }
+        self.change(increment).await
     }
 
     async fn build(&self, planner: &Planner, batch: LogicalPlan) -> Result<LogicalPlan> {
-        let versions = Versions::of_source(&self.0, planner, batch.schema()).await?;
-        match &self.0.detection {
-            Detection::Changes => log::first(&versions, planner, batch).await,
-            _ => state::first(&versions, planner, batch).await,
-        }
+        self.first_rows(planner, batch).await
     }
 
-    /// Closed versions go into files of their own, which no later run reads.
+    /// Closed versions are kept apart from open ones, so that later runs skip their files and pages.
     async fn partitions(&self, planner: &Planner, columns: &DFSchema) -> Result<Vec<Expr>> {
-        Ok(vec![versions::openness(&self.0, planner, columns).await?])
+        let (valid_to, end) = versions::open_end(&self.0, planner, columns).await?;
+        Ok(vec![versions::is_open(valid_to, &end)])
+    }
+
+    /// Under another end, every open version would look closed.
+    async fn pinned_settings(
+        &self,
+        planner: &Planner,
+        columns: &DFSchema,
+    ) -> Result<Vec<(String, Option<String>)>> {
+        let (_, end) = versions::open_end(&self.0, planner, columns).await?;
+        let text = (!end.is_null())
+            .then(|| end.to_array().map(|end| show_value(&end, 0)))
+            .transpose()?;
+        Ok(vec![("dbt_valid_to_current".into(), text)])
     }
 
     fn key_columns(&self) -> &[String] {

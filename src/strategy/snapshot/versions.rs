@@ -288,22 +288,19 @@ pub(super) fn scd_id(parts: impl IntoIterator<Item = Expr>, columns: &DFSchema) 
     Ok(md5(joined.unwrap_or_else(|| text(""))))
 }
 
-/// Whether a row with the table's `columns` is open.
-pub(super) async fn openness(
+/// The column among the table's `columns` at which a version ends, and its value in an open one.
+pub(super) async fn open_end(
     settings: &Snapshot,
     planner: &Planner,
     columns: &DFSchema,
-) -> Result<Expr> {
+) -> Result<(Expr, ScalarValue)> {
     let (_, field) = find_field(columns.fields(), &settings.names.valid_to)
         .ok_or_else(|| mismatch(&settings.names.valid_to))?;
-    Ok(is_open(
-        ident(field.name()),
-        &no_end(settings, planner, field).await?,
-    ))
+    Ok((ident(field.name()), no_end(settings, planner, field).await?))
 }
 
 /// NULL counts as open too, for versions from before `dbt_valid_to_current` was set.
-fn is_open(valid_to: Expr, no_end: &ScalarValue) -> Expr {
+pub(super) fn is_open(valid_to: Expr, no_end: &ScalarValue) -> Expr {
     let unset = valid_to.clone().is_null();
     if no_end.is_null() {
         unset

@@ -27,6 +27,9 @@ pub(crate) struct RowGroupCache {
 }
 
 impl RowGroupCache {
+    /// A larger row group would push its neighbours out, and is better read page by page.
+    pub(super) const LARGEST: usize = MEMORY / 4;
+
     /// The rows for `key`, from `read` unless they are kept or another scan is reading them.
     pub(super) async fn get(
         &self,

@@ -82,7 +82,13 @@ impl FileSet {
         });
         let constant = self.constant(field.name()).is_some();
         let mut best = ScalarValue::try_new_null(field.data_type())?;
-        for (position, bound) in extreme.candidates(self.bounds(field), self.files.len())? {
+        let bounds = self.bounds(field);
+        let logged = bounds.is_some();
+        let bounds = match bounds {
+            Some(bounds) => Some(bounds),
+            None => self.footer_bounds(field).await?,
+        };
+        for (position, bound) in extreme.candidates(bounds, self.files.len())? {
             let file = &self.files[position];
             if !bound.is_null() && !extreme.beats(&bound, &best) {
                 break;
@@ -91,7 +97,10 @@ impl FileSet {
                 continue;
             }
             // A string's bound may be cut, and any bound may belong to a dead row.
-            let exact = file.stats.exact && file.dead_rows() == 0 && !field.data_type().is_string();
+            let exact = logged
+                && file.stats.exact
+                && file.dead_rows() == 0
+                && !field.data_type().is_string();
             if !bound.is_null() && (constant || exact) {
                 return Ok(Some(bound));
             }

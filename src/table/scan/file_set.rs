@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::array::Array;
+use datafusion::arrow::compute::concat;
 use datafusion::arrow::datatypes::{Field, SchemaRef};
 use datafusion::common::ScalarValue;
 
-use super::DataFile;
+use super::{DataFile, load_footers};
 use crate::error::Result;
 use crate::prune::{Bounds, Nulls, Pruner, Zones};
 use crate::storage::Meter;
@@ -67,6 +69,26 @@ impl FileSet {
             .ok()?;
         let files: Vec<_> = self.files.iter().map(|file| &file.stats).collect();
         (logged.data_type() == field.data_type()).then(|| stats::bounds(&files, field).ok())?
+    }
+
+    /// A column's bounds in each file, from their footers.
+    pub(super) async fn footer_bounds(&self, field: &Field) -> Result<Option<Bounds>> {
+        let footers = load_footers(&self.files).await?;
+        let each = footers
+            .iter()
+            .map(|footer| footer.file_bounds(field))
+            .collect::<Result<Option<Vec<_>>>>()?;
+        let Some(each) = each.filter(|each| !each.is_empty()) else {
+            return Ok(None);
+        };
+        let all =
+            |side: fn(&Bounds) -> &dyn Array| concat(&each.iter().map(side).collect::<Vec<_>>());
+        let nulls = each.iter().map(|bounds| bounds.nulls[0]).collect();
+        Ok(Some(Bounds {
+            min: all(|bounds| &bounds.min)?,
+            max: all(|bounds| &bounds.max)?,
+            nulls,
+        }))
     }
 
     /// The position of a column among each file's constants.

@@ -15,6 +15,7 @@ use datafusion::parquet::errors::Result as ParquetResult;
 use datafusion::parquet::file::metadata::ParquetMetaData;
 use itertools::Itertools;
 
+use super::FileSet;
 use crate::error::Result;
 use crate::prune::{Bounds, Nulls, Pruner, has_bounds};
 use crate::table::cast::Family;
@@ -174,17 +175,22 @@ impl Footer {
     pub fn kept_rows(
         &self,
         group: usize,
-        schema: &Schema,
+        files: &FileSet,
         pruner: &Pruner,
     ) -> Result<Vec<Range<u64>>> {
         let rows = self.rows_of(group);
         let pages = |name: &str| {
             Some((
                 name.to_owned(),
-                self.page_bounds(schema.field_with_name(name).ok()?, group)?,
+                self.page_bounds(files.schema.field_with_name(name).ok()?, group)?,
             ))
         };
-        let pages: Vec<_> = pruner.columns().filter_map(pages).collect();
+        // A folder's value stands in for the file's own column of that name.
+        let pages: Vec<_> = pruner
+            .columns()
+            .filter(|name| files.constant(name).is_none())
+            .filter_map(pages)
+            .collect();
         // Each column breaks its pages at other rows. A zone runs from any break to the next.
         let breaks: Vec<u64> = pages
             .iter()

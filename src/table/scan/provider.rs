@@ -13,6 +13,7 @@ use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
+use futures::future::BoxFuture;
 use roaring::RoaringTreemap;
 
 use super::exec::Scan;
@@ -89,51 +90,57 @@ impl FileTable {
     }
 
     /// The row groups that may hold wanted rows, in the table's order.
-    async fn pieces(&self, pruner: &Pruner, limit: Option<usize>) -> Result<Vec<Piece>> {
-        let set = &self.files;
-        let keep = pruner.keep(&set.zones(pruner))?;
-        let wanted = |file: &usize| {
-            keep[*file]
-                && self
-                    .only
-                    .as_ref()
-                    .is_none_or(|only| only.contains_key(file))
-        };
-        let mut positions: Vec<_> = (0..set.files.len()).filter(wanted).collect();
-        if let Some(limit) = limit {
-            let (mut rows, mut enough) = (0, 0);
-            while enough < positions.len() && rows < limit as u64 {
-                rows += set.files[positions[enough]].live_rows().await?;
-                enough += 1;
+    fn pieces<'a>(
+        &'a self,
+        pruner: &'a Pruner,
+        limit: Option<usize>,
+    ) -> BoxFuture<'a, Result<Vec<Piece>>> {
+        Box::pin(async move {
+            let set = &self.files;
+            let keep = pruner.keep(&set.zones(pruner))?;
+            let wanted = |file: &usize| {
+                keep[*file]
+                    && self
+                        .only
+                        .as_ref()
+                        .is_none_or(|only| only.contains_key(file))
+            };
+            let mut positions: Vec<_> = (0..set.files.len()).filter(wanted).collect();
+            if let Some(limit) = limit {
+                let (mut rows, mut enough) = (0, 0);
+                while enough < positions.len() && rows < limit as u64 {
+                    rows += set.files[positions[enough]].live_rows().await?;
+                    enough += 1;
+                }
+                positions.truncate(enough);
             }
-            positions.truncate(enough);
-        }
-        let files: Vec<_> = positions
-            .iter()
-            .map(|&file| set.files[file].clone())
-            .collect();
-        let mut pieces = Vec::new();
-        for (&file, footer) in positions.iter().zip(load_footers(&files).await?) {
-            let zones = pruner.zones(footer.row_groups(), |name| match set.constant(name) {
-                Some(position) => constant_bounds(std::iter::repeat_n(
-                    &set.files[file].constants[position],
-                    footer.row_groups(),
-                )),
-                None => footer.row_group_bounds(set.schema.field_with_name(name).ok()?),
-            });
-            let kept = pruner
-                .keep(&zones)?
-                .into_iter()
-                .enumerate()
-                .filter(|(_, keep)| *keep);
-            pieces.extend(kept.map(|(group, _)| Piece {
-                file,
-                group,
-                rows: footer.rows_of(group),
-            }));
-        }
-        pieces.retain(|piece| !piece.rows.is_empty());
-        Ok(pieces)
+            let files: Vec<_> = positions
+                .iter()
+                .map(|&file| set.files[file].clone())
+                .collect();
+            let mut pieces = Vec::new();
+            for (&file, footer) in positions.iter().zip(load_footers(&files).await?) {
+                let zones = pruner.zones(footer.row_groups(), |name| match set.constant(name) {
+                    Some(position) => constant_bounds(std::iter::repeat_n(
+                        &set.files[file].constants[position],
+                        footer.row_groups(),
+                    )),
+                    None => footer.row_group_bounds(set.schema.field_with_name(name).ok()?),
+                });
+                let kept = pruner
+                    .keep(&zones)?
+                    .into_iter()
+                    .enumerate()
+                    .filter(|(_, keep)| *keep);
+                pieces.extend(kept.map(|(group, _)| Piece {
+                    file,
+                    group,
+                    rows: footer.rows_of(group),
+                }));
+            }
+            pieces.retain(|piece| !piece.rows.is_empty());
+            Ok(pieces)
+        })
     }
 }
 

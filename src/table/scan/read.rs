@@ -58,7 +58,18 @@ pub(super) struct Reader {
 impl Reader {
     pub async fn read(self: Arc<Self>, piece: Piece) -> Result<Batches> {
         let file = &self.files.files[piece.file];
-        if let Some(cache) = &self.cache {
+        let encoded = file
+            .footer()
+            .await?
+            .parquet()
+            .row_group(piece.group)
+            .total_byte_size() as usize;
+        let bytes = encoded.max(piece.len() as usize * self.row_width());
+        if let Some(cache) = self
+            .cache
+            .as_ref()
+            .filter(|_| bytes <= RowGroupCache::LARGEST)
+        {
             let read = async {
                 let rows = without(vec![piece.rows.clone()], file.dead().await?);
                 self.decode(&piece, file.footer().await?, rows, self.output.clone())?
@@ -70,9 +81,7 @@ impl Reader {
                 piece.group,
                 self.output.clone(),
             );
-            let batches = cache
-                .get(key, piece.len() as usize * self.row_width(), read)
-                .await?;
+            let batches = cache.get(key, bytes, read).await?;
             return Ok(futures::stream::iter(batches).map(Ok).boxed());
         }
         let pages_matter = self.pruner.columns().next().is_some();
@@ -81,7 +90,7 @@ impl Reader {
         } else {
             file.footer().await?
         };
-        let rows = footer.kept_rows(piece.group, &self.files.schema, &self.pruner)?;
+        let rows = footer.kept_rows(piece.group, &self.files, &self.pruner)?;
         if let Some(filter) = &self.key_filter {
             return self.read_keyed(&piece, footer, rows, filter).await;
         }

@@ -22,7 +22,7 @@ pub(super) const VIEW_PROPERTY: &str = "accrete.view";
 
 /// A table as one version of its log describes it. Later commits do not change it.
 #[derive(Debug)]
-pub(crate) struct Snapshot {
+pub(crate) struct TableVersion {
     pub(super) location: Location,
     pub(super) version: u64,
     pub(super) protocol: Protocol,
@@ -33,7 +33,7 @@ pub(crate) struct Snapshot {
     pub(super) state: OnceCell<Option<StateFile>>,
 }
 
-impl Snapshot {
+impl TableVersion {
     /// The latest version, or `None` if there is no table. Its reads are counted on `meter`.
     pub async fn load(location: &Location, meter: &Arc<Meter>) -> Result<Option<Self>> {
         let location = location.metered(meter);
