@@ -43,7 +43,7 @@ pub use error::{Error, FailedBatch, FailedBatches, Result};
 pub use figures::Figures;
 pub use model::{Action, Batches, Engine, Model, ModelContext, ModelName, Outcome, RunOptions};
 pub use project::ProjectOptions;
-pub use run::{Command, Event, Invocation, NodeResult, Project, RunResults, Status};
+pub use run::{Command, Event, Invocation, NodeResult, Project, RunResults, Status, Unfinished};
 pub use storage::Meter;
 pub use write::FileSizes;
 pub use {chrono, chrono_tz, datafusion};

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use accrete::{Command, Invocation, ProjectOptions};
+use chrono::{NaiveDate, NaiveDateTime, NaiveTime};
 use clap::builder::{FalseyValueParser, NonEmptyStringValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
@@ -21,10 +22,14 @@ pub(super) struct Cli {
 
 #[derive(Subcommand)]
 pub(super) enum Action {
-    /// Build the project's models, and say what else it holds that did not run
-    Build(RunArgs),
+    /// Build the project's models and snapshots, and say what else it holds that did not run
+    Build(BuildArgs),
     /// Build the project's models
-    Run(RunArgs),
+    Run(BuildArgs),
+    /// Record what has changed in the project's snapshots
+    Snapshot(RunArgs),
+    /// Do what the last command left undone: failed and skipped models, and failed batches
+    Retry(RetryArgs),
     /// Render the models' SQL into target/compiled
     Compile(RunArgs),
     /// Run a query over the project's models and sources, or over files by path
@@ -106,8 +111,57 @@ impl RunArgs {
             exclude: self.exclude,
             full_refresh: self.full_refresh,
             threads: self.threads,
+            ..Invocation::default()
         }
     }
+}
+
+#[derive(Args)]
+pub(super) struct BuildArgs {
+    #[command(flatten)]
+    run: RunArgs,
+    /// Build the batches of microbatch models from this time, as in 2024-03-09 or '2024-03-09 13:00:00'
+    #[arg(long, value_name = "TIME", env = "DBT_EVENT_TIME_START", value_parser = event_time)]
+    event_time_start: Option<NaiveDateTime>,
+    /// Build them up to this time, which is not included
+    #[arg(long, value_name = "TIME", env = "DBT_EVENT_TIME_END", value_parser = event_time)]
+    event_time_end: Option<NaiveDateTime>,
+}
+
+impl BuildArgs {
+    pub(super) fn invocation(self, command: Command) -> Result<Invocation, &'static str> {
+        let event_time = match (self.event_time_start, self.event_time_end) {
+            (Some(start), Some(end)) => Some(start..end),
+            (None, None) => None,
+            _ => {
+                return Err(
+                    "--event-time-start and --event-time-end go together; give both, or neither",
+                );
+            }
+        };
+        Ok(Invocation {
+            event_time,
+            ..self.run.invocation(command)
+        })
+    }
+}
+
+/// The three forms that dbt takes.
+fn event_time(text: &str) -> Result<NaiveDateTime, &'static str> {
+    let text = text.trim().replacen('T', " ", 1);
+    let midnight = |date: NaiveDate| date.and_time(NaiveTime::MIN);
+    NaiveDateTime::parse_from_str(&text, "%Y-%m-%d %H:%M:%S")
+        .or_else(|_| text.parse().map(midnight))
+        .ok()
+        .filter(|_| text.find('-') == Some(4))
+        .ok_or("write 2024-03-09, 2024-03-09T13:00:00 or '2024-03-09 13:00:00', with no offset")
+}
+
+#[derive(Args)]
+pub(super) struct RetryArgs {
+    /// How many models may run at once [default: as in the last command]
+    #[arg(long, value_name = "N")]
+    pub(super) threads: Option<usize>,
 }
 
 #[derive(Args)]

@@ -69,24 +69,41 @@ fn start(cli: Cli) -> Result<(), Failure> {
     let ended = runtime.block_on(async {
         let invocation = match cli.action {
             Action::Query(args) => return query::run(&options, &args, cli.quiet).await,
-            Action::Build(args) => args.invocation(Command::Build),
-            Action::Run(args) => args.invocation(Command::Run),
+            Action::Retry(args) => return retry(&options, args.threads, cli.quiet).await,
+            Action::Build(args) => args
+                .invocation(Command::Build)
+                .map_err(Failure::invocation)?,
+            Action::Run(args) => args.invocation(Command::Run).map_err(Failure::invocation)?,
+            Action::Snapshot(args) => args.invocation(Command::Snapshot),
             Action::Compile(args) => args.invocation(Command::Compile),
         };
-        run(&options, &invocation, cli.quiet).await
+        let project = Project::load(&options).map_err(Failure::invocation)?;
+        run(&project, &invocation, cli.quiet).await
     });
     // A query cut short by a closed pipe may have left reads behind; they are not worth the wait.
     runtime.shutdown_background();
     ended
 }
 
-async fn run(
+async fn retry(
     options: &ProjectOptions,
-    invocation: &Invocation,
+    threads: Option<usize>,
     quiet: bool,
 ) -> Result<(), Failure> {
-    let project = Project::load(options).map_err(Failure::invocation)?;
-    let reporter = RefCell::new(Reporter::new(&project, quiet));
+    let Some((project, mut invocation)) =
+        Project::load_retry(options).map_err(Failure::invocation)?
+    else {
+        if !quiet {
+            report::print("Nothing to retry: the last command left nothing undone");
+        }
+        return Ok(());
+    };
+    invocation.threads = threads.or(invocation.threads);
+    run(&project, &invocation, quiet).await
+}
+
+async fn run(project: &Project, invocation: &Invocation, quiet: bool) -> Result<(), Failure> {
+    let reporter = RefCell::new(Reporter::new(project, quiet));
     let run = project.run_with(invocation, |event| reporter.borrow_mut().event(event));
     let mut run = std::pin::pin!(run);
     let results = loop {

@@ -46,12 +46,21 @@ impl<'a> Reporter<'a> {
 
     pub(super) fn event(&mut self, event: Event) {
         match event {
-            Event::Planned { models } => {
-                self.total = models;
+            Event::Planned { models, snapshots } => {
+                self.total = models + snapshots;
+                let counts = match (models, snapshots) {
+                    (_, 0) => plural(models, "model"),
+                    (0, _) => plural(snapshots, "snapshot"),
+                    _ => format!(
+                        "{}, {}",
+                        plural(models, "model"),
+                        plural(snapshots, "snapshot")
+                    ),
+                };
                 self.note(&format!(
                     "{}: {}, target {}, lake {}",
                     self.project.name(),
-                    plural(models, "model"),
+                    counts,
                     self.project.target(),
                     shorten(Path::new(self.project.lake())),
                 ));
@@ -86,11 +95,21 @@ impl<'a> Reporter<'a> {
                 Style::new().red().bold(),
                 format!("failed in {time}"),
             ),
+            Status::PartialSuccess(_) => (
+                "PART",
+                Style::new().red().bold(),
+                format!("partial success in {time}"),
+            ),
             Status::Skipped { .. } => ("SKIP", Style::new().yellow(), result.message()),
             Status::Success(outcome) if !matches!(outcome.action, Action::View) => {
                 let figures = &outcome.figures;
+                let batches = match outcome.batches.len() {
+                    0 => String::new(),
+                    1 => ", 1 batch".to_owned(),
+                    count => format!(", {count} batches"),
+                };
                 let detail = format!(
-                    "{}: {} inserted, {} updated, {} deleted; read {} of {} files; {time}",
+                    "{}{batches}: {} inserted, {} updated, {} deleted; read {} of {} files; {time}",
                     result.message(),
                     HumanCount(figures.rows_inserted),
                     HumanCount(figures.rows_updated),
@@ -126,8 +145,12 @@ impl<'a> Reporter<'a> {
         }
         for model in &mut self.running {
             let meter = &model.meter;
+            let batches = match meter.batches() {
+                (_, 0) => String::new(),
+                (done, all) => format!("{done} of {all} batches, "),
+            };
             let progress = format!(
-                "{}: read {} from {} of {} files, wrote {} rows ({}); {}s",
+                "{}: {batches}read {} from {} of {} files, wrote {} rows ({}); {}s",
                 model.name,
                 DecimalBytes(meter.bytes_read()),
                 meter.files_read(),
@@ -154,11 +177,16 @@ impl<'a> Reporter<'a> {
         let (mut failed, mut skipped) = (0, 0);
         for result in &run.results {
             match &result.status {
-                Status::Error(message) => {
+                Status::Error(message) | Status::PartialSuccess(message) => {
                     failed += 1;
                     error(message);
                     if let Some(path) = &result.compiled_path {
                         print(&format!("  its SQL is in {}", shorten(path)));
+                    }
+                    if matches!(result.status, Status::PartialSuccess(_)) {
+                        print(
+                            "  the other batches are stored, and `accrete retry` builds only the failed ones",
+                        );
                     }
                 }
                 Status::Skipped { .. } => skipped += 1,
@@ -202,7 +230,7 @@ pub(super) fn error(message: &str) {
 }
 
 /// Unlike `eprintln!`, this lets a run finish after its reader has gone.
-fn print(line: &str) {
+pub(super) fn print(line: &str) {
     drop(std::io::stderr().write_all(format!("{line}\n").as_bytes()));
 }
 

@@ -3,14 +3,16 @@
 use std::sync::Arc;
 
 use itertools::Itertools;
+use parking_lot::Mutex;
 use serde_json::Value as Json;
 
 use super::Manifest;
 use super::graph::Unresolved;
 use super::materialization::Materialization;
-use super::naming;
-use super::node::{NodeId, NodeKind};
+use super::naming::{self, quote};
+use super::node::{Node, NodeId, NodeKind};
 use crate::error::{Error, Result};
+use crate::strategy::Batch;
 use crate::template::{Dependency, Host, ModelScope, Relation};
 use crate::{Definition, Definitions, TableName};
 
@@ -22,35 +24,65 @@ pub(crate) type Log = Arc<dyn Fn(String) + Send + Sync>;
 pub(crate) struct Rendering {
     pub(crate) is_incremental: bool,
     pub(crate) full_refresh: bool,
+    pub(crate) batch: Option<Batch>,
     pub(crate) log: Option<Log>,
+}
+
+/// A node's query.
+pub(crate) struct Compiled {
+    pub(crate) sql: String,
+    /// The names in it that must be bound to the batch's rows.
+    pub(crate) inputs: Vec<BatchInput>,
+}
+
+/// A `ref` or `source` that has an `event_time`, as one batch reads it.
+pub(crate) struct BatchInput {
+    pub(crate) name: String,
+    /// Selects all of its rows.
+    pub(crate) query: String,
+    pub(crate) event_time: String,
 }
 
 impl Manifest {
     /// The query that a node stands for.
-    pub(crate) fn compile(self: &Arc<Self>, id: NodeId, rendering: Rendering) -> Result<String> {
+    pub(crate) fn compile(self: &Arc<Self>, id: NodeId, rendering: Rendering) -> Result<Compiled> {
         let node = &self.graph.nodes[id];
         let model = match &node.kind {
             NodeKind::Model(model) => model,
             NodeKind::Source(source) => {
                 let relation = source.relation.clone().map_err(Error::Config)?;
-                return Ok(format!("select * from {}", relation.sql));
+                return Ok(Compiled {
+                    sql: relation.select_all(),
+                    inputs: Vec::new(),
+                });
             }
         };
-        if let Err(message) = &model.materialization {
-            return Err(Error::Config(message.clone()));
-        }
+        let has_batches = match &model.materialization {
+            Err(message) => return Err(Error::Config(message.clone())),
+            Ok(Materialization::Stored(stored)) => stored.is_microbatch(),
+            Ok(_) => false,
+        };
+        let resolver = Arc::new(Resolver {
+            manifest: Arc::clone(self),
+            id,
+            rendering: rendering.clone(),
+            inputs: Mutex::default(),
+        });
         let scope = self.scope.clone().with_model(ModelScope {
+            name: node.name.clone(),
             this: naming::relation(&model.table),
+            has_batches,
+            batch: rendering.batch,
             execute: true,
             is_incremental: rendering.is_incremental,
             full_refresh: rendering.full_refresh,
-            host: Arc::new(Resolver {
-                manifest: Arc::clone(self),
-                id,
-                rendering,
-            }),
+            host: resolver.clone(),
         });
-        Ok(self.templates.render(&node.path, &model.template, &scope)?)
+        let sql = self.templates.render(&node.path, &model.template, &scope)?;
+        let mut inputs = std::mem::take(&mut *resolver.inputs.lock());
+        // One that is only read through `.render()` is not cut to the batch.
+        inputs.retain(|input| sql.contains(&quote(&input.name)));
+        Ok(Compiled { sql, inputs })
     }
 }
 
@@ -59,6 +91,35 @@ struct Resolver {
     manifest: Arc<Manifest>,
     id: NodeId,
     rendering: Rendering,
+    inputs: Mutex<Vec<BatchInput>>,
+}
+
+impl Resolver {
+    /// What stands for `input` within a batch, if there is one and the input has an event time.
+    fn batch_sql(&self, input: &Node, relation: &Relation) -> Result<Option<String>, String> {
+        if self.rendering.batch.is_none() {
+            return Ok(None);
+        }
+        let event_time = input.config.text("event_time");
+        let Some(event_time) = event_time.map_err(|cause| format!("{}: {cause}", input.path))?
+        else {
+            return Ok(None);
+        };
+        // The suffix keeps it apart from the model's own CTEs.
+        let name = match input.source() {
+            Some(source) => format!("{}.{} (batch)", source.source_name, input.name),
+            None => format!("{} (batch)", input.name),
+        };
+        let (sql, mut inputs) = (quote(&name), self.inputs.lock());
+        if inputs.iter().all(|known| known.name != name) {
+            inputs.push(BatchInput {
+                name,
+                query: relation.select_all(),
+                event_time,
+            });
+        }
+        Ok(Some(sql))
+    }
 }
 
 impl Host for Resolver {
@@ -70,7 +131,7 @@ impl Host for Resolver {
                 Unresolved::Missing(cause) | Unresolved::Unsupported(cause) => cause,
             })?;
         let name = &graph.nodes[id].name;
-        match &graph.nodes[id].kind {
+        let relation = match &graph.nodes[id].kind {
             NodeKind::Source(source) => source.relation.clone(),
             NodeKind::Model(_) if id == self.id => {
                 Err("a model reads its own table as {{ this }}, not through ref()".to_owned())
@@ -80,7 +141,11 @@ impl Host for Resolver {
                  add this line at the top: -- depends_on: {{{{ ref('{name}') }}}}"
             )),
             NodeKind::Model(model) => Ok(naming::relation(&model.table)),
-        }
+        }?;
+        Ok(Relation {
+            batch_sql: self.batch_sql(&graph.nodes[id], &relation)?,
+            ..relation
+        })
     }
 
     fn setting(&self, key: &str) -> Option<Json> {
@@ -142,7 +207,7 @@ impl Definitions for ProjectDefinitions {
         Ok(Some(match node.model() {
             Some(model) if model.is_stored => Definition::Table(model.table.clone()),
             _ => Definition::Query {
-                sql: self.0.compile(id, Rendering::default())?,
+                sql: self.0.compile(id, Rendering::default())?.sql,
                 origin: node.path.clone(),
             },
         }))

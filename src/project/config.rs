@@ -48,7 +48,12 @@ impl Config {
                     Json::Array([items(old), items(new)].concat())
                 }
                 (
-                    "meta" | "column_types" | "quoting" | "docs" | "contract",
+                    "meta"
+                    | "column_types"
+                    | "quoting"
+                    | "docs"
+                    | "contract"
+                    | "snapshot_meta_column_names",
                     Some(Json::Object(mut old)),
                     Json::Object(new),
                 ) => {
@@ -139,7 +144,7 @@ fn canonical(key: &str) -> String {
     .to_owned()
 }
 
-/// `models:` or `sources:` in `dbt_project.yml`: settings by project, folder and name.
+/// `models:`, `snapshots:` or `sources:` in `dbt_project.yml`: settings by project, folder and name.
 #[derive(Debug, Default)]
 pub(super) struct ConfigTree {
     settings: Map,

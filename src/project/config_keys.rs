@@ -1,6 +1,7 @@
-//! Which config keys of a model we act on, refuse or can safely ignore.
+//! Which config keys of a model or snapshot we act on, refuse or can safely ignore.
 
 use super::config::Config;
+use super::node::Resource;
 use super::suggest::{did_you_mean, nearest};
 use super::yaml;
 
@@ -8,7 +9,12 @@ const IMPLEMENTED: &str = "materialized enabled alias schema database tags full_
     incremental_strategy unique_key predicates incremental_predicates merge_update_columns \
     merge_exclude_columns merge_update_condition keep_latest_by null_keys outside_predicates \
     partition_by partitioned_by partitions cluster_by sorted_by sort_by deletion_vectors \
-    on_schema_change contract project dataset catalog";
+    on_schema_change contract project dataset catalog event_time begin batch_size lookback \
+    concurrent_batches batch_timezone";
+
+/// Implemented for snapshots, and unknown to models.
+const SNAPSHOT: &str = "strategy updated_at check_cols hard_deletes invalidate_hard_deletes \
+    dbt_valid_to_current snapshot_meta_column_names target_schema target_database";
 
 /// Would change the rows of any model.
 const REFUSED: &str = "pre_hook post_hook sql_header plugin";
@@ -22,7 +28,7 @@ const REFUSED_IF_INCREMENTAL: &str = "merge_clauses merge_insert_condition \
 
 /// Documentation, access, a warehouse's own tuning, or read only by what we refuse anyway.
 const HARMLESS: &str = "meta docs description persist_docs grants copy_grants group access quoting \
-    column_types quote_columns event_time begin batch_size lookback concurrent_batches freshness \
+    column_types quote_columns freshness \
     static_analysis on_configuration_change merge_returning_columns indexes unlogged sort dist \
     sort_type bind backup transient secure query_tag snowflake_warehouse automatic_clustering \
     tmp_relation_type labels hours_to_expiration kms_key_name require_partition_filter \
@@ -41,20 +47,22 @@ fn words(list: &'static str) -> impl Iterator<Item = &'static str> {
     list.split(' ')
 }
 
-fn significant() -> impl Iterator<Item = &'static str> {
+fn significant(resource: Resource) -> impl Iterator<Item = &'static str> {
     [IMPLEMENTED, REFUSED, REFUSED_IF_INCREMENTAL]
         .into_iter()
+        .chain((resource == Resource::Snapshot).then_some(SNAPSHOT))
         .flat_map(words)
 }
 
-/// Whether `key` is a config that decides what a model builds.
-pub(super) fn is_significant(key: &str) -> bool {
-    significant().any(|known| known == key)
+/// Whether `key` is a config that decides what a model or snapshot builds.
+pub(super) fn is_significant(key: &str, resource: Resource) -> bool {
+    significant(resource).any(|known| known == key)
 }
 
 /// Refuses what we would get wrong, and warns of keys that nobody reads.
 pub(super) fn check(
     config: &Config,
+    resource: Resource,
     incremental: bool,
     warnings: &mut Vec<String>,
 ) -> Result<(), String> {
@@ -72,13 +80,16 @@ pub(super) fn check(
     }
     for (key, value) in config.entries() {
         // A folder with nothing under it in the project's tree reads as a null setting.
-        if value.is_null() || is_significant(key) || words(HARMLESS).any(|known| known == key) {
+        if value.is_null()
+            || is_significant(key, resource)
+            || words(HARMLESS).any(|known| known == key)
+        {
             continue;
         }
         let synonym = SYNONYMS.iter().find(|(word, _)| word == key);
         if let Some(meant) = synonym
             .map(|(_, meant)| *meant)
-            .or_else(|| nearest(key, significant()))
+            .or_else(|| nearest(key, significant(resource)))
         {
             return Err(format!(
                 "`{key}` is not a config; did you mean `{meant}`? A key of your own belongs under `meta`"

@@ -86,8 +86,12 @@ impl Graph {
             }
             NodeKind::Model(model) => {
                 if let Some(first) = self.models.insert(key, id) {
-                    let what = format!("the model name `{}` is also used by", node.name);
-                    return clash(first, what, "rename one of the files");
+                    let what = format!(
+                        "the {} name `{}` is also used by",
+                        model.resource.name(),
+                        node.name
+                    );
+                    return clash(first, what, "rename one of them");
                 }
                 if let Some(first) = self.tables.insert(model.table.clone(), id) {
                     let what = format!("the table {} is also built by", model.table);

@@ -11,10 +11,10 @@ use std::collections::BTreeSet;
 use object_store::{ObjectStoreExt, PutMode};
 use serde::{Deserialize, Serialize};
 
-use super::Manifest;
 use super::naming::Naming;
 use super::node::NodeId;
 use super::profile::Target;
+use super::{Manifest, ProjectOptions};
 use crate::TableName;
 use crate::error::{Error, Result};
 use crate::storage::Location;
@@ -51,8 +51,7 @@ impl Manifest {
         for other in &self.other_targets {
             if other.warehouse != Some(warehouse)
                 && same_place(&other.lake, &self.target.lake)
-                && let Some((database, schema)) =
-                    self.folders_of(other).intersection(&folders).next()
+                && let Some((database, schema)) = self.shared_folder(other, &folders)
             {
                 return Err(Error::file(
                     &self.profiles_file,
@@ -74,20 +73,37 @@ impl Manifest {
         Ok(())
     }
 
-    /// The folders that the project's models would have under `other`.
+    /// One of `ours` that `other` would write to as well.
+    fn shared_folder(&self, other: &Target, ours: &BTreeSet<Folder>) -> Option<Folder> {
+        let suspect = self.folders_of(other).intersection(ours).next()?.clone();
+        // Our configs were rendered for this target, and one such as `target_schema=target.schema`
+        // only looks shared. Loading the project for the other tells, if its variables are set.
+        let options = ProjectOptions {
+            target: Some(other.name.clone()),
+            ..self.options.clone()
+        };
+        let Ok(theirs) = Self::load(&options) else {
+            return Some(suspect);
+        };
+        let models = theirs.graph.nodes.iter().filter_map(|node| node.model());
+        models
+            .map(|model| folder(&model.table))
+            .find(|folder| ours.contains(folder))
+    }
+
+    /// The folders that the project's models and snapshots would have under `other`, with our configs.
     fn folders_of(&self, other: &Target) -> BTreeSet<Folder> {
         let naming = Naming {
             templates: &self.templates,
             scope: &self.scope.clone().with_global("target", &other.context()),
             target: other,
         };
-        let models = self
-            .graph
-            .nodes
-            .iter()
-            .filter(|node| node.model().is_some());
-        models
-            .filter_map(|node| naming.table(&node.fqn, &node.path, &node.config).ok())
+        (self.graph.nodes.iter())
+            .filter_map(|node| {
+                naming
+                    .table(node.model()?.resource, &node.fqn, &node.path, &node.config)
+                    .ok()
+            })
             .map(|table| folder(&table))
             .collect()
     }

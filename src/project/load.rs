@@ -9,12 +9,11 @@ use super::files::{self, ProjectFile};
 use super::graph::Graph;
 use super::models::{ModelParser, ParsedModel};
 use super::naming::Naming;
-use super::node::Unbuilt;
-use super::profile::{self, Profile, ProfileReader, Target};
+use super::node::{Resource, Unbuilt};
+use super::profile::{Profile, ProfileReader, Target};
 use super::project_file::{FILE, RawProject, Settings};
 use super::properties::Properties;
-use super::suggest::did_you_mean;
-use super::{Manifest, ProjectOptions, sources, yaml};
+use super::{Manifest, ProjectOptions, drafts, sources, yaml};
 use crate::error::{Error, Result};
 use crate::template::{Macros, Scope, Templates};
 
@@ -66,6 +65,7 @@ impl Manifest {
             name,
             target_dir: files::normalize(&root.join(target_path)),
             root,
+            options: options.clone(),
             target: profile.chosen,
             graph,
             invocation_id,
@@ -78,6 +78,23 @@ impl Manifest {
             templates,
             scope,
         })
+    }
+}
+
+impl ProjectOptions {
+    /// Where artifacts go. The project may not load without the last run's vars, so it is loaded
+    /// only if `target-path` depends on the target.
+    pub(crate) fn find_target_dir(&self) -> Result<PathBuf> {
+        let root = root(self)?;
+        if let Some(path) = &self.target_path {
+            return Ok(files::normalize(&root.join(path)));
+        }
+        let plain = Templates::new(Macros::default());
+        let scope = Scope::new().with_vars(self.vars.clone());
+        match RawProject::read(&root, &plain)?.target_path(&scope) {
+            Ok(path) => Ok(files::normalize(&root.join(path))),
+            Err(_) => Ok(Manifest::load(self)?.target_dir),
+        }
     }
 }
 
@@ -114,9 +131,8 @@ fn read_profile(reader: &ProfileReader, named_by_project: Option<String>) -> Res
             others: Vec::new(),
         },
     };
-    if let Some(lake) = &options.lake {
-        profile.chosen.lake =
-            profile::locate(lake, &std::env::current_dir().map_err(Error::external)?);
+    if let Some(lake) = options.absolute_lake()? {
+        profile.chosen.lake = lake;
     }
     Ok(profile)
 }
@@ -155,25 +171,36 @@ fn read_nodes(
         source_nodes.extend(sources::read(source, project, &settings.sources, naming)?);
     }
 
-    let parser = ModelParser {
-        project,
-        tree: &settings.models,
-        properties: &properties,
-        naming,
-    };
-    let model_files: Vec<&ProjectFile> = (model_files.iter())
-        .filter(|file| matches!(file.extension.as_str(), "sql" | "py"))
-        .collect();
     let (mut models, mut disabled) = (Vec::<ParsedModel>::new(), HashMap::new());
-    for file in &model_files {
-        match parser.parse(file)? {
-            Some(model) => models.push(model),
-            None => drop(disabled.insert(file.stem.clone(), file.path.clone())),
+    for (resource, tree, drafts) in [
+        (
+            Resource::Model,
+            &settings.models,
+            drafts::models(project, &model_files)?,
+        ),
+        (
+            Resource::Snapshot,
+            &settings.snapshots,
+            drafts::snapshots(project, &snapshot_files, &properties, warnings)?,
+        ),
+    ] {
+        let parser = ModelParser {
+            project,
+            resource,
+            tree,
+            properties: &properties,
+            naming,
+        };
+        for draft in &drafts {
+            match parser.parse(draft)? {
+                Some(model) => models.push(model),
+                None => drop(disabled.insert(draft.name.clone(), draft.path.clone())),
+            }
         }
+        parser.warn_of_strays(&drafts, warnings);
     }
-    warn_of_strays(&parser, &model_files, warnings);
 
-    let unbuilt = unbuilt(&seed_files, &snapshot_files, &properties)?;
+    let unbuilt = unbuilt(&seed_files, &properties);
     let singular_tests = (files::list(root, &settings.test_paths)?.iter())
         .filter(|file| file.extension == "sql")
         .filter(|file| {
@@ -187,32 +214,7 @@ fn read_nodes(
     Ok((graph, properties.tests + singular_tests))
 }
 
-/// Warns of settings that reach no model, since a slip in a name would otherwise drop them unseen.
-fn warn_of_strays(parser: &ModelParser, model_files: &[&ProjectFile], warnings: &mut Vec<String>) {
-    let fqns: Vec<Vec<String>> = model_files.iter().map(|file| parser.fqn(file)).collect();
-    for path in parser
-        .tree
-        .unused(&fqns.iter().map(Vec::as_slice).collect::<Vec<_>>())
-    {
-        warnings.push(format!(
-            "{FILE}: `models.{path}` applies to no model; the path is the project's name and then folders, and a setting starts with `+`"
-        ));
-    }
-    let names: std::collections::HashSet<&str> =
-        model_files.iter().map(|file| file.stem.as_str()).collect();
-    for (name, entry) in &parser.properties.models {
-        if !names.contains(name.as_str()) && !parser.properties.versioned.contains_key(name) {
-            let hint = did_you_mean(name, names.iter().copied());
-            warnings.push(format!("{}: there is no model `{name}`{hint}", entry.file));
-        }
-    }
-}
-
-fn unbuilt(
-    seeds: &[ProjectFile],
-    snapshots: &[ProjectFile],
-    properties: &Properties,
-) -> Result<Vec<Unbuilt>> {
+fn unbuilt(seeds: &[ProjectFile], properties: &Properties) -> Vec<Unbuilt> {
     let mut unbuilt = Vec::new();
     let mut add = |kind, name: &str, path: &str| {
         unbuilt.push(Unbuilt {
@@ -224,18 +226,10 @@ fn unbuilt(
     for file in seeds.iter().filter(|file| file.extension == "csv") {
         add("seed", &file.stem, &file.path);
     }
-    for file in snapshots.iter().filter(|file| file.extension == "sql") {
-        for name in Macros::snapshot_names(&file.read()?) {
-            add("snapshot", &name, &file.path);
-        }
-    }
-    for (name, path) in &properties.snapshots {
-        add("snapshot", name, path);
-    }
     for (name, path) in &properties.versioned {
         add("versioned model", name, path);
     }
-    Ok(unbuilt)
+    unbuilt
 }
 
 fn warn_of_packages(root: &Path, warnings: &mut Vec<String>) -> Result<()> {

@@ -3,14 +3,15 @@
 use serde_json::Value as Json;
 
 use super::config::Config;
+use super::naming::Naming;
+use super::node::Resource;
 use super::profile::Target;
-use super::{config_keys, yaml};
+use super::{config_keys, microbatch, snapshot, yaml};
 use crate::Model;
 use crate::strategy::{
-    Append, DeleteInsert, Granularity, InsertOverwrite, Key, Merge, NullKeys, OnSchemaChange,
-    OutsidePredicates, PartitionBy, UpdateColumns,
+    Append, DeleteInsert, Granularity, InsertOverwrite, Key, Merge, Microbatch, NullKeys,
+    OnSchemaChange, OutsidePredicates, PartitionBy, Snapshot, UpdateColumns,
 };
-use crate::template::Macros;
 
 const MERGE_OPTIONS: [&str; 4] = [
     "merge_update_columns",
@@ -19,6 +20,12 @@ const MERGE_OPTIONS: [&str; 4] = [
     "keep_latest_by",
 ];
 const PREDICATES: [&str; 2] = ["predicates", "incremental_predicates"];
+pub(super) const GRANULARITIES: [(&str, Granularity); 4] = [
+    ("hour", Granularity::Hour),
+    ("day", Granularity::Day),
+    ("month", Granularity::Month),
+    ("year", Granularity::Year),
+];
 
 /// What becomes of a model's query.
 #[derive(Clone)]
@@ -28,7 +35,7 @@ pub(crate) enum Materialization {
     Stored(Box<Stored>),
 }
 
-/// The settings of a `table` or `incremental` model.
+/// The settings of a `table` or `incremental` model, or of a snapshot.
 #[derive(Clone)]
 pub(crate) struct Stored {
     strategy: Option<Incremental>,
@@ -44,6 +51,8 @@ enum Incremental {
     Merge(Merge),
     DeleteInsert(DeleteInsert),
     InsertOverwrite(InsertOverwrite),
+    Microbatch(Microbatch),
+    Snapshot(Snapshot),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -52,6 +61,7 @@ enum Kind {
     Table,
     Incremental,
     Ephemeral,
+    Snapshot,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -60,13 +70,15 @@ enum StrategyName {
     Merge,
     DeleteInsert,
     InsertOverwrite,
+    Microbatch,
 }
 
-const STRATEGIES: [(&str, StrategyName); 4] = [
+const STRATEGIES: [(&str, StrategyName); 5] = [
     ("append", StrategyName::Append),
     ("merge", StrategyName::Merge),
     ("delete+insert", StrategyName::DeleteInsert),
     ("insert_overwrite", StrategyName::InsertOverwrite),
+    ("microbatch", StrategyName::Microbatch),
 ];
 
 impl Stored {
@@ -78,6 +90,8 @@ impl Stored {
             Some(Incremental::Merge(strategy)) => model.incremental(strategy),
             Some(Incremental::DeleteInsert(strategy)) => model.incremental(strategy),
             Some(Incremental::InsertOverwrite(strategy)) => model.incremental(strategy),
+            Some(Incremental::Microbatch(settings)) => model.microbatch(settings),
+            Some(Incremental::Snapshot(settings)) => model.snapshot(settings),
         };
         if let Some(on) = self.deletion_vectors {
             model = model.deletion_vectors(on);
@@ -88,8 +102,13 @@ impl Stored {
         model.cluster_by(self.cluster_by.clone())
     }
 
+    /// Whether `is_incremental()` can be true. As in dbt, it never is in a snapshot.
     pub(crate) fn is_incremental(&self) -> bool {
-        self.strategy.is_some()
+        !matches!(self.strategy, None | Some(Incremental::Snapshot(_)))
+    }
+
+    pub(crate) fn is_microbatch(&self) -> bool {
+        matches!(self.strategy, Some(Incremental::Microbatch(_)))
     }
 
     /// The model's own `full_refresh` beats the flag, in both directions.
@@ -100,11 +119,13 @@ impl Stored {
 
 impl Materialization {
     pub(super) fn new(
+        resource: Resource,
         config: &Config,
-        target: &Target,
-        macros: &Macros,
+        template: &str,
+        naming: &Naming,
         warnings: &mut Vec<String>,
     ) -> Result<Self, String> {
+        let macros = naming.templates.macros();
         let name = config
             .text("materialized")?
             .unwrap_or_else(|| "view".to_owned());
@@ -113,16 +134,24 @@ impl Materialization {
                 "{file} defines the materialization `{name}`, and custom materializations are not supported yet"
             ));
         }
-        let kinds = [
-            ("view", Kind::View),
-            ("table", Kind::Table),
-            ("incremental", Kind::Incremental),
-            ("ephemeral", Kind::Ephemeral),
-        ];
-        let kind = config.choice("materialized", &kinds)?.unwrap_or(Kind::View);
-        config_keys::check(config, kind == Kind::Incremental, warnings)?;
+        let kinds: &[_] = match resource {
+            Resource::Snapshot => &[("snapshot", Kind::Snapshot)],
+            Resource::Model => &[
+                ("view", Kind::View),
+                ("table", Kind::Table),
+                ("incremental", Kind::Incremental),
+                ("ephemeral", Kind::Ephemeral),
+            ],
+        };
+        let kind = config.choice("materialized", kinds)?.unwrap_or(kinds[0].1);
+        config_keys::check(config, resource, kind == Kind::Incremental, warnings)?;
         let strategy = match kind {
-            Kind::Incremental => Some(incremental(config, target, macros, warnings)?),
+            Kind::Incremental => Some(incremental(config, template, naming, warnings)?),
+            Kind::Snapshot => Some(Incremental::Snapshot(snapshot::read(
+                config,
+                naming.target,
+                macros,
+            )?)),
             _ if config.is_set("keep_latest_by") => {
                 return Err(format!(
                     "`keep_latest_by` works only in an incremental merge, and this model is a {name}"
@@ -151,9 +180,6 @@ impl Materialization {
 
 fn strategy_name(config: &Config, target: &Target) -> Result<StrategyName, String> {
     match config.text("incremental_strategy")?.as_deref() {
-        Some("microbatch") => {
-            return Err("the `microbatch` strategy is not supported yet; insert_overwrite replaces whole periods too".to_owned());
-        }
         None | Some("default") => {}
         Some(_) => {
             if let Some(chosen) = config.choice("incremental_strategy", &STRATEGIES)? {
@@ -173,10 +199,11 @@ fn strategy_name(config: &Config, target: &Target) -> Result<StrategyName, Strin
 
 fn incremental(
     config: &Config,
-    target: &Target,
-    macros: &Macros,
+    template: &str,
+    naming: &Naming,
     warnings: &mut Vec<String>,
 ) -> Result<Incremental, String> {
+    let (target, macros) = (naming.target, naming.templates.macros());
     let chosen = strategy_name(config, target)?;
     let name = STRATEGIES.iter().find(|(_, strategy)| *strategy == chosen);
     let name = name.map_or("", |(name, _)| name);
@@ -211,6 +238,11 @@ fn incremental(
         warnings.push(format!("the {name} strategy does not use `unique_key`"));
     }
     Ok(match (chosen, key) {
+        (StrategyName::Microbatch, _) => {
+            refuse(&PREDICATES, "choose a strategy that has a key")?;
+            let uses_this = || naming.templates.uses_this(template, naming.scope);
+            Incremental::Microbatch(microbatch::read(config, target, uses_this, warnings)?)
+        }
         (StrategyName::InsertOverwrite, _) => {
             refuse(&PREDICATES, "list the `partitions` to replace")?;
             let strategy = InsertOverwrite::new(partition_by(config)?);
@@ -232,7 +264,7 @@ fn incremental(
     })
 }
 
-fn key(config: &Config) -> Result<Option<Key>, String> {
+pub(super) fn key(config: &Config) -> Result<Option<Key>, String> {
     let mut key = Key::new(expressions(config, &["unique_key"])?);
     let null_keys = [
         ("error", NullKeys::Error),
@@ -320,13 +352,7 @@ fn bigquery_partition(spec: &Config) -> Result<PartitionBy, String> {
         ("int64", true),
     ];
     let is_integer = spec.choice("data_type", &types)?.unwrap_or(false);
-    let granularities = [
-        ("hour", Granularity::Hour),
-        ("day", Granularity::Day),
-        ("month", Granularity::Month),
-        ("year", Granularity::Year),
-    ];
-    let granularity = spec.choice("granularity", &granularities)?;
+    let granularity = spec.choice("granularity", &GRANULARITIES)?;
     match (is_integer, spec.is_set("range")) {
         (false, false) => Ok(PartitionBy::time(
             field,
@@ -355,7 +381,7 @@ fn bigquery_partition(spec: &Config) -> Result<PartitionBy, String> {
 
 /// Columns or expressions under the first of `spellings` that is set. dbt pastes these into SQL,
 /// so `'a, b'` is as good as a list.
-fn expressions(config: &Config, spellings: &[&str]) -> Result<Vec<String>, String> {
+pub(super) fn expressions(config: &Config, spellings: &[&str]) -> Result<Vec<String>, String> {
     let Some(key) = config.first_set(spellings) else {
         return Ok(Vec::new());
     };

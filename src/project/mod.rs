@@ -6,11 +6,13 @@
 mod compile;
 mod config;
 mod config_keys;
+mod drafts;
 mod files;
 mod graph;
 mod guard;
 mod load;
 mod materialization;
+mod microbatch;
 mod models;
 mod naming;
 mod node;
@@ -18,6 +20,7 @@ mod profile;
 mod project_file;
 mod properties;
 mod select;
+mod snapshot;
 mod sources;
 mod suggest;
 mod yaml;
@@ -26,11 +29,11 @@ use std::path::PathBuf;
 
 use chrono::{DateTime, Utc};
 
-pub(crate) use compile::{Log, ProjectDefinitions, Rendering};
+pub(crate) use compile::{Compiled, Log, ProjectDefinitions, Rendering};
 pub(crate) use files::display;
 pub(crate) use graph::Graph;
-pub(crate) use materialization::Materialization;
-pub(crate) use node::{ModelNode, Node, NodeId};
+pub(crate) use materialization::{Materialization, Stored};
+pub(crate) use node::{ModelNode, Node, NodeId, Resource};
 
 use crate::error::{Error, Result};
 use crate::template::{Scope, Templates};
@@ -83,12 +86,23 @@ impl ProjectOptions {
         let found = || project_file::find_root(&std::env::current_dir().ok()?);
         self.project_dir.clone().or_else(found)
     }
+
+    /// `lake`, made absolute against the current folder.
+    pub(crate) fn absolute_lake(&self) -> Result<Option<String>> {
+        let Some(lake) = &self.lake else {
+            return Ok(None);
+        };
+        let here = std::env::current_dir().map_err(Error::external)?;
+        Ok(Some(profile::locate(lake, &here)))
+    }
 }
 
 /// A project as read for one target and one set of vars.
 pub(crate) struct Manifest {
     pub(crate) name: String,
     pub(crate) root: PathBuf,
+    /// What it was loaded with.
+    pub(crate) options: ProjectOptions,
     /// Where artifacts go.
     pub(crate) target_dir: PathBuf,
     pub(crate) target: profile::Target,
@@ -107,7 +121,7 @@ pub(crate) struct Manifest {
 }
 
 impl Manifest {
-    /// What `dbt build` would also have done, in words; `None` if the project has only models.
+    /// What `dbt build` would also have done, in words; `None` if the project has no seeds or tests.
     pub(crate) fn left_out_of_build(&self) -> Option<String> {
         let count = |kind| {
             self.graph
@@ -116,17 +130,13 @@ impl Manifest {
                 .filter(|it| it.kind == kind)
                 .count()
         };
-        let counts = [
-            (count("seed"), "seed"),
-            (count("snapshot"), "snapshot"),
-            (self.tests, "test"),
-        ];
+        let counts = [(count("seed"), "seed"), (self.tests, "test")];
         let parts: Vec<String> = (counts.into_iter().filter(|(count, _)| *count > 0))
             .map(|(count, kind)| format!("{count} {kind}{}", if count == 1 { "" } else { "s" }))
             .collect();
         (!parts.is_empty()).then(|| {
             format!(
-                "seeds, snapshots and tests are not supported yet, so the project's {} did not run",
+                "seeds and tests are not supported yet, so the project's {} did not run",
                 parts.join(", ")
             )
         })

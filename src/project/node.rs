@@ -8,9 +8,9 @@ use crate::template::Relation;
 /// A node's place in [`super::Manifest::nodes`].
 pub(crate) type NodeId = usize;
 
-/// An enabled model or source.
+/// An enabled model, snapshot or source.
 pub(crate) struct Node {
-    /// `model.<project>.<name>` or `source.<project>.<source>.<name>`.
+    /// `model.<project>.<name>`, `snapshot.<project>.<name>` or `source.<project>.<source>.<name>`.
     pub(crate) unique_id: String,
     pub(crate) name: String,
     /// The project, the folders and the name.
@@ -28,7 +28,26 @@ pub(crate) enum NodeKind {
     Source(SourceNode),
 }
 
+/// The kinds of node that have a query, and that `ref` can name.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Resource {
+    Model,
+    Snapshot,
+}
+
+impl Resource {
+    /// dbt's `resource_type`.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Model => "model",
+            Self::Snapshot => "snapshot",
+        }
+    }
+}
+
+/// A model or a snapshot.
 pub(crate) struct ModelNode {
+    pub(crate) resource: Resource,
     pub(crate) table: TableName,
     pub(super) template: String,
     /// Whether readers get the stored table. They do even if the model cannot be built just now.
@@ -53,6 +72,11 @@ impl Node {
         }
     }
 
+    pub(crate) fn is_snapshot(&self) -> bool {
+        self.model()
+            .is_some_and(|model| model.resource == Resource::Snapshot)
+    }
+
     pub(super) fn source(&self) -> Option<&SourceNode> {
         match &self.kind {
             NodeKind::Source(source) => Some(source),
@@ -69,7 +93,7 @@ impl ModelNode {
 
 /// Something that `ref` can name but that this version cannot build.
 pub(super) struct Unbuilt {
-    /// `seed`, `snapshot` or `versioned model`.
+    /// `seed` or `versioned model`.
     pub(super) kind: &'static str,
     pub(super) name: String,
     pub(super) path: String,

@@ -42,6 +42,7 @@ pub(super) struct Settings {
     pub(super) test_paths: Vec<String>,
     pub(super) target_path: String,
     pub(super) models: ConfigTree,
+    pub(super) snapshots: ConfigTree,
     pub(super) sources: ConfigTree,
     /// `on-run-start` or `on-run-end`, if the project has either.
     pub(super) run_hook: Option<&'static str>,
@@ -84,6 +85,11 @@ impl<'a> RawProject<'a> {
 
     pub(super) fn profile(&self, scope: &Scope) -> Result<Option<String>> {
         self.get("profile", scope, yaml::text)
+    }
+
+    pub(super) fn target_path(&self, scope: &Scope) -> Result<String> {
+        let path = self.get("target-path", scope, yaml::text)?;
+        Ok(path.unwrap_or_else(|| "target".to_owned()))
     }
 
     /// The vars that the project's models see; those scoped to the project beat the global ones.
@@ -135,9 +141,9 @@ impl<'a> RawProject<'a> {
             seed_paths: paths("seed-paths", "seeds")?,
             snapshot_paths: paths("snapshot-paths", "snapshots")?,
             test_paths: paths("test-paths", "tests")?,
-            target_path: (self.get("target-path", scope, yaml::text)?)
-                .unwrap_or_else(|| "target".to_owned()),
+            target_path: self.target_path(scope)?,
             models: tree("models")?,
+            snapshots: tree("snapshots")?,
             sources: tree("sources")?,
             run_hook: ["on-run-start", "on-run-end"]
                 .into_iter()

@@ -5,15 +5,19 @@ use serde_json::Value as Json;
 
 use super::config::Config;
 use super::files::ProjectFile;
+use super::node::Resource;
 use super::suggest::nearest;
 use super::{config_keys, yaml};
 use crate::error::{Error, Result};
 use crate::template::{Map, Scope, Templates};
 
-/// What a properties file says of one model.
+/// What a properties file says of one model or snapshot.
 pub(super) struct ModelProperties {
     pub(super) file: String,
+    pub(super) folders: Vec<String>,
     pub(super) config: Map,
+    /// What a snapshot that is defined here selects.
+    pub(super) relation: Option<String>,
 }
 
 /// An entry of `sources:`, not yet rendered.
@@ -28,8 +32,7 @@ pub(super) struct SourceEntry {
 pub(super) struct Properties {
     pub(super) models: IndexMap<String, ModelProperties>,
     pub(super) sources: Vec<SourceEntry>,
-    /// Snapshots defined in YAML, with their files.
-    pub(super) snapshots: Vec<(String, String)>,
+    pub(super) snapshots: IndexMap<String, ModelProperties>,
     /// Versioned models and the models that hold their versions, with the files that say so.
     pub(super) versioned: IndexMap<String, String>,
     pub(super) tests: usize,
@@ -47,7 +50,9 @@ impl Properties {
         let fail = |cause: String| Error::file(path, cause);
         let document = yaml::parse(&file.read()?, path)?;
         for key in document.keys() {
-            if let Some(meant) = nearest(key, ["models", "sources"]).filter(|meant| meant != key) {
+            if let Some(meant) =
+                nearest(key, ["models", "snapshots", "sources"]).filter(|meant| meant != key)
+            {
                 return Err(fail(format!(
                     "`{key}` is not a known key; did you mean `{meant}`?"
                 )));
@@ -57,27 +62,38 @@ impl Properties {
             .iter()
             .map(|(key, value)| count_tests(key, value))
             .sum::<usize>();
-        for (name, entry) in named_entries(&document, "models").map_err(fail)? {
-            for key in entry.keys() {
-                let is_misplaced = key != "tags" && config_keys::is_significant(key);
-                if is_misplaced || (key != "config" && nearest(key, ["config"]).is_some()) {
-                    warnings.push(format!(
-                        "{path}: `{key}` has no effect on `{name}`; settings belong under `config:`"
-                    ));
+        for resource in [Resource::Model, Resource::Snapshot] {
+            let kind = resource.name();
+            for (name, entry) in named_entries(&document, &format!("{kind}s")).map_err(fail)? {
+                for key in entry.keys() {
+                    let is_misplaced = key != "tags" && config_keys::is_significant(key, resource);
+                    if is_misplaced || (key != "config" && nearest(key, ["config"]).is_some()) {
+                        warnings.push(format!(
+                            "{path}: `{key}` has no effect on `{name}`; settings belong under `config:`"
+                        ));
+                    }
                 }
-            }
-            self.note_versions(&name, &entry, path);
-            let config = settings(&entry, templates, scope)
-                .map_err(|cause| fail(format!("model `{name}`: {cause}")))?;
-            let properties = ModelProperties {
-                file: path.clone(),
-                config: config.entries().clone(),
-            };
-            if let Some(first) = self.models.insert(name.clone(), properties) {
-                return Err(fail(format!(
-                    "the model `{name}` is also described in {}; keep one entry",
-                    first.file
-                )));
+                self.note_versions(&name, &entry, path);
+                let within = |cause| fail(format!("{kind} `{name}`: {cause}"));
+                let properties = ModelProperties {
+                    file: path.clone(),
+                    folders: file.folders.clone(),
+                    config: settings(&entry, templates, scope)
+                        .map_err(within)?
+                        .entries()
+                        .clone(),
+                    relation: yaml::field(&entry, "relation", yaml::text).map_err(within)?,
+                };
+                let described = match resource {
+                    Resource::Model => &mut self.models,
+                    Resource::Snapshot => &mut self.snapshots,
+                };
+                if let Some(first) = described.insert(name.clone(), properties) {
+                    return Err(fail(format!(
+                        "the {kind} `{name}` is also described in {}; keep one entry",
+                        first.file
+                    )));
+                }
             }
         }
         for (_, entry) in named_entries(&document, "sources").map_err(fail)? {
@@ -87,12 +103,14 @@ impl Properties {
                 entry,
             });
         }
-        for (name, entry) in named_entries(&document, "snapshots").map_err(fail)? {
-            if entry.contains_key("relation") {
-                self.snapshots.push((name, path.clone()));
-            }
-        }
         Ok(())
+    }
+
+    pub(super) fn of(&self, resource: Resource) -> &IndexMap<String, ModelProperties> {
+        match resource {
+            Resource::Model => &self.models,
+            Resource::Snapshot => &self.snapshots,
+        }
     }
 
     fn note_versions(&mut self, name: &str, entry: &Map, path: &str) {

@@ -50,7 +50,7 @@ pub(super) fn read(
                 .unwrap_or_else(|| naming.target.database.clone()),
             schema: text(&source.entry, "schema")?.unwrap_or_else(|| source_name.clone()),
             identifier: text(entry, "identifier")?.unwrap_or_else(|| name.clone()),
-            sql: String::new(),
+            ..Relation::default()
         };
         let located = if source.entry.contains_key(LOCATION) || entry.contains_key(LOCATION) {
             Err(format!("`{LOCATION}` belongs under `config:` or `meta:`"))
@@ -203,7 +203,7 @@ mod tests {
             database: "db".into(),
             schema: "raw".into(),
             identifier: "o'rders".into(),
-            sql: String::new(),
+            ..Relation::default()
         };
         let config = Config::from(json!({ "meta": meta }).as_object().unwrap());
         locate("orders", relation, &config).map(|relation| relation.sql)

@@ -1,14 +1,18 @@
-//! The files under `target/`. Nothing reads them back, so they can be deleted at any time.
+//! The files under `target/`. Only `retry` reads one back, so they can be deleted at any time.
 
 use std::path::{Component, Path, PathBuf};
 
 use chrono::{DateTime, SecondsFormat, Utc};
 use serde_json::{Value as Json, json};
 
+use super::Invocation;
+use super::arguments::Arguments;
 use super::results::{NodeResult, RunResults, Status};
-use super::{Command, Invocation};
+use super::retry::BatchResults;
 use crate::error::{Error, Result};
 use crate::project::{self, Manifest, Node};
+
+pub(super) const RUN_RESULTS: &str = "run_results.json";
 
 /// Saves a model's SQL where dbt does, and returns the path.
 pub(super) fn write_compiled(manifest: &Manifest, node: &Node, sql: &str) -> Result<PathBuf> {
@@ -17,11 +21,15 @@ pub(super) fn write_compiled(manifest: &Manifest, node: &Node, sql: &str) -> Res
     let inside: PathBuf = parts
         .filter(|part| matches!(part, Component::Normal(_)))
         .collect();
-    let path = manifest
+    let mut path = manifest
         .target_dir
         .join("compiled")
         .join(&manifest.name)
         .join(inside);
+    if node.is_snapshot() {
+        // Its file may define several.
+        path.push(format!("{}.sql", node.name.replace(['/', '\\'], "_")));
+    }
     write(manifest, &path, sql)?;
     Ok(path)
 }
@@ -32,6 +40,12 @@ pub(super) fn write_run_results(
     invocation: &Invocation,
     run: &RunResults,
 ) -> Result<()> {
+    let args =
+        serde_json::to_value(Arguments::new(manifest, invocation)).map_err(Error::external)?;
+    let results = run
+        .results
+        .iter()
+        .map(|result| node_result(result, invocation));
     let document = json!({
         "metadata": {
             "dbt_schema_version": "https://schemas.getdbt.com/dbt/run-results/v6.json",
@@ -41,32 +55,40 @@ pub(super) fn write_run_results(
             "invocation_started_at": timestamp(manifest.started_at),
             "env": {},
         },
-        "results": run.results.iter().map(node_result).collect::<Vec<_>>(),
+        "results": results.collect::<Vec<_>>(),
         "elapsed_time": run.elapsed.as_secs_f64(),
-        // Vars are left out, since people pass secrets in them.
-        "args": {
-            "which": match invocation.command {
-                Command::Build => "build",
-                Command::Run => "run",
-                Command::Compile => "compile",
-            },
-            "select": invocation.select,
-            "exclude": invocation.exclude,
-            "full_refresh": invocation.full_refresh,
-            "target": manifest.target.name,
-        },
+        "args": args,
     });
     write(
         manifest,
-        &manifest.target_dir.join("run_results.json"),
+        &manifest.target_dir.join(RUN_RESULTS),
         &format!("{document:#}\n"),
     )
 }
 
-fn node_result(result: &NodeResult) -> Json {
+fn batch_results(result: &NodeResult, invocation: &Invocation) -> Option<BatchResults> {
+    match (result.outcome(), &result.failed_batches) {
+        (Some(outcome), _) => BatchResults::new(&outcome.batches, &[]),
+        (None, Some(batches)) => {
+            let failed: Vec<_> = batches
+                .failed
+                .iter()
+                .map(|batch| batch.window.clone())
+                .collect();
+            BatchResults::new(&batches.built, &failed)
+        }
+        // A retry that did not get as far as its batches leaves them to the next.
+        (None, None) => BatchResults::new(&[], invocation.failed_batches(&result.unique_id)),
+    }
+}
+
+fn node_result(result: &NodeResult, invocation: &Invocation) -> Json {
     let mut response = json!({});
-    if let Some(outcome) = result.outcome() {
-        let figures = &outcome.figures;
+    let partial = result
+        .failed_batches
+        .as_ref()
+        .map(|batches| &batches.figures);
+    if let Some(figures) = result.outcome().map(|outcome| &outcome.figures).or(partial) {
         response = json!(figures);
         response["_message"] = result.message().into();
         response["rows_affected"] =
@@ -83,6 +105,7 @@ fn node_result(result: &NodeResult) -> Json {
         Status::Success(_) => ("success", step("execute")),
         Status::Compiled => ("success", step("compile")),
         Status::Error(_) => ("error", step("execute")),
+        Status::PartialSuccess(_) => ("partial success", step("execute")),
         Status::Skipped { .. } => ("skipped", json!([])),
     };
     json!({
@@ -97,7 +120,7 @@ fn node_result(result: &NodeResult) -> Json {
         "compiled": result.compiled_sql.is_some(),
         "compiled_code": result.compiled_sql,
         "relation_name": result.relation.as_ref().map(|table| table.quoted()),
-        "batch_results": null,
+        "batch_results": batch_results(result, invocation),
     })
 }
 

@@ -1,19 +1,26 @@
 //! Runs a dbt project: the library's counterpart of `accrete build`.
 
+mod arguments;
 mod artifacts;
 mod results;
+mod retry;
 mod schedule;
 mod task;
 
+use std::collections::BTreeMap;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
+
+use chrono::{DateTime, NaiveDateTime, Utc};
+use serde::{Deserialize, Serialize};
 
 pub use results::{Event, NodeResult, RunResults, Status};
 
 use crate::Engine;
 use crate::error::{Error, Result};
-use crate::project::{Manifest, NodeId, ProjectDefinitions, ProjectOptions};
+use crate::project::{Manifest, NodeId, ProjectDefinitions, ProjectOptions, Resource};
 use task::Task;
 
 /// A dbt project, read for one target and one set of vars.
@@ -38,18 +45,25 @@ pub struct Project {
     engine: Engine,
 }
 
-/// What to do with the selected models.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+/// What to do with the selected models and snapshots.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Command {
-    /// Build them, and warn of the seeds, snapshots and tests that dbt would also run.
+    /// Build both, and warn of the seeds and tests that dbt would also run.
     #[default]
     Build,
-    /// Build them.
+    /// Build the models.
     Run,
+    /// Update the snapshots.
+    Snapshot,
     /// Render their SQL, and write nothing to the lake.
     Compile,
 }
+
+/// What a run left undone, by dbt's id of each node. A microbatch model that got as far as its
+/// batches has the windows of those that failed.
+pub type Unfinished = BTreeMap<String, Vec<Range<DateTime<Utc>>>>;
 
 /// A command with its selection. The default builds everything.
 #[derive(Debug, Clone, Default)]
@@ -62,6 +76,10 @@ pub struct Invocation {
     pub exclude: Vec<String>,
     /// Whether incremental models are rebuilt from nothing.
     pub full_refresh: bool,
+    /// The stretch that microbatch models build, in each one's own time zone. By default, what is due.
+    pub event_time: Option<Range<NaiveDateTime>>,
+    /// What to run in place of the selection. [`Project::load_retry`] sets it.
+    pub unfinished: Option<Unfinished>,
     /// How many models may run at once. By default the target's `threads`, or else one per core.
     pub threads: Option<usize>,
 }
@@ -71,6 +89,15 @@ impl Invocation {
     pub fn select(mut self, selector: impl Into<String>) -> Self {
         self.select.push(selector.into());
         self
+    }
+
+    /// The batches of the node `unique_id` that are retried.
+    fn failed_batches(&self, unique_id: &str) -> &[Range<DateTime<Utc>>] {
+        let windows = self
+            .unfinished
+            .as_ref()
+            .and_then(|nodes| nodes.get(unique_id));
+        windows.map_or(&[], Vec::as_slice)
     }
 }
 
@@ -130,8 +157,14 @@ impl Project {
         let started = Instant::now();
         let mut warnings = self.manifest.warnings.clone();
         let selected = self.prepare(invocation, &mut warnings).await?;
+        let nodes = &self.manifest.graph.nodes;
+        let snapshots = selected
+            .iter()
+            .filter(|id| nodes[**id].is_snapshot())
+            .count();
         on_event(Event::Planned {
-            models: selected.len(),
+            models: selected.len() - snapshots,
+            snapshots,
         });
         warnings
             .iter()
@@ -145,8 +178,7 @@ impl Project {
             .unwrap_or_else(cores);
         let task = Task {
             project: self.clone(),
-            command: invocation.command,
-            full_refresh: invocation.full_refresh,
+            invocation: Arc::new(invocation.clone()),
         };
         let mut results = RunResults {
             results: schedule::run(&task, &selected, threads, &mut on_event).await,
@@ -167,7 +199,13 @@ impl Project {
         invocation: &Invocation,
         warnings: &mut Vec<String>,
     ) -> Result<Vec<NodeId>> {
-        let graph = &self.manifest.graph;
+        if let Some(Range { start, end }) = &invocation.event_time
+            && start >= end
+        {
+            return Err(Error::Config(format!(
+                "--event-time-start ({start}) must be before --event-time-end ({end}), which is not included"
+            )));
+        }
         let writes = invocation.command != Command::Compile;
         if let Some(hook) = self.manifest.run_hook.filter(|_| writes) {
             return Err(Error::File {
@@ -177,24 +215,53 @@ impl Project {
                 ),
             });
         }
-        let selected: Vec<NodeId> = graph
-            .select(&invocation.select, &invocation.exclude, warnings)?
-            .into_iter()
-            .filter(|id| {
-                graph.nodes[*id]
-                    .model()
-                    .is_some_and(|model| !(writes && model.is_ephemeral()))
-            })
-            .collect();
+        let selected = self.select(invocation, warnings)?;
         if invocation.command == Command::Build {
             warnings.extend(self.manifest.left_out_of_build());
         }
         if selected.is_empty() {
-            warnings.push("Nothing to do: no model is selected".to_owned());
+            let kind = match invocation.command {
+                Command::Snapshot => Resource::Snapshot,
+                _ => Resource::Model,
+            };
+            warnings.push(format!("Nothing to do: no {} is selected", kind.name()));
         }
         if writes {
             self.manifest.guard(&selected).await?;
         }
         Ok(selected)
+    }
+
+    /// The chosen nodes that the command acts on, sorted.
+    fn select(&self, invocation: &Invocation, warnings: &mut Vec<String>) -> Result<Vec<NodeId>> {
+        let graph = &self.manifest.graph;
+        let chosen = match &invocation.unfinished {
+            None => graph.select(&invocation.select, &invocation.exclude, warnings)?,
+            Some(unfinished) => (unfinished.keys())
+                .filter_map(|unique_id| {
+                    let id = graph
+                        .nodes
+                        .iter()
+                        .position(|node| node.unique_id == *unique_id);
+                    if id.is_none() {
+                        warnings.push(format!(
+                            "{unique_id} is no longer in the project, and is not retried"
+                        ));
+                    }
+                    id
+                })
+                .collect(),
+        };
+        let is_wanted = |id: &NodeId| {
+            graph.nodes[*id]
+                .model()
+                .is_some_and(|model| match invocation.command {
+                    Command::Compile => true,
+                    Command::Build => !model.is_ephemeral(),
+                    Command::Run => !model.is_ephemeral() && model.resource == Resource::Model,
+                    Command::Snapshot => model.resource == Resource::Snapshot,
+                })
+        };
+        Ok(chosen.into_iter().filter(is_wanted).collect())
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use chrono::{DateTime, Utc};
 
 use crate::project::Node;
-use crate::{Action, Meter, Outcome, TableName};
+use crate::{Action, FailedBatches, Meter, Outcome, TableName};
 
 /// Something that happens during a run.
 #[non_exhaustive]
@@ -16,6 +16,8 @@ pub enum Event<'a> {
     Planned {
         /// How many will finish, one way or another.
         models: usize,
+        /// How many snapshots will, besides.
+        snapshots: usize,
     },
     /// A doubt about the project or the selection.
     Warning(String),
@@ -46,6 +48,8 @@ pub enum Status {
     Compiled,
     /// It failed, and its table is as it was. The message names the file and the cause.
     Error(String),
+    /// Some of its batches are committed. The message names those that failed.
+    PartialSuccess(String),
     /// It did not start.
     Skipped {
         /// The ancestor that failed.
@@ -56,7 +60,7 @@ pub enum Status {
 /// One model's part in a run.
 #[non_exhaustive]
 pub struct NodeResult {
-    /// dbt's id, `model.<project>.<name>`.
+    /// dbt's id, `model.<project>.<name>` or `snapshot.<project>.<name>`.
     pub unique_id: String,
     /// The model's name.
     pub name: String,
@@ -64,6 +68,8 @@ pub struct NodeResult {
     pub relation: Option<TableName>,
     /// How it ended.
     pub status: Status,
+    /// Which batches of a microbatch model were built and which were not, if any failed.
+    pub failed_batches: Option<FailedBatches>,
     /// Doubts from its config and from the engine.
     pub warnings: Vec<String>,
     /// Its SQL, if it came that far.
@@ -86,6 +92,7 @@ impl NodeResult {
             name: node.name.clone(),
             relation: model.map(|model| model.table.clone()),
             status,
+            failed_batches: None,
             warnings: Vec::new(),
             compiled_sql: None,
             compiled_path: None,
@@ -119,7 +126,7 @@ impl NodeResult {
             }
             .to_owned(),
             Status::Compiled => "compiled".to_owned(),
-            Status::Error(message) => message.clone(),
+            Status::Error(message) | Status::PartialSuccess(message) => message.clone(),
             Status::Skipped { after } => format!("skipped because {after} failed"),
         }
     }

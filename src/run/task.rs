@@ -1,23 +1,24 @@
-//! Runs one model of a project on the engine.
+//! Runs one model or snapshot of a project on the engine.
 
 use std::sync::Arc;
 use std::time::Instant;
 
 use chrono::Utc;
+use datafusion::prelude::DataFrame;
 use parking_lot::Mutex;
 
 use super::results::{NodeResult, Status};
-use super::{Command, Project, artifacts};
+use super::{Command, Invocation, Project, artifacts};
 use crate::error::{Error, Result};
-use crate::project::{Log, Materialization, ModelNode, NodeId, Rendering};
-use crate::{Meter, Model, ModelContext, RunOptions};
+use crate::project::{Compiled, Log, Materialization, ModelNode, Node, NodeId, Rendering, Stored};
+use crate::strategy::Batch;
+use crate::{Batches, Meter, Model, ModelContext, RunOptions};
 
 /// What all models of a run have in common.
 #[derive(Clone)]
 pub(super) struct Task {
     pub(super) project: Project,
-    pub(super) command: Command,
-    pub(super) full_refresh: bool,
+    pub(super) invocation: Arc<Invocation>,
 }
 
 /// Renders one model, and remembers the last SQL for the artifacts.
@@ -26,19 +27,40 @@ struct Compiler {
     task: Task,
     id: NodeId,
     log: Log,
+    meter: Arc<Meter>,
     last: Arc<Mutex<Option<String>>>,
 }
 
 impl Compiler {
-    fn compile(&self, is_incremental: bool) -> Result<String> {
+    fn compile(&self, is_incremental: bool, batch: Option<Batch>) -> Result<Compiled> {
         let rendering = Rendering {
             is_incremental,
-            full_refresh: self.task.full_refresh,
+            full_refresh: self.task.invocation.full_refresh,
+            batch,
             log: Some(Arc::clone(&self.log)),
         };
-        let sql = self.task.project.manifest.compile(self.id, rendering)?;
-        *self.last.lock() = Some(sql.clone());
-        Ok(sql)
+        let compiled = self.task.project.manifest.compile(self.id, rendering)?;
+        *self.last.lock() = Some(compiled.sql.clone());
+        Ok(compiled)
+    }
+
+    /// The model's rows. It is rendered for each batch, and on each attempt, since a lost commit
+    /// may have changed `is_incremental()`.
+    async fn rows(self, mut context: ModelContext, is_incremental: bool) -> Result<DataFrame> {
+        let Compiled { sql, inputs } = self.compile(is_incremental, context.batch().cloned())?;
+        if context.batch().is_some() && inputs.is_empty() {
+            self.meter.warn(
+                "no ref or source of this microbatch model is filtered, so each batch's query sees all of their rows; \
+                 give the large ones an `event_time` config".to_owned(),
+            );
+        }
+        for input in inputs {
+            let rows = context.sql(&input.query).await?;
+            context = context
+                .with_batch_of(&input.name, rows, &input.event_time)
+                .await?;
+        }
+        context.sql(&sql).await
     }
 }
 
@@ -54,32 +76,29 @@ impl Task {
             task: self.clone(),
             id,
             log,
+            meter,
             last: Arc::default(),
         };
-        let status = self
-            .execute(model, &compiler, meter)
-            .await
-            .unwrap_or_else(|error| {
-                let message = error.to_string();
-                Status::Error(if message.starts_with(&node.path) {
-                    message
-                } else {
-                    format!("{}: {message}", node.path)
-                })
-            });
-
-        let mut result = NodeResult::new(node, status);
-        let from_engine = result
-            .outcome()
-            .into_iter()
-            .flat_map(|outcome| &outcome.warnings);
-        result.warnings = model.warnings.iter().chain(from_engine).cloned().collect();
+        let mut result = match self.execute(model, &compiler).await {
+            Ok(status) => NodeResult::new(node, status),
+            Err(error) => failure(node, error),
+        };
+        let from_engine = (result.outcome().map(|outcome| &outcome.warnings)).or(result
+            .failed_batches
+            .as_ref()
+            .map(|batches| &batches.warnings));
+        result.warnings = (model
+            .warnings
+            .iter()
+            .chain(from_engine.into_iter().flatten()))
+        .cloned()
+        .collect();
         result.compiled_sql = compiler.last.lock().take();
         if let Some(sql) = &result.compiled_sql {
             match artifacts::write_compiled(manifest, node, sql) {
                 Ok(path) => result.compiled_path = Some(path),
                 // The file is all that `compile` is for.
-                Err(error) if self.command == Command::Compile => {
+                Err(error) if self.invocation.command == Command::Compile => {
                     result.status = Status::Error(error.to_string())
                 }
                 Err(error) => result.warnings.push(error.to_string()),
@@ -90,45 +109,75 @@ impl Task {
         result
     }
 
-    async fn execute(
-        &self,
-        node: &ModelNode,
-        compiler: &Compiler,
-        meter: Arc<Meter>,
-    ) -> Result<Status> {
+    async fn execute(&self, node: &ModelNode, compiler: &Compiler) -> Result<Status> {
         let engine = &self.project.engine;
         let materialization = node.materialization.as_ref();
         let materialization = materialization.map_err(|message| Error::Config(message.clone()))?;
-        let outcome = match (materialization, self.command) {
+        let outcome = match (materialization, self.invocation.command) {
             (Materialization::Stored(stored), Command::Compile) => {
                 let is_incremental = stored.is_incremental()
-                    && !stored.full_refresh(self.full_refresh)
+                    && !stored.full_refresh(self.invocation.full_refresh)
                     && engine.is_table(&node.table).await?;
-                return compiler.compile(is_incremental).map(|_| Status::Compiled);
+                return compiler
+                    .compile(is_incremental, None)
+                    .map(|_| Status::Compiled);
             }
             (Materialization::Ephemeral, _) | (_, Command::Compile) => {
-                return compiler.compile(false).map(|_| Status::Compiled);
+                return compiler.compile(false, None).map(|_| Status::Compiled);
             }
             (Materialization::View, _) => {
-                engine
-                    .run_view(&node.table, &compiler.compile(false)?)
-                    .await?
+                let sql = compiler.compile(false, None)?.sql;
+                engine.run_view(&node.table, &sql).await?
             }
             (Materialization::Stored(stored), _) => {
-                let compiler = compiler.clone();
-                // Rendered on each attempt, since a lost commit may have changed `is_incremental()`.
+                let options = self.options(stored, compiler);
+                let (compiler, may_increment) = (compiler.clone(), stored.is_incremental());
                 let model = Model::new(node.table.clone(), move |context: ModelContext| {
-                    let sql = compiler.compile(context.is_incremental());
-                    async move { context.sql(&sql?).await }
+                    let is_incremental = may_increment && context.is_incremental();
+                    compiler.clone().rows(context, is_incremental)
                 });
-                let options = RunOptions {
-                    full_refresh: stored.full_refresh(self.full_refresh),
-                    meter,
-                    ..RunOptions::default()
-                };
                 engine.run_with(&stored.configure(model), options).await?
             }
         };
         Ok(Status::Success(outcome))
+    }
+
+    fn options(&self, stored: &Stored, compiler: &Compiler) -> RunOptions {
+        let node = &self.project.manifest.graph.nodes[compiler.id];
+        let failed = self.invocation.failed_batches(&node.unique_id);
+        let (batches, full_refresh) = if stored.is_microbatch() && !failed.is_empty() {
+            // A full refresh of these alone would drop all the others.
+            (Batches::Only(failed.to_vec()), false)
+        } else {
+            let event_time = self.invocation.event_time.clone();
+            (
+                event_time.map_or(Batches::Due, Batches::Between),
+                stored.full_refresh(self.invocation.full_refresh),
+            )
+        };
+        RunOptions {
+            full_refresh,
+            batches,
+            meter: Arc::clone(&compiler.meter),
+        }
+    }
+}
+
+fn failure(node: &Node, error: Error) -> NodeResult {
+    let mut message = error.to_string();
+    if !message.starts_with(&node.path) {
+        message = format!("{}: {message}", node.path);
+    }
+    let Error::Batches(batches) = error else {
+        return NodeResult::new(node, Status::Error(message));
+    };
+    let status = if batches.built.is_empty() {
+        Status::Error(message)
+    } else {
+        Status::PartialSuccess(message)
+    };
+    NodeResult {
+        failed_batches: Some(*batches),
+        ..NodeResult::new(node, status)
     }
 }

@@ -25,6 +25,10 @@ pub(super) fn register(env: &mut Environment<'static>) {
     env.add_filter("as_number", as_number);
     env.add_filter("as_text", |value: Value| value.to_string());
     env.add_function("return", super::macros::return_value);
+    env.add_global(
+        "modules",
+        Value::from_pairs([("datetime", super::datetime::module())]),
+    );
     let raise_error =
         Value::from_function(|cause: Value| Err::<Value, _>(raise(cause.to_string())));
     env.add_global(

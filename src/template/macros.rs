@@ -3,29 +3,16 @@
 
 use std::collections::HashMap;
 use std::error::Error as _;
-use std::sync::LazyLock;
 
 use minijinja::{State, Value};
-use regex::Regex;
 
+use super::blocks::{TAG, padding};
 use super::invalid;
 use crate::error::{Error, Result};
 
 /// The name that every macro has inside its own template. A macro that calls itself then goes
 /// through the context like any other call, so `return` leaves one level and not all of them.
 const ENTRY: &str = "__macro__";
-
-/// Comments and raw blocks, which hide tags, or a tag that opens or closes a definition.
-#[expect(clippy::expect_used, reason = "the pattern is a constant")]
-static TAG: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(
-        r"(?sx-u) \{\#(?u:.)*?\#\}
-        | \{%[-+]?\s*raw\s*[-+]?%\}(?u:.)*?\{%[-+]?\s*endraw\s*[-+]?%\}
-        | \{%[-+]?\s*(?<kind>macro|materialization|snapshot)\s+(?<name>\w+)
-        | (?<end>\{%[-+]?\s*endmacro\s*[-+]?%\})",
-    )
-    .expect("a valid pattern")
-});
 
 #[derive(Debug)]
 struct Macro {
@@ -63,8 +50,8 @@ impl Macros {
                 && open.is_empty()
             {
                 let source = format!(
-                    "{{#{}#}}{}{ENTRY}{}",
-                    "\n".repeat(text[..start].matches('\n').count()),
+                    "{}{}{ENTRY}{}",
+                    padding(&text[..start]),
                     &text[start..name.start()],
                     &text[name.end()..end.end()],
                 );
@@ -84,17 +71,6 @@ impl Macros {
             ))),
             None => Ok(()),
         }
-    }
-
-    /// The names of the `{% snapshot %}` blocks in a file.
-    pub(crate) fn snapshot_names(text: &str) -> Vec<String> {
-        TAG.captures_iter(text)
-            .filter(|tag| {
-                tag.name("kind")
-                    .is_some_and(|kind| kind.as_str() == "snapshot")
-            })
-            .filter_map(|tag| Some(tag.name("name")?.as_str().to_owned()))
-            .collect()
     }
 
     pub(crate) fn contains(&self, name: &str) -> bool {
@@ -120,7 +96,11 @@ impl Macros {
     /// The source of the template that [`Self::call`] asks for.
     pub(super) fn source(&self, key: &str) -> Option<String> {
         let (_, name) = key.rsplit_once('\0')?;
-        Some(self.macros.get(name)?.source.clone())
+        self.text(name).map(str::to_owned)
+    }
+
+    pub(super) fn text(&self, name: &str) -> Option<&str> {
+        Some(&self.macros.get(name)?.source)
     }
 
     pub(super) fn call(

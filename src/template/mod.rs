@@ -1,16 +1,20 @@
 //! Jinja with dbt's context. This folder knows the names that templates use, but not what a
 //! project holds: [`Host`] answers for that.
 
+mod blocks;
+mod datetime;
 mod functions;
 mod macros;
 mod objects;
 mod scope;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use minijinja::{AutoEscape, Environment, ErrorKind, Value};
 use serde_json::Value as Json;
 
+pub(crate) use blocks::snapshot_blocks;
 pub(crate) use macros::Macros;
 pub(crate) use objects::Relation;
 pub(crate) use scope::{Dependency, EnvAccess, Host, ModelScope, Scope};
@@ -56,6 +60,22 @@ impl Templates {
         self.env
             .render_named_str(file, source, self.context(scope))
             .map_err(|error| TemplateError::new(file, &error))
+    }
+
+    /// Whether any branch of `source`, or of the macros and vars that it may reach, names `this`.
+    pub(crate) fn uses_this(&self, source: &str, scope: &Scope) -> bool {
+        let (mut pending, mut seen) = (vec![source], HashSet::new());
+        while let Some(source) = pending.pop() {
+            for word in words_in_tags(source) {
+                match word {
+                    "this" => return true,
+                    _ if !seen.insert(word) => {}
+                    "var" => pending.extend(scope.templated_vars()),
+                    name => pending.extend(self.macros.text(name)),
+                }
+            }
+        }
+        false
     }
 
     /// Renders every string in a YAML value. A string that is one `{{ expression }}` keeps the
@@ -162,6 +182,20 @@ fn has_jinja(text: &str) -> bool {
     ["{{", "{%", "{#"].iter().any(|open| text.contains(open))
 }
 
+/// Every name that `source` may look up, and some other words. minijinja's own list misses a few,
+/// such as the subject of a slice.
+fn words_in_tags(source: &str) -> impl Iterator<Item = &str> {
+    let from_openings =
+        ["{{", "{%"]
+            .into_iter()
+            .zip(["}}", "%}"])
+            .flat_map(move |(open, close)| {
+                let pieces = source.split(open).skip(1);
+                pieces.map(move |piece| piece.rsplit_once(close).map_or(piece, |(tag, _)| tag))
+            });
+    from_openings.flat_map(|tag| tag.split(|c: char| !c.is_alphanumeric() && c != '_'))
+}
+
 fn to_value(json: &Json) -> Value {
     Value::from(minijinja::value::Serde(json))
 }
@@ -252,6 +286,26 @@ mod tests {
                 .unwrap_err()
                 .contains("models/a.sql:2")
         );
+    }
+
+    #[test]
+    fn times_print_as_in_python() {
+        let text = "{% set t = modules.datetime.datetime(2024, 3, 9, 13) %}\
+            {{ t }}|{{ t.isoformat() }}|{{ t.date() }}|{{ t.date().strftime('%d.%m.') }}|{{ t.hour }}|\
+            {{ t > modules.datetime.datetime(2024, 3, 9) }}";
+        let expected = "2024-03-09 13:00:00|2024-03-09T13:00:00|2024-03-09|09.03.|13|True";
+        assert_eq!(render("", text).unwrap(), expected);
+    }
+
+    #[test]
+    fn this_is_found_in_any_branch_and_macro() {
+        let mut macros = Macros::default();
+        let text = "{% macro a() %}{{ a() }}{{ b() }}{% endmacro %}{% macro b() %}{{ this.name[1:] }}{% endmacro %}";
+        macros.add_file("macros/m.sql", text).unwrap();
+        let templates = Templates::new(macros);
+        let uses_this = |source| templates.uses_this(source, &scope());
+        assert!(uses_this("{% if false %}{{ a() }}{% endif %}"));
+        assert!(!uses_this("-- this adds {{ var('twice') }} {# this #}"));
     }
 
     #[test]

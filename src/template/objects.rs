@@ -1,22 +1,31 @@
 //! Values with attributes and methods that dbt's templates expect.
 
-use std::fmt::{self, Write};
+use std::fmt;
 use std::sync::Arc;
 
-use chrono::{DateTime, Datelike, Timelike, Utc};
-use minijinja::value::{Object, ObjectRepr, from_args};
+use minijinja::value::{Object, ObjectRepr};
 use minijinja::{Error, ErrorKind, State, Value};
 
-use super::invalid;
+use super::datetime::Moment;
+use crate::strategy::Batch;
 
 /// What `ref`, `source` and `this` give.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct Relation {
     pub(crate) database: String,
     pub(crate) schema: String,
     pub(crate) identifier: String,
     /// What stands after `from`.
     pub(crate) sql: String,
+    /// What stands there instead for the rows of the current batch, unless `.render()` is called.
+    pub(crate) batch_sql: Option<String>,
+}
+
+impl Relation {
+    /// The query for all of its rows.
+    pub(crate) fn select_all(&self) -> String {
+        format!("select * from {}", self.sql)
+    }
 }
 
 impl Object for Relation {
@@ -46,61 +55,48 @@ impl Object for Relation {
     }
 
     fn render(self: &Arc<Self>, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.sql)
+        f.write_str(self.batch_sql.as_ref().unwrap_or(&self.sql))
     }
 }
 
-/// `run_started_at`: the everyday part of a Python datetime in UTC.
+/// `model.batch`.
+pub(super) fn batch(batch: &Batch) -> Value {
+    let time = |time| Value::from_object(Moment::Zoned(time));
+    Value::from_pairs([
+        ("id", Value::from(batch.id())),
+        ("event_time_start", time(batch.start())),
+        ("event_time_end", time(batch.end())),
+    ])
+}
+
+/// `model.batch` before there is one. It is false, and as in dbt anything may be asked of it, so
+/// that a model which only ever runs in batches need not test for it.
 #[derive(Debug)]
-pub(super) struct Timestamp(pub(super) DateTime<Utc>);
+pub(super) struct NoBatchYet;
 
-impl Timestamp {
-    fn strftime(&self, format: &str) -> Result<Value, Error> {
-        // Python's %f is microseconds and chrono's is nanoseconds.
-        let parts: Vec<_> = format
-            .split("%%")
-            .map(|part| part.replace("%f", "%6f"))
-            .collect();
-        let mut text = String::new();
-        write!(text, "{}", self.0.format(&parts.join("%%")))
-            .map_err(|_| invalid(format!("`{format}` is not a valid format for strftime")))?;
-        Ok(Value::from(text))
-    }
-}
-
-impl Object for Timestamp {
+impl Object for NoBatchYet {
     fn repr(self: &Arc<Self>) -> ObjectRepr {
         ObjectRepr::Plain
     }
 
-    fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
-        Some(match key.as_str()? {
-            "year" => self.0.year().into(),
-            "month" => self.0.month().into(),
-            "day" => self.0.day().into(),
-            "hour" => self.0.hour().into(),
-            "minute" => self.0.minute().into(),
-            "second" => self.0.second().into(),
-            "microsecond" => self.0.timestamp_subsec_micros().into(),
-            _ => return None,
-        })
+    fn is_true(self: &Arc<Self>) -> bool {
+        false
+    }
+
+    fn get_value(self: &Arc<Self>, _: &Value) -> Option<Value> {
+        Some(Value::from_object(Self))
     }
 
     fn call_method(
         self: &Arc<Self>,
         _: &mut State<'_, '_>,
-        method: &str,
-        args: &[Value],
+        _: &str,
+        _: &[Value],
     ) -> Result<Value, Error> {
-        match (method, args) {
-            ("strftime", _) => self.strftime(from_args::<(&str,)>(args)?.0),
-            ("isoformat", []) => self.strftime("%Y-%m-%dT%H:%M:%S.%f+00:00"),
-            ("date", []) => self.strftime("%Y-%m-%d"),
-            _ => Err(ErrorKind::UnknownMethod.into()),
-        }
+        Ok(Value::from_object(Self))
     }
 
-    fn render(self: &Arc<Self>, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.0.format("%Y-%m-%d %H:%M:%S%.6f+00:00"))
+    fn render(self: &Arc<Self>, _: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Ok(())
     }
 }

@@ -9,9 +9,11 @@ use minijinja::value::{Kwargs, Object, ObjectRepr, from_args};
 use minijinja::{Error, ErrorKind, State, Value, context};
 use serde_json::Value as Json;
 
+use super::datetime::Moment;
 use super::functions::raise;
-use super::objects::Timestamp;
+use super::objects::{self, NoBatchYet};
 use super::{Macros, Map, Relation, has_jinja, invalid, to_value};
+use crate::strategy::Batch;
 
 /// How deep macros and vars may call one another before we take it for endless recursion.
 const MAX_DEPTH: usize = 32;
@@ -47,7 +49,11 @@ pub(crate) trait Host: Send + Sync {
 #[derive(Clone)]
 pub(crate) struct ModelScope {
     pub(crate) host: Arc<dyn Host>,
+    pub(crate) name: String,
     pub(crate) this: Relation,
+    /// Whether the model runs in batches, or may turn out to.
+    pub(crate) has_batches: bool,
+    pub(crate) batch: Option<Batch>,
     /// False while the project is parsed for configs and dependencies.
     pub(crate) execute: bool,
     pub(crate) is_incremental: bool,
@@ -95,8 +101,9 @@ impl Scope {
     }
 
     pub(crate) fn with_invocation(self, id: &str, started_at: DateTime<Utc>) -> Self {
+        let started_at = Moment::Zoned(started_at.with_timezone(&chrono_tz::UTC));
         self.with_value("invocation_id", id.into())
-            .with_value("run_started_at", Value::from_object(Timestamp(started_at)))
+            .with_value("run_started_at", Value::from_object(started_at))
     }
 
     pub(crate) fn with_vars(mut self, vars: Map) -> Self {
@@ -112,6 +119,12 @@ impl Scope {
     pub(crate) fn with_model(mut self, model: ModelScope) -> Self {
         self.model = Some(model);
         self
+    }
+
+    /// The vars that are templates themselves.
+    pub(super) fn templated_vars(&self) -> impl Iterator<Item = &str> {
+        let texts = self.vars.values().filter_map(Json::as_str);
+        texts.filter(|text| has_jinja(text))
     }
 
     pub(super) fn context(&self, macros: Arc<Macros>) -> Value {
@@ -154,6 +167,23 @@ impl Object for Context {
             ("source", Some(_)) => function(Function::Source),
             ("config", Some(_)) => function(Function::Config),
             ("this", Some(model)) => Some(Value::from_object(model.this.clone())),
+            ("database", Some(model)) => Some(Value::from(&model.this.database)),
+            ("schema", Some(model)) => Some(Value::from(&model.this.schema)),
+            ("model", Some(model)) => {
+                let batch = match &model.batch {
+                    Some(batch) => objects::batch(batch),
+                    None if model.has_batches => Value::from_object(NoBatchYet),
+                    None => Value::from(()),
+                };
+                Some(Value::from_pairs([
+                    ("name", Value::from(&model.name)),
+                    ("database", Value::from(&model.this.database)),
+                    ("schema", Value::from(&model.this.schema)),
+                    ("alias", Value::from(&model.this.identifier)),
+                    ("config", function(Function::Config)?),
+                    ("batch", batch),
+                ]))
+            }
             ("execute", Some(model)) => Some(model.execute.into()),
             ("flags", Some(model)) => Some(context! { FULL_REFRESH => model.full_refresh }),
             ("is_incremental", Some(model)) => {
@@ -317,6 +347,13 @@ struct Bound(Arc<Context>, Function);
 impl Object for Bound {
     fn repr(self: &Arc<Self>) -> ObjectRepr {
         ObjectRepr::Plain
+    }
+
+    fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
+        let Self(context, Function::Config) = self.as_ref() else {
+            return None;
+        };
+        Some(to_value(&context.host().ok()?.setting(key.as_str()?)?))
     }
 
     fn call(self: &Arc<Self>, state: &mut State<'_, '_>, args: &[Value]) -> Result<Value, Error> {

@@ -4,11 +4,12 @@ use serde_json::{Value, json};
 
 use crate::support::{Ran, TestProject};
 
-const TABLES: [&str; 6] = [
+const TABLES: [&str; 7] = [
     "timetable",
     "flights",
     "daily_status",
     "monthly_routes",
+    "monthly_delays",
     "fleet",
     "airline_ranking",
 ];
@@ -23,6 +24,22 @@ fn example(scratch: &TestProject, lake: &str, args: &[&str]) -> Ran {
     command.env("ACCRETE_LAKE", scratch.root().join(lake));
     command.env("DBT_TARGET_PATH", scratch.root().join("target"));
     Ran::of(&mut command).exits(0)
+}
+
+/// Lets the months up to `month` happen, and builds that one's batch.
+fn replay(scratch: &TestProject, month: u32) {
+    let vars = format!("month: {month}");
+    let [start, end] = [1, 28].map(|day| format!("2013-{month}-{day}"));
+    let args = [
+        "build",
+        "--vars",
+        &vars,
+        "--event-time-start",
+        &start,
+        "--event-time-end",
+        &end,
+    ];
+    example(scratch, "replay", &args);
 }
 
 fn figure(scratch: &TestProject, model: &str, name: &str) -> u64 {
@@ -48,13 +65,10 @@ fn building_twice_and_replaying_the_year_give_the_same_rows() {
         json!([{"keys": 336_776, "most": 1}])
     );
 
-    example(&scratch, "replay", &["build", "--vars", "month: 1"]);
+    replay(&scratch, 1);
     for month in 2..=12 {
-        example(
-            &scratch,
-            "replay",
-            &["build", "--vars", &format!("month: {month}")],
-        );
+        replay(&scratch, month);
+        assert!((14..=16).contains(&figure(&scratch, "monthly_delays", "rows_inserted")));
         assert!(figure(&scratch, "flights", "rows_inserted") > 20_000);
         assert!(figure(&scratch, "flights", "rows_updated") > 5_000);
         assert!(figure(&scratch, "timetable", "files_read") <= 3);
@@ -71,4 +85,23 @@ fn building_twice_and_replaying_the_year_give_the_same_rows() {
         let missing = format!("(select * from {year} except select * from {replay})");
         assert_eq!(count(&missing), json!([[0]]), "{table}");
     }
+
+    // A snapshot records what it saw, so only the replay has a history. What must agree is the
+    // present: each airline's one open version.
+    let versions = |lake, columns, state| {
+        let table = stored(lake, "ranking_history");
+        scratch.rows(&format!(
+            "select {columns} from {table} where dbt_valid_to is {state} order by 1"
+        ))
+    };
+    assert_eq!(
+        versions("replay", "airline, place", "null"),
+        versions("year", "airline, place", "null")
+    );
+    assert_eq!(versions("year", "count(*)", "null"), json!([[16]]));
+    assert_eq!(versions("year", "count(*)", "not null"), json!([[0]]));
+    assert_eq!(
+        versions("replay", "count(*) > 16", "not null"),
+        json!([[true]])
+    );
 }

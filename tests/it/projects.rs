@@ -184,7 +184,7 @@ fn what_would_be_ignored_fails_its_model_alone() {
             "incremental_strategy='upsert'",
             "append, merge, delete+insert, insert_overwrite",
         ),
-        ("incremental_strategy='microbatch'", "microbatch"),
+        ("incremental_strategy='microbatch'", "needs `event_time`"),
         (
             "materialized='external'",
             "view, table, incremental, ephemeral",
@@ -251,10 +251,7 @@ fn what_is_not_built_is_said() {
             "name: shop\nmodel-path: [x]\nmodels: {shopp: {+materialized: table}}",
         ),
         ("seeds/codes.csv", "id\n1\n"),
-        (
-            "snapshots/s.sql",
-            "{% snapshot history %} select 1 {% endsnapshot %}",
-        ),
+        ("snapshots/s.sql", "select 1"),
         ("models/m.sql", "{{ config(owner='me') }} select 1 as id"),
         (
             "models/p.yml",
@@ -262,7 +259,8 @@ fn what_is_not_built_is_said() {
         ),
     ]);
     let words = [
-        "1 seed, 1 snapshot, 2 tests",
+        "1 seed, 2 tests",
+        "no {% snapshot name %} block",
         "model-paths",
         "models.shopp",
         "`owner`",

@@ -5,7 +5,8 @@
     materialized='incremental',
     incremental_strategy='merge',
     unique_key=['flight_date', 'carrier', 'flight', 'origin'],
-    cluster_by='flight_date'
+    cluster_by='flight_date',
+    event_time='flight_date'
 ) }}
 
 select *

@@ -1,0 +1,140 @@
+//! A run's arguments as `run_results.json` keeps them, so that it can be retried.
+
+use std::path::PathBuf;
+
+use chrono::NaiveDateTime;
+use serde::{Deserialize, Serialize};
+use serde_json::Value as Json;
+
+use super::{Command, Invocation};
+use crate::error::{Error, Result};
+use crate::project::{Manifest, ProjectOptions};
+use crate::template::Map;
+
+/// A var is taken for a secret if its name, without punctuation, holds one of these.
+const SECRET_WORDS: &str =
+    "secret password passwd passphrase pwd token credential apikey accesskey privatekey salt";
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Arguments {
+    which: Command,
+    select: Vec<String>,
+    exclude: Vec<String>,
+    full_refresh: bool,
+    threads: Option<usize>,
+    event_time_start: Option<NaiveDateTime>,
+    event_time_end: Option<NaiveDateTime>,
+    profiles_dir: Option<PathBuf>,
+    profile: Option<String>,
+    target: Option<String>,
+    lake: Option<String>,
+    vars: Map,
+    /// The names of the vars whose values are left out.
+    secret_vars: Vec<String>,
+}
+
+impl Arguments {
+    pub(super) fn new(manifest: &Manifest, invocation: &Invocation) -> Self {
+        let (options, target) = (&manifest.options, &manifest.target);
+        let secrets: Vec<String> = std::env::vars_os()
+            .filter(|(name, _)| name.to_string_lossy().starts_with("DBT_ENV_SECRET"))
+            .filter_map(|(_, value)| value.into_string().ok().filter(|value| !value.is_empty()))
+            .collect();
+        let (secret, vars): (Map, Map) = (options.vars.clone().into_iter())
+            .partition(|(name, value)| is_secret(name, value, &secrets));
+        Self {
+            which: invocation.command,
+            select: invocation.select.clone(),
+            exclude: invocation.exclude.clone(),
+            full_refresh: invocation.full_refresh,
+            threads: invocation.threads,
+            event_time_start: invocation.event_time.as_ref().map(|range| range.start),
+            event_time_end: invocation.event_time.as_ref().map(|range| range.end),
+            profiles_dir: (options.profiles_dir.as_ref())
+                .and_then(|dir| std::path::absolute(dir).ok()),
+            profile: options.profile.clone(),
+            target: target.warehouse.map(|_| target.name.clone()),
+            lake: options.lake.as_ref().map(|_| target.lake.clone()),
+            vars,
+            secret_vars: secret.keys().cloned().collect(),
+        }
+    }
+
+    pub(super) fn invocation(&self) -> Invocation {
+        Invocation {
+            command: self.which,
+            select: self.select.clone(),
+            exclude: self.exclude.clone(),
+            full_refresh: self.full_refresh,
+            event_time: (self.event_time_start.zip(self.event_time_end))
+                .map(|(start, end)| start..end),
+            threads: self.threads,
+            unfinished: None,
+        }
+    }
+
+    /// The run's options, with the vars and folders of `given` laid over them.
+    pub(super) fn options(self, given: &ProjectOptions) -> Result<ProjectOptions> {
+        // What failed in one lake says nothing about another.
+        for (flag, now, before) in [
+            ("--profile", &given.profile, &self.profile),
+            ("--target", &given.target, &self.target),
+            ("--lake", &given.absolute_lake()?, &self.lake),
+        ] {
+            if now.is_some() && now != before {
+                return Err(Error::Config(format!(
+                    "the last run had another {flag}, and a retry goes on where that run wrote; leave {flag} and its variable out"
+                )));
+            }
+        }
+        if let Some(name) = (self.secret_vars.iter()).find(|name| !given.vars.contains_key(*name)) {
+            return Err(Error::Config(format!(
+                "the var `{name}` looks like a secret, so the last run did not save it; pass it again with --vars"
+            )));
+        }
+        Ok(ProjectOptions {
+            profiles_dir: given.profiles_dir.clone().or(self.profiles_dir),
+            profile: self.profile,
+            target: self.target,
+            lake: self.lake,
+            vars: self.vars.into_iter().chain(given.vars.clone()).collect(),
+            ..given.clone()
+        })
+    }
+}
+
+/// Whether a var is named like a secret, or holds one of `secrets` or a URL with a login or query.
+fn is_secret(name: &str, value: &Json, secrets: &[String]) -> bool {
+    let letters = name.to_lowercase().replace(['_', '-', '.'], "");
+    let holds_secret = |text: &str| {
+        secrets.iter().any(|secret| text.contains(secret))
+            || (text.split_once("://")).is_some_and(|(_, rest)| rest.contains(['@', '?']))
+    };
+    SECRET_WORDS.split(' ').any(|word| letters.contains(word))
+        || match value {
+            Json::Object(entries) => entries
+                .iter()
+                .any(|(key, item)| is_secret(key, item, secrets)),
+            Json::Array(items) => items.iter().any(|item| is_secret("", item, secrets)),
+            Json::String(text) => holds_secret(text),
+            other => holds_secret(&other.to_string()),
+        }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn secrets_are_known_by_name_or_value() {
+        let check = |name, value| is_secret(name, &value, &["hunter2".to_owned()]);
+        assert!(check("API_KEY", json!("x")));
+        assert!(check("db", json!([{"password": "x"}])));
+        assert!(check("note", json!("is hunter2")));
+        assert!(check("url", json!("postgres://me:x@db/shop")));
+        assert!(!check("unique_key", json!(["id"])));
+        assert!(!check("month", json!(3)));
+    }
+}
