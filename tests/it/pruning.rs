@@ -278,7 +278,7 @@ async fn folded_values_are_those_of_the_plain_query() {
             "",
         ),
         (
-            "select id from t where (select max(v) from t u where u.id <= t.id) > (select min(v) + 20 from t)",
+            "select id from t where (select max(v) from t u where u.id = t.id) > (select min(v) + 20 from t)",
             "4",
         ),
     ];

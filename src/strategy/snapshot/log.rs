@@ -164,7 +164,7 @@ fn chain(versions: &Versions<'_>, rows: LogicalPlan) -> Result<LogicalPlan> {
         valid_from.clone().sort(true, true),
         valid_to.clone().sort(true, false),
     ];
-    let next = lead(valid_from, None, None)
+    let next = lead(valid_from, Some(1), None)
         .partition_by(versions.key.of(DEST))
         .order_by(order)
         .build()?;
