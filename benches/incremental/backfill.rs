@@ -8,7 +8,7 @@ use accrete::{Batches, Model, ModelContext, RunOptions};
 use criterion::{BenchmarkId, Criterion};
 
 use crate::events::{FIRST_DAY, Order, ROWS_PER_DAY, land_history};
-use crate::fixture::{Fixture, measure};
+use crate::fixture::{Fixture, Trial, measure, report};
 
 const DAYS: i64 = 365;
 
@@ -47,15 +47,22 @@ pub fn bench(criterion: &mut Criterion) {
     });
     group.finish();
     if let (Some(whole), Some(batched)) = (whole, batched) {
-        assert_eq!(whole.rows_inserted, batched.rows_inserted);
+        assert_eq!(whole.figures.rows_inserted, batched.figures.rows_inserted);
         let source: u64 = std::fs::read_dir(fixture.landing())
             .unwrap()
             .map(|file| file.unwrap().metadata().unwrap().len())
             .sum();
-        println!(
-            "the backfill read {:.2} times the source's {} MB",
-            batched.bytes_read as f64 / source as f64,
-            source / 1_000_000
+        let row = |name, run: Trial| {
+            format!(
+                "{name},{:.0},{:.2}",
+                run.millis(),
+                run.figures.bytes_read as f64 / source as f64
+            )
+        };
+        report(
+            "backfill",
+            "run,ms,times_the_source_read",
+            &[row("full_build", whole), row("365_batches", batched)],
         );
     }
 }

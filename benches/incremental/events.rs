@@ -117,36 +117,69 @@ fn ids_of(days: Range<i64>) -> Range<i64> {
 /// Lands `days` of history in `folder`, in files of 30 days' worth.
 pub fn land_history(folder: &Path, days: i64, order: Order) {
     let rows = days * ROWS_PER_DAY;
-    for first in (0..days).step_by(30) {
-        // Multiplying by a prime that does not divide the count visits each id once.
-        let id = |row| {
-            if order == Order::Time {
-                row
-            } else {
-                (i128::from(row) * 2_147_483_647 % i128::from(rows)) as i64
-            }
-        };
+    // Multiplying by a prime that does not divide the count visits each id once.
+    let id = |row| {
+        if order == Order::Time {
+            row
+        } else {
+            (i128::from(row) * 2_147_483_647 % i128::from(rows)) as i64
+        }
+    };
+    let file = |first: i64| {
         write(
             &folder.join(format!("{first:06}.parquet")),
             &ids_of(first..days.min(first + 30)).map(id).collect_vec(),
             None,
-        );
-    }
+        )
+    };
+    let threads = std::thread::available_parallelism().map_or(1, usize::from);
+    std::thread::scope(|scope| {
+        for thread in 0..threads {
+            scope.spawn(move || {
+                (0..days)
+                    .step_by(30)
+                    .skip(thread)
+                    .step_by(threads)
+                    .for_each(file)
+            });
+        }
+    });
 }
 
-/// Lands the day `day`: its new rows and, if asked, corrections to the three days before it.
-pub fn land_day(folder: &Path, day: i64, corrections: bool) {
-    let new = ids_of(day..day + 1);
-    let count = if corrections {
+/// Lands the day `day`: its new rows, and 30% as many corrections to the `corrected_days` before it.
+pub fn land_day(folder: &Path, day: i64, corrected_days: i64) {
+    let corrections = if corrected_days > 0 {
         ROWS_PER_DAY * 3 / 10
     } else {
         0
     };
-    let corrected = (0..count).map(|draw| new.start - 1 - random(draw, 9, 3 * ROWS_PER_DAY));
+    land_batch(
+        folder,
+        ids_of(day..day + 1),
+        corrections,
+        corrected_days * ROWS_PER_DAY,
+    );
+}
+
+/// Lands the events `new`, and up to `corrections` drawn from the `reach` events before them.
+pub fn land_batch(folder: &Path, new: Range<i64>, corrections: i64, reach: i64) {
+    let corrected = (0..corrections).map(|draw| new.start - 1 - random(draw, 9, reach));
     let ids = corrected.chain(new.clone()).sorted().dedup().collect_vec();
     write(
-        &folder.join(format!("{day:06}.parquet")),
+        &folder.join(format!("batch-{:012}.parquet", new.start)),
         &ids,
         Some(occurred_at(new.end) - 1),
+    );
+}
+
+/// Lands corrections to a `share` of the events of the first `days`, spread over all of them.
+pub fn land_corrections(folder: &Path, days: i64, share: f64) {
+    let ids = ids_of(0..days)
+        .filter(|&id| (random(id, 9, 1_000_000) as f64) < share * 1e6)
+        .collect_vec();
+    write(
+        &folder.join("corrections.parquet"),
+        &ids,
+        Some(occurred_at(days * ROWS_PER_DAY)),
     );
 }

@@ -1,10 +1,15 @@
-//! Scale experiments over generated events. `ACCRETE_BENCH_SCALE=10` makes every table ten times larger.
+//! Scale experiments over generated events. `ACCRETE_BENCH_SCALE=10` gives the tables of `strategies`,
+//! `history` and `changed_share` ten times the history.
 
 #![allow(clippy::expect_used, clippy::unwrap_used)]
 
 mod backfill;
+mod changed_share;
 mod events;
 mod fixture;
+mod history;
+mod latency;
+mod many_runs;
 mod snapshot;
 mod strategies;
 
@@ -25,5 +30,9 @@ fn main() {
     strategies::bench(&mut criterion);
     backfill::bench(&mut criterion);
     snapshot::bench(&mut criterion);
+    history::bench(&mut criterion);
+    many_runs::bench(&mut criterion);
+    changed_share::bench(&mut criterion);
+    latency::bench(&mut criterion);
     criterion.final_summary();
 }

@@ -6,7 +6,7 @@ use accrete::strategy::{HardDeletes, Snapshot};
 use accrete::{Model, RunOptions};
 use criterion::{BenchmarkId, Criterion};
 
-use crate::fixture::{Fixture, measure};
+use crate::fixture::{Fixture, measure, report};
 
 const KEYS: u32 = 200_000;
 /// Each run changes one key in this many.
@@ -25,25 +25,27 @@ fn customers(run: u32) -> Model {
 
 pub fn bench(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("snapshot");
-    let figures = [SHARE, 10 * SHARE].map(|runs| {
+    let rows = [SHARE, 10 * SHARE].map(|runs| {
         let fixture = LazyCell::new(|| {
             let fixture = Fixture::new();
             (0..=runs).for_each(|run| _ = fixture.run(&customers(run), RunOptions::default()));
             fixture
         });
         let id = BenchmarkId::new("closed_versions", runs * KEYS / SHARE);
-        measure(&mut group, id, || {
+        let trial = measure(&mut group, id, || {
             fixture.trial(&customers(runs + 1), RunOptions::default())
-        })
+        })?;
+        Some(format!(
+            "{},{:.1},{}",
+            runs * KEYS / SHARE,
+            trial.millis(),
+            trial.figures.bytes_read / 1000
+        ))
     });
     group.finish();
-    if let [Some(little), Some(much)] = figures {
-        let (little, much) = (little.bytes_read, much.bytes_read);
-        println!(
-            "the snapshot read {} kB, and {} kB over ten times the history: {:.2}x",
-            little / 1000,
-            much / 1000,
-            much as f64 / little as f64
-        );
-    }
+    report(
+        "snapshot",
+        "closed_versions,ms,kb_read",
+        &rows.into_iter().flatten().collect::<Vec<_>>(),
+    );
 }
