@@ -64,9 +64,7 @@ def main() -> None:
 
     shutil.copyfile(package / "airlines.csv", HERE / "airlines.csv")
     read(package / "airports.csv").write_csv(str(HERE / "airports.csv"))
-    read(package / "planes.csv").write_parquet(
-        str(HERE / "planes.parquet"), compression="zstd"
-    )
+    read(package / "planes.csv").write_parquet(str(HERE / "planes.parquet"), compression="zstd")
 
 
 if __name__ == "__main__":

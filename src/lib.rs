@@ -45,5 +45,5 @@ pub use model::{Action, Batches, Engine, Model, ModelContext, ModelName, Outcome
 pub use project::ProjectOptions;
 pub use run::{Command, Event, Invocation, NodeResult, Project, RunResults, Status, Unfinished};
 pub use storage::Meter;
-pub use write::FileSizes;
-pub use {chrono, chrono_tz, datafusion};
+pub use write::{ClusterMethod, FileSizes};
+pub use {chrono, chrono_tz, datafusion, object_store};

@@ -30,6 +30,8 @@ pub(super) enum Action {
     Snapshot(RunArgs),
     /// Do what the last command left undone: failed and skipped models, and failed batches
     Retry(RetryArgs),
+    /// Merge small and overlapping files, drop dead rows and mend indexes, changing no row
+    Optimize(RunArgs),
     /// Render the models' SQL into target/compiled
     Compile(RunArgs),
     /// Run a query over the project's models and sources, or over files by path

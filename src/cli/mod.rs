@@ -75,6 +75,7 @@ fn start(cli: Cli) -> Result<(), Failure> {
                 .map_err(Failure::invocation)?,
             Action::Run(args) => args.invocation(Command::Run).map_err(Failure::invocation)?,
             Action::Snapshot(args) => args.invocation(Command::Snapshot),
+            Action::Optimize(args) => args.invocation(Command::Optimize),
             Action::Compile(args) => args.invocation(Command::Compile),
         };
         let project = Project::load(&options).map_err(Failure::invocation)?;

@@ -162,7 +162,10 @@ impl Attempt {
             missing,
             ..
         } = self.evolution(strategy, stored.schema(), &rows)?;
-        let files = Arc::new(stored.files().read_as(schema.clone()));
+        let files = Arc::new(stored.files().read_as(
+            schema.clone(),
+            self.model.key_index && !strategy.key_columns().is_empty(),
+        ));
         let selected = rows.schema().fields().clone();
         let batch = as_source(conform(rows, &schema)?)?;
         let change = strategy
@@ -210,6 +213,29 @@ impl Attempt {
             rows,
         )
         .await
+    }
+
+    /// Stages the table with all its upkeep done.
+    pub async fn optimize(&self, strategy: Option<&dyn Strategy>) -> Result<Proposal> {
+        let missing = || {
+            Error::NotFound(format!(
+                "the table {} does not exist; build it first",
+                self.name
+            ))
+        };
+        let stored = self.table().await?.ok_or_else(missing)?;
+        stored.files().count_as_stored();
+        let writer = self
+            .writer(strategy, NewSchema::Keep(stored.schema().clone()))
+            .await?;
+        let written =
+            futures::try_join!(writer.optimize(stored.files()), writer.staged.carry_state());
+        let files_after = writer.staged.preview()?.files().files.len();
+        let action = Action::Optimized {
+            files_before: stored.files().files.len(),
+            files_after,
+        };
+        Proposal::of(&writer.staged, action, written.map(|_| Figures::default())).await
     }
 
     pub async fn writer(&self, strategy: Option<&dyn Strategy>, next: NewSchema) -> Result<Writer> {

@@ -9,7 +9,7 @@ use super::{Action, Outcome};
 use crate::catalog::{Scope, TableName};
 use crate::error::{Error, Result};
 use crate::figures::Figures;
-use crate::table::{Commit, Staged};
+use crate::table::{Commit, OPTIMIZE, Staged};
 
 const ATTEMPTS: u32 = 20;
 
@@ -65,6 +65,7 @@ where
         }
         let operation = match &action {
             Action::Incremented { strategy } => strategy.to_uppercase(),
+            Action::Optimized { .. } => OPTIMIZE.into(),
             Action::View => "REPLACE WITH VIEW".into(),
             _ => "CREATE OR REPLACE TABLE AS SELECT".into(),
         };

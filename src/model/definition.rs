@@ -11,7 +11,7 @@ use super::ModelContext;
 use crate::catalog::TableName;
 use crate::error::Result;
 use crate::strategy::{Microbatch, OnSchemaChange, Snapshot, Snapshotting, Strategy};
-use crate::write::FileSizes;
+use crate::write::{ClusterMethod, FileSizes};
 
 type Query = dyn Fn(ModelContext) -> BoxFuture<'static, Result<DataFrame>> + Send + Sync;
 
@@ -39,6 +39,8 @@ pub struct Model {
     pub(super) query: Arc<Query>,
     pub(super) materialization: Materialization,
     pub(super) cluster_by: Vec<String>,
+    pub(super) cluster_method: ClusterMethod,
+    pub(super) key_index: bool,
     pub(super) deletion_vectors: bool,
     pub(super) on_schema_change: OnSchemaChange,
     pub(super) file_sizes: FileSizes,
@@ -75,6 +77,8 @@ impl Model {
             query: Arc::new(move |context| query(context).boxed()),
             materialization: Materialization::Table,
             cluster_by: Vec::new(),
+            cluster_method: ClusterMethod::default(),
+            key_index: true,
             deletion_vectors: true,
             on_schema_change: OnSchemaChange::default(),
             file_sizes: FileSizes::default(),
@@ -122,6 +126,20 @@ impl Model {
             cluster_by: columns.into_iter().map(Into::into).collect(),
             ..self
         }
+    }
+
+    /// Decides how several [`cluster_by`](Self::cluster_by) columns order the rows.
+    pub fn cluster_method(self, cluster_method: ClusterMethod) -> Self {
+        Self {
+            cluster_method,
+            ..self
+        }
+    }
+
+    /// With `false`, a key that holds text gets no index. That saves 24 bytes a row, and a run then
+    /// reads every stored key that bounds cannot rule out.
+    pub fn key_index(self, key_index: bool) -> Self {
+        Self { key_index, ..self }
     }
 
     /// With `false`, a file that loses rows is always rewritten, for readers that lack deletion vectors.

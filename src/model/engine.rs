@@ -13,6 +13,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::{AggregateUDF, LogicalPlan, LogicalPlanBuilder, ScalarUDF};
 use datafusion::prelude::{DataFrame, SessionContext};
 use futures::FutureExt;
+use object_store::ObjectStore;
 
 use super::attempt::Attempt;
 use super::batches::{Batches, Runner};
@@ -25,7 +26,7 @@ use crate::error::{Error, Result};
 use crate::figures::Figures;
 use crate::sql;
 use crate::storage::{Location, Meter};
-use crate::strategy::{OnSchemaChange, Strategy};
+use crate::strategy::{OnSchemaChange, ReplaceBatches, Strategy};
 use crate::table::{NewSchema, Staged};
 
 type Clock = dyn Fn() -> DateTime<Utc> + Send + Sync;
@@ -62,6 +63,19 @@ impl Engine {
     ///
     /// A name with no database or schema means `lake.main`, unless [`with_defaults`](Self::with_defaults) says otherwise.
     pub fn open(lake: impl AsRef<Path>) -> Result<Self> {
+        Ok(Self::at(Location::parse(
+            &lake.as_ref().to_string_lossy(),
+            Path::new("."),
+        )?))
+    }
+
+    /// An engine on the lake under `prefix` in a store of your own. Commits rest on the store
+    /// refusing a put in `PutMode::Create` where the object exists.
+    pub fn on_store(store: Arc<dyn ObjectStore>, prefix: object_store::path::Path) -> Self {
+        Self::at(Location::new(store, prefix))
+    }
+
+    fn at(lake: Location) -> Self {
         let mut state = sql::session_state();
         // Dealing batches out in turn would shuffle ordered input, and force a clustered write to sort.
         state
@@ -70,17 +84,17 @@ impl Engine {
             .optimizer
             .enable_round_robin_repartition = false;
         let catalog = Catalog {
-            lake: Location::parse(&lake.as_ref().to_string_lossy(), Path::new("."))?,
+            lake,
             defaults: ("lake".into(), "main".into()),
             base_dir: ".".into(),
             definitions: None,
             registered: Arc::default(),
         };
-        Ok(Self {
+        Self {
             catalog,
             session: SessionContext::new_with_state(state),
             clock: Arc::new(Utc::now),
-        })
+        }
     }
 
     /// Sets the database and schema of names that give none.
@@ -184,6 +198,38 @@ impl Engine {
             async move { attempt.stage(strategy.as_deref(), rebuild).await }
         };
         commit(name, scope, stage).await
+    }
+
+    /// Does at once the upkeep that runs do a little at a time: rewrites the model's files that are
+    /// small, hold dead rows or overlap, mends its key indexes and checkpoints its log. The model's
+    /// query is not run, and no row changes.
+    pub async fn optimize(&self, model: &Model, meter: &Arc<Meter>) -> Result<Outcome> {
+        let name = &self.catalog.complete(&model.name.0)?;
+        let stage = |scope| async move {
+            let attempt = Attempt {
+                model: model.clone(),
+                name: name.clone(),
+                scope,
+            };
+            match &model.materialization {
+                Materialization::Table => attempt.optimize(None).await,
+                Materialization::Incremental(strategy) => {
+                    attempt.optimize(Some(strategy.as_ref())).await
+                }
+                Materialization::Snapshot(snapshot) => {
+                    attempt.optimize(Some(snapshot.as_ref())).await
+                }
+                Materialization::Microbatch(settings) => {
+                    attempt
+                        .optimize(Some(&ReplaceBatches {
+                            settings,
+                            batches: &[],
+                        }))
+                        .await
+                }
+            }
+        };
+        commit(name, || self.scope(meter), stage).boxed().await
     }
 
     /// Checks that a view's query can be planned. A table of that name gets an empty version that

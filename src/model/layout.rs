@@ -8,8 +8,8 @@ use datafusion::physical_expr::PhysicalSortExpr;
 use super::Model;
 use crate::error::{Error, Result};
 use crate::strategy::{Planner, Strategy};
-use crate::table::find_field;
-use crate::write::{FileSizes, Layout};
+use crate::table::{IndexedKey, find_field};
+use crate::write::{ClusterMethod, FileSizes, Layout};
 
 pub(super) async fn layout(
     model: &Model,
@@ -47,6 +47,8 @@ pub(super) async fn layout(
             descending,
         ));
     }
+    let curved = model.cluster_method == ClusterMethod::ZOrder && model.cluster_by.len() > 1;
+    let curve = keys.split_off(if curved { partitions.len() } else { keys.len() });
     let order = keys.into_iter().map(|(key, descending)| {
         let options = SortOptions {
             descending,
@@ -60,12 +62,25 @@ pub(super) async fn layout(
     let key_columns = strategy
         .into_iter()
         .flat_map(|strategy| strategy.key_columns());
+    let key_columns: Vec<_> = key_columns
+        .filter_map(|name| {
+            Some(
+                find_field(schema.fields(), name.trim_matches(['"', '`']))?
+                    .1
+                    .as_ref()
+                    .clone(),
+            )
+        })
+        .collect();
     Ok(Layout {
         order: order.collect::<Result<_>>()?,
         partition_keys: partitions.len(),
         key_columns: key_columns
-            .filter_map(|name| Some(find_field(schema.fields(), name)?.1.name().clone()))
+            .iter()
+            .map(|field| field.name().clone())
             .collect(),
+        indexed_key: IndexedKey::new(key_columns).filter(|_| model.key_index),
+        curve: curve.into_iter().map(|(column, _)| column).collect(),
         deletion_vectors: model.deletion_vectors,
         sizes: model.file_sizes,
     })

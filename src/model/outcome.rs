@@ -35,6 +35,13 @@ pub enum Action {
     },
     /// The batch changed nothing, and nothing was written.
     Unchanged,
+    /// Rows were moved between files, and none changed.
+    Optimized {
+        /// Data files in the table before.
+        files_before: usize,
+        /// Data files in it now.
+        files_after: usize,
+    },
     /// The model is a view.
     View,
 }

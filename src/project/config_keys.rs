@@ -8,7 +8,7 @@ use super::yaml;
 const IMPLEMENTED: &str = "materialized enabled alias schema database tags full_refresh \
     incremental_strategy unique_key predicates incremental_predicates merge_update_columns \
     merge_exclude_columns merge_update_condition keep_latest_by null_keys outside_predicates \
-    partition_by partitioned_by partitions cluster_by sorted_by sort_by deletion_vectors \
+    partition_by partitioned_by partitions cluster_by sorted_by sort_by cluster_method key_index deletion_vectors \
     on_schema_change contract project dataset catalog event_time begin batch_size lookback \
     concurrent_batches batch_timezone";
 

@@ -7,11 +7,11 @@ use super::naming::Naming;
 use super::node::Resource;
 use super::profile::Target;
 use super::{config_keys, microbatch, snapshot, yaml};
-use crate::Model;
 use crate::strategy::{
     Append, DeleteInsert, Granularity, InsertOverwrite, Key, Merge, Microbatch, NullKeys,
     OnSchemaChange, OutsidePredicates, PartitionBy, Snapshot, UpdateColumns,
 };
+use crate::{ClusterMethod, Model};
 
 const MERGE_OPTIONS: [&str; 4] = [
     "merge_update_columns",
@@ -40,6 +40,8 @@ pub(crate) enum Materialization {
 pub(crate) struct Stored {
     strategy: Option<Incremental>,
     cluster_by: Vec<String>,
+    cluster_method: Option<ClusterMethod>,
+    key_index: Option<bool>,
     deletion_vectors: Option<bool>,
     on_schema_change: Option<OnSchemaChange>,
     full_refresh: Option<bool>,
@@ -93,6 +95,12 @@ impl Stored {
             Some(Incremental::Microbatch(settings)) => model.microbatch(settings),
             Some(Incremental::Snapshot(settings)) => model.snapshot(settings),
         };
+        if let Some(method) = self.cluster_method {
+            model = model.cluster_method(method);
+        }
+        if let Some(on) = self.key_index {
+            model = model.key_index(on);
+        }
         if let Some(on) = self.deletion_vectors {
             model = model.deletion_vectors(on);
         }
@@ -171,6 +179,14 @@ impl Materialization {
         Ok(Self::Stored(Box::new(Stored {
             strategy,
             cluster_by: order.iter().map(|term| without_direction(term)).collect(),
+            cluster_method: config.choice(
+                "cluster_method",
+                &[
+                    ("sort", ClusterMethod::Sort),
+                    ("zorder", ClusterMethod::ZOrder),
+                ],
+            )?,
+            key_index: config.flag("key_index")?,
             deletion_vectors: config.flag("deletion_vectors")?,
             on_schema_change: config.choice("on_schema_change", &modes)?,
             full_refresh: config.flag("full_refresh")?,

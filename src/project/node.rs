@@ -86,6 +86,14 @@ impl Node {
 }
 
 impl ModelNode {
+    /// A model whose config is at fault counts too, so that the fault is reported.
+    pub(crate) fn is_stored(&self) -> bool {
+        matches!(
+            self.materialization,
+            Ok(Materialization::Stored(_)) | Err(_)
+        )
+    }
+
     pub(crate) fn is_ephemeral(&self) -> bool {
         matches!(self.materialization, Ok(Materialization::Ephemeral))
     }

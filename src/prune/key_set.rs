@@ -4,6 +4,7 @@
 //! knows better: its first key at or above 100 is 900, which is past the zone's end.
 
 use std::cmp::Ordering;
+use std::sync::OnceLock;
 
 use datafusion::arrow::array::{Array, ArrayRef, make_comparator};
 use datafusion::arrow::compute::{SortOptions, sort};
@@ -25,8 +26,8 @@ pub(super) struct KeyColumn {
     pub bucket: Bucket,
     /// This part of each key, in the same order in every column.
     pub values: ArrayRef,
-    /// The values without their NULLs, ascending.
-    sorted: ArrayRef,
+    /// The values without their NULLs, ascending, once they are needed.
+    sorted: OnceLock<ArrayRef>,
 }
 
 impl KeySet {
@@ -52,17 +53,11 @@ impl KeySet {
             )));
         }
         if has_bounds(values.data_type()) {
-            let nulls_last = SortOptions {
-                descending: false,
-                nulls_first: false,
-            };
-            let sorted =
-                sort(&values, Some(nulls_last))?.slice(0, values.len() - values.null_count());
             self.columns.push(KeyColumn {
                 name: name.into(),
                 bucket,
                 values,
-                sorted,
+                sorted: OnceLock::new(),
             });
         } else {
             self.partial = true;
@@ -82,6 +77,19 @@ impl KeySet {
             }
         }
         Ok(self)
+    }
+
+    /// Each part's column and values, unless some part is a partition.
+    pub(crate) fn plain_parts(&self) -> Option<impl Iterator<Item = (&str, &ArrayRef)>> {
+        let plain = self
+            .columns
+            .iter()
+            .all(|column| column.bucket == Bucket::Value);
+        plain.then(|| {
+            self.columns
+                .iter()
+                .map(|column| (column.name.as_str(), &column.values))
+        })
     }
 
     pub(super) fn columns(&self) -> &[KeyColumn] {
@@ -143,23 +151,51 @@ impl KeySet {
 }
 
 impl KeyColumn {
+    fn sorted(&self) -> Result<&ArrayRef> {
+        if let Some(sorted) = self.sorted.get() {
+            return Ok(sorted);
+        }
+        let nulls_last = SortOptions {
+            descending: false,
+            nulls_first: false,
+        };
+        let sorted = sort(&self.values, Some(nulls_last))?
+            .slice(0, self.values.len() - self.values.null_count());
+        Ok(self.sorted.get_or_init(|| sorted))
+    }
+
+    /// Keys with no locality fall into every zone, which a few of them show without a sort.
+    fn first_keys_overlap_all(&self, min: &ArrayRef, max: &ArrayRef) -> Result<bool> {
+        let to_min = make_comparator(&self.values, min, SortOptions::default())?;
+        let to_max = make_comparator(&self.values, max, SortOptions::default())?;
+        let hit = |zone| {
+            (0..self.values.len().min(8))
+                .any(|key| to_min(key, zone).is_gt() && to_max(key, zone).is_lt())
+        };
+        Ok((0..min.len()).all(hit))
+    }
+
     fn overlaps(&self, bounds: &Bounds) -> Result<Vec<bool>> {
         let (min, max) = (
             self.bucket.apply(&bounds.min)?,
             self.bucket.apply(&bounds.max)?,
         );
-        let to_min = make_comparator(&self.sorted, &min, SortOptions::default())?;
-        let to_max = make_comparator(&self.sorted, &max, SortOptions::default())?;
+        if self.first_keys_overlap_all(&min, &max)? {
+            return Ok(vec![true; bounds.nulls.len()]);
+        }
+        let sorted = self.sorted()?;
+        let to_min = make_comparator(sorted, &min, SortOptions::default())?;
+        let to_max = make_comparator(sorted, &max, SortOptions::default())?;
         let seeks_null = self.values.null_count() > 0;
         let overlaps = |(zone, &nulls): (usize, &Nulls)| {
             if seeks_null && nulls != Nulls::None {
                 return true;
             }
-            let first = partition_point(self.sorted.len(), |key| {
+            let first = partition_point(sorted.len(), |key| {
                 min.is_valid(zone) && to_min(key, zone).is_lt()
             });
             nulls != Nulls::All
-                && first < self.sorted.len()
+                && first < sorted.len()
                 && (max.is_null(zone) || to_max(first, zone) != Ordering::Greater)
         };
         Ok(bounds.nulls.iter().enumerate().map(overlaps).collect())
@@ -167,7 +203,7 @@ impl KeyColumn {
 }
 
 /// The first index in `0..length` for which `before` is false.
-fn partition_point(length: usize, before: impl Fn(usize) -> bool) -> usize {
+pub(crate) fn partition_point(length: usize, before: impl Fn(usize) -> bool) -> usize {
     let (mut low, mut high) = (0, length);
     while low < high {
         let middle = low + (high - low) / 2;

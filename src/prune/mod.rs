@@ -15,6 +15,7 @@ pub(crate) use calendar::Calendar;
 pub use calendar::Granularity;
 pub(crate) use key_filter::{KeyFilter, hash_rows};
 pub use key_set::KeySet;
+pub(crate) use key_set::partition_point;
 pub(crate) use pruner::Pruner;
 pub(crate) use zones::{Bounds, Nulls, Zones, has_bounds};
 

@@ -57,6 +57,8 @@ pub enum Command {
     Run,
     /// Update the snapshots.
     Snapshot,
+    /// Tidy the files of their tables, as [`Engine::optimize`] does.
+    Optimize,
     /// Render their SQL, and write nothing to the lake.
     Compile,
 }
@@ -257,6 +259,7 @@ impl Project {
                 .model()
                 .is_some_and(|model| match invocation.command {
                     Command::Compile => true,
+                    Command::Optimize => model.is_stored(),
                     Command::Build => !model.is_ephemeral(),
                     Command::Run => !model.is_ephemeral() && model.resource == Resource::Model,
                     Command::Snapshot => model.resource == Resource::Snapshot,

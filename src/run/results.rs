@@ -122,6 +122,10 @@ impl NodeResult {
                 Action::Built => "built",
                 Action::Incremented { strategy } => strategy,
                 Action::Unchanged => "unchanged",
+                Action::Optimized {
+                    files_before,
+                    files_after,
+                } => return format!("optimized, {files_before} files to {files_after}"),
                 Action::View => "view",
             }
             .to_owned(),

@@ -115,7 +115,11 @@ pub(super) async fn run(
             result.thread = slot;
             free_slots.insert(slot);
             // Rendering needs no ancestor, so `compile` can report every mistake at once.
-            let blocks = !result.is_success() && task.invocation.command != Command::Compile;
+            let blocks = !result.is_success()
+                && !matches!(
+                    task.invocation.command,
+                    Command::Compile | Command::Optimize
+                );
             frontier.finish(id, blocks.then_some(id));
             on_event(Event::Finished(&result));
             results.push(result);

@@ -136,7 +136,10 @@ impl Task {
                     let is_incremental = may_increment && context.is_incremental();
                     compiler.clone().rows(context, is_incremental)
                 });
-                engine.run_with(&stored.configure(model), options).await?
+                match (stored.configure(model), self.invocation.command) {
+                    (model, Command::Optimize) => engine.optimize(&model, &options.meter).await?,
+                    (model, _) => engine.run_with(&model, options).await?,
+                }
             }
         };
         Ok(Status::Success(outcome))

@@ -20,6 +20,10 @@ pub(crate) struct Location {
 }
 
 impl Location {
+    pub fn new(store: Arc<dyn ObjectStore>, path: Path) -> Self {
+        Self { store, path }
+    }
+
     /// Reads a path or `file://` URL. A relative path starts at `base`; it need not exist.
     pub fn parse(text: &str, base: &FsPath) -> Result<Self> {
         let refuse = |cause: &dyn fmt::Display| Error::file(text, cause);

@@ -12,6 +12,7 @@ use crate::figures::Figures;
 /// What a run has read and written so far. Poll it from another task to show progress.
 #[derive(Debug, Default)]
 pub struct Meter {
+    requests: AtomicU64,
     bytes_read: AtomicU64,
     bytes_written: AtomicU64,
     rows_written: AtomicU64,
@@ -26,6 +27,11 @@ impl Meter {
     /// Bytes fetched from storage: data, footers, deletion vectors and logs.
     pub fn bytes_read(&self) -> u64 {
         self.bytes_read.load(Relaxed)
+    }
+
+    /// Reads, writes and listings asked of storage. Ranges of one file that are asked for together count once.
+    pub fn requests(&self) -> u64 {
+        self.requests.load(Relaxed)
     }
 
     /// Bytes sent to storage.
@@ -96,6 +102,10 @@ impl Meter {
 
     pub(crate) fn wrote_rows(&self, rows: u64) {
         self.rows_written.fetch_add(rows, Relaxed);
+    }
+
+    pub(super) fn requested(&self) {
+        self.requests.fetch_add(1, Relaxed);
     }
 
     pub(super) fn read_bytes(&self, bytes: u64) {

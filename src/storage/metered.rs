@@ -1,4 +1,4 @@
-//! A store wrapper that counts bytes on a [`Meter`].
+//! A store wrapper that counts requests and bytes on a [`Meter`].
 
 use std::fmt;
 use std::ops::Range;
@@ -15,11 +15,19 @@ use object_store::{
 
 use super::Meter;
 
-/// Adds the bytes that pass through it to a meter.
+/// Adds the requests and bytes that pass through it to a meter.
 #[derive(Debug)]
 pub(super) struct Metered<T> {
     pub inner: T,
     pub meter: Arc<Meter>,
+}
+
+impl<T> Metered<T> {
+    /// The store, for one more request.
+    fn asked(&self) -> &T {
+        self.meter.requested();
+        &self.inner
+    }
 }
 
 impl<T: fmt::Display> fmt::Display for Metered<T> {
@@ -37,7 +45,7 @@ impl ObjectStore for Metered<Arc<dyn ObjectStore>> {
         options: PutOptions,
     ) -> Result<PutResult> {
         self.meter.wrote_bytes(payload.content_length());
-        self.inner.put_opts(path, payload, options).await
+        self.asked().put_opts(path, payload, options).await
     }
 
     async fn put_multipart_opts(
@@ -45,7 +53,7 @@ impl ObjectStore for Metered<Arc<dyn ObjectStore>> {
         path: &Path,
         options: PutMultipartOptions,
     ) -> Result<Box<dyn MultipartUpload>> {
-        let inner = self.inner.put_multipart_opts(path, options).await?;
+        let inner = self.asked().put_multipart_opts(path, options).await?;
         Ok(Box::new(Metered {
             inner,
             meter: self.meter.clone(),
@@ -54,7 +62,7 @@ impl ObjectStore for Metered<Arc<dyn ObjectStore>> {
 
     async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
         let head = options.head;
-        let result = self.inner.get_opts(path, options).await?;
+        let result = self.asked().get_opts(path, options).await?;
         if !head {
             self.meter.read_bytes(result.range.end - result.range.start);
         }
@@ -62,7 +70,7 @@ impl ObjectStore for Metered<Arc<dyn ObjectStore>> {
     }
 
     async fn get_ranges(&self, path: &Path, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
-        let parts = self.inner.get_ranges(path, ranges).await?;
+        let parts = self.asked().get_ranges(path, ranges).await?;
         self.meter
             .read_bytes(parts.iter().map(|part| part.len() as u64).sum());
         Ok(parts)
@@ -76,7 +84,7 @@ impl ObjectStore for Metered<Arc<dyn ObjectStore>> {
     }
 
     fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
-        self.inner.list(prefix)
+        self.asked().list(prefix)
     }
 
     fn list_with_offset(
@@ -84,15 +92,15 @@ impl ObjectStore for Metered<Arc<dyn ObjectStore>> {
         prefix: Option<&Path>,
         offset: &Path,
     ) -> BoxStream<'static, Result<ObjectMeta>> {
-        self.inner.list_with_offset(prefix, offset)
+        self.asked().list_with_offset(prefix, offset)
     }
 
     async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
-        self.inner.list_with_delimiter(prefix).await
+        self.asked().list_with_delimiter(prefix).await
     }
 
     async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
-        self.inner.copy_opts(from, to, options).await
+        self.asked().copy_opts(from, to, options).await
     }
 }
 
@@ -100,10 +108,12 @@ impl ObjectStore for Metered<Arc<dyn ObjectStore>> {
 impl MultipartUpload for Metered<Box<dyn MultipartUpload>> {
     fn put_part(&mut self, data: PutPayload) -> UploadPart {
         self.meter.wrote_bytes(data.content_length());
+        self.meter.requested();
         self.inner.put_part(data)
     }
 
     async fn complete(&mut self) -> Result<PutResult> {
+        self.meter.requested();
         self.inner.complete().await
     }
 

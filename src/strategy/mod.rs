@@ -90,7 +90,8 @@ pub trait Strategy: Debug + Send + Sync {
         Ok(Vec::new())
     }
 
-    /// The columns by which stored rows are looked up. Their bounds are always kept in the log.
+    /// The columns by which stored rows are looked up. Their bounds are always kept in the log,
+    /// and if one is text, each file gets an index of them.
     fn key_columns(&self) -> &[String] {
         &[]
     }

@@ -7,6 +7,7 @@ use datafusion::arrow::datatypes::{Field, SchemaRef};
 use datafusion::parquet::file::metadata::ParquetMetaData;
 use deltalake_core::kernel::{Action, Add, Remove};
 use futures::StreamExt;
+use itertools::Itertools;
 use object_store::ObjectStoreExt;
 use parking_lot::Mutex;
 use roaring::RoaringTreemap;
@@ -26,6 +27,9 @@ use crate::storage::{Location, Meter};
 
 /// Commits between checkpoints, and so the most log entries that a run replays.
 const CHECKPOINT_INTERVAL: u64 = 16;
+
+/// The operation that moves rows between files and changes none. It is always checkpointed.
+pub(crate) const OPTIMIZE: &str = "OPTIMIZE";
 
 /// The start of the table properties that hold a strategy's pinned settings.
 const PINNED: &str = "accrete.pinned.";
@@ -288,6 +292,27 @@ impl Staged {
         Ok(())
     }
 
+    /// Commits the base version's state, if it has any, unchanged.
+    pub async fn carry_state(&self) -> Result<()> {
+        if let Some(base) = &self.base {
+            let state = base
+                .state_file()
+                .await?
+                .map(|file| (file.name.clone(), false));
+            self.edits.lock().state = state;
+        }
+        Ok(())
+    }
+
+    /// Whether all files of the base version were written together.
+    pub fn base_is_one_write(&self) -> bool {
+        self.base
+            .iter()
+            .flat_map(|base| &base.adds)
+            .map(|add| add.modification_time)
+            .all_equal()
+    }
+
     /// Whether committing would change nothing.
     pub fn is_empty(&self) -> bool {
         let edits = self.edits.lock();
@@ -338,8 +363,7 @@ impl Staged {
                 None => return Err(error),
             }
         }
-        if version > 0
-            && version % CHECKPOINT_INTERVAL == 0
+        if (version > 0 && version % CHECKPOINT_INTERVAL == 0 || operation == OPTIMIZE)
             && let Err(cause) = log.checkpoint(version).await
         {
             self.meter.warn(format!(

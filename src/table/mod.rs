@@ -6,6 +6,7 @@
 mod cast;
 mod commit;
 mod deletion_vector;
+mod key_index;
 mod log;
 mod protocol;
 mod scan;
@@ -16,7 +17,8 @@ mod types;
 mod version;
 
 pub(crate) use cast::{cast_exact, show_value};
-pub(crate) use commit::{Commit, Edit, NewFile, NewSchema, Staged};
+pub(crate) use commit::{Commit, Edit, NewFile, NewSchema, OPTIMIZE, Staged};
+pub(crate) use key_index::{IndexBuilder, IndexedKey};
 pub(crate) use scan::{Extreme, FILE, FileSet, FileTable, ROW, RowGroupCache};
 pub(crate) use source::{ParquetFile, delta_table, parquet_files};
 pub(crate) use types::{check_distinct_names, find_field, stored_schema, stored_type, type_name};

@@ -99,6 +99,7 @@ pub(crate) async fn parquet_files(
         logged_schema: None,
         constants,
         files,
+        use_key_indexes: false,
         meter: meter.clone(),
     };
     Ok(Arc::new(FileTable::new(Arc::new(files))))

@@ -69,6 +69,7 @@ impl TableVersion {
                 .collect(),
             logged_schema: Some(schema.clone()),
             schema,
+            use_key_indexes: true,
             meter: meter.clone(),
         };
         Ok(Self {
@@ -160,6 +161,10 @@ fn data_file(table: &Location, add: &Add, partitions: &[&Field]) -> Result<DataF
             table: table.clone(),
             descriptor,
         });
-    Ok(DataFile::new(location, add.size as u64, constants)
-        .logged(FileStats::of_action(add), vector))
+    Ok(DataFile::new(location, add.size as u64, constants).logged(
+        table,
+        &add.path,
+        FileStats::of_action(add),
+        vector,
+    ))
 }

@@ -82,7 +82,7 @@ async fn write_while_ordered(
     let mut writer = FileWriter::new(&sink, run);
     let mut left = Leftover::default();
     let (mut rows, mut bytes) = (0, 0);
-    let mut ordered = true;
+    let mut ordered = !sink.sorts_all || sink.layout.order.is_empty();
     // Nothing is written until there is enough for a row group, so that small inputs share a file.
     while rows < sink.layout.sizes.row_group_rows && bytes < ROW_GROUP_BYTES {
         let Some(batch) = input.try_next().await? else {

@@ -12,17 +12,18 @@ use datafusion::parquet::arrow::arrow_writer::{
     compute_leaves,
 };
 use datafusion::parquet::file::writer::SerializedFileWriter;
+use itertools::Itertools;
 use object_store::buffered::BufWriter;
 use tokio::io::AsyncWriteExt;
 
 use super::order::Neighbours;
 use super::{Layout, encoding};
 use crate::error::{Error, Result};
-use crate::table::{NewFile, Staged};
+use crate::table::{IndexBuilder, IndexedKey, NewFile, Staged};
 use crate::task::joined;
 
 const FILE_BYTES: usize = 128 << 20;
-const PENDING_UPLOADS: usize = 4;
+const PENDING_UPLOADS: usize = 2;
 /// The most bytes of Arrow data that wait for one row group.
 pub(super) const ROW_GROUP_BYTES: usize = 64 << 20;
 
@@ -45,6 +46,8 @@ pub(super) struct Sink {
     pub layout: Arc<Layout>,
     /// A file that has this many rows ends with its partition, so that an overwrite can drop it whole.
     pub partition_file_rows: usize,
+    /// Whether even input that comes in order is sorted with the rest, so that no two files overlap.
+    pub sorts_all: bool,
 }
 
 pub(super) struct FileWriter {
@@ -67,6 +70,7 @@ struct OpenFile {
     parquet: SerializedFileWriter<Vec<u8>>,
     columns: ArrowRowGroupWriterFactory,
     upload: BufWriter,
+    index: IndexBuilder,
 }
 
 impl FileWriter {
@@ -151,6 +155,26 @@ impl FileWriter {
             None => self.begin_file()?,
         };
         let batches = std::mem::take(&mut self.waiting);
+        let hashing = self
+            .sink
+            .layout
+            .indexed_key
+            .as_ref()
+            .filter(|_| file.index.wants_more())
+            .map(|key| {
+                let parts = |batch: &RecordBatch| {
+                    key.columns()
+                        .iter()
+                        .filter_map(|field| batch.column_by_name(field.name()).cloned())
+                        .collect_vec()
+                };
+                let keys = batches.iter().map(parts).collect_vec();
+                SpawnedTask::spawn(async move {
+                    keys.iter()
+                        .map(|parts| IndexedKey::hashes(parts))
+                        .collect::<Result<Vec<_>>>()
+                })
+            });
         let mut writers = file
             .columns
             .create_column_writers(file.parquet.flushed_row_groups().len())?
@@ -181,6 +205,12 @@ impl FileWriter {
         let mut chunks = Vec::new();
         for task in tasks {
             chunks.extend(joined(task).await?);
+        }
+        if let Some(hashing) = hashing {
+            joined(hashing)
+                .await?
+                .into_iter()
+                .for_each(|hashes| file.index.push(hashes));
         }
         let mut group = file.parquet.next_row_group()?;
         chunks
@@ -221,6 +251,7 @@ impl FileWriter {
             parquet,
             columns,
             upload,
+            index: IndexBuilder::default(),
         })
     }
 
@@ -237,7 +268,15 @@ impl FileWriter {
             file.upload
                 .put(std::mem::take(file.parquet.inner_mut()).into())
                 .await?;
-            file.upload.shutdown().await.map_err(Error::external)?;
+            let uploading = async { file.upload.shutdown().await.map_err(Error::external) };
+            let indexing = async {
+                let Some(key) = &sink.layout.indexed_key else {
+                    return Ok(());
+                };
+                let name = key.index_of(&file.name);
+                file.index.store(&sink.staged.reserve(&name)?, &name).await
+            };
+            futures::try_join!(uploading, indexing)?;
             NewFile::new(
                 file.name,
                 size,

@@ -3,8 +3,12 @@
 use std::collections::HashSet;
 
 use datafusion::arrow::datatypes::{Field, Schema};
+use datafusion::logical_expr::Expr;
 use datafusion::physical_expr::PhysicalSortExpr;
+use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::utils::collect_columns;
+
+use crate::table::IndexedKey;
 
 /// Columns that have bounds in the log whatever their use, as in Delta's own default.
 const LEADING_COLUMNS: usize = 32;
@@ -31,6 +35,16 @@ impl Default for FileSizes {
     }
 }
 
+/// How several `cluster_by` columns order a table's rows.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum ClusterMethod {
+    /// By the first column, then the second. A filter on the first prunes best, and one on the second hardly.
+    #[default]
+    Sort,
+    /// Along a Z-order curve. A filter on any of the columns prunes, less well than a sort on it would.
+    ZOrder,
+}
+
 #[derive(Debug, Clone)]
 pub(crate) struct Layout {
     /// The order of rows in a file: partitions first, then the cluster columns.
@@ -39,11 +53,20 @@ pub(crate) struct Layout {
     pub partition_keys: usize,
     /// Columns by which the strategy looks rows up.
     pub key_columns: Vec<String>,
+    /// The key for which each file gets an index.
+    pub indexed_key: Option<IndexedKey>,
+    /// Columns along whose Z-order curve rows follow each other, after `order`.
+    pub curve: Vec<Expr>,
     pub deletion_vectors: bool,
     pub sizes: FileSizes,
 }
 
 impl Layout {
+    /// The column by which whole files are meant to lie side by side, if there is one.
+    pub(super) fn leading_column(&self) -> Option<&str> {
+        Some(self.order.first()?.expr.downcast_ref::<Column>()?.name())
+    }
+
     /// The columns whose bounds go into the log: the leading ones, and all that runs prune by.
     pub(super) fn bounded_columns<'a>(&self, schema: &'a Schema) -> Vec<&'a Field> {
         let ordered = self.order.iter().flat_map(|key| collect_columns(&key.expr));

@@ -2,15 +2,18 @@
 //! deletion vectors, and a little compaction.
 
 mod cluster;
+mod curve;
 mod encoding;
 mod file;
 mod layout;
 mod order;
 mod retire;
+mod rewrite;
 mod stage;
 mod upkeep;
 
 pub(crate) use file::logical_size;
-pub use layout::FileSizes;
 pub(crate) use layout::Layout;
-pub(crate) use stage::{Rewrite, Writer};
+pub use layout::{ClusterMethod, FileSizes};
+pub(crate) use rewrite::Rewrite;
+pub(crate) use stage::Writer;

@@ -4,29 +4,20 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::datasource::provider_as_source;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_expr::PhysicalSortExpr;
 use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
 use datafusion::physical_plan::{execute_stream, execute_stream_partitioned};
 use futures::{StreamExt, TryStreamExt};
 
-use super::Layout;
 use super::cluster::{Rows, write_clustered};
+use super::curve::z_order;
 use super::file::Sink;
 use super::retire::{Loss, Retired};
-use super::upkeep::{Candidate, rewrites};
+use super::{FileSizes, Layout, Rewrite};
 use crate::error::{Error, Result};
-use crate::table::{Edit, FileSet, FileTable, NewFile, Staged, cast_exact};
-
-/// Which stored files a change rewrites.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) enum Rewrite {
-    /// Those that are mostly dead, and a few small ones.
-    AsNeeded,
-    /// All, since they hold values that the new schema must not show.
-    All,
-}
+use crate::table::{FileSet, NewFile, Staged, cast_exact};
 
 /// Fills one staged change.
 pub(crate) struct Writer {
@@ -38,8 +29,7 @@ pub(crate) struct Writer {
 impl Writer {
     /// Stages the rows of a whole table, and returns how many there are.
     pub async fn build(&self, rows: &LogicalPlan) -> Result<u64> {
-        self.add(self.execute(rows).await?.0, self.layout.sizes.file_rows / 4)
-            .await
+        self.add(rows, |sizes, _| sizes.file_rows / 4).await
     }
 
     /// Stages an increment, and returns how many rows retire and how many arrive. `retire` gives
@@ -55,12 +45,9 @@ impl Writer {
             let Some(rows) = arrive else { return Ok(0) };
             // The partitions of an increment are the likeliest to be overwritten again, so each gets
             // a file, unless they are many: then upkeep would only merge the files again.
-            let (rows, estimate) = self.execute(rows).await?;
-            let sizes = self.layout.sizes;
-            self.add(
-                rows,
-                (estimate / 6).min(sizes.file_rows / 4).max(sizes.page_rows),
-            )
+            self.add(rows, |sizes, estimate| {
+                (estimate / 6).min(sizes.file_rows / 4).max(sizes.page_rows)
+            })
             .await
         };
         let retiring = async {
@@ -97,84 +84,28 @@ impl Writer {
         retired.losses(stored).await
     }
 
-    /// Drops the files that have no rows left, rewrites some, and marks dead rows in the others.
-    async fn settle(
+    /// Writes `rows` as new ones. `partition_file_rows` says, from an estimate of their number, at
+    /// what size a file ends with its partition.
+    async fn add(
         &self,
-        stored: &Arc<FileSet>,
-        mut losses: BTreeMap<usize, Loss>,
-        rewrite: Rewrite,
-    ) -> Result<()> {
-        let mut candidates = Vec::new();
-        for (position, file) in stored.files.iter().enumerate() {
-            let loss = losses.get(&position);
-            let live = match loss {
-                Some(loss) => loss.live,
-                None => file.live_rows().await?,
-            };
-            if live == 0 {
-                self.staged.remove(position);
-                losses.remove(&position);
-                continue;
-            }
-            let spoiled =
-                loss.is_some_and(|loss| !self.layout.deletion_vectors || loss.dead.len() >= live);
-            candidates.push(Candidate {
-                position,
-                live,
-                bytes: file.size,
-                spoiled: spoiled || rewrite == Rewrite::All,
-            });
-        }
-        let groups = rewrites(&candidates, self.layout.sizes)
-            .into_iter()
-            .map(|group| {
-                let changes_rows =
-                    rewrite == Rewrite::All || group.iter().any(|file| losses.contains_key(file));
-                let files = group.into_iter().map(|file| {
-                    (
-                        file,
-                        losses
-                            .remove(&file)
-                            .map(|loss| loss.dead)
-                            .unwrap_or_default(),
-                    )
-                });
-                (
-                    files.collect::<BTreeMap<_, _>>(),
-                    if changes_rows {
-                        Edit::Rows
-                    } else {
-                        Edit::Layout
-                    },
-                )
-            });
-        let groups: Vec<_> = groups.collect();
-        let rewriting = async {
-            for (files, edit) in groups {
-                let old: Vec<_> = files.keys().copied().collect();
-                let survivors =
-                    provider_as_source(Arc::new(FileTable::new(stored.clone()).only(files)));
-                let survivors = LogicalPlanBuilder::scan("survivors", survivors, None)?.build()?;
-                // As one input, since each would get files of its own.
-                let survivors = futures::stream::iter(self.execute(&survivors).await?.0)
-                    .flatten()
-                    .boxed();
-                let files =
-                    write_clustered(&self.sink(self.layout.sizes.file_rows / 4), vec![survivors])
-                        .await?;
-                self.staged.replace(&old, files, edit);
-            }
-            Ok(())
-        };
-        let dead = losses
-            .into_iter()
-            .map(|(file, loss)| (file, loss.dead))
-            .collect();
-        futures::try_join!(self.staged.mark_dead(dead), rewriting).map(drop)
+        rows: &LogicalPlan,
+        partition_file_rows: fn(FileSizes, usize) -> usize,
+    ) -> Result<u64> {
+        let (inputs, estimate) = self.execute(rows).await?;
+        let files = write_clustered(
+            &self
+                .sink(rows, partition_file_rows(self.layout.sizes, estimate))
+                .await?,
+            inputs,
+        )
+        .await?;
+        let count = files.iter().map(NewFile::rows).sum();
+        self.staged.add(files);
+        Ok(count)
     }
 
     /// The partitions of `rows`, in the stored types, and a guess at how many rows they have.
-    async fn execute(&self, rows: &LogicalPlan) -> Result<(Vec<Rows>, usize)> {
+    pub(super) async fn execute(&self, rows: &LogicalPlan) -> Result<(Vec<Rows>, usize)> {
         let plan = self.state.create_physical_plan(rows).await?;
         let estimate = StatisticsContext::new()
             .compute(plan.as_ref(), &StatisticsArgs::new())?
@@ -197,18 +128,27 @@ impl Writer {
         Ok((inputs.collect(), estimate.get_value().copied().unwrap_or(0)))
     }
 
-    async fn add(&self, inputs: Vec<Rows>, partition_file_rows: usize) -> Result<u64> {
-        let files = write_clustered(&self.sink(partition_file_rows), inputs).await?;
-        let count = files.iter().map(NewFile::rows).sum();
-        self.staged.add(files);
-        Ok(count)
-    }
-
-    fn sink(&self, partition_file_rows: usize) -> Sink {
-        Sink {
-            staged: self.staged.clone(),
-            layout: self.layout.clone(),
-            partition_file_rows,
+    /// Where `rows` go. A curve is fitted to the rows that follow it.
+    pub(super) async fn sink(
+        &self,
+        rows: &LogicalPlan,
+        partition_file_rows: usize,
+    ) -> Result<Sink> {
+        let mut layout = self.layout.clone();
+        if !layout.curve.is_empty() {
+            let position = z_order(&self.state, rows, &layout.curve).await?;
+            let position = self
+                .state
+                .create_physical_expr(position, &self.staged.schema().clone().try_into()?)?;
+            Arc::make_mut(&mut layout)
+                .order
+                .push(PhysicalSortExpr::new_default(position));
         }
+        Ok(Sink {
+            staged: self.staged.clone(),
+            layout,
+            partition_file_rows,
+            sorts_all: false,
+        })
     }
 }

@@ -1,4 +1,6 @@
-//! Picks the files that a run rewrites, so that neither dead rows nor small files pile up.
+//! Picks the files that a run rewrites, so that dead rows, small files and overlaps never pile up.
+
+use std::ops::Range;
 
 use itertools::Itertools;
 
@@ -12,7 +14,7 @@ const SPARED: usize = 4;
 const SMALL_BYTES: u64 = 16 << 20;
 
 /// A stored file as it would be after the run's change.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub(super) struct Candidate {
     /// Its place in the table, oldest first.
     pub position: usize,
@@ -20,40 +22,110 @@ pub(super) struct Candidate {
     pub bytes: u64,
     /// Whether it has to be rewritten whatever its size.
     pub spoiled: bool,
+    /// Its bounds on the first cluster column, as ranks among those of all files. Empty if unknown.
+    pub span: Range<u32>,
 }
 
-/// Groups of files, each to be rewritten as one: all the spoiled, and at most one file's worth of
-/// rows from each class of small files.
+impl Candidate {
+    /// 0 for a file that is large enough, and one more for each eightfold by which it falls short.
+    fn class(&self, sizes: FileSizes) -> u32 {
+        let shortfall = if self.bytes < SMALL_BYTES {
+            sizes.file_rows as u64 / self.live.max(1)
+        } else {
+            1
+        };
+        shortfall.max(1).ilog(FAN_IN as u64).min(3)
+    }
+
+    fn overlaps(&self, other: &Self) -> bool {
+        self.position != other.position
+            && self.span.start < other.span.end
+            && other.span.start < self.span.end
+    }
+}
+
+/// Groups of files, each to be rewritten as one: all the spoiled, at most one file's worth of rows
+/// from each class of small files, and at most two files' worth from the deepest overlap.
 pub(super) fn rewrites(files: &[Candidate], sizes: FileSizes) -> Vec<Vec<usize>> {
     let full = sizes.file_rows as u64;
     let (spoiled, sound): (Vec<&Candidate>, Vec<_>) = files.iter().partition(|file| file.spoiled);
     let mut groups = pack(&spoiled, full);
-    let class = |file: &&Candidate| (full / file.live.max(1)).max(1).ilog(FAN_IN as u64).min(3);
-    let small = sound
+    for (class, files) in sound
         .into_iter()
-        .filter(|file| class(file) > 0 && file.bytes < SMALL_BYTES);
-    for (_, class) in small
-        .into_group_map_by(class)
+        .into_group_map_by(|file| file.class(sizes))
         .into_iter()
         .sorted_by_key(|(class, _)| *class)
     {
-        if class.len() >= FAN_IN + SPARED {
-            groups.extend(
-                pack(&class[..class.len() - SPARED], full)
-                    .into_iter()
-                    .next(),
-            );
+        let (pile, most) = if class == 0 {
+            (deepest_overlap(files), 2 * full)
+        } else {
+            (files, full)
+        };
+        if pile.len() >= FAN_IN + SPARED {
+            groups.extend(pack(&pile[..pile.len() - SPARED], most).into_iter().next());
         }
     }
     groups
 }
 
+/// Every file that is spoiled, small or overlaps another, to be sorted together.
+pub(super) fn untidy(files: &[Candidate], sizes: FileSizes) -> Vec<usize> {
+    let is_small = |file: &Candidate| file.class(sizes) > 0;
+    // Writing ends with a small file, so one is no reason to write again.
+    let several_small = files.iter().filter(|file| is_small(file)).count() > 1;
+    let wanted = |file: &&Candidate| {
+        file.spoiled
+            || several_small && is_small(file)
+            || files.iter().any(|other| file.overlaps(other))
+    };
+    let chosen = files.iter().filter(wanted).collect_vec();
+    // What is written may reach across the gaps between the chosen files, and must not overlap those there.
+    let spans = || {
+        chosen
+            .iter()
+            .map(|file| &file.span)
+            .filter(|span| !span.is_empty())
+    };
+    let reach = spans().map(|span| span.start).min().unwrap_or(0)
+        ..spans().map(|span| span.end).max().unwrap_or(0);
+    let within = |file: &&Candidate| {
+        wanted(file) || file.span.start < reach.end && reach.start < file.span.end
+    };
+    files
+        .iter()
+        .filter(within)
+        .map(|file| file.position)
+        .collect()
+}
+
+/// The most files that share some cluster value, smallest first. Sorted together they become
+/// files that lie side by side.
+fn deepest_overlap(files: Vec<&Candidate>) -> Vec<&Candidate> {
+    let spans = files
+        .iter()
+        .map(|file| &file.span)
+        .filter(|span| !span.is_empty());
+    let edges = spans
+        .flat_map(|span| [(span.start, 1), (span.end, -1)])
+        .sorted();
+    let depths = edges.scan(0, |depth, (value, step)| {
+        *depth += step;
+        Some((*depth, value))
+    });
+    let deepest = depths.max().map(|(_, value)| value);
+    files
+        .into_iter()
+        .filter(|file| deepest.is_some_and(|value| file.span.contains(&value)))
+        .sorted_by_key(|file| file.live)
+        .collect()
+}
+
 /// Neighbours in time share a group, which keeps a time-clustered table's files from overlapping.
-fn pack(files: &[&Candidate], full: u64) -> Vec<Vec<usize>> {
+fn pack(files: &[&Candidate], most: u64) -> Vec<Vec<usize>> {
     let (mut group, mut rows) = (0, 0);
     let groups = files.iter().chunk_by(|file| {
         rows += file.live;
-        if rows > full {
+        if rows > most {
             (group, rows) = (group + 1, file.live);
         }
         group
@@ -68,20 +140,26 @@ fn pack(files: &[&Candidate], full: u64) -> Vec<Vec<usize>> {
 mod tests {
     use super::*;
 
+    fn candidate(position: usize, live: u64, span: Range<u32>) -> Candidate {
+        Candidate {
+            position,
+            live,
+            bytes: live,
+            spoiled: false,
+            span,
+        }
+    }
+
     #[test]
     fn a_thousand_small_runs_leave_few_files_and_rewrite_each_row_a_few_times() {
         let (mut sizes, mut rewritten) = (Vec::<u64>::new(), 0);
         for _ in 0..1000 {
-            let candidate = |(position, &live): (usize, &u64)| Candidate {
-                position,
-                live,
-                bytes: live,
-                spoiled: false,
-            };
-            let groups = rewrites(
-                &sizes.iter().enumerate().map(candidate).collect_vec(),
-                FileSizes::default(),
-            );
+            let files = sizes
+                .iter()
+                .enumerate()
+                .map(|(position, &live)| candidate(position, live, 0..0))
+                .collect_vec();
+            let groups = rewrites(&files, FileSizes::default());
             let merged = groups
                 .iter()
                 .map(|group| {
@@ -97,5 +175,20 @@ mod tests {
             assert!(sizes.len() <= 40, "{sizes:?}");
         }
         assert!(rewritten <= 3 * 1000 * 2000);
+    }
+
+    #[test]
+    fn large_files_are_rewritten_only_where_many_overlap_and_only_a_few() {
+        let files = |span: fn(u32) -> Range<u32>| {
+            (0..20)
+                .map(|file| candidate(file as usize, 1 << 20, span(file)))
+                .collect_vec()
+        };
+        assert!(rewrites(&files(|file| file..file + 3), FileSizes::default()).is_empty());
+        assert_eq!(
+            rewrites(&files(|file| file..99), FileSizes::default()),
+            [[0, 1, 2, 3]]
+        );
+        assert!(untidy(&files(|file| file..file + 1), FileSizes::default()).is_empty());
     }
 }

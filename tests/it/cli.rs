@@ -210,3 +210,17 @@ fn a_closed_pipe_ends_a_query_quietly() {
     assert_eq!(String::from_utf8_lossy(&output.stderr), "");
     assert!(output.status.success());
 }
+
+#[test]
+fn optimize_tidies_tables_and_runs_no_model() {
+    let model = "{{ config(materialized='incremental', cluster_by='a, b', cluster_method='zorder', key_index=false) }} select 1 as a, 2 as b";
+    let project = TestProject::new(&[
+        ("dbt_project.yml", "name: shop"),
+        ("models/t.sql", model),
+        ("models/v.sql", "select 1 as a"),
+    ]);
+    project.ok(&["run"]);
+    project.ok(&["run"]);
+    project.ok(&["optimize"]).says(&["optimized, 2 files to 1"]);
+    assert_eq!(project.query("select count(a) as n from t")[0]["n"], 2);
+}

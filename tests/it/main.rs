@@ -4,6 +4,7 @@
 
 mod cli;
 mod flights;
+mod key_index;
 mod lake;
 mod library;
 mod microbatch;
@@ -17,3 +18,4 @@ mod sources;
 mod storage;
 mod strategy_properties;
 mod support;
+mod upkeep;

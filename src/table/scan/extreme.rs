@@ -14,7 +14,7 @@ use futures::TryStreamExt;
 use super::FileSet;
 use super::read::{Piece, Reader};
 use crate::error::Result;
-use crate::prune::{Bounds, Nulls, Pruner, has_bounds};
+use crate::prune::{Bounds, Nulls, has_bounds};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Extreme {
@@ -71,15 +71,10 @@ impl FileSet {
             return Ok(None);
         }
         self.count_as_stored();
-        let reader = Arc::new(Reader {
-            files: self.clone(),
-            output: Arc::new(Schema::new(vec![field.clone()])),
-            pruner: Pruner::default(),
-            key_filter: None,
-            left_out: Arc::default(),
-            batch_rows: 8192,
-            cache: None,
-        });
+        let reader = Arc::new(Reader::plain(
+            self.clone(),
+            Arc::new(Schema::new(vec![field.clone()])),
+        ));
         let constant = self.constant(field.name()).is_some();
         let mut best = ScalarValue::try_new_null(field.data_type())?;
         let bounds = self.bounds(field);

@@ -1,7 +1,7 @@
 //! One Parquet file, with whatever has been read of its metadata.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use datafusion::common::ScalarValue;
@@ -21,6 +21,7 @@ use super::Footer;
 use crate::error::{Error, Result};
 use crate::storage::Location;
 use crate::table::deletion_vector::DeletionVector;
+use crate::table::key_index::IndexedKey;
 use crate::table::stats::FileStats;
 
 /// Bytes read from a file's end in the hope that they hold the whole footer.
@@ -34,6 +35,10 @@ pub(crate) struct DataFile {
     pub size: u64,
     pub(super) constants: Vec<ScalarValue>,
     pub(super) stats: FileStats,
+    /// The table whose log holds the file, and its path there.
+    pub(super) logged_as: Option<(Location, String)>,
+    /// The key for which a lookup found no sound index.
+    pub(super) broken_index: OnceLock<IndexedKey>,
     vector: Option<DeletionVector>,
     dead: OnceCell<RoaringTreemap>,
     footer: OnceCell<Footer>,
@@ -51,6 +56,8 @@ impl DataFile {
             size,
             constants,
             stats: FileStats::default(),
+            logged_as: None,
+            broken_index: OnceLock::new(),
             vector: None,
             dead: OnceCell::new(),
             footer: OnceCell::new(),
@@ -59,8 +66,15 @@ impl DataFile {
     }
 
     /// Adds what a Delta log says of the file.
-    pub(in crate::table) fn logged(self, stats: FileStats, vector: Option<DeletionVector>) -> Self {
+    pub(in crate::table) fn logged(
+        self,
+        table: &Location,
+        path: &str,
+        stats: FileStats,
+        vector: Option<DeletionVector>,
+    ) -> Self {
         Self {
+            logged_as: Some((table.clone(), path.to_owned())),
             stats,
             vector,
             ..self
@@ -81,6 +95,10 @@ impl DataFile {
 
     pub fn dead_rows(&self) -> u64 {
         self.vector.as_ref().map_or(0, DeletionVector::dead_rows)
+    }
+
+    pub fn has_broken_index(&self) -> bool {
+        self.broken_index.get().is_some()
     }
 
     /// The numbers of the dead rows.

@@ -19,6 +19,7 @@ pub(crate) struct FileSet {
     /// The columns of a scan. Each file's own are matched by name and cast; those it lacks are NULL.
     pub schema: SchemaRef,
     pub files: Vec<Arc<DataFile>>,
+    pub use_key_indexes: bool,
     /// The schema to which the log's statistics refer, if the files come from a log.
     pub(in crate::table) logged_schema: Option<SchemaRef>,
     /// The columns whose value each file carries outside its rows.
@@ -27,10 +28,11 @@ pub(crate) struct FileSet {
 }
 
 impl FileSet {
-    /// The same files, read as `schema`.
-    pub fn read_as(&self, schema: SchemaRef) -> Self {
+    /// The same files, read as `schema`, with or without their key indexes.
+    pub fn read_as(&self, schema: SchemaRef, use_key_indexes: bool) -> Self {
         Self {
             schema,
+            use_key_indexes,
             ..self.clone()
         }
     }

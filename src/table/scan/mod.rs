@@ -10,6 +10,7 @@ mod extreme;
 mod file;
 mod file_set;
 mod footer;
+mod indexed;
 mod provider;
 mod read;
 

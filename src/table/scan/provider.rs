@@ -18,6 +18,7 @@ use roaring::RoaringTreemap;
 
 use super::exec::Scan;
 use super::file_set::constant_bounds;
+use super::indexed::Lookups;
 use super::read::{Piece, Reader};
 use super::{FileSet, load_footers};
 use crate::error::Result;
@@ -179,7 +180,12 @@ impl TableProvider for FileTable {
         let pruner = Pruner::new(predicate, &self.schema, self.keys.clone());
         let limit = limit.filter(|_| filters.is_empty() && self.whole().is_some());
         let pieces = self.pieces(&pruner, limit).await?;
+        let lookups = match &self.keys {
+            Some(keys) => Lookups::new(&self.files, keys, &pieces).await?,
+            None => None,
+        };
         let reader = Reader {
+            lookups,
             files: self.files.clone(),
             output: match projection {
                 Some(projection) => Arc::new(self.schema.project(projection)?),

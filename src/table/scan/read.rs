@@ -19,6 +19,7 @@ use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
 use roaring::RoaringTreemap;
 
+use super::indexed::Lookups;
 use super::provider::{FILE, ROW};
 use super::{DataFile, FileSet, Footer, RowGroupCache};
 use crate::error::{Error, Result};
@@ -49,6 +50,7 @@ pub(super) struct Reader {
     pub output: SchemaRef,
     pub pruner: Pruner,
     pub key_filter: Option<KeyFilter>,
+    pub lookups: Option<Lookups>,
     /// Rows to skip beside the dead ones, by file.
     pub left_out: Arc<BTreeMap<usize, RoaringTreemap>>,
     pub batch_rows: usize,
@@ -56,6 +58,20 @@ pub(super) struct Reader {
 }
 
 impl Reader {
+    /// Reads `output` in every live row.
+    pub fn plain(files: Arc<FileSet>, output: SchemaRef) -> Self {
+        Self {
+            files,
+            output,
+            pruner: Pruner::default(),
+            key_filter: None,
+            lookups: None,
+            left_out: Arc::default(),
+            batch_rows: 8192,
+            cache: None,
+        }
+    }
+
     pub async fn read(self: Arc<Self>, piece: Piece) -> Result<Batches> {
         let file = &self.files.files[piece.file];
         let encoded = file
@@ -83,6 +99,17 @@ impl Reader {
             );
             let batches = cache.get(key, bytes, read).await?;
             return Ok(futures::stream::iter(batches).map(Ok).boxed());
+        }
+        if let Some(lookups) = &self.lookups
+            && let Some(hits) = lookups.hits(&self.files, &piece).await?
+        {
+            return self
+                .complete(
+                    &piece,
+                    hits.iter().map(|hit| hit.row).collect(),
+                    lookups.probe.keys_of(hits)?,
+                )
+                .await;
         }
         let pages_matter = self.pruner.columns().next().is_some();
         let footer = if pages_matter {
@@ -133,6 +160,12 @@ impl Reader {
                 &BooleanArray::new(passed, None),
             )?);
         }
+        self.complete(piece, hits, concat_batches(&key_schema, &hit_keys)?)
+            .await
+    }
+
+    /// The live ones among the rows `hits`, whose `keys` are known. Only their other columns are read.
+    async fn complete(&self, piece: &Piece, hits: Vec<u64>, keys: RecordBatch) -> Result<Batches> {
         if hits.is_empty() {
             return Ok(futures::stream::empty().boxed());
         }
@@ -143,10 +176,10 @@ impl Reader {
         let alive =
             |row: &u64| !dead.contains(*row) && left_out.is_none_or(|rows| !rows.contains(*row));
         let live: BooleanArray = hits.iter().map(|row| Some(alive(row))).collect();
-        let keys = filter_record_batch(&concat_batches(&key_schema, &hit_keys)?, &live)?;
+        let keys = filter_record_batch(&keys, &live)?;
         let rows = hits.into_iter().filter(alive).map(|row| row..row + 1);
 
-        let is_key = |field: &Field| key_schema.fields().find(field.name()).is_some();
+        let is_key = |field: &Field| keys.column_by_name(field.name()).is_some();
         let rest: Fields = self
             .output
             .fields()
@@ -154,6 +187,16 @@ impl Reader {
             .filter(|field| !is_key(field))
             .cloned()
             .collect();
+        // The page index lets the decoder fetch only the pages of those rows.
+        let file = &self.files.files[piece.file];
+        let only_addresses = rest
+            .iter()
+            .all(|field| [FILE, ROW].contains(&field.name().as_str()));
+        let footer = if only_addresses {
+            file.footer().await?
+        } else {
+            file.paged_footer().await?
+        };
         let (output, mut done) = (self.output.clone(), 0);
         let rest = self.decode(piece, footer, rows.collect(), Arc::new(Schema::new(rest)))?;
         let joined = rest.map(move |rest| {
@@ -175,7 +218,7 @@ impl Reader {
     }
 
     /// The columns of `schema` in exactly `rows`.
-    fn decode(
+    pub fn decode(
         &self,
         piece: &Piece,
         footer: &Footer,

@@ -1,0 +1,75 @@
+//! Writes the index of one data file.
+
+use itertools::Itertools;
+use object_store::ObjectStoreExt;
+
+use super::{ENTRY, HEADER, IndexedKey, MAGIC, Shape, TAIL};
+use crate::error::Result;
+use crate::storage::Location;
+
+/// Gathers the key hashes of a file's rows, in the file's order.
+#[derive(Debug, Default)]
+pub(crate) struct IndexBuilder {
+    hashes: Vec<Vec<u128>>,
+    /// Whether the keys stand for groups, such as regions, which bounds prune well enough.
+    repetitive: bool,
+}
+
+impl IndexBuilder {
+    /// Whether more hashes are of any use.
+    pub fn wants_more(&self) -> bool {
+        !self.repetitive
+    }
+
+    pub fn push(&mut self, hashes: Vec<u128>) {
+        let sample = &hashes[..hashes.len().min(1024)];
+        self.repetitive |= sample.iter().unique().count() * 32 < sample.len();
+        self.hashes.push(hashes);
+    }
+
+    /// Stores the index at `file`, whose path in its table is `name`, unless there are too few rows.
+    pub async fn store(self, file: &Location, name: &str) -> Result<()> {
+        let rows = self.hashes.iter().map(Vec::len).sum();
+        if self.repetitive || IndexedKey::suits(rows as u64) {
+            let index = self
+                .encode(&Shape::new(name, rows))
+                .unwrap_or_else(|| MAGIC.to_vec());
+            file.store().put(file.path(), index.into()).await?;
+        }
+        Ok(())
+    }
+
+    /// A counting sort by bucket. `None` if one key repeats so often that its bucket overflows.
+    fn encode(self, shape: &Shape) -> Option<Vec<u8>> {
+        if self.repetitive {
+            return None;
+        }
+        let mut index = vec![0u8; shape.entries_start() + ENTRY * shape.entries];
+        for &hash in self.hashes.iter().flatten() {
+            let count = &mut index[HEADER + shape.bucket(hash)];
+            *count = count.checked_add(1)?;
+        }
+        let counts = index[HEADER..shape.fingerprints_start()].iter();
+        let mut next = counts
+            .scan(0, |total, &count| {
+                Some(std::mem::replace(total, *total + u32::from(count)))
+            })
+            .collect_vec();
+        for (row, hash) in self.hashes.into_iter().flatten().enumerate() {
+            let position = next[shape.bucket(hash)] as usize;
+            next[shape.bucket(hash)] += 1;
+            index[shape.fingerprints_start() + 2 * position..][..2]
+                .copy_from_slice(&shape.fingerprint(hash));
+            let mut entry = [0; ENTRY];
+            entry[..TAIL].copy_from_slice(&hash.to_le_bytes()[..TAIL]);
+            entry[TAIL..TAIL + 4].copy_from_slice(&(row as u32).to_le_bytes());
+            let checksum = shape.entry_checksum(position, &entry);
+            entry[TAIL + 4..].copy_from_slice(&checksum);
+            index[shape.entries_start() + ENTRY * position..][..ENTRY].copy_from_slice(&entry);
+        }
+        let checksum = shape.checksum(&index);
+        index[..MAGIC.len()].copy_from_slice(MAGIC);
+        index[MAGIC.len()..HEADER].copy_from_slice(&checksum);
+        Some(index)
+    }
+}

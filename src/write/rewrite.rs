@@ -1,0 +1,185 @@
+//! What becomes of stored files: dropped, given dead rows, rewritten, or indexed again.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use datafusion::arrow::compute::{concat, rank};
+use datafusion::datasource::provider_as_source;
+use datafusion::logical_expr::LogicalPlanBuilder;
+use futures::StreamExt;
+use roaring::RoaringTreemap;
+
+use super::Writer;
+use super::cluster::write_clustered;
+use super::file::Sink;
+use super::retire::Loss;
+use super::upkeep::{Candidate, rewrites, untidy};
+use crate::error::Result;
+use crate::table::{Edit, FileSet, FileTable};
+
+/// Which stored files a change rewrites.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Rewrite {
+    /// Those that are mostly dead, and a few small ones.
+    AsNeeded,
+    /// All, since they hold values that the new schema must not show.
+    All,
+}
+
+impl Writer {
+    /// Drops the files that have no rows left, rewrites some, and marks dead rows in the others.
+    pub(super) async fn settle(
+        &self,
+        stored: &Arc<FileSet>,
+        mut losses: BTreeMap<usize, Loss>,
+        rewrite: Rewrite,
+    ) -> Result<()> {
+        let mut candidates = self.candidates(stored).await?;
+        for file in &mut candidates {
+            if let Some(loss) = losses.get(&file.position) {
+                file.live = loss.live;
+                file.spoiled = !self.layout.deletion_vectors || loss.dead.len() >= loss.live;
+            }
+            file.spoiled |= rewrite == Rewrite::All;
+        }
+        for emptied in candidates.extract_if(.., |file| file.live == 0) {
+            self.staged.remove(emptied.position);
+            losses.remove(&emptied.position);
+        }
+        let groups = rewrites(&candidates, self.layout.sizes);
+        let stays = |file: &usize| !groups.iter().flatten().any(|other| other == file);
+        let unindexed = candidates
+            .iter()
+            .map(|file| file.position)
+            .filter(|&file| stored.files[file].has_broken_index())
+            .find(stays);
+        let groups = groups.into_iter().map(|group| {
+            let changes_rows =
+                rewrite == Rewrite::All || group.iter().any(|file| losses.contains_key(file));
+            let files = group.into_iter().map(|file| {
+                (
+                    file,
+                    losses
+                        .remove(&file)
+                        .map(|loss| loss.dead)
+                        .unwrap_or_default(),
+                )
+            });
+            (
+                files.collect::<BTreeMap<_, _>>(),
+                if changes_rows {
+                    Edit::Rows
+                } else {
+                    Edit::Layout
+                },
+            )
+        });
+        let groups: Vec<_> = groups.collect();
+        let rewriting = async {
+            for (files, edit) in groups {
+                self.rewrite(stored, files, edit).await?;
+            }
+            match unindexed {
+                Some(file) => stored.mend_index(file).await,
+                None => Ok(()),
+            }
+        };
+        let dead = losses
+            .into_iter()
+            .map(|(file, loss)| (file, loss.dead))
+            .collect();
+        futures::try_join!(self.staged.mark_dead(dead), rewriting).map(drop)
+    }
+
+    /// Does at once all the upkeep that runs do a little at a time. No row changes.
+    pub async fn optimize(&self, stored: &Arc<FileSet>) -> Result<()> {
+        let mut candidates = self.candidates(stored).await?;
+        // A curve is fitted to the rows of one write, so bounds cannot tell whether files follow it.
+        let mixed = !self.layout.curve.is_empty() && !self.staged.base_is_one_write();
+        for file in &mut candidates {
+            file.spoiled = mixed || stored.files[file.position].dead_rows() > 0;
+        }
+        let untidy = untidy(&candidates, self.layout.sizes);
+        if !untidy.is_empty() {
+            self.rewrite(
+                stored,
+                untidy
+                    .iter()
+                    .map(|&file| (file, RoaringTreemap::new()))
+                    .collect(),
+                Edit::Layout,
+            )
+            .await?;
+        }
+        if let Some(key) = &self.layout.indexed_key {
+            for file in (0..stored.files.len()).filter(|file| !untidy.contains(file)) {
+                stored.check_index(file, key).await?;
+                stored.mend_index(file).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes the rows of `files` again, without the dead ones and those given for each.
+    async fn rewrite(
+        &self,
+        stored: &Arc<FileSet>,
+        files: BTreeMap<usize, RoaringTreemap>,
+        edit: Edit,
+    ) -> Result<()> {
+        let old: Vec<_> = files.keys().copied().collect();
+        let survivors = provider_as_source(Arc::new(FileTable::new(stored.clone()).only(files)));
+        let survivors = LogicalPlanBuilder::scan("survivors", survivors, None)?.build()?;
+        let sink = Sink {
+            sorts_all: true,
+            ..self
+                .sink(&survivors, self.layout.sizes.file_rows / 4)
+                .await?
+        };
+        let (mut inputs, _) = self.execute(&survivors).await?;
+        if sink.layout.order.is_empty() {
+            // Each input would get files of its own.
+            inputs = vec![futures::stream::iter(inputs).flatten().boxed()];
+        }
+        self.staged
+            .replace(&old, write_clustered(&sink, inputs).await?, edit);
+        Ok(())
+    }
+
+    async fn candidates(&self, stored: &FileSet) -> Result<Vec<Candidate>> {
+        let mut spans = self.spans(stored).unwrap_or_default().into_iter();
+        let mut candidates = Vec::new();
+        for (position, file) in stored.files.iter().enumerate() {
+            let (live, span) = (file.live_rows().await?, spans.next().unwrap_or_default());
+            candidates.push(Candidate {
+                position,
+                live,
+                bytes: file.size,
+                spoiled: false,
+                span,
+            });
+        }
+        Ok(candidates)
+    }
+
+    /// Each file's bounds on the leading cluster column, as ranks.
+    fn spans(&self, stored: &FileSet) -> Option<Vec<Range<u32>>> {
+        let bounds = stored.bounds(
+            stored
+                .schema
+                .field_with_name(self.layout.leading_column()?)
+                .ok()?,
+        )?;
+        let ranks = rank(&concat(&[&bounds.min, &bounds.max]).ok()?, None).ok()?;
+        let count = stored.files.len();
+        let span = |file| {
+            if bounds.min.is_null(file) || bounds.max.is_null(file) {
+                0..0
+            } else {
+                ranks[file]..ranks[count + file]
+            }
+        };
+        Some((0..count).map(span).collect())
+    }
+}
