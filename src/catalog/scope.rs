@@ -125,6 +125,16 @@ impl Scope {
             .clone())
     }
 
+    /// The versions pinned so far, but for that of `table`.
+    pub fn tables_beside(&self, table: &TableName) -> Vec<Arc<TableVersion>> {
+        self.tables
+            .lock()
+            .iter()
+            .filter(|(name, _)| *name != table)
+            .filter_map(|(_, version)| version.clone())
+            .collect()
+    }
+
     /// A scan of `snapshot` under the name `table`.
     pub fn scan(table: &TableName, snapshot: &TableVersion) -> Result<LogicalPlan> {
         scan(

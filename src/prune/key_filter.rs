@@ -1,8 +1,11 @@
 //! Drops, inside a scan, nearly all rows whose key is not in a [`KeySet`].
 
-use datafusion::arrow::array::{ArrayRef, RecordBatch};
+use datafusion::arrow::array::{ArrayRef, AsArray, BooleanBufferBuilder, Int64Array, RecordBatch};
 use datafusion::arrow::buffer::BooleanBuffer;
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::hash_utils::{RandomState, create_hashes};
+use itertools::Itertools;
 
 use super::{Bucket, KeySet};
 use crate::error::{Error, Result};
@@ -20,6 +23,8 @@ pub(crate) fn hash_rows(columns: &[ArrayRef]) -> Result<Vec<u64>> {
 pub(crate) struct KeyFilter {
     parts: Vec<(String, Bucket)>,
     words: Vec<u64>,
+    /// The keys in order, if each is one plain integer and none is NULL.
+    integers: Option<Int64Array>,
 }
 
 impl KeyFilter {
@@ -44,7 +49,19 @@ impl KeyFilter {
             .iter()
             .map(|column| (column.name.clone(), column.bucket))
             .collect();
-        Ok(Some(Self { parts, words }))
+        let integers = match keys.columns() {
+            [only]
+                if only.values.data_type().is_signed_integer() && only.values.null_count() == 0 =>
+            {
+                as_integers(only.sorted()?)
+            }
+            _ => None,
+        };
+        Ok(Some(Self {
+            parts,
+            words,
+            integers,
+        }))
     }
 
     pub fn columns(&self) -> impl Iterator<Item = &str> {
@@ -57,7 +74,14 @@ impl KeyFilter {
             let missing = || Error::Config(format!("the key column \"{name}\" was not read"));
             bucket.apply(rows.column_by_name(name).ok_or_else(missing)?)
         };
-        let hashes = hash_rows(&self.parts.iter().map(part).collect::<Result<Vec<_>>>()?)?;
+        let parts = self.parts.iter().map(part).collect::<Result<Vec<_>>>()?;
+        if let Some(keys) = &self.integers
+            && let Some(rows) = as_integers(&parts[0])
+            && let Some(found) = search(keys.values(), rows.values())
+        {
+            return Ok(found);
+        }
+        let hashes = hash_rows(&parts)?;
         Ok(BooleanBuffer::collect_bool(hashes.len(), |row| {
             let (word, bits) = place(hashes[row], self.words.len());
             self.words[word] & bits == bits
@@ -65,8 +89,53 @@ impl KeyFilter {
     }
 }
 
+fn as_integers(values: &ArrayRef) -> Option<Int64Array> {
+    let wide = cast(values, &DataType::Int64)
+        .ok()
+        .filter(|wide| wide.null_count() == 0)?;
+    Some(wide.as_primitive().clone())
+}
+
+/// Rising ids meet few keys, which are quicker to look for among the rows than each row is to hash.
+/// `None` where the rows are not like that.
+fn search(keys: &[i64], rows: &[i64]) -> Option<BooleanBuffer> {
+    let (first, last) = (rows.first()?, rows.last()?);
+    let keys =
+        keys.get(keys.partition_point(|key| key < first)..keys.partition_point(|key| key <= last))?;
+    if keys.len() * 16 > rows.len() || !rows.is_sorted() {
+        return None;
+    }
+    let mut found = BooleanBufferBuilder::new(rows.len());
+    for key in keys.iter().dedup() {
+        let (start, end) = (
+            rows.partition_point(|row| row < key),
+            rows.partition_point(|row| row <= key),
+        );
+        found.append_n(start - found.len(), false);
+        found.append_n(end - start, true);
+    }
+    found.append_n(rows.len() - found.len(), false);
+    Some(found.finish())
+}
+
 fn place(hash: u64, words: usize) -> (usize, u64) {
     let mixed = hash.wrapping_mul(0x9E37_79B9_7F4A_7C15);
     let bits = 1 << (mixed >> 58) | 1 << (mixed >> 52 & 63) | 1 << (mixed >> 46 & 63);
     ((mixed >> 16) as usize & (words - 1), bits)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn searching_finds_exactly_the_rows_of_the_keys() {
+        let rows = (0..300).map(|row| row / 2 * 3).collect_vec();
+        let keys = [-3, 0, 0, 4, 6, 447, 450];
+        assert_eq!(
+            search(&keys, &rows).unwrap().set_indices().collect_vec(),
+            [0, 1, 4, 5, 298, 299]
+        );
+        assert_eq!(search(&keys, &[&rows[..], &[5]].concat()), None);
+    }
 }

@@ -151,7 +151,7 @@ impl KeySet {
 }
 
 impl KeyColumn {
-    fn sorted(&self) -> Result<&ArrayRef> {
+    pub fn sorted(&self) -> Result<&ArrayRef> {
         if let Some(sorted) = self.sorted.get() {
             return Ok(sorted);
         }

@@ -16,6 +16,7 @@ pub struct Meter {
     bytes_read: AtomicU64,
     bytes_written: AtomicU64,
     rows_written: AtomicU64,
+    rows_left_out: AtomicU64,
     batches_done: AtomicU64,
     batches_total: AtomicU64,
     files_seen: Mutex<HashSet<Path>>,
@@ -74,6 +75,15 @@ impl Meter {
             bytes_written: self.bytes_written(),
             ..rows
         }
+    }
+
+    /// Rows that a microbatch model gave outside their batch.
+    pub(crate) fn rows_left_out(&self) -> u64 {
+        self.rows_left_out.load(Relaxed)
+    }
+
+    pub(crate) fn left_out_rows(&self, rows: usize) {
+        self.rows_left_out.fetch_add(rows as u64, Relaxed);
     }
 
     pub(crate) fn expect_batches(&self, count: usize) {

@@ -12,7 +12,7 @@ use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuil
 use futures::future::BoxFuture;
 
 use super::partitions::Partitioning;
-use super::planner::column_position;
+use super::planner::{column_position, filter};
 use super::{Change, Granularity, Increment, Planner, Strategy};
 use crate::error::{Error, Result};
 use crate::prune::{Bucket, Calendar};
@@ -121,15 +121,19 @@ impl Batch {
         }
     }
 
-    /// The rows whose `event_time` lies in this batch. The bounds have the column's own type, so
-    /// the filter prunes.
+    /// The rows whose `event_time` lies in this batch.
     pub(crate) fn filter(&self, rows: LogicalPlan, event_time: Expr) -> Result<LogicalPlan> {
-        let [start, end] = self.bounds(&event_time, &event_time.get_type(rows.schema())?)?;
-        let within = event_time
+        let within = self.holds(event_time, rows.schema())?;
+        filter(rows, within)
+    }
+
+    /// Whether `event_time` lies in this batch. The bounds have the column's own type, so that they prune.
+    pub(crate) fn holds(&self, event_time: Expr, columns: &DFSchema) -> Result<Expr> {
+        let [start, end] = self.bounds(&event_time, &event_time.get_type(columns)?)?;
+        Ok(event_time
             .clone()
             .gt_eq(lit(start))
-            .and(event_time.lt(lit(end)));
-        Ok(LogicalPlanBuilder::new(rows).filter(within)?.build()?)
+            .and(event_time.lt(lit(end))))
     }
 
     /// The first value in the batch, and the first after it.

@@ -149,8 +149,9 @@ fn cast_scalars(column: &str, values: &ArrayRef, to: &DataType) -> Result<ArrayR
     let refuse = |row: usize| Error::Column {
         column: column.into(),
         cause: format!(
-            "holds the {} value {}, which {to} cannot hold unchanged; give the table the model's type with \
-             on_schema_change='sync_all_columns' or --full-refresh, or, if the value may change, select cast({column} as {to})",
+            "holds the {} value {}, which {to} cannot hold unchanged. If the value may change, select cast({column} as {to}). \
+             If not, the table needs a type that fits: a model's gets one by --full-refresh or \
+             on_schema_change='sync_all_columns', and a snapshot's through a column of another name",
             type_name(from),
             show_value(values, row),
             to = type_name(to),

@@ -34,6 +34,9 @@ pub(crate) const OPTIMIZE: &str = "OPTIMIZE";
 /// The start of the table properties that hold a strategy's pinned settings.
 const PINNED: &str = "accrete.pinned.";
 
+/// The pinned setting of a table whose rows cannot be computed again, and which is never replaced.
+pub(crate) const HISTORY: &str = "history";
+
 /// A data file that no version holds yet.
 #[derive(Debug)]
 pub(crate) struct NewFile {
@@ -144,6 +147,12 @@ impl Staged {
             base.check_writable()?;
             if keeps_rows {
                 base.check_extendable()?;
+            } else if metadata
+                .configuration
+                .contains_key(&format!("{PINNED}{HISTORY}"))
+            {
+                let cause = "this table is a snapshot, and replacing it would erase its history; give the model another name, or delete the folder";
+                return Err(Error::file(location, cause));
             } else {
                 edits.removed = (0..base.adds.len())
                     .map(|file| (file, Edit::Rows))

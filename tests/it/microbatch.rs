@@ -366,3 +366,45 @@ async fn bad_input_is_refused_before_anything_is_written() {
         assert!(!lake.table_folder("t").exists());
     }
 }
+
+#[tokio::test]
+async fn rows_that_leave_their_batch_are_counted() {
+    let lake = Lake::new();
+    land(&lake, [1, 7, 26]).await;
+    let outcome = run(
+        &lake,
+        &model("select at - interval 5 hour as at from src", daily()),
+        days(0..2),
+    )
+    .await
+    .unwrap();
+    assert_eq!(outcome.figures.rows_inserted, 1);
+    assert!(
+        outcome
+            .warnings
+            .iter()
+            .any(|warning| warning.starts_with("2 of the model's rows")),
+        "{outcome:?}"
+    );
+}
+
+#[tokio::test]
+async fn a_batch_is_not_finished_while_its_inputs_batch_is_not() {
+    let lake = Lake::new();
+    lake.set_clock(hour(24 * 6));
+    land(&lake, [1, 26, 49]).await;
+    let child = Model::new("child", |context: ModelContext| async move {
+        context
+            .with_batch_of("src", context.table("t").await?, "at")
+            .await?
+            .sql("from src")
+            .await
+    });
+    let (parent, child) = (model("from src", daily()), child.microbatch(daily()));
+    run(&lake, &parent, days(0..1)).await.unwrap();
+    run(&lake, &parent, days(2..6)).await.unwrap();
+    lake.run(&child).await;
+    lake.run(&parent).await;
+    assert_eq!(days_built(&lake.run(&child).await), [1, 4, 5]);
+    assert_eq!(lake.rows("select id from child").await, ["1", "26", "49"]);
+}

@@ -30,7 +30,7 @@ impl Ledger {
     pub async fn of(table: Option<&TableVersion>, settings: &Microbatch) -> Result<Self> {
         let event_time = settings.event_time.to_lowercase();
         let stored = match table {
-            Some(table) => table.state::<State>().await?.map(|state| state.microbatch),
+            Some(table) => Self::stored_in(table).await?,
             None => None,
         };
         Ok(stored
@@ -39,6 +39,20 @@ impl Ledger {
                 event_time,
                 ..Self::default()
             }))
+    }
+
+    pub async fn stored_in(table: &TableVersion) -> Result<Option<Self>> {
+        Ok(table.state::<State>().await?.map(|state| state.microbatch))
+    }
+
+    /// Whether later runs are still to build some of the time of `batch`, which may be another model's.
+    pub fn may_change(&self, batch: &Batch) -> bool {
+        let begun = self
+            .recorded
+            .0
+            .first()
+            .map(|first| first.start.max(batch.span.start)..batch.span.end);
+        begun.is_some_and(|span| !span.is_empty() && !self.finished.covers(&span))
     }
 
     pub fn into_state(self) -> impl Serialize {

@@ -26,6 +26,8 @@ pub(in crate::model) struct Runner<'a> {
     settings: &'a Microbatch,
     /// The ledger when the inputs were pinned.
     pinned: Ledger,
+    /// The ledgers of the microbatch tables that the model reads.
+    upstream: Vec<Ledger>,
     inherited: Vec<Batch>,
     built: Vec<Batch>,
     failed: Vec<(Batch, Error)>,
@@ -50,6 +52,10 @@ impl<'a> Runner<'a> {
         let Schedule { build, inherited } =
             Schedule::new(settings, choice, &attempt.planner(), stored).await?;
         source.check(&build).await?;
+        let mut upstream = Vec::new();
+        for table in attempt.scope.tables_beside(&attempt.name) {
+            upstream.extend(Ledger::stored_in(&table).await?);
+        }
         attempt.scope.meter().expect_batches(build.len());
         if let (Some(first), Some(last)) = (inherited.first(), inherited.last()) {
             attempt.scope.meter().warn(format!(
@@ -62,6 +68,7 @@ impl<'a> Runner<'a> {
             attempt,
             settings,
             pinned,
+            upstream,
             inherited,
             built: Vec::new(),
             failed: Vec::new(),
@@ -214,7 +221,9 @@ impl<'a> Runner<'a> {
             let overtaken = ledger.is_finished(batch) && !self.pinned.is_finished(batch);
             ledger.record(
                 batch,
-                !overtaken && lookback.is_some_and(|last| last.end <= now),
+                !overtaken
+                    && !self.upstream.iter().any(|input| input.may_change(batch))
+                    && lookback.is_some_and(|last| last.end <= now),
             );
         }
         ledger
@@ -271,6 +280,12 @@ impl<'a> Runner<'a> {
     }
 
     fn finish(mut self) -> Result<Outcome> {
+        if let rows @ 1.. = self.attempt.scope.meter().rows_left_out() {
+            self.attempt.scope.meter().warn(format!(
+                "{rows} of the model's rows had an event time outside the batch that gave them, or none, and are left out; \
+                 keep the event time within the batch, in its zone and at its size"
+            ));
+        }
         let (action, version, rows) = self
             .outcome
             .map_or((Action::Unchanged, None, Figures::default()), |done| {

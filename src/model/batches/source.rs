@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::AsArray;
-use datafusion::arrow::datatypes::{Int64Type, SchemaRef};
+use datafusion::arrow::datatypes::{DataType, Int64Type, SchemaRef};
 use datafusion::functions_aggregate::count::count_all;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, LogicalPlan, LogicalPlanBuilder, Volatility, create_udf,
+};
 use itertools::Itertools;
 
 use crate::error::Result;
@@ -92,14 +94,39 @@ impl BatchSource {
         let rows = conform(rows, &schema)?;
         let (event_time, _) = self.settings.column(rows.schema())?;
         let mut inputs = std::mem::take(&mut *inputs.lock());
+        let mut within = batch.holds(event_time.clone(), rows.schema())?;
         if inputs.is_empty() {
             inputs.push(TimedInput {
                 name: "the model's result".into(),
                 rows: rows.clone(),
-                event_time: event_time.clone(),
+                event_time,
             });
+        } else {
+            // From inputs that were cut to the batch, a row outside it is a row lost.
+            within = self.counting_failures(within);
         }
-        Ok((batch.filter(rows, event_time)?, inputs))
+        Ok((
+            LogicalPlanBuilder::new(rows).filter(within)?.build()?,
+            inputs,
+        ))
+    }
+
+    /// `condition`, with the rows that fail it counted on the meter.
+    fn counting_failures(&self, condition: Expr) -> Expr {
+        let meter = self.attempt.scope.meter().clone();
+        let count = move |arguments: &[ColumnarValue]| {
+            let passed = arguments[0].to_array(1)?;
+            meter.left_out_rows(passed.len() - passed.as_boolean().true_count());
+            Ok(arguments[0].clone())
+        };
+        create_udf(
+            "counted",
+            vec![DataType::Boolean],
+            DataType::Boolean,
+            Volatility::Volatile,
+            Arc::new(count),
+        )
+        .call(vec![condition])
     }
 
     /// Null counts prune, so this reads nothing where there are none.

@@ -13,7 +13,7 @@ use futures::future::BoxFuture;
 
 use super::{Change, Increment, Key, Planner, Strategy};
 use crate::error::Result;
-use crate::table::show_value;
+use crate::table::{HISTORY, show_value};
 use versions::Versions;
 
 /// Keeps every version of each source row: a slowly changing dimension of type 2.
@@ -203,7 +203,10 @@ impl Strategy for Snapshotting {
         let text = (!end.is_null())
             .then(|| end.to_array().map(|end| show_value(&end, 0)))
             .transpose()?;
-        Ok(vec![("dbt_valid_to_current".into(), text)])
+        Ok(vec![
+            (HISTORY.into(), Some("true".into())),
+            ("dbt_valid_to_current".into(), text),
+        ])
     }
 
     fn key_columns(&self) -> &[String] {
