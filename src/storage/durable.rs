@@ -6,7 +6,7 @@
 
 use std::fmt;
 use std::fs::{self, File};
-use std::io::{self, Seek, SeekFrom, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::path::{Path as FsPath, PathBuf};
 use std::sync::Arc;
@@ -78,7 +78,17 @@ impl ObjectStore for DurableDisk {
     }
 
     async fn get_ranges(&self, path: &Path, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
-        self.inner.get_ranges(path, ranges).await
+        let file = self.inner.path_to_filesystem(path)?;
+        read_ranges(&file, ranges).map_err(|cause| match cause.kind() {
+            io::ErrorKind::NotFound => Error::NotFound {
+                path: file.display().to_string(),
+                source: cause.into(),
+            },
+            _ => Error::Generic {
+                store: "disk",
+                source: format!("cannot read {}: {cause}", file.display()).into(),
+            },
+        })
     }
 
     fn delete_stream(
@@ -147,6 +157,21 @@ impl MultipartUpload for Upload {
         self.draft.lock().take();
         Ok(())
     }
+}
+
+/// Reads on the calling thread, which is about to decode the bytes anyway. Handing each small read
+/// to a pool costs a thread, with a heap of its own, for every read in flight.
+fn read_ranges(path: &FsPath, ranges: &[Range<u64>]) -> io::Result<Vec<Bytes>> {
+    let mut file = File::open(path)?;
+    let size = file.metadata()?.len();
+    let read = |range: &Range<u64>| {
+        let length = range.end.min(size).saturating_sub(range.start);
+        let mut bytes = Vec::with_capacity(length as usize);
+        file.seek(SeekFrom::Start(range.start))?;
+        (&file).take(length).read_to_end(&mut bytes)?;
+        Ok(bytes.into())
+    };
+    ranges.iter().map(read).collect()
 }
 
 fn ended() -> io::Error {

@@ -23,6 +23,8 @@ use crate::table::{IndexBuilder, IndexedKey, NewFile, Staged};
 use crate::task::joined;
 
 const FILE_BYTES: usize = 128 << 20;
+/// Room for what the Parquet writer still holds of the row group before.
+const SLACK_BYTES: usize = 16 << 10;
 const PENDING_UPLOADS: usize = 2;
 /// The most bytes of Arrow data that wait for one row group.
 pub(super) const ROW_GROUP_BYTES: usize = 64 << 20;
@@ -212,6 +214,13 @@ impl FileWriter {
                 .into_iter()
                 .for_each(|hashes| file.index.push(hashes));
         }
+        let bytes: i64 = chunks
+            .iter()
+            .map(|chunk| chunk.close().metadata.compressed_size())
+            .sum();
+        file.parquet
+            .inner_mut()
+            .reserve(bytes as usize + SLACK_BYTES);
         let mut group = file.parquet.next_row_group()?;
         chunks
             .into_iter()

@@ -7,10 +7,13 @@ use super::{ENTRY, HEADER, IndexedKey, MAGIC, Shape, TAIL};
 use crate::error::Result;
 use crate::storage::Location;
 
+/// Entries filled at a time.
+const RUN: usize = 512;
+
 /// Gathers the key hashes of a file's rows, in the file's order.
 #[derive(Debug, Default)]
 pub(crate) struct IndexBuilder {
-    hashes: Vec<Vec<u128>>,
+    hashes: Vec<u128>,
     /// Whether the keys stand for groups, such as regions, which bounds prune well enough.
     repetitive: bool,
 }
@@ -24,12 +27,12 @@ impl IndexBuilder {
     pub fn push(&mut self, hashes: Vec<u128>) {
         let sample = &hashes[..hashes.len().min(1024)];
         self.repetitive |= sample.iter().unique().count() * 32 < sample.len();
-        self.hashes.push(hashes);
+        self.hashes.extend(hashes);
     }
 
     /// Stores the index at `file`, whose path in its table is `name`, unless there are too few rows.
     pub async fn store(self, file: &Location, name: &str) -> Result<()> {
-        let rows = self.hashes.iter().map(Vec::len).sum();
+        let rows = self.hashes.len();
         if self.repetitive || IndexedKey::suits(rows as u64) {
             let index = self
                 .encode(&Shape::new(name, rows))
@@ -45,7 +48,7 @@ impl IndexBuilder {
             return None;
         }
         let mut index = vec![0u8; shape.entries_start() + ENTRY * shape.entries];
-        for &hash in self.hashes.iter().flatten() {
+        for &hash in &self.hashes {
             let count = &mut index[HEADER + shape.bucket(hash)];
             *count = count.checked_add(1)?;
         }
@@ -55,17 +58,32 @@ impl IndexBuilder {
                 Some(std::mem::replace(total, *total + u32::from(count)))
             })
             .collect_vec();
-        for (row, hash) in self.hashes.into_iter().flatten().enumerate() {
-            let position = next[shape.bucket(hash)] as usize;
-            next[shape.bucket(hash)] += 1;
-            index[shape.fingerprints_start() + 2 * position..][..2]
-                .copy_from_slice(&shape.fingerprint(hash));
-            let mut entry = [0; ENTRY];
-            entry[..TAIL].copy_from_slice(&hash.to_le_bytes()[..TAIL]);
-            entry[TAIL..TAIL + 4].copy_from_slice(&(row as u32).to_le_bytes());
-            let checksum = shape.entry_checksum(position, &entry);
-            entry[TAIL + 4..].copy_from_slice(&checksum);
-            index[shape.entries_start() + ENTRY * position..][..ENTRY].copy_from_slice(&entry);
+        let mut rows = vec![0u32; shape.entries];
+        for (row, &hash) in self.hashes.iter().enumerate() {
+            let position = &mut next[shape.bucket(hash)];
+            rows[*position as usize] = row as u32;
+            *position += 1;
+        }
+        // Separate short loops let the processor wait for many cache misses at once.
+        let (fingerprints, entries) =
+            index[shape.fingerprints_start()..].split_at_mut(2 * shape.entries);
+        let (fingerprints, entries) = (
+            fingerprints.as_chunks_mut::<2>().0,
+            entries.as_chunks_mut::<ENTRY>().0,
+        );
+        let mut hashes = Vec::with_capacity(RUN);
+        for (run, rows) in rows.chunks(RUN).enumerate() {
+            hashes.clear();
+            hashes.extend(rows.iter().map(|&row| self.hashes[row as usize]));
+            for ((position, hash), row) in (run * RUN..).zip(&hashes).zip(rows) {
+                fingerprints[position] = shape.fingerprint(*hash);
+                entries[position][..TAIL].copy_from_slice(&hash.to_le_bytes()[..TAIL]);
+                entries[position][TAIL..TAIL + 4].copy_from_slice(&row.to_le_bytes());
+            }
+            for (position, entry) in entries.iter_mut().enumerate().skip(run * RUN).take(RUN) {
+                let checksum = shape.entry_checksum(position, entry);
+                entry[TAIL + 4..].copy_from_slice(&checksum);
+            }
         }
         let checksum = shape.checksum(&index);
         index[..MAGIC.len()].copy_from_slice(MAGIC);
