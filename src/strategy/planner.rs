@@ -11,8 +11,10 @@ use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::physical_plan::execute_stream_partitioned;
-use futures::TryStreamExt;
+use datafusion::physical_plan::filter::batch_filter;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::future::BoxFuture;
+use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
 
 use super::{SOURCE, Spool};
@@ -113,6 +115,29 @@ impl Planner {
     /// Runs `plan` once and keeps its rows, on disk if they are many, for use in several plans.
     pub async fn evaluate(&self, plan: LogicalPlan) -> Result<Spool> {
         Spool::fill(plan.schema().clone(), self.execute(&plan).await?).await
+    }
+
+    /// Like [`evaluate`](Self::evaluate), but rows that fail `condition` are left out and counted on
+    /// the meter. In the plan, the optimizer would mix the condition with the model's own filters.
+    pub(crate) async fn evaluate_where(&self, plan: LogicalPlan, condition: Expr) -> Result<Spool> {
+        let condition = self.state.create_physical_expr(condition, plan.schema())?;
+        let inputs =
+            self.execute(&plan)
+                .await?
+                .into_iter()
+                .map(|rows| -> SendableRecordBatchStream {
+                    let (schema, condition, meter) =
+                        (rows.schema(), condition.clone(), self.meter.clone());
+                    let kept = rows.map(move |all| {
+                        let all = all?;
+                        let kept = batch_filter(&all, &condition)?;
+                        meter.left_out_rows(all.num_rows() - kept.num_rows());
+                        Ok(kept)
+                    });
+                    Box::pin(RecordBatchStreamAdapter::new(schema, kept))
+                });
+        let inputs = inputs.collect();
+        Spool::fill(plan.schema().clone(), inputs).await
     }
 
     /// Runs `plan` and returns all its rows in memory.

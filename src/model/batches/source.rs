@@ -3,11 +3,9 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::AsArray;
-use datafusion::arrow::datatypes::{DataType, Int64Type, SchemaRef};
+use datafusion::arrow::datatypes::{Int64Type, SchemaRef};
 use datafusion::functions_aggregate::count::count_all;
-use datafusion::logical_expr::{
-    ColumnarValue, Expr, LogicalPlan, LogicalPlanBuilder, Volatility, create_udf,
-};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use itertools::Itertools;
 
 use crate::error::Result;
@@ -42,7 +40,9 @@ impl BatchSource {
     /// The model's rows within `batch`, as they will be stored.
     pub async fn evaluate(&self, batch: &Batch) -> Result<Spool> {
         let (rows, _) = self.plan(batch).await?;
-        let spool = self.attempt.planner().evaluate(rows).await;
+        // From inputs that were cut to the batch, a row outside it is a row lost, and is counted.
+        let within = batch.holds(self.settings.column(rows.schema())?.0, rows.schema())?;
+        let spool = self.attempt.planner().evaluate_where(rows, within).await;
         self.attempt.scope.meter().finished_batch();
         spool
     }
@@ -69,7 +69,7 @@ impl BatchSource {
         Ok(())
     }
 
-    /// The batch's plan, and the inputs that were cut to it: the model's own rows, if none was.
+    /// The batch's plan, and the inputs that were cut to it. If none was, the model's own rows are.
     async fn plan(&self, batch: &Batch) -> Result<(LogicalPlan, Vec<TimedInput>)> {
         let mut context = self.attempt.context(self.stored.clone());
         context.batch = Some(batch.clone());
@@ -94,39 +94,15 @@ impl BatchSource {
         let rows = conform(rows, &schema)?;
         let (event_time, _) = self.settings.column(rows.schema())?;
         let mut inputs = std::mem::take(&mut *inputs.lock());
-        let mut within = batch.holds(event_time.clone(), rows.schema())?;
         if inputs.is_empty() {
             inputs.push(TimedInput {
                 name: "the model's result".into(),
                 rows: rows.clone(),
-                event_time,
+                event_time: event_time.clone(),
             });
-        } else {
-            // From inputs that were cut to the batch, a row outside it is a row lost.
-            within = self.counting_failures(within);
+            return Ok((batch.filter(rows, event_time)?, inputs));
         }
-        Ok((
-            LogicalPlanBuilder::new(rows).filter(within)?.build()?,
-            inputs,
-        ))
-    }
-
-    /// `condition`, with the rows that fail it counted on the meter.
-    fn counting_failures(&self, condition: Expr) -> Expr {
-        let meter = self.attempt.scope.meter().clone();
-        let count = move |arguments: &[ColumnarValue]| {
-            let passed = arguments[0].to_array(1)?;
-            meter.left_out_rows(passed.len() - passed.as_boolean().true_count());
-            Ok(arguments[0].clone())
-        };
-        create_udf(
-            "counted",
-            vec![DataType::Boolean],
-            DataType::Boolean,
-            Volatility::Volatile,
-            Arc::new(count),
-        )
-        .call(vec![condition])
+        Ok((rows, inputs))
     }
 
     /// Null counts prune, so this reads nothing where there are none.
