@@ -201,7 +201,7 @@ impl Engine {
     }
 
     /// Does at once the upkeep that runs do a little at a time: rewrites the model's files that are
-    /// small, hold dead rows or overlap, mends its key indexes and checkpoints its log. The model's
+    /// small, hold dead rows or overlap, and mends its key indexes. The model's
     /// query is not run, and no row changes.
     pub async fn optimize(&self, model: &Model, meter: &Arc<Meter>) -> Result<Outcome> {
         let name = &self.catalog.complete(&model.name.0)?;

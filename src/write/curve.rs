@@ -6,7 +6,9 @@
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, RecordBatch, UInt32Array, UInt64Array, make_comparator};
+use datafusion::arrow::array::{
+    ArrayRef, AsArray, RecordBatch, UInt32Array, UInt64Array, make_comparator,
+};
 use datafusion::arrow::compute::{SortOptions, concat_batches, sort, take_record_batch};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::execution::SessionState;
@@ -70,7 +72,17 @@ fn every(batch: &RecordBatch, first: usize, step: usize) -> Result<RecordBatch> 
             .step_by(step)
             .map(|row| row as u32),
     );
-    Ok(take_record_batch(batch, &rows)?)
+    // A view would keep alive every buffer of the batch that it came from.
+    let compact = |values: &ArrayRef| {
+        values
+            .as_string_view_opt()
+            .map_or_else(|| values.clone(), |text| Arc::new(text.gc()))
+    };
+    let taken = take_record_batch(batch, &rows)?;
+    Ok(RecordBatch::try_new(
+        taken.schema(),
+        taken.columns().iter().map(compact).collect(),
+    )?)
 }
 
 #[derive(Debug)]

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use datafusion::arrow::compute::{concat, rank};
+use datafusion::arrow::compute::{cast, concat, rank};
+use datafusion::arrow::datatypes::DataType;
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::LogicalPlanBuilder;
 use futures::StreamExt;
@@ -171,7 +172,12 @@ impl Writer {
                 .field_with_name(self.layout.leading_column()?)
                 .ok()?,
         )?;
-        let ranks = rank(&concat(&[&bounds.min, &bounds.max]).ok()?, None).ok()?;
+        let mut values = concat(&[&bounds.min, &bounds.max]).ok()?;
+        if values.data_type().is_string() {
+            // Arrow ranks no views.
+            values = cast(&values, &DataType::Utf8).ok()?;
+        }
+        let ranks = rank(&values, None).ok()?;
         let count = stored.files.len();
         let span = |file| {
             if bounds.min.is_null(file) || bounds.max.is_null(file) {

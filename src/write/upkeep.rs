@@ -12,6 +12,8 @@ const FAN_IN: usize = 8;
 /// The newest files of a class are left alone, since corrections and overwrites mostly hit them.
 const SPARED: usize = 4;
 const SMALL_BYTES: u64 = 16 << 20;
+/// Room for two of the largest files, however wide their rows.
+const GROUP_BYTES: u64 = 384 << 20;
 
 /// A stored file as it would be after the run's change.
 #[derive(Debug, Clone)]
@@ -22,7 +24,7 @@ pub(super) struct Candidate {
     pub bytes: u64,
     /// Whether it has to be rewritten whatever its size.
     pub spoiled: bool,
-    /// Its bounds on the first cluster column, as ranks among those of all files. Empty if unknown.
+    /// Its bounds on the first cluster column, as ranks among those of all files. They start at 1, and `0..0` is unknown.
     pub span: Range<u32>,
 }
 
@@ -62,7 +64,11 @@ pub(super) fn rewrites(files: &[Candidate], sizes: FileSizes) -> Vec<Vec<usize>>
             (files, full)
         };
         if pile.len() >= FAN_IN + SPARED {
-            groups.extend(pack(&pile[..pile.len() - SPARED], most).into_iter().next());
+            groups.extend(
+                pack(&pile[..pile.len() - SPARED], most)
+                    .into_iter()
+                    .find(|group| group.len() > 1),
+            );
         }
     }
     groups
@@ -122,11 +128,12 @@ fn deepest_overlap(files: Vec<&Candidate>) -> Vec<&Candidate> {
 
 /// Neighbours in time share a group, which keeps a time-clustered table's files from overlapping.
 fn pack(files: &[&Candidate], most: u64) -> Vec<Vec<usize>> {
-    let (mut group, mut rows) = (0, 0);
+    let (mut group, mut rows, mut bytes) = (0, 0, 0);
     let groups = files.iter().chunk_by(|file| {
         rows += file.live;
-        if rows > most {
-            (group, rows) = (group + 1, file.live);
+        bytes += file.bytes;
+        if rows > most || bytes > GROUP_BYTES {
+            (group, rows, bytes) = (group + 1, file.live, file.bytes);
         }
         group
     });

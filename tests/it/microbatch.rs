@@ -401,10 +401,9 @@ async fn a_batch_is_not_finished_while_its_inputs_batch_is_not() {
             .await
     });
     let (parent, child) = (model("from src", daily()), child.microbatch(daily()));
-    run(&lake, &parent, days(0..1)).await.unwrap();
     run(&lake, &parent, days(2..6)).await.unwrap();
     lake.run(&child).await;
     lake.run(&parent).await;
-    assert_eq!(days_built(&lake.run(&child).await), [1, 4, 5]);
+    assert_eq!(days_built(&lake.run(&child).await), [0, 1, 4, 5]);
     assert_eq!(lake.rows("select id from child").await, ["1", "26", "49"]);
 }

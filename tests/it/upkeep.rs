@@ -60,7 +60,7 @@ async fn runs_keep_overlaps_shallow_and_optimize_removes_them() {
     let load = |run| {
         Model::sql(
             "t",
-            format!("select range * 100 + {run} as id from range(16)"),
+            format!("select (10000 + range * 100 + {run})::text as id from range(16)"),
         )
         .incremental(Append)
         .cluster_by(["id"])
@@ -69,7 +69,7 @@ async fn runs_keep_overlaps_shallow_and_optimize_removes_them() {
     for run in 0..30 {
         lake.run(&load(run)).await;
     }
-    assert!(files_read(&lake, "id = 815").await <= 13);
+    assert!(files_read(&lake, "id = '10815'").await <= 13);
     let before = lake.rows("from t").await;
     let optimized = optimize(&lake, &load(0)).await;
     assert!(
@@ -83,7 +83,7 @@ async fn runs_keep_overlaps_shallow_and_optimize_removes_them() {
     );
     assert_eq!(
         (
-            files_read(&lake, "id = 815").await,
+            files_read(&lake, "id = '10815'").await,
             lake.rows("from t").await
         ),
         (1, before)

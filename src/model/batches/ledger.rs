@@ -5,13 +5,15 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
-use crate::strategy::{Batch, Microbatch};
+use crate::strategy::{Batch, Microbatch, beyond_calendar};
 use crate::table::TableVersion;
 
 /// Stretches of time rather than batches, so that it outlasts a change of `batch_size` or zone.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Ledger {
     event_time: String,
+    /// The model's `begin` at its latest run, from which on its gaps get filled.
+    begin: i64,
     /// Built or tried at least once, so any rows there are ours to replace.
     recorded: Spans,
     /// Built after its lookback had passed, or inherited. Rebuilt only when asked for.
@@ -33,12 +35,18 @@ impl Ledger {
             Some(table) => Self::stored_in(table).await?,
             None => None,
         };
-        Ok(stored
+        let begin = settings
+            .calendar
+            .instant(settings.begin)
+            .ok_or_else(beyond_calendar)?;
+        let stored = stored
             .filter(|ledger| ledger.event_time == event_time)
-            .unwrap_or(Self {
-                event_time,
-                ..Self::default()
-            }))
+            .unwrap_or_default();
+        Ok(Self {
+            event_time,
+            begin,
+            ..stored
+        })
     }
 
     pub async fn stored_in(table: &TableVersion) -> Result<Option<Self>> {
@@ -47,12 +55,8 @@ impl Ledger {
 
     /// Whether later runs are still to build some of the time of `batch`, which may be another model's.
     pub fn may_change(&self, batch: &Batch) -> bool {
-        let begun = self
-            .recorded
-            .0
-            .first()
-            .map(|first| first.start.max(batch.span.start)..batch.span.end);
-        begun.is_some_and(|span| !span.is_empty() && !self.finished.covers(&span))
+        let begun = self.begin.max(batch.span.start)..batch.span.end;
+        !begun.is_empty() && !self.finished.covers(&begun)
     }
 
     pub fn into_state(self) -> impl Serialize {

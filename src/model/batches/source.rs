@@ -1,9 +1,11 @@
 //! Computes the rows of one batch.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use datafusion::arrow::array::AsArray;
 use datafusion::arrow::datatypes::{Int64Type, SchemaRef};
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::functions_aggregate::count::count_all;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use itertools::Itertools;
@@ -94,15 +96,24 @@ impl BatchSource {
         let rows = conform(rows, &schema)?;
         let (event_time, _) = self.settings.column(rows.schema())?;
         let mut inputs = std::mem::take(&mut *inputs.lock());
+        // An input that is not cut may supply the event time, and then needs the window pushed down to it.
+        let all_cut = !inputs.is_empty()
+            && scanned([&rows])?.is_subset(&scanned(inputs.iter().map(|input| &input.rows))?);
         if inputs.is_empty() {
             inputs.push(TimedInput {
                 name: "the model's result".into(),
                 rows: rows.clone(),
                 event_time: event_time.clone(),
             });
-            return Ok((batch.filter(rows, event_time)?, inputs));
         }
-        Ok((rows, inputs))
+        Ok((
+            if all_cut {
+                rows
+            } else {
+                batch.filter(rows, event_time)?
+            },
+            inputs,
+        ))
     }
 
     /// Null counts prune, so this reads nothing where there are none.
@@ -120,4 +131,18 @@ impl BatchSource {
             .await?;
         Ok(count.column(0).as_primitive::<Int64Type>().value(0))
     }
+}
+
+/// The names of the tables that `plans` read.
+fn scanned<'a>(plans: impl IntoIterator<Item = &'a LogicalPlan>) -> Result<HashSet<String>> {
+    let mut names = HashSet::new();
+    for plan in plans {
+        plan.apply(|node| {
+            if let LogicalPlan::TableScan(scan) = node {
+                names.insert(scan.table_name.to_string());
+            }
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+    }
+    Ok(names)
 }
