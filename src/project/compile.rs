@@ -1,31 +1,46 @@
-//! Renders models to SQL, and tells the engine what the project's names stand for.
+//! Renders the templates of a linked project: nodes, hooks and single macros.
 
 use std::sync::Arc;
 
-use itertools::Itertools;
 use parking_lot::Mutex;
 use serde_json::Value as Json;
 
 use super::Manifest;
-use super::graph::Unresolved;
 use super::materialization::Materialization;
 use super::naming::{self, quote};
 use super::node::{Node, NodeId, NodeKind};
+use crate::Connection;
 use crate::error::{Error, Result};
 use crate::strategy::Batch;
-use crate::template::{Dependency, Host, ModelScope, Relation};
-use crate::{Definition, Definitions, TableName};
+use crate::template::{
+    Dependency, Host, Map, ModelScope, Overrides, Relation, RelationType, Scope, StrategyArguments,
+};
 
 /// Receives what a template logs.
 pub(crate) type Log = Arc<dyn Fn(String) + Send + Sync>;
 
-/// The state that a model is rendered for.
+/// Given a node that is read and its usual SQL, gives the SQL to read in its place, if any.
+pub(crate) type Substitute =
+    Arc<dyn Fn(NodeId, &str) -> Result<Option<String>, String> + Send + Sync>;
+
+/// The state that a template is rendered for.
 #[derive(Clone, Default)]
 pub(crate) struct Rendering {
     pub(crate) is_incremental: bool,
     pub(crate) full_refresh: bool,
     pub(crate) batch: Option<Batch>,
     pub(crate) log: Option<Log>,
+    /// Receives `exceptions.warn`. Without it, warnings go to `log`.
+    pub(crate) warn: Option<Log>,
+    /// Answers `run_query` and `adapter`.
+    pub(crate) connection: Option<Connection>,
+    /// More names, such as `flags` and `results`.
+    pub(crate) globals: Arc<Map>,
+    /// Those of a unit test.
+    pub(crate) overrides: Option<Arc<Overrides>>,
+    /// Asked for each `ref` and `source`. `.render()` bypasses it, except in a unit test, where it
+    /// is asked for `this` too.
+    pub(crate) substitute: Option<Substitute>,
 }
 
 /// A node's query.
@@ -43,61 +58,174 @@ pub(crate) struct BatchInput {
     pub(crate) event_time: String,
 }
 
+/// Why a template is rendered.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    /// For the node's query.
+    Build,
+    /// For the query of a view that is being read. Its writes ran when it was built.
+    Read,
+    /// For a hook or a macro, which may name any node and is not cut to a batch.
+    Aside,
+}
+
 impl Manifest {
     /// The query that a node stands for.
     pub(crate) fn compile(self: &Arc<Self>, id: NodeId, rendering: Rendering) -> Result<Compiled> {
+        self.compile_to(Purpose::Build, id, rendering)
+    }
+
+    pub(super) fn compile_to(
+        self: &Arc<Self>,
+        purpose: Purpose,
+        id: NodeId,
+        rendering: Rendering,
+    ) -> Result<Compiled> {
         let node = &self.graph.nodes[id];
-        let model = match &node.kind {
-            NodeKind::Model(model) => model,
-            NodeKind::Source(source) => {
-                let relation = source.relation.clone().map_err(Error::Config)?;
-                return Ok(Compiled {
-                    sql: relation.select_all(),
-                    inputs: Vec::new(),
-                });
-            }
-        };
-        let has_batches = match &model.materialization {
-            Err(message) => return Err(Error::Config(message.clone())),
-            Ok(Materialization::Stored(stored)) => stored.is_microbatch(),
-            Ok(_) => false,
-        };
-        let resolver = Arc::new(Resolver {
-            manifest: Arc::clone(self),
-            id,
-            rendering: rendering.clone(),
-            inputs: Mutex::default(),
-        });
-        let scope = self.scope.clone().with_model(ModelScope {
-            name: node.name.clone(),
-            this: naming::relation(&model.table),
-            has_batches,
-            batch: rendering.batch,
-            execute: true,
-            is_incremental: rendering.is_incremental,
-            full_refresh: rendering.full_refresh,
-            host: resolver.clone(),
-        });
-        let sql = self.templates.render(&node.path, &model.template, &scope)?;
+        if let Some(fault) = &node.fault {
+            return Err(Error::Config(fault.clone()));
+        }
+        if let Some(source) = node.source() {
+            let relation = source.relation.as_ref();
+            let relation = relation.map_err(|cause| Error::Config(cause.clone()))?;
+            return Ok(Compiled {
+                sql: relation.select_all(),
+                inputs: Vec::new(),
+            });
+        }
+        let (scope, resolver) = self.scope_for(purpose, Some(id), rendering)?;
+        let sql = self.templates.render(&node.path, &node.code, &scope)?;
         let mut inputs = std::mem::take(&mut *resolver.inputs.lock());
         // One that is only read through `.render()` is not cut to the batch.
         inputs.retain(|input| sql.contains(&quote(&input.name)));
         Ok(Compiled { sql, inputs })
     }
+
+    /// Renders `text`, which stands in `file`, for a node or else for the project as a whole.
+    pub(crate) fn render(
+        self: &Arc<Self>,
+        id: Option<NodeId>,
+        file: &str,
+        text: &str,
+        rendering: Rendering,
+    ) -> Result<String> {
+        let (scope, _) = self.scope_for(Purpose::Aside, id, rendering)?;
+        Ok(self.templates.render_setting(file, text, &scope)?)
+    }
+
+    /// Calls `name` or `package.name`, and gives its result as text.
+    pub(crate) fn run_macro(
+        self: &Arc<Self>,
+        name: &str,
+        kwargs: &Map,
+        rendering: Rendering,
+    ) -> Result<String> {
+        let (scope, _) = self.scope_for(Purpose::Aside, None, rendering)?;
+        Ok(self.templates.run_operation(name, kwargs, &scope)?)
+    }
+
+    /// The statements that a `get_incremental_<name>_sql` macro gives for a model.
+    pub(crate) fn strategy_sql(
+        self: &Arc<Self>,
+        id: NodeId,
+        name: &str,
+        arguments: &StrategyArguments,
+        rendering: Rendering,
+    ) -> Result<String> {
+        let (scope, _) = self.scope_for(Purpose::Aside, Some(id), rendering)?;
+        Ok(self.templates.call_strategy(name, arguments, &scope)?)
+    }
+
+    fn scope_for(
+        self: &Arc<Self>,
+        purpose: Purpose,
+        id: Option<NodeId>,
+        rendering: Rendering,
+    ) -> Result<(Scope, Arc<Resolver>)> {
+        let node = id.map(|id| &self.graph.nodes[id]);
+        let resolver = Arc::new(Resolver {
+            manifest: Arc::clone(self),
+            id,
+            purpose,
+            rendering,
+            inputs: Mutex::default(),
+        });
+        let rendering = &resolver.rendering;
+        let materialization = node.and_then(Node::model).map(|it| &it.materialization);
+        let scope = (self.scope_of(resolver.package()).clone())
+            .with_run(Arc::clone(&rendering.globals), rendering.overrides.clone())
+            .with_model(ModelScope {
+                this: resolver.this().map_err(Error::Config)?,
+                has_batches: matches!(
+                    materialization,
+                    Some(Ok(Materialization::Stored(stored))) if stored.is_microbatch()
+                ),
+                batch: rendering.batch.clone(),
+                execute: true,
+                is_incremental: rendering.is_incremental,
+                full_refresh: rendering.full_refresh,
+                host: resolver.clone(),
+            });
+        Ok((scope, resolver))
+    }
+}
+
+/// A model, snapshot, seed, test or source as templates see it.
+fn relation_of(node: &Node) -> Option<Result<Relation, String>> {
+    if let NodeKind::Source(source) = &node.kind {
+        return Some(source.relation.clone());
+    }
+    Some(Ok(Relation {
+        // As in dbt, only `adapter.get_relation` tells a table from a view.
+        kind: node.is_ephemeral().then_some(RelationType::Cte),
+        ..naming::relation(node.table()?)
+    }))
 }
 
 /// Answers a template's questions from the linked graph.
 struct Resolver {
     manifest: Arc<Manifest>,
-    id: NodeId,
+    id: Option<NodeId>,
+    purpose: Purpose,
     rendering: Rendering,
     inputs: Mutex<Vec<BatchInput>>,
 }
 
 impl Resolver {
+    fn node(&self) -> Option<&Node> {
+        Some(&self.manifest.graph.nodes[self.id?])
+    }
+
+    fn package(&self) -> &str {
+        self.node()
+            .map_or(&self.manifest.name, |node| &node.package)
+    }
+
+    fn this(&self) -> Result<Option<Relation>, String> {
+        let (Some(id), Some(this)) = (self.id, self.node().and_then(relation_of)) else {
+            return Ok(None);
+        };
+        match self.rendering.overrides {
+            Some(_) => self.substituted(id, this?).map(Some),
+            None => this.map(Some),
+        }
+    }
+
+    fn substituted(&self, id: NodeId, mut relation: Relation) -> Result<Relation, String> {
+        if let Some(substitute) = &self.rendering.substitute
+            && let Some(sql) = substitute(id, &relation.sql)?
+        {
+            match self.rendering.overrides {
+                Some(_) => relation.sql = sql,
+                None => relation.filtered_sql = Some(sql),
+            }
+        }
+        Ok(relation)
+    }
+
     /// What stands for `input` within a batch, if there is one and the input has an event time.
     fn batch_sql(&self, input: &Node, relation: &Relation) -> Result<Option<String>, String> {
-        if self.rendering.batch.is_none() {
+        if self.rendering.batch.is_none() || self.purpose != Purpose::Build {
             return Ok(None);
         }
         let event_time = input.config.text("event_time");
@@ -114,42 +242,52 @@ impl Resolver {
         if inputs.iter().all(|known| known.name != name) {
             inputs.push(BatchInput {
                 name,
-                query: relation.select_all(),
+                query: format!("select * from {relation}"),
                 event_time,
             });
         }
         Ok(Some(sql))
+    }
+
+    /// A node's query may only name what the run knew to build before it.
+    fn check_order(&self, input: NodeId) -> Result<(), String> {
+        let Some(node) = self.node().filter(|_| self.purpose != Purpose::Aside) else {
+            return Ok(());
+        };
+        let other = &self.manifest.graph.nodes[input];
+        if self.id == Some(input) {
+            return Err("a model reads its own table as {{ this }}, not through ref()".to_owned());
+        }
+        if other.source().is_some()
+            || matches!(node.kind, NodeKind::Operation(_))
+            || node.parents.contains(&input)
+        {
+            return Ok(());
+        }
+        Err(format!(
+            "ref('{0}') is inside a condition, so the run cannot know to build it first; \
+             add this line at the top: -- depends_on: {{{{ ref('{0}') }}}}",
+            other.name
+        ))
     }
 }
 
 impl Host for Resolver {
     fn relation(&self, dependency: Dependency) -> Result<Relation, String> {
         let graph = &self.manifest.graph;
-        let id = graph
-            .resolve(&dependency)
-            .map_err(|unresolved| match unresolved {
-                Unresolved::Missing(cause) | Unresolved::Unsupported(cause) => cause,
-            })?;
-        let name = &graph.nodes[id].name;
-        let relation = match &graph.nodes[id].kind {
-            NodeKind::Source(source) => source.relation.clone(),
-            NodeKind::Model(_) if id == self.id => {
-                Err("a model reads its own table as {{ this }}, not through ref()".to_owned())
-            }
-            NodeKind::Model(_) if !graph.nodes[self.id].parents.contains(&id) => Err(format!(
-                "ref('{name}') is inside a condition, so the run cannot know to build it first; \
-                 add this line at the top: -- depends_on: {{{{ ref('{name}') }}}}"
-            )),
-            NodeKind::Model(model) => Ok(naming::relation(&model.table)),
-        }?;
-        Ok(Relation {
-            batch_sql: self.batch_sql(&graph.nodes[id], &relation)?,
-            ..relation
-        })
+        let id = graph.resolve(&dependency, self.package())?;
+        self.check_order(id)?;
+        let input = &graph.nodes[id];
+        let relation = relation_of(input).ok_or_else(|| format!("`{}` has no rows", input.name))?;
+        let mut relation = self.substituted(id, relation?)?;
+        if let Some(sql) = self.batch_sql(input, &relation)? {
+            relation.filtered_sql = Some(sql);
+        }
+        Ok(relation)
     }
 
     fn setting(&self, key: &str) -> Option<Json> {
-        self.manifest.graph.nodes[self.id].config.get(key).cloned()
+        self.node()?.config.get(key).cloned()
     }
 
     fn log(&self, message: String) {
@@ -157,67 +295,40 @@ impl Host for Resolver {
             log(message);
         }
     }
-}
 
-/// The project's views, ephemeral models, aliases and sources, by the names that SQL may use.
-pub(crate) struct ProjectDefinitions(pub(crate) Arc<Manifest>);
-
-impl ProjectDefinitions {
-    /// A model's table comes first, then a model's name or alias in any schema, or `source.table`.
-    fn find(&self, parts: &[String]) -> Result<Option<NodeId>> {
-        let Manifest { graph, target, .. } = self.0.as_ref();
-        let (database, schema, name) = match parts {
-            [name] => (&target.database, &target.schema, name),
-            [schema, name] => (&target.database, schema, name),
-            [database, schema, name] => (database, schema, name),
-            _ => return Ok(None),
-        };
-        let table = TableName::new(database, schema, name).ok();
-        let by_table = table.and_then(|table| graph.model_of(&table));
-        Ok(match parts {
-            [name] => match (by_table, graph.model_named(name)) {
-                (None, None) => self.aliased(name)?,
-                (by_table, by_name) => by_table.or(by_name),
-            },
-            [source, table] => by_table.or_else(|| graph.source_named(source, table)),
-            _ => by_table,
-        })
-    }
-
-    fn aliased(&self, alias: &str) -> Result<Option<NodeId>> {
-        let nodes = self.0.graph.nodes.iter().enumerate();
-        let tables = nodes.filter_map(|(id, node)| Some((id, &node.model()?.table)));
-        let found = tables.filter(|(_, table)| table.name().to_lowercase() == alias.to_lowercase());
-        match found.at_most_one() {
-            Ok(found) => Ok(found.map(|(id, _)| id)),
-            Err(several) => Err(Error::Config(format!(
-                "`{alias}` could be {}; add the schema",
-                several.map(|(_, table)| table).join(" or ")
-            ))),
+    fn warn(&self, message: String) {
+        match &self.rendering.warn {
+            Some(warn) => warn(message),
+            None => self.log(message),
         }
     }
-}
 
-impl Definitions for ProjectDefinitions {
-    fn lookup(&self, parts: &[String]) -> Result<Option<Definition>> {
-        let Some(id) = self.find(parts)? else {
-            return Ok(None);
-        };
-        let node = &self.0.graph.nodes[id];
-        Ok(Some(match node.model() {
-            Some(model) if model.is_stored => Definition::Table(model.table.clone()),
-            _ => Definition::Query {
-                sql: self.0.compile(id, Rendering::default())?.sql,
-                origin: node.path.clone(),
-            },
-        }))
+    fn model(&self) -> Json {
+        self.id.map_or(Json::Null, |id| self.manifest.node_json(id))
     }
 
-    fn names(&self) -> Vec<TableName> {
-        let models = self.0.graph.nodes.iter().filter_map(|node| node.model());
-        models
-            .filter(|model| matches!(model.materialization, Ok(Materialization::View)))
-            .map(|model| model.table.clone())
-            .collect()
+    fn graph(&self) -> Json {
+        self.manifest.graph_json()
+    }
+
+    fn connection(&self) -> Option<Connection> {
+        self.rendering.connection.clone()
+    }
+
+    fn may_write(&self) -> bool {
+        self.purpose != Purpose::Read
+    }
+
+    fn unbatched(&self, sql: &str) -> String {
+        let inputs = self.inputs.lock();
+        inputs.iter().fold(sql.to_owned(), |sql, input| {
+            let Some(batch) = &self.rendering.batch else {
+                return sql;
+            };
+            let (rows, time) = (&input.query, &input.event_time);
+            let [start, end] = [batch.start(), batch.end()].map(|it| it.format("%F %T%:z"));
+            let filtered = format!("({rows} where {time} >= '{start}' and {time} < '{end}')");
+            sql.replace(&quote(&input.name), &filtered)
+        })
     }
 }

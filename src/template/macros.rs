@@ -1,140 +1,322 @@
-//! The project's macros. Each is cut out of its file and compiled on first use, so that blocks
-//! which only dbt's Jinja knows (`test`, `materialization`) and unused macros cost nothing.
+//! The macros of a project, of its packages and of dbt itself, and the rules for finding one.
+//!
+//! Files are only scanned for their blocks. A macro is parsed when it is first called, and the
+//! built-in ones are scanned only once a template asks for a name that nothing else has.
 
 use std::collections::HashMap;
-use std::error::Error as _;
+use std::ops::Range;
+use std::sync::{Arc, LazyLock, OnceLock};
 
-use minijinja::{State, Value};
+use indexmap::IndexMap;
 
-use super::blocks::{TAG, padding};
-use super::invalid;
+use super::blocks::{Block, blocks};
+use super::jinja::{Definition, parse_definition};
+use super::python::{self, Fault, FaultKind, Source};
 use crate::error::{Error, Result};
 
-/// The name that every macro has inside its own template. A macro that calls itself then goes
-/// through the context like any other call, so `return` leaves one level and not all of them.
-const ENTRY: &str = "__macro__";
+/// The package of the built-in macros.
+pub(super) const DBT: &str = "dbt";
 
-#[derive(Debug)]
-struct Macro {
-    file: String,
-    /// Starts with a blank line for each line above the macro, so line numbers are the file's.
-    source: String,
+type Package = IndexMap<String, Macro>;
+
+static BUILTIN: LazyLock<Package> = LazyLock::new(|| {
+    let mut macros = Macros::default();
+    for text in [
+        include_str!("builtin/context.sql"),
+        include_str!("builtin/functions.sql"),
+        include_str!("builtin/strategies.sql"),
+        include_str!("builtin/tests.sql"),
+    ] {
+        // A test parses all of them.
+        let _ = macros.add_file(DBT, "", text);
+    }
+    macros.packages.swap_remove(DBT).unwrap_or_default()
+});
+
+/// A `{% macro %}`, `{% test %}` or `{% docs %}` block.
+pub(crate) struct Macro {
+    pub(crate) package: String,
+    pub(crate) name: String,
+    pub(crate) path: String,
+    pub(super) source: Arc<Source>,
+    whole: Range<usize>,
+    body: Range<usize>,
+    /// An error is a message and its offset.
+    parsed: OnceLock<Result<Arc<Definition>, (String, usize)>>,
 }
 
-/// Macros by name.
-#[derive(Debug, Default)]
-pub(crate) struct Macros {
-    macros: HashMap<String, Macro>,
-    materializations: HashMap<String, String>,
-}
-
-impl Macros {
-    pub(crate) fn add_file(&mut self, file: &str, text: &str) -> Result<()> {
-        let fail = |cause| Error::File {
-            path: file.to_owned(),
-            cause,
-        };
-        let mut open = Vec::new();
-        for tag in TAG.captures_iter(text) {
-            if let (Some(kind), Some(name)) = (tag.name("kind"), tag.name("name")) {
-                match kind.as_str() {
-                    "macro" => open.push((tag.get_match().start(), name)),
-                    "materialization" => {
-                        self.materializations
-                            .insert(name.as_str().to_owned(), file.to_owned());
-                    }
-                    _ => {}
-                }
-            } else if let Some(end) = tag.name("end")
-                && let Some((start, name)) = open.pop()
-                && open.is_empty()
-            {
-                let source = format!(
-                    "{}{}{ENTRY}{}",
-                    padding(&text[..start]),
-                    &text[start..name.start()],
-                    &text[name.end()..end.end()],
-                );
-                let (name, file) = (name.as_str(), file.to_owned());
-                if let Some(first) = self.macros.insert(name.to_owned(), Macro { file, source }) {
-                    return Err(fail(format!(
-                        "the macro `{name}` is also defined in {}; rename one of them",
-                        first.file
-                    )));
-                }
-            }
-        }
-        match open.first() {
-            Some((_, name)) => Err(fail(format!(
-                "the macro `{}` has no {{% endmacro %}}",
-                name.as_str()
-            ))),
-            None => Ok(()),
+impl Macro {
+    fn new(source: &Arc<Source>, name: String, block: Block) -> Self {
+        Self {
+            package: source.package.clone(),
+            name,
+            path: source.path.clone(),
+            source: Arc::clone(source),
+            whole: block.whole,
+            body: block.body,
+            parsed: OnceLock::new(),
         }
     }
 
-    pub(crate) fn contains(&self, name: &str) -> bool {
-        self.macros.contains_key(name)
+    /// The block with its tags.
+    pub(crate) fn text(&self) -> &str {
+        &self.source.text[self.whole.clone()]
     }
 
-    /// The macro that dbt would call in place of its own `name` under `adapter`.
-    pub(crate) fn overriding(&self, name: &str, adapter: &str) -> Option<String> {
-        [
-            name.to_owned(),
-            format!("{adapter}__{name}"),
-            format!("default__{name}"),
-        ]
-        .into_iter()
-        .find(|candidate| self.contains(candidate))
+    /// The block without its tags.
+    pub(crate) fn body(&self) -> &str {
+        &self.source.text[self.body.clone()]
     }
 
-    /// The file in which the project defines its own materialization of this name.
-    pub(crate) fn materialization(&self, name: &str) -> Option<&str> {
-        self.materializations.get(name).map(String::as_str)
-    }
-
-    /// The source of the template that [`Self::call`] asks for.
-    pub(super) fn source(&self, key: &str) -> Option<String> {
-        let (_, name) = key.rsplit_once('\0')?;
-        self.text(name).map(str::to_owned)
-    }
-
-    pub(super) fn text(&self, name: &str) -> Option<&str> {
-        Some(&self.macros.get(name)?.source)
-    }
-
-    pub(super) fn call(
-        &self,
-        state: &State,
-        name: &str,
-        args: &[Value],
-        context: Value,
-    ) -> Result<Value, minijinja::Error> {
-        let file = self.macros.get(name).map_or("", |found| &found.file);
-        let template = state.env().get_template(&format!("{file}\0{name}"))?;
-        let output = template
-            .render_captured(context)?
-            .with_state_mut(|state| state.call_macro(ENTRY, args));
-        output.map(Value::from).or_else(|error| {
-            let returned = error.source().and_then(|source| source.downcast_ref());
-            match returned {
-                Some(Returned(value)) => Ok(value.clone()),
-                None => Err(error),
-            }
+    pub(super) fn definition(&self) -> python::Result<Arc<Definition>> {
+        let parsed = self.parsed.get_or_init(|| {
+            let parsed = parse_definition(&self.source, self.whole.clone(), &self.name);
+            parsed.map(Arc::new).map_err(|fault| {
+                let at = fault.trace.first().map_or(self.whole.start, |it| it.at);
+                (fault.message, at)
+            })
+        });
+        parsed.clone().map_err(|(message, at)| {
+            let mut fault = Fault::new(FaultKind::Error, message).at(&self.source, at);
+            fault.is_placed = false;
+            fault
         })
     }
 }
 
-/// The user's file behind a template's name.
-pub(super) fn file_of(template: &str) -> &str {
-    template.split('\0').next().unwrap_or(template)
+/// Macros and docs blocks, by package and name.
+#[derive(Default)]
+pub(crate) struct Macros {
+    root: String,
+    adapter: String,
+    packages: IndexMap<String, Package>,
+    docs: IndexMap<String, Package>,
+    search_orders: HashMap<String, Vec<String>>,
+    /// The file of each.
+    materializations: HashMap<String, String>,
 }
 
-/// Jinja has no early exit, so `return` travels as an error up to the macro's call.
-#[derive(Debug, thiserror::Error)]
-#[error("a macro's result")]
-struct Returned(Value);
+fn source(package: &str, path: &str, text: &str) -> Arc<Source> {
+    Arc::new(Source {
+        path: path.to_owned(),
+        package: package.to_owned(),
+        text: text.into(),
+        is_whole_file: true,
+    })
+}
 
-pub(super) fn return_value(value: Value) -> Result<Value, minijinja::Error> {
-    Err(invalid("return() works only inside a macro").with_source(Returned(value)))
+fn insert(package: &mut Package, kind: &str, new: Macro) -> Result<()> {
+    if let Some(first) = package.get(&new.name) {
+        let (name, first) = (&new.name, &first.path);
+        let cause = format!("the {kind} `{name}` is also defined in {first}; rename one of them");
+        return Err(Error::file(&new.path, cause));
+    }
+    package.insert(new.name.clone(), new);
+    Ok(())
+}
+
+impl Macros {
+    /// For the project `root`, whose target is of the type `adapter`.
+    pub(crate) fn new(root: &str, adapter: &str) -> Self {
+        let mut macros = Self {
+            root: root.to_owned(),
+            adapter: adapter.to_owned(),
+            ..Self::default()
+        };
+        macros.add_package(root);
+        macros
+    }
+
+    pub(crate) fn add_package(&mut self, name: &str) {
+        self.packages.entry(name.to_owned()).or_default();
+    }
+
+    pub(crate) fn add_file(&mut self, package: &str, path: &str, text: &str) -> Result<()> {
+        let source = source(package, path, text);
+        let macros = self.packages.entry(package.to_owned()).or_default();
+        for block in blocks(
+            path,
+            text,
+            &["macro", "test", "data_test", "materialization"],
+        )? {
+            let name = match block.keyword {
+                "macro" => block.name.to_owned(),
+                "materialization" => {
+                    // As in dbt, a package cannot replace a standard one.
+                    let standard = ["view", "table", "incremental", "snapshot", "seed", "test"];
+                    if package == self.root || !standard.contains(&block.name) {
+                        (self.materializations).insert(block.name.to_owned(), path.to_owned());
+                    }
+                    continue;
+                }
+                _ => format!("test_{}", block.name),
+            };
+            insert(macros, "macro", Macro::new(&source, name, block))?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn add_docs(&mut self, package: &str, path: &str, text: &str) -> Result<()> {
+        let source = source(package, path, text);
+        let docs = self.docs.entry(package.to_owned()).or_default();
+        for block in blocks(path, text, &["docs"])? {
+            insert(
+                docs,
+                "docs block",
+                Macro::new(&source, block.name.to_owned(), block),
+            )?;
+        }
+        Ok(())
+    }
+
+    /// An entry of `dispatch:`.
+    pub(crate) fn set_search_order(&mut self, namespace: &str, packages: Vec<String>) {
+        self.search_orders.insert(namespace.to_owned(), packages);
+    }
+
+    /// Those of the project and its packages.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Macro> {
+        self.packages.values().flat_map(Package::values)
+    }
+
+    pub(crate) fn docs(&self) -> impl Iterator<Item = &Macro> {
+        self.docs.values().flat_map(Package::values)
+    }
+
+    /// The file that defines a materialization of this name.
+    pub(crate) fn materialization(&self, name: &str) -> Option<&str> {
+        self.materializations.get(name).map(String::as_str)
+    }
+
+    pub(super) fn root(&self) -> &str {
+        &self.root
+    }
+
+    pub(super) fn adapter(&self) -> &str {
+        match self.adapter.as_str() {
+            "" => "duckdb",
+            adapter => adapter,
+        }
+    }
+
+    pub(super) fn package_names(&self) -> impl Iterator<Item = &str> {
+        self.packages.keys().map(String::as_str).chain([DBT])
+    }
+
+    pub(super) fn package(&self, name: &str) -> Option<&Package> {
+        match name {
+            DBT => Some(&BUILTIN),
+            _ => self.packages.get(name),
+        }
+    }
+
+    /// A built-in macro is its own `default__` and `duckdb__` form.
+    pub(super) fn get(&self, package: &str, name: &str) -> Option<&Macro> {
+        let plain = match name.split_once("__") {
+            Some(("default" | "duckdb", plain)) if package == DBT => plain,
+            _ => name,
+        };
+        self.package(package)?.get(plain)
+    }
+
+    /// The project's or `package`'s own macro that a plain `name` means in `package`'s nodes.
+    pub(super) fn own(&self, package: &str, name: &str) -> Option<&Macro> {
+        (self.packages.get(package).and_then(|it| it.get(name)))
+            .or_else(|| self.get(&self.root, name))
+    }
+
+    /// The macro that `name` or `package.name` means in the nodes of `from`. A generic test may
+    /// also be that of any package.
+    pub(crate) fn find(&self, from: &str, name: &str) -> Option<&Macro> {
+        if let Some((package, name)) = name.split_once('.') {
+            return self.get(package, name);
+        }
+        let found = self.own(from, name).or_else(|| self.get(DBT, name));
+        found.or_else(|| {
+            name.starts_with("test_")
+                .then(|| self.anywhere(name).next())?
+        })
+    }
+
+    /// The macros of this name, in the project and its packages.
+    pub(super) fn anywhere(&self, name: &str) -> impl Iterator<Item = &Macro> + use<'_> {
+        let found = self.packages.values().filter_map(|it| it.get(name));
+        found.collect::<Vec<_>>().into_iter()
+    }
+
+    pub(super) fn doc(&self, packages: &[&str], name: &str) -> Option<&Macro> {
+        packages
+            .iter()
+            .find_map(|package| self.docs.get(*package)?.get(name))
+    }
+
+    /// The forms of `name` that `package` may have, best first. The SQL that runs is DuckDB's, so
+    /// a package's form for another adapter is its last. The project's own was written for its target.
+    pub(super) fn forms(&self, package: &str, name: &str) -> [String; 3] {
+        let prefixes = match package == self.root {
+            true => [self.adapter(), "duckdb", "default"],
+            false => ["duckdb", "default", self.adapter()],
+        };
+        prefixes.map(|prefix| format!("{prefix}__{name}"))
+    }
+
+    /// The packages that `adapter.dispatch` searches for a node of `from`.
+    pub(super) fn search_order<'a>(
+        &'a self,
+        from: &'a str,
+        namespace: Option<&'a str>,
+    ) -> Vec<&'a str> {
+        match namespace.map(|name| (name, self.search_orders.get(name))) {
+            Some((_, Some(order))) if !order.is_empty() => {
+                order.iter().map(String::as_str).collect()
+            }
+            Some((name, _)) if self.package_names().any(|it| it == name) => vec![&self.root, name],
+            _ => vec![from, &self.root, DBT],
+        }
+    }
+
+    pub(super) fn dispatch<'a>(
+        &self,
+        packages: impl IntoIterator<Item = &'a str>,
+        name: &str,
+    ) -> Option<&Macro> {
+        packages.into_iter().find_map(|package| {
+            (self.forms(package, name).iter()).find_map(|form| self.get(package, form))
+        })
+    }
+
+    /// The user's form of a built-in macro, such as `duckdb__dateadd`.
+    pub(super) fn stand_in(&self, name: &str) -> Option<&Macro> {
+        let order = self.search_order(&self.root, Some(DBT));
+        self.dispatch(order.into_iter().take_while(|it| *it != DBT), name)
+    }
+
+    /// The user's macro that runs in place of dbt's `name` for the nodes of `package`.
+    pub(crate) fn replacing(&self, package: &str, name: &str) -> Option<&Macro> {
+        self.own(package, name).or_else(|| self.stand_in(name))
+    }
+
+    /// The name of the project's macro that runs in place of dbt's `name`.
+    pub(crate) fn overriding(&self, name: &str) -> Option<String> {
+        Some(self.replacing(&self.root, name)?.name.clone())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_built_in_macro_parses() {
+        for name in ["run_query", "date_spine", "get_merge_sql", "test_unique"] {
+            assert!(
+                BUILTIN.contains_key(name),
+                "the file of {name} has a mistake"
+            );
+        }
+        for (name, builtin) in BUILTIN.iter() {
+            let fault = builtin.definition().err().map(|fault| fault.message);
+            assert_eq!(fault, None, "{name}");
+        }
+    }
 }

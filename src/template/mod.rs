@@ -1,94 +1,139 @@
 //! Jinja with dbt's context. This folder knows the names that templates use, but not what a
 //! project holds: [`Host`] answers for that.
+//!
+//! It has three layers, each of which uses only those before it: [`python`] has the values,
+//! [`jinja`] the language, and [`dbt`] the context, whose macros are in `builtin/`.
 
 mod blocks;
-mod datetime;
-mod functions;
+mod dbt;
+mod error;
+mod generic_test;
+mod jinja;
 mod macros;
-mod objects;
+mod python;
 mod scope;
+mod suggest;
+#[cfg(test)]
+mod tests;
 
-use std::collections::HashSet;
-use std::sync::Arc;
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, OnceLock};
 
-use minijinja::{AutoEscape, Environment, ErrorKind, Value};
+use parking_lot::Mutex;
 use serde_json::Value as Json;
 
 pub(crate) use blocks::snapshot_blocks;
-pub(crate) use macros::Macros;
-pub(crate) use objects::Relation;
-pub(crate) use scope::{Dependency, EnvAccess, Host, ModelScope, Scope};
+pub(crate) use dbt::{Relation, RelationType, StrategyArguments};
+pub(crate) use error::TemplateError;
+pub(crate) use generic_test::generic_test;
+pub(crate) use macros::{Macro, Macros};
+pub(crate) use scope::{Dependency, EnvAccess, Host, ModelScope, Overrides, Scope};
+pub(crate) use suggest::{did_you_mean, nearest};
 
-use crate::error::Error;
+use dbt::Context;
+use jinja::{Renderer, Statement};
+use python::{Args, FaultKind, Interpreter, Source, Value};
+
+/// The version of dbt whose behaviour we have, and report as `dbt_version`.
+pub(crate) const DBT_VERSION: &str = "1.11.0";
 
 /// A JSON object, which is how settings travel between YAML, Jinja and typed configs.
 pub(crate) type Map = serde_json::Map<String, Json>;
 
 /// Renders the templates of one project.
 pub(crate) struct Templates {
-    env: Environment<'static>,
     macros: Arc<Macros>,
+    /// By their text, since a node is rendered when it is parsed and again when it runs.
+    parsed: Mutex<HashMap<Arc<str>, Arc<[Statement]>>>,
+    graph: Arc<OnceLock<Value>>,
 }
 
 impl Templates {
     pub(crate) fn new(macros: Macros) -> Self {
-        let macros = Arc::new(macros);
-        let mut env = Environment::new();
-        env.set_auto_escape_callback(|_| AutoEscape::None);
-        env.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
-        functions::register(&mut env);
-        let sources = Arc::clone(&macros);
-        env.set_loader(move |key| Ok(sources.source(key)));
-        Self { env, macros }
+        Self {
+            macros: Arc::new(macros),
+            parsed: Mutex::default(),
+            graph: Arc::default(),
+        }
     }
 
     pub(crate) fn macros(&self) -> &Macros {
         &self.macros
     }
 
-    fn context(&self, scope: &Scope) -> Value {
-        scope.context(Arc::clone(&self.macros))
+    fn context(&self, scope: &Scope) -> Context {
+        Context::new(scope.clone(), self.macros.clone(), self.graph.clone())
     }
 
-    /// Renders `source`, which is the text of the user's `file`.
+    fn parse(&self, source: &Arc<Source>) -> python::Result<Arc<[Statement]>> {
+        if let Some(known) = self.parsed.lock().get(&source.text) {
+            return Ok(Arc::clone(known));
+        }
+        let parsed: Arc<[Statement]> = jinja::parse(source)?.into();
+        (self.parsed.lock()).insert(source.text.clone(), parsed.clone());
+        Ok(parsed)
+    }
+
+    /// Renders `text`, which is that of the user's `file` or, if that is YAML, stands in it.
     pub(crate) fn render(
         &self,
         file: &str,
-        source: &str,
+        text: &str,
         scope: &Scope,
     ) -> Result<String, TemplateError> {
-        self.env
-            .render_named_str(file, source, self.context(scope))
-            .map_err(|error| TemplateError::new(file, &error))
+        let is_yaml = file.ends_with(".yml") || file.ends_with(".yaml");
+        self.render_text(file, !is_yaml, text, scope)
     }
 
-    /// Whether any branch of `source`, or of the macros and vars that it may reach, names `this`.
-    pub(crate) fn uses_this(&self, source: &str, scope: &Scope) -> bool {
-        let (mut pending, mut seen) = (vec![source], HashSet::new());
-        while let Some(source) = pending.pop() {
-            for word in words_in_tags(source) {
-                match word {
-                    "this" => return true,
-                    _ if !seen.insert(word) => {}
-                    "var" => pending.extend(scope.templated_vars()),
-                    name => pending.extend(self.macros.text(name)),
-                }
-            }
+    /// Renders `text`, which stands somewhere in the user's `file`, as a hook does.
+    pub(crate) fn render_setting(
+        &self,
+        file: &str,
+        text: &str,
+        scope: &Scope,
+    ) -> Result<String, TemplateError> {
+        self.render_text(file, false, text, scope)
+    }
+
+    fn render_text(
+        &self,
+        file: &str,
+        is_whole_file: bool,
+        text: &str,
+        scope: &Scope,
+    ) -> Result<String, TemplateError> {
+        if !has_jinja(text) {
+            return Ok(text.to_owned());
         }
-        false
+        let source = Arc::new(Source {
+            path: file.to_owned(),
+            package: String::new(),
+            text: text.into(),
+            is_whole_file,
+        });
+        let context = self.context(scope);
+        (self.parse(&source))
+            .and_then(|body| Renderer::new(&context, scope.is_parsing()).text(&source, &body))
+            .map_err(|fault| TemplateError::new(file, &fault))
     }
 
-    /// Renders every string in a YAML value. A string that is one `{{ expression }}` keeps the
-    /// expression's type, so `"{{ target.name == 'prod' }}"` is a boolean.
+    /// Renders every string in a YAML value. A string that prints one value and nothing else keeps
+    /// that value's type, so `"{{ target.name == 'prod' }}"` is a boolean.
     pub(crate) fn render_value(&self, value: &Json, scope: &Scope) -> Result<Json, String> {
         match value {
-            Json::String(text) if has_jinja(text) => self
-                .evaluate(text, scope)
-                .map_err(|error| describe(&error))
-                .and_then(|value| serde_json::to_value(value).map_err(|error| error.to_string())),
+            Json::String(text) if has_jinja(text) => {
+                self.evaluate(text, scope)
+                    .map_err(|fault| match fault.kind {
+                        // The message may quote the text, and a password may happen to hold `{{`.
+                        FaultKind::Syntax if scope.env != EnvAccess::Public => {
+                            "this is not valid Jinja".to_owned()
+                        }
+                        _ => fault.message,
+                    })
+            }
             Json::Array(items) => items
                 .iter()
-                .map(|item| self.render_value(item, scope))
+                .map(|it| self.render_value(it, scope))
                 .collect(),
             Json::Object(entries) => entries
                 .iter()
@@ -99,218 +144,105 @@ impl Templates {
         }
     }
 
-    fn evaluate(&self, text: &str, scope: &Scope) -> Result<Value, minijinja::Error> {
-        let expression = text
-            .trim_end_matches('\n')
-            .strip_prefix("{{")
-            .and_then(|rest| rest.strip_suffix("}}"))
-            .filter(|inner| !inner.contains("}}") && !inner.starts_with('-'))
-            .and_then(|inner| self.env.compile_expression(inner).ok());
-        match expression {
-            Some(expression) => expression.eval(self.context(scope)),
-            None => self
-                .env
-                .render_str(text, self.context(scope))
-                .map(Value::from),
+    fn evaluate(&self, text: &str, scope: &Scope) -> python::Result<Json> {
+        let (source, context) = (Source::unnamed(text), self.context(scope));
+        match Renderer::new(&context, false).native(&source, &self.parse(&source)?)? {
+            Value::Undefined(_) => Ok(Json::Null),
+            value => value.to_json(),
         }
     }
 
-    /// Calls one of the project's macros and returns its result as trimmed text.
+    /// Whether any branch of `text`, or of the macros and vars that it may reach, names `this`.
+    pub(crate) fn uses_this(&self, text: &str, scope: &Scope) -> bool {
+        let (mut pending, mut seen) = (vec![text], HashSet::new());
+        while let Some(text) = pending.pop() {
+            for word in words_in_tags(text) {
+                match word {
+                    "this" => return true,
+                    _ if !seen.insert(word) => {}
+                    "var" => pending.extend(scope.vars.values().filter_map(Json::as_str)),
+                    name => {
+                        let forms = self.macros.forms("", name);
+                        for name in forms.iter().map(String::as_str).chain([name]) {
+                            pending.extend(self.macros.anywhere(name).map(Macro::body));
+                        }
+                    }
+                }
+            }
+        }
+        false
+    }
+
+    /// Calls a macro, and gives its result as trimmed text.
     pub(crate) fn call(
         &self,
-        name: &str,
+        callee: &Macro,
         args: &[Json],
         scope: &Scope,
     ) -> Result<String, TemplateError> {
-        let args: Vec<Value> = args.iter().map(to_value).collect();
-        self.context(scope)
-            .get_attr(name)
-            .and_then(|callee| callee.call(&mut self.env.empty_state(), &args))
-            .map(|result| result.to_string().trim().to_owned())
-            .map_err(|error| TemplateError::new(name, &error))
+        let args = Args::of(Vec::from_iter(args.iter().map(Value::from)));
+        let context = self.context(scope);
+        call(
+            &context,
+            &callee.path,
+            Ok(context.macro_value(callee)),
+            args,
+        )
+    }
+
+    /// Calls `name` or `package.name`, which as in dbt may be a macro of any package.
+    pub(crate) fn run_operation(
+        &self,
+        name: &str,
+        kwargs: &Map,
+        scope: &Scope,
+    ) -> Result<String, TemplateError> {
+        let named = kwargs
+            .iter()
+            .map(|(name, it)| (name.as_str().into(), it.into()));
+        let args = Args {
+            named: named.collect(),
+            ..Args::default()
+        };
+        let context = self.context(scope);
+        call(&context, "run-operation", context.operation(name), args)
+    }
+
+    /// Calls `get_incremental_<strategy>_sql`, which is `name`.
+    pub(crate) fn call_strategy(
+        &self,
+        name: &str,
+        arguments: &StrategyArguments,
+        scope: &Scope,
+    ) -> Result<String, TemplateError> {
+        let (context, args) = (self.context(scope), Args::of([arguments.to_value()]));
+        call(&context, name, context.operation(name), args)
     }
 }
 
-/// A template that could not be rendered.
-#[derive(Debug)]
-pub(crate) struct TemplateError {
-    /// `file:line`.
-    place: String,
-    cause: String,
-    /// Whether the template is malformed or asked to stop. Anything else may be a part of dbt's
-    /// context that we lack, which should not keep other models from running.
-    pub(crate) is_fatal: bool,
-}
-
-impl TemplateError {
-    fn new(file: &str, error: &minijinja::Error) -> Self {
-        let origin = error.name().map_or(file, macros::file_of);
-        let mut cause = describe(error);
-        if origin != file {
-            cause.push_str(&format!(" (called from {file})"));
-        }
-        Self {
-            place: match error.line() {
-                Some(line) => format!("{origin}:{line}"),
-                None => origin.to_owned(),
-            },
-            cause,
-            is_fatal: functions::was_raised(error)
-                || (error.kind() == ErrorKind::SyntaxError && origin == file),
-        }
-    }
-}
-
-impl From<TemplateError> for Error {
-    fn from(error: TemplateError) -> Self {
-        Error::File {
-            path: error.place,
-            cause: error.cause,
-        }
-    }
-}
-
-fn describe(error: &minijinja::Error) -> String {
-    match (error.kind(), error.detail()) {
-        (ErrorKind::InvalidOperation, Some(detail)) => detail.to_owned(),
-        (kind, Some(detail)) => format!("Jinja {kind}: {detail}"),
-        (kind, None) => format!("Jinja {kind}"),
-    }
+fn call(
+    context: &Context,
+    origin: &str,
+    callee: python::Result<Value>,
+    args: Args,
+) -> Result<String, TemplateError> {
+    callee
+        .and_then(|callee| Renderer::new(context, false).call(&callee, args))
+        .map(|result| result.to_string().trim().to_owned())
+        .map_err(|fault| TemplateError::new(origin, &fault))
 }
 
 fn has_jinja(text: &str) -> bool {
-    ["{{", "{%", "{#"].iter().any(|open| text.contains(open))
+    jinja::next_tag(text).is_some()
 }
 
-/// Every name that `source` may look up, and some other words. minijinja's own list misses a few,
-/// such as the subject of a slice.
-fn words_in_tags(source: &str) -> impl Iterator<Item = &str> {
-    let from_openings =
-        ["{{", "{%"]
-            .into_iter()
-            .zip(["}}", "%}"])
-            .flat_map(move |(open, close)| {
-                let pieces = source.split(open).skip(1);
-                pieces.map(move |piece| piece.rsplit_once(close).map_or(piece, |(tag, _)| tag))
-            });
-    from_openings.flat_map(|tag| tag.split(|c: char| !c.is_alphanumeric() && c != '_'))
-}
-
-fn to_value(json: &Json) -> Value {
-    Value::from(minijinja::value::Serde(json))
-}
-
-fn invalid(cause: impl Into<String>) -> minijinja::Error {
-    minijinja::Error::new(ErrorKind::InvalidOperation, cause.into())
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    fn scope() -> Scope {
-        let vars = json!({"n": 2, "twice": "{{ var('n') * 2 }}", "loop": "{{ var('loop') }}"});
-        Scope::new().with_vars(vars.as_object().unwrap().clone())
-    }
-
-    fn render(macros: &str, source: &str) -> Result<String, String> {
-        let mut found = Macros::default();
-        found.add_file("macros/m.sql", macros).unwrap();
-        Templates::new(found)
-            .render("models/a.sql", source, &scope())
-            .map_err(|error| Error::from(error).to_string())
-    }
-
-    #[test]
-    fn values_print_as_in_python() {
-        let text = "{{ true }} {{ none }} {{ 'x' ~ false }} {{ ['a', 1] }} {{ ('a', 'b') }}";
-        let expected = "True None xFalse ['a', 1] ('a', 'b')";
-        assert_eq!(render("", text).unwrap(), expected);
-    }
-
-    #[test]
-    fn vars_have_defaults_and_are_rendered() {
-        let text = "{{ var('twice') }} {{ var('x', none) }} {{ var('x', default=3) }}";
-        assert_eq!(render("", text).unwrap(), "4 None 3");
-        assert!(render("", "{{ var('x') }}").unwrap_err().contains("--vars"));
-        assert!(
-            render("", "{{ var('loop') }}")
-                .unwrap_err()
-                .contains("deep")
-        );
-    }
-
-    #[test]
-    fn a_lone_expression_in_yaml_keeps_its_type() {
-        let value = json!([
-            "{{ 'True' | as_bool }}",
-            "{{ '12' | as_number }}",
-            "{{ var('n') > 1 }}",
-            "{{ 1 }}{{ 2 }}",
-            "{{ '007' }}",
-            "{name}"
-        ]);
-        let rendered = Templates::new(Macros::default()).render_value(&value, &scope());
-        assert_eq!(
-            rendered.unwrap(),
-            json!([true, 12, true, "12", "007", "{name}"])
-        );
-    }
-
-    #[test]
-    fn macros_call_each_other_and_return() {
-        let macros = "{% test t(model) %}{% endtest %}
-            {# {% macro cents(a) %}old{% endmacro %} #}
-            {%- macro cents(c, scale=100) -%} {{ c }} / {{ scale * fact(3) }} {%- endmacro %}
-            {% macro fact(n) %}{{ return(1 if n < 2 else n * fact(n - 1)) }}{% endmacro %}";
-        assert_eq!(
-            render(macros, "{{ cents('a', scale=2) }}").unwrap(),
-            "a / 12"
-        );
-    }
-
-    #[test]
-    fn errors_give_file_and_line() {
-        let macros =
-            "\n{% macro a() %}\n{{ nope() }}{% endmacro %}{% macro b() %}{{ b() }}{% endmacro %}";
-        let error = render(macros, "{{ a() }}").unwrap_err();
-        assert!(
-            error.contains("macros/m.sql:3") && error.contains("models/a.sql"),
-            "{error}"
-        );
-        assert!(render(macros, "{{ b() }}").unwrap_err().contains("deep"));
-        assert!(
-            render("", "\n{% if %}")
-                .unwrap_err()
-                .contains("models/a.sql:2")
-        );
-    }
-
-    #[test]
-    fn times_print_as_in_python() {
-        let text = "{% set t = modules.datetime.datetime(2024, 3, 9, 13) %}\
-            {{ t }}|{{ t.isoformat() }}|{{ t.date() }}|{{ t.date().strftime('%d.%m.') }}|{{ t.hour }}|\
-            {{ t > modules.datetime.datetime(2024, 3, 9) }}";
-        let expected = "2024-03-09 13:00:00|2024-03-09T13:00:00|2024-03-09|09.03.|13|True";
-        assert_eq!(render("", text).unwrap(), expected);
-    }
-
-    #[test]
-    fn this_is_found_in_any_branch_and_macro() {
-        let mut macros = Macros::default();
-        let text = "{% macro a() %}{{ a() }}{{ b() }}{% endmacro %}{% macro b() %}{{ this.name[1:] }}{% endmacro %}";
-        macros.add_file("macros/m.sql", text).unwrap();
-        let templates = Templates::new(macros);
-        let uses_this = |source| templates.uses_this(source, &scope());
-        assert!(uses_this("{% if false %}{{ a() }}{% endif %}"));
-        assert!(!uses_this("-- this adds {{ var('twice') }} {# this #}"));
-    }
-
-    #[test]
-    fn secrets_are_for_profiles_only() {
-        let error = render("", "{{ env_var('DBT_ENV_SECRET_X', 'd') }}").unwrap_err();
-        assert!(error.contains("profiles.yml"), "{error}");
-    }
+/// Every name that `text` may look up, and some other words, such as those in quotes.
+fn words_in_tags(text: &str) -> impl Iterator<Item = &str> {
+    let tags = [("{{", "}}"), ("{%", "%}")]
+        .into_iter()
+        .flat_map(move |(open, close)| {
+            let pieces = text.split(open).skip(1);
+            pieces.map(move |piece| piece.rsplit_once(close).map_or(piece, |(tag, _)| tag))
+        });
+    tags.flat_map(|tag| tag.split(|c: char| !c.is_alphanumeric() && c != '_'))
 }

@@ -1,0 +1,143 @@
+//! Tells the engine what the project's names stand for.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use itertools::Itertools;
+use parking_lot::Mutex;
+
+use super::Manifest;
+use super::compile::{Purpose, Rendering};
+use super::materialization::Materialization;
+use super::node::{NodeId, NodeKind, StoreFailures};
+use crate::error::{Error, Result};
+use crate::{Definition, Definitions, Engine, TableName};
+
+/// The project's views, ephemeral models, aliases and sources, by the names that SQL may use.
+#[derive(Clone)]
+pub(crate) struct ProjectDefinitions {
+    manifest: Arc<Manifest>,
+    /// Without these definitions, which it would keep alive in a cycle.
+    engine: Engine,
+    rendering: Rendering,
+    /// The views whose templates are waiting for the query that is being planned.
+    open: Vec<NodeId>,
+    /// The views rendered for those templates. In a chain of views that each ask for the columns
+    /// of the one before, the work would otherwise double with each.
+    rendered: Option<Arc<Mutex<HashMap<NodeId, String>>>>,
+}
+
+impl ProjectDefinitions {
+    /// `engine`, knowing the project's names. Views are rendered with `rendering` when they are read.
+    pub(crate) fn install(
+        manifest: &Arc<Manifest>,
+        engine: Engine,
+        rendering: Rendering,
+    ) -> Engine {
+        let definitions = Self {
+            manifest: Arc::clone(manifest),
+            engine,
+            rendering,
+            open: Vec::new(),
+            rendered: None,
+        };
+        definitions.engine()
+    }
+
+    fn engine(&self) -> Engine {
+        self.engine.clone().with_definitions(Arc::new(self.clone()))
+    }
+
+    /// A model's table comes first, then a model's name or alias in any schema, or `source.table`.
+    fn find(&self, parts: &[String]) -> Result<Option<NodeId>> {
+        let Manifest { graph, target, .. } = self.manifest.as_ref();
+        let (database, schema, name) = match parts {
+            [name] => (&target.database, &target.schema, name),
+            [schema, name] => (&target.database, schema, name),
+            [database, schema, name] => (database, schema, name),
+            _ => return Ok(None),
+        };
+        let table = TableName::new(database, schema, name).ok();
+        let by_table = table.and_then(|table| graph.model_of(&table));
+        Ok(match parts {
+            [name] => match by_table.or_else(|| graph.model_named(name)) {
+                None => self.aliased(name)?,
+                found => found,
+            },
+            [source, table] => by_table.or_else(|| graph.source_named(source, table)),
+            _ => by_table,
+        })
+    }
+
+    fn aliased(&self, alias: &str) -> Result<Option<NodeId>> {
+        let nodes = self.manifest.graph.nodes.iter().enumerate();
+        let found = nodes
+            .filter(|(_, node)| node.resource.is_refable())
+            .filter_map(|(id, node)| Some((id, node.table()?)))
+            .filter(|(_, table)| table.name().to_lowercase() == alias.to_lowercase());
+        match found.at_most_one() {
+            Ok(found) => Ok(found.map(|(id, _)| id)),
+            Err(several) => Err(Error::Config(format!(
+                "`{alias}` could be {}; add the schema",
+                several.map(|(_, table)| table).join(" or ")
+            ))),
+        }
+    }
+
+    fn view(&self, id: NodeId) -> Result<String> {
+        if self.open.contains(&id) {
+            return Err(Error::file(
+                &self.manifest.graph.nodes[id].path,
+                "this view's template queries the view itself, which has no stored rows; make the model a table",
+            ));
+        }
+        let rendered = self.rendered.clone().unwrap_or_default();
+        if let Some(sql) = rendered.lock().get(&id) {
+            return Ok(sql.clone());
+        }
+        let within = Self {
+            open: [&self.open[..], &[id]].concat(),
+            rendered: Some(Arc::clone(&rendered)),
+            ..self.clone()
+        };
+        let rendering = Rendering {
+            connection: Some(within.engine().connection()),
+            log: None,
+            warn: None,
+            ..self.rendering.clone()
+        };
+        let sql = self.manifest.compile_to(Purpose::Read, id, rendering)?.sql;
+        rendered.lock().insert(id, sql.clone());
+        Ok(sql)
+    }
+}
+
+impl Definitions for ProjectDefinitions {
+    fn lookup(&self, parts: &[String]) -> Result<Option<Definition>> {
+        let Some(id) = self.find(parts)? else {
+            return Ok(None);
+        };
+        let node = &self.manifest.graph.nodes[id];
+        let is_query = match &node.kind {
+            NodeKind::Model(model) => !model.is_stored,
+            NodeKind::Test(test) => test.store_failures == Some(StoreFailures::View),
+            other => matches!(other, NodeKind::Source(_)),
+        };
+        if !is_query {
+            return Ok(node.table().cloned().map(Definition::Table));
+        }
+        Ok(Some(Definition::Query {
+            sql: self.view(id)?,
+            origin: node.path.clone(),
+        }))
+    }
+
+    fn names(&self) -> Vec<TableName> {
+        let nodes = self.manifest.graph.nodes.iter();
+        nodes
+            .filter_map(|node| node.model())
+            .filter(|model| matches!(model.materialization, Ok(Materialization::View)))
+            .map(|model| model.table.clone())
+            .collect()
+    }
+}

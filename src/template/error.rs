@@ -1,0 +1,90 @@
+//! A fault in a template, as the user reads it.
+
+use itertools::Itertools;
+
+use super::python::{Fault, FaultKind, Place};
+use crate::error::Error;
+
+/// How many of the calls that led to a fault are named, and how much of its line is shown.
+const CALLERS: usize = 4;
+const LINE_WIDTH: usize = 160;
+
+/// A template that could not be rendered.
+#[derive(Debug)]
+pub(crate) struct TemplateError {
+    /// `file:line`.
+    place: String,
+    cause: String,
+    /// Whether the template is malformed or asked to stop. Anything else may be a part of dbt's
+    /// context that we lack, which should not keep other models from running.
+    pub(crate) is_fatal: bool,
+}
+
+impl TemplateError {
+    /// `origin` is named if the fault lies in none of the user's files.
+    pub(super) fn new(origin: &str, fault: &Fault) -> Self {
+        let mut places = fault.trace.iter().filter(|it| !it.source.path.is_empty());
+        let mut cause = fault.message.trim().to_owned();
+        let first = places.next();
+        if let Some(first) = first {
+            let number = line_number(first)
+                .map(|it| it.to_string())
+                .unwrap_or_default();
+            cause.push_str(&format!("\n{number:>5} | {}", excerpt(first)));
+        }
+        let place = first.map_or_else(|| origin.to_owned(), name);
+        let callers: Vec<_> = places
+            .map(name)
+            .unique()
+            .filter(|it| *it != place)
+            .collect();
+        for caller in &callers[callers.len().saturating_sub(CALLERS)..] {
+            cause.push_str(&format!("\n  called from {caller}"));
+        }
+        Self {
+            place,
+            cause,
+            is_fatal: match fault.kind {
+                FaultKind::Raised => true,
+                FaultKind::Syntax => fault.trace.len() == 1,
+                FaultKind::Error | FaultKind::Return(_) => false,
+            },
+        }
+    }
+}
+
+fn line_number(Place { source, at }: &Place) -> Option<usize> {
+    (source.is_whole_file).then(|| source.text[..*at].matches('\n').count() + 1)
+}
+
+fn name(place: &Place) -> String {
+    match line_number(place) {
+        Some(line) => format!("{}:{line}", place.source.path),
+        None => place.source.path.clone(),
+    }
+}
+
+/// The line of a place, or the part of a long one that is around it.
+fn excerpt(Place { source, at }: &Place) -> String {
+    let (before, after) = source.text.split_at(*at);
+    let before = before.rsplit('\n').next().unwrap_or_default().trim_start();
+    let after = after.lines().next().unwrap_or_default();
+    let room = LINE_WIDTH - after.chars().count().min(LINE_WIDTH / 2);
+    let skipped = before.chars().count().saturating_sub(room);
+    let shown = before
+        .chars()
+        .skip(skipped)
+        .chain(after.chars())
+        .take(LINE_WIDTH);
+    let dots = if skipped > 0 { "..." } else { "" };
+    format!("{dots}{}", String::from_iter(shown).trim_end())
+}
+
+impl From<TemplateError> for Error {
+    fn from(error: TemplateError) -> Self {
+        Error::File {
+            path: error.place,
+            cause: error.cause,
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! Why evaluation stopped, and where.
+
+use std::sync::Arc;
+
+use super::Value;
+
+/// The most bytes in one text, and the most items in one list.
+pub(super) const MAX_TEXT: usize = 64 << 20;
+pub(super) const MAX_ITEMS: usize = 2_000_000;
+
+pub type Result<T> = std::result::Result<T, Box<Fault>>;
+
+/// Text that holds templates.
+pub struct Source {
+    /// The user's file. Empty for built-in macros, and for text that a template renders.
+    pub path: String,
+    pub package: String,
+    pub text: Arc<str>,
+    /// Whether `text` starts at the file's first line.
+    pub is_whole_file: bool,
+}
+
+impl Source {
+    /// Text from no file.
+    pub fn unnamed(text: &str) -> Arc<Self> {
+        Arc::new(Self {
+            path: String::new(),
+            package: String::new(),
+            text: text.into(),
+            is_whole_file: false,
+        })
+    }
+}
+
+/// A byte of a source.
+pub struct Place {
+    pub source: Arc<Source>,
+    pub at: usize,
+}
+
+pub enum FaultKind {
+    Error,
+    Syntax,
+    /// The template asked to stop.
+    Raised,
+    /// Jinja has no early exit, so `return` travels as a fault up to its macro's call.
+    Return(Value),
+}
+
+pub struct Fault {
+    pub kind: FaultKind,
+    pub message: String,
+    /// Where it arose, then each call that led there.
+    pub trace: Vec<Place>,
+    /// Whether the template that is running has added its place yet.
+    pub is_placed: bool,
+}
+
+impl Fault {
+    pub fn new(kind: FaultKind, message: impl Into<String>) -> Box<Self> {
+        Box::new(Self {
+            kind,
+            message: message.into(),
+            trace: Vec::new(),
+            is_placed: false,
+        })
+    }
+
+    pub fn error(message: impl Into<String>) -> Box<Self> {
+        Self::new(FaultKind::Error, message)
+    }
+
+    /// Notes the place, unless a part of the expression there has done so.
+    pub fn at(mut self: Box<Self>, source: &Arc<Source>, at: usize) -> Box<Self> {
+        if !std::mem::replace(&mut self.is_placed, true) {
+            let source = Arc::clone(source);
+            self.trace.push(Place { source, at });
+        }
+        self
+    }
+}
+
+pub fn fail<T>(message: impl Into<String>) -> Result<T> {
+    Err(Fault::error(message))
+}
+
+pub fn check_size(bytes: usize) -> Result<()> {
+    if bytes > MAX_TEXT {
+        let limit = MAX_TEXT >> 20;
+        return fail(format!(
+            "this text is longer than {limit} MB; does it grow without end?"
+        ));
+    }
+    Ok(())
+}
+
+pub fn check_length(items: usize) -> Result<()> {
+    if items > MAX_ITEMS {
+        return fail(format!(
+            "this list has more than {MAX_ITEMS} items; does it grow without end?"
+        ));
+    }
+    Ok(())
+}
