@@ -7,11 +7,15 @@ use super::yaml;
 use crate::template::{Map, Scope, Templates};
 
 /// Settings that are rendered when they run, not when they are read.
-const LATE: [&str; 3] = ["pre_hook", "post_hook", "sql_header"];
+const LATE: [&str; 4] = ["pre_hook", "post_hook", "sql_header", "loaded_at_query"];
 
 /// Untyped settings. Errors are messages that name the key.
 #[derive(Debug, Clone, Default)]
-pub(super) struct Config(Map);
+pub(crate) struct Config {
+    settings: Map,
+    /// The last value of each key, with those of `dbt_project.yml` as they are written there.
+    unrendered: Map,
+}
 
 impl Config {
     /// Renders the Jinja in settings that were written in YAML.
@@ -37,9 +41,16 @@ impl Config {
     /// Lays settings of higher precedence over these. Tags and hooks add up, a few mappings
     /// merge, and the rest are replaced.
     pub(super) fn apply(&mut self, settings: &Map) {
+        self.apply_rendered(settings, settings);
+    }
+
+    fn apply_rendered(&mut self, settings: &Map, unrendered: &Map) {
+        for (key, value) in unrendered {
+            self.unrendered.insert(canonical(key), value.clone());
+        }
         for (key, value) in settings {
             let key = canonical(key);
-            let merged = match (key.as_str(), self.0.remove(&key), value.clone()) {
+            let merged = match (key.as_str(), self.settings.remove(&key), value.clone()) {
                 ("tags" | "pre_hook" | "post_hook", Some(old), new) => {
                     let items = |value| match value {
                         Json::Array(items) => items,
@@ -62,19 +73,30 @@ impl Config {
                 }
                 (_, _, new) => new,
             };
-            self.0.insert(key, merged);
+            self.settings.insert(key, merged);
         }
     }
 
-    pub(super) fn entries(&self) -> &Map {
-        &self.0
+    /// Gives `key` a value if it has none.
+    pub(super) fn set_default(&mut self, key: &str, value: impl Into<Json>) {
+        if !self.settings.contains_key(key) {
+            self.settings.insert(key.to_owned(), value.into());
+        }
     }
 
-    pub(super) fn get(&self, key: &str) -> Option<&Json> {
-        self.0.get(key).filter(|value| !value.is_null())
+    pub(super) fn unrendered(&self) -> &Map {
+        &self.unrendered
     }
 
-    pub(super) fn is_set(&self, key: &str) -> bool {
+    pub(crate) fn entries(&self) -> &Map {
+        &self.settings
+    }
+
+    pub(crate) fn get(&self, key: &str) -> Option<&Json> {
+        self.settings.get(key).filter(|value| !value.is_null())
+    }
+
+    pub(crate) fn is_set(&self, key: &str) -> bool {
         self.get(key).is_some_and(yaml::is_set)
     }
 
@@ -84,19 +106,19 @@ impl Config {
     }
 
     /// Trimmed text; `None` if blank.
-    pub(super) fn text(&self, key: &str) -> Result<Option<String>, String> {
-        let text = yaml::field(&self.0, key, yaml::text)?;
+    pub(crate) fn text(&self, key: &str) -> Result<Option<String>, String> {
+        let text = yaml::field(&self.settings, key, yaml::text)?;
         Ok(text
             .map(|text| text.trim().to_owned())
             .filter(|text| !text.is_empty()))
     }
 
-    pub(super) fn texts(&self, key: &str) -> Result<Vec<String>, String> {
-        yaml::field(&self.0, key, yaml::texts)
+    pub(crate) fn texts(&self, key: &str) -> Result<Vec<String>, String> {
+        yaml::field(&self.settings, key, yaml::texts)
     }
 
-    pub(super) fn flag(&self, key: &str) -> Result<Option<bool>, String> {
-        yaml::field(&self.0, key, yaml::flag)
+    pub(crate) fn flag(&self, key: &str) -> Result<Option<bool>, String> {
+        yaml::field(&self.settings, key, yaml::flag)
     }
 
     /// One of `choices`, in any letter case.
@@ -135,8 +157,9 @@ impl From<&Map> for Config {
     }
 }
 
-fn canonical(key: &str) -> String {
-    match key.trim_start_matches('+').trim() {
+/// The one spelling of a key that the rest of the code looks for.
+pub(super) fn canonical(key: &str) -> String {
+    match key.trim().trim_start_matches('+').trim() {
         "pre-hook" => "pre_hook",
         "post-hook" => "post_hook",
         key => key,
@@ -144,10 +167,11 @@ fn canonical(key: &str) -> String {
     .to_owned()
 }
 
-/// `models:`, `snapshots:` or `sources:` in `dbt_project.yml`: settings by project, folder and name.
+/// `models:`, `seeds:` and the like in `dbt_project.yml`: settings by package, folder and name.
 #[derive(Debug, Default)]
 pub(super) struct ConfigTree {
     settings: Map,
+    unrendered: Map,
     children: IndexMap<String, ConfigTree>,
 }
 
@@ -156,7 +180,7 @@ impl ConfigTree {
         let (mut settings, mut children) = (Map::new(), IndexMap::new());
         for (key, value) in tree {
             match value {
-                Json::Object(child) if !key.starts_with('+') => {
+                Json::Object(child) if !key.trim_start().starts_with('+') => {
                     children.insert(key.clone(), Self::new(child, templates, scope)?);
                 }
                 _ => drop(settings.insert(key.clone(), value.clone())),
@@ -164,22 +188,19 @@ impl ConfigTree {
         }
         Ok(Self {
             settings: Config::render(&settings, templates, scope)?,
+            unrendered: settings,
             children,
         })
     }
 
-    /// The settings along `fqn`, the deeper beating the shallower.
-    pub(super) fn config(&self, fqn: &[String]) -> Config {
-        let mut config = Config::from(&self.settings);
-        let mut level = self;
-        for part in fqn {
-            let Some(child) = level.children.get(part) else {
-                break;
-            };
-            config.apply(&child.settings);
-            level = child;
+    /// Lays the settings along `fqn` over `config`, the deeper beating the shallower.
+    pub(super) fn apply_to(&self, config: &mut Config, fqn: &[String]) {
+        config.apply_rendered(&self.settings, &self.unrendered);
+        if let Some((first, rest)) = fqn.split_first()
+            && let Some(child) = self.children.get(first)
+        {
+            child.apply_to(config, rest);
         }
-        config
     }
 
     /// The dotted paths that lead to none of `fqns`.

@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 use object_store::{ObjectStoreExt, PutMode};
 use serde::{Deserialize, Serialize};
 
-use super::naming::Naming;
+use super::naming::{Named, Naming};
 use super::node::NodeId;
 use super::profile::Target;
 use super::{Manifest, ProjectOptions};
@@ -44,10 +44,8 @@ impl Manifest {
         let Some(warehouse) = self.target.warehouse else {
             return Ok(());
         };
-        let folders: BTreeSet<Folder> =
-            (nodes.iter().filter_map(|id| self.graph.nodes[*id].model()))
-                .map(|model| folder(&model.table))
-                .collect();
+        let tables = nodes.iter().filter_map(|id| self.graph.nodes[*id].table());
+        let folders: BTreeSet<Folder> = tables.map(folder).collect();
         for other in &self.other_targets {
             if other.warehouse != Some(warehouse)
                 && same_place(&other.lake, &self.target.lake)
@@ -85,24 +83,29 @@ impl Manifest {
         let Ok(theirs) = Self::load(&options) else {
             return Some(suspect);
         };
-        let models = theirs.graph.nodes.iter().filter_map(|node| node.model());
-        models
-            .map(|model| folder(&model.table))
-            .find(|folder| ours.contains(folder))
+        let tables = theirs.graph.nodes.iter().filter_map(|node| node.table());
+        tables.map(folder).find(|folder| ours.contains(folder))
     }
 
-    /// The folders that the project's models and snapshots would have under `other`, with our configs.
+    /// The folders that the project's tables would have under `other`, with our configs.
     fn folders_of(&self, other: &Target) -> BTreeSet<Folder> {
         let naming = Naming {
             templates: &self.templates,
-            scope: &self.scope.clone().with_global("target", &other.context()),
+            scope: &(self.scope_of(&self.name).clone()).with_global("target", &other.context()),
             target: other,
         };
         (self.graph.nodes.iter())
+            .filter(|node| node.table().is_some())
             .filter_map(|node| {
-                naming
-                    .table(node.model()?.resource, &node.fqn, &node.path, &node.config)
-                    .ok()
+                let named = Named {
+                    resource_type: node.resource.name(),
+                    name: &node.name,
+                    fqn: &node.fqn,
+                    path: &node.path,
+                    config: &node.config,
+                    version: node.version().map(|version| version.this.as_str()),
+                };
+                naming.table(&named).ok()
             })
             .map(|table| folder(&table))
             .collect()

@@ -3,40 +3,53 @@
 //! A mistake that leaves the graph in doubt (bad YAML, a cycle, a `ref` to nothing) stops the
 //! load. One that belongs to a single node is kept in that node, and fails it alone.
 
+mod artifact;
 mod compile;
 mod config;
 mod config_keys;
-mod drafts;
+mod definitions;
+mod external;
 mod files;
 mod graph;
 mod guard;
 mod load;
+mod macro_strategy;
 mod materialization;
 mod microbatch;
-mod models;
 mod naming;
 mod node;
+mod order;
+pub(crate) mod packages;
+mod partition;
+mod place;
 mod profile;
-mod project_file;
-mod properties;
 mod select;
 mod snapshot;
-mod sources;
-mod suggest;
 mod yaml;
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 
 use chrono::{DateTime, Utc};
 
-pub(crate) use compile::{Compiled, Log, ProjectDefinitions, Rendering};
+pub(crate) use compile::{Compiled, Log, Rendering, Substitute};
+pub(crate) use definitions::ProjectDefinitions;
 pub(crate) use files::display;
 pub(crate) use graph::Graph;
+pub(crate) use load::ProjectPaths;
+pub(crate) use macro_strategy::MacroStrategy;
 pub(crate) use materialization::{Materialization, Stored};
-pub(crate) use node::{ModelNode, Node, NodeId, Resource};
+pub(crate) use naming::relation;
+pub(crate) use node::*;
+pub(crate) use order::Order;
+pub(crate) use place::at_line;
+pub use select::IndirectSelection;
+pub(crate) use select::Selection;
+pub(crate) use yaml::parse as parse_yaml;
 
 use crate::error::{Error, Result};
-use crate::template::{Scope, Templates};
+pub(crate) use crate::template::DBT_VERSION;
+use crate::template::{Map, Scope, Templates};
 
 /// Where a project lies and how to read it. The default finds it from the current folder.
 #[derive(Debug, Clone, Default)]
@@ -83,7 +96,7 @@ impl ProjectOptions {
 
     /// The project's folder: the one given, or else the one found from the current folder.
     pub fn find_project_dir(&self) -> Option<PathBuf> {
-        let found = || project_file::find_root(&std::env::current_dir().ok()?);
+        let found = || load::find_root(&std::env::current_dir().ok()?);
         self.project_dir.clone().or_else(found)
     }
 
@@ -111,34 +124,28 @@ pub(crate) struct Manifest {
     pub(crate) started_at: DateTime<Utc>,
     /// Doubts about the project as a whole.
     pub(crate) warnings: Vec<String>,
-    /// `on-run-start` or `on-run-end`, if the project has either.
-    pub(crate) run_hook: Option<&'static str>,
-    tests: usize,
+    /// `flags:` in `dbt_project.yml`.
+    pub(crate) flags: Map,
     other_targets: Vec<profile::Target>,
     profiles_file: String,
-    templates: Templates,
+    pub(crate) templates: Templates,
+    /// What the root project's templates see.
+    scope: Scope,
+    /// By name.
+    packages: HashMap<String, Installed>,
+    groups: Vec<load::Group>,
+}
+
+/// A package under `packages-install-path`.
+struct Installed {
+    dir: PathBuf,
     scope: Scope,
 }
 
 impl Manifest {
-    /// What `dbt build` would also have done, in words; `None` if the project has no seeds or tests.
-    pub(crate) fn left_out_of_build(&self) -> Option<String> {
-        let count = |kind| {
-            self.graph
-                .unbuilt
-                .iter()
-                .filter(|it| it.kind == kind)
-                .count()
-        };
-        let counts = [(count("seed"), "seed"), (self.tests, "test")];
-        let parts: Vec<String> = (counts.into_iter().filter(|(count, _)| *count > 0))
-            .map(|(count, kind)| format!("{count} {kind}{}", if count == 1 { "" } else { "s" }))
-            .collect();
-        (!parts.is_empty()).then(|| {
-            format!(
-                "seeds and tests are not supported yet, so the project's {} did not run",
-                parts.join(", ")
-            )
-        })
+    /// What the templates of the project or of one of its packages see.
+    fn scope_of(&self, package: &str) -> &Scope {
+        let package = self.packages.get(package);
+        package.map_or(&self.scope, |package| &package.scope)
     }
 }

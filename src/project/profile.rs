@@ -34,6 +34,10 @@ pub(crate) struct Target {
     pub(crate) lake: String,
     /// Equal for two targets that dbt would send to the same warehouse; `None` without a profile.
     pub(crate) warehouse: Option<u64>,
+    /// Where `external` models write by default.
+    pub(crate) external_root: String,
+    /// The names of the other databases that DuckDB would attach, in lower case.
+    attached: Vec<String>,
     /// The fields that are safe to show.
     fields: Map,
 }
@@ -48,6 +52,8 @@ impl Target {
             threads: None,
             lake: locate("lake", root),
             warehouse: None,
+            external_root: ".".to_owned(),
+            attached: Vec::new(),
             fields: Map::new(),
         }
     }
@@ -55,6 +61,18 @@ impl Target {
     /// Without a profile this is `duckdb`, whose SQL we speak.
     pub(super) fn adapter_type(&self) -> &str {
         self.adapter.as_deref().unwrap_or("duckdb")
+    }
+
+    /// Refuses a database that only DuckDB's `attach` would give.
+    pub(super) fn check_database(&self, database: &str) -> Result<(), String> {
+        let is_attached = self.attached.contains(&database.to_lowercase());
+        if is_attached && !database.eq_ignore_ascii_case(&self.database) {
+            return Err(format!(
+                "`{database}` is an attached database (`attach` in profiles.yml), and attached databases are not supported; \
+                 keep the table in the lake, or export it to files and name them with `external_location`"
+            ));
+        }
+        Ok(())
     }
 
     /// Jinja's `target`.
@@ -235,14 +253,15 @@ impl ProfileReader<'_> {
             self.check_settings(output, env)?;
         }
 
+        let external_root = get("external_root")?.unwrap_or_else(|| ".".to_owned());
         let secrets = secrets_named_in(output);
         let is_secret = |text: &str| secrets.iter().any(|secret| text.contains(secret));
-        if [&adapter, &database, &schema, &lake]
+        if [&adapter, &database, &schema, &lake, &external_root]
             .into_iter()
             .any(|text| is_secret(text))
         {
             return Err(format!(
-                "the type, database, schema and lake appear in output, so they cannot hold a {SECRET_PREFIX} variable"
+                "the type, database, schema, lake and external_root appear in output, so they cannot hold a {SECRET_PREFIX} variable"
             ));
         }
 
@@ -290,8 +309,21 @@ impl ProfileReader<'_> {
             },
             lake: locate(&lake, self.root),
             warehouse: Some(xxhash_rust::xxh3::xxh3_64(identity.join("\n").as_bytes())),
+            external_root,
+            attached: self.attached(output),
             fields,
         })
+    }
+
+    fn attached(&self, output: &Map) -> Vec<String> {
+        let entries = output.get("attach").and_then(Json::as_array);
+        let name = |entry: &Map| {
+            let get = |key| self.render(entry, key, EnvAccess::Optional).ok().flatten();
+            get("alias").or_else(|| duckdb_database(get("path").as_deref()).ok())
+        };
+        (entries.into_iter().flatten())
+            .filter_map(|entry| Some(name(entry.as_object()?)?.to_lowercase()))
+            .collect()
     }
 }
 

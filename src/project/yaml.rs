@@ -1,23 +1,52 @@
 //! YAML as dbt reads it, and lenient readers for its values.
 
 use serde_json::Value as Json;
+use serde_saphyr::{DuplicateKeyPolicy, NonFiniteFloatPolicy};
 
+use super::place;
 use crate::error::{Error, Result};
 use crate::template::Map;
 
-/// Parses a document whose top level is a mapping. An empty one is an empty mapping.
-pub(super) fn parse(text: &str, file: &str) -> Result<Map> {
+/// Why a text is not YAML.
+struct Invalid {
+    line: Option<usize>,
+    cause: String,
+}
+
+/// Parses a document whose top level is a mapping. An empty one is an empty mapping. Errors quote
+/// no line, which may hold a password.
+pub(crate) fn parse(text: &str, file: &str) -> Result<Map> {
+    let document = read(text, DuplicateKeyPolicy::LastWins);
+    let document = document.map_err(|invalid| Error::file(file, explain(text, &invalid)))?;
+    top_level(document, text, file)
+}
+
+/// As [`parse`], for a file that holds no secrets: errors show their line, and a key that stands
+/// twice gets a warning, since its first value is lost.
+pub(super) fn parse_public(text: &str, file: &str, warnings: &mut Vec<String>) -> Result<Map> {
+    let document = read(text, DuplicateKeyPolicy::Error).or_else(|repeated| {
+        let document = read(text, DuplicateKeyPolicy::LastWins)
+            .map_err(|invalid| place::at_line(file, text, invalid.line, explain(text, &invalid)))?;
+        let cause = "this key stands twice in its mapping, and only the last one counts";
+        warnings.push(place::at_line(file, text, repeated.line, cause).to_string());
+        Ok::<_, Error>(document)
+    })?;
+    top_level(document, text, file)
+}
+
+fn read(text: &str, duplicate_keys: DuplicateKeyPolicy) -> Result<Json, Invalid> {
     let read = |strict_booleans: bool| {
-        // No snippet in errors: the lines around a mistake in a profile may hold a password.
         let options = serde_saphyr::options! {
             strict_booleans: strict_booleans,
+            duplicate_keys: duplicate_keys,
             leading_zero_numbers_as_strings: true,
+            non_finite_float_policy: NonFiniteFloatPolicy::AsString,
             with_snippet: false,
             budget: serde_saphyr::budget! { enforce_alias_anchor_ratio: false },
         };
-        serde_saphyr::from_str_with_options::<Json>(text, options).map_err(|error| {
-            let cause = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
-            Error::file(file, format!("invalid YAML: {cause}"))
+        serde_saphyr::from_str_with_options::<Json>(text, options).map_err(|error| Invalid {
+            line: (error.location()).and_then(|at| usize::try_from(at.line()).ok()),
+            cause: error.render_with_formatter(&serde_saphyr::UserMessageFormatter),
         })
     };
     // dbt takes a bare `yes` or `off` as a boolean, but not `y` or `n`, which are fine names for
@@ -26,8 +55,56 @@ pub(super) fn parse(text: &str, file: &str) -> Result<Map> {
     if has_boolean_word(&document) {
         adopt_booleans(&mut document, &read(false)?);
     }
-    mapping(Some(&document))
-        .map_err(|_| Error::file(file, "expected lines of the form `key: value`"))
+    Ok(document)
+}
+
+/// The parser's complaint, with the usual reason for it where the line shows one.
+fn explain(text: &str, invalid: &Invalid) -> String {
+    let line = (invalid.line).and_then(|line| text.lines().nth(line.checked_sub(1)?));
+    let line = line.unwrap_or_default();
+    let hint = if line.trim_start_matches(' ').starts_with('\t') {
+        "; indent with spaces, not tabs"
+    } else if line.contains(": {{") || line.contains("- {{") {
+        "; put quotes around a value that starts with {{"
+    } else if line.trim_start().starts_with("{%") {
+        "; Jinja may stand only inside quoted values"
+    } else {
+        ""
+    };
+    format!("invalid YAML: {}{hint}", invalid.cause)
+}
+
+fn top_level(document: Json, text: &str, file: &str) -> Result<Map> {
+    match document {
+        Json::Null => Ok(Map::new()),
+        Json::Object(entries) => match look_alike(&entries, text) {
+            Some((line, cause)) => Err(Error::file(format!("{file}:{line}"), cause)),
+            None => Ok(entries),
+        },
+        _ => Err(Error::file(file, "expected lines of the form `key: value`")),
+    }
+}
+
+/// Text pasted from a web page may be indented with no-break spaces, which YAML reads as part of
+/// a key, so that the setting would be lost in silence.
+fn look_alike(document: &Map, text: &str) -> Option<(usize, &'static str)> {
+    const NO_BREAK: char = '\u{a0}';
+    fn has_odd_key(entries: &Map) -> bool {
+        fn within(value: &Json) -> bool {
+            match value {
+                Json::Object(entries) => has_odd_key(entries),
+                Json::Array(items) => items.iter().any(within),
+                _ => false,
+            }
+        }
+        (entries.iter()).any(|(key, value)| key.starts_with(NO_BREAK) || within(value))
+    }
+    if !text.contains(NO_BREAK) || !has_odd_key(document) {
+        return None;
+    }
+    let is_odd = |line: &str| line.trim_start_matches([' ', '-']).starts_with(NO_BREAK);
+    let cause = "this line is indented with no-break spaces; replace them with ordinary ones";
+    Some((text.lines().position(is_odd)? + 1, cause))
 }
 
 fn has_boolean_word(value: &Json) -> bool {
@@ -144,6 +221,26 @@ mod tests {
         );
         for empty in ["", "\n", "# nothing\n", "---\n"] {
             assert_eq!(parsed(empty), json!({}));
+        }
+    }
+
+    #[test]
+    fn a_repeated_key_keeps_its_last_value_with_a_warning() {
+        let mut warnings = Vec::new();
+        let document = parse_public("a: 1\nb: 2\na: 3", "a.yml", &mut warnings).unwrap();
+        assert_eq!(document["a"], 3);
+        assert!(warnings[0].starts_with("a.yml:3: "), "{warnings:?}");
+    }
+
+    #[test]
+    fn common_slips_are_named() {
+        for (text, words) in [
+            ("a:\n\tb: 1", "not tabs"),
+            ("a:\n\u{a0}\u{a0}b: 1", "no-break spaces"),
+            ("a: {{ var('x') }}_y", "put quotes"),
+        ] {
+            let error = parse_public(text, "a.yml", &mut Vec::new()).unwrap_err();
+            assert!(error.to_string().contains(words), "{error}");
         }
     }
 

@@ -185,22 +185,14 @@ fn what_would_be_ignored_fails_its_model_alone() {
             "append, merge, delete+insert, insert_overwrite",
         ),
         ("incremental_strategy='microbatch'", "needs `event_time`"),
-        (
-            "materialized='external'",
-            "view, table, incremental, ephemeral",
-        ),
+        ("materialized='cube'", "view, table, incremental"),
+        ("post_hook=3", "must be SQL"),
         ("on_schema_change='sync'", "sync_all_columns"),
         ("null_keys='skip'", "error, match, append"),
         ("unique_keys='id'", "did you mean `unique_key`"),
         ("materialised='table'", "did you mean `materialized`"),
         ("unique_key=id", "needs quotes"),
         ("full_refresh='never'", "true or false"),
-        ("post_hook='delete from {{ this }}'", "post_hook"),
-        ("contract={'enforced': true}", "contract"),
-        (
-            "unique_key='id', merge_clauses={'when_matched': []}",
-            "merge_clauses",
-        ),
         ("keep_latest_by='id'", "add a `unique_key`"),
         (
             "incremental_strategy='delete+insert', unique_key='id', merge_update_columns=['id']",
@@ -218,7 +210,7 @@ fn what_would_be_ignored_fails_its_model_alone() {
             "incremental_strategy='insert_overwrite', partition_by={'field': 'id', 'granularity': 'week'}",
             "hour, day",
         ),
-        ("tags=dbt_utils.nope()", "models/m17.sql:1"),
+        ("access='open'", "private, protected, public"),
     ];
     let project = TestProject::new(&[
         ("models/fine.sql", WHO),
@@ -244,36 +236,29 @@ fn what_would_be_ignored_fails_its_model_alone() {
 }
 
 #[test]
-fn what_is_not_built_is_said() {
+fn what_has_no_effect_is_said() {
     let project = TestProject::new(&[
         (
             "dbt_project.yml",
             "name: shop\nmodel-path: [x]\nmodels: {shopp: {+materialized: table}}",
         ),
-        ("seeds/codes.csv", "id\n1\n"),
         ("snapshots/s.sql", "select 1"),
         ("models/m.sql", "{{ config(owner='me') }} select 1 as id"),
         (
             "models/p.yml",
-            "models: [{name: m, unique_key: id, columns: [{name: id, tests: [unique, not_null]}]}]",
+            "models: [{name: m, unique_key: id, columns: [{name: id, test: [unique]}]}, {name: n}]",
         ),
     ]);
     let words = [
-        "1 seed, 2 tests",
         "no {% snapshot name %} block",
         "model-paths",
         "models.shopp",
         "`owner`",
         "under `config:`",
+        "did you mean `tests`",
+        "no model `n`",
     ];
     project.ok(&["build"]).says(&words);
-    project.write("models/n.sql", "from {{ ref('codes') }}");
-    project
-        .run(&["run"])
-        .exits(1)
-        .says(&["models/n.sql", "seed", "1 ok"]);
-    project.write("dbt_project.yml", "name: shop\non-run-end: ['vacuum']");
-    project.run(&["run"]).exits(2).says(&["on-run-end"]);
 }
 
 #[test]
@@ -444,6 +429,7 @@ fn secrets_reach_neither_output_nor_artifacts() {
     let said = [
         project.ok(&["run"]).says(&["md:shop"]).stderr,
         project.read("target/run_results.json"),
+        project.read("target/manifest.json"),
         project.read("lake/shop/main/.accrete-target"),
         project.run(&["run", "-t", "prod"]).exits(2).stderr,
     ];

@@ -1,0 +1,236 @@
+//! `manifest.json` in version 12 of dbt's schema. Jinja's `model` and `graph`, `ls --output json`
+//! and `state:modified` use the same entries.
+
+mod config;
+mod macros;
+mod node;
+
+use std::collections::{BTreeMap, HashMap};
+use std::io::{BufWriter, Write};
+use std::path::Path;
+
+use chrono::{SecondsFormat, Utc};
+use itertools::Itertools;
+use md5::{Digest, Md5};
+use serde_json::{Value as Json, json};
+
+pub(super) use config::config;
+pub(super) use macros::{MacroIndex, calls, macro_id};
+pub(super) use node::node;
+
+use super::node::{Node, NodeId, Resource};
+use super::{DBT_VERSION, Manifest, files};
+use crate::error::{Error, Result};
+use crate::template::Macro;
+
+const FILE: &str = "manifest.json";
+
+/// The sections for what a project may define and we do not read.
+const UNREAD: [&str; 3] = ["metrics", "saved_queries", "semantic_models"];
+
+/// The part of the manifest that lists nodes of this kind.
+pub(super) fn section(resource: Resource) -> &'static str {
+    match resource {
+        Resource::Source => "sources",
+        Resource::Exposure => "exposures",
+        Resource::UnitTest => "unit_tests",
+        _ => "nodes",
+    }
+}
+
+impl Manifest {
+    /// A node as the manifest lists it.
+    pub(crate) fn node_json(&self, id: NodeId) -> Json {
+        node(self, &MacroIndex::new(self), &self.graph.nodes[id], None)
+    }
+
+    /// Jinja's `graph`.
+    pub(crate) fn graph_json(&self) -> Json {
+        let macros = MacroIndex::new(self);
+        let mut graph = json!({"groups": self.groups().collect::<Json>()});
+        for name in ["nodes", "sources", "exposures"] {
+            graph[name] = self.entries(name, &macros, &HashMap::new()).collect();
+        }
+        for name in UNREAD {
+            graph[name] = json!({});
+        }
+        graph
+    }
+
+    /// Writes `manifest.json` under the target path, with the SQL of the nodes that were compiled.
+    pub(crate) fn write_manifest(&self, compiled: &HashMap<NodeId, &str>) -> Result<()> {
+        let path = self.target_dir.join(FILE);
+        // An orchestrator may read it at any time, and must not see half of it.
+        let draft = self
+            .target_dir
+            .join(format!(".{FILE}.{}", self.invocation_id));
+        let write = || {
+            std::fs::create_dir_all(&self.target_dir)?;
+            let mut out = BufWriter::with_capacity(1 << 16, std::fs::File::create(&draft)?);
+            self.write_sections(&mut out, compiled)?;
+            out.flush()?;
+            drop(out);
+            std::fs::rename(&draft, &path)
+        };
+        write().map_err(|error: std::io::Error| {
+            // The first error is the one to report.
+            std::fs::remove_file(&draft).ok();
+            Error::file(files::display(&path, &self.root), error)
+        })
+    }
+
+    /// Entry by entry, so that a large project's manifest is never in memory whole.
+    fn write_sections(
+        &self,
+        out: &mut dyn Write,
+        compiled: &HashMap<NodeId, &str>,
+    ) -> std::io::Result<()> {
+        write!(out, "{{\"metadata\":{}", self.metadata())?;
+        let mut write = |name: &str, entries: &mut dyn Iterator<Item = (String, Json)>| {
+            write!(out, ",\"{name}\":{{")?;
+            for (index, (key, entry)) in entries.enumerate() {
+                let mut text = if index == 0 {
+                    Vec::new()
+                } else {
+                    b",".to_vec()
+                };
+                serde_json::to_writer(&mut text, &key)?;
+                text.push(b':');
+                serde_json::to_writer(&mut text, &entry)?;
+                out.write_all(&text)?;
+            }
+            out.write_all(b"}")
+        };
+        let (graph, macros) = (&self.graph, MacroIndex::new(self));
+        for name in ["nodes", "sources", "exposures", "unit_tests"] {
+            write(name, &mut self.entries(name, &macros, compiled))?;
+        }
+        write(
+            "macros",
+            &mut macros.all().map(|own| self.macro_entry(own, &macros)),
+        )?;
+        let docs = self.templates.macros().docs();
+        let docs = docs.sorted_by_key(|block| (&block.package, &block.name));
+        write("docs", &mut docs.map(|block| self.doc_entry(block)))?;
+        write("groups", &mut self.groups())?;
+
+        let ids = |ids: &[NodeId]| -> Json {
+            ids.iter()
+                .map(|id| graph.nodes[*id].unique_id.as_str())
+                .sorted()
+                .collect()
+        };
+        let nodes = graph.nodes.iter();
+        write(
+            "parent_map",
+            &mut nodes
+                .clone()
+                .map(|it| (it.unique_id.clone(), ids(&it.parents))),
+        )?;
+        let children = nodes.clone().zip(&graph.children);
+        write(
+            "child_map",
+            &mut children.map(|(it, below)| (it.unique_id.clone(), ids(below))),
+        )?;
+        let mut members = BTreeMap::<&str, Vec<&str>>::new();
+        if !self.groups.is_empty() {
+            for (group, node) in nodes.filter_map(|node| Some((graph.group_of(node)?, node))) {
+                members.entry(group).or_default().push(&node.unique_id);
+            }
+        }
+        write(
+            "group_map",
+            &mut members
+                .into_iter()
+                .map(|(name, ids)| (name.to_owned(), json!(ids))),
+        )?;
+        write("selectors", &mut self.selector_entries().into_iter())?;
+        for name in UNREAD.into_iter().chain(["disabled"]) {
+            write(name, &mut std::iter::empty())?;
+        }
+        out.write_all(b"}\n")
+    }
+
+    fn metadata(&self) -> Json {
+        json!({
+            "dbt_schema_version": "https://schemas.getdbt.com/dbt/manifest/v12.json",
+            "dbt_version": DBT_VERSION,
+            "generated_at": Utc::now().to_rfc3339_opts(SecondsFormat::Micros, true),
+            "invocation_id": self.invocation_id,
+            "invocation_started_at": self.started_at.to_rfc3339_opts(SecondsFormat::Micros, true),
+            "env": {},
+            "project_name": self.name,
+            "project_id": hex::encode(Md5::digest(self.name.as_bytes())),
+            "user_id": null,
+            "send_anonymous_usage_stats": false,
+            "adapter_type": self.target.adapter_type(),
+        })
+    }
+
+    fn entries<'a>(
+        &'a self,
+        name: &'a str,
+        macros: &'a MacroIndex,
+        compiled: &'a HashMap<NodeId, &str>,
+    ) -> impl Iterator<Item = (String, Json)> + 'a {
+        let nodes = self.graph.nodes.iter().enumerate();
+        let listed = nodes.filter(move |(_, own)| section(own.resource) == name);
+        listed.map(move |(id, own): (NodeId, &Node)| {
+            let sql = compiled.get(&id).copied();
+            (own.unique_id.clone(), node(self, macros, own, sql))
+        })
+    }
+
+    fn groups(&self) -> impl Iterator<Item = (String, Json)> {
+        self.groups.iter().map(|group| {
+            let id = format!("group.{}.{}", group.package, group.name);
+            let entry = json!({
+                "name": group.name,
+                "resource_type": "group",
+                "package_name": group.package,
+                "path": group.relative_path,
+                "original_file_path": group.original_file_path,
+                "unique_id": id,
+                "owner": node::owner(&group.entry),
+                "description": group.entry.get("description").and_then(Json::as_str),
+            });
+            (id, entry)
+        })
+    }
+
+    fn macro_entry(&self, own: &Macro, macros: &MacroIndex) -> (String, Json) {
+        let (id, mut entry) = self.block_entry("macro", own);
+        entry["macro_sql"] = own.text().into();
+        entry["depends_on"] = json!({"macros": macros.of_macro(own)});
+        entry["description"] = "".into();
+        entry["meta"] = json!({});
+        entry["arguments"] = json!([]);
+        (id, entry)
+    }
+
+    fn doc_entry(&self, block: &Macro) -> (String, Json) {
+        let (id, mut entry) = self.block_entry("doc", block);
+        entry["block_contents"] = block.body().trim().into();
+        (id, entry)
+    }
+
+    fn block_entry(&self, kind: &str, block: &Macro) -> (String, Json) {
+        let id = format!("{kind}.{}.{}", block.package, block.name);
+        let path = files::display(&self.root.join(&block.path), self.dir_of(&block.package));
+        let entry = json!({
+            "name": block.name,
+            "resource_type": kind,
+            "package_name": block.package,
+            "path": path,
+            "original_file_path": path,
+            "unique_id": id,
+        });
+        (id, entry)
+    }
+
+    /// The folder of the project or of one of its packages.
+    fn dir_of(&self, package: &str) -> &Path {
+        let package = self.packages.get(package);
+        package.map_or(&self.root, |package| &package.dir)
+    }
+}

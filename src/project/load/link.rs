@@ -1,0 +1,323 @@
+//! Gathers the nodes of all packages, and joins them into a graph.
+
+use std::collections::HashSet;
+
+use itertools::Itertools;
+use serde_json::Value as Json;
+
+use super::others::Group;
+use super::parser::{Found, Parser};
+use super::properties::Properties;
+use super::sources;
+use crate::error::{Error, Result};
+use crate::project::graph::{Graph, spell};
+use crate::project::node::{Node, NodeId, NodeKind, Resource, StoreFailures};
+use crate::project::yaml;
+use crate::template::{Dependency, Map, did_you_mean};
+
+/// `parsers` has one for each package, with the root project's first.
+pub(super) fn read_graph(
+    parsers: &[Parser],
+    flags: &Map,
+    warnings: &mut Vec<String>,
+) -> Result<(Graph, Vec<Group>)> {
+    let mut properties = Vec::new();
+    for parser in parsers {
+        // What is doubtful in a package is not for its user to mend.
+        let unheard = &mut Vec::new();
+        properties.push(parser.properties(if parser.is_root() { warnings } else { unheard })?);
+    }
+    let (Some(root), Some(root_properties)) = (parsers.first(), properties.first()) else {
+        return Ok(Default::default());
+    };
+    let mut found = Found::default();
+    for (parser, own) in parsers.iter().zip(&properties) {
+        read_package(parser, own, root_properties, &mut found)?;
+    }
+
+    let own_package_first = yaml::flag(flags.get("require_ref_searches_node_package_before_root"));
+    let mut linker = Linker {
+        graph: Graph::new(&root.package.name, own_package_first == Ok(Some(true))),
+        parsers,
+        root,
+    };
+    linker.graph.disabled = std::mem::take(&mut found.disabled);
+    let (tests, others): (Vec<Node>, Vec<Node>) =
+        (found.nodes.drain(..)).partition(|node| node.resource.is_test());
+    for node in others {
+        linker.add(node)?;
+    }
+    for id in 0..linker.graph.nodes.len() {
+        linker.link(id)?;
+    }
+    for (parser, own) in parsers.iter().zip(&properties) {
+        for entry in &own.unit_tests {
+            parser.unit_test(entry, &linker.graph, &mut found)?;
+        }
+    }
+    linker.graph.disabled.append(&mut found.disabled);
+    for test in tests.into_iter().chain(found.nodes) {
+        linker.add_test(test, &mut found.warnings)?;
+    }
+    linker.refuse_cycles()?;
+
+    warnings.append(&mut found.warnings);
+    linker.warn_of_stray_entries(root_properties, warnings);
+    linker.warn_of_stray_settings(warnings);
+    let groups = parsers.iter().zip(&properties);
+    let groups =
+        groups.flat_map(|(parser, own)| own.groups.iter().map(|entry| parser.group(entry)));
+    Ok((linker.graph, groups.collect()))
+}
+
+fn read_package(
+    parser: &Parser,
+    own: &Properties,
+    root: &Properties,
+    found: &mut Found,
+) -> Result<()> {
+    // The root project may describe a package's node, unless it has one of that name itself.
+    let project = parser.project;
+    let root_files = [
+        &project.models,
+        &project.seeds,
+        &project.snapshots,
+        &project.tests,
+    ];
+    let taken: HashSet<&str> = match parser.is_root() {
+        true => HashSet::new(),
+        false => (root_files
+            .into_iter()
+            .flatten()
+            .map(|file| file.stem.as_str()))
+        .collect(),
+    };
+    let described = |resource: Resource, stem: &str| {
+        let key = (resource, stem.to_owned());
+        let by_root = || root.described.get(&key).filter(|_| !taken.contains(stem));
+        own.described.get(&key).or_else(by_root)
+    };
+    for source in &own.sources {
+        if !source.fields.contains_key("overrides") {
+            let mut source = source.clone();
+            for patch in &root.sources {
+                let package = patch.fields.get("overrides").and_then(Json::as_str);
+                if package == Some(parser.package.name.as_str()) && patch.name == source.name {
+                    sources::apply_override(&mut source, patch);
+                }
+            }
+            parser.source(source, found)?;
+        }
+    }
+    parser.models(&described, found)?;
+    parser.snapshots(own, &described, found)?;
+    parser.seeds(&described, found)?;
+    parser.analyses(&described, found)?;
+    parser.operations(found)?;
+    for exposure in &own.exposures {
+        parser.exposure(exposure, found)?;
+    }
+    parser.described_tests(own, found)?;
+    parser.singular_tests(&described, found)
+}
+
+struct Linker<'a> {
+    graph: Graph,
+    parsers: &'a [Parser<'a>],
+    root: &'a Parser<'a>,
+}
+
+impl Linker<'_> {
+    fn add(&mut self, node: Node) -> Result<NodeId> {
+        let path = node.path.clone();
+        (self.graph.add(node)).map_err(|cause| Error::file(path, cause))
+    }
+
+    /// An error at the place where `node` names `dependency`.
+    fn fail(&self, node: &Node, dependency: &Dependency, cause: String) -> Error {
+        let name = |dependency: &Dependency| match dependency {
+            Dependency::Model { name, .. } => name.clone(),
+            Dependency::Source { table, .. } => table.clone(),
+        };
+        let entry = match node.generic_test() {
+            Some(test) => name(&test.subject),
+            None if node.path.ends_with(".sql") => String::new(),
+            None => node.name.clone(),
+        };
+        self.root
+            .fail(&node.path, &[&entry, &name(dependency)], cause)
+    }
+
+    fn link(&mut self, id: NodeId) -> Result<()> {
+        let node = &self.graph.nodes[id];
+        let mut parents = Vec::new();
+        for dependency in &node.dependencies {
+            let parent = self.graph.resolve(dependency, &node.package);
+            match parent.and_then(|parent| self.check_access(node, parent)) {
+                Ok(parent) => parents.push(parent),
+                // A Python model fails anyway, and what it reads is only a guess.
+                Err(_) if node.path.ends_with(".py") => {}
+                Err(cause) => return Err(self.fail(node, dependency, cause)),
+            }
+        }
+        if let NodeKind::UnitTest(test) = &node.kind {
+            parents.push(test.model);
+        }
+        for parent in parents {
+            self.graph.add_edge(parent, id);
+        }
+        Ok(())
+    }
+
+    fn check_access(&self, node: &Node, id: NodeId) -> Result<NodeId, String> {
+        let model = &self.graph.nodes[id];
+        if model.resource != Resource::Model || model.access() == "public" {
+            return Ok(id);
+        }
+        let (name, package) = (&model.name, &model.package);
+        let restricts =
+            |parser: &Parser| parser.package.name == *package && parser.package.restricts_access;
+        if *package != node.package && self.parsers.iter().any(restricts) {
+            return Err(format!(
+                "the package {package} has `restrict-access`, and its model `{name}` is not `access: public`"
+            ));
+        }
+        if model.access() == "private" && self.graph.group_of(node) != model.group() {
+            return Err(format!(
+                "`{name}` is private to the group `{}`; join that group, or change the model's `access`",
+                model.group().unwrap_or_default()
+            ));
+        }
+        Ok(id)
+    }
+
+    /// As in dbt, a test of something that is disabled or missing is left out.
+    fn add_test(&mut self, mut test: Node, warnings: &mut Vec<String>) -> Result<()> {
+        let is_missing = |it: &&Dependency| self.graph.matches(it, &test.package).is_empty();
+        let missing: Vec<&Dependency> = test.dependencies.iter().filter(is_missing).collect();
+        if let Some(&first) = missing.first() {
+            // An entry for no node has a warning of its own.
+            let subject = test.generic_test().map(|generic| &generic.subject);
+            let is_said =
+                |it: &&Dependency| subject == Some(*it) || self.graph.disabled_as(it).is_some();
+            if !missing.iter().any(is_said)
+                && let Err(cause) = self.graph.resolve(first, &test.package)
+            {
+                let cause = format!("the test `{}` is left out, since {cause}", test.name);
+                warnings.push(self.fail(&test, first, cause).to_string());
+            }
+            return Ok(());
+        }
+        // Stored failures must never replace a model's rows.
+        if let NodeKind::Test(settings) = &mut test.kind
+            && let Some(owner) = self.graph.model_of(&settings.table)
+            && self.graph.nodes[owner].resource.is_refable()
+            && let Some(StoreFailures::Table | StoreFailures::View) =
+                settings.store_failures.replace(StoreFailures::No)
+        {
+            test.fault = Some(format!(
+                "{}: the failures of `{}` would be stored in {}, which {} builds; give the test another `alias` or `schema`",
+                test.path, test.name, settings.table, self.graph.nodes[owner].path
+            ));
+        }
+        let id = self.add(test)?;
+        self.link(id)
+    }
+
+    fn refuse_cycles(&self) -> Result<()> {
+        let Some(cycle) = self.graph.cycle() else {
+            return Ok(());
+        };
+        let nodes: Vec<&Node> = (cycle.iter().chain(cycle.first()))
+            .map(|id| &self.graph.nodes[*id])
+            .collect();
+        let cause = format!(
+            "these refs form a cycle: {}; a model reads its own table as {{{{ this }}}}",
+            nodes.iter().map(|node| &node.name).join(" -> ")
+        );
+        match nodes.as_slice() {
+            [first, second, ..] => Err(self.root.fail(&first.path, &[&second.name], cause)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Warns of entries that describe nothing, since a slip in a name would drop their tests unseen.
+    fn warn_of_stray_entries(&self, properties: &Properties, warnings: &mut Vec<String>) {
+        let enabled = self
+            .graph
+            .nodes
+            .iter()
+            .map(|node| (node.resource, node.name.as_str()));
+        let disabled = self
+            .graph
+            .disabled
+            .iter()
+            .map(|node| (node.resource, node.name.as_str()));
+        let known: HashSet<(Resource, &str)> = enabled.chain(disabled).collect();
+        for ((resource, stem), described) in &properties.described {
+            let (name, kind) = (described.entry.name.as_str(), resource.name());
+            let cause = match &described.version {
+                Some(version) => {
+                    let dependency = Dependency::Model {
+                        package: None,
+                        name: name.to_owned(),
+                        version: Some(version.this.clone()),
+                    };
+                    let is_there = !self
+                        .graph
+                        .matches(&dependency, &self.root.package.name)
+                        .is_empty();
+                    if is_there || self.graph.disabled_as(&dependency).is_some() {
+                        continue;
+                    }
+                    format!("there is no {stem}.sql for {}", spell(&dependency))
+                }
+                None if known.contains(&(*resource, name)) => continue,
+                None => match Resource::ALL
+                    .iter()
+                    .find(|other| other.is_refable() && known.contains(&(**other, name)))
+                {
+                    Some(other) => format!(
+                        "`{name}` is a {0}, so its entry belongs under `{0}s:`; only its tests take effect here",
+                        other.name()
+                    ),
+                    None => {
+                        let names = known.iter().filter(|(own, _)| own == resource);
+                        let hint = did_you_mean(name, names.map(|(_, name)| *name));
+                        format!("there is no {kind} `{name}`{hint}")
+                    }
+                },
+            };
+            let file = &described.entry.file.path;
+            warnings.push(self.root.fail(file, &[name], cause).to_string());
+        }
+    }
+
+    /// Warns of paths in the project file's trees that reach no node.
+    fn warn_of_stray_settings(&self, warnings: &mut Vec<String>) {
+        let project = self.root.package;
+        for tree in &project.trees {
+            let enabled = self
+                .graph
+                .nodes
+                .iter()
+                .map(|node| (node.resource, &node.fqn));
+            let disabled = self
+                .graph
+                .disabled
+                .iter()
+                .map(|node| (node.resource, &node.fqn));
+            let fqns: Vec<&[String]> = (enabled.chain(disabled))
+                .filter(|(resource, _)| *resource == tree.resource)
+                .map(|(_, fqn)| fqn.as_slice())
+                .collect();
+            for path in tree.settings.unused(&fqns) {
+                let (key, kind) = (tree.key, tree.resource.name().replace('_', " "));
+                warnings.push(format!(
+                    "{}: `{key}.{path}` applies to no {kind}; the path is the project's name and then folders, and a setting starts with `+`",
+                    project.raw.path
+                ));
+            }
+        }
+    }
+}

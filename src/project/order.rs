@@ -1,0 +1,118 @@
+//! The order of a run: the graph's edges, and those by which tests guard what comes after them.
+
+use roaring::RoaringTreemap;
+
+use super::graph::Graph;
+use super::node::{NodeId, NodeKind, Resource};
+use crate::TableName;
+
+/// What must finish before each node starts, by [`NodeId`]. It has no cycle.
+pub(crate) struct Order {
+    pub(crate) parents: Vec<Vec<NodeId>>,
+    pub(crate) children: Vec<Vec<NodeId>>,
+}
+
+impl Order {
+    fn add(&mut self, parent: NodeId, child: NodeId) {
+        self.parents[child].push(parent);
+        self.children[parent].push(child);
+    }
+}
+
+impl Graph {
+    /// With `gate_on_tests`, as in `build`, a node also waits for each selected data test that reads
+    /// only its ancestors, and a model for its selected unit tests.
+    pub(crate) fn order(&self, selected: &[NodeId], gate_on_tests: bool) -> Order {
+        let mut order = Order {
+            parents: self.nodes.iter().map(|node| node.parents.clone()).collect(),
+            children: self.children.clone(),
+        };
+        self.seeds_before_their_sources(&mut order);
+        if gate_on_tests {
+            self.gate_on_data_tests(selected, &mut order);
+            self.gate_on_unit_tests(selected, &mut order);
+        }
+        order
+    }
+
+    /// Projects often declare a seed's table as a source, and would otherwise race to read it.
+    fn seeds_before_their_sources(&self, order: &mut Order) {
+        for (id, node) in self.nodes.iter().enumerate() {
+            if let Some(source) = node.source()
+                && let Ok(table) =
+                    TableName::new(&source.database, &source.schema, &source.identifier)
+                && let Some(seed) = self.model_of(&table)
+                && self.nodes[seed].resource == Resource::Seed
+                && self.nodes[seed].parents.is_empty()
+            {
+                order.add(seed, id);
+            }
+        }
+    }
+
+    fn gate_on_data_tests(&self, selected: &[NodeId], order: &mut Order) {
+        let is_test = |id: &NodeId| self.nodes[*id].resource == Resource::Test;
+        let mut descendants = None;
+        for test in selected.iter().copied().filter(is_test) {
+            // Edges to the nearest nodes are enough, since failure passes on from there.
+            let guarded: Vec<NodeId> = match self.nodes[test].parents.as_slice() {
+                [] => continue,
+                [only] => self.built_children(*only).collect(),
+                [first, rest @ ..] => {
+                    let descendants = descendants.get_or_insert_with(|| self.descendants());
+                    let common = (rest.iter())
+                        .fold(descendants[*first].clone(), |common, parent| {
+                            common & &descendants[*parent]
+                        });
+                    let is_nearest = |id: &NodeId| {
+                        let mut parents = self.nodes[*id].parents.iter();
+                        !parents.any(|parent| common.contains(*parent as u64))
+                    };
+                    let ids = common.iter().map(|id| id as NodeId);
+                    ids.filter(is_nearest).collect()
+                }
+            };
+            for node in guarded {
+                order.add(test, node);
+            }
+        }
+    }
+
+    fn gate_on_unit_tests(&self, selected: &[NodeId], order: &mut Order) {
+        let mut gates = Vec::new();
+        for &test in selected {
+            if let NodeKind::UnitTest(unit) = &self.nodes[test].kind {
+                order.parents[test].clear();
+                order.children[unit.model].retain(|child| *child != test);
+                for parent in order.parents[unit.model].clone() {
+                    order.add(parent, test);
+                }
+                gates.push((test, unit.model));
+            }
+        }
+        // Only now, so that the tests of one model do not wait for each other.
+        for (test, model) in gates {
+            order.add(test, model);
+        }
+    }
+
+    /// The children of a node that are not tests.
+    fn built_children(&self, id: NodeId) -> impl Iterator<Item = NodeId> {
+        let children = self.children[id].iter().copied();
+        children.filter(|child| !self.nodes[*child].resource.is_test())
+    }
+
+    /// For each node, all that are built from it.
+    fn descendants(&self) -> Vec<RoaringTreemap> {
+        let mut descendants = vec![RoaringTreemap::new(); self.nodes.len()];
+        for id in self.sorted().into_iter().rev() {
+            let mut below = RoaringTreemap::new();
+            for child in self.built_children(id) {
+                below.insert(child as u64);
+                below |= &descendants[child];
+            }
+            descendants[id] = below;
+        }
+        descendants
+    }
+}
