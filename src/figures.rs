@@ -20,3 +20,11 @@ pub struct Figures {
     /// Bytes stored, metadata included.
     pub bytes_written: u64,
 }
+
+impl Figures {
+    pub(crate) fn add_rows(&mut self, other: Self) {
+        self.rows_inserted += other.rows_inserted;
+        self.rows_updated += other.rows_updated;
+        self.rows_deleted += other.rows_deleted;
+    }
+}

@@ -1,8 +1,12 @@
 //! From names in SQL to the lake's tables, views, registered data and source files.
 
+mod columns;
 mod definitions;
 pub(crate) mod files;
+mod information;
+mod macros;
 mod name;
+mod relations;
 mod scope;
 mod serve;
 
@@ -13,8 +17,12 @@ use std::sync::Arc;
 use datafusion::logical_expr::LogicalPlan;
 use parking_lot::RwLock;
 
+pub use columns::ColumnInfo;
+pub(crate) use columns::sql_type;
 pub use definitions::{Definition, Definitions};
+pub(crate) use information::{description, table_names};
 pub use name::TableName;
+pub use relations::RelationKind;
 pub(crate) use scope::Scope;
 
 use crate::error::{Error, Result};
@@ -31,9 +39,41 @@ pub(crate) struct Catalog {
     pub definitions: Option<Arc<dyn Definitions>>,
     /// The caller's own data, by lower-case name.
     pub registered: Arc<RwLock<HashMap<String, LogicalPlan>>>,
+    /// One connection's temporary tables, by lower-case name.
+    pub temporary: Arc<RwLock<HashMap<String, LogicalPlan>>>,
+    macros: macros::KnownMacros,
+    described: information::Described,
 }
 
 impl Catalog {
+    /// A lake in which a bare name lies in `lake.main`.
+    pub fn new(lake: Location) -> Self {
+        Self {
+            lake,
+            defaults: ("lake".into(), "main".into()),
+            base_dir: ".".into(),
+            definitions: None,
+            registered: Arc::default(),
+            temporary: Arc::default(),
+            macros: Arc::default(),
+            described: Arc::default(),
+        }
+    }
+
+    /// The key in [`Self::temporary`] that `parts` would stand for.
+    pub fn temporary_name(&self, parts: &[String]) -> Option<String> {
+        let (name, qualifier) = parts.split_last()?;
+        let qualifier = qualifier.join(".").to_lowercase();
+        (["", "temp", "temp.main"].contains(&qualifier.as_str())).then(|| name.to_lowercase())
+    }
+
+    /// The key and the rows of the temporary table that `parts` stands for, if there is one.
+    pub fn temporary_table(&self, parts: &[String]) -> Option<(String, LogicalPlan)> {
+        let name = self.temporary_name(parts)?;
+        let rows = self.temporary.read().get(&name)?.clone();
+        Some((name, rows))
+    }
+
     /// The table that one to three name parts stand for.
     pub fn complete(&self, parts: &[String]) -> Result<TableName> {
         let (database, schema) = &self.defaults;

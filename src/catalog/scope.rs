@@ -10,14 +10,16 @@ use datafusion::datasource::provider_as_source;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use futures::future::BoxFuture;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 
-use super::{Catalog, Definition, TableName, files};
+use super::information::Listing;
+use super::{Catalog, ColumnInfo, Definition, TableName, files};
 use crate::error::{Error, Result};
+use crate::sql::statement::Query;
 use crate::sql::{self, Relation, Relations};
 use crate::storage::Meter;
 use crate::strategy::Planner;
-use crate::table::{FileTable, RowGroupCache, TableVersion};
+use crate::table::{FileTable, QUERY, RowGroupCache, TableVersion};
 
 /// The catalog as one run sees it. A table or set of files that is named twice is opened once, so
 /// that both uses see the same rows.
@@ -87,6 +89,36 @@ impl Scope {
         }
     }
 
+    /// The same lake, with every table and file to be opened anew.
+    pub fn unpinned(&self) -> Self {
+        Self::new(self.catalog.clone(), self.state.clone(), self.meter.clone())
+    }
+
+    /// A scope that keeps seeing the tables as they are now.
+    pub fn frozen(&self) -> Self {
+        let mut scope = self.clone();
+        scope.tables = Arc::new(Mutex::new(self.tables.lock().clone()));
+        scope.catalog.temporary = Arc::new(RwLock::new(self.catalog.temporary.read().clone()));
+        scope
+    }
+
+    /// Has this scope and its clones see `table` at `version` from now on.
+    pub fn pin(&self, table: &TableName, version: Arc<TableVersion>) {
+        self.tables.lock().insert(table.clone(), Some(version));
+    }
+
+    /// The tables that have been opened or staged.
+    pub(super) fn pinned_names(&self) -> Vec<TableName> {
+        let tables = self.tables.lock();
+        let found = tables.iter().filter(|(_, version)| version.is_some());
+        found.map(|(name, _)| name.clone()).collect()
+    }
+
+    /// Has files be listed anew, since some were written.
+    pub fn forget_files(&self) {
+        self.files.lock().clear();
+    }
+
     /// If `wanted`, a scope whose scans share the row groups that they decode.
     pub fn keeping_row_groups(mut self, wanted: bool) -> Self {
         if wanted {
@@ -98,7 +130,26 @@ impl Scope {
     }
 
     pub async fn plan(&self, query: &str) -> Result<LogicalPlan> {
-        Ok(sql::plan_query(&self.state, query, self).await?)
+        if self.catalog.macros().await?.is_empty() {
+            return Ok(sql::plan_query(&self.state, query, self).await?);
+        }
+        self.plan_parsed(Query::parse(query)?).await
+    }
+
+    pub fn plan_parsed(&self, query: Query) -> BoxFuture<'_, Result<LogicalPlan>> {
+        Box::pin(async move {
+            let macros = self.catalog.macros().await?;
+            Ok(query.plan(&self.state, &macros, self).await?)
+        })
+    }
+
+    pub fn describe(&self, rows: LogicalPlan) -> Result<Vec<ColumnInfo>> {
+        Ok(ColumnInfo::of(self.analyze(rows)?.schema().fields()))
+    }
+
+    /// The columns of a table or view.
+    pub fn columns<'a>(&'a self, name: &'a TableName) -> BoxFuture<'a, Result<Vec<ColumnInfo>>> {
+        Box::pin(async move { self.describe(self.named(name.parts()).await?) })
     }
 
     /// Applies the session's rules of meaning, after which a plan's types are final.
@@ -154,6 +205,15 @@ impl Scope {
         {
             return Ok(plan.clone());
         }
+        if let Some((_, rows)) = self.catalog.temporary_table(parts) {
+            return Ok(rows);
+        }
+        if let [.., schema, name] = parts
+            && schema.eq_ignore_ascii_case("information_schema")
+        {
+            let reference = TableReference::partial("information_schema", name.to_lowercase());
+            return scan(reference, Arc::new(Listing::new(self, name)?));
+        }
         let definition = self
             .catalog
             .definitions
@@ -166,14 +226,21 @@ impl Scope {
         };
         match self.version(&table).await? {
             Some(snapshot) if !snapshot.is_view() => Self::scan(&table, &snapshot),
-            Some(_) => Err(Error::NotFound(format!(
-                "{table} was last built as a view, and has no stored rows; build it again"
-            ))),
-            None => Err(Error::NotFound(format!(
-                "the table {table} does not exist in the lake at {}; check its name, or build it first",
-                self.catalog.lake,
-            ))),
+            Some(mark) => match mark.pinned(QUERY) {
+                Some(query) => self.view(table.parts(), query, table.to_string()).await,
+                None => Err(Error::NotFound(format!(
+                    "{table} was dropped or last built as a view, and has no stored rows; build it again"
+                ))),
+            },
+            None => Err(self.missing(&table)),
         }
+    }
+
+    pub fn missing(&self, table: &TableName) -> Error {
+        Error::NotFound(format!(
+            "the table {table} does not exist in the lake at {}; check its name, or build it first",
+            self.catalog.lake,
+        ))
     }
 
     async fn view(&self, parts: &[String], query: &str, origin: String) -> Result<LogicalPlan> {

@@ -11,28 +11,19 @@ use datafusion::prelude::SessionContext;
 use futures::future::BoxFuture;
 use itertools::Itertools;
 
+use super::relations::folders;
 use super::{Catalog, Scope};
 use crate::error::{Error, Result};
-use crate::storage::Location;
 
 impl Catalog {
     /// Registers each database of the lake in `context`, in place of schemas of the same names.
     pub async fn serve(&self, state: Arc<SessionState>, context: &SessionContext) -> Result<()> {
         let mut names = Vec::new();
-        for (database, folder) in folders(&self.lake).await? {
-            for (schema, folder) in folders(&folder).await? {
-                names.extend(
-                    folders(&folder)
-                        .await?
-                        .into_iter()
-                        .map(|(name, _)| ((database.clone(), schema.clone()), name)),
-                );
-            }
+        for (schema, folder) in self.schema_folders().await? {
+            let tables = folders(&folder).await?.into_iter();
+            names.extend(tables.map(|(name, _)| (schema.clone(), name)));
         }
-        let views = self
-            .definitions
-            .iter()
-            .flat_map(|definitions| definitions.names());
+        let views = self.views().into_iter();
         names.extend(views.map(|view| {
             (
                 (view.database().to_lowercase(), view.schema().to_lowercase()),
@@ -61,18 +52,6 @@ impl Catalog {
         }
         Ok(())
     }
-}
-
-async fn folders(parent: &Location) -> Result<Vec<(String, Location)>> {
-    let listing = parent
-        .store()
-        .list_with_delimiter(Some(parent.path()))
-        .await?;
-    let named = listing
-        .common_prefixes
-        .into_iter()
-        .filter_map(|path| Some((path.filename()?.to_owned(), parent.at(path.clone()))));
-    Ok(named.collect())
 }
 
 /// Opens a table's latest version each time that a query names it.

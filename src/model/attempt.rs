@@ -5,17 +5,20 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::{Fields, Schema};
 use datafusion::common::TableReference;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use futures::future::BoxFuture;
 use itertools::Itertools;
 
-use super::commit::Proposal;
+use super::definition::Materialization;
 use super::fold::fold;
-use super::layout::layout;
-use super::{Action, Model, ModelContext};
+use super::layout::{layout, stored_layout};
+use super::transaction::{Proposal, Transaction};
+use super::view::view_mark;
+use super::{Action, Export, Model, ModelContext};
 use crate::catalog::{Scope, TableName};
 use crate::error::{Error, Result};
 use crate::figures::Figures;
 use crate::strategy::{Evolution, Increment, Planner, SOURCE, Strategy, conform, reconcile};
-use crate::table::{NewSchema, Staged, TableVersion, find_field, stored_schema};
+use crate::table::{NewSchema, Staged, TRIAL, TableVersion, find_field, stored_schema};
 use crate::write::{Rewrite, Writer};
 
 const STILL_EMPTY: &str = "the table is still empty; if the model filters by a max of its own rows, that is NULL and passes nothing, \
@@ -27,45 +30,89 @@ pub(super) struct Attempt {
     pub model: Model,
     pub name: TableName,
     pub scope: Scope,
+    pub transaction: Transaction,
 }
 
 impl Attempt {
+    /// The same model, on other versions and in another transaction.
+    pub fn within(&self, scope: Scope, transaction: Transaction) -> Self {
+        Self {
+            model: self.model.clone(),
+            name: self.name.clone(),
+            scope,
+            transaction,
+        }
+    }
+
     pub fn planner(&self) -> Planner {
         self.scope.planner()
     }
 
-    /// The model's table, unless there is none or it only marks a view.
+    /// The model's table, unless there is none, it only marks a view, or a trial built it and this is none.
     pub async fn table(&self) -> Result<Option<Arc<TableVersion>>> {
-        Ok(self
-            .scope
-            .version(&self.name)
-            .await?
-            .filter(|table| !table.is_view()))
+        let table = self.scope.version(&self.name).await?;
+        Ok(table.filter(|it| !it.is_view() && (self.transaction.trial || !it.is_trial())))
     }
 
     /// What the model's function is given. `stored` is the table that the run adds to.
     pub fn context(&self, stored: Option<Arc<TableVersion>>) -> ModelContext {
-        ModelContext::new(self.scope.clone(), self.name.clone(), stored)
+        let (scope, transaction) = (self.scope.clone(), self.transaction.clone());
+        ModelContext::new(scope, transaction, self.name.clone(), stored)
     }
 
-    /// Runs the model's query, and stages its rows as the table or applies them with `strategy`.
-    pub async fn stage(&self, strategy: Option<&dyn Strategy>, rebuild: bool) -> Result<Proposal> {
-        let stored = self
-            .table()
-            .await?
-            .filter(|_| strategy.is_some() && !rebuild);
-        let rows = self.rows(self.context(stored.clone())).await?;
-        match strategy.zip(stored) {
-            Some((strategy, stored)) => {
-                let was_empty = stored.files().files.is_empty();
-                let proposal = self.increment(strategy, stored, rows).await?;
-                if was_empty && proposal.rows.rows_inserted == 0 {
-                    self.scope.meter().warn(STILL_EMPTY.into());
+    /// Runs the query of any model but a microbatch one, and stages what becomes of its rows.
+    pub fn stage(self, increments: bool) -> BoxFuture<'static, Result<Option<Proposal>>> {
+        Box::pin(async move {
+            let strategy: Option<&dyn Strategy> = match &self.model.materialization {
+                Materialization::View => return self.view().await,
+                Materialization::Files(export) => return self.export(export).await,
+                Materialization::Incremental(strategy) => Some(strategy.as_ref()),
+                Materialization::Snapshot(snapshot) => Some(snapshot.as_ref()),
+                Materialization::Table | Materialization::Microbatch(_) => None,
+            };
+            let before = self.table().await?.filter(|_| increments);
+            let rows = self.rows(self.context(before.clone())).await?;
+            // The model's function may have run statements on the table.
+            let stored = self.table().await?.filter(|_| before.is_some());
+            match (strategy.zip(stored), &self.model.script) {
+                (Some((strategy, stored)), Some(script)) => {
+                    self.scripted(script, strategy, stored, rows).await?;
+                    Ok(None)
                 }
-                Ok(proposal)
+                (Some((strategy, stored)), None) => {
+                    let was_empty = stored.files().files.is_empty();
+                    let proposal = self.increment(strategy, stored, rows).await?;
+                    if was_empty && proposal.rows.rows_inserted == 0 {
+                        self.scope.meter().warn(STILL_EMPTY.into());
+                    }
+                    Ok(Some(proposal))
+                }
+                (None, _) => self.build(strategy, rows).await.map(Some),
             }
-            None => self.build(strategy, rows).await,
+        })
+    }
+
+    /// Checks that the query can be planned, and marks whatever the lake holds under the name as gone.
+    async fn view(&self) -> Result<Option<Proposal>> {
+        let rows = (self.model.query)(self.context(None)).await?;
+        self.scope.analyze(rows.into_unoptimized_plan())?;
+        let stored = self.scope.version(&self.name).await?;
+        if !stored.is_some_and(|stored| stored.is_readable()) {
+            return Ok(None);
         }
+        let mark = view_mark(&self.scope, &self.name, None, self.transaction.trial);
+        mark.await.map(Some)
+    }
+
+    /// Writes the files, and stages the view that reads them.
+    async fn export(&self, export: &Export) -> Result<Option<Proposal>> {
+        let (rows, trial) = (self.rows(self.context(None)).await?, self.transaction.trial);
+        let Some(written) = export.write(&self.scope, rows, trial).await? else {
+            return Ok(None);
+        };
+        let mut mark = view_mark(&self.scope, &self.name, Some(written.query), trial).await?;
+        mark.rows.rows_inserted = written.rows;
+        Ok(Some(mark))
     }
 
     /// The model's plan, with its types final and its single values folded in.
@@ -216,7 +263,7 @@ impl Attempt {
     }
 
     /// Stages the table with all its upkeep done.
-    pub async fn optimize(&self, strategy: Option<&dyn Strategy>) -> Result<Proposal> {
+    pub async fn optimize(&self) -> Result<Proposal> {
         let missing = || {
             Error::NotFound(format!(
                 "the table {} does not exist; build it first",
@@ -225,9 +272,12 @@ impl Attempt {
         };
         let stored = self.table().await?.ok_or_else(missing)?;
         stored.files().count_as_stored();
-        let writer = self
-            .writer(strategy, NewSchema::Keep(stored.schema().clone()))
-            .await?;
+        let next = NewSchema::Keep(stored.schema().clone());
+        let layout = stored_layout(&self.model, &self.planner(), stored.schema()).await?;
+        let writer = Writer {
+            layout: Arc::new(layout),
+            ..self.writer(None, next).await?
+        };
         let written =
             futures::try_join!(writer.optimize(stored.files()), writer.staged.carry_state());
         let files_after = writer.staged.preview()?.files().files.len();
@@ -246,6 +296,9 @@ impl Attempt {
             next,
             self.scope.meter(),
         )?;
+        if self.transaction.trial {
+            staged.pin(TRIAL, Some("true".into()))?;
+        }
         if let Some(strategy) = strategy {
             for (name, value) in strategy
                 .pinned_settings(&self.planner(), &staged.schema().clone().try_into()?)
@@ -278,7 +331,7 @@ fn arrivals(strategy: &dyn Strategy, rows: LogicalPlan, table: &Schema) -> Resul
     conform(rows, table)
 }
 
-fn as_source(rows: LogicalPlan) -> Result<LogicalPlan> {
+pub(super) fn as_source(rows: LogicalPlan) -> Result<LogicalPlan> {
     Ok(LogicalPlanBuilder::new(rows)
         .alias(TableReference::bare(SOURCE))?
         .build()?)

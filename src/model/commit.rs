@@ -1,10 +1,18 @@
-//! Commits a staged change, and stages it again for as long as other writers get there first.
+//! Commits a transaction, and stages it again for as long as other writers get there first.
+//!
+//! All steps on one table are one commit. The first table, which is the model's own, decides: if it
+//! loses, everything starts again, and nothing has been written. Once it has committed, another
+//! table that loses has only its own statements run again, on the inputs that they had before.
 
-use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use indexmap::IndexMap;
 use serde_json::json;
 
+use super::statements::Executor;
+use super::transaction::{Step, Transaction};
 use super::{Action, Outcome};
 use crate::catalog::{Scope, TableName};
 use crate::error::{Error, Result};
@@ -13,74 +21,220 @@ use crate::table::{Commit, OPTIMIZE, Staged};
 
 const ATTEMPTS: u32 = 20;
 
-/// A change that is ready to commit.
-pub(super) struct Proposal {
-    pub staged: Arc<Staged>,
-    pub action: Action,
-    pub rows: Figures,
-}
-
-impl Proposal {
-    /// `staged` if it was `written` in full. A failed attempt leaves no files behind.
-    pub async fn of(
-        staged: &Arc<Staged>,
-        action: Action,
-        written: Result<Figures>,
-    ) -> Result<Self> {
-        if written.is_err() {
-            staged.discard().await;
+/// Commits what `stage` adds to a transaction like `settings`. Each attempt gets its own scope from
+/// `scope`, so the loser of a commit starts again from the winner's version.
+pub(super) async fn commit<'a, T>(
+    settings: &Transaction,
+    scope: impl Fn() -> Scope,
+    stage: impl Fn(Scope, Transaction) -> BoxFuture<'a, Result<T>>,
+) -> Result<(T, Outcome)> {
+    let mut attempt = 0;
+    loop {
+        let (scope, transaction) = (scope(), settings.begin());
+        let temporary = scope.catalog().temporary.read().clone();
+        let staged = stage(scope.clone(), transaction.clone()).await;
+        let steps = transaction.end();
+        let ending = match staged {
+            Ok(value) => (publish(settings, &scope, steps).await?).map(|outcome| (value, outcome)),
+            Err(error) => {
+                discard(&steps).await;
+                return Err(error);
+            }
+        };
+        match ending {
+            Ok(done) => return Ok(done),
+            Err(lost) => wait(&lost, &mut attempt).await?,
         }
-        Ok(Self {
-            staged: staged.clone(),
-            action,
-            rows: written?,
-        })
+        *scope.catalog().temporary.write() = temporary;
     }
 }
 
-/// Commits what `stage` proposes for the table `name`. Each attempt gets its own scope from
-/// `scope`, so the loser of a commit starts again from the winner's version.
-pub(super) async fn commit<F>(
-    name: &TableName,
-    scope: impl Fn() -> Scope,
-    stage: impl Fn(Scope) -> F,
-) -> Result<Outcome>
-where
-    F: Future<Output = Result<Proposal>>,
-{
-    for attempt in 0..ATTEMPTS {
-        let Proposal {
-            staged,
-            action,
-            rows,
-        } = stage(scope()).await?;
-        let meter = staged.meter();
-        if staged.is_empty() && action != Action::Built {
-            return Ok(Outcome::new(
-                Action::Unchanged,
-                staged.base_version(),
-                rows,
-                meter,
+/// The outcome, or the table on which another writer was first.
+type Ending = Result<Outcome, TableName>;
+
+fn publish<'a>(
+    settings: &'a Transaction,
+    scope: &'a Scope,
+    steps: Vec<Step>,
+) -> BoxFuture<'a, Result<Ending>> {
+    Box::pin(async move {
+        let mut tables: IndexMap<TableName, Vec<Step>> = IndexMap::new();
+        for step in steps {
+            tables.entry(step.table.clone()).or_default().push(step);
+        }
+        tables.sort_by_cached_key(|table, _| settings.model_of(table).is_none());
+        let mut publisher = Publisher {
+            settings,
+            scope,
+            unused: Vec::new(),
+            committed: Vec::new(),
+        };
+        let ending = publisher.tables(&mut tables).await;
+        // Only now, since a statement that is run again may read what an earlier step staged.
+        for steps in tables.values().chain(&publisher.unused) {
+            discard(steps).await;
+        }
+        for (whole, steps) in &publisher.committed {
+            for step in steps {
+                step.proposal.staged.discard_outside(whole).await;
+            }
+        }
+        ending
+    })
+}
+
+struct Publisher<'a> {
+    settings: &'a Transaction,
+    scope: &'a Scope,
+    unused: Vec<Vec<Step>>,
+    committed: Vec<(Staged, Vec<Step>)>,
+}
+
+impl Publisher<'_> {
+    /// Takes each table's steps out of `tables` as it gets to them.
+    async fn tables(&mut self, tables: &mut IndexMap<TableName, Vec<Step>>) -> Result<Ending> {
+        if self.settings.owner.is_none()
+            && let Some(table) = self.overtaken(tables).await?
+        {
+            return Ok(Err(table));
+        }
+        let meter = self.scope.meter();
+        let (mut action, mut version, mut rows) = (Action::Unchanged, None, Figures::default());
+        for (table, steps) in tables.iter_mut() {
+            let (steps, is_first) = (std::mem::take(steps), self.committed.is_empty());
+            let done = if is_first {
+                self.table(table, steps).await?
+            } else {
+                let done = self.persist(table, steps).await;
+                Some(done.map_err(|cause| Error::Within {
+                    origin: format!("the change to {table}, after those before it had committed"),
+                    cause: Box::new(cause),
+                })?)
+            };
+            let Some(done) = done else {
+                return Ok(Err(table.clone()));
+            };
+            if self.settings.owner.is_none() || self.settings.model_of(table).is_some() {
+                (action, version) = (done.action, done.version);
+                rows.add_rows(done.figures);
+            }
+        }
+        Ok(Ok(Outcome::new(action, version, rows, meter)))
+    }
+
+    /// A later table that is to lose rows, and has changed since it was read. A script that copies
+    /// rows and then deletes them must start again whole, or it would delete some that it never copied.
+    async fn overtaken(
+        &self,
+        tables: &IndexMap<TableName, Vec<Step>>,
+    ) -> Result<Option<TableName>> {
+        for (table, steps) in tables.iter().skip(1) {
+            if let Some(first) = steps.first()
+                && steps.iter().any(|step| step.proposal.rows.rows_deleted > 0)
+            {
+                let latest = self.scope.seeing(table, None).version(table).await?;
+                if latest.map(|it| it.number()) != first.proposal.staged.base_version() {
+                    return Ok(Some(table.clone()));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// Commits `steps`, running their statements again each time that another writer is first.
+    async fn persist(&mut self, table: &TableName, mut steps: Vec<Step>) -> Result<Outcome> {
+        let origins: Vec<_> = steps.iter().filter_map(|it| it.origin.clone()).collect();
+        let mut attempt = 0;
+        loop {
+            if let Some(done) = self.table(table, steps).await? {
+                return Ok(done);
+            }
+            wait(table, &mut attempt).await?;
+            let (transaction, mut version) = (self.settings.begin(), None);
+            for (statement, inputs) in &origins {
+                let scope = inputs.seeing(table, version);
+                let executor = Executor {
+                    scope: &scope,
+                    transaction: &transaction,
+                };
+                if let Err(error) = executor.run(statement).await {
+                    self.unused.push(transaction.end());
+                    return Err(error);
+                }
+                version = scope.version(table).await?;
+            }
+            steps = transaction.end();
+        }
+    }
+
+    /// Commits one table's steps. `None` if another writer was first.
+    async fn table(&mut self, table: &TableName, steps: Vec<Step>) -> Result<Option<Outcome>> {
+        let meter = self.scope.meter();
+        let unchanged = |version, rows| Some(Outcome::new(Action::Unchanged, version, rows, meter));
+        let staged: Vec<&Staged> = steps.iter().map(|it| &*it.proposal.staged).collect();
+        let own = steps.iter().rfind(|step| step.origin.is_none());
+        let (Some((first, later)), Some(main)) = (staged.split_first(), own.or(steps.last()))
+        else {
+            return Ok(unchanged(None, Figures::default()));
+        };
+        let (whole, action) = (first.and_then(later)?, main.proposal.action.clone());
+        let mut rows = Figures::default();
+        for step in &steps {
+            if step.proposal.action == Action::Built {
+                rows = Figures::default();
+            }
+            rows.add_rows(step.proposal.rows);
+        }
+        let is_real = (whole.base()).is_some_and(|base| base.is_readable() && !base.is_trial());
+        if self.settings.trial && is_real {
+            meter.warn(format!(
+                "{table} holds the rows of an ordinary run, so this trial leaves it as it is"
             ));
+            self.unused.push(steps);
+            return Ok(unchanged(whole.base_version(), Figures::default()));
+        }
+        if whole.is_empty() && action != Action::Built {
+            self.unused.push(steps);
+            return Ok(unchanged(whole.base_version(), rows));
         }
         let operation = match &action {
             Action::Incremented { strategy } => strategy.to_uppercase(),
             Action::Optimized { .. } => OPTIMIZE.into(),
-            Action::View => "REPLACE WITH VIEW".into(),
+            Action::View | Action::Exported { .. } => "REPLACE WITH VIEW".into(),
             _ => "CREATE OR REPLACE TABLE AS SELECT".into(),
         };
-        if let Commit::Done { version } = staged
-            .commit(&operation, json!(meter.figures(rows)))
-            .await?
-        {
-            return Ok(Outcome::new(action, Some(version), rows, meter));
+        // After an error the commit may have happened all the same, so its files must stay.
+        let info = json!(meter.figures(rows));
+        match whole.commit(&operation, info).boxed().await? {
+            Commit::Done { version } => {
+                self.committed.push((whole, steps));
+                Ok(Some(Outcome::new(action, Some(version), rows, meter)))
+            }
+            Commit::Lost => {
+                self.unused.push(steps);
+                Ok(None)
+            }
         }
-        // A random share of a growing wait keeps rivals from meeting again.
-        let share = f64::from(uuid::Uuid::new_v4().as_bytes()[0]) / 255.0;
-        tokio::time::sleep(Duration::from_millis(10 << attempt.min(8)).mul_f64(share)).await;
     }
-    Err(Error::Contended {
-        table: name.to_string(),
-        attempts: ATTEMPTS,
-    })
+}
+
+async fn discard(steps: &[Step]) {
+    for step in steps {
+        step.proposal.staged.discard().await;
+    }
+}
+
+/// Waits before the next attempt on `table`, unless there have been enough.
+async fn wait(table: &TableName, attempt: &mut u32) -> Result<()> {
+    if *attempt + 1 == ATTEMPTS {
+        return Err(Error::Contended {
+            table: table.to_string(),
+            attempts: ATTEMPTS,
+        });
+    }
+    // A random share of a growing wait keeps rivals from meeting again.
+    let share = f64::from(uuid::Uuid::new_v4().as_bytes()[0]) / 255.0;
+    tokio::time::sleep(Duration::from_millis(10 << (*attempt).min(8)).mul_f64(share)).await;
+    *attempt += 1;
+    Ok(())
 }

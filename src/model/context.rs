@@ -7,7 +7,9 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::prelude::DataFrame;
 use parking_lot::Mutex;
 
-use super::ModelName;
+use super::connection::Lake;
+use super::transaction::Transaction;
+use super::{Connection, ModelName};
 use crate::catalog::{Scope, TableName};
 use crate::error::{Error, Result};
 use crate::strategy::Batch;
@@ -17,6 +19,7 @@ use crate::table::TableVersion;
 #[derive(Clone)]
 pub struct ModelContext {
     scope: Scope,
+    transaction: Transaction,
     name: TableName,
     /// The table that the run adds to. `None` when it is built afresh.
     stored: Option<Arc<TableVersion>>,
@@ -40,9 +43,15 @@ impl fmt::Debug for ModelContext {
 }
 
 impl ModelContext {
-    pub(super) fn new(scope: Scope, name: TableName, stored: Option<Arc<TableVersion>>) -> Self {
+    pub(super) fn new(
+        scope: Scope,
+        transaction: Transaction,
+        name: TableName,
+        stored: Option<Arc<TableVersion>>,
+    ) -> Self {
         Self {
             scope,
+            transaction,
             name,
             stored,
             batch: None,
@@ -71,6 +80,14 @@ impl ModelContext {
     /// Plans a query over the lake's tables, registered data and files.
     pub async fn sql(&self, query: &str) -> Result<DataFrame> {
         Ok(self.frame(self.scope.plan(query).await?))
+    }
+
+    /// Runs statements whose changes this context sees at once, and that commit with the model.
+    pub fn connection(&self) -> Connection {
+        Connection {
+            lake: Lake::Pinned(self.scope.clone()),
+            transaction: self.transaction.clone(),
+        }
     }
 
     /// A table, view or registered data, by name.
@@ -116,7 +133,7 @@ impl ModelContext {
         })
     }
 
-    fn frame(&self, plan: LogicalPlan) -> DataFrame {
+    pub(super) fn frame(&self, plan: LogicalPlan) -> DataFrame {
         DataFrame::new(self.scope.state().as_ref().clone(), plan)
     }
 }

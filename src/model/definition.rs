@@ -7,7 +7,8 @@ use datafusion::prelude::DataFrame;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
-use super::ModelContext;
+use super::hooks::Hooks;
+use super::{Export, ModelContext, Script};
 use crate::catalog::TableName;
 use crate::error::Result;
 use crate::strategy::{Microbatch, OnSchemaChange, Snapshot, Snapshotting, Strategy};
@@ -44,6 +45,8 @@ pub struct Model {
     pub(super) deletion_vectors: bool,
     pub(super) on_schema_change: OnSchemaChange,
     pub(super) file_sizes: FileSizes,
+    pub(super) hooks: Hooks,
+    pub(super) script: Option<Script>,
 }
 
 #[derive(Debug, Clone)]
@@ -52,6 +55,9 @@ pub(super) enum Materialization {
     Incremental(Arc<dyn Strategy>),
     Microbatch(Microbatch),
     Snapshot(Arc<Snapshotting>),
+    /// Only checked, since its readers plan the query for themselves.
+    View,
+    Files(Arc<Export>),
 }
 
 impl fmt::Debug for Model {
@@ -82,6 +88,8 @@ impl Model {
             deletion_vectors: true,
             on_schema_change: OnSchemaChange::default(),
             file_sizes: FileSizes::default(),
+            hooks: Hooks::default(),
+            script: None,
         }
     }
 
@@ -161,5 +169,66 @@ impl Model {
     /// Sets the size of the files, row groups and pages that are written.
     pub fn file_sizes(self, file_sizes: FileSizes) -> Self {
         Self { file_sizes, ..self }
+    }
+
+    /// Adds a function that runs before the query. What it changes through
+    /// [`ModelContext::connection`] the query sees, and nothing of it stays if the model fails.
+    ///
+    /// Like the query, it is called again if another writer commits first. A microbatch model runs
+    /// it with its first batch.
+    pub fn pre_hook<F, Done>(mut self, hook: F) -> Self
+    where
+        F: Fn(ModelContext) -> Done + Send + Sync + 'static,
+        Done: Future<Output = Result<()>> + Send + 'static,
+    {
+        (self.hooks.pre).push(Arc::new(move |context| hook(context).boxed()));
+        self
+    }
+
+    /// Like [`pre_hook`](Self::pre_hook), for a function that sees the model's rows before they
+    /// commit. A microbatch model runs it with its last batch.
+    pub fn post_hook<F, Done>(mut self, hook: F) -> Self
+    where
+        F: Fn(ModelContext) -> Done + Send + Sync + 'static,
+        Done: Future<Output = Result<()>> + Send + 'static,
+    {
+        (self.hooks.post).push(Arc::new(move |context| hook(context).boxed()));
+        self
+    }
+
+    /// Adds a test of the staged table, which runs before any post-hook. If it fails, nothing commits.
+    ///
+    /// The context sees the table as it would be. The `DataFrame` holds the rows of its new files:
+    /// all that the run adds, and perhaps some that it moved.
+    pub fn check<F, Done>(mut self, check: F) -> Self
+    where
+        F: Fn(ModelContext, DataFrame) -> Done + Send + Sync + 'static,
+        Done: Future<Output = Result<()>> + Send + 'static,
+    {
+        (self.hooks.checks).push(Arc::new(move |context, rows| check(context, rows).boxed()));
+        self
+    }
+
+    /// Has `script` apply the batches of an incremental model.
+    pub(crate) fn scripted(self, script: Script) -> Self {
+        Self {
+            script: Some(script),
+            ..self
+        }
+    }
+
+    pub(crate) fn view(self) -> Self {
+        Self {
+            materialization: Materialization::View,
+            ..self
+        }
+    }
+
+    /// Writes the rows as files, which readers of the model's name then read.
+    pub(crate) fn export(self, export: Export) -> Self {
+        Self {
+            materialization: Materialization::Files(Arc::new(export)),
+            ..self
+        }
     }
 }

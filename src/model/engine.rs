@@ -12,22 +12,25 @@ use datafusion::datasource::provider_as_source;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{AggregateUDF, LogicalPlan, LogicalPlanBuilder, ScalarUDF};
 use datafusion::prelude::{DataFrame, SessionContext};
-use futures::FutureExt;
+use futures::future::BoxFuture;
+use futures::{FutureExt, TryFutureExt};
 use object_store::ObjectStore;
 
 use super::attempt::Attempt;
 use super::batches::{Batches, Runner};
-use super::commit::{Proposal, commit};
+use super::commit::commit;
+use super::connection::Lake;
 use super::definition::Materialization;
 use super::fold::fold;
-use super::{Action, Model, Outcome};
+use super::hooks::Place;
+use super::transaction::Transaction;
+use super::{Action, Connection, Executed, Model, Outcome};
 use crate::catalog::{Catalog, Definitions, Scope, TableName};
 use crate::error::{Error, Result};
-use crate::figures::Figures;
-use crate::sql;
+use crate::sql::statement::Statement;
+use crate::sql::{self, statement};
 use crate::storage::{Location, Meter};
-use crate::strategy::{OnSchemaChange, ReplaceBatches, Strategy};
-use crate::table::{NewSchema, Staged};
+use crate::strategy::OnSchemaChange;
 
 type Clock = dyn Fn() -> DateTime<Utc> + Send + Sync;
 
@@ -38,6 +41,9 @@ pub struct RunOptions {
     pub full_refresh: bool,
     /// Which batches a microbatch model builds.
     pub batches: Batches,
+    /// Says that the model's rows are only a sample. They are then committed only to a table that
+    /// is new or that a trial built, and which the next ordinary run rebuilds. Any other is left as it is.
+    pub trial: bool,
     /// Counts the run's work as it happens. Use a new one for each run.
     pub meter: Arc<Meter>,
 }
@@ -83,15 +89,8 @@ impl Engine {
             .options_mut()
             .optimizer
             .enable_round_robin_repartition = false;
-        let catalog = Catalog {
-            lake,
-            defaults: ("lake".into(), "main".into()),
-            base_dir: ".".into(),
-            definitions: None,
-            registered: Arc::default(),
-        };
         Self {
-            catalog,
+            catalog: Catalog::new(lake),
             session: SessionContext::new_with_state(state),
             clock: Arc::new(Utc::now),
         }
@@ -165,109 +164,102 @@ impl Engine {
 
     /// Like [`run`](Self::run), with settings.
     pub async fn run_with(&self, model: &Model, options: RunOptions) -> Result<Outcome> {
-        let name = &self.catalog.complete(&model.name.0)?;
-        let scope = || self.scope(&options.meter);
-        let mut model = model.clone();
-        let (strategy, rebuild) = match model.materialization.clone() {
-            Materialization::Table => (None, true),
-            Materialization::Incremental(strategy) => (Some(strategy), options.full_refresh),
-            Materialization::Snapshot(snapshot) => {
-                model.on_schema_change = OnSchemaChange::AppendNewColumns;
-                (Some(snapshot as Arc<dyn Strategy>), false)
+        self.connection().run(model, options).await
+    }
+
+    /// Runs a model among the temporary tables that this engine has.
+    pub(super) fn run_here<'a>(
+        &'a self,
+        model: &'a Model,
+        options: RunOptions,
+    ) -> BoxFuture<'a, Result<Outcome>> {
+        Box::pin(async move {
+            let mut base = self.attempt(model, &options)?;
+            let increments = match &model.materialization {
+                Materialization::Microbatch(settings) => {
+                    return Runner::run(base, settings, &options.batches, options.full_refresh)
+                        .boxed()
+                        .await;
+                }
+                Materialization::Snapshot(_) => {
+                    base.model.on_schema_change = OnSchemaChange::AppendNewColumns;
+                    true
+                }
+                Materialization::Incremental(_) => !options.full_refresh,
+                _ => false,
+            };
+            let place = Place {
+                is_first: true,
+                is_last: true,
+                increments,
+                batch: None,
+            };
+            let stage = |scope, transaction| {
+                let attempt = base.within(scope, transaction);
+                let change = attempt.clone().stage(increments);
+                attempt.between_hooks(place.clone(), change)
+            };
+            let scope = || self.scope(&options.meter);
+            let ((), mut outcome) = commit(&base.transaction, scope, stage).await?;
+            match &model.materialization {
+                Materialization::View => (outcome.action, outcome.version) = (Action::View, None),
+                Materialization::Files(export) if !options.trial || outcome.version.is_some() => {
+                    let location = export.location.clone();
+                    (outcome.action, outcome.version) = (Action::Exported { location }, None);
+                }
+                _ => {}
             }
-            Materialization::Microbatch(settings) => {
-                let attempt = Attempt {
-                    model,
-                    name: name.clone(),
-                    scope: scope(),
-                };
-                return Runner::run(attempt, &settings, &options.batches, options.full_refresh)
-                    .boxed()
-                    .await;
-            }
-        };
-        let stage = |scope| {
-            let (attempt, strategy) = (
-                Attempt {
-                    model: model.clone(),
-                    name: name.clone(),
-                    scope,
-                },
-                strategy.clone(),
-            );
-            async move { attempt.stage(strategy.as_deref(), rebuild).await }
-        };
-        commit(name, scope, stage).await
+            Ok(outcome)
+        })
     }
 
     /// Does at once the upkeep that runs do a little at a time: rewrites the model's files that are
     /// small, hold dead rows or overlap, and mends its key indexes. The model's
     /// query is not run, and no row changes.
     pub async fn optimize(&self, model: &Model, meter: &Arc<Meter>) -> Result<Outcome> {
-        let name = &self.catalog.complete(&model.name.0)?;
-        let stage = |scope| async move {
-            let attempt = Attempt {
-                model: model.clone(),
-                name: name.clone(),
-                scope,
+        let base = self.attempt(model, &RunOptions::default())?;
+        let stage = |scope, transaction| {
+            let attempt = base.within(scope, transaction);
+            let work = async move {
+                let stored = attempt.scope.version(&attempt.name).await?;
+                // Its files lie outside the lake.
+                if stored.is_some_and(|it| it.is_view() && it.is_readable()) {
+                    return Ok(());
+                }
+                let step = attempt.step(attempt.optimize().await?);
+                attempt.transaction.add(step).await
             };
-            match &model.materialization {
-                Materialization::Table => attempt.optimize(None).await,
-                Materialization::Incremental(strategy) => {
-                    attempt.optimize(Some(strategy.as_ref())).await
-                }
-                Materialization::Snapshot(snapshot) => {
-                    attempt.optimize(Some(snapshot.as_ref())).await
-                }
-                Materialization::Microbatch(settings) => {
-                    attempt
-                        .optimize(Some(&ReplaceBatches {
-                            settings,
-                            batches: &[],
-                        }))
-                        .await
-                }
-            }
+            work.boxed()
         };
-        commit(name, || self.scope(meter), stage).boxed().await
+        let done = commit(&base.transaction, || self.scope(meter), stage);
+        done.map_ok(|((), outcome)| outcome).boxed().await
     }
 
     /// Checks that a view's query can be planned. A table of that name gets an empty version that
     /// is marked as a view, so that no reader takes its rows for current.
     pub async fn run_view(&self, name: &TableName, query: &str) -> Result<Outcome> {
-        let meter = &Arc::default();
-        let scope = self.scope(meter);
-        scope.analyze(scope.plan(query).await?)?;
-        if self.is_table(name).await? {
-            let stage = |scope: Scope| async move {
-                let gone =
-                    || Error::NotFound(format!("the table {name} was deleted during the run"));
-                let base = scope.version(name).await?.ok_or_else(gone)?;
-                let next = NewSchema::View(base.schema().clone());
-                let staged = Arc::new(Staged::new(
-                    &self.catalog.location(name)?,
-                    Some(base),
-                    next,
-                    meter,
-                )?);
-                Ok(Proposal {
-                    staged,
-                    action: Action::View,
-                    rows: Figures::default(),
-                })
-            };
-            commit(name, || self.scope(meter), stage).await?;
-        }
-        Ok(Outcome::new(Action::View, None, Figures::default(), meter))
+        self.run(&Model::sql(name.clone(), query).view()).await
     }
 
-    /// Whether the lake holds a table of that name.
+    /// Whether the lake holds a table of that name, other than one that a [trial](RunOptions::trial) built.
     pub async fn is_table(&self, name: &TableName) -> Result<bool> {
-        Ok(self
-            .scope(&Arc::default())
-            .version(name)
-            .await?
-            .is_some_and(|table| !table.is_view()))
+        let table = self.scope(&Arc::default()).version(name).await?;
+        Ok(table.is_some_and(|table| !table.is_view() && !table.is_trial()))
+    }
+
+    /// A new connection, for statements and for questions about tables.
+    pub fn connection(&self) -> Connection {
+        let mut engine = self.clone();
+        engine.catalog.temporary = Arc::default();
+        Connection {
+            lake: Lake::Latest(engine),
+            transaction: Transaction::default(),
+        }
+    }
+
+    /// Runs a script on a [new connection](Connection::execute).
+    pub async fn execute(&self, sql: &str) -> Result<Executed> {
+        self.connection().execute(sql).await
     }
 
     /// Plans a query over the latest version of the lake's tables, registered data and files.
@@ -278,7 +270,12 @@ impl Engine {
     /// Like [`query`](Self::query), with its reads and warnings noted on `meter`.
     pub async fn query_with(&self, query: &str, meter: &Arc<Meter>) -> Result<DataFrame> {
         let scope = self.scope(meter);
-        let plan = scope.analyze(scope.plan(query).await?)?;
+        let plan = match scope.plan(query).await {
+            Err(_) if is_question(query) => {
+                return Ok(self.session.read_batch(self.execute(query).await?.rows)?);
+            }
+            plan => scope.analyze(plan?)?,
+        };
         let planner = scope.planner();
         Ok(DataFrame::new(
             planner.state.as_ref().clone(),
@@ -306,7 +303,24 @@ impl Engine {
         state
     }
 
-    fn scope(&self, meter: &Arc<Meter>) -> Scope {
+    pub(super) fn scope(&self, meter: &Arc<Meter>) -> Scope {
         Scope::new(self.catalog.clone(), Arc::new(self.state()), meter.clone())
     }
+
+    /// An attempt that can read, and from which those that commit take their settings.
+    fn attempt(&self, model: &Model, options: &RunOptions) -> Result<Attempt> {
+        let name = self.catalog.complete(&model.name.0)?;
+        Ok(Attempt {
+            transaction: Transaction::new(Some((name.clone(), model.clone())), options.trial),
+            model: model.clone(),
+            name,
+            scope: self.scope(&options.meter),
+        })
+    }
+}
+
+/// Whether `sql` is one of the statements that are no query, but only read.
+fn is_question(sql: &str) -> bool {
+    let script = statement::parse(sql).unwrap_or_default();
+    matches!(script[..], [Statement::Describe(_) | Statement::ShowTables])
 }

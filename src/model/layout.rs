@@ -6,10 +6,33 @@ use datafusion::common::DFSchema;
 use datafusion::physical_expr::PhysicalSortExpr;
 
 use super::Model;
+use super::definition::Materialization;
 use crate::error::{Error, Result};
-use crate::strategy::{Planner, Strategy};
+use crate::strategy::{Planner, ReplaceBatches, Strategy};
 use crate::table::{IndexedKey, find_field};
 use crate::write::{ClusterMethod, FileSizes, Layout};
+
+/// The layout of the model's table under its own strategy.
+pub(super) async fn stored_layout(
+    model: &Model,
+    planner: &Planner,
+    schema: &SchemaRef,
+) -> Result<Layout> {
+    let batches;
+    let strategy: Option<&dyn Strategy> = match &model.materialization {
+        Materialization::Incremental(strategy) => Some(strategy.as_ref()),
+        Materialization::Snapshot(snapshot) => Some(snapshot.as_ref()),
+        Materialization::Microbatch(settings) => {
+            batches = ReplaceBatches {
+                settings,
+                batches: &[],
+            };
+            Some(&batches)
+        }
+        _ => None,
+    };
+    layout(model, strategy, planner, schema).await
+}
 
 pub(super) async fn layout(
     model: &Model,

@@ -1,19 +1,29 @@
-//! Runs one typed model: plan, stage, commit, and again if another writer got there first.
+//! Runs one typed model or script: plan, stage, commit, and again if another writer got there first.
 //!
 //! This is the library's entry. It knows nothing of dbt's files.
 
 mod attempt;
 mod batches;
 mod commit;
+mod connection;
 mod context;
 mod definition;
 mod engine;
+mod export;
 mod fold;
+mod hooks;
 mod layout;
 mod outcome;
+mod script;
+mod statements;
+mod transaction;
+mod view;
 
 pub use batches::Batches;
+pub use connection::{Connection, Executed};
 pub use context::ModelContext;
 pub use definition::{Model, ModelName};
 pub use engine::{Engine, RunOptions};
+pub(crate) use export::{Export, Format};
 pub use outcome::{Action, Outcome};
+pub(crate) use script::Script;

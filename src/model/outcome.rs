@@ -44,6 +44,11 @@ pub enum Action {
     },
     /// The model is a view.
     View,
+    /// The model's rows were written as files outside the lake.
+    Exported {
+        /// The file or folder.
+        location: String,
+    },
 }
 
 impl Outcome {

@@ -2,38 +2,38 @@
 
 use super::config::Config;
 use super::node::Resource;
-use super::suggest::{did_you_mean, nearest};
-use super::yaml;
+use crate::template::{did_you_mean, nearest};
 
 const IMPLEMENTED: &str = "materialized enabled alias schema database tags full_refresh \
     incremental_strategy unique_key predicates incremental_predicates merge_update_columns \
     merge_exclude_columns merge_update_condition keep_latest_by null_keys outside_predicates \
     partition_by partitioned_by partitions cluster_by sorted_by sort_by cluster_method key_index deletion_vectors \
     on_schema_change contract project dataset catalog event_time begin batch_size lookback \
-    concurrent_batches batch_timezone";
+    concurrent_batches batch_timezone pre_hook post_hook sql_header merge_clauses \
+    merge_insert_condition merge_update_set_expressions merge_on_using_columns";
 
 /// Implemented for snapshots, and unknown to models.
 const SNAPSHOT: &str = "strategy updated_at check_cols hard_deletes invalidate_hard_deletes \
     dbt_valid_to_current snapshot_meta_column_names target_schema target_database";
 
 /// Would change the rows of any model.
-const REFUSED: &str = "pre_hook post_hook sql_header plugin";
+const REFUSED: &str = "plugin glue_register";
 
 /// Would change the rows of an incremental model.
-const REFUSED_IF_INCREMENTAL: &str = "merge_clauses merge_insert_condition \
-    merge_update_set_expressions merge_on_using_columns overwrite_columns matched_condition \
+const REFUSED_IF_INCREMENTAL: &str = "overwrite_columns matched_condition \
     not_matched_condition not_matched_by_source_action not_matched_by_source_condition \
     skip_matched_step skip_not_matched_step merge_with_schema_evolution source_alias target_alias \
     partition_expiration_days";
 
-/// Documentation, access, a warehouse's own tuning, or read only by what we refuse anyway.
+/// Documentation, access, a warehouse's own tuning, or read only by an `external` model.
 const HARMLESS: &str = "meta docs description persist_docs grants copy_grants group access quoting \
     column_types quote_columns freshness \
     static_analysis on_configuration_change merge_returning_columns indexes unlogged sort dist \
     sort_type bind backup transient secure query_tag snowflake_warehouse automatic_clustering \
     tmp_relation_type labels hours_to_expiration kms_key_name require_partition_filter \
     grant_access_to file_format table_format location location_root format options clustered_by \
-    buckets tblproperties liquid_clustered_by zorder databricks_compute retries";
+    buckets tblproperties liquid_clustered_by zorder databricks_compute retries delimiter \
+    parquet_read_options csv_read_options json_read_options partition_columns";
 
 /// Words that people reach for in place of a key, and that are too far from it to count as slips.
 const SYNONYMS: [(&str, &str); 4] = [
@@ -59,24 +59,24 @@ pub(super) fn is_significant(key: &str, resource: Resource) -> bool {
     significant(resource).any(|known| known == key)
 }
 
-/// Refuses what we would get wrong, and warns of keys that nobody reads.
+/// Refuses what we would get wrong, and warns of keys that nobody reads. `has_own_strategy` says
+/// that a macro of the project may read any.
 pub(super) fn check(
     config: &Config,
     resource: Resource,
     incremental: bool,
+    has_own_strategy: bool,
     warnings: &mut Vec<String>,
 ) -> Result<(), String> {
+    let incremental = incremental && !has_own_strategy;
     let mut refused = words(REFUSED).chain(words(REFUSED_IF_INCREMENTAL).filter(|_| incremental));
     if let Some(key) = refused.find(|key| config.is_set(key)) {
         return Err(format!(
-            "`{key}` is not supported yet, and ignoring it could give other rows; remove it, or leave the model out with --exclude"
+            "`{key}` is not supported, and ignoring it could give other rows; remove it, or leave the model out with --exclude"
         ));
     }
-    let contract = yaml::field(config.entries(), "contract", yaml::mapping)?;
-    if yaml::field(&contract, "enforced", yaml::flag)? == Some(true) {
-        return Err(
-            "an enforced `contract` is not supported yet; set `enforced: false`".to_owned(),
-        );
+    if has_own_strategy {
+        return Ok(());
     }
     for (key, value) in config.entries() {
         // A folder with nothing under it in the project's tree reads as a null setting.

@@ -1,15 +1,16 @@
 //! A model's config, checked and typed for the engine.
 
-use serde_json::Value as Json;
-
 use super::config::Config;
+use super::external::External;
+use super::macro_strategy::{CLAUSES, MacroStrategy};
 use super::naming::Naming;
 use super::node::Resource;
+use super::partition::partition_by;
 use super::profile::Target;
-use super::{config_keys, microbatch, snapshot, yaml};
+use super::{config_keys, microbatch, snapshot};
 use crate::strategy::{
     Append, DeleteInsert, Granularity, InsertOverwrite, Key, Merge, Microbatch, NullKeys,
-    OnSchemaChange, OutsidePredicates, PartitionBy, Snapshot, UpdateColumns,
+    OnSchemaChange, OutsidePredicates, Snapshot, UpdateColumns,
 };
 use crate::{ClusterMethod, Model};
 
@@ -19,7 +20,9 @@ const MERGE_OPTIONS: [&str; 4] = [
     "merge_update_condition",
     "keep_latest_by",
 ];
-const PREDICATES: [&str; 2] = ["predicates", "incremental_predicates"];
+/// The first beats the second, and is only for a merge.
+const KEYS: [&str; 2] = ["merge_on_using_columns", "unique_key"];
+pub(super) const PREDICATES: [&str; 2] = ["predicates", "incremental_predicates"];
 pub(super) const GRANULARITIES: [(&str, Granularity); 4] = [
     ("hour", Granularity::Hour),
     ("day", Granularity::Day),
@@ -35,10 +38,13 @@ pub(crate) enum Materialization {
     Stored(Box<Stored>),
 }
 
-/// The settings of a `table` or `incremental` model, or of a snapshot.
-#[derive(Clone)]
+/// The settings of a `table`, `incremental` or `external` model, or of a snapshot.
+#[derive(Clone, Default)]
 pub(crate) struct Stored {
     strategy: Option<Incremental>,
+    /// What applies a batch in place of `strategy`, which then only makes first builds.
+    pub(crate) in_macro: Option<MacroStrategy>,
+    pub(crate) external: Option<External>,
     cluster_by: Vec<String>,
     cluster_method: Option<ClusterMethod>,
     key_index: Option<bool>,
@@ -63,6 +69,7 @@ enum Kind {
     Table,
     Incremental,
     Ephemeral,
+    External,
     Snapshot,
 }
 
@@ -84,6 +91,11 @@ const STRATEGIES: [(&str, StrategyName); 5] = [
 ];
 
 impl Stored {
+    /// Those of a plain table.
+    pub(crate) fn table() -> Self {
+        Self::default()
+    }
+
     /// Gives `model` these settings.
     pub(crate) fn configure(&self, mut model: Model) -> Model {
         model = match self.strategy.clone() {
@@ -139,27 +151,43 @@ impl Materialization {
             .unwrap_or_else(|| "view".to_owned());
         if let Some(file) = macros.materialization(&name) {
             return Err(format!(
-                "{file} defines the materialization `{name}`, and custom materializations are not supported yet"
+                "{file} defines the materialization `{name}`, and custom materializations are not supported; \
+                 a strategy macro or hooks may do the same"
             ));
         }
         let kinds: &[_] = match resource {
             Resource::Snapshot => &[("snapshot", Kind::Snapshot)],
-            Resource::Model => &[
+            _ => &[
                 ("view", Kind::View),
                 ("table", Kind::Table),
                 ("incremental", Kind::Incremental),
                 ("ephemeral", Kind::Ephemeral),
+                ("external", Kind::External),
             ],
         };
         let kind = config.choice("materialized", kinds)?.unwrap_or(kinds[0].1);
-        config_keys::check(config, resource, kind == Kind::Incremental, warnings)?;
+        let in_macro = match kind {
+            Kind::Incremental => own_strategy(config, naming)?,
+            _ => None,
+        };
+        // A project's own strategy reads what keys it likes.
+        let is_own = in_macro.is_some();
+        config_keys::check(
+            config,
+            resource,
+            kind == Kind::Incremental,
+            is_own,
+            warnings,
+        )?;
+        let (mut in_macro, mut external) = (in_macro, None);
         let strategy = match kind {
-            Kind::Incremental => Some(incremental(config, template, naming, warnings)?),
-            Kind::Snapshot => Some(Incremental::Snapshot(snapshot::read(
-                config,
-                naming.target,
-                macros,
-            )?)),
+            Kind::Incremental if is_own => Some(first_build(config)),
+            Kind::Incremental => {
+                let strategy = incremental(config, template, naming, warnings)?;
+                in_macro = merge_clauses(config, &strategy)?;
+                Some(strategy)
+            }
+            Kind::Snapshot => Some(Incremental::Snapshot(snapshot::read(config, macros)?)),
             _ if config.is_set("keep_latest_by") => {
                 return Err(format!(
                     "`keep_latest_by` works only in an incremental merge, and this model is a {name}"
@@ -168,6 +196,10 @@ impl Materialization {
             Kind::View => return Ok(Self::View),
             Kind::Ephemeral => return Ok(Self::Ephemeral),
             Kind::Table => None,
+            Kind::External => {
+                external = Some(External::read(config, naming.target)?);
+                None
+            }
         };
         let modes = [
             ("ignore", OnSchemaChange::Ignore),
@@ -178,6 +210,8 @@ impl Materialization {
         let order = expressions(config, &["cluster_by", "sorted_by", "sort_by"])?;
         Ok(Self::Stored(Box::new(Stored {
             strategy,
+            in_macro,
+            external,
             cluster_by: order.iter().map(|term| without_direction(term)).collect(),
             cluster_method: config.choice(
                 "cluster_method",
@@ -213,27 +247,60 @@ fn strategy_name(config: &Config, target: &Target) -> Result<StrategyName, Strin
     }
 }
 
+fn name_of(strategy: StrategyName) -> &'static str {
+    let found = STRATEGIES.iter().find(|(_, other)| *other == strategy);
+    found.map_or("", |(name, _)| name)
+}
+
+/// The strategy, if the project's macros define or replace it.
+fn own_strategy(config: &Config, naming: &Naming) -> Result<Option<MacroStrategy>, String> {
+    let (target, macros) = (naming.target, naming.templates.macros());
+    let names = STRATEGIES.map(|(name, _)| name);
+    match config
+        .text("incremental_strategy")?
+        .filter(|name| name != "default")
+    {
+        Some(name) if !names.iter().any(|it| it.eq_ignore_ascii_case(&name)) => {
+            MacroStrategy::custom(config, &name, macros, &names).map(Some)
+        }
+        given => {
+            let name = name_of(strategy_name(config, target)?);
+            MacroStrategy::replaced(config, name, given.is_none(), macros)
+        }
+    }
+}
+
+/// What builds the table of a project's own strategy. A key of plain columns gets its bounds and index.
+fn first_build(config: &Config) -> Incremental {
+    let parts = expressions(config, &["unique_key"]).unwrap_or_default();
+    let is_column = |part: &String| part.chars().all(|c| c.is_alphanumeric() || c == '_');
+    match !parts.is_empty() && parts.iter().all(is_column) {
+        true => Incremental::DeleteInsert(DeleteInsert::new(Key::new(parts))),
+        false => Incremental::Append,
+    }
+}
+
+/// The statements that apply a merge's batch, if it has clauses.
+fn merge_clauses(config: &Config, strategy: &Incremental) -> Result<Option<MacroStrategy>, String> {
+    if config.first_set(&CLAUSES).is_none() {
+        return Ok(None);
+    }
+    let guard = match strategy {
+        Incremental::Merge(merge) => Some(merge.clone()),
+        _ => None,
+    };
+    MacroStrategy::clauses(config, expressions(config, &KEYS)?, guard).map(Some)
+}
+
 fn incremental(
     config: &Config,
     template: &str,
     naming: &Naming,
     warnings: &mut Vec<String>,
 ) -> Result<Incremental, String> {
-    let (target, macros) = (naming.target, naming.templates.macros());
+    let target = naming.target;
     let chosen = strategy_name(config, target)?;
-    let name = STRATEGIES.iter().find(|(_, strategy)| *strategy == chosen);
-    let name = name.map_or("", |(name, _)| name);
-    let stem = name.replace('+', "_");
-    for builtin in [
-        format!("get_incremental_{stem}_sql"),
-        format!("get_{stem}_sql"),
-    ] {
-        if let Some(own) = macros.overriding(&builtin, target.adapter_type()) {
-            return Err(format!(
-                "the macro `{own}` replaces the {name} strategy, and strategies in macros are not supported yet"
-            ));
-        }
-    }
+    let name = name_of(chosen);
     let refuse = |keys: &[&str], way_out: &str| match config.first_set(keys) {
         Some(key) => Err(format!(
             "the {name} strategy would ignore `{key}`; remove it, or {way_out}"
@@ -241,7 +308,8 @@ fn incremental(
         None => Ok(()),
     };
     if chosen != StrategyName::Merge {
-        refuse(&MERGE_OPTIONS, "set incremental_strategy='merge'")?;
+        let keys = [&MERGE_OPTIONS[..], &CLAUSES, &["merge_on_using_columns"]].concat();
+        refuse(&keys, "set incremental_strategy='merge'")?;
     }
     if chosen != StrategyName::InsertOverwrite {
         refuse(
@@ -281,7 +349,7 @@ fn incremental(
 }
 
 pub(super) fn key(config: &Config) -> Result<Option<Key>, String> {
-    let mut key = Key::new(expressions(config, &["unique_key"])?);
+    let mut key = Key::new(expressions(config, &KEYS)?);
     let null_keys = [
         ("error", NullKeys::Error),
         ("match", NullKeys::Match),
@@ -300,7 +368,7 @@ pub(super) fn key(config: &Config) -> Result<Option<Key>, String> {
     if let Some(spelling) = config.first_set(&PREDICATES) {
         key = key.predicates(config.texts(spelling)?);
     }
-    Ok(config.is_set("unique_key").then_some(key))
+    Ok(config.first_set(&KEYS).map(|_| key))
 }
 
 fn merge(config: &Config, key: Key) -> Result<Merge, String> {
@@ -328,71 +396,6 @@ fn merge(config: &Config, key: Key) -> Result<Merge, String> {
         merge = merge.keep_latest_by(column);
     }
     Ok(merge)
-}
-
-fn partition_by(config: &Config) -> Result<Vec<PartitionBy>, String> {
-    let spelling = config.first_set(&["partitioned_by", "partition_by"]).ok_or(
-        "insert_overwrite needs `partition_by`; to replace the whole table, use materialized='table'",
-    )?;
-    match config.get(spelling) {
-        Some(Json::Object(spec)) => bigquery_partition(&Config::from(spec))
-            .map(|partition| vec![partition])
-            .map_err(|cause| format!("in `{spelling}`: {cause}")),
-        _ => Ok(expressions(config, &[spelling])?
-            .into_iter()
-            .map(PartitionBy::column)
-            .collect()),
-    }
-}
-
-fn bigquery_partition(spec: &Config) -> Result<PartitionBy, String> {
-    let known = [
-        "field",
-        "data_type",
-        "granularity",
-        "range",
-        "copy_partitions",
-    ];
-    let mut keys = spec.entries().keys();
-    if let Some(key) = keys.find(|key| !known.contains(&key.as_str()) && spec.is_set(key)) {
-        return Err(format!(
-            "`{key}` is not supported; the keys are {}",
-            known.join(", ")
-        ));
-    }
-    let field = spec.text("field")?.ok_or("`field` must name a column")?;
-    let types = [
-        ("date", false),
-        ("timestamp", false),
-        ("datetime", false),
-        ("int64", true),
-    ];
-    let is_integer = spec.choice("data_type", &types)?.unwrap_or(false);
-    let granularity = spec.choice("granularity", &GRANULARITIES)?;
-    match (is_integer, spec.is_set("range")) {
-        (false, false) => Ok(PartitionBy::time(
-            field,
-            granularity.unwrap_or(Granularity::Day),
-        )),
-        (false, true) => Err("`range` needs data_type int64".to_owned()),
-        (true, false) => Ok(PartitionBy::column(field)),
-        (true, true) => {
-            let range = yaml::field(spec.entries(), "range", yaml::mapping)?;
-            let bound = |key| {
-                let number =
-                    yaml::field(&range, key, yaml::text)?.and_then(|text| text.parse().ok());
-                number.ok_or_else(|| format!("`range` needs a whole number as its `{key}`"))
-            };
-            let (start, end, interval): (i64, i64, i64) =
-                (bound("start")?, bound("end")?, bound("interval")?);
-            if interval <= 0 || end <= start {
-                return Err(
-                    "`range` needs `start` below `end` and an `interval` above 0".to_owned(),
-                );
-            }
-            Ok(PartitionBy::range(field, start, interval))
-        }
-    }
 }
 
 /// Columns or expressions under the first of `spellings` that is set. dbt pastes these into SQL,

@@ -6,8 +6,8 @@ use chrono_tz::{TZ_VARIANTS, Tz};
 use super::config::Config;
 use super::materialization::{GRANULARITIES, expressions};
 use super::profile::Target;
-use super::suggest::did_you_mean;
 use crate::strategy::Microbatch;
+use crate::template::did_you_mean;
 
 /// `uses_this` tells whether the model may read its own table.
 pub(super) fn read(

@@ -5,7 +5,6 @@ use serde_json::Value as Json;
 
 use super::config::Config;
 use super::materialization::{expressions, key};
-use super::profile::Target;
 use super::yaml;
 use crate::strategy::{CheckColumns, HardDeletes, MetaColumns, Snapshot};
 use crate::template::Macros;
@@ -26,11 +25,11 @@ enum StrategyName {
     Changes,
 }
 
-pub(super) fn read(config: &Config, target: &Target, macros: &Macros) -> Result<Snapshot, String> {
-    let overriding = |builtin: &&str| macros.overriding(builtin, target.adapter_type());
+pub(super) fn read(config: &Config, macros: &Macros) -> Result<Snapshot, String> {
+    let overriding = |builtin: &&str| macros.overriding(builtin);
     if let Some(own) = BUILTINS.iter().find_map(overriding) {
         return Err(format!(
-            "the macro `{own}` replaces a part of dbt's snapshots, and strategies in macros are not supported yet"
+            "the macro `{own}` replaces a part of dbt's snapshots, which cannot be replaced here; remove it"
         ));
     }
     if config.is_set("keep_latest_by") {

@@ -19,6 +19,7 @@ mod functions;
 mod names;
 mod parse;
 mod relation;
+pub(crate) mod statement;
 mod syntax;
 #[cfg(test)]
 mod tests;
@@ -32,7 +33,7 @@ use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::prelude::SessionConfig;
 use datafusion::sql::planner::PlannerContext;
-use datafusion::sql::sqlparser::ast::Statement;
+use datafusion::sql::sqlparser::ast::{Query, Statement};
 
 use context::Context;
 use names::Binder;
@@ -60,10 +61,18 @@ pub(crate) async fn plan_query(
     sql: &str,
     relations: &dyn Relations,
 ) -> Result<LogicalPlan> {
-    let (mut query, found) = depth::with_stack_for(sql, || {
-        let mut query = parse::query(sql)?;
-        relation::find(&mut query).map(|found| (query, found))
-    })?;
+    let query = depth::with_stack_for(sql, || parse::query(sql))?;
+    plan_parsed(state, sql, query, relations).await
+}
+
+/// Like [`plan_query`], for a query that was parsed from `sql` or from parts of it.
+pub(crate) async fn plan_parsed(
+    state: &SessionState,
+    sql: &str,
+    mut query: Box<Query>,
+    relations: &dyn Relations,
+) -> Result<LogicalPlan> {
+    let found = depth::with_stack_for(sql, || relation::find(&mut query))?;
     let inputs = Inputs::resolve(found, relations, state).await?;
     let limit = depth::plan_limit();
     depth::with_stack_for(sql, || {

@@ -27,7 +27,10 @@ pub(super) fn data_type(sql: &str) -> Result<DataType> {
     whole(sql, |parser| parser.parse_data_type())
 }
 
-fn whole<T: VisitMut>(sql: &str, parse: impl FnOnce(&mut Parser) -> Parsed<T>) -> Result<T> {
+pub(super) fn whole<T: VisitMut>(
+    sql: &str,
+    parse: impl FnOnce(&mut Parser) -> Parsed<T>,
+) -> Result<T> {
     let mut parser = Parser::new(&Grammar)
         .with_recursion_limit(depth::MAX_NESTING)
         .try_with_sql(sql)

@@ -216,6 +216,20 @@ impl Merge {
         })
     }
 
+    /// Refuses a batch that this merge would refuse, for statements that apply it in its place.
+    pub(crate) fn check<'a>(&'a self, increment: &'a Increment) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move {
+            let batch = increment.planner().evaluate(increment.batch()).await?;
+            let planner = &increment.planner().with_batch(&batch);
+            let matcher =
+                Matcher::new(planner, &self.key, Pairing::Rows, batch.plan().schema()).await?;
+            match repeat(planner, &matcher.key, batch.plan()).await? {
+                Some(repeat) => Err(repeat),
+                None => matcher.find(increment, &batch, &[]).await.map(drop),
+            }
+        })
+    }
+
     fn first_rows<'a>(
         &'a self,
         planner: &'a Planner,

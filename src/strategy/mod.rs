@@ -38,6 +38,7 @@ pub use merge::{Merge, UpdateColumns};
 pub use microbatch::{Batch, Microbatch};
 pub(crate) use microbatch::{ReplaceBatches, beyond_calendar};
 pub use planner::Planner;
+pub(crate) use repeats::repeated_key;
 pub use schema_change::OnSchemaChange;
 pub(crate) use schema_change::{Evolution, reconcile};
 pub(crate) use snapshot::Snapshotting;

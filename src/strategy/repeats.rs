@@ -13,7 +13,7 @@ use crate::prune::hash_rows;
 use crate::task::side_by_side;
 
 /// The parts of some `key` that occurs more than once in `rows`, for a message.
-pub(super) async fn repeated_key(
+pub(crate) async fn repeated_key(
     planner: &Planner,
     rows: LogicalPlan,
     key: Vec<Expr>,

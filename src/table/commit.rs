@@ -1,5 +1,7 @@
 //! Staged changes, and the log entry that makes one visible.
 
+mod steps;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -24,6 +26,7 @@ use super::stats::FileStats;
 use super::version::{TableVersion, VIEW_PROPERTY};
 use crate::error::{Error, Result};
 use crate::storage::{Location, Meter};
+pub(crate) use steps::{QUERY, TRIAL};
 
 /// Commits between checkpoints, and so the most log entries that a run replays.
 const CHECKPOINT_INTERVAL: u64 = 16;
@@ -147,10 +150,7 @@ impl Staged {
             base.check_writable()?;
             if keeps_rows {
                 base.check_extendable()?;
-            } else if metadata
-                .configuration
-                .contains_key(&format!("{PINNED}{HISTORY}"))
-            {
+            } else if base.pinned(HISTORY).is_some() && !base.is_trial() {
                 let cause = "this table is a snapshot, and replacing it would erase its history; give the model another name, or delete the folder";
                 return Err(Error::file(location, cause));
             } else {

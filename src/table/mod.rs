@@ -17,7 +17,9 @@ mod types;
 mod version;
 
 pub(crate) use cast::{cast_exact, show_value};
-pub(crate) use commit::{Commit, Edit, HISTORY, NewFile, NewSchema, OPTIMIZE, Staged};
+pub(crate) use commit::{
+    Commit, Edit, HISTORY, NewFile, NewSchema, OPTIMIZE, QUERY, Staged, TRIAL,
+};
 pub(crate) use key_index::{IndexBuilder, IndexedKey};
 pub(crate) use scan::{Extreme, FILE, FileSet, FileTable, ROW, RowGroupCache};
 pub(crate) use source::{ParquetFile, delta_table, parquet_files};

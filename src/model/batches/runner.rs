@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use futures::{FutureExt, TryFutureExt};
+
 use super::groups::{Group, Groups};
 use super::ledger::Ledger;
 use super::schedule::{Batches, Schedule};
@@ -11,7 +13,9 @@ use crate::catalog::Scope;
 use crate::error::{Error, FailedBatch, FailedBatches, Result};
 use crate::figures::Figures;
 use crate::model::attempt::Attempt;
-use crate::model::commit::{Proposal, commit};
+use crate::model::commit::commit;
+use crate::model::hooks::Place;
+use crate::model::transaction::Proposal;
 use crate::model::{Action, Outcome};
 use crate::strategy::{Batch, Microbatch, ReplaceBatches, Spool};
 use crate::table::{NewSchema, stored_schema};
@@ -51,7 +55,11 @@ impl<'a> Runner<'a> {
             .map(|rows| (rows, &pinned));
         let Schedule { build, inherited } =
             Schedule::new(settings, choice, &attempt.planner(), stored).await?;
-        source.check(&build).await?;
+        // The query may read what a pre-hook has yet to create.
+        let checked = source.check(&build).await;
+        if attempt.model.hooks.pre.is_empty() {
+            checked?;
+        }
         let mut upstream = Vec::new();
         for table in attempt.scope.tables_beside(&attempt.name) {
             upstream.extend(Ledger::stored_in(&table).await?);
@@ -75,8 +83,14 @@ impl<'a> Runner<'a> {
             outcome: None,
         };
         if rebuild {
+            let place = Place {
+                is_first: true,
+                is_last: true,
+                increments: false,
+                batch: build.first().cloned(),
+            };
             let outcome = runner
-                .commit(|attempt| runner.stage_whole(attempt, &build))
+                .commit(place, |attempt| runner.stage_whole(attempt, &build))
                 .await?;
             runner.note(build, Ok(outcome));
         } else {
@@ -85,24 +99,29 @@ impl<'a> Runner<'a> {
         runner.finish()
     }
 
-    /// Replaces the windows of `batches`, one by one until there is a table, or if each must see the last.
+    /// Replaces the windows of `batches`, one by one until there is a table, or if each must see the
+    /// last. As in dbt, the first carries the pre-hooks and the last the post-hooks, so those go alone.
     async fn extend(&mut self, mut batches: VecDeque<Batch>) -> Result<()> {
-        let mut exists = self.attempt.table().await?.is_some();
-        while !(exists && self.settings.concurrent)
+        let hooks = &self.attempt.model.hooks;
+        let (has_pre, has_post) = (!hooks.pre.is_empty(), !hooks.post.is_empty());
+        let (mut exists, mut is_first) = (self.attempt.table().await?.is_some(), true);
+        while (!(exists && self.settings.concurrent) || is_first && has_pre)
             && let Some(batch) = batches.pop_front()
         {
-            let (runner, alone) = (&*self, std::slice::from_ref(&batch));
-            let result = runner.commit(|attempt| async move {
-                let rows = BatchSource::new(attempt.clone(), runner.settings, false)
-                    .await?
-                    .evaluate(&alone[0])
-                    .await?;
-                runner.stage(attempt, alone, &[rows]).await
-            });
-            let result = result.await;
+            let result = self.build_alone(&batch, is_first, batches.is_empty()).await;
             exists |= result.is_ok();
-            self.note(vec![batch], result);
+            let mut built = vec![batch];
+            if is_first && has_pre {
+                // No batch may be built without the pre-hooks, and each must see what they changed.
+                if result.is_err() {
+                    built.extend(batches.drain(..));
+                }
+                self.attempt.scope = self.attempt.scope.unpinned();
+            }
+            self.note(built, result);
+            is_first = false;
         }
+        let last = if has_post { batches.pop_back() } else { None };
         let source = BatchSource::new(self.reopened(batches.len()), self.settings, false).await?;
         let mut groups = Groups::new(source, batches.into());
         while let Some(Group {
@@ -114,12 +133,34 @@ impl<'a> Runner<'a> {
             self.failed.extend(failed);
             if !built.is_empty() {
                 let result = self
-                    .commit(|attempt| self.stage(attempt, &built, &rows))
+                    .commit(Place::default(), |attempt| {
+                        self.stage(attempt, &built, &rows)
+                    })
                     .await;
                 self.note(built, result);
             }
         }
+        if let Some(batch) = last {
+            let result = self.build_alone(&batch, false, true).await;
+            self.note(vec![batch], result);
+        }
         Ok(())
+    }
+
+    async fn build_alone(&self, batch: &Batch, is_first: bool, is_last: bool) -> Result<Outcome> {
+        let place = Place {
+            is_first,
+            is_last,
+            increments: true,
+            batch: Some(batch.clone()),
+        };
+        let stage = |attempt: Attempt| async move {
+            let source = BatchSource::new(attempt.clone(), self.settings, false).await?;
+            let rows = source.evaluate(batch).await?;
+            self.stage(attempt, std::slice::from_ref(batch), &[rows])
+                .await
+        };
+        self.commit(place, stage).await
     }
 
     async fn stage(&self, attempt: Attempt, batches: &[Batch], rows: &[Spool]) -> Result<Proposal> {
@@ -229,22 +270,18 @@ impl<'a> Runner<'a> {
         ledger
     }
 
-    async fn commit<F: Future<Output = Result<Proposal>>>(
+    async fn commit<F: Future<Output = Result<Proposal>> + Send>(
         &self,
+        place: Place,
         stage: impl Fn(Attempt) -> F,
     ) -> Result<Outcome> {
-        let with = |scope| {
-            stage(Attempt {
-                scope,
-                ..self.attempt.clone()
-            })
+        let with = |scope, transaction| {
+            let attempt = self.attempt.within(scope, transaction);
+            let change = stage(attempt.clone()).map_ok(Some).boxed();
+            attempt.between_hooks(place.clone(), change)
         };
-        commit(
-            &self.attempt.name,
-            || self.attempt.scope.seeing(&self.attempt.name, None),
-            with,
-        )
-        .await
+        let scope = || self.attempt.scope.seeing(&self.attempt.name, None);
+        Ok(commit(&self.attempt.transaction, scope, with).await?.1)
     }
 
     /// The attempt for computing `batches` side by side, on the table's latest version.
@@ -268,8 +305,7 @@ impl<'a> Runner<'a> {
             Ok(mut outcome) => {
                 self.built.extend(batches);
                 if let Some(earlier) = self.outcome.take() {
-                    outcome.figures.rows_inserted += earlier.figures.rows_inserted;
-                    outcome.figures.rows_deleted += earlier.figures.rows_deleted;
+                    outcome.figures.add_rows(earlier.figures);
                     if earlier.action != Action::Unchanged {
                         outcome.action = earlier.action;
                     }

@@ -1,0 +1,175 @@
+//! Encodes rows as one Parquet, CSV or JSON file, which appears whole or not at all.
+
+use std::mem::take;
+
+use bytes::Bytes;
+use datafusion::arrow::array::{Array, AsArray, RecordBatch};
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::json::WriterBuilder;
+use datafusion::arrow::json::writer::LineDelimited;
+use datafusion::parquet::arrow::ArrowWriter;
+use datafusion::parquet::arrow::arrow_writer::ArrowWriterOptions;
+use datafusion::parquet::file::properties::WriterProperties;
+use futures::{StreamExt, TryStreamExt};
+use object_store::buffered::BufWriter;
+use tokio::io::AsyncWriteExt;
+
+use super::{Export, Format};
+use crate::error::{Error, Result};
+use crate::storage::Location;
+
+/// Text is compressed in pieces of this size, which readers take as one stream.
+const PIECE: usize = 4 << 20;
+
+pub(super) struct OpenFile<'a> {
+    export: &'a Export,
+    location: Location,
+    output: BufWriter,
+    parquet: Option<ArrowWriter<Vec<u8>>>,
+    pending: Vec<u8>,
+    has_rows: bool,
+}
+
+impl<'a> OpenFile<'a> {
+    /// The columns of a CSV file must be text.
+    pub fn new(export: &'a Export, location: Location, schema: &SchemaRef) -> Result<Self> {
+        let mut file = Self {
+            export,
+            output: BufWriter::new(location.store().clone(), location.path().clone()),
+            location,
+            parquet: None,
+            pending: Vec::new(),
+            has_rows: false,
+        };
+        match export.format {
+            Format::Parquet => {
+                let properties = WriterProperties::builder()
+                    .set_compression(export.page_compression()?)
+                    .set_max_row_group_row_count(Some(export.row_group_rows));
+                let options = ArrowWriterOptions::new()
+                    .with_properties(properties.build())
+                    .with_skip_arrow_metadata(true);
+                let writer = ArrowWriter::try_new_with_options(Vec::new(), schema.clone(), options);
+                file.parquet = Some(writer?);
+            }
+            Format::Csv if export.header => {
+                file.record(
+                    schema
+                        .fields()
+                        .iter()
+                        .map(|field| Some(field.name().as_str())),
+                );
+            }
+            Format::Json if export.array => file.pending.push(b'['),
+            _ => {}
+        }
+        Ok(file)
+    }
+
+    pub async fn write(&mut self, rows: &RecordBatch) -> Result<()> {
+        if let Some(parquet) = &mut self.parquet {
+            parquet.write(rows)?;
+            self.pending.append(parquet.inner_mut());
+        } else if self.export.format == Format::Csv {
+            let columns: Vec<_> = rows
+                .columns()
+                .iter()
+                .map(|it| it.as_string_view())
+                .collect();
+            for row in 0..rows.num_rows() {
+                self.record(
+                    columns
+                        .iter()
+                        .map(|it| it.is_valid(row).then(|| it.value(row))),
+                );
+            }
+        } else {
+            self.objects(rows)?;
+        }
+        if self.pending.len() >= PIECE {
+            self.flush().await?;
+        }
+        Ok(())
+    }
+
+    pub async fn finish(mut self) -> Result<()> {
+        if let Some(parquet) = self.parquet.take() {
+            self.pending.extend(parquet.into_inner()?);
+        } else if self.export.format == Format::Json && self.export.array {
+            self.pending.extend(b"\n]\n");
+        }
+        self.flush().await?;
+        let closed = self.output.shutdown().await;
+        closed.map_err(|cause| Error::file(&self.location, cause))
+    }
+
+    async fn flush(&mut self) -> Result<()> {
+        let piece = futures::stream::iter([Ok(Bytes::from(take(&mut self.pending)))]);
+        let mut parts =
+            (self.export.file_compression()?).convert_to_compress_stream(piece.boxed())?;
+        while let Some(part) = parts.try_next().await? {
+            let written = self.output.put(part).await;
+            written.map_err(|cause| Error::file(&self.location, cause))?;
+        }
+        Ok(())
+    }
+
+    /// One line of CSV. A value that could be taken for NULL is quoted, as DuckDB does.
+    fn record<'v>(&mut self, values: impl Iterator<Item = Option<&'v str>>) {
+        let Export {
+            delimiter,
+            quote,
+            null,
+            ..
+        } = self.export;
+        let escape = self.export.escape.unwrap_or(*quote);
+        let mut line = String::new();
+        for (position, value) in values.enumerate() {
+            if position > 0 {
+                line.push_str(delimiter);
+            }
+            match value {
+                None => line.push_str(null),
+                Some(text)
+                    if text == null
+                        || text.contains(delimiter.as_str())
+                        || text.contains([*quote, '\n', '\r']) =>
+                {
+                    line.push(*quote);
+                    for character in text.chars() {
+                        line.extend([*quote, escape].contains(&character).then_some(escape));
+                        line.push(character);
+                    }
+                    line.push(*quote);
+                }
+                Some(text) => line.push_str(text),
+            }
+        }
+        self.pending.extend(line.as_bytes());
+        self.pending.push(b'\n');
+    }
+
+    fn objects(&mut self, rows: &RecordBatch) -> Result<()> {
+        let mut lines =
+            (WriterBuilder::new().with_explicit_nulls(true)).build::<_, LineDelimited>(Vec::new());
+        lines.write(rows)?;
+        let lines = lines.into_inner();
+        if !self.export.array {
+            self.pending.extend(lines);
+            return Ok(());
+        }
+        for object in lines
+            .split(|byte| *byte == b'\n')
+            .filter(|it| !it.is_empty())
+        {
+            self.pending.extend(if self.has_rows {
+                &b",\n\t"[..]
+            } else {
+                b"\n\t"
+            });
+            self.pending.extend(object);
+            self.has_rows = true;
+        }
+        Ok(())
+    }
+}

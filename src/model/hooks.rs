@@ -1,0 +1,90 @@
+//! What runs before and after a model's own change, and commits with it.
+
+use std::sync::Arc;
+
+use datafusion::common::TableReference;
+use datafusion::datasource::provider_as_source;
+use datafusion::logical_expr::LogicalPlanBuilder;
+use datafusion::prelude::DataFrame;
+use futures::future::BoxFuture;
+
+use super::ModelContext;
+use super::attempt::Attempt;
+use super::transaction::{Proposal, Step};
+use crate::error::Result;
+use crate::strategy::Batch;
+
+pub(super) type Hook = dyn Fn(ModelContext) -> BoxFuture<'static, Result<()>> + Send + Sync;
+pub(super) type Check =
+    dyn Fn(ModelContext, DataFrame) -> BoxFuture<'static, Result<()>> + Send + Sync;
+
+#[derive(Clone, Default)]
+pub(super) struct Hooks {
+    pub pre: Vec<Arc<Hook>>,
+    pub checks: Vec<Arc<Check>>,
+    pub post: Vec<Arc<Hook>>,
+}
+
+/// Where one commit lies in its run, of which a microbatch model makes several.
+#[derive(Clone, Default)]
+pub(super) struct Place {
+    pub is_first: bool,
+    pub is_last: bool,
+    /// Whether a table that exists is added to.
+    pub increments: bool,
+    pub batch: Option<Batch>,
+}
+
+impl Attempt {
+    /// Stages `change` between the model's hooks. It gives `None` if it has added its own steps, or has none.
+    pub fn between_hooks<'a>(
+        self,
+        place: Place,
+        change: BoxFuture<'a, Result<Option<Proposal>>>,
+    ) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move {
+            let Hooks { pre, checks, post } = &self.model.hooks;
+            let pre = if place.is_first { &pre[..] } else { &[] };
+            let post = if place.is_last { &post[..] } else { &[] };
+            // As in dbt, a post-hook of a first build is still told that there was no table.
+            let stored = self.table().await?.filter(|_| place.increments);
+            let mut context = self.context(stored);
+            context.batch = place.batch;
+            for hook in pre {
+                hook(context.clone()).await?;
+            }
+            let before = self.scope.version(&self.name).await?;
+            if let Some(proposal) = change.await? {
+                let step = self.step(proposal);
+                if checks.is_empty() && post.is_empty() {
+                    return self.transaction.add(step).await;
+                }
+                self.transaction.advance(&self.scope, step).await?;
+            }
+            if !checks.is_empty()
+                && let Some(after) = self.table().await?
+            {
+                let written = provider_as_source(Arc::new(after.files_since(before.as_deref())));
+                let name = TableReference::bare(format!("{} (new)", self.name));
+                let written = LogicalPlanBuilder::scan(name, written, None)?.build()?;
+                let context = self.context(Some(after));
+                for check in checks {
+                    check(context.clone(), context.frame(written.clone())).await?;
+                }
+            }
+            for hook in post {
+                hook(context.clone()).await?;
+            }
+            Ok(())
+        })
+    }
+
+    /// The model's own change as a step.
+    pub fn step(&self, proposal: Proposal) -> Step {
+        Step {
+            table: self.name.clone(),
+            proposal,
+            origin: None,
+        }
+    }
+}

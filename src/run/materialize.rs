@@ -1,0 +1,119 @@
+//! Builds a node as its config says: with its hooks, a strategy from a macro, or as external files.
+
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+
+use super::Project;
+use super::hooks::{Hooks, Phase};
+use crate::error::{Error, Result};
+use crate::model::Script;
+use crate::project::{Log, MacroStrategy, NodeId, Stored, quote, relation};
+use crate::template::{Relation, StrategyArguments};
+use crate::{ColumnInfo, Model, ModelContext, Outcome, RunOptions, TableName};
+
+/// Runs `model`, which gives the rows of a model, snapshot or seed.
+pub(super) fn stored<'a>(
+    project: &'a Project,
+    id: NodeId,
+    stored: &'a Stored,
+    model: Model,
+    options: RunOptions,
+    log: &'a Log,
+) -> BoxFuture<'a, Result<Outcome>> {
+    Box::pin(async move {
+        let hooks = Arc::new(Hooks {
+            project: project.clone(),
+            id,
+            log: Arc::clone(log),
+            full_refresh: options.full_refresh,
+            may_increment: stored.is_incremental() && !options.full_refresh,
+        });
+        let mut model = stored.configure(model);
+        if let Some(strategy) = &stored.in_macro {
+            model = model.scripted(script(&hooks, strategy));
+        }
+        if let Some(external) = &stored.external {
+            let rendering = hooks.rendering(&project.engine.connection(), false);
+            let render = |text: &str| hooks.render(text, rendering.clone());
+            model = model.export(external.export(table(&hooks)?, render)?);
+        }
+        run(&hooks, model, options).await
+    })
+}
+
+/// Checks the view whose SQL `query` gives. As in dbt, that is rendered before any hook runs.
+pub(super) fn view<'a>(
+    project: &'a Project,
+    id: NodeId,
+    query: BoxFuture<'a, Result<String>>,
+    trial: bool,
+    log: &'a Log,
+) -> BoxFuture<'a, Result<Outcome>> {
+    Box::pin(async move {
+        let hooks = Arc::new(Hooks {
+            project: project.clone(),
+            id,
+            log: Arc::clone(log),
+            full_refresh: false,
+            may_increment: false,
+        });
+        let model = Model::sql(table(&hooks)?.clone(), query.await?).view();
+        let options = RunOptions {
+            trial,
+            ..RunOptions::default()
+        };
+        run(&hooks, model, options).await
+    })
+}
+
+fn table(hooks: &Hooks) -> Result<&TableName> {
+    let node = hooks.node();
+    node.table()
+        .ok_or_else(|| Error::Config(format!("{} has no table", node.unique_id)))
+}
+
+/// Hooks with `transaction: false` come first and last, and each commits by itself.
+async fn run(hooks: &Arc<Hooks>, model: Model, options: RunOptions) -> Result<Outcome> {
+    let engine = &hooks.project.engine;
+    let connection = engine.connection().trial(options.trial);
+    let has_any = |phase| !hooks.templates(phase, false).is_empty();
+    let is_incremental = hooks.may_increment
+        && (has_any(Phase::Before) || has_any(Phase::After))
+        && engine.is_table(table(hooks)?).await?;
+    let rendering = hooks.rendering(&connection, is_incremental);
+    let before = hooks
+        .run(Phase::Before, false, &connection, rendering.clone())
+        .await?;
+    let mut outcome = connection.run(&hooks.attach(model), options).await?;
+    let after = hooks
+        .run(Phase::After, false, &connection, rendering)
+        .await?;
+    outcome.warnings.extend(before.into_iter().chain(after));
+    Ok(outcome)
+}
+
+fn script(hooks: &Arc<Hooks>, strategy: &MacroStrategy) -> Script {
+    let (hooks, own) = (Arc::clone(hooks), strategy.clone());
+    let statements = move |context: &ModelContext, batch: &str, columns: Vec<ColumnInfo>| {
+        let arguments = StrategyArguments {
+            target: relation(context.name()),
+            temp: Relation {
+                identifier: batch.to_owned(),
+                sql: quote(batch),
+                ..Relation::default()
+            },
+            unique_key: own.unique_key.clone(),
+            columns,
+            predicates: own.predicates.clone(),
+        };
+        let rendering = hooks.rendering(&context.connection(), true);
+        (hooks.project.manifest).strategy_sql(hooks.id, &own.macro_name, &arguments, rendering)
+    };
+    Script {
+        name: strategy.name.clone(),
+        origin: format!("the statements of the {} strategy", strategy.name),
+        guard: strategy.guard.clone(),
+        statements: Arc::new(statements),
+    }
+}

@@ -1,0 +1,141 @@
+//! Statements other than queries, with DuckDB's grammar.
+//!
+//! Nothing here touches a table. An `insert`, `update`, `delete` or `merge` is an [`Edit`], which
+//! assembles its parsed parts into queries for the rows that go and the rows that come. Those are
+//! planned like any other query, so an expression means the same in both.
+
+mod edit;
+mod macros;
+mod parse;
+mod parse_edit;
+mod reader;
+mod tree;
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::Result;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::sql::sqlparser::ast;
+
+pub(crate) use edit::{Edit, Effect, MATCHED, SOURCE, TARGET, Table, TableColumn};
+pub(crate) use macros::{Macro, Macros};
+pub(crate) use parse::parse;
+
+use super::{Relations, depth};
+
+/// One to three parts, as the user spelled them.
+pub(crate) type Name = Vec<String>;
+
+/// One statement. Those that name several tables come as one for each.
+pub(crate) enum Statement {
+    Query(Query),
+    Describe(Query),
+    ShowTables,
+    Edit(Box<Edit>),
+    CreateTable {
+        name: Name,
+        existing: Existing,
+        temporary: bool,
+        body: TableBody,
+    },
+    CreateView {
+        name: Name,
+        existing: Existing,
+        query: String,
+    },
+    AddColumn {
+        table: Name,
+        column: String,
+        data_type: DataType,
+        if_not_exists: bool,
+    },
+    Drop {
+        name: Name,
+        is_view: bool,
+        if_exists: bool,
+    },
+    CreateSchema(Name),
+    DropSchema {
+        name: Name,
+        cascade: bool,
+    },
+    CreateMacro {
+        name: String,
+        existing: Existing,
+        definition: Macro,
+    },
+    DropMacro {
+        name: String,
+        if_exists: bool,
+    },
+    Copy {
+        rows: Query,
+        path: String,
+        /// Lower-case names, and values without their quotes.
+        options: Vec<(String, String)>,
+    },
+    /// One that cannot change any row here, such as `analyze`.
+    Skipped,
+}
+
+/// What `create` does if the name is taken.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Existing {
+    Refuse,
+    Replace,
+    Keep,
+}
+
+pub(crate) enum TableBody {
+    Rows(Query),
+    Columns(Vec<(String, DataType)>, Rules),
+}
+
+/// What `create table` declares beyond names and types.
+#[derive(Debug, Clone, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(default)]
+pub(crate) struct Rules {
+    /// Columns with the text of their default.
+    pub defaults: Vec<(String, String)>,
+    pub not_null: Vec<String>,
+    pub unique: Vec<Vec<String>>,
+}
+
+/// A parsed query, with the text that its parts come from.
+pub(crate) struct Query {
+    text: Arc<str>,
+    tree: Box<ast::Query>,
+}
+
+impl Clone for Query {
+    fn clone(&self) -> Self {
+        Self {
+            text: self.text.clone(),
+            tree: depth::with_stack_for(&self.text, || self.tree.clone()),
+        }
+    }
+}
+
+impl Query {
+    pub fn parse(text: &str) -> Result<Self> {
+        Ok(Self {
+            text: text.into(),
+            tree: depth::with_stack_for(text, || super::parse::query(text))?,
+        })
+    }
+
+    pub async fn plan(
+        self,
+        state: &SessionState,
+        macros: &Macros,
+        relations: &dyn Relations,
+    ) -> Result<LogicalPlan> {
+        let Self { text, mut tree } = self;
+        if !macros.is_empty() {
+            depth::with_stack_for(&text, || macros::expand(&mut tree, macros, 0))?;
+        }
+        super::plan_parsed(state, &text, tree, relations).await
+    }
+}

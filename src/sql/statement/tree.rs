@@ -1,0 +1,202 @@
+//! Builds the syntax of queries from parsed parts.
+
+use std::ops::ControlFlow;
+
+use datafusion::sql::sqlparser::ast::helpers::attached_token::AttachedToken;
+use datafusion::sql::sqlparser::ast::{
+    BinaryOperator, CaseWhen, Expr, GroupByExpr, Join, JoinOperator, ObjectName, Query, Select,
+    SelectFlavor, SelectItem, SetExpr, TableAlias, TableAliasColumnDef, TableFactor,
+    TableWithJoins, Value, WildcardAdditionalOptions, visit_expressions,
+};
+
+use crate::sql::syntax::{binary, exact};
+
+pub(super) fn query(body: SetExpr) -> Box<Query> {
+    Box::new(Query {
+        with: None,
+        body: Box::new(body),
+        order_by: None,
+        limit_clause: None,
+        fetch: None,
+        locks: Vec::new(),
+        for_clause: None,
+        settings: None,
+        format_clause: None,
+        pipe_operators: Vec::new(),
+    })
+}
+
+pub(super) fn select(
+    projection: Vec<SelectItem>,
+    from: Vec<TableWithJoins>,
+    selection: Option<Expr>,
+) -> Box<Query> {
+    query(SetExpr::Select(Box::new(Select {
+        select_token: AttachedToken::empty(),
+        optimizer_hints: Vec::new(),
+        distinct: None,
+        select_modifiers: None,
+        top: None,
+        top_before_distinct: false,
+        projection,
+        exclude: None,
+        into: None,
+        from,
+        lateral_views: Vec::new(),
+        prewhere: None,
+        selection,
+        connect_by: Vec::new(),
+        group_by: GroupByExpr::Expressions(Vec::new(), Vec::new()),
+        cluster_by: Vec::new(),
+        distribute_by: Vec::new(),
+        sort_by: Vec::new(),
+        having: None,
+        named_window: Vec::new(),
+        qualify: None,
+        window_before_qualify: false,
+        value_table_mode: None,
+        flavor: SelectFlavor::Standard,
+    })))
+}
+
+pub(super) fn select_all(from: TableWithJoins) -> Box<Query> {
+    let all = SelectItem::Wildcard(WildcardAdditionalOptions::default());
+    select(vec![all], vec![from], None)
+}
+
+/// A select list whose names can hide no column.
+pub(super) fn numbered(values: impl IntoIterator<Item = Expr>) -> Vec<SelectItem> {
+    let item = |(position, expr)| SelectItem::ExprWithAlias {
+        expr,
+        alias: exact(&format!("__value_{position}")),
+    };
+    values.into_iter().enumerate().map(item).collect()
+}
+
+pub(super) fn alone(relation: TableFactor) -> TableWithJoins {
+    TableWithJoins {
+        relation,
+        joins: Vec::new(),
+    }
+}
+
+fn table_alias(name: &str, columns: &[String]) -> TableAlias {
+    let column = |name: &String| TableAliasColumnDef {
+        name: exact(name),
+        data_type: None,
+    };
+    TableAlias {
+        explicit: true,
+        name: exact(name),
+        columns: columns.iter().map(column).collect(),
+        at: None,
+    }
+}
+
+pub(super) fn table(name: ObjectName, alias: Option<&str>) -> TableWithJoins {
+    alone(TableFactor::Table {
+        name,
+        alias: alias.map(|alias| table_alias(alias, &[])),
+        args: None,
+        with_hints: Vec::new(),
+        version: None,
+        with_ordinality: false,
+        partitions: Vec::new(),
+        json_path: None,
+        sample: None,
+        index_hints: Vec::new(),
+    })
+}
+
+pub(super) fn named(parts: &[impl AsRef<str>], alias: Option<&str>) -> TableWithJoins {
+    let parts: Vec<_> = parts.iter().map(|part| exact(part.as_ref())).collect();
+    table(ObjectName::from(parts), alias)
+}
+
+pub(super) fn join(
+    mut left: TableWithJoins,
+    join_operator: JoinOperator,
+    right: TableWithJoins,
+) -> TableWithJoins {
+    left.joins.push(Join {
+        relation: right.relation,
+        global: false,
+        join_operator,
+    });
+    left
+}
+
+pub(super) fn column(table: &str, name: &str) -> Expr {
+    Expr::CompoundIdentifier(vec![exact(table), exact(name)])
+}
+
+pub(super) fn null() -> Expr {
+    Expr::value(Value::Null)
+}
+
+/// `wanted`, unless one of `earlier` holds. Each is computed only for rows that got past those before.
+pub(super) fn unless(earlier: &[Expr], wanted: Option<Expr>) -> Option<Expr> {
+    if earlier.is_empty() {
+        return wanted;
+    }
+    let taken = |condition: &Expr| CaseWhen {
+        condition: condition.clone(),
+        result: Expr::value(Value::Boolean(false)),
+    };
+    let otherwise = wanted.unwrap_or_else(|| Expr::value(Value::Boolean(true)));
+    Some(Expr::Case {
+        case_token: AttachedToken::empty(),
+        end_token: AttachedToken::empty(),
+        operand: None,
+        conditions: earlier.iter().map(taken).collect(),
+        else_result: Some(Box::new(otherwise)),
+    })
+}
+
+/// A filter in which each required `(a, b) in (select ...)` is an `exists` on equal keys, which
+/// becomes a join and so prunes. The two differ only in NULL for false, and a filter drops both.
+pub(super) fn rows_in_as_exists(filter: Expr) -> Expr {
+    const KEYS: &str = "__keys";
+    match filter {
+        Expr::Nested(inner) => Expr::Nested(Box::new(rows_in_as_exists(*inner))),
+        Expr::BinaryOp {
+            left,
+            op: BinaryOperator::And,
+            right,
+        } => binary(
+            rows_in_as_exists(*left),
+            BinaryOperator::And,
+            rows_in_as_exists(*right),
+        ),
+        Expr::InSubquery {
+            expr,
+            subquery,
+            negated: false,
+        } if let Expr::Tuple(parts) = Expr::clone(&expr) => {
+            let names: Vec<_> = (0..parts.len()).map(|n| format!("__key_{n}")).collect();
+            let equal = (names.iter().zip(parts))
+                .map(|(name, part)| binary(column(KEYS, name), BinaryOperator::Eq, part))
+                .reduce(|all, next| binary(all, BinaryOperator::And, next));
+            let keys = alone(TableFactor::Derived {
+                lateral: false,
+                subquery,
+                alias: Some(table_alias(KEYS, &names)),
+                sample: None,
+            });
+            let one = numbered([Expr::value(Value::Boolean(true))]);
+            Expr::Exists {
+                subquery: select(one, vec![keys], equal),
+                negated: false,
+            }
+        }
+        other => other,
+    }
+}
+
+pub(super) fn has_subquery(expr: &Expr) -> bool {
+    let found = visit_expressions(expr, |part| match part {
+        Expr::Subquery(_) | Expr::InSubquery { .. } | Expr::Exists { .. } => ControlFlow::Break(()),
+        _ => ControlFlow::Continue(()),
+    });
+    found.is_break()
+}
