@@ -38,12 +38,19 @@ mod template;
 mod write;
 
 pub use async_trait::async_trait;
-pub use catalog::{Definition, Definitions, TableName};
+pub use catalog::{ColumnInfo, Definition, Definitions, RelationKind, TableName};
 pub use error::{Error, FailedBatch, FailedBatches, Result};
 pub use figures::Figures;
-pub use model::{Action, Batches, Engine, Model, ModelContext, ModelName, Outcome, RunOptions};
-pub use project::ProjectOptions;
-pub use run::{Command, Event, Invocation, NodeResult, Project, RunResults, Status, Unfinished};
+pub use model::{
+    Action, Batches, Connection, Engine, Executed, Model, ModelContext, ModelName, Outcome,
+    RunOptions,
+};
+pub use project::packages::{DepsOptions, install as install_packages};
+pub use project::{IndirectSelection, ProjectOptions};
+pub use run::{
+    Command, Event, Invocation, ListFormat, Listing, NodeResult, Operation, Preview, Project,
+    RunResults, SourceAge, Status, Unfinished, WarnError, clean, init,
+};
 pub use storage::Meter;
 pub use write::{ClusterMethod, FileSizes};
 pub use {chrono, chrono_tz, datafusion, object_store};

@@ -2,118 +2,219 @@
 
 use std::path::PathBuf;
 
-use accrete::{Command, Invocation, ProjectOptions};
-use chrono::{NaiveDate, NaiveDateTime, NaiveTime};
-use clap::builder::{FalseyValueParser, NonEmptyStringValueParser};
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use accrete::{Command, Invocation, ListFormat};
+use chrono::NaiveDateTime;
+use clap::builder::FalseyValueParser;
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
+
+use super::globals::{LogArgs, PolicyArgs, ProjectArgs};
 
 /// Runs dbt projects without a warehouse, over Delta tables.
 #[derive(Parser)]
-#[command(name = "accrete", version)]
+#[command(name = "accrete", version, args_override_self = true)]
 pub(super) struct Cli {
     #[command(subcommand)]
     pub(super) action: Action,
     #[command(flatten)]
     pub(super) project: ProjectArgs,
-    /// Print only errors and results
-    #[arg(short, long, global = true, env = "DBT_QUIET", value_parser = FalseyValueParser::new())]
-    pub(super) quiet: bool,
+    #[command(flatten)]
+    pub(super) policy: PolicyArgs,
+    #[command(flatten)]
+    pub(super) log: LogArgs,
+}
+
+impl Cli {
+    /// Reads the process's arguments. As in dbt, `DBT_ENGINE_X` beats `DBT_X`.
+    pub(super) fn read() -> Self {
+        let mut command = Self::command();
+        if std::env::vars_os().any(|(name, _)| name.to_string_lossy().starts_with("DBT_ENGINE_")) {
+            command = with_engine_variables(command);
+        }
+        Self::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit())
+    }
+}
+
+fn with_engine_variables(command: clap::Command) -> clap::Command {
+    let command = command.mut_args(|arg| {
+        let rest = arg
+            .get_env()
+            .and_then(|name| name.to_str()?.strip_prefix("DBT_"));
+        match rest.map(|rest| format!("DBT_ENGINE_{rest}")) {
+            Some(name) if std::env::var_os(&name).is_some() => arg.env(&*name.leak()),
+            _ => arg,
+        }
+    });
+    command.mut_subcommands(with_engine_variables)
 }
 
 #[derive(Subcommand)]
 pub(super) enum Action {
-    /// Build the project's models and snapshots, and say what else it holds that did not run
+    /// Run seeds, models, snapshots and tests in the graph's order
     Build(BuildArgs),
     /// Build the project's models
     Run(BuildArgs),
+    /// Load the project's CSV seeds
+    Seed(RunArgs),
     /// Record what has changed in the project's snapshots
     Snapshot(RunArgs),
-    /// Do what the last command left undone: failed and skipped models, and failed batches
-    Retry(RetryArgs),
+    /// Run the project's data tests and unit tests
+    Test(RunArgs),
+    /// Check the project's sources
+    #[command(subcommand)]
+    Source(SourceAction),
+    /// Do what the last command left undone: failed and skipped nodes, and failed batches
+    Retry {
+        /// How many nodes may run at once [default: as in the last command]
+        #[arg(long, value_name = "N")]
+        threads: Option<usize>,
+    },
+    /// Call a macro
+    RunOperation {
+        /// The macro, as name or package.name
+        #[arg(value_name = "MACRO")]
+        name: String,
+        /// Its arguments, as in '{days: 3}'
+        #[arg(long, value_name = "YAML")]
+        args: Option<String>,
+        #[arg(long, hide = true)]
+        threads: Option<usize>,
+    },
     /// Merge small and overlapping files, drop dead rows and mend indexes, changing no row
     Optimize(RunArgs),
-    /// Render the models' SQL into target/compiled
-    Compile(RunArgs),
+    /// Render the SQL of models, snapshots, tests and analyses into target/compiled
+    Compile(CompileArgs),
+    /// Print the first rows that a node's query gives now
+    Show(ShowArgs),
     /// Run a query over the project's models and sources, or over files by path
     Query(QueryArgs),
+    /// List the selected nodes
+    #[command(visible_alias = "list")]
+    Ls(ListArgs),
+    /// Check the project's files and write manifest.json
+    Parse {
+        #[arg(long, hide = true)]
+        threads: Option<usize>,
+    },
+    /// Show which project, target and lake are in use, and check that the lake can be read
+    Debug {
+        #[arg(long, hide = true)]
+        connection: bool,
+    },
+    /// Install the packages of packages.yml
+    Deps {
+        /// Take the newest versions that fit, in place of the locked ones
+        #[arg(long)]
+        upgrade: bool,
+        /// Write package-lock.yml and install nothing
+        #[arg(long)]
+        lock: bool,
+    },
+    /// Start a small working project
+    Init {
+        /// Its folder, which also names it [default: this folder]
+        folder: Option<PathBuf>,
+        #[arg(short, long, hide = true)]
+        skip_profile_setup: bool,
+    },
+    /// Delete the project's clean-targets, and never a table
+    Clean,
+    /// Print a script that completes commands and options in a shell
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+    #[command(hide = true)]
+    Docs(Unread),
+    #[command(hide = true)]
+    Clone(Unread),
+}
+
+/// The arguments of a command of dbt's that is refused.
+#[derive(Args)]
+pub(super) struct Unread {
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    rest: Vec<String>,
+}
+
+#[derive(Subcommand)]
+pub(super) enum SourceAction {
+    /// Check how old each source's newest row is, and write sources.json
+    #[command(alias = "snapshot-freshness")]
+    Freshness {
+        #[command(flatten)]
+        selection: SelectArgs,
+        /// The file to write, in place of target/sources.json
+        #[arg(short, long, value_name = "FILE")]
+        output: Option<PathBuf>,
+    },
 }
 
 #[derive(Args)]
-#[command(next_help_heading = "Project")]
-pub(super) struct ProjectArgs {
-    /// The folder of dbt_project.yml [default: this folder, or the nearest above it]
-    #[arg(long, global = true, value_name = "DIR", env = "DBT_PROJECT_DIR")]
-    project_dir: Option<PathBuf>,
-    /// The folder of profiles.yml [default: this folder, the project, then ~/.dbt]
-    #[arg(long, global = true, value_name = "DIR", env = "DBT_PROFILES_DIR")]
-    profiles_dir: Option<PathBuf>,
-    /// The profile, in place of the one that dbt_project.yml names
-    #[arg(long, global = true, env = "DBT_PROFILE")]
-    profile: Option<String>,
-    /// The profile's target
-    #[arg(short, long, global = true, env = "DBT_TARGET")]
-    target: Option<String>,
-    /// Where the tables lie [default: the target's `lake:`, or lake/ in the project]
-    #[arg(
-        long,
-        global = true,
-        value_name = "DIR",
-        env = "ACCRETE_LAKE",
-        hide_env_values = true
-    )]
-    #[arg(value_parser = NonEmptyStringValueParser::new())]
-    lake: Option<String>,
-    /// Where run_results.json and compiled SQL go [default: target/ in the project]
-    #[arg(long, global = true, value_name = "DIR", env = "DBT_TARGET_PATH")]
-    target_path: Option<PathBuf>,
-    /// Values for var(), as in '{month: 3}'
-    #[arg(long, global = true, value_name = "YAML")]
-    vars: Option<String>,
+pub(super) struct SelectArgs {
+    /// The nodes to take: names, globs, +model, model+, @model, tag:, path:, source:, state:
+    #[arg(short, long, num_args = 1.., value_name = "SELECTOR")]
+    select: Vec<String>,
+    #[arg(short, long, num_args = 1.., hide = true, alias = "model")]
+    models: Vec<String>,
+    /// The nodes to leave out
+    #[arg(long, num_args = 1.., value_name = "SELECTOR")]
+    exclude: Vec<String>,
+    /// A selector of selectors.yml
+    #[arg(long, value_name = "NAME")]
+    selector: Option<String>,
+    /// The kinds of node to take, such as model, seed, test or unit_test
+    #[arg(long, num_args = 1.., value_delimiter = ' ', value_name = "KIND")]
+    #[arg(alias = "resource-types", env = "DBT_RESOURCE_TYPES")]
+    resource_type: Vec<String>,
+    /// The kinds of node to leave out
+    #[arg(long, num_args = 1.., value_delimiter = ' ', value_name = "KIND")]
+    #[arg(alias = "exclude-resource-types", env = "DBT_EXCLUDE_RESOURCE_TYPES")]
+    exclude_resource_type: Vec<String>,
+    /// How many nodes may run at once [default: the target's threads, or one per core]
+    #[arg(long, value_name = "N")]
+    threads: Option<usize>,
 }
 
-impl ProjectArgs {
-    pub(super) fn options(self) -> accrete::Result<ProjectOptions> {
-        let options = ProjectOptions {
-            project_dir: self.project_dir,
-            profiles_dir: self.profiles_dir,
-            profile: self.profile,
-            target: self.target,
-            lake: self.lake,
-            target_path: self.target_path,
-            ..ProjectOptions::default()
-        };
-        match self.vars {
-            Some(vars) => options.with_vars(&vars),
-            None => Ok(options),
+impl SelectArgs {
+    pub(super) fn invocation(self, base: Invocation) -> Invocation {
+        let named = |kinds: Vec<String>| kinds.into_iter().filter(|it| !it.is_empty()).collect();
+        Invocation {
+            select: [self.select, self.models].concat(),
+            exclude: self.exclude,
+            selector: self.selector,
+            resource_types: named(self.resource_type),
+            exclude_resource_types: named(self.exclude_resource_type),
+            threads: self.threads,
+            ..base
         }
     }
 }
 
 #[derive(Args)]
 pub(super) struct RunArgs {
-    /// The models to take: names, globs, +model, model+, @model, tag:, path:, source:
-    #[arg(short, long, num_args = 1.., value_name = "SELECTOR", short_alias = 'm', aliases = ["models", "model"])]
-    select: Vec<String>,
-    /// The models to leave out
-    #[arg(long, num_args = 1.., value_name = "SELECTOR")]
-    exclude: Vec<String>,
-    /// Rebuild incremental models from nothing
+    #[command(flatten)]
+    selection: SelectArgs,
+    /// Rebuild incremental models and seeds from nothing
     #[arg(short, long, env = "DBT_FULL_REFRESH", value_parser = FalseyValueParser::new())]
     full_refresh: bool,
-    /// How many models may run at once [default: the target's threads, or one per core]
-    #[arg(long, value_name = "N")]
-    threads: Option<usize>,
+    /// Give every ref and source no rows, and write only tables that are new or were built that way
+    #[arg(long, env = "DBT_EMPTY", value_parser = FalseyValueParser::new())]
+    empty: bool,
+    #[arg(long, hide = true)]
+    no_empty: bool,
+    /// Keep the failing rows of data tests in tables
+    #[arg(long, env = "DBT_STORE_FAILURES", value_parser = FalseyValueParser::new())]
+    store_failures: bool,
 }
 
 impl RunArgs {
-    pub(super) fn invocation(self, command: Command) -> Invocation {
+    pub(super) fn invocation(self, command: Command, base: Invocation) -> Invocation {
         Invocation {
             command,
-            select: self.select,
-            exclude: self.exclude,
             full_refresh: self.full_refresh,
-            threads: self.threads,
-            ..Invocation::default()
+            empty: self.empty && !self.no_empty,
+            store_failures: self.store_failures,
+            ..self.selection.invocation(base)
         }
     }
 }
@@ -122,6 +223,9 @@ impl RunArgs {
 pub(super) struct BuildArgs {
     #[command(flatten)]
     run: RunArgs,
+    /// Cut inputs that have an event_time to '3 days' or '{start: .., end: ..}', and write as --empty does
+    #[arg(long, value_name = "WINDOW", env = "DBT_SAMPLE")]
+    sample: Option<String>,
     /// Build the batches of microbatch models from this time, as in 2024-03-09 or '2024-03-09 13:00:00'
     #[arg(long, value_name = "TIME", env = "DBT_EVENT_TIME_START", value_parser = event_time)]
     event_time_start: Option<NaiveDateTime>,
@@ -131,39 +235,98 @@ pub(super) struct BuildArgs {
 }
 
 impl BuildArgs {
-    pub(super) fn invocation(self, command: Command) -> Result<Invocation, &'static str> {
+    pub(super) fn invocation(
+        self,
+        command: Command,
+        base: Invocation,
+    ) -> accrete::Result<Invocation> {
         let event_time = match (self.event_time_start, self.event_time_end) {
             (Some(start), Some(end)) => Some(start..end),
             (None, None) => None,
             _ => {
-                return Err(
-                    "--event-time-start and --event-time-end go together; give both, or neither",
-                );
+                return Err(accrete::Error::Config(
+                    "--event-time-start and --event-time-end go together; give both, or neither"
+                        .to_owned(),
+                ));
             }
         };
-        Ok(Invocation {
+        let invocation = Invocation {
             event_time,
-            ..self.run.invocation(command)
-        })
+            ..self.run.invocation(command, base)
+        };
+        match self.sample.filter(|text| !text.is_empty()) {
+            Some(text) => invocation.with_sample(&text),
+            None => Ok(invocation),
+        }
     }
 }
 
-/// The three forms that dbt takes.
 fn event_time(text: &str) -> Result<NaiveDateTime, &'static str> {
-    let text = text.trim().replacen('T', " ", 1);
-    let midnight = |date: NaiveDate| date.and_time(NaiveTime::MIN);
-    NaiveDateTime::parse_from_str(&text, "%Y-%m-%d %H:%M:%S")
-        .or_else(|_| text.parse().map(midnight))
-        .ok()
-        .filter(|_| text.find('-') == Some(4))
+    Invocation::parse_time(text)
         .ok_or("write 2024-03-09, 2024-03-09T13:00:00 or '2024-03-09 13:00:00', with no offset")
 }
 
 #[derive(Args)]
-pub(super) struct RetryArgs {
-    /// How many models may run at once [default: as in the last command]
-    #[arg(long, value_name = "N")]
-    pub(super) threads: Option<usize>,
+pub(super) struct CompileArgs {
+    #[command(flatten)]
+    pub(super) run: RunArgs,
+    /// Jinja SQL to take in place of the selection
+    #[arg(long, value_name = "SQL", allow_hyphen_values = true)]
+    #[arg(conflicts_with_all = ["select", "models", "selector"])]
+    pub(super) inline: Option<String>,
+    /// How to print the result
+    #[arg(short, long, value_enum, ignore_case = true, default_value_t = Format::Table)]
+    pub(super) output: Format,
+}
+
+#[derive(Args)]
+pub(super) struct ShowArgs {
+    #[command(flatten)]
+    pub(super) query: CompileArgs,
+    /// How many rows to print; -1 is all
+    #[arg(
+        long,
+        value_name = "N",
+        default_value_t = 5,
+        allow_negative_numbers = true
+    )]
+    pub(super) limit: i64,
+}
+
+#[derive(Args)]
+pub(super) struct ListArgs {
+    #[command(flatten)]
+    selection: SelectArgs,
+    /// How to name each node
+    #[arg(short, long, value_enum, ignore_case = true, default_value_t = ListOutput::Selector)]
+    output: ListOutput,
+    /// The keys of each JSON object, such as name or config.materialized
+    #[arg(long, num_args = 1.., value_name = "KEY")]
+    output_keys: Vec<String>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum ListOutput {
+    Selector,
+    Name,
+    Path,
+    Json,
+}
+
+impl ListArgs {
+    pub(super) fn invocation(mut self, base: Invocation) -> (Invocation, ListFormat) {
+        // Only here does dbt's `--models` mean more than `--select`.
+        if !self.selection.models.is_empty() {
+            self.selection.resource_type = vec!["model".to_owned()];
+        }
+        let format = match self.output {
+            ListOutput::Selector => ListFormat::Selector,
+            ListOutput::Name => ListFormat::Name,
+            ListOutput::Path => ListFormat::Path,
+            ListOutput::Json => ListFormat::Json(self.output_keys),
+        };
+        (self.selection.invocation(base), format)
+    }
 }
 
 #[derive(Args)]
@@ -175,8 +338,9 @@ pub(super) struct QueryArgs {
     pub(super) output: Format,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub(super) enum Format {
+    #[value(alias = "text")]
     Table,
     Json,
     Csv,

@@ -1,21 +1,24 @@
 //! Arguments and terminal output. Results go to stdout, and progress and logs to stderr.
 
 mod args;
+mod globals;
 mod json;
+mod log;
 mod query;
 mod report;
 mod rows;
 
 use std::cell::RefCell;
-use std::io::Write;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use accrete::{Command, Invocation, Project, ProjectOptions};
-use clap::Parser;
+use accrete::{Command, DepsOptions, Invocation, Operation, Project, ProjectOptions, RunResults};
+use clap::CommandFactory;
+use serde_json::json;
 
-use args::{Action, Cli};
-use report::Reporter;
+use args::{Action, Cli, CompileArgs, Format, SourceAction};
+use log::{Logger, output};
+use report::{Reporter, shorten};
 
 /// Planning recurses over expressions, and generated SQL nests deeply. Only touched pages cost.
 const STACK_BYTES: usize = 64 << 20;
@@ -28,99 +31,251 @@ enum Failure {
     Invocation(String),
     /// The query failed: exit code 1.
     Query(String),
-    /// Models failed, and have been reported: exit code 1.
-    Models,
+    /// Nodes failed, and have been reported: exit code 1.
+    Nodes,
 }
 
 impl Failure {
     fn invocation(error: impl ToString) -> Self {
         Self::Invocation(error.to_string())
     }
+
+    fn query(error: impl ToString) -> Self {
+        Self::Query(error.to_string())
+    }
+}
+
+impl From<accrete::Error> for Failure {
+    fn from(error: accrete::Error) -> Self {
+        Self::invocation(error)
+    }
 }
 
 pub(crate) fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = Cli::read();
+    let logger = Logger::new(&cli.log);
     // The main thread's stack is not ours to size, and `query` plans on the thread that waits.
-    let thread = std::thread::Builder::new().stack_size(STACK_BYTES);
-    let ended = match thread.spawn(|| start(cli)).map(|thread| thread.join()) {
+    let (thread, log) = (
+        std::thread::Builder::new().stack_size(STACK_BYTES),
+        logger.clone(),
+    );
+    let ended = match thread.spawn(|| start(cli, log)).map(|thread| thread.join()) {
         Ok(Ok(ended)) => ended,
         Ok(Err(panic)) => std::panic::resume_unwind(panic),
         Err(error) => Err(Failure::invocation(error)),
     };
     let (code, message) = match ended {
         Ok(()) => (0, None),
-        Err(Failure::Models) => (1, None),
+        Err(Failure::Nodes) => (1, None),
         Err(Failure::Query(message)) => (1, Some(message)),
         Err(Failure::Invocation(message)) => (2, Some(message)),
     };
     if let Some(message) = message {
-        report::error(&message);
+        logger.error(("MainEncounteredError", "Z002"), &message);
     }
     ExitCode::from(code)
 }
 
-fn start(cli: Cli) -> Result<(), Failure> {
-    let options = cli.project.options().map_err(Failure::invocation)?;
+fn start(cli: Cli, log: Logger) -> Result<(), Failure> {
+    let session = Session {
+        options: cli.project.options()?,
+        log,
+    };
+    let base = cli.policy.invocation()?;
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .thread_stack_size(STACK_BYTES)
         .enable_all()
         .build()
         .map_err(Failure::invocation)?;
-    let ended = runtime.block_on(async {
-        let invocation = match cli.action {
-            Action::Query(args) => return query::run(&options, &args, cli.quiet).await,
-            Action::Retry(args) => return retry(&options, args.threads, cli.quiet).await,
-            Action::Build(args) => args
-                .invocation(Command::Build)
-                .map_err(Failure::invocation)?,
-            Action::Run(args) => args.invocation(Command::Run).map_err(Failure::invocation)?,
-            Action::Snapshot(args) => args.invocation(Command::Snapshot),
-            Action::Optimize(args) => args.invocation(Command::Optimize),
-            Action::Compile(args) => args.invocation(Command::Compile),
-        };
-        let project = Project::load(&options).map_err(Failure::invocation)?;
-        run(&project, &invocation, cli.quiet).await
-    });
+    let ended = runtime.block_on(session.act(cli.action, base));
     // A query cut short by a closed pipe may have left reads behind; they are not worth the wait.
     runtime.shutdown_background();
     ended
 }
 
-async fn retry(
-    options: &ProjectOptions,
-    threads: Option<usize>,
-    quiet: bool,
-) -> Result<(), Failure> {
-    let Some((project, mut invocation)) =
-        Project::load_retry(options).map_err(Failure::invocation)?
-    else {
-        if !quiet {
-            report::print("Nothing to retry: the last command left nothing undone");
-        }
-        return Ok(());
-    };
-    invocation.threads = threads.or(invocation.threads);
-    run(&project, &invocation, quiet).await
+/// What every command has.
+struct Session {
+    options: ProjectOptions,
+    log: Logger,
 }
 
-async fn run(project: &Project, invocation: &Invocation, quiet: bool) -> Result<(), Failure> {
-    let reporter = RefCell::new(Reporter::new(project, quiet));
-    let run = project.run_with(invocation, |event| reporter.borrow_mut().event(event));
-    let mut run = std::pin::pin!(run);
-    let results = loop {
-        match tokio::time::timeout(TICK, &mut run).await {
-            Ok(results) => break results.map_err(Failure::invocation)?,
-            Err(_) => reporter.borrow_mut().tick(),
-        }
-    };
-    reporter.borrow().summary(&results);
-    if invocation.command == Command::Compile
-        && !invocation.select.is_empty()
-        && let [only] = results.results.as_slice()
-        && let Some(sql) = &only.compiled_sql
-    {
-        // The SQL is in its file too, so a reader that has left loses nothing.
-        drop(writeln!(std::io::stdout(), "{}", sql.trim()));
+impl Session {
+    async fn act(&self, action: Action, base: Invocation) -> Result<(), Failure> {
+        let invocation = match action {
+            Action::Build(args) => args.invocation(Command::Build, base)?,
+            Action::Run(args) => args.invocation(Command::Run, base)?,
+            Action::Seed(args) => args.invocation(Command::Seed, base),
+            Action::Snapshot(args) => args.invocation(Command::Snapshot, base),
+            Action::Test(args) => args.invocation(Command::Test, base),
+            Action::Optimize(args) => args.invocation(Command::Optimize, base),
+            Action::Source(SourceAction::Freshness { selection, output }) => Invocation {
+                command: Command::Freshness,
+                output,
+                ..selection.invocation(base)
+            },
+            Action::RunOperation {
+                name,
+                args,
+                threads,
+            } => Invocation {
+                command: Command::RunOperation,
+                operation: Some(Operation::new(name, &args.unwrap_or_default())?),
+                threads,
+                ..base
+            },
+            Action::Retry { threads } => return self.retry(Invocation { threads, ..base }).await,
+            Action::Compile(args) => return self.compile(args, base).await,
+            Action::Show(args) => return query::show(self, args, base).await,
+            Action::Query(args) => return query::run(self, &args).await,
+            Action::Ls(args) => {
+                let (invocation, format) = args.invocation(base);
+                let listing = self.load()?.list(&invocation, &format)?;
+                listing.warnings.iter().for_each(|it| self.log.warning(it));
+                listing.lines.iter().for_each(|line| output(line));
+                return Ok(());
+            }
+            Action::Parse { .. } => {
+                let project = self.load()?;
+                project
+                    .parse(&base)?
+                    .iter()
+                    .for_each(|it| self.log.warning(it));
+                self.log.note(&format!("Parsed {}", project.name()));
+                return Ok(());
+            }
+            Action::Debug { .. } => return self.debug().await,
+            Action::Deps { upgrade, lock } => {
+                let deps = DepsOptions {
+                    upgrade,
+                    lock_only: lock,
+                    ..DepsOptions::default()
+                };
+                let mut report = |line: String| self.log.note(&line);
+                return Ok(accrete::install_packages(&self.options, &deps, &mut report).await?);
+            }
+            Action::Init { folder, .. } => {
+                let base = self
+                    .options
+                    .project_dir
+                    .clone()
+                    .unwrap_or_else(|| ".".into());
+                let folder = folder.map_or(base.clone(), |folder| base.join(folder));
+                for file in accrete::init(&folder)? {
+                    self.log.note(&format!("Wrote {}", shorten(&file)));
+                }
+                self.log.note("Run `accrete build` in the project's folder");
+                return Ok(());
+            }
+            Action::Clean => {
+                for path in accrete::clean(&self.options)? {
+                    self.log.note(&format!("Deleted {}", shorten(&path)));
+                }
+                return Ok(());
+            }
+            Action::Completions { shell } => {
+                // The generator panics on a closed pipe.
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "accrete", &mut script);
+                output(String::from_utf8_lossy(&script).trim_end());
+                return Ok(());
+            }
+            Action::Docs(_) => {
+                return Err(Failure::invocation(
+                    "`docs` is not supported; `parse` writes manifest.json",
+                ));
+            }
+            Action::Clone(_) => {
+                return Err(Failure::invocation(
+                    "`clone` is not supported; copy the tables' folders instead",
+                ));
+            }
+        };
+        verdict(&self.run(&self.load()?, &invocation).await?)
     }
-    results.is_success().then_some(()).ok_or(Failure::Models)
+
+    fn load(&self) -> Result<Project, Failure> {
+        let project = Project::load(&self.options)?;
+        self.log.set_invocation(project.invocation_id());
+        Ok(project)
+    }
+
+    /// What `given` sets is laid over the last command's.
+    async fn retry(&self, given: Invocation) -> Result<(), Failure> {
+        let Some((project, last)) = Project::load_retry(&self.options)? else {
+            self.log
+                .note("Nothing to retry: the last command left nothing undone");
+            return Ok(());
+        };
+        self.log.set_invocation(project.invocation_id());
+        let invocation = Invocation {
+            threads: given.threads.or(last.threads),
+            fail_fast: given.fail_fast.or(last.fail_fast),
+            warn_error: given.warn_error.or(last.warn_error),
+            write_json: given.write_json,
+            ..last
+        };
+        verdict(&self.run(&project, &invocation).await?)
+    }
+
+    async fn compile(&self, args: CompileArgs, base: Invocation) -> Result<(), Failure> {
+        let (project, invocation) = (self.load()?, args.run.invocation(Command::Compile, base));
+        let print = |name: Option<&str>, sql: &str| match (args.output, name) {
+            (Format::Json, Some(name)) => {
+                output(&json!({"node": name, "compiled": sql}).to_string())
+            }
+            (Format::Json, None) => output(&json!({"compiled": sql}).to_string()),
+            _ => output(sql.trim()),
+        };
+        if let Some(template) = &args.inline {
+            let log = self.log.clone();
+            let sql = project.compile_inline(&invocation, template, move |line| log.note(&line));
+            print(None, &sql.await.map_err(Failure::query)?);
+            return Ok(());
+        }
+        let run = self.run(&project, &invocation).await?;
+        // A model's tests come along with it, but are not what was asked for.
+        let asked =
+            (run.results.iter()).filter(|it| it.resource_type != "test" || run.results.len() == 1);
+        if !invocation.select.is_empty()
+            && let [only] = asked.collect::<Vec<_>>().as_slice()
+            && let Some(sql) = &only.compiled_sql
+        {
+            print(Some(&only.name), sql);
+        }
+        verdict(&run)
+    }
+
+    async fn debug(&self) -> Result<(), Failure> {
+        let project = self.load()?;
+        let (database, schema) = project.defaults();
+        output(&format!(
+            "accrete   {}\nproject   {} in {}\ntarget    {}\ndatabase  {database}\nschema    {schema}\nlake      {}",
+            env!("CARGO_PKG_VERSION"),
+            project.name(),
+            project.root().display(),
+            project.target(),
+            project.lake(),
+        ));
+        project.check_lake().await.map_err(Failure::query)?;
+        output("All checks passed");
+        Ok(())
+    }
+
+    async fn run(&self, project: &Project, invocation: &Invocation) -> Result<RunResults, Failure> {
+        let reporter = RefCell::new(Reporter::new(project, invocation.command, &self.log));
+        let run = project.run_with(invocation, |event| reporter.borrow_mut().event(event));
+        let mut run = Box::pin(run);
+        let results = loop {
+            match tokio::time::timeout(TICK, &mut run).await {
+                Ok(results) => break results?,
+                Err(_) => reporter.borrow_mut().tick(),
+            }
+        };
+        reporter.borrow().summary(&results);
+        Ok(results)
+    }
+}
+
+fn verdict(run: &RunResults) -> Result<(), Failure> {
+    run.is_success().then_some(()).ok_or(Failure::Nodes)
 }

@@ -1,49 +1,33 @@
-//! `accrete query`.
+//! `accrete query` and `accrete show`.
 
 use std::io::{BufWriter, ErrorKind, Write};
 use std::sync::Arc;
 
-use accrete::{Engine, Meter, Project, ProjectOptions};
+use accrete::{Command, Engine, Invocation, Meter, Preview};
+use datafusion::arrow::datatypes::Schema;
 use futures::TryStreamExt;
+use serde_json::json;
 
-use super::args::{Format, QueryArgs};
+use super::args::{Format, QueryArgs, ShowArgs};
 use super::json::JsonPrinter;
 use super::rows::{CsvPrinter, PrintError, Printer, TablePrinter};
-use super::{Failure, report};
+use super::{Failure, Session};
 
-pub(super) async fn run(
-    options: &ProjectOptions,
-    args: &QueryArgs,
-    quiet: bool,
-) -> Result<(), Failure> {
-    let engine = match options.find_project_dir() {
-        Some(_) => Project::load(options).map(|project| project.engine().clone()),
-        None => Engine::open(options.lake.as_deref().unwrap_or("lake")),
+pub(super) async fn run(session: &Session, args: &QueryArgs) -> Result<(), Failure> {
+    let engine = match session.options.find_project_dir() {
+        Some(_) => session.load()?.engine().clone(),
+        None => Engine::open(session.options.lake.as_deref().unwrap_or("lake"))?,
     };
     let meter = Arc::default();
-    let printed = print(&engine.map_err(Failure::invocation)?, args, &meter).await;
-    if !quiet {
-        meter
-            .warnings()
-            .iter()
-            .for_each(|message| report::warning(message));
-    }
-    match printed {
-        // The reader has all that it wants, as with `| head`.
-        Err(PrintError::Output(error)) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-        printed => printed.map_err(|error| Failure::Query(error.to_string())),
-    }
+    let printed = print(&engine, args, &meter).await;
+    (meter.warnings().iter()).for_each(|message| session.log.warning(message));
+    finish(printed)
 }
 
 async fn print(engine: &Engine, args: &QueryArgs, meter: &Arc<Meter>) -> Result<(), PrintError> {
     let frame = engine.query_with(&args.sql, meter).await?;
     let mut stream = frame.execute_stream().await.map_err(accrete::Error::from)?;
-    let schema = stream.schema();
-    let mut printer: Box<dyn Printer> = match args.output {
-        Format::Table => Box::new(TablePrinter::new(&schema)),
-        Format::Json => Box::new(JsonPrinter::new(&schema)),
-        Format::Csv => Box::new(CsvPrinter::new(&schema)),
-    };
+    let mut printer = printer(args.output, &stream.schema());
     let mut out = BufWriter::with_capacity(1 << 16, std::io::stdout().lock());
     while let Some(batch) = stream.try_next().await.map_err(accrete::Error::from)? {
         printer.batch(&batch, &mut out)?;
@@ -51,4 +35,70 @@ async fn print(engine: &Engine, args: &QueryArgs, meter: &Arc<Meter>) -> Result<
     }
     printer.finish(&mut out)?;
     Ok(out.flush()?)
+}
+
+pub(super) async fn show(
+    session: &Session,
+    args: ShowArgs,
+    base: Invocation,
+) -> Result<(), Failure> {
+    let (limit, args) = (usize::try_from(args.limit).ok(), args.query);
+    let invocation = args.run.invocation(Command::Compile, base);
+    if args.inline.is_none() && invocation.select.is_empty() && invocation.selector.is_none() {
+        return Err(Failure::invocation(
+            "say what to show, with --select or --inline",
+        ));
+    }
+    let (project, logger) = (session.load()?, session.log.clone());
+    let log = move |line: String| logger.note(&line);
+    let previews = match &args.inline {
+        Some(template) => {
+            (project.show_inline(&invocation, template, limit, log).await).map(|it| vec![it])
+        }
+        None => project.show(&invocation, limit, log).await,
+    };
+    for preview in previews.map_err(Failure::query)? {
+        if let Some(name) = &preview.name {
+            session.log.note(&format!("Previewing {name}"));
+        }
+        finish(print_preview(&preview, args.output))?;
+    }
+    Ok(())
+}
+
+/// In JSON, the rows stand in dbt's object: `{"node": "orders", "show": [...]}`.
+fn print_preview(preview: &Preview, format: Format) -> Result<(), PrintError> {
+    let (mut printer, mut rows) = (printer(format, preview.rows.schema_ref()), Vec::new());
+    printer.batch(&preview.rows, &mut rows)?;
+    printer.finish(&mut rows)?;
+    let mut out = std::io::stdout().lock();
+    if format != Format::Json {
+        return Ok(out.write_all(&rows)?);
+    }
+    let node = preview
+        .name
+        .as_ref()
+        .map(|name| format!("\"node\":{},", json!(name)));
+    let rows = String::from_utf8_lossy(rows.trim_ascii_end());
+    Ok(writeln!(
+        out,
+        "{{{}\"show\":{rows}}}",
+        node.unwrap_or_default()
+    )?)
+}
+
+fn printer(format: Format, schema: &Schema) -> Box<dyn Printer> {
+    match format {
+        Format::Table => Box::new(TablePrinter::new(schema)),
+        Format::Json => Box::new(JsonPrinter::new(schema)),
+        Format::Csv => Box::new(CsvPrinter::new(schema)),
+    }
+}
+
+fn finish(printed: Result<(), PrintError>) -> Result<(), Failure> {
+    match printed {
+        // The reader has all that it wants, as with `| head`.
+        Err(PrintError::Output(error)) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        printed => printed.map_err(Failure::query),
+    }
 }

@@ -1,29 +1,36 @@
-//! A run on the terminal: one line for each model, and progress for those that take long.
+//! A run on the terminal: one line for each node, and progress for those that take long.
 
-use std::io::{IsTerminal, Write};
+use std::io::IsTerminal;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use accrete::{Action, Event, Meter, NodeResult, Project, RunResults, Status};
-use console::{Style, StyledObject};
+use accrete::{Action, Command, Event, Meter, NodeResult, Project, RunResults, Status};
+use console::Style;
 use indicatif::{DecimalBytes, HumanCount, MultiProgress, ProgressBar};
+use itertools::Itertools;
+use serde_json::{Value as Json, json};
 
-/// How often a long model gets a line where there is no terminal to draw on.
+use super::globals::Level;
+use super::log::{Kind, Logger, output, paint};
+
+/// How often a long node gets a line where there is no terminal to draw on.
 const PLAIN_INTERVAL: Duration = Duration::from_secs(10);
 
 struct Running {
+    unique_id: String,
     name: String,
     meter: Arc<Meter>,
     started: Instant,
     last_shown: Instant,
-    /// Made at the first tick, so quick models never draw one.
+    /// Made at the first tick, so quick nodes never draw one.
     bar: Option<ProgressBar>,
 }
 
 pub(super) struct Reporter<'a> {
     project: &'a Project,
-    quiet: bool,
+    command: Command,
+    log: &'a Logger,
     /// `None` unless stderr is a terminal.
     bars: Option<MultiProgress>,
     running: Vec<Running>,
@@ -32,11 +39,12 @@ pub(super) struct Reporter<'a> {
 }
 
 impl<'a> Reporter<'a> {
-    pub(super) fn new(project: &'a Project, quiet: bool) -> Self {
-        let bars = std::io::stderr().is_terminal().then(MultiProgress::new);
+    pub(super) fn new(project: &'a Project, command: Command, log: &'a Logger) -> Self {
+        let bars = (std::io::stderr().is_terminal() && !log.is_json()).then(MultiProgress::new);
         Self {
             project,
-            quiet,
+            command,
+            log,
             bars: bars.filter(|bars| !bars.is_hidden()),
             running: Vec::new(),
             finished: 0,
@@ -45,102 +53,149 @@ impl<'a> Reporter<'a> {
     }
 
     pub(super) fn event(&mut self, event: Event) {
+        let is_operation = self.command == Command::RunOperation;
         match event {
-            Event::Planned { models, snapshots } => {
-                self.total = models + snapshots;
-                let counts = match (models, snapshots) {
-                    (_, 0) => plural(models, "model"),
-                    (0, _) => plural(snapshots, "snapshot"),
-                    _ => format!(
-                        "{}, {}",
-                        plural(models, "model"),
-                        plural(snapshots, "snapshot")
-                    ),
-                };
-                self.note(&format!(
-                    "{}: {}, target {}, lake {}",
-                    self.project.name(),
-                    counts,
-                    self.project.target(),
-                    shorten(Path::new(self.project.lake())),
-                ));
-            }
-            Event::Warning(message) => self.warn(&message),
-            Event::Started { name, meter } => self.running.push(Running {
-                name: name.to_owned(),
+            Event::Planned {
+                models,
+                snapshots,
+                seeds,
+                tests,
+                sources,
+                hooks,
+            } => self.announce(&[
+                (models, "model"),
+                (snapshots, "snapshot"),
+                (seeds, "seed"),
+                (tests, "test"),
+                (sources, "source"),
+                (hooks, "hook"),
+                (usize::from(is_operation), "macro"),
+            ]),
+            Event::Warning(message) => self.above_bars(|| self.log.warning(&message)),
+            Event::Started {
+                unique_id,
+                name,
                 meter,
-                started: Instant::now(),
-                last_shown: Instant::now(),
-                bar: None,
+            } => {
+                if self.log.is_json() {
+                    let info = json!({"unique_id": unique_id, "node_name": name, "node_status": "started"});
+                    let line = format!("START {name}");
+                    (self.log).event(
+                        Level::Info,
+                        ("LogStartLine", "Q011"),
+                        &line,
+                        || json!({"node_info": info}),
+                    );
+                }
+                self.running.push(Running {
+                    unique_id: unique_id.to_owned(),
+                    name: name.to_owned(),
+                    meter,
+                    started: Instant::now(),
+                    last_shown: Instant::now(),
+                    bar: None,
+                });
+            }
+            // What such a macro prints is its result, as with generated code.
+            Event::Log { message, .. } if is_operation => self.above_bars(|| output(&message)),
+            Event::Log { name, message } => self.above_bars(|| {
+                let line = format!("{name}: {message}");
+                (self.log).event(
+                    Level::Info,
+                    ("JinjaLogInfo", "I062"),
+                    &line,
+                    || json!({"msg": message}),
+                );
             }),
-            Event::Log { name, message } => self.note(&format!("{name}: {message}")),
             Event::Finished(result) => self.finish(result),
             _ => {}
         }
     }
 
+    fn announce(&mut self, counts: &[(usize, &str)]) {
+        self.total = counts.iter().map(|(count, _)| count).sum();
+        let mut present = (counts.iter().filter(|(count, _)| *count > 0))
+            .map(|(count, noun)| plural(*count, noun));
+        self.log.note(&format!(
+            "{}: {}, target {}, lake {}",
+            self.project.name(),
+            if self.total == 0 {
+                "no nodes".to_owned()
+            } else {
+                present.join(", ")
+            },
+            self.project.target(),
+            shorten(Path::new(self.project.lake())),
+        ));
+    }
+
     fn finish(&mut self, result: &NodeResult) {
-        let at = self
-            .running
-            .iter()
-            .position(|model| model.name == result.name);
+        let at = (self.running.iter()).position(|node| node.unique_id == result.unique_id);
         if let Some(bar) = at.and_then(|at| self.running.remove(at).bar) {
             bar.finish_and_clear();
         }
         self.finished += 1;
-        let time = seconds(result.elapsed);
-        let (mark, style, detail) = match &result.status {
-            Status::Error(_) => (
-                "ERROR",
-                Style::new().red().bold(),
-                format!("failed in {time}"),
-            ),
-            Status::PartialSuccess(_) => (
-                "PART",
-                Style::new().red().bold(),
-                format!("partial success in {time}"),
-            ),
-            Status::Skipped { .. } => ("SKIP", Style::new().yellow(), result.message()),
-            Status::Success(outcome) if !matches!(outcome.action, Action::View) => {
-                let figures = &outcome.figures;
-                let batches = match outcome.batches.len() {
-                    0 => String::new(),
-                    1 => ", 1 batch".to_owned(),
-                    count => format!(", {count} batches"),
-                };
-                let detail = format!(
-                    "{}{batches}: {} inserted, {} updated, {} deleted; read {} of {} files; {time}",
-                    result.message(),
-                    HumanCount(figures.rows_inserted),
-                    HumanCount(figures.rows_updated),
-                    HumanCount(figures.rows_deleted),
-                    HumanCount(figures.files_read),
-                    HumanCount(figures.files_total),
-                );
-                ("OK", Style::new().green(), detail)
-            }
-            _ => (
-                "OK",
-                Style::new().green(),
-                format!("{}; {time}", result.message()),
-            ),
+        let (red, yellow) = (Style::new().red().bold(), Style::new().yellow());
+        let (mark, style, level) = match &result.status {
+            Status::Error(_) => ("ERROR", red, Level::Error),
+            Status::Fail(_) => ("FAIL", red, Level::Error),
+            Status::PartialSuccess(_) => ("PART", red, Level::Error),
+            Status::Warn(_) => ("WARN", yellow, Level::Warn),
+            Status::Skipped { .. } => ("SKIP", yellow, Level::Info),
+            Status::Pass => ("PASS", Style::new().green(), Level::Info),
+            _ => ("OK", Style::new().green(), Level::Info),
         };
-        self.note(&format!(
-            "{:>width$}/{} {:<5} {:<24} {detail}",
+        let line = format!(
+            "{:>width$}/{} {:<5} {:<24} {}",
             self.finished,
             self.total,
             paint(style, mark),
             result.name,
+            detail(result),
             width = self.total.to_string().len(),
-        ));
-        for warning in &result.warnings {
-            self.warn(&format!("{}: {warning}", result.name));
-        }
+        );
+        self.above_bars(|| {
+            self.log
+                .event(level, kind(result), &line, || self.data(result));
+            for warning in &result.warnings {
+                self.log.warning(&format!("{}: {warning}", result.name));
+            }
+        });
     }
 
-    /// Shows how far the running models have come.
+    /// What dbt's event for a finished node holds.
+    fn data(&self, result: &NodeResult) -> Json {
+        let relation = result.relation.as_ref().map(|table| {
+            json!({
+                "database": table.database(),
+                "schema": table.schema(),
+                "alias": table.name(),
+                "relation_name": table.quoted(),
+            })
+        });
+        json!({
+            "status": result.status_name(),
+            "index": self.finished,
+            "total": self.total,
+            "execution_time": result.elapsed.as_secs_f64(),
+            "num_failures": result.failures,
+            "adapter_response": result.figures(),
+            "node_info": {
+                "unique_id": result.unique_id,
+                "node_name": result.name,
+                "node_path": result.path,
+                "resource_type": result.resource_type,
+                "node_status": result.status_name(),
+                "node_started_at": result.started_at,
+                "node_finished_at": result.started_at + result.elapsed,
+                "node_relation": relation,
+            },
+        })
+    }
+
+    /// Shows how far the running nodes have come.
     pub(super) fn tick(&mut self) {
-        if self.quiet {
+        if !self.log.shows(Level::Info) {
             return;
         }
         for model in &mut self.running {
@@ -167,83 +222,117 @@ impl<'a> Reporter<'a> {
                 bar.tick();
             } else if model.last_shown.elapsed() >= PLAIN_INTERVAL {
                 model.last_shown = Instant::now();
-                print(&format!("running {progress}"));
+                self.log.note(&format!("running {progress}"));
             }
         }
     }
 
     /// Errors come last, where a long run does not scroll them away.
     pub(super) fn summary(&self, run: &RunResults) {
-        let (mut failed, mut skipped) = (0, 0);
+        let (mut warned, mut failed, mut skipped) = (0, 0, 0);
         for result in &run.results {
-            match &result.status {
-                Status::Error(message) | Status::PartialSuccess(message) => {
-                    failed += 1;
-                    error(message);
-                    if let Some(path) = &result.compiled_path {
-                        print(&format!("  its SQL is in {}", shorten(path)));
-                    }
-                    if matches!(result.status, Status::PartialSuccess(_)) {
-                        print(
-                            "  the other batches are stored, and `accrete retry` builds only the failed ones",
-                        );
-                    }
+            let mut text = match &result.status {
+                Status::Error(message) | Status::PartialSuccess(message) => message.clone(),
+                Status::Fail(message) => {
+                    format!("{}: {} failed: {message}", result.path, result.name)
                 }
-                Status::Skipped { .. } => skipped += 1,
+                other => {
+                    warned += usize::from(matches!(other, Status::Warn(_)));
+                    skipped += usize::from(matches!(other, Status::Skipped { .. }));
+                    continue;
+                }
+            };
+            failed += 1;
+            if matches!(result.status, Status::Error(_)) && result.resource_type.ends_with("test") {
+                text += &format!("\n  in the test {}", result.name);
+            }
+            if let Some(path) = &result.compiled_path {
+                text += &format!("\n  its SQL is in {}", shorten(path));
+            }
+            match (&result.status, &result.relation) {
+                (Status::PartialSuccess(_), _) => {
+                    text += "\n  the other batches are stored, and `accrete retry` builds only the failed ones";
+                }
+                (Status::Fail(_), Some(table)) => {
+                    text += &format!("\n  its failing rows are in {table}")
+                }
                 _ => {}
             }
+            self.log.error(("RunResultError", "Z024"), &text);
         }
-        self.note(&format!(
-            "Done in {}: {} ok, {failed} failed, {skipped} skipped",
+        let ok = run.results.len() - warned - failed - skipped;
+        let line = format!(
+            "Done in {}: {ok} ok, {}{failed} failed, {skipped} skipped",
             seconds(run.elapsed),
-            run.results.len() - failed - skipped,
-        ));
-    }
-
-    fn warn(&self, message: &str) {
-        self.above_bars(|| warning(message));
-    }
-
-    fn note(&self, line: &str) {
-        self.above_bars(|| print(line));
+            if warned > 0 {
+                format!("{warned} warned, ")
+            } else {
+                String::new()
+            },
+        );
+        self.log.event(Level::Info, ("StatsLine", "Z023"), &line, || {
+            json!({"stats": {"pass": ok, "warn": warned, "error": failed, "skip": skipped, "total": run.results.len()}})
+        });
     }
 
     fn above_bars(&self, show: impl FnOnce()) {
         match &self.bars {
-            _ if self.quiet => {}
             Some(bars) => bars.suspend(show),
             None => show(),
         }
     }
 }
 
-pub(super) fn warning(message: &str) {
-    let label = paint(Style::new().yellow().bold(), "warning:");
-    print(&format!("{label} {message}"));
+/// The end of a node's line.
+fn detail(result: &NodeResult) -> String {
+    let time = seconds(result.elapsed);
+    match &result.status {
+        Status::Error(_) => format!("failed in {time}"),
+        Status::PartialSuccess(_) => format!("partial success in {time}"),
+        Status::Skipped { .. } => result.message(),
+        Status::Success(outcome) if !matches!(outcome.action, Action::View) => {
+            let figures = &outcome.figures;
+            let batches = match outcome.batches.len() {
+                0 => String::new(),
+                1 => ", 1 batch".to_owned(),
+                count => format!(", {count} batches"),
+            };
+            format!(
+                "{}{batches}: {} inserted, {} updated, {} deleted; read {} of {} files; {time}",
+                result.message(),
+                HumanCount(figures.rows_inserted),
+                HumanCount(figures.rows_updated),
+                HumanCount(figures.rows_deleted),
+                HumanCount(figures.files_read),
+                HumanCount(figures.files_total),
+            )
+        }
+        _ => format!(
+            "{}; {time}",
+            result.message().lines().next().unwrap_or_default()
+        ),
+    }
 }
 
-pub(super) fn error(message: &str) {
-    print(&format!(
-        "{} {message}",
-        paint(Style::new().red().bold(), "error:")
-    ));
-}
-
-/// Unlike `eprintln!`, this lets a run finish after its reader has gone.
-pub(super) fn print(line: &str) {
-    drop(std::io::stderr().write_all(format!("{line}\n").as_bytes()));
-}
-
-/// `console` leaves the colour out under `NO_COLOR`, and where stderr is no terminal.
-fn paint(style: Style, text: &str) -> StyledObject<&str> {
-    style.for_stderr().apply_to(text)
+/// The event with which dbt reports such a node.
+fn kind(result: &NodeResult) -> Kind {
+    match result.resource_type {
+        _ if matches!(result.status, Status::Skipped { .. }) => ("SkippingDetails", "Q034"),
+        "test" | "unit_test" => ("LogTestResult", "Q007"),
+        "seed" => ("LogSeedResult", "Q016"),
+        "snapshot" => ("LogSnapshotResult", "Q015"),
+        "source" => ("LogFreshnessResult", "Q018"),
+        "operation" => ("LogHookEndLine", "Q033"),
+        _ => ("LogModelResult", "Q012"),
+    }
 }
 
 /// A path from the current folder, where it lies below it.
-fn shorten(path: &Path) -> String {
+pub(super) fn shorten(path: &Path) -> String {
     let here = std::env::current_dir().unwrap_or_default();
     let below = path
         .strip_prefix(here)
+        .or_else(|_| path.strip_prefix("."))
         .ok()
         .filter(|below| !below.as_os_str().is_empty());
     below.unwrap_or(path).display().to_string()

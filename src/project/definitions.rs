@@ -86,10 +86,10 @@ impl ProjectDefinitions {
 
     fn view(&self, id: NodeId) -> Result<String> {
         if self.open.contains(&id) {
-            return Err(Error::file(
-                &self.manifest.graph.nodes[id].path,
-                "this view's template queries the view itself, which has no stored rows; make the model a table",
-            ));
+            return Err(Error::NotFound(format!(
+                "the template of {} queries the view itself, which has no stored rows; make the model a table",
+                self.manifest.graph.nodes[id].path,
+            )));
         }
         let rendered = self.rendered.clone().unwrap_or_default();
         if let Some(sql) = rendered.lock().get(&id) {

@@ -135,7 +135,7 @@ impl Naming<'_> {
 }
 
 /// One part of a name, as it can be put into SQL.
-pub(super) fn quote(part: &str) -> String {
+pub(crate) fn quote(part: &str) -> String {
     format!("\"{}\"", part.replace('"', "\"\""))
 }
 

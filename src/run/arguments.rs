@@ -1,12 +1,13 @@
 //! A run's arguments as `run_results.json` keeps them, so that it can be retried.
 
+use std::ops::Range;
 use std::path::PathBuf;
 
 use chrono::NaiveDateTime;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
-use super::{Command, Invocation};
+use super::{Command, Invocation, Operation, WarnError};
 use crate::error::{Error, Result};
 use crate::project::{Manifest, ProjectOptions};
 use crate::template::Map;
@@ -31,6 +32,26 @@ pub(super) struct Arguments {
     vars: Map,
     /// The names of the vars whose values are left out.
     secret_vars: Vec<String>,
+    #[serde(flatten)]
+    flags: Flags,
+}
+
+/// Those that a file may lack.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Flags {
+    selector: Option<String>,
+    resource_types: Vec<String>,
+    exclude_resource_types: Vec<String>,
+    empty: bool,
+    sample: Option<Range<NaiveDateTime>>,
+    store_failures: bool,
+    fail_fast: Option<bool>,
+    warn_error_options: Option<WarnError>,
+    #[serde(rename = "macro")]
+    macro_name: Option<String>,
+    /// Left out if one of them looks like a secret.
+    args: Option<Map>,
 }
 
 impl Arguments {
@@ -42,7 +63,22 @@ impl Arguments {
             .collect();
         let (secret, vars): (Map, Map) = (options.vars.clone().into_iter())
             .partition(|(name, value)| is_secret(name, value, &secrets));
+        let operation = invocation.operation.as_ref();
+        let is_open = |args: &Map| !args.iter().any(|(name, it)| is_secret(name, it, &secrets));
+        let flags = Flags {
+            selector: invocation.selector.clone(),
+            resource_types: invocation.resource_types.clone(),
+            exclude_resource_types: invocation.exclude_resource_types.clone(),
+            empty: invocation.empty,
+            sample: invocation.sample.clone(),
+            store_failures: invocation.store_failures,
+            fail_fast: invocation.fail_fast,
+            warn_error_options: invocation.warn_error.clone(),
+            macro_name: operation.map(|it| it.name.clone()),
+            args: operation.map(|it| it.args.clone()).filter(is_open),
+        };
         Self {
+            flags,
             which: invocation.command,
             select: invocation.select.clone(),
             exclude: invocation.exclude.clone(),
@@ -60,17 +96,36 @@ impl Arguments {
         }
     }
 
-    pub(super) fn invocation(&self) -> Invocation {
-        Invocation {
+    pub(super) fn invocation(&self) -> Result<Invocation> {
+        let flags = &self.flags;
+        let operation = match (flags.macro_name.clone(), flags.args.clone()) {
+            (Some(name), Some(args)) => Some(Operation { name, args }),
+            (Some(name), None) => {
+                return Err(Error::Config(format!(
+                    "the arguments of `{name}` look like secrets, so the last run did not save them; use run-operation again"
+                )));
+            }
+            (None, _) => None,
+        };
+        Ok(Invocation {
             command: self.which,
             select: self.select.clone(),
             exclude: self.exclude.clone(),
+            selector: flags.selector.clone(),
+            resource_types: flags.resource_types.clone(),
+            exclude_resource_types: flags.exclude_resource_types.clone(),
             full_refresh: self.full_refresh,
             event_time: (self.event_time_start.zip(self.event_time_end))
                 .map(|(start, end)| start..end),
+            empty: flags.empty,
+            sample: flags.sample.clone(),
+            store_failures: flags.store_failures,
+            fail_fast: flags.fail_fast,
+            warn_error: flags.warn_error_options.clone(),
+            operation,
             threads: self.threads,
-            unfinished: None,
-        }
+            ..Invocation::default()
+        })
     }
 
     /// The run's options, with the vars and folders of `given` laid over them.

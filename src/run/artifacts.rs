@@ -1,69 +1,80 @@
 //! The files under `target/`. Only `retry` reads one back, so they can be deleted at any time.
 
+use std::collections::HashMap;
 use std::path::{Component, Path, PathBuf};
 
 use chrono::{DateTime, SecondsFormat, Utc};
 use serde_json::{Value as Json, json};
 
-use super::Invocation;
 use super::arguments::Arguments;
 use super::results::{NodeResult, RunResults, Status};
 use super::retry::BatchResults;
+use super::{Command, Invocation, freshness};
 use crate::error::{Error, Result};
-use crate::project::{self, Manifest, Node};
+use crate::project::{DBT_VERSION, Manifest, Node};
 
 pub(super) const RUN_RESULTS: &str = "run_results.json";
 
-/// Saves a model's SQL where dbt does, and returns the path.
+/// Saves a node's SQL where dbt does, and returns the path.
 pub(super) fn write_compiled(manifest: &Manifest, node: &Node, sql: &str) -> Result<PathBuf> {
     // A model path outside the project must not lead out of `target/`, and onto the model itself.
-    let parts = Path::new(&node.path).components();
-    let inside: PathBuf = parts
-        .filter(|part| matches!(part, Component::Normal(_)))
-        .collect();
-    let mut path = manifest
-        .target_dir
-        .join("compiled")
-        .join(&manifest.name)
-        .join(inside);
-    if node.is_snapshot() {
-        // Its file may define several.
-        path.push(format!("{}.sql", node.name.replace(['/', '\\'], "_")));
+    let below = node.compiled_path();
+    let parts = Path::new(&below).components();
+    let mut path = manifest.target_dir.join("compiled");
+    path.extend(parts.filter(|part| matches!(part, Component::Normal(_))));
+    if !std::fs::read(&path).is_ok_and(|old| old == sql.as_bytes()) {
+        manifest.write_artifact(&path, |out| out.write_all(sql.as_bytes()))?;
     }
-    write(manifest, &path, sql)?;
     Ok(path)
 }
 
-/// Writes `run_results.json` in version 6 of dbt's schema.
-pub(super) fn write_run_results(
+/// Writes `manifest.json`, and `run_results.json` or `sources.json`, in dbt's schemas.
+pub(super) fn write_json(
     manifest: &Manifest,
     invocation: &Invocation,
     run: &RunResults,
 ) -> Result<()> {
-    let args =
-        serde_json::to_value(Arguments::new(manifest, invocation)).map_err(Error::external)?;
-    let results = run
-        .results
-        .iter()
-        .map(|result| node_result(result, invocation));
-    let document = json!({
+    if invocation.write_json == Some(false) {
+        return Ok(());
+    }
+    let results = run.results.iter();
+    let mut document = json!({
         "metadata": {
             "dbt_schema_version": "https://schemas.getdbt.com/dbt/run-results/v6.json",
-            "dbt_version": env!("CARGO_PKG_VERSION"),
+            "dbt_version": DBT_VERSION,
             "generated_at": timestamp(Utc::now()),
             "invocation_id": manifest.invocation_id,
             "invocation_started_at": timestamp(manifest.started_at),
             "env": {},
         },
-        "results": results.collect::<Vec<_>>(),
         "elapsed_time": run.elapsed.as_secs_f64(),
-        "args": args,
     });
-    write(
-        manifest,
-        &manifest.target_dir.join(RUN_RESULTS),
-        &format!("{document:#}\n"),
-    )
+    let path = if invocation.command == Command::Freshness {
+        document["metadata"]["dbt_schema_version"] =
+            "https://schemas.getdbt.com/dbt/sources/v3.json".into();
+        document["results"] = results
+            .filter_map(|it| freshness::entry(manifest, it))
+            .collect();
+        (invocation.output.clone()).unwrap_or_else(|| manifest.target_dir.join("sources.json"))
+    } else {
+        document["results"] = results.map(|it| node_result(it, invocation)).collect();
+        document["args"] =
+            serde_json::to_value(Arguments::new(manifest, invocation)).map_err(Error::external)?;
+        manifest.target_dir.join(RUN_RESULTS)
+    };
+    manifest.write_artifact(&path, |out| {
+        serde_json::to_writer_pretty(&mut *out, &document)?;
+        writeln!(out)
+    })?;
+    let compiled: HashMap<_, _> = (run.results.iter())
+        .filter_map(|it| {
+            Some((
+                manifest.graph.by_id(&it.unique_id)?,
+                it.compiled_sql.as_deref()?,
+            ))
+        })
+        .collect();
+    manifest.write_manifest(&compiled)
 }
 
 fn batch_results(result: &NodeResult, invocation: &Invocation) -> Option<BatchResults> {
@@ -82,40 +93,17 @@ fn batch_results(result: &NodeResult, invocation: &Invocation) -> Option<BatchRe
     }
 }
 
-fn node_result(result: &NodeResult, invocation: &Invocation) -> Json {
-    let mut response = json!({});
-    let partial = result
-        .failed_batches
-        .as_ref()
-        .map(|batches| &batches.figures);
-    if let Some(figures) = result.outcome().map(|outcome| &outcome.figures).or(partial) {
-        response = json!(figures);
-        response["_message"] = result.message().into();
-        response["rows_affected"] =
-            (figures.rows_inserted + figures.rows_updated + figures.rows_deleted).into();
-    }
-    let step = |name: &str| {
-        json!([{
-            "name": name,
-            "started_at": timestamp(result.started_at),
-            "completed_at": timestamp(result.started_at + result.elapsed),
-        }])
-    };
-    let (status, timing) = match result.status {
-        Status::Success(_) => ("success", step("execute")),
-        Status::Compiled => ("success", step("compile")),
-        Status::Error(_) => ("error", step("execute")),
-        Status::PartialSuccess(_) => ("partial success", step("execute")),
-        Status::Skipped { .. } => ("skipped", json!([])),
-    };
+/// A node's entry in `run_results.json`.
+pub(super) fn node_result(result: &NodeResult, invocation: &Invocation) -> Json {
+    let message = Some(result.message()).filter(|_| !matches!(result.status, Status::Pass));
     json!({
-        "status": status,
-        "timing": timing,
-        "thread_id": format!("Thread-{}", result.thread),
+        "status": result.status_name(),
+        "timing": timing(result),
+        "thread_id": thread_id(result),
         "execution_time": result.elapsed.as_secs_f64(),
-        "adapter_response": response,
-        "message": result.message(),
-        "failures": null,
+        "adapter_response": adapter_response(result),
+        "message": message,
+        "failures": result.failures,
         "unique_id": result.unique_id,
         "compiled": result.compiled_sql.is_some(),
         "compiled_code": result.compiled_sql,
@@ -124,21 +112,37 @@ fn node_result(result: &NodeResult, invocation: &Invocation) -> Json {
     })
 }
 
-fn timestamp(time: DateTime<Utc>) -> String {
-    time.to_rfc3339_opts(SecondsFormat::Micros, true)
+pub(super) fn adapter_response(result: &NodeResult) -> Json {
+    let Some(figures) = result.figures() else {
+        return json!({});
+    };
+    let mut response = json!(figures);
+    response["_message"] = result.message().into();
+    response["rows_affected"] =
+        (figures.rows_inserted + figures.rows_updated + figures.rows_deleted).into();
+    response
 }
 
-/// Replaces the file in one step, so that an orchestrator never reads half of it.
-fn write(manifest: &Manifest, path: &Path, text: &str) -> Result<()> {
-    let partial = path.with_extension(&manifest.invocation_id);
-    std::fs::create_dir_all(path.parent().unwrap_or(&manifest.target_dir))
-        .and_then(|()| std::fs::write(&partial, text))
-        .and_then(|()| std::fs::rename(&partial, path))
-        .map_err(|error| {
-            drop(std::fs::remove_file(&partial));
-            Error::File {
-                path: project::display(path, &manifest.root),
-                cause: format!("could not be written: {error}"),
-            }
-        })
+pub(super) fn timing(result: &NodeResult) -> Json {
+    let name = match result.status {
+        Status::Skipped { .. } => return json!([]),
+        Status::Compiled => "compile",
+        _ => "execute",
+    };
+    json!([{
+        "name": name,
+        "started_at": timestamp(result.started_at),
+        "completed_at": timestamp(result.started_at + result.elapsed),
+    }])
+}
+
+pub(super) fn thread_id(result: &NodeResult) -> String {
+    match result.resource_type {
+        "operation" => "main".to_owned(),
+        _ => format!("Thread-{}", result.thread),
+    }
+}
+
+pub(super) fn timestamp(time: DateTime<Utc>) -> String {
+    time.to_rfc3339_opts(SecondsFormat::Micros, true)
 }

@@ -2,25 +2,45 @@
 
 mod arguments;
 mod artifacts;
+mod clean;
+mod contract;
+mod data_test;
+mod freshness;
+mod hooks;
+mod init;
+mod inspect;
+mod invocation;
+mod locate;
+mod materialize;
+mod operations;
 mod results;
 mod retry;
 mod schedule;
+mod seed;
+mod selection;
 mod task;
+mod unit_test;
 
-use std::collections::BTreeMap;
-use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
-use chrono::{DateTime, NaiveDateTime, Utc};
-use serde::{Deserialize, Serialize};
+use serde_json::json;
 
+pub use clean::clean;
+pub use freshness::SourceAge;
+pub use init::init;
+pub use inspect::{ListFormat, Listing, Preview};
+pub use invocation::{Command, Invocation, Operation, Unfinished, WarnError};
 pub use results::{Event, NodeResult, RunResults, Status};
 
-use crate::Engine;
 use crate::error::{Error, Result};
-use crate::project::{Manifest, NodeId, ProjectDefinitions, ProjectOptions, Resource};
+use crate::project::{
+    Log, Manifest, NodeId, ProjectDefinitions, ProjectOptions, Rendering, RunPhase,
+};
+use crate::template::Map;
+use crate::{Connection, Engine};
+use arguments::Arguments;
 use task::Task;
 
 /// A dbt project, read for one target and one set of vars.
@@ -43,64 +63,10 @@ use task::Task;
 pub struct Project {
     manifest: Arc<Manifest>,
     engine: Engine,
-}
-
-/// What to do with the selected models and snapshots.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Command {
-    /// Build both, and warn of the seeds and tests that dbt would also run.
-    #[default]
-    Build,
-    /// Build the models.
-    Run,
-    /// Update the snapshots.
-    Snapshot,
-    /// Tidy the files of their tables, as [`Engine::optimize`] does.
-    Optimize,
-    /// Render their SQL, and write nothing to the lake.
-    Compile,
-}
-
-/// What a run left undone, by dbt's id of each node. A microbatch model that got as far as its
-/// batches has the windows of those that failed.
-pub type Unfinished = BTreeMap<String, Vec<Range<DateTime<Utc>>>>;
-
-/// A command with its selection. The default builds everything.
-#[derive(Debug, Clone, Default)]
-pub struct Invocation {
-    /// What to do.
-    pub command: Command,
-    /// Selectors in dbt's syntax, such as `+orders` or `tag:daily`. Empty means every model.
-    pub select: Vec<String>,
-    /// Selectors of models to leave out.
-    pub exclude: Vec<String>,
-    /// Whether incremental models are rebuilt from nothing.
-    pub full_refresh: bool,
-    /// The stretch that microbatch models build, in each one's own time zone. By default, what is due.
-    pub event_time: Option<Range<NaiveDateTime>>,
-    /// What to run in place of the selection. [`Project::load_retry`] sets it.
-    pub unfinished: Option<Unfinished>,
-    /// How many models may run at once. By default the target's `threads`, or else one per core.
-    pub threads: Option<usize>,
-}
-
-impl Invocation {
-    /// Adds a selector.
-    pub fn select(mut self, selector: impl Into<String>) -> Self {
-        self.select.push(selector.into());
-        self
-    }
-
-    /// The batches of the node `unique_id` that are retried.
-    fn failed_batches(&self, unique_id: &str) -> &[Range<DateTime<Utc>>] {
-        let windows = self
-            .unfinished
-            .as_ref()
-            .and_then(|nodes| nodes.get(unique_id));
-        windows.map_or(&[], Vec::as_slice)
-    }
+    /// What templates know of the run that is going on.
+    globals: Arc<Map>,
+    /// Receives the warnings of the templates of the node that is running.
+    warn: Option<Log>,
 }
 
 impl Project {
@@ -110,9 +76,13 @@ impl Project {
         let target = &manifest.target;
         let engine = Engine::open(&target.lake)?
             .with_defaults(&target.database, &target.schema)
-            .with_base_dir(&manifest.root)
-            .with_definitions(Arc::new(ProjectDefinitions(Arc::clone(&manifest))));
-        Ok(Self { manifest, engine })
+            .with_base_dir(&manifest.root);
+        Ok(Self {
+            engine: ProjectDefinitions::install(&manifest, engine, Rendering::default()),
+            manifest,
+            globals: Arc::default(),
+            warn: None,
+        })
     }
 
     /// The engine that runs the models. Functions and data registered with it are visible to
@@ -141,10 +111,15 @@ impl Project {
         &self.manifest.target.lake
     }
 
-    /// Runs the selected models in the graph's order, and writes `run_results.json` and the
-    /// compiled SQL under the project's `target-path`.
+    /// The id that templates, logs and artifacts give for this load of the project.
+    pub fn invocation_id(&self) -> &str {
+        &self.manifest.invocation_id
+    }
+
+    /// Runs the selected nodes in the graph's order, between the project's `on-run-start` and
+    /// `on-run-end`, and writes dbt's artifacts and the compiled SQL under its `target-path`.
     ///
-    /// An error means that no model was started. A model that fails is reported in the results,
+    /// An error means that no node was started. A node that fails is reported in the results,
     /// and its descendants are skipped.
     pub async fn run(&self, invocation: &Invocation) -> Result<RunResults> {
         self.run_with(invocation, |_| {}).await
@@ -157,114 +132,84 @@ impl Project {
         mut on_event: impl FnMut(Event),
     ) -> Result<RunResults> {
         let started = Instant::now();
-        let mut warnings = self.manifest.warnings.clone();
-        let selected = self.prepare(invocation, &mut warnings).await?;
-        let nodes = &self.manifest.graph.nodes;
-        let snapshots = selected
-            .iter()
-            .filter(|id| nodes[**id].is_snapshot())
-            .count();
-        on_event(Event::Planned {
-            models: selected.len() - snapshots,
-            snapshots,
-        });
-        warnings
-            .iter()
-            .cloned()
-            .map(Event::Warning)
-            .for_each(&mut on_event);
+        let invocation = invocation.over(&self.manifest.flags)?;
+        let plan = selection::Plan::new(&self.manifest, &invocation).await?;
+        on_event(plan.event(&self.manifest));
+        (plan.warnings.iter().cloned().map(Event::Warning)).for_each(&mut on_event);
 
-        let cores = || std::thread::available_parallelism().map_or(1, usize::from);
-        let threads = (invocation.threads.filter(|threads| *threads > 0))
-            .or(self.manifest.target.threads)
-            .unwrap_or_else(cores);
-        let task = Task {
-            project: self.clone(),
-            invocation: Arc::new(invocation.clone()),
-        };
-        let mut results = RunResults {
-            results: schedule::run(&task, &selected, threads, &mut on_event).await,
-            warnings,
+        let task = self.task(invocation, &plan.nodes)?;
+        let mut results = Vec::new();
+        if task.invocation.command == Command::RunOperation {
+            results.push(operations::call(&task, &mut on_event).await?);
+        } else {
+            // Temporary tables last from the first hook to the last.
+            let connection = task.connection();
+            let hooks = operations::RunHooks::new(&task, &connection, &plan.hooks);
+            hooks
+                .run(RunPhase::Start, &mut results, &mut on_event)
+                .await;
+            schedule::run(&task, &plan.nodes, &mut results, &mut on_event).await;
+            hooks.run(RunPhase::End, &mut results, &mut on_event).await;
+        }
+        let mut run = RunResults {
+            results,
+            warnings: plan.warnings,
             elapsed: started.elapsed(),
         };
         // The tables are committed by now, and a full disk under `target/` must not deny that.
-        if let Err(error) = artifacts::write_run_results(&self.manifest, invocation, &results) {
+        if let Err(error) = artifacts::write_json(&self.manifest, &task.invocation, &run) {
             on_event(Event::Warning(error.to_string()));
-            results.warnings.push(error.to_string());
+            run.warnings.push(error.to_string());
         }
-        Ok(results)
+        Ok(run)
     }
 
-    /// The models to run, once it is known to be safe to run them.
-    async fn prepare(
-        &self,
-        invocation: &Invocation,
-        warnings: &mut Vec<String>,
-    ) -> Result<Vec<NodeId>> {
-        if let Some(Range { start, end }) = &invocation.event_time
-            && start >= end
-        {
-            return Err(Error::Config(format!(
-                "--event-time-start ({start}) must be before --event-time-end ({end}), which is not included"
-            )));
-        }
-        let writes = invocation.command != Command::Compile;
-        if let Some(hook) = self.manifest.run_hook.filter(|_| writes) {
-            return Err(Error::File {
-                path: "dbt_project.yml".to_owned(),
-                cause: format!(
-                    "`{hook}` is not supported yet, and ignoring it could give other rows; remove it"
-                ),
-            });
-        }
-        let selected = self.select(invocation, warnings)?;
-        if invocation.command == Command::Build {
-            warnings.extend(self.manifest.left_out_of_build());
-        }
-        if selected.is_empty() {
-            let kind = match invocation.command {
-                Command::Snapshot => Resource::Snapshot,
-                _ => Resource::Model,
-            };
-            warnings.push(format!("Nothing to do: no {} is selected", kind.name()));
-        }
-        if writes {
-            self.manifest.guard(&selected).await?;
-        }
-        Ok(selected)
+    /// The project as the templates and views of one run see it.
+    fn task(&self, invocation: Invocation, selected: &[NodeId]) -> Result<Task> {
+        let manifest = &self.manifest;
+        let arguments = Arguments::new(manifest, &invocation);
+        let arguments = serde_json::to_value(arguments).map_err(Error::external)?;
+        let flags = json!({
+            "WHICH": invocation.command,
+            "EMPTY": invocation.empty,
+            "STORE_FAILURES": invocation.store_failures,
+            "FAIL_FAST": invocation.fail_fast == Some(true),
+            "WARN_ERROR": invocation.warn_error == Some(WarnError::all()),
+            "WRITE_JSON": invocation.write_json != Some(false),
+        });
+        let selected = selected
+            .iter()
+            .map(|id| manifest.graph.nodes[*id].unique_id.as_str());
+        let globals = Arc::new(Map::from_iter([
+            ("flags".to_owned(), flags),
+            ("invocation_args_dict".to_owned(), arguments),
+            ("selected_resources".to_owned(), selected.collect()),
+        ]));
+        let substitute = task::narrowing(manifest, &invocation);
+        let views = Rendering {
+            globals: Arc::clone(&globals),
+            substitute: substitute.clone(),
+            ..Rendering::default()
+        };
+        Ok(Task {
+            project: Self {
+                engine: ProjectDefinitions::install(manifest, self.engine.clone(), views),
+                globals,
+                ..self.clone()
+            },
+            invocation: Arc::new(invocation),
+            substitute,
+        })
     }
 
-    /// The chosen nodes that the command acts on, sorted.
-    fn select(&self, invocation: &Invocation, warnings: &mut Vec<String>) -> Result<Vec<NodeId>> {
-        let graph = &self.manifest.graph;
-        let chosen = match &invocation.unfinished {
-            None => graph.select(&invocation.select, &invocation.exclude, warnings)?,
-            Some(unfinished) => (unfinished.keys())
-                .filter_map(|unique_id| {
-                    let id = graph
-                        .nodes
-                        .iter()
-                        .position(|node| node.unique_id == *unique_id);
-                    if id.is_none() {
-                        warnings.push(format!(
-                            "{unique_id} is no longer in the project, and is not retried"
-                        ));
-                    }
-                    id
-                })
-                .collect(),
-        };
-        let is_wanted = |id: &NodeId| {
-            graph.nodes[*id]
-                .model()
-                .is_some_and(|model| match invocation.command {
-                    Command::Compile => true,
-                    Command::Optimize => model.is_stored(),
-                    Command::Build => !model.is_ephemeral(),
-                    Command::Run => !model.is_ephemeral() && model.resource == Resource::Model,
-                    Command::Snapshot => model.resource == Resource::Snapshot,
-                })
-        };
-        Ok(chosen.into_iter().filter(is_wanted).collect())
+    /// What every template of the run is rendered with.
+    fn rendering(&self, connection: &Connection, log: &Log) -> Rendering {
+        Rendering {
+            connection: Some(connection.clone()),
+            log: Some(Arc::clone(log)),
+            warn: self.warn.clone(),
+            globals: Arc::clone(&self.globals),
+            ..Rendering::default()
+        }
     }
 }

@@ -64,7 +64,7 @@ impl Project {
             ))
         })?;
         let unfinished: Unfinished = (last.results.into_iter())
-            .filter(|result| result.status != "success")
+            .filter(|result| !matches!(result.status.as_str(), "success" | "pass" | "warn"))
             .map(|result| {
                 let failed = result.batch_results.unwrap_or_default().failed;
                 (
@@ -78,7 +78,7 @@ impl Project {
         }
         let invocation = Invocation {
             unfinished: Some(unfinished),
-            ..last.args.invocation()
+            ..last.args.invocation()?
         };
         let options = ProjectOptions {
             target_path: Some(target_dir),

@@ -1,176 +1,331 @@
-//! Runs one model or snapshot of a project on the engine.
+//! Runs one node of a project on the engine.
 
 use std::sync::Arc;
 use std::time::Instant;
 
 use chrono::Utc;
 use datafusion::prelude::DataFrame;
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
 
+use super::contract::Contract;
 use super::results::{NodeResult, Status};
-use super::{Command, Invocation, Project, artifacts};
+use super::{
+    Command, Invocation, Project, artifacts, data_test, freshness, locate, materialize, seed,
+    unit_test,
+};
 use crate::error::{Error, Result};
-use crate::project::{Compiled, Log, Materialization, ModelNode, Node, NodeId, Rendering, Stored};
-use crate::strategy::Batch;
-use crate::{Batches, Meter, Model, ModelContext, RunOptions};
+use crate::project::{
+    Compiled, Log, Manifest, Materialization, ModelNode, Node, NodeId, NodeKind, Rendering, Stored,
+    Substitute,
+};
+use crate::{Batches, Connection, Meter, Model, ModelContext, Outcome, RunOptions};
 
-/// What all models of a run have in common.
+/// What all nodes of a run have in common.
 #[derive(Clone)]
 pub(super) struct Task {
-    pub(super) project: Project,
-    pub(super) invocation: Arc<Invocation>,
-}
-
-/// Renders one model, and remembers the last SQL for the artifacts.
-#[derive(Clone)]
-struct Compiler {
-    task: Task,
-    id: NodeId,
-    log: Log,
-    meter: Arc<Meter>,
-    last: Arc<Mutex<Option<String>>>,
-}
-
-impl Compiler {
-    fn compile(&self, is_incremental: bool, batch: Option<Batch>) -> Result<Compiled> {
-        let rendering = Rendering {
-            is_incremental,
-            full_refresh: self.task.invocation.full_refresh,
-            batch,
-            log: Some(Arc::clone(&self.log)),
-        };
-        let compiled = self.task.project.manifest.compile(self.id, rendering)?;
-        *self.last.lock() = Some(compiled.sql.clone());
-        Ok(compiled)
-    }
-
-    /// The model's rows. It is rendered for each batch, and on each attempt, since a lost commit
-    /// may have changed `is_incremental()`.
-    async fn rows(self, mut context: ModelContext, is_incremental: bool) -> Result<DataFrame> {
-        let Compiled { sql, inputs } = self.compile(is_incremental, context.batch().cloned())?;
-        if context.batch().is_some() && inputs.is_empty() {
-            self.meter.warn(
-                "no ref or source of this microbatch model is filtered, so each batch's query sees all of their rows; \
-                 give the large ones an `event_time` config".to_owned(),
-            );
-        }
-        for input in inputs {
-            let rows = context.sql(&input.query).await?;
-            context = context
-                .with_batch_of(&input.name, rows, &input.event_time)
-                .await?;
-        }
-        context.sql(&sql).await
-    }
+    pub project: Project,
+    pub invocation: Arc<Invocation>,
+    /// Narrows the inputs of models, under `--empty` and `--sample`.
+    pub substitute: Option<Substitute>,
 }
 
 impl Task {
-    pub(super) async fn run(self, id: NodeId, meter: Arc<Meter>, log: Log) -> NodeResult {
-        let (started_at, started) = (Utc::now(), Instant::now());
-        let manifest = &self.project.manifest;
-        let node = &manifest.graph.nodes[id];
-        let Some(model) = node.model() else {
-            return NodeResult::new(node, Status::Compiled);
-        };
-        let compiler = Compiler {
-            task: self.clone(),
+    /// One on which each statement commits by itself.
+    pub fn connection(&self) -> Connection {
+        let connection = self.project.engine.connection();
+        connection.trial(self.invocation.is_trial())
+    }
+
+    pub fn job(&self, id: NodeId, meter: Arc<Meter>, log: Log) -> Job {
+        let notes: Arc<Mutex<Notes>> = Arc::default();
+        let (mut task, warned) = (self.clone(), Arc::clone(&notes));
+        task.project.warn = Some(Arc::new(move |warning: String| {
+            let mut notes = warned.lock();
+            if !notes.from_templates.contains(&warning) {
+                notes.from_templates.push(warning);
+            }
+        }));
+        Job {
+            task,
             id,
             log,
             meter,
-            last: Arc::default(),
+            notes,
+        }
+    }
+}
+
+/// What stands for each input under `--empty` or `--sample`.
+pub(super) fn narrowing(manifest: &Arc<Manifest>, invocation: &Invocation) -> Option<Substitute> {
+    if invocation.empty {
+        return Some(Arc::new(|_: NodeId, sql: &str| {
+            Ok(Some(format!("(select * from {sql} where false limit 0)")))
+        }));
+    }
+    let sample = invocation.sample.as_ref()?;
+    let [start, end] = [sample.start, sample.end].map(|time| time.format("%F %T%.6f").to_string());
+    let manifest = Arc::clone(manifest);
+    Some(Arc::new(move |id: NodeId, sql: &str| {
+        let input = &manifest.graph.nodes[id];
+        let time = input.config.text("event_time");
+        let time = time.map_err(|cause| format!("{}: {cause}", input.path))?;
+        Ok(time.map(|time| {
+            format!(
+                "(select * from {sql} where {time} >= timestamp '{start}' and {time} < timestamp '{end}')"
+            )
+        }))
+    }))
+}
+
+/// What rendering leaves for the node's result.
+#[derive(Default)]
+struct Notes {
+    /// The last SQL.
+    sql: Option<String>,
+    from_templates: Vec<String>,
+}
+
+/// One node's run.
+#[derive(Clone)]
+pub(super) struct Job {
+    pub task: Task,
+    pub id: NodeId,
+    pub log: Log,
+    pub meter: Arc<Meter>,
+    notes: Arc<Mutex<Notes>>,
+}
+
+impl Job {
+    pub fn manifest(&self) -> &Arc<Manifest> {
+        &self.task.project.manifest
+    }
+
+    pub fn node(&self) -> &Node {
+        &self.manifest().graph.nodes[self.id]
+    }
+
+    pub fn rendering(&self, connection: &Connection) -> Rendering {
+        Rendering {
+            full_refresh: self.task.invocation.full_refresh,
+            ..self.task.project.rendering(connection, &self.log)
+        }
+    }
+
+    /// Renders the node `id`, and keeps its SQL for this node's artifacts.
+    pub fn compile(&self, id: NodeId, rendering: Rendering) -> Result<Compiled> {
+        let compiled = self.manifest().compile(id, rendering)?;
+        self.keep_sql(&compiled.sql)?;
+        Ok(compiled)
+    }
+
+    /// Keeps what was just rendered. Under `--warn-error`, a template's warning stops the node here.
+    pub fn keep_sql(&self, sql: &str) -> Result<()> {
+        let mut notes = self.notes.lock();
+        notes.sql = Some(sql.to_owned());
+        match notes.from_templates.is_empty() || !self.task.invocation.is_error("JinjaLogWarning") {
+            true => Ok(()),
+            false => Err(Error::Config(
+                std::mem::take(&mut notes.from_templates).join("; "),
+            )),
+        }
+    }
+
+    /// The node's query as a run would render it now.
+    pub async fn query(&self) -> Result<String> {
+        let invocation = &self.task.invocation;
+        let mut is_incremental = false;
+        if let Some(model) = self.node().model()
+            && let Ok(Materialization::Stored(stored)) = &model.materialization
+            && stored.is_incremental()
+            && !stored.full_refresh(invocation.full_refresh)
+        {
+            is_incremental = self.task.project.engine.is_table(&model.table).await?;
+        }
+        let rendering = Rendering {
+            is_incremental,
+            // As in dbt, a test reads all of its inputs under `--sample`.
+            substitute: (self.task.substitute.clone())
+                .filter(|_| invocation.empty || self.node().model().is_some()),
+            ..self.rendering(&self.task.connection())
         };
-        let mut result = match self.execute(model, &compiler).await {
-            Ok(status) => NodeResult::new(node, status),
-            Err(error) => failure(node, error),
-        };
-        let from_engine = (result.outcome().map(|outcome| &outcome.warnings)).or(result
-            .failed_batches
-            .as_ref()
-            .map(|batches| &batches.warnings));
-        result.warnings = (model
-            .warnings
-            .iter()
-            .chain(from_engine.into_iter().flatten()))
-        .cloned()
-        .collect();
-        result.compiled_sql = compiler.last.lock().take();
-        if let Some(sql) = &result.compiled_sql {
-            match artifacts::write_compiled(manifest, node, sql) {
+        Ok(self.compile(self.id, rendering)?.sql)
+    }
+
+    pub fn run(self) -> BoxFuture<'static, NodeResult> {
+        Box::pin(async move {
+            let (started_at, started) = (Utc::now(), Instant::now());
+            let ended = self.execute().await;
+            NodeResult {
+                started_at,
+                elapsed: started.elapsed(),
+                ..self.finish(ended)
+            }
+        })
+    }
+
+    /// The node's result, with its warnings and its SQL.
+    pub fn finish(&self, ended: Result<NodeResult>) -> NodeResult {
+        let (node, invocation) = (self.node(), &self.task.invocation);
+        let mut notes = std::mem::take(&mut *self.notes.lock());
+        let mut result = ended.unwrap_or_else(|error| {
+            let message = locate::message(self.manifest(), node, notes.sql.as_deref(), &error);
+            failure(node, error, message)
+        });
+        if invocation.is_silenced("JinjaLogWarning") {
+            notes.from_templates.clear();
+        }
+        let from_engine = (result.outcome().map(|outcome| &outcome.warnings))
+            .or(result.failed_batches.as_ref().map(|it| &it.warnings))
+            .cloned();
+        let mut warnings = node.warnings.clone();
+        for warning in (notes.from_templates.into_iter())
+            .chain(self.meter.warnings())
+            .chain(from_engine.into_iter().flatten())
+        {
+            if !warnings.contains(&warning) {
+                warnings.push(warning);
+            }
+        }
+        result.warnings = warnings;
+        if let Some(sql) = &notes.sql {
+            match artifacts::write_compiled(self.manifest(), node, sql) {
                 Ok(path) => result.compiled_path = Some(path),
                 // The file is all that `compile` is for.
-                Err(error) if self.invocation.command == Command::Compile => {
+                Err(error) if invocation.command == Command::Compile => {
                     result.status = Status::Error(error.to_string())
                 }
                 Err(error) => result.warnings.push(error.to_string()),
             }
         }
-        result.started_at = started_at;
-        result.elapsed = started.elapsed();
+        result.compiled_sql = notes.sql;
         result
     }
 
-    async fn execute(&self, node: &ModelNode, compiler: &Compiler) -> Result<Status> {
-        let engine = &self.project.engine;
-        let materialization = node.materialization.as_ref();
-        let materialization = materialization.map_err(|message| Error::Config(message.clone()))?;
-        let outcome = match (materialization, self.invocation.command) {
-            (Materialization::Stored(stored), Command::Compile) => {
-                let is_incremental = stored.is_incremental()
-                    && !stored.full_refresh(self.invocation.full_refresh)
-                    && engine.is_table(&node.table).await?;
-                return compiler
-                    .compile(is_incremental, None)
-                    .map(|_| Status::Compiled);
-            }
-            (Materialization::Ephemeral, _) | (_, Command::Compile) => {
-                return compiler.compile(false, None).map(|_| Status::Compiled);
-            }
-            (Materialization::View, _) => {
-                let sql = compiler.compile(false, None)?.sql;
-                engine.run_view(&node.table, &sql).await?
-            }
-            (Materialization::Stored(stored), _) => {
-                let options = self.options(stored, compiler);
-                let (compiler, may_increment) = (compiler.clone(), stored.is_incremental());
-                let model = Model::new(node.table.clone(), move |context: ModelContext| {
-                    let is_incremental = may_increment && context.is_incremental();
-                    compiler.clone().rows(context, is_incremental)
-                });
-                match (stored.configure(model), self.invocation.command) {
-                    (model, Command::Optimize) => engine.optimize(&model, &options.meter).await?,
-                    (model, _) => engine.run_with(&model, options).await?,
-                }
-            }
-        };
-        Ok(Status::Success(outcome))
+    async fn execute(&self) -> Result<NodeResult> {
+        let node = self.node();
+        if let Some(fault) = &node.fault {
+            return Err(Error::Config(fault.clone()));
+        }
+        let built = |outcome| NodeResult::new(node, Status::Success(outcome));
+        let runs = self.task.invocation.command != Command::Compile && !node.is_ephemeral();
+        match &node.kind {
+            NodeKind::Model(model) if runs => self.build(model).boxed().await.map(built),
+            NodeKind::Seed(seed) => seed::load(self, seed).boxed().await.map(built),
+            NodeKind::Test(test) if runs => data_test::run(self, test).boxed().await,
+            NodeKind::UnitTest(test) => unit_test::run(self, test).boxed().await,
+            NodeKind::Source(source) => freshness::check(self, source).boxed().await,
+            _ => (self.query().await).map(|_| NodeResult::new(node, Status::Compiled)),
+        }
     }
 
-    fn options(&self, stored: &Stored, compiler: &Compiler) -> RunOptions {
-        let node = &self.project.manifest.graph.nodes[compiler.id];
-        let failed = self.invocation.failed_batches(&node.unique_id);
+    async fn build(&self, node: &ModelNode) -> Result<Outcome> {
+        let Task {
+            project,
+            invocation,
+            ..
+        } = &self.task;
+        let materialization = node.materialization.as_ref();
+        let materialization = materialization.map_err(|message| Error::Config(message.clone()))?;
+        let contract = Contract::of(self, node)?.map(Arc::new);
+        let Materialization::Stored(stored) = materialization else {
+            let query = async {
+                let sql = self.query().await?;
+                if let Some(contract) = &contract {
+                    contract.check_view(self, &sql).await?;
+                }
+                Ok(sql)
+            };
+            let (query, trial) = (query.boxed(), invocation.is_trial());
+            return materialize::view(project, self.id, query, trial, &self.log).await;
+        };
+        let (job, may_increment, columns) =
+            (self.clone(), stored.is_incremental(), contract.clone());
+        let mut model = Model::new(node.table.clone(), move |context: ModelContext| {
+            let is_incremental = may_increment && context.is_incremental();
+            job.clone().rows(context, is_incremental, columns.clone())
+        });
+        if invocation.command == Command::Optimize {
+            return project
+                .engine
+                .optimize(&stored.configure(model), &self.meter)
+                .await;
+        }
+        if let Some(contract) = contract.filter(|contract| contract.has_constraints()) {
+            model = model
+                .check(move |context, written| Arc::clone(&contract).check_rows(context, written));
+        }
+        materialize::stored(
+            project,
+            self.id,
+            stored,
+            model,
+            self.options(stored),
+            &self.log,
+        )
+        .await
+    }
+
+    /// A model's rows. It is rendered for each batch, and on each attempt, since a lost commit
+    /// may have changed `is_incremental()`.
+    fn rows(
+        self,
+        mut context: ModelContext,
+        is_incremental: bool,
+        contract: Option<Arc<Contract>>,
+    ) -> BoxFuture<'static, Result<DataFrame>> {
+        Box::pin(async move {
+            let rendering = Rendering {
+                is_incremental,
+                batch: context.batch().cloned(),
+                substitute: self.task.substitute.clone(),
+                ..self.rendering(&context.connection())
+            };
+            let Compiled { sql, inputs } = self.compile(self.id, rendering)?;
+            if context.batch().is_some() && inputs.is_empty() {
+                self.meter.warn(
+                    "no ref or source of this microbatch model is filtered, so each batch's query sees all of their rows; \
+                     give the large ones an `event_time` config".to_owned(),
+                );
+            }
+            for input in inputs {
+                let rows = context.sql(&input.query).await?;
+                context = context
+                    .with_batch_of(&input.name, rows, &input.event_time)
+                    .await?;
+            }
+            let rows = context.sql(&sql).await?;
+            match contract {
+                Some(contract) => contract.conform(rows),
+                None => Ok(rows),
+            }
+        })
+    }
+
+    pub fn options(&self, stored: &Stored) -> RunOptions {
+        let invocation = &self.task.invocation;
+        let failed = invocation.failed_batches(&self.node().unique_id);
         let (batches, full_refresh) = if stored.is_microbatch() && !failed.is_empty() {
             // A full refresh of these alone would drop all the others.
             (Batches::Only(failed.to_vec()), false)
         } else {
-            let event_time = self.invocation.event_time.clone();
+            let event_time = invocation.sample.clone().or(invocation.event_time.clone());
             (
                 event_time.map_or(Batches::Due, Batches::Between),
-                stored.full_refresh(self.invocation.full_refresh),
+                stored.full_refresh(invocation.full_refresh),
             )
         };
         RunOptions {
             full_refresh,
             batches,
-            meter: Arc::clone(&compiler.meter),
+            trial: invocation.is_trial(),
+            meter: Arc::clone(&self.meter),
         }
     }
 }
 
-fn failure(node: &Node, error: Error) -> NodeResult {
-    let mut message = error.to_string();
-    if !message.starts_with(&node.path) {
-        message = format!("{}: {message}", node.path);
-    }
+fn failure(node: &Node, error: Error, message: String) -> NodeResult {
     let Error::Batches(batches) = error else {
         return NodeResult::new(node, Status::Error(message));
     };
@@ -183,4 +338,9 @@ fn failure(node: &Node, error: Error) -> NodeResult {
         failed_batches: Some(*batches),
         ..NodeResult::new(node, status)
     }
+}
+
+/// A query as a subquery. It starts on the same line, so that errors name the right one.
+pub(super) fn subquery(sql: &str) -> String {
+    format!("({}\n)", sql.trim_end().trim_end_matches(';'))
 }

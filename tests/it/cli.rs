@@ -131,7 +131,7 @@ fn selection_follows_dbt() {
     project
         .run(&["run", "-s", "state:modified"])
         .exits(2)
-        .says(&["state", "tag"]);
+        .says(&["--state"]);
 }
 
 #[test]
@@ -223,4 +223,13 @@ fn optimize_tidies_tables_and_runs_no_model() {
     project.ok(&["run"]);
     project.ok(&["optimize"]).says(&["optimized, 2 files to 1"]);
     assert_eq!(project.query("select count(a) as n from t")[0]["n"], 2);
+}
+
+#[test]
+fn a_sql_error_shows_the_line_of_the_users_file() {
+    let project = TestProject::new(&[(
+        "models/m.sql",
+        "{{ config(\n  materialized='table'\n) }}\nselect id,\n  idd + {{ 1 }} as next\nfrom (select 1 as id)",
+    )]);
+    (project.run(&["run"]).exits(1)).says(&["models/m.sql:5: ", "5 | idd + {{ 1 }} as next"]);
 }

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::support::TestProject;
 
-const ROWS: &str = "from (values (1, 'a,\"b', date '2024-01-02'), (2, null, null)) v(id, note, day) where id <= {{ var('most', 9) }} order by id";
+const ROWS: &str = "select * from (values (1, 'a,\"b', date '2024-01-02'), (2, null, null)) v(id, note, day) where id <= {{ var('most', 9) }} order by id";
 
 fn project(config: &str, query: &str) -> TestProject {
     TestProject::new(&[

@@ -3,19 +3,35 @@
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
 mod cli;
+mod commands;
+mod contracts;
+mod data_tests;
+mod external;
 mod flights;
+mod hooks;
+mod jinja;
 mod key_index;
 mod lake;
 mod library;
+mod loading;
+mod macro_strategies;
+mod manifest;
 mod microbatch;
 mod microbatch_projects;
+mod packages;
 mod projects;
 mod pruning;
 mod schema_change;
+mod seeds;
+mod selection;
 mod snapshot_projects;
 mod snapshots;
 mod sources;
+mod statement_properties;
+mod statements;
 mod storage;
 mod strategy_properties;
 mod support;
+mod trials;
+mod unit_tests;
 mod upkeep;

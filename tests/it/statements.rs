@@ -1,7 +1,8 @@
 //! SQL statements on the lake, through the library.
 
 use accrete::datafusion::prelude::SessionContext;
-use accrete::{Executed, RelationKind, TableName};
+use accrete::strategy::Append;
+use accrete::{Executed, Model, RelationKind, TableName};
 
 use crate::lake::{Lake, TINY, lines};
 
@@ -49,6 +50,7 @@ merge into t using s on t.id = s.id when matched and s.v = 'x' then do nothing w
 merge into t using s on false when not matched by source then delete when not matched by target then insert * => 1|x 3|y => 2 0 2
 merge into t using (values (1, 'p'), (1, 'q')) s(id, v) on t.id = s.id when matched and s.v = 'q' then update => 1|q 2|b => 0 1 0
 merge into t using (values (1), (1)) s(id) on t.id = s.id when matched then delete => 2|b => 0 0 1
+merge into t using (values (1, '5'), (8, 'text')) s(id, v) on t.id = s.id when matched and s.v::int > 1 then delete => 2|b => 0 0 1
 with x as (select 2::bigint id) merge into t using x on t.id = x.id when matched and x.id = 9 then error when matched then delete => 1|a => 0 0 1
 create temp table k as from s; delete from k where id = 3; insert into t from k; drop table k => 1|a 1|x 2|b => 1 0 0
 begin; analyze t; create index i on t (id); grant select on t to r; set threads = 2; set timezone = 'UTC'; commit -- none => 1|a 2|b => 0 0 0
@@ -151,15 +153,29 @@ async fn a_script_is_one_commit_that_names_only_its_last_files() {
 #[tokio::test]
 async fn equalities_prune_by_their_keys() {
     let lake = Lake::new();
-    let model = accrete::Model::sql("t", "select range::int as id, 0 as n from range(400)");
-    lake.run(&model.cluster_by(["id"]).file_sizes(TINY)).await;
+    let model = Model::new("t", |context| async move {
+        let rows = if context.is_incremental() { 0 } else { 400 };
+        let query = format!("select range::int as id, 0 as n from range({rows})");
+        context.sql(&query).await
+    });
+    let model = model
+        .incremental(Append)
+        .cluster_by(["id"])
+        .file_sizes(TINY);
+    lake.run(&model).await;
     let keys = "(values (3::bigint), (390), (5000000000)) k(id)";
     for statement in [
         format!("update t set n = 1 from {keys} where t.id = k.id"),
         format!("merge into t using {keys} on t.id = k.id when matched then update set n = 2"),
         format!("delete from t where id in (select id from {keys})"),
     ] {
-        let done = lake.engine.execute(&statement).await.unwrap().figures;
+        // As a hook, so that upkeep leaves the tiny files alone.
+        let sql = statement.clone();
+        let hooked = model.clone().pre_hook(move |context| {
+            let sql = sql.clone();
+            async move { context.connection().execute(&sql).await.map(drop) }
+        });
+        let done = lake.run(&hooked).await.figures;
         assert_eq!(done.rows_updated + done.rows_deleted, 2, "{statement}");
         assert!(
             done.files_total > 20 && done.files_read <= 6,

@@ -113,6 +113,25 @@ impl TestProject {
         document["results"].as_array().unwrap().clone()
     }
 
+    /// `name status` for each node of the last run, sorted and joined by commas.
+    pub fn statuses(&self) -> String {
+        let status = |result: &Value| {
+            let id: Vec<_> = result["unique_id"].as_str().unwrap().split('.').collect();
+            // A unit test's id has its model before its name.
+            let name = id[if id[0] == "unit_test" { 3 } else { 2 }];
+            format!("{name} {}", result["status"].as_str().unwrap())
+        };
+        let mut statuses: Vec<_> = self.results().iter().map(status).collect();
+        statuses.sort();
+        statuses.join(", ")
+    }
+
+    /// Whether the lake has the table `schema/name`.
+    pub fn has_table(&self, table: &str) -> bool {
+        let log = format!("lake/shop/{table}/_delta_log");
+        self.root.join(log).exists()
+    }
+
     /// One model's entry; its figures are under `adapter_response`.
     #[track_caller]
     pub fn result(&self, model: &str) -> Value {

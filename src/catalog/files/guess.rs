@@ -182,6 +182,18 @@ impl Guess {
         }
     }
 
+    /// The patterns with the day first and with the month first, if all values fit both.
+    pub(super) fn rival_patterns(&self) -> Option<[&Pattern; 2]> {
+        self.witness.as_ref()?;
+        let one = self.candidates.first()?.pattern()?;
+        let swapped = (one.text.replace("%d", "\0"))
+            .replace("%m", "%d")
+            .replace('\0', "%m");
+        let mut patterns = self.candidates.iter().filter_map(Reading::pattern);
+        let other = patterns.find(|pattern| pattern.text == swapped)?;
+        (DATE_PATTERNS.contains(one) && DATE_PATTERNS.contains(other)).then_some([one, other])
+    }
+
     /// Like [`Self::narrowest`], but refuses dates that can be read in two ways, and warns of a
     /// column that stays text although most of it looks typed.
     pub(super) fn settle(&self, column: &str, meter: &Meter) -> Result<Reading> {
@@ -190,20 +202,7 @@ impl Guess {
             return Ok(reading);
         };
         let shown = quoted(value);
-        let swapped = |text: &str| {
-            text.replace("%d", "\0")
-                .replace("%m", "%d")
-                .replace('\0', "%m")
-        };
-        if let Some(one) = reading.pattern()
-            && let Some(other) = self
-                .candidates
-                .iter()
-                .filter_map(Reading::pattern)
-                .find(|p| p.text == swapped(&one.text))
-            && DATE_PATTERNS.contains(one)
-            && DATE_PATTERNS.contains(other)
-        {
+        if let Some([one, other]) = self.rival_patterns() {
             let cause = format!(
                 "line {line}: {shown} in column `{column}` may have the day or the month first. Set dateformat='{}' or \
                  dateformat='{}', or keep it as text with types={{'{column}': 'varchar'}}",

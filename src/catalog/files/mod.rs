@@ -14,6 +14,7 @@ mod listing;
 mod options;
 mod reading;
 mod scan;
+pub(crate) mod seed;
 
 use std::path::Path;
 use std::sync::Arc;

@@ -15,7 +15,7 @@ use datafusion::arrow::array::{
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Date32Type, TimeUnit};
 
-const HUGE_DIGITS: u8 = 38;
+pub(super) const HUGE_DIGITS: u8 = 38;
 
 /// How the user says that values are written.
 #[derive(Debug, Default, Clone)]
@@ -208,7 +208,7 @@ fn with_point(value: &str, decimal_comma: bool) -> Option<Cow<'_, str>> {
     }
 }
 
-fn double(value: &str, decimal_comma: bool) -> Option<f64> {
+pub(super) fn double(value: &str, decimal_comma: bool) -> Option<f64> {
     let value = with_point(value, decimal_comma)?;
     let number: f64 = value.parse().ok().filter(|_| !is_code(&value))?;
     // Below a billion, only decimals past the sixth can be rounded, as in any double.
@@ -280,7 +280,7 @@ impl Pattern {
 }
 
 /// A time of day, with its offset from UTC in seconds if it states one.
-fn time_of_day(text: &str) -> Option<(NaiveTime, Option<i32>)> {
+pub(super) fn time_of_day(text: &str) -> Option<(NaiveTime, Option<i32>)> {
     if text.ends_with(['M', 'm']) {
         let time = ["%I:%M:%S%.f %p", "%I:%M %p"]
             .iter()

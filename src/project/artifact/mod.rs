@@ -60,22 +60,35 @@ impl Manifest {
     /// Writes `manifest.json` under the target path, with the SQL of the nodes that were compiled.
     pub(crate) fn write_manifest(&self, compiled: &HashMap<NodeId, &str>) -> Result<()> {
         let path = self.target_dir.join(FILE);
-        // An orchestrator may read it at any time, and must not see half of it.
-        let draft = self
-            .target_dir
-            .join(format!(".{FILE}.{}", self.invocation_id));
+        self.write_artifact(&path, |out| self.write_sections(out, compiled))
+    }
+
+    /// Replaces the file at `path`, and makes its folders. An orchestrator may read it at any time,
+    /// and never sees half of it.
+    pub(crate) fn write_artifact(
+        &self,
+        path: &Path,
+        contents: impl FnOnce(&mut dyn Write) -> std::io::Result<()>,
+    ) -> Result<()> {
+        let draft = path.with_extension(&self.invocation_id);
         let write = || {
-            std::fs::create_dir_all(&self.target_dir)?;
-            let mut out = BufWriter::with_capacity(1 << 16, std::fs::File::create(&draft)?);
-            self.write_sections(&mut out, compiled)?;
+            let file = std::fs::File::create(&draft).or_else(|_| {
+                std::fs::create_dir_all(path.parent().unwrap_or(path))?;
+                std::fs::File::create(&draft)
+            })?;
+            let mut out = BufWriter::with_capacity(1 << 16, file);
+            contents(&mut out)?;
             out.flush()?;
             drop(out);
-            std::fs::rename(&draft, &path)
+            // ext4 flushes a file that is renamed over another, which takes up to 10 ms.
+            std::fs::remove_file(path).ok();
+            std::fs::rename(&draft, path)
         };
         write().map_err(|error: std::io::Error| {
             // The first error is the one to report.
             std::fs::remove_file(&draft).ok();
-            Error::file(files::display(&path, &self.root), error)
+            let cause = format!("could not be written: {error}");
+            Error::file(files::display(path, &self.root), cause)
         })
     }
 

@@ -211,7 +211,12 @@ impl Edit {
         for (position, clause) in clauses.iter().enumerate() {
             let earlier = clauses[..position].iter();
             let earlier = earlier.filter(|earlier| earlier.side == clause.side);
-            let earlier = earlier.filter_map(|it| it.condition.clone()).collect_vec();
+            let mut earlier = earlier.filter_map(|it| it.condition.clone()).collect_vec();
+            if clause.side == Side::Both && !(earlier.is_empty() && clause.condition.is_none()) {
+                // Never true, but it keeps a condition on the source from meeting unmatched rows.
+                let address = tree::column(&self.alias, table.address[0]);
+                earlier.insert(0, Expr::IsNull(Box::new(address)));
+            }
             let rows = |values: Vec<Expr>| {
                 let (inner, anti) = (JoinOperator::Inner, JoinOperator::Anti);
                 let from = match clause.side {

@@ -9,7 +9,7 @@ use datafusion::sql::sqlparser::ast::{
     TableWithJoins, Value, WildcardAdditionalOptions, visit_expressions,
 };
 
-use crate::sql::syntax::{binary, exact};
+use crate::sql::syntax::{binary, call, exact};
 
 pub(super) fn query(body: SetExpr) -> Box<Query> {
     Box::new(Query {
@@ -139,18 +139,26 @@ pub(super) fn unless(earlier: &[Expr], wanted: Option<Expr>) -> Option<Expr> {
     if earlier.is_empty() {
         return wanted;
     }
-    let taken = |condition: &Expr| CaseWhen {
-        condition: condition.clone(),
-        result: Expr::value(Value::Boolean(false)),
+    let number = |digit: &str| Expr::value(Value::Number(digit.to_owned(), false));
+    let when = |condition: Expr, result: &str| CaseWhen {
+        condition,
+        result: number(result),
     };
-    let otherwise = wanted.unwrap_or_else(|| Expr::value(Value::Boolean(true)));
-    Some(Expr::Case {
+    let wanted = wanted.unwrap_or_else(|| Expr::value(Value::Boolean(true)));
+    let earlier = earlier.iter().map(|condition| when(condition.clone(), "0"));
+    let choice = Expr::Case {
         case_token: AttachedToken::empty(),
         end_token: AttachedToken::empty(),
         operand: None,
-        conditions: earlier.iter().map(taken).collect(),
-        else_result: Some(Box::new(otherwise)),
-    })
+        conditions: earlier.chain([when(wanted, "1")]).collect(),
+        else_result: None,
+    };
+    // The call keeps the optimizer from taking the CASE apart, and running its parts on any row.
+    Some(binary(
+        call("abs", [choice]),
+        BinaryOperator::Eq,
+        number("1"),
+    ))
 }
 
 /// A filter in which each required `(a, b) in (select ...)` is an `exists` on equal keys, which

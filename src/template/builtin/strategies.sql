@@ -59,12 +59,12 @@
   {{ return(names) }}
 {% endmacro %}
 
-{% macro get_merge_sql(target, source, unique_key, dest_columns, incremental_predicates=none, predicates=none) -%}
+{% macro get_merge_sql(target, source, unique_key, dest_columns, incremental_predicates=none) -%}
   {%- set equalities = [] -%}
   {%- for part in accrete_list(config.get('merge_on_using_columns') or unique_key) -%}
     {%- do equalities.append('DBT_INTERNAL_SOURCE.' ~ part ~ ' = DBT_INTERNAL_DEST.' ~ part) -%}
   {%- endfor -%}
-  {{ accrete_merge(target, source, dest_columns, (equalities or ['false']) + accrete_list(predicates or incremental_predicates)) }}
+  {{ accrete_merge(target, source, dest_columns, (equalities or ['false']) + accrete_list(kwargs.get('predicates', incremental_predicates))) }}
 {% endmacro %}
 
 {# The merge strategy itself, when it has clauses. As without them, NULL in a key matches NULL. #}

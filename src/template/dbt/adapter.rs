@@ -230,10 +230,10 @@ impl Adapter {
                 .any(|it| it.eq_ignore_ascii_case(&schema))
                 .into(),
             _ => match TableName::new(&database, &schema, &self.part("", &identifier)) {
-                Ok(table) => {
-                    let kind = wait(async || connection.kind(&table).await).map_err(fault)?;
-                    kind.map(|kind| typed(&table, kind)).into()
-                }
+                Ok(table) => match wait(async || connection.kind(&table).await) {
+Err(error) if is_missing(&error) => Value::None,
+kind => kind.map_err(fault)?.map(|kind| typed(&table, kind)).into(),
+},
                 Err(_) => Value::None,
             },
         })

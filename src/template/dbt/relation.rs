@@ -5,6 +5,8 @@ use std::fmt;
 use itertools::Itertools;
 
 use crate::TableName;
+use crate::template::Map;
+use crate::template::python::strings::is_identifier;
 use crate::template::python::{Arg, Args, Interpreter, Module, Object, Result, Value, fail};
 
 const PARTS: [&str; 3] = ["database", "schema", "identifier"];
@@ -53,6 +55,20 @@ impl Relation {
             identifier: table.name().to_owned(),
             sql: table.quoted(),
             ..Self::default()
+        }
+    }
+
+    /// Without quotes around the parts for which `quoting`, the project's setting, is false. One
+    /// that needs them keeps them.
+    pub(crate) fn quoted_as(self, quoting: &Map) -> Self {
+        let mut printed = Printed::new(self);
+        let parts = printed.relation.parts();
+        printed.quote = [0, 1, 2].map(|place| {
+            quoting.get(PARTS[place]) != Some(&false.into()) || !is_identifier(parts[place])
+        });
+        Self {
+            sql: printed.name(),
+            ..printed.relation
         }
     }
 
@@ -109,9 +125,11 @@ struct Printed {
 impl Printed {
     fn new(relation: Relation) -> Self {
         Self {
-            relation,
             include: [true; 3],
-            quote: [true; 3],
+            quote: (relation.parts()).map(|part| {
+                part.is_empty() || !relation.sql.split('.').any(|printed| printed == part)
+            }),
+            relation,
         }
     }
 

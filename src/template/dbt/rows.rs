@@ -1,18 +1,19 @@
 //! Arrow's values as those that dbt's result tables hold.
 
 use bigdecimal::BigDecimal;
+use chrono::TimeDelta;
 use datafusion::arrow::array::{Array, AsArray};
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{DataType, TimeUnit, TimestampMicrosecondType};
+use datafusion::arrow::datatypes::{DataType, IntervalMonthDayNanoType, IntervalUnit, TimeUnit, TimestampMicrosecondType};
 use datafusion::arrow::error::ArrowError;
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 
-use crate::template::python::datetime::Moment;
+use crate::template::python::datetime::{Delta, Moment};
 use crate::template::python::json::Dump;
-use crate::template::python::{Fault, Result, Value, number};
+use crate::template::python::{Fault, Object, Result, Value, number};
 
 /// A column's values, and the name of agate's type for them. As in dbt, a float becomes a decimal,
-/// and a list or struct becomes JSON text.
+/// an interval becomes text, and a list or struct becomes JSON text.
 pub(super) fn column(array: &dyn Array) -> Result<(Vec<Value>, &'static str)> {
     let values = values(array).map_err(|error| Fault::error(error.to_string()))?;
     let cell = |value: Value| match &value {
@@ -90,6 +91,12 @@ fn values(array: &dyn Array) -> std::result::Result<Vec<Value>, ArrowError> {
                     .into())
             })
         }
+        DataType::Interval(IntervalUnit::MonthDayNano) => each(&|row| {
+            let parts = array.as_primitive::<IntervalMonthDayNanoType>().value(row);
+            let days = TimeDelta::try_days(i64::from(parts.months) * 30 + i64::from(parts.days));
+            let whole = days.and_then(|it| it.checked_add(&TimeDelta::nanoseconds(parts.nanoseconds)));
+            Ok(whole.map(|it| Delta(it).text()).into())
+        }),
         DataType::List(_) => {
             each(&|row| values(&array.as_list::<i32>().value(row)).map(Value::from))
         }

@@ -121,17 +121,17 @@ impl<'a> Rows<'a> {
 }
 
 /// The first rows of a file under one separator, with their lines.
-struct Head {
-    dialect: Dialect,
-    rows: Vec<(u64, StringRecord)>,
+pub(super) struct Head {
+    pub dialect: Dialect,
+    pub rows: Vec<(u64, StringRecord)>,
     /// The most common number of fields above one, or else one.
-    width: usize,
+    pub width: usize,
     /// Whether the rows end at a fault, not at the end of the bytes.
     is_broken: bool,
 }
 
 impl Head {
-    fn split(bytes: &[u8], is_whole: bool, delim: u8, options: &Options) -> Self {
+    pub(super) fn split(bytes: &[u8], is_whole: bool, delim: u8, options: &Options) -> Self {
         let escape = options
             .escape
             .filter(|&escape| Some(escape) != options.quote);
@@ -140,6 +140,7 @@ impl Head {
             quote: options.quote,
             escape,
             skip: options.skip.unwrap_or(0),
+            is_adjustable: true,
         };
         let mut unread = bytes;
         let (mut records, mut record) = (Records::new(&mut unread, dialect), StringRecord::new());
@@ -171,13 +172,27 @@ impl Head {
         }
     }
 
-    /// Under the separator that splits the most rows alike.
+    /// Under the separator that is given, or else the one that splits the most rows alike.
     fn best(bytes: &[u8], is_whole: bool, file: &TextFile, options: &Options) -> Result<Self> {
-        let split = |delim| Self::split(bytes, is_whole, delim, options);
         if let Some(delim) = options.delim {
-            return Ok(split(delim));
+            return Ok(Self::split(bytes, is_whole, delim, options));
         }
         let is_tsv = extension(&file.source.name).0 == "tsv";
+        Self::detect(bytes, is_whole, is_tsv, options).map_err(|tie| {
+            let [one, other] = tie.map(u8::escape_ascii);
+            file.error(format!(
+                "its separator may be '{one}' or '{other}'; set delim='{one}' or delim='{other}'"
+            ))
+        })
+    }
+
+    /// Under the separator that splits the most rows alike. An error holds two that do equally well.
+    pub(super) fn detect(
+        bytes: &[u8],
+        is_whole: bool,
+        is_tsv: bool,
+        options: &Options,
+    ) -> Result<Self, [u8; 2]> {
         let merit = |head: &Self| {
             let alike = head
                 .rows
@@ -194,39 +209,37 @@ impl Head {
                 is_tsv && head.dialect.delim == b'\t',
             )
         };
-        let mut heads = SEPARATORS.map(split);
+        let mut heads = SEPARATORS.map(|delim| Self::split(bytes, is_whole, delim, options));
         heads.sort_by_key(|head| std::cmp::Reverse(merit(head)));
         let [best, second, ..] = heads;
         if best.width > 1
             && merit(&best) == merit(&second)
             && (is_whole || best.rows.len() > TITLE_ROWS)
         {
-            let [one, other] = [&best, &second].map(|head| head.dialect.delim.escape_ascii());
-            return Err(file.error(format!(
-                "its separator may be '{one}' or '{other}'; set delim='{one}' or delim='{other}'"
-            )));
+            return Err([best.dialect.delim, second.dialect.delim]);
         }
         Ok(best)
     }
 
-    /// A first row that is narrower than the table, or mostly empty above a row of names.
-    fn refuse_title(&self, file: &TextFile, options: &Options) -> Result<()> {
-        let [(first_line, first), below @ ..] = &self.rows[..] else {
-            return Ok(());
-        };
-        let filled = |row: &StringRecord| row.iter().filter(|cell| !cell.trim().is_empty()).count();
+    /// The row that seems to be the header, if the first is a title: narrower than the table, or
+    /// mostly empty above a row of names.
+    pub(super) fn header_below_title(&self, options: &Options) -> Option<&(u64, StringRecord)> {
+        let ((_, first), below) = self.rows.split_first()?;
         // pandas leaves the name of its index empty.
         let has_gaps = options.header != Some(false)
             && first.iter().skip(1).any(|cell| cell.trim().is_empty());
         let is_narrow = first.len() < self.width && !options.null_padding;
-        let header = below.iter().take(TITLE_ROWS).find(|(_, row)| {
+        below.iter().take(TITLE_ROWS).find(|(_, row)| {
             let is_names =
                 has_gaps && filled(row) >= 2 * filled(first) && !row.iter().any(is_typed);
             row.len() == self.width && (is_names || (is_narrow && used(row) > first.len()))
-        });
-        match header {
+        })
+    }
+
+    fn refuse_title(&self, file: &TextFile, options: &Options) -> Result<()> {
+        match self.rows.first().zip(self.header_below_title(options)) {
             None => Ok(()),
-            Some((line, row)) => Err(file.error_at(
+            Some(((first_line, first), (line, row))) => Err(file.error_at(
                 *first_line,
                 format!(
                     "this looks like a title, not a header: it fills {} of the {} fields of line {line}. Set skip={} if the \
@@ -343,8 +356,12 @@ fn is_typed(cell: &str) -> bool {
     looks_typed(cell.trim())
 }
 
+fn filled(row: &StringRecord) -> usize {
+    row.iter().filter(|cell| !cell.trim().is_empty()).count()
+}
+
 /// The number of fields up to the last one that is not blank.
-fn used(row: &StringRecord) -> usize {
+pub(super) fn used(row: &StringRecord) -> usize {
     row.len()
         - row
             .iter()

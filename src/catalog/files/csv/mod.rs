@@ -2,6 +2,7 @@
 
 mod layout;
 mod records;
+pub(super) mod sheet;
 
 use datafusion::arrow::array::StringViewBuilder;
 use datafusion::arrow::datatypes::{DataType, Field};

@@ -12,6 +12,8 @@ pub(super) struct Dialect {
     pub escape: Option<u8>,
     /// Lines to pass over at the start.
     pub skip: u64,
+    /// Whether the user can set `quote` and `escape`, so that a message may suggest them.
+    pub is_adjustable: bool,
 }
 
 pub(super) struct Records<R>(csv::Reader<StrictQuotes<R>>);
@@ -46,26 +48,38 @@ impl<R: BufRead> Records<R> {
     /// Reads the next record that is not blank, and gives its line. An error is its cause, in words.
     pub(super) fn next(&mut self, record: &mut StringRecord) -> Result<Option<u64>, String> {
         loop {
-            let more = self.0.read_record(record);
-            let last_line = self.0.position().line() - 1;
-            match more {
-                Ok(false) => return Ok(None),
-                // A lone `""` is how writers spell NULL in a file of one column.
-                Ok(true) if record.as_slice().trim().is_empty() && *record != [""][..] => {}
-                Ok(true) => {
-                    return Ok(Some(
-                        last_line - record.as_slice().matches('\n').count() as u64,
-                    ));
-                }
-                Err(e) if matches!(e.kind(), ErrorKind::Utf8 { .. }) => {
-                    return Err(format!(
-                        "line {last_line}: the text is not UTF-8; save the file as UTF-8"
-                    ));
-                }
-                Err(e) => return Err(e.to_string()),
+            let line = self.next_or_blank(record)?;
+            if line.is_none() || !is_blank(record) {
+                return Ok(line);
             }
         }
     }
+
+    /// Like [`next`](Self::next), but passes over empty lines only.
+    pub(super) fn next_or_blank(
+        &mut self,
+        record: &mut StringRecord,
+    ) -> Result<Option<u64>, String> {
+        let more = self.0.read_record(record);
+        let last_line = self.0.position().line() - 1;
+        match more {
+            Ok(false) => Ok(None),
+            Ok(true) => Ok(Some(last_line - line_breaks(record))),
+            Err(e) if matches!(e.kind(), ErrorKind::Utf8 { .. }) => Err(format!(
+                "line {last_line}: the text is not UTF-8; save the file as UTF-8"
+            )),
+            Err(e) => Err(e.to_string()),
+        }
+    }
+}
+
+/// A lone `""` is not blank: it is how writers spell NULL in a file of one column.
+pub(super) fn is_blank(record: &StringRecord) -> bool {
+    record.as_slice().trim().is_empty() && *record != [""][..]
+}
+
+pub(super) fn line_breaks(record: &StringRecord) -> u64 {
+    record.as_slice().matches('\n').count() as u64
 }
 
 /// Refuses broken quoting, and ends every line with `\n` so that lines are counted right.
@@ -134,6 +148,7 @@ impl Checker {
             quote,
             escape,
             skip,
+            ..
         } = self.dialect;
         let (is_quote, is_break) = (Some(byte) == quote, matches!(byte, b'\n' | b'\r'));
         let is_second_half = std::mem::replace(&mut self.after_cr, byte == b'\r') && byte == b'\n';
@@ -183,9 +198,14 @@ impl Checker {
     }
 
     fn fault(&self, cause: &str) -> String {
+        let options = match self.dialect.is_adjustable {
+            true => {
+                "; or set escape='\\' if a backslash goes before them, or quote='' if quotes are plain text"
+            }
+            false => "",
+        };
         format!(
-            "line {}: {cause}. Double the quotes inside a quoted value; or set escape='\\' if a backslash \
-             goes before them, or quote='' if quotes are plain text",
+            "line {}: {cause}. Double the quotes inside a quoted value{options}",
             self.quote_line
         )
     }
@@ -201,6 +221,7 @@ mod tests {
             quote: Some(b'"'),
             escape: None,
             skip: 0,
+            is_adjustable: true,
         };
         // A buffer of one byte puts a boundary everywhere.
         let mut records = Records::new(io::BufReader::with_capacity(1, text.as_bytes()), dialect);

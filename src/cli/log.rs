@@ -1,0 +1,105 @@
+//! Lines on stderr, as text or as dbt's JSON events.
+
+use std::io::Write;
+use std::sync::{Arc, OnceLock};
+
+use chrono::{SecondsFormat, Utc};
+use console::{Style, StyledObject};
+use serde_json::{Value as Json, json};
+
+use super::globals::{Level, LogArgs, LogFormat};
+
+/// An event's name and code in dbt's logs.
+pub(super) type Kind = (&'static str, &'static str);
+
+pub(super) const NOTE: Kind = ("Note", "Z050");
+
+#[derive(Clone)]
+pub(super) struct Logger {
+    level: Level,
+    format: LogFormat,
+    /// Known once a project is loaded.
+    invocation_id: Arc<OnceLock<String>>,
+}
+
+impl Logger {
+    pub(super) fn new(args: &LogArgs) -> Self {
+        if !args.allows_colors() || args.log_format == LogFormat::Json {
+            console::set_colors_enabled_stderr(false);
+        }
+        Self {
+            level: args.level(),
+            format: args.log_format,
+            invocation_id: Arc::default(),
+        }
+    }
+
+    pub(super) fn set_invocation(&self, id: &str) {
+        self.invocation_id.get_or_init(|| id.to_owned());
+    }
+
+    pub(super) fn is_json(&self) -> bool {
+        self.format == LogFormat::Json
+    }
+
+    pub(super) fn shows(&self, level: Level) -> bool {
+        level >= self.level
+    }
+
+    pub(super) fn note(&self, message: &str) {
+        self.event(Level::Info, NOTE, message, || json!({"msg": message}));
+    }
+
+    pub(super) fn warning(&self, message: &str) {
+        let label = paint(Style::new().yellow().bold(), "warning:");
+        let line = format!("{label} {message}");
+        self.event(Level::Warn, NOTE, &line, || json!({"msg": message}));
+    }
+
+    pub(super) fn error(&self, kind: Kind, message: &str) {
+        let line = format!("{} {message}", paint(Style::new().red().bold(), "error:"));
+        self.event(Level::Error, kind, &line, || json!({"msg": message}));
+    }
+
+    /// Writes `line`, or in JSON the event that holds it and `data`.
+    pub(super) fn event(&self, level: Level, kind: Kind, line: &str, data: impl FnOnce() -> Json) {
+        if !self.shows(level) {
+            return;
+        }
+        let line = match self.format {
+            LogFormat::Text => format!("{line}\n"),
+            LogFormat::Json => {
+                let info = json!({
+                    "category": "",
+                    "code": kind.1,
+                    "extra": {},
+                    "invocation_id": self.invocation_id.get().map_or("", String::as_str),
+                    "level": match level {
+                        Level::Debug => "debug",
+                        Level::Info => "info",
+                        Level::Warn => "warn",
+                        Level::Error | Level::None => "error",
+                    },
+                    "msg": line,
+                    "name": kind.0,
+                    "pid": std::process::id(),
+                    "thread": "MainThread",
+                    "ts": Utc::now().to_rfc3339_opts(SecondsFormat::Micros, true),
+                });
+                format!("{}\n", json!({"data": data(), "info": info}))
+            }
+        };
+        // Unlike `eprintln!`, this lets a run finish after its reader has gone.
+        drop(std::io::stderr().write_all(line.as_bytes()));
+    }
+}
+
+/// `console` leaves the colour out under `NO_COLOR`, and where stderr is no terminal.
+pub(super) fn paint(style: Style, text: &str) -> StyledObject<&str> {
+    style.for_stderr().apply_to(text)
+}
+
+/// Writes a line of results. A reader that has left, as `head` does, wants no more of them.
+pub(super) fn output(line: &str) {
+    drop(writeln!(std::io::stdout(), "{line}"));
+}

@@ -1,0 +1,106 @@
+//! Runs a generic or singular test.
+
+use datafusion::arrow::array::{Array, AsArray};
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::{DataType, Float64Type};
+
+use super::task::{Job, subquery};
+use super::{Invocation, NodeResult, Status};
+use crate::error::{Error, Result};
+use crate::project::{Severity, StoreFailures, TestNode};
+use crate::{Action, Model, RunOptions};
+
+/// Where the test's failing rows are kept. Its own config beats `--store-failures`.
+pub(super) fn storage(test: &TestNode, invocation: &Invocation) -> StoreFailures {
+    test.store_failures
+        .unwrap_or(match invocation.store_failures {
+            true => StoreFailures::Table,
+            false => StoreFailures::No,
+        })
+}
+
+pub(super) async fn run(job: &Job, test: &TestNode) -> Result<NodeResult> {
+    let sql = job.query().await?;
+    match judge(job, test, &sql).await {
+        // The query alone gives the same mistake at its own place.
+        Err(error @ Error::Query(_)) => Err(job
+            .task
+            .connection()
+            .describe(&sql)
+            .await
+            .err()
+            .unwrap_or(error)),
+        judged => judged,
+    }
+}
+
+async fn judge(job: &Job, test: &TestNode, sql: &str) -> Result<NodeResult> {
+    let (engine, invocation) = (&job.task.project.engine, &job.task.invocation);
+    let mut rows = subquery(sql);
+    if let Some(limit) = test.limit {
+        rows = format!("(select * from {rows} limit {limit})");
+    }
+    let storage = storage(test, invocation);
+    let failing = format!("select * from {rows}");
+    match storage {
+        StoreFailures::Table => {
+            let options = RunOptions {
+                trial: invocation.is_trial(),
+                meter: job.meter.clone(),
+                ..RunOptions::default()
+            };
+            let model = Model::sql(test.table.clone(), failing);
+            if engine.run_with(&model, options).await?.action == Action::Built {
+                rows = test.table.quoted();
+            }
+        }
+        // This empties the table of an earlier run, which a trial must leave alone.
+        StoreFailures::View if !invocation.is_trial() => {
+            engine.run_view(&test.table, &failing).await?;
+        }
+        _ => {}
+    }
+    let TestNode {
+        fail_calc,
+        warn_if,
+        error_if,
+        ..
+    } = test;
+    let query = format!(
+        "select {fail_calc} as failures, {fail_calc} {warn_if} as should_warn, {fail_calc} {error_if} as should_error \
+         from {rows} dbt_internal_test"
+    );
+    let verdict = super::seed::collect(engine.query_with(&query, &job.meter).await?).await?;
+    let number = |column: usize| {
+        let values = cast(verdict.columns().get(column)?, &DataType::Float64).ok()?;
+        let values = values.as_primitive_opt::<Float64Type>()?;
+        (values.len() == 1 && values.is_valid(0)).then(|| values.value(0))
+    };
+    let Some(failures) = number(0) else {
+        return Err(Error::Config(format!(
+            "`fail_calc` must give one number, and `{fail_calc}` does not; use an aggregate, and wrap it in coalesce(.., 0) \
+             if no rows make it NULL"
+        )));
+    };
+    let holds = |column| number(column).is_some_and(|truth| truth != 0.0);
+    let got = format!(
+        "Got {failures} result{}",
+        if failures == 1.0 { "" } else { "s" }
+    );
+    let status = if test.severity == Severity::Error && holds(2) {
+        Status::Fail(format!("{got}, configured to fail if {error_if}"))
+    } else if !holds(1) {
+        Status::Pass
+    } else if invocation.is_error("LogTestResult") {
+        Status::Fail(format!("{got}, configured to fail if {warn_if}"))
+    } else {
+        Status::Warn(format!("{got}, configured to warn if {warn_if}"))
+    };
+    let passed = matches!(status, Status::Pass);
+    Ok(NodeResult {
+        failures: Some(if passed { 0 } else { failures.round() as i64 }),
+        relation: (storage != StoreFailures::No).then(|| test.table.clone()),
+        cost: Some(job.meter.figures(Default::default())),
+        ..NodeResult::new(job.node(), status)
+    })
+}

@@ -1,0 +1,316 @@
+//! What a run is asked to do.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::PathBuf;
+
+use chrono::{DateTime, Months, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta, Utc};
+use serde::{Deserialize, Serialize};
+use serde_json::Value as Json;
+
+use crate::error::{Error, Result};
+use crate::project::{IndirectSelection, Selection, parse_yaml};
+use crate::template::Map;
+
+/// What to do with the selected nodes.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Command {
+    /// Run seeds, models, snapshots and tests in the graph's order. What depends on a node whose
+    /// test fails is skipped.
+    #[default]
+    Build,
+    /// Build the models.
+    Run,
+    /// Load the seeds.
+    Seed,
+    /// Update the snapshots.
+    Snapshot,
+    /// Run the data tests and unit tests.
+    Test,
+    /// Check how old the sources' newest rows are, and write `sources.json`.
+    Freshness,
+    /// Call the macro of [`Invocation::operation`].
+    RunOperation,
+    /// Tidy the files of their tables, as [`Engine::optimize`](crate::Engine::optimize) does.
+    Optimize,
+    /// Render their SQL, and write nothing to the lake.
+    Compile,
+}
+
+/// What a run left undone, by dbt's id of each node. A microbatch model that got as far as its
+/// batches has the windows of those that failed.
+pub type Unfinished = BTreeMap<String, Vec<Range<DateTime<Utc>>>>;
+
+/// The call of a macro.
+#[derive(Debug, Clone, Default)]
+pub struct Operation {
+    /// `name` or `package.name`.
+    pub name: String,
+    /// Its keyword arguments.
+    pub args: serde_json::Map<String, Json>,
+}
+
+impl Operation {
+    /// With `args` written as for `--args`: a YAML or JSON mapping, which may be blank.
+    pub fn new(name: impl Into<String>, args: &str) -> Result<Self> {
+        Ok(Self {
+            name: name.into(),
+            args: parse_yaml(args, "--args")?,
+        })
+    }
+}
+
+/// Which warnings fail a run and which are dropped, by dbt's names for them: `LogTestResult`,
+/// `LogFreshnessResult`, `JinjaLogWarning`, `NoNodesForSelectionCriteria` and `NothingToDo`.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WarnError {
+    /// Those that become errors. `all` stands for every one, and for doubts about the project.
+    pub error: Vec<String>,
+    /// Those that stay warnings in spite of `all`.
+    pub warn: Vec<String>,
+    /// Those that are not shown.
+    pub silence: Vec<String>,
+}
+
+impl WarnError {
+    /// What `--warn-error` asks for.
+    pub fn all() -> Self {
+        Self {
+            error: vec!["all".to_owned()],
+            ..Self::default()
+        }
+    }
+
+    /// Reads the YAML of `--warn-error-options`, such as `{error: all, warn: [NothingToDo]}`.
+    pub fn parse(yaml: &str) -> Result<Self> {
+        const FLAG: &str = "--warn-error-options";
+        Self::read(&parse_yaml(yaml, FLAG)?).map_err(|cause| Error::file(FLAG, cause))
+    }
+
+    fn read(options: &Map) -> Result<Self, String> {
+        let mut read = Self::default();
+        for (key, value) in options {
+            let names = match key.as_str() {
+                "error" | "include" => &mut read.error,
+                "warn" | "exclude" => &mut read.warn,
+                "silence" => &mut read.silence,
+                _ => return Err(format!("`{key}` is none of error, warn and silence")),
+            };
+            let items = value
+                .as_array()
+                .map_or(std::slice::from_ref(value), Vec::as_slice);
+            names.extend(items.iter().filter_map(Json::as_str).map(str::to_owned));
+        }
+        Ok(read)
+    }
+}
+
+/// A command with its selection. The default builds everything.
+///
+/// Where a setting is `None`, the `flags:` of `dbt_project.yml` decide.
+#[derive(Debug, Clone, Default)]
+pub struct Invocation {
+    /// What to do.
+    pub command: Command,
+    /// Selectors in dbt's syntax, such as `+orders` or `tag:daily`. Empty means every node.
+    pub select: Vec<String>,
+    /// Selectors of nodes to leave out.
+    pub exclude: Vec<String>,
+    /// The name of a selector in `selectors.yml`.
+    pub selector: Option<String>,
+    /// The kinds of node to take, such as `model` or `unit_test`. Empty means all.
+    pub resource_types: Vec<String>,
+    /// The kinds of node to leave out.
+    pub exclude_resource_types: Vec<String>,
+    /// Which tests come along with the nodes that they test.
+    pub indirect_selection: Option<IndirectSelection>,
+    /// The folder of an earlier run's artifacts, for `state:` and `result:`.
+    pub state: Option<PathBuf>,
+    /// Whether incremental models are rebuilt from nothing.
+    pub full_refresh: bool,
+    /// The stretch that microbatch models build, in each one's own time zone. By default, what is due.
+    pub event_time: Option<Range<NaiveDateTime>>,
+    /// Whether every `ref` and `source` has no rows. Only tables that are new, or that such a run
+    /// built, are written.
+    pub empty: bool,
+    /// The stretch, in UTC, to which inputs with an `event_time` are cut. Tables are written as
+    /// under [`empty`](Self::empty).
+    pub sample: Option<Range<NaiveDateTime>>,
+    /// Whether data tests keep their failing rows, unless their config says otherwise.
+    pub store_failures: bool,
+    /// Whether the first failure keeps all further nodes from starting.
+    pub fail_fast: Option<bool>,
+    /// Which warnings are errors.
+    pub warn_error: Option<WarnError>,
+    /// Whether JSON artifacts are written. By default they are.
+    pub write_json: Option<bool>,
+    /// Where [`Command::Freshness`] writes, in place of `sources.json`.
+    pub output: Option<PathBuf>,
+    /// What [`Command::RunOperation`] calls.
+    pub operation: Option<Operation>,
+    /// What to run in place of the selection. [`Project::load_retry`](crate::Project::load_retry) sets it.
+    pub unfinished: Option<Unfinished>,
+    /// How many nodes may run at once. By default the target's `threads`, or else one per core.
+    pub threads: Option<usize>,
+}
+
+impl Invocation {
+    /// Adds a selector.
+    pub fn select(mut self, selector: impl Into<String>) -> Self {
+        self.select.push(selector.into());
+        self
+    }
+
+    /// Sets [`sample`](Self::sample) from the text of `--sample`: `3 days`, which end now, or
+    /// `{start: 2024-03-01, end: 2024-03-09}`.
+    pub fn with_sample(self, text: &str) -> Result<Self> {
+        let window = match text.trim_start().starts_with('{') {
+            true => {
+                let bounds = parse_yaml(text, "--sample")?;
+                let bound = |name: &str| Self::parse_time(bounds.get(name)?.as_str()?);
+                bound("start")
+                    .zip(bound("end"))
+                    .map(|(start, end)| start..end)
+            }
+            false => ending_at(text, Utc::now().naive_utc()),
+        };
+        let forms = "write a count of hours, days, months or years, as in '3 days', or a start before an end, as in \
+                     '{start: 2024-03-01, end: 2024-03-09 13:00:00}'";
+        let window = window.filter(|window| !window.is_empty());
+        Ok(Self {
+            sample: Some(window.ok_or_else(|| Error::file("--sample", forms))?),
+            ..self
+        })
+    }
+
+    /// Reads a time as dbt's flags take it: `2024-03-09`, `2024-03-09T13:00:00` or `2024-03-09 13:00:00`.
+    pub fn parse_time(text: &str) -> Option<NaiveDateTime> {
+        let text = text.trim().replacen('T', " ", 1);
+        let midnight = |date: NaiveDate| date.and_time(NaiveTime::MIN);
+        NaiveDateTime::parse_from_str(&text, "%Y-%m-%d %H:%M:%S")
+            .or_else(|_| text.parse().map(midnight))
+            .ok()
+            .filter(|_| text.find('-') == Some(4))
+    }
+
+    /// With what is unset taken from the project's `flags:`.
+    pub(super) fn over(&self, flags: &Map) -> Result<Self> {
+        let fail = |cause| Error::file("dbt_project.yml", format!("under `flags`: {cause}"));
+        let flag = |name: &str| flags.get(name).and_then(Json::as_bool);
+        let warn_error = match flags.get("warn_error_options") {
+            _ if flag("warn_error") == Some(true) => Some(WarnError::all()),
+            Some(Json::Object(options)) => Some(WarnError::read(options).map_err(fail)?),
+            _ => None,
+        };
+        let indirect = flags.get("indirect_selection").and_then(Json::as_str);
+        Ok(Self {
+            fail_fast: self.fail_fast.or(flag("fail_fast")),
+            write_json: self.write_json.or(flag("write_json")),
+            warn_error: self.warn_error.clone().or(warn_error),
+            indirect_selection: (self.indirect_selection).or_else(|| indirect?.parse().ok()),
+            ..self.clone()
+        })
+    }
+
+    pub(super) fn selection(&self) -> Selection {
+        Selection {
+            select: self.select.clone(),
+            exclude: self.exclude.clone(),
+            selector: self.selector.clone(),
+            resource_types: self.resource_types.clone(),
+            exclude_resource_types: self.exclude_resource_types.clone(),
+            indirect: self.indirect_selection,
+            state: self.state.clone(),
+        }
+    }
+
+    /// Whether the rows are only a stand-in, and so must never replace real ones.
+    pub(super) fn is_trial(&self) -> bool {
+        self.empty || self.sample.is_some()
+    }
+
+    /// Whether the warning that dbt calls `name` is an error.
+    pub(super) fn is_error(&self, name: &str) -> bool {
+        self.warn_error.as_ref().is_some_and(|options| {
+            let has = |names: &[String], name: &str| names.iter().any(|it| it == name);
+            let all = has(&options.error, "all") || has(&options.error, "*");
+            !self.is_silenced(name)
+                && (has(&options.error, name) || all && !has(&options.warn, name))
+        })
+    }
+
+    pub(super) fn is_silenced(&self, name: &str) -> bool {
+        (self.warn_error.iter().flat_map(|options| &options.silence)).any(|it| it == name)
+    }
+
+    /// The batches of the node `unique_id` that are retried.
+    pub(super) fn failed_batches(&self, unique_id: &str) -> &[Range<DateTime<Utc>>] {
+        let windows = self
+            .unfinished
+            .as_ref()
+            .and_then(|nodes| nodes.get(unique_id));
+        windows.map_or(&[], Vec::as_slice)
+    }
+}
+
+/// The stretch that `3 days` stands for.
+fn ending_at(text: &str, end: NaiveDateTime) -> Option<Range<NaiveDateTime>> {
+    let (count, unit) = text.trim().split_once(' ')?;
+    let count: u32 = count.parse().ok()?;
+    let start = match unit.trim().to_lowercase().trim_end_matches('s') {
+        "hour" => end.checked_sub_signed(TimeDelta::try_hours(count.into())?),
+        "day" => end.checked_sub_signed(TimeDelta::try_days(count.into())?),
+        "month" => end.checked_sub_months(Months::new(count)),
+        "year" => end.checked_sub_months(Months::new(count.checked_mul(12)?)),
+        _ => None,
+    };
+    Some(start?..end)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sample_is_a_count_of_units_or_two_bounds() {
+        let time = |text| Invocation::parse_time(text).unwrap();
+        let end = time("2024-03-31T13:00:00");
+        assert_eq!(
+            ending_at("1 Month", end),
+            Some(time("2024-02-29 13:00:00")..end)
+        );
+        assert_eq!(ending_at("13 hours", end), Some(time("2024-03-31")..end));
+        let sample = |text| Invocation::default().with_sample(text).map(|it| it.sample);
+        assert_eq!(
+            sample("{start: 2024-03-01, end: '2024-03-31 13:00:00'}").unwrap(),
+            Some(time("2024-03-01")..end)
+        );
+        for text in [
+            "3",
+            "0 days",
+            "2 weeks",
+            "4000000000 years",
+            "{start: 2024-03-01}",
+        ] {
+            assert!(sample(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn warnings_become_errors_by_name() {
+        let is_error = |yaml| {
+            let invocation = Invocation {
+                warn_error: Some(WarnError::parse(yaml).unwrap()),
+                ..Invocation::default()
+            };
+            invocation.is_error("NothingToDo")
+        };
+        assert!(is_error("{error: all}"));
+        assert!(is_error("{include: [NothingToDo]}"));
+        assert!(!is_error("{error: all, warn: [NothingToDo]}"));
+        assert!(!is_error("{error: '*', silence: [NothingToDo]}"));
+        assert!(!is_error("{error: [LogTestResult]}"));
+    }
+}

@@ -1,0 +1,132 @@
+//! Generic and singular tests, and the freshness of sources.
+
+use serde_json::{Value, json};
+
+use crate::support::TestProject;
+
+const ROWS: (&str, &str) = ("seeds/s.csv", "id,kind\n1,a\n2,a\n2,b\n3,\n");
+
+#[test]
+fn in_a_build_a_failed_test_stops_descendants_until_a_retry_passes_it() {
+    let project = TestProject::new(&[
+        ROWS,
+        ("models/child.sql", "from {{ ref('s') }}"),
+        ("models/apart.sql", "select 1 as id"),
+        (
+            "seeds/s.yml",
+            "seeds: [{name: s, columns: [{name: id, data_tests: [unique, not_null]}]}]",
+        ),
+    ]);
+    (project.run(&["build"]).exits(1)).says(&["seeds/s.yml: unique_s_id failed: Got 1 result"]);
+    assert_eq!(
+        project.statuses(),
+        "apart success, child skipped, not_null_s_id pass, s success, unique_s_id fail"
+    );
+    project.run(&["retry"]).exits(1);
+    assert_eq!(project.statuses(), "child skipped, unique_s_id fail");
+    project.write("seeds/s.csv", "id\n1\n");
+    project.ok(&["seed", "--no-write-json"]);
+    project.ok(&["retry"]);
+    assert_eq!(project.statuses(), "child success, unique_s_id pass");
+    project.ok(&["retry"]).says(&["Nothing to retry"]);
+}
+
+#[test]
+fn thresholds_decide_between_pass_warn_and_fail() {
+    let project = TestProject::new(&[ROWS]);
+    project.ok(&["seed"]);
+    for (name, config) in [
+        ("a", "error_if='> 3'"),
+        ("b", "error_if='> 4'"),
+        ("c", "severity='warn'"),
+        ("d", "error_if='> 4', warn_if='> 4'"),
+        ("e", "limit=2, error_if='> 2', warn_if='> 2'"),
+        ("f", "fail_calc='sum(id)', error_if='= 8'"),
+        ("g", "fail_calc='id'"),
+    ] {
+        let sql = format!("{{{{ config({config}) }}}} select * from {{{{ ref('s') }}}};");
+        project.write(&format!("tests/{name}.sql"), sql);
+    }
+    project
+        .run(&["test"])
+        .exits(1)
+        .says(&["`fail_calc` must give one number"]);
+    assert_eq!(
+        project.statuses(),
+        "a fail, b warn, c warn, d pass, e pass, f fail, g error"
+    );
+    assert_eq!(project.result("f")["failures"], 8);
+    project
+        .ok(&["test", "-s", "b", "d"])
+        .says(&["1 ok, 1 warned, 0 failed"]);
+    project
+        .run(&["--warn-error", "test", "-s", "b", "d"])
+        .exits(1);
+    assert_eq!(project.statuses(), "b fail, d pass");
+    project
+        .run(&["test", "-s", "nope", "--warn-error"])
+        .exits(2);
+}
+
+#[test]
+fn failing_rows_are_stored_on_request() {
+    let test = |config| {
+        format!("{{{{ config({config}) }}}} select * from {{{{ ref('s') }}}} where kind is null")
+    };
+    let project = TestProject::new(&[
+        ROWS,
+        ("tests/asked.sql", &test("severity='warn'")),
+        ("tests/never.sql", &test("store_failures=false")),
+        ("tests/viewed.sql", &test("store_failures_as='view'")),
+    ]);
+    project.run(&["build"]).exits(1);
+    assert!(
+        !project
+            .root()
+            .join("lake/shop/main_dbt_test__audit/asked")
+            .exists()
+    );
+    project.run(&["test", "--store-failures"]).exits(1);
+    for table in ["asked", "viewed"] {
+        let rows = project.rows(&format!("from main_dbt_test__audit.{table}"));
+        assert_eq!(rows, json!([[3, null]]));
+    }
+    assert!(!project.has_table("main_dbt_test__audit/never"));
+    assert!(!project.has_table("main_dbt_test__audit/viewed"));
+}
+
+#[test]
+fn freshness_compares_the_newest_row_with_its_limits() {
+    let project = TestProject::new(&[
+        ("raw.csv", "id,seen\n1,2001-01-01 00:00:00\n2,9001-01-01 00:00:00\n"),
+        (
+            "models/sources.yml",
+            "
+sources:
+  - name: raw
+    config:
+      meta: {external_location: raw.csv}
+    tables:
+      - {name: unchecked}
+      - {name: fresh, config: {loaded_at_field: seen, freshness: {error_after: {count: 1, period: day}}}}
+      - {name: late, config: {loaded_at_field: seen, freshness: {warn_after: {count: 1, period: day}, filter: id = 1}}}
+      - {name: stale, config: {loaded_at_query: 'select min(seen) from {{ this }}', freshness: {error_after: {count: 2, period: hour}}}}
+      - {name: wrong, config: {loaded_at_field: nope, freshness: {error_after: {count: 1, period: day}}}}
+",
+        ),
+    ]);
+    (project.run(&["source", "freshness"]).exits(1)).says(&[
+        "2001-01-01 00:00:00 UTC, and `error_after` is 2 hours",
+        "nope",
+    ]);
+    let document: Value = serde_json::from_str(&project.read("target/sources.json")).unwrap();
+    let mut results = document["results"].as_array().unwrap().clone();
+    results.sort_by_key(|result| result["unique_id"].to_string());
+    let statuses: Value = results
+        .iter()
+        .map(|result| result["status"].clone())
+        .collect();
+    assert_eq!(statuses, json!(["pass", "warn", "error", "runtime error"]));
+    assert_eq!(results[1]["max_loaded_at"], "2001-01-01T00:00:00.000000Z");
+    project.ok(&["source", "freshness", "-s", "source:raw.late"]);
+}
