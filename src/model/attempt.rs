@@ -5,6 +5,7 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::{Fields, Schema};
 use datafusion::common::TableReference;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use futures::FutureExt;
 use itertools::Itertools;
 
 use super::commit::Proposal;
@@ -168,16 +169,15 @@ impl Attempt {
         ));
         let selected = rows.schema().fields().clone();
         let batch = as_source(conform(rows, &schema)?)?;
-        let change = strategy
-            .plan(&Increment {
-                planner: self.planner(),
-                batch,
-                files: files.clone(),
-                selected,
-                added,
-                missing,
-            })
-            .await?;
+        let increment = Increment {
+            planner: self.planner(),
+            batch,
+            files: files.clone(),
+            selected,
+            added,
+            missing,
+        };
+        let change = strategy.plan(&increment).await?;
         let arrive = change
             .arrive
             .map(|rows| arrivals(strategy, self.scope.analyze(rows)?, &schema))
@@ -189,10 +189,21 @@ impl Attempt {
         } else {
             Rewrite::AsNeeded
         };
-        let written = writer
-            .increment(&files, &change.retire, arrive.as_ref(), rewrite)
-            .await;
-        let rows = written.map(|(retired, arrived)| {
+        let written = async {
+            let (mut retire, mut arriving) =
+                (change.retire, writer.arrive(arrive.as_ref()).boxed());
+            if let Some(partitions) = change.replaces {
+                let arrived = arriving.await?;
+                if arrived > 0 {
+                    let rows =
+                        as_source(Scope::scan(&self.name, &writer.staged.preview_added()?)?)?;
+                    retire.extend(partitions.retire_those_of(&increment, rows).await?.retire);
+                }
+                arriving = futures::future::ok(arrived).boxed();
+            }
+            writer.increment(&files, &retire, arriving, rewrite).await
+        };
+        let rows = written.await.map(|(retired, arrived)| {
             let rows_updated = if change.updates {
                 retired.min(arrived)
             } else {

@@ -27,7 +27,7 @@ use crate::figures::Figures;
 use crate::sql;
 use crate::storage::{Location, Meter};
 use crate::strategy::{OnSchemaChange, ReplaceBatches, Strategy};
-use crate::table::{NewSchema, Staged};
+use crate::table::{GroupByCodes, NewSchema, Staged};
 
 type Clock = dyn Fn() -> DateTime<Utc> + Send + Sync;
 
@@ -76,7 +76,9 @@ impl Engine {
     }
 
     fn at(lake: Location) -> Self {
-        let mut state = sql::session_state();
+        let mut state = sql::session()
+            .with_physical_optimizer_rule(Arc::new(GroupByCodes))
+            .build();
         // Dealing batches out in turn would shuffle ordered input, and force a clustered write to sort.
         state
             .config_mut()

@@ -14,7 +14,7 @@ use super::{Bounds, KeySet, Zones};
 use crate::error::Result;
 
 /// What a scan is looking for.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct Pruner {
     predicate: Option<PruningPredicate>,
     keys: Option<Arc<KeySet>>,

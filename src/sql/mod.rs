@@ -41,7 +41,7 @@ pub(crate) use relation::{Literal, Relation, Relations};
 
 /// A session in UTC that sorts NULL last. `now()` has a value once `mark_start_execution` has been
 /// called on it, as `SessionContext::state` does.
-pub(crate) fn session_state() -> SessionState {
+pub(crate) fn session() -> SessionStateBuilder {
     depth::widen_stack_margin();
     let mut config = SessionConfig::new();
     let options = config.options_mut();
@@ -51,7 +51,6 @@ pub(crate) fn session_state() -> SessionState {
     SessionStateBuilder::new()
         .with_config(config)
         .with_default_features()
-        .build()
 }
 
 /// Plans one query, without optimizing it. Its columns keep their spelling and have distinct names.

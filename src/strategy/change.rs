@@ -2,6 +2,7 @@
 
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, ident};
 
+use super::partitions::Partitioning;
 use crate::error::{Error, Result};
 use crate::table::{FILE, ROW};
 
@@ -12,6 +13,8 @@ pub struct Change {
     pub(crate) retire: Vec<LogicalPlan>,
     pub(crate) arrive: Option<LogicalPlan>,
     pub(crate) updates: bool,
+    /// If set, the partitions in which rows arrive retire too. They are known once those are written.
+    pub(crate) replaces: Option<Partitioning>,
 }
 
 impl Change {

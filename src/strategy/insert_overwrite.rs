@@ -9,7 +9,7 @@ use itertools::Itertools;
 
 use super::conform::stored_as;
 use super::partitions::Partitioning;
-use super::planner::{column_position, select};
+use super::planner::column_position;
 use super::{Change, Granularity, Increment, Planner, SOURCE, Strategy};
 use crate::error::{Error, Result};
 use crate::prune::{Bucket, Calendar};
@@ -125,7 +125,6 @@ impl InsertOverwrite {
             let planner = increment.planner();
             let fields = self.fields(increment.batch().schema())?;
             let listed = self.listed(planner, &fields[0]).await?;
-            let batch = planner.evaluate(increment.batch()).await?;
             let by = Partitioning(
                 fields
                     .iter()
@@ -133,28 +132,25 @@ impl InsertOverwrite {
                     .map(|(field, by)| (field.name().clone(), by.bucket))
                     .collect(),
             );
-            let partitions = match listed {
-                Some(listed) => {
-                    let outside = by.join(&listed, JoinType::RightAnti, (batch.plan(), SOURCE))?;
-                    if let Some(partition) = planner.example(outside, by.of(SOURCE)).await? {
-                        return Err(Error::Rows(format!(
-                            "the batch has rows in the partition {} = {}, which is not among partitions, so each run would add \
-                         them again; filter the model to the listed partitions, or list this one too",
-                            fields[0].name(),
-                            partition.iter().join(", "),
-                        )));
-                    }
-                    listed
-                }
-                None if batch.rows() == 0 => return Ok(Change::none()),
-                None => planner
-                    .evaluate(select(batch.plan(), by.of(SOURCE))?.distinct()?.build()?)
-                    .await?
-                    .plan(),
+            let Some(listed) = listed else {
+                // The batch streams to its files, however large it is.
+                let change = Change {
+                    replaces: Some(by),
+                    ..Change::none()
+                };
+                return change.arrive(increment.batch());
             };
-            by.retire(increment, &partitions)
-                .await?
-                .arrive(batch.plan())
+            let batch = planner.evaluate(increment.batch()).await?;
+            let outside = by.join(&listed, JoinType::RightAnti, (batch.plan(), SOURCE))?;
+            if let Some(partition) = planner.example(outside, by.of(SOURCE)).await? {
+                return Err(Error::Rows(format!(
+                    "the batch has rows in the partition {} = {}, which is not among partitions, so each run would add \
+                     them again; filter the model to the listed partitions, or list this one too",
+                    fields[0].name(),
+                    partition.iter().join(", "),
+                )));
+            }
+            by.retire(increment, &listed).await?.arrive(batch.plan())
         })
     }
 }

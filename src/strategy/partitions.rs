@@ -4,12 +4,14 @@ use datafusion::common::JoinType;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
 use super::key::{column_of, join_null_safe};
-use super::{Change, DEST, Increment, KeySet};
+use super::planner::select;
+use super::{Change, DEST, Increment, KeySet, SOURCE};
 use crate::error::Result;
 use crate::prune::Bucket;
 
 /// Columns by their stored names, and how each falls into partitions.
-pub(super) struct Partitioning(pub Vec<(String, Bucket)>);
+#[derive(Debug, Clone)]
+pub(crate) struct Partitioning(pub Vec<(String, Bucket)>);
 
 impl Partitioning {
     /// The partition of each row that `relation` qualifies.
@@ -34,6 +36,17 @@ impl Partitioning {
             .map(Expr::Column)
             .zip(self.of(rows.1));
         join_null_safe(partitions.clone(), kind, rows.0, on.collect())
+    }
+
+    /// Retires the partitions that `rows`, qualified by [`SOURCE`], lie in.
+    pub async fn retire_those_of(
+        &self,
+        increment: &Increment,
+        rows: LogicalPlan,
+    ) -> Result<Change> {
+        let partitions = select(rows, self.of(SOURCE))?.distinct()?.build()?;
+        let partitions = increment.planner().evaluate(partitions).await?;
+        self.retire(increment, &partitions.plan()).await
     }
 
     /// Retires all stored rows in `partitions`: whole files unread, and else row by row.

@@ -336,16 +336,27 @@ impl Staged {
 
     /// The table as it will be once this commits.
     pub fn preview(&self) -> Result<TableVersion> {
-        let (protocol, metadata) = self.declarations();
-        let edits = self.edits.lock();
         let stored = self
             .base
             .iter()
             .flat_map(|base| base.adds.iter().enumerate());
+        let edits = self.edits.lock();
         let kept = stored
             .filter(|(file, _)| !edits.removed.contains_key(file))
             .map(|(_, add)| add);
         let files = kept.chain(&edits.added).cloned().collect();
+        drop(edits);
+        self.version_of(files)
+    }
+
+    /// The files that have been added so far, as a table.
+    pub fn preview_added(&self) -> Result<TableVersion> {
+        let files = self.edits.lock().added.clone();
+        self.version_of(files)
+    }
+
+    fn version_of(&self, files: Vec<Add>) -> Result<TableVersion> {
+        let (protocol, metadata) = self.declarations();
         let replay = Replay {
             version: self.version(),
             protocol,

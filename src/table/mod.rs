@@ -19,7 +19,7 @@ mod version;
 pub(crate) use cast::{cast_exact, show_value};
 pub(crate) use commit::{Commit, Edit, HISTORY, NewFile, NewSchema, OPTIMIZE, Staged};
 pub(crate) use key_index::{IndexBuilder, IndexedKey};
-pub(crate) use scan::{Extreme, FILE, FileSet, FileTable, ROW, RowGroupCache};
+pub(crate) use scan::{Extreme, FILE, FileSet, FileTable, GroupByCodes, ROW, RowGroupCache};
 pub(crate) use source::{ParquetFile, delta_table, parquet_files};
 pub(crate) use types::{check_distinct_names, find_field, stored_schema, stored_type, type_name};
 pub(crate) use version::TableVersion;

@@ -29,6 +29,9 @@ const PENDING_UPLOADS: usize = 2;
 /// The most bytes of Arrow data that wait for one row group.
 pub(super) const ROW_GROUP_BYTES: usize = 64 << 20;
 
+/// Rows that are a whole table, or that upkeep has gathered, go into large files however few they are.
+pub(super) const WHOLE: usize = usize::MAX;
+
 /// The bytes that a batch's own rows take, however large the buffers that it shares.
 pub(crate) fn logical_size(batch: &RecordBatch) -> usize {
     let size = |column: &ArrayRef| match column.as_string_view_opt() {
@@ -46,8 +49,8 @@ pub(crate) fn logical_size(batch: &RecordBatch) -> usize {
 pub(super) struct Sink {
     pub staged: Arc<Staged>,
     pub layout: Arc<Layout>,
-    /// A file that has this many rows ends with its partition, so that an overwrite can drop it whole.
-    pub partition_file_rows: usize,
+    /// A guess at how many rows come, or [`WHOLE`].
+    pub expected_rows: usize,
     /// Whether even input that comes in order is sorted with the rest, so that no two files overlap.
     pub sorts_all: bool,
 }
@@ -61,6 +64,7 @@ pub(super) struct FileWriter {
     waiting_rows: usize,
     waiting_bytes: usize,
     file_rows: usize,
+    total_rows: usize,
     open: Option<OpenFile>,
     /// Files on their way to storage, while the next is encoded.
     closing: VecDeque<SpawnedTask<Result<NewFile>>>,
@@ -85,6 +89,7 @@ impl FileWriter {
             waiting_rows: 0,
             waiting_bytes: 0,
             file_rows: 0,
+            total_rows: 0,
             open: None,
             closing: VecDeque::new(),
             closed: Vec::new(),
@@ -94,7 +99,7 @@ impl FileWriter {
     pub async fn write(&mut self, batch: RecordBatch) -> Result<()> {
         let mut start = 0;
         for partition_start in self.partitions.changes(&batch)? {
-            if self.file_rows + partition_start - start >= self.sink.partition_file_rows {
+            if self.file_rows + partition_start - start >= self.partition_file_rows() {
                 self.push(batch.slice(start, partition_start - start))
                     .await?;
                 self.end_file().await?;
@@ -109,6 +114,15 @@ impl FileWriter {
         self.end_file().await?;
         self.await_uploads(0).await?;
         Ok(self.closed)
+    }
+
+    /// A file of this many rows ends with its partition, so that an overwrite can drop it whole. The
+    /// partitions of an increment are the likeliest to be overwritten again, so each gets a file,
+    /// unless they are many: then upkeep would only merge the files again.
+    fn partition_file_rows(&self) -> usize {
+        let sizes = self.sink.layout.sizes;
+        let share = self.sink.expected_rows.max(self.total_rows) / 6;
+        share.max(sizes.page_rows).min(sizes.file_rows / 4)
     }
 
     /// Waits until at most `pending` files are still on their way.
@@ -130,6 +144,7 @@ impl FileWriter {
             batch = batch.slice(part.num_rows(), batch.num_rows() - part.num_rows());
             self.waiting_rows += part.num_rows();
             self.file_rows += part.num_rows();
+            self.total_rows += part.num_rows();
             self.waiting_bytes += logical_size(&part);
             self.waiting.push(part);
             if self.waiting_rows == sizes.row_group_rows || self.waiting_bytes >= ROW_GROUP_BYTES {

@@ -13,7 +13,7 @@ use roaring::RoaringTreemap;
 
 use super::Writer;
 use super::cluster::write_clustered;
-use super::file::Sink;
+use super::file::{Sink, WHOLE};
 use super::retire::Loss;
 use super::upkeep::{Candidate, rewrites, untidy};
 use crate::error::Result;
@@ -134,9 +134,7 @@ impl Writer {
         let survivors = LogicalPlanBuilder::scan("survivors", survivors, None)?.build()?;
         let sink = Sink {
             sorts_all: true,
-            ..self
-                .sink(&survivors, self.layout.sizes.file_rows / 4)
-                .await?
+            ..self.sink(&survivors, WHOLE).await?
         };
         let (mut inputs, _) = self.execute(&survivors).await?;
         if sink.layout.order.is_empty() {

@@ -9,13 +9,14 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_expr::PhysicalSortExpr;
 use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
 use datafusion::physical_plan::{execute_stream, execute_stream_partitioned};
+use futures::future::BoxFuture;
 use futures::{StreamExt, TryStreamExt};
 
 use super::cluster::{Rows, write_clustered};
 use super::curve::z_order;
-use super::file::Sink;
+use super::file::{Sink, WHOLE};
 use super::retire::{Loss, Retired};
-use super::{FileSizes, Layout, Rewrite};
+use super::{Layout, Rewrite};
 use crate::error::{Error, Result};
 use crate::table::{FileSet, NewFile, Staged, cast_exact};
 
@@ -29,27 +30,26 @@ pub(crate) struct Writer {
 impl Writer {
     /// Stages the rows of a whole table, and returns how many there are.
     pub async fn build(&self, rows: &LogicalPlan) -> Result<u64> {
-        self.add(rows, |sizes, _| sizes.file_rows / 4).await
+        self.add(rows, WHOLE).await
+    }
+
+    /// Stages the rows that an increment adds, and returns how many there are.
+    pub async fn arrive(&self, rows: Option<&LogicalPlan>) -> Result<u64> {
+        match rows {
+            Some(rows) => self.add(rows, 0).await,
+            None => Ok(0),
+        }
     }
 
     /// Stages an increment, and returns how many rows retire and how many arrive. `retire` gives
-    /// addresses in `stored`, and `arrive` the table's columns.
+    /// addresses in `stored`, and `arriving` is a call of [`Self::arrive`], which runs beside it.
     pub async fn increment(
         &self,
         stored: &Arc<FileSet>,
         retire: &[LogicalPlan],
-        arrive: Option<&LogicalPlan>,
+        arriving: BoxFuture<'_, Result<u64>>,
         rewrite: Rewrite,
     ) -> Result<(u64, u64)> {
-        let arriving = async {
-            let Some(rows) = arrive else { return Ok(0) };
-            // The partitions of an increment are the likeliest to be overwritten again, so each gets
-            // a file, unless they are many: then upkeep would only merge the files again.
-            self.add(rows, |sizes, estimate| {
-                (estimate / 6).min(sizes.file_rows / 4).max(sizes.page_rows)
-            })
-            .await
-        };
         let retiring = async {
             let losses = self.losses(stored, retire).await?;
             let lost = losses.values().map(|loss| loss.lost).sum();
@@ -84,21 +84,11 @@ impl Writer {
         retired.losses(stored).await
     }
 
-    /// Writes `rows` as new ones. `partition_file_rows` says, from an estimate of their number, at
-    /// what size a file ends with its partition.
-    async fn add(
-        &self,
-        rows: &LogicalPlan,
-        partition_file_rows: fn(FileSizes, usize) -> usize,
-    ) -> Result<u64> {
+    /// Writes `rows` as new ones, in files fit for at least `expected_rows` of them.
+    async fn add(&self, rows: &LogicalPlan, expected_rows: usize) -> Result<u64> {
         let (inputs, estimate) = self.execute(rows).await?;
-        let files = write_clustered(
-            &self
-                .sink(rows, partition_file_rows(self.layout.sizes, estimate))
-                .await?,
-            inputs,
-        )
-        .await?;
+        let files =
+            write_clustered(&self.sink(rows, expected_rows.max(estimate)).await?, inputs).await?;
         let count = files.iter().map(NewFile::rows).sum();
         self.staged.add(files);
         Ok(count)
@@ -129,11 +119,7 @@ impl Writer {
     }
 
     /// Where `rows` go. A curve is fitted to the rows that follow it.
-    pub(super) async fn sink(
-        &self,
-        rows: &LogicalPlan,
-        partition_file_rows: usize,
-    ) -> Result<Sink> {
+    pub(super) async fn sink(&self, rows: &LogicalPlan, expected_rows: usize) -> Result<Sink> {
         let mut layout = self.layout.clone();
         if !layout.curve.is_empty() {
             let position = z_order(&self.state, rows, &layout.curve).await?;
@@ -147,7 +133,7 @@ impl Writer {
         Ok(Sink {
             staged: self.staged.clone(),
             layout,
-            partition_file_rows,
+            expected_rows,
             sorts_all: false,
         })
     }

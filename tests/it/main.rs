@@ -4,6 +4,7 @@
 
 mod cli;
 mod flights;
+mod grouping;
 mod key_index;
 mod lake;
 mod library;

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Statistics;
 use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::TreeNodeRecursion;
@@ -16,6 +17,7 @@ use datafusion::physical_plan::{DisplayFormatType, Partitioning};
 use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
 
+use super::footer::with_codes;
 use super::read::{Piece, Reader};
 
 #[derive(Debug)]
@@ -44,6 +46,43 @@ impl Scan {
             reader: Arc::new(reader),
             partitions,
         }
+    }
+
+    /// The same scan with a text column as dictionary codes, if every row group holds it so.
+    pub fn coded(&self, column: usize) -> Option<Self> {
+        let Reader {
+            files,
+            output,
+            key_filter: None,
+            lookups: None,
+            cache: None,
+            ..
+        } = self.reader.as_ref()
+        else {
+            return None;
+        };
+        let field = output.field(column);
+        let is_coded = |piece: &Piece| {
+            let footer = files.files[piece.file].known_footer();
+            footer.is_some_and(|footer| footer.has_few_texts(field.name(), piece.group))
+        };
+        if *field.data_type() != DataType::Utf8View
+            || files.constant(field.name()).is_some()
+            || !self.partitions.iter().flatten().all(is_coded)
+        {
+            return None;
+        }
+        let reader = Reader {
+            pruner: self.reader.pruner.clone(),
+            left_out: self.reader.left_out.clone(),
+            batch_rows: self.reader.batch_rows,
+            coded: Some(field.name().clone()),
+            ..Reader::plain(files.clone(), with_codes(output, column))
+        };
+        Some(Self {
+            reader: Arc::new(reader),
+            partitions: self.partitions.clone(),
+        })
     }
 }
 

@@ -122,6 +122,10 @@ impl DataFile {
         self.footer.get_or_try_init(read).await
     }
 
+    pub(super) fn known_footer(&self) -> Option<&Footer> {
+        self.footer.get()
+    }
+
     /// The footer with the page index, if the file has one.
     pub(super) async fn paged_footer(&self) -> Result<&Footer> {
         let read = || async {

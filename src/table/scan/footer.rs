@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, UInt32Array, new_null_array};
 use datafusion::arrow::compute::{SortOptions, cast, sort_limit};
-use datafusion::arrow::datatypes::{DataType, Field, Fields, Schema, TimeUnit};
+use datafusion::arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef, TimeUnit};
 use datafusion::datasource::file_format::parquet::Int96Coercer;
 use datafusion::parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use datafusion::parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use datafusion::parquet::arrow::parquet_to_arrow_schema;
-use datafusion::parquet::basic::{LogicalType, Type as PhysicalType};
+use datafusion::parquet::basic::{Encoding, LogicalType, Type as PhysicalType};
 use datafusion::parquet::errors::Result as ParquetResult;
 use datafusion::parquet::file::metadata::ParquetMetaData;
 use itertools::Itertools;
@@ -20,6 +20,17 @@ use crate::error::Result;
 use crate::prune::{Bounds, Nulls, Pruner, has_bounds};
 use crate::table::cast::Family;
 use crate::table::types::find_field;
+
+/// A dictionary up to this size leaves far fewer groups than a row group has rows.
+const SMALL_DICTIONARY_BYTES: i64 = 32 << 10;
+
+/// `schema`, with the text column at `position` as dictionary codes.
+pub(super) fn with_codes(schema: &Schema, position: usize) -> SchemaRef {
+    let mut fields = schema.fields().to_vec();
+    let codes = DataType::Dictionary(DataType::Int32.into(), DataType::Utf8.into());
+    Arc::make_mut(&mut fields[position]).set_data_type(codes);
+    Arc::new(Schema::new(fields))
+}
 
 /// A file's metadata, with the Arrow types in which we decode its columns.
 #[derive(Debug)]
@@ -100,6 +111,31 @@ impl Footer {
     pub fn is_uuid(&self, position: usize) -> bool {
         let column = &self.reader.parquet_schema().root_schema().get_fields()[position];
         column.get_basic_info().logical_type_ref() == Some(&LogicalType::Uuid)
+    }
+
+    /// Whether a row group holds that text column wholly as codes into a small dictionary.
+    pub(super) fn has_few_texts(&self, name: &str, group: usize) -> bool {
+        let chunk = || {
+            let own = self.reader.schema().field(self.position(name)?);
+            let leaf = self.statistics(own)?.parquet_column_index()?;
+            (*own.data_type() == DataType::Utf8View)
+                .then(|| self.parquet().row_group(group).column(leaf))
+        };
+        chunk().is_some_and(|chunk| {
+            let is_small = |start| chunk.data_page_offset() - start <= SMALL_DICTIONARY_BYTES;
+            chunk.dictionary_page_offset().is_some_and(is_small)
+                && chunk.page_encoding_stats_mask().is_some_and(|pages| {
+                    pages.is_only(Encoding::RLE_DICTIONARY)
+                        || pages.is_only(Encoding::PLAIN_DICTIONARY)
+                })
+        })
+    }
+
+    /// The metadata with which the text column at `position` is decoded as codes.
+    pub(super) fn coded(&self, position: usize) -> ParquetResult<ArrowReaderMetadata> {
+        let options =
+            ArrowReaderOptions::new().with_schema(with_codes(self.reader.schema(), position));
+        ArrowReaderMetadata::try_new(self.reader.metadata().clone(), options)
     }
 
     /// How many of the column's values are NULL.

@@ -5,6 +5,7 @@
 //! the rows that may match.
 
 mod cache;
+mod coded;
 mod exec;
 mod extreme;
 mod file;
@@ -15,6 +16,7 @@ mod provider;
 mod read;
 
 pub(crate) use cache::RowGroupCache;
+pub(crate) use coded::GroupByCodes;
 pub(crate) use extreme::Extreme;
 pub(crate) use file::DataFile;
 pub(super) use file::load_footers;

@@ -186,6 +186,7 @@ impl TableProvider for FileTable {
         };
         let reader = Reader {
             lookups,
+            coded: None,
             files: self.files.clone(),
             output: match projection {
                 Some(projection) => Arc::new(self.schema.project(projection)?),

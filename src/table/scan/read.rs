@@ -55,6 +55,8 @@ pub(super) struct Reader {
     pub left_out: Arc<BTreeMap<usize, RoaringTreemap>>,
     pub batch_rows: usize,
     pub cache: Option<Arc<RowGroupCache>>,
+    /// The text column that is decoded as dictionary codes.
+    pub coded: Option<String>,
 }
 
 impl Reader {
@@ -69,6 +71,7 @@ impl Reader {
             left_out: Arc::default(),
             batch_rows: 8192,
             cache: None,
+            coded: None,
         }
     }
 
@@ -296,16 +299,20 @@ impl Reader {
         rows: &[Range<u64>],
         columns: &[usize],
     ) -> Result<Batches> {
-        let mut builder = ParquetRecordBatchStreamBuilder::new_with_metadata(
-            file.reader(),
-            footer.reader.clone(),
-        )
-        .with_row_groups(vec![piece.group])
-        .with_projection(ProjectionMask::roots(
-            footer.reader.parquet_schema(),
-            columns.iter().copied(),
-        ))
-        .with_batch_size(self.batch_rows);
+        let metadata = match self.coded.as_ref().and_then(|name| footer.position(name)) {
+            Some(column) => footer
+                .coded(column)
+                .map_err(|cause| file.unreadable(cause))?,
+            None => footer.reader.clone(),
+        };
+        let mut builder =
+            ParquetRecordBatchStreamBuilder::new_with_metadata(file.reader(), metadata)
+                .with_row_groups(vec![piece.group])
+                .with_projection(ProjectionMask::roots(
+                    footer.reader.parquet_schema(),
+                    columns.iter().copied(),
+                ))
+                .with_batch_size(self.batch_rows);
         let wanted: u64 = rows.iter().map(|range| range.end - range.start).sum();
         if wanted < piece.len() {
             let local = |row: u64| (row - piece.rows.start) as usize;
