@@ -1,8 +1,9 @@
 //! From a model's settings to the order of its files.
 
 use datafusion::arrow::compute::SortOptions;
-use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::common::DFSchema;
+use datafusion::logical_expr::ExprSchemable;
 use datafusion::physical_expr::PhysicalSortExpr;
 
 use super::Model;
@@ -75,6 +76,7 @@ pub(super) async fn layout(
     Ok(Layout {
         order: order.collect::<Result<_>>()?,
         partition_keys: partitions.len(),
+        few_partitions: matches!(&partitions[..], [only] if only.get_type(&columns)? == DataType::Boolean),
         key_columns: key_columns
             .iter()
             .map(|field| field.name().clone())

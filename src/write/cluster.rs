@@ -24,7 +24,7 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 
-use super::file::{FileWriter, ROW_GROUP_BYTES, Sink, logical_size};
+use super::file::{FileWriter, ROW_GROUP_BYTES, SLAB_ROWS, Sink, logical_size};
 use super::order::Neighbours;
 use crate::error::{Error, Result};
 use crate::table::NewFile;
@@ -84,7 +84,16 @@ async fn write_while_ordered(
     let (mut rows, mut bytes) = (0, 0);
     let mut ordered = !sink.sorts_all || sink.layout.order.is_empty();
     // Nothing is written until there is enough for a row group, so that small inputs share a file.
-    while rows < sink.layout.sizes.row_group_rows && bytes < ROW_GROUP_BYTES {
+    // Files end with partitions anyway, so ordered input that has those need not wait as long.
+    let group_rows = sink.layout.sizes.row_group_rows;
+    let enough = |ordered| {
+        if ordered && sink.layout.partition_keys > 0 {
+            group_rows.min(SLAB_ROWS)
+        } else {
+            group_rows
+        }
+    };
+    while rows < enough(ordered) && bytes < ROW_GROUP_BYTES {
         let Some(batch) = input.try_next().await? else {
             return Ok((Vec::new(), left));
         };

@@ -28,10 +28,11 @@ enum Choice {
     Plain,
 }
 
-/// The settings for a file whose first row group is `batches`.
+/// The settings for a file that starts with `batches`, and whose row groups have about `group_rows`.
 pub(super) fn properties(
     schema: &Schema,
     batches: &[RecordBatch],
+    group_rows: usize,
     sizes: FileSizes,
 ) -> Result<WriterProperties> {
     let rows: usize = batches.iter().map(RecordBatch::num_rows).sum();
@@ -57,7 +58,7 @@ pub(super) fn properties(
             .iter()
             .map(|batch| batch.column(position).as_ref())
             .collect();
-        let (encoding, compression) = match choose(&interleave(&columns, &picks)?, rows)? {
+        let (encoding, compression) = match choose(&interleave(&columns, &picks)?, group_rows)? {
             Choice::Default => continue,
             Choice::Deltas => (Encoding::DELTA_BINARY_PACKED, Compression::UNCOMPRESSED),
             Choice::Bytes(compression) => (Encoding::DELTA_LENGTH_BYTE_ARRAY, compression),

@@ -4,19 +4,17 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
-use datafusion::arrow::datatypes::FieldRef;
+
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::parquet::arrow::ArrowWriter;
-use datafusion::parquet::arrow::arrow_writer::{
-    ArrowColumnChunk, ArrowColumnWriter, ArrowRowGroupWriterFactory, ArrowWriterOptions,
-    compute_leaves,
-};
+use datafusion::parquet::arrow::arrow_writer::{ArrowRowGroupWriterFactory, ArrowWriterOptions};
 use datafusion::parquet::file::writer::SerializedFileWriter;
 use itertools::Itertools;
 use object_store::buffered::BufWriter;
 use tokio::io::AsyncWriteExt;
 
 use super::order::Neighbours;
+use super::row_group::RowGroup;
 use super::{Layout, encoding};
 use crate::error::{Error, Result};
 use crate::table::{IndexBuilder, IndexedKey, NewFile, Staged};
@@ -26,7 +24,9 @@ const FILE_BYTES: usize = 128 << 20;
 /// Room for what the Parquet writer still holds of the row group before.
 const SLACK_BYTES: usize = 16 << 10;
 const PENDING_UPLOADS: usize = 2;
-/// The most bytes of Arrow data that wait for one row group.
+/// Rows are encoded once this many wait, which frees them while they are still in the cache.
+pub(super) const SLAB_ROWS: usize = 1 << 15;
+/// The most bytes of Arrow data that go into one row group.
 pub(super) const ROW_GROUP_BYTES: usize = 64 << 20;
 
 /// Rows that are a whole table, or that upkeep has gathered, go into large files however few they are.
@@ -62,7 +62,8 @@ pub(super) struct FileWriter {
     partitions: Neighbours,
     waiting: Vec<RecordBatch>,
     waiting_rows: usize,
-    waiting_bytes: usize,
+    group_rows: usize,
+    group_bytes: usize,
     file_rows: usize,
     total_rows: usize,
     open: Option<OpenFile>,
@@ -75,6 +76,7 @@ struct OpenFile {
     name: String,
     parquet: SerializedFileWriter<Vec<u8>>,
     columns: ArrowRowGroupWriterFactory,
+    group: Option<RowGroup>,
     upload: BufWriter,
     index: IndexBuilder,
 }
@@ -87,7 +89,8 @@ impl FileWriter {
             run,
             waiting: Vec::new(),
             waiting_rows: 0,
-            waiting_bytes: 0,
+            group_rows: 0,
+            group_bytes: 0,
             file_rows: 0,
             total_rows: 0,
             open: None,
@@ -121,7 +124,11 @@ impl FileWriter {
     /// unless they are many: then upkeep would only merge the files again.
     fn partition_file_rows(&self) -> usize {
         let sizes = self.sink.layout.sizes;
-        let share = self.sink.expected_rows.max(self.total_rows) / 6;
+        let share = if self.sink.layout.few_partitions {
+            0
+        } else {
+            self.sink.expected_rows.max(self.total_rows) / 6
+        };
         share.max(sizes.page_rows).min(sizes.file_rows / 4)
     }
 
@@ -139,16 +146,19 @@ impl FileWriter {
         let sizes = self.sink.layout.sizes;
         while batch.num_rows() > 0 {
             let room =
-                (sizes.row_group_rows - self.waiting_rows).min(sizes.file_rows - self.file_rows);
+                (sizes.row_group_rows - self.group_rows).min(sizes.file_rows - self.file_rows);
             let part = batch.slice(0, room.min(batch.num_rows()));
             batch = batch.slice(part.num_rows(), batch.num_rows() - part.num_rows());
             self.waiting_rows += part.num_rows();
             self.file_rows += part.num_rows();
             self.total_rows += part.num_rows();
-            self.waiting_bytes += logical_size(&part);
+            self.group_rows += part.num_rows();
+            self.group_bytes += logical_size(&part);
             self.waiting.push(part);
-            if self.waiting_rows == sizes.row_group_rows || self.waiting_bytes >= ROW_GROUP_BYTES {
+            if self.group_rows == sizes.row_group_rows || self.group_bytes >= ROW_GROUP_BYTES {
                 self.end_row_group().await?;
+            } else if self.waiting_rows >= SLAB_ROWS {
+                self.encode_waiting().await?;
             }
             if self.file_rows == sizes.file_rows
                 || self
@@ -162,8 +172,8 @@ impl FileWriter {
         Ok(())
     }
 
-    /// Encodes the waiting rows, each column on a task of its own.
-    async fn end_row_group(&mut self) -> Result<()> {
+    /// Adds the waiting rows to the open row group.
+    async fn encode_waiting(&mut self) -> Result<()> {
         if self.waiting.is_empty() {
             return Ok(());
         }
@@ -172,63 +182,50 @@ impl FileWriter {
             None => self.begin_file()?,
         };
         let batches = std::mem::take(&mut self.waiting);
-        let hashing = self
-            .sink
-            .layout
-            .indexed_key
-            .as_ref()
-            .filter(|_| file.index.wants_more())
-            .map(|key| {
-                let parts = |batch: &RecordBatch| {
-                    key.columns()
-                        .iter()
-                        .filter_map(|field| batch.column_by_name(field.name()).cloned())
-                        .collect_vec()
-                };
-                let keys = batches.iter().map(parts).collect_vec();
-                SpawnedTask::spawn(async move {
-                    keys.iter()
-                        .map(|parts| IndexedKey::hashes(parts))
-                        .collect::<Result<Vec<_>>>()
-                })
-            });
-        let mut writers = file
-            .columns
-            .create_column_writers(file.parquet.flushed_row_groups().len())?
-            .into_iter();
-        let leaves = file.parquet.schema_descr();
-        let roots: Vec<_> = (0..leaves.num_columns())
-            .map(|leaf| leaves.get_column_root_idx(leaf))
-            .collect();
-        let tasks =
-            self.sink
-                .staged
-                .schema()
-                .fields()
-                .iter()
-                .enumerate()
-                .map(|(position, field)| {
-                    let count = roots.partition_point(|&root| root <= position)
-                        - roots.partition_point(|&root| root < position);
-                    let (field, writers) = (field.clone(), writers.by_ref().take(count).collect());
-                    let arrays = batches
-                        .iter()
-                        .map(|batch| batch.column(position).clone())
-                        .collect();
-                    SpawnedTask::spawn(async move { encode(&field, arrays, writers) })
-                });
-        let tasks: Vec<_> = tasks.collect();
-        drop(batches);
-        let mut chunks = Vec::new();
-        for task in tasks {
-            chunks.extend(joined(task).await?);
-        }
+        self.waiting_rows = 0;
+        let key = (self.sink.layout.indexed_key.as_ref()).filter(|_| file.index.wants_more());
+        let hashing = key.map(|key| {
+            let parts = |batch: &RecordBatch| {
+                key.columns()
+                    .iter()
+                    .filter_map(|field| batch.column_by_name(field.name()).cloned())
+                    .collect_vec()
+            };
+            let keys = batches.iter().map(parts).collect_vec();
+            SpawnedTask::spawn(async move {
+                keys.iter()
+                    .map(|parts| IndexedKey::hashes(parts))
+                    .collect::<Result<Vec<_>>>()
+            })
+        });
+        let group = match file.group.take() {
+            Some(group) => group,
+            None => RowGroup::new(
+                self.sink.staged.schema(),
+                file.parquet.schema_descr(),
+                file.columns
+                    .create_column_writers(file.parquet.flushed_row_groups().len())?,
+            ),
+        };
+        file.group = Some(group.encode(batches).await?);
         if let Some(hashing) = hashing {
             joined(hashing)
                 .await?
                 .into_iter()
                 .for_each(|hashes| file.index.push(hashes));
         }
+        self.open = Some(file);
+        Ok(())
+    }
+
+    async fn end_row_group(&mut self) -> Result<()> {
+        self.encode_waiting().await?;
+        let Some((group, file)) =
+            (self.open.as_mut()).and_then(|file| Some((file.group.take()?, file)))
+        else {
+            return Ok(());
+        };
+        let chunks = group.close()?;
         let bytes: i64 = chunks
             .iter()
             .map(|chunk| chunk.close().metadata.compressed_size())
@@ -244,17 +241,21 @@ impl FileWriter {
         file.upload
             .put(std::mem::take(file.parquet.inner_mut()).into())
             .await?;
-        self.sink
-            .staged
-            .meter()
-            .wrote_rows(self.waiting_rows as u64);
-        (self.waiting_rows, self.waiting_bytes, self.open) = (0, 0, Some(file));
+        self.sink.staged.meter().wrote_rows(self.group_rows as u64);
+        (self.group_rows, self.group_bytes) = (0, 0);
         Ok(())
     }
 
     fn begin_file(&self) -> Result<OpenFile> {
         let schema = self.sink.staged.schema();
-        let properties = encoding::properties(schema, &self.waiting, self.sink.layout.sizes)?;
+        let sizes = self.sink.layout.sizes;
+        // A full slab may be followed by any number of rows.
+        let rows = if self.group_rows < SLAB_ROWS {
+            self.group_rows
+        } else {
+            sizes.row_group_rows
+        };
+        let properties = encoding::properties(schema, &self.waiting, rows, sizes)?;
         let options = ArrowWriterOptions::new()
             .with_properties(properties)
             .with_skip_arrow_metadata(true);
@@ -274,6 +275,7 @@ impl FileWriter {
             name,
             parquet,
             columns,
+            group: None,
             upload,
             index: IndexBuilder::default(),
         })
@@ -312,20 +314,4 @@ impl FileWriter {
         }));
         self.await_uploads(PENDING_UPLOADS).await
     }
-}
-
-fn encode(
-    field: &FieldRef,
-    arrays: Vec<ArrayRef>,
-    mut writers: Vec<ArrowColumnWriter>,
-) -> Result<Vec<ArrowColumnChunk>> {
-    for array in arrays {
-        for (writer, leaf) in writers.iter_mut().zip(compute_leaves(field, &array)?) {
-            writer.write(&leaf)?;
-        }
-    }
-    writers
-        .into_iter()
-        .map(|writer| Ok(writer.close()?))
-        .collect()
 }

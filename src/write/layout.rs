@@ -51,6 +51,8 @@ pub(crate) struct Layout {
     pub order: Vec<PhysicalSortExpr>,
     /// How many of `order`'s leading expressions name the partition.
     pub partition_keys: usize,
+    /// Whether partitions are so few, as a snapshot's open and closed versions are, that each is worth a file.
+    pub few_partitions: bool,
     /// Columns by which the strategy looks rows up.
     pub key_columns: Vec<String>,
     /// The key for which each file gets an index.

@@ -9,6 +9,7 @@ mod layout;
 mod order;
 mod retire;
 mod rewrite;
+mod row_group;
 mod stage;
 mod upkeep;
 

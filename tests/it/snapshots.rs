@@ -298,6 +298,30 @@ async fn closed_history_is_not_read() {
 }
 
 #[tokio::test]
+async fn upkeep_keeps_closed_versions_apart_from_open_ones() {
+    let lake = Lake::new();
+    let sizes = FileSizes {
+        file_rows: 40_000,
+        row_group_rows: 4000,
+        page_rows: 100,
+    };
+    let mut read = Vec::new();
+    for run in 0..27 {
+        // Each run changes another quarter of the keys.
+        let query =
+            format!("select md5(range::text) as id, ({run} + range) // 4 as v from range(800)");
+        let model = Model::sql("s", query).snapshot(Snapshot::check("id", CheckColumns::All));
+        lake.set_clock(day(run));
+        read.push(lake.run(&model.file_sizes(sizes)).await.figures.files_read);
+    }
+    assert!(
+        read[5..].iter().any(|files| *files > 8),
+        "no upkeep: {read:?}"
+    );
+    assert_eq!(read[20..].iter().min(), Some(&4), "{read:?}");
+}
+
+#[tokio::test]
 async fn bad_input_is_refused_and_changes_nothing() {
     let lake = Lake::new();
     let timestamp = || Snapshot::timestamp("id", "at");
