@@ -31,6 +31,7 @@ use crate::sql::statement::Statement;
 use crate::sql::{self, statement};
 use crate::storage::{Location, Meter};
 use crate::strategy::OnSchemaChange;
+use crate::table::GroupByCodes;
 
 type Clock = dyn Fn() -> DateTime<Utc> + Send + Sync;
 
@@ -82,7 +83,9 @@ impl Engine {
     }
 
     fn at(lake: Location) -> Self {
-        let mut state = sql::session_state();
+        let mut state = sql::session()
+            .with_physical_optimizer_rule(Arc::new(GroupByCodes))
+            .build();
         // Dealing batches out in turn would shuffle ordered input, and force a clustered write to sort.
         state
             .config_mut()

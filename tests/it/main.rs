@@ -10,6 +10,7 @@ mod external;
 mod flights;
 mod hooks;
 mod jinja;
+mod grouping;
 mod key_index;
 mod lake;
 mod library;
