@@ -1,13 +1,14 @@
-//! `answers` compares with DuckDB, and `planning` checks what DuckDB cannot tell.
+//! `slt` compares with DuckDB, and `planning` checks what DuckDB cannot tell.
 
-mod answers;
 mod planning;
+mod slt;
 
+use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use datafusion::arrow::array::AsArray;
 use datafusion::arrow::datatypes::DataType;
-use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion::common::{Result, plan_datafusion_err};
 use datafusion::datasource::{MemTable, provider_as_source};
 use datafusion::execution::SessionState;
@@ -16,10 +17,9 @@ use datafusion::prelude::{DataFrame, SessionContext};
 use itertools::Itertools;
 use parking_lot::Mutex;
 
-use super::functions::{Typed, cast::as_text};
-use super::{Relation, Relations, plan_query, session_state};
+use super::{Relation, Relations, cast, plan_query, session_state};
 
-/// The tables of `tables.txt`. Any files read as the first of them.
+/// The tables of `setup.slt`. Any files read as the first of them.
 struct Fixture {
     state: SessionState,
     tables: Vec<(String, LogicalPlan)>,
@@ -47,16 +47,23 @@ impl Fixture {
             tables: Vec::new(),
             asked: Mutex::default(),
         };
-        for line in include_str!("tables.txt").lines() {
-            let (name, sql) = line.split_once(" = ").unwrap();
-            let batches = fixture.frame(sql).await.unwrap().collect().await.unwrap();
-            let table = MemTable::try_new(batches[0].schema(), vec![batches]).unwrap();
-            let scan = LogicalPlanBuilder::scan(name, provider_as_source(Arc::new(table)), None);
-            fixture
-                .tables
-                .push((name.to_owned(), scan.unwrap().build().unwrap()));
-        }
+        let faults = slt::run(&mut fixture, Path::new(slt::SETUP)).await;
+        assert!(faults.is_empty(), "{}", faults.join("\n"));
         fixture
+    }
+
+    /// Stores the rows of `sql` as a table, in the place of any of that name.
+    async fn create(&mut self, name: &str, sql: &str) -> Result<()> {
+        let frame = self.frame(sql).await?;
+        let planned = Arc::clone(frame.schema().inner());
+        let batches = frame.collect().await?;
+        let schema = batches.first().map_or(planned, |batch| batch.schema());
+        let table = Arc::new(MemTable::try_new(schema, vec![batches])?);
+        let scan = LogicalPlanBuilder::scan(name, provider_as_source(table), None)?.build()?;
+        self.tables
+            .retain(|(other, _)| !other.eq_ignore_ascii_case(name));
+        self.tables.push((name.to_owned(), scan));
+        Ok(())
     }
 
     async fn frame(&self, sql: &str) -> Result<DataFrame> {
@@ -66,33 +73,8 @@ impl Fixture {
 
     /// Each row as text, its cells separated by `; `.
     async fn rows(&self, sql: &str) -> Result<Vec<String>> {
-        let frame = self.frame(sql).await?;
-        let cells = frame.schema().iter().enumerate().map(|(index, column)| {
-            let data_type = column.1.data_type().clone();
-            let cell = match data_type {
-                DataType::Timestamp(..) => as_text(Typed {
-                    expr: column.into(),
-                    data_type,
-                }),
-                _ => Expr::from(column),
-            };
-            cell.alias(format!("cell{index}"))
-        });
-        let cells = cells.collect_vec();
-        let options = FormatOptions::new().with_null("NULL");
-        let mut rows = Vec::new();
-        for batch in frame.select(cells)?.collect().await? {
-            let columns = batch
-                .columns()
-                .iter()
-                .map(|column| ArrayFormatter::try_new(column, &options));
-            let columns: Vec<_> = columns.try_collect()?;
-            rows.extend(
-                (0..batch.num_rows())
-                    .map(|row| columns.iter().map(|column| column.value(row)).join("; ")),
-            );
-        }
-        Ok(rows)
+        let rows = cells(self.frame(sql).await?).await?;
+        Ok(rows.iter().map(|row| row.join("; ")).collect())
     }
 
     async fn error(&self, sql: &str) -> String {
@@ -102,5 +84,41 @@ impl Fixture {
             .find_root()
             .message()
             .into_owned()
+    }
+}
+
+/// The rows of `frame`, cast to text and written as `record.py` writes them.
+async fn cells(frame: DataFrame) -> Result<Vec<Vec<String>>> {
+    let schema = frame.schema();
+    let texts = schema.iter().enumerate().map(|(index, column)| {
+        let text = cast(Expr::from(column), schema, &DataType::Utf8View);
+        text.map(|text| text.alias(format!("cell{index}")))
+    });
+    let texts = texts.collect::<Result<Vec<_>>>()?;
+    let mut rows = Vec::new();
+    for batch in frame.select(texts)?.collect().await? {
+        rows.extend((0..batch.num_rows()).map(|row| {
+            let columns = batch.columns().iter();
+            columns
+                .map(|column| cell(column.as_string_view().iter().nth(row).flatten()))
+                .collect_vec()
+        }));
+    }
+    Ok(rows)
+}
+
+fn cell(value: Option<&str>) -> String {
+    let text = match value {
+        None => "NULL",
+        Some("") => "(empty)",
+        Some(text) => text,
+    };
+    let escapes = [('\t', "\\t"), ('\n', "\\n"), ('\r', "\\r"), ('\0', "\\0")];
+    let text = escapes
+        .iter()
+        .fold(text.to_owned(), |text, &(from, to)| text.replace(from, to));
+    match text.strip_suffix(' ') {
+        Some(start) => format!("{start}\\s"),
+        None => text,
     }
 }
