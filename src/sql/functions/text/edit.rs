@@ -1,0 +1,208 @@
+//! Functions that change a text: case, trimming, padding, replacing and normalizing.
+
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
+use datafusion::arrow::datatypes::DataType::Int64;
+use datafusion::common::{Result, exec_err};
+use datafusion::logical_expr::Expr;
+use icu_normalizer::{ComposingNormalizerBorrowed, DecomposingNormalizerBorrowed};
+use regex::Regex;
+use unicode_segmentation::UnicodeSegmentation;
+
+use super::super::kernel::Kernel;
+use super::super::{Typed, bind};
+use super::slice::Letters;
+use crate::sql::types::TEXT;
+
+type Edit = fn(&str) -> Cow<'_, str>;
+
+/// A function from one text to another.
+pub(super) fn unary(name: &str, edit: Edit, args: Vec<Typed>) -> Result<Expr> {
+    let args = bind(args, &format!("{name}(text)"), &[TEXT], 0)?;
+    Ok(kernel(name, edit).call(args))
+}
+
+pub(super) fn kernel(name: &str, edit: Edit) -> Kernel {
+    Kernel::rows(name, TEXT, move |row| Ok(edit(row.text(0)).into()))
+}
+
+/// Each character maps to one character, whatever its neighbours are.
+pub(super) fn lower(text: &str) -> Cow<'_, str> {
+    if !text.is_ascii() {
+        let lower = |c: char| c.to_lowercase().next().unwrap_or(c);
+        return text.chars().map(lower).collect();
+    }
+    match text.bytes().any(|byte| byte.is_ascii_uppercase()) {
+        true => text.to_ascii_lowercase().into(),
+        false => text.into(),
+    }
+}
+
+pub(super) fn upper(text: &str) -> Cow<'_, str> {
+    match text.is_ascii() {
+        true => text.to_ascii_uppercase().into(),
+        false => text.chars().map(capital).collect(),
+    }
+}
+
+fn capital(c: char) -> char {
+    let mut full = c.to_uppercase();
+    let shifted = |by: u32| char::from_u32(u32::from(c) + by);
+    let single = match c {
+        _ if full.len() == 1 => full.next(),
+        'ß' => Some('ẞ'),
+        // Greek letters with an iota below, whose capital Rust spells as two letters.
+        '\u{1f80}'..='\u{1faf}' if u32::from(c) % 16 < 8 => shifted(8),
+        '\u{1fb3}' | '\u{1fc3}' | '\u{1ff3}' => shifted(9),
+        _ => None,
+    };
+    single.unwrap_or(c)
+}
+
+/// As in Snowflake and BigQuery, an apostrophe does not end a word.
+pub(super) fn initcap(text: &str) -> Cow<'_, str> {
+    let mut in_word = false;
+    let lowered = lower(text);
+    let letters = lowered.chars().map(|c| {
+        let letter = if in_word { c } else { capital(c) };
+        in_word = !c.is_whitespace() && (!c.is_ascii_punctuation() || "'`=".contains(c));
+        letter
+    });
+    letters.collect()
+}
+
+pub(super) fn reverse(text: &str) -> Cow<'_, str> {
+    match text.is_ascii() {
+        true => text.chars().rev().collect(),
+        false => text.graphemes(true).rev().collect::<String>().into(),
+    }
+}
+
+pub(super) fn nfc_normalize(text: &str) -> Cow<'_, str> {
+    ComposingNormalizerBorrowed::new_nfc().normalize(text)
+}
+
+pub(super) fn strip_accents(text: &str) -> Cow<'_, str> {
+    static MARKS: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r"\p{M}").ok());
+    if text.is_ascii() {
+        return text.into();
+    }
+    let apart = DecomposingNormalizerBorrowed::new_nfd().normalize(text);
+    let bare = MARKS.as_ref().map(|marks| marks.replace_all(&apart, ""));
+    nfc_normalize(bare.as_deref().unwrap_or(text))
+        .into_owned()
+        .into()
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Side {
+    Left,
+    Right,
+    Both,
+}
+
+/// By default only spaces go, of any width: tabs and line breaks stay.
+pub(super) fn trim(side: Side, args: Vec<Typed>) -> Result<Expr> {
+    let kernel = Kernel::rows(format!("trim_{side:?}"), TEXT, move |row| {
+        let unwanted = |c: char| match row.len() {
+            1 => c.is_whitespace() && !c.is_control() && !matches!(c, '\u{2028}' | '\u{2029}'),
+            _ => row.text(1).contains(c),
+        };
+        Ok(match side {
+            Side::Left => row.text(0).trim_start_matches(unwanted),
+            Side::Right => row.text(0).trim_end_matches(unwanted),
+            Side::Both => row.text(0).trim_matches(unwanted),
+        }
+        .into())
+    });
+    Ok(kernel.call(bind(args, "trim(text[, characters])", &[TEXT, TEXT], 1)?))
+}
+
+/// A text that is too long is cut.
+pub(super) fn pad(side: Side, args: Vec<Typed>) -> Result<Expr> {
+    let kernel = Kernel::rows(format!("pad_{side:?}"), TEXT, move |row| {
+        let (text, length) = (row.text(0), row.int(1));
+        let filler = if row.len() == 3 { row.text(2) } else { " " };
+        let missing = length.saturating_sub(Letters::CodePoints.count(text));
+        if missing <= 0 {
+            return Ok(Letters::CodePoints.cut(text, 0, length).into());
+        }
+        if filler.is_empty() {
+            return exec_err!("cannot pad '{text}' with an empty text");
+        }
+        let padding = filler.chars().cycle().take(bounded(missing, 4)?);
+        Ok(match side {
+            Side::Left => padding.chain(text.chars()).collect::<String>(),
+            _ => text.chars().chain(padding).collect::<String>(),
+        }
+        .into())
+    });
+    let usage = match side {
+        Side::Left => "lpad(text, length, filler)",
+        _ => "rpad(text, length, filler)",
+    };
+    Ok(kernel.call(bind(args, usage, &[TEXT, Int64, TEXT], 1)?))
+}
+
+/// Repeats a text or a blob.
+pub fn repeat(args: Vec<Typed>) -> Result<Expr> {
+    let blob = args.first().is_some_and(|arg| arg.value_type().is_binary());
+    let data_type = if blob { super::BLOB } else { TEXT };
+    let kernel = Kernel::rows("repeat", data_type.clone(), move |row| {
+        let count = bounded(row.int(1), row.bytes(0).len())?;
+        Ok(match blob {
+            true => row.bytes(0).repeat(count).into(),
+            false => row.text(0).repeat(count).into(),
+        })
+    });
+    Ok(kernel.call(bind(args, "repeat(text, count)", &[data_type, Int64], 0)?))
+}
+
+/// `count`, if one value can hold that many pieces of `size` bytes.
+fn bounded(count: i64, size: usize) -> Result<usize> {
+    let count = usize::try_from(count).unwrap_or(0);
+    match count.saturating_mul(size) {
+        bytes if bytes < 1 << 31 => Ok(count),
+        _ => exec_err!("a text cannot be longer than 2 GiB"),
+    }
+}
+
+pub(super) fn replace(args: Vec<Typed>) -> Result<Expr> {
+    let kernel = Kernel::rows("replace", TEXT, |row| {
+        let (text, old) = (row.text(0), row.text(1));
+        Ok(match old.is_empty() || !text.contains(old) {
+            true => text.into(),
+            false => text.replace(old, row.text(2)).into(),
+        })
+    });
+    Ok(kernel.call(bind(
+        args,
+        "replace(text, old, new)",
+        &[TEXT, TEXT, TEXT],
+        1,
+    )?))
+}
+
+/// A character of `from` without a partner in `to` is removed.
+pub(super) fn translate(args: Vec<Typed>) -> Result<Expr> {
+    let kernel = Kernel::rows("translate", TEXT, |row| {
+        let (from, to) = (row.text(1), row.text(2));
+        let partner = |c: char| match from.chars().position(|other| other == c) {
+            Some(index) => to.chars().nth(index),
+            None => Some(c),
+        };
+        Ok(row
+            .text(0)
+            .chars()
+            .filter_map(partner)
+            .collect::<String>()
+            .into())
+    });
+    Ok(kernel.call(bind(
+        args,
+        "translate(text, from, to)",
+        &[TEXT, TEXT, TEXT],
+        0,
+    )?))
+}

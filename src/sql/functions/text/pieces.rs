@@ -1,0 +1,201 @@
+//! Joining texts, and splitting them at a separator or as a path.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{AsArray, StringViewArray};
+use datafusion::arrow::datatypes::DataType::{self, Boolean, Int64};
+use datafusion::common::{Result, plan_err};
+use datafusion::logical_expr::Expr;
+use itertools::{Either, Itertools};
+
+use super::super::cast::{convert, implicit};
+use super::super::kernel::Kernel;
+use super::super::rows::{Cell, Row};
+use super::super::{Typed, bind};
+use crate::sql::types::TEXT;
+
+pub(super) fn list_type() -> DataType {
+    DataType::new_list(TEXT, true)
+}
+
+pub(super) fn list<'a>(pieces: impl IntoIterator<Item = &'a str>) -> Cell<'a> {
+    Cell::Texts(pieces.into_iter().map(|piece| Some(piece.into())).collect())
+}
+
+/// Takes values of any type, and skips NULLs.
+pub fn concat(args: Vec<Typed>) -> Result<Expr> {
+    if args.is_empty() {
+        return plan_err!("concat(value, ...) needs an argument");
+    }
+    let kernel = Kernel::rows_with_nulls("concat", TEXT, |row| Ok(joined(row, 0, "").into()));
+    Ok(kernel.call(
+        args.into_iter()
+            .map(|arg| convert(arg, &TEXT))
+            .collect_vec(),
+    ))
+}
+
+/// The items of a list count as arguments of their own.
+pub(super) fn concat_ws(mut args: Vec<Typed>) -> Result<Expr> {
+    const USAGE: &str = "concat_ws(separator, value, ...)";
+    if args.len() < 2 {
+        return plan_err!("{USAGE} needs at least two arguments");
+    }
+    let separator = implicit(args.remove(0), &TEXT, USAGE)?;
+    let mut parts = vec![separator.clone()];
+    for arg in args {
+        parts.push(match arg.value_type() {
+            DataType::List(item) if matches!(item.data_type(), DataType::List(_)) => {
+                return plan_err!("{USAGE} takes no list of lists");
+            }
+            DataType::List(_) => {
+                joined_items().call([convert(arg, &list_type()), separator.clone()])
+            }
+            _ => convert(arg, &TEXT),
+        });
+    }
+    let kernel = Kernel::rows_with_nulls("concat_ws", TEXT, |row| {
+        Ok((!row.is_null(0))
+            .then(|| joined(row, 1, row.text(0)))
+            .into())
+    });
+    Ok(kernel.call(parts))
+}
+
+fn joined(row: &Row, first: usize, separator: &str) -> String {
+    let parts = (first..row.len())
+        .filter(|arg| !row.is_null(*arg))
+        .map(|arg| row.text(arg));
+    let size = parts.clone().map(|part| part.len() + separator.len()).sum();
+    let mut text = String::with_capacity(size);
+    text.extend(Itertools::intersperse(parts, separator));
+    text
+}
+
+/// Gives NULL for a list that has nothing but NULLs.
+fn joined_items() -> Kernel {
+    Kernel::over_arrays("joined_items", TEXT, |args| {
+        let rows = args[0]
+            .as_list::<i32>()
+            .iter()
+            .zip(args[1].as_string_view());
+        let texts = rows.map(|(items, separator)| {
+            let (items, separator) = (items?, separator?);
+            let items = items.as_string_view().iter().flatten().collect_vec();
+            (!items.is_empty()).then(|| items.join(separator))
+        });
+        Ok(Arc::new(texts.collect::<StringViewArray>()))
+    })
+}
+
+/// An empty separator splits between all characters.
+fn split<'a>(text: &'a str, separator: &'a str) -> impl Iterator<Item = &'a str> {
+    match separator {
+        "" => Either::Left(text.split_inclusive(|_: char| true)),
+        _ => Either::Right(text.split(separator)),
+    }
+}
+
+/// A NULL separator splits nowhere.
+pub(super) fn string_split(args: Vec<Typed>) -> Result<Expr> {
+    let kernel = Kernel::rows_with_nulls("string_split", list_type(), |row| {
+        Ok(match (row.is_null(0), row.is_null(1)) {
+            (true, _) => Cell::Null,
+            (_, true) => list([row.text(0)]),
+            _ => list(split(row.text(0), row.text(1))),
+        })
+    });
+    Ok(kernel.call(bind(
+        args,
+        "string_split(text, separator)",
+        &[TEXT, TEXT],
+        0,
+    )?))
+}
+
+pub(super) fn split_part(args: Vec<Typed>) -> Result<Expr> {
+    let kernel = Kernel::rows("split_part", TEXT, |row| {
+        let pieces = || split(row.text(0), row.text(1));
+        let index = match row.int(2) {
+            position @ 0.. => position - 1,
+            position => pieces().count() as i64 + position,
+        };
+        let piece = usize::try_from(index)
+            .ok()
+            .and_then(|index| pieces().nth(index));
+        Ok(piece.unwrap_or("").into())
+    });
+    let usage = "split_part(text, separator, position)";
+    Ok(kernel.call(bind(args, usage, &[TEXT, TEXT, Int64], 0)?))
+}
+
+/// A function of a path, and of the characters that separate its parts.
+type OfPath = for<'a> fn(&'a str, &'static [char]) -> Cell<'a>;
+
+fn separators(option: &str) -> &'static [char] {
+    match option {
+        "forward_slash" => &['/'],
+        "backslash" => &['\\'],
+        "system" => &[std::path::MAIN_SEPARATOR],
+        _ => &['/', '\\'],
+    }
+}
+
+fn of_path(name: &str, returns: DataType, args: Vec<Typed>, run: OfPath) -> Result<Expr> {
+    let args = bind(
+        args,
+        &format!("{name}(path[, separator])"),
+        &[TEXT, TEXT],
+        1,
+    )?;
+    let kernel = Kernel::rows(name, returns, move |row| {
+        Ok(run(row.text(0), separators(row.text(1))))
+    });
+    Ok(kernel.call(args))
+}
+
+/// A leading separator is a part of its own.
+pub(super) fn parse_path(args: Vec<Typed>) -> Result<Expr> {
+    of_path("parse_path", list_type(), args, |path, separators| {
+        let root = path.starts_with(separators).then(|| &path[..1]);
+        list(
+            root.into_iter()
+                .chain(path.split(separators).filter(|part| !part.is_empty())),
+        )
+    })
+}
+
+/// The first folder.
+pub(super) fn parse_dirname(args: Vec<Typed>) -> Result<Expr> {
+    of_path("parse_dirname", TEXT, args, |path, separators| {
+        path.find(separators)
+            .map_or("", |end| &path[..end.max(1)])
+            .into()
+    })
+}
+
+/// All folders.
+pub(super) fn parse_dirpath(args: Vec<Typed>) -> Result<Expr> {
+    of_path("parse_dirpath", TEXT, args, |path, separators| {
+        match path.rfind(separators) {
+            Some(_) if path.len() == 1 => path.into(),
+            end => path[..end.unwrap_or(0)].into(),
+        }
+    })
+}
+
+pub(super) fn parse_filename(args: Vec<Typed>) -> Result<Expr> {
+    let usage = "parse_filename(path[, trim_extension][, separator])";
+    let flagged = args.len() == 3 || args.get(1).is_some_and(|arg| arg.data_type == Boolean);
+    let args = match flagged {
+        true => bind(args, usage, &[TEXT, Boolean, TEXT], 1)?,
+        false => bind(args, usage, &[TEXT, TEXT], 1)?,
+    };
+    let kernel = Kernel::rows("parse_filename", TEXT, move |row| {
+        let separators = separators(row.text(if flagged { 2 } else { 1 }));
+        let name = row.text(0).rsplit(separators).next().unwrap_or("");
+        let stem = name.rsplit_once('.').filter(|_| row.boolean(1));
+        Ok(stem.map_or(name, |(stem, _)| stem).into())
+    });
+    Ok(kernel.call(args))
+}

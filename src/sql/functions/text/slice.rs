@@ -1,0 +1,172 @@
+//! Parts of a text by position. Positions count characters from 1, or from the end if negative.
+
+use datafusion::arrow::datatypes::DataType::Int64;
+use datafusion::common::Result;
+use datafusion::logical_expr::Expr;
+use unicode_segmentation::UnicodeSegmentation;
+
+use super::super::kernel::Kernel;
+use super::super::{Typed, bind};
+use crate::sql::types::TEXT;
+
+/// What a position counts.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Letters {
+    CodePoints,
+    Graphemes,
+}
+
+impl Letters {
+    pub fn count(self, text: &str) -> i64 {
+        match self {
+            Self::CodePoints => text.chars().count() as i64,
+            Self::Graphemes => text.graphemes(true).count() as i64,
+        }
+    }
+
+    /// The letters from index `start` up to `end`, as far as the text has them.
+    pub fn cut(self, text: &str, start: i64, end: i64) -> &str {
+        let [start, end] = [start, end].map(|index| usize::try_from(index).unwrap_or(0));
+        let rest = &text[self.offset(text, start)..];
+        &rest[..self.offset(rest, end.saturating_sub(start))]
+    }
+
+    fn offset(self, text: &str, index: usize) -> usize {
+        let found = match (self, text.as_bytes().get(..index)) {
+            (_, None) => None,
+            (Self::CodePoints, Some(before)) if before.is_ascii() => Some(index),
+            (Self::CodePoints, _) => text.char_indices().nth(index).map(|(at, _)| at),
+            (Self::Graphemes, _) => text.grapheme_indices(true).nth(index).map(|(at, _)| at),
+        };
+        found.unwrap_or(text.len())
+    }
+
+    /// The index of a position. Position 0 lies before the first letter.
+    fn index(self, text: &str, position: i64) -> i64 {
+        match position {
+            0.. => position - 1,
+            _ => self.count(text) + position,
+        }
+    }
+
+    fn name(self, function: &str) -> String {
+        match self {
+            Self::CodePoints => function.to_owned(),
+            Self::Graphemes => format!("{function}_grapheme"),
+        }
+    }
+}
+
+/// The characters of a text. `len` and `length` come here unless they are given a list.
+pub fn length(args: Vec<Typed>) -> Result<Expr> {
+    length_in(Letters::CodePoints, args)
+}
+
+pub(super) fn length_in(letters: Letters, args: Vec<Typed>) -> Result<Expr> {
+    let kernel = Kernel::rows(letters.name("length"), Int64, move |row| {
+        Ok(letters.count(row.text(0)).into())
+    });
+    Ok(kernel.call(bind(args, "length(text)", &[TEXT], 0)?))
+}
+
+/// A negative length takes the letters before the start.
+pub(super) fn substring(letters: Letters, args: Vec<Typed>) -> Result<Expr> {
+    let kernel = Kernel::rows(letters.name("substring"), TEXT, move |row| {
+        let text = row.text(0);
+        let start = letters.index(text, row.int(1));
+        let end = match row.len() {
+            3 => start.saturating_add(row.int(2)),
+            _ => i64::MAX,
+        };
+        Ok(letters.cut(text, start.min(end), start.max(end)).into())
+    });
+    let usage = "substring(text, start[, length])";
+    Ok(kernel.call(bind(args, usage, &[TEXT, Int64, Int64], 1)?))
+}
+
+/// A negative count leaves that many out at the other end.
+pub(super) fn left(letters: Letters, args: Vec<Typed>) -> Result<Expr> {
+    let kernel = Kernel::rows(letters.name("left"), TEXT, move |row| {
+        let (text, count) = (row.text(0), row.int(1));
+        let end = if count < 0 {
+            letters.count(text) + count
+        } else {
+            count
+        };
+        Ok(letters.cut(text, 0, end).into())
+    });
+    Ok(kernel.call(bind(args, "left(text, count)", &[TEXT, Int64], 0)?))
+}
+
+pub(super) fn right(letters: Letters, args: Vec<Typed>) -> Result<Expr> {
+    let kernel = Kernel::rows(letters.name("right"), TEXT, move |row| {
+        let (text, count) = (row.text(0), row.int(1));
+        let start = if count < 0 {
+            count.saturating_neg()
+        } else {
+            letters.count(text) - count
+        };
+        Ok(letters.cut(text, start, i64::MAX).into())
+    });
+    Ok(kernel.call(bind(args, "right(text, count)", &[TEXT, Int64], 0)?))
+}
+
+/// `text[from:to]`, with both ends.
+pub fn slice(args: Vec<Typed>) -> Result<Expr> {
+    let kernel = Kernel::rows("slice", TEXT, |row| {
+        let text = row.text(0);
+        let [first, last] = [1, 2].map(|arg| Letters::CodePoints.index(text, row.int(arg)));
+        Ok(Letters::CodePoints.cut(text, first, last + 1).into())
+    });
+    Ok(kernel.call(bind(args, "text[from:to]", &[TEXT, Int64, Int64], 0)?))
+}
+
+/// `text[position]`, which is empty outside the text.
+pub fn extract(args: Vec<Typed>) -> Result<Expr> {
+    let kernel = Kernel::rows("character_at", TEXT, |row| {
+        let index = Letters::CodePoints.index(row.text(0), row.int(1));
+        Ok(Letters::CodePoints
+            .cut(row.text(0), index, index + 1)
+            .into())
+    });
+    Ok(kernel.call(bind(args, "text[position]", &[TEXT, Int64], 0)?))
+}
+
+pub(super) fn overlay(args: Vec<Typed>) -> Result<Expr> {
+    let kernel = Kernel::rows("overlay", TEXT, |row| {
+        let (letters, text, new) = (Letters::CodePoints, row.text(0), row.text(1));
+        let start = row.int(2).saturating_sub(1);
+        let count = match row.int(3) {
+            count @ 0.. if row.len() == 4 => count,
+            _ => letters.count(new),
+        };
+        let after = letters.cut(text, start.saturating_add(count), i64::MAX);
+        Ok([letters.cut(text, 0, start), new, after].concat().into())
+    });
+    let usage = "overlay(text placing new from start [for count])";
+    Ok(kernel.call(bind(args, usage, &[TEXT, TEXT, Int64, Int64], 1)?))
+}
+
+/// The position of the first occurrence, or 0.
+pub(super) fn strpos(args: Vec<Typed>) -> Result<Expr> {
+    let kernel = Kernel::rows("strpos", Int64, |row| {
+        Ok(position(row.text(0), row.text(1), 0).into())
+    });
+    Ok(kernel.call(bind(args, "strpos(text, part)", &[TEXT, TEXT], 0)?))
+}
+
+/// Snowflake's `strpos`, with the part first.
+pub(super) fn charindex(args: Vec<Typed>) -> Result<Expr> {
+    let kernel = Kernel::rows("charindex", Int64, |row| {
+        Ok(position(row.text(1), row.text(0), row.int(2).max(1) - 1).into())
+    });
+    let usage = "charindex(part, text[, start])";
+    Ok(kernel.call(bind(args, usage, &[TEXT, TEXT, Int64], 1)?))
+}
+
+fn position(text: &str, part: &str, skip: i64) -> i64 {
+    let rest = Letters::CodePoints.cut(text, skip, i64::MAX);
+    let before = text.len() - rest.len();
+    rest.find(part)
+        .map_or(0, |at| Letters::CodePoints.count(&text[..before + at]) + 1)
+}

@@ -1,0 +1,157 @@
+//! Formats such as `%Y-%m-%d`, and writing a timestamp in one.
+
+use std::fmt::Write;
+
+use datafusion::common::{Result, plan_err};
+use datafusion::logical_expr::Expr;
+
+use super::super::kernel::Kernel;
+use super::super::{Typed, constant, take};
+use super::civil::{self, MICROS_PER_HOUR, MICROS_PER_MINUTE, MICROS_PER_SECOND};
+use super::operand::{Kind, precise_instant};
+use crate::sql::types::{TEXT, is_zoned};
+
+#[derive(Clone, Copy)]
+pub(super) enum Item {
+    Literal(char),
+    /// The letter after `%`, and whether a number gets leading zeros.
+    Field(char, bool),
+}
+
+pub(super) fn items(format: &str) -> Result<Vec<Item>> {
+    if format.is_empty() {
+        return plan_err!("the format of a date or time cannot be empty");
+    }
+    let mut found = Vec::new();
+    let mut chars = format.chars().peekable();
+    while let Some(next) = chars.next() {
+        if next != '%' {
+            found.push(Item::Literal(next));
+            continue;
+        }
+        let padded = chars.next_if_eq(&'-').is_none();
+        match chars.next() {
+            Some(letter) if "dHIjmMSy".contains(letter) => found.push(Item::Field(letter, padded)),
+            Some(letter) if padded && "aAbBfgGnpuUVwWYzZ".contains(letter) => {
+                found.push(Item::Field(letter, padded));
+            }
+            Some('%') if padded => found.push(Item::Literal('%')),
+            Some('h') if padded => found.extend(items("%b")?),
+            Some('c') if padded => found.extend(items("%Y-%m-%d %H:%M:%S")?),
+            Some('x') if padded => found.extend(items("%Y-%m-%d")?),
+            Some('X' | 'T') if padded => found.extend(items("%H:%M:%S")?),
+            other => {
+                let (flag, letter) = (if padded { "" } else { "-" }, String::from_iter(other));
+                return plan_err!(
+                    "the format '{format}' has the unknown specifier %{flag}{letter}"
+                );
+            }
+        }
+    }
+    Ok(found)
+}
+
+/// The digits that a numeric field has at most, years apart.
+pub(super) fn width(letter: char) -> usize {
+    match letter {
+        'u' | 'w' => 1,
+        'g' | 'j' => 3,
+        'G' | 'Y' => 4,
+        'f' => 6,
+        'n' => 9,
+        _ => 2,
+    }
+}
+
+/// Takes its arguments in either order.
+pub(super) fn strftime(args: Vec<Typed>) -> Result<Expr> {
+    let [mut time, mut format] = take(args, "strftime(timestamp, format)")?;
+    if Kind::of(&format).is_some() {
+        (time, format) = (format, time);
+    }
+    formatted(time, constant::text(&format, "the format of strftime")?)
+}
+
+pub(super) fn formatted(time: Typed, format: Option<String>) -> Result<Expr> {
+    let (time, ticks) = precise_instant(time)?;
+    let Some(format) = format else {
+        return constant::null(&TEXT);
+    };
+    let (items, zoned) = (items(&format)?, is_zoned(&time.data_type));
+    let kernel = Kernel::rows(format!("strftime_{format}"), TEXT, move |row| {
+        Ok(match row.int(0) {
+            time if civil::is_finite(time) => write(
+                &items,
+                time.div_euclid(ticks),
+                time.rem_euclid(ticks),
+                zoned,
+            )
+            .into(),
+            0.. => "infinity".into(),
+            _ => "-infinity".into(),
+        })
+    });
+    Ok(kernel.call([time.expr]))
+}
+
+fn write(items: &[Item], time: i64, nanos: i64, zoned: bool) -> String {
+    let (days, micros) = civil::split(time);
+    let (year, month, day) = civil::from_days(days);
+    let (hour, since_monday) = (micros / MICROS_PER_HOUR, civil::weekday(days));
+    let week_from = |weekday: i64| (civil::day_of_year(days) + 6 - weekday) / 7;
+    let mut text = String::with_capacity(items.len() * 3);
+    for item in items {
+        let (letter, padded) = match *item {
+            Item::Field(letter, padded) => (letter, padded),
+            Item::Literal(literal) => {
+                text.push(literal);
+                continue;
+            }
+        };
+        let number = match letter {
+            'd' => day.into(),
+            'f' => micros % MICROS_PER_SECOND,
+            'g' => micros % MICROS_PER_SECOND / 1000,
+            'G' => civil::iso_week(days).0,
+            'H' => hour,
+            'I' => (hour + 11) % 12 + 1,
+            'j' => civil::day_of_year(days),
+            'm' => month.into(),
+            'M' => micros / MICROS_PER_MINUTE % 60,
+            'n' => micros % MICROS_PER_SECOND * 1000 + nanos,
+            'S' => micros / MICROS_PER_SECOND % 60,
+            'u' => since_monday + 1,
+            'U' => week_from((since_monday + 1) % 7),
+            'V' => civil::iso_week(days).1,
+            'w' => (since_monday + 1) % 7,
+            'W' => week_from(since_monday),
+            'y' => year.abs() % 100,
+            'Y' => year,
+            _ => {
+                text.push_str(word(letter, days, hour, zoned));
+                continue;
+            }
+        };
+        let width = if padded && number >= 0 {
+            width(letter)
+        } else {
+            0
+        };
+        let _ = write!(text, "{number:0width$}");
+    }
+    text
+}
+
+fn word(letter: char, days: i64, hour: i64, zoned: bool) -> &'static str {
+    match letter {
+        'a' => &civil::day_name(days)[..3],
+        'A' => civil::day_name(days),
+        'b' => &civil::month_name(days)[..3],
+        'B' => civil::month_name(days),
+        'p' if hour < 12 => "AM",
+        'p' => "PM",
+        'z' => "+00",
+        'Z' if zoned => "UTC",
+        _ => "",
+    }
+}
