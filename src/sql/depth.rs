@@ -4,12 +4,11 @@
 //! ours, so what is too deep for those is refused.
 
 use std::iter::successors;
-use std::mem;
 use std::ops::ControlFlow;
 
 use datafusion::common::{Result, plan_datafusion_err, plan_err};
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, Value, VisitMut, VisitorMut};
+use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, VisitMut, VisitorMut};
 use itertools::Itertools;
 
 use super::syntax;
@@ -20,8 +19,10 @@ pub(super) const MAX_NESTING: usize = 128;
 const MAX_EXPR_DEPTH: usize = 128;
 /// Terms that a chain may have before it is balanced. No balanced tree is this deep.
 const LONGEST_CHAIN: usize = 32;
+/// Parts of an expression that an alias may stand for. Each reuse can double them.
+const MAX_REUSED_PARTS: usize = 10_000;
 /// Plan nodes above each other. A CTE takes two or three, a join one.
-pub(super) const MAX_PLAN_DEPTH: usize = 2000;
+const MAX_PLAN_DEPTH: usize = 2000;
 /// What the optimizer's hungriest rule needs for a plan node in a debug build, with some to spare.
 const STACK_PER_NODE: usize = 10 << 10;
 
@@ -72,6 +73,20 @@ pub(super) fn limit_syntax(node: &mut impl VisitMut) -> Result<()> {
     })
 }
 
+/// Whether an expression that has grown by the reuse of aliases is too large to copy again.
+pub(super) fn is_too_large(expr: &mut Expr) -> bool {
+    let (mut pending, mut parts) = (vec![(expr, 0)], 0);
+    while let Some((part, depth)) = pending.pop() {
+        parts += 1;
+        if depth > MAX_EXPR_DEPTH || parts > MAX_REUSED_PARTS {
+            return true;
+        }
+        let below = syntax::children(part).into_iter();
+        pending.extend(below.map(|child| (child, depth + 1)));
+    }
+    false
+}
+
 fn balance(expr: &mut Expr) {
     use BinaryOperator::{And, Or, StringConcat};
     let Expr::BinaryOp {
@@ -90,7 +105,7 @@ fn balance(expr: &mut Expr) {
         return;
     }
     let mut terms = Vec::new();
-    let mut rest = mem::replace(expr, Expr::value(Value::Null));
+    let mut rest = syntax::take(expr);
     loop {
         match rest {
             Expr::BinaryOp { left, op, right } if op == chained => {

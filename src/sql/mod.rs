@@ -1,14 +1,12 @@
 //! SQL with DuckDB's meaning, planned by DataFusion.
 //!
-//! A query goes through five steps:
+//! A query goes through three steps:
 //!
 //! 1. [`parse`] reads the text with DuckDB's grammar.
 //! 2. [`relation`] finds the tables and files that it reads, and the caller resolves them.
-//! 3. [`names`] binds each name, ignoring case, to an exact column, and has [`syntax`] turn forms
-//!    that DataFusion lacks into function calls.
-//! 4. DataFusion's planner builds a plan, with what [`context`] gives it.
-//! 5. [`typing`] settles each type by DuckDB's rules, expands the macros of [`functions`] and
-//!    inlines the relations.
+//! 3. [`query`] binds its names and builds the plan, node by node. DataFusion's planner reads each
+//!    expression with what [`context`] gives it, and [`typing`] settles its types by DuckDB's rules
+//!    and expands the macros of [`functions`].
 //!
 //! The result is an ordinary plan that needs no rule of ours to be optimized or run.
 
@@ -18,6 +16,7 @@ mod errors;
 mod functions;
 mod names;
 mod parse;
+mod query;
 mod relation;
 mod syntax;
 #[cfg(test)]
@@ -25,23 +24,26 @@ mod tests;
 mod types;
 mod typing;
 
-use datafusion::arrow::array::ArrayRef;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, RecordBatch};
+use datafusion::arrow::compute::concat_batches;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, Result};
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::{Expr, LogicalPlan};
-use datafusion::prelude::SessionConfig;
-use datafusion::sql::planner::PlannerContext;
-use datafusion::sql::sqlparser::ast::Statement;
+use datafusion::prelude::{DataFrame, SessionConfig};
+use datafusion::sql::sqlparser::ast::Query;
+use futures::FutureExt;
+use futures::future::BoxFuture;
 
-use context::Context;
-use names::Binder;
-use relation::Inputs;
+use query::Planner;
+use relation::{Inputs, Use};
 pub(crate) use relation::{Literal, Relation, Relations};
 
 /// A session in UTC that sorts NULL last. `now()` has a value once `mark_start_execution` has been
 /// called on it, as `SessionContext::state` does.
-pub(crate) fn session_state() -> SessionState {
+pub(crate) fn session() -> SessionStateBuilder {
     depth::widen_stack_margin();
     let mut config = SessionConfig::new();
     let options = config.options_mut();
@@ -51,31 +53,37 @@ pub(crate) fn session_state() -> SessionState {
     SessionStateBuilder::new()
         .with_config(config)
         .with_default_features()
-        .build()
 }
 
 /// Plans one query, without optimizing it. Its columns keep their spelling and have distinct names.
+///
+/// A `PIVOT` that does not list its values reads its table here, to find them.
 pub(crate) async fn plan_query(
     state: &SessionState,
     sql: &str,
     relations: &dyn Relations,
 ) -> Result<LogicalPlan> {
-    let (mut query, found) = depth::with_stack_for(sql, || {
-        let mut query = parse::query(sql)?;
-        relation::find(&mut query).map(|found| (query, found))
-    })?;
-    let inputs = Inputs::resolve(found, relations, state).await?;
+    let query = depth::with_stack_for(sql, || parse::query(sql));
+    let query = query.map_err(|error| errors::explain(error, sql))?;
+    plan_parsed(state, sql, query, relations).await
+}
+
+/// The same for a query that was parsed from `sql`, or from a part of it.
+pub(crate) async fn plan_parsed(
+    state: &SessionState,
+    sql: &str,
+    mut query: Box<Query>,
+    relations: &dyn Relations,
+) -> Result<LogicalPlan> {
+    let found = depth::with_stack_for(sql, || relation::find(&mut query));
     let limit = depth::plan_limit();
-    depth::with_stack_for(sql, || {
-        let names = Binder::new(state, &inputs).query(&mut query)?;
-        let plan = Context::new(state, &inputs)
-            .planner()
-            .sql_statement_to_plan(Statement::Query(query))?;
-        depth::check_plan(&plan, depth::MAX_PLAN_DEPTH)?;
-        let plan = typing::query(plan, &names, &inputs)?;
+    let plan = |planner: &mut Planner<'_>| {
+        let plan = planner.statement(&query)?;
         depth::check_plan(&plan, limit).map(|()| plan)
-    })
-    .map_err(errors::shorten)
+    };
+    let planned = settle(state, sql, found, relations, &plan).await;
+    depth::with_stack_for(sql, || drop(query));
+    planned.map_err(|error| errors::explain(error, sql))
 }
 
 /// Plans an expression over the columns of `schema`, whose names and qualifiers match in any case.
@@ -85,25 +93,55 @@ pub(crate) async fn plan_expr(
     schema: &DFSchema,
     relations: &dyn Relations,
 ) -> Result<Expr> {
-    let (mut expr, found) = depth::with_stack_for(sql, || {
-        let mut expr = parse::expr(sql)?;
-        relation::find(&mut expr).map(|found| (expr, found))
-    })?;
-    let inputs = Inputs::resolve(found, relations, state).await?;
-    depth::with_stack_for(sql, || {
-        Binder::new(state, &inputs).expr_over(&mut expr, schema)?;
-        let context = Context::new(state, &inputs);
-        let expr = context
-            .planner()
-            .sql_to_expr(expr, schema, &mut PlannerContext::new())?;
-        typing::expr(expr, schema, &inputs)
-    })
-    .map_err(errors::shorten)
+    let expr = depth::with_stack_for(sql, || parse::expr(sql));
+    let mut expr = expr.map_err(|error| errors::explain(error, sql))?;
+    let found = depth::with_stack_for(sql, || relation::find(&mut expr));
+    let plan = |planner: &mut Planner<'_>| planner.expression(&expr, schema);
+    let planned = settle(state, sql, found, relations, &plan).await;
+    planned.map_err(|error| errors::explain(error, sql))
+}
+
+/// Resolves the relations that were `found`, and runs `plan` until it has no more questions.
+fn settle<'a, T: Send + 'a>(
+    state: &'a SessionState,
+    sql: &'a str,
+    found: Result<Vec<Use>>,
+    relations: &'a dyn Relations,
+    plan: &'a (dyn Fn(&mut Planner<'_>) -> Result<T> + Sync),
+) -> BoxFuture<'a, Result<T>> {
+    async move {
+        let inputs = Inputs::resolve(found?, relations, state).await?;
+        let mut answers = Vec::new();
+        loop {
+            let (planned, question) = depth::with_stack_for(sql, || {
+                let mut planner = Planner::new(state, &inputs, &answers);
+                (plan(&mut planner), planner.question.take())
+            });
+            let Some(question) = question else {
+                return planned;
+            };
+            depth::check_plan(&question, depth::plan_limit())?;
+            answers.push(answer(state, question).await?);
+        }
+    }
+    .boxed()
+}
+
+fn answer(state: &SessionState, question: LogicalPlan) -> BoxFuture<'static, Result<RecordBatch>> {
+    let planned = Arc::clone(question.schema().inner());
+    let frame = DataFrame::new(state.clone(), question);
+    async move {
+        let batches = frame.collect().await?;
+        let schema = batches.first().map_or(planned, RecordBatch::schema);
+        Ok(concat_batches(&schema, &batches)?)
+    }
+    .boxed()
 }
 
 /// The Arrow type for a SQL type such as `DECIMAL(10,2)`.
 pub(crate) fn data_type(sql_type: &str) -> Result<DataType> {
-    depth::with_stack_for(sql_type, || types::to_arrow(&parse::data_type(sql_type)?))
+    let found = depth::with_stack_for(sql_type, || types::to_arrow(&parse::data_type(sql_type)?))?;
+    Ok(typing::output_type(&found))
 }
 
 /// `value` cast as DuckDB casts it.
@@ -116,5 +154,5 @@ pub(crate) fn cast(value: Expr, schema: &DFSchema, to: &DataType) -> Result<Expr
 
 /// Timestamps as the text that a cast gives them, in the string type `to`.
 pub(crate) fn timestamp_text(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
-    functions::convert::timestamp_to_text(values, to, functions::convert::OnFailure::Error)
+    functions::convert::array(values, to, functions::convert::OnFailure::Error)
 }

@@ -3,21 +3,26 @@
 use std::collections::HashMap;
 use std::ops::ControlFlow;
 use std::path::Path;
+use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::common::{DataFusionError, Result, TableReference};
+use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::{LogicalPlan, Projection, cast};
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, Expr, FunctionArg, FunctionArgExpr, Ident, ObjectName, Query, Spanned,
-    TableFactor, UnaryOperator, Value, VisitMut, VisitorMut,
+    BinaryOperator, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, ObjectName,
+    Query, Spanned, TableFactor, UnaryOperator, Value, VisitMut, VisitorMut,
 };
+use datafusion::sql::sqlparser::tokenizer::Span;
+use itertools::Itertools;
 
+use super::functions::json;
+use super::names::nearest;
 use super::{errors, syntax};
 
-const FILE_FUNCTIONS: [&str; 9] = [
+pub(super) const FILE_FUNCTIONS: [&str; 9] = [
     "delta_scan",
     "parquet_scan",
     "read_csv",
@@ -66,22 +71,40 @@ pub(crate) trait Relations: Send + Sync {
 #[derive(Default)]
 pub(super) struct Inputs(HashMap<String, LogicalPlan>);
 
+/// A relation, and where the query first names it.
+pub(super) struct Use {
+    relation: Relation,
+    span: Span,
+    /// A CTE in sight whose name is nearly the same.
+    near_cte: Option<String>,
+}
+
+impl Use {
+    fn failure(&self, error: DataFusionError) -> DataFusionError {
+        match (&self.relation, &self.near_cte) {
+            (Relation::Name(parts), Some(cte)) => {
+                let name = parts.join(".");
+                let message = format!("table \"{name}\" not found; did you mean \"{cte}\"?");
+                errors::at(self.span, message)
+            }
+            _ => errors::locate(error, self.span),
+        }
+    }
+}
+
 impl Inputs {
     pub(super) async fn resolve(
-        found: Vec<Relation>,
+        found: Vec<Use>,
         relations: &dyn Relations,
         state: &SessionState,
     ) -> Result<Self> {
         let mut plans = HashMap::new();
-        for (index, relation) in found.iter().enumerate() {
+        for (index, named) in found.iter().enumerate() {
+            let plan = relations.resolve(&named.relation).await;
+            let plan = plan.map_err(|error| named.failure(error))?;
             // A caller's DataFrame reports its true types only once it is coerced.
-            let plan = relations.resolve(relation).await?;
             let plan = TypeCoercion::new().analyze(plan, state.config_options())?;
-            let alias = TableReference::bare(key(index));
-            plans.insert(
-                key(index),
-                LogicalPlanBuilder::from(plan).alias(alias)?.build()?,
-            );
+            plans.insert(key(index), in_our_types(plan)?);
         }
         Ok(Self(plans))
     }
@@ -91,6 +114,22 @@ impl Inputs {
     }
 }
 
+/// Within a query, Arrow's large text means JSON, and lists have one layout.
+fn in_our_types(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let mut fields = plan.schema().fields().iter().map(|field| field.data_type());
+    if fields.all(|found| json::without(found) == *found) {
+        return Ok(plan);
+    }
+    let exprs = plan.schema().iter().map(|column| {
+        let (qualifier, field) = column;
+        match json::without(field.data_type()) {
+            to if to == *field.data_type() => column.into(),
+            to => cast(column.into(), to).alias_qualified(qualifier.cloned(), field.name()),
+        }
+    });
+    Projection::try_new(exprs.collect(), Arc::new(plan)).map(LogicalPlan::Projection)
+}
+
 fn key(index: usize) -> String {
     format!("#{index}")
 }
@@ -98,7 +137,7 @@ fn key(index: usize) -> String {
 /// Lists the distinct relations in `node`, and gives every table in it a last name part that is a
 /// key of [`Inputs`] or the unique name of a CTE. The parts before it are the name that columns may
 /// be qualified with: `main.orders` becomes `main.orders."#0"`.
-pub(super) fn find(node: &mut impl VisitMut) -> Result<Vec<Relation>> {
+pub(super) fn find(node: &mut impl VisitMut) -> Result<Vec<Use>> {
     let mut finder = Finder::default();
     syntax::outcome(node.visit(&mut finder))?;
     Ok(finder.found)
@@ -106,7 +145,7 @@ pub(super) fn find(node: &mut impl VisitMut) -> Result<Vec<Relation>> {
 
 #[derive(Default)]
 struct Finder {
-    found: Vec<Relation>,
+    found: Vec<Use>,
     queries: Vec<Ctes>,
     ctes_seen: usize,
 }
@@ -119,62 +158,72 @@ struct Ctes {
 }
 
 impl Finder {
-    fn cte(&self, name: &str) -> Option<&String> {
-        let name = name.to_lowercase();
-        let visible = self
-            .queries
-            .iter()
-            .flat_map(|ctes| ctes.names.iter().take(ctes.visible));
-        visible.rev().find(|cte| cte.0 == name).map(|cte| &cte.1)
+    fn visible(&self) -> impl DoubleEndedIterator<Item = &(String, String)> {
+        let queries = self.queries.iter();
+        queries.flat_map(|ctes| ctes.names.iter().take(ctes.visible))
     }
 
-    fn add(&mut self, relation: Relation) -> Ident {
+    fn cte(&self, name: &str) -> Option<&String> {
+        let name = name.to_lowercase();
+        self.visible().rfind(|cte| cte.0 == name).map(|cte| &cte.1)
+    }
+
+    fn add(&mut self, relation: Relation, span: Span) -> Ident {
         let folded = |parts: &[String]| parts.iter().map(|p| p.to_lowercase()).collect::<Vec<_>>();
         let known = self
             .found
             .iter()
-            .position(|other| match (other, &relation) {
+            .position(|other| match (&other.relation, &relation) {
                 (Relation::Name(a), Relation::Name(b)) => folded(a) == folded(b),
                 (a, b) => a == b,
             });
         Ident::new(key(known.unwrap_or_else(|| {
-            self.found.push(relation);
+            let near_cte = match &relation {
+                Relation::Name(parts) if let [name] = &parts[..] => {
+                    nearest(self.visible().map(|cte| cte.0.as_str()), name).map(str::to_owned)
+                }
+                _ => None,
+            };
+            self.found.push(Use {
+                relation,
+                span,
+                near_cte,
+            });
             self.found.len() - 1
         })))
     }
 
     fn table(&mut self, factor: &mut TableFactor) -> Result<()> {
-        syntax::recognize_unnest(factor);
         let TableFactor::Table { name, args, .. } = factor else {
             return Ok(());
         };
         let mut parts = syntax::parts(name);
+        let span = name.span();
         let key = match (parts.as_mut_slice(), &args) {
             ([function], Some(call)) => {
                 if !FILE_FUNCTIONS.contains(&function.value.to_lowercase().as_str()) {
                     return Ok(());
                 }
-                self.add(file_call(function, &call.args)?)
+                self.add(file_call(function, &call.args)?, span)
             }
             ([name], None) if let Some(cte) = self.cte(&name.value) => Ident::new(cte),
             ([path], None) if is_path(path) => {
                 let paths = vec![path.value.clone()];
                 let stem = Path::new(&path.value).file_prefix().unwrap_or_default();
                 path.value = stem.to_string_lossy().into_owned();
-                self.add(Relation::Files {
+                let files = Relation::Files {
                     function: None,
                     paths,
                     options: Vec::new(),
-                })
+                };
+                self.add(files, span)
             }
-            (parts @ ([_] | [_, _] | [_, _, _]), None) => self.add(Relation::Name(
-                parts.iter().map(|part| part.value.clone()).collect(),
-            )),
+            (parts @ ([_] | [_, _] | [_, _, _]), None) => {
+                let parts = parts.iter().map(|part| part.value.clone());
+                self.add(Relation::Name(parts.collect()), span)
+            }
             _ => {
-                return Err(errors::at(
-                    name.span(),
-                    format!("{name} is not a table's name"),
-                ));
+                return Err(errors::at(span, format!("{name} is not a table's name")));
             }
         };
         parts.push(key);
@@ -196,7 +245,7 @@ impl VisitorMut for Finder {
                 let message = format!("the CTE {name} is defined twice");
                 return ControlFlow::Break(errors::at(name.span, message));
             }
-            // DataFusion does not let an inner CTE hide an outer one.
+            // An inner CTE may hide an outer one.
             self.ctes_seen += 1;
             name.value = format!("{folded}#cte{}", self.ctes_seen);
             names.push((folded, name.value.clone()));
@@ -248,7 +297,8 @@ fn file_call(function: &Ident, args: &[FunctionArg]) -> Result<Relation> {
     };
     let paths = paths.ok_or_else(|| refuse("needs a quoted path or a list of them first"))?;
     let options = args.map(|arg| {
-        option(arg).ok_or_else(|| {
+        let option = named(arg).map(|(name, value)| (name.to_lowercase(), value));
+        option.ok_or_else(|| {
             refuse(&format!(
                 "takes options as name = constant, not {}",
                 errors::excerpt(arg)
@@ -262,7 +312,8 @@ fn file_call(function: &Ident, args: &[FunctionArg]) -> Result<Relation> {
     })
 }
 
-fn option(arg: &FunctionArg) -> Option<(String, Literal)> {
+/// `name = constant` or `name := constant`.
+fn named(arg: &FunctionArg) -> Option<(String, Literal)> {
     let (name, value) = match arg {
         FunctionArg::Named {
             name,
@@ -276,7 +327,7 @@ fn option(arg: &FunctionArg) -> Option<(String, Literal)> {
         })) if let Expr::Identifier(name) = &**left => (name, &**right),
         _ => return None,
     };
-    Some((name.value.to_lowercase(), literal(value)?))
+    Some((name.value.clone(), literal(value)?))
 }
 
 fn literal(expr: &Expr) -> Option<Literal> {
@@ -296,13 +347,37 @@ fn literal(expr: &Expr) -> Option<Literal> {
             _ => return None,
         },
         Expr::Nested(inner) => literal(inner)?,
-        Expr::Array(list) => Literal::List(list.elem.iter().map(literal).collect::<Option<_>>()?),
-        Expr::Dictionary(fields) => Literal::Struct(
-            fields
-                .iter()
-                .map(|field| Some((field.key.value.clone(), literal(&field.value)?)))
-                .collect::<Option<_>>()?,
-        ),
+        Expr::BinaryOp {
+            left,
+            op: BinaryOperator::StringConcat,
+            right,
+        } => match (literal(left)?, literal(right)?) {
+            (Literal::Text(start), Literal::Text(end)) => Literal::Text(start + &end),
+            _ => return None,
+        },
+        Expr::Function(call) => {
+            let FunctionArguments::List(list) = &call.args else {
+                return None;
+            };
+            let args = syntax::arguments(expr).into_iter();
+            match syntax::function_name(call) {
+                "list_value" => Literal::List(args.map(literal).collect::<Option<_>>()?),
+                "struct_pack" if args.len() < list.args.len() => {
+                    Literal::Struct(list.args.iter().map(named).collect::<Option<_>>()?)
+                }
+                "struct_pack" => {
+                    let field = |(name, value): (&Expr, &Expr)| {
+                        Some((syntax::as_text(name)?.to_owned(), literal(value)?))
+                    };
+                    Literal::Struct(args.tuples().map(field).collect::<Option<_>>()?)
+                }
+                "chr" => {
+                    let code = syntax::as_number(args.exactly_one().ok()?)?;
+                    Literal::Text(char::from_u32(code.try_into().ok()?)?.to_string())
+                }
+                _ => return None,
+            }
+        }
         _ => return None,
     })
 }

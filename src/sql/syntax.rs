@@ -1,144 +1,65 @@
-//! Rewrites of single expressions into forms that DataFusion's planner takes, and helpers to build
-//! syntax.
+//! Building and walking sqlparser's trees.
 
 use std::mem;
 use std::ops::ControlFlow;
 
 use datafusion::common::{DataFusionError, Result};
+use datafusion::sql::sqlparser::ast::helpers::attached_token::AttachedToken;
 use datafusion::sql::sqlparser::ast::{
-    AccessExpr, BinaryOperator, CastKind, DataType, ExactNumberInfo, Expr, Function, FunctionArg,
-    FunctionArgExpr, FunctionArgumentList, FunctionArguments, Ident, ObjectName, ObjectNamePart,
-    Spanned, TableFactor, Value,
+    BinaryOperator, CastKind, DataType, Expr, Function, FunctionArg, FunctionArgExpr,
+    FunctionArgumentClause, FunctionArgumentList, FunctionArguments, GroupByExpr, Ident,
+    LambdaFunction, LambdaFunctionParameter, LambdaSyntax, ObjectName, ObjectNamePart,
+    OneOrManyWithParens, OrderByExpr, OrderByOptions, Query, Select, SelectFlavor, SelectItem,
+    SelectItemQualifiedWildcardKind, SetExpr, TableAlias, TableAliasColumnDef, TableFactor,
+    TableWithJoins, UnaryOperator, Value, WildcardAdditionalOptions, WindowType,
 };
+use datafusion::sql::sqlparser::tokenizer::Span;
 
-use super::functions::calendar::Unit;
-use super::{errors, types};
-
-const RANKS: [&str; 4] = ["dense_rank", "ntile", "rank", "row_number"];
-
-/// Rewrites what must change before the names inside `expr` are bound.
-pub(super) fn before_names(expr: &mut Expr) {
-    match expr {
-        Expr::Function(function) => {
-            for part in &mut function.name.0 {
-                if let ObjectNamePart::Identifier(name) = part {
-                    name.value.make_ascii_lowercase();
-                    name.quote_style = None;
-                }
-            }
-
-            quote_unit(function);
-        }
-        // In `t.s.items[1].id`, the words before the bracket are a name and those after are fields.
-        Expr::CompoundFieldAccess { root, access_chain } => {
-            if let Expr::Identifier(first) = &**root {
-                let mut name = vec![first.clone()];
-                while let Some(AccessExpr::Dot(Expr::Identifier(next))) = access_chain.first() {
-                    name.push(next.clone());
-                    access_chain.remove(0);
-                }
-                **root = Expr::CompoundIdentifier(name);
-            }
-            for access in access_chain {
-                if let AccessExpr::Dot(Expr::Identifier(field)) = access {
-                    *access = AccessExpr::Dot(text(&field.value));
-                }
-            }
-        }
-        _ => {}
-    }
+/// `t.* EXCLUDE (a)`. Within an expression it is held by a call.
+pub(super) struct Star {
+    pub table: Vec<Ident>,
+    pub options: WildcardAdditionalOptions,
 }
 
-/// Rewrites `expr` once its parts are done.
-pub(super) fn after_names(expr: &mut Expr) -> Result<()> {
-    *expr = match mem::replace(expr, Expr::value(Value::Null)) {
-        Expr::Cast {
-            kind,
-            expr,
-            data_type,
-            format: None,
-            array: false,
-        } => {
-            let lenient = matches!(kind, CastKind::TryCast | CastKind::SafeCast);
-            cast(if lenient { "try_cast" } else { "cast" }, *expr, data_type)?
-        }
-        Expr::TypedString(typed) => cast("cast", Expr::Value(typed.value), typed.data_type)?,
-        Expr::Value(value) => match &value.value {
-            Value::Number(digits, _) if digits.contains(['e', 'E']) => {
-                let double = DataType::Double(ExactNumberInfo::None);
-                cast("cast", text(&digits.replace('_', "")), double)?
-            }
-            _ => Expr::Value(value),
-        },
-        // DataFusion's ranks are unsigned, so `rank - 2` would overflow.
-        Expr::Function(rank)
-            if rank.over.is_some() && RANKS.contains(&rank.name.to_string().as_str()) =>
-        {
-            cast("cast", Expr::Function(rank), DataType::BigInt(None))?
-        }
-        Expr::AtTimeZone {
-            timestamp,
-            time_zone,
-        } => call("timezone", [*time_zone, *timestamp]),
-        // `interval (n) day` is n times one day.
-        Expr::Interval(mut interval)
-            if interval.leading_field.is_some() && !matches!(*interval.value, Expr::Value(_)) =>
-        {
-            let count = mem::replace(&mut *interval.value, text("1"));
-            binary(count, BinaryOperator::Multiply, Expr::Interval(interval))
-        }
-        other => other,
-    };
-    Ok(())
-}
+impl Star {
+    pub const CALL: &str = "*";
 
-/// A call of the macro `cast`. The NULL carries the type. The text tells `x::date` from `x`, which
-/// DataFusion would give one name and so could not aggregate side by side.
-fn cast(function: &str, value: Expr, data_type: DataType) -> Result<Expr> {
-    types::to_arrow(&data_type).map_err(|error| errors::at(value.span(), error.message()))?;
-    let label = text(&data_type.to_string());
-    let null = Expr::Cast {
-        kind: CastKind::Cast,
-        expr: Box::new(Expr::value(Value::Null)),
-        data_type,
-        format: None,
-        array: false,
-    };
-    Ok(call(function, [value, null, label]))
-}
-
-/// Turns the bare `day` of `dateadd(day, 1, d)` into text.
-fn quote_unit(function: &mut Function) {
-    let name = function.name.to_string();
-    if matches!(name.as_str(), "dateadd" | "datediff" | "date_diff")
-        && let FunctionArguments::List(list) = &mut function.args
-        && let [FunctionArg::Unnamed(FunctionArgExpr::Expr(first)), _, _] = &mut list.args[..]
-        && let Expr::Identifier(word) = first
-        && Unit::parse(&word.value).is_ok()
-    {
-        *first = text(&word.value);
-    }
-}
-
-/// sqlparser reads `from unnest(list)` as a call of a table function.
-pub(super) fn recognize_unnest(table: &mut TableFactor) {
-    if let TableFactor::Table {
-        name,
-        alias,
-        args: Some(call),
-        with_ordinality,
-        ..
-    } = table
-        && name.to_string().eq_ignore_ascii_case("unnest")
-        && let [FunctionArg::Unnamed(FunctionArgExpr::Expr(list))] = &call.args[..]
-    {
-        *table = TableFactor::UNNEST {
-            array_exprs: vec![list.clone()],
-            alias: alias.take(),
-            with_offset: false,
-            with_offset_alias: None,
-            with_ordinality: *with_ordinality,
+    pub fn of(expr: &Expr) -> Option<Self> {
+        use {FunctionArg::Unnamed, FunctionArgExpr as Arg};
+        let Expr::Function(Function {
+            args: FunctionArguments::List(list),
+            ..
+        }) = expr
+        else {
+            return None;
         };
+        match &list.args[..] {
+            [
+                Unnamed(Arg::QualifiedWildcard(table)),
+                Unnamed(Arg::WildcardWithOptions(options)),
+            ] => Some(Self {
+                table: parts(table),
+                options: options.clone(),
+            }),
+            _ => None,
+        }
+    }
+
+    pub fn into_expr(self) -> Expr {
+        let name = Ident::with_span(self.options.wildcard_token.0.span, Self::CALL);
+        let args = [
+            FunctionArgExpr::QualifiedWildcard(ObjectName::from(self.table)),
+            FunctionArgExpr::WildcardWithOptions(self.options),
+        ];
+        function(name, args.map(FunctionArg::Unnamed).into())
+    }
+
+    pub fn into_item(self) -> SelectItem {
+        if self.table.is_empty() {
+            return SelectItem::Wildcard(self.options);
+        }
+        let table = SelectItemQualifiedWildcardKind::ObjectName(ObjectName::from(self.table));
+        SelectItem::QualifiedWildcard(table, self.options)
     }
 }
 
@@ -147,6 +68,15 @@ pub(super) fn parts(name: &ObjectName) -> Vec<Ident> {
         .iter()
         .filter_map(|part| part.as_ident().cloned())
         .collect()
+}
+
+/// The parts of `a` or `a.b.c`.
+pub(super) fn name_parts(expr: &Expr) -> Option<&[Ident]> {
+    match expr {
+        Expr::Identifier(name) => Some(std::slice::from_ref(name)),
+        Expr::CompoundIdentifier(parts) => Some(parts),
+        _ => None,
+    }
 }
 
 /// A name that is taken letter for letter.
@@ -158,9 +88,29 @@ pub(super) fn text(value: &str) -> Expr {
     Expr::value(Value::SingleQuotedString(value.to_owned()))
 }
 
-/// The number by which `ORDER BY` and `GROUP BY` know the output at `index`.
-pub(super) fn position(index: usize) -> Expr {
-    Expr::value(Value::Number((index + 1).to_string(), false))
+pub(super) fn as_text(expr: &Expr) -> Option<&str> {
+    match expr {
+        Expr::Value(value) if let Value::SingleQuotedString(text) = &value.value => Some(text),
+        _ => None,
+    }
+}
+
+pub(super) fn number(value: usize) -> Expr {
+    Expr::value(Value::Number(value.to_string(), false))
+}
+
+pub(super) fn as_number(expr: &Expr) -> Option<usize> {
+    match expr {
+        Expr::Value(value) if let Value::Number(digits, _) = &value.value => {
+            digits.replace('_', "").parse().ok()
+        }
+        _ => None,
+    }
+}
+
+/// Moves `expr` out, and leaves NULL.
+pub(super) fn take(expr: &mut Expr) -> Expr {
+    mem::replace(expr, Expr::value(Value::Null))
 }
 
 pub(super) fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Expr {
@@ -171,17 +121,58 @@ pub(super) fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Expr {
     }
 }
 
+pub(super) fn and(left: Expr, right: Expr) -> Expr {
+    binary(left, BinaryOperator::And, right)
+}
+
+pub(super) fn not_if(negated: bool, expr: Expr) -> Expr {
+    if !negated {
+        return expr;
+    }
+    Expr::UnaryOp {
+        op: UnaryOperator::Not,
+        expr: Box::new(expr),
+    }
+}
+
+pub(super) fn cast(kind: CastKind, value: Expr, data_type: DataType) -> Expr {
+    Expr::Cast {
+        kind,
+        expr: Box::new(value),
+        data_type,
+        format: None,
+        array: false,
+    }
+}
+
+pub(super) fn lambda(names: Vec<Ident>, body: Expr) -> Expr {
+    let parameters = names.into_iter().map(|name| LambdaFunctionParameter {
+        name,
+        data_type: None,
+    });
+    Expr::Lambda(LambdaFunction {
+        params: OneOrManyWithParens::Many(parameters.collect()),
+        body: Box::new(body),
+        syntax: LambdaSyntax::Arrow,
+    })
+}
+
+pub(super) fn argument(value: Expr) -> FunctionArg {
+    FunctionArg::Unnamed(FunctionArgExpr::Expr(value))
+}
+
 pub(super) fn call(name: &str, args: impl IntoIterator<Item = Expr>) -> Expr {
-    let args = args
-        .into_iter()
-        .map(|arg| FunctionArg::Unnamed(FunctionArgExpr::Expr(arg)));
+    function(Ident::new(name), args.into_iter().map(argument).collect())
+}
+
+fn function(name: Ident, args: Vec<FunctionArg>) -> Expr {
     Expr::Function(Function {
-        name: ObjectName::from(vec![Ident::new(name)]),
+        name: ObjectName::from(vec![name]),
         uses_odbc_syntax: false,
         parameters: FunctionArguments::None,
         args: FunctionArguments::List(FunctionArgumentList {
             duplicate_treatment: None,
-            args: args.collect(),
+            args,
             clauses: Vec::new(),
         }),
         filter: None,
@@ -189,6 +180,223 @@ pub(super) fn call(name: &str, args: impl IntoIterator<Item = Expr>) -> Expr {
         over: None,
         within_group: Vec::new(),
     })
+}
+
+/// Says where in the text a generated call stands.
+pub(super) fn place_call(expr: &mut Expr, span: Span) {
+    if let Expr::Function(function) = expr
+        && let Some(ObjectNamePart::Identifier(name)) = function.name.0.last_mut()
+    {
+        name.span = span;
+    }
+}
+
+pub(super) fn function_name(function: &Function) -> &str {
+    let name = function.name.0.last().and_then(ObjectNamePart::as_ident);
+    name.map_or("", |name| &name.value)
+}
+
+/// The name of the function that `expr` calls.
+pub(super) fn called(expr: &Expr) -> Option<&str> {
+    match expr {
+        Expr::Function(function) => Some(function_name(function)),
+        _ => None,
+    }
+}
+
+/// The arguments of a call that have no name.
+pub(super) fn arguments(expr: &Expr) -> Vec<&Expr> {
+    let Expr::Function(Function {
+        args: FunctionArguments::List(list),
+        ..
+    }) = expr
+    else {
+        return Vec::new();
+    };
+    let unnamed = list.args.iter().filter_map(|arg| match arg {
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) => Some(value),
+        _ => None,
+    });
+    unnamed.collect()
+}
+
+/// The items of `(a, b)`, or else the one value.
+pub(super) fn row_items(expr: Expr) -> Vec<Expr> {
+    match called(&expr) {
+        Some("row") => arguments(&expr).into_iter().cloned().collect(),
+        _ => vec![expr],
+    }
+}
+
+pub(super) fn sort_key(expr: Expr, options: OrderByOptions) -> OrderByExpr {
+    OrderByExpr {
+        expr,
+        options,
+        with_fill: None,
+    }
+}
+
+pub(super) fn table_alias(name: Ident, columns: Vec<Ident>) -> TableAlias {
+    let columns = columns.into_iter().map(|name| TableAliasColumnDef {
+        name,
+        data_type: None,
+    });
+    TableAlias {
+        explicit: true,
+        name,
+        columns: columns.collect(),
+        at: None,
+    }
+}
+
+pub(super) fn select(projection: Vec<SelectItem>, table: Option<TableFactor>) -> Box<Select> {
+    let from = table.map(|relation| TableWithJoins {
+        relation,
+        joins: Vec::new(),
+    });
+    Box::new(Select {
+        select_token: AttachedToken::empty(),
+        optimizer_hints: Vec::new(),
+        distinct: None,
+        select_modifiers: None,
+        top: None,
+        top_before_distinct: false,
+        projection,
+        exclude: None,
+        into: None,
+        from: Vec::from_iter(from),
+        lateral_views: Vec::new(),
+        prewhere: None,
+        selection: None,
+        connect_by: Vec::new(),
+        group_by: GroupByExpr::Expressions(Vec::new(), Vec::new()),
+        cluster_by: Vec::new(),
+        distribute_by: Vec::new(),
+        sort_by: Vec::new(),
+        having: None,
+        named_window: Vec::new(),
+        qualify: None,
+        window_before_qualify: true,
+        value_table_mode: None,
+        flavor: SelectFlavor::Standard,
+    })
+}
+
+pub(super) fn query(body: SetExpr) -> Box<Query> {
+    Box::new(Query {
+        with: None,
+        body: Box::new(body),
+        order_by: None,
+        limit_clause: None,
+        fetch: None,
+        locks: Vec::new(),
+        for_clause: None,
+        settings: None,
+        format_clause: None,
+        pipe_operators: Vec::new(),
+    })
+}
+
+/// The expressions right below `expr`, for the forms that [`parse`](super::parse) gives. Unlike
+/// sqlparser's visitors, this leaves out subqueries, and lets a walk pass over a branch.
+pub(super) fn children(expr: &mut Expr) -> Vec<&mut Expr> {
+    match expr {
+        Expr::Nested(expr)
+        | Expr::UnaryOp { expr, .. }
+        | Expr::Cast { expr, .. }
+        | Expr::InSubquery { expr, .. }
+        | Expr::Lambda(LambdaFunction { body: expr, .. })
+        | Expr::IsNull(expr)
+        | Expr::IsNotNull(expr)
+        | Expr::IsTrue(expr)
+        | Expr::IsNotTrue(expr)
+        | Expr::IsFalse(expr)
+        | Expr::IsNotFalse(expr) => vec![&mut **expr],
+        Expr::BinaryOp { left, right, .. }
+        | Expr::AnyOp { left, right, .. }
+        | Expr::AllOp { left, right, .. }
+        | Expr::IsDistinctFrom(left, right)
+        | Expr::IsNotDistinctFrom(left, right) => vec![&mut **left, &mut **right],
+        Expr::Between {
+            expr, low, high, ..
+        } => vec![&mut **expr, &mut **low, &mut **high],
+        Expr::InList { expr, list, .. } => [&mut **expr].into_iter().chain(list).collect(),
+        Expr::Case {
+            operand,
+            conditions,
+            else_result,
+            ..
+        } => {
+            let mut all = Vec::from_iter(operand.as_deref_mut());
+            for when in conditions {
+                all.extend([&mut when.condition, &mut when.result]);
+            }
+            all.extend(else_result.as_deref_mut());
+            all
+        }
+        Expr::Function(function) => parts_of_call(function),
+        _ => Vec::new(),
+    }
+}
+
+fn parts_of_call(function: &mut Function) -> Vec<&mut Expr> {
+    let mut all = Vec::new();
+    if let FunctionArguments::List(list) = &mut function.args {
+        for arg in &mut list.args {
+            if let FunctionArg::Unnamed(FunctionArgExpr::Expr(value))
+            | FunctionArg::Named {
+                arg: FunctionArgExpr::Expr(value),
+                ..
+            } = arg
+            {
+                all.push(value);
+            }
+        }
+        for clause in &mut list.clauses {
+            if let FunctionArgumentClause::OrderBy(keys) = clause {
+                all.extend(keys.iter_mut().map(|key| &mut key.expr));
+            }
+        }
+    }
+    all.extend(function.filter.as_deref_mut());
+    if let Some(WindowType::WindowSpec(window)) = &mut function.over {
+        all.extend(&mut window.partition_by);
+        all.extend(window.order_by.iter_mut().map(|key| &mut key.expr));
+    }
+    all
+}
+
+/// The outermost parts of `expr` that are `wanted`, from left to right.
+pub(super) fn find<'e>(expr: &'e mut Expr, wanted: &dyn Fn(&Expr) -> bool) -> Vec<&'e mut Expr> {
+    let (mut found, mut pending) = (Vec::new(), vec![expr]);
+    while let Some(part) = pending.pop() {
+        if wanted(part) {
+            found.push(part);
+        } else {
+            pending.extend(children(part).into_iter().rev());
+        }
+    }
+    found
+}
+
+pub(super) fn contains(expr: &mut Expr, wanted: &dyn Fn(&Expr) -> bool) -> bool {
+    !find(expr, wanted).is_empty()
+}
+
+/// The place of the first name, call or literal in `expr` that has one.
+pub(super) fn place(expr: &mut Expr) -> Span {
+    let own = match &*expr {
+        Expr::Value(value) => Some(value.span),
+        Expr::Function(function) => function.name.0[..]
+            .last()
+            .and_then(|part| Some(part.as_ident()?.span)),
+        other => name_parts(other).and_then(|parts| Some(parts.first()?.span)),
+    };
+    let below = children(expr).into_iter().map(place);
+    let mut places = own.into_iter().chain(below);
+    places
+        .find(|span| span.start.line > 0)
+        .unwrap_or(Span::empty())
 }
 
 /// A result in the form that sqlparser's visitors return.

@@ -17,7 +17,7 @@ use datafusion::prelude::{DataFrame, SessionContext};
 use itertools::Itertools;
 use parking_lot::Mutex;
 
-use super::{Relation, Relations, cast, plan_query, session_state};
+use super::{Relation, Relations, cast, plan_query, session};
 
 /// The tables of `setup.slt`. Any files read as the first of them.
 struct Fixture {
@@ -43,7 +43,7 @@ impl Relations for Fixture {
 impl Fixture {
     async fn new() -> Self {
         let mut fixture = Self {
-            state: SessionContext::new_with_state(session_state()).state(),
+            state: SessionContext::new_with_state(session().build()).state(),
             tables: Vec::new(),
             asked: Mutex::default(),
         };

@@ -9,6 +9,7 @@ use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{
     Expr, LogicalPlan, LogicalPlanBuilder, Volatility, col, create_udf, lit,
 };
+use datafusion::physical_plan::displayable;
 use datafusion::prelude::DataFrame;
 use itertools::Itertools;
 
@@ -79,6 +80,9 @@ async fn comparisons_with_constants_end_as_column_against_literal() {
         "d > dateadd(day, -7, current_date)",
         "d >= date_trunc('month', now())",
         "d between date '2024-01-01' and '2024-01-07'",
+        "year(ts) = 2024",
+        "year(d) >= 2024",
+        "date_trunc('month', tz) = date '2024-01-01'",
         "id > 1 + 1",
         "small > 5::bigint",
         "u > 1",
@@ -171,19 +175,81 @@ async fn units_may_be_bare_or_quoted() {
 }
 
 #[tokio::test]
-async fn expressions_are_named_by_their_text() {
-    let frame = Fixture::new()
-        .await
-        .frame("select 1, 1, count(*), sum(id)+1 from orders")
-        .await
-        .unwrap();
-    let names = frame
-        .schema()
-        .fields()
-        .iter()
-        .map(|field| field.name())
-        .collect_vec();
-    assert_eq!(names, ["1", "1_1", "count(*)", "sum(id) + 1"]);
+async fn repeated_names_become_distinct() {
+    let fixture = Fixture::new().await;
+    let frame = fixture.frame("select 1, 1, id, ID from orders").await;
+    let frame = frame.unwrap();
+    let names = frame.schema().fields().iter().map(|field| field.name());
+    assert_eq!(names.collect_vec(), ["1", "1_1", "Id", "Id_1"]);
+}
+
+/// These would take minutes over large tables if each row met each other.
+#[tokio::test]
+async fn subqueries_and_asof_joins_hash_or_sort() {
+    let fixture = Fixture::new().await;
+    for (sql, scans) in [
+        ("from orders o asof join events e on o.id >= e.id", 2),
+        (
+            "from orders o join events e on o.id is not distinct from e.id",
+            2,
+        ),
+        (
+            "from orders o where not exists (from events e where e.id = o.id and x > total)",
+            2,
+        ),
+        (
+            "select (select count(*) from events e where e.id = o.id + 1) from orders o",
+            2,
+        ),
+        (
+            "select (select d from events e where e.id = o.id order by x limit 1) from orders o",
+            2,
+        ),
+        ("from nested, unnest(items)", 1),
+    ] {
+        let frame = fixture.frame(sql).await.unwrap();
+        let plan = frame.create_physical_plan().await.unwrap();
+        let plan = displayable(plan.as_ref()).indent(false).to_string();
+        assert!(
+            !plan.contains("NestedLoop") && !plan.contains("CrossJoin"),
+            "{plan}"
+        );
+        assert_eq!(plan.matches("DataSourceExec").count(), scans, "{plan}");
+    }
+}
+
+#[tokio::test]
+async fn the_options_of_files_take_constants_in_every_form() {
+    let fixture = Fixture::new().await;
+    let sql = "from read_csv('a' || '.csv', delim => chr(9), columns = struct_pack(A := 'int'), encoding = utf8)";
+    fixture.frame(sql).await.unwrap();
+    let text = |text: &str| Literal::Text(text.into());
+    let call = Relation::Files {
+        function: Some("read_csv".into()),
+        paths: vec!["a.csv".into()],
+        options: vec![
+            ("delim".into(), text("\t")),
+            (
+                "columns".into(),
+                Literal::Struct(vec![("A".into(), text("int"))]),
+            ),
+            ("encoding".into(), text("utf8")),
+        ],
+    };
+    assert_eq!(*fixture.asked.lock(), [call]);
+}
+
+#[tokio::test]
+async fn an_error_shows_its_line() {
+    let fixture = Fixture::new().await;
+    let error = fixture.error("select id,\n\ttotl + 1\nfrom orders").await;
+    let wanted =
+        "column \"totl\" not found; did you mean \"Total\"? (line 2, column 2)\n   totl + 1\n   ^";
+    assert_eq!(error, wanted);
+    let long = format!("select {} é nope from orders", "1 + ".repeat(100));
+    let error = fixture.error(&long).await;
+    let [_, line, mark] = error.lines().collect_array().unwrap();
+    assert_eq!(line.chars().nth(mark.len() - 1), Some('é'));
 }
 
 #[test]
@@ -217,6 +283,10 @@ async fn errors_are_short_and_placed() {
         "select id,\n  totl from orders",
         "select o.nme from customers o",
         "select x.id from orders",
+        "select ordrs.id from orders",
+        "with recent as (from orders) from recnt",
+        "from generate_serie(3)",
+        "select id from orders where id > (select max(total) from customers)",
         "select nam from orders, events, customers",
         "select customerid from orders, customers",
         "select id, count(*) from orders",
@@ -234,34 +304,39 @@ async fn errors_are_short_and_placed() {
         "select '1x'::decimal(4, 1)",
         "select 2147483647 + id from orders",
     ] {
-        errors.push(fixture.error(sql).await);
+        let error = fixture.error(sql).await;
+        errors.extend(error.lines().next().map(str::to_owned));
     }
     insta::assert_snapshot!(errors.join("\n"), @r#"
     the SQL is empty
     syntax error: expected an expression, found ) (line 2, column 21)
     syntax error: Unterminated string literal (line 1, column 8)
-    syntax error: expected an expression, found the end
+    syntax error: expected an expression, found the end (line 1, column 11)
     only one statement is allowed (line 1, column 11)
-    syntax error: expected SELECT, VALUES, or a subquery in the query body, found drop (line 1, column 1)
-    only a query can be run, not INSERT INTO orders SELECT 1
-    column "totl" not found; the columns are Id, CustomerId, Total, Note Text (line 2, column 3)
-    column "o.nme" not found; the columns are customerid, Name (line 1, column 8)
+    syntax error: expected a query, found drop (line 1, column 1)
+    syntax error: expected a query, found insert (line 1, column 22)
+    column "totl" not found; did you mean "Total"? (line 2, column 3)
+    column "o.nme" not found; did you mean "Name"? (line 1, column 8)
     table "x" not found; the tables are orders (line 1, column 8)
-    column "nam" not found; the nearest of 14 are Name, ns, Id, id, d (line 1, column 8)
+    table "ordrs" not found; did you mean "orders"? (line 1, column 8)
+    table "recnt" not found; did you mean "recent"? (line 1, column 35)
+    the table function generate_serie() is not supported; did you mean generate_series? (line 1, column 6)
+    "Total" is not a column of the table that the subquery aggregates, which has customerid, Name
+    column "nam" not found; did you mean "Name"? (line 1, column 8)
     column "customerid" is ambiguous; write orders.CustomerId or customers.customerid (line 1, column 8)
-    'orders.Id' must appear in GROUP BY clause because it's not an aggregate expression (line 1, column 8)
-    Invalid function 'lenght'. Did you mean 'length'? (line 1, column 8)
-    No function matches the given name and argument types 'md5(Int64, Int64)'. You might need to add explicit type casts.
-    cannot compute Date32 * Int64; use an interval
-    Cannot infer common argument type for comparison operation Date32 > Boolean
+    column "Id" must be in GROUP BY or in an aggregate, such as any_value() (line 1, column 8)
+    the function lenght does not exist; did you mean length? (line 1, column 8)
+    md5(value) does not take 2 arguments (line 1, column 8)
+    cannot compute DATE * INTEGER; use an interval (line 1, column 8)
+    cannot mix DATE and BOOLEAN in a comparison; add a cast (line 1, column 29)
     the type money is not supported (line 1, column 8)
-    'fortnight' is not a unit of time; use year, quarter, month, week, day, hour, minute, second, millisecond or microsecond
-    not supported: Collate
-    samples, versions and ordinality are not supported (line 1, column 15)
+    'fortnight' is not a unit of time; use year, quarter, month, week, day, hour, minute, second, millisecond or microsecond (line 1, column 8)
+    COLLATE is not supported; compare lower() or strip_accents() of the text (line 1, column 11)
+    a sample is not supported; write ORDER BY random() LIMIT n (line 1, column 22)
     read_csv() needs a quoted path or a list of them first (line 1, column 15)
-    cannot cast 'a' to Int32
-    Parser error: Error parsing timestamp from 'soon': timestamp must contain at least 10 characters
-    Cast error: Cannot cast string '1x' to value of Decimal128(38, 10) type
+    cannot cast 'a' to INTEGER
+    cannot cast 'soon' to TIMESTAMP
+    cannot cast '1x' to DECIMAL(4,1)
     Arithmetic overflow: Overflow happened on: 2147483647 + 1
     "#);
 }
@@ -304,9 +379,14 @@ async fn deep_sql_runs_or_is_refused() {
     }
     for sql in queries(20_000, 1000)
         .into_iter()
-        .chain([chain(1500, "select 1", " union ")])
+        .chain([chain(500, "select 1", " except ")])
     {
         let error = fixture.error(&sql).await;
         assert!(error.contains("deep"), "{error}");
     }
+    let doubling = (0..60)
+        .map(|i| format!("a{i} + a{i} as a{}", i + 1))
+        .join(", ");
+    let error = fixture.error(&format!("select 1 as a0, {doubling}")).await;
+    assert!(error.contains("too large"), "{error}");
 }

@@ -1,0 +1,253 @@
+//! Binds the names in an expression, and rewrites what DataFusion's planner would read otherwise.
+
+use datafusion::common::Result;
+use datafusion::sql::sqlparser::ast::helpers::attached_token::AttachedToken;
+use datafusion::sql::sqlparser::ast::{
+    BinaryOperator, CaseWhen, CastKind, DataType, ExactNumberInfo, Expr as Sql, Ident,
+    UnaryOperator, Value,
+};
+
+use super::Planner;
+use super::call::is_volatile;
+use super::scope::{Column, Scope};
+use super::subquery::Test;
+use crate::sql::names::same;
+use crate::sql::syntax::{self, binary, call, not_if, text};
+use crate::sql::{depth, errors, types};
+
+/// Calls that need no brackets.
+const CLOCKS: [&str; 5] = [
+    "current_date",
+    "current_time",
+    "current_timestamp",
+    "localtime",
+    "localtimestamp",
+];
+
+impl Planner<'_> {
+    pub(super) fn bind(&mut self, sql: Sql) -> Result<Sql> {
+        match sql {
+            Sql::Identifier(name) => self.name(&[name]),
+            Sql::CompoundIdentifier(parts) => self.name(&parts),
+            Sql::Nested(inner) => self.bind(*inner),
+            Sql::Function(function) => self.call(function),
+            Sql::Value(value) => match &value.value {
+                Value::Number(digits, _) if digits.contains(['e', 'E']) => {
+                    let double = DataType::Double(ExactNumberInfo::None);
+                    cast("cast", text(&digits.replace('_', "")), double)
+                }
+                _ => Ok(Sql::Value(value)),
+            },
+            Sql::Cast {
+                kind,
+                expr,
+                data_type,
+                ..
+            } => {
+                let lenient = matches!(kind, CastKind::TryCast | CastKind::SafeCast);
+                let function = if lenient { "try_cast" } else { "cast" };
+                cast(function, self.bind(*expr)?, data_type)
+            }
+            Sql::UnaryOp { op, expr } => Ok(unary(op, self.bind(*expr)?)),
+            Sql::Lambda(lambda) => {
+                let names = lambda.params.iter().map(|parameter| &parameter.name.value);
+                let outside = self.scope.lambda_parameters.len();
+                self.scope.lambda_parameters.extend(names.clone().cloned());
+                let names = names.map(|name| syntax::exact(name)).collect();
+                let body = self.bind(*lambda.body)?;
+                self.scope.lambda_parameters.truncate(outside);
+                Ok(syntax::lambda(names, body))
+            }
+            Sql::InList { list, negated, .. } if list.is_empty() => {
+                Ok(Sql::value(Value::Boolean(negated)))
+            }
+            Sql::Subquery(query) => self.subquery(&query, Test::Value, None),
+            Sql::Exists { subquery, negated } => {
+                let test = self.subquery(&subquery, Test::Exists, None)?;
+                Ok(not_if(negated, test))
+            }
+            Sql::InSubquery {
+                expr,
+                subquery,
+                negated,
+            } => {
+                let test = self.any(*expr, BinaryOperator::Eq, Sql::Subquery(subquery))?;
+                Ok(not_if(negated, test))
+            }
+            Sql::AnyOp {
+                left,
+                compare_op,
+                right,
+                ..
+            } => self.any(*left, compare_op, *right),
+            Sql::AllOp {
+                left,
+                compare_op,
+                right,
+            } => Ok(not_if(
+                true,
+                self.any(*left, opposite(&compare_op), *right)?,
+            )),
+            mut other => {
+                for part in syntax::children(&mut other) {
+                    *part = self.bind(syntax::take(part))?;
+                }
+                Ok(other)
+            }
+        }
+    }
+
+    /// `value op ANY (among)`, over a query's rows or a list's items.
+    fn any(&mut self, value: Sql, op: BinaryOperator, among: Sql) -> Result<Sql> {
+        let value = self.bind(value)?;
+        if let Sql::Subquery(query) = &among {
+            return self.subquery(query, Test::Any(op), Some(value));
+        }
+        let item = syntax::exact("#item");
+        let test = binary(value, op, Sql::Identifier(item.clone()));
+        let each = [self.bind(among)?, syntax::lambda(vec![item], test)];
+        let tests = call("list_transform", each);
+        let (yes, no) = (Value::Boolean(true), Value::Boolean(false));
+        let found = call("list_contains", [tests.clone(), Sql::value(yes.clone())]);
+        let known = call("list_count", [tests.clone()]);
+        let unknown = binary(known, BinaryOperator::Lt, call("len", [tests]));
+        let when = |condition, result| CaseWhen {
+            condition,
+            result: Sql::value(result),
+        };
+        Ok(Sql::Case {
+            case_token: AttachedToken::empty(),
+            end_token: AttachedToken::empty(),
+            operand: None,
+            conditions: vec![when(found, yes), when(unknown, Value::Null)],
+            else_result: Some(Box::new(Sql::value(no))),
+        })
+    }
+
+    fn name(&self, parts: &[Ident]) -> Result<Sql> {
+        let (Column { mut value, .. }, length) = self.lookup(parts)?;
+        // Later errors point to where the user wrote the name.
+        if let (Sql::CompoundIdentifier(bound), Some(written)) = (&mut value, parts.first()) {
+            bound.iter_mut().for_each(|part| part.span = written.span);
+        }
+        let fields = parts[length..].iter();
+        Ok(fields.fold(value, |owner, name| field(owner, &name.value)))
+    }
+
+    /// What `parts` starts with, and how many parts name it. The rest are struct fields.
+    pub(super) fn lookup(&self, parts: &[Ident]) -> Result<(Column, usize)> {
+        let first = parts.first().map_or("", |part| &part.value);
+        let mut parameters = self.scope.lambda_parameters.iter();
+        if let Some(parameter) = parameters.rfind(|name| same(name, first)) {
+            return Ok((Column::new(&[], parameter), 1));
+        }
+        for scope in [&self.scope].into_iter().chain(self.outer.iter().rev()) {
+            if let Some(found) = lookup_in(scope, parts)? {
+                return Ok(found);
+            }
+        }
+        // `alias.x` is the alias, even if there is a column `x`.
+        if let [prefix, name, ..] = parts
+            && let Some(place) = self
+                .scope
+                .alias(name)
+                .filter(|_| same(&prefix.value, "alias"))
+        {
+            return reuse(&self.scope.outputs[place], name).map(|column| (column, 2));
+        }
+        match CLOCKS.iter().find(|name| same(name, first)) {
+            Some(name) => {
+                let (name, value) = (name.to_string(), call(name, []));
+                Ok((Column { name, value }, 1))
+            }
+            // The arguments of a table function have no tables of their own.
+            None => {
+                let scopes = [&self.scope].into_iter().chain(self.outer.iter().rev());
+                let mut with_tables = scopes.filter(|scope| !scope.sources.is_empty());
+                Err(with_tables.next().unwrap_or(&self.scope).unknown(parts))
+            }
+        }
+    }
+}
+
+/// A column comes first, then an alias of the select list, then a table as a struct.
+fn lookup_in(scope: &Scope, parts: &[Ident]) -> Result<Option<(Column, usize)>> {
+    let Some(first) = parts.first() else {
+        return Ok(None);
+    };
+    let alias = scope.alias(first).map(|place| &scope.outputs[place]);
+    // After grouping, a column that is not a key is gone, and its name means the alias.
+    let is_gone = |column: &Column| {
+        let keys = scope.groups.as_ref().filter(|_| !scope.in_aggregate);
+        keys.is_some_and(|keys| !keys.contains(&column.value))
+    };
+    match (scope.column(parts), alias) {
+        (Ok(Some((column, 1))), Some(alias)) if is_gone(column) => {
+            Ok(Some((reuse(alias, first)?, 1)))
+        }
+        (Ok(Some((column, length))), _) => Ok(Some((column.clone(), length))),
+        (_, Some(alias)) => Ok(Some((reuse(alias, first)?, 1))),
+        (Err(error), None) => Err(error),
+        (Ok(None), None) if parts.len() > 1 => Ok(None),
+        (Ok(None), None) => Ok(scope.source(parts).map(|source| {
+            let columns = source.columns.iter();
+            let fields = columns.flat_map(|column| [text(&column.name), column.value.clone()]);
+            let (name, value) = (first.value.clone(), call("struct_pack", fields));
+            (Column { name, value }, 1)
+        })),
+    }
+}
+
+/// A copy of the expression that an alias names.
+fn reuse(alias: &Column, written: &Ident) -> Result<Column> {
+    let mut copy = alias.clone();
+    let problem = if syntax::contains(&mut copy.value, &is_volatile) {
+        "it would have another value each time"
+    } else if depth::is_too_large(&mut copy.value) {
+        "its expression has grown too large"
+    } else {
+        return Ok(copy);
+    };
+    let message = format!("the alias {written} cannot be reused, as {problem}; use a subquery");
+    Err(errors::at(written.span, message))
+}
+
+pub(super) fn field(owner: Sql, name: &str) -> Sql {
+    call("__field", [owner, text(name)])
+}
+
+/// A call of the macro `cast`. The NULL carries the type, and the text its spelling.
+pub(super) fn cast(function: &str, mut value: Sql, data_type: DataType) -> Result<Sql> {
+    if let Err(error) = types::to_arrow(&data_type) {
+        return Err(errors::at(syntax::place(&mut value), error.message()));
+    }
+    let label = text(&data_type.to_string());
+    let null = syntax::cast(CastKind::Cast, Sql::value(Value::Null), data_type);
+    Ok(call(function, [value, null, label]))
+}
+
+fn unary(op: UnaryOperator, value: Sql) -> Sql {
+    let is_number = matches!(&value, Sql::Value(value) if matches!(value.value, Value::Number(..)));
+    match op {
+        UnaryOperator::Plus => value,
+        UnaryOperator::Minus if !is_number => call("negate", [value]),
+        UnaryOperator::BitwiseNot => call("__bit_not", [value]),
+        UnaryOperator::PGAbs => call("abs", [value]),
+        op => Sql::UnaryOp {
+            op,
+            expr: Box::new(value),
+        },
+    }
+}
+
+fn opposite(comparison: &BinaryOperator) -> BinaryOperator {
+    use BinaryOperator::{Eq, Gt, GtEq, Lt, LtEq, NotEq};
+    match comparison {
+        Eq => NotEq,
+        Lt => GtEq,
+        LtEq => Gt,
+        Gt => LtEq,
+        GtEq => Lt,
+        _ => Eq,
+    }
+}

@@ -1,0 +1,304 @@
+//! `GROUP BY` and aggregates.
+
+use std::collections::HashSet;
+
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::{DFSchema, Result, plan_err};
+use datafusion::functions_aggregate::count::count_udaf;
+use datafusion::functions_aggregate::grouping::grouping_udaf;
+use datafusion::logical_expr::utils::{COUNT_STAR_EXPANSION, find_out_reference_exprs};
+use datafusion::logical_expr::{Expr, GroupingSet, LogicalPlan, cast, lit};
+use datafusion::sql::sqlparser::ast::{Expr as Sql, GroupByExpr};
+use indexmap::{IndexMap, IndexSet};
+use itertools::Itertools;
+
+use super::call::{is_aggregate, is_window};
+use super::subquery::is_subquery;
+use super::typed::{column_of, lift};
+use super::{Planner, nodes};
+use crate::sql::functions::Typed;
+use crate::sql::{errors, syntax};
+
+const MOST_SETS: usize = 4096;
+
+/// Sets of places among the keys.
+type Sets = Vec<Vec<usize>>;
+
+#[derive(Default)]
+pub(super) struct Grouping {
+    /// Bound, and distinct.
+    pub keys: Vec<Sql>,
+    /// Empty unless there is more than one.
+    sets: Sets,
+}
+
+impl Grouping {
+    pub fn by(keys: Vec<Sql>) -> Self {
+        Self {
+            keys: keys.into_iter().unique().collect(),
+            sets: Vec::new(),
+        }
+    }
+}
+
+/// The aggregate calls of one node, each with the name of its column.
+#[derive(Default)]
+struct Calls {
+    columns: IndexMap<Expr, String>,
+    names: HashSet<String>,
+}
+
+pub(super) fn count_rows() -> Expr {
+    count_udaf().call(vec![lit(COUNT_STAR_EXPANSION)])
+}
+
+impl Planner<'_> {
+    pub(super) fn grouping(&mut self, clause: &GroupByExpr) -> Result<Option<Grouping>> {
+        let items = match clause {
+            GroupByExpr::All(_) => return Ok(self.by_all()),
+            GroupByExpr::Expressions(items, _) if items.is_empty() => return Ok(None),
+            GroupByExpr::Expressions(items, _) => items,
+        };
+        let mut keys = IndexSet::new();
+        let mut sets = vec![Vec::new()];
+        for item in items {
+            let more = self.sets(item, &mut keys)?;
+            let pairs = sets.into_iter().cartesian_product(&more);
+            sets = limited(pairs.map(|(set, more)| [set, more.clone()].concat()))?;
+        }
+        let sets = sets
+            .into_iter()
+            .map(|set| set.into_iter().unique().collect());
+        Ok(Some(Grouping {
+            keys: keys.into_iter().collect(),
+            sets: if sets.len() > 1 {
+                sets.collect()
+            } else {
+                Vec::new()
+            },
+        }))
+    }
+
+    /// The outputs that use columns and no aggregate.
+    fn by_all(&self) -> Option<Grouping> {
+        let is_late = |sql: &Sql| is_window(sql) || is_aggregate(self.state, sql);
+        let is_input = |sql: &Sql| matches!(sql, Sql::CompoundIdentifier(_)) || is_subquery(sql);
+        let mut keys = Vec::new();
+        for output in &self.scope.outputs {
+            let mut key = output.value.clone();
+            if syntax::contains(&mut key, &is_input) && !syntax::contains(&mut key, &is_late) {
+                keys.push(key);
+            }
+        }
+        (!keys.is_empty()).then(|| Grouping::by(keys))
+    }
+
+    fn sets(&mut self, item: &Sql, keys: &mut IndexSet<Sql>) -> Result<Sets> {
+        let mut units = |planner: &mut Self, units: &[Vec<Sql>]| -> Result<Sets> {
+            let sets = units.iter().map(|unit| planner.places_of_keys(unit, keys));
+            sets.collect()
+        };
+        match item {
+            Sql::Rollup(parts) => {
+                let parts = units(self, parts)?;
+                limited((0..=parts.len()).rev().map(|count| parts[..count].concat()))
+            }
+            Sql::Cube(parts) => {
+                let subsets = units(self, parts)?.into_iter().powerset();
+                limited(subsets.map(|subset| subset.concat()))
+            }
+            Sql::GroupingSets(choices) => {
+                let mut sets = Vec::new();
+                for choice in choices {
+                    match &choice[..] {
+                        [nested] => sets.extend(self.sets(nested, keys)?),
+                        several => sets.push(self.places_of_keys(several, keys)?),
+                    }
+                }
+                Ok(sets)
+            }
+            Sql::Tuple(several) => Ok(vec![self.places_of_keys(several, keys)?]),
+            one => Ok(vec![self.places_of_keys(std::slice::from_ref(one), keys)?]),
+        }
+    }
+
+    fn places_of_keys(&mut self, written: &[Sql], keys: &mut IndexSet<Sql>) -> Result<Vec<usize>> {
+        let mut places = Vec::new();
+        for mut key in written {
+            while let Sql::Nested(inner) = key {
+                key = inner;
+            }
+            let output = match key {
+                Sql::Identifier(name) => match self.scope.column(std::slice::from_ref(name)) {
+                    Ok(Some(_)) => None,
+                    _ => self.scope.output(name),
+                },
+                _ => self.numbered(key)?,
+            };
+            let bound = match output {
+                Some(place) => vec![self.scope.outputs[place].value.clone()],
+                None => self.bind_each(key)?,
+            };
+            for mut key in bound {
+                self.forbid(&mut key, "GROUP BY")?;
+                places.push(keys.insert_full(key).0);
+            }
+        }
+        Ok(places)
+    }
+
+    /// Groups `plan`, and puts stand-ins for the keys and aggregates into what is computed `later`.
+    pub(super) fn aggregate(
+        &mut self,
+        plan: LogicalPlan,
+        Grouping { keys, sets }: Grouping,
+        later: Vec<&mut Sql>,
+    ) -> Result<LogicalPlan> {
+        let mut sources = keys.clone();
+        let mut plan = self.unnest(plan, sources.iter_mut().collect(), false)?;
+        let (mut exprs, mut columns, mut known) = (Vec::new(), Vec::new(), IndexMap::new());
+        for (key, source) in keys.into_iter().zip(sources) {
+            let Typed { expr, data_type } = self.evaluate(&mut plan, source)?;
+            let (expr, column) = match expr {
+                Expr::Column(_) if !exprs.contains(&expr) => (expr.clone(), expr),
+                computed => {
+                    let name = self.names.fresh("key");
+                    (computed.alias(&name), nodes::column(&name))
+                }
+            };
+            exprs.push(expr);
+            columns.push(column.clone());
+            let expr = column;
+            known.insert(key, self.stand_in(Typed { expr, data_type }));
+        }
+        if !sets.is_empty() {
+            // Each set must name a key in the same way, so those that are computed come first.
+            exprs.retain(|expr| matches!(expr, Expr::Alias(_)));
+            plan = nodes::extend(plan, exprs)?;
+            let keys = |set: &Vec<usize>| set.iter().map(|&key| columns[key].clone()).collect();
+            let sets = GroupingSet::GroupingSets(sets.iter().map(keys).collect());
+            exprs = vec![Expr::GroupingSet(sets)];
+        }
+
+        let (state, key_count) = (self.state, known.len());
+        let mut calls = Calls::default();
+        for sql in later {
+            // A constant within an expression needs no key.
+            if let Some(key) = known.get(sql) {
+                *sql = key.clone();
+                continue;
+            }
+            let parts = syntax::find(sql, &|part| match part {
+                Sql::Value(_) => false,
+                Sql::CompoundIdentifier(_) => true,
+                _ => is_aggregate(state, part) || known.keys().take(key_count).contains(part),
+            });
+            for part in parts {
+                if let Some(done) = known.get(part) {
+                    *part = done.clone();
+                    continue;
+                }
+                let mut value = match syntax::called(part) {
+                    Some("grouping") => {
+                        let key = |arg| known.get_index_of(arg).and_then(|key| columns.get(key));
+                        let args = syntax::arguments(part).into_iter().map(key);
+                        grouping_call(args.map(|key| key.cloned()).collect(), !sets.is_empty())?
+                    }
+                    Some(_) => self.aggregate_call(&mut plan, part.clone())?,
+                    None => {
+                        refuse_ungrouped(part, plan.schema())?;
+                        continue;
+                    }
+                };
+                value.expr = lift(value.expr, &mut |call| {
+                    self.column_for(call, &mut calls, &plan)
+                })?;
+                let done = self.stand_in(value);
+                known.insert(std::mem::replace(part, done.clone()), done);
+            }
+        }
+        let calls = calls.columns.into_iter().map(|(call, name)| {
+            // The optimizer's rewrite of `count(DISTINCT x)` takes no aliases.
+            let is_named = call.schema_name().to_string() == name;
+            if is_named { call } else { call.alias(name) }
+        });
+        let mut calls = calls.collect_vec();
+        if calls.is_empty() && exprs.is_empty() {
+            calls.push(count_rows());
+        }
+        nodes::aggregate(plan, exprs, calls)
+    }
+
+    fn aggregate_call(&mut self, plan: &mut LogicalPlan, mut call: Sql) -> Result<Typed> {
+        for part in syntax::children(&mut call) {
+            self.forbid(part, "an aggregate")?;
+        }
+        self.evaluate(plan, call)
+    }
+
+    /// The column that will hold `call`, if it is an aggregate.
+    fn column_for(
+        &self,
+        call: &Expr,
+        calls: &mut Calls,
+        input: &LogicalPlan,
+    ) -> Result<Option<Expr>> {
+        if !matches!(call, Expr::AggregateFunction(_)) {
+            return Ok(None);
+        }
+        // In `ts > (select max(ts) from this)`, where the table calls that column something else,
+        // SQL takes `ts` from the outer query and aggregates there.
+        if self.correlated
+            && !call.any_column_refs()
+            && let Some(Expr::OuterReferenceColumn(_, column)) =
+                find_out_reference_exprs(call).first()
+        {
+            return plan_err!(
+                "\"{}\" is not a column of the table that the subquery aggregates, which has {}",
+                column.name,
+                nodes::names(input).join(", ")
+            );
+        }
+        let name = calls.columns.entry(call.clone()).or_insert_with(|| {
+            let own = call.schema_name().to_string();
+            match calls.names.insert(own.clone()) {
+                true => own,
+                false => self.names.fresh("aggregate"),
+            }
+        });
+        Ok(Some(nodes::column(name)))
+    }
+}
+
+fn limited(sets: impl Iterator<Item = Vec<usize>>) -> Result<Sets> {
+    let sets = sets.take(MOST_SETS + 1).collect_vec();
+    if sets.len() > MOST_SETS {
+        return plan_err!("GROUP BY has more than {MOST_SETS} grouping sets");
+    }
+    Ok(sets)
+}
+
+/// `grouping(a, b)`, with the columns of its arguments if they are all keys.
+fn grouping_call(keys: Option<Vec<Expr>>, has_sets: bool) -> Result<Typed> {
+    let expr = match keys.filter(|keys| !keys.is_empty()) {
+        Some(keys) if has_sets => cast(grouping_udaf().call(keys), DataType::Int64),
+        Some(_) => lit(0_i64),
+        None => return plan_err!("GROUPING takes keys of GROUP BY"),
+    };
+    let data_type = DataType::Int64;
+    Ok(Typed { expr, data_type })
+}
+
+/// A column of an enclosing query is a constant here, and may stay.
+fn refuse_ungrouped(name: &mut Sql, input: &DFSchema) -> Result<()> {
+    match column_of(name).filter(|column| input.has_column(column)) {
+        Some(column) => Err(errors::at(
+            syntax::place(name),
+            format!(
+                "column \"{}\" must be in GROUP BY or in an aggregate, such as any_value()",
+                column.name
+            ),
+        )),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,198 @@
+//! Turns a query's syntax into a plan, from its tables up.
+//!
+//! Each clause goes through two steps. **Binding** ([`bind`]) rewrites an expression's syntax so that
+//! nothing is left to look up: over a table with the column `Id`, `ID + 1` becomes `orders."Id" + 1`.
+//! Bound syntax can be compared, which is how a key of `GROUP BY` is found in the select list.
+//! **Typing** ([`typed`]) makes DataFusion's expression of it, over a plan whose types are final.
+//!
+//! Between the two, each aggregate, window, `unnest` and subquery is lifted into a node of the plan,
+//! and a **stand-in** for its value takes its place in the syntax.
+
+mod asof;
+mod bind;
+mod call;
+mod correlation;
+mod cte;
+mod from;
+mod group;
+mod join;
+mod label;
+mod nodes;
+mod order;
+mod pivot;
+mod scope;
+mod select;
+mod sets;
+mod star;
+mod subquery;
+mod table_function;
+mod typed;
+mod unnest;
+mod window;
+
+use std::cell::Cell;
+use std::collections::HashMap;
+use std::mem;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::common::{DFSchema, Result, ScalarValue, plan_err};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::sql::sqlparser::ast::{Expr as Sql, Query, SetExpr};
+
+use super::context::Context;
+use super::functions::{Typed, constant};
+use super::relation::Inputs;
+use super::typing;
+use order::Rows;
+use scope::Scope;
+
+pub(super) struct Planner<'a> {
+    state: &'a SessionState,
+    context: Context<'a>,
+    inputs: &'a Inputs,
+    /// By their unique names.
+    ctes: HashMap<String, cte::Defined>,
+    /// The select being planned, and those around it from the outside in.
+    scope: Scope,
+    outer: Vec<Scope>,
+    stand_ins: Vec<Typed>,
+    subqueries: Vec<subquery::Planned>,
+    names: Names,
+    /// Whether any expression has used a column of an enclosing query. Few do.
+    correlated: bool,
+    volatile_calls: usize,
+    answers: std::slice::Iter<'a, RecordBatch>,
+    /// A plan whose rows are needed to go on, such as the values of a pivot. Planning cannot wait
+    /// for I/O, so it fails, and the caller starts it again with those rows among the answers.
+    pub question: Option<LogicalPlan>,
+}
+
+/// Names for columns and tables of our own making.
+#[derive(Default)]
+struct Names(Cell<usize>);
+
+impl Names {
+    fn fresh(&self, role: &str) -> String {
+        self.0.set(self.0.get() + 1);
+        format!("#{role}{}", self.0.get())
+    }
+}
+
+impl<'a> Planner<'a> {
+    pub(super) fn new(
+        state: &'a SessionState,
+        inputs: &'a Inputs,
+        answers: &'a [RecordBatch],
+    ) -> Self {
+        Self {
+            state,
+            context: Context::new(state),
+            inputs,
+            ctes: HashMap::new(),
+            scope: Scope::default(),
+            outer: Vec::new(),
+            stand_ins: Vec::new(),
+            subqueries: Vec::new(),
+            names: Names::default(),
+            correlated: false,
+            volatile_calls: 0,
+            answers: answers.iter(),
+            question: None,
+        }
+    }
+
+    /// Plans a query that stands alone.
+    pub(super) fn statement(&mut self, query: &Query) -> Result<LogicalPlan> {
+        let plan = self.query(query)?.finish()?;
+        if let Some(column) = self.outer_column(&plan, None)? {
+            return plan_err!("a subquery uses {column}, which is not a key of GROUP BY");
+        }
+        let fields = plan.schema().fields().iter();
+        let wanted =
+            fields.map(|field| (field.name().clone(), typing::output_type(field.data_type())));
+        let wanted = wanted.collect();
+        nodes::reshape(plan, wanted)
+    }
+
+    /// Plans an expression that stands alone, over the columns of `schema`.
+    pub(super) fn expression(&mut self, sql: &Sql, schema: &DFSchema) -> Result<Expr> {
+        self.scope = Scope::of_schema(schema);
+        let mut sql = self.bind(sql.clone())?;
+        self.keep_subqueries(&mut sql, schema)?;
+        Ok(self.typed(sql, schema)?.expr)
+    }
+
+    fn query(&mut self, query: &Query) -> Result<Rows> {
+        self.query_with(query, &|planner, body| planner.set_expr(body))
+    }
+
+    /// Plans a query, with `combine` for a body that is more than one select.
+    fn query_with(
+        &mut self,
+        query: &Query,
+        combine: &dyn Fn(&mut Self, &SetExpr) -> Result<Rows>,
+    ) -> Result<Rows> {
+        if query.fetch.is_some() || query.for_clause.is_some() || !query.locks.is_empty() {
+            return plan_err!("FETCH and FOR are not supported in this place");
+        }
+        if let Some(with) = &query.with {
+            for cte in &with.cte_tables {
+                self.define(cte, with.recursive)?;
+            }
+        }
+        let order = query.order_by.as_ref();
+        let rows = match (&*query.body, order) {
+            (SetExpr::Select(select), _) => {
+                self.in_new_scope(|planner| planner.select(select, order))?
+            }
+            (body, None) => combine(self, body)?,
+            (body, Some(order)) => {
+                let rows = combine(self, body)?;
+                self.in_new_scope(|planner| planner.order_result(rows, order))?
+            }
+        };
+        match &query.limit_clause {
+            Some(limit) => self.in_new_scope(|planner| planner.limit(rows, limit)),
+            None => Ok(rows),
+        }
+    }
+
+    fn in_new_scope<T>(&mut self, plan: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        self.outer.push(mem::take(&mut self.scope));
+        let result = plan(self);
+        self.scope = self.outer.pop().unwrap_or_default();
+        result
+    }
+
+    /// The rows of `plan`, which gives `what`. See [`Self::question`].
+    fn ask(&mut self, plan: LogicalPlan, what: &str) -> Result<&'a RecordBatch> {
+        if let Some(column) = self.outer_column(&plan, None)? {
+            return plan_err!("{what} cannot depend on {column} of the query around it");
+        }
+        if let Some(rows) = self.answers.next() {
+            return Ok(rows);
+        }
+        self.question = Some(plan);
+        plan_err!("{what} must be computed first")
+    }
+
+    /// The values of bound expressions that use no column.
+    fn constants(&mut self, values: Vec<Sql>, what: &str) -> Result<Vec<ScalarValue>> {
+        let mut plan = nodes::one_row();
+        let values = values
+            .into_iter()
+            .map(|value| self.evaluate(&mut plan, value));
+        let values = values.collect::<Result<Vec<_>>>()?;
+        if let Some(folded) = values.iter().map(constant::value).collect() {
+            return Ok(folded);
+        }
+        let exprs = values.into_iter();
+        let exprs = exprs.map(|value| value.expr.alias(self.names.fresh("constant")));
+        let plan = nodes::project(plan, exprs.collect())?;
+        let columns = self.ask(plan, what)?.columns().iter();
+        columns
+            .map(|values| ScalarValue::try_from_array(values, 0))
+            .collect()
+    }
+}

@@ -1,0 +1,268 @@
+//! `DISTINCT`, `ORDER BY` and `LIMIT`.
+//!
+//! In DuckDB a subquery's order lasts: the query around it keeps it, and so do `list()` and
+//! `row_number() over ()`. DataFusion drops such a sort. So [`Rows`] carry the keys of their order,
+//! as hidden columns where need be, and are sorted where the order is used.
+
+use std::sync::Arc;
+
+use datafusion::common::{Result, ScalarValue, plan_datafusion_err, plan_err};
+use datafusion::logical_expr::{
+    Distinct as DistinctNode, Expr, Limit, LogicalPlan, Sort, SortExpr, lit,
+};
+use datafusion::sql::sqlparser::ast::{
+    DataType, Distinct, Expr as Sql, LimitClause, OrderBy, OrderByKind, OrderByOptions,
+};
+
+use super::scope::Column;
+use super::{Planner, bind, nodes};
+use crate::sql::functions::Typed;
+use crate::sql::functions::compare::sort_key;
+use crate::sql::names::make_distinct;
+use crate::sql::{errors, syntax};
+
+/// A query's result.
+#[derive(Clone)]
+pub(super) struct Rows {
+    pub plan: LogicalPlan,
+    /// The columns past this many are hidden.
+    pub width: usize,
+    /// The places of the columns that give the order.
+    pub order: Vec<(usize, OrderByOptions)>,
+}
+
+impl From<LogicalPlan> for Rows {
+    fn from(plan: LogicalPlan) -> Self {
+        Self {
+            width: plan.schema().fields().len(),
+            plan,
+            order: Vec::new(),
+        }
+    }
+}
+
+impl Rows {
+    pub fn names(&self) -> Vec<String> {
+        let mut names = nodes::names(&self.plan);
+        names.truncate(self.width);
+        names
+    }
+
+    fn keys(&self) -> Vec<SortExpr> {
+        let columns = nodes::typed_columns(&self.plan);
+        let keys = self.order.iter();
+        keys.map(|&(place, options)| sort_by(columns[place].clone(), options))
+            .collect()
+    }
+
+    fn sorted(&self) -> LogicalPlan {
+        if self.order.is_empty() || matches!(self.plan, LogicalPlan::Limit(_)) {
+            return self.plan.clone();
+        }
+        LogicalPlan::Sort(Sort {
+            expr: self.keys(),
+            input: Arc::new(self.plan.clone()),
+            fetch: None,
+        })
+    }
+
+    /// The visible columns, in order.
+    pub fn finish(self) -> Result<LogicalPlan> {
+        nodes::rename(self.sorted(), self.names())
+    }
+
+    /// The visible columns, in any order.
+    pub fn unordered(self) -> Result<LogicalPlan> {
+        let names = self.names();
+        nodes::rename(self.plan, names)
+    }
+}
+
+pub(super) fn sort_by(key: Typed, options: OrderByOptions) -> SortExpr {
+    sort_key(key).sort(
+        options.asc != Some(false),
+        options.nulls_first == Some(true),
+    )
+}
+
+/// What a select computes last.
+pub(super) struct Shape {
+    /// The outputs, and then the keys that are not among them.
+    pub columns: Vec<Column>,
+    width: usize,
+    order: Vec<(usize, OrderByOptions)>,
+    /// The places of the columns that no two rows may share.
+    distinct: Option<Vec<usize>>,
+}
+
+impl Planner<'_> {
+    /// Binds `DISTINCT` and `ORDER BY`. Without the latter, `keeps_order` takes the source's.
+    pub(super) fn shape(
+        &mut self,
+        distinct: Option<&Distinct>,
+        order: Option<&OrderBy>,
+        keeps_order: bool,
+    ) -> Result<Shape> {
+        let width = self.scope.outputs.len();
+        let mut shape = Shape {
+            columns: self.scope.outputs.clone(),
+            width,
+            order: Vec::new(),
+            distinct: None,
+        };
+        match distinct {
+            None | Some(Distinct::All) => {}
+            Some(Distinct::Distinct) => shape.distinct = Some((0..width).collect()),
+            Some(Distinct::On(keys)) => {
+                let mut places = Vec::new();
+                for key in keys {
+                    places.extend(self.places(key, &mut shape)?);
+                }
+                shape.distinct = Some(places);
+            }
+        }
+        match order.map(|order| &order.kind) {
+            Some(&OrderByKind::All(options)) => {
+                shape.order.extend((0..width).map(|place| (place, options)));
+            }
+            Some(OrderByKind::Expressions(keys)) => {
+                for key in keys {
+                    let places = self.places(&key.expr, &mut shape)?.into_iter();
+                    shape.order.extend(places.map(|place| (place, key.options)));
+                }
+            }
+            None if keeps_order => {
+                for key in &self.scope.order {
+                    let place = self.place_of(key.expr.clone(), &mut shape);
+                    shape.order.push((place, key.options));
+                }
+            }
+            None => {}
+        }
+        Ok(shape)
+    }
+
+    /// The output that a number means.
+    pub(super) fn numbered(&self, key: &Sql) -> Result<Option<usize>> {
+        let width = self.scope.outputs.len();
+        match syntax::as_number(key) {
+            Some(number) if !(1..=width).contains(&number) => Err(errors::at(
+                syntax::place(&mut key.clone()),
+                format!("there is no column {number}; the select list has {width}"),
+            )),
+            number => Ok(number.map(|number| number - 1)),
+        }
+    }
+
+    fn places(&mut self, key: &Sql, shape: &mut Shape) -> Result<Vec<usize>> {
+        // Here alone, a bare name means an output before it means a column.
+        let output = match key {
+            Sql::Nested(inner) => return self.places(inner, shape),
+            Sql::Identifier(name) => self.scope.output(name),
+            _ => self.numbered(key)?,
+        };
+        if let Some(place) = output {
+            return Ok(vec![place]);
+        }
+        if let Sql::Value(value) = key
+            && syntax::as_text(key).is_some()
+        {
+            let message = "ordering by a string has no effect; a name takes double quotes";
+            return Err(errors::at(value.span, message));
+        }
+        let values = self.bind_each(key)?.into_iter();
+        Ok(values.map(|value| self.place_of(value, shape)).collect())
+    }
+
+    fn place_of(&self, value: Sql, shape: &mut Shape) -> usize {
+        let known = shape.columns.iter().position(|other| other.value == value);
+        known.unwrap_or_else(|| {
+            let name = self.names.fresh("key");
+            shape.columns.push(Column { name, value });
+            shape.columns.len() - 1
+        })
+    }
+
+    /// Computes the shape's columns, and drops the repeated rows.
+    pub(super) fn arrange(&mut self, plan: LogicalPlan, mut shape: Shape) -> Result<Rows> {
+        make_distinct(shape.columns.iter_mut().map(|column| &mut column.name));
+        let count = shape.columns.len();
+        let mut rows = Rows {
+            plan: self.project(plan, shape.columns)?,
+            width: shape.width,
+            order: shape.order,
+        };
+        match shape.distinct {
+            Some(places) if (0..count).all(|place| places.contains(&place)) => {
+                rows.plan = LogicalPlan::Distinct(DistinctNode::All(Arc::new(rows.plan)));
+            }
+            Some(places) => {
+                let (columns, order) = (nodes::columns(&rows.plan), rows.keys());
+                let keys = places.iter().map(|&place| columns[place].clone());
+                let rank = self.names.fresh("rank");
+                let ranked = nodes::number_rows(rows.plan, keys.collect(), order, &rank)?;
+                let firsts = nodes::filter(ranked, nodes::column(&rank).eq(lit(1_u64)))?;
+                rows.plan = nodes::project(firsts, columns)?;
+            }
+            None => {}
+        }
+        Ok(rows)
+    }
+
+    /// Orders the result of a set operation, of `VALUES` or of a query in brackets.
+    pub(super) fn order_result(&mut self, rows: Rows, order: &OrderBy) -> Result<Rows> {
+        let plan = self.add_source(rows, vec!["unnamed_subquery".to_owned()], None)?;
+        self.scope.outputs.clone_from(&self.scope.columns);
+        let mut order = order.clone();
+        // The tables of the first branch are gone, so a qualifier can mean nothing else.
+        if let OrderByKind::Expressions(keys) = &mut order.kind {
+            for key in keys {
+                if let Sql::CompoundIdentifier(parts) = &key.expr
+                    && let (Ok(None), Some(last)) = (self.scope.column(parts), parts.last())
+                {
+                    key.expr = Sql::Identifier(last.clone());
+                }
+            }
+        }
+        let mut shape = self.shape(None, Some(&order), false)?;
+        for column in &mut shape.columns {
+            self.forbid(&mut column.value, "this ORDER BY")?;
+        }
+        self.arrange(plan, shape)
+    }
+
+    pub(super) fn limit(&mut self, rows: Rows, clause: &LimitClause) -> Result<Rows> {
+        let (fetch, skip) = match clause {
+            LimitClause::LimitOffset {
+                limit,
+                offset,
+                limit_by,
+            } if limit_by.is_empty() => (limit.as_ref(), offset.as_ref().map(|skip| &skip.value)),
+            other => return plan_err!("{other} is not supported"),
+        };
+        let plan = LogicalPlan::Limit(Limit {
+            fetch: self.row_count(fetch)?,
+            skip: self.row_count(skip)?,
+            input: Arc::new(rows.sorted()),
+        });
+        Ok(Rows { plan, ..rows })
+    }
+
+    fn row_count(&mut self, sql: Option<&Sql>) -> Result<Option<Box<Expr>>> {
+        let Some(sql) = sql else {
+            return Ok(None);
+        };
+        let count = match syntax::as_number(sql).and_then(|count| i64::try_from(count).ok()) {
+            Some(count) => count,
+            None => {
+                let count = bind::cast("cast", self.bind(sql.clone())?, DataType::BigInt(None))?;
+                match self.constants(vec![count], "LIMIT or OFFSET")?[..] {
+                    [ScalarValue::Int64(Some(count))] => count,
+                    _ => return Ok(None),
+                }
+            }
+        };
+        let count = (count >= 0).then(|| Some(Box::new(lit(count))));
+        count.ok_or_else(|| plan_datafusion_err!("LIMIT and OFFSET cannot be negative"))
+    }
+}

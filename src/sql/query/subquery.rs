@@ -1,0 +1,421 @@
+//! Subqueries in expressions.
+//!
+//! One that gives a value and uses no outer column stays a subquery, so that it can be computed
+//! first and prune files. Every other becomes a join, as DataFusion's own rewrites take only some
+//! shapes and lose the NULL of `x IN (...)`.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::AsArray;
+use datafusion::arrow::datatypes::{DataType, Int64Type};
+use datafusion::common::{
+    DFSchema, Result, ScalarValue, Spans, exec_err, plan_datafusion_err, plan_err,
+};
+use datafusion::functions_aggregate::count::count_udaf;
+use datafusion::functions_aggregate::first_last::first_value_udaf;
+use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
+use datafusion::logical_expr::utils::{conjunction, disjunction};
+use datafusion::logical_expr::{
+    Expr, JoinType, LogicalPlan, LogicalPlanBuilder, Subquery, exists, in_subquery, lit, when,
+};
+use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr as Sql, Query, UnaryOperator};
+use datafusion::sql::sqlparser::tokenizer::Span;
+use itertools::Itertools;
+
+use super::group::count_rows;
+use super::typed::{column_of, is_name};
+use super::{Planner, nodes};
+use crate::sql::errors;
+use crate::sql::functions::cast::convert;
+use crate::sql::functions::kernel::Kernel;
+use crate::sql::functions::{Typed, common_type};
+use crate::sql::syntax::{self, binary, call, number};
+
+/// Bound syntax holds a subquery as a call of this, with its number and then its operands.
+const SUBQUERY: &str = "#subquery";
+
+#[derive(Clone, PartialEq)]
+pub(super) enum Test {
+    Value,
+    Exists,
+    /// `x op ANY (...)`, of which `IN` and `ALL` are forms.
+    Any(BinaryOperator),
+}
+
+#[derive(Clone)]
+pub(super) struct Planned {
+    plan: LogicalPlan,
+    test: Test,
+}
+
+pub(super) fn is_subquery(sql: &Sql) -> bool {
+    syntax::called(sql) == Some(SUBQUERY)
+}
+
+fn boolean(expr: Expr) -> Typed {
+    let data_type = DataType::Boolean;
+    Typed { expr, data_type }
+}
+
+fn scalar(plan: LogicalPlan) -> Typed {
+    let has_row = matches!(plan.inputs()[..], [LogicalPlan::Aggregate(node)]
+        if node.group_expr.is_empty() && matches!(plan, LogicalPlan::Projection(_)));
+    let mut value = Typed {
+        data_type: plan.schema().field(0).data_type().clone(),
+        expr: Expr::ScalarSubquery(Subquery {
+            outer_ref_columns: plan.all_out_ref_exprs(),
+            subquery: Arc::new(plan),
+            spans: Spans::new(),
+        }),
+    };
+    // DataFusion overlooks that no row gives NULL, even of a column that has none.
+    if !has_row {
+        value.expr = nodes::opaque(value.clone());
+    }
+    value
+}
+
+impl Planner<'_> {
+    /// Plans `query`, and gives the bound syntax for its `test` of a bound `operand`.
+    pub(super) fn subquery(
+        &mut self,
+        query: &Query,
+        test: Test,
+        operand: Option<Sql>,
+    ) -> Result<Sql> {
+        let rows = self.query(query)?;
+        let mut operands = Vec::from_iter(operand);
+        if rows.width > 1 {
+            operands = operands.into_iter().flat_map(syntax::row_items).collect();
+        }
+        let (width, wanted) = (rows.width, operands.len().max(1));
+        let span = operands.first_mut().map_or(Span::empty(), syntax::place);
+        if test != Test::Exists && width != wanted {
+            let message = format!("the subquery gives {width} columns, and must give {wanted}");
+            return Err(errors::at(span, message));
+        }
+        if wanted > 1 && test != Test::Any(BinaryOperator::Eq) {
+            let message = "comparing several columns with a subquery is not supported, but for IN";
+            return Err(errors::at(span, message));
+        }
+        let plan = rows.unordered()?;
+        self.subqueries.push(Planned { plan, test });
+        operands.insert(0, number(self.subqueries.len() - 1));
+        Ok(call(SUBQUERY, operands))
+    }
+
+    fn planned(&self, call: &Sql) -> Result<(Planned, Vec<Sql>)> {
+        let mut args = syntax::arguments(call).into_iter();
+        let index = args.next().and_then(syntax::as_number);
+        let found = index.and_then(|index| self.subqueries.get(index));
+        let found = found.ok_or_else(|| plan_datafusion_err!("{SUBQUERY} is not a function"))?;
+        Ok((found.clone(), args.cloned().collect()))
+    }
+
+    /// Puts a NULL of the right type in the place of each subquery.
+    pub(super) fn blank_subqueries(&mut self, sql: &mut Sql) -> Result<()> {
+        for call in syntax::find(sql, &is_subquery) {
+            let data_type = match self.planned(call)?.0 {
+                Planned {
+                    plan,
+                    test: Test::Value,
+                } => plan.schema().field(0).data_type().clone(),
+                _ => DataType::Boolean,
+            };
+            let expr = lit(ScalarValue::try_from(&data_type)?);
+            *call = self.stand_in(Typed { expr, data_type });
+        }
+        Ok(())
+    }
+
+    /// Leaves the subqueries to DataFusion, in an expression that has no plan to join them to.
+    pub(super) fn keep_subqueries(&mut self, sql: &mut Sql, schema: &DFSchema) -> Result<()> {
+        for call in syntax::find(sql, &is_subquery) {
+            let (Planned { plan, test }, mut operands) = self.planned(call)?;
+            let value = match (test, &mut operands[..]) {
+                (Test::Value, _) => scalar(plan),
+                (Test::Exists, _) => boolean(exists(Arc::new(plan))),
+                (Test::Any(BinaryOperator::Eq), [operand]) => {
+                    self.keep_subqueries(operand, schema)?;
+                    let mut sides = nodes::typed_columns(&plan);
+                    sides.push(self.typed(operand.clone(), schema)?);
+                    let to = common_type::for_equality(&sides)?;
+                    let plan = nodes::reshape(plan, vec![("value".to_owned(), to.clone())])?;
+                    boolean(in_subquery(convert(sides.remove(1), &to), Arc::new(plan)))
+                }
+                _ => {
+                    return plan_err!(
+                        "ANY, ALL and IN over several columns are not supported here"
+                    );
+                }
+            };
+            *call = self.stand_in(value);
+        }
+        Ok(())
+    }
+
+    /// Joins what the subqueries of `sql` need to `plan`, and puts stand-ins in their place.
+    pub(super) fn join_subqueries(&mut self, plan: &mut LogicalPlan, sql: &mut Sql) -> Result<()> {
+        for call in syntax::find(sql, &is_subquery) {
+            let (Planned { plan: rows, test }, operands) = self.ready(plan, call)?;
+            let value = match test {
+                Test::Value => self.single_value(plan, rows)?,
+                Test::Exists => boolean(self.has_rows(plan, rows)?),
+                Test::Any(op) => {
+                    let found = self.has_match(plan, &rows, &operands, &op)?;
+                    let unknown = self.has_unknown(plan, &rows, &operands)?;
+                    let null = lit(ScalarValue::Boolean(None));
+                    boolean(
+                        when(found, lit(true))
+                            .when(unknown, null)
+                            .otherwise(lit(false))?,
+                    )
+                }
+            };
+            *call = self.stand_in(value);
+        }
+        Ok(())
+    }
+
+    /// The same for the condition of an outer join, where each must go to one of the sides.
+    pub(super) fn join_subqueries_to_sides(
+        &mut self,
+        left: &mut LogicalPlan,
+        right: &mut LogicalPlan,
+        test: &mut Sql,
+    ) -> Result<()> {
+        for call in syntax::find(test, &is_subquery) {
+            match (
+                self.needs(call, left.schema())?,
+                self.needs(call, right.schema())?,
+            ) {
+                (true, true) => {
+                    return plan_err!(
+                        "in an outer join's condition, a subquery that uses both sides is not supported"
+                    );
+                }
+                (_, true) => self.join_subqueries(right, call)?,
+                _ => self.join_subqueries(left, call)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether the subquery or its operands use a column of `side`.
+    fn needs(&self, call: &Sql, side: &DFSchema) -> Result<bool> {
+        let (planned, mut operands) = self.planned(call)?;
+        let mut needs = self.outer_column(&planned.plan, Some(side))?.is_some();
+        for operand in &mut operands {
+            for part in syntax::find(operand, &|part| is_name(part) || is_subquery(part)) {
+                needs |= match column_of(part) {
+                    Some(column) => side.has_column(&column),
+                    None => self.needs(part, side)?,
+                };
+            }
+        }
+        Ok(needs)
+    }
+
+    /// Keeps the rows that meet `term`. Where NULL is as good as false, a filtering join does it.
+    pub(super) fn filter_by_subquery(
+        &mut self,
+        mut plan: LogicalPlan,
+        mut term: Sql,
+    ) -> Result<LogicalPlan> {
+        let (call, kind) = match &term {
+            Sql::UnaryOp {
+                op: UnaryOperator::Not,
+                expr,
+            } => (&**expr, JoinType::LeftAnti),
+            other => (other, JoinType::LeftSemi),
+        };
+        if is_subquery(call) {
+            let (Planned { plan: rows, test }, operands) = self.ready(&mut plan, call)?;
+            if test == Test::Exists && self.outer_column(&rows, Some(plan.schema()))?.is_some() {
+                return self.match_rows(plan, &rows, &[], kind);
+            }
+            if test == Test::Any(BinaryOperator::Eq) {
+                if kind == JoinType::LeftAnti {
+                    let unknown = self.has_unknown(&mut plan, &rows, &operands)?;
+                    plan = nodes::filter(plan, !unknown)?;
+                }
+                return self.match_rows(plan, &rows, &operands, kind);
+            }
+        }
+        self.join_subqueries(&mut plan, &mut term)?;
+        let test = self.condition(term, plan.schema())?;
+        nodes::filter(plan, test)
+    }
+
+    /// The subquery, and its operands with no subqueries left in them.
+    fn ready(&mut self, plan: &mut LogicalPlan, call: &Sql) -> Result<(Planned, Vec<Sql>)> {
+        let (planned, mut operands) = self.planned(call)?;
+        for operand in &mut operands {
+            self.join_subqueries(plan, operand)?;
+        }
+        Ok((planned, operands))
+    }
+
+    fn single_value(&mut self, plan: &mut LogicalPlan, rows: LogicalPlan) -> Result<Typed> {
+        if self.outer_column(&rows, None)?.is_none() {
+            return Ok(scalar(rows));
+        }
+        if let Some(mut values) = self.join_one_row(plan, &rows)? {
+            return Ok(values.remove(0));
+        }
+        let first = first_value_udaf().call(nodes::columns(&rows));
+        let [value, count] = self.summary(plan, rows, [first, count_rows()])?;
+        // The check comes after the join, so that it sees only the keys that the outer query has.
+        let kernel = Kernel::over_arrays("only_row", value.data_type.clone(), |args| {
+            let mut counts = args[1].as_primitive::<Int64Type>().iter();
+            if counts.any(|count| count > Some(1)) {
+                return exec_err!("a subquery that is used as a value gave more than one row");
+            }
+            Ok(Arc::clone(&args[0]))
+        });
+        let expr = kernel.call([value.expr, count.expr]);
+        Ok(Typed { expr, ..value })
+    }
+
+    /// The values of aggregate `calls` over the subquery's `rows`, for each row of `plan`.
+    fn summary<const N: usize>(
+        &mut self,
+        plan: &mut LogicalPlan,
+        rows: LogicalPlan,
+        calls: [Expr; N],
+    ) -> Result<[Typed; N]> {
+        let calls = calls.map(|call| call.alias(self.names.fresh("summary")));
+        let row = nodes::aggregate(rows, Vec::new(), calls.into())?;
+        let values = self.join_one_row(plan, &row)?;
+        let values = values.and_then(|values| values.try_into().ok());
+        values.ok_or_else(|| plan_datafusion_err!("this subquery is not supported"))
+    }
+
+    fn has_rows(&mut self, plan: &mut LogicalPlan, rows: LogicalPlan) -> Result<Expr> {
+        if self.outer_column(&rows, None)?.is_some() {
+            return self.mark(plan, &rows, &[]);
+        }
+        let first = LogicalPlanBuilder::from(rows).limit(0, Some(1))?.build()?;
+        let count = nodes::aggregate(first, Vec::new(), vec![count_rows()])?;
+        Ok(scalar(count).expr.gt(lit(0_i64)))
+    }
+
+    /// Whether the comparison is true for some row.
+    fn has_match(
+        &mut self,
+        plan: &mut LogicalPlan,
+        rows: &LogicalPlan,
+        operands: &[Sql],
+        op: &BinaryOperator,
+    ) -> Result<Expr> {
+        let ([operand], false) = (operands, *op == BinaryOperator::Eq) else {
+            return self.mark(plan, rows, operands);
+        };
+        // If any row passes such a test, the least or the greatest does.
+        let extremes = [min_udaf(), max_udaf()].map(|pick| pick.call(nodes::columns(rows)));
+        let [least, greatest] = self
+            .summary(plan, rows.clone(), extremes)?
+            .map(|extreme| binary(operand.clone(), op.clone(), self.stand_in(extreme)));
+        self.condition(binary(least, BinaryOperator::Or, greatest), plan.schema())
+    }
+
+    /// Whether the comparison is NULL for some row, given that it is true for none.
+    fn has_unknown(
+        &mut self,
+        plan: &mut LogicalPlan,
+        rows: &LogicalPlan,
+        operands: &[Sql],
+    ) -> Result<Expr> {
+        let ours = operands
+            .iter()
+            .map(|operand| self.typed(operand.clone(), plan.schema()));
+        let ours: Vec<Expr> = ours.map_ok(|operand| operand.expr).try_collect()?;
+        if let [operand] = &ours[..] {
+            let calls = [count_rows(), count_udaf().call(nodes::columns(rows))];
+            let [all, known] = self
+                .summary(plan, rows.clone(), calls)?
+                .map(|count| count.expr);
+            let has_null = operand.clone().is_null().or(all.clone().gt(known));
+            return Ok(all.gt(lit(0_i64)).and(has_null));
+        }
+        // No key can be hashed here, so each side's rows with a NULL, which are few, are picked first.
+        let any_null = |values: &[Expr]| {
+            disjunction(values.iter().cloned().map(Expr::is_null)).unwrap_or(lit(false))
+        };
+        let is_correlated = self.outer_column(rows, None)?.is_some();
+        let theirs = match is_correlated {
+            true => rows.clone(),
+            false => nodes::filter(rows.clone(), any_null(&nodes::columns(rows)))?,
+        };
+        let unmarked = plan.clone();
+        *plan = self.compare_rows(
+            plan.clone(),
+            &theirs,
+            operands,
+            JoinType::LeftMark,
+            Expr::is_null,
+        )?;
+        let their_null = last_column(plan);
+        if is_correlated {
+            return Ok(their_null);
+        }
+        let keys = ours
+            .iter()
+            .map(|value| value.clone().alias(self.names.fresh("key")));
+        let keys = keys.collect();
+        let suspects =
+            nodes::aggregate(nodes::filter(unmarked, any_null(&ours))?, keys, Vec::new())?;
+        let keys = nodes::typed_columns(&suspects).into_iter();
+        let keys = keys.map(|key| self.stand_in(key)).collect_vec();
+        let unknown =
+            self.compare_rows(suspects, rows, &keys, JoinType::LeftSemi, Expr::is_null)?;
+        let unknown = nodes::alias(unknown, &self.names.fresh("subquery"))?;
+        let test = nodes::alike(ours, nodes::columns(&unknown));
+        *plan = nodes::join(plan.clone(), unknown, JoinType::LeftMark, vec![test])?;
+        Ok(their_null.or(last_column(plan)))
+    }
+
+    /// Adds a column that tells whether some row of the subquery equals the operands.
+    fn mark(
+        &mut self,
+        plan: &mut LogicalPlan,
+        rows: &LogicalPlan,
+        operands: &[Sql],
+    ) -> Result<Expr> {
+        *plan = self.match_rows(plan.clone(), rows, operands, JoinType::LeftMark)?;
+        Ok(last_column(plan))
+    }
+
+    fn match_rows(
+        &mut self,
+        plan: LogicalPlan,
+        rows: &LogicalPlan,
+        operands: &[Sql],
+        kind: JoinType,
+    ) -> Result<LogicalPlan> {
+        self.compare_rows(plan, rows, operands, kind, |equal| equal)
+    }
+
+    /// Joins on what `test` makes of the equality of the operands and the subquery's columns.
+    fn compare_rows(
+        &mut self,
+        plan: LogicalPlan,
+        rows: &LogicalPlan,
+        operands: &[Sql],
+        kind: JoinType,
+        test: fn(Expr) -> Expr,
+    ) -> Result<LogicalPlan> {
+        let mut side = self.detach(&plan, rows)?;
+        let mut equal = Vec::new();
+        for (operand, value) in operands.iter().zip(side.values) {
+            let comparison = binary(operand.clone(), BinaryOperator::Eq, self.stand_in(value));
+            equal.push(self.condition(comparison, plan.schema())?);
+        }
+        side.conditions.extend(conjunction(equal).map(test));
+        nodes::join(plan, side.plan, kind, side.conditions)
+    }
+}
+
+fn last_column(plan: &LogicalPlan) -> Expr {
+    nodes::columns(plan).pop().unwrap_or_default()
+}

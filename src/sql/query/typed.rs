@@ -1,0 +1,178 @@
+//! Makes DataFusion's expressions of bound syntax.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{Column, DFSchema, Result, TableReference};
+use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator};
+use datafusion::sql::planner::PlannerContext;
+use datafusion::sql::sqlparser::ast::Expr as Sql;
+use indexmap::IndexMap;
+
+use super::unnest::is_unnest;
+use super::{Planner, nodes};
+use crate::sql::functions::Typed;
+use crate::sql::functions::cast::convert;
+use crate::sql::syntax::{self, call, number};
+use crate::sql::{errors, typing};
+
+const STAND_IN: &str = "#value";
+
+/// The column of the plan that a bound name is.
+pub(super) fn column_of(sql: &Sql) -> Option<Column> {
+    let (name, qualifier) = syntax::name_parts(sql)?.split_last()?;
+    let table = match qualifier {
+        [] => None,
+        [table] => Some(TableReference::bare(&*table.value)),
+        [schema, table] => Some(TableReference::partial(&*schema.value, &*table.value)),
+        [.., catalog, schema, table] => Some(TableReference::full(
+            &*catalog.value,
+            &*schema.value,
+            &*table.value,
+        )),
+    };
+    Some(Column::new(table, &name.value))
+}
+
+pub(super) fn is_name(sql: &Sql) -> bool {
+    syntax::name_parts(sql).is_some()
+}
+
+fn field_of<'s>(schema: &'s DFSchema, column: &Column) -> Option<&'s FieldRef> {
+    let mut fields = schema.iter();
+    let found = fields.find(|(qualifier, field)| {
+        *field.name() == column.name && *qualifier == column.relation.as_ref()
+    });
+    found.map(|(_, field)| field)
+}
+
+impl Planner<'_> {
+    /// Syntax that stands for `value`.
+    pub(super) fn stand_in(&mut self, value: Typed) -> Sql {
+        self.stand_ins.push(value);
+        let name = format!("{STAND_IN}{}", self.stand_ins.len() - 1);
+        Sql::Identifier(syntax::exact(&name))
+    }
+
+    /// `sql` over the columns of `schema` and of the enclosing queries.
+    pub(super) fn typed(&mut self, mut sql: Sql, schema: &DFSchema) -> Result<Typed> {
+        if let Some(call) = syntax::find(&mut sql, &is_unnest).pop() {
+            let message = "unnest belongs in the select list or in FROM, outside any aggregate";
+            return Err(errors::at(syntax::place(call), message));
+        }
+        // DataFusion sees only the names in use, each as a column. The others' values go in later.
+        let mut fields = IndexMap::new();
+        let mut values = HashMap::new();
+        for name in syntax::find(&mut sql, &is_name) {
+            let Some(column) = column_of(name) else {
+                continue;
+            };
+            if let Some(field) = field_of(schema, &column) {
+                fields.insert(column, Arc::clone(field));
+            } else if let Some(value) = self.value_elsewhere(&column) {
+                let field = Field::new(&column.name, value.data_type, true);
+                fields.insert(column.clone(), Arc::new(field));
+                values.insert(column, value.expr);
+            }
+        }
+        let span = syntax::place(&mut sql);
+        let mut typed = match fields.first().filter(|_| is_name(&sql)) {
+            Some((column, field)) => Typed {
+                expr: Expr::Column(column.clone()),
+                data_type: field.data_type().clone(),
+            },
+            None => (self.over_fields(sql, fields)).map_err(|error| errors::locate(error, span))?,
+        };
+        if !values.is_empty() {
+            typed.expr = substitute(typed.expr, &|part| values.get(part.try_as_col()?).cloned())?;
+        }
+        Ok(typed)
+    }
+
+    fn over_fields(&self, sql: Sql, fields: IndexMap<Column, FieldRef>) -> Result<Typed> {
+        let fields = fields
+            .into_iter()
+            .map(|(column, field)| (column.relation, field));
+        let schema = DFSchema::new_with_metadata(fields.collect(), HashMap::new())?;
+        let planner = self.context.planner();
+        let expr = planner.sql_to_expr(sql, &schema, &mut PlannerContext::new())?;
+        Typed::new(typing::expr(expr, &schema)?, &schema)
+    }
+
+    /// The value of a stand-in, or a column of an enclosing query.
+    fn value_elsewhere(&mut self, column: &Column) -> Option<Typed> {
+        if let (None, Some(index)) = (&column.relation, column.name.strip_prefix(STAND_IN)) {
+            return self.stand_ins.get(index.parse::<usize>().ok()?).cloned();
+        }
+        let mut scopes = self.outer.iter().rev();
+        let field = scopes.find_map(|scope| field_of(scope.schema.as_ref()?, column))?;
+        self.correlated = true;
+        Some(Typed {
+            data_type: field.data_type().clone(),
+            expr: Expr::OuterReferenceColumn(Arc::clone(field), column.clone()),
+        })
+    }
+
+    /// The type of bound syntax, before any of it is lifted into the plan.
+    pub(super) fn type_of(&mut self, sql: &Sql) -> Result<DataType> {
+        let mut sql = sql.clone();
+        as_first_item(&mut sql);
+        self.blank_subqueries(&mut sql)?;
+        let schema = self.scope.schema.clone();
+        let schema = schema.unwrap_or_else(|| Arc::new(DFSchema::empty()));
+        Ok(self.typed(sql, &schema)?.data_type)
+    }
+
+    /// `sql` as the condition of a filter or a join.
+    pub(super) fn condition(&mut self, sql: Sql, schema: &DFSchema) -> Result<Expr> {
+        Ok(convert(self.typed(sql, schema)?, &DataType::Boolean))
+    }
+
+    /// Plans `sql` over the rows of `plan`, to which it may join the subqueries that it needs.
+    pub(super) fn evaluate(&mut self, plan: &mut LogicalPlan, mut sql: Sql) -> Result<Typed> {
+        self.join_subqueries(plan, &mut sql)?;
+        self.typed(sql, plan.schema())
+    }
+}
+
+/// Puts an expression of the same type in the place of each `unnest`.
+fn as_first_item(sql: &mut Sql) {
+    syntax::children(sql).into_iter().for_each(as_first_item);
+    if is_unnest(sql) {
+        let list = syntax::children(sql).into_iter().map(syntax::take);
+        *sql = call("array_extract", list.chain([number(1)]).collect::<Vec<_>>());
+    }
+}
+
+/// Replaces the outermost parts of `expr` for which `value` has something.
+pub(super) fn substitute(expr: Expr, value: &dyn Fn(&Expr) -> Option<Expr>) -> Result<Expr> {
+    lift(expr, &mut |part| Ok(value(part)))
+}
+
+/// The same, with a `value` that may fail or keep notes.
+pub(super) fn lift(
+    expr: Expr,
+    value: &mut dyn FnMut(&Expr) -> Result<Option<Expr>>,
+) -> Result<Expr> {
+    if let Some(replacement) = value(&expr)? {
+        return Ok(replacement);
+    }
+    let parts = expr.map_children(|part| lift(part, value).map(Transformed::yes));
+    Ok(parts?.data)
+}
+
+/// Makes a key of each `a IS NOT DISTINCT FROM b` that all rows of a join must meet.
+pub(super) fn with_hashable_keys(test: Expr) -> Expr {
+    let Expr::BinaryExpr(BinaryExpr { left, op, right }) = test else {
+        return test;
+    };
+    match op {
+        Operator::And => with_hashable_keys(*left).and(with_hashable_keys(*right)),
+        Operator::IsNotDistinctFrom if left.any_column_refs() && right.any_column_refs() => {
+            nodes::alike(vec![*left], vec![*right])
+        }
+        op => Expr::BinaryExpr(BinaryExpr { left, op, right }),
+    }
+}

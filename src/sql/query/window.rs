@@ -1,0 +1,194 @@
+//! Window functions.
+
+use std::collections::HashMap;
+
+use datafusion::common::Result;
+use datafusion::logical_expr::{Expr, LogicalPlan, SortExpr};
+use datafusion::sql::sqlparser::ast::{
+    DataType, Expr as Sql, Ident, Interval, NamedWindowDefinition, NamedWindowExpr, OrderByExpr,
+    Value, WindowFrame, WindowFrameBound, WindowFrameUnits, WindowSpec, WindowType,
+};
+use datafusion::sql::sqlparser::tokenizer::Span;
+use indexmap::IndexMap;
+
+use super::call::is_window;
+use super::scope::not_found;
+use super::typed::{is_name, lift};
+use super::{Planner, bind, nodes};
+use crate::sql::functions::lookup;
+use crate::sql::names::same;
+use crate::sql::{errors, syntax};
+
+/// Functions that see the order of a subquery's rows when their window is `()`.
+const BY_POSITION: [&str; 3] = ["lag", "lead", "row_number"];
+
+impl Planner<'_> {
+    /// Binds `OVER (...)`. `own_order` is the `ORDER BY` among the call's arguments.
+    pub(super) fn bind_window(
+        &mut self,
+        over: WindowType,
+        function: &str,
+        own_order: Vec<OrderByExpr>,
+        span: Span,
+    ) -> Result<WindowType> {
+        let mut window = match over {
+            WindowType::NamedWindow(name) => named(&self.scope.windows, &name)?,
+            WindowType::WindowSpec(window) => complete(&self.scope.windows, window)?,
+        };
+        for key in &mut window.partition_by {
+            *key = self.bind(syntax::take(key))?;
+        }
+        window.order_by = self.sort_keys(window.order_by)?;
+        if let Some(frame) = &mut window.window_frame {
+            for bound in [&mut frame.start_bound]
+                .into_iter()
+                .chain(&mut frame.end_bound)
+            {
+                if let WindowFrameBound::Preceding(Some(distance))
+                | WindowFrameBound::Following(Some(distance)) = bound
+                {
+                    **distance = self.distance(syntax::take(distance))?;
+                }
+            }
+        }
+        let whole = WindowFrame {
+            units: WindowFrameUnits::Rows,
+            start_bound: WindowFrameBound::Preceding(None),
+            end_bound: Some(WindowFrameBound::Following(None)),
+        };
+        let is_whole = match &window.window_frame {
+            Some(frame) => *frame == whole,
+            None => window.order_by.is_empty(),
+        };
+        let is_plain_aggregate = lookup::window(self.state, function).is_none();
+        let is_implied = is_plain_aggregate && window.order_by.starts_with(&own_order);
+        if !own_order.is_empty() && !is_implied {
+            if !is_whole {
+                let message = format!(
+                    "{function}(... ORDER BY ...) is not supported over a moving frame; order the window instead"
+                );
+                return Err(errors::at(span, message));
+            }
+            window.order_by = own_order;
+            window.window_frame = Some(whole);
+        }
+        Ok(WindowType::WindowSpec(window))
+    }
+
+    /// A frame's `n` in `n PRECEDING`, as the literal that DataFusion wants.
+    fn distance(&mut self, sql: Sql) -> Result<Sql> {
+        if syntax::as_number(&sql).is_some() {
+            return Ok(sql);
+        }
+        let value = self.bind(sql)?;
+        let is_number = self.type_of(&value)?.is_numeric();
+        let mut value = bind::cast("cast", value, DataType::Text)?;
+        let span = syntax::place(&mut value);
+        let refuse = || errors::at(span, "a frame's bound must be a constant, and not negative");
+        if syntax::contains(&mut value, &is_name) {
+            return Err(refuse());
+        }
+        let values = self.constants(vec![value], "a frame's bound")?;
+        let text = values.first().and_then(|value| value.try_as_str()?);
+        let text = text.filter(|text| !text.contains('-')).ok_or_else(refuse)?;
+        if is_number {
+            return Ok(Sql::value(Value::Number(text.to_owned(), false)));
+        }
+        Ok(Sql::Interval(Interval {
+            value: Box::new(syntax::text(&in_words(text))),
+            leading_field: None,
+            leading_precision: None,
+            last_field: None,
+            fractional_seconds_precision: None,
+        }))
+    }
+
+    /// Computes the window calls in what comes `later`, and puts stand-ins in their place.
+    pub(super) fn windows(
+        &mut self,
+        mut plan: LogicalPlan,
+        later: Vec<&mut Sql>,
+    ) -> Result<LogicalPlan> {
+        // One node for each way to sort.
+        let mut sorts: IndexMap<(Vec<Expr>, Vec<SortExpr>), Vec<Expr>> = IndexMap::new();
+        let mut known: HashMap<Sql, Sql> = HashMap::new();
+        for call in later
+            .into_iter()
+            .flat_map(|sql| syntax::find(sql, &is_window))
+        {
+            if let Some(done) = known.get(call) {
+                *call = done.clone();
+                continue;
+            }
+            for part in syntax::children(call) {
+                self.forbid(part, "a window function")?;
+            }
+            let mut ordered = call.clone();
+            if syntax::called(call).is_some_and(|name| BY_POSITION.contains(&name))
+                && let Sql::Function(function) = &mut ordered
+                && let Some(WindowType::WindowSpec(window)) = &mut function.over
+                && (window.partition_by.is_empty() && window.order_by.is_empty())
+            {
+                window.order_by.clone_from(&self.scope.order);
+            }
+            let mut value = self.evaluate(&mut plan, ordered)?;
+            value.expr = lift(value.expr, &mut |part| {
+                let Expr::WindowFunction(window) = part else {
+                    return Ok(None);
+                };
+                let (params, name) = (&window.params, self.names.fresh("window"));
+                let sort = (params.partition_by.clone(), params.order_by.clone());
+                sorts
+                    .entry(sort)
+                    .or_default()
+                    .push(part.clone().alias(&name));
+                Ok(Some(nodes::column(&name)))
+            })?;
+            let done = self.stand_in(value);
+            known.insert(std::mem::replace(call, done.clone()), done);
+        }
+        // A window with no keys sees the rows as they come, so it goes before any sort.
+        sorts.sort_by_key(|(partition, order), _| !partition.is_empty() || !order.is_empty());
+        sorts.into_values().try_fold(plan, nodes::window)
+    }
+}
+
+/// Spells the `02:30:00` in an interval's text as Arrow reads it.
+fn in_words(interval: &str) -> String {
+    let (days, time) = interval.rsplit_once(' ').unwrap_or(("", interval));
+    match time.split(':').collect::<Vec<_>>()[..] {
+        [hours, minutes, seconds] => {
+            let words = format!("{days} {hours} hours {minutes} minutes {seconds} seconds");
+            words.trim_start().to_owned()
+        }
+        _ => interval.to_owned(),
+    }
+}
+
+/// The window that `OVER name` means. It may build on those defined before it.
+fn named(defined: &[NamedWindowDefinition], name: &Ident) -> Result<WindowSpec> {
+    let mut all = defined.iter();
+    let Some(index) = all.position(|window| same(&window.0.value, &name.value)) else {
+        let known = defined.iter().map(|window| window.0.value.as_str());
+        return Err(not_found(
+            "window",
+            std::slice::from_ref(name),
+            known.collect(),
+        ));
+    };
+    match &defined[index].1 {
+        NamedWindowExpr::NamedWindow(other) => named(&defined[..index], other),
+        NamedWindowExpr::WindowSpec(window) => complete(&defined[..index], window.clone()),
+    }
+}
+
+/// Fills in `OVER (name ORDER BY ...)` from the named window.
+fn complete(defined: &[NamedWindowDefinition], mut window: WindowSpec) -> Result<WindowSpec> {
+    if let Some(name) = window.window_name.take() {
+        let base = named(defined, &name)?;
+        window.partition_by.splice(..0, base.partition_by);
+        window.order_by.splice(..0, base.order_by);
+        window.window_frame = window.window_frame.or(base.window_frame);
+    }
+    Ok(window)
+}
