@@ -9,8 +9,16 @@ use datafusion::logical_expr::planner::TypePlanner;
 use datafusion::sql::sqlparser::ast::{
     ArrayElemTypeDef, DataType as Sql, ExactNumberInfo, TimezoneInfo,
 };
+use itertools::Itertools;
+
+pub(super) use super::functions::json::JSON;
+use super::functions::record;
+use super::parse;
 
 pub(super) const UTC: &str = "UTC";
+pub(super) const TEXT: DataType = DataType::Utf8View;
+pub(super) const HUGEINT: DataType = DataType::Decimal128(38, 0);
+pub(super) const TIME: DataType = DataType::Time64(TimeUnit::Microsecond);
 pub(super) const TIMESTAMP: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
 pub(super) const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
 
@@ -30,6 +38,113 @@ pub(super) fn is_instant(data_type: &DataType) -> bool {
     )
 }
 
+/// Whether this is an integer type or HUGEINT.
+pub(super) fn is_whole(data_type: &DataType) -> bool {
+    data_type.is_integer() || *data_type == HUGEINT
+}
+
+pub(super) fn is_time(data_type: &DataType) -> bool {
+    matches!(data_type, DataType::Time32(_) | DataType::Time64(_))
+}
+
+/// Whether this is an interval, or a duration from a file.
+pub(super) fn is_span(data_type: &DataType) -> bool {
+    matches!(data_type, DataType::Interval(_) | DataType::Duration(_))
+}
+
+/// The type of the items of any kind of list.
+pub(super) fn item(data_type: &DataType) -> Option<&DataType> {
+    use DataType::*;
+    match data_type {
+        List(item) | LargeList(item) | FixedSizeList(item, _) => Some(item.data_type()),
+        ListView(item) | LargeListView(item) => Some(item.data_type()),
+        _ => None,
+    }
+}
+
+/// The types of a map's keys and values.
+pub(super) fn entry(data_type: &DataType) -> Option<[&DataType; 2]> {
+    let DataType::Map(entries, _) = data_type else {
+        return None;
+    };
+    let DataType::Struct(pair) = entries.data_type() else {
+        return None;
+    };
+    pair.iter().map(|part| part.data_type()).collect_array()
+}
+
+/// The precision and scale of a decimal, or of the decimal that holds an integer type.
+pub(super) fn digits(number: &DataType) -> (u8, i8) {
+    use DataType::*;
+    match *number {
+        Int8 | UInt8 => (3, 0),
+        Int16 | UInt16 => (5, 0),
+        Int32 | UInt32 => (10, 0),
+        Int64 => (19, 0),
+        UInt64 => (20, 0),
+        Decimal32(p, s) | Decimal64(p, s) | Decimal128(p, s) | Decimal256(p, s) => {
+            ((p + s.min(0).unsigned_abs()).min(38), s.clamp(0, 38))
+        }
+        _ => (1, 0),
+    }
+}
+
+/// DuckDB's name for a type.
+pub(super) fn name(data_type: &DataType) -> String {
+    use DataType::*;
+    let simple = match data_type {
+        Null => "\"NULL\"",
+        Boolean => "BOOLEAN",
+        Int8 => "TINYINT",
+        Int16 => "SMALLINT",
+        Int32 => "INTEGER",
+        Int64 => "BIGINT",
+        UInt8 => "UTINYINT",
+        UInt16 => "USMALLINT",
+        UInt32 => "UINTEGER",
+        UInt64 => "UBIGINT",
+        Decimal128(38, 0) => "HUGEINT",
+        Float16 | Float32 => "FLOAT",
+        Float64 => "DOUBLE",
+        Utf8 | Utf8View => "VARCHAR",
+        LargeUtf8 => "JSON",
+        Binary | LargeBinary | BinaryView | FixedSizeBinary(_) => "BLOB",
+        Date32 | Date64 => "DATE",
+        Time32(_) | Time64(_) => "TIME",
+        Timestamp(_, Some(_)) => "TIMESTAMP WITH TIME ZONE",
+        Timestamp(TimeUnit::Second, _) => "TIMESTAMP_S",
+        Timestamp(TimeUnit::Millisecond, _) => "TIMESTAMP_MS",
+        Timestamp(TimeUnit::Microsecond, _) => "TIMESTAMP",
+        Timestamp(TimeUnit::Nanosecond, _) => "TIMESTAMP_NS",
+        Interval(_) | Duration(_) => "INTERVAL",
+        Decimal32(p, s) | Decimal64(p, s) | Decimal128(p, s) | Decimal256(p, s) => {
+            return format!("DECIMAL({p},{s})");
+        }
+        Dictionary(_, values) => return name(values),
+        Struct(fields) if record::is_unnamed(fields) => {
+            let mut types = fields.iter().map(|field| name(field.data_type()));
+            return format!("TUPLE({})", types.join(", "));
+        }
+        Struct(fields) => return format!("STRUCT({})", fields.iter().map(member).join(", ")),
+        other if let Some(item) = item(other) => return format!("{}[]", name(item)),
+        other if let Some([key, value]) = entry(other) => {
+            return format!("MAP({}, {})", name(key), name(value));
+        }
+        other => return other.to_string(),
+    };
+    simple.to_owned()
+}
+
+fn member(field: &FieldRef) -> String {
+    let (label, type_name) = (field.name(), name(field.data_type()));
+    let plain = label.starts_with(|c: char| !c.is_ascii_digit())
+        && label.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    if plain {
+        return format!("{label} {type_name}");
+    }
+    format!("\"{}\" {type_name}", label.replace('"', "\"\""))
+}
+
 #[derive(Debug)]
 pub(super) struct Types;
 
@@ -46,14 +161,14 @@ pub(super) fn to_arrow(sql_type: &Sql) -> Result<DataType> {
         Sql::SmallInt(_) | Sql::Int2(_) | Sql::Int16 => DataType::Int16,
         Sql::Int(_) | Sql::Integer(_) | Sql::Int4(_) | Sql::Int32 | Sql::Signed => DataType::Int32,
         Sql::BigInt(_) | Sql::Int8(_) | Sql::Int64 => DataType::Int64,
-        Sql::HugeInt | Sql::Int128 => DataType::Decimal128(38, 0),
+        Sql::HugeInt | Sql::Int128 => HUGEINT,
         Sql::UTinyInt | Sql::UInt8 => DataType::UInt8,
         Sql::USmallInt | Sql::UInt16 => DataType::UInt16,
         Sql::UInt32 => DataType::UInt32,
         Sql::UBigInt | Sql::UInt64 => DataType::UInt64,
         Sql::Float(ExactNumberInfo::Precision(25..)) => DataType::Float64,
-        Sql::Float(_) | Sql::Real | Sql::Float4 => DataType::Float32,
-        Sql::Double(_) | Sql::DoublePrecision | Sql::Float8 => DataType::Float64,
+        Sql::Float(_) | Sql::Real | Sql::Float4 | Sql::Float32 => DataType::Float32,
+        Sql::Double(_) | Sql::DoublePrecision | Sql::Float8 | Sql::Float64 => DataType::Float64,
         Sql::Decimal(digits) | Sql::Numeric(digits) | Sql::Dec(digits) => decimal(digits)?,
         Sql::Varchar(_)
         | Sql::Nvarchar(_)
@@ -61,12 +176,15 @@ pub(super) fn to_arrow(sql_type: &Sql) -> Result<DataType> {
         | Sql::Character(_)
         | Sql::CharacterVarying(_)
         | Sql::Text
-        | Sql::String(_) => DataType::Utf8View,
-        Sql::Blob(_) | Sql::Bytea | Sql::Binary(_) | Sql::Varbinary(_) => DataType::Binary,
-        Sql::Date => DataType::Date32,
-        Sql::Time(None, TimezoneInfo::None | TimezoneInfo::WithoutTimeZone) => {
-            DataType::Time64(TimeUnit::Microsecond)
+        | Sql::CharVarying(_)
+        | Sql::Uuid
+        | Sql::String(_) => TEXT,
+        Sql::JSON => JSON,
+        Sql::Blob(_) | Sql::Bytea | Sql::Binary(_) | Sql::Varbinary(_) | Sql::Bytes(_) => {
+            DataType::Binary
         }
+        Sql::Date => DataType::Date32,
+        Sql::Time(None, TimezoneInfo::None | TimezoneInfo::WithoutTimeZone) => TIME,
         Sql::Timestamp(_, TimezoneInfo::Tz | TimezoneInfo::WithTimeZone) => {
             timestamp(TimeUnit::Microsecond, true)
         }
@@ -80,9 +198,9 @@ pub(super) fn to_arrow(sql_type: &Sql) -> Result<DataType> {
             fields: None,
             precision: None,
         } => INTERVAL,
-        Sql::Array(ArrayElemTypeDef::SquareBracket(item, _)) => {
-            DataType::new_list(to_arrow(item)?, true)
-        }
+        Sql::Array(
+            ArrayElemTypeDef::SquareBracket(item, _) | ArrayElemTypeDef::AngleBracket(item),
+        ) => DataType::new_list(to_arrow(item)?, true),
         Sql::Struct(fields, _) => {
             let fields = fields.iter().map(|field| {
                 let name = field.field_name.as_ref().map_or("", |name| &name.value);
@@ -94,13 +212,32 @@ pub(super) fn to_arrow(sql_type: &Sql) -> Result<DataType> {
             });
             DataType::Struct(fields.collect::<Result<_>>()?)
         }
+        Sql::Map(key, value) => record::map_type(&to_arrow(key)?, &to_arrow(value)?),
+        Sql::Custom(name, digits)
+            if !digits.is_empty() && name.to_string().eq_ignore_ascii_case("number") =>
+        {
+            to_arrow(&parse::data_type(&format!(
+                "decimal({})",
+                digits.join(",")
+            ))?)?
+        }
         other => match other.to_string().to_lowercase().as_str() {
-            "long" => DataType::Int64,
+            "logical" => DataType::Boolean,
+            "int1" => DataType::Int8,
+            "short" => DataType::Int16,
+            "integral" => DataType::Int32,
+            "long" | "oid" => DataType::Int64,
+            "number" => HUGEINT,
+            "bpchar" | "guid" => TEXT,
+            "timestamp_ltz" | "timestamp_tz" => timestamp(TimeUnit::Microsecond, true),
             "uinteger" => DataType::UInt32,
             "timestamp_s" => timestamp(TimeUnit::Second, false),
             "timestamp_ms" => timestamp(TimeUnit::Millisecond, false),
-            "timestamp_us" => TIMESTAMP,
+            "timestamp_us" | "timestamp_ntz" => TIMESTAMP,
             "timestamp_ns" => timestamp(TimeUnit::Nanosecond, false),
+            text if text.starts_with("enum") => {
+                return plan_err!("the type ENUM is not supported; use VARCHAR");
+            }
             _ => return plan_err!("the type {other} is not supported"),
         },
     })

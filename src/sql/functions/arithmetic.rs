@@ -1,249 +1,256 @@
-//! `+ - * / // % ^`. Integers never wrap, and `/` always gives a float.
+//! `+ - * / // % ^` on numbers. Nothing wraps, and `/` always gives a float.
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, AsArray, Datum};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, Datum};
 use datafusion::arrow::compute::kernels::numeric;
-use datafusion::arrow::compute::try_binary;
-use datafusion::arrow::datatypes::{
-    DataType, Decimal128Type, Float32Type, Float64Type, Int64Type, IntervalMonthDayNano,
-    IntervalMonthDayNanoType, TimeUnit,
-};
+use datafusion::arrow::datatypes::{DataType, Decimal128Type, Float32Type, Float64Type};
 use datafusion::arrow::error::ArrowError;
-use datafusion::common::{DFSchema, Result, plan_err};
-use datafusion::functions::math;
-use datafusion::logical_expr::{Expr, ExprSchemable, Operator, binary_expr, cast};
+use datafusion::common::{Result, exec_err, plan_err};
+use datafusion::logical_expr::{Expr, Operator, lit};
 use datafusion::physical_expr_common::datum::apply;
 
 use super::cast::convert;
-use super::common_type::{self, common_type};
+use super::common_type::common_type;
 use super::kernel::Kernel;
-use super::{Typed, take};
-use crate::sql::types::{INTERVAL, TIMESTAMP, is_instant};
+use super::{Expand, Typed, math, take, time};
+use crate::sql::types::{self, HUGEINT, is_span, is_whole};
+
+pub(super) const MACROS: &[(&str, Expand)] = &[
+    ("+", |args| binary(Operator::Plus, args)),
+    ("-", |args| binary(Operator::Minus, args)),
+    ("*", |args| binary(Operator::Multiply, args)),
+    ("/", divide),
+    ("//", divide_whole),
+    ("%", |args| binary(Operator::Modulo, args)),
+    ("^", math::power),
+    ("add", |mut args| match args.len() {
+        1 => Ok(args.remove(0).expr),
+        _ => binary(Operator::Plus, args),
+    }),
+    ("divide", divide_whole),
+    ("mod", |args| binary(Operator::Modulo, args)),
+    ("multiply", |args| binary(Operator::Multiply, args)),
+    ("negate", negate),
+    ("subtract", |args| match args.len() {
+        1 => negate(args),
+        _ => binary(Operator::Minus, args),
+    }),
+];
 
 type Operation = fn(&dyn Datum, &dyn Datum) -> Result<ArrayRef, ArrowError>;
 
-pub(super) fn add(args: Vec<Typed>) -> Result<Expr> {
-    let [left, right] = take(args, "date_add(date, interval)")?;
-    if is_instant(right.value_type()) && !is_instant(left.value_type()) {
-        return shift(right, Operator::Plus, left);
+/// The type in which numbers are computed. A NULL or a text literal goes along with the others.
+pub(super) fn number_type(usage: &str, args: &[Typed]) -> Result<DataType> {
+    let has_text = args.iter().any(|arg| arg.text_literal().is_some());
+    let fits = args.iter().all(|arg| {
+        arg.value_type().is_numeric() || arg.data_type.is_null() || arg.text_literal().is_some()
+    });
+    match common_type(args).filter(|_| fits) {
+        Some(DataType::Null) => Ok(DataType::Int64),
+        Some(to) if to.is_decimal() && has_text => Ok(DataType::Float64),
+        Some(to) if to.is_decimal() => Ok(decimal(&to)),
+        Some(DataType::Float16) => Ok(DataType::Float32),
+        Some(to) if to.is_numeric() => Ok(to),
+        _ => {
+            let names: Vec<_> = args.iter().map(|arg| types::name(&arg.data_type)).collect();
+            plan_err!(
+                "{usage} needs numbers, not {}; add a cast",
+                names.join(" and ")
+            )
+        }
     }
-    shift(left, Operator::Plus, right)
 }
 
-pub(super) fn subtract(args: Vec<Typed>) -> Result<Expr> {
-    let [left, right] = take(args, "-")?;
-    match (left.value_type(), right.value_type()) {
-        (DataType::Date32, DataType::Date32) => {
-            let days = |date| cast(convert(date, &DataType::Int32), DataType::Int64);
-            Ok(days(left) - days(right))
-        }
-        (a, b) if is_instant(a) && is_instant(b) => {
-            let to = common_type::timestamp([a, b]);
-            Ok(convert(left, &to) - convert(right, &to))
-        }
-        _ => shift(left, Operator::Minus, right),
-    }
+fn decimal(number: &DataType) -> DataType {
+    let (precision, scale) = types::digits(number);
+    DataType::Decimal128(precision, scale)
 }
 
-/// Adds or subtracts days or an interval where `left` is a date or timestamp, and else numbers.
-pub(super) fn shift(left: Typed, op: Operator, right: Typed) -> Result<Expr> {
+pub(super) fn binary(op: Operator, args: Vec<Typed>) -> Result<Expr> {
+    let symbol = op.to_string();
+    let args: [Typed; 2] = take(args, &symbol)?;
+    if op != Operator::Modulo
+        && let Some(temporal) = time::operator(op, &args[0], &args[1])
+    {
+        return temporal;
+    }
     let (name, operation): (_, Operation) = match op {
         Operator::Plus => ("add", numeric::add),
-        _ => ("subtract", numeric::sub),
+        Operator::Minus => ("subtract", numeric::sub),
+        Operator::Multiply => ("multiply", numeric::mul),
+        _ => ("remainder", numeric::rem),
     };
-    match (left.value_type(), right.value_type()) {
-        (DataType::Date32, days) if days.is_integer() || days.is_null() => {
-            let args = [left, right].map(|arg| convert(arg, &DataType::Int32));
-            Ok(cast(
-                kernel(name, DataType::Int32, operation).call(args),
-                DataType::Date32,
-            ))
+    let mut to = number_type(&symbol, &args)?;
+    if to.is_decimal() {
+        // Each side keeps its own scale.
+        let digits = args.each_ref().map(|arg| types::digits(arg.value_type()));
+        if let Some(returns) = decimal_result(op, digits)? {
+            let args = args.map(|arg| {
+                let own = decimal(arg.value_type());
+                convert(arg, &own)
+            });
+            return Ok(kernel(name, returns, operation).call(args));
         }
-        (start, DataType::Interval(_) | DataType::Duration(_) | DataType::Null)
-            if is_instant(start) =>
-        {
-            let to = common_type::timestamp([start]);
-            Ok(binary_expr(
-                convert(left, &to),
-                op,
-                convert(right, &INTERVAL),
-            ))
-        }
-        (DataType::Date32, DataType::Time64(_)) if op == Operator::Plus => {
-            let since_midnight = cast(
-                convert(right, &DataType::Time64(TimeUnit::Microsecond)),
-                DataType::Int64,
+        to = DataType::Float64;
+    }
+    Ok(kernel(name, to.clone(), operation).call(args.map(|arg| convert(arg, &to))))
+}
+
+/// `None` where DuckDB computes in doubles.
+fn decimal_result(op: Operator, [(p1, s1), (p2, s2)]: [(u8, i8); 2]) -> Result<Option<DataType>> {
+    let whole = (p1 as i8 - s1).max(p2 as i8 - s2) as u8;
+    let (precision, scale) = match op {
+        Operator::Multiply if s1 + s2 > 38 => {
+            return plan_err!(
+                "the product would have {} digits after the point, and 38 is the most; \
+                 cast a side to DOUBLE or to a smaller scale",
+                s1 + s2
             );
-            Ok(convert(left, &TIMESTAMP)
-                + cast(since_midnight, DataType::Duration(TimeUnit::Microsecond)))
         }
-        _ => numbers(left, op, right, name, operation),
-    }
-}
-
-pub(super) fn multiply(args: Vec<Typed>) -> Result<Expr> {
-    match take(args, "*")? {
-        [count, step] | [step, count] if step.data_type == INTERVAL => repeat(step.expr, count),
-        [left, right] => numbers(left, Operator::Multiply, right, "multiply", numeric::mul),
-    }
-}
-
-pub(super) fn remainder(args: Vec<Typed>) -> Result<Expr> {
-    let [left, right] = take(args, "%")?;
-    numbers(left, Operator::Modulo, right, "remainder", numeric::rem)
+        // A product of two 64-bit decimals stays one.
+        Operator::Multiply if p1.max(p2) <= 18 && s1 + s2 < 18 => ((p1 + p2).min(18), s1 + s2),
+        Operator::Multiply => (p1 + p2, s1 + s2),
+        Operator::Modulo if whole + s1.max(s2) as u8 > 38 => return Ok(None),
+        Operator::Modulo => (whole + s1.max(s2) as u8, s1.max(s2)),
+        _ => (whole + s1.max(s2) as u8 + 1, s1.max(s2)),
+    };
+    Ok(Some(DataType::Decimal128(precision.min(38), scale)))
 }
 
 pub(super) fn divide(args: Vec<Typed>) -> Result<Expr> {
-    let args = take(args, "/")?;
-    let to = float_type("/", &args)?;
-    // 0 / 0 gives a negative NaN, which Arrow would sort below every number and not above.
-    let divide: Operation = |left, right| {
-        let result = numeric::div(left, right)?;
-        Ok(match result.as_primitive_opt::<Float64Type>() {
-            Some(doubles) => {
-                Arc::new(doubles.unary::<_, Float64Type>(|x| if x.is_nan() { f64::NAN } else { x }))
-            }
-            None => {
-                let floats = result.as_primitive::<Float32Type>();
-                Arc::new(floats.unary::<_, Float32Type>(|x| if x.is_nan() { f32::NAN } else { x }))
-            }
-        })
-    };
-    Ok(kernel("divide", to.clone(), divide).call(args.map(|arg| convert(arg, &to))))
+    let args: [Typed; 2] = take(args, "/")?;
+    if let Some(temporal) = time::operator(Operator::Divide, &args[0], &args[1]) {
+        return temporal;
+    }
+    let to = float_type(&number_type("/", &args)?);
+    Ok(kernel("divide", to.clone(), numeric::div).call(args.map(|arg| convert(arg, &to))))
+}
+
+/// FLOAT for FLOAT, and DOUBLE for any other number.
+pub(super) fn float_type(number: &DataType) -> DataType {
+    match number {
+        DataType::Float32 => DataType::Float32,
+        _ => DataType::Float64,
+    }
 }
 
 /// `//` cuts towards zero for integers and is `/` for the rest. A zero divisor is an error.
-pub(super) fn divide_whole(args: Vec<Typed>) -> Result<Expr> {
-    let args = take(args, "//")?;
-    let to = float_type("//", &args)?;
-    if args
-        .iter()
-        .all(|arg| arg.value_type().is_integer() || arg.data_type.is_null())
-    {
-        let to = common_type(&args)
-            .filter(DataType::is_integer)
-            .unwrap_or(DataType::Int64);
-        let quotient = kernel("quotient", to.clone(), numeric::div);
-        return Ok(quotient.call(args.map(|arg| convert(arg, &to))));
-    }
-    let quotient = Kernel::over_arrays("quotient", DataType::Float64, |args| {
-        let [left, right] = [0, 1].map(|index| args[index].as_primitive::<Float64Type>());
-        let divide = |a, b| {
-            if b == 0.0 {
-                Err(ArrowError::DivideByZero)
-            } else {
-                Ok(a / b)
+fn divide_whole(args: Vec<Typed>) -> Result<Expr> {
+    let args: [Typed; 2] = take(args, "//")?;
+    let found = number_type("//", &args)?;
+    let (kernel, to) = if found.is_integer() {
+        (kernel("quotient", found.clone(), numeric::div), found)
+    } else if found == HUGEINT {
+        let kernel = Kernel::rows("quotient", HUGEINT, |row| {
+            let quotient = row.decimal(0).checked_div(row.decimal(1));
+            Ok(quotient.ok_or(ArrowError::DivideByZero)?.into())
+        });
+        (kernel, found)
+    } else {
+        let to = float_type(&found);
+        let kernel = Kernel::rows("quotient", to.clone(), |row| {
+            if row.double(1) == 0.0 {
+                return Err(ArrowError::DivideByZero.into());
             }
-        };
-        Ok(Arc::new(try_binary::<_, _, _, Float64Type>(
-            left, right, divide,
-        )?))
-    });
-    Ok(cast(
-        quotient.call(args.map(|arg| convert(arg, &DataType::Float64))),
-        to,
-    ))
-}
-
-pub(super) fn power(args: Vec<Typed>) -> Result<Expr> {
-    let args = take(args, "power(base, exponent)")?;
-    float_type("^", &args)?;
-    Ok(math::power().call(args.map(|arg| convert(arg, &DataType::Float64)).into()))
-}
-
-/// An interval times a whole number.
-pub(super) fn repeat(interval: Expr, count: Typed) -> Result<Expr> {
-    if !count.value_type().is_integer() && !count.data_type.is_null() {
-        return plan_err!(
-            "an interval can only be multiplied by an integer, not {}",
-            count.data_type
-        );
-    }
-    let kernel = Kernel::over_arrays("multiply", INTERVAL, |args| {
-        let steps = args[0].as_primitive::<IntervalMonthDayNanoType>();
-        let times = |step: IntervalMonthDayNano, count: i64| {
-            let part = |part: i32| i32::try_from(count.checked_mul(part.into())?).ok();
-            let nanos = step.nanoseconds.checked_mul(count)?;
-            Some(IntervalMonthDayNano::new(
-                part(step.months)?,
-                part(step.days)?,
-                nanos,
-            ))
-        };
-        let product = try_binary::<_, _, _, IntervalMonthDayNanoType>(
-            steps,
-            args[1].as_primitive::<Int64Type>(),
-            |step, count| {
-                times(step, count)
-                    .ok_or_else(|| ArrowError::ArithmeticOverflow(format!("{count} intervals")))
-            },
-        )?;
-        Ok(Arc::new(product))
-    });
-    Ok(kernel.call([interval, convert(count, &DataType::Int64)]))
-}
-
-fn numbers(left: Typed, op: Operator, right: Typed, name: &str, run: Operation) -> Result<Expr> {
-    let args = [left, right];
-    match common_type(&args) {
-        Some(to) if to.is_integer() => {
-            Ok(kernel(name, to.clone(), run).call(args.map(|arg| convert(arg, &to))))
-        }
-        Some(to) if to.is_floating() => {
-            let [left, right] = args.map(|arg| convert(arg, &to));
-            Ok(binary_expr(left, op, right))
-        }
-        // Each side keeps its own scale. A kernel, as the optimizer takes `x % 1` to be zero.
-        Some(to) if to.is_decimal() => {
-            let types = args
-                .each_ref()
-                .map(|arg| common_type::decimal(arg.value_type(), &to));
-            let [a, b] = types.each_ref().map(|to| cast(Expr::default(), to.clone()));
-            let returns = binary_expr(a, op, b).get_type(&DFSchema::empty())?;
-            let [left, right] = args;
-            Ok(kernel(name, returns, run)
-                .call([convert(left, &types[0]), convert(right, &types[1])]))
-        }
-        _ => {
-            let [left, right] = args;
-            if is_instant(left.value_type()) && right.value_type().is_numeric() {
-                return plan_err!(
-                    "cannot compute {} {op} {}; use an interval",
-                    left.data_type,
-                    right.data_type
-                );
-            }
-            Ok(binary_expr(left.expr, op, right.expr))
-        }
-    }
-}
-
-fn float_type(symbol: &str, args: &[Typed; 2]) -> Result<DataType> {
-    let [left, right] = args.each_ref().map(Typed::value_type);
-    if [left, right]
-        .iter()
-        .any(|side| !side.is_numeric() && !side.is_null())
-    {
-        return plan_err!("cannot compute {left} {symbol} {right}");
-    }
-    Ok(common_type(args)
-        .filter(|to| *to == DataType::Float32)
-        .unwrap_or(DataType::Float64))
-}
-
-fn kernel(name: &str, returns: DataType, operation: Operation) -> Kernel {
-    let checked = move |left: &dyn Datum, right: &dyn Datum| {
-        let result = operation(left, right)?;
-        // Arrow checks decimals against 128 bits, which hold a little more than 38 digits.
-        if let Some(decimals) = result.as_primitive_opt::<Decimal128Type>()
-            && decimals.precision() == 38
-        {
-            decimals.validate_decimal_precision(38)?;
-        }
-        Ok(result)
+            Ok(math::positive_nan(row.double(0) / row.double(1)).into())
+        });
+        (kernel, to)
     };
-    Kernel::new(name, returns, move |args| {
-        apply(&args[0], &args[1], checked)
+    Ok(kernel.call(args.map(|arg| convert(arg, &to))))
+}
+
+fn negate(args: Vec<Typed>) -> Result<Expr> {
+    let [value] = take(args, "-")?;
+    if is_span(value.value_type()) {
+        return Ok(time::negate(value));
+    }
+    let to = number_type("-", std::slice::from_ref(&value))?;
+    if let Some(constant) = value.expr.as_literal().filter(|_| value.data_type == to) {
+        return Ok(lit(constant.arithmetic_negate()?));
+    }
+    let returns = to.clone();
+    let kernel = Kernel::over_arrays("negate", to.clone(), move |args| {
+        Ok(settle(numeric::neg(&args[0])?, &returns)?)
+    });
+    Ok(kernel.call([convert(value, &to)]))
+}
+
+/// A function of whole numbers that gives a `returns`, or `None` if the result is out of range.
+pub(super) fn over_integers(
+    name: &'static str,
+    args: Vec<Typed>,
+    returns: &DataType,
+    function: impl Fn(i128, i128) -> Option<i128> + Send + Sync + 'static,
+) -> Result<Expr> {
+    let wide = |to: &DataType| match to {
+        DataType::UInt64 => HUGEINT,
+        other => other.clone(),
+    };
+    let operands = wide(&whole_type(name, &args)?);
+    let (count, result) = (args.len(), wide(returns));
+    let function: Box<dyn Fn(i128, i128) -> Option<i128> + Send + Sync> = Box::new(function);
+    let kernel = Kernel::rows(format!("{name}_{returns}"), result.clone(), move |row| {
+        let (a, b) = (row.decimal(0), row.decimal(1));
+        match function(a, b).filter(|result| result.unsigned_abs() < 10_u128.pow(38)) {
+            Some(result) => Ok(result.into()),
+            None if count == 1 => exec_err!("{name} is out of range for {a}"),
+            None => exec_err!("{name} is out of range for {a} and {b}"),
+        }
+    });
+    let args: Vec<Expr> = args.into_iter().map(|x| convert(x, &operands)).collect();
+    Ok(convert(Typed::of(kernel.call(args), result), returns))
+}
+
+pub(super) fn whole_type(usage: &str, args: &[Typed]) -> Result<DataType> {
+    match number_type(usage, args)? {
+        to if is_whole(&to) => Ok(to),
+        to => plan_err!(
+            "{usage} needs integers, not {}; add a cast",
+            types::name(&to)
+        ),
+    }
+}
+
+/// Also for floats and decimals: the optimizer would take `x % 1` to be zero.
+fn kernel(name: &str, returns: DataType, operation: Operation) -> Kernel {
+    Kernel::new(name, returns.clone(), move |args| {
+        apply(&args[0], &args[1], |left, right| {
+            settle(operation(left, right)?, &returns)
+        })
+    })
+}
+
+/// Gives decimals their type if they fit it, and NaN the sign with which Arrow sorts it last.
+fn settle(result: ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
+    Ok(match *to {
+        DataType::Decimal128(precision, _) => {
+            let values = result.as_primitive::<Decimal128Type>();
+            let bound = 10_u128.pow(precision.into());
+            let large = |value: &i128| value.unsigned_abs() >= bound;
+            if values.values().iter().any(large) && values.iter().flatten().any(|x| large(&x)) {
+                return Err(ArrowError::ArithmeticOverflow(format!(
+                    "the result does not fit {}; cast a side to a wider decimal or to DOUBLE",
+                    types::name(to)
+                )));
+            }
+            Arc::new(values.clone().with_data_type(to.clone()))
+        }
+        DataType::Float64 => {
+            let values = result.as_primitive::<Float64Type>();
+            match values
+                .values()
+                .iter()
+                .fold(false, |nan, x| nan | x.is_nan())
+            {
+                true => Arc::new(values.unary::<_, Float64Type>(math::positive_nan)),
+                false => result,
+            }
+        }
+        DataType::Float32 => {
+            let values = result.as_primitive::<Float32Type>();
+            Arc::new(values.unary::<_, Float32Type>(|x| if x.is_nan() { f32::NAN } else { x }))
+        }
+        _ => result,
     })
 }

@@ -1,34 +1,69 @@
 //! Casts, written or implied: DataFusion's where it agrees with DuckDB, and else a kernel.
 
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::{Result, plan_err};
-use datafusion::logical_expr::{Expr, Operator, binary_expr, cast, try_cast};
+use datafusion::common::{Result, ScalarValue, plan_err};
+use datafusion::logical_expr::{Expr, Operator, binary_expr, cast, lit};
 
 use super::convert::{self, OnFailure};
 use super::kernel::Kernel;
-use super::{Typed, take};
-use crate::sql::types::is_instant;
+use super::{Expand, Typed, list, take, uuid};
+use crate::sql::types::{self, HUGEINT, JSON, TEXT, is_instant, is_span, is_time, is_whole};
 
-pub(super) fn strict(args: Vec<Typed>) -> Result<Expr> {
-    written(args, OnFailure::Error)
+pub(super) const MACROS: &[(&str, Expand)] = &[
+    ("cast", |args| written(args, OnFailure::Error)),
+    ("try_cast", |args| written(args, OnFailure::Null)),
+    ("cast_to_type", |args| {
+        let [value, sample] = take(args, "cast_to_type(value, sample)")?;
+        Ok(convert(value, sample.value_type()))
+    }),
+    ("typeof", |args| {
+        let [value] = take(args, "typeof(value)")?;
+        Ok(text(types::name(&value.data_type)))
+    }),
+    ("to_boolean", |args| {
+        to(args, DataType::Boolean, OnFailure::Error)
+    }),
+    ("to_double", |args| {
+        to(args, DataType::Float64, OnFailure::Error)
+    }),
+    ("to_number", |args| to(args, HUGEINT, OnFailure::Error)),
+    ("try_to_boolean", |args| {
+        to(args, DataType::Boolean, OnFailure::Null)
+    }),
+    ("try_to_double", |args| {
+        to(args, DataType::Float64, OnFailure::Null)
+    }),
+    ("try_to_number", |args| to(args, HUGEINT, OnFailure::Null)),
+];
+
+fn text(value: String) -> Expr {
+    lit(ScalarValue::Utf8View(Some(value)))
 }
 
-pub(super) fn lenient(args: Vec<Typed>) -> Result<Expr> {
-    written(args, OnFailure::Null)
-}
-
+/// The arguments are the value, a NULL of the type, and the type as it was written.
 fn written(args: Vec<Typed>, on_failure: OnFailure) -> Result<Expr> {
-    let [value, Typed { data_type: to, .. }, _] = take(args, "cast")?;
-    let from = value.value_type();
-    // Arrow would count days or ticks since 1970.
-    if (from.is_numeric() && is_instant(&to)) || (is_instant(from) && to.is_numeric()) {
-        return plan_err!("cannot cast {from} to {to}");
+    let [value, Typed { data_type: to, .. }, label] = take(args, "cast")?;
+    let label = label.text_literal().unwrap_or_default();
+    if ["uuid", "guid"]
+        .iter()
+        .any(|x| x.eq_ignore_ascii_case(label))
+    {
+        return Ok(uuid::from(value, on_failure));
     }
-    // Even a cast to the same type stays, for a bare integer literal would adapt to its neighbours.
-    if value.data_type == to && value.expr.as_literal().is_some() {
+    // The cast stays even if it changes nothing, for a bare literal would adapt to its neighbours.
+    let same = value.data_type == to || (value.text_literal().is_some() && to == TEXT);
+    if same && value.expr.as_literal().is_some() {
         return Ok(cast(value.expr, to));
     }
     Ok(choose(value, &to, on_failure))
+}
+
+/// Snowflake's `to_number(x)` and the like.
+fn to(args: Vec<Typed>, to: DataType, on_failure: OnFailure) -> Result<Expr> {
+    match <[Typed; 1]>::try_from(args) {
+        Ok([value]) => Ok(choose(value, &to, on_failure)),
+        Err(_) => plan_err!("a conversion with a format or a scale is not supported; use a cast"),
+    }
 }
 
 /// Casts `value` as DuckDB would, unless it has the type already.
@@ -36,49 +71,88 @@ pub(in crate::sql) fn convert(value: Typed, to: &DataType) -> Expr {
     choose(value, to, OnFailure::Error)
 }
 
+/// Casts an argument of the function `usage`, if that is a cast which DuckDB makes unasked.
+pub(in crate::sql) fn implicit(value: Typed, to: &DataType, usage: &str) -> Result<Expr> {
+    if value.text_literal().is_none() && !is_implicit(value.value_type(), to) {
+        return plan_err!(
+            "{usage} needs {}, not {}; add a cast",
+            types::name(to),
+            types::name(&value.data_type)
+        );
+    }
+    Ok(convert(value, to))
+}
+
+fn is_implicit(from: &DataType, to: &DataType) -> bool {
+    let both = |test: fn(&DataType) -> bool| test(from) && test(to);
+    match (types::item(from), types::item(to)) {
+        (Some(from), Some(to)) => is_implicit(from, to),
+        _ if from.is_null() || from == to => true,
+        _ if is_whole(from) => to.is_numeric(),
+        _ if from.is_decimal() => to.is_numeric() && !is_whole(to),
+        _ if is_instant(from) => matches!(to, DataType::Timestamp(..)),
+        _ => {
+            both(DataType::is_floating)
+                || both(DataType::is_string)
+                || both(DataType::is_binary)
+                || both(is_time)
+                || both(is_span)
+        }
+    }
+}
+
 fn choose(value: Typed, to: &DataType, on_failure: OnFailure) -> Expr {
-    use DataType::{Decimal128, Duration, Interval, Timestamp};
     if value.data_type == *to {
         return value.expr;
     }
+    if let Some(constant) = value.text_literal().filter(|_| *to == TEXT) {
+        return text(constant.to_owned());
+    }
     let from = value.value_type();
-    let conversion = match (from, to) {
-        (Timestamp(..), _) if to.is_string() => convert::timestamp_to_text,
-        (_, Timestamp(..)) if from.is_string() => convert::text_to_timestamp,
-        (Interval(_), Duration(_)) => convert::interval_to_duration,
-        _ if to.is_integer() && (from.is_floating() || from.is_decimal() || from.is_string()) => {
-            convert::round_to_integer
-        }
-        // Arrow's cast is right for these, but the optimizer would move it to the other side of a
-        // comparison, where it rounds the constant.
-        (Decimal128(_, before), Decimal128(_, after)) if after < before => convert::plain,
-        _ if is_instant(from) && is_instant(to) => convert::in_utc,
-        _ if on_failure == OnFailure::Null => return try_cast(value.expr, to.clone()),
-        _ => return cast(value.expr, to.clone()),
-    };
+    if from == to || from.is_null() || (on_failure == OnFailure::Error && arrow_agrees(from, to)) {
+        return cast(value.expr, to.clone());
+    }
     let name = match on_failure {
         OnFailure::Error => format!("to_{to}"),
         OnFailure::Null => format!("try_to_{to}"),
     };
     let (plain, target) = (from.clone(), to.clone());
-    let arg = convert(value, &plain);
     Kernel::over_arrays(name, to.clone(), move |args| {
-        conversion(&args[0], &target, on_failure)
+        convert::array(&args[0], &target, on_failure)
     })
-    .with_preimage(convert::instants_giving)
-    .call([arg])
+    .with_preimage(convert::instant::preimage)
+    .call([convert(value, &plain)])
 }
 
-/// `value` as text, if it is not text or bytes already.
-pub(in crate::sql) fn as_text(value: Typed) -> Expr {
-    match value.value_type() {
-        found if found.is_string() || found.is_binary() || found.is_nested() => value.expr,
-        _ => convert(value, &DataType::Utf8View),
+/// Whether Arrow's cast is right, also when the optimizer moves it to the other side of a comparison.
+fn arrow_agrees(from: &DataType, to: &DataType) -> bool {
+    use DataType::{Decimal128, Float32, Float64};
+    let is_text = |found: &DataType| found.is_string() && *found != JSON;
+    match (from, to) {
+        (Decimal128(_, before), Decimal128(_, after)) => after >= before,
+        (Float32, Float64) => true,
+        _ if from.is_integer() => to.is_numeric() || is_text(to),
+        _ => is_text(from) && is_text(to),
     }
 }
 
-/// `||`, which takes values of any type.
-pub(super) fn concatenate(args: Vec<Typed>) -> Result<Expr> {
-    let [left, right] = take(args, "||")?.map(as_text);
+/// `value` as text, if it is not text already.
+pub(in crate::sql) fn as_text(value: Typed) -> Expr {
+    match value.data_type {
+        DataType::Utf8 => value.expr,
+        _ => convert(value, &TEXT),
+    }
+}
+
+/// `||`, which joins two lists, two blobs, or else the text of any values.
+pub(in crate::sql) fn concatenate(args: Vec<Typed>) -> Result<Expr> {
+    if args.iter().any(|arg| types::item(&arg.data_type).is_some()) {
+        return list::join(args);
+    }
+    let args: [Typed; 2] = take(args, "||")?;
+    let [left, right] = match args.iter().all(|arg| arg.value_type().is_binary()) {
+        true => args.map(|arg| convert(arg, &DataType::Binary)),
+        false => args.map(as_text),
+    };
     Ok(binary_expr(left, Operator::StringConcat, right))
 }

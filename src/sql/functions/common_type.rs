@@ -1,69 +1,208 @@
-//! The type in which values of several types meet, where DuckDB's choice is not DataFusion's.
+//! The type in which values of several types meet.
 
-use datafusion::arrow::datatypes::{DataType, TimeUnit};
-use datafusion::common::ScalarValue;
+use datafusion::arrow::datatypes::{DataType, Field, Fields, TimeUnit};
+use datafusion::common::{Result, ScalarValue, plan_datafusion_err};
 use datafusion::logical_expr::Expr;
-use datafusion::logical_expr::binary::binary_numeric_coercion;
+use itertools::Itertools;
 
-use super::Typed;
 use super::cast::convert;
-use crate::sql::types::{self, is_instant, is_zoned};
+use super::{Typed, record};
+use crate::sql::types::{
+    self, HUGEINT, INTERVAL, JSON, TEXT, TIME, is_instant, is_span, is_time, is_whole, is_zoned,
+};
 
-/// The common type of numbers, or of dates and timestamps. `None` leaves the choice to DataFusion.
-///
-/// DataFusion would make a decimal of a double, and nanoseconds, which end in 2262, of a date.
+/// Where the values meet, which decides what becomes of text among other types.
+#[derive(Clone, Copy, PartialEq)]
+enum Place {
+    /// The results of a `CASE` and the like: only a text literal adapts.
+    Results,
+    /// `<` and `BETWEEN`: text is also read as a date or timestamp.
+    Ordering,
+    /// `=` and `IN`: text is read as any type.
+    Equality,
+    /// Set operations: all becomes text.
+    Union,
+}
+
+/// The type of a result that may be any of `values`, if DuckDB finds one without a cast.
 pub(in crate::sql) fn common_type(values: &[Typed]) -> Option<DataType> {
-    let known = || values.iter().filter(|value| !value.data_type.is_null());
-    let types = || known().map(Typed::value_type);
-    if types().any(|found| matches!(found, DataType::Timestamp(..))) {
-        let fits = types().all(|found| is_instant(found) || found.is_string());
-        return fits.then(|| timestamp(types()));
+    meet(values, Place::Results)
+}
+
+/// [`common_type`], or an error that names `usage`.
+pub(in crate::sql) fn required(values: &[Typed], usage: &str) -> Result<DataType> {
+    require(values, Place::Results, usage)
+}
+
+pub(in crate::sql) fn for_equality(values: &[Typed]) -> Result<DataType> {
+    require(values, Place::Equality, "a comparison")
+}
+
+pub(in crate::sql) fn for_ordering(values: &[Typed]) -> Result<DataType> {
+    require(values, Place::Ordering, "a comparison")
+}
+
+pub(in crate::sql) fn for_union(values: &[Typed]) -> Result<DataType> {
+    require(values, Place::Union, "a set operation")
+}
+
+/// The values, cast to their common type.
+pub(in crate::sql) fn unified(values: Vec<Typed>, usage: &str) -> Result<Vec<Expr>> {
+    let to = required(&values, usage)?;
+    Ok(values.into_iter().map(|x| convert(x, &to)).collect())
+}
+
+/// The values, cast to their common type if they have one.
+pub(in crate::sql) fn unify(values: Vec<Typed>) -> Vec<Expr> {
+    match common_type(&values) {
+        Some(to) => values.into_iter().map(|x| convert(x, &to)).collect(),
+        None => values.into_iter().map(|value| value.expr).collect(),
     }
-    if types().any(is_instant) {
-        return types()
-            .all(|found| is_instant(found) || found.is_string())
-            .then_some(DataType::Date32);
-    }
-    if !types().all(DataType::is_numeric) {
-        return None;
-    }
-    if let Some(float) = types().filter(|found| found.is_floating()).max() {
-        return Some(float.clone());
-    }
+}
+
+fn require(values: &[Typed], place: Place, usage: &str) -> Result<DataType> {
+    meet(values, place).ok_or_else(|| {
+        let known = values.iter().filter(|value| !value.data_type.is_null());
+        let mut names = known.map(|value| types::name(&value.data_type)).unique();
+        plan_datafusion_err!("cannot mix {} in {usage}; add a cast", names.join(" and "))
+    })
+}
+
+fn meet(values: &[Typed], place: Place) -> Option<DataType> {
+    let adapts = place != Place::Union;
+    let (texts, firm): (Vec<&Typed>, Vec<&Typed>) = values
+        .iter()
+        .partition(|value| adapts && value.text_literal().is_some());
+    let widest = |values: &[&Typed]| {
+        let mut types = values.iter().map(|value| value.value_type());
+        types.try_fold(DataType::Null, |so_far, next| pair(&so_far, next, place))
+    };
     // An integer literal takes the type of the other integers if it fits.
-    let columns = known().filter(|value| integer_literal(value).is_none());
-    if let Some(to) = widest(columns.map(Typed::value_type)).filter(DataType::is_integer)
-        && known()
-            .filter_map(integer_literal)
+    let (integers, others): (Vec<&Typed>, Vec<&Typed>) = firm
+        .iter()
+        .copied()
+        .partition(|value| adapts && integer_literal(value).is_some());
+    if let Some(to) = widest(&others).filter(DataType::is_integer)
+        && integers
+            .iter()
+            .filter_map(|value| integer_literal(value))
             .all(|literal| literal.cast_to(&to).is_ok())
     {
         return Some(to);
     }
-    widest(types())
-}
-
-/// The values, cast to their common type if they have one.
-pub(super) fn unify(values: Vec<Typed>) -> Vec<Expr> {
-    let to = common_type(&values);
-    values
-        .into_iter()
-        .map(|value| match &to {
-            Some(to) => convert(value, to),
-            None => value.expr,
-        })
-        .collect()
+    match widest(&firm)? {
+        DataType::Null if !texts.is_empty() => Some(TEXT),
+        found => Some(found),
+    }
 }
 
 fn integer_literal(value: &Typed) -> Option<&ScalarValue> {
-    value
-        .expr
-        .as_literal()
-        .filter(|literal| matches!(literal, ScalarValue::Int32(Some(_))))
+    use ScalarValue::{Int32, Int64};
+    let literal = value.expr.as_literal();
+    literal.filter(|literal| matches!(literal, Int32(Some(_)) | Int64(Some(_))))
 }
 
-fn widest<'a>(mut types: impl Iterator<Item = &'a DataType>) -> Option<DataType> {
-    let first = types.next()?.clone();
-    types.try_fold(first, |widest, next| binary_numeric_coercion(&widest, next))
+fn pair(a: &DataType, b: &DataType, place: Place) -> Option<DataType> {
+    use DataType::*;
+    let both = |test: fn(&DataType) -> bool| test(a) && test(b);
+    let compares = matches!(place, Place::Equality | Place::Ordering);
+    Some(match (a, b) {
+        (Null, Null) => Null,
+        (Null, other) | (other, Null) => pair(other, other, place)?,
+        (Date32 | Date64, Date32 | Date64) => Date32,
+        _ if both(is_instant) => timestamp([a, b]),
+        _ if both(is_span) => INTERVAL,
+        _ if a == b => a.clone(),
+        (LargeUtf8, other) | (other, LargeUtf8) if compares && !other.is_string() => other.clone(),
+        (LargeUtf8, _) | (_, LargeUtf8) => JSON,
+        (Utf8 | Utf8View, other) | (other, Utf8 | Utf8View) => match place {
+            _ if other.is_string() => TEXT,
+            Place::Union => TEXT,
+            Place::Equality => pair(other, other, place)?,
+            Place::Ordering if is_instant(other) => pair(other, other, place)?,
+            _ => return None,
+        },
+        (Boolean, other) | (other, Boolean) => {
+            let forced = matches!(place, Place::Equality | Place::Union) && other.is_numeric();
+            (is_whole(other) || forced).then(|| other.clone())?
+        }
+        _ if both(DataType::is_numeric) => number(a, b, compares),
+        _ if both(is_time) => TIME,
+        _ if both(DataType::is_binary) => Binary,
+        (Struct(a), Struct(b)) => Struct(members(a, b, place)?),
+        (Map(..), Map(..)) => {
+            let ([key, value], [other_key, other_value]) = (types::entry(a)?, types::entry(b)?);
+            record::map_type(
+                &pair(key, other_key, place)?,
+                &pair(value, other_value, place)?,
+            )
+        }
+        _ => DataType::new_list(pair(types::item(a)?, types::item(b)?, place)?, true),
+    })
+}
+
+/// Where 38 digits cannot hold both decimals, a comparison keeps the fraction and a result the rest.
+fn number(a: &DataType, b: &DataType, compares: bool) -> DataType {
+    use DataType::*;
+    if [a, b].contains(&&Float64) {
+        return Float64;
+    }
+    if a.is_floating() || b.is_floating() {
+        return Float32;
+    }
+    if a.is_integer() && b.is_integer() {
+        let unsigned = a.is_unsigned_integer() && b.is_unsigned_integer();
+        let bytes = |found: &DataType| {
+            let doubled = found.is_unsigned_integer() && !unsigned;
+            found.primitive_width().unwrap_or(8) << usize::from(doubled)
+        };
+        return match (bytes(a).max(bytes(b)), unsigned) {
+            (1, false) => Int8,
+            (2, false) => Int16,
+            (4, false) => Int32,
+            (8, false) => Int64,
+            (1, true) => UInt8,
+            (2, true) => UInt16,
+            (4, true) => UInt32,
+            (8, true) => UInt64,
+            _ => HUGEINT,
+        };
+    }
+    let ((p1, s1), (p2, s2)) = (types::digits(a), types::digits(b));
+    let whole = (p1 as i8 - s1).max(p2 as i8 - s2);
+    let scale = match s1.max(s2) {
+        scale if compares || is_whole(a) || is_whole(b) => scale,
+        scale => scale.min(38 - whole),
+    };
+    Decimal128((whole + scale).min(38) as u8, scale)
+}
+
+/// The fields of both structs, matched by name, or by position if one has no names.
+fn members(a: &Fields, b: &Fields, place: Place) -> Option<Fields> {
+    let mut merged: Vec<Field> = Vec::new();
+    if record::is_unnamed(a) || record::is_unnamed(b) {
+        let (named, other) = if record::is_unnamed(a) {
+            (b, a)
+        } else {
+            (a, b)
+        };
+        for (field, other) in named.iter().zip(other.iter()) {
+            let to = pair(field.data_type(), other.data_type(), place)?;
+            merged.push(Field::new(field.name(), to, true));
+        }
+        return (a.len() == b.len()).then(|| merged.into());
+    }
+    for field in a.iter().chain(b.iter()) {
+        let same = |known: &Field| known.name().eq_ignore_ascii_case(field.name());
+        match merged.iter().position(same) {
+            Some(at) => {
+                let to = pair(merged[at].data_type(), field.data_type(), place)?;
+                merged[at].set_data_type(to);
+            }
+            None => merged.push(Field::new(field.name(), field.data_type().clone(), true)),
+        }
+    }
+    Some(merged.into())
 }
 
 /// The timestamp type that cuts none of `types`.
@@ -76,22 +215,4 @@ pub(super) fn timestamp<'a>(types: impl IntoIterator<Item = &'a DataType>) -> Da
         }
     }
     types::timestamp(unit, zoned)
-}
-
-/// The decimal type that `number` has in arithmetic whose operands meet in `common`.
-pub(super) fn decimal(number: &DataType, common: &DataType) -> DataType {
-    use DataType::*;
-    let (precision, scale) = match *number {
-        Int8 | UInt8 => (3, 0),
-        Int16 | UInt16 => (5, 0),
-        Int32 | UInt32 => (10, 0),
-        Int64 => (19, 0),
-        UInt64 => (20, 0),
-        Decimal32(p, s) | Decimal64(p, s) | Decimal128(p, s) | Decimal256(p, s) => (p, s),
-        _ => (1, 0),
-    };
-    match common {
-        Decimal256(..) => Decimal256(precision, scale),
-        _ => Decimal128(precision, scale),
-    }
 }

@@ -13,7 +13,7 @@ use crate::sql::types::{self, TEXT};
 
 /// The value of `arg`, if it is the same for all rows. In a trial expansion, anything but a literal
 /// is NULL, so a macro must take a NULL wherever it takes a constant.
-pub(super) fn value(arg: &Typed) -> Option<ScalarValue> {
+pub(in crate::sql) fn value(arg: &Typed) -> Option<ScalarValue> {
     if let Some(value) = arg.expr.as_literal() {
         return Some(value.clone());
     }

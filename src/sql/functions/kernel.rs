@@ -14,12 +14,16 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 
+use super::any_arguments;
+use super::rows::{self, Cell, Nulls, Row};
+
 type Run = dyn Fn(&[ColumnarValue]) -> Result<ColumnarValue> + Send + Sync;
+type RunRow = dyn for<'a> Fn(&Row<'a>) -> Result<Cell<'a>> + Send + Sync;
 /// For the type of the one argument and a result, the half-open range of arguments that give it.
 type Preimage = dyn Fn(&DataType, &ScalarValue) -> Option<Interval> + Send + Sync;
 
 /// Two kernels with the same name and result type must be the same function.
-pub(super) struct Kernel {
+pub(in crate::sql) struct Kernel {
     name: String,
     returns: DataType,
     run: Arc<Run>,
@@ -58,6 +62,31 @@ impl Kernel {
         })
     }
 
+    /// A function of one row, which gives NULL where any argument is NULL.
+    pub fn rows(
+        name: impl Into<String>,
+        returns: DataType,
+        run: impl for<'a> Fn(&Row<'a>) -> Result<Cell<'a>> + Send + Sync + 'static,
+    ) -> Self {
+        Self::row_wise(name.into(), returns, Nulls::Propagate, Box::new(run))
+    }
+
+    /// A function of one row that sees NULL arguments too.
+    pub fn rows_with_nulls(
+        name: impl Into<String>,
+        returns: DataType,
+        run: impl for<'a> Fn(&Row<'a>) -> Result<Cell<'a>> + Send + Sync + 'static,
+    ) -> Self {
+        Self::row_wise(name.into(), returns, Nulls::Pass, Box::new(run))
+    }
+
+    fn row_wise(name: String, returns: DataType, nulls: Nulls, run: Box<RunRow>) -> Self {
+        let to = returns.clone();
+        Self::new(name, returns, move |args| {
+            rows::each(args, &to, nulls, &*run)
+        })
+    }
+
     /// Lets the optimizer turn `f(column) > constant` into `column >= constant`, which prunes.
     pub fn with_preimage(
         self,
@@ -90,7 +119,8 @@ impl Eq for Kernel {}
 
 impl Hash for Kernel {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.name.hash(state);
+        // DataFusion merges calls whose names and hashes agree.
+        (&self.name, &self.returns).hash(state);
     }
 }
 
@@ -100,8 +130,7 @@ impl ScalarUDFImpl for Kernel {
     }
 
     fn signature(&self) -> &Signature {
-        static ANY: LazyLock<Signature> =
-            LazyLock::new(|| Signature::variadic_any(Volatility::Immutable));
+        static ANY: LazyLock<Signature> = LazyLock::new(|| any_arguments(Volatility::Immutable));
         &ANY
     }
 

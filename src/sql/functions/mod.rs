@@ -3,26 +3,36 @@
 //! Each is a [`Macro`]: it stands in the plan as a call until the types of its arguments are final,
 //! and then expands to DataFusion's operators, or to a [`kernel`] where DataFusion has none.
 
+pub(super) mod aggregate;
 mod arithmetic;
-pub(super) mod calendar;
+pub(super) mod attempt;
 pub(super) mod cast;
 pub(super) mod common_type;
+pub(super) mod compare;
+mod conditional;
+pub(super) mod constant;
 pub(super) mod convert;
-mod kernel;
+pub(super) mod json;
+pub(super) mod kernel;
+pub(super) mod list;
+pub(super) mod lookup;
+mod math;
+mod named_results;
+pub(super) mod record;
+mod rows;
+mod text;
+pub(super) mod time;
+mod uuid;
 
-use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
 use std::sync::{Arc, LazyLock};
 
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::{DFSchema, Result, ScalarValue, plan_datafusion_err, plan_err};
-use datafusion::functions::core;
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ExprSchemable, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF,
     ScalarUDFImpl, Signature, TypeSignature, Volatility, lit,
 };
-
-use common_type::unify;
 
 /// An expression with its type.
 #[derive(Clone)]
@@ -39,6 +49,15 @@ impl Typed {
         })
     }
 
+    pub fn of(expr: Expr, data_type: DataType) -> Self {
+        Self { expr, data_type }
+    }
+
+    /// Cast as DuckDB casts it.
+    pub fn cast(self, to: &DataType) -> Self {
+        Self::of(cast::convert(self, to), to.clone())
+    }
+
     /// The type of the values, whether or not they are dictionary-encoded.
     pub fn value_type(&self) -> &DataType {
         match &self.data_type {
@@ -52,70 +71,41 @@ impl Typed {
     }
 }
 
-type Expand = fn(Vec<Typed>) -> Result<Expr>;
+pub(super) type Expand = fn(Vec<Typed>) -> Result<Expr>;
 
-const MACROS: &[(&str, Expand)] = &[
-    ("+", arithmetic::add),
-    ("-", arithmetic::subtract),
-    ("*", arithmetic::multiply),
-    ("/", arithmetic::divide),
-    ("//", arithmetic::divide_whole),
-    ("%", arithmetic::remainder),
-    ("^", arithmetic::power),
-    ("||", cast::concatenate),
-    ("cast", cast::strict),
-    ("try_cast", cast::lenient),
-    ("coalesce", |args| Ok(core::coalesce().call(unify(args)))),
-    ("greatest", |args| Ok(core::greatest().call(unify(args)))),
-    ("ifnull", |args| Ok(core::coalesce().call(unify(args)))),
-    ("least", |args| Ok(core::least().call(unify(args)))),
-    ("nullif", |args| Ok(core::nullif().call(unify(args)))),
-    ("date_add", arithmetic::add),
-    ("date_diff", calendar::date_diff),
-    ("date_trunc", calendar::date_trunc),
-    ("dateadd", calendar::dateadd),
-    ("datediff", calendar::date_diff),
-    ("datetrunc", calendar::date_trunc),
-    ("localtimestamp", calendar::local_timestamp),
-    ("pow", arithmetic::power),
-    ("power", arithmetic::power),
-    ("timezone", calendar::timezone),
+/// Each family's macros, by lower-case name or symbol.
+const FAMILIES: &[&[(&str, Expand)]] = &[
+    arithmetic::MACROS,
+    cast::MACROS,
+    conditional::MACROS,
+    math::MACROS,
+    uuid::MACROS,
+    json::MACROS,
+    list::MACROS,
+    record::MACROS,
+    text::MACROS,
+    time::MACROS,
+];
+
+/// DataFusion's functions that mean what DuckDB's of the same name mean, by family.
+const VERIFIED: &[&[&str]] = &[
+    math::VERIFIED,
 ];
 
 /// The macro with this lower-case name or symbol.
 pub(super) fn named(name: &str) -> Option<Arc<ScalarUDF>> {
-    static BY_NAME: LazyLock<HashMap<&str, Arc<ScalarUDF>>> = LazyLock::new(|| {
-        let any = vec![TypeSignature::Nullary, TypeSignature::VariadicAny];
-        let signature = Signature::one_of(any, Volatility::Stable);
-        let macros = MACROS.iter().map(|&(name, expand)| {
-            (
-                name,
-                Arc::new(
-                    Macro {
-                        name,
-                        expand,
-                        signature: signature.clone(),
-                    }
-                    .into(),
-                ),
-            )
-        });
-        macros.collect()
-    });
-    BY_NAME.get(name).cloned()
+    let &(name, expand) = macros().find(|(known, _)| *known == name)?;
+    Some(Arc::new(Macro { name, expand }.into()))
+}
+
+fn macros() -> impl Iterator<Item = &'static (&'static str, Expand)> {
+    FAMILIES.iter().copied().flatten()
 }
 
 #[derive(Debug)]
 pub(super) struct Macro {
     name: &'static str,
     expand: Expand,
-    signature: Signature,
-}
-
-impl Macro {
-    pub fn expand(&self, args: Vec<Typed>) -> Result<Expr> {
-        (self.expand)(args)
-    }
 }
 
 impl PartialEq for Macro {
@@ -138,7 +128,8 @@ impl ScalarUDFImpl for Macro {
     }
 
     fn signature(&self) -> &Signature {
-        &self.signature
+        static ANY: LazyLock<Signature> = LazyLock::new(|| any_arguments(Volatility::Stable));
+        &ANY
     }
 
     fn return_type(&self, _: &[DataType]) -> Result<DataType> {
@@ -161,7 +152,7 @@ impl ScalarUDFImpl for Macro {
                     data_type,
                 })
             });
-        let expanded = self.expand(samples.collect::<Result<_>>()?)?;
+        let expanded = (self.expand)(samples.collect::<Result<_>>()?)?;
         Ok(Arc::new(Field::new(
             self.name,
             expanded.get_type(&DFSchema::empty())?,
@@ -179,4 +170,26 @@ fn take<const N: usize>(args: Vec<Typed>, usage: &str) -> Result<[Typed; N]> {
     let given = args.len();
     args.try_into()
         .map_err(|_| plan_datafusion_err!("{usage} takes {N} arguments, not {given}"))
+}
+
+/// The arguments of a macro as the types of its `parameters`, of which the last `optional` may be
+/// left out. Only casts that DuckDB makes unasked are made.
+fn bind(
+    args: Vec<Typed>,
+    usage: &str,
+    parameters: &[DataType],
+    optional: usize,
+) -> Result<Vec<Expr>> {
+    let (given, most) = (args.len(), parameters.len());
+    if given > most || given + optional < most {
+        return plan_err!("{usage} does not take {given} arguments");
+    }
+    let args = args.into_iter().zip(parameters);
+    args.map(|(arg, to)| cast::implicit(arg, to, usage))
+        .collect()
+}
+
+fn any_arguments(volatility: Volatility) -> Signature {
+    let any = vec![TypeSignature::Nullary, TypeSignature::VariadicAny];
+    Signature::one_of(any, volatility)
 }

@@ -101,6 +101,10 @@ impl Record<'_> {
         }
         let frame = fixture.frame(&self.sql).await.map_err(brief)?;
         let fields = frame.schema().fields().clone();
+        if env::var_os("SLT_PLANS").is_some() {
+            let plans = frame.clone().explain(false, false).map_err(brief)?;
+            println!("{}\n{}", self.sql, plans.to_string().await.map_err(brief)?);
+        }
         let rows = cells(frame).await.map_err(brief)?;
         let mut rows = rows.iter().map(|row| row.join("\t")).collect_vec();
         if self.header.ends_with(" rowsort") {

@@ -52,6 +52,12 @@ impl Spec {
                     out,
                 );
             }
+            (Value::Integer(_), Some('b' | 'B' | 'o' | 'x' | 'X')) if self.thousands.is_some() => {
+                return exec_err!("only decimal digits can be grouped by thousands");
+            }
+            (Value::Float(_), Some('g' | 'G')) if self.precision == Some(0) => {
+                return exec_err!("the specifier 'g' needs a precision of at least 1");
+            }
             (Value::Integer(number), None | Some('d' | 'n' | 'b' | 'B' | 'o' | 'x' | 'X')) => {
                 self.integer(number, out);
             }
@@ -99,7 +105,7 @@ impl Spec {
                 let (mantissa, exponent) = scientific(size, Some(places));
                 format!("{mantissa}e{exponent:+03}")
             }
-            Some(_) => general(size, places.max(1), self.alternate),
+            Some(_) => general(size, places, self.alternate),
             None => match scientific(size, None) {
                 (_, -4..16) if size.fract() == 0.0 => format!("{size}.0"),
                 (_, -4..16) => size.to_string(),

@@ -2,7 +2,7 @@
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Result, plan_err};
-use datafusion::logical_expr::{Expr, Operator, lit};
+use datafusion::logical_expr::{Expr, Operator};
 
 use super::super::cast::convert;
 use super::super::convert::{self as conversion, OnFailure};
@@ -10,7 +10,7 @@ use super::super::kernel::Kernel;
 use super::super::rows::Cell;
 use super::super::{Typed, bind, constant, take};
 use super::operand::{self, Kind, converted, in_range, instant, is_date};
-use super::unit::{Unit, UnitArg};
+use super::unit::UnitArg;
 use super::{arithmetic, civil, distance, interval, make, strftime, strptime, truncate, zone};
 use crate::sql::types::{INTERVAL, TEXT, TIMESTAMP, is_zoned};
 
@@ -92,34 +92,19 @@ pub(super) fn timestamp_trunc(mut args: Vec<Typed>) -> Result<Expr> {
     Ok(zone::at(named_zone, truncated(local, unit)?)?.expr)
 }
 
+/// BigQuery's `week` starts on Sunday, and its `isoweek` on Monday.
 fn truncated(time: Typed, unit: Typed) -> Result<Typed> {
     let data_type = time.data_type.clone();
-    let expr = if is_sunday_week(&unit) {
-        let sunday = Typed {
-            expr: interval::counted(UnitArg::Constant(Unit::Day), whole(-1))?,
-            data_type: INTERVAL,
-        };
+    let expr = if unit
+        .text_literal()
+        .is_some_and(|name| name.eq_ignore_ascii_case("week"))
+    {
+        let sunday = operand::interval(constant::of_text("-1 day"))?;
         truncate::time_bucket(vec![constant::of_text("7 days"), time, sunday])?
     } else {
         truncate::date_trunc(vec![unit, time])?
     };
     Ok(Typed { expr, data_type })
-}
-
-/// BigQuery's `week` starts on Sunday, and its `isoweek` on Monday.
-fn is_sunday_week(unit: &Typed) -> bool {
-    let name = match &unit.expr {
-        Expr::Column(column) if !unit.value_type().is_string() => Some(column.name.as_str()),
-        _ => unit.text_literal(),
-    };
-    name.is_some_and(|name| name.eq_ignore_ascii_case("week"))
-}
-
-fn whole(number: i64) -> Typed {
-    Typed {
-        expr: lit(number),
-        data_type: DataType::Int64,
-    }
 }
 
 /// `timestamp_diff(end, start, unit)` counts complete units.

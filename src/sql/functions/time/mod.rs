@@ -20,7 +20,6 @@ use datafusion::arrow::datatypes::TimeUnit;
 use super::Expand;
 use super::convert::OnFailure::{Error, Null};
 use crate::sql::types::{TIME, TIMESTAMP};
-pub(super) use arithmetic::moved;
 pub use arithmetic::{moved, negate, operator};
 pub use civil::MICROS_PER_DAY;
 use operand::micros;
@@ -193,7 +192,7 @@ pub fn unit_argument(function: &str) -> Option<usize> {
     match function {
         "date_diff" | "date_part" | "date_trunc" | "dateadd" | "datediff" | "datepart"
         | "timeadd" | "timediff" | "timestampadd" | "timestampdiff" => Some(0),
-        "datetime_trunc" | "timestamp_trunc" => Some(1),
+        "datetime_trunc" | "last_day" | "timestamp_trunc" => Some(1),
         "datetime_diff" | "timestamp_diff" => Some(2),
         _ => None,
     }

@@ -1,7 +1,7 @@
 //! `date_part`, and the functions that are named after a part.
 
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::{Result, ScalarValue, exec_datafusion_err};
+use datafusion::common::{Result, ScalarValue, exec_datafusion_err, exec_err};
 use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::interval_arithmetic::Interval;
 
@@ -11,7 +11,7 @@ use super::super::{Typed, bind, constant, named_results, take};
 use super::civil::{self, MICROS_PER_DAY, MICROS_PER_HOUR, MICROS_PER_MINUTE, MICROS_PER_SECOND};
 use super::interval::Span;
 use super::operand::{Kind, has_nanos, in_range, instant, precise_instant, temporal};
-use super::unit::{Unit, UnitArg};
+use super::unit::{Step, Unit, UnitArg};
 use crate::sql::types::{TEXT, TIMESTAMP};
 
 const JULIAN_DAY_OF_1970: i64 = 2_440_588;
@@ -254,10 +254,20 @@ pub(super) fn monthname(args: Vec<Typed>) -> Result<Expr> {
     })
 }
 
-pub(super) fn last_day(args: Vec<Typed>) -> Result<Expr> {
-    of_day("last_day", DataType::Date32, args, |days| {
-        civil::month_end(days).into()
-    })
+/// Snowflake and BigQuery also take a unit.
+pub(super) fn last_day(mut args: Vec<Typed>) -> Result<Expr> {
+    let unit = if args.len() == 2 { args.pop() } else { None };
+    let [value] = take(args, "last_day(date)")?;
+    let unit = unit.map_or(Ok(UnitArg::Constant(Unit::Month)), UnitArg::new)?;
+    let args = vec![instant(value)?.expr];
+    Ok(unit.call("last_day", DataType::Date32, args, |unit, row| {
+        let Some(Step::Months(months @ ..=12)) = unit.length() else {
+            return exec_err!("last_day takes the unit month, quarter or year");
+        };
+        let month = civil::month_number(civil::split(row.int(0)).0);
+        let next = civil::month_start((month.div_euclid(months) + 1) * months);
+        Ok(civil::is_finite(row.int(0)).then_some(next - 1).into())
+    }))
 }
 
 pub(super) fn days_in_month(args: Vec<Typed>) -> Result<Expr> {

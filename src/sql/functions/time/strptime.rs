@@ -160,11 +160,11 @@ impl Fields {
             ('m', 1..=12) => self.month = Some(number),
             ('d', 1..=31) => self.day = Some(number),
             ('j', 1..=366) => self.day_of_year = Some(number),
-            ('U', ..=53) => self.week = Some((number, 6)),
-            ('W', ..=53) => self.week = Some((number, 0)),
+            ('U', ..=53) if self.week.is_none() => self.week = Some((number, 6)),
+            ('W', ..=53) if self.week.is_none() => self.week = Some((number, 0)),
             ('w', ..=6) | ('u', 1..=7) => self.weekday = Some((number + 6) % 7),
             ('G', _) => self.iso_year = Some(number),
-            ('V', 1..=53) => self.iso_week = Some(number),
+            ('V', 1..=53) if self.year.is_none() => self.iso_week = Some(number),
             ('H', ..24) | ('I', 1..=12) => self.hour = number,
             ('M', ..60) => self.minute = number,
             ('S', ..60) => self.second = number,
@@ -180,10 +180,15 @@ impl Fields {
         if self.month.is_some() || self.day.is_some() {
             return civil::checked_days(year, self.month.unwrap_or(1), self.day.unwrap_or(1));
         }
-        if self.iso_year.is_some() || self.iso_week.is_some() {
+        let iso = self.iso_year.is_some() || self.iso_week.is_some();
+        // Two ways to name the day could contradict each other.
+        if u8::from(iso) + u8::from(self.week.is_some()) + u8::from(self.day_of_year.is_some()) > 1
+        {
+            return None;
+        }
+        if iso && self.year.is_none() {
             let start = civil::iso_year_start(self.iso_year.unwrap_or(1900));
-            let day = start + (self.iso_week.unwrap_or(1) - 1) * 7 + self.weekday.unwrap_or(0);
-            return self.year.is_none().then_some(day);
+            return Some(start + (self.iso_week.unwrap_or(1) - 1) * 7 + self.weekday.unwrap_or(0));
         }
         if let Some((week, start)) = self.week {
             let week_one = first + (start - civil::weekday(first)).rem_euclid(7);

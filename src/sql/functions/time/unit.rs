@@ -151,12 +151,6 @@ pub(super) enum UnitArg {
 
 impl UnitArg {
     pub fn new(arg: Typed) -> Result<Self> {
-        // The bare word of `dateadd(day, 1, day)` was taken for the column.
-        if let Expr::Column(column) = &arg.expr
-            && !arg.value_type().is_string()
-        {
-            return Unit::parse(&column.name).map(Self::Constant);
-        }
         let Some(value) = constant::value(&arg) else {
             return cast::implicit(arg, &TEXT, "a unit of time").map(Self::Varying);
         };

@@ -1,0 +1,166 @@
+//! Aggregates that gather values, or count how often each occurs.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, MapArray, StructArray, UInt64Array};
+use datafusion::arrow::buffer::OffsetBuffer;
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::utils::SingleRowListArrayBuilder;
+use datafusion::common::{Result, ScalarValue, internal_err, plan_err};
+use datafusion::functions::core;
+use datafusion::logical_expr::{Expr, lit};
+use itertools::Itertools;
+
+use super::Call;
+use super::reduce::{reduce, rows_at, tally};
+use crate::sql::functions::convert::{self, OnFailure};
+use crate::sql::functions::{Typed, constant, record};
+use crate::sql::types::TEXT;
+
+pub(super) fn as_list(items: ArrayRef) -> ScalarValue {
+    SingleRowListArrayBuilder::new(items).build_list_scalar()
+}
+
+/// The argument that says how many values to give.
+pub(super) fn limit(call: &Call, count: &Typed) -> Result<usize> {
+    let count = call.expect(count.clone(), &DataType::Int64)?;
+    match constant::value(&count) {
+        Some(ScalarValue::Int64(Some(count @ 1..))) => Ok(count as usize),
+        _ => plan_err!("the count of {} must be a positive constant", call.name),
+    }
+}
+
+pub(super) fn list(mut call: Call) -> Result<Expr> {
+    let [value] = call.take()?;
+    if call.ignore_nulls {
+        call = call.without_nulls(&value);
+    }
+    if call.over.is_none() {
+        return Ok(call.collect(value.expr));
+    }
+    let returns = DataType::new_list(value.data_type, true);
+    let function = Box::new(|columns: &[ArrayRef]| Ok(as_list(Arc::clone(&columns[0]))));
+    reduce(&call, "list".into(), returns, vec![value.expr], function)
+}
+
+/// `string_agg`, which takes values of any type.
+pub(super) fn join(call: Call) -> Result<Expr> {
+    let (value, separator) = match &call.args[..] {
+        [value] => (value.clone(), Some(",".to_owned())),
+        [value, separator] => (value.clone(), constant::text(separator, "the separator")?),
+        _ => return plan_err!("{} takes a value and perhaps a separator", call.name),
+    };
+    let name = format!("string_agg_{separator:?}");
+    let function = Box::new(move |columns: &[ArrayRef]| {
+        let texts = convert::array(&columns[0], &TEXT, OnFailure::Error)?;
+        let mut texts = texts.as_string_view().iter().flatten();
+        Ok(ScalarValue::Utf8View(
+            separator.as_ref().map(|separator| texts.join(separator)),
+        ))
+    });
+    reduce(
+        &call.without_nulls(&value),
+        name,
+        TEXT,
+        vec![value.expr],
+        function,
+    )
+}
+
+/// The first rows of the distinct values: the most frequent first, and then in the rows' order.
+fn by_frequency(values: &ArrayRef) -> Result<impl Iterator<Item = usize>> {
+    let counted = tally(values)?.into_iter();
+    Ok(counted
+        .sorted_by_key(|&(row, count)| (Reverse(count), row))
+        .map(|(row, _)| row))
+}
+
+pub(super) fn mode(call: Call) -> Result<Expr> {
+    // The planner puts the expression of an ORDER BY before the argument, if there is one.
+    let value = match &call.args[..] {
+        [value] => value.clone(),
+        [_, value] if !call.order_by.is_empty() => value.clone(),
+        _ => return plan_err!("mode takes one argument"),
+    };
+    let function = Box::new(|columns: &[ArrayRef]| {
+        ScalarValue::try_from_array(&columns[0], by_frequency(&columns[0])?.next().unwrap_or(0))
+    });
+    let call = call.without_nulls(&value);
+    reduce(
+        &call,
+        "mode".into(),
+        value.data_type,
+        vec![value.expr],
+        function,
+    )
+}
+
+pub(super) fn most_frequent(call: Call) -> Result<Expr> {
+    let [value, count] = call.take()?;
+    let count = limit(&call, &count)?;
+    let function = Box::new(move |columns: &[ArrayRef]| {
+        Ok(as_list(rows_at(
+            &columns[0],
+            by_frequency(&columns[0])?.take(count),
+        )?))
+    });
+    let call = call.without_nulls(&value);
+    let returns = DataType::new_list(value.data_type, true);
+    reduce(
+        &call,
+        format!("top_{count}"),
+        returns,
+        vec![value.expr],
+        function,
+    )
+}
+
+pub(super) fn entropy(call: Call) -> Result<Expr> {
+    let [value] = call.take()?;
+    let function = Box::new(|columns: &[ArrayRef]| {
+        let all = columns[0].len() as f64;
+        let counts = tally(&columns[0])?
+            .into_iter()
+            .map(|(_, count)| count as f64);
+        let bits: f64 = counts.map(|count| count / all * (all / count).log2()).sum();
+        Ok(ScalarValue::from(bits))
+    });
+    let call = call.without_nulls(&value);
+    let bits = reduce(
+        &call,
+        "entropy".into(),
+        DataType::Float64,
+        vec![value.expr],
+        function,
+    )?;
+    Ok(core::coalesce().call(vec![bits, lit(0.0)]))
+}
+
+/// A map from each value to its number of rows.
+pub(super) fn histogram(call: Call) -> Result<Expr> {
+    let [value] = call.take()?;
+    let returns = record::map_type(&value.data_type, &DataType::UInt64);
+    let DataType::Map(entries, _) = returns.clone() else {
+        return internal_err!("{returns} is not a map");
+    };
+    let DataType::Struct(fields) = entries.data_type().clone() else {
+        return internal_err!("{returns} has no entries");
+    };
+    let function = Box::new(move |columns: &[ArrayRef]| {
+        let counted = tally(&columns[0])?;
+        let keys = rows_at(&columns[0], counted.iter().map(|(row, _)| *row))?;
+        let counts = UInt64Array::from_iter_values(counted.iter().map(|(_, count)| *count as u64));
+        let pairs = StructArray::try_new(fields.clone(), vec![keys, Arc::new(counts)], None)?;
+        let offsets = OffsetBuffer::from_lengths([counted.len()]);
+        let map = MapArray::try_new(Arc::clone(&entries), offsets, pairs, None, false)?;
+        Ok(ScalarValue::Map(Arc::new(map)))
+    });
+    reduce(
+        &call.without_nulls(&value),
+        "histogram".into(),
+        returns,
+        vec![value.expr],
+        function,
+    )
+}

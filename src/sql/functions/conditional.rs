@@ -1,0 +1,126 @@
+//! Functions that choose among their arguments.
+
+use datafusion::arrow::array::{Array, AsArray, new_null_array};
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::{Result, exec_err, plan_err};
+use datafusion::functions::core;
+use datafusion::logical_expr::{Case, Expr, Operator, lit};
+
+use super::cast::convert;
+use super::common_type::{for_equality, required};
+use super::kernel::Kernel;
+use super::{Expand, Typed, arithmetic, bind, compare, take};
+use crate::sql::types::{TEXT, is_span};
+
+pub(super) const MACROS: &[(&str, Expand)] = &[
+    ("__not", |args| take::<1>(args, "NOT").map(|[test]| !convert(test, &DataType::Boolean))),
+    ("coalesce", coalesce),
+    ("div0", div0),
+    ("equal_null", |args| {
+        compare::operator(Operator::IsNotDistinctFrom, args)
+    }),
+    ("error", error),
+    ("greatest", |args| compare::extreme(args, true)),
+    ("if", choice),
+    ("iff", choice),
+    ("ifnull", if_null),
+    ("least", |args| compare::extreme(args, false)),
+    ("nullif", null_if),
+    ("nullifzero", |args| {
+        let [value] = take(args, "nullifzero(number)")?;
+        null_if(vec![value, zero()])
+    }),
+    ("nvl", if_null),
+    ("nvl2", |args| {
+        let [test, then, otherwise] = take(args, "nvl2(value, if_not_null, if_null)")?;
+        case(test.expr.is_not_null(), then, otherwise)
+    }),
+    ("safe_divide", safe_divide),
+    // Typing then guards what this gives, for which it takes the types of the columns.
+    ("try", |args| {
+        take::<1>(args, "try(expression)").map(|[value]| value.expr)
+    }),
+    ("zeroifnull", |args| {
+        let [value] = take(args, "zeroifnull(number)")?;
+        coalesce(vec![value, zero()])
+    }),
+];
+
+fn zero() -> Typed {
+    Typed::of(lit(0), DataType::Int32)
+}
+
+fn null() -> Typed {
+    Typed::of(Expr::default(), DataType::Null)
+}
+
+pub(super) fn case(test: Expr, then: Typed, otherwise: Typed) -> Result<Expr> {
+    let results = [then, otherwise];
+    let to = required(&results, "if")?;
+    let [then, otherwise] = results.map(|result| Box::new(convert(result, &to)));
+    let branches = vec![(Box::new(test), then)];
+    Ok(Expr::Case(Case::new(None, branches, Some(otherwise))))
+}
+
+fn choice(args: Vec<Typed>) -> Result<Expr> {
+    let [test, then, otherwise] = take(args, "if(condition, then, else)")?;
+    case(convert(test, &DataType::Boolean), then, otherwise)
+}
+
+fn coalesce(args: Vec<Typed>) -> Result<Expr> {
+    let to = required(&args, "coalesce")?;
+    let mut args: Vec<Expr> = args.into_iter().map(|arg| convert(arg, &to)).collect();
+    match args.len() {
+        0 => plan_err!("coalesce needs an argument"),
+        count if count == 1 || to.is_null() => Ok(args.remove(count - 1)),
+        _ => Ok(core::coalesce().call(args)),
+    }
+}
+
+fn if_null(args: Vec<Typed>) -> Result<Expr> {
+    coalesce(take::<2>(args, "ifnull(value, other)")?.into())
+}
+
+/// The result has the first argument's type, whichever type the two are compared in.
+fn null_if(args: Vec<Typed>) -> Result<Expr> {
+    let args: [Typed; 2] = take(args, "nullif(value, other)")?;
+    let to = for_equality(&args)?;
+    if to == args[0].data_type && !(to.is_null() || to.is_nested() || is_span(&to)) {
+        return Ok(core::nullif().call(args.map(|arg| convert(arg, &to)).into()));
+    }
+    let value = args[0].clone();
+    case(compare::operator(Operator::Eq, args.into())?, null(), value)
+}
+
+fn error(args: Vec<Typed>) -> Result<Expr> {
+    let kernel = Kernel::over_arrays("error", DataType::Null, |args| {
+        match args[0].as_string_view().iter().flatten().next() {
+            Some(message) => exec_err!("{message}"),
+            None => Ok(new_null_array(&DataType::Null, args[0].len())),
+        }
+    });
+    Ok(kernel.call(bind(args, "error(message)", &[TEXT], 0)?))
+}
+
+/// BigQuery's: NULL for a divisor of zero.
+fn safe_divide(args: Vec<Typed>) -> Result<Expr> {
+    let [dividend, divisor] = take(args, "safe_divide(dividend, divisor)")?;
+    let divisor = divisor.cast(&DataType::Float64);
+    let divisor = Typed::of(null_if(vec![divisor, zero()])?, DataType::Float64);
+    arithmetic::divide(vec![dividend, divisor])
+}
+
+/// Snowflake's: zero for a divisor of zero.
+fn div0(args: Vec<Typed>) -> Result<Expr> {
+    let kernel = Kernel::rows("div0", DataType::Float64, |row| {
+        let (dividend, divisor) = (row.double(0), row.double(1));
+        Ok(if divisor == 0.0 {
+            0.0
+        } else {
+            dividend / divisor
+        }
+        .into())
+    });
+    let parameters = [DataType::Float64, DataType::Float64];
+    Ok(kernel.call(bind(args, "div0(dividend, divisor)", &parameters, 0)?))
+}

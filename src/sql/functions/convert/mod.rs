@@ -1,0 +1,129 @@
+//! DuckDB's casts, over arrays.
+
+pub(in crate::sql) mod format;
+pub(super) mod instant;
+mod nested;
+mod parse;
+mod parse_time;
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, new_null_array};
+use datafusion::arrow::compute::{CastOptions, cast, cast_with_options};
+use datafusion::arrow::datatypes::{DataType, Decimal128Type, Float32Type, Float64Type};
+use datafusion::common::{DataFusionError, Result};
+
+use super::json;
+use crate::sql::errors::excerpt;
+use crate::sql::types::{self, HUGEINT, is_instant, is_span, is_time};
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(in crate::sql) enum OnFailure {
+    Error,
+    Null,
+}
+
+/// `values` as the type `to`. Between types that have no cast, only NULL succeeds.
+pub(in crate::sql) fn array(
+    values: &ArrayRef,
+    to: &DataType,
+    on_failure: OnFailure,
+) -> Result<ArrayRef> {
+    if values.data_type() == to {
+        return Ok(Arc::clone(values));
+    }
+    if values.logical_null_count() == values.len() {
+        return Ok(new_null_array(to, values.len()));
+    }
+    if let DataType::Dictionary(_, inner) = values.data_type() {
+        return array(&cast(values, inner)?, to, on_failure);
+    }
+    if let Some(done) = json::convert(values, to, on_failure) {
+        return done;
+    }
+    let result = attempt(values, to, on_failure)?;
+    if on_failure == OnFailure::Error
+        && let Some(lost) = result.logical_nulls()
+        && lost.null_count() > values.logical_null_count()
+        && let Some(row) = (0..lost.len()).find(|&row| lost.is_null(row) && values.is_valid(row))
+    {
+        return Err(refusal(&values.slice(row, 1), to)?);
+    }
+    Ok(result)
+}
+
+fn refusal(value: &ArrayRef, to: &DataType) -> Result<DataFusionError> {
+    let text = excerpt(format::text(value)?.as_string_view().value(0));
+    let (from, to) = (value.data_type(), types::name(to));
+    Ok(DataFusionError::Execution(match from.is_string() {
+        true => format!("cannot cast '{text}' to {to}"),
+        false => format!("cannot cast the {} {text} to {to}", types::name(from)),
+    }))
+}
+
+/// Gives NULL for what cannot be cast. `on_failure` is for the parts of nested values.
+fn attempt(values: &ArrayRef, to: &DataType, on_failure: OnFailure) -> Result<ArrayRef> {
+    let from = values.data_type();
+    let both = |test: fn(&DataType) -> bool| test(from) && test(to);
+    match from {
+        _ if to.is_string() => Ok(cast(&format::text(values)?, to)?),
+        _ if from.is_string() && to.is_nested() => nested::parse(values, to, on_failure),
+        _ if from.is_string() => parse::text(values, to),
+        _ if both(DataType::is_nested) => nested::convert(values, to, on_failure),
+        _ if both(|found| found.is_numeric() || *found == DataType::Boolean) => number(values, to),
+        _ if both(is_instant) => instant::convert(values, to),
+        DataType::Timestamp(..) if is_time(to) => instant::time_of_day(values, to),
+        DataType::Interval(_) if matches!(to, DataType::Duration(_)) => instant::length(values, to),
+        _ if both(is_time) || both(is_span) || both(DataType::is_binary) => Ok(cast(values, to)?),
+        _ => Ok(new_null_array(to, values.len())),
+    }
+}
+
+/// Arrow's cast.
+pub(super) fn plain(array: &ArrayRef, to: &DataType, on_failure: OnFailure) -> Result<ArrayRef> {
+    let options = CastOptions {
+        safe: on_failure == OnFailure::Null,
+        ..CastOptions::default()
+    };
+    Ok(cast_with_options(array, to, &options)?)
+}
+
+/// To an integer, a float rounds half to even and a decimal half away from zero.
+fn number(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+    use DataType::{Boolean, Decimal128, Float32, Float64, Int8};
+    let from = values.data_type();
+    let step: ArrayRef = match (from, to) {
+        (Boolean, _) => cast(values, &Int8)?,
+        (Float64, Float32) => {
+            let narrow = |x: f64| Some(x as f32).filter(|y| y.is_finite() == x.is_finite());
+            let doubles = values.as_primitive::<Float64Type>();
+            Arc::new(doubles.unary_opt::<_, Float32Type>(narrow))
+        }
+        (Decimal128(_, scale @ 0..), Float32 | Float64 | Boolean) => {
+            let unit = 10_i128.pow(scale.unsigned_abs().into());
+            let digits = values.as_primitive::<Decimal128Type>();
+            Arc::new(digits.unary::<_, Float64Type>(|digits| ratio(digits, unit)))
+        }
+        _ if from.is_floating() && to.is_integer() => {
+            let doubles = cast(values, &Float64)?;
+            let doubles = doubles.as_primitive::<Float64Type>();
+            Arc::new(doubles.unary::<_, Float64Type>(f64::round_ties_even))
+        }
+        _ if from.is_decimal() && to.is_integer() => cast(values, &HUGEINT)?,
+        _ => Arc::clone(values),
+    };
+    Ok(cast(&step, to)?)
+}
+
+/// `dividend / divisor` for a positive divisor, without first rounding a long dividend.
+pub(super) fn ratio(dividend: i128, divisor: i128) -> f64 {
+    const EXACT: u128 = 1 << 53;
+    match i64::try_from(divisor) {
+        Ok(small) if dividend.unsigned_abs() <= EXACT => dividend as i64 as f64 / small as f64,
+        _ => {
+            let (whole, rest) = (dividend / divisor, dividend % divisor);
+            let lost = whole - whole as f64 as i128;
+            whole as f64 + (lost as f64 + rest as f64 / divisor as f64)
+        }
+    }
+}

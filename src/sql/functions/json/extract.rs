@@ -1,0 +1,260 @@
+//! The functions that read something from the value at a path.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{
+    Array, ArrayRef, BooleanArray, LargeStringArray, StringViewArray, UInt64Array,
+};
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::{Result, exec_err, plan_err};
+use datafusion::logical_expr::Expr;
+use itertools::Itertools;
+
+use super::path::{Path, Step};
+use super::value::{Json, Kind};
+use super::{JSON, Texts, document};
+use crate::sql::functions::cast::implicit;
+use crate::sql::functions::list::arrays::{Batch, Shape, kernel};
+use crate::sql::functions::list::{List, list_type};
+use crate::sql::functions::{Typed, constant, take};
+use crate::sql::types::{self, TEXT};
+
+/// What a function makes of the value that it finds.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Reading {
+    Json,
+    Text,
+    /// A scalar as JSON text, with a string's quotes.
+    Value,
+    /// A scalar as plain text.
+    Scalar,
+    Length,
+    Keys,
+    Type,
+    Exists,
+    Items,
+    ItemTexts,
+}
+
+/// How the second argument is understood.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Route {
+    Path,
+    Wildcard,
+    Paths,
+    Key,
+    Index,
+}
+
+/// `None` stands for a NULL argument, and `Some(None)` for a path that leads nowhere.
+type Found<'a> = Option<Option<Json<'a>>>;
+
+impl Reading {
+    /// A call with a document and, for some readings optionally, a path.
+    pub fn call(self, mut args: Vec<Typed>, name: &str) -> Result<Expr> {
+        let usage = format!("{name}(json, path)");
+        if args.len() == 1 && !matches!(self, Self::Json | Self::Text | Self::Exists) {
+            args.push(root());
+        }
+        let [json, path] = take(args, &usage)?;
+        let (route, path) = if path.value_type().is_integer() {
+            (Route::Index, implicit(path, &DataType::Int64, &usage)?)
+        } else if let Some(item) = types::item(&path.data_type) {
+            if !item.is_string() && !item.is_null() {
+                return plan_err!("{usage} takes a list of paths as text");
+            }
+            (Route::Paths, List::new(path, name)?.of(&TEXT))
+        } else {
+            let constant = path.text_literal().map(Path::parse).transpose()?;
+            let route = match constant {
+                Some(path) if path.has_wildcard() => Route::Wildcard,
+                _ => Route::Path,
+            };
+            (route, implicit(path, &TEXT, &usage)?)
+        };
+        Ok(self.along(route, document(json, name)?, path))
+    }
+
+    fn along(self, route: Route, json: Expr, path: Expr) -> Expr {
+        let returns = match self {
+            Self::Json => JSON,
+            Self::Text | Self::Value | Self::Scalar | Self::Type => TEXT,
+            Self::Length => DataType::UInt64,
+            Self::Exists => DataType::Boolean,
+            Self::Keys | Self::ItemTexts => list_type(&TEXT),
+            Self::Items => list_type(&JSON),
+        };
+        let returns = match route {
+            Route::Wildcard | Route::Paths => list_type(&returns),
+            _ => returns,
+        };
+        let name = format!("json_{self:?}_by_{route:?}").to_lowercase();
+        let run = move |batch: &Batch| {
+            let documents = Texts::new(batch.array(0)?)?;
+            match route {
+                Route::Wildcard | Route::Paths => {
+                    let (shape, found) = find_many(&documents, batch, route)?;
+                    shape.finish(self.read(&found)?)
+                }
+                _ => self.read(&find_one(&documents, batch, route)?),
+            }
+        };
+        kernel(name, returns, run).call([json, path])
+    }
+
+    fn read(self, found: &[Found]) -> Result<ArrayRef> {
+        let values = found.iter().map(|found| found.flatten());
+        let scalars = values.clone().map(|value| value?.unless_null());
+        let scalars = scalars.map(|value| value.filter(|value| !value.is_container()));
+        Ok(match self {
+            Self::Json => {
+                let texts = values.map(|value| Some(value?.to_string()));
+                Arc::new(texts.collect::<LargeStringArray>())
+            }
+            Self::Text => texts(&mut values.map(|value| Some(value?.unless_null()?.text()))),
+            Self::Value => texts(&mut scalars.map(|value| Some(value?.to_string().into()))),
+            Self::Scalar => texts(&mut scalars.map(|value| Some(value?.text()))),
+            Self::Type => texts(&mut values.map(|value| Some(value?.type_name().into()))),
+            Self::Length => {
+                let lengths = values.map(|value| Some(value?.items().count() as u64));
+                Arc::new(lengths.collect::<UInt64Array>())
+            }
+            Self::Exists => {
+                let exists = found.iter().map(|found| found.map(|value| value.is_some()));
+                Arc::new(exists.collect::<BooleanArray>())
+            }
+            Self::Keys => {
+                let (mut shape, mut keys) = (Shape::new(), Vec::new());
+                for value in values {
+                    let before = keys.len();
+                    keys.extend(
+                        value
+                            .into_iter()
+                            .flat_map(Json::members)
+                            .map(|(key, _)| key),
+                    );
+                    shape.push(value.map(|_| keys.len() - before))?;
+                }
+                shape.finish(texts(&mut keys.into_iter().map(Some)))?
+            }
+            Self::Items | Self::ItemTexts => {
+                let (mut shape, mut items) = (Shape::new(), Vec::new());
+                for value in values {
+                    let (array, before) = (value.filter(|v| v.kind() == Kind::Array), items.len());
+                    items.extend(
+                        array
+                            .into_iter()
+                            .flat_map(Json::items)
+                            .map(|v| Some(Some(v))),
+                    );
+                    shape.push(array.map(|_| items.len() - before))?;
+                }
+                let each = if matches!(self, Self::Items) {
+                    Self::Json
+                } else {
+                    Self::Scalar
+                };
+                shape.finish(each.read(&items)?)?
+            }
+        })
+    }
+}
+
+pub(super) fn root() -> Typed {
+    constant::of_text("$")
+}
+
+fn texts(values: &mut dyn Iterator<Item = Option<Cow<'_, str>>>) -> ArrayRef {
+    Arc::new(values.collect::<StringViewArray>())
+}
+
+/// `json[index]`, `json['key']` and `json.key`.
+pub(in crate::sql::functions) fn subscript(args: Vec<Typed>) -> Result<Expr> {
+    let [json, key] = take(args, "json[key]")?;
+    let (route, to) = match key.value_type().is_integer() {
+        true => (Route::Index, DataType::Int64),
+        false => (Route::Key, TEXT),
+    };
+    Ok(Reading::Json.along(route, json.expr, implicit(key, &to, "json[key]")?))
+}
+
+pub(super) fn plain_path(text: &str) -> Result<Path> {
+    let path = Path::parse(text)?;
+    if path.has_wildcard() {
+        return exec_err!(
+            "the JSON path '{text}' has a wildcard, which only reads, alone and as a constant"
+        );
+    }
+    Ok(path)
+}
+
+/// A path for each row, or one for all.
+fn paths(batch: &Batch, route: Route) -> Result<Vec<Option<Path>>> {
+    let rows = 0..batch.array(1)?.len();
+    if route == Route::Index {
+        let indexes = batch.integers(1)?;
+        return Ok(rows
+            .map(|row| Some(Path(vec![Step::index(indexes.get(row)?)])))
+            .collect());
+    }
+    let texts = Texts::new(batch.array(1)?)?;
+    let parse = |text: &str| match route {
+        Route::Key => Ok(Path(vec![Step::Key(text.to_owned())])),
+        Route::Wildcard => Path::parse(text),
+        _ => plain_path(text),
+    };
+    rows.map(|row| texts.get(row).map(parse).transpose())
+        .collect()
+}
+
+fn path_of(paths: &[Option<Path>], row: usize) -> Option<&Path> {
+    paths.get(row).or(paths.first())?.as_ref()
+}
+
+fn find_one<'a>(documents: &'a Texts, batch: &Batch, route: Route) -> Result<Vec<Found<'a>>> {
+    let paths = paths(batch, route)?;
+    let found = (0..batch.rows).map(|row| match (documents.get(row), path_of(&paths, row)) {
+        (Some(text), Some(path)) => Ok(Some(path.find(Json::parse(text)?))),
+        _ => Ok(None),
+    });
+    found.collect()
+}
+
+fn find_many<'a>(
+    documents: &'a Texts,
+    batch: &Batch,
+    route: Route,
+) -> Result<(Shape, Vec<Found<'a>>)> {
+    let lists = (route == Route::Paths)
+        .then(|| batch.lists(1))
+        .transpose()?;
+    let paths: Vec<_> = match &lists {
+        None => paths(batch, route)?,
+        Some(lists) => {
+            let texts = Texts::new(&lists.values)?;
+            let paths = (0..lists.values.len()).map(|at| match texts.get(at) {
+                Some(text) => plain_path(text).map(Some),
+                None => exec_err!("a list of JSON paths cannot hold NULL"),
+            });
+            paths.try_collect()?
+        }
+    };
+    let (mut shape, mut found) = (Shape::new(), Vec::new());
+    for row in 0..batch.rows {
+        let places = lists.as_ref().map_or(Some(0..1), |lists| lists.get(row));
+        let (Some(text), Some(places)) = (documents.get(row), places) else {
+            shape.push(None)?;
+            continue;
+        };
+        let (root, before) = (Json::parse(text)?, found.len());
+        for path in paths[places].iter().flatten() {
+            match route {
+                Route::Paths => found.push(Some(path.find(root))),
+                _ => found.extend(path.find_all(root).into_iter().map(|v| Some(Some(v)))),
+            }
+        }
+        shape.push(Some(found.len() - before))?;
+    }
+    Ok((shape, found))
+}

@@ -1,0 +1,35 @@
+//! The aggregates that give JSON. Each is given the aggregate `list` to gather its rows with.
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::logical_expr::Expr;
+
+use super::extract::Reading;
+use super::{JSON, describe, encode};
+use crate::sql::functions::aggregate::Call;
+use crate::sql::functions::list::arrays::kernel;
+use crate::sql::functions::{Typed, constant, record, take};
+
+type Gather = fn(Call) -> Result<Expr>;
+
+pub(in crate::sql::functions) fn array(call: Call, list: Gather) -> Result<Expr> {
+    Ok(encode::value(list(call)?))
+}
+
+pub(in crate::sql::functions) fn object(mut call: Call, list: Gather) -> Result<Expr> {
+    let pair: [Typed; 2] = take(call.args, "json_group_object(key, value)")?;
+    call.args = vec![record::tuple(pair.into())?];
+    let objects = kernel("json_group_object", JSON, |batch| {
+        Ok(Arc::new(encode::objects(&batch.lists(0)?, batch.rows)?))
+    });
+    Ok(objects.call([list(call)?]))
+}
+
+pub(in crate::sql::functions) fn structure(call: Call, list: Gather) -> Result<Expr> {
+    let of_all = Typed::of(describe::structure_of(array(call, list)?), JSON);
+    Reading::Json.call(
+        vec![of_all, constant::of_text("$[0]")],
+        "json_group_structure",
+    )
+}

@@ -1,0 +1,144 @@
+//! Aggregates over the elements of each list.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{
+    Array, ArrayRef, AsArray, RecordBatch, StringViewBuilder, new_empty_array,
+};
+use datafusion::arrow::compute::filter;
+use datafusion::arrow::datatypes::{Field, Schema};
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{DFSchema, Result, ScalarValue, plan_err};
+use datafusion::logical_expr::execution_props::ExecutionProps;
+use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
+use datafusion::logical_expr::{Expr, ExprSchemable, col, lit, when};
+use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
+use datafusion::physical_expr::aggregate::LoweredAggregateBuilder;
+use datafusion::physical_plan::PhysicalExpr;
+use itertools::Itertools;
+
+use super::List;
+use super::arrays::{Batch, kernel, place};
+use crate::sql::functions::cast::implicit;
+use crate::sql::functions::{Typed, aggregate, constant, take};
+use crate::sql::types::TEXT;
+
+const ELEMENT: &str = "element";
+
+/// `list_aggregate(list, 'name', ...)`.
+pub(super) fn by_name(mut args: Vec<Typed>) -> Result<Expr> {
+    let name = args
+        .get(1)
+        .and_then(Typed::text_literal)
+        .map(str::to_lowercase);
+    let Some(name) = name else {
+        return plan_err!("list_aggregate takes a list and an aggregate's name, such as 'sum'");
+    };
+    args.remove(1);
+    over_list(&name, args)
+}
+
+/// The aggregate `name`, expanded as in any query, with a kernel in the place of each call in it.
+pub(super) fn over_list(name: &str, args: Vec<Typed>) -> Result<Expr> {
+    let Some(function) = aggregate::named(name) else {
+        return plan_err!("{name} is not an aggregate function");
+    };
+    let mut args = args.into_iter();
+    let Some(list) = args.next() else {
+        return plan_err!("list_{name} takes a list");
+    };
+    let list = List::new(list, &format!("list_{name}"))?;
+    let schema = Schema::new(vec![Field::new(ELEMENT, list.item.clone(), true)]);
+    let (schema, list) = (Arc::new(DFSchema::try_from(schema)?), list.expr());
+    let options = args.map(|arg| constant::required(&arg, "an option of list_aggregate").map(lit));
+    let args = [Ok(col(ELEMENT))]
+        .into_iter()
+        .chain(options)
+        .try_collect()?;
+    let expanded = aggregate::expand(function.call(args), &schema)?;
+    let expanded = expanded
+        .rewrite(&mut TypeCoercionRewriter::new(&schema))?
+        .data;
+    let result = expanded.transform_up(|call| {
+        if !matches!(call, Expr::AggregateFunction(_)) {
+            return Ok(Transformed::no(call));
+        }
+        let (name, to) = (format!("list_{call}"), call.get_type(&schema)?);
+        let schema = Arc::clone(&schema);
+        let each = kernel(name, to, move |batch| accumulate(&call, &schema, batch));
+        Ok(Transformed::yes(each.call([list.clone()])))
+    });
+    when(list.clone().is_not_null(), result?.data).end()
+}
+
+fn accumulate(call: &Expr, schema: &DFSchema, batch: &Batch) -> Result<ArrayRef> {
+    let (props, context) = (ExecutionProps::new(), PhysicalPlanningContext::default());
+    let call = LoweredAggregateBuilder::new(call, schema, schema.as_arrow(), &props, &context);
+    let (call, lists) = (call.build()?, batch.lists(0)?);
+    if batch.rows == 0 {
+        return Ok(new_empty_array(call.aggregate.field().data_type()));
+    }
+    let elements =
+        RecordBatch::try_new(Arc::clone(schema.inner()), vec![Arc::clone(&lists.values)])?;
+    let column =
+        |expr: &Arc<dyn PhysicalExpr>| expr.evaluate(&elements)?.into_array(elements.num_rows());
+    let mut inputs = call.aggregate.expressions();
+    inputs.extend(
+        call.aggregate
+            .order_bys()
+            .iter()
+            .map(|key| Arc::clone(&key.expr)),
+    );
+    let inputs: Vec<_> = inputs.iter().map(column).try_collect()?;
+    let wanted = call.filter.as_ref().map(column).transpose()?;
+    let results = (0..batch.rows).map(|row| {
+        let places = lists.get(row).unwrap_or_default();
+        let part = |array: &ArrayRef| array.slice(places.start, places.len());
+        let inputs = inputs.iter().map(|input| match &wanted {
+            Some(wanted) => filter(&part(input), part(wanted).as_boolean()),
+            None => Ok(part(input)),
+        });
+        let inputs: Vec<_> = inputs.try_collect()?;
+        let mut accumulator = call.aggregate.create_accumulator()?;
+        if !places.is_empty() {
+            accumulator.update_batch(&inputs)?;
+        }
+        accumulator.evaluate()
+    });
+    ScalarValue::iter_to_array(results.collect::<Result<Vec<_>>>()?)
+}
+
+pub(super) fn to_string_with_commas(mut args: Vec<Typed>) -> Result<Expr> {
+    if args.len() == 1 {
+        args.push(constant::of_text(","));
+    }
+    to_string(args)
+}
+
+/// The elements that are not NULL, with a separator between them.
+pub(super) fn to_string(args: Vec<Typed>) -> Result<Expr> {
+    const USAGE: &str = "array_to_string(list, separator)";
+    let [list, separator] = take(args, USAGE)?;
+    let joined = kernel("array_to_string", TEXT, |batch| {
+        let (lists, separators) = (batch.lists(0)?, batch.array(1)?.as_string_view());
+        let (texts, mut joined) = (lists.values.as_string_view(), StringViewBuilder::new());
+        for row in 0..batch.rows {
+            let at = place(separators, row);
+            let separator = if separators.is_valid(at) {
+                separators.value(at)
+            } else {
+                ","
+            };
+            joined.append_option(lists.get(row).and_then(|places| {
+                let known = places.clone().filter(|at| texts.is_valid(*at));
+                let known = known.map(|at| texts.value(at)).collect_vec();
+                (places.is_empty() || !known.is_empty()).then(|| known.join(separator))
+            }));
+        }
+        Ok(Arc::new(joined.finish()))
+    });
+    Ok(joined.call([
+        List::new(list, USAGE)?.of(&TEXT),
+        implicit(separator, &TEXT, USAGE)?,
+    ]))
+}

@@ -1,0 +1,250 @@
+//! Reading and building the arrays of list kernels.
+//!
+//! A constant argument stays one row long, and every reader here answers for any row from that one.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{
+    Array, ArrayRef, AsArray, Int64Array, ListArray, NullBufferBuilder, UInt64Array, UInt64Builder,
+    new_null_array,
+};
+use datafusion::arrow::buffer::OffsetBuffer;
+use datafusion::arrow::compute::{cast, concat, take};
+use datafusion::arrow::datatypes::{DataType, Field, Int64Type};
+use datafusion::common::{Result, ScalarValue, exec_err, internal_datafusion_err, internal_err};
+use datafusion::logical_expr::ColumnarValue;
+
+use crate::sql::functions::kernel::Kernel;
+
+/// Arrow counts the elements of all lists in a batch with an `i32`.
+const MAX_ELEMENTS: usize = i32::MAX as usize;
+
+/// The arguments of one call of a kernel.
+pub(in crate::sql::functions) struct Batch {
+    pub arrays: Vec<ArrayRef>,
+    pub rows: usize,
+}
+
+impl Batch {
+    pub fn array(&self, arg: usize) -> Result<&ArrayRef> {
+        let array = self.arrays.get(arg);
+        array.ok_or_else(|| internal_datafusion_err!("argument {arg} is missing"))
+    }
+
+    /// An argument with a value for each row, even if it is constant.
+    pub fn column(&self, arg: usize) -> Result<ArrayRef> {
+        let array = self.array(arg)?;
+        if array.len() == self.rows {
+            return Ok(Arc::clone(array));
+        }
+        gather(array, &UInt64Array::from(vec![0; self.rows]))
+    }
+
+    pub fn lists(&self, arg: usize) -> Result<Lists> {
+        Lists::new(self.array(arg)?)
+    }
+
+    pub fn integers(&self, arg: usize) -> Result<Integers> {
+        let numbers = cast(self.array(arg)?, &DataType::Int64)?;
+        Ok(Integers(numbers.as_primitive::<Int64Type>().clone()))
+    }
+}
+
+/// A kernel over a [`Batch`].
+pub(in crate::sql::functions) fn kernel(
+    name: impl Into<String>,
+    returns: DataType,
+    run: impl Fn(&Batch) -> Result<ArrayRef> + Send + Sync + 'static,
+) -> Kernel {
+    Kernel::new(name, returns, move |args| invoke(args, &run))
+}
+
+fn invoke(
+    args: &[ColumnarValue],
+    run: &dyn Fn(&Batch) -> Result<ArrayRef>,
+) -> Result<ColumnarValue> {
+    let rows = args.iter().find_map(|arg| match arg {
+        ColumnarValue::Array(array) => Some(array.len()),
+        ColumnarValue::Scalar(_) => None,
+    });
+    let arrays = args.iter().map(|arg| arg.to_array(1));
+    let result = run(&Batch {
+        arrays: arrays.collect::<Result<_>>()?,
+        rows: rows.unwrap_or(1),
+    })?;
+    Ok(match rows {
+        Some(_) => result.into(),
+        None => ScalarValue::try_from_array(&result, 0)?.into(),
+    })
+}
+
+/// Where `array` holds its value for `row`.
+pub(in crate::sql::functions) fn place(array: &dyn Array, row: usize) -> usize {
+    if array.len() == 1 { 0 } else { row }
+}
+
+pub(in crate::sql::functions) struct Integers(Int64Array);
+
+impl Integers {
+    pub fn get(&self, row: usize) -> Option<i64> {
+        let row = place(&self.0, row);
+        self.0.is_valid(row).then(|| self.0.value(row))
+    }
+}
+
+/// A column of lists, or of maps as lists of their entries.
+pub(in crate::sql::functions) struct Lists {
+    lists: ListArray,
+    first: usize,
+    /// The elements of all rows, and no others.
+    pub values: ArrayRef,
+}
+
+impl Lists {
+    pub fn new(array: &ArrayRef) -> Result<Self> {
+        let lists = match array.data_type() {
+            DataType::List(_) => array.as_list::<i32>().clone(),
+            DataType::Map(entry, _) => {
+                let map = array.as_map();
+                let (offsets, nulls) = (map.offsets().clone(), map.nulls().cloned());
+                let entries = Arc::new(map.entries().clone());
+                ListArray::try_new(Arc::clone(entry), offsets, entries, nulls)?
+            }
+            DataType::LargeList(item)
+            | DataType::FixedSizeList(item, _)
+            | DataType::ListView(item)
+            | DataType::LargeListView(item) => {
+                return Self::new(&cast(array, &DataType::List(Arc::clone(item)))?);
+            }
+            other => return internal_err!("expected a list, not {other}"),
+        };
+        let offsets = lists.value_offsets();
+        let (first, last) = (offsets[0] as usize, offsets[lists.len()] as usize);
+        Ok(Self {
+            values: lists.values().slice(first, last - first),
+            first,
+            lists,
+        })
+    }
+
+    /// The places of a row's elements in `values`, unless the list is NULL.
+    pub fn get(&self, row: usize) -> Option<Range<usize>> {
+        let row = place(&self.lists, row);
+        let offset = |at: usize| self.lists.value_offsets()[at] as usize - self.first;
+        self.lists
+            .is_valid(row)
+            .then(|| offset(row)..offset(row + 1))
+    }
+}
+
+/// The lengths of lists as they are built.
+pub(in crate::sql::functions) struct Shape {
+    offsets: Vec<i32>,
+    nulls: NullBufferBuilder,
+    elements: usize,
+}
+
+impl Shape {
+    pub fn new() -> Self {
+        Self {
+            offsets: vec![0],
+            nulls: NullBufferBuilder::new(0),
+            elements: 0,
+        }
+    }
+
+    /// Fails unless `length` more elements fit, before any memory is spent on them.
+    pub fn check(&self, length: usize) -> Result<()> {
+        if length > MAX_ELEMENTS - self.elements {
+            return exec_err!("the lists would hold more than {MAX_ELEMENTS} elements");
+        }
+        Ok(())
+    }
+
+    /// Adds a list of this length, or a NULL.
+    pub fn push(&mut self, length: Option<usize>) -> Result<()> {
+        self.check(length.unwrap_or(0))?;
+        self.elements += length.unwrap_or(0);
+        self.offsets.push(self.elements as i32);
+        self.nulls.append(length.is_some());
+        Ok(())
+    }
+
+    pub fn finish(mut self, values: ArrayRef) -> Result<ArrayRef> {
+        let item = Arc::new(Field::new_list_field(values.data_type().clone(), true));
+        let offsets = OffsetBuffer::new(self.offsets.into());
+        let lists = ListArray::try_new(item, offsets, values, self.nulls.finish())?;
+        Ok(Arc::new(lists))
+    }
+}
+
+/// Lists that are built by picking elements of one array.
+pub(in crate::sql::functions) struct Picks {
+    shape: Shape,
+    places: UInt64Builder,
+}
+
+impl Picks {
+    pub fn new() -> Self {
+        Self {
+            shape: Shape::new(),
+            places: UInt64Builder::new(),
+        }
+    }
+
+    /// Adds a list of the elements at `places`, where `None` is a NULL element.
+    pub fn list<P: Into<Option<usize>>>(
+        &mut self,
+        places: impl IntoIterator<Item = P>,
+    ) -> Result<()> {
+        let places = places.into_iter();
+        self.shape.check(places.size_hint().0)?;
+        let mut length = 0;
+        for place in places {
+            self.places.append_option(place.into().map(|at| at as u64));
+            length += 1;
+        }
+        self.shape.push(Some(length))
+    }
+
+    pub fn null(&mut self) -> Result<()> {
+        self.shape.push(None)
+    }
+
+    pub fn finish(mut self, values: &ArrayRef) -> Result<ArrayRef> {
+        self.shape.finish(gather(values, &self.places.finish())?)
+    }
+}
+
+/// The values at `places`, with NULL for a NULL place.
+pub(in crate::sql::functions) fn gather(
+    values: &ArrayRef,
+    places: &UInt64Array,
+) -> Result<ArrayRef> {
+    if values.is_empty() {
+        return Ok(new_null_array(values.data_type(), places.len()));
+    }
+    Ok(take(values, places, None)?)
+}
+
+/// Like [`gather`], for places that are yet to be collected.
+pub(in crate::sql::functions) fn pick<P: Into<Option<usize>>>(
+    values: &ArrayRef,
+    places: impl IntoIterator<Item = P>,
+) -> Result<ArrayRef> {
+    let places = places.into_iter();
+    let places = places.map(|place| place.into().map(|at| at as u64));
+    gather(values, &places.collect())
+}
+
+/// Arrays of one type end to end, and the place at which each starts.
+pub(in crate::sql::functions) fn chain<'a>(
+    arrays: impl IntoIterator<Item = &'a ArrayRef>,
+) -> Result<(ArrayRef, Vec<usize>)> {
+    let arrays: Vec<&dyn Array> = arrays.into_iter().map(|array| array.as_ref()).collect();
+    let starts = arrays.iter().scan(0, |next, array| {
+        Some(std::mem::replace(next, *next + array.len()))
+    });
+    Ok((concat(&arrays)?, starts.collect()))
+}

@@ -1,0 +1,192 @@
+//! Finding elements, and lists as sets.
+
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, BooleanArray, Int32Array, UInt64Array};
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::Result;
+use datafusion::logical_expr::Expr;
+
+use super::arrays::{Batch, Lists, Picks, kernel, place};
+use super::keys::Keys;
+use super::{List, alike, any_value, is_list, list_type, meet};
+use crate::sql::functions::cast::convert;
+use crate::sql::functions::{Typed, record, take, text};
+
+/// Lists with the keys of their elements.
+struct Sets {
+    lists: Lists,
+    keys: Keys,
+}
+
+impl Sets {
+    fn new(batch: &Batch, arg: usize) -> Result<Self> {
+        let lists = batch.lists(arg)?;
+        let keys = Keys::new(&lists.values)?;
+        Ok(Self { lists, keys })
+    }
+
+    /// The keys at `places`, without NULLs.
+    fn keys(&self, places: Range<usize>) -> impl Iterator<Item = &[u8]> {
+        places.filter_map(|at| self.keys.get(at))
+    }
+}
+
+/// A value to look for in each list.
+pub(in crate::sql::functions) struct Search {
+    sets: Sets,
+    wanted: ArrayRef,
+    wanted_keys: Keys,
+}
+
+impl Search {
+    /// The first argument holds the lists, and the second the values.
+    pub fn new(batch: &Batch) -> Result<Self> {
+        let wanted = Arc::clone(batch.array(1)?);
+        Ok(Self {
+            sets: Sets::new(batch, 0)?,
+            wanted_keys: Keys::new(&wanted)?,
+            wanted,
+        })
+    }
+
+    fn wanted(&self, row: usize) -> Option<&[u8]> {
+        self.wanted_keys.get(place(&self.wanted, row))
+    }
+
+    /// How many elements come before the first match. A NULL matches a NULL.
+    pub fn find(&self, row: usize) -> Option<usize> {
+        let (mut places, wanted) = (self.sets.lists.get(row)?, self.wanted(row));
+        places.position(|at| self.sets.keys.get(at) == wanted)
+    }
+}
+
+/// A list and a value, with the elements and the value in one type.
+pub(in crate::sql::functions) fn operands(args: Vec<Typed>, usage: &str) -> Result<[Expr; 2]> {
+    let [list, value] = take(args, usage)?;
+    let list = List::new(list, usage)?;
+    let item = meet(&[any_value(&list.item), value.clone()], usage)?;
+    Ok([list.of(&item), convert(value, &item)])
+}
+
+/// `contains` and `x in y`, for a list, a map, a tuple or text.
+pub(super) fn contains(args: Vec<Typed>) -> Result<Expr> {
+    match args.first() {
+        Some(first) if is_list(first) || first.data_type.is_null() => list_contains(args),
+        Some(first) if matches!(first.data_type, DataType::Map(..)) => record::map_contains(args),
+        Some(first) if matches!(first.data_type, DataType::Struct(_)) => record::contains(args),
+        _ => text::contains(args),
+    }
+}
+
+pub(in crate::sql::functions) fn list_contains(args: Vec<Typed>) -> Result<Expr> {
+    let found = kernel("list_contains", DataType::Boolean, |batch| {
+        let search = Search::new(batch)?;
+        let found = (0..batch.rows).map(|row| {
+            if !search.sets.lists.get(row)?.is_empty() {
+                search.wanted(row)?;
+            }
+            Some(search.find(row).is_some())
+        });
+        Ok(Arc::new(found.collect::<BooleanArray>()))
+    });
+    Ok(found.call(operands(args, "list_contains(list, element)")?))
+}
+
+pub(in crate::sql::functions) fn position(args: Vec<Typed>) -> Result<Expr> {
+    let found = kernel("list_position", DataType::Int32, |batch| {
+        let search = Search::new(batch)?;
+        let found = (0..batch.rows).map(|row| Some(search.find(row)? as i32 + 1));
+        Ok(Arc::new(found.collect::<Int32Array>()))
+    });
+    Ok(found.call(operands(args, "list_position(list, element)")?))
+}
+
+pub(super) fn has_any(args: Vec<Typed>) -> Result<Expr> {
+    has(args, "list_has_any(list, list)", false)
+}
+
+pub(super) fn has_all(args: Vec<Typed>) -> Result<Expr> {
+    has(args, "list_has_all(list, list)", true)
+}
+
+fn has(args: Vec<Typed>, usage: &str, all: bool) -> Result<Expr> {
+    let (lists, _) = alike(take::<2>(args, usage)?, usage)?;
+    let found = kernel(usage, DataType::Boolean, move |batch| {
+        let (left, right) = (Sets::new(batch, 0)?, Sets::new(batch, 1)?);
+        let found = (0..batch.rows).map(|row| {
+            let present: HashSet<_> = left.keys(left.lists.get(row)?).collect();
+            let mut wanted = right.keys(right.lists.get(row)?);
+            Some(if all {
+                wanted.all(|key| present.contains(key))
+            } else {
+                wanted.any(|key| present.contains(key))
+            })
+        });
+        Ok(Arc::new(found.collect::<BooleanArray>()))
+    });
+    Ok(found.call(lists))
+}
+
+/// The distinct elements that both lists have, in the order of the longer, or else of the second.
+pub(super) fn intersect(args: Vec<Typed>) -> Result<Expr> {
+    const USAGE: &str = "list_intersect(list, list)";
+    let (lists, item) = alike(take::<2>(args, USAGE)?, USAGE)?;
+    let shared = kernel("list_intersect", list_type(&item), |batch| {
+        let (left, right, mut picks) = (Sets::new(batch, 0)?, Sets::new(batch, 1)?, Picks::new());
+        for row in 0..batch.rows {
+            let Some(first) = left.lists.get(row) else {
+                picks.null()?;
+                continue;
+            };
+            let second = right.lists.get(row).unwrap_or_default();
+            let order = if first.len() > second.len() {
+                left.keys(first.clone())
+            } else {
+                right.keys(second.clone())
+            };
+            let in_second: HashSet<_> = right.keys(second).collect();
+            let places = first.rev().filter_map(|at| Some((left.keys.get(at)?, at)));
+            let mut places: HashMap<_, _> = places.collect();
+            let order = order.filter(|key| in_second.contains(key));
+            picks.list(order.filter_map(|key| places.remove(key)))?;
+        }
+        picks.finish(&left.lists.values)
+    });
+    Ok(shared.call(lists))
+}
+
+/// The first of each value that is not NULL.
+pub(super) fn distinct(args: Vec<Typed>) -> Result<Expr> {
+    let [list] = take(args, "list_distinct(list)")?;
+    let list = List::new(list, "list_distinct")?;
+    let distinct = kernel("list_distinct", list_type(&list.item), |batch| {
+        let (sets, mut picks) = (Sets::new(batch, 0)?, Picks::new());
+        for row in 0..batch.rows {
+            let mut seen = HashSet::new();
+            let is_new = |at: &usize| sets.keys.get(*at).is_some_and(|key| seen.insert(key));
+            match sets.lists.get(row) {
+                Some(places) => picks.list(places.filter(is_new))?,
+                None => picks.null()?,
+            }
+        }
+        picks.finish(&sets.lists.values)
+    });
+    Ok(distinct.call([list.expr()]))
+}
+
+/// The number of distinct values that are not NULL.
+pub(super) fn unique(args: Vec<Typed>) -> Result<Expr> {
+    let [list] = take(args, "list_unique(list)")?;
+    let count = kernel("list_unique", DataType::UInt64, |batch| {
+        let sets = Sets::new(batch, 0)?;
+        let counts = (0..batch.rows).map(|row| {
+            let distinct: HashSet<_> = sets.keys(sets.lists.get(row)?).collect();
+            Some(distinct.len() as u64)
+        });
+        Ok(Arc::new(counts.collect::<UInt64Array>()))
+    });
+    Ok(count.call([List::new(list, "list_unique")?.expr()]))
+}
