@@ -1,5 +1,4 @@
-//! A cursor over a script's tokens. Queries and expressions are left to sqlparser, whose own
-//! statements lack DuckDB's forms.
+//! A cursor over a script's tokens, which hands queries and expressions to their own grammar.
 
 use std::sync::Arc;
 
@@ -9,6 +8,7 @@ use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Location, Token};
 
 use super::{Name, Query};
+use crate::sql::parse::Reader as Grammar;
 use crate::sql::{depth, errors};
 
 pub(super) enum Fault {
@@ -169,23 +169,23 @@ impl<'d> Reader<'_, 'd> {
     }
 
     pub fn query_tree(&mut self) -> Parsed<Box<ast::Query>> {
-        self.part(|parser| parser.parse_query())
+        self.part(|parser| Grammar::new(parser).query())
     }
 
     pub fn table(&mut self) -> Parsed<ast::TableFactor> {
-        self.part(|parser| parser.parse_table_factor())
+        self.part(|parser| Grammar::new(parser).table())
     }
 
     pub fn joined_tables(&mut self) -> Parsed<ast::TableWithJoins> {
-        self.part(|parser| parser.parse_table_and_joins())
+        self.part(|parser| Grammar::new(parser).joined_tables())
     }
 
     pub fn cte(&mut self) -> Parsed<ast::Cte> {
-        self.part(|parser| parser.parse_cte())
+        self.part(|parser| Grammar::new(parser).cte())
     }
 
     pub fn type_syntax(&mut self) -> Parsed<ast::DataType> {
-        self.part(|parser| parser.parse_data_type())
+        self.part(|parser| Grammar::new(parser).data_type())
     }
 
     pub fn query(&mut self) -> Parsed<Query> {
