@@ -5,8 +5,8 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::{Fields, Schema};
 use datafusion::common::TableReference;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
-use futures::future::BoxFuture;
 use futures::FutureExt;
+use futures::future::BoxFuture;
 use itertools::Itertools;
 
 use super::definition::Materialization;
@@ -237,8 +237,7 @@ impl Attempt {
             Rewrite::AsNeeded
         };
         let written = async {
-            let (mut retire, mut arriving) =
-                (change.retire, writer.arrive(arrive.as_ref()).boxed());
+            let (mut retire, mut arriving) = (change.retire, writer.arrive(arrive.as_ref()));
             if let Some(partitions) = change.replaces {
                 let arrived = arriving.await?;
                 if arrived > 0 {

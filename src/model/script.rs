@@ -80,7 +80,7 @@ impl Attempt {
                 .await?;
             let written = match next.rewrite {
                 true => writer
-                    .increment(&files, &[], None, Rewrite::All)
+                    .increment(&files, &[], writer.arrive(None), Rewrite::All)
                     .await
                     .map(drop),
                 false => Ok(()),

@@ -34,10 +34,10 @@ impl Writer {
     }
 
     /// Stages the rows that an increment adds, and returns how many there are.
-    pub async fn arrive(&self, rows: Option<&LogicalPlan>) -> Result<u64> {
+    pub fn arrive<'a>(&'a self, rows: Option<&'a LogicalPlan>) -> BoxFuture<'a, Result<u64>> {
         match rows {
-            Some(rows) => self.add(rows, 0).await,
-            None => Ok(0),
+            Some(rows) => Box::pin(self.add(rows, 0)),
+            None => Box::pin(futures::future::ok(0)),
         }
     }
 

@@ -93,7 +93,8 @@ fn a_view_can_query_whenever_it_is_read() {
     project.ok(&["run"]);
     assert_eq!(project.rows("select n from v5"), json!([[5]]));
 
-    let text = "{% do load_relation(this) %} select {{ get_columns_in_relation(this) | length }} as n";
+    let text =
+        "{% do load_relation(this) %} select {{ get_columns_in_relation(this) | length }} as n";
     project.write("models/v0.sql", text);
     project.ok(&["run", "-s", "v0"]);
     assert_eq!(project.rows("select n from v0"), json!([[0]]));

@@ -153,8 +153,8 @@ impl<'a> Editor<'a> {
                 None => None,
             };
             let arrive = arrive.map(LogicalPlanBuilder::build).transpose()?;
-            let written =
-                (self.writer).increment(files, &retire, arrive.as_ref(), Rewrite::AsNeeded);
+            let arriving = self.writer.arrive(arrive.as_ref());
+            let written = (self.writer).increment(files, &retire, arriving, Rewrite::AsNeeded);
             let (retired, arrived) = written.await?;
             let rules = rules::of(self.stored)?;
             if arrived > 0 && !(rules.not_null.is_empty() && rules.unique.is_empty()) {

@@ -41,6 +41,11 @@ impl Reader<'_, '_> {
         self.tighter_than(Rank::Whole)
     }
 
+    /// A column's default, of which a `not null` after it is no part.
+    pub(in crate::sql) fn default_value(&mut self) -> Parsed<Expr> {
+        self.tighter_than(Rank::Comparison)
+    }
+
     /// An expression that ends at the first operator that is no tighter than `floor`.
     pub(super) fn tighter_than(&mut self, floor: Rank) -> Parsed<Expr> {
         self.nested(|reader| {

@@ -10,6 +10,7 @@ use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 use super::reader::{Fault, Parsed, Reader, is_word};
 use super::{Existing, Macro, Query, Rules, Statement, TableBody, tree};
 use crate::sql::depth;
+use crate::sql::parse::Reader as Grammar;
 
 /// Statements about permissions, indexes, extensions and upkeep. Transactions are ours to begin and end.
 const SKIPPED: [&str; 18] = [
@@ -245,8 +246,8 @@ impl Reader<'_, '_> {
             } else if self.take("unique") {
                 rules.unique.push(vec![column.clone()]);
             } else if self.take("default") {
-                // Above comparisons, so that a `not null` after it is no part of the value.
-                let value = |reader: &mut Self| reader.part(|parser| parser.parse_subexpr(20));
+                let value =
+                    |reader: &mut Self| reader.part(|parser| Grammar::new(parser).default_value());
                 rules
                     .defaults
                     .push((column.clone(), self.spelled(value)?.1));
