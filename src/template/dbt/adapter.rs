@@ -231,9 +231,9 @@ impl Adapter {
                 .into(),
             _ => match TableName::new(&database, &schema, &self.part("", &identifier)) {
                 Ok(table) => match wait(async || connection.kind(&table).await) {
-Err(error) if is_missing(&error) => Value::None,
-kind => kind.map_err(fault)?.map(|kind| typed(&table, kind)).into(),
-},
+                    Err(error) if is_missing(&error) => Value::None,
+                    kind => kind.map_err(fault)?.map(|kind| typed(&table, kind)).into(),
+                },
                 Err(_) => Value::None,
             },
         })

@@ -4,7 +4,9 @@ use bigdecimal::BigDecimal;
 use chrono::TimeDelta;
 use datafusion::arrow::array::{Array, AsArray};
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{DataType, IntervalMonthDayNanoType, IntervalUnit, TimeUnit, TimestampMicrosecondType};
+use datafusion::arrow::datatypes::{
+    DataType, IntervalMonthDayNanoType, IntervalUnit, TimeUnit, TimestampMicrosecondType,
+};
 use datafusion::arrow::error::ArrowError;
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 
@@ -94,7 +96,8 @@ fn values(array: &dyn Array) -> std::result::Result<Vec<Value>, ArrowError> {
         DataType::Interval(IntervalUnit::MonthDayNano) => each(&|row| {
             let parts = array.as_primitive::<IntervalMonthDayNanoType>().value(row);
             let days = TimeDelta::try_days(i64::from(parts.months) * 30 + i64::from(parts.days));
-            let whole = days.and_then(|it| it.checked_add(&TimeDelta::nanoseconds(parts.nanoseconds)));
+            let whole =
+                days.and_then(|it| it.checked_add(&TimeDelta::nanoseconds(parts.nanoseconds)));
             Ok(whole.map(|it| Delta(it).text()).into())
         }),
         DataType::List(_) => {

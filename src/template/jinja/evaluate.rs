@@ -116,6 +116,9 @@ impl Renderer<'_> {
         let mut left = self.evaluate(site, first)?;
         for (symbol, right) in rest {
             let right = self.evaluate(site, right)?;
+            if symbol.ends_with("in") {
+                self.spend(cost_of_search(&right))?;
+            }
             if !predicates::compare(symbol, &left, &right)? {
                 return Ok(false);
             }
@@ -130,6 +133,7 @@ impl Renderer<'_> {
                 let owner = self.owner(site, owner)?;
                 if owner.has_method(name) {
                     let args = self.arguments(site, arguments)?;
+                    self.spend(cost_of_method(&owner, name, &args))?;
                     let result = owner.call_method(self, name, args)?;
                     // `get` only hands over what is there already.
                     return if &**name == "get" {
@@ -171,5 +175,23 @@ impl Renderer<'_> {
             }
         }
         Ok(args)
+    }
+}
+
+fn cost_of_search(within: &Value) -> usize {
+    match within {
+        Value::Str(text) => text.len() / 1024,
+        Value::List(_) | Value::Tuple(_) => within.len().unwrap_or(0) / 32,
+        _ => 0,
+    }
+}
+
+/// Text that a list keeps costs more than text that is made and dropped, which bounds memory.
+fn cost_of_method(owner: &Value, name: &str, args: &Args) -> usize {
+    let texts = args.positional.iter().filter_map(Value::as_str);
+    match name {
+        "append" | "add" => texts.map(|text| text.len() / 16).sum(),
+        "pop" | "extend" => 0,
+        _ => cost_of_search(owner),
     }
 }

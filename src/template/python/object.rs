@@ -95,7 +95,9 @@ pub trait Object: Any + Send + Sync {
     }
 }
 
-struct Function(Box<dyn Fn(&mut dyn Interpreter, Args) -> Result<Value> + Send + Sync>);
+type Body = dyn Fn(&mut dyn Interpreter, Args) -> Result<Value> + Send + Sync;
+
+struct Function(Box<Body>);
 
 impl Object for Function {
     fn type_name(&self) -> &'static str {

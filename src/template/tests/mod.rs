@@ -296,6 +296,8 @@ fn endless_templates_are_stopped() {
         "{% set t = '{{ render(var(\"t\", \"{{ f() }}\")) }}' %}{{ render(t) }}",
         "{% for x in [1] recursive %}{{ loop([1]) }}{% endfor %}",
         "{% set q = [1] %}{% for x in q %}{% do q.append(x) %}{% endfor %}",
+        "{% set q = [1] %}{% for x in q if -x not in q %}{% do q.append(x) %}{% endfor %}",
+        "{% set q = [''] %}{% for x in q %}{% do q.append(x ~ 'more') %}{% endfor %}",
         "{% for x in modules.itertools.count() %}{% endfor %}",
         "{{ 'x' * 10 ** 12 }}",
         "{{ [1] * 10 ** 12 }}",
