@@ -24,6 +24,8 @@ pub(super) struct Contract {
     /// With their types as SQL spells them.
     columns: Vec<(String, String)>,
     rules: Vec<Rule>,
+    /// Whether the rows go to files outside the lake, and so are never staged.
+    is_external: bool,
 }
 
 /// A constraint, or a part of one.
@@ -63,7 +65,7 @@ impl Contract {
         let columns = columns.collect::<Result<_>>()?;
         let constraints = node.columns.iter().flat_map(|column| &column.constraints);
         let constraints: Vec<_> = constraints.chain(&model.constraints).collect();
-        let mut rules = Vec::new();
+        let (mut rules, mut is_external) = (Vec::new(), false);
         if let Ok(Materialization::Stored(stored)) = &model.materialization {
             let mode = node
                 .config
@@ -75,18 +77,28 @@ impl Contract {
                     "so `on_schema_change` must be append_new_columns or fail".to_owned(),
                 ));
             }
+            is_external = stored.external.is_some();
+            let table = match is_external {
+                true => quote(WRITTEN),
+                false => model.table.quoted(),
+            };
             for constraint in constraints {
-                rules.extend(Rule::of(job, &model.table.quoted(), constraint)?);
+                rules.extend(Rule::of(job, &table, constraint)?);
             }
         } else if !constraints.is_empty() {
             job.meter
                 .warn("a view stores no rows, so its constraints are not checked".to_owned());
         }
-        Ok(Some(Self { columns, rules }))
+        Ok(Some(Self {
+            columns,
+            rules,
+            is_external,
+        }))
     }
 
-    pub fn has_constraints(&self) -> bool {
-        !self.rules.is_empty()
+    /// Whether [`Self::check_rows`] has work to do on a staged table.
+    pub fn checks_staged_rows(&self) -> bool {
+        !self.rules.is_empty() && !self.is_external
     }
 
     pub async fn check_view(&self, job: &Job, sql: &str) -> Result<()> {
@@ -95,7 +107,11 @@ impl Contract {
     }
 
     /// `rows` with the contract's order of columns, if they have its names and types.
-    pub fn conform(&self, rows: DataFrame) -> Result<DataFrame> {
+    pub async fn conform(
+        self: Arc<Self>,
+        context: ModelContext,
+        rows: DataFrame,
+    ) -> Result<DataFrame> {
         let schema = rows.schema().clone();
         let fields = schema.fields().iter();
         self.check_columns(fields.map(|field| (field.name().as_str(), field.data_type())))?;
@@ -103,7 +119,11 @@ impl Contract {
             let (position, _) = find_field(schema.fields(), name)?;
             Some(Expr::from(schema.qualified_field(position)).alias(name))
         });
-        Ok(rows.select(columns.collect_vec())?)
+        let rows = rows.select(columns.collect_vec())?;
+        if self.is_external {
+            self.check_rows(context, rows.clone()).await?;
+        }
+        Ok(rows)
     }
 
     fn check_columns<'a>(

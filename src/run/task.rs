@@ -252,7 +252,7 @@ impl Job {
                 .optimize(&stored.configure(model), &self.meter)
                 .await;
         }
-        if let Some(contract) = contract.filter(|contract| contract.has_constraints()) {
+        if let Some(contract) = contract.filter(|contract| contract.checks_staged_rows()) {
             model = model
                 .check(move |context, written| Arc::clone(&contract).check_rows(context, written));
         }
@@ -297,7 +297,7 @@ impl Job {
             }
             let rows = context.sql(&sql).await?;
             match contract {
-                Some(contract) => contract.conform(rows),
+                Some(contract) => contract.conform(context, rows).await,
                 None => Ok(rows),
             }
         })

@@ -71,3 +71,18 @@ fn a_violated_constraint_commits_nothing() {
     );
     add("4, 'b'").exits(1).says(&["custom", "not supported"]);
 }
+
+#[test]
+fn an_external_model_is_held_to_its_constraints_too() {
+    let project = TestProject::new(&[
+        ("models/m.yml", &properties("")),
+        (
+            "models/m.sql",
+            "{{ config(materialized='external') }} select id::int as id, 'a' as kind from (values (1), ({{ var('id') }})) t(id)",
+        ),
+    ]);
+    (project.run(&["run", "--vars", "id: 1"]).exits(1)).says(&["primary_key (id)"]);
+    assert!(!project.root().join("m.parquet").exists());
+    project.ok(&["run", "--vars", "id: 2"]);
+    assert!(project.root().join("m.parquet").exists());
+}
