@@ -171,14 +171,14 @@ impl Manifest {
 }
 
 /// A model, snapshot, seed, test or source as templates see it.
-fn relation_of(node: &Node) -> Option<Result<Relation, String>> {
+fn relation_of(node: &Node, quoting: &Map) -> Option<Result<Relation, String>> {
     if let NodeKind::Source(source) = &node.kind {
         return Some(source.relation.clone());
     }
     Some(Ok(Relation {
         // As in dbt, only `adapter.get_relation` tells a table from a view.
         kind: node.is_ephemeral().then_some(RelationType::Cte),
-        ..naming::relation(node.table()?)
+        ..naming::relation(node.table()?).quoted_as(quoting)
     }))
 }
 
@@ -202,7 +202,8 @@ impl Resolver {
     }
 
     fn this(&self) -> Result<Option<Relation>, String> {
-        let (Some(id), Some(this)) = (self.id, self.node().and_then(relation_of)) else {
+        let this = (self.node()).and_then(|node| relation_of(node, &self.manifest.quoting));
+        let (Some(id), Some(this)) = (self.id, this) else {
             return Ok(None);
         };
         match self.rendering.overrides {
@@ -278,7 +279,8 @@ impl Host for Resolver {
         let id = graph.resolve(&dependency, self.package())?;
         self.check_order(id)?;
         let input = &graph.nodes[id];
-        let relation = relation_of(input).ok_or_else(|| format!("`{}` has no rows", input.name))?;
+        let relation = relation_of(input, &self.manifest.quoting)
+            .ok_or_else(|| format!("`{}` has no rows", input.name))?;
         let mut relation = self.substituted(id, relation?)?;
         if let Some(sql) = self.batch_sql(input, &relation)? {
             relation.filtered_sql = Some(sql);

@@ -127,6 +127,8 @@ pub(crate) struct Manifest {
     pub(crate) warnings: Vec<String>,
     /// `flags:` in `dbt_project.yml`.
     pub(crate) flags: Map,
+    /// `quoting:` in `dbt_project.yml`.
+    quoting: Map,
     other_targets: Vec<profile::Target>,
     profiles_file: String,
     pub(crate) templates: Templates,

@@ -7,6 +7,8 @@ use super::place;
 use crate::error::{Error, Result};
 use crate::template::Map;
 
+const NO_BREAK: char = '\u{a0}';
+
 /// Why a text is not YAML.
 struct Invalid {
     line: Option<usize>,
@@ -17,7 +19,7 @@ struct Invalid {
 /// no line, which may hold a password.
 pub(crate) fn parse(text: &str, file: &str) -> Result<Map> {
     let document = read(text, DuplicateKeyPolicy::LastWins);
-    let document = document.map_err(|invalid| Error::file(file, explain(text, &invalid)))?;
+    let document = document.map_err(|invalid| Error::file(file, invalid.cause))?;
     top_level(document, text, file)
 }
 
@@ -26,7 +28,7 @@ pub(crate) fn parse(text: &str, file: &str) -> Result<Map> {
 pub(super) fn parse_public(text: &str, file: &str, warnings: &mut Vec<String>) -> Result<Map> {
     let document = read(text, DuplicateKeyPolicy::Error).or_else(|repeated| {
         let document = read(text, DuplicateKeyPolicy::LastWins)
-            .map_err(|invalid| place::at_line(file, text, invalid.line, explain(text, &invalid)))?;
+            .map_err(|invalid| place::at_line(file, text, invalid.line, invalid.cause))?;
         let cause = "this key stands twice in its mapping, and only the last one counts";
         warnings.push(place::at_line(file, text, repeated.line, cause).to_string());
         Ok::<_, Error>(document)
@@ -44,10 +46,8 @@ fn read(text: &str, duplicate_keys: DuplicateKeyPolicy) -> Result<Json, Invalid>
             with_snippet: false,
             budget: serde_saphyr::budget! { enforce_alias_anchor_ratio: false },
         };
-        serde_saphyr::from_str_with_options::<Json>(text, options).map_err(|error| Invalid {
-            line: (error.location()).and_then(|at| usize::try_from(at.line()).ok()),
-            cause: error.render_with_formatter(&serde_saphyr::UserMessageFormatter),
-        })
+        serde_saphyr::from_str_with_options::<Json>(text, options)
+            .map_err(|error| Invalid::new(text, &error))
     };
     // dbt takes a bare `yes` or `off` as a boolean, but not `y` or `n`, which are fine names for
     // columns. The parser takes all of them or none, so only the longer words get its second opinion.
@@ -58,20 +58,53 @@ fn read(text: &str, duplicate_keys: DuplicateKeyPolicy) -> Result<Json, Invalid>
     Ok(document)
 }
 
-/// The parser's complaint, with the usual reason for it where the line shows one.
-fn explain(text: &str, invalid: &Invalid) -> String {
-    let line = (invalid.line).and_then(|line| text.lines().nth(line.checked_sub(1)?));
-    let line = line.unwrap_or_default();
-    let hint = if line.trim_start_matches(' ').starts_with('\t') {
-        "; indent with spaces, not tabs"
-    } else if line.contains(": {{") || line.contains("- {{") {
-        "; put quotes around a value that starts with {{"
-    } else if line.trim_start().starts_with("{%") {
-        "; Jinja may stand only inside quoted values"
-    } else {
-        ""
-    };
-    format!("invalid YAML: {}{hint}", invalid.cause)
+impl Invalid {
+    /// The parser's complaint, with the usual reason for it where the text shows one. It may notice
+    /// a slip a line before or after the one that has it.
+    fn new(text: &str, error: &serde_saphyr::Error) -> Self {
+        let line = (error.location()).and_then(|at| usize::try_from(at.line()).ok());
+        let cause = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+        let near = line
+            .into_iter()
+            .flat_map(|line| [line, line + 1, line.saturating_sub(1)]);
+        let mut slips = near.filter_map(|number| {
+            let line = text.lines().nth(number.checked_sub(1)?)?;
+            Some((number, slip(line)?))
+        });
+        match slips.next() {
+            Some((line, hint)) => Self {
+                line: Some(line),
+                cause: format!("invalid YAML: {cause}; {hint}"),
+            },
+            None => Self {
+                line,
+                cause: format!("invalid YAML: {cause}"),
+            },
+        }
+    }
+}
+
+fn slip(line: &str) -> Option<&'static str> {
+    let start = line.trim_start_matches(' ');
+    let slips = [
+        (start.starts_with('\t'), "indent with spaces, not tabs"),
+        (start.starts_with("```"), "remove the Markdown fence"),
+        (
+            start.starts_with("{%"),
+            "Jinja may stand only inside quoted values",
+        ),
+        (
+            line.contains(": {{") || line.contains("- {{"),
+            "put quotes around a value that starts with {{",
+        ),
+        (
+            start.starts_with(NO_BREAK) || line.contains(":\u{a0}"),
+            "replace the no-break spaces with ordinary ones",
+        ),
+    ];
+    slips
+        .into_iter()
+        .find_map(|(is_there, hint)| is_there.then_some(hint))
 }
 
 fn top_level(document: Json, text: &str, file: &str) -> Result<Map> {
@@ -88,7 +121,6 @@ fn top_level(document: Json, text: &str, file: &str) -> Result<Map> {
 /// Text pasted from a web page may be indented with no-break spaces, which YAML reads as part of
 /// a key, so that the setting would be lost in silence.
 fn look_alike(document: &Map, text: &str) -> Option<(usize, &'static str)> {
-    const NO_BREAK: char = '\u{a0}';
     fn has_odd_key(entries: &Map) -> bool {
         fn within(value: &Json) -> bool {
             match value {
@@ -237,6 +269,7 @@ mod tests {
         for (text, words) in [
             ("a:\n\tb: 1", "not tabs"),
             ("a:\n\u{a0}\u{a0}b: 1", "no-break spaces"),
+            ("a:\u{a0}1\nb: 2", "no-break spaces"),
             ("a: {{ var('x') }}_y", "put quotes"),
         ] {
             let error = parse_public(text, "a.yml", &mut Vec::new()).unwrap_err();

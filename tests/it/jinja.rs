@@ -93,7 +93,8 @@ fn a_view_can_query_whenever_it_is_read() {
     project.ok(&["run"]);
     assert_eq!(project.rows("select n from v5"), json!([[5]]));
 
-    let text = "{% do load_relation(this) %} select {{ get_columns_in_relation(this) | length }} as n";
+    let text =
+        "{% do load_relation(this) %} select {{ get_columns_in_relation(this) | length }} as n";
     project.write("models/v0.sql", text);
     project.ok(&["run", "-s", "v0"]);
     assert_eq!(project.rows("select n from v0"), json!([[0]]));
@@ -172,6 +173,24 @@ fn templates_see_their_node_and_the_graph() {
         project.rows("select * from m"),
         json!([["model.shop.m table me other", "run True model.shop.m"]])
     );
+}
+
+#[test]
+fn relations_print_as_the_project_quotes_them() {
+    let project = TestProject::new(&[
+        (
+            "dbt_project.yml",
+            "name: shop\nquoting: {schema: false, identifier: false}",
+        ),
+        ("models/a-b.sql", "select 1 as id"),
+        (
+            "models/m.sql",
+            "select '{{ this.include(database=false) }}_tmp {{ ref('a-b') }}' as names from {{ ref('a-b') }}",
+        ),
+    ]);
+    project.ok(&["run"]);
+    let expected = json!([[r#"main.m_tmp "shop".main."a-b""#]]);
+    assert_eq!(project.rows("select * from m"), expected);
 }
 
 #[test]

@@ -265,3 +265,28 @@ fn what_needs_duckdb_itself_fails_its_nodes_alone() {
         "shop.fine\nshop.frame\n"
     );
 }
+
+#[test]
+fn a_package_that_is_switched_off_runs_nothing_and_lends_its_properties() {
+    let project = TestProject::new(&[
+        (
+            "dbt_project.yml",
+            "name: shop\nmodels: {kit: {+enabled: false}}\nseeds: {kit: {+enabled: false}}",
+        ),
+        ("seeds/codes.csv", "id\n1\n"),
+        (
+            "dbt_packages/kit/dbt_project.yml",
+            "name: kit\non-run-end: select nope",
+        ),
+        ("dbt_packages/kit/models/m.sql", "select 1 as id"),
+        ("dbt_packages/kit/analyses/a.sql", "from {{ ref('m') }}"),
+        ("dbt_packages/kit/seeds/codes.csv", "id\n"),
+        (
+            "dbt_packages/kit/seeds/p.yml",
+            "seeds: [{name: codes, config: {column_types: {id: varchar}}}]",
+        ),
+    ]);
+    project.ok(&["build"]);
+    assert_eq!(project.statuses(), "codes success");
+    assert_eq!(project.rows("from codes"), json!([["1"]]));
+}

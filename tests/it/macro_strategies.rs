@@ -98,7 +98,7 @@ fn dbts_own_macros_are_there_to_call() {
 #[test]
 fn a_replaced_built_in_is_obeyed() {
     let own = "{% macro duckdb__get_merge_sql(target, source, unique_key, dest_columns, incremental_predicates) %}
-        insert into {{ target }} from {{ source }} where id not in (select id from {{ target }}){% endmacro %}";
+        insert into {{ target }} select * from {{ source }} where id not in (select id from {{ target }}){% endmacro %}";
     let (rows, _) = after_both("incremental_strategy='merge', unique_key='id'", own);
     assert_eq!(rows, json!(["1a1", "2b1", "3c1", "4d2", "5gone2"]));
 }

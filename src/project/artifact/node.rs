@@ -6,11 +6,11 @@ use sha2::{Digest, Sha256};
 
 use super::config::config;
 use super::macros::MacroIndex;
-use crate::project::Manifest;
 use crate::project::node::{
     Column, Constraint, ConstraintKind, ModelNode, Node, NodeKind, Resource, SeedNode, SourceNode,
     StoreFailures, TestNode,
 };
+use crate::project::{Manifest, yaml};
 use crate::template::{Dependency, Map};
 
 /// dbt hashes no seed above this size, and compares its path instead.
@@ -278,17 +278,17 @@ fn primary_key(manifest: &Manifest, node: &Node, model: &ModelNode) -> Vec<Strin
     let tests = children.filter_map(|id| graph.nodes[*id].generic_test());
     let tested = |name: &str| -> Vec<String> {
         let tests = tests.clone().filter(|test| test.name == name);
-        tests
-            .filter_map(|test| test.column.clone())
-            .sorted()
-            .dedup()
-            .collect()
+        let columns = tests.flat_map(|test| {
+            let columns =
+                (test.kwargs.get("column_name")).or(test.kwargs.get("combination_of_columns"));
+            yaml::texts(columns).unwrap_or_default()
+        });
+        columns.sorted().dedup().collect()
     };
-    let (unique, not_null) = (tested("unique"), tested("not_null"));
-    match unique.iter().find(|column| not_null.contains(column)) {
-        Some(column) => vec![column.clone()],
-        None => unique,
-    }
+    let unique = [tested("unique"), tested("unique_combination_of_columns")].concat();
+    let not_null = tested("not_null");
+    let both: Vec<String> = (unique.iter().filter(|it| not_null.contains(it)).cloned()).collect();
+    if both.is_empty() { unique } else { both }
 }
 
 fn generic_test(entry: &mut Entry, manifest: &Manifest, node: &Node, test: &TestNode) {

@@ -7,7 +7,7 @@ use serde_json::Value as Json;
 
 use super::others::Group;
 use super::parser::{Found, Parser};
-use super::properties::Properties;
+use super::properties::{Described, Key, Properties};
 use super::sources;
 use crate::error::{Error, Result};
 use crate::project::graph::{Graph, spell};
@@ -31,9 +31,30 @@ pub(super) fn read_graph(
         return Ok(Default::default());
     };
     let mut found = Found::default();
-    for (parser, own) in parsers.iter().zip(&properties) {
-        read_package(parser, own, root_properties, &mut found)?;
+    let installed = || parsers.iter().zip(&properties).skip(1);
+    // An entry may describe another package's node, unless it has one of that name at home.
+    let root_files = root.package.node_stems();
+    for (parser, own) in installed() {
+        let by_root = |key: &Key| {
+            root_properties
+                .described
+                .get(key)
+                .filter(|_| !root_files.contains(key.1.as_str()))
+        };
+        read_package(parser, own, &by_root, root_properties, &mut found)?;
     }
+    let taken: HashSet<String> = found.nodes.iter().map(|node| node.name.clone()).collect();
+    let by_package = |key: &Key| {
+        let described = installed().find_map(|(_, own)| own.described.get(key));
+        described.filter(|it| !taken.contains(&it.entry.name))
+    };
+    read_package(
+        root,
+        root_properties,
+        &by_package,
+        root_properties,
+        &mut found,
+    )?;
 
     let own_package_first = yaml::flag(flags.get("require_ref_searches_node_package_before_root"));
     let mut linker = Linker {
@@ -70,32 +91,17 @@ pub(super) fn read_graph(
     Ok((linker.graph, groups.collect()))
 }
 
-fn read_package(
+/// `elsewhere` finds the entries for its nodes in other packages.
+fn read_package<'a>(
     parser: &Parser,
-    own: &Properties,
+    own: &'a Properties,
+    elsewhere: &dyn Fn(&Key) -> Option<&'a Described<'a>>,
     root: &Properties,
     found: &mut Found,
 ) -> Result<()> {
-    // The root project may describe a package's node, unless it has one of that name itself.
-    let project = parser.project;
-    let root_files = [
-        &project.models,
-        &project.seeds,
-        &project.snapshots,
-        &project.tests,
-    ];
-    let taken: HashSet<&str> = match parser.is_root() {
-        true => HashSet::new(),
-        false => (root_files
-            .into_iter()
-            .flatten()
-            .map(|file| file.stem.as_str()))
-        .collect(),
-    };
     let described = |resource: Resource, stem: &str| {
         let key = (resource, stem.to_owned());
-        let by_root = || root.described.get(&key).filter(|_| !taken.contains(stem));
-        own.described.get(&key).or_else(by_root)
+        own.described.get(&key).or_else(|| elsewhere(&key))
     };
     for source in &own.sources {
         if !source.fields.contains_key("overrides") {

@@ -194,6 +194,7 @@ impl Manifest {
         };
         opened.raw.warn_of_unknown_keys(&mut warnings);
         let flags = opened.raw.unrendered("flags", yaml::mapping)?;
+        let quoting = opened.raw.get("quoting", plain, yaml::mapping)?;
         let project = Package::read(&root, opened.raw, opened.separate_vars, plain)?;
         let installed = Package::installed(&root, &packages_dir, plain)?;
         refuse_namesakes(&project, &installed)?;
@@ -255,6 +256,7 @@ impl Manifest {
             started_at: opened.started_at,
             warnings,
             flags,
+            quoting,
             other_targets: profile.others,
             profiles_file: profile.file,
             templates,

@@ -48,6 +48,9 @@ impl Parser<'_> {
                 node.relative_path = format!("hooks/{name}.sql");
                 node.tags = vec![key.to_owned()];
                 node.kind = NodeKind::Operation(phase);
+                if !self.settle(&mut node, found)? {
+                    continue;
+                }
                 node.written.entry.insert("index".to_owned(), index.into());
                 // It may need `results`, so a mistake in it can only be told when it runs.
                 let findings = self.record(&node, &code, None);

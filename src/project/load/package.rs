@@ -1,5 +1,6 @@
 //! The root project and its installed packages, each with its files and vars.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use itertools::Itertools;
@@ -93,7 +94,12 @@ impl Package {
 
     /// Lays the settings that its project file has for a node over `config`.
     pub(super) fn configure(&self, resource: Resource, fqn: &[String], config: &mut Config) {
-        for tree in self.trees.iter().filter(|tree| tree.resource == resource) {
+        // dbt gives these the settings of models, so that disabling a package's models silences them too.
+        let follows_models = matches!(resource, Resource::Analysis | Resource::Operation);
+        let applies = |tree: &&Tree| {
+            tree.resource == resource || (follows_models && tree.resource == Resource::Model)
+        };
+        for tree in self.trees.iter().filter(applies) {
             tree.settings.apply_to(config, fqn);
         }
     }
@@ -117,6 +123,12 @@ impl Package {
             &self.macros,
         ];
         kinds.into_iter().flatten()
+    }
+
+    /// The names of the files that may each be a node.
+    pub(super) fn node_stems(&self) -> HashSet<&str> {
+        let files = self.all_files().filter(|file| !file.is_yaml());
+        files.map(|file| file.stem.as_str()).collect()
     }
 
     pub(super) fn properties_files(&self) -> impl Iterator<Item = &ProjectFile> {

@@ -1,7 +1,5 @@
 //! The YAML files beside the models.
 
-use std::collections::HashSet;
-
 use indexmap::IndexMap;
 use serde_json::Value as Json;
 
@@ -62,11 +60,13 @@ pub(super) struct Described<'a> {
     pub(super) tests: Vec<Attached>,
 }
 
+/// A node's kind, and the stem of its own file or a snapshot's name.
+pub(super) type Key = (Resource, String);
+
 /// All properties files of one package.
 #[derive(Default)]
 pub(super) struct Properties<'a> {
-    /// By the stem of the node's own file, or a snapshot's name.
-    pub(super) described: IndexMap<(Resource, String), Described<'a>>,
+    pub(super) described: IndexMap<Key, Described<'a>>,
     pub(super) sources: Vec<Entry<'a>>,
     pub(super) unit_tests: Vec<Entry<'a>>,
     pub(super) exposures: Vec<Entry<'a>>,
@@ -87,8 +87,7 @@ impl Described<'_> {
 impl<'a> Parser<'a> {
     pub(super) fn properties(&self, warnings: &mut Vec<String>) -> Result<Properties<'a>> {
         let mut properties = Properties::default();
-        let models = self.package.models.iter().filter(|file| !file.is_yaml());
-        let stems: HashSet<&str> = models.map(|file| file.stem.as_str()).collect();
+        let stems = self.package.node_stems();
         for file in self.package.properties_files() {
             let mut document = yaml::parse_public(&file.read()?, &file.path, warnings)?;
             self.warn_of_slips(file, &document, warnings);

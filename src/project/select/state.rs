@@ -251,7 +251,18 @@ fn view(aspect: Aspect, node: &Node, entry: &Json) -> Vec<Json> {
             ]
         }
         (Aspect::Rest, Resource::Model) => fields(&["fqn", "latest_version", "access"]),
-        (Aspect::Rest, Resource::Source) => fields(&["fqn", "freshness", "loaded_at_field"]),
+        (Aspect::Rest, Resource::Source) => {
+            let ages = ["warn_after", "error_after"].map(|key| &entry["freshness"][key]);
+            let limits = ages
+                .into_iter()
+                .flat_map(|age| [&age["count"], &age["period"]]);
+            let rest = [
+                &entry["fqn"],
+                &entry["loaded_at_field"],
+                &entry["freshness"]["filter"],
+            ];
+            limits.chain(rest).cloned().collect()
+        }
         (Aspect::Rest, Resource::Exposure) => {
             let mut seen: Vec<Json> = fields(&[
                 "fqn",
@@ -281,6 +292,7 @@ fn view(aspect: Aspect, node: &Node, entry: &Json) -> Vec<Json> {
 fn settings(node: &Node, entry: &Json) -> Vec<Json> {
     let counts = |key: &str| match node.resource {
         Resource::Test => TEST_SETTINGS.contains(&key),
+        Resource::Exposure => false,
         Resource::Source => !matches!(
             key,
             "tags" | "meta" | "freshness" | "loaded_at_field" | "loaded_at_query"
