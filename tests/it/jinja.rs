@@ -176,6 +176,24 @@ fn templates_see_their_node_and_the_graph() {
 }
 
 #[test]
+fn relations_print_as_the_project_quotes_them() {
+    let project = TestProject::new(&[
+        (
+            "dbt_project.yml",
+            "name: shop\nquoting: {schema: false, identifier: false}",
+        ),
+        ("models/a-b.sql", "select 1 as id"),
+        (
+            "models/m.sql",
+            "select '{{ this.include(database=false) }}_tmp {{ ref('a-b') }}' as names from {{ ref('a-b') }}",
+        ),
+    ]);
+    project.ok(&["run"]);
+    let expected = json!([[r#"main.m_tmp "shop".main."a-b""#]]);
+    assert_eq!(project.rows("select * from m"), expected);
+}
+
+#[test]
 fn naming_macros_can_call_the_built_in_ones() {
     let project = TestProject::new(&[
         ("models/m.sql", "{{ config(materialized='table', schema='gold') }} select 1 as id"),
