@@ -72,7 +72,7 @@ pub(super) fn parsed(
         }
     });
     Ok(Typed {
-        expr: kernel.call([text]),
+        expr: kernel.fallible(!lenient).call([text]),
         data_type,
     })
 }
@@ -164,7 +164,9 @@ impl Fields {
             ('W', ..=53) if self.week.is_none() => self.week = Some((number, 0)),
             ('w', ..=6) | ('u', 1..=7) => self.weekday = Some((number + 6) % 7),
             ('G', _) => self.iso_year = Some(number),
-            ('V', 1..=53) if self.year.is_none() => self.iso_week = Some(number),
+            ('V', 1..=53) if self.year.is_none() || self.day.is_some() => {
+                self.iso_week = Some(number)
+            }
             ('H', ..24) | ('I', 1..=12) => self.hour = number,
             ('M', ..60) => self.minute = number,
             ('S', ..60) => self.second = number,
