@@ -81,20 +81,23 @@ pub(super) fn binary(op: Operator, args: Vec<Typed>) -> Result<Expr> {
         Operator::Multiply => ("multiply", numeric::mul),
         _ => ("remainder", numeric::rem),
     };
+    let fallible = op == Operator::Modulo && args[1].expr.any_column_refs();
+    let kernel = |returns| kernel(name, returns, operation).fallible(fallible);
     let mut to = number_type(&symbol, &args)?;
     if to.is_decimal() {
         // Each side keeps its own scale.
-        let digits = args.each_ref().map(|arg| types::digits(arg.value_type()));
+        let own = |arg: &Typed| types::digits(if to == HUGEINT { &to } else { arg.value_type() });
+        let digits = args.each_ref().map(own);
         if let Some(returns) = decimal_result(op, digits)? {
             let args = args.map(|arg| {
                 let own = decimal(arg.value_type());
                 convert(arg, &own)
             });
-            return Ok(kernel(name, returns, operation).call(args));
+            return Ok(kernel(returns).call(args));
         }
         to = DataType::Float64;
     }
-    Ok(kernel(name, to.clone(), operation).call(args.map(|arg| convert(arg, &to))))
+    Ok(kernel(to.clone()).call(args.map(|arg| convert(arg, &to))))
 }
 
 /// `None` where DuckDB computes in doubles.
@@ -157,6 +160,7 @@ fn divide_whole(args: Vec<Typed>) -> Result<Expr> {
         });
         (kernel, to)
     };
+    let kernel = kernel.fallible(args[1].expr.any_column_refs());
     Ok(kernel.call(args.map(|arg| convert(arg, &to))))
 }
 

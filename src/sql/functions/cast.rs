@@ -120,6 +120,7 @@ fn choose(value: Typed, to: &DataType, on_failure: OnFailure) -> Expr {
     Kernel::over_arrays(name, to.clone(), move |args| {
         convert::array(&args[0], &target, on_failure)
     })
+    .fallible(on_failure == OnFailure::Error && plain.is_string())
     .with_preimage(convert::instant::preimage)
     .call([convert(value, &plain)])
 }

@@ -52,14 +52,6 @@ pub(in crate::sql) fn unified(values: Vec<Typed>, usage: &str) -> Result<Vec<Exp
     Ok(values.into_iter().map(|x| convert(x, &to)).collect())
 }
 
-/// The values, cast to their common type if they have one.
-pub(in crate::sql) fn unify(values: Vec<Typed>) -> Vec<Expr> {
-    match common_type(&values) {
-        Some(to) => values.into_iter().map(|x| convert(x, &to)).collect(),
-        None => values.into_iter().map(|value| value.expr).collect(),
-    }
-}
-
 fn require(values: &[Typed], place: Place, usage: &str) -> Result<DataType> {
     meet(values, place).ok_or_else(|| {
         let known = values.iter().filter(|value| !value.data_type.is_null());

@@ -13,7 +13,9 @@ use super::{Expand, Typed, arithmetic, bind, compare, take};
 use crate::sql::types::{TEXT, is_span};
 
 pub(super) const MACROS: &[(&str, Expand)] = &[
-    ("__not", |args| take::<1>(args, "NOT").map(|[test]| !convert(test, &DataType::Boolean))),
+    ("__not", |args| {
+        take::<1>(args, "NOT").map(|[test]| !convert(test, &DataType::Boolean))
+    }),
     ("coalesce", coalesce),
     ("div0", div0),
     ("equal_null", |args| {

@@ -28,6 +28,7 @@ pub(in crate::sql) struct Kernel {
     returns: DataType,
     run: Arc<Run>,
     preimage: Option<Arc<Preimage>>,
+    fallible: bool,
 }
 
 impl Kernel {
@@ -41,6 +42,7 @@ impl Kernel {
             returns,
             run: Arc::new(run),
             preimage: None,
+            fallible: false,
         }
     }
 
@@ -96,6 +98,16 @@ impl Kernel {
             preimage: Some(Arc::new(preimage)),
             ..self
         }
+    }
+
+    /// Says whether it fails on such values as a query may test for beside it, like `''` or zero.
+    pub fn fallible(self, fallible: bool) -> Self {
+        Self { fallible, ..self }
+    }
+
+    pub fn is_fallible(expr: &Expr) -> bool {
+        matches!(expr, Expr::ScalarFunction(call)
+            if call.func.inner().downcast_ref::<Self>().is_some_and(|kernel| kernel.fallible))
     }
 
     pub fn call(self, args: impl Into<Vec<Expr>>) -> Expr {

@@ -1,6 +1,8 @@
 //! Types one expression, from its leaves up: DuckDB's rule for each node, and then DataFusion's for
 //! what that leaves. Macros expand here, once the types of their arguments are final.
 
+mod guard;
+
 use std::mem;
 
 use datafusion::arrow::datatypes::DataType;
@@ -102,6 +104,7 @@ impl Typer<'_> {
                 for side in sides {
                     self.condition(side)?;
                 }
+                guard::protect(binary)?;
                 None
             }
             _ => None,

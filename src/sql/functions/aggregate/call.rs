@@ -9,6 +9,7 @@ use datafusion::logical_expr::expr::{
     AggregateFunction, NullTreatment, Sort, WindowFunction, WindowFunctionParams,
 };
 use datafusion::logical_expr::{AggregateUDF, Expr, WindowFrame, WindowFunctionDefinition};
+use itertools::Itertools;
 
 use super::reduce;
 use crate::sql::functions::cast::{convert, implicit};
@@ -97,6 +98,15 @@ impl Call {
         self
     }
 
+    /// Whether it is `DISTINCT` and ordered by more than `value` itself, which DataFusion refuses.
+    pub(super) fn orders_distinct(&self, value: &Expr) -> bool {
+        let read = value.column_refs();
+        let mut keys = self.order_by.iter().map(|sort| &sort.expr);
+        self.distinct
+            && keys.clone().any(|key| key != value)
+            && keys.all(|key| key.column_refs().is_subset(&read))
+    }
+
     /// The call with all its rows, for a function to which repeated values make no difference.
     pub(super) fn with_repeats(mut self) -> Self {
         self.distinct = false;
@@ -134,6 +144,11 @@ impl Call {
         args: Vec<Expr>,
         order: Vec<Sort>,
     ) -> Expr {
+        // DataFusion panics on a key that comes twice.
+        let order = order
+            .into_iter()
+            .unique_by(|sort| sort.expr.clone())
+            .collect();
         let filter = self.filter.clone().map(Box::new);
         match &self.over {
             Some(over) => {

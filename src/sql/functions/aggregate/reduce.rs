@@ -43,11 +43,16 @@ pub(super) fn reduce(
         return Ok(over_frames(call, over, name, returns, args, function));
     }
     let (paired, nothing) = (args.len() > 1, ScalarValue::try_from(&returns)?);
-    let to = returns.clone();
+    let (to, thins) = (returns.clone(), call.orders_distinct(&args[0]));
+    let (name, call) = match thins {
+        true => (format!("{name}_distinct"), &call.clone().with_repeats()),
+        false => (name, call),
+    };
     let kernel = Kernel::over_arrays(name, returns, move |args| {
         let results = args[0].as_list::<i32>().iter().map(|group| match group {
             Some(group) if group.is_empty() => Ok(nothing.clone()),
             Some(group) if paired => function(group.as_struct().columns()),
+            Some(group) if thins => function(&[distinct(&group)?]),
             Some(group) => function(&[group]),
             None => Ok(nothing.clone()),
         });
@@ -95,6 +100,13 @@ pub(super) fn tally(values: &ArrayRef) -> Result<Vec<(usize, usize)>> {
         .collect_vec();
     let runs = rows.chunk_by(|a, b| compare(*a, *b).is_eq());
     Ok(runs.map(|run| (run[0], run.len())).collect())
+}
+
+fn distinct(values: &ArrayRef) -> Result<ArrayRef> {
+    rows_at(
+        values,
+        tally(values)?.into_iter().map(|(row, _)| row).sorted(),
+    )
 }
 
 pub(super) fn rows_at(
@@ -210,8 +222,7 @@ impl PartitionEvaluator for Frames {
             }
         }
         if let ([column], true) = (&mut columns[..], self.distinct) {
-            let firsts = tally(column)?.into_iter().map(|(row, _)| row);
-            *column = rows_at(column, firsts.sorted())?;
+            *column = distinct(column)?;
         }
         let result = match columns.iter().any(|column| column.is_empty()) {
             true => ScalarValue::try_from(&self.returns)?,

@@ -42,7 +42,7 @@ pub(super) fn text(values: &ArrayRef) -> Result<ArrayRef> {
 }
 
 /// The shortest digits that read back as `value`: `1.0`, `1e+20`, `1e-05`, `inf` or `nan`.
-pub(in crate::sql) fn double(value: f64) -> String {
+pub(super) fn double(value: f64) -> String {
     exponent(format!("{value:?}"))
 }
 

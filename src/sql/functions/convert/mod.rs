@@ -1,6 +1,6 @@
 //! DuckDB's casts, over arrays.
 
-pub(in crate::sql) mod format;
+mod format;
 pub(super) mod instant;
 mod nested;
 mod parse;

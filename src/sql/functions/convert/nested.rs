@@ -7,7 +7,7 @@ use datafusion::arrow::array::{
     Array, ArrayRef, AsArray, ListArray, MapArray, StringViewArray, StructArray, new_null_array,
 };
 use datafusion::arrow::buffer::{NullBuffer, OffsetBuffer};
-use datafusion::arrow::compute::{cast, is_null, nullif};
+use datafusion::arrow::compute::{cast, interleave, is_null, nullif};
 use datafusion::arrow::datatypes::{DataType, Fields};
 use datafusion::common::Result;
 use itertools::Itertools;
@@ -84,6 +84,9 @@ pub(super) fn convert(values: &ArrayRef, to: &DataType, on_failure: OnFailure) -
     if let Some(collections) = Collections::of(values)? {
         return collections.into_type(to, on_failure);
     }
+    if let (Some(structs), Some([_, value])) = (values.as_struct_opt(), types::entry(to)) {
+        return entries(structs, value, on_failure)?.into_type(to, on_failure);
+    }
     let nothing = |to: &DataType| new_null_array(to, values.len());
     let (Some(structs), DataType::Struct(fields)) = (values.as_struct_opt(), to) else {
         return Ok(nothing(to));
@@ -122,6 +125,26 @@ pub(super) fn convert(values: &ArrayRef, to: &DataType, on_failure: OnFailure) -
         columns,
         values.nulls().cloned(),
     )?))
+}
+
+/// Each struct as a map from the names of its fields to their values, as the type `to`.
+fn entries(structs: &StructArray, to: &DataType, on_failure: OnFailure) -> Result<Collections> {
+    let columns = structs
+        .columns()
+        .iter()
+        .map(|column| array(column, to, on_failure));
+    let columns = columns.collect::<Result<Vec<_>>>()?;
+    let places = (0..structs.len()).cartesian_product(0..columns.len());
+    let places = places.map(|(row, field)| (field, row)).collect_vec();
+    let names = places
+        .iter()
+        .map(|(field, _)| structs.fields()[*field].name());
+    let values = interleave(&columns.iter().map(AsRef::as_ref).collect_vec(), &places)?;
+    Ok(Collections {
+        offsets: OffsetBuffer::from_lengths(std::iter::repeat_n(columns.len(), structs.len())),
+        parts: vec![Arc::new(StringViewArray::from_iter_values(names)), values],
+        nulls: structs.nulls().cloned(),
+    })
 }
 
 fn position(fields: &Fields, name: &str) -> Option<usize> {

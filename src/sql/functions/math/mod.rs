@@ -1,6 +1,7 @@
 //! Functions of numbers. Outside its domain a function gives NaN or infinity, as in DuckDB.
 
 mod bits;
+mod hash;
 mod round;
 
 use std::f64::consts::PI;
@@ -56,6 +57,7 @@ pub(super) const MACROS: &[(&str, Expand)] = &[
     ("gamma", |args| unary("gamma", args, gamma)),
     ("gcd", gcd),
     ("greatest_common_divisor", gcd),
+    ("hash", hash::hash),
     ("isfinite", |args| test("isfinite", args, f64::is_finite)),
     ("isinf", |args| test("isinf", args, f64::is_infinite)),
     ("isnan", |args| test("isnan", args, f64::is_nan)),
