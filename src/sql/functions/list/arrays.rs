@@ -218,10 +218,7 @@ impl Picks {
 }
 
 /// The values at `places`, with NULL for a NULL place.
-pub(in crate::sql::functions) fn gather(
-    values: &ArrayRef,
-    places: &UInt64Array,
-) -> Result<ArrayRef> {
+fn gather(values: &ArrayRef, places: &UInt64Array) -> Result<ArrayRef> {
     if values.is_empty() {
         return Ok(new_null_array(values.data_type(), places.len()));
     }

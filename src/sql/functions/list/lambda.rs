@@ -1,27 +1,27 @@
-//! The functions that take a lambda. DataFusion plans and evaluates the lambdas themselves.
+//! The functions that take a lambda.
+//!
+//! Each call becomes one kernel that holds its lambdas compiled, and takes the columns that they
+//! use as arguments. DataFusion's own lambdas only carry a call from its planner to [`typed`]: its
+//! optimizer tears them apart in the condition of a join.
 
 use std::sync::{Arc, LazyLock};
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, Int64Array, UInt64Array};
-use datafusion::arrow::compute::take_arrays;
+use datafusion::arrow::array::{Array, ArrayRef, AsArray};
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result, exec_err, plan_err};
 use datafusion::logical_expr::expr::{HigherOrderFunction, Lambda};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, HigherOrderFunctionArgs, HigherOrderReturnFieldArgs, HigherOrderSignature,
-    HigherOrderUDF, HigherOrderUDFImpl, LambdaArgument, LambdaParametersProgress, ValueOrLambda,
-    Volatility,
+    HigherOrderUDF, HigherOrderUDFImpl, LambdaParametersProgress, ValueOrLambda, Volatility,
 };
 use itertools::Itertools;
 
-use super::arrays::{Lists, Shape, chain, gather, pick};
+use super::arrays::{Batch, Shape, chain, kernel, pick};
+use super::closure::{Closure, Element};
 use super::{List, any_value, held, list_type, meet};
-use crate::sql::functions::cast::convert;
-use crate::sql::functions::constant::null;
-use crate::sql::functions::convert::OnFailure;
-use crate::sql::functions::{self, Typed};
-use crate::sql::types;
+use crate::sql::functions::Typed;
+use crate::sql::functions::convert::{self, OnFailure};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Kind {
@@ -30,8 +30,6 @@ enum Kind {
     /// A filter and then a transform, which both see the indexes of the whole list.
     Comprehension,
     Reduce,
-    /// A `Reduce` from the first element. Its third argument is a NULL of the result's type.
-    ReduceFromFirst,
 }
 
 const FUNCTIONS: &[(&str, Kind)] = &[
@@ -50,10 +48,14 @@ const FUNCTIONS: &[(&str, Kind)] = &[
     ("transform", Kind::Transform),
 ];
 
+fn find(name: &str) -> Option<Function> {
+    let &(name, kind) = FUNCTIONS.iter().find(|(known, _)| *known == name)?;
+    Some(Function { name, kind })
+}
+
 /// The function with this lower-case name, if it takes a lambda.
 pub(in crate::sql) fn named(name: &str) -> Option<Arc<HigherOrderUDF>> {
-    let &(name, kind) = FUNCTIONS.iter().find(|(known, _)| *known == name)?;
-    Some(Arc::new(Function { name, kind }.into()))
+    Some(Arc::new(find(name)?.into()))
 }
 
 /// Types a call. Its list comes first, since that gives the lambda's parameters their types.
@@ -62,90 +64,97 @@ pub(in crate::sql) fn typed(
     schema: &DFSchema,
     type_expr: &dyn Fn(Expr) -> Result<Expr>,
 ) -> Result<Expr> {
-    let Some(&(name, kind)) = FUNCTIONS.iter().find(|(known, _)| *known == call.name()) else {
+    let Some(function @ Function { name, kind }) = find(call.name()) else {
         return plan_err!("the function {} is not supported", call.name());
     };
-    let mut function = Function { name, kind };
-    let value = |expr: &Expr| Typed::new(type_expr(expr.clone())?, schema);
-    let body = |lambda: &Lambda, parameters: &[FieldRef]| value(&with_types(lambda, parameters)?);
-    let lambda = |like: &Lambda, body: Expr| Expr::Lambda(Lambda::new(like.params.clone(), body));
     // A value comes as a lambda without parameters, which DataFusion's planner does not type.
-    let args = call.args.into_iter().map(|arg| match arg {
+    let given = call.args.into_iter().map(|arg| match arg {
         Expr::Lambda(wrapper) if wrapper.params.is_empty() => *wrapper.body,
         other => other,
     });
-    let args = args.collect_vec();
-    let Some((list, rest)) = args.split_first() else {
+    let given = given.collect_vec();
+    let Some((list, rest)) = given.split_first().filter(|(list, _)| !is_lambda(list)) else {
         return function.misused();
     };
+    let value = |expr: &Expr| Typed::new(type_expr(expr.clone())?, schema);
+    let body = |lambda: &Lambda, types: &[DataType]| value(&with_types(lambda, types)?);
     let list = List::new(value(list)?, name)?;
-    let element = parameters(None, &list.item);
-    let test = |test: &Lambda| -> Result<Expr> {
-        Ok(lambda(
-            test,
-            convert(body(test, &element)?, &DataType::Boolean),
-        ))
-    };
-    let map = |map: &Lambda| -> Result<Expr> {
-        let result = body(map, &element)?;
-        let to = held(&result);
-        Ok(lambda(map, convert(result, &to)))
-    };
-    let mut args = match (kind, rest) {
-        (Kind::Transform, [Expr::Lambda(first)]) => vec![map(first)?],
-        (Kind::Filter, [Expr::Lambda(first)]) => vec![test(first)?],
-        (Kind::Comprehension, [Expr::Lambda(first), Expr::Lambda(second)]) => {
-            vec![test(first)?, map(second)?]
-        }
-        (Kind::Reduce, [Expr::Lambda(step), start @ ..]) if start.len() <= 1 => {
+    let item = list.item.clone();
+    let mut args = vec![list.expr()];
+    let (test, map) = match (kind, rest) {
+        (Kind::Transform, [Expr::Lambda(map)]) => (None, Some(map)),
+        (Kind::Filter, [Expr::Lambda(test)]) => (Some(test), None),
+        (Kind::Comprehension, [Expr::Lambda(test), Expr::Lambda(map)]) => (Some(test), Some(map)),
+        (Kind::Reduce, [Expr::Lambda(step), start @ ..])
+            if start.len() <= 1 && !start.iter().any(is_lambda) =>
+        {
             let start = start.first().map(value).transpose()?;
+            let types = |so_far: &DataType| [so_far.clone(), item.clone(), DataType::Int64];
             // The type so far widens once, to hold the first step's result.
-            let first = start.as_ref().map_or(&list.item, |start| &start.data_type);
-            let result = body(step, &parameters(Some(first), &list.item))?;
+            let first = start.as_ref().map_or(&item, |start| &start.data_type);
+            let result = body(step, &types(first))?;
             let to = meet(&[any_value(first), any_value(&result.data_type)], name)?;
-            let result = body(step, &parameters(Some(&to), &list.item))?;
-            let start = match start {
-                Some(start) => convert(start, &to),
-                None => {
-                    function.kind = Kind::ReduceFromFirst;
-                    null(&to)?
-                }
-            };
-            vec![lambda(step, convert(result, &to)), start]
+            let has_start = start.is_some();
+            args.extend(start.map(|start| start.cast(&to).expr));
+            let result = body(step, &types(&to))?.cast(&to);
+            let step = Closure::new(result.expr, &step.params, &types(&to), schema, &mut args)?;
+            let name = format!("{name}[{step}, {has_start}]");
+            let run = kernel(name, to.clone(), move |batch| match has_start {
+                true => reduce(batch, &step, batch.column(1)?, 0),
+                false => reduce(batch, &step, first_elements(batch, &to)?, 1),
+            });
+            return Ok(run.call(args));
         }
         _ => return function.misused(),
     };
-    args.insert(0, list.expr());
-    let call = HigherOrderFunction::new(Arc::new(function.into()), args);
-    Ok(Expr::HigherOrderFunction(call))
+    let types = [item.clone(), DataType::Int64];
+    let mut close = |lambda: &Lambda, to: Option<DataType>| {
+        let result = body(lambda, &types)?;
+        let to = to.unwrap_or_else(|| held(&result));
+        let closure = Closure::new(
+            result.cast(&to).expr,
+            &lambda.params,
+            &types,
+            schema,
+            &mut args,
+        );
+        closure.map(|closure| (closure, to))
+    };
+    let test = test
+        .map(|test| close(test, Some(DataType::Boolean)))
+        .transpose()?;
+    let (map, to) = map.map(|map| close(map, None)).transpose()?.unzip();
+    let test = test.map(|(test, _)| test);
+    let name = format!("{name}[{}]", test.iter().chain(&map).join(", "));
+    let run = kernel(name, list_type(&to.unwrap_or(item)), move |batch| {
+        comprehend(batch, test.as_ref(), map.as_ref())
+    });
+    Ok(run.call(args))
 }
 
-/// The result so far if there is one, the element, and its index.
-fn parameters(so_far: Option<&DataType>, item: &DataType) -> Vec<FieldRef> {
-    let types = so_far.into_iter().chain([item, &DataType::Int64]);
-    types.map(field).collect()
+fn is_lambda(arg: &Expr) -> bool {
+    matches!(arg, Expr::Lambda(_))
 }
 
-fn field(data_type: &DataType) -> FieldRef {
-    Arc::new(Field::new("", data_type.clone(), true))
+fn field(name: &str, data_type: &DataType) -> FieldRef {
+    Arc::new(Field::new(name, data_type.clone(), true))
 }
 
 /// The body with these types for its parameters. An inner lambda that hides one is typed later.
-fn with_types(lambda: &Lambda, parameters: &[FieldRef]) -> Result<Expr> {
+fn with_types(lambda: &Lambda, types: &[DataType]) -> Result<Expr> {
     let body = lambda.body.as_ref().clone().transform_up(|mut node| {
         if let Expr::LambdaVariable(variable) = &mut node
             && let Some(at) = lambda.params.iter().position(|name| *name == variable.name)
-            && let Some(parameter) = parameters.get(at)
         {
-            let named = parameter.as_ref().clone().with_name(&variable.name);
-            variable.field = Some(Arc::new(named));
+            variable.field = types.get(at).map(|found| field(&variable.name, found));
         }
         Ok(Transformed::yes(node))
     });
     Ok(body?.data)
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
+/// A call until it is typed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 struct Function {
     name: &'static str,
     kind: Kind,
@@ -162,29 +171,6 @@ impl Function {
             "expected a list and a lambda, as in {}(list, {example})",
             self.name
         )
-    }
-
-    fn item<'a, L>(&self, args: &'a [ValueOrLambda<FieldRef, L>]) -> Result<&'a DataType> {
-        match args {
-            [ValueOrLambda::Value(list), ValueOrLambda::Lambda(_), ..] => {
-                List::new(any_value(list.data_type()), self.name)?;
-                Ok(types::item(list.data_type()).unwrap_or(&DataType::Null))
-            }
-            [ValueOrLambda::Lambda(_), ..] => Ok(&DataType::Null),
-            _ => self.misused(),
-        }
-    }
-
-    /// The type of a reduction's result so far.
-    fn so_far<'a, L>(
-        &self,
-        args: &'a [ValueOrLambda<FieldRef, L>],
-    ) -> Result<Option<&'a DataType>> {
-        Ok(match (self.kind, args.get(2)) {
-            (Kind::Transform | Kind::Filter | Kind::Comprehension, _) => None,
-            (_, Some(ValueOrLambda::Value(start))) => Some(start.data_type()),
-            _ => Some(self.item(args)?),
-        })
     }
 }
 
@@ -204,139 +190,68 @@ impl HigherOrderUDFImpl for Function {
         _: usize,
         args: &[ValueOrLambda<FieldRef, Option<FieldRef>>],
     ) -> Result<LambdaParametersProgress> {
-        let each = parameters(self.so_far(args)?, self.item(args)?);
+        let most = if self.kind == Kind::Reduce { 3 } else { 2 };
         let lambdas = args
             .iter()
             .filter(|arg| matches!(arg, ValueOrLambda::Lambda(_)));
-        Ok(LambdaParametersProgress::Complete(vec![
-            each;
-            lambdas.count()
-        ]))
+        let each = lambdas.map(|_| vec![field("", &DataType::Null); most]);
+        Ok(LambdaParametersProgress::Complete(each.collect()))
     }
 
-    fn return_field_from_args(&self, args: HigherOrderReturnFieldArgs) -> Result<FieldRef> {
-        let item = self.item(args.arg_fields)?;
-        let result = args.arg_fields.iter().rev().find_map(|arg| match arg {
-            ValueOrLambda::Lambda(result) => Some(result.data_type()),
-            ValueOrLambda::Value(_) => None,
-        });
-        Ok(field(&match (self.kind, result.unwrap_or(item)) {
-            (Kind::Filter, _) => list_type(item),
-            (Kind::Transform | Kind::Comprehension, result) => list_type(result),
-            (Kind::Reduce | Kind::ReduceFromFirst, result) => result.clone(),
-        }))
+    fn return_field_from_args(&self, _: HigherOrderReturnFieldArgs) -> Result<FieldRef> {
+        Ok(field("", &DataType::Null))
     }
 
-    /// The lambda of an empty list never runs, so no part of it may be computed beforehand.
-    fn short_circuits(&self) -> bool {
-        true
-    }
-
-    fn invoke_with_args(&self, call: HigherOrderFunctionArgs) -> Result<ColumnarValue> {
-        use ValueOrLambda::{Lambda, Value};
-        let rows = call.number_rows;
-        let [Value(list), Lambda(first), rest @ ..] = &call.args[..] else {
-            return self.misused();
-        };
-        let lists = Lists::new(&list.to_array(rows)?)?;
-        let result = match (self.kind, rest) {
-            (Kind::Transform, []) => comprehend(&lists, rows, None, Some(first)),
-            (Kind::Filter, []) => comprehend(&lists, rows, Some(first), None),
-            (Kind::Comprehension, [Lambda(map)]) => {
-                comprehend(&lists, rows, Some(first), Some(map))
-            }
-            (Kind::Reduce, [Value(start)]) => reduce(&lists, first, start.to_array(rows)?, 0),
-            (Kind::ReduceFromFirst, [Value(start)]) => {
-                let firsts = first_elements(&lists, rows)?;
-                let start =
-                    functions::convert::array(&firsts, &start.data_type(), OnFailure::Error);
-                reduce(&lists, first, start?, 1)
-            }
-            _ => self.misused(),
-        };
-        result.map(ColumnarValue::Array)
+    fn invoke_with_args(&self, _: HigherOrderFunctionArgs) -> Result<ColumnarValue> {
+        plan_err!("{} is not supported in this place", self.name)
     }
 }
 
-#[derive(Clone, Copy)]
-struct Element {
-    row: usize,
-    /// In the values of all lists.
-    place: usize,
-    /// In its own list, from 1.
-    index: i64,
-}
-
-/// Evaluates `lambda` for all `elements` at once.
-fn apply(
-    lambda: &LambdaArgument,
-    so_far: Option<&ArrayRef>,
-    lists: &Lists,
-    elements: &[Element],
-) -> Result<ArrayRef> {
-    let values = || pick(&lists.values, elements.iter().map(|element| element.place));
-    let indexes = || -> Result<ArrayRef> {
-        let indexes = elements.iter().map(|element| element.index);
-        Ok(Arc::new(Int64Array::from_iter_values(indexes)))
-    };
-    let captured = |columns: &[ArrayRef]| -> Result<Vec<ArrayRef>> {
-        let rows = elements.iter().map(|element| element.row as u64);
-        Ok(take_arrays(
-            columns,
-            &UInt64Array::from_iter_values(rows),
-            None,
-        )?)
-    };
-    let result = match so_far {
-        Some(so_far) => lambda.evaluate(&[&|| Ok(Arc::clone(so_far)), &values, &indexes], captured),
-        None => lambda.evaluate(&[&values, &indexes], captured),
-    };
-    result?.into_array(elements.len())
-}
-
-fn comprehend(
-    lists: &Lists,
-    rows: usize,
-    test: Option<&LambdaArgument>,
-    map: Option<&LambdaArgument>,
-) -> Result<ArrayRef> {
-    let elements = (0..rows).flat_map(|row| {
+fn comprehend(batch: &Batch, test: Option<&Closure>, map: Option<&Closure>) -> Result<ArrayRef> {
+    let lists = batch.lists(0)?;
+    let elements = (0..batch.rows).flat_map(|row| {
         let places = lists.get(row).unwrap_or_default().zip(1..);
         places.map(move |(place, index)| Element { row, place, index })
     });
     let mut elements = elements.collect_vec();
     if let Some(test) = test {
-        let passed = apply(test, None, lists, &elements)?;
+        let passed = test.apply(batch, None, &lists, &elements)?;
         let mut passed = passed.as_boolean().iter();
         elements.retain(|_| passed.next() == Some(Some(true)));
     }
     let (mut shape, mut left) = (Shape::new(), &elements[..]);
-    for row in 0..rows {
+    for row in 0..batch.rows {
         let length = left.iter().take_while(|element| element.row == row).count();
         shape.push(lists.get(row).map(|_| length))?;
         left = &left[length..];
     }
     shape.finish(match map {
-        Some(map) => apply(map, None, lists, &elements)?,
+        Some(map) => map.apply(batch, None, &lists, &elements)?,
         None => pick(&lists.values, elements.iter().map(|element| element.place))?,
     })
 }
 
-fn first_elements(lists: &Lists, rows: usize) -> Result<ArrayRef> {
-    if (0..rows).any(|row| lists.get(row).is_some_and(|places| places.is_empty())) {
+fn first_elements(batch: &Batch, to: &DataType) -> Result<ArrayRef> {
+    let (lists, rows) = (batch.lists(0)?, 0..batch.rows);
+    if rows
+        .clone()
+        .filter_map(|row| lists.get(row))
+        .any(|places| places.is_empty())
+    {
         return exec_err!("list_reduce of an empty list needs a value to start from");
     }
-    pick(&lists.values, (0..rows).map(|row| lists.get(row)?.next()))
+    let firsts = pick(&lists.values, rows.map(|row| lists.get(row)?.next()))?;
+    convert::array(&firsts, to, OnFailure::Error)
 }
 
 /// Steps through all lists side by side, from the element after the first `done`.
 fn reduce(
-    lists: &Lists,
-    step: &LambdaArgument,
+    batch: &Batch,
+    step: &Closure,
     mut so_far: ArrayRef,
     mut done: usize,
 ) -> Result<ArrayRef> {
-    let mut rows = (0..so_far.len()).collect_vec();
+    let (lists, mut rows) = (batch.lists(0)?, (0..so_far.len()).collect_vec());
     let (mut finished, mut places) = (Vec::new(), vec![None; rows.len()]);
     let mut count = 0;
     loop {
@@ -358,9 +273,9 @@ fn reduce(
         }
         finished.push(pick(&so_far, ended)?);
         if elements.is_empty() {
-            return gather(&chain(&finished)?.0, &UInt64Array::from(places));
+            return pick(&chain(&finished)?.0, places);
         }
-        so_far = apply(step, Some(&pick(&so_far, going)?), lists, &elements)?;
+        so_far = step.apply(batch, Some(pick(&so_far, going)?), &lists, &elements)?;
         rows = elements.iter().map(|element| element.row).collect();
         done += 1;
     }

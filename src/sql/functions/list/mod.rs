@@ -3,6 +3,7 @@
 mod aggregate;
 pub(super) mod arrays;
 mod build;
+mod closure;
 mod index;
 pub(super) mod keys;
 pub(in crate::sql) mod lambda;
