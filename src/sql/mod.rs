@@ -16,6 +16,7 @@ mod errors;
 mod functions;
 mod names;
 mod parse;
+mod pushdown;
 mod query;
 mod relation;
 mod syntax;
@@ -50,9 +51,12 @@ pub(crate) fn session() -> SessionStateBuilder {
     options.execution.time_zone = Some(types::UTC.to_owned());
     options.sql_parser.default_null_ordering = "nulls_last".to_owned();
     options.sql_parser.parse_float_as_decimal = true;
+    // DataFusion's two plans can disagree on whether a CASE may be NULL, which fails this check.
+    options.execution.skip_physical_aggregate_schema_check = true;
     SessionStateBuilder::new()
         .with_config(config)
         .with_default_features()
+        .with_physical_optimizer_rules(pushdown::physical_rules())
 }
 
 /// Plans one query, without optimizing it. Its columns keep their spelling and have distinct names.

@@ -6,15 +6,15 @@ use datafusion::arrow::array::{Array, ArrayRef, BooleanArray, DynComparator, mak
 use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer};
 use datafusion::arrow::compute::{SortOptions, interleave};
 use datafusion::arrow::datatypes::{DataType, TimeUnit};
-use datafusion::common::Result;
+use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::functions::core;
-use datafusion::logical_expr::{Expr, Operator, binary_expr};
+use datafusion::logical_expr::{Expr, ExprSchemable, Operator, binary_expr, lit};
 
 use super::cast::convert;
 use super::common_type::{for_equality, for_ordering, required};
 use super::convert::{self, OnFailure};
 use super::kernel::Kernel;
-use super::{Typed, take};
+use super::{Typed, constant, math, take};
 use crate::sql::types::is_span;
 
 /// Arrow compares intervals field by field, so that 48 hours would be less than a day.
@@ -37,6 +37,31 @@ fn keys(values: Vec<Typed>, to: &DataType) -> Vec<Expr> {
 pub(in crate::sql) fn equated(values: Vec<Typed>) -> Result<Vec<Expr>> {
     let to = for_equality(&values)?;
     Ok(keys(values, &to))
+}
+
+/// DataFusion looks a float up in an `IN` list by its bits.
+pub(in crate::sql) fn add_negative_zero(list: &mut Vec<Expr>, schema: &DFSchema) -> Result<()> {
+    for item in list.iter() {
+        let to = item.get_type(schema)?;
+        if !to.is_floating() {
+            break;
+        }
+        let zero = ScalarValue::new_zero(&to)?;
+        if constant::value(&Typed::of(item.clone(), to)).as_ref() == Some(&zero) {
+            list.push(lit(zero.arithmetic_negate()?));
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// `value` with one zero, if it is a float: adding zero turns -0.0 into 0.0.
+pub(super) fn with_one_zero(value: Typed) -> Result<Typed> {
+    if !value.data_type.is_floating() {
+        return Ok(value);
+    }
+    let doubles = math::unary("plus_zero", vec![value], |x| x + 0.0)?;
+    Ok(Typed::of(doubles, DataType::Float64))
 }
 
 /// The operands of `<` or `BETWEEN`.

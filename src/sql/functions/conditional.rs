@@ -87,7 +87,8 @@ fn if_null(args: Vec<Typed>) -> Result<Expr> {
 fn null_if(args: Vec<Typed>) -> Result<Expr> {
     let args: [Typed; 2] = take(args, "nullif(value, other)")?;
     let to = for_equality(&args)?;
-    if to == args[0].data_type && !(to.is_null() || to.is_nested() || is_span(&to)) {
+    let is_plain = !(to.is_null() || to.is_nested() || to.is_floating() || is_span(&to));
+    if is_plain && to == args[0].data_type {
         return Ok(core::nullif().call(args.map(|arg| convert(arg, &to)).into()));
     }
     let value = args[0].clone();

@@ -88,9 +88,7 @@ const FAMILIES: &[&[(&str, Expand)]] = &[
 ];
 
 /// DataFusion's functions that mean what DuckDB's of the same name mean, by family.
-const VERIFIED: &[&[&str]] = &[
-    math::VERIFIED,
-];
+const VERIFIED: &[&[&str]] = &[math::VERIFIED];
 
 /// The macro with this lower-case name or symbol.
 pub(super) fn named(name: &str) -> Option<Arc<ScalarUDF>> {

@@ -176,8 +176,9 @@ impl Reader<'_, '_> {
 
     fn brackets(&mut self) -> Parsed<Expr> {
         let mut items = self.bracketed(|reader| reader.list(Self::expr))?;
+        let before_bracket = self.parser.token_at(self.parser.index().saturating_sub(2));
         Ok(match items.len() {
-            1 => Expr::Nested(Box::new(items.remove(0))),
+            1 if before_bracket.token != Token::Comma => Expr::Nested(Box::new(items.remove(0))),
             _ => call("row", items),
         })
     }

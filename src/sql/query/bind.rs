@@ -1,16 +1,16 @@
 //! Binds the names in an expression, and rewrites what DataFusion's planner would read otherwise.
 
-use datafusion::common::Result;
+use datafusion::common::{Result, plan_err};
 use datafusion::sql::sqlparser::ast::helpers::attached_token::AttachedToken;
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, CaseWhen, CastKind, DataType, ExactNumberInfo, Expr as Sql, Ident,
-    UnaryOperator, Value,
+    ArrayElemTypeDef, BinaryOperator, CaseWhen, CastKind, DataType, ExactNumberInfo, Expr as Sql,
+    Ident, UnaryOperator, Value,
 };
 
 use super::Planner;
-use super::call::is_volatile;
+use super::call::{deferred, is_volatile};
 use super::scope::{Column, Scope};
-use super::subquery::Test;
+use super::subquery::{Test, is_subquery};
 use crate::sql::names::same;
 use crate::sql::syntax::{self, binary, call, not_if, text};
 use crate::sql::{depth, errors, types};
@@ -45,6 +45,14 @@ impl Planner<'_> {
                 ..
             } => {
                 let lenient = matches!(kind, CastKind::TryCast | CastKind::SafeCast);
+                if lenient
+                    && matches!(
+                        data_type,
+                        DataType::Array(ArrayElemTypeDef::SquareBracket(_, Some(_)))
+                    )
+                {
+                    return plan_err!("TRY_CAST to {data_type} is not supported; cast to a list");
+                }
                 let function = if lenient { "try_cast" } else { "cast" };
                 cast(function, self.bind(*expr)?, data_type)
             }
@@ -105,7 +113,10 @@ impl Planner<'_> {
         }
         let item = syntax::exact("#item");
         let test = binary(value, op, Sql::Identifier(item.clone()));
-        let each = [self.bind(among)?, syntax::lambda(vec![item], test)];
+        let each = [
+            deferred(self.bind(among)?),
+            syntax::lambda(vec![item], test),
+        ];
         let tests = call("list_transform", each);
         let (yes, no) = (Value::Boolean(true), Value::Boolean(false));
         let found = call("list_contains", [tests.clone(), Sql::value(yes.clone())]);
@@ -230,6 +241,7 @@ fn unary(op: UnaryOperator, value: Sql) -> Sql {
     let is_number = matches!(&value, Sql::Value(value) if matches!(value.value, Value::Number(..)));
     match op {
         UnaryOperator::Plus => value,
+        UnaryOperator::Not if !is_subquery(&value) => call("__not", [value]),
         UnaryOperator::Minus if !is_number => call("negate", [value]),
         UnaryOperator::BitwiseNot => call("__bit_not", [value]),
         UnaryOperator::PGAbs => call("abs", [value]),

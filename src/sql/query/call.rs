@@ -6,12 +6,13 @@ use datafusion::common::Result;
 use datafusion::execution::SessionState;
 use datafusion::sql::sqlparser::ast::{
     Expr as Sql, Function, FunctionArg, FunctionArgExpr, FunctionArgumentClause, FunctionArguments,
-    Ident, OrderByExpr,
+    Ident, ObjectName, OrderByExpr,
 };
 use datafusion::sql::sqlparser::tokenizer::Span;
 
 use super::Planner;
 use crate::sql::errors;
+use crate::sql::functions::list::lambda;
 use crate::sql::functions::{lookup, time};
 use crate::sql::syntax::{self, Star, call, number, text};
 
@@ -51,6 +52,15 @@ pub(super) fn is_aggregate(state: &SessionState, sql: &Sql) -> bool {
 
 pub(super) fn is_window(sql: &Sql) -> bool {
     matches!(sql, Sql::Function(Function { over: Some(_), .. }))
+}
+
+/// An argument of a function that takes lambdas, as a lambda with no parameters. DataFusion's planner
+/// would otherwise type it by its own rules.
+pub(super) fn deferred(arg: Sql) -> Sql {
+    match arg {
+        Sql::Lambda(_) => arg,
+        value => syntax::lambda(Vec::new(), value),
+    }
 }
 
 impl Planner<'_> {
@@ -108,7 +118,14 @@ impl Planner<'_> {
         if name == "count" && args.is_empty() {
             args.push(number(1));
         }
+        if lambda::named(&name).is_some() {
+            args = args.into_iter().map(deferred).collect();
+        }
         list.args = args.into_iter().map(syntax::argument).collect();
+        // DataFusion's planner has a reading of its own for this name.
+        if name == "map" {
+            function.name = ObjectName::from(vec![Ident::with_span(span, "__map")]);
+        }
         let mut order = match list.clauses.pop() {
             Some(FunctionArgumentClause::OrderBy(keys)) => self.sort_keys(keys)?,
             _ if !is_window && list.duplicate_treatment.is_none() && ORDERED.contains(&&*name) => {

@@ -112,6 +112,8 @@ impl Planner<'_> {
         // One node for each way to sort.
         let mut sorts: IndexMap<(Vec<Expr>, Vec<SortExpr>), Vec<Expr>> = IndexMap::new();
         let mut known: HashMap<Sql, Sql> = HashMap::new();
+        // Calls that are written differently may share a part, as `sum` and `avg` do.
+        let mut columns: IndexMap<Expr, String> = IndexMap::new();
         for call in later
             .into_iter()
             .flat_map(|sql| syntax::find(sql, &is_window))
@@ -136,13 +138,16 @@ impl Planner<'_> {
                 let Expr::WindowFunction(window) = part else {
                     return Ok(None);
                 };
-                let (params, name) = (&window.params, self.names.fresh("window"));
-                let sort = (params.partition_by.clone(), params.order_by.clone());
-                sorts
-                    .entry(sort)
-                    .or_default()
-                    .push(part.clone().alias(&name));
-                Ok(Some(nodes::column(&name)))
+                let name = columns.entry(part.clone()).or_insert_with(|| {
+                    let (params, name) = (&window.params, self.names.fresh("window"));
+                    let sort = (params.partition_by.clone(), params.order_by.clone());
+                    sorts
+                        .entry(sort)
+                        .or_default()
+                        .push(part.clone().alias(&name));
+                    name
+                });
+                Ok(Some(nodes::column(name)))
             })?;
             let done = self.stand_in(value);
             known.insert(std::mem::replace(call, done.clone()), done);

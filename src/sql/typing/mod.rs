@@ -72,6 +72,7 @@ impl Typer<'_> {
             Expr::InList(test) => {
                 let sides = std::iter::once(&mut *test.expr).chain(&mut test.list);
                 self.rewrite(sides.collect(), compare::equated)?;
+                compare::add_negative_zero(&mut test.list, self.schema)?;
             }
             Expr::Case(case) => self.case(case)?,
             Expr::AggregateFunction(_) | Expr::WindowFunction(_) => {
@@ -157,7 +158,7 @@ fn literal(value: &ScalarValue) -> Result<ScalarValue> {
         ScalarValue::Decimal128(n, precision @ ..38, scale) if precision as i8 == scale => {
             ScalarValue::Decimal128(n, precision + 1, scale)
         }
-        ScalarValue::UInt64(_) => value.cast_to(&HUGEINT)?,
+        ScalarValue::UInt64(_) | ScalarValue::Decimal128(_, 19.., 0) => value.cast_to(&HUGEINT)?,
         ScalarValue::Decimal256(..) => value.cast_to(&DataType::Float64)?,
         _ => value.clone(),
     })

@@ -25,7 +25,7 @@ use crate::sql::functions::cast::convert;
 use crate::sql::functions::convert::ratio;
 use crate::sql::functions::kernel::Kernel;
 use crate::sql::functions::time::MICROS_PER_DAY;
-use crate::sql::functions::{Typed, math};
+use crate::sql::functions::{Typed, compare};
 use crate::sql::types::{self, HUGEINT, INTERVAL, TIME, is_instant, is_span, is_time, is_zoned};
 
 /// Ten billion values of this many digits cannot overflow 128 bits.
@@ -36,10 +36,7 @@ pub(super) fn count(call: Call) -> Result<Expr> {
         // The form in which the optimizer knows `count(*)`.
         [] => lit(COUNT_STAR_EXPANSION),
         [one] if one.expr == lit(1) => lit(COUNT_STAR_EXPANSION),
-        // Adding zero makes one value of 0.0 and -0.0.
-        [value] if call.distinct && value.data_type.is_floating() => {
-            math::unary("distinct", vec![value.clone()], |x| x + 0.0)?
-        }
+        [value] if call.distinct => compare::with_one_zero(value.clone())?.expr,
         [value] => value.expr.clone(),
         _ => return plan_err!("count takes one argument; for several, write count((a, b))"),
     };

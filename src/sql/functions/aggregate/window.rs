@@ -11,13 +11,16 @@ use datafusion::logical_expr::expr::WindowFunctionParams;
 use datafusion::logical_expr::{Expr, WindowFrameBound, WindowFrameUnits, WindowUDF, cast, lit};
 
 use super::Call;
-use crate::sql::functions::compare::sort_key;
+use crate::sql::functions::compare::{sort_key, with_one_zero};
 use crate::sql::functions::conditional::case;
 use crate::sql::functions::{Typed, constant};
 use crate::sql::types::{TIMESTAMP, is_instant};
 
 /// Gives the window's keys types in which DataFusion orders them and finds frames as DuckDB does.
 pub(super) fn settle_order(window: &mut WindowFunctionParams, schema: &DFSchema) -> Result<()> {
+    for key in &mut window.partition_by {
+        *key = sort_key(with_one_zero(Typed::new(mem::take(key), schema)?)?);
+    }
     let frame = &mut window.window_frame;
     let offsets = [&frame.start_bound, &frame.end_bound].map(|bound| match bound {
         WindowFrameBound::Preceding(offset) | WindowFrameBound::Following(offset) => offset
@@ -31,7 +34,7 @@ pub(super) fn settle_order(window: &mut WindowFunctionParams, schema: &DFSchema)
         offsets.contains(&Some(false)),
     );
     for sort in &mut window.order_by {
-        let key = Typed::new(mem::take(&mut sort.expr), schema)?;
+        let key = with_one_zero(Typed::new(mem::take(&mut sort.expr), schema)?)?;
         let found = key.value_type().clone();
         let has_offsets = is_instant(&found) || found.is_numeric();
         sort.expr = match found {

@@ -9,7 +9,8 @@ use datafusion::arrow::array::{
 use datafusion::arrow::buffer::{NullBuffer, OffsetBuffer};
 use datafusion::arrow::compute::{cast, interleave, is_null, nullif};
 use datafusion::arrow::datatypes::{DataType, Fields};
-use datafusion::common::Result;
+use datafusion::arrow::row::{RowConverter, SortField};
+use datafusion::common::{Result, exec_err};
 use itertools::Itertools;
 
 use super::{OnFailure, array};
@@ -62,6 +63,7 @@ impl Collections {
                     array(keys, key, OnFailure::Error)?,
                     array(values, value, on_failure)?,
                 ];
+                check_distinct(&columns[0], &self.offsets)?;
                 let pairs = StructArray::try_new(fields.clone(), columns, None)?;
                 let entries = Arc::clone(entries);
                 let maps = MapArray::try_new(entries, self.offsets, pairs, self.nulls, *sorted)?;
@@ -77,6 +79,17 @@ impl Collections {
             }
             _ => Ok(new_null_array(to, self.offsets.len() - 1)),
         }
+    }
+}
+
+/// Keys such as '1' and '01' may have become one, and text may repeat a key.
+fn check_distinct(keys: &ArrayRef, offsets: &OffsetBuffer<i32>) -> Result<()> {
+    let converter = RowConverter::new(vec![SortField::new(keys.data_type().clone())])?;
+    let rows = converter.convert_columns(&[Arc::clone(keys)])?;
+    let mut maps = offsets.iter().tuple_windows();
+    match maps.all(|(start, end)| (*start..*end).map(|at| rows.row(at as usize)).all_unique()) {
+        true => Ok(()),
+        false => exec_err!("the keys of a map must be unique"),
     }
 }
 

@@ -25,7 +25,8 @@ pub(super) fn combine(op: Operator, args: Vec<Typed>) -> Result<Expr> {
     };
     let args: [Typed; 2] = take(args, name)?;
     let to = whole_type(name, &args)?;
-    if !to.is_integer() {
+    // The optimizer would take `xor(x, x)` to be zero, even for NULL.
+    if !to.is_integer() || op == Operator::BitwiseXor {
         return over_integers(name, args.into(), &to, function);
     }
     let [left, right] = args.map(|arg| convert(arg, &to));

@@ -8,7 +8,7 @@ use crate::sql::functions::arithmetic::{number_type, over_integers};
 use crate::sql::functions::cast::{convert, implicit};
 use crate::sql::functions::kernel::Kernel;
 use crate::sql::functions::{Typed, constant, take};
-use crate::sql::types::is_whole;
+use crate::sql::types::{HUGEINT, is_whole};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Rounding {
@@ -109,7 +109,12 @@ pub(super) fn to_digits(rounding: Rounding, mut args: Vec<Typed>) -> Result<Expr
         args.push(Typed::of(lit(0), DataType::Int32));
     }
     let [value, digits] = take(args, &format!("{name}(number, digits)"))?;
-    let from = number_type(name, std::slice::from_ref(&value))?;
+    let from = match number_type(name, std::slice::from_ref(&value))? {
+        found if rounding == Rounding::TowardsZero => found,
+        DataType::UInt64 => HUGEINT,
+        found if found.is_unsigned_integer() => DataType::Int64,
+        found => found,
+    };
     let value = value.cast(&from);
     let digits = Typed::of(implicit(digits, &DataType::Int64, name)?, DataType::Int64);
     if is_whole(&from) {

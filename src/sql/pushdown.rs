@@ -1,0 +1,64 @@
+//! Keeps DataFusion from moving a filter to the wrong side of a join.
+//!
+//! Its physical rule finds a filter's columns by name, and after a join names may repeat. Above
+//! `a left join b`, it can turn `a.x is distinct from b.x` into `a.x is distinct from a.x`. Our scans
+//! get their filters from the logical plan, so such a plan loses nothing by going without the rule.
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::TreeNode;
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
+use datafusion::physical_plan::ExecutionPlan;
+use itertools::Itertools;
+
+type Rule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
+
+/// DataFusion's physical rules, with those that move filters guarded.
+pub(super) fn physical_rules() -> Vec<Rule> {
+    let guard = |rule: Rule| -> Rule {
+        match rule.name().starts_with("FilterPushdown") {
+            true => Arc::new(IfNamesDiffer(rule)),
+            false => rule,
+        }
+    };
+    PhysicalOptimizer::new()
+        .rules
+        .into_iter()
+        .map(guard)
+        .collect()
+}
+
+#[derive(Debug)]
+struct IfNamesDiffer(Rule);
+
+impl PhysicalOptimizerRule for IfNamesDiffer {
+    fn optimize(
+        &self,
+        plan: Arc<dyn ExecutionPlan>,
+        config: &ConfigOptions,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let repeats_a_name = |node: &Arc<dyn ExecutionPlan>| {
+            let schema = node.schema();
+            Ok(!schema
+                .fields()
+                .iter()
+                .map(|field| field.name())
+                .all_unique())
+        };
+        if plan.exists(repeats_a_name)? {
+            return Ok(plan);
+        }
+        self.0.optimize(plan, config)
+    }
+
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn schema_check(&self) -> bool {
+        self.0.schema_check()
+    }
+}
