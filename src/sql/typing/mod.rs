@@ -1,6 +1,8 @@
 //! Types one expression, from its leaves up: DuckDB's rule for each node, and then DataFusion's for
 //! what that leaves. Macros expand here, once the types of their arguments are final.
 
+mod guard;
+
 use std::mem;
 
 use datafusion::arrow::datatypes::DataType;
@@ -70,6 +72,7 @@ impl Typer<'_> {
             Expr::InList(test) => {
                 let sides = std::iter::once(&mut *test.expr).chain(&mut test.list);
                 self.rewrite(sides.collect(), compare::equated)?;
+                compare::add_negative_zero(&mut test.list, self.schema)?;
             }
             Expr::Case(case) => self.case(case)?,
             Expr::AggregateFunction(_) | Expr::WindowFunction(_) => {
@@ -102,6 +105,7 @@ impl Typer<'_> {
                 for side in sides {
                     self.condition(side)?;
                 }
+                guard::protect(binary)?;
                 None
             }
             _ => None,
@@ -154,7 +158,7 @@ fn literal(value: &ScalarValue) -> Result<ScalarValue> {
         ScalarValue::Decimal128(n, precision @ ..38, scale) if precision as i8 == scale => {
             ScalarValue::Decimal128(n, precision + 1, scale)
         }
-        ScalarValue::UInt64(_) => value.cast_to(&HUGEINT)?,
+        ScalarValue::UInt64(_) | ScalarValue::Decimal128(_, 19.., 0) => value.cast_to(&HUGEINT)?,
         ScalarValue::Decimal256(..) => value.cast_to(&DataType::Float64)?,
         _ => value.clone(),
     })
