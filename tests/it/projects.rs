@@ -243,6 +243,10 @@ fn what_has_no_effect_is_said() {
             "name: shop\nmodel-path: [x]\nmodels: {shopp: {+materialized: table}}",
         ),
         ("snapshots/s.sql", "select 1"),
+        (
+            "tests/t.sql",
+            "{{ config(severty='warn') }} select 1 where false",
+        ),
         ("models/m.sql", "{{ config(owner='me') }} select 1 as id"),
         (
             "models/p.yml",
@@ -256,6 +260,7 @@ fn what_has_no_effect_is_said() {
         "`owner`",
         "under `config:`",
         "did you mean `tests`",
+        "did you mean `severity`",
         "no model `n`",
     ];
     project.ok(&["build"]).says(&words);

@@ -5,7 +5,7 @@ use serde_json::Value as Json;
 
 use super::columns::Attached;
 use super::models::Lookup;
-use super::parser::{Finish, Found, Parser};
+use super::parser::{Finish, Found, Parser, warn_of_slips};
 use super::properties::{self, Properties};
 use super::test_names;
 use crate::TableName;
@@ -80,7 +80,7 @@ impl Call {
                 arguments.remove("test_name");
                 (test.unwrap_or_default(), arguments)
             }
-            Json::Object(fields) => match fields.keys().exactly_one() {
+            Json::Object(fields) if !fields.is_empty() => match fields.keys().exactly_one() {
                 Ok(test) => (test.clone(), yaml::field(fields, test, yaml::mapping)?),
                 Err(keys) => {
                     return Err(format!(
@@ -89,7 +89,11 @@ impl Call {
                     ));
                 }
             },
-            other => return Err(format!("a test is a name or a mapping, not {other}")),
+            other => {
+                return Err(format!(
+                    "a test is a name, or a name with arguments, not {other}"
+                ));
+            }
         };
         if let Some(column) = &attached.column {
             arguments.insert("column_name".to_owned(), column.as_str().into());
@@ -289,6 +293,7 @@ impl Parser<'_> {
         let Some(table) = self.parse(&mut node, finish, found)? else {
             return Ok(None);
         };
+        warn_of_slips(&mut node, &SETTINGS);
         let mut test = plain_test(table, generic);
         if let (Err(cause), None) = (read_settings(&node.config, &mut test), &node.fault) {
             node.fault = Some(self.fail_node(&node, cause).to_string());

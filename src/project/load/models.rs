@@ -4,7 +4,7 @@ use itertools::Itertools;
 use serde_json::Value as Json;
 
 use super::columns;
-use super::parser::{Finish, Found, Parser};
+use super::parser::{Finish, Found, Parser, warn_of_slips};
 use super::properties::{Described, Properties};
 use crate::TableName;
 use crate::error::Result;
@@ -14,7 +14,7 @@ use crate::project::materialization::Materialization;
 use crate::project::naming::Naming;
 use crate::project::node::{Hook, Hooks, ModelNode, Node, NodeKind, Resource, SeedNode, Version};
 use crate::project::yaml;
-use crate::template::{Dependency, snapshot_blocks};
+use crate::template::{Dependency, Map, snapshot_blocks};
 
 /// Finds the entry that describes a node, by its kind and the stem of its file.
 pub(super) type Lookup<'a> = &'a dyn Fn(Resource, &str) -> Option<&'a Described<'a>>;
@@ -103,7 +103,10 @@ impl Parser<'_> {
         if node.resource == Resource::Snapshot {
             node.config.set_default("materialized", "snapshot");
         } else if is_python {
-            node.config.set_default("materialized", "table");
+            (node.config).apply(&Map::from_iter([(
+                "materialized".to_owned(),
+                "table".into(),
+            )]));
             let calls = self.record(&node, &python_calls(&node.code), None);
             node.dependencies = calls.dependencies;
         }
@@ -190,6 +193,18 @@ impl Parser<'_> {
             let Some(table) = self.parse(&mut node, Finish::default(), found)? else {
                 continue;
             };
+            warn_of_slips(
+                &mut node,
+                &[
+                    "column_types",
+                    "delimiter",
+                    "enabled",
+                    "schema",
+                    "alias",
+                    "pre_hook",
+                    "post_hook",
+                ],
+            );
             let mut seed = plain_seed(file, table);
             if let Err(cause) = self.read_seed(&mut node, &mut seed) {
                 node.fault = Some(format!("{}: {cause}", node.path));

@@ -16,7 +16,7 @@ use crate::project::graph::Disabled;
 use crate::project::naming::{self, Named, Naming, quote};
 use crate::project::node::{Node, NodeKind, Resource, Written};
 use crate::project::place;
-use crate::template::{Dependency, Host, Map, ModelScope, Relation, Scope, TemplateError};
+use crate::template::{Dependency, Host, Map, ModelScope, Relation, Scope, TemplateError, nearest};
 
 /// Reads the nodes of the root project or of one package.
 pub(super) struct Parser<'a> {
@@ -316,5 +316,19 @@ impl Parser<'_> {
         named
             .filter(|_| findings.error.is_none())
             .ok_or_else(|| format!("`{text}` must be ref('model') or source('source', 'table')"))
+    }
+}
+
+/// Warns of each setting that is a slip away from one of `known`. Macros may read any other key.
+pub(super) fn warn_of_slips(node: &mut Node, known: &[&str]) {
+    for (key, value) in node.config.entries() {
+        if !value.is_null()
+            && !known.contains(&key.as_str())
+            && let Some(meant) = nearest(key, known.iter().copied())
+        {
+            let warning =
+                format!("`{key}` is not a config and has no effect; did you mean `{meant}`?");
+            node.warnings.push(warning);
+        }
     }
 }
