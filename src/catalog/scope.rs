@@ -1,6 +1,6 @@
 //! Resolves the names of one run or query, each to one version.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -29,6 +29,8 @@ pub(crate) struct Scope {
     state: Arc<SessionState>,
     meter: Arc<Meter>,
     tables: Arc<Mutex<HashMap<TableName, Option<Arc<TableVersion>>>>>,
+    /// The tables that queries have named.
+    read: Arc<Mutex<HashSet<TableName>>>,
     files: Arc<Mutex<HashMap<String, LogicalPlan>>>,
     /// Names that only the outermost query can use, in lower case.
     locals: HashMap<String, LogicalPlan>,
@@ -43,6 +45,7 @@ impl Scope {
             state,
             meter,
             tables: Arc::default(),
+            read: Arc::default(),
             files: Arc::default(),
             locals: HashMap::new(),
             open_views: Vec::new(),
@@ -186,6 +189,13 @@ impl Scope {
             .collect()
     }
 
+    /// The tables that queries have named so far, at the versions that are pinned now.
+    pub fn inputs(&self) -> HashMap<TableName, Arc<TableVersion>> {
+        let (read, tables) = (self.read.lock(), self.tables.lock());
+        let pinned = |name: &TableName| Some((name.clone(), tables.get(name)?.clone()?));
+        read.iter().filter_map(pinned).collect()
+    }
+
     /// A scan of `snapshot` under the name `table`.
     pub fn scan(table: &TableName, snapshot: &TableVersion) -> Result<LogicalPlan> {
         scan(
@@ -224,6 +234,7 @@ impl Scope {
             Some(Definition::Table(table)) => table,
             None => self.catalog.complete(parts)?,
         };
+        self.read.lock().insert(table.clone());
         match self.version(&table).await? {
             Some(snapshot) if !snapshot.is_view() => Self::scan(&table, &snapshot),
             Some(mark) => match mark.pinned(QUERY) {

@@ -108,7 +108,8 @@ impl Attempt {
     /// Writes the files, and stages the view that reads them.
     async fn export(&self, export: &Export) -> Result<Option<Proposal>> {
         let (rows, trial) = (self.rows(self.context(None)).await?, self.transaction.trial);
-        let Some(written) = export.write(&self.scope, rows, trial).await? else {
+        let written = export.write(&self.scope, rows, trial, self.transaction.id);
+        let Some(written) = written.await? else {
             return Ok(None);
         };
         let mut mark = view_mark(&self.scope, &self.name, Some(written.query), trial).await?;
@@ -225,10 +226,12 @@ impl Attempt {
             missing,
         };
         let change = strategy.plan(&increment).await?;
-        let arrive = change
-            .arrive
-            .map(|rows| arrivals(strategy, self.scope.analyze(rows)?, &schema))
-            .transpose()?;
+        let stored_rows = |rows| arrivals(strategy, self.scope.analyze(rows)?, &schema);
+        let arrive = change.arrive.map(stored_rows).transpose()?;
+        let replace = match change.replace {
+            Some((partitions, rows)) => Some((partitions, stored_rows(rows)?)),
+            None => None,
+        };
 
         let writer = self.writer(Some(strategy), NewSchema::Keep(schema)).await?;
         let rewrite = if rewrite {
@@ -237,16 +240,14 @@ impl Attempt {
             Rewrite::AsNeeded
         };
         let written = async {
-            let (mut retire, mut arriving) = (change.retire, writer.arrive(arrive.as_ref()));
-            if let Some(partitions) = change.replaces {
-                let arrived = arriving.await?;
-                if arrived > 0 {
-                    let rows =
-                        as_source(Scope::scan(&self.name, &writer.staged.preview_added()?)?)?;
-                    retire.extend(partitions.retire_those_of(&increment, rows).await?.retire);
-                }
-                arriving = futures::future::ok(arrived).boxed();
+            let mut retire = change.retire;
+            let replacing = writer.arrive(replace.as_ref().map(|it| &it.1)).await?;
+            if let Some((partitions, _)) = replace.filter(|_| replacing > 0) {
+                let rows = as_source(Scope::scan(&self.name, &writer.staged.preview_added()?)?)?;
+                retire.extend(partitions.retire_those_of(&increment, rows).await?.retire);
             }
+            let arriving = writer.arrive(arrive.as_ref());
+            let arriving = arriving.map(move |rows| Ok(rows? + replacing)).boxed();
             writer.increment(&files, &retire, arriving, rewrite).await
         };
         let rows = written.await.map(|(retired, arrived)| {

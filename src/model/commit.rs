@@ -93,9 +93,14 @@ struct Publisher<'a> {
 impl Publisher<'_> {
     /// Takes each table's steps out of `tables` as it gets to them.
     async fn tables(&mut self, tables: &mut IndexMap<TableName, Vec<Step>>) -> Result<Ending> {
-        if self.settings.owner.is_none()
-            && let Some(table) = self.overtaken(tables).await?
+        let stores_rows = (tables.values().flatten()).any(|it| it.proposal.action != Action::View);
+        if stores_rows
+            && !self.settings.trial
+            && let Some((table, _)) = self.scope.inputs().iter().find(|(_, it)| it.is_trial())
         {
+            return Err(only_a_trial(table));
+        }
+        if let Some(table) = self.overtaken(tables).await? {
             return Ok(Err(table));
         }
         let meter = self.scope.meter();
@@ -124,13 +129,16 @@ impl Publisher<'_> {
 
     /// A later table that is to lose rows, and has changed since it was read. A script that copies
     /// rows and then deletes them must start again whole, or it would delete some that it never copied.
+    /// A model starts again only if it read that table, since the hooks of all models may share a log.
     async fn overtaken(
         &self,
         tables: &IndexMap<TableName, Vec<Step>>,
     ) -> Result<Option<TableName>> {
+        let inputs = self.scope.inputs();
         for (table, steps) in tables.iter().skip(1) {
             if let Some(first) = steps.first()
-                && steps.iter().any(|step| step.proposal.rows.rows_deleted > 0)
+                && (self.settings.owner.is_none() || inputs.contains_key(table))
+                && steps.iter().any(|step| step.proposal.staged.takes_out())
             {
                 let latest = self.scope.seeing(table, None).version(table).await?;
                 if latest.map(|it| it.number()) != first.proposal.staged.base_version() {
@@ -216,6 +224,13 @@ impl Publisher<'_> {
             }
         }
     }
+}
+
+/// Rows that an ordinary run takes from a trial's table would be wrong, and those it adds would be erased.
+pub(super) fn only_a_trial(table: &TableName) -> Error {
+    Error::Config(format!(
+        "{table} was built under --empty or --sample, and lacks its real rows; build it without them first"
+    ))
 }
 
 async fn discard(steps: &[Step]) {

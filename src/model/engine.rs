@@ -1,4 +1,4 @@
-//! The engine: a lake, a SQL session, and the loop that commits a model.
+//! The engine: a lake and a SQL session, on which models and queries run.
 
 use std::fmt;
 use std::path::{Path, PathBuf};

@@ -48,6 +48,8 @@ pub(super) struct Step {
 pub(super) struct Transaction {
     /// Whether only new tables, and those that trials built, are written.
     pub trial: bool,
+    /// The same for all attempts of a run.
+    pub id: uuid::Uuid,
     /// The model that is being run, if any.
     pub owner: Option<Arc<(TableName, Model)>>,
     /// Held while a script runs. Two at once would stage on the same version.
@@ -59,6 +61,7 @@ impl Transaction {
     pub fn new(owner: Option<(TableName, Model)>, trial: bool) -> Self {
         Self {
             trial,
+            id: uuid::Uuid::new_v4(),
             owner: owner.map(Arc::new),
             ..Self::default()
         }

@@ -101,8 +101,9 @@ async fn hook(job: Job, connection: Connection, globals: Arc<Map>) -> NodeResult
             ..job.rendering(&connection)
         };
         let sql = (job.manifest()).render(Some(job.id), &node.path, &node.code, rendering)?;
-        job.keep_sql(&sql)?;
         let executed = connection.execute(&sql).await?;
+        // Only now, since the statements that we refuse, such as `create secret`, hold passwords.
+        job.keep_sql(&sql)?;
         (executed.warnings.into_iter()).for_each(|warning| job.meter.warn(warning));
         Ok(NodeResult {
             cost: Some(executed.figures),

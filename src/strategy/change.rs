@@ -13,8 +13,8 @@ pub struct Change {
     pub(crate) retire: Vec<LogicalPlan>,
     pub(crate) arrive: Option<LogicalPlan>,
     pub(crate) updates: bool,
-    /// If set, the partitions in which rows arrive retire too. They are known once those are written.
-    pub(crate) replaces: Option<Partitioning>,
+    /// More rows that arrive, and whose partitions retire. Those are known once the rows are written.
+    pub(crate) replace: Option<(Partitioning, LogicalPlan)>,
 }
 
 impl Change {

@@ -134,11 +134,10 @@ impl InsertOverwrite {
             );
             let Some(listed) = listed else {
                 // The batch streams to its files, however large it is.
-                let change = Change {
-                    replaces: Some(by),
+                return Ok(Change {
+                    replace: Some((by, increment.batch())),
                     ..Change::none()
-                };
-                return change.arrive(increment.batch());
+                });
             };
             let batch = planner.evaluate(increment.batch()).await?;
             let outside = by.join(&listed, JoinType::RightAnti, (batch.plan(), SOURCE))?;

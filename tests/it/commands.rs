@@ -239,3 +239,17 @@ fn orchestrators_get_json_lines_and_their_flags_are_taken() {
             .contains("model.shop.m")
     );
 }
+
+#[test]
+fn a_refused_hook_shows_and_saves_no_password() {
+    let hook = "create secret (type s3, secret '{{ env_var('KEY') }}')";
+    let settings = format!("name: shop\non-run-start: [\"{hook}\"]\n");
+    let mut project =
+        TestProject::new(&[("dbt_project.yml", &settings), ("models/m.sql", "select 1")]);
+    project.set_env("KEY", "hunter2");
+    let ran = project.run(&["run"]).exits(1).says(&["create secret"]);
+    let saved = ["target/run_results.json", "target/manifest.json"].map(|file| project.read(file));
+    for text in saved.iter().chain([&ran.stderr]) {
+        assert!(!text.contains("hunter2"), "{text}");
+    }
+}

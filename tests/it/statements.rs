@@ -54,7 +54,9 @@ merge into t using (values (1, '5'), (8, 'text')) s(id, v) on t.id = s.id when m
 with x as (select 2::bigint id) merge into t using x on t.id = x.id when matched and x.id = 9 then error when matched then delete => 1|a => 0 0 1
 create temp table k as from s; delete from k where id = 3; insert into t from k; drop table k => 1|a 1|x 2|b => 1 0 0
 begin; analyze t; create index i on t (id); grant select on t to r; set threads = 2; set timezone = 'UTC'; commit -- none => 1|a 2|b => 0 0 0
-create macro twice(x, by := 2) as x * by; update t set id = twice(id + 1) + twice(1, by := 100) => 104|a 106|b => 0 2 0
+create macro twice(x, n := 2) as x * n; update t set id = twice(id + 1) + twice(1, n := 100) => 104|a 106|b => 0 2 0
+create macro part(p) as p.x; update t set id = part({'x': id * 2}) => 2|a 4|b => 0 2 0
+delete from t where id in (select id from s) and (select count(*) from s where s.id >= t.id) = 2 => 2|b => 0 0 1
 alter table t add column n int; update t set n = id where id = 2 => 1|a|NULL 2|b|2 => 0 1 0
 drop table t; alter table s rename to t => 1|x 3|y => 2 0 0
 ";
@@ -167,6 +169,8 @@ async fn equalities_prune_by_their_keys() {
     for statement in [
         format!("update t set n = 1 from {keys} where t.id = k.id"),
         format!("merge into t using {keys} on t.id = k.id when matched then update set n = 2"),
+        format!("update t set n = 3 where (id, n) in (select id, 2 from {keys})"),
+        format!("update t set n = 4 where exists (select 1 from {keys} where k.id = t.id)"),
         format!("delete from t where id in (select id from {keys})"),
     ] {
         // As a hook, so that upkeep leaves the tiny files alone.

@@ -68,3 +68,29 @@ fn a_trial_checks_models_and_stays_a_trial_when_retried() {
     let stored = "select count(*) from delta_scan('lake/shop/main/t')";
     assert_eq!(project.rows(stored), json!([[3]]));
 }
+
+#[test]
+fn an_ordinary_run_neither_reads_nor_changes_a_trials_table() {
+    let project = events();
+    project.write(
+        "macros/add.sql",
+        "{% macro add() %}{% do run_query('insert into s (id) values (9)') %}{% endmacro %}",
+    );
+    project.ok(&["build"]);
+    project.write("seeds/extra.csv", "id\n2\n");
+    let joined = "from {{ ref('s') }} semi join {{ ref('extra') }} using (id)";
+    project.write(
+        "models/t.sql",
+        format!("{{{{ config(materialized='table') }}}} {joined}"),
+    );
+    project.ok(&["build", "--empty"]);
+    let refusal = ["extra", "--empty"];
+    project.run(&["run"]).exits(1).says(&refusal);
+    assert_eq!(counts(&project), json!([3, 3, 3]));
+    let insert = project.read("macros/add.sql").replace(" s ", " extra ");
+    project.write("macros/add.sql", insert);
+    let added = project.run(&["run-operation", "add"]);
+    added.exits(1).says(&refusal);
+    project.ok(&["build"]);
+    assert_eq!(counts(&project), json!([3, 1, 3]));
+}

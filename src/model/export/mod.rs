@@ -19,6 +19,7 @@ use futures::future::BoxFuture;
 use itertools::Itertools;
 use object_store::ObjectStoreExt;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use uuid::Uuid;
 
 pub(crate) use options::{Export, Format};
 
@@ -44,28 +45,30 @@ pub(super) struct Written {
 }
 
 impl Export {
-    /// Writes `rows`. A trial leaves a location that holds anything as it is, and gives `None`.
+    /// Writes `rows`. `id` is the `{uuid}` of file names, so that a second attempt replaces the first's.
+    /// A trial leaves a location that holds or keeps other files as it is, and gives `None`.
     pub(super) fn write<'a>(
         &'a self,
         scope: &'a Scope,
         rows: LogicalPlan,
         trial: bool,
+        id: Uuid,
     ) -> BoxFuture<'a, Result<Option<Written>>> {
         Box::pin(async move {
             let columns = rows.schema().fields().clone();
             check_distinct_names(&columns)?;
             let place = Location::parse(&self.location, &scope.catalog().base_dir)?;
             let place = place.metered(scope.meter());
-            if trial && self.is_taken(&place).await? {
+            if trial && (self.keeps_earlier || self.is_taken(&place).await?) {
                 scope.meter().warn(format!(
-                    "{} exists, so this trial leaves it as it is",
+                    "{} is for the files of ordinary runs, so this trial leaves it as it is",
                     self.location
                 ));
                 return Ok(None);
             }
             let (rows, schema) = self.shaped(rows)?;
             let (rows, has_files) = if self.is_folder() {
-                self.write_folder(scope, &place, rows, &schema).await?
+                self.write_folder(scope, &place, rows, &schema, id).await?
             } else {
                 let rows = self.write_file(scope, place, &rows, &schema).await?;
                 (rows, rows > 0 || self.format == Format::Parquet)
@@ -162,6 +165,7 @@ impl Export {
         folder: &Location,
         rows: LogicalPlan,
         schema: &SchemaRef,
+        id: Uuid,
     ) -> Result<(u64, bool)> {
         let width = schema.fields().len();
         let keys = rows.schema().fields().iter().skip(width);
@@ -172,7 +176,7 @@ impl Export {
         if !keys.is_empty() {
             sorted = sorted.sort(keys.iter().map(|key| ident(key).sort(true, false)))?;
         }
-        let (mut batches, name) = (stream(scope, &sorted.build()?).await?, self.file_name());
+        let (mut batches, name) = (stream(scope, &sorted.build()?).await?, self.file_name(id));
         let (mut written, mut open) = (BTreeSet::new(), None::<OpenFile>);
         let earlier = recorded(folder).await?;
         while let Some(batch) = batches.try_next().await? {

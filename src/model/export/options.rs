@@ -216,12 +216,12 @@ impl Export {
     }
 
     /// The name of a file in the folder or in one of its partitions.
-    pub(super) fn file_name(&self) -> String {
+    pub(super) fn file_name(&self, id: uuid::Uuid) -> String {
         let mut stem = self.pattern.clone();
         if !stem.contains("{i}") && !stem.contains("{uuid}") {
             stem.push_str("{i}");
         }
-        let id = uuid::Uuid::new_v4().to_string();
+        let id = id.to_string();
         let stem = stem.replace("{i}", "0").replace("{uuid}", &id);
         format!("{stem}.{}", self.extension())
     }

@@ -69,7 +69,8 @@ impl<'a> Executor<'a> {
                 } => {
                     let export = Export::new(path, options, Format::Csv)?;
                     let rows = plan(scope, rows.clone()).await?;
-                    let written = export.write(scope, rows, self.transaction.trial).await?;
+                    let (trial, id) = (self.transaction.trial, uuid::Uuid::new_v4());
+                    let written = export.write(scope, rows, trial, id).await?;
                     return Ok((count(written.map_or(0, |it| it.rows))?, Figures::default()));
                 }
                 Statement::CreateMacro {
@@ -110,6 +111,9 @@ impl<'a> Executor<'a> {
     /// The table's version, which must hold rows of its own.
     async fn stored(self, table: &TableName) -> Result<Arc<TableVersion>> {
         match self.scope.version(table).await? {
+            Some(version) if version.is_trial() && !self.transaction.trial => {
+                Err(super::commit::only_a_trial(table))
+            }
             Some(version) if !version.is_view() => Ok(version),
             Some(view) if view.is_readable() => Err(Error::Config(format!(
                 "{table} is a view, and has no rows of its own to change"

@@ -37,17 +37,17 @@ pub(super) fn narrow<'a>(
 ) -> BoxFuture<'a, Result<(LogicalPlan, Vec<String>)>> {
     Box::pin(async move {
         let optimized = planner.state.optimize(&plan)?;
-        let mut found = None;
-        optimized.apply(|node| {
-            if let LogicalPlan::Join(join) = node {
-                found = lookup(join);
+        let (mut found, mut scans) = (None, 0);
+        optimized.apply_with_subqueries(|node| {
+            match node {
+                LogicalPlan::Join(join) if found.is_none() => found = lookup(join),
+                LogicalPlan::TableScan(_) if scans_target(node) => scans += 1,
+                _ => {}
             }
-            Ok(match found {
-                Some(_) => TreeNodeRecursion::Stop,
-                None => TreeNodeRecursion::Continue,
-            })
+            Ok(TreeNodeRecursion::Continue)
         })?;
-        let Some(Lookup { other, keys }) = found else {
+        // A correlated subquery may read the table again, and one join cannot speak for both scans.
+        let Some(Lookup { other, keys }) = found.filter(|_| scans == 1) else {
             return Ok((plan, Vec::new()));
         };
 

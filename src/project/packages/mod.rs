@@ -65,8 +65,9 @@ pub async fn install(
         report("The project lists no packages".to_owned());
         return Ok(());
     }
-    if (paths.source_dirs.iter().map(PathBuf::as_path).chain([root])).any(|it| it.starts_with(dir))
-    {
+    let real_dir = dir.canonicalize().unwrap_or_else(|_| dir.to_owned());
+    let mut own = paths.source_dirs.iter().map(PathBuf::as_path).chain([root]);
+    if own.any(|it| it.starts_with(dir) || it.starts_with(&real_dir)) {
         let cause = "`packages-install-path` holds the project's own files; give packages a folder of their own";
         return Err(Error::file("dbt_project.yml", cause));
     }
@@ -149,7 +150,7 @@ fn exchange(
         let name = place.file_name().unwrap_or_default().to_string_lossy();
         let is_package = place.is_symlink() || place.join("dbt_project.yml").is_file();
         // A folder outside the project may hold what other projects installed.
-        let is_ours = paths.packages_dir.starts_with(&paths.root) || old.has_name(&name);
+        let is_ours = dir.starts_with(&paths.root) || old.has_name(&name);
         let is_replaced = ready.iter().any(|(package, _)| package.name == name);
         if (is_replaced || is_package && is_ours) && !holds_a_source(&place) {
             moves.push((place.clone(), scratch.join(format!("old-{name}"))));

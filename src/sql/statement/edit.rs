@@ -92,7 +92,7 @@ pub(super) enum Action {
     Update(Values),
     Delete,
     Nothing,
-    Fail(Option<Expr>),
+    Fail(Option<Box<Expr>>),
 }
 
 /// What an edit must know of its table.
@@ -175,8 +175,7 @@ impl Edit {
         depth::with_stack_for(&self.text, || {
             let rows = |values: Vec<Expr>, others: &[TableWithJoins], filter: &Option<Expr>| {
                 let from = [&[self.stored(TARGET)], others].concat();
-                let filter = filter.clone().map(tree::rows_in_as_exists);
-                self.query(tree::select(tree::numbered(values), from, filter))
+                self.query(tree::select(tree::numbered(values), from, filter.clone()))
             };
             Ok(match &self.form {
                 Form::Insert { values, rows } => {
@@ -242,7 +241,7 @@ impl Edit {
                 }
                 Action::Delete => Effect::Delete(rows(self.address(table))),
                 Action::Fail(message) => {
-                    let message = message.clone().unwrap_or_else(tree::null);
+                    let message = message.as_deref().cloned().unwrap_or_else(tree::null);
                     Effect::Fail(clause.side.clause(), rows(vec![message]))
                 }
                 Action::Nothing => continue,

@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 
 use datafusion::common::{Result, plan_err};
 use datafusion::sql::sqlparser::ast::{
-    AccessExpr, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, VisitMut,
+    Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, VisitMut,
     visit_expressions_mut,
 };
 use serde::{Deserialize, Serialize};
@@ -59,11 +59,9 @@ impl Macro {
                 Expr::CompoundIdentifier(parts)
                     if let Some(value) = parts.first().and_then(|word| value(&word.value)) =>
                 {
-                    let fields = parts.iter().skip(1).cloned().map(Expr::Identifier);
-                    *expr = Expr::CompoundFieldAccess {
-                        root: Box::new(Expr::Nested(value)),
-                        access_chain: fields.map(AccessExpr::Dot).collect(),
-                    };
+                    let fields = parts.iter().skip(1).map(|name| syntax::text(&name.value));
+                    *expr =
+                        fields.fold(*value, |owner, name| syntax::call("__field", [owner, name]));
                 }
                 _ => {}
             }

@@ -116,9 +116,9 @@ impl Reader<'_, '_> {
                 return reader.refuse("SET takes a column's bare name, with no table before it");
             }
             reader.need_token(Token::Eq)?;
-            match reader.expr()? {
-                Expr::Tuple(row) if is_row => values.extend(row),
-                value => values.push(value),
+            match is_row && !reader.at_query(0) {
+                true => values.extend(reader.bracketed(Self::expr)?),
+                false => values.push(reader.expr()?),
             }
             match columns.len() == values.len() {
                 true => Ok(()),
@@ -178,7 +178,8 @@ impl Reader<'_, '_> {
         Ok(if self.take("do nothing") {
             Action::Nothing
         } else if self.take("error") {
-            Action::Fail((!at_next(self)).then(|| self.expr()).transpose()?)
+            let message = (!at_next(self)).then(|| self.expr()).transpose()?;
+            Action::Fail(message.map(Box::new))
         } else if is_stored && self.take("delete") {
             Action::Delete
         } else if is_stored && self.take("update") {

@@ -5,8 +5,8 @@ use std::ops::ControlFlow;
 use datafusion::sql::sqlparser::ast::helpers::attached_token::AttachedToken;
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, CaseWhen, Expr, GroupByExpr, Join, JoinOperator, ObjectName, Query, Select,
-    SelectFlavor, SelectItem, SetExpr, TableAlias, TableAliasColumnDef, TableFactor,
-    TableWithJoins, Value, WildcardAdditionalOptions, visit_expressions,
+    SelectFlavor, SelectItem, SetExpr, TableAlias, TableFactor, TableWithJoins, Value,
+    WildcardAdditionalOptions, visit_expressions,
 };
 
 use crate::sql::syntax::{binary, call, exact};
@@ -80,23 +80,15 @@ pub(super) fn alone(relation: TableFactor) -> TableWithJoins {
     }
 }
 
-fn table_alias(name: &str, columns: &[String]) -> TableAlias {
-    let column = |name: &String| TableAliasColumnDef {
-        name: exact(name),
-        data_type: None,
-    };
-    TableAlias {
-        explicit: true,
-        name: exact(name),
-        columns: columns.iter().map(column).collect(),
-        at: None,
-    }
-}
-
 pub(super) fn table(name: ObjectName, alias: Option<&str>) -> TableWithJoins {
     alone(TableFactor::Table {
         name,
-        alias: alias.map(|alias| table_alias(alias, &[])),
+        alias: alias.map(|alias| TableAlias {
+            explicit: true,
+            name: exact(alias),
+            columns: Vec::new(),
+            at: None,
+        }),
         args: None,
         with_hints: Vec::new(),
         version: None,
@@ -159,46 +151,6 @@ pub(super) fn unless(earlier: &[Expr], wanted: Option<Expr>) -> Option<Expr> {
         BinaryOperator::Eq,
         number("1"),
     ))
-}
-
-/// A filter in which each required `(a, b) in (select ...)` is an `exists` on equal keys, which
-/// becomes a join and so prunes. The two differ only in NULL for false, and a filter drops both.
-pub(super) fn rows_in_as_exists(filter: Expr) -> Expr {
-    const KEYS: &str = "__keys";
-    match filter {
-        Expr::Nested(inner) => Expr::Nested(Box::new(rows_in_as_exists(*inner))),
-        Expr::BinaryOp {
-            left,
-            op: BinaryOperator::And,
-            right,
-        } => binary(
-            rows_in_as_exists(*left),
-            BinaryOperator::And,
-            rows_in_as_exists(*right),
-        ),
-        Expr::InSubquery {
-            expr,
-            subquery,
-            negated: false,
-        } if let Expr::Tuple(parts) = Expr::clone(&expr) => {
-            let names: Vec<_> = (0..parts.len()).map(|n| format!("__key_{n}")).collect();
-            let equal = (names.iter().zip(parts))
-                .map(|(name, part)| binary(column(KEYS, name), BinaryOperator::Eq, part))
-                .reduce(|all, next| binary(all, BinaryOperator::And, next));
-            let keys = alone(TableFactor::Derived {
-                lateral: false,
-                subquery,
-                alias: Some(table_alias(KEYS, &names)),
-                sample: None,
-            });
-            let one = numbered([Expr::value(Value::Boolean(true))]);
-            Expr::Exists {
-                subquery: select(one, vec![keys], equal),
-                negated: false,
-            }
-        }
-        other => other,
-    }
 }
 
 pub(super) fn has_subquery(expr: &Expr) -> bool {

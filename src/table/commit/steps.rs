@@ -114,6 +114,11 @@ impl Staged {
         self.base.as_ref()
     }
 
+    /// Whether any stored file goes, or loses rows.
+    pub fn takes_out(&self) -> bool {
+        !self.edits.lock().removed.is_empty()
+    }
+
     fn has_new_state(&self) -> bool {
         matches!(self.edits.lock().state, Some((_, true)))
     }
