@@ -1,9 +1,12 @@
 //! Window functions.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
-use datafusion::common::Result;
+use datafusion::common::{DFSchemaRef, Result};
+use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{Expr, LogicalPlan, SortExpr};
+use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::sql::sqlparser::ast::{
     DataType, Expr as Sql, Ident, Interval, NamedWindowDefinition, NamedWindowExpr, OrderByExpr,
     Value, WindowFrame, WindowFrameBound, WindowFrameUnits, WindowSpec, WindowType,
@@ -138,15 +141,17 @@ impl Planner<'_> {
                 let Expr::WindowFunction(window) = part else {
                     return Ok(None);
                 };
-                let name = columns.entry(part.clone()).or_insert_with(|| {
-                    let (params, name) = (&window.params, self.names.fresh("window"));
-                    let sort = (params.partition_by.clone(), params.order_by.clone());
-                    sorts
-                        .entry(sort)
-                        .or_default()
-                        .push(part.clone().alias(&name));
-                    name
-                });
+                let name = columns
+                    .entry(as_optimized(part, plan.schema()))
+                    .or_insert_with(|| {
+                        let (params, name) = (&window.params, self.names.fresh("window"));
+                        let sort = (params.partition_by.clone(), params.order_by.clone());
+                        sorts
+                            .entry(sort)
+                            .or_default()
+                            .push(part.clone().alias(&name));
+                        name
+                    });
                 Ok(Some(nodes::column(name)))
             })?;
             let done = self.stand_in(value);
@@ -156,6 +161,15 @@ impl Planner<'_> {
         sorts.sort_by_key(|(partition, order), _| !partition.is_empty() || !order.is_empty());
         sorts.into_values().try_fold(plan, nodes::window)
     }
+}
+
+/// What the optimizer will make of a call. It fails on a node that holds the same one twice.
+fn as_optimized(call: &Expr, schema: &DFSchemaRef) -> Expr {
+    let context = SimplifyContext::builder().with_schema(Arc::clone(schema));
+    let simplifier = ExprSimplifier::new(context.build());
+    let coerced = simplifier.coerce(call.clone(), schema);
+    let simplified = coerced.and_then(|call| simplifier.simplify(call));
+    simplified.unwrap_or_else(|_| call.clone())
 }
 
 /// Spells the `02:30:00` in an interval's text as Arrow reads it.
