@@ -76,7 +76,11 @@ impl Typer<'_> {
             }
             Expr::Case(case) => self.case(case)?,
             Expr::AggregateFunction(_) | Expr::WindowFunction(_) => {
-                return aggregate::expand(expr, self.schema);
+                // All of it, so that the calls that two expansions share are seen to be equal.
+                let mut coercion = TypeCoercionRewriter::new(self.schema);
+                return Ok(aggregate::expand(expr, self.schema)?
+                    .rewrite(&mut coercion)?
+                    .data);
             }
             Expr::ScalarFunction(call) => {
                 if let Some(expand) = lookup::expansion(&call.func) {
