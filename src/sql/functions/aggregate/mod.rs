@@ -27,7 +27,7 @@ use datafusion::logical_expr::{
 };
 
 use super::lookup::is_built_in;
-use super::{Typed, any_arguments, json};
+use super::{any_arguments, json};
 pub(in crate::sql) use call::Call;
 use pick::{End, Nulls};
 use quantile::Method;
