@@ -56,6 +56,8 @@ pub(super) fn message(
 fn split_place(message: &str) -> Option<(&str, usize, usize, &str)> {
     let (cause, place) = message.rsplit_once(" (line ")?;
     let (place, rest) = place.split_once(')')?;
+    // After the first line comes the SQL's own excerpt, whose place ours takes.
+    let rest = rest.split_once('\n').map_or(rest, |(first, _)| first);
     let (line, column) = place.split_once(", column ")?;
     Some((cause, line.parse().ok()?, column.parse().ok()?, rest))
 }

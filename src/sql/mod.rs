@@ -10,6 +10,7 @@
 //!
 //! The result is an ordinary plan that needs no rule of ours to be optimized or run.
 
+mod conjuncts;
 mod context;
 mod depth;
 mod errors;
@@ -54,10 +55,11 @@ pub(crate) fn session() -> SessionStateBuilder {
     options.sql_parser.parse_float_as_decimal = true;
     // DataFusion's two plans can disagree on whether a CASE may be NULL, which fails this check.
     options.execution.skip_physical_aggregate_schema_check = true;
+    let rules = std::iter::once(Arc::new(conjuncts::GuardConjuncts) as _);
     SessionStateBuilder::new()
         .with_config(config)
         .with_default_features()
-        .with_physical_optimizer_rules(pushdown::physical_rules())
+        .with_physical_optimizer_rules(rules.chain(pushdown::physical_rules()).collect())
 }
 
 /// Plans one query, without optimizing it. Its columns keep their spelling and have distinct names.

@@ -114,8 +114,17 @@ impl Inputs {
     }
 }
 
+/// Names a query's result before its JSON becomes text, for the queries that read it as a view.
+pub(super) const WITH_JSON: &str = "with json";
+
 /// Within a query, Arrow's large text means JSON, and lists have one layout.
 fn in_our_types(plan: LogicalPlan) -> Result<LogicalPlan> {
+    if let LogicalPlan::Projection(as_text) = &plan
+        && let LogicalPlan::SubqueryAlias(result) = as_text.input.as_ref()
+        && result.alias.table() == WITH_JSON
+    {
+        return Ok(result.input.as_ref().clone());
+    }
     let mut fields = plan.schema().fields().iter().map(|field| field.data_type());
     if fields.all(|found| json::without(found) == *found) {
         return Ok(plan);

@@ -488,3 +488,20 @@ fn a_profile_setting_that_changes_rows_is_refused() {
         .exits(2)
         .says(&["profiles.yml", "TimeZone"]);
 }
+
+#[test]
+fn a_views_json_stays_json() {
+    let project = TestProject::new(&[
+        (
+            "models/a.sql",
+            r#"select '[{"s":"a"}]'::json as it, '[1]'::json::varchar as text order by 1"#,
+        ),
+        (
+            "models/b.sql",
+            "select it[0] as first, json_array(it, text) as both from {{ ref('a') }}",
+        ),
+    ]);
+    project.ok(&["run"]);
+    let expected = json!([[r#"{"s":"a"}"#, r#"[[{"s":"a"}],"[1]"]"#]]);
+    assert_eq!(project.rows("from b"), expected);
+}

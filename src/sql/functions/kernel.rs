@@ -150,6 +150,12 @@ impl ScalarUDFImpl for Kernel {
         Ok(self.returns.clone())
     }
 
+    /// The default has no type, on which DataFusion's own functions fail to work out their order.
+    fn evaluate_bounds(&self, _: &[&Interval]) -> Result<Interval> {
+        Interval::make_unbounded(&self.returns)
+            .or_else(|_| Interval::make_unbounded(&DataType::Null))
+    }
+
     fn invoke_with_args(&self, args: ScalarFunctionArgs) -> Result<ColumnarValue> {
         (self.run)(&args.args)
     }
