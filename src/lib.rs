@@ -51,6 +51,7 @@ pub use run::{
     Command, Event, Invocation, ListFormat, Listing, NodeResult, Operation, Preview, Project,
     RunResults, SourceAge, Status, Unfinished, WarnError, clean, init,
 };
+pub use sql::to_text;
 pub use storage::Meter;
 pub use write::{ClusterMethod, FileSizes};
 pub use {chrono, chrono_tz, datafusion, object_store};

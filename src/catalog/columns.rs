@@ -87,6 +87,6 @@ fn word(name: &str) -> String {
         && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
     match is_plain {
         true => name.to_owned(),
-        false => format!("\"{}\"", name.replace('"', "\"\"")),
+        false => crate::sql::quote(name),
     }
 }

@@ -50,7 +50,7 @@ impl TableName {
     pub fn quoted(&self) -> String {
         self.parts
             .iter()
-            .map(|part| format!("\"{}\"", part.replace('"', "\"\"")))
+            .map(|part| crate::sql::quote(part))
             .join(".")
     }
 

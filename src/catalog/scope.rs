@@ -249,7 +249,8 @@ impl Scope {
 
     pub fn missing(&self, table: &TableName) -> Error {
         Error::NotFound(format!(
-            "the table {table} does not exist in the lake at {}; check its name, or build it first",
+            "the table {table} does not exist in the lake at {}; check its name, or build it first \
+             (a model can read its own table only under is_incremental())",
             self.catalog.lake,
         ))
     }

@@ -12,7 +12,10 @@ use datafusion::arrow::json::writer::{
 };
 use itertools::Itertools;
 
-use super::rows::{PrintError, Printer, TIMESTAMP, TIMESTAMP_TZ};
+use super::rows::{PrintError, Printer};
+
+const TIMESTAMP: &str = "%Y-%m-%d %H:%M:%S%.f";
+const TIMESTAMP_TZ: &str = "%Y-%m-%d %H:%M:%S%.f%:z";
 
 pub(super) struct JsonPrinter {
     /// Each column's `"name":`.

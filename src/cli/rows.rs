@@ -4,14 +4,10 @@
 use std::io::Write;
 
 use console::{Alignment, measure_text_width, pad_str};
-use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::Schema;
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::arrow::error::ArrowError;
-use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use itertools::Itertools;
-
-pub(super) const TIMESTAMP: &str = "%Y-%m-%d %H:%M:%S%.f";
-pub(super) const TIMESTAMP_TZ: &str = "%Y-%m-%d %H:%M:%S%.f%:z";
 
 /// How many rows a table holds back to size its columns. Later values may stick out.
 const SIZING_ROWS: usize = 1000;
@@ -40,22 +36,16 @@ fn names(schema: &Schema) -> Vec<String> {
 }
 
 /// The rows of `batch` as text.
-fn cells(batch: &RecordBatch, null: &str) -> Result<Vec<Vec<String>>, ArrowError> {
-    let options = FormatOptions::new()
-        .with_null(null)
-        .with_timestamp_format(Some(TIMESTAMP))
-        .with_timestamp_tz_format(Some(TIMESTAMP_TZ));
+fn cells(batch: &RecordBatch, null: &str) -> Result<Vec<Vec<String>>, accrete::Error> {
     let columns: Vec<_> = (batch.columns().iter())
-        .map(|column| ArrayFormatter::try_new(column, &options))
+        .map(|column| accrete::to_text(column, &DataType::Utf8View))
         .try_collect()?;
-    (0..batch.num_rows())
-        .map(|row| {
-            columns
-                .iter()
-                .map(|column| column.value(row).try_to_string())
-                .collect()
-        })
-        .collect()
+    let cell = |column: &ArrayRef, row| match column.is_valid(row) {
+        true => column.as_string_view().value(row).to_owned(),
+        false => null.to_owned(),
+    };
+    let row = |row| columns.iter().map(|column| cell(column, row)).collect();
+    Ok((0..batch.num_rows()).map(row).collect())
 }
 
 pub(super) struct CsvPrinter {

@@ -7,10 +7,11 @@ use serde_json::Value as Json;
 
 use super::Manifest;
 use super::materialization::Materialization;
-use super::naming::{self, quote};
+use super::naming;
 use super::node::{Node, NodeId, NodeKind};
 use crate::Connection;
 use crate::error::{Error, Result};
+use crate::sql::quote;
 use crate::strategy::Batch;
 use crate::template::{
     Dependency, Host, Map, ModelScope, Overrides, Relation, RelationType, Scope, StrategyArguments,

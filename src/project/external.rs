@@ -9,6 +9,7 @@ use super::yaml;
 use crate::TableName;
 use crate::error::{Error, Result};
 use crate::model::{Export, Format};
+use crate::sql::quote_text;
 
 /// As written. Its texts are templates, which dbt renders when the model runs.
 #[derive(Clone)]
@@ -99,14 +100,13 @@ impl External {
 
 /// A value as SQL.
 pub(crate) fn literal(value: &Json) -> String {
-    let text = |text: &str| format!("'{}'", text.replace('\'', "''"));
     match value {
-        Json::String(value) => text(value),
+        Json::String(value) => quote_text(value),
         Json::Array(items) => format!("[{}]", items.iter().map(literal).join(", ")),
         Json::Object(entries) => {
             let mut entries = entries
                 .iter()
-                .map(|(key, it)| format!("{}: {}", text(key), literal(it)));
+                .map(|(key, it)| format!("{}: {}", quote_text(key), literal(it)));
             format!("{{{}}}", entries.join(", "))
         }
         other => other.to_string(),

@@ -40,7 +40,7 @@ pub(crate) use graph::Graph;
 pub(crate) use load::ProjectPaths;
 pub(crate) use macro_strategy::MacroStrategy;
 pub(crate) use materialization::{Materialization, Stored};
-pub(crate) use naming::{quote, relation};
+pub(crate) use naming::relation;
 pub(crate) use node::*;
 pub(crate) use order::Order;
 pub(crate) use place::at_line;

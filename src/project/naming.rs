@@ -134,11 +134,6 @@ impl Naming<'_> {
     }
 }
 
-/// One part of a name, as it can be put into SQL.
-pub(crate) fn quote(part: &str) -> String {
-    format!("\"{}\"", part.replace('"', "\"\""))
-}
-
 /// A table as templates see it.
 pub(crate) fn relation(table: &TableName) -> Relation {
     Relation::of(table)

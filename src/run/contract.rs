@@ -14,7 +14,8 @@ use super::seed::{collect, declared_type};
 use super::task::Job;
 use crate::ModelContext;
 use crate::error::{Error, Result};
-use crate::project::{Constraint, ConstraintKind, Materialization, ModelNode, quote};
+use crate::project::{Constraint, ConstraintKind, Materialization, ModelNode};
+use crate::sql::quote;
 use crate::table::{find_field, show_value, type_name};
 
 /// The name under which a rule reads the rows that the run adds.

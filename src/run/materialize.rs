@@ -8,7 +8,8 @@ use super::Project;
 use super::hooks::{Hooks, Phase};
 use crate::error::{Error, Result};
 use crate::model::Script;
-use crate::project::{Log, MacroStrategy, NodeId, Stored, quote, relation};
+use crate::project::{Log, MacroStrategy, NodeId, Stored, relation};
+use crate::sql::quote;
 use crate::template::{Relation, StrategyArguments};
 use crate::{ColumnInfo, Model, ModelContext, Outcome, RunOptions, TableName};
 

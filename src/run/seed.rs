@@ -12,7 +12,8 @@ use super::materialize;
 use super::task::Job;
 use crate::catalog::files::seed::Seed;
 use crate::error::{Error, Result};
-use crate::project::{NodeId, SeedNode, Stored, quote};
+use crate::project::{NodeId, SeedNode, Stored};
+use crate::sql::quote;
 use crate::table::{cast_exact, show_value, stored_schema, stored_type};
 use crate::{Action, Figures, Model, Outcome, sql};
 

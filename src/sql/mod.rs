@@ -40,6 +40,7 @@ use datafusion::sql::sqlparser::ast::Query;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
+pub(crate) use names::{quote, quote_text};
 use query::Planner;
 use relation::{Inputs, Use};
 pub(crate) use relation::{Literal, Relation, Relations};
@@ -159,7 +160,7 @@ pub(crate) fn cast(value: Expr, schema: &DFSchema, to: &DataType) -> Result<Expr
     ))
 }
 
-/// Timestamps as the text that a cast gives them, in the string type `to`.
-pub(crate) fn timestamp_text(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+/// The values as `cast(... as varchar)` gives them, in the string type `to`.
+pub fn to_text(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     functions::convert::array(values, to, functions::convert::OnFailure::Error)
 }

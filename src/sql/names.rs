@@ -7,13 +7,14 @@ pub(super) fn same(a: &str, b: &str) -> bool {
     a.eq_ignore_ascii_case(b)
 }
 
-/// The one of `names` that is `wanted`, letter for letter if there is such a one.
-pub(super) fn find_name<'a>(
-    names: impl IntoIterator<Item = &'a String>,
-    wanted: &str,
-) -> Option<&'a String> {
-    let alike = names.into_iter().filter(|name| same(name, wanted));
-    alike.min_by_key(|name| *name != wanted)
+/// One part of a name, as it can be put into SQL.
+pub(crate) fn quote(part: &str) -> String {
+    format!("\"{}\"", part.replace('"', "\"\""))
+}
+
+/// `text` as a literal in SQL.
+pub(crate) fn quote_text(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
 }
 
 /// Adds `_1`, `_2` and so on to names that came before, as DuckDB does when it stores a result.

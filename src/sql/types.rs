@@ -142,7 +142,7 @@ fn member(field: &FieldRef) -> String {
     if plain {
         return format!("{label} {type_name}");
     }
-    format!("\"{}\" {type_name}", label.replace('"', "\"\""))
+    format!("{} {type_name}", super::quote(label))
 }
 
 #[derive(Debug)]

@@ -167,7 +167,7 @@ fn cast_scalars(column: &str, values: &ArrayRef, to: &DataType) -> Result<ArrayR
     let result = match &families {
         (Family::Other, _) | (_, Family::Other) => None,
         (_, Family::Text) if matches!(from, DataType::Timestamp(..)) => {
-            sql::timestamp_text(values, to).ok()
+            sql::to_text(values, to).ok()
         }
         (a, b) if a == b || [a, b].contains(&&Family::Text) => cast(values, to).ok(),
         _ => None,

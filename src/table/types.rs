@@ -118,7 +118,12 @@ fn stored(column: &str, data_type: &DataType) -> Result<DataType> {
             _ => return Err(refuse("select its keys and values as lists")),
         },
         Struct(_) | Union(..) => return Err(refuse("select its members as columns")),
-        Time32(_) | Time64(_) | Duration(_) | Interval(_) => {
+        Duration(_) | Interval(_) => {
+            let ways =
+                format!("select epoch({column}) for its seconds, or cast({column} as varchar)");
+            return Err(refuse(&ways));
+        }
+        Time32(_) | Time64(_) => {
             return Err(refuse(&format!("select cast({column} as varchar) instead")));
         }
     })

@@ -7,6 +7,7 @@ use itertools::Itertools;
 
 use crate::catalog::sql_type;
 use crate::error::{Error, Result};
+use crate::sql::{quote, quote_text};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Format {
@@ -242,11 +243,17 @@ impl Export {
         let mut own = Vec::new();
         if self.format == Format::Csv {
             own.push(("header", self.header.to_string()));
-            own.push(("delim", text(&self.delimiter)));
-            own.push(("quote", text(&self.quote.to_string())));
-            own.extend(self.escape.map(|it| ("escape", text(&it.to_string()))));
-            own.extend((!self.null.is_empty()).then(|| ("nullstr", text(&self.null))));
-            let names = columns.iter().map(|field| text(field.name())).join(", ");
+            own.push(("delim", quote_text(&self.delimiter)));
+            own.push(("quote", quote_text(&self.quote.to_string())));
+            own.extend(
+                self.escape
+                    .map(|it| ("escape", quote_text(&it.to_string()))),
+            );
+            own.extend((!self.null.is_empty()).then(|| ("nullstr", quote_text(&self.null))));
+            let names = columns
+                .iter()
+                .map(|field| quote_text(field.name()))
+                .join(", ");
             own.extend((!self.header).then(|| ("names", format!("[{names}]"))));
         }
         if let Some(codec) = self
@@ -254,7 +261,7 @@ impl Export {
             .as_ref()
             .filter(|_| self.format != Format::Parquet)
         {
-            own.push(("compression", text(codec)));
+            own.push(("compression", quote_text(codec)));
         }
         // Of two values for an option, the later holds.
         let given = self.read_options.iter();
@@ -265,7 +272,7 @@ impl Export {
         format!(
             "select * from read_{}({}{options})",
             self.format.name(),
-            text(&path)
+            quote_text(&path)
         )
     }
 }
@@ -273,17 +280,10 @@ impl Export {
 /// A query with these columns and no rows. Empty text files cannot give their types.
 pub(super) fn no_rows(columns: &Fields) -> String {
     let mut columns = columns.iter().map(|field| {
-        let name = field.name().replace('"', "\"\"");
-        format!(
-            "cast(null as {}) as \"{name}\"",
-            sql_type(field.data_type())
-        )
+        let name = quote(field.name());
+        format!("cast(null as {}) as {name}", sql_type(field.data_type()))
     });
     format!("select {} where false", columns.join(", "))
-}
-
-fn text(value: &str) -> String {
-    format!("'{}'", value.replace('\'', "''"))
 }
 
 fn no_codec(codec: &str, known: &str) -> Error {

@@ -5,9 +5,9 @@ use serde_json::Value as Json;
 
 use super::properties;
 use crate::project::config::Config;
-use crate::project::naming::quote;
 use crate::project::node::{Column, Constraint, ConstraintKind};
 use crate::project::yaml;
+use crate::sql::quote;
 use crate::template::Map;
 
 /// One item of `data_tests:` or `tests:`, not yet read.

@@ -13,9 +13,10 @@ use crate::error::{Error, Result};
 use crate::project::config::Config;
 use crate::project::files::ProjectFile;
 use crate::project::graph::Disabled;
-use crate::project::naming::{self, Named, Naming, quote};
+use crate::project::naming::{self, Named, Naming};
 use crate::project::node::{Node, NodeKind, Resource, Written};
 use crate::project::place;
+use crate::sql::quote;
 use crate::template::{Dependency, Host, Map, ModelScope, Relation, Scope, TemplateError, nearest};
 
 /// Reads the nodes of the root project or of one package.

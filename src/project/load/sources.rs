@@ -220,7 +220,7 @@ fn locate(
     relation.sql = if is_sql {
         location
     } else {
-        format!("'{}'", location.replace('\'', "''"))
+        crate::sql::quote_text(&location)
     };
     Ok(relation)
 }

@@ -3,7 +3,8 @@
 use itertools::Itertools;
 use serde_json::Value as Json;
 
-use crate::project::{literal, quote};
+use crate::project::literal;
+use crate::sql::quote;
 use crate::template::{Map, did_you_mean};
 
 /// Names, with their types as SQL spells them.

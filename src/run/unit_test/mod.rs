@@ -15,7 +15,8 @@ use super::{NodeResult, Status, seed};
 use crate::Connection;
 use crate::catalog::sql_type;
 use crate::error::{Error, Result};
-use crate::project::{Fixture, Node, NodeId, NodeKind, Rendering, Resource, UnitTestNode, quote};
+use crate::project::{Fixture, Node, NodeId, NodeKind, Rendering, Resource, UnitTestNode};
+use crate::sql::quote;
 use crate::template::Overrides;
 
 /// Those that a snapshot adds to its query's.

@@ -341,7 +341,7 @@ impl Edit {
     fn query(&self, mut tree: Box<ast::Query>) -> Query {
         if self.with.is_some() {
             if tree.with.is_some() {
-                tree = tree::query(SetExpr::Query(tree));
+                tree = syntax::query(SetExpr::Query(tree));
             }
             tree.with = self.with.clone();
         }

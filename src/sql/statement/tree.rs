@@ -9,22 +9,7 @@ use datafusion::sql::sqlparser::ast::{
     WildcardAdditionalOptions, visit_expressions,
 };
 
-use crate::sql::syntax::{binary, call, exact};
-
-pub(super) fn query(body: SetExpr) -> Box<Query> {
-    Box::new(Query {
-        with: None,
-        body: Box::new(body),
-        order_by: None,
-        limit_clause: None,
-        fetch: None,
-        locks: Vec::new(),
-        for_clause: None,
-        settings: None,
-        format_clause: None,
-        pipe_operators: Vec::new(),
-    })
-}
+use crate::sql::syntax::{binary, call, exact, query};
 
 pub(super) fn select(
     projection: Vec<SelectItem>,

@@ -3,10 +3,11 @@
 use itertools::Itertools;
 use tokio::runtime::{Builder, Handle, RuntimeFlavor};
 
-use super::relation::{self, quote};
+use super::relation;
 use super::table::Table;
 use super::{Context, Relation, RelationType, column};
 use crate::error::Error;
+use crate::sql::quote;
 use crate::template::did_you_mean;
 use crate::template::python::{Arg, Args, Fault, Interpreter, Object, Result, Value, fail};
 use crate::{ColumnInfo, Connection, RelationKind, TableName};

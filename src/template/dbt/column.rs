@@ -1,7 +1,7 @@
 //! What `adapter.get_columns_in_relation` and `api.Column` give.
 
-use super::relation::quote;
 use crate::ColumnInfo;
+use crate::sql::quote;
 use crate::template::python::{Args, Interpreter, Module, Object, Result, Value, fail};
 use datafusion::arrow::datatypes::DataType;
 

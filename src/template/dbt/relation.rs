@@ -5,6 +5,7 @@ use std::fmt;
 use itertools::Itertools;
 
 use crate::TableName;
+use crate::sql::quote;
 use crate::template::Map;
 use crate::template::python::strings::is_identifier;
 use crate::template::python::{Arg, Args, Interpreter, Module, Object, Result, Value, fail};
@@ -108,10 +109,6 @@ impl From<Relation> for Value {
     fn from(relation: Relation) -> Self {
         Self::object(Printed::new(relation))
     }
-}
-
-pub(super) fn quote(part: &str) -> String {
-    format!("\"{}\"", part.replace('"', "\"\""))
 }
 
 /// A relation, and how each part of its name prints.
