@@ -1,0 +1,1 @@
+//! Feeds damaged inputs to the parsers that we wrote. Each may refuse them, but must not panic.

@@ -1,0 +1,1 @@
+//! The limits of `docs/limits.md`: what is just within one works, and what is past it is refused.

@@ -1,0 +1,1 @@
+//! Plants secrets, runs commands, and searches all that they print and write.
