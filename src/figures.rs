@@ -1,9 +1,10 @@
 //! What a run changed and cost.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// What a run changed and cost. Files and bytes are counted where the I/O happens.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Figures {
     /// Rows added, not counting new versions of updated rows.
     pub rows_inserted: u64,

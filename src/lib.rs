@@ -43,7 +43,7 @@ pub use error::{Error, FailedBatch, FailedBatches, Result};
 pub use figures::Figures;
 pub use model::{
     Action, Batches, Connection, Engine, Executed, Model, ModelContext, ModelName, Outcome,
-    RunOptions,
+    Restored, RunOptions,
 };
 pub use project::packages::{DepsOptions, install as install_packages};
 pub use project::{IndirectSelection, ProjectOptions};
@@ -53,5 +53,6 @@ pub use run::{
 };
 pub use sql::to_text;
 pub use storage::Meter;
+pub use table::{AsOf, VacuumOptions, Vacuumed, Version};
 pub use write::{ClusterMethod, FileSizes};
 pub use {chrono, chrono_tz, datafusion, object_store};

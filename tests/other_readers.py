@@ -59,7 +59,7 @@ def readers(db: duckdb.DuckDBPyConnection, table: Path) -> dict[str, Callable[[s
 
 
 def they_read_ours(accrete: str, root: Path) -> None:
-    """Enough merges for deletion vectors, compaction and a checkpoint."""
+    """Enough merges for deletion vectors, compaction and a checkpoint; then restores and a vacuum."""
     db = connect()
     (root / "models").mkdir()
     (root / "dbt_project.yml").write_text("name: shop\n")
@@ -71,6 +71,8 @@ def they_read_ours(accrete: str, root: Path) -> None:
         db.sql(f"copy ({rows}) to '{root}/batch.parquet'")
         db.sql(f"delete from expected where id in (select id from ({rows})); insert into expected {rows}")
         subprocess.run([accrete, "run"], cwd=root, check=True, capture_output=True)
+    for command in (["restore", "t", "--to", "3"], ["restore", "t", "--to", "19"], ["vacuum", "--retain", "0s"]):
+        subprocess.run([accrete, *command], cwd=root, check=True, capture_output=True)
     table = root / "lake/shop/main/t"
     assert list(table.glob("*.bin")) and list(table.glob("_delta_log/*.checkpoint.parquet"))
     for name, read in readers(db, table).items():
@@ -96,8 +98,61 @@ def we_read_theirs(accrete: str, root: Path) -> None:
         assert got and got == db.sql(query.format(t="expected")).to_arrow_table().to_pylist(), where
 
 
+def we_share_a_table(accrete: str, root: Path) -> None:
+    """delta-rs writes between our runs, and everyone reads what restore and vacuum leave."""
+    (root / "models").mkdir()
+    (root / "dbt_project.yml").write_text("name: shop\n")
+    config = "{{ config(materialized='incremental', unique_key='id', deletion_vectors=false) }}"
+    rows = "select range as id, {{ var('v', 0) }}::bigint as v from range({{ var('v', 0) }}, 100, {{ var('v', 0) + 1 }})"
+    (root / "models/t.sql").write_text(f"{config} {rows}")
+    table, db = root / "lake/shop/main/t", connect()
+    expected: dict[int, int] = {}
+
+    def ours(*args: str) -> str:
+        return subprocess.run([accrete, *args], cwd=root, check=True, capture_output=True, text=True).stdout
+
+    def merge(v: int) -> None:
+        ours("run", "--vars", f"{{v: {v}}}")
+        expected.update(dict.fromkeys(range(v, 100, v + 1), v))
+
+    def check() -> None:
+        found = {name: read("true").to_pylist() for name, read in readers(db, table).items()}
+        found["accrete"] = json.loads(ours("query", "from t", "--output", "json"))
+        for name, got in found.items():
+            assert sorted((row["id"], row["v"]) for row in got) == sorted(expected.items()), name
+
+    merge(0)
+    write_deltalake(table, pa.table({"id": [200, 201], "v": [-1, -1]}), mode="append")
+    DeltaTable(table).delete("id % 10 = 0 and id < 200")
+    expected = {key: v for key, v in expected.items() if key % 10} | {200: -1, 201: -1}
+    theirs, then = DeltaTable(table).version(), dict(expected)
+    merge(4)
+    DeltaTable(table).optimize.compact()
+    DeltaTable(table).create_checkpoint()
+    merge(6)
+    check()
+    ours("restore", "t", "--to", str(theirs))
+    expected = then
+    check()
+    ours("vacuum", "--retain", "0s")
+    assert {str(file) for file in table.glob("*.parquet")} == set(DeltaTable(table).file_uris())
+    check()
+    history = json.loads(ours("history", "t", "--output", "json"))
+    assert [row["version"] for row in history] == [commit["version"] for commit in DeltaTable(table).history()]
+    DeltaTable(table).alter.set_table_properties({"delta.logRetentionDuration": "interval 0 seconds"})
+    DeltaTable(table).create_checkpoint()
+    DeltaTable(table).cleanup_metadata()
+    assert not (table / "_delta_log" / f"{0:020}.json").exists()
+    merge(8)
+    ours("vacuum", "--retain", "0s")
+    check()
+    DeltaTable(table).alter.add_constraint({"positive": "id >= 0"})
+    refused = subprocess.run([accrete, "run"], cwd=root, check=False, capture_output=True, text=True)
+    assert refused.returncode == 1 and "checkConstraints" in refused.stderr, refused.stderr
+
+
 def main() -> None:
-    checks = [they_read_ours, we_read_theirs]
+    checks = [they_read_ours, we_read_theirs, we_share_a_table]
     for check in checks:
         with tempfile.TemporaryDirectory() as folder:
             check(str(Path(sys.argv[1]).resolve()), Path(folder))

@@ -38,6 +38,18 @@ impl Catalog {
         Ok(schemas)
     }
 
+    /// A name for each folder that may hold a table.
+    pub async fn table_folders(&self) -> Result<Vec<TableName>> {
+        let mut tables = Vec::new();
+        for ((database, schema), folder) in self.schema_folders().await? {
+            let (database, schema) = (self.spelled(&database), self.spelled(&schema));
+            let names = folders(&folder).await?.into_iter();
+            tables.extend(names.flat_map(|it| TableName::new(&database, &schema, &it.0)));
+        }
+        tables.sort_by_key(TableName::folder);
+        Ok(tables)
+    }
+
     /// The table that a statement means by `parts`, or `None` for a view or source that is defined elsewhere.
     pub fn table(&self, parts: &[String]) -> Result<Option<TableName>> {
         let definition = self.definitions.as_ref().map(|it| it.lookup(parts));
@@ -46,6 +58,17 @@ impl Catalog {
             Some(Definition::Table(table)) => Ok(Some(table)),
             None => self.complete(parts).map(Some),
         }
+    }
+
+    /// Like [`Self::table`], but a view or source gives the name under which it would be stored.
+    pub fn table_or_view(&self, parts: &[String]) -> Result<TableName> {
+        let (plain, views) = (self.complete(parts)?, self.views());
+        let is_named = |view: &&TableName| {
+            let mut pairs = view.parts().iter().rev().zip(parts.iter().rev());
+            pairs.all(|(a, b)| a.to_lowercase() == b.to_lowercase())
+        };
+        let view = views.iter().filter(is_named).exactly_one().ok().cloned();
+        Ok(self.table(parts)?.or(view).unwrap_or(plain))
     }
 
     /// Records that the schema of `table` exists, or that it no longer does.
@@ -90,11 +113,7 @@ impl Scope {
         Box::pin(async move {
             let catalog = self.catalog();
             let mut stored = self.pinned_names();
-            for ((database, schema), folder) in catalog.schema_folders().await? {
-                let (database, schema) = (catalog.spelled(&database), catalog.spelled(&schema));
-                let names = folders(&folder).await?.into_iter();
-                stored.extend(names.flat_map(|it| TableName::new(&database, &schema, &it.0)));
-            }
+            stored.extend(catalog.table_folders().await?);
             let mut names: HashSet<_> = catalog.views().into_iter().collect();
             for name in stored {
                 // A folder's name has lost its case, which a definition still knows.

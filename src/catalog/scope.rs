@@ -19,7 +19,7 @@ use crate::sql::statement::Query;
 use crate::sql::{self, Relation, Relations};
 use crate::storage::Meter;
 use crate::strategy::Planner;
-use crate::table::{FileTable, QUERY, RowGroupCache, TableVersion};
+use crate::table::{AsOf, FileTable, QUERY, RowGroupCache, TableVersion};
 
 /// The catalog as one run sees it. A table or set of files that is named twice is opened once, so
 /// that both uses see the same rows.
@@ -36,6 +36,8 @@ pub(crate) struct Scope {
     locals: HashMap<String, LogicalPlan>,
     /// The views that are being planned, outermost first.
     open_views: Vec<String>,
+    /// Which version of each table is opened, if not the latest.
+    as_of: Option<AsOf>,
 }
 
 impl Scope {
@@ -49,6 +51,7 @@ impl Scope {
             files: Arc::default(),
             locals: HashMap::new(),
             open_views: Vec::new(),
+            as_of: None,
         }
     }
 
@@ -77,6 +80,12 @@ impl Scope {
         let mut scope = self.clone();
         scope.locals.insert(name.to_lowercase(), rows);
         scope
+    }
+
+    /// A scope for reading only, that opens tables as they were.
+    pub fn as_of(self, as_of: AsOf) -> Self {
+        let as_of = Some(as_of);
+        Self { as_of, ..self }
     }
 
     /// The same inputs, but with `table` at `version`, or else to be opened anew.
@@ -115,6 +124,12 @@ impl Scope {
         let tables = self.tables.lock();
         let found = tables.iter().filter(|(_, version)| version.is_some());
         found.map(|(name, _)| name.clone()).collect()
+    }
+
+    /// The number of the version of each table that has been looked for, if it has one.
+    pub fn pinned_versions(&self) -> HashMap<TableName, Option<u64>> {
+        let tables = self.tables.lock().clone().into_iter();
+        (tables.map(|(name, version)| (name, version.map(|it| it.number())))).collect()
     }
 
     /// Has files be listed anew, since some were written.
@@ -168,14 +183,15 @@ impl Scope {
         if let Some(pinned) = self.tables.lock().get(table) {
             return Ok(pinned.clone());
         }
-        let latest = TableVersion::load(&self.catalog.location(table)?, &self.meter)
-            .await?
-            .map(Arc::new);
+        let mut version = TableVersion::load(&self.catalog.location(table)?, &self.meter).await?;
+        if let Some((latest, as_of)) = version.as_ref().zip(self.as_of) {
+            version = Some(latest.as_of(as_of, &self.meter).await?);
+        }
         Ok(self
             .tables
             .lock()
             .entry(table.clone())
-            .or_insert(latest)
+            .or_insert(version.map(Arc::new))
             .clone())
     }
 

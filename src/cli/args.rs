@@ -1,11 +1,13 @@
 //! The command line. Names and variables are dbt's wherever dbt has the same thing.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
-use accrete::{Command, Invocation, ListFormat};
+use accrete::{AsOf, Command, Invocation, ListFormat};
 use chrono::NaiveDateTime;
 use clap::builder::FalseyValueParser;
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
+use datafusion::arrow::compute::kernels::cast_utils::string_to_datetime;
 
 use super::globals::{LogArgs, PolicyArgs, ProjectArgs};
 
@@ -81,6 +83,12 @@ pub(super) enum Action {
     },
     /// Merge small and overlapping files, drop dead rows and mend indexes, changing no row
     Optimize(RunArgs),
+    /// List a table's versions, with what each run changed and cost
+    History(HistoryArgs),
+    /// Give a table the rows, columns and state of an earlier version
+    Restore(RestoreArgs),
+    /// Delete the files of old versions, and those that crashed runs left
+    Vacuum(VacuumArgs),
     /// Render the SQL of models, snapshots, tests and analyses into target/compiled
     Compile(CompileArgs),
     /// Print the first rows that a node's query gives now
@@ -333,9 +341,62 @@ impl ListArgs {
 pub(super) struct QueryArgs {
     /// The query, in DuckDB's SQL
     pub(super) sql: String,
+    /// Read the lake's tables as they were in a version, or at a time such as '2024-03-09 13:00:00' (UTC)
+    #[arg(long, value_name = "VERSION|TIME", value_parser = as_of)]
+    pub(super) as_of: Option<AsOf>,
     /// How to print the rows
     #[arg(short, long, value_enum, ignore_case = true, default_value_t = Format::Table)]
     pub(super) output: Format,
+}
+
+#[derive(Args)]
+pub(super) struct HistoryArgs {
+    /// A model, seed or snapshot, or schema.table
+    pub(super) table: String,
+    /// How many of the latest versions to list; -1 is all
+    #[arg(long, value_name = "N", default_value_t = -1, allow_negative_numbers = true)]
+    pub(super) limit: i64,
+    /// How to print them
+    #[arg(short, long, value_enum, ignore_case = true, default_value_t = Format::Table)]
+    pub(super) output: Format,
+}
+
+#[derive(Args)]
+pub(super) struct RestoreArgs {
+    /// A model, seed or snapshot, or schema.table
+    pub(super) table: String,
+    /// A version from `history`, or a time such as '2024-03-09 13:00:00' (UTC)
+    #[arg(long, value_name = "VERSION|TIME", value_parser = as_of)]
+    pub(super) to: AsOf,
+}
+
+#[derive(Args)]
+pub(super) struct VacuumArgs {
+    #[command(flatten)]
+    pub(super) selection: SelectArgs,
+    /// How far back tables stay readable and restorable, as in 30d or 12h [default: 7d]
+    #[arg(long, value_name = "DURATION", value_parser = retention)]
+    pub(super) retain: Option<Duration>,
+    /// List the files, and delete none
+    #[arg(long)]
+    pub(super) dry_run: bool,
+}
+
+fn as_of(text: &str) -> Result<AsOf, &'static str> {
+    let time = |_| string_to_datetime(&chrono::Utc, text.trim()).map(AsOf::Time);
+    text.trim().parse().map(AsOf::Version).or_else(time).map_err(|_| {
+        "write a version's number, or a time such as 2024-03-09, '2024-03-09 13:00:00' or 2024-03-09T13:00:00+01:00"
+    })
+}
+
+fn retention(text: &str) -> Result<Duration, &'static str> {
+    // `1m` is a minute, and would delete nearly all the history of someone who meant a month.
+    let is_ambiguous = |word: &str| word.eq_ignore_ascii_case("m");
+    if text.split(|c: char| !c.is_alphabetic()).any(is_ambiguous) {
+        return Err("m could be minutes or months; write min or months");
+    }
+    humantime::parse_duration(&text.to_lowercase())
+        .map_err(|_| "write a number with its unit, as in 7d, 12h or 30min")
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]

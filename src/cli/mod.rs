@@ -2,9 +2,11 @@
 
 mod args;
 mod globals;
+mod interrupt;
 mod json;
 mod log;
 mod query;
+mod recovery;
 mod report;
 mod rows;
 
@@ -12,7 +14,9 @@ use std::cell::RefCell;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use accrete::{Command, DepsOptions, Invocation, Operation, Project, ProjectOptions, RunResults};
+use accrete::{
+    Command, DepsOptions, Engine, Invocation, Operation, Project, ProjectOptions, RunResults,
+};
 use clap::CommandFactory;
 use serde_json::json;
 
@@ -33,6 +37,8 @@ enum Failure {
     Query(String),
     /// Nodes failed, and have been reported: exit code 1.
     Nodes,
+    /// The process was told to stop.
+    Interrupted,
 }
 
 impl Failure {
@@ -69,6 +75,10 @@ pub(crate) fn main() -> ExitCode {
         Err(Failure::Nodes) => (1, None),
         Err(Failure::Query(message)) => (1, Some(message)),
         Err(Failure::Invocation(message)) => (2, Some(message)),
+        Err(Failure::Interrupted) => (
+            interrupt::EXIT_CODE,
+            Some("interrupted; every table is whole, at its old version or its new one".into()),
+        ),
     };
     if let Some(message) = message {
         logger.error(("MainEncounteredError", "Z002"), &message);
@@ -87,9 +97,18 @@ fn start(cli: Cli, log: Logger) -> Result<(), Failure> {
         .enable_all()
         .build()
         .map_err(Failure::invocation)?;
-    let ended = runtime.block_on(session.act(cli.action, base));
-    // A query cut short by a closed pipe may have left reads behind; they are not worth the wait.
-    runtime.shutdown_background();
+    let ended = runtime.block_on(async {
+        tokio::select! {
+            biased;
+            () = interrupt::interrupted() => Err(Failure::Interrupted),
+            ended = session.act(cli.action, base) => ended,
+        }
+    });
+    match ended {
+        Err(Failure::Interrupted) => runtime.shutdown_timeout(interrupt::GRACE / 2),
+        // A query cut short by a closed pipe may have left reads behind; they are not worth the wait.
+        _ => runtime.shutdown_background(),
+    }
     ended
 }
 
@@ -127,6 +146,9 @@ impl Session {
             Action::Compile(args) => return self.compile(args, base).await,
             Action::Show(args) => return query::show(self, args, base).await,
             Action::Query(args) => return query::run(self, &args).await,
+            Action::History(args) => return recovery::history(self, args).await,
+            Action::Restore(args) => return recovery::restore(self, args).await,
+            Action::Vacuum(args) => return recovery::vacuum(self, args, base).await,
             Action::Ls(args) => {
                 let (invocation, format) = args.invocation(base);
                 let listing = self.load()?.list(&invocation, &format)?;
@@ -197,6 +219,16 @@ impl Session {
         let project = Project::load(&self.options)?;
         self.log.set_invocation(project.invocation_id());
         Ok(project)
+    }
+
+    /// The project with its engine, or outside any project an engine on the lake alone.
+    fn engine(&self) -> Result<(Engine, Option<Project>), Failure> {
+        if self.options.find_project_dir().is_none() {
+            let lake = self.options.lake.as_deref().unwrap_or("lake");
+            return Ok((Engine::open(lake)?, None));
+        }
+        let project = self.load()?;
+        Ok((project.engine().clone(), Some(project)))
     }
 
     /// What `given` sets is laid over the last command's.

@@ -4,6 +4,7 @@ use std::io::{BufWriter, ErrorKind, Write};
 use std::sync::Arc;
 
 use accrete::{Command, Engine, Invocation, Meter, Preview};
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::Schema;
 use futures::TryStreamExt;
 use serde_json::json;
@@ -14,10 +15,7 @@ use super::rows::{CsvPrinter, PrintError, Printer, TablePrinter};
 use super::{Failure, Session};
 
 pub(super) async fn run(session: &Session, args: &QueryArgs) -> Result<(), Failure> {
-    let engine = match session.options.find_project_dir() {
-        Some(_) => session.load()?.engine().clone(),
-        None => Engine::open(session.options.lake.as_deref().unwrap_or("lake"))?,
-    };
+    let (engine, _) = session.engine()?;
     let meter = Arc::default();
     let printed = print(&engine, args, &meter).await;
     (meter.warnings().iter()).for_each(|message| session.log.warning(message));
@@ -25,7 +23,10 @@ pub(super) async fn run(session: &Session, args: &QueryArgs) -> Result<(), Failu
 }
 
 async fn print(engine: &Engine, args: &QueryArgs, meter: &Arc<Meter>) -> Result<(), PrintError> {
-    let frame = engine.query_with(&args.sql, meter).await?;
+    let frame = match args.as_of {
+        Some(as_of) => engine.query_as_of(&args.sql, as_of, meter).await?,
+        None => engine.query_with(&args.sql, meter).await?,
+    };
     let mut stream = frame.execute_stream().await.map_err(accrete::Error::from)?;
     let mut printer = printer(args.output, &stream.schema());
     let mut out = BufWriter::with_capacity(1 << 16, std::io::stdout().lock());
@@ -85,6 +86,11 @@ fn print_preview(preview: &Preview, format: Format) -> Result<(), PrintError> {
         "{{{}\"show\":{rows}}}",
         node.unwrap_or_default()
     )?)
+}
+
+pub(super) fn print_rows(rows: &RecordBatch, format: Format) -> Result<(), Failure> {
+    let (mut printer, mut out) = (printer(format, rows.schema_ref()), std::io::stdout().lock());
+    finish((printer.batch(rows, &mut out)).and_then(|()| printer.finish(&mut out)))
 }
 
 fn printer(format: Format, schema: &Schema) -> Box<dyn Printer> {

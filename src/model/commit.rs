@@ -4,22 +4,20 @@
 //! loses, everything starts again, and nothing has been written. Once it has committed, another
 //! table that loses has only its own statements run again, on the inputs that they had before.
 
-use std::time::Duration;
+use std::time::Instant;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use indexmap::IndexMap;
-use serde_json::json;
 
+use super::retry::Backoff;
 use super::statements::Executor;
 use super::transaction::{Step, Transaction};
 use super::{Action, Outcome};
 use crate::catalog::{Scope, TableName};
 use crate::error::{Error, Result};
 use crate::figures::Figures;
-use crate::table::{Commit, OPTIMIZE, Staged};
-
-const ATTEMPTS: u32 = 20;
+use crate::table::{Commit, Note, OPTIMIZE, Staged};
 
 /// Commits what `stage` adds to a transaction like `settings`. Each attempt gets its own scope from
 /// `scope`, so the loser of a commit starts again from the winner's version.
@@ -28,22 +26,28 @@ pub(super) async fn commit<'a, T>(
     scope: impl Fn() -> Scope,
     stage: impl Fn(Scope, Transaction) -> BoxFuture<'a, Result<T>>,
 ) -> Result<(T, Outcome)> {
-    let mut attempt = 0;
+    let (mut backoff, started) = (Backoff::default(), Instant::now());
     loop {
         let (scope, transaction) = (scope(), settings.begin());
         let temporary = scope.catalog().temporary.read().clone();
         let staged = stage(scope.clone(), transaction.clone()).await;
         let steps = transaction.end();
         let ending = match staged {
-            Ok(value) => (publish(settings, &scope, steps).await?).map(|outcome| (value, outcome)),
+            Ok(value) => {
+                (publish(settings, &scope, steps, started).await?).map(|outcome| (value, outcome))
+            }
             Err(error) => {
                 discard(&steps).await;
-                return Err(error);
+                Err(backoff
+                    .vacuumed(&scope, &steps)
+                    .boxed()
+                    .await
+                    .ok_or(error)?)
             }
         };
         match ending {
             Ok(done) => return Ok(done),
-            Err(lost) => wait(&lost, &mut attempt).await?,
+            Err(lost) => backoff.wait(&lost).await?,
         }
         *scope.catalog().temporary.write() = temporary;
     }
@@ -56,6 +60,7 @@ fn publish<'a>(
     settings: &'a Transaction,
     scope: &'a Scope,
     steps: Vec<Step>,
+    started: Instant,
 ) -> BoxFuture<'a, Result<Ending>> {
     Box::pin(async move {
         let mut tables: IndexMap<TableName, Vec<Step>> = IndexMap::new();
@@ -66,6 +71,7 @@ fn publish<'a>(
         let mut publisher = Publisher {
             settings,
             scope,
+            started,
             unused: Vec::new(),
             committed: Vec::new(),
         };
@@ -86,6 +92,7 @@ fn publish<'a>(
 struct Publisher<'a> {
     settings: &'a Transaction,
     scope: &'a Scope,
+    started: Instant,
     unused: Vec<Vec<Step>>,
     committed: Vec<(Staged, Vec<Step>)>,
 }
@@ -152,12 +159,12 @@ impl Publisher<'_> {
     /// Commits `steps`, running their statements again each time that another writer is first.
     async fn persist(&mut self, table: &TableName, mut steps: Vec<Step>) -> Result<Outcome> {
         let origins: Vec<_> = steps.iter().filter_map(|it| it.origin.clone()).collect();
-        let mut attempt = 0;
+        let mut backoff = Backoff::default();
         loop {
             if let Some(done) = self.table(table, steps).await? {
                 return Ok(done);
             }
-            wait(table, &mut attempt).await?;
+            backoff.wait(table).await?;
             let (transaction, mut version) = (self.settings.begin(), None);
             for (statement, inputs) in &origins {
                 let scope = inputs.seeing(table, version);
@@ -212,8 +219,8 @@ impl Publisher<'_> {
             _ => "CREATE OR REPLACE TABLE AS SELECT".into(),
         };
         // After an error the commit may have happened all the same, so its files must stay.
-        let info = json!(meter.figures(rows));
-        match whole.commit(&operation, info).boxed().await? {
+        let note = Note::new(meter.figures(rows), self.started.elapsed());
+        match whole.commit(&operation, note).await? {
             Commit::Done { version } => {
                 self.committed.push((whole, steps));
                 Ok(Some(Outcome::new(action, Some(version), rows, meter)))
@@ -237,19 +244,4 @@ async fn discard(steps: &[Step]) {
     for step in steps {
         step.proposal.staged.discard().await;
     }
-}
-
-/// Waits before the next attempt on `table`, unless there have been enough.
-async fn wait(table: &TableName, attempt: &mut u32) -> Result<()> {
-    if *attempt + 1 == ATTEMPTS {
-        return Err(Error::Contended {
-            table: table.to_string(),
-            attempts: ATTEMPTS,
-        });
-    }
-    // A random share of a growing wait keeps rivals from meeting again.
-    let share = f64::from(uuid::Uuid::new_v4().as_bytes()[0]) / 255.0;
-    tokio::time::sleep(Duration::from_millis(10 << (*attempt).min(8)).mul_f64(share)).await;
-    *attempt += 1;
-    Ok(())
 }

@@ -272,7 +272,10 @@ impl Engine {
 
     /// Like [`query`](Self::query), with its reads and warnings noted on `meter`.
     pub async fn query_with(&self, query: &str, meter: &Arc<Meter>) -> Result<DataFrame> {
-        let scope = self.scope(meter);
+        self.query_in(&self.scope(meter), query).await
+    }
+
+    pub(super) async fn query_in(&self, scope: &Scope, query: &str) -> Result<DataFrame> {
         let plan = match scope.plan(query).await {
             Err(_) if is_question(query) => {
                 return Ok(self.session.read_batch(self.execute(query).await?.rows)?);

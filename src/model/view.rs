@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, Field, Schema};
-
 use super::Action;
 use super::transaction::Proposal;
 use crate::catalog::{Scope, TableName};
@@ -20,17 +18,8 @@ pub(super) async fn view_mark(
     trial: bool,
 ) -> Result<Proposal> {
     let base = scope.version(table).await?;
-    // Delta wants some column.
-    let placeholder = || {
-        Arc::new(Schema::new(vec![Field::new(
-            "view",
-            DataType::Boolean,
-            true,
-        )]))
-    };
-    let schema = (base.as_ref()).map_or_else(placeholder, |base| base.schema().clone());
     let location = scope.catalog().location(table)?;
-    let mut staged = Staged::new(&location, base, NewSchema::View(schema), scope.meter())?;
+    let mut staged = Staged::new(&location, base, NewSchema::View, scope.meter())?;
     staged.pin(QUERY, query)?;
     staged.pin(TRIAL, trial.then(|| "true".into()))?;
     Ok(Proposal {

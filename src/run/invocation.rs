@@ -195,6 +195,13 @@ impl Invocation {
             .filter(|_| text.find('-') == Some(4))
     }
 
+    /// Whether nothing narrows the choice of nodes.
+    pub fn selects_all(&self) -> bool {
+        let (kinds, other_kinds) = (&self.resource_types, &self.exclude_resource_types);
+        let lists = [&self.select, &self.exclude, kinds, other_kinds];
+        self.selector.is_none() && lists.iter().all(|list| list.is_empty())
+    }
+
     /// With what is unset taken from the project's `flags:`.
     pub(super) fn over(&self, flags: &Map) -> Result<Self> {
         let fail = |cause| Error::file("dbt_project.yml", format!("under `flags`: {cause}"));

@@ -13,6 +13,7 @@ mod invocation;
 mod locate;
 mod materialize;
 mod operations;
+mod recovery;
 mod results;
 mod retry;
 mod schedule;

@@ -1,24 +1,26 @@
-//! Staged changes, and the log entry that makes one visible.
+//! Staged changes: a table's next version, before any reader sees it.
 
+mod publish;
+mod restore;
 mod steps;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{Field, SchemaRef};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::parquet::file::metadata::ParquetMetaData;
-use deltalake_core::kernel::{Action, Add, Remove};
+use deltalake_core::kernel::Add;
 use futures::StreamExt;
 use itertools::Itertools;
 use object_store::ObjectStoreExt;
 use parking_lot::Mutex;
 use roaring::RoaringTreemap;
 use serde::Serialize;
-use serde_json::{Value, json};
 use uuid::Uuid;
 
 use super::deletion_vector::VectorFile;
-use super::log::{Log, Metadata, Replay};
+use super::log::{Metadata, Replay};
 use super::protocol::Protocol;
 use super::scan::Footer;
 use super::state::StateFile;
@@ -26,13 +28,8 @@ use super::stats::FileStats;
 use super::version::{TableVersion, VIEW_PROPERTY};
 use crate::error::{Error, Result};
 use crate::storage::{Location, Meter};
+pub(crate) use publish::{Commit, OPTIMIZE};
 pub(crate) use steps::{QUERY, TRIAL};
-
-/// Commits between checkpoints, and so the most log entries that a run replays.
-const CHECKPOINT_INTERVAL: u64 = 16;
-
-/// The operation that moves rows between files and changes none. It is always checkpointed.
-pub(crate) const OPTIMIZE: &str = "OPTIMIZE";
 
 /// The start of the table properties that hold a strategy's pinned settings.
 const PINNED: &str = "accrete.pinned.";
@@ -88,14 +85,7 @@ pub(crate) enum NewSchema {
     /// The stored rows go.
     Replace(SchemaRef),
     /// The stored rows go, and the empty table is marked as a view.
-    View(SchemaRef),
-}
-
-/// How a commit ended. Losing to another writer is an outcome, not an error.
-#[derive(Debug, PartialEq)]
-pub(crate) enum Commit {
-    Done { version: u64 },
-    Lost,
+    View,
 }
 
 /// A table's next version: files on storage that can be scanned, but that no reader sees yet.
@@ -118,6 +108,8 @@ struct Edits {
     removed: BTreeMap<usize, Edit>,
     /// The state file that the commit names, and whether it differs from the base version's.
     state: Option<(String, bool)>,
+    /// The stretches of event time that the change replaces.
+    windows: Vec<Range<i64>>,
     /// Every file that was begun, to be deleted if the change is given up.
     written: Vec<Location>,
 }
@@ -143,8 +135,16 @@ impl Staged {
             .as_ref()
             .map_or_else(|| Metadata::new(time), |base| base.metadata.clone());
         let mut edits = Edits::default();
-        let (NewSchema::Keep(schema) | NewSchema::Replace(schema) | NewSchema::View(schema)) =
-            &next;
+        let schema = &match (&next, &base) {
+            (NewSchema::Keep(schema) | NewSchema::Replace(schema), _) => schema.clone(),
+            (NewSchema::View, Some(base)) => base.schema().clone(),
+            // Delta wants some column.
+            (NewSchema::View, None) => Arc::new(Schema::new(vec![Field::new(
+                "view",
+                DataType::Boolean,
+                true,
+            )])),
+        };
         let keeps_rows = matches!(next, NewSchema::Keep(_));
         if let Some(base) = &base {
             base.check_writable()?;
@@ -167,7 +167,7 @@ impl Staged {
             .configuration
             .retain(|property, _| keeps_rows || !property.starts_with(PINNED));
         match next {
-            NewSchema::View(_) => metadata
+            NewSchema::View => metadata
                 .configuration
                 .insert(VIEW_PROPERTY.into(), "true".into()),
             _ => metadata.configuration.remove(VIEW_PROPERTY),
@@ -182,6 +182,21 @@ impl Staged {
             schema: schema.clone(),
             metadata,
             edits: Mutex::new(edits),
+        })
+    }
+
+    /// Starts a version that is like `base` in all but its state, and to which no rows will be added.
+    pub(super) fn unchanged(base: Arc<TableVersion>, meter: &Arc<Meter>) -> Result<Self> {
+        base.check_writable()?;
+        Ok(Self {
+            id: Uuid::new_v4(),
+            time: chrono::Utc::now().timestamp_millis(),
+            location: base.location.clone(),
+            meter: meter.clone(),
+            schema: base.schema().clone(),
+            metadata: base.metadata.clone(),
+            base: Some(base),
+            edits: Mutex::default(),
         })
     }
 
@@ -301,6 +316,15 @@ impl Staged {
         Ok(())
     }
 
+    /// Tells other writers in which stretches of event time, given in order, rows change.
+    pub fn replaces_windows(&self, windows: impl Iterator<Item = Range<i64>>) {
+        let joined = windows.coalesce(|a, b| match a.end == b.start {
+            true => Ok(a.start..b.end),
+            false => Err((a, b)),
+        });
+        self.edits.lock().windows = joined.collect();
+    }
+
     /// Commits the base version's state, if it has any, unchanged.
     pub async fn carry_state(&self) -> Result<()> {
         if let Some(base) = &self.base {
@@ -367,32 +391,6 @@ impl Staged {
         TableVersion::new(self.location.clone(), replay, &Arc::default())
     }
 
-    /// Makes the change visible, atomically and durably, unless another writer got there first.
-    /// `info` is kept in the commit, for the table's history.
-    pub async fn commit(&self, operation: &str, info: Value) -> Result<Commit> {
-        let (log, version) = (Log(&self.location), self.version());
-        if let Err(error) = log.put_entry(version, self.entry(operation, info)?).await {
-            // A store can report a failure after it succeeded, so the entry itself decides. While
-            // that is unknown, the files must stay.
-            match log.read_entry(version).await? {
-                Some(entry) if entry.contains(&self.id.to_string()) => {}
-                Some(_) => {
-                    self.discard().await;
-                    return Ok(Commit::Lost);
-                }
-                None => return Err(error),
-            }
-        }
-        if (version > 0 && version % CHECKPOINT_INTERVAL == 0 || operation == OPTIMIZE)
-            && let Err(cause) = log.checkpoint(version).await
-        {
-            self.meter.warn(format!(
-                "the rows are committed, but the log's checkpoint failed: {cause}"
-            ));
-        }
-        Ok(Commit::Done { version })
-    }
-
     /// Deletes what was written. A file that cannot be deleted harms no reader.
     pub async fn discard(&self) {
         let written = std::mem::take(&mut self.edits.lock().written);
@@ -431,64 +429,5 @@ impl Staged {
                 .insert("delta.enableDeletionVectors".into(), "true".into());
         }
         (protocol.supporting(&self.schema, vectors), metadata)
-    }
-
-    fn entry(&self, operation: &str, mut info: Value) -> Result<String> {
-        if let Some((state, _)) = &self.edits.lock().state {
-            info["state"] = json!(state);
-        }
-        let now = chrono::Utc::now().timestamp_millis();
-        let mut lines = vec![json!({"commitInfo": {
-            "timestamp": now,
-            "operation": operation,
-            "operationParameters": {},
-            "readVersion": self.base_version(),
-            "engineInfo": concat!("accrete/", env!("CARGO_PKG_VERSION")),
-            "txnId": self.id,
-            "accrete": info,
-        }})];
-        let (protocol, metadata) = self.declarations();
-        if self
-            .base
-            .as_ref()
-            .is_none_or(|base| base.protocol != protocol)
-        {
-            lines.push(json!({"protocol": protocol}));
-        }
-        if self
-            .base
-            .as_ref()
-            .is_none_or(|base| base.metadata != metadata)
-        {
-            lines.push(json!({"metaData": metadata}));
-        }
-        let edits = self.edits.lock();
-        let removes = self.base.iter().flat_map(|base| {
-            edits
-                .removed
-                .iter()
-                .map(|(&file, &edit)| removal(&base.adds[file], edit, now))
-        });
-        for action in removes
-            .map(Action::Remove)
-            .chain(edits.added.iter().cloned().map(Action::Add))
-        {
-            lines.push(serde_json::to_value(action).map_err(Error::external)?);
-        }
-        Ok(lines.iter().map(|line| format!("{line}\n")).collect())
-    }
-}
-
-fn removal(add: &Add, edit: Edit, now: i64) -> Remove {
-    Remove {
-        path: add.path.clone(),
-        data_change: edit == Edit::Rows,
-        deletion_timestamp: Some(now),
-        extended_file_metadata: Some(true),
-        partition_values: Some(add.partition_values.clone()),
-        size: Some(add.size),
-        // A file is identified by its path together with its vector.
-        deletion_vector: add.deletion_vector.clone(),
-        ..Remove::default()
     }
 }

@@ -41,7 +41,7 @@ impl DeletionVector {
                 z85::decode(text).ok().and_then(|bytes| decode(&bytes)),
             ),
             StorageType::UuidRelativePath => {
-                let file = self.file(text)?;
+                let file = self.table.join(&relative_path(&self.table, text)?)?;
                 let start = offset.unwrap_or(1) as u64;
                 let range = start..start + *size_in_bytes as u64 + 8;
                 let frame = file.store().get_range(file.path(), range).await;
@@ -51,12 +51,7 @@ impl DeletionVector {
                 let vector = checked(&frame).and_then(decode);
                 (file, vector)
             }
-            StorageType::AbsolutePath => {
-                return Err(Error::file(
-                    &self.table,
-                    "deletion vectors outside the table's folder are not supported",
-                ));
-            }
+            StorageType::AbsolutePath => return Err(outside(&self.table)),
         };
         vector
             .filter(|vector| vector.len() == self.dead_rows())
@@ -67,20 +62,43 @@ impl DeletionVector {
                 )
             })
     }
+}
 
-    /// `text` is an optional folder followed by the file's id.
-    fn file(&self, text: &str) -> Result<Location> {
-        let parts = text
-            .len()
-            .checked_sub(ENCODED_ID)
-            .and_then(|middle| text.split_at_checked(middle));
-        let parts = parts.and_then(|(folder, id)| {
-            Some((folder, Uuid::from_slice(&z85::decode(id).ok()?).ok()?))
-        });
-        let (folder, id) = parts
-            .ok_or_else(|| Error::file(&self.table, "the log names a deletion vector wrongly"))?;
-        self.table.join(folder)?.join(&file_name(id))
+/// The path in the table's folder of the file that holds `vector`, if it lies in one.
+pub(super) fn vector_file(
+    table: &Location,
+    vector: &DeletionVectorDescriptor,
+) -> Result<Option<String>> {
+    match vector.storage_type {
+        StorageType::Inline => Ok(None),
+        StorageType::UuidRelativePath => relative_path(table, &vector.path_or_inline_dv).map(Some),
+        StorageType::AbsolutePath => Err(outside(table)),
     }
+}
+
+/// `text` is an optional folder followed by the file's id.
+fn relative_path(table: &Location, text: &str) -> Result<String> {
+    let parts = text
+        .len()
+        .checked_sub(ENCODED_ID)
+        .and_then(|middle| text.split_at_checked(middle));
+    let parts = parts
+        .and_then(|(folder, id)| Some((folder, Uuid::from_slice(&z85::decode(id).ok()?).ok()?)));
+    match parts {
+        Some(("", id)) => Ok(file_name(id)),
+        Some((folder, id)) => Ok(format!("{folder}/{}", file_name(id))),
+        None => Err(Error::file(
+            table,
+            "the log names a deletion vector wrongly",
+        )),
+    }
+}
+
+fn outside(table: &Location) -> Error {
+    Error::file(
+        table,
+        "deletion vectors outside the table's folder are not supported",
+    )
 }
 
 fn file_name(id: Uuid) -> String {

@@ -6,6 +6,7 @@
 mod cast;
 mod commit;
 mod deletion_vector;
+mod history;
 mod key_index;
 mod log;
 mod protocol;
@@ -14,14 +15,20 @@ mod source;
 mod state;
 mod stats;
 mod types;
+mod vacuum;
 mod version;
 
 pub(crate) use cast::{cast_exact, show_value};
 pub(crate) use commit::{
     Commit, Edit, HISTORY, NewFile, NewSchema, OPTIMIZE, QUERY, Staged, TRIAL,
 };
+pub(crate) use history::vacuumed_since;
+pub use history::{AsOf, Version};
 pub(crate) use key_index::{IndexBuilder, IndexedKey};
+pub(crate) use log::Note;
 pub(crate) use scan::{Extreme, FILE, FileSet, FileTable, GroupByCodes, ROW, RowGroupCache};
 pub(crate) use source::{ParquetFile, delta_table, parquet_files};
 pub(crate) use types::{check_distinct_names, find_field, stored_schema, stored_type, type_name};
+pub(crate) use vacuum::Vacuum;
+pub use vacuum::{VacuumOptions, Vacuumed};
 pub(crate) use version::TableVersion;

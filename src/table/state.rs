@@ -4,16 +4,13 @@
 //! in its info, so a commit of ours that names none ends it. Another tool's commits leave it
 //! standing, unless one of them removes rows.
 
-use object_store::ObjectStoreExt;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::TableVersion;
-use super::log::Log;
+use super::log::{FORMAT, Log, NEWER, read};
 use crate::error::{Error, Result};
-
-const FORMAT: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
 struct Envelope<T> {
@@ -60,9 +57,7 @@ impl TableVersion {
             .format
             > FORMAT
         {
-            return Err(refuse(
-                "a newer version of accrete wrote this table; upgrade to run it",
-            ));
+            return Err(refuse(NEWER));
         }
         Ok(Some(
             serde_json::from_str::<Envelope<T>>(&file.text)
@@ -72,38 +67,34 @@ impl TableVersion {
     }
 
     pub(super) async fn state_file(&self) -> Result<Option<&StateFile>> {
-        let read = || async {
+        let load = || async {
             let Some(name) = self.state_name().await? else {
                 return Ok::<_, Error>(None);
             };
-            let file = self.location.join(&name)?;
-            match file.store().get(file.path()).await {
-                Err(object_store::Error::NotFound { .. }) => Ok(None),
-                found => Ok(Some(StateFile {
-                    name,
-                    text: String::from_utf8_lossy(&found?.bytes().await?).into_owned(),
-                })),
-            }
+            let found = read(&self.location.join(&name)?).await?;
+            Ok(found.map(|(_, bytes)| StateFile {
+                name,
+                text: String::from_utf8_lossy(&bytes).into_owned(),
+            }))
         };
-        Ok(self.state.get_or_try_init(read).await?.as_ref())
+        Ok(self.state.get_or_try_init(load).await?.as_ref())
     }
 
     /// Walks the log back to the latest commit of ours.
     async fn state_name(&self) -> Result<Option<String>> {
+        let log = Log(&self.location);
         for version in (0..=self.version).rev() {
-            let Some(entry) = Log(&self.location).read_entry(version).await? else {
-                break;
+            let entry = match log.entry(version).await? {
+                Some(entry) => entry,
+                None if version == self.version => return Err(log.missing(version)),
+                // Other tools delete old entries.
+                None => break,
             };
-            for action in entry
-                .lines()
-                .filter_map(|line| serde_json::from_str::<Value>(line).ok())
-            {
-                if let Some(ours) = action["commitInfo"].get("accrete") {
-                    return Ok(ours["state"].as_str().map(str::to_owned));
-                }
-                if action["remove"]["dataChange"] == true {
-                    return Ok(None);
-                }
+            if let Some(ours) = entry.note {
+                return Ok(ours.state);
+            }
+            if entry.files()?.removed.iter().any(|file| file.data_change) {
+                break;
             }
         }
         Ok(None)

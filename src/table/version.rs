@@ -37,7 +37,7 @@ impl TableVersion {
     /// The latest version, or `None` if there is no table. Its reads are counted on `meter`.
     pub async fn load(location: &Location, meter: &Arc<Meter>) -> Result<Option<Self>> {
         let location = location.metered(meter);
-        let replay = Log(&location).replay().await?;
+        let replay = Log(&location).latest().await?;
         replay
             .map(|replay| Self::new(location, replay, meter))
             .transpose()

@@ -147,7 +147,7 @@ fn query_prints_three_formats() {
     );
     assert_eq!(
         print(sql, "csv"),
-        "d,s,n,f,t\n12345678901234567.89,\"a,\"\"b\"\"\",,NaN,2024-01-02 03:04:05\n"
+        "d,s,n,f,t\n12345678901234567.89,\"a,\"\"b\"\"\",,nan,2024-01-02 03:04:05\n"
     );
     assert_eq!(
         print("select 'a' || chr(10) as s, 7 as num", "table"),

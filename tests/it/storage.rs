@@ -220,38 +220,12 @@ async fn a_table_that_becomes_a_view_keeps_no_rows_and_is_built_afresh_afterward
 }
 
 #[tokio::test]
-async fn a_missing_or_damaged_file_is_named_and_never_gives_fewer_rows() {
-    type Harm = fn(&std::path::Path);
-    let harms: [Harm; 3] = [
-        |file| std::fs::remove_file(file).unwrap(),
-        |file| {
-            File::options()
-                .write(true)
-                .open(file)
-                .unwrap()
-                .set_len(12)
-                .unwrap()
-        },
-        |file| std::fs::write(file, vec![7; file.metadata().unwrap().len() as usize]).unwrap(),
-    ];
-    for (harm, extension) in harms.into_iter().cartesian_product(["parquet", "bin"]) {
-        let lake = Lake::new();
-        lake.run(&merge("select range as id from range(100)")).await;
-        lake.run(&merge("select 5 as id")).await;
-        let file = lake.files("t", extension).remove(0);
-        harm(&file);
-        let message = lake.refusal(&Model::sql("copy", "from t")).await;
-        assert!(message.contains(file.to_str().unwrap()), "{message}");
-    }
-}
-
-#[tokio::test]
 async fn a_table_with_a_feature_that_we_cannot_honour_is_refused_by_name() {
     let lake = Lake::new();
     lake.run(&merge("select 1 as id")).await;
     let entry = lake.log_entry("t", 0).replace(
-        "\"configuration\":{}",
-        r#""configuration":{"delta.appendOnly":"true"}"#,
+        r#""configuration":{"#,
+        r#""configuration":{"delta.appendOnly":"true","#,
     );
     std::fs::write(
         lake.table_folder("t")

@@ -6,6 +6,7 @@
 
 mod groups;
 mod ledger;
+mod rivals;
 mod runner;
 mod schedule;
 mod source;

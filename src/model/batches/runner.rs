@@ -7,6 +7,7 @@ use futures::{FutureExt, TryFutureExt};
 
 use super::groups::{Group, Groups};
 use super::ledger::Ledger;
+use super::rivals::Rivals;
 use super::schedule::{Batches, Schedule};
 use super::source::BatchSource;
 use crate::catalog::Scope;
@@ -24,12 +25,17 @@ use crate::write::Writer;
 /// Fewer batches than this gain nothing from keeping decoded row groups.
 const BACKFILL: usize = 8;
 
+/// Whether a commit's attempt sees the run's inputs, or has opened them anew.
+enum Inputs {
+    Pinned,
+    Fresh,
+}
+
 pub(in crate::model) struct Runner<'a> {
     /// Its inputs stay pinned for the whole run. Only the model's own table is opened anew.
     attempt: Attempt,
     settings: &'a Microbatch,
-    /// The ledger when the inputs were pinned.
-    pinned: Ledger,
+    rivals: Rivals,
     /// The ledgers of the microbatch tables that the model reads.
     upstream: Vec<Ledger>,
     inherited: Vec<Batch>,
@@ -45,14 +51,15 @@ impl<'a> Runner<'a> {
         choice: &Batches,
         rebuild: bool,
     ) -> Result<Outcome> {
+        let rivals = Rivals::since(attempt.scope.version(&attempt.name).await?.as_deref());
         let source = BatchSource::new(attempt.clone(), settings, rebuild).await?;
-        let pinned = Ledger::of(source.stored.as_deref(), settings).await?;
+        let ledger = Ledger::of(source.stored.as_deref(), settings).await?;
         let stored = source
             .stored
             .as_ref()
             .map(|table| Scope::scan(&attempt.name, table))
             .transpose()?
-            .map(|rows| (rows, &pinned));
+            .map(|rows| (rows, &ledger));
         let Schedule { build, inherited } =
             Schedule::new(settings, choice, &attempt.planner(), stored).await?;
         // The query may read what a pre-hook has yet to create.
@@ -75,7 +82,7 @@ impl<'a> Runner<'a> {
         let mut runner = Self {
             attempt,
             settings,
-            pinned,
+            rivals,
             upstream,
             inherited,
             built: Vec::new(),
@@ -89,9 +96,8 @@ impl<'a> Runner<'a> {
                 increments: false,
                 batch: build.first().cloned(),
             };
-            let outcome = runner
-                .commit(place, |attempt| runner.stage_whole(attempt, &build))
-                .await?;
+            let stage = |attempt, _| runner.stage_whole(attempt, &build);
+            let outcome = runner.commit(place, &build, stage).await?;
             runner.note(build, Ok(outcome));
         } else {
             runner.extend(build.into()).await?;
@@ -132,11 +138,11 @@ impl<'a> Runner<'a> {
         {
             self.failed.extend(failed);
             if !built.is_empty() {
-                let result = self
-                    .commit(Place::default(), |attempt| {
-                        self.stage(attempt, &built, &rows)
-                    })
-                    .await;
+                let stage = |attempt, inputs| match inputs {
+                    Inputs::Pinned => self.stage(attempt, &built, &rows).boxed(),
+                    Inputs::Fresh => self.compute_and_stage(attempt, &built).boxed(),
+                };
+                let result = self.commit(Place::default(), &built, stage).await;
                 self.note(built, result);
             }
         }
@@ -154,13 +160,18 @@ impl<'a> Runner<'a> {
             increments: true,
             batch: Some(batch.clone()),
         };
-        let stage = |attempt: Attempt| async move {
-            let source = BatchSource::new(attempt.clone(), self.settings, false).await?;
-            let rows = source.evaluate(batch).await?;
-            self.stage(attempt, std::slice::from_ref(batch), &[rows])
-                .await
-        };
-        self.commit(place, stage).await
+        let batches = std::slice::from_ref(batch);
+        let stage = |attempt, _| self.compute_and_stage(attempt, batches);
+        self.commit(place, batches, stage).await
+    }
+
+    async fn compute_and_stage(&self, attempt: Attempt, batches: &[Batch]) -> Result<Proposal> {
+        let source = BatchSource::new(attempt.clone(), self.settings, false).await?;
+        let mut rows = Vec::new();
+        for batch in batches {
+            rows.push(source.evaluate(batch).await?);
+        }
+        self.stage(attempt, batches, &rows).await
     }
 
     async fn stage(&self, attempt: Attempt, batches: &[Batch], rows: &[Spool]) -> Result<Proposal> {
@@ -178,6 +189,7 @@ impl<'a> Runner<'a> {
             Some(table) => attempt.increment(&strategy, table, rows).await?,
             None => attempt.build(Some(&strategy), rows).await?,
         };
+        staged.replaces_windows(batches.iter().map(|batch| batch.span.clone()));
         let kept = staged.keep_state(ledger.into_state()).await;
         Proposal::of(&staged, action, kept.map(|()| rows)).await
     }
@@ -258,30 +270,40 @@ impl<'a> Runner<'a> {
                 .settings
                 .calendar
                 .span(batch.period + i64::from(self.settings.lookback));
-            // A rival that finished it meanwhile may have seen later rows than ours, so the next run must look again.
-            let overtaken = ledger.is_finished(batch) && !self.pinned.is_finished(batch);
             ledger.record(
                 batch,
-                !overtaken
-                    && !self.upstream.iter().any(|input| input.may_change(batch))
+                !self.upstream.iter().any(|input| input.may_change(batch))
                     && lookback.is_some_and(|last| last.end <= now),
             );
         }
         ledger
     }
 
+    /// Commits what `stage` makes of `batches`, from fresh inputs if a rival has changed any of them.
     async fn commit<F: Future<Output = Result<Proposal>> + Send>(
         &self,
         place: Place,
-        stage: impl Fn(Attempt) -> F,
+        batches: &[Batch],
+        stage: impl Fn(Attempt, Inputs) -> F + Sync,
     ) -> Result<Outcome> {
-        let with = |scope, transaction| {
-            let attempt = self.attempt.within(scope, transaction);
-            let change = stage(attempt.clone()).map_ok(Some).boxed();
-            attempt.between_hooks(place.clone(), change)
+        let (name, place, stage) = (&self.attempt.name, &place, &stage);
+        let with = |scope: Scope, transaction| {
+            let work = async move {
+                let table = scope.version(name).await?;
+                let (scope, inputs) = match self.rivals.touched(table.as_deref(), batches).await? {
+                    true => (scope.unpinned().seeing(name, table), Inputs::Fresh),
+                    false => (scope, Inputs::Pinned),
+                };
+                let attempt = self.attempt.within(scope, transaction);
+                let change = stage(attempt.clone(), inputs).map_ok(Some).boxed();
+                attempt.between_hooks(place.clone(), change).await
+            };
+            work.boxed()
         };
-        let scope = || self.attempt.scope.seeing(&self.attempt.name, None);
-        Ok(commit(&self.attempt.transaction, scope, with).await?.1)
+        let scope = || self.attempt.scope.seeing(name, None);
+        let ((), outcome) = commit(&self.attempt.transaction, scope, with).await?;
+        self.rivals.pass_over(outcome.version).await;
+        Ok(outcome)
     }
 
     /// The attempt for computing `batches` side by side, on the table's latest version.

@@ -55,6 +55,7 @@ impl Staged {
         if later.is_empty() {
             let own = self.edits.lock();
             (edits.added, edits.removed) = (own.added.clone(), own.removed.clone());
+            edits.windows.clone_from(&own.windows);
         } else {
             let before = self.base.iter().flat_map(|base| &base.adds).enumerate();
             let mut gone: HashMap<_, _> = before

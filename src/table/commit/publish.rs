@@ -1,0 +1,147 @@
+//! The log entry that makes a staged change visible.
+
+use std::collections::HashSet;
+
+use deltalake_core::kernel::{Action, Add, Remove};
+use futures::future::BoxFuture;
+use object_store::ObjectStoreExt;
+use serde_json::json;
+
+use super::{Edit, Staged};
+use crate::error::{Error, Result};
+use crate::table::deletion_vector::vector_file;
+use crate::table::log::{Log, Note, Sweep};
+
+/// Commits between checkpoints, and so the most log entries that a run replays.
+const CHECKPOINT_INTERVAL: u64 = 16;
+
+/// The operation that moves rows between files and changes none. It is always checkpointed.
+pub(crate) const OPTIMIZE: &str = "OPTIMIZE";
+
+/// How a commit ended. Losing to another writer is an outcome, not an error.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Commit {
+    Done { version: u64 },
+    Lost,
+}
+
+impl Staged {
+    /// Makes the change visible, atomically and durably, unless another writer got there first.
+    /// After an error the commit may have happened all the same, so its files must stay.
+    pub fn commit<'a>(&'a self, operation: &'a str, note: Note) -> BoxFuture<'a, Result<Commit>> {
+        Box::pin(async move {
+            let (log, mut version) = (Log(&self.location), self.version());
+            while let Some(winner) = log
+                .add(version, self.id, self.entry(operation, note.clone())?)
+                .await?
+            {
+                // A vacuum changes no row, and a long run should not start again for one.
+                match winner.sweep() {
+                    Some(sweep) if note.vacuum.is_none() && self.outlives(sweep).await => {
+                        version += 1;
+                    }
+                    _ => return Ok(Commit::Lost),
+                }
+            }
+            let checkpoint = async {
+                match version > 0 && version % CHECKPOINT_INTERVAL == 0 || operation == OPTIMIZE {
+                    true => log.checkpoint(version).await,
+                    false => Ok(()),
+                }
+            };
+            let (marked, checkpointed) = futures::join!(log.mark_head(version), checkpoint);
+            if let Err(cause) = marked.and(checkpointed) {
+                self.meter.warn(format!(
+                    "the rows are committed, but the log's upkeep failed: {cause}"
+                ));
+            }
+            Ok(Commit::Done { version })
+        })
+    }
+
+    /// Whether a vacuum of the base version certainly leaves all the files that this change adds to it.
+    async fn outlives(&self, sweep: Sweep) -> bool {
+        let Some(Ok(files)) = self.base.is_some().then(|| self.files_beyond_base()) else {
+            return false;
+        };
+        for name in files {
+            let Ok(file) = self.location.join(&name) else {
+                return false;
+            };
+            let found = file.store().head(file.path()).await;
+            if !found.is_ok_and(|found| found.last_modified > sweep.until) {
+                return false;
+            }
+        }
+        true
+    }
+
+    /// The paths of the files that the next version needs, and the base version does not.
+    pub(super) fn files_beyond_base(&self) -> Result<HashSet<String>> {
+        let paths = |adds: &[Add]| -> Result<HashSet<String>> {
+            let mut paths: HashSet<_> = adds.iter().map(|add| add.path.clone()).collect();
+            for vector in adds.iter().filter_map(|add| add.deletion_vector.as_ref()) {
+                paths.extend(vector_file(&self.location, vector)?);
+            }
+            Ok(paths)
+        };
+        let stored = paths(self.base.as_ref().map_or(&[], |base| &base.adds))?;
+        let edits = self.edits.lock();
+        let mut files = &paths(&edits.added)? - &stored;
+        if let Some((state, true)) = &edits.state {
+            files.insert(state.clone());
+        }
+        Ok(files)
+    }
+
+    fn entry(&self, operation: &str, note: Note) -> Result<String> {
+        let now = chrono::Utc::now().timestamp_millis();
+        let (base, (protocol, metadata)) = (self.base.as_ref(), self.declarations());
+        let mut actions = Vec::new();
+        if base.is_none_or(|base| base.protocol != protocol) {
+            actions.push(json!({"protocol": protocol}));
+        }
+        if base.is_none_or(|base| base.metadata != metadata) {
+            actions.push(json!({"metaData": metadata}));
+        }
+        let edits = self.edits.lock();
+        let removes = base.iter().flat_map(|base| {
+            (edits.removed.iter()).map(|(&file, &edit)| removal(&base.adds[file], edit, now))
+        });
+        let adds = edits.added.iter().cloned().map(Action::Add);
+        for action in removes.map(Action::Remove).chain(adds) {
+            actions.push(serde_json::to_value(action).map_err(Error::external)?);
+        }
+        let note = Note {
+            actions: Some(actions.len()),
+            state: edits.state.as_ref().map(|(name, _)| name.clone()),
+            windows: edits.windows.clone(),
+            ..note
+        };
+        let info = json!({"commitInfo": {
+            "timestamp": now,
+            "operation": operation,
+            "operationParameters": {},
+            "readVersion": self.base_version(),
+            "engineInfo": concat!("accrete/", env!("CARGO_PKG_VERSION")),
+            "txnId": self.id,
+            "accrete": note,
+        }});
+        let lines = [&info].into_iter().chain(&actions);
+        Ok(lines.map(|line| format!("{line}\n")).collect())
+    }
+}
+
+fn removal(add: &Add, edit: Edit, now: i64) -> Remove {
+    Remove {
+        path: add.path.clone(),
+        data_change: edit == Edit::Rows,
+        deletion_timestamp: Some(now),
+        extended_file_metadata: Some(true),
+        partition_values: Some(add.partition_values.clone()),
+        size: Some(add.size),
+        // A file is identified by its path together with its vector.
+        deletion_vector: add.deletion_vector.clone(),
+        ..Remove::default()
+    }
+}

@@ -1,0 +1,103 @@
+//! A change that gives a table the rows, columns, settings and state of an earlier version.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use deltalake_core::kernel::Add;
+use futures::{FutureExt, StreamExt, TryStreamExt};
+use object_store::ObjectStoreExt;
+
+use super::{Edit, Staged};
+use crate::error::{Error, Result};
+use crate::figures::Figures;
+use crate::storage::Meter;
+use crate::table::TableVersion;
+use crate::table::log::Note;
+
+const CONCURRENT_CHECKS: usize = 32;
+
+impl Staged {
+    /// Stages `earlier` as the version after `latest`, and returns the rows that come and go. No
+    /// file is written, and none is read but the state.
+    pub async fn restore(
+        latest: Arc<TableVersion>,
+        earlier: &TableVersion,
+        meter: &Arc<Meter>,
+    ) -> Result<(Self, Figures)> {
+        earlier.check_writable()?;
+        let mut staged = Self::unchanged(latest.clone(), meter)?;
+        (staged.schema, staged.metadata) = (earlier.schema().clone(), earlier.metadata.clone());
+        let (now, then) = (latest.state_file().await?, earlier.state_file().await?);
+        let is_new = now.map(|file| &file.name) != then.map(|file| &file.name);
+
+        let edits = staged.edits.get_mut();
+        edits.state = then.map(|file| (file.name.clone(), is_new));
+        let mut rows = Figures::default();
+        let mut gone: HashMap<_, _> = (latest.adds.iter().enumerate())
+            .map(|(position, add)| (&add.path, position))
+            .collect();
+        for (add, file) in earlier.adds.iter().zip(&earlier.files().files) {
+            let (live, mut live_now) = (file.live_rows().await?, 0);
+            if let Some(position) = gone.remove(&add.path) {
+                if latest.adds[position].deletion_vector == add.deletion_vector {
+                    continue;
+                }
+                edits.removed.insert(position, Edit::Rows);
+                live_now = latest.files().files[position].live_rows().await?;
+            }
+            rows.rows_inserted += live.saturating_sub(live_now);
+            rows.rows_deleted += live_now.saturating_sub(live);
+            edits.added.push(Add {
+                data_change: true,
+                ..add.clone()
+            });
+        }
+        for position in gone.into_values() {
+            edits.removed.insert(position, Edit::Rows);
+            rows.rows_deleted += latest.files().files[position].live_rows().await?;
+        }
+        staged.check_files(earlier.version).await?;
+        Ok((staged, rows))
+    }
+
+    /// Another tool's vacuum leaves no word of what it deleted.
+    async fn check_files(&self, version: u64) -> Result<()> {
+        let sizes: HashMap<_, _> = (self.edits.lock().added.iter())
+            .map(|add| (add.path.clone(), add.size as u64))
+            .collect();
+        let check = |name: String| {
+            let (file, size) = (self.location.join(&name), sizes.get(&name).copied());
+            let check = async move {
+                let file = file?;
+                let cause = match file.store().head(file.path()).await {
+                    Ok(found) if size.is_none_or(|size| size == found.size) => return Ok(()),
+                    Ok(_) => "it is not of the size that the log gives".to_owned(),
+                    Err(object_store::Error::NotFound { .. }) => "it is missing".to_owned(),
+                    Err(cause) => cause.to_string(),
+                };
+                let cause = format!(
+                    "version {version} needs this file, but {cause}; restore it from a backup, or choose another version"
+                );
+                Err(Error::file(&file, cause))
+            };
+            check.boxed()
+        };
+        let files: HashSet<_> = self.files_beyond_base()?;
+        let checks = futures::stream::iter(files).map(check);
+        checks
+            .buffer_unordered(CONCURRENT_CHECKS)
+            .boxed()
+            .try_collect()
+            .await
+    }
+}
+
+impl Note {
+    pub fn of_restore(version: u64, figures: Figures, elapsed: Duration) -> Self {
+        Self {
+            restored: Some(version),
+            ..Self::new(figures, elapsed)
+        }
+    }
+}

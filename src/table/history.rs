@@ -1,0 +1,156 @@
+//! A table's earlier versions: listing them, finding one, and what happened since.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+use futures::TryStreamExt;
+use futures::future::BoxFuture;
+
+use super::TableVersion;
+use super::log::{Entry, Log};
+use crate::error::{Error, Result};
+use crate::figures::Figures;
+use crate::storage::{Location, Meter};
+
+/// Names an earlier version of a table.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum AsOf {
+    /// The one with this number.
+    Version(u64),
+    /// The one that was the latest at this time.
+    Time(DateTime<Utc>),
+}
+
+impl fmt::Display for AsOf {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Version(version) => write!(f, "version {version}"),
+            Self::Time(time) => write!(f, "{time}"),
+        }
+    }
+}
+
+/// One commit in a table's history.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Version {
+    /// Versions count from 0.
+    pub number: u64,
+    /// When it was committed.
+    pub time: DateTime<Utc>,
+    /// What made it, such as `MERGE`, `OPTIMIZE` or `RESTORE`.
+    pub operation: String,
+    /// The program that committed it, with its version.
+    pub writer: String,
+    /// What the run had changed and cost by then. Other tools give none.
+    pub figures: Option<Figures>,
+    /// How long the run had worked on it.
+    pub elapsed: Option<Duration>,
+    /// The version that it restored.
+    pub restored: Option<u64>,
+    /// False once a vacuum has given up its files.
+    pub is_kept: bool,
+}
+
+impl TableVersion {
+    /// At most `limit` of the commits up to this one, newest first.
+    pub fn history(&self, limit: usize) -> BoxFuture<'_, Result<Vec<Version>>> {
+        Box::pin(async move {
+            let log = Log(&self.location);
+            // Other tools delete old entries.
+            let first = log.list(0).await?.entries.first().copied().unwrap_or(0);
+            let mut entries = log.entries((first..=self.version).rev().take(limit));
+            let (mut versions, mut oldest) = (Vec::new(), 0);
+            while let Some(entry) = entries.try_next().await? {
+                oldest = oldest.max(entry.sweep().map_or(0, |sweep| sweep.oldest));
+                let note = entry.note.as_ref();
+                versions.push(Version {
+                    number: entry.version,
+                    time: entry.time,
+                    operation: entry.operation().to_owned(),
+                    writer: entry.writer().to_owned(),
+                    figures: note.map(|note| note.figures),
+                    elapsed: note.map(|note| Duration::from_millis(note.milliseconds)),
+                    restored: note.and_then(|note| note.restored),
+                    is_kept: entry.version >= oldest,
+                });
+            }
+            Ok(versions)
+        })
+    }
+
+    /// The version up to this one that `wanted` names, unless its files are gone.
+    pub fn as_of<'a>(&'a self, wanted: AsOf, meter: &'a Arc<Meter>) -> BoxFuture<'a, Result<Self>> {
+        Box::pin(async move {
+            let (log, latest) = (Log(&self.location), self.version);
+            let refuse = |cause: String| {
+                let cause = format!("{cause}; `accrete history` lists the table's versions");
+                Error::file(&self.location, cause)
+            };
+            if matches!(wanted, AsOf::Version(version) if version > latest) {
+                return Err(refuse(format!(
+                    "there is no {wanted}, and the latest is {latest}"
+                )));
+            }
+            let listing = log.list(0).await?;
+            let first = listing.entries.first().copied().unwrap_or(0);
+            let (mut entries, mut oldest) = (log.entries((first..=latest).rev()), 0);
+            while let Some(entry) = entries.try_next().await? {
+                oldest = oldest.max(entry.sweep().map_or(0, |sweep| sweep.oldest));
+                if entry.version < oldest {
+                    return Err(refuse(format!(
+                        "a vacuum has deleted the table as of {wanted}, and the oldest version left is {oldest}"
+                    )));
+                }
+                let is_wanted = match wanted {
+                    AsOf::Version(version) => entry.version == version,
+                    AsOf::Time(time) => entry.time <= time,
+                };
+                if is_wanted {
+                    let replay = log.replay(&listing, entry.version).await?;
+                    return Self::new(self.location.clone(), replay, meter);
+                }
+            }
+            Err(refuse(format!("the log does not reach back to {wanted}")))
+        })
+    }
+
+    /// The stretches of event time in which the commits after `seen`, up to this one, may have changed rows.
+    pub fn windows_since(&self, seen: Option<u64>) -> BoxFuture<'_, Result<Vec<Range<i64>>>> {
+        Box::pin(async move {
+            let versions = seen.map_or(0, |seen| seen + 1)..=self.version;
+            let (mut entries, mut windows) = (Log(&self.location).entries(versions), Vec::new());
+            while let Some(entry) = entries.try_next().await? {
+                match &entry.note {
+                    Some(note) if !note.windows.is_empty() => {
+                        windows.extend(note.windows.iter().cloned());
+                    }
+                    _ if changes_rows(&entry)? => windows.push(i64::MIN..i64::MAX),
+                    _ => {}
+                }
+            }
+            Ok(windows)
+        })
+    }
+}
+
+fn changes_rows(entry: &Entry) -> Result<bool> {
+    let files = entry.files()?;
+    Ok(files.added.iter().any(|add| add.data_change)
+        || files.removed.iter().any(|remove| remove.data_change))
+}
+
+/// Whether the table at `location` has been vacuumed since the version `seen`, or since it had none.
+pub(crate) async fn vacuumed_since(location: &Location, seen: Option<u64>) -> Result<bool> {
+    let mut version = seen.map_or(0, |seen| seen + 1);
+    while let Some(entry) = Log(location).entry(version).await? {
+        if entry.sweep().is_some() {
+            return Ok(true);
+        }
+        version += 1;
+    }
+    Ok(false)
+}

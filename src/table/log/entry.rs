@@ -1,0 +1,165 @@
+//! One entry of a log, checked to be whole, and what we note in our own.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use chrono::{DateTime, Utc};
+use deltalake_core::kernel::{Add, Remove};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use uuid::Uuid;
+
+use crate::error::{Error, Result};
+use crate::figures::Figures;
+use crate::storage::Location;
+
+/// What a commit of ours keeps in its info, under `accrete`.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Note {
+    #[serde(flatten)]
+    pub(in crate::table) figures: Figures,
+    pub(in crate::table) milliseconds: u64,
+    /// The lines of the entry after this one. An entry that is cut at a line's end is still valid JSON.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(in crate::table) actions: Option<usize>,
+    /// The path of the table's state.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(in crate::table) state: Option<String>,
+    /// The stretches of event time that a microbatch model replaced, in microseconds.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(in crate::table) windows: Vec<Range<i64>>,
+    /// The version whose rows this one has again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(in crate::table) restored: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(in crate::table) vacuum: Option<Sweep>,
+}
+
+impl Note {
+    pub fn new(figures: Figures, elapsed: std::time::Duration) -> Self {
+        Self {
+            figures,
+            milliseconds: elapsed.as_millis() as u64,
+            ..Self::default()
+        }
+    }
+}
+
+/// What a vacuum is about to delete.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(in crate::table) struct Sweep {
+    /// The versions before this one lose their files.
+    pub oldest: u64,
+    /// No file that was written after this time is deleted.
+    pub until: DateTime<Utc>,
+}
+
+#[derive(Debug)]
+pub(in crate::table) struct Entry {
+    pub version: u64,
+    pub time: DateTime<Utc>,
+    /// `None` in the entries of other tools.
+    pub note: Option<Note>,
+    pub(super) bytes: Bytes,
+    file: Location,
+    /// Any JSON is allowed here.
+    info: Value,
+}
+
+/// The data files that an entry adds and removes.
+#[derive(Default)]
+pub(in crate::table) struct Files {
+    pub added: Vec<Add>,
+    pub removed: Vec<Remove>,
+}
+
+impl Entry {
+    pub(super) fn new(
+        file: Location,
+        version: u64,
+        written: DateTime<Utc>,
+        bytes: Bytes,
+    ) -> Result<Self> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Line {
+            commit_info: Option<Value>,
+        }
+        let lines: Vec<Line> = lines(&file, &bytes)?;
+        let Some(actions) = lines.len().checked_sub(1) else {
+            return Err(damaged(&file, "it is empty"));
+        };
+        let info = lines.into_iter().find_map(|line| line.commit_info);
+        let info = info.unwrap_or_default();
+        // One that cannot be read is of a newer format, which the table's properties say.
+        let note = (info.get("accrete")).map(|note| Note::deserialize(note).unwrap_or_default());
+        if let Some(expected) = note.as_ref().and_then(|note| note.actions)
+            && expected != actions
+        {
+            let cause = format!("it has {actions} of its {expected} actions");
+            return Err(damaged(&file, &cause));
+        }
+        let time = ["inCommitTimestamp", "timestamp"]
+            .into_iter()
+            .find_map(|name| DateTime::from_timestamp_millis(info[name].as_i64()?));
+        Ok(Self {
+            version,
+            time: time.unwrap_or(written),
+            note,
+            bytes,
+            file,
+            info,
+        })
+    }
+
+    pub fn has_id(&self, id: Uuid) -> bool {
+        self.info["txnId"] == id.to_string()
+    }
+
+    pub fn operation(&self) -> &str {
+        self.info["operation"].as_str().unwrap_or_default()
+    }
+
+    /// The name and version of the program that wrote it.
+    pub fn writer(&self) -> &str {
+        let name = self.info["engineInfo"].as_str();
+        name.or(self.info["clientVersion"].as_str())
+            .unwrap_or_default()
+    }
+
+    pub fn sweep(&self) -> Option<Sweep> {
+        self.note.as_ref()?.vacuum
+    }
+
+    pub fn files(&self) -> Result<Files> {
+        #[derive(Deserialize)]
+        struct Line {
+            add: Option<Add>,
+            remove: Option<Remove>,
+        }
+        let mut files = Files::default();
+        for line in lines::<Line>(&self.file, &self.bytes)? {
+            files.added.extend(line.add);
+            files.removed.extend(line.remove);
+        }
+        Ok(files)
+    }
+}
+
+fn lines<T: DeserializeOwned>(file: &Location, bytes: &[u8]) -> Result<Vec<T>> {
+    let lines = serde_json::Deserializer::from_slice(bytes).into_iter();
+    lines
+        .collect::<Result<_, _>>()
+        .map_err(|cause| damaged(file, &cause.to_string()))
+}
+
+fn damaged(file: &Location, cause: &str) -> Error {
+    Error::file(
+        file,
+        format!(
+            "this entry of the table's log is cut short or damaged ({cause}); restore it from a backup"
+        ),
+    )
+}

@@ -1,0 +1,124 @@
+//! Files that are missing or cut short give an error that names them, never fewer rows.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use accrete::Model;
+use accrete::strategy::Merge;
+use itertools::Itertools;
+
+use crate::lake::{Lake, TINY};
+
+fn merge(ids: &str) -> Model {
+    let query = format!("select range as id from range({ids})");
+    Model::sql("t", query).incremental(Merge::new("id"))
+}
+
+/// What a file may become. `None` is that it is gone.
+fn harms(whole: &[u8]) -> Vec<Option<Vec<u8>>> {
+    let mut lengths = vec![0, 12, whole.len() / 2, whole.len() - 2];
+    if whole.starts_with(b"{") {
+        let line_ends = whole.iter().positions(|byte| *byte == b'\n');
+        lengths.extend(line_ends.map(|end| end + 1).filter(|it| *it < whole.len()));
+    }
+    let cut = lengths.into_iter().map(|length| whole[..length].to_vec());
+    let others = [None, Some(vec![0; whole.len()])];
+    cut.map(Some).chain(others).collect()
+}
+
+fn set(file: &Path, contents: Option<&[u8]>) {
+    match contents {
+        Some(contents) => fs::write(file, contents).unwrap(),
+        None => fs::remove_file(file).unwrap(),
+    }
+}
+
+fn log_file(lake: &Lake, name: &str) -> PathBuf {
+    lake.table_folder("t").join("_delta_log").join(name)
+}
+
+#[tokio::test]
+async fn any_data_file_vector_or_log_entry() {
+    let lake = Lake::new();
+    for ids in ["0, 30", "15, 17", "40, 45"] {
+        lake.run(&merge(ids).file_sizes(TINY)).await;
+    }
+    let kinds = [("t", "parquet"), ("t", "bin"), ("t/_delta_log", "json")];
+    let files = kinds.map(|(folder, kind)| lake.files(folder, kind));
+    assert_eq!(files.each_ref().map(Vec::len), [4, 1, 3]);
+    let mut tried = 0;
+    for file in files.concat() {
+        let whole = fs::read(&file).unwrap();
+        for harm in harms(&whole) {
+            set(&file, harm.as_deref());
+            let message = lake.refusal(&Model::sql("copy", "from t")).await;
+            assert!(message.contains(file.to_str().unwrap()), "{message}");
+            tried += 1;
+        }
+        set(&file, Some(&whole));
+    }
+    assert_eq!(lake.rows("select count(*) from t").await, ["35"]);
+    println!("{tried} faults");
+}
+
+#[tokio::test]
+async fn a_table_whose_log_is_gone_is_neither_rebuilt_nor_vacuumed() {
+    let lake = Lake::new();
+    lake.run(&merge("3")).await;
+    fs::remove_dir_all(log_file(&lake, "")).unwrap();
+    let message = lake.refusal(&merge("1")).await;
+    assert!(
+        message.contains("00000000000000000000.json: this entry"),
+        "{message}"
+    );
+    let options = accrete::VacuumOptions {
+        retain: std::time::Duration::ZERO,
+        dry_run: false,
+    };
+    assert!(lake.engine.vacuum("t", options).await.is_err());
+    assert_eq!(lake.files("t", "parquet").len(), 1);
+}
+
+#[tokio::test]
+async fn the_way_out_of_a_lost_last_entry_works() {
+    let lake = Lake::new();
+    lake.run(&merge("3")).await;
+    lake.run(&merge("5")).await;
+    set(&log_file(&lake, "00000000000000000001.json"), None);
+    assert!(
+        lake.refusal(&merge("4"))
+            .await
+            .contains("_accrete/head.json")
+    );
+    set(&lake.table_folder("t").join("_accrete/head.json"), None);
+    assert_eq!(lake.run(&merge("4")).await.figures.rows_inserted, 1);
+}
+
+#[tokio::test]
+async fn checkpoints_and_pointers_can_be_done_without() {
+    let lake = Lake::new();
+    for ids in ["0, 8", "7, 9"] {
+        lake.run(&merge(ids)).await;
+    }
+    let optimized = lake.engine.optimize(&merge("0"), &Default::default()).await;
+    assert_eq!(optimized.unwrap().version, Some(2));
+    lake.run(&merge("9, 10")).await;
+    let checkpoint = log_file(&lake, "00000000000000000002.checkpoint.parquet");
+    let head = lake.table_folder("t").join("_accrete/head.json");
+    for file in [&checkpoint, &log_file(&lake, "_last_checkpoint"), &head] {
+        let whole = fs::read(file).unwrap();
+        for harm in harms(&whole) {
+            set(file, harm.as_deref());
+            if *file == checkpoint && harm.is_some() {
+                let message = lake.refusal(&merge("1")).await;
+                assert!(message.contains(file.to_str().unwrap()), "{message}");
+            } else {
+                assert_eq!(
+                    lake.rows("select count(id), sum(id) from t").await,
+                    ["10|45"]
+                );
+            }
+        }
+        set(file, Some(&whole));
+    }
+}

@@ -1,0 +1,2 @@
+name: kept
+profile: kept

@@ -1,0 +1,4 @@
+kept:
+  target: dev
+  outputs:
+    dev: {type: duckdb, path: kept.duckdb}
