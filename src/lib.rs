@@ -25,6 +25,7 @@
 mod catalog;
 mod error;
 mod figures;
+mod memory;
 mod model;
 mod project;
 mod prune;
@@ -41,6 +42,7 @@ pub use async_trait::async_trait;
 pub use catalog::{ColumnInfo, Definition, Definitions, RelationKind, TableName};
 pub use error::{Error, FailedBatch, FailedBatches, Result};
 pub use figures::Figures;
+pub use memory::{Memory, MemoryLimit};
 pub use model::{
     Action, Batches, Connection, Engine, Executed, Model, ModelContext, ModelName, Outcome,
     Restored, RunOptions,

@@ -140,9 +140,10 @@ impl Scope {
     /// If `wanted`, a scope whose scans share the row groups that they decode.
     pub fn keeping_row_groups(mut self, wanted: bool) -> Self {
         if wanted {
+            let cache = RowGroupCache::new(self.state.runtime_env());
             Arc::make_mut(&mut self.state)
                 .config_mut()
-                .set_extension(Arc::new(RowGroupCache::default()));
+                .set_extension(Arc::new(cache));
         }
         self
     }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use accrete::{IndirectSelection, Invocation, ProjectOptions, WarnError};
+use accrete::{IndirectSelection, Invocation, Memory, MemoryLimit, ProjectOptions, WarnError};
 use clap::builder::{FalseyValueParser, NonEmptyStringValueParser};
 use clap::{ArgAction, Args, ValueEnum};
 
@@ -52,10 +52,24 @@ pub(super) struct ProjectArgs {
     /// Values for var(), as in '{month: 3}'
     #[arg(long, global = true, value_name = "YAML")]
     vars: Option<String>,
+    /// The memory for all running models together, as in 4GB or 80% [default: 60%]
+    #[arg(long, global = true, value_name = "SIZE", env = "ACCRETE_MEMORY_LIMIT")]
+    #[arg(help_heading = "Running")]
+    memory_limit: Option<MemoryLimit>,
+    /// Where rows go that do not fit in memory [default: TMPDIR, or /var/tmp]
+    #[arg(long, global = true, value_name = "DIR", env = "ACCRETE_SPILL_DIR")]
+    #[arg(help_heading = "Running")]
+    spill_dir: Option<PathBuf>,
 }
 
 impl ProjectArgs {
+    /// Also sets the process's memory limit.
     pub(super) fn options(self) -> accrete::Result<ProjectOptions> {
+        let mut memory = Memory::new(self.memory_limit.unwrap_or_default());
+        if let Some(folder) = self.spill_dir {
+            memory = memory.with_spill_dir(folder);
+        }
+        memory.install()?;
         let options = ProjectOptions {
             project_dir: self.project_dir,
             profiles_dir: self.profiles_dir,

@@ -9,7 +9,7 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::catalog::MemTable;
 use datafusion::common::TableReference;
 use datafusion::datasource::provider_as_source;
-use datafusion::execution::SessionState;
+use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::{AggregateUDF, LogicalPlan, LogicalPlanBuilder, ScalarUDF};
 use datafusion::prelude::{DataFrame, SessionContext};
 use futures::future::BoxFuture;
@@ -27,6 +27,7 @@ use super::transaction::Transaction;
 use super::{Action, Connection, Executed, Model, Outcome};
 use crate::catalog::{Catalog, Definitions, Scope, TableName};
 use crate::error::{Error, Result};
+use crate::memory::{Memory, WithinLimit};
 use crate::sql::statement::Statement;
 use crate::sql::{self, statement};
 use crate::storage::{Location, Meter};
@@ -83,8 +84,10 @@ impl Engine {
     }
 
     fn at(lake: Location) -> Self {
-        let mut state = sql::session()
+        let mut state = Memory::of_process()
+            .govern(sql::session())
             .with_physical_optimizer_rule(Arc::new(GroupByCodes))
+            .with_physical_optimizer_rule(Arc::new(WithinLimit))
             .build();
         // Dealing batches out in turn would shuffle ordered input, and force a clustered write to sort.
         state
@@ -109,6 +112,16 @@ impl Engine {
     pub fn with_base_dir(mut self, folder: impl Into<PathBuf>) -> Self {
         self.catalog.base_dir = folder.into();
         self
+    }
+
+    /// Holds this engine to the limit of `memory`, instead of [the process's](Memory::of_process).
+    /// Functions that are registered later are not shared with earlier clones.
+    pub fn with_memory(self, memory: &Memory) -> Self {
+        let state = memory.govern(SessionStateBuilder::new_from_existing(self.session.state()));
+        Self {
+            session: SessionContext::new_with_state(state.build()),
+            ..self
+        }
     }
 
     /// Adds views and aliases, such as those of a project.

@@ -1,5 +1,7 @@
 //! Drops, inside a scan, nearly all rows whose key is not in a [`KeySet`].
 
+use std::sync::Arc;
+
 use datafusion::arrow::array::{ArrayRef, AsArray, BooleanBufferBuilder, Int64Array, RecordBatch};
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::cast;
@@ -7,6 +9,7 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::hash_utils::{RandomState, create_hashes};
 use itertools::Itertools;
 
+use super::key_set::Detail;
 use super::{Bucket, KeySet};
 use crate::error::{Error, Result};
 
@@ -17,12 +20,40 @@ pub(crate) fn hash_rows(columns: &[ArrayRef]) -> Result<Vec<u64>> {
     Ok(hashes)
 }
 
-/// A Bloom filter over whole keys, with each key's three bits in one word so that a probe touches
-/// one cache line. About one stranger in a thousand passes; the join above the scan removes it.
+/// A Bloom filter with each key's three bits in one word, so that a probe touches one cache line.
+pub(super) struct Bloom(Vec<u64>);
+
+impl Bloom {
+    /// `words` is a power of two.
+    pub fn new(words: usize) -> Self {
+        Self(vec![0; words])
+    }
+
+    pub fn extend(&mut self, hashes: Vec<u64>) {
+        for hash in hashes {
+            let (word, bits) = place(hash, self.0.len());
+            self.0[word] |= bits;
+        }
+    }
+
+    fn may_hold(&self, hash: u64) -> bool {
+        let (word, bits) = place(hash, self.0.len());
+        self.0[word] & bits == bits
+    }
+}
+
+impl std::fmt::Debug for Bloom {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Bloom({} words)", self.0.len())
+    }
+}
+
+/// A filter over whole keys. About one stranger in a thousand passes, or more if the set is coarse;
+/// the join above the scan removes them.
 #[derive(Debug)]
 pub(crate) struct KeyFilter {
     parts: Vec<(String, Bucket)>,
-    words: Vec<u64>,
+    bloom: Arc<Bloom>,
     /// The keys in order, if each is one plain integer and none is NULL.
     integers: Option<Int64Array>,
 }
@@ -33,23 +64,24 @@ impl KeyFilter {
         if keys.columns().is_empty() {
             return Ok(None);
         }
-        let values: Vec<_> = keys
-            .columns()
-            .iter()
-            .map(|column| column.values.clone())
-            .collect();
-        let hashes = hash_rows(&values)?;
-        let mut words = vec![0; (hashes.len() / 2).next_power_of_two()];
-        for hash in hashes {
-            let (word, bits) = place(hash, words.len());
-            words[word] |= bits;
-        }
+        let bloom = match keys.detail() {
+            Detail::Coarse(None) => return Ok(None),
+            Detail::Coarse(Some(bloom)) => bloom.clone(),
+            Detail::Exact => {
+                let values = keys.columns().iter().map(|column| column.values.clone());
+                let hashes = hash_rows(&values.collect_vec())?;
+                let mut bloom = Bloom::new((hashes.len() / 2).next_power_of_two());
+                bloom.extend(hashes);
+                Arc::new(bloom)
+            }
+        };
         let parts = keys
             .columns()
             .iter()
             .map(|column| (column.name.clone(), column.bucket))
             .collect();
         let integers = match keys.columns() {
+            _ if keys.is_coarse() => None,
             [only]
                 if only.values.data_type().is_signed_integer() && only.values.null_count() == 0 =>
             {
@@ -59,7 +91,7 @@ impl KeyFilter {
         };
         Ok(Some(Self {
             parts,
-            words,
+            bloom,
             integers,
         }))
     }
@@ -83,8 +115,7 @@ impl KeyFilter {
         }
         let hashes = hash_rows(&parts)?;
         Ok(BooleanBuffer::collect_bool(hashes.len(), |row| {
-            let (word, bits) = place(hashes[row], self.words.len());
-            self.words[word] & bits == bits
+            self.bloom.may_hold(hashes[row])
         }))
     }
 }

@@ -4,11 +4,16 @@
 //! knows better: its first key at or above 100 is 900, which is past the zone's end.
 
 use std::cmp::Ordering;
-use std::sync::OnceLock;
+use std::collections::HashSet;
+use std::sync::{Arc, OnceLock};
 
 use datafusion::arrow::array::{Array, ArrayRef, make_comparator};
 use datafusion::arrow::compute::{SortOptions, sort};
+use datafusion::arrow::row::{RowConverter, SortField};
+use datafusion::execution::memory_pool::MemoryReservation;
+use itertools::Itertools;
 
+use super::key_filter::Bloom;
 use super::{Bounds, Bucket, Nulls, Zones, has_bounds};
 use crate::error::{Error, Result};
 
@@ -18,6 +23,17 @@ pub struct KeySet {
     columns: Vec<KeyColumn>,
     /// Whether some part of the key was left out, so that the set only narrows the search.
     partial: bool,
+    detail: Detail,
+    /// Counts the keys against the memory limit.
+    _account: Option<Arc<MemoryReservation>>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(super) enum Detail {
+    #[default]
+    Exact,
+    /// The columns hold only each part's extremes, and any value between them may be in a key.
+    Coarse(Option<Arc<Bloom>>),
 }
 
 #[derive(Debug, Clone)]
@@ -65,6 +81,29 @@ impl KeySet {
         Ok(self)
     }
 
+    pub(crate) fn charged_to(self, account: Arc<MemoryReservation>) -> Self {
+        Self {
+            _account: Some(account),
+            ..self
+        }
+    }
+
+    pub(super) fn coarsened(self, bloom: Bloom) -> Self {
+        Self {
+            partial: true,
+            detail: Detail::Coarse(Some(Arc::new(bloom))),
+            ..self
+        }
+    }
+
+    pub(super) fn detail(&self) -> &Detail {
+        &self.detail
+    }
+
+    pub(super) fn is_coarse(&self) -> bool {
+        matches!(self.detail, Detail::Coarse(_))
+    }
+
     /// The set with each plain part's name and values as `stored` gives them, where it gives any.
     pub(crate) fn adapted(
         mut self,
@@ -72,6 +111,8 @@ impl KeySet {
     ) -> Result<Self> {
         for column in std::mem::take(&mut self.columns) {
             match stored(&column.name, &column.values)? {
+                // A cast can change the hashes of the keys, and which of them are the extremes.
+                Some(_) if self.is_coarse() => self.detail = Detail::Coarse(None),
                 Some((name, values)) => self = self.with_buckets(&name, column.bucket, values)?,
                 None => self.columns.push(column),
             }
@@ -79,13 +120,13 @@ impl KeySet {
         Ok(self)
     }
 
-    /// Each part's column and values, unless some part is a partition.
+    /// Each part's column and values, unless some part is a partition or the set is coarse.
     pub(crate) fn plain_parts(&self) -> Option<impl Iterator<Item = (&str, &ArrayRef)>> {
         let plain = self
             .columns
             .iter()
             .all(|column| column.bucket == Bucket::Value);
-        plain.then(|| {
+        (plain && !self.is_coarse()).then(|| {
             self.columns
                 .iter()
                 .map(|column| (column.name.as_str(), &column.values))
@@ -101,7 +142,7 @@ impl KeySet {
         for column in &self.columns {
             if let Some(bounds) = zones.columns.get(&column.name) {
                 keep.iter_mut()
-                    .zip(column.overlaps(bounds)?)
+                    .zip(column.overlaps(bounds, self.is_coarse())?)
                     .for_each(|(keep, hit)| *keep &= hit);
             }
         }
@@ -128,22 +169,27 @@ impl KeySet {
                     Nulls::All => min.is_null(zone),
                 };
             }
-            constants.push(make_comparator(
-                &column.values,
-                &min,
-                SortOptions::default(),
-            )?);
+            constants.push(min);
         }
         // Each such zone holds one key. Its parts must occur together, not only each on its own.
         self.prune(zones, &mut covered)?;
-        if let [first, _, ..] = self.columns.as_slice() {
-            for (zone, covered) in covered
-                .iter_mut()
-                .enumerate()
-                .filter(|(_, covered)| **covered)
-            {
-                *covered = (0..first.values.len())
-                    .any(|key| constants.iter().all(|part| part(key, zone).is_eq()));
+        if self.columns.len() > 1 && covered.contains(&true) {
+            let values = self
+                .columns
+                .iter()
+                .map(|it| it.values.clone())
+                .collect_vec();
+            let fields = values
+                .iter()
+                .map(|it| SortField::new(it.data_type().clone()));
+            let rows = RowConverter::new(fields.collect())?;
+            let (keys, constants) = (
+                rows.convert_columns(&values)?,
+                rows.convert_columns(&constants)?,
+            );
+            let keys: HashSet<_> = keys.iter().collect();
+            for (covered, constant) in covered.iter_mut().zip(&constants) {
+                *covered &= keys.contains(&constant);
             }
         }
         Ok(covered)
@@ -175,7 +221,8 @@ impl KeyColumn {
         Ok((0..min.len()).all(hit))
     }
 
-    fn overlaps(&self, bounds: &Bounds) -> Result<Vec<bool>> {
+    /// With `as_range`, every value between the least and the greatest counts as a key.
+    fn overlaps(&self, bounds: &Bounds, as_range: bool) -> Result<Vec<bool>> {
         let (min, max) = (
             self.bucket.apply(&bounds.min)?,
             self.bucket.apply(&bounds.max)?,
@@ -194,9 +241,10 @@ impl KeyColumn {
             let first = partition_point(sorted.len(), |key| {
                 min.is_valid(zone) && to_min(key, zone).is_lt()
             });
+            let least = if as_range { 0 } else { first };
             nulls != Nulls::All
                 && first < sorted.len()
-                && (max.is_null(zone) || to_max(first, zone) != Ordering::Greater)
+                && (max.is_null(zone) || to_max(least, zone) != Ordering::Greater)
         };
         Ok(bounds.nulls.iter().enumerate().map(overlaps).collect())
     }

@@ -5,6 +5,7 @@
 
 mod bucket;
 mod calendar;
+mod coarse;
 mod key_filter;
 mod key_set;
 mod pruner;
@@ -13,6 +14,7 @@ mod zones;
 pub(crate) use bucket::Bucket;
 pub(crate) use calendar::Calendar;
 pub use calendar::Granularity;
+pub(crate) use coarse::CoarseKeys;
 pub(crate) use key_filter::{KeyFilter, hash_rows};
 pub use key_set::KeySet;
 pub(crate) use key_set::partition_point;

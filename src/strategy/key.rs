@@ -207,22 +207,14 @@ impl KeyParts {
         rows: LogicalPlan,
         relation: &str,
     ) -> Result<(KeySet, bool)> {
-        let values = planner
-            .collect(select(rows, self.of(relation))?.build()?)
-            .await?;
-        let mut keys = KeySet::default();
-        for (expr, values) in self.exprs.iter().zip(values.columns()) {
-            if let Expr::Column(column) = expr {
-                keys = keys.with_column(&column.name, values.clone())?;
-            }
-        }
-        Ok((
-            keys,
-            values
-                .columns()
-                .iter()
-                .all(|values| values.logical_null_count() > 0),
-        ))
+        let plan = select(rows, self.of(relation))?.build()?;
+        let stored = self.exprs.iter().zip(plan.schema().fields());
+        let stored = stored.map(|(expr, field)| {
+            let name = &expr.try_as_col()?.name;
+            Some(Arc::new(field.as_ref().clone().with_name(name)))
+        });
+        let stored = stored.collect();
+        planner.keys_of(plan, stored).await
     }
 
     /// A key for a message, such as `id = 7`.

@@ -11,6 +11,7 @@ mod delete_insert;
 mod increment;
 mod insert_overwrite;
 mod key;
+mod keys_of;
 mod matches;
 mod merge;
 mod microbatch;

@@ -19,6 +19,7 @@ use itertools::Itertools;
 
 use super::{SOURCE, Spool};
 use crate::error::{Error, Result};
+use crate::memory::Budget;
 use crate::sql::{self, Relation, Relations};
 use crate::storage::Meter;
 use crate::table::{find_field, show_value};
@@ -80,6 +81,10 @@ impl Planner {
         self.meter.warn(warning);
     }
 
+    pub(crate) fn budget(&self) -> Budget {
+        Budget::new(self.state.runtime_env())
+    }
+
     /// The value of a user's SQL expression that uses no column, after `convert`.
     pub(super) async fn value(
         &self,
@@ -114,7 +119,8 @@ impl Planner {
 
     /// Runs `plan` once and keeps its rows, on disk if they are many, for use in several plans.
     pub async fn evaluate(&self, plan: LogicalPlan) -> Result<Spool> {
-        Spool::fill(plan.schema().clone(), self.execute(&plan).await?).await
+        let inputs = self.execute(&plan).await?;
+        Spool::fill(plan.schema().clone(), inputs, &self.budget()).await
     }
 
     /// Like [`evaluate`](Self::evaluate), but rows that fail `condition` are left out and counted on
@@ -137,7 +143,7 @@ impl Planner {
                     Box::pin(RecordBatchStreamAdapter::new(schema, kept))
                 });
         let inputs = inputs.collect();
-        Spool::fill(plan.schema().clone(), inputs).await
+        Spool::fill(plan.schema().clone(), inputs, &self.budget()).await
     }
 
     /// Runs `plan` and returns all its rows in memory.
@@ -172,7 +178,7 @@ impl Planner {
         }))
     }
 
-    pub(super) async fn execute(
+    pub(crate) async fn execute(
         &self,
         plan: &LogicalPlan,
     ) -> Result<Vec<SendableRecordBatchStream>> {

@@ -1,7 +1,15 @@
-//! Finds a key that occurs twice, in eight bytes a row however wide the key.
+//! Finds a key that occurs twice, in eight bytes a row however wide the key, on disk if need be.
 
+use std::sync::Arc;
+
+use datafusion::arrow::array::{AsArray, RecordBatch, UInt64Array};
+use datafusion::arrow::datatypes::UInt64Type;
+use datafusion::execution::SendableRecordBatchStream;
+use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::functions_aggregate::count::count_all;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, ident, lit};
+use datafusion::physical_expr::PhysicalSortExpr;
+use datafusion::physical_expr::expressions::Column;
 use futures::TryStreamExt;
 use itertools::Itertools;
 
@@ -9,6 +17,7 @@ use super::key::KeyParts;
 use super::planner::select;
 use super::{NullKeys, Planner, SOURCE};
 use crate::error::Result;
+use crate::memory::{Budget, Runs, Spilled, stream_of};
 use crate::prune::hash_rows;
 use crate::task::side_by_side;
 
@@ -19,20 +28,7 @@ pub(crate) async fn repeated_key(
     key: Vec<Expr>,
 ) -> Result<Option<Vec<String>>> {
     let keys = select(rows, key)?;
-    let runs = planner
-        .execute(keys.plan())
-        .await?
-        .into_iter()
-        .map(|mut batches| async move {
-            let mut hashes = Vec::new();
-            while let Some(batch) = batches.try_next().await? {
-                hashes.extend(hash_rows(batch.columns())?);
-            }
-            hashes.sort_unstable();
-            Ok(hashes)
-        });
-    let runs = side_by_side(runs.collect_vec()).await?;
-    if runs.iter().kmerge().tuple_windows().all(|(a, b)| a != b) {
+    if !repeats_a_hash(planner, keys.plan()).await? {
         return Ok(None);
     }
     // Equal hashes are only a suspicion.
@@ -46,6 +42,69 @@ pub(crate) async fn repeated_key(
         .aggregate(parts.clone(), [count_all().alias("rows")])?
         .filter(ident("rows").gt(lit(1i64)))?;
     planner.example(repeated.build()?, parts).await
+}
+
+async fn repeats_a_hash(planner: &Planner, keys: &LogicalPlan) -> Result<bool> {
+    let (budget, partitions) = (planner.budget(), planner.execute(keys).await?);
+    let hashing = (partitions.into_iter()).map(|keys| Hashes::of(keys, budget.clone()));
+    let parts = side_by_side(hashing.collect_vec()).await?;
+    if parts.iter().all(|part| part.spilled.is_empty()) {
+        let all = parts.iter().map(|part| &part.held).kmerge();
+        return Ok(all.tuple_windows().any(|(a, b)| a == b));
+    }
+    let mut runs = Runs::default();
+    for mut part in parts {
+        part.spill(&budget).await?;
+        part.spilled.into_iter().for_each(|run| runs.push(run));
+    }
+    let order = [PhysicalSortExpr::new_default(Arc::new(Column::new(
+        "hash", 0,
+    )))]
+    .into();
+    let (mut all, mut last) = (runs.merge(&order, &planner.state.task_ctx()).await?, None);
+    while let Some(batch) = all.try_next().await? {
+        let mut hashes = batch.column(0).as_primitive::<UInt64Type>().values().iter();
+        if hashes.any(|&hash| last.replace(hash) == Some(hash)) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// The hashes of one partition's keys, in sorted runs.
+struct Hashes {
+    held: Vec<u64>,
+    spilled: Vec<Spilled>,
+    account: MemoryReservation,
+}
+
+impl Hashes {
+    async fn of(mut keys: SendableRecordBatchStream, budget: Budget) -> Result<Self> {
+        let mut hashes = Self {
+            held: Vec::new(),
+            spilled: Vec::new(),
+            account: budget.account("hashes"),
+        };
+        while let Some(batch) = keys.try_next().await? {
+            hashes.held.extend(hash_rows(batch.columns())?);
+            // A vector that grows is copied into one twice its size.
+            if !budget.charge(&hashes.account, 24 * batch.num_rows()) {
+                hashes.spill(&budget).await?;
+            }
+        }
+        hashes.held.sort_unstable();
+        Ok(hashes)
+    }
+
+    async fn spill(&mut self, budget: &Budget) -> Result<()> {
+        self.held.sort_unstable();
+        let hashes = UInt64Array::from(std::mem::take(&mut self.held));
+        let run = RecordBatch::try_from_iter([("hash", Arc::new(hashes) as _)])?;
+        let run = stream_of(run.schema(), futures::stream::iter([Ok(run)]));
+        self.spilled.push(budget.spill(run).await?);
+        self.account.free();
+        Ok(())
+    }
 }
 
 /// A key that `batch` holds twice, for a message. Two wholly NULL keys that nothing decides are an

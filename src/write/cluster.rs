@@ -9,37 +9,26 @@ use datafusion::arrow::array::{RecordBatch, UInt32Array};
 use datafusion::arrow::compute::{
     SortColumn, concat_batches, lexsort_to_indices, take_record_batch,
 };
-use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::error::DataFusionError;
-use datafusion::execution::memory_pool::FairSpillPool;
-use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::physical_expr::LexOrdering;
-use datafusion::physical_plan::execute_stream;
-use datafusion::physical_plan::sorts::sort::SortExec;
-use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
-use datafusion::physical_plan::stream::{EmptyRecordBatchStream, RecordBatchStreamAdapter};
-use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
-use futures::stream::BoxStream;
+use futures::stream::{BoxStream, SelectAll};
 use futures::{StreamExt, TryStreamExt};
-use parking_lot::Mutex;
 
-use super::file::{FileWriter, ROW_GROUP_BYTES, SLAB_ROWS, Sink, logical_size};
+use super::file::{FileWriter, SLAB_ROWS, Sink};
 use super::order::Neighbours;
 use crate::error::{Error, Result};
+use crate::memory::{logical_size, sort_together, stream_of};
 use crate::table::NewFile;
 use crate::task::side_by_side;
-
-/// Memory for sorting each input partition, beyond which the sort spills to disk.
-const SORT_MEMORY: usize = 256 << 20;
 
 /// Rows in the table's schema.
 pub(super) type Rows = BoxStream<'static, Result<RecordBatch>>;
 
 /// The rows of one input that are not written yet.
-#[derive(Default)]
 struct Leftover {
     head: Vec<RecordBatch>,
+    account: MemoryReservation,
     rest: Option<Rows>,
 }
 
@@ -53,7 +42,11 @@ pub(super) async fn write_clustered(sink: &Sink, inputs: Vec<Rows>) -> Result<Ve
         .await?
         .into_iter()
         .unzip();
-    let mut rows = if leftovers.iter().all(|leftover| leftover.rest.is_none()) {
+    // Sorting in one go takes two more copies.
+    let (budget, copies) = (sink.budget(), sink.budget().account("sort"));
+    let held: usize = leftovers.iter().map(|left| left.account.size()).sum();
+    let is_all = leftovers.iter().all(|left| left.rest.is_none());
+    let mut rows = if is_all && budget.charge(&copies, 2 * held) {
         let batches = sort_in_memory(
             sink,
             leftovers
@@ -63,6 +56,7 @@ pub(super) async fn write_clustered(sink: &Sink, inputs: Vec<Rows>) -> Result<Ve
         )?;
         futures::stream::iter(batches).map(Ok).boxed()
     } else {
+        copies.free();
         sort_spilling(sink, leftovers)?
     };
     let mut writer = FileWriter::new(sink, last_run);
@@ -80,8 +74,13 @@ async fn write_while_ordered(
 ) -> Result<(Vec<NewFile>, Leftover)> {
     let mut order = Neighbours::new(&sink.layout.order);
     let mut writer = FileWriter::new(&sink, run);
-    let mut left = Leftover::default();
-    let (mut rows, mut bytes) = (0, 0);
+    let budget = sink.budget();
+    let mut left = Leftover {
+        head: Vec::new(),
+        account: budget.account("first rows"),
+        rest: None,
+    };
+    let (mut rows, mut fits) = (0, true);
     let mut ordered = !sink.sorts_all || sink.layout.order.is_empty();
     // Nothing is written until there is enough for a row group, so that small inputs share a file.
     // Files end with partitions anyway, so ordered input that has those need not wait as long.
@@ -93,16 +92,17 @@ async fn write_while_ordered(
             group_rows
         }
     };
-    while rows < enough(ordered) && bytes < ROW_GROUP_BYTES {
+    while rows < enough(ordered) && fits && left.account.size() < sink.row_group_bytes() {
         let Some(batch) = input.try_next().await? else {
             return Ok((Vec::new(), left));
         };
         ordered = ordered && order.in_order(&batch)?;
         rows += batch.num_rows();
-        bytes += logical_size(&batch);
+        fits = budget.charge(&left.account, logical_size(&batch));
         left.head.push(batch);
     }
     while ordered {
+        left.account.free();
         for batch in std::mem::take(&mut left.head) {
             writer.write(batch).await?;
         }
@@ -143,69 +143,22 @@ fn sort_in_memory(sink: &Sink, batches: Vec<RecordBatch>) -> Result<Vec<RecordBa
 }
 
 fn sort_spilling(sink: &Sink, leftovers: Vec<Leftover>) -> Result<Rows> {
-    let schema = sink.staged.schema();
-    let inputs = leftovers.into_iter().map(|Leftover { head, rest }| {
-        let rows = futures::stream::iter(head)
-            .map(Ok)
-            .chain(futures::stream::iter(rest).flatten());
-        Arc::new(Once {
-            schema: schema.clone(),
-            rows: Mutex::new(Some(rows.boxed())),
-        }) as Arc<dyn PartitionStream>
-    });
-    let inputs: Vec<_> = inputs.collect();
-    let pool = Arc::new(FairSpillPool::new(SORT_MEMORY * inputs.len()));
-    let context = TaskContext::default().with_runtime(
-        RuntimeEnvBuilder::new()
-            .with_memory_pool(pool)
-            .build_arc()?,
-    );
-    let input = Arc::new(StreamingTableExec::try_new(
-        schema.clone(),
-        inputs,
-        None,
-        [],
-        false,
-        None,
-    )?);
-    let sorted = match LexOrdering::new(sink.layout.order.clone()) {
-        Some(order) => {
-            let runs =
-                Arc::new(SortExec::new(order.clone(), input).with_preserve_partitioning(true));
-            execute_stream(
-                Arc::new(SortPreservingMergeExec::new(order, runs)),
-                Arc::new(context),
-            )?
-        }
-        None => execute_stream(input, Arc::new(context))?,
+    // A union can have any number of partitions, and each sort takes memory of its own.
+    let sorts = (sink.state.config().target_partitions()).min(leftovers.len());
+    let mut inputs: Vec<_> = (0..sorts).map(|_| SelectAll::new()).collect();
+    for (position, Leftover { head, rest, .. }) in leftovers.into_iter().enumerate() {
+        let rest = futures::stream::iter(rest).flatten();
+        inputs[position % sorts].push(futures::stream::iter(head).map(Ok).chain(rest).boxed());
+    }
+    let Some(order) = LexOrdering::new(sink.layout.order.clone()) else {
+        return Ok(futures::stream::select_all(inputs).boxed());
     };
+    let inputs = inputs.into_iter().map(|rows| {
+        stream_of(
+            sink.staged.schema().clone(),
+            rows.map_err(DataFusionError::from),
+        )
+    });
+    let sorted = sort_together(inputs.collect(), &order, &sink.state.task_ctx())?;
     Ok(sorted.map_err(Error::from).boxed())
-}
-
-/// A stream that is already running, as the input of a DataFusion operator.
-struct Once {
-    schema: SchemaRef,
-    rows: Mutex<Option<Rows>>,
-}
-
-impl std::fmt::Debug for Once {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("Once")
-    }
-}
-
-impl PartitionStream for Once {
-    fn schema(&self) -> &SchemaRef {
-        &self.schema
-    }
-
-    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        match self.rows.lock().take() {
-            Some(rows) => Box::pin(RecordBatchStreamAdapter::new(
-                self.schema.clone(),
-                rows.map_err(DataFusionError::from),
-            )),
-            None => Box::pin(EmptyRecordBatchStream::new(self.schema.clone())),
-        }
-    }
 }

@@ -3,9 +3,10 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
-
+use datafusion::arrow::array::RecordBatch;
 use datafusion::common::runtime::SpawnedTask;
+use datafusion::execution::SessionState;
+use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::parquet::arrow::ArrowWriter;
 use datafusion::parquet::arrow::arrow_writer::{ArrowRowGroupWriterFactory, ArrowWriterOptions};
 use datafusion::parquet::file::writer::SerializedFileWriter;
@@ -17,6 +18,7 @@ use super::order::Neighbours;
 use super::row_group::RowGroup;
 use super::{Layout, encoding};
 use crate::error::{Error, Result};
+use crate::memory::{Budget, logical_size};
 use crate::table::{IndexBuilder, IndexedKey, NewFile, Staged};
 use crate::task::joined;
 
@@ -27,32 +29,34 @@ const PENDING_UPLOADS: usize = 2;
 /// Rows are encoded once this many wait, which frees them while they are still in the cache.
 pub(super) const SLAB_ROWS: usize = 1 << 15;
 /// The most bytes of Arrow data that go into one row group.
-pub(super) const ROW_GROUP_BYTES: usize = 64 << 20;
+const ROW_GROUP_BYTES: usize = 64 << 20;
+/// What a key index takes for each row, as hashes and then as the file that is made of them.
+const INDEX_ROW_BYTES: usize = 48;
 
 /// Rows that are a whole table, or that upkeep has gathered, go into large files however few they are.
 pub(super) const WHOLE: usize = usize::MAX;
 
-/// The bytes that a batch's own rows take, however large the buffers that it shares.
-pub(crate) fn logical_size(batch: &RecordBatch) -> usize {
-    let size = |column: &ArrayRef| match column.as_string_view_opt() {
-        Some(text) => 16 * text.len() + text.total_buffer_bytes_used(),
-        None => column
-            .to_data()
-            .get_slice_memory_size()
-            .unwrap_or_else(|_| column.get_array_memory_size()),
-    };
-    batch.columns().iter().map(size).sum()
-}
-
 /// Where files go, and what they are to be like.
 #[derive(Clone)]
 pub(super) struct Sink {
+    pub state: Arc<SessionState>,
     pub staged: Arc<Staged>,
     pub layout: Arc<Layout>,
     /// A guess at how many rows come, or [`WHOLE`].
     pub expected_rows: usize,
     /// Whether even input that comes in order is sorted with the rest, so that no two files overlap.
     pub sorts_all: bool,
+}
+
+impl Sink {
+    pub fn budget(&self) -> Budget {
+        Budget::new(self.state.runtime_env())
+    }
+
+    /// A row group is held until it is complete, so a low limit makes them smaller.
+    pub fn row_group_bytes(&self) -> usize {
+        (self.budget().limit() / 16).clamp(4 << 20, ROW_GROUP_BYTES)
+    }
 }
 
 pub(super) struct FileWriter {
@@ -70,6 +74,7 @@ pub(super) struct FileWriter {
     /// Files on their way to storage, while the next is encoded.
     closing: VecDeque<SpawnedTask<Result<NewFile>>>,
     closed: Vec<NewFile>,
+    account: MemoryReservation,
 }
 
 struct OpenFile {
@@ -96,6 +101,7 @@ impl FileWriter {
             open: None,
             closing: VecDeque::new(),
             closed: Vec::new(),
+            account: sink.budget().account("writer"),
         }
     }
 
@@ -155,7 +161,12 @@ impl FileWriter {
             self.group_rows += part.num_rows();
             self.group_bytes += logical_size(&part);
             self.waiting.push(part);
-            if self.group_rows == sizes.row_group_rows || self.group_bytes >= ROW_GROUP_BYTES {
+            let indexed = self.sink.layout.indexed_key.as_ref();
+            let index = indexed.map_or(0, |_| self.file_rows * INDEX_ROW_BYTES);
+            self.account.resize(self.group_bytes + index);
+            if self.group_rows == sizes.row_group_rows
+                || self.group_bytes >= self.sink.row_group_bytes()
+            {
                 self.end_row_group().await?;
             } else if self.waiting_rows >= SLAB_ROWS {
                 self.encode_waiting().await?;

@@ -13,7 +13,6 @@ mod row_group;
 mod stage;
 mod upkeep;
 
-pub(crate) use file::logical_size;
 pub(crate) use layout::Layout;
 pub use layout::{ClusterMethod, FileSizes};
 pub(crate) use rewrite::Rewrite;

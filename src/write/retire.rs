@@ -4,10 +4,14 @@ use std::collections::BTreeMap;
 
 use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::arrow::datatypes::{UInt32Type, UInt64Type};
+use futures::{StreamExt, TryStreamExt};
 use roaring::RoaringTreemap;
 
 use crate::error::{Error, Result};
 use crate::table::FileSet;
+
+/// Deletion vectors that are fetched at a time.
+const CONCURRENT_READS: usize = 32;
 
 /// The rows that a change retires.
 #[derive(Debug, Default)]
@@ -78,10 +82,11 @@ impl Retired {
                 },
             ))
         });
-        Ok(futures::future::try_join_all(losses)
-            .await?
-            .into_iter()
-            .collect())
+        let losses = futures::stream::iter(losses.collect::<Vec<_>>());
+        losses
+            .buffer_unordered(CONCURRENT_READS)
+            .try_collect()
+            .await
     }
 }
 

@@ -1,6 +1,6 @@
 //! What becomes of stored files: dropped, given dead rows, rewritten, or indexed again.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -49,12 +49,12 @@ impl Writer {
             losses.remove(&emptied.position);
         }
         let groups = rewrites(&candidates, self.layout.sizes);
-        let stays = |file: &usize| !groups.iter().flatten().any(|other| other == file);
+        let rewritten: HashSet<_> = groups.iter().flatten().collect();
         let unindexed = candidates
             .iter()
             .map(|file| file.position)
             .filter(|&file| stored.files[file].has_broken_index())
-            .find(stays);
+            .find(|file| !rewritten.contains(file));
         let groups = groups.into_iter().map(|group| {
             let changes_rows =
                 rewrite == Rewrite::All || group.iter().any(|file| losses.contains_key(file));
@@ -114,6 +114,7 @@ impl Writer {
             .await?;
         }
         if let Some(key) = &self.layout.indexed_key {
+            let untidy = HashSet::<usize>::from_iter(untidy);
             for file in (0..stored.files.len()).filter(|file| !untidy.contains(file)) {
                 stored.check_index(file, key).await?;
                 stored.mend_index(file).await?;

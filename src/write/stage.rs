@@ -131,6 +131,7 @@ impl Writer {
                 .push(PhysicalSortExpr::new_default(position));
         }
         Ok(Sink {
+            state: self.state.clone(),
             staged: self.staged.clone(),
             layout,
             expected_rows,

@@ -1,5 +1,6 @@
 //! Picks the files that a run rewrites, so that dead rows, small files and overlaps never pile up.
 
+use std::collections::HashSet;
 use std::ops::Range;
 
 use itertools::Itertools;
@@ -38,12 +39,23 @@ impl Candidate {
         };
         shortfall.max(1).ilog(FAN_IN as u64).min(3)
     }
+}
 
-    fn overlaps(&self, other: &Self) -> bool {
-        self.position != other.position
-            && self.span.start < other.span.end
-            && other.span.start < self.span.end
+/// The positions of the files that overlap another.
+fn overlapping(files: &[Candidate]) -> HashSet<usize> {
+    let known = files.iter().filter(|file| file.span.end > 0);
+    let mut found = HashSet::new();
+    // Of the files that start no later, the one that reaches furthest.
+    let mut furthest: Option<&Candidate> = None;
+    for file in known.sorted_by_key(|file| (file.span.start, file.span.end)) {
+        if let Some(other) = furthest.filter(|other| file.span.start < other.span.end) {
+            found.extend([other.position, file.position]);
+        }
+        furthest = furthest
+            .filter(|other| other.span.end >= file.span.end)
+            .or(Some(file));
     }
+    found
 }
 
 /// Groups of files, each to be rewritten as one: all the spoiled, at most one file's worth of rows
@@ -79,10 +91,9 @@ pub(super) fn untidy(files: &[Candidate], sizes: FileSizes) -> Vec<usize> {
     let is_small = |file: &Candidate| file.class(sizes) > 0;
     // Writing ends with a small file, so one is no reason to write again.
     let several_small = files.iter().filter(|file| is_small(file)).count() > 1;
+    let overlapping = overlapping(files);
     let wanted = |file: &&Candidate| {
-        file.spoiled
-            || several_small && is_small(file)
-            || files.iter().any(|other| file.overlaps(other))
+        file.spoiled || several_small && is_small(file) || overlapping.contains(&file.position)
     };
     let chosen = files.iter().filter(wanted).collect_vec();
     // What is written may reach across the gaps between the chosen files, and must not overlap those there.
@@ -182,6 +193,28 @@ mod tests {
             assert!(sizes.len() <= 40, "{sizes:?}");
         }
         assert!(rewritten <= 3 * 1000 * 2000);
+    }
+
+    #[test]
+    fn the_sweep_finds_the_overlaps_that_comparing_each_pair_does() {
+        let mut random = fastrand::Rng::with_seed(6);
+        for _ in 0..2000 {
+            let mut file = |position| {
+                let start = random.u32(0..12);
+                candidate(
+                    position,
+                    1,
+                    start..(start + random.u32(0..4)) * start.min(1),
+                )
+            };
+            let files = (0..6).map(&mut file).collect_vec();
+            let meet = |a: &Candidate, b: &Candidate| {
+                a.position != b.position && a.span.start < b.span.end && b.span.start < a.span.end
+            };
+            let plain = files.iter().filter(|a| files.iter().any(|b| meet(a, b)));
+            let plain: HashSet<_> = plain.map(|file| file.position).collect();
+            assert_eq!(overlapping(&files), plain, "{files:?}");
+        }
     }
 
     #[test]

@@ -12,6 +12,7 @@ use crate::error::{Error, Result};
 use crate::strategy::{Batch, Spool};
 use crate::task::joined;
 
+/// Rows that wait for their write count against the memory limit, and would spill beyond it.
 const GROUP_BYTES: usize = 256 << 20;
 /// The most work that a killed backfill loses.
 const GROUP_TIME: Duration = Duration::from_secs(30);
@@ -39,11 +40,13 @@ impl Group {
 pub(super) struct Groups {
     results: Peekable<BoxStream<'static, (Batch, Result<Spool>)>>,
     most_rows: usize,
+    most_bytes: usize,
 }
 
 impl Groups {
     pub fn new(source: BatchSource, batches: Vec<Batch>) -> Self {
         let most_rows = source.attempt.model.file_sizes.file_rows / 4 * 3;
+        let most_bytes = GROUP_BYTES.min(source.attempt.planner().budget().limit() / 4);
         let at_once = source.attempt.scope.state().config().target_partitions() + 1;
         let results = futures::stream::iter(batches).map(move |batch| {
             let (source, own) = (source.clone(), batch.clone());
@@ -53,13 +56,14 @@ impl Groups {
         Self {
             results: results.buffered(at_once).boxed().peekable(),
             most_rows,
+            most_bytes,
         }
     }
 
     pub async fn next(&mut self) -> Option<Group> {
         let (mut group, started) = (Group::default(), Instant::now());
         let (mut rows, mut bytes) = (0, 0);
-        while rows <= self.most_rows && bytes < GROUP_BYTES && started.elapsed() < GROUP_TIME {
+        while rows <= self.most_rows && bytes < self.most_bytes && started.elapsed() < GROUP_TIME {
             let fits = |(_, next): &(Batch, Result<Spool>)| match (group.rows.first(), next) {
                 (Some(first), Ok(next)) => first.plan().schema() == next.plan().schema(),
                 _ => true,

@@ -6,7 +6,6 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, JoinType};
@@ -17,7 +16,7 @@ use itertools::Itertools;
 
 use crate::error::Result;
 use crate::sql::statement::TARGET;
-use crate::strategy::{KeySet, Planner};
+use crate::strategy::Planner;
 use crate::table::{FileSet, FileTable};
 
 /// A join that keeps no stored row unless its key occurs in `other`.
@@ -56,12 +55,8 @@ pub(super) fn narrow<'a>(
             .iter()
             .map(|(field, value)| value.clone().alias(field.name()));
         let values = LogicalPlanBuilder::new(rows.clone()).project(values)?;
-        let values = planner.collect(values.build()?).await?;
-        let mut set = KeySet::default();
-        for ((field, _), values) in keys.iter().zip(values.columns()) {
-            // An integer that the column cannot hold becomes NULL, and matched no row anyway.
-            set = set.with_column(field.name(), cast(values, field.data_type())?)?;
-        }
+        let stored = keys.iter().map(|(field, _)| Some(field.clone())).collect();
+        let (set, _) = planner.keys_of(values.build()?, stored).await?;
         let names = keys.iter().map(|it| it.0.name().clone()).collect_vec();
         let is_indexed = names.iter().sorted().eq(indexed.iter().sorted());
         let table = FileTable::new(Arc::new(files.read_as(files.schema.clone(), is_indexed)));

@@ -7,28 +7,44 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::execution::memory_pool::MemoryReservation;
+use datafusion::execution::runtime_env::RuntimeEnv;
 use object_store::path::Path;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use crate::error::Result;
+use crate::memory::Budget;
 
-/// Bytes kept, beside the row groups that scans are using.
-const MEMORY: usize = 128 << 20;
+/// The most bytes kept, beside the row groups that scans are using.
+const MOST_BYTES: usize = 128 << 20;
 
 type Key = (Path, usize, SchemaRef);
 type Rows = Arc<OnceCell<Vec<RecordBatch>>>;
 
 /// Scans use the one that their session's config holds as an extension.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct RowGroupCache {
     /// Least recently used first, each with its size.
     entries: Mutex<VecDeque<(Key, Rows, usize)>>,
+    capacity: usize,
+    account: MemoryReservation,
 }
 
 impl RowGroupCache {
+    pub fn new(runtime: &Arc<RuntimeEnv>) -> Self {
+        let budget = Budget::new(runtime);
+        Self {
+            entries: Mutex::default(),
+            capacity: MOST_BYTES.min(budget.limit() / 8),
+            account: budget.account("row groups"),
+        }
+    }
+
     /// A larger row group would push its neighbours out, and is better read page by page.
-    pub(super) const LARGEST: usize = MEMORY / 4;
+    pub(super) fn takes(&self, bytes: usize) -> bool {
+        bytes <= self.capacity / 4
+    }
 
     /// The rows for `key`, from `read` unless they are kept or another scan is reading them.
     pub(super) async fn get(
@@ -46,9 +62,13 @@ impl RowGroupCache {
             let entry = kept.unwrap_or_else(|| (key, Rows::default(), bytes));
             let rows = entry.1.clone();
             entries.push_back(entry);
-            while entries.iter().map(|(.., bytes)| bytes).sum::<usize>() > MEMORY {
-                entries.pop_front();
+            let mut kept: usize = entries.iter().map(|(.., bytes)| bytes).sum();
+            while kept > self.capacity
+                && let Some((.., bytes)) = entries.pop_front()
+            {
+                kept -= bytes;
             }
+            self.account.resize(kept);
             rows
         };
         Ok(rows.get_or_try_init(|| read).await?.clone())

@@ -1,7 +1,8 @@
 //! What a Parquet footer says of a table's columns: where they are, and their bounds.
 
+use std::collections::HashMap;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use datafusion::arrow::array::{Array, ArrayRef, UInt32Array, new_null_array};
 use datafusion::arrow::compute::{SortOptions, cast, sort_limit};
@@ -24,6 +25,9 @@ use crate::table::types::find_field;
 /// A dictionary up to this size leaves far fewer groups than a row group has rows.
 const SMALL_DICTIONARY_BYTES: i64 = 32 << 10;
 
+/// From this many columns, looking each one up by a search would cost more than a map.
+const WIDE_COLUMNS: usize = 64;
+
 /// `schema`, with the text column at `position` as dictionary codes.
 pub(super) fn with_codes(schema: &Schema, position: usize) -> SchemaRef {
     let mut fields = schema.fields().to_vec();
@@ -38,6 +42,8 @@ pub(in crate::table) struct Footer {
     pub(super) reader: ArrowReaderMetadata,
     /// The number of each row group's first row, then the number of rows in the file.
     starts: Vec<u64>,
+    /// Each column's position by its name, once it is needed for a wide file.
+    positions: OnceLock<HashMap<String, usize>>,
 }
 
 impl Footer {
@@ -61,6 +67,7 @@ impl Footer {
         Ok(Self {
             reader: ArrowReaderMetadata::try_new(Arc::new(metadata), options)?,
             starts,
+            positions: OnceLock::new(),
         })
     }
 
@@ -104,7 +111,27 @@ impl Footer {
 
     /// The position of the file's column of that name.
     pub fn position(&self, name: &str) -> Option<usize> {
-        find_field(self.reader.schema().fields(), name).map(|(index, _)| index)
+        let fields = self.reader.schema().fields();
+        if fields.len() < WIDE_COLUMNS {
+            return find_field(fields, name).map(|(index, _)| index);
+        }
+        let positions = self.positions.get_or_init(|| {
+            // As in `find_field`, the first column of a name wins, and its exact spelling most of all.
+            let names = || {
+                fields
+                    .iter()
+                    .map(|field| field.name())
+                    .zip(0..fields.len())
+                    .rev()
+            };
+            let folded = names().map(|(name, index)| (name.to_lowercase(), index));
+            let exact = names().map(|(name, index)| (name.clone(), index));
+            folded.chain(exact).collect()
+        });
+        let found = positions.get(name);
+        found
+            .or_else(|| positions.get(&name.to_lowercase()))
+            .copied()
     }
 
     /// Arrow and Delta have no UUID type, so such a column is read as text.

@@ -84,11 +84,7 @@ impl Reader {
             .row_group(piece.group)
             .total_byte_size() as usize;
         let bytes = encoded.max(piece.len() as usize * self.row_width());
-        if let Some(cache) = self
-            .cache
-            .as_ref()
-            .filter(|_| bytes <= RowGroupCache::LARGEST)
-        {
+        if let Some(cache) = self.cache.as_ref().filter(|cache| cache.takes(bytes)) {
             let read = async {
                 let rows = without(vec![piece.rows.clone()], file.dead().await?);
                 self.decode(&piece, file.footer().await?, rows, self.output.clone())?

@@ -1,0 +1,111 @@
+//! Runs one of DataFusion's operators on streams that are already open.
+
+use std::fmt;
+use std::sync::{Arc, LazyLock};
+
+use datafusion::common::internal_datafusion_err;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::error::Result;
+use datafusion::execution::runtime_env::RuntimeEnv;
+use datafusion::execution::{SendableRecordBatchStream as Rows, TaskContext};
+use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
+use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties,
+};
+use parking_lot::Mutex;
+
+pub(super) type Plan = Arc<dyn ExecutionPlan>;
+
+/// `context` with no memory limit, for an operator whose input has been charged for already.
+pub(super) fn prepaid(context: &TaskContext) -> Arc<TaskContext> {
+    static UNLIMITED: LazyLock<Arc<RuntimeEnv>> = LazyLock::new(Arc::default);
+    Arc::new(TaskContext::new(
+        None,
+        context.session_id(),
+        context.session_config().clone(),
+        Default::default(),
+        Default::default(),
+        Default::default(),
+        Default::default(),
+        UNLIMITED.clone(),
+    ))
+}
+
+/// A leaf of a plan, each partition of which can be run once.
+pub(super) struct Feed {
+    properties: Arc<PlanProperties>,
+    partitions: Mutex<Vec<Option<Rows>>>,
+}
+
+impl Feed {
+    /// One partition, of which nothing is known but its columns.
+    pub fn of(rows: Rows) -> Plan {
+        let properties = PlanProperties::new(
+            EquivalenceProperties::new(rows.schema()),
+            Partitioning::UnknownPartitioning(1),
+            EmissionType::Incremental,
+            Boundedness::Bounded,
+        );
+        Arc::new(Self {
+            properties: Arc::new(properties),
+            partitions: Mutex::new(vec![Some(rows)]),
+        })
+    }
+
+    /// Stands in for `plan`, with its order and its partitions. They are [given](Self::give) later.
+    pub fn like(plan: &Plan) -> Arc<Self> {
+        let count = plan.properties().partitioning.partition_count();
+        Arc::new(Self {
+            properties: plan.properties().clone(),
+            partitions: Mutex::new((0..count).map(|_| None).collect()),
+        })
+    }
+
+    pub fn give(self: &Arc<Self>, partition: usize, rows: Rows) -> Plan {
+        self.partitions.lock()[partition] = Some(rows);
+        self.clone()
+    }
+}
+
+impl fmt::Debug for Feed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Feed")
+    }
+}
+
+impl DisplayAs for Feed {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("Feed")
+    }
+}
+
+impl ExecutionPlan for Feed {
+    fn name(&self) -> &str {
+        "Feed"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Plan> {
+        Vec::new()
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn with_new_children(self: Arc<Self>, _: Vec<Plan>) -> Result<Plan> {
+        Ok(self)
+    }
+
+    fn execute(&self, partition: usize, _: Arc<TaskContext>) -> Result<Rows> {
+        let rows = self.partitions.lock()[partition].take();
+        rows.ok_or_else(|| internal_datafusion_err!("partition {partition} was run twice"))
+    }
+}

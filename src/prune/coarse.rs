@@ -1,0 +1,66 @@
+//! A summary of keys that are too many to hold: each part's range, and a Bloom filter of fixed size.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, new_null_array};
+use datafusion::arrow::compute::{SortOptions, concat, sort_limit};
+
+use super::key_filter::Bloom;
+use super::{KeySet, hash_rows};
+use crate::error::Result;
+
+/// Takes keys a batch at a time, in memory that does not grow.
+#[derive(Debug)]
+pub(crate) struct CoarseKeys {
+    bloom: Bloom,
+    /// Each part's name, and its least value, its greatest, and NULL, as far as they have occurred.
+    ends: Vec<(String, ArrayRef)>,
+}
+
+impl CoarseKeys {
+    /// With a filter of at most `bytes`.
+    pub fn new(bytes: usize) -> Self {
+        Self {
+            bloom: Bloom::new((bytes / 16 + 1).next_power_of_two()),
+            ends: Vec::new(),
+        }
+    }
+
+    pub fn extend(&mut self, keys: &KeySet) -> Result<()> {
+        let values: Vec<_> = keys.columns().iter().map(|it| it.values.clone()).collect();
+        self.bloom.extend(hash_rows(&values)?);
+        for (position, column) in keys.columns().iter().enumerate() {
+            let new = ends_of(&column.values)?;
+            match self.ends.get_mut(position) {
+                Some((_, ends)) => *ends = ends_of(&concat(&[ends.as_ref(), &new])?)?,
+                None => self.ends.push((column.name.clone(), new)),
+            }
+        }
+        Ok(())
+    }
+
+    pub fn finish(self) -> Result<KeySet> {
+        let mut keys = KeySet::default();
+        for (name, ends) in self.ends {
+            keys = keys.with_column(&name, ends)?;
+        }
+        Ok(keys.coarsened(self.bloom))
+    }
+}
+
+fn ends_of(values: &ArrayRef) -> Result<ArrayRef> {
+    let end = |descending| {
+        let options = SortOptions {
+            descending,
+            nulls_first: false,
+        };
+        sort_limit(values, Some(options), Some(1))
+    };
+    let null = new_null_array(values.data_type(), values.null_count().min(1));
+    let ends = concat(&[&end(false)?, &end(true)?, &null])?;
+    // A view would keep alive every buffer of the batch that it came from.
+    Ok(match ends.as_string_view_opt() {
+        Some(text) => Arc::new(text.gc()),
+        None => ends,
+    })
+}
