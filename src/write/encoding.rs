@@ -16,6 +16,8 @@ use crate::error::Result;
 use crate::prune::hash_rows;
 
 const SAMPLE_ROWS: usize = 1024;
+/// Parquet's delta encoder takes a megabyte however few its rows, so a wide table's later columns go without.
+const MOST_DELTA_COLUMNS: usize = 64;
 
 #[derive(Debug, PartialEq)]
 enum Choice {
@@ -48,6 +50,7 @@ pub(super) fn properties(
         .set_compression(Compression::SNAPPY)
         .set_data_page_row_count_limit(sizes.page_rows)
         .set_write_batch_size(sizes.page_rows.min(1024));
+    let mut delta_columns = 0;
     for (position, field) in schema
         .fields()
         .iter()
@@ -58,8 +61,11 @@ pub(super) fn properties(
             .iter()
             .map(|batch| batch.column(position).as_ref())
             .collect();
-        let (encoding, compression) = match choose(&interleave(&columns, &picks)?, group_rows)? {
+        let choice = choose(&interleave(&columns, &picks)?, group_rows)?;
+        delta_columns += usize::from(matches!(choice, Choice::Deltas | Choice::Bytes(_)));
+        let (encoding, compression) = match choice {
             Choice::Default => continue,
+            _ if delta_columns > MOST_DELTA_COLUMNS => (Encoding::PLAIN, Compression::SNAPPY),
             Choice::Deltas => (Encoding::DELTA_BINARY_PACKED, Compression::UNCOMPRESSED),
             Choice::Bytes(compression) => (Encoding::DELTA_LENGTH_BYTE_ARRAY, compression),
             Choice::Plain => (Encoding::PLAIN, Compression::SNAPPY),
