@@ -1,15 +1,18 @@
 //! Scale experiments over generated events. `ACCRETE_BENCH_SCALE=10` gives the tables of `strategies`,
-//! `history` and `changed_share` ten times the history.
+//! `history`, `changed_share` and `memory` ten times the history.
 
 #![allow(clippy::expect_used, clippy::unwrap_used)]
 
+mod apart;
 mod backfill;
+mod breadth;
 mod changed_share;
 mod events;
 mod fixture;
 mod history;
 mod latency;
 mod many_runs;
+mod memory;
 mod snapshot;
 mod strategies;
 
@@ -22,6 +25,9 @@ use criterion::Criterion;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() {
+    if apart::run_own_step() {
+        return;
+    }
     let mut criterion = Criterion::default()
         .sample_size(10)
         .warm_up_time(Duration::from_millis(200))
@@ -34,5 +40,7 @@ fn main() {
     many_runs::bench(&mut criterion);
     changed_share::bench(&mut criterion);
     latency::bench(&mut criterion);
+    memory::bench();
+    breadth::bench();
     criterion.final_summary();
 }
