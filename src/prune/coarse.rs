@@ -56,8 +56,12 @@ fn ends_of(values: &ArrayRef) -> Result<ArrayRef> {
         };
         sort_limit(values, Some(options), Some(1))
     };
-    let null = new_null_array(values.data_type(), values.null_count().min(1));
-    let ends = concat(&[&end(false)?, &end(true)?, &null])?;
+    // Every part of a key set has as many values.
+    let null_or_least = match values.null_count() {
+        0 => end(false)?,
+        _ => new_null_array(values.data_type(), 1),
+    };
+    let ends = concat(&[&end(false)?, &end(true)?, &null_or_least])?;
     // A view would keep alive every buffer of the batch that it came from.
     Ok(match ends.as_string_view_opt() {
         Some(text) => Arc::new(text.gc()),

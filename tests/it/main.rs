@@ -2,6 +2,7 @@
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
+mod breadth;
 mod cli;
 mod commands;
 mod contracts;
@@ -23,6 +24,7 @@ mod limits;
 mod loading;
 mod macro_strategies;
 mod manifest;
+mod memory;
 mod microbatch;
 mod microbatch_projects;
 mod names;
