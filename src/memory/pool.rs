@@ -77,7 +77,13 @@ impl MemoryPool for Pool {
             self.grow(reservation, more);
             return Ok(());
         }
-        Err(DataFusionError::ResourcesExhausted(format!(
+        // On `ResourcesExhausted`, a nested loop join starts again from disk in a way that repeats
+        // the unmatched rows of a left join in each partition. So it gets an error that is final.
+        let error = match reservation.consumer().can_spill() {
+            true => DataFusionError::ResourcesExhausted,
+            false => DataFusionError::Execution,
+        };
+        Err(error(format!(
             "{} needs at least {} at once, which does not fit beside other work in the memory limit of {}; \
              raise --memory-limit, or run fewer models at once with --threads",
             describe(reservation.consumer().name()),

@@ -242,6 +242,24 @@ async fn sorts_windows_and_groups_give_the_same_rows_from_disk() {
     pair.is_left_empty().await;
 }
 
+/// DataFusion's own way on from here gives an unmatched row once for each partition.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_large_join_with_no_equality_fails_rather_than_repeat_rows() {
+    let query = "select max(a.text || b.text) from (select repeat('x', 200000) || range as text from range(40)) a \
+         left join (select repeat('y', 200000) || range as text from range(50)) b on a.text > b.text";
+    let pair = Pair::new();
+    let rows = pair
+        .tight
+        .engine
+        .query(query)
+        .await
+        .unwrap()
+        .collect()
+        .await;
+    let error = rows.unwrap_err().to_string();
+    assert!(error.contains("a join with no equality"), "{error}");
+}
+
 #[test]
 fn models_side_by_side_share_the_limit_and_leave_no_spill_file() {
     let joined = format!(
