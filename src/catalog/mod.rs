@@ -26,7 +26,7 @@ pub use relations::RelationKind;
 pub(crate) use scope::Scope;
 
 use crate::error::{Error, Result};
-use crate::storage::Location;
+use crate::storage::{Location, Stores};
 
 /// Everything that a name can mean.
 #[derive(Clone)]
@@ -36,6 +36,8 @@ pub(crate) struct Catalog {
     pub defaults: (String, String),
     /// Where relative file paths start.
     pub base_dir: PathBuf,
+    /// How the URLs of files are reached.
+    pub stores: Stores,
     pub definitions: Option<Arc<dyn Definitions>>,
     /// The caller's own data, by lower-case name.
     pub registered: Arc<RwLock<HashMap<String, LogicalPlan>>>,
@@ -47,11 +49,12 @@ pub(crate) struct Catalog {
 
 impl Catalog {
     /// A lake in which a bare name lies in `lake.main`.
-    pub fn new(lake: Location) -> Self {
+    pub fn new(lake: Location, stores: Stores) -> Self {
         Self {
             lake,
             defaults: ("lake".into(), "main".into()),
             base_dir: ".".into(),
+            stores,
             definitions: None,
             registered: Arc::default(),
             temporary: Arc::default(),
@@ -86,6 +89,11 @@ impl Catalog {
                 parts.join(".")
             ))),
         }
+    }
+
+    /// The file or folder that a path or URL in SQL names.
+    pub fn locate(&self, path: &str) -> Result<Location> {
+        self.stores.locate(path, &self.base_dir)
     }
 
     /// The table's folder.

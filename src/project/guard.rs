@@ -17,7 +17,6 @@ use super::profile::Target;
 use super::{Manifest, ProjectOptions};
 use crate::TableName;
 use crate::error::{Error, Result};
-use crate::storage::Location;
 
 const CLAIM_FILE: &str = ".accrete-target";
 
@@ -112,7 +111,7 @@ impl Manifest {
     }
 
     async fn claim(&self, (database, schema): &Folder, ours: &Claim) -> Result<()> {
-        let lake = Location::parse(&self.target.lake, &self.root)?;
+        let lake = self.target.stores.lake(&self.target.lake, &self.root)?;
         let file = lake.join(&format!("{database}/{schema}/{CLAIM_FILE}"))?;
         let (store, path) = (file.store(), file.path());
         let found = match store.get(path).await {

@@ -1,6 +1,11 @@
 //! `profiles.yml`: which target a run uses, and where its tables lie.
 //!
-//! Only the fields that we use are rendered. Passwords and tokens are never read at all.
+//! Only the fields that we use are rendered. Of passwords and tokens, only object stores' are read.
+
+mod aws;
+mod azure;
+mod fields;
+mod secrets;
 
 use std::path::{Path, PathBuf};
 
@@ -11,6 +16,7 @@ use super::ProjectOptions;
 use super::files;
 use super::yaml;
 use crate::error::{Error, Result};
+use crate::storage::Stores;
 use crate::template::{EnvAccess, Map, Scope, Templates};
 
 const SECRET_PREFIX: &str = "DBT_ENV_SECRET";
@@ -32,6 +38,8 @@ pub(crate) struct Target {
     pub(crate) threads: Option<usize>,
     /// An absolute path or a URL.
     pub(crate) lake: String,
+    /// How the URLs of the lake and of files are reached.
+    pub(crate) stores: Stores,
     /// Equal for two targets that dbt would send to the same warehouse; `None` without a profile.
     pub(crate) warehouse: Option<u64>,
     /// Where `external` models write by default.
@@ -51,6 +59,7 @@ impl Target {
             schema: "main".to_owned(),
             threads: None,
             lake: locate("lake", root),
+            stores: Stores::default(),
             warehouse: None,
             external_root: ".".to_owned(),
             attached: Vec::new(),
@@ -94,8 +103,8 @@ impl Target {
 
 /// A path or URL from a setting, made absolute against `base`.
 pub(crate) fn locate(text: &str, base: &Path) -> String {
-    if text.contains("://") {
-        return text.trim_end_matches('/').to_owned();
+    if let Some((scheme, rest)) = text.split_once("://") {
+        return format!("{scheme}://{}", rest.trim_end_matches('/'));
     }
     let path = match (text.strip_prefix("~/"), std::env::home_dir()) {
         (Some(rest), Some(home)) => home.join(rest),
@@ -194,6 +203,9 @@ impl ProfileReader<'_> {
             Err(_) if env == EnvAccess::Optional => raw.clone(),
             Err(cause) => return Err(format!("in `{key}`: {cause}")),
         };
+        if let Json::Bool(value) = value {
+            return Ok(Some(value.to_string()));
+        }
         let text = yaml::text(Some(&value)).map_err(|_| format!("`{key}` must be text"))?;
         Ok(text.filter(|text| !text.trim().is_empty()))
     }
@@ -308,11 +320,20 @@ impl ProfileReader<'_> {
                 other => other.and_then(Result::ok).filter(|threads| *threads > 0),
             },
             lake: locate(&lake, self.root),
+            stores: match env {
+                EnvAccess::Optional => Stores::default(),
+                _ => self.stores(output).hiding(secrets),
+            },
             warehouse: Some(xxhash_rust::xxh3::xxh3_64(identity.join("\n").as_bytes())),
             external_root,
             attached: self.attached(output),
             fields,
         })
+    }
+
+    fn stores(&self, output: &Map) -> Stores {
+        let scope = self.scope.clone().with_env(EnvAccess::Secrets);
+        secrets::stores(output, &|value| self.templates.render_value(value, &scope))
     }
 
     fn attached(&self, output: &Map) -> Vec<String> {

@@ -4,39 +4,67 @@ use std::fmt;
 use std::path::{Component, Path as FsPath, PathBuf};
 use std::sync::Arc;
 
-use object_store::ObjectStore;
+use object_store::list::{PaginatedListOptions, PaginatedListStore};
 use object_store::path::Path;
+use object_store::{ListResult, ObjectStore};
+use tokio::sync::OnceCell;
 
 use super::Meter;
+use super::conditional::Conditional;
 use super::durable::DurableDisk;
 use super::metered::Metered;
 use crate::error::{Error, Result};
 
-/// A store and a path in it. It displays as the path that users know.
-#[derive(Debug, Clone)]
+/// A store other than the local disk.
+pub(super) struct Bucket {
+    /// Empty for a caller's store that has no URL.
+    url: String,
+    pub store: Arc<dyn ObjectStore>,
+    /// The same store, if it is a cloud's.
+    cloud: Option<Arc<dyn PaginatedListStore>>,
+    pub honours_conditions: OnceCell<bool>,
+}
+
+impl Bucket {
+    pub fn new(
+        url: String,
+        store: Arc<dyn ObjectStore>,
+        cloud: Option<Arc<dyn PaginatedListStore>>,
+    ) -> Self {
+        Self {
+            url,
+            store,
+            cloud,
+            honours_conditions: OnceCell::new(),
+        }
+    }
+}
+
+/// A store and a path in it. It displays as the path or URL that users know.
+#[derive(Clone)]
 pub(crate) struct Location {
     store: Arc<dyn ObjectStore>,
     path: Path,
+    bucket: Option<Arc<Bucket>>,
 }
 
 impl Location {
     pub fn new(store: Arc<dyn ObjectStore>, path: Path) -> Self {
-        Self { store, path }
+        Self::in_bucket(Arc::new(Bucket::new(String::new(), store, None)), path)
+    }
+
+    pub(super) fn in_bucket(bucket: Arc<Bucket>, path: Path) -> Self {
+        Self {
+            store: bucket.store.clone(),
+            path,
+            bucket: Some(bucket),
+        }
     }
 
     /// Reads a path or `file://` URL. A relative path starts at `base`; it need not exist.
-    pub fn parse(text: &str, base: &FsPath) -> Result<Self> {
+    pub fn on_disk(text: &str, base: &FsPath) -> Result<Self> {
         let refuse = |cause: &dyn fmt::Display| Error::file(text, cause);
-        let local = match text.split_once("://") {
-            None => text,
-            Some(("file", path)) => path,
-            // The rest of a URL may hold credentials.
-            Some((scheme, _)) => {
-                return Err(Error::Config(format!(
-                    "{scheme}:// locations are not supported yet; use a path on a local disk"
-                )));
-            }
-        };
+        let local = text.split_once("://").map_or(text, |(_, path)| path);
         let joined = match (local.strip_prefix("~/"), std::env::home_dir()) {
             (Some(rest), Some(home)) => home.join(rest),
             _ => base.join(local),
@@ -47,7 +75,21 @@ impl Location {
         Ok(Self {
             store: Arc::new(DurableDisk::default()),
             path,
+            bucket: None,
         })
+    }
+
+    /// The same place, where writes are refused if the store ignores conditional puts.
+    pub fn for_commits(mut self) -> Self {
+        if let Some(bucket) = &self.bucket {
+            self.store = Arc::new(Conditional(bucket.clone()));
+        }
+        self
+    }
+
+    /// Whether folders are real here, and not just the prefixes of files' names.
+    pub fn is_on_disk(&self) -> bool {
+        self.bucket.is_none()
     }
 
     pub fn store(&self) -> &Arc<dyn ObjectStore> {
@@ -63,6 +105,7 @@ impl Location {
         Self {
             store: self.store.clone(),
             path,
+            bucket: self.bucket.clone(),
         }
     }
 
@@ -77,17 +120,52 @@ impl Location {
         let store = Metered {
             inner: self.store.clone(),
             meter: meter.clone(),
+            coalesces: self.cloud().is_some(),
         };
         Self {
             store: Arc::new(store),
-            path: self.path.clone(),
+            ..self.clone()
         }
+    }
+
+    /// What lies directly in this folder. A cloud's store leaves out the names that do not begin with `start`.
+    pub async fn children(&self, start: &str) -> object_store::Result<ListResult> {
+        let Some(cloud) = self.cloud().filter(|_| !start.is_empty()) else {
+            return self.store.list_with_delimiter(Some(&self.path)).await;
+        };
+        let prefix = format!("{}/{start}", self.path);
+        let prefix = Some(prefix.trim_start_matches('/'));
+        let mut options = PaginatedListOptions {
+            delimiter: Some("/".into()),
+            ..PaginatedListOptions::default()
+        };
+        let mut all = cloud.list_paginated(prefix, options.clone()).await?;
+        while let Some(token) = all.page_token.filter(|token| !token.is_empty()) {
+            options.page_token = Some(token);
+            let next = cloud.list_paginated(prefix, options.clone()).await?;
+            all.result.objects.extend(next.result.objects);
+            (all.result.common_prefixes).extend(next.result.common_prefixes);
+            all.page_token = next.page_token;
+        }
+        Ok(all.result)
+    }
+
+    fn cloud(&self) -> Option<&dyn PaginatedListStore> {
+        self.bucket.as_ref()?.cloud.as_deref()
+    }
+}
+
+/// Not the store's own, which may print its credentials.
+impl fmt::Debug for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
     }
 }
 
 impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "/{}", self.path)
+        let url = self.bucket.as_ref().map_or("", |bucket| &bucket.url);
+        write!(f, "{url}/{}", self.path)
     }
 }
 
@@ -111,7 +189,7 @@ mod tests {
 
     #[test]
     fn paths_keep_their_spelling_and_stay_below_their_folder() {
-        let lake = Location::parse("../my lake/50%/é", FsPath::new("/no/such")).unwrap();
+        let lake = Location::on_disk("../my lake/50%/é", FsPath::new("/no/such")).unwrap();
         assert_eq!(
             lake.join("a b").unwrap().to_string(),
             "/no/my lake/50%/é/a b"

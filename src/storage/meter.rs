@@ -3,7 +3,6 @@
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use object_store::path::Path;
 use parking_lot::Mutex;
 
 use super::Location;
@@ -19,8 +18,8 @@ pub struct Meter {
     rows_left_out: AtomicU64,
     batches_done: AtomicU64,
     batches_total: AtomicU64,
-    files_seen: Mutex<HashSet<Path>>,
-    files_read: Mutex<HashSet<Path>>,
+    files_seen: Mutex<HashSet<String>>,
+    files_read: Mutex<HashSet<String>>,
     warnings: Mutex<Vec<String>>,
 }
 
@@ -30,7 +29,7 @@ impl Meter {
         self.bytes_read.load(Relaxed)
     }
 
-    /// Reads, writes and listings asked of storage. Ranges of one file that are asked for together count once.
+    /// Reads, writes and listings asked of storage. On a disk, ranges of one file that are asked for together count once.
     pub fn requests(&self) -> u64 {
         self.requests.load(Relaxed)
     }
@@ -102,12 +101,12 @@ impl Meter {
     }
 
     pub(crate) fn saw_file(&self, file: &Location) {
-        self.files_seen.lock().insert(file.path().clone());
+        self.files_seen.lock().insert(file.to_string());
     }
 
     pub(crate) fn read_file(&self, file: &Location) {
         self.saw_file(file);
-        self.files_read.lock().insert(file.path().clone());
+        self.files_read.lock().insert(file.to_string());
     }
 
     pub(crate) fn wrote_rows(&self, rows: u64) {

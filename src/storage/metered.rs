@@ -14,12 +14,15 @@ use object_store::{
 };
 
 use super::Meter;
+use super::remote::get_coalesced;
 
 /// Adds the requests and bytes that pass through it to a meter.
 #[derive(Debug)]
 pub(super) struct Metered<T> {
     pub inner: T,
     pub meter: Arc<Meter>,
+    /// Whether `inner` joins nearby ranges into one request. That is then done here, to count the gaps too.
+    pub coalesces: bool,
 }
 
 impl<T> Metered<T> {
@@ -57,6 +60,7 @@ impl ObjectStore for Metered<Arc<dyn ObjectStore>> {
         Ok(Box::new(Metered {
             inner,
             meter: self.meter.clone(),
+            coalesces: false,
         }))
     }
 
@@ -70,6 +74,9 @@ impl ObjectStore for Metered<Arc<dyn ObjectStore>> {
     }
 
     async fn get_ranges(&self, path: &Path, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        if self.coalesces {
+            return get_coalesced(self, path, ranges).await;
+        }
         let parts = self.asked().get_ranges(path, ranges).await?;
         self.meter
             .read_bytes(parts.iter().map(|part| part.len() as u64).sum());

@@ -1,7 +1,8 @@
 //! Finds the files behind a path, a glob or a folder.
 //!
 //! A glob is followed one segment at a time, so `raw/2024-*/eu/*.csv` lists `raw` and the `eu`
-//! folders that it leads to, and nothing else.
+//! folders that it leads to, and nothing else. An object store is asked only for the names that
+//! start with `2024-`, and for all that lies under a `**` at once.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -12,6 +13,7 @@ use object_store::path::{Path as StorePath, PathPart};
 use object_store::{ObjectMeta, ObjectStoreExt};
 
 use super::format::Format;
+use crate::catalog::Catalog;
 use crate::error::{Error, Result};
 use crate::storage::Location;
 
@@ -30,11 +32,11 @@ pub(super) fn is_glob(path: &str) -> bool {
 }
 
 /// The file of exactly this name, if there is one.
-pub(super) async fn single_file(path: &str, base: &Path) -> Result<Option<SourceFile>> {
+pub(super) async fn single_file(path: &str, catalog: &Catalog) -> Result<Option<SourceFile>> {
     if path.contains(['*', '?']) {
         return Ok(None);
     }
-    let location = Location::parse(path, base)?;
+    let location = catalog.locate(path)?;
     let found = head(&location).await.map_err(|e| Error::file(path, e))?;
     Ok(found.map(|meta| SourceFile {
         name: path.to_owned(),
@@ -46,14 +48,14 @@ pub(super) async fn single_file(path: &str, base: &Path) -> Result<Option<Source
 /// The files that a glob matches, or the data files under a folder, in name order.
 pub(super) async fn matches(
     path: &str,
-    base: &Path,
+    catalog: &Catalog,
     format: Option<Format>,
 ) -> Result<Vec<SourceFile>> {
     let (folder, pattern) = match path.find(['*', '?', '[']) {
         Some(wildcard) => path.split_at(path[..wildcard].rfind('/').map_or(0, |slash| slash + 1)),
         None => (path, "**"),
     };
-    let root = Location::parse(if folder.is_empty() { "." } else { folder }, base)?;
+    let root = catalog.locate(if folder.is_empty() { "." } else { folder })?;
     let segments: Vec<_> = pattern
         .split('/')
         .filter(|s| !matches!(*s, "" | "."))
@@ -94,8 +96,8 @@ pub(super) async fn matches(
         } else {
             "no such file, and no folder with data files"
         };
-        let start = if Path::new(path).is_relative() {
-            format!(" (looked in {})", base.display())
+        let start = if root.is_on_disk() && Path::new(path).is_relative() {
+            format!(" (looked in {})", catalog.base_dir.display())
         } else {
             String::new()
         };
@@ -146,6 +148,34 @@ impl<'a> Segment<'a> {
             Self::Descend => !is_hidden(name),
         }
     }
+
+    /// What every name that it admits begins with.
+    fn start(&self) -> &str {
+        match self {
+            Self::Wildcard(text, _) => text.split(['*', '?', '[', '\\']).next().unwrap_or_default(),
+            _ => "",
+        }
+    }
+}
+
+/// Whether `segments` lead to the file with these folders and name.
+fn leads_to(segments: &[Segment], names: &[&str]) -> bool {
+    // For each number of segments, whether they can stand for the names so far.
+    let mut reached = vec![false; segments.len() + 1];
+    reached[0] = true;
+    for name in names {
+        let mut next = vec![false; reached.len()];
+        for (at, segment) in segments.iter().enumerate() {
+            let descends = matches!(segment, Segment::Descend);
+            reached[at + 1] |= reached[at] && descends;
+            if reached[at] && segment.admits(name) {
+                next[at] |= descends;
+                next[at + 1] |= !descends || at + 1 == segments.len();
+            }
+        }
+        reached = next;
+    }
+    reached[segments.len()]
 }
 
 /// What writers leave beside their data: `.part-0.crc`, `_SUCCESS`, `_temporary/`.
@@ -192,7 +222,19 @@ async fn visit(
             (vec![], vec![(path, at + 1)])
         });
     }
-    let listing = root.store().list_with_delimiter(Some(&folder)).await?;
+    if matches!(segments[at], Segment::Descend) && !root.is_on_disk() {
+        let mut files = all_files(&root.at(folder.clone())).await?;
+        files.retain(|file| {
+            let names = file.location.as_ref().split('/');
+            let names: Vec<_> = names.skip(folder.parts_count()).collect();
+            leads_to(&segments[at..], &names)
+        });
+        return Ok((files, vec![]));
+    }
+    let mut listing = (root.at(folder.clone()).children(segments[at].start())).await?;
+    // Consoles and Hadoop mark a folder with an empty object of its name.
+    let folders: BTreeSet<_> = listing.common_prefixes.iter().chain([&folder]).collect();
+    (listing.objects).retain(|file| file.size > 0 || !folders.contains(&file.location));
     let admits =
         |at: usize, path: &StorePath| segments[at].admits(path.filename().unwrap_or_default());
     // `**` also stands for no folder, so the same listing serves the segments after it.
@@ -228,9 +270,32 @@ async fn visit(
     Ok((files, next))
 }
 
+/// The files under a folder of an object store, without the empty objects that mark folders.
+async fn all_files(folder: &Location) -> object_store::Result<Vec<ObjectMeta>> {
+    let listing = folder.store().list(Some(folder.path()));
+    let mut files: Vec<_> = listing.try_collect().await?;
+    let folders: BTreeSet<_> = (files.iter())
+        .flat_map(|file| std::iter::successors(file.location.parent(), StorePath::parent))
+        .collect();
+    files.retain(|file| {
+        let is_data = || Format::of_name(file.location.as_ref()).is_some();
+        file.size > 0 || is_data() && !folders.contains(&file.location)
+    });
+    Ok(files)
+}
+
 async fn head(location: &Location) -> object_store::Result<Option<ObjectMeta>> {
-    match location.store().head(location.path()).await {
+    let (store, path) = (location.store(), location.path());
+    if path.is_root() {
+        return Ok(None);
+    }
+    match store.head(path).await {
         Err(object_store::Error::NotFound { .. }) => Ok(None),
+        // Stores that have real folders answer for one as for an empty file.
+        Ok(file) if file.size == 0 && !location.is_on_disk() => {
+            let inside = store.list(Some(path)).try_next().await?;
+            Ok(inside.is_none().then_some(file))
+        }
         found => found.map(Some),
     }
 }
@@ -254,11 +319,27 @@ async fn delta_table_around(root: &Location, files: &[SourceFile]) -> Result<Opt
             }
         }
     }
-    for folder in candidates {
-        let log = folder.clone().join("_delta_log");
-        if root.store().list(Some(&log)).try_next().await?.is_some() {
-            return Ok(Some(folder));
+    let checks: Vec<_> = (candidates.into_iter())
+        .map(|folder| if_delta_table(root, folder))
+        .collect();
+    let mut checks = stream::iter(checks).buffered(CONCURRENT_LISTINGS);
+    while let Some(found) = checks.try_next().await? {
+        if found.is_some() {
+            return Ok(found);
         }
     }
     Ok(None)
+}
+
+async fn if_delta_table(root: &Location, folder: StorePath) -> Result<Option<StorePath>> {
+    let log = folder.clone().join("_delta_log");
+    match root.store().list(Some(&log)).try_next().await {
+        // The credentials may cover the source's folder and nothing above it.
+        Err(object_store::Error::PermissionDenied { .. })
+            if !folder.prefix_matches(root.path()) =>
+        {
+            Ok(None)
+        }
+        entry => Ok(entry?.map(|_| folder)),
+    }
 }

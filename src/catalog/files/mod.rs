@@ -16,7 +16,6 @@ mod reading;
 mod scan;
 pub(crate) mod seed;
 
-use std::path::Path;
 use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
@@ -27,42 +26,45 @@ use self::input::TextFile;
 use self::listing::SourceFile;
 use self::options::Options;
 use self::scan::{TextFormat, TextTable};
+use super::Catalog;
 use crate::error::{Error, Result};
 use crate::sql::Literal;
-use crate::storage::{Location, Meter};
+use crate::storage::{Meter, Stores};
 use crate::table::{self, ParquetFile};
 
 /// Opens what `from 'path'` or a function such as `read_csv(paths, options)` names.
-/// Relative paths start at `base`.
 pub(crate) async fn open(
     function: Option<&str>,
     paths: &[String],
     options: &[(String, Literal)],
-    base: &Path,
+    catalog: &Catalog,
     meter: &Arc<Meter>,
 ) -> Result<Arc<dyn TableProvider>> {
-    // An unset variable would otherwise stand for every file under `base`.
+    // An unset variable would otherwise stand for every file of the project.
     if paths.iter().any(|path| path.trim().is_empty()) {
         return Err(Error::Config("the path of a source file is empty".into()));
     }
+    for path in paths {
+        Stores::check(path)?;
+    }
     if function == Some("delta_scan") {
-        return delta_scan(paths, options, base, meter).await;
+        return delta_scan(paths, options, catalog, meter).await;
     }
     let asked = function.map(Format::of_function).transpose()?;
     let mut files = Vec::new();
     for path in paths {
-        if let Some(file) = listing::single_file(path, base).await? {
+        if let Some(file) = listing::single_file(path, catalog).await? {
             files.push(file);
             continue;
         }
         if function.is_none()
             && paths.len() == 1
             && !listing::is_glob(path)
-            && let Some(table) = table::delta_table(&Location::parse(path, base)?, meter).await?
+            && let Some(table) = table::delta_table(&catalog.locate(path)?, meter).await?
         {
             return Ok(table);
         }
-        files.extend(listing::matches(path, base, asked).await?);
+        files.extend(listing::matches(path, catalog, asked).await?);
     }
     let format = match asked {
         Some(format) if !files.is_empty() => format,
@@ -80,7 +82,7 @@ pub(crate) async fn open(
 async fn delta_scan(
     paths: &[String],
     options: &[(String, Literal)],
-    base: &Path,
+    catalog: &Catalog,
     meter: &Arc<Meter>,
 ) -> Result<Arc<dyn TableProvider>> {
     if let Some((name, _)) = options.first() {
@@ -93,7 +95,7 @@ async fn delta_scan(
             "delta_scan takes the folder of one table".into(),
         ));
     };
-    table::delta_table(&Location::parse(path, base)?, meter)
+    table::delta_table(&catalog.locate(path)?, meter)
         .await?
         .ok_or_else(|| {
             Error::file(

@@ -57,7 +57,7 @@ impl Export {
         Box::pin(async move {
             let columns = rows.schema().fields().clone();
             check_distinct_names(&columns)?;
-            let place = Location::parse(&self.location, &scope.catalog().base_dir)?;
+            let place = scope.catalog().locate(&self.location)?;
             let place = place.metered(scope.meter());
             if trial && (self.keeps_earlier || self.is_taken(&place).await?) {
                 scope.meter().warn(format!(
