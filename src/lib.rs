@@ -54,7 +54,7 @@ pub use run::{
     RunResults, SourceAge, Status, Unfinished, WarnError, clean, init,
 };
 pub use sql::to_text;
-pub use storage::Meter;
+pub use storage::{Meter, Stores};
 pub use table::{AsOf, VacuumOptions, Vacuumed, Version};
 pub use write::{ClusterMethod, FileSizes};
 pub use {chrono, chrono_tz, datafusion, object_store};

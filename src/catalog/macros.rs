@@ -1,16 +1,20 @@
 //! The SQL macros of the default database. They are kept in the lake, since views call them.
+//!
+//! Each has a file of its own, so that writers of different ones need not know of each other.
 
 use std::sync::Arc;
 
+use futures::future::try_join_all;
 use object_store::ObjectStoreExt;
 use tokio::sync::Mutex;
+use xxhash_rust::xxh3::xxh3_128;
 
 use super::Catalog;
 use crate::error::{Error, Result};
 use crate::sql::statement::{Macro, Macros};
 use crate::storage::Location;
 
-/// `None` until the file has been read.
+/// `None` until the folder has been read.
 pub(crate) type KnownMacros = Arc<Mutex<Option<Arc<Macros>>>>;
 
 impl Catalog {
@@ -27,32 +31,47 @@ impl Catalog {
         let mut known = self.macros.lock().await;
         let mut macros = self.read_macros().await?;
         if macros.get(name) != definition {
-            match definition {
-                Some(definition) => macros.insert(name.to_owned(), definition.clone()),
-                None => macros.remove(name),
-            };
-            let text = serde_json::to_vec_pretty(&macros).map_err(Error::external)?;
-            let file = self.macro_file()?;
-            file.store().put(file.path(), text.into()).await?;
+            let file = format!("{:032x}.json", xxh3_128(name.as_bytes()));
+            let file = self.macro_folder()?.join(&file)?;
+            if let Some(definition) = definition {
+                let text = serde_json::to_vec(&(name, definition)).map_err(Error::external)?;
+                file.store().put(file.path(), text.into()).await?;
+                macros.insert(name.to_owned(), definition.clone());
+            } else {
+                file.store().delete(file.path()).await?;
+                macros.remove(name);
+            }
         }
         *known = Some(Arc::new(macros));
         Ok(())
     }
 
     async fn read_macros(&self) -> Result<Macros> {
-        let file = self.macro_file()?;
-        let bytes = match file.store().get(file.path()).await {
-            Err(object_store::Error::NotFound { .. }) => return Ok(Macros::new()),
-            found => found?.bytes().await?,
-        };
-        serde_json::from_slice(&bytes).map_err(|_| {
-            let cause = "the record of SQL macros is damaged; delete it and create them again";
-            Error::file(&file, cause)
-        })
+        let folder = self.macro_folder()?;
+        let listing = folder.store().list_with_delimiter(Some(folder.path()));
+        let mut reads = Vec::new();
+        for file in listing.await?.objects {
+            if file.location.extension() == Some("json") {
+                reads.push(read_macro(folder.at(file.location)));
+            }
+        }
+        Ok(try_join_all(reads).await?.into_iter().flatten().collect())
     }
 
-    fn macro_file(&self) -> Result<Location> {
+    fn macro_folder(&self) -> Result<Location> {
         let database = self.defaults.0.to_lowercase();
-        self.lake.join(&format!("{database}/_macros.json"))
+        self.lake.join(&format!("{database}/_macros"))
     }
+}
+
+/// `None` if it has just been dropped.
+async fn read_macro(file: Location) -> Result<Option<(String, Macro)>> {
+    let bytes = match file.store().get(file.path()).await {
+        Err(object_store::Error::NotFound { .. }) => return Ok(None),
+        found => found?.bytes().await?,
+    };
+    serde_json::from_slice(&bytes).map_err(|_| {
+        let cause = "the record of this SQL macro is damaged; delete it and create the macro again";
+        Error::file(&file, cause)
+    })
 }

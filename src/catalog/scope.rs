@@ -318,7 +318,7 @@ impl Scope {
                 function.as_deref(),
                 paths,
                 options,
-                &self.catalog.base_dir,
+                &self.catalog,
                 &self.meter,
             )
             .await?;

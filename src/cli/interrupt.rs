@@ -1,4 +1,4 @@
-//! Ctrl-C and SIGTERM. Tables are safe however the process ends; ending in order also removes spill files.
+//! Ctrl-C and SIGTERM. Tables are safe however the process ends; ending in order also removes unfinished files.
 
 use std::time::Duration;
 

@@ -30,7 +30,7 @@ use crate::error::{Error, Result};
 use crate::memory::{Memory, WithinLimit};
 use crate::sql::statement::Statement;
 use crate::sql::{self, statement};
-use crate::storage::{Location, Meter};
+use crate::storage::{Location, Meter, Stores};
 use crate::strategy::OnSchemaChange;
 use crate::table::GroupByCodes;
 
@@ -67,23 +67,30 @@ impl fmt::Debug for Engine {
 }
 
 impl Engine {
-    /// An engine on the lake in the folder `lake`, which the first commit creates.
+    /// An engine on the lake in the folder `lake`, which the first commit creates. It may be a
+    /// URL such as `s3://bucket/lake`, which is reached as [the environment says](Stores).
     ///
     /// A name with no database or schema means `lake.main`, unless [`with_defaults`](Self::with_defaults) says otherwise.
     pub fn open(lake: impl AsRef<Path>) -> Result<Self> {
-        Ok(Self::at(Location::parse(
-            &lake.as_ref().to_string_lossy(),
-            Path::new("."),
-        )?))
+        Self::open_with(lake, Stores::default())
+    }
+
+    /// Like [`open`](Self::open), with settings for the object stores of the lake and of the files that SQL names.
+    pub fn open_with(lake: impl AsRef<Path>, stores: Stores) -> Result<Self> {
+        let lake = stores.lake(&lake.as_ref().to_string_lossy(), Path::new("."))?;
+        Ok(Self::at(lake, stores))
     }
 
     /// An engine on the lake under `prefix` in a store of your own. Commits rest on the store
-    /// refusing a put in `PutMode::Create` where the object exists.
+    /// refusing a put in `PutMode::Create` where the object exists, which is tried before the first write.
     pub fn on_store(store: Arc<dyn ObjectStore>, prefix: object_store::path::Path) -> Self {
-        Self::at(Location::new(store, prefix))
+        Self::at(
+            Location::new(store, prefix).for_commits(),
+            Stores::default(),
+        )
     }
 
-    fn at(lake: Location) -> Self {
+    fn at(lake: Location, stores: Stores) -> Self {
         let mut state = Memory::of_process()
             .govern(sql::session())
             .with_physical_optimizer_rule(Arc::new(GroupByCodes))
@@ -96,7 +103,7 @@ impl Engine {
             .optimizer
             .enable_round_robin_repartition = false;
         Self {
-            catalog: Catalog::new(lake),
+            catalog: Catalog::new(lake, stores),
             session: SessionContext::new_with_state(state),
             clock: Arc::new(Utc::now),
         }

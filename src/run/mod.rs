@@ -75,7 +75,7 @@ impl Project {
     pub fn load(options: &ProjectOptions) -> Result<Self> {
         let manifest = Arc::new(Manifest::load(options)?);
         let target = &manifest.target;
-        let engine = Engine::open(&target.lake)?
+        let engine = Engine::open_with(&target.lake, target.stores.clone())?
             .with_defaults(&target.database, &target.schema)
             .with_base_dir(&manifest.root);
         Ok(Self {

@@ -64,6 +64,11 @@ impl Conditional {
             Ok(_) | Err(Error::AlreadyExists { .. }) => create().await,
             failed => failed,
         };
+        // A vacuum that keeps nothing may have deleted the file in between.
+        let second = match second {
+            Ok(_) => create().await,
+            refused => refused,
+        };
         // A put that failed may have made the file too. One that stays harms no reader.
         let _ = store.delete(&file).await;
         match second {

@@ -29,6 +29,16 @@ const PUT: PutResult = PutResult {
     version: None,
 };
 
+#[derive(Clone)]
+struct Dispensable;
+
+/// Options for putting a file that a power cut may lose or empty, and that is not worth a sync.
+pub(crate) fn dispensable() -> PutOptions {
+    let mut options = PutOptions::default();
+    options.extensions.insert(Dispensable);
+    options
+}
+
 #[derive(Debug, Default)]
 pub(super) struct DurableDisk {
     inner: LocalFileSystem,
@@ -54,6 +64,9 @@ impl ObjectStore for DurableDisk {
         on_disk(self.inner.path_to_filesystem(path)?, move |target| {
             let mut draft = draft_of(target)?;
             payload.iter().try_for_each(|part| draft.write_all(part))?;
+            if options.extensions.get::<Dispensable>().is_some() {
+                return Ok(draft.persist(target).map(|_| PUT)?);
+            }
             publish(draft, target, &options.mode)
         })
         .await

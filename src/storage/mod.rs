@@ -13,6 +13,7 @@ mod remote;
 mod stores;
 
 pub(crate) use client::Client;
+pub(crate) use durable::dispensable;
 pub(crate) use location::Location;
 pub use meter::Meter;
 pub use stores::Stores;

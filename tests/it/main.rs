@@ -42,6 +42,7 @@ mod sources;
 mod statement_properties;
 mod statements;
 mod storage;
+mod stores;
 mod strategy_properties;
 mod support;
 mod trials;

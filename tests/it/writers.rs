@@ -139,6 +139,22 @@ async fn a_first_build_outlasts_a_vacuum_that_takes_its_files() {
     assert_eq!(lake.rows("select sum(id) from t").await, ["10"]);
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn macros_that_are_created_at_once_all_stay() {
+    let folder = tempfile::tempdir().unwrap();
+    let engine = || Engine::open(&folder).unwrap();
+    let create = async |n| {
+        engine()
+            .execute(&format!("create macro m{n}() as {n}"))
+            .await
+    };
+    futures::future::try_join_all((1..5).map(create))
+        .await
+        .unwrap();
+    let sum = engine().query("select m1() + m2() + m3() + m4()").await;
+    assert_eq!(lines(sum.unwrap()).await, ["10"]);
+}
+
 #[tokio::test]
 async fn a_reader_keeps_its_version() {
     let lake = Lake::new();

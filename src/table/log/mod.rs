@@ -6,7 +6,6 @@ mod metadata;
 mod replay;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use deltalake_core::logstore::{LogStoreRef, StorageConfig, default_logstore};
@@ -26,7 +25,7 @@ pub(super) use metadata::{FORMAT, Metadata, NEWER};
 pub(super) use replay::Replay;
 
 use crate::error::{Error, Result};
-use crate::storage::Location;
+use crate::storage::{Location, dispensable};
 
 const FOLDER: &str = "_delta_log";
 const LAST_CHECKPOINT: &str = "_delta_log/_last_checkpoint";
@@ -35,8 +34,6 @@ const LAST_CHECKPOINT: &str = "_delta_log/_last_checkpoint";
 const HEAD: &str = "_accrete/head.json";
 
 const CONCURRENT_READS: usize = 16;
-/// How often an entry is put while the store says that it exists, yet cannot show it.
-const PUTS: u32 = 6;
 
 /// The contents of [`HEAD`], and what we use of [`LAST_CHECKPOINT`].
 #[derive(Serialize, Deserialize)]
@@ -52,40 +49,28 @@ impl<'a> Log<'a> {
     /// Adds `text` as the entry for `version`, or returns the entry of the writer that was first.
     /// After an error it may have been added all the same.
     pub async fn add(self, version: u64, id: Uuid, text: String) -> Result<Option<Entry>> {
-        let (file, text) = (self.entry_file(version)?, Bytes::from(text));
-        let mut puts = 0;
-        loop {
-            let put =
-                file.store()
-                    .put_opts(file.path(), text.clone().into(), PutMode::Create.into());
-            let Err(cause) = put.await else {
-                return Ok(None);
-            };
-            puts += 1;
-            // A store can report a failure after it succeeded, so the entry itself decides.
-            let outcome = match self.entry(version).await {
-                Ok(Some(entry)) => return Ok((!entry.has_id(id)).then_some(entry)),
-                // On S3, another put of the same name is under way.
-                Ok(None)
-                    if puts < PUTS
-                        && matches!(cause, object_store::Error::AlreadyExists { .. }) =>
-                {
-                    tokio::time::sleep(Duration::from_millis(20 << puts)).await;
-                    continue;
-                }
-                Ok(None) => "run the command again",
-                Err(_) => "it may have gone through, which `accrete history` will show",
-            };
-            let cause = format!("the commit failed: {cause}; {outcome}");
-            return Err(Error::file(&file, cause));
-        }
+        let file = self.entry_file(version)?;
+        let put = (file.store()).put_opts(file.path(), text.into(), PutMode::Create.into());
+        let Err(cause) = put.await else {
+            return Ok(None);
+        };
+        // A store can report a failure after it succeeded, so the entry itself decides.
+        let outcome = match self.entry(version).await {
+            Ok(Some(entry)) => return Ok((!entry.has_id(id)).then_some(entry)),
+            Ok(None) => "run the command again",
+            Err(_) => "it may have gone through, which `accrete history` will show",
+        };
+        let cause = format!("the commit failed: {cause}; {outcome}");
+        Err(Error::file(&file, cause))
     }
 
     /// Records that `version` exists. Racing writers may leave an earlier one there, which is still true.
     pub async fn mark_head(self, version: u64) -> Result<()> {
         let text = serde_json::to_vec(&Pointer { version }).map_err(Error::external)?;
         let file = self.0.join(HEAD)?;
-        file.store().put(file.path(), text.into()).await?;
+        (file.store())
+            .put_opts(file.path(), text.into(), dispensable())
+            .await?;
         Ok(())
     }
 

@@ -9,7 +9,6 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::execution::runtime_env::RuntimeEnv;
-use object_store::path::Path;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
@@ -19,7 +18,7 @@ use crate::memory::Budget;
 /// The most bytes kept, beside the row groups that scans are using.
 const MOST_BYTES: usize = 128 << 20;
 
-type Key = (Path, usize, SchemaRef);
+type Key = (String, usize, SchemaRef);
 type Rows = Arc<OnceCell<Vec<RecordBatch>>>;
 
 /// Scans use the one that their session's config holds as an extension.

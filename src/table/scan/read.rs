@@ -91,11 +91,7 @@ impl Reader {
                     .try_collect()
                     .await
             };
-            let key = (
-                file.location.path().clone(),
-                piece.group,
-                self.output.clone(),
-            );
+            let key = (file.location.to_string(), piece.group, self.output.clone());
             let batches = cache.get(key, bytes, read).await?;
             return Ok(futures::stream::iter(batches).map(Ok).boxed());
         }

@@ -90,7 +90,7 @@ fn serve(mut stream: &TcpStream, state: &Mutex<State>) -> Option<()> {
         let mut request = read(&mut input)?;
         let mut state = state.lock();
         // Every engine asks for the lake's SQL macros first, whatever the test is about.
-        let fault = if request.path.ends_with("/_macros.json") {
+        let fault = if (request.query.get("prefix")).is_some_and(|it| it.ends_with("/_macros/")) {
             None
         } else {
             state.requests.push(request.clone());
