@@ -5,9 +5,9 @@
 
 use std::iter::successors;
 use std::ops::ControlFlow;
+use std::pin::pin;
 
-use datafusion::common::{Result, plan_datafusion_err, plan_err};
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::common::{Result, plan_datafusion_err};
 use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, VisitMut, VisitorMut};
 use itertools::Itertools;
 
@@ -20,9 +20,9 @@ const MAX_EXPR_DEPTH: usize = 128;
 /// Terms that a chain may have before it is balanced. No balanced tree is this deep.
 const LONGEST_CHAIN: usize = 32;
 /// Parts of an expression that an alias may stand for. Each reuse can double them.
-const MAX_REUSED_PARTS: usize = 10_000;
+pub(super) const MAX_REUSED_PARTS: usize = 10_000;
 /// Plan nodes above each other. A CTE takes two or three, a join one.
-const MAX_PLAN_DEPTH: usize = 2000;
+pub(super) const MAX_PLAN_DEPTH: usize = 2000;
 /// What the optimizer's hungriest rule needs for a plan node in a debug build, with some to spare.
 const STACK_PER_NODE: usize = 10 << 10;
 
@@ -37,6 +37,16 @@ pub(super) fn plan_limit() -> usize {
 pub(super) fn with_stack_for<T>(sql: &str, work: impl FnOnce() -> T) -> T {
     let size = (64 << 20) + sql.len().min(1 << 20) * 1024;
     stacker::grow(size, work)
+}
+
+/// Awaits `work` with room for the deepest plan. A view is planned within the planning of its reader,
+/// so a chain of views is a chain of calls.
+pub(super) async fn with_room<T>(work: impl Future<Output = T>) -> T {
+    let (mut work, room) = (pin!(work), 2 * MAX_PLAN_DEPTH * STACK_PER_NODE);
+    std::future::poll_fn(|context| {
+        stacker::maybe_grow(room, 2 * room, || work.as_mut().poll(context))
+    })
+    .await
 }
 
 /// DataFusion moves to a new stack when little is left, but some of its recursion, such as naming an
@@ -73,12 +83,12 @@ pub(super) fn limit_syntax(node: &mut impl VisitMut) -> Result<()> {
     })
 }
 
-/// Whether an expression that has grown by the reuse of aliases is too large to copy again.
-pub(super) fn is_too_large(expr: &mut Expr) -> bool {
+/// Whether an expression is too deep to copy again, or has more than `max_parts`.
+pub(super) fn is_too_large(expr: &mut Expr, max_parts: usize) -> bool {
     let (mut pending, mut parts) = (vec![(expr, 0)], 0);
     while let Some((part, depth)) = pending.pop() {
         parts += 1;
-        if depth > MAX_EXPR_DEPTH || parts > MAX_REUSED_PARTS {
+        if depth > MAX_EXPR_DEPTH || parts > max_parts {
             return true;
         }
         let below = syntax::children(part).into_iter();
@@ -119,17 +129,4 @@ fn balance(expr: &mut Expr) {
     if let Some(tree) = terms.into_iter().rev().tree_reduce(join) {
         *expr = tree;
     }
-}
-
-pub(super) fn check_plan(plan: &LogicalPlan, limit: usize) -> Result<()> {
-    let mut pending = vec![(plan, 0)];
-    while let Some((plan, depth)) = pending.pop() {
-        if depth > limit {
-            return plan_err!(
-                "the query is more than {limit} steps deep, with its views; store a part of it as a table"
-            );
-        }
-        pending.extend(plan.inputs().into_iter().map(|input| (input, depth + 1)));
-    }
-    Ok(())
 }

@@ -20,6 +20,7 @@ mod parse;
 mod pushdown;
 mod query;
 mod relation;
+mod size;
 pub(crate) mod statement;
 mod syntax;
 #[cfg(test)]
@@ -87,7 +88,7 @@ pub(crate) async fn plan_parsed(
     let limit = depth::plan_limit();
     let plan = |planner: &mut Planner<'_>| {
         let plan = planner.statement(&query)?;
-        depth::check_plan(&plan, limit).map(|()| plan)
+        size::check_plan(&plan, limit).map(|()| plan)
     };
     let planned = settle(state, sql, found, relations, &plan).await;
     depth::with_stack_for(sql, || drop(query));
@@ -118,7 +119,7 @@ fn settle<'a, T: Send + 'a>(
     plan: &'a (dyn Fn(&mut Planner<'_>) -> Result<T> + Sync),
 ) -> BoxFuture<'a, Result<T>> {
     async move {
-        let inputs = Inputs::resolve(found?, relations, state).await?;
+        let inputs = depth::with_room(Inputs::resolve(found?, relations, state)).await?;
         let mut answers = Vec::new();
         loop {
             let (planned, question) = depth::with_stack_for(sql, || {
@@ -128,7 +129,7 @@ fn settle<'a, T: Send + 'a>(
             let Some(question) = question else {
                 return planned;
             };
-            depth::check_plan(&question, depth::plan_limit())?;
+            size::check_plan(&question, depth::plan_limit())?;
             answers.push(answer(state, question).await?);
         }
     }

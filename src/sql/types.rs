@@ -13,7 +13,7 @@ use itertools::Itertools;
 
 pub(super) use super::functions::json::JSON;
 use super::functions::record;
-use super::parse;
+use super::{parse, size};
 
 pub(super) const UTC: &str = "UTC";
 pub(super) const TEXT: DataType = DataType::Utf8View;
@@ -155,6 +155,26 @@ impl TypePlanner for Types {
 }
 
 pub(super) fn to_arrow(sql_type: &Sql) -> Result<DataType> {
+    nested(sql_type, 0)
+}
+
+/// Whether a list of a fixed length, such as `INT[3]`, is anywhere in the type.
+pub(super) fn has_length(sql_type: &Sql) -> bool {
+    match sql_type {
+        Sql::Array(ArrayElemTypeDef::SquareBracket(_, Some(_))) => true,
+        Sql::Array(
+            ArrayElemTypeDef::SquareBracket(item, _) | ArrayElemTypeDef::AngleBracket(item),
+        ) => has_length(item),
+        Sql::Struct(fields, _) => fields.iter().any(|field| has_length(&field.field_type)),
+        Sql::Map(key, value) => has_length(key) || has_length(value),
+        _ => false,
+    }
+}
+
+/// `depth` counts the types around this one.
+fn nested(sql_type: &Sql, depth: usize) -> Result<DataType> {
+    size::check_type_depth(depth)?;
+    let to_arrow = |member: &Sql| nested(member, depth + 1);
     Ok(match sql_type {
         Sql::Boolean | Sql::Bool => DataType::Boolean,
         Sql::TinyInt(_) => DataType::Int8,

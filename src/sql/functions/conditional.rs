@@ -71,7 +71,12 @@ fn choice(args: Vec<Typed>) -> Result<Expr> {
 
 fn coalesce(args: Vec<Typed>) -> Result<Expr> {
     let to = required(&args, "coalesce")?;
-    let mut args: Vec<Expr> = args.into_iter().map(|arg| convert(arg, &to)).collect();
+    // The optimizer repeats each argument, which would double with each `FULL JOIN ... USING`.
+    let flat = |arg: Typed| match convert(arg, &to) {
+        Expr::ScalarFunction(inner) if inner.func == core::coalesce() => inner.args,
+        other => vec![other],
+    };
+    let mut args: Vec<Expr> = args.into_iter().flat_map(flat).collect();
     match args.len() {
         0 => plan_err!("coalesce needs an argument"),
         count if count == 1 || to.is_null() => Ok(args.remove(count - 1)),

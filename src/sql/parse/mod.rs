@@ -13,14 +13,14 @@ mod term;
 
 use std::any::TypeId;
 
-use datafusion::common::{DataFusionError, Result, plan_datafusion_err, plan_err};
+use datafusion::common::{DataFusionError, Result, plan_err};
 use datafusion::sql::sqlparser::ast::{DataType, Expr, Ident, Query, VisitMut};
 use datafusion::sql::sqlparser::dialect::{Dialect, DuckDbDialect};
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Span, Token, Tokenizer};
 
 use super::names::same;
-use super::{depth, errors};
+use super::{depth, errors, size};
 
 type Parsed<T> = Result<T, ParserError>;
 
@@ -51,17 +51,27 @@ pub(super) fn whole<T: VisitMut>(
     sql: &str,
     parse: impl FnOnce(&mut Parser) -> Parsed<T>,
 ) -> Result<T> {
+    size::check_text(sql)?;
     let mut tokens = Tokenizer::new(&Grammar, sql.trim_start_matches('\u{feff}'))
         .tokenize_with_location()
         .map_err(|error| syntax_error(error.into(), Span::empty()))?;
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+    if tokens.len() > size::MAX_TOKENS {
+        return plan_err!(
+            "the SQL has more than {} words and signs; move its data to a seed or a file",
+            size::MAX_TOKENS
+        );
+    }
     let Some(last) = tokens.last().map(|token| token.span) else {
         return plan_err!("the SQL is empty");
     };
     let mut parser = Parser::new(&Grammar)
         .with_recursion_limit(depth::MAX_NESTING)
         .with_tokens_with_locations(tokens);
-    let mut node = parse(&mut parser).map_err(|error| syntax_error(error, last))?;
+    let mut node = parse(&mut parser).map_err(|error| match error {
+        ParserError::RecursionLimitExceeded => too_deep(parser.peek_token_ref().span),
+        error => syntax_error(error, last),
+    })?;
     let mut ended = false;
     while parser.consume_token(&Token::SemiColon) {
         ended = true;
@@ -80,7 +90,7 @@ pub(super) fn whole<T: VisitMut>(
 /// An error with no place of its own is at the `last` token.
 fn syntax_error(error: ParserError, last: Span) -> DataFusionError {
     let (ParserError::TokenizerError(message) | ParserError::ParserError(message)) = error else {
-        return plan_datafusion_err!("the SQL is nested too deeply");
+        return too_deep(last);
     };
     let place = message
         .rsplit_once(" at Line: ")
@@ -97,6 +107,13 @@ fn syntax_error(error: ParserError, last: Span) -> DataFusionError {
         .replace("found: EOF", "found the end")
         .replace("found:", "found");
     errors::placed(line, column, format!("syntax error: {cause}"))
+}
+
+fn too_deep(place: Span) -> DataFusionError {
+    let limit = depth::MAX_NESTING;
+    let message =
+        format!("the SQL is nested more than {limit} levels deep; move inner parts to CTEs");
+    errors::at(place, message)
 }
 
 /// Whether `word` is one of the space-separated `words`.
@@ -262,6 +279,19 @@ impl<'p, 'a> Reader<'p, 'a> {
         read: impl FnOnce(&mut Self) -> Parsed<T>,
     ) -> Parsed<Option<T>> {
         self.eat(phrase).then(|| read(self)).transpose()
+    }
+
+    /// Counts one more link of a chain, each of which puts the tree one level deeper.
+    fn link(&self, links: &mut usize, most: usize) -> Parsed<()> {
+        *links += 1;
+        if *links < most {
+            return Ok(());
+        }
+        let form = format!("a chain of more than {most} terms");
+        self.refuse(
+            &form,
+            "it is too deep, so split it, or list values with IN or VALUES",
+        )
     }
 
     /// Every recursion passes through here.

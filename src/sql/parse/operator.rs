@@ -4,6 +4,7 @@ use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, UnaryOperator};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::{Parsed, Reader};
+use crate::sql::size::MAX_CHAIN;
 use crate::sql::syntax::{binary, call, not_if};
 
 /// From the loosest to the tightest.
@@ -49,8 +50,9 @@ impl Reader<'_, '_> {
     /// An expression that ends at the first operator that is no tighter than `floor`.
     pub(super) fn tighter_than(&mut self, floor: Rank) -> Parsed<Expr> {
         self.nested(|reader| {
-            let mut left = reader.prefixed()?;
+            let (mut left, mut links) = (reader.prefixed()?, 0);
             while let Some((rank, tokens, infix)) = reader.infix().filter(|next| next.0 > floor) {
+                reader.link(&mut links, MAX_CHAIN)?;
                 reader.skip(tokens);
                 left = match infix {
                     Infix::Binary(op) => reader.binary(left, op, rank)?,

@@ -9,6 +9,7 @@ use datafusion::sql::sqlparser::ast::{
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::{Parsed, Reader};
+use crate::sql::size::MAX_CHAIN;
 use crate::sql::syntax::{self, Star};
 
 const STARTS: &str = "from pivot pivot_longer pivot_wider select table unpivot with";
@@ -88,7 +89,7 @@ impl Reader<'_, '_> {
     }
 
     fn unions(&mut self) -> Parsed<SetExpr> {
-        let mut left = self.intersections()?;
+        let (mut left, mut links) = (self.intersections()?, 0);
         loop {
             let op = if self.eat("union") {
                 SetOperator::Union
@@ -97,6 +98,7 @@ impl Reader<'_, '_> {
             } else {
                 return Ok(left);
             };
+            self.link(&mut links, MAX_CHAIN)?;
             left = SetExpr::SetOperation {
                 left: Box::new(left),
                 op,
@@ -107,8 +109,9 @@ impl Reader<'_, '_> {
     }
 
     fn intersections(&mut self) -> Parsed<SetExpr> {
-        let mut left = self.branch()?;
+        let (mut left, mut links) = (self.branch()?, 0);
         while self.eat("intersect") {
+            self.link(&mut links, MAX_CHAIN)?;
             let op = SetOperator::Intersect;
             left = SetExpr::SetOperation {
                 left: Box::new(left),

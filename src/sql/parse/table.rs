@@ -12,6 +12,7 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::operator::Rank;
 use super::{Parsed, Reader};
+use crate::sql::depth::MAX_NESTING;
 use crate::sql::syntax;
 
 type JoinKind = fn(JoinConstraint) -> JoinOperator;
@@ -93,8 +94,9 @@ impl Reader<'_, '_> {
         let prefix = self.prefix_alias()?;
         // Any table may read those before it, so the word changes nothing.
         self.eat("lateral");
-        let mut table = self.bare_table()?;
+        let (mut table, mut links) = (self.bare_table()?, 0);
         loop {
+            self.link(&mut links, MAX_NESTING)?;
             let given = match self.alias()? {
                 Some(name) => Some(self.with_columns(name)?),
                 None => (prefix.clone()).map(|name| syntax::table_alias(name, Vec::new())),

@@ -7,10 +7,12 @@ use datafusion::sql::sqlparser::ast::{
     ObjectName, RenameSelectItem, ReplaceSelectElement, ReplaceSelectItem, StructBracketKind,
     StructField, Value, WildcardAdditionalOptions,
 };
+use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::operator::Rank;
 use super::{Parsed, Reader};
+use crate::sql::depth::MAX_NESTING;
 use crate::sql::syntax::{self, Star, call, cast, text};
 
 const UNITS: &str = "microsecond microseconds millisecond milliseconds second seconds minute minutes \
@@ -19,7 +21,7 @@ const UNITS: &str = "microsecond microseconds millisecond milliseconds second se
 
 impl Reader<'_, '_> {
     pub(super) fn term(&mut self) -> Parsed<Expr> {
-        let mut term = self.primary()?;
+        let (mut term, mut links) = (self.primary()?, 0);
         loop {
             term = if self.eat_token(Token::Period) {
                 self.member(term)?
@@ -34,6 +36,7 @@ impl Reader<'_, '_> {
             } else {
                 return Ok(term);
             };
+            self.link(&mut links, MAX_NESTING)?;
         }
     }
 
@@ -326,6 +329,7 @@ impl Reader<'_, '_> {
     /// A type. sqlparser reads those that hold no other.
     pub(in crate::sql) fn data_type(&mut self) -> Parsed<DataType> {
         if *self.token(1) != Token::LParen || !self.is(0, "map row struct") {
+            self.check_type_nesting()?;
             return self.parser.parse_data_type();
         }
         let is_map = self.is(0, "map");
@@ -341,6 +345,27 @@ impl Reader<'_, '_> {
             data_type = DataType::Array(ArrayElemTypeDef::SquareBracket(Box::new(data_type), None));
         }
         Ok(data_type)
+    }
+
+    /// sqlparser recurses without a limit into types such as `ARRAY<ARRAY<INT>>`.
+    fn check_type_nesting(&self) -> Parsed<()> {
+        let mut depth = 0_usize;
+        for ahead in 1.. {
+            depth = match self.token(ahead) {
+                Token::LParen => depth + 1,
+                Token::Lt if self.is(ahead - 1, "array map struct") => depth + 1,
+                Token::RParen | Token::Gt => depth.saturating_sub(1),
+                Token::ShiftRight => depth.saturating_sub(2),
+                Token::EOF => 0,
+                _ => depth,
+            };
+            match depth {
+                0 => break,
+                1..=MAX_NESTING => {}
+                _ => return Err(ParserError::RecursionLimitExceeded),
+            }
+        }
+        Ok(())
     }
 
     fn map_type(&mut self) -> Parsed<DataType> {

@@ -3,8 +3,8 @@
 use datafusion::common::{Result, plan_err};
 use datafusion::sql::sqlparser::ast::helpers::attached_token::AttachedToken;
 use datafusion::sql::sqlparser::ast::{
-    ArrayElemTypeDef, BinaryOperator, CaseWhen, CastKind, DataType, ExactNumberInfo, Expr as Sql,
-    Ident, UnaryOperator, Value,
+    BinaryOperator, CaseWhen, CastKind, DataType, ExactNumberInfo, Expr as Sql, Ident,
+    UnaryOperator, Value,
 };
 
 use super::Planner;
@@ -13,7 +13,7 @@ use super::scope::{Column, Scope};
 use super::subquery::{Test, is_subquery};
 use crate::sql::names::same;
 use crate::sql::syntax::{self, binary, call, not_if, text};
-use crate::sql::{depth, errors, types};
+use crate::sql::{depth, errors, size, types};
 
 /// Calls that need no brackets.
 const CLOCKS: [&str; 5] = [
@@ -45,12 +45,7 @@ impl Planner<'_> {
                 ..
             } => {
                 let lenient = matches!(kind, CastKind::TryCast | CastKind::SafeCast);
-                if lenient
-                    && matches!(
-                        data_type,
-                        DataType::Array(ArrayElemTypeDef::SquareBracket(_, Some(_)))
-                    )
-                {
+                if lenient && types::has_length(&data_type) {
                     return plan_err!("TRY_CAST to {data_type} is not supported; cast to a list");
                 }
                 let function = if lenient { "try_cast" } else { "cast" };
@@ -117,7 +112,10 @@ impl Planner<'_> {
             deferred(self.bind(among)?),
             syntax::lambda(vec![item], test),
         ];
-        let tests = call("list_transform", each);
+        let mut tests = call("list_transform", each);
+        if depth::is_too_large(&mut tests, size::MAX_GROWTH) {
+            return plan_err!("this ANY or ALL is too large; compute its two sides in a subquery");
+        }
         let (yes, no) = (Value::Boolean(true), Value::Boolean(false));
         let found = call("list_contains", [tests.clone(), Sql::value(yes.clone())]);
         let known = call("list_count", [tests.clone()]);
@@ -214,7 +212,7 @@ fn reuse(alias: &Column, written: &Ident) -> Result<Column> {
     let mut copy = alias.clone();
     let problem = if syntax::contains(&mut copy.value, &is_volatile) {
         "it would have another value each time"
-    } else if depth::is_too_large(&mut copy.value) {
+    } else if depth::is_too_large(&mut copy.value, depth::MAX_REUSED_PARTS) {
         "its expression has grown too large"
     } else {
         return Ok(copy);

@@ -14,8 +14,8 @@ use itertools::Itertools;
 use super::from::renamed;
 use super::order::Rows;
 use super::{Planner, nodes};
-use crate::sql::errors;
 use crate::sql::types::TEXT;
+use crate::sql::{depth, errors, size};
 
 pub(super) struct Defined {
     rows: Rows,
@@ -55,6 +55,11 @@ impl Planner<'_> {
         // DuckDB computes a CTE once. Each reader here would draw other values.
         if cte.is_volatile && cte.reads > 1 {
             return refuse("draws random values, so reading it twice is not supported; store it");
+        }
+        // Only a second read makes the plan grow faster than the text.
+        if cte.reads == 2 {
+            size::check_plan(&cte.rows.plan, depth::MAX_PLAN_DEPTH)
+                .map_err(|error| errors::locate(error, written.span))?;
         }
         self.volatile_calls += usize::from(cte.is_volatile);
         Ok(cte.rows.clone())

@@ -114,6 +114,9 @@ impl Planner<'_> {
                         [nested] => sets.extend(self.sets(nested, keys)?),
                         several => sets.push(self.places_of_keys(several, keys)?),
                     }
+                    if sets.len() > MOST_SETS {
+                        break;
+                    }
                 }
                 Ok(sets)
             }
@@ -152,8 +155,11 @@ impl Planner<'_> {
         &mut self,
         plan: LogicalPlan,
         Grouping { keys, sets }: Grouping,
-        later: Vec<&mut Sql>,
+        mut later: Vec<&mut Sql>,
     ) -> Result<LogicalPlan> {
+        if !sets.is_empty() {
+            self.refuse_constant_keys(&keys, &mut later)?;
+        }
         let mut sources = keys.clone();
         let mut plan = self.unnest(plan, sources.iter_mut().collect(), false)?;
         let (mut exprs, mut columns, mut known) = (Vec::new(), Vec::new(), IndexMap::new());
@@ -227,6 +233,26 @@ impl Planner<'_> {
             calls.push(count_rows());
         }
         nodes::aggregate(plan, exprs, calls)
+    }
+
+    /// A key is NULL in the sets that lack it, but within an expression or a window's order a
+    /// constant key cannot be told from any other constant.
+    fn refuse_constant_keys(&self, keys: &[Sql], later: &mut [&mut Sql]) -> Result<()> {
+        let is_constant_key = |sql: &Sql| matches!(sql, Sql::Value(_)) && keys.contains(sql);
+        if !keys.iter().any(is_constant_key) {
+            return Ok(());
+        }
+        let is_settled = |sql: &Sql| is_aggregate(self.state, sql) || keys.contains(sql);
+        for sql in later.iter_mut().filter(|sql| !keys.contains(sql)) {
+            let found = syntax::find(sql, &|part| is_window(part) || is_settled(part));
+            if (found.iter()).any(|part| is_window(part) || is_constant_key(part)) {
+                return plan_err!(
+                    "a constant key of ROLLUP, CUBE or GROUPING SETS is not supported in an expression or beside a window; \
+                     select the constant in a subquery"
+                );
+            }
+        }
+        Ok(())
     }
 
     fn aggregate_call(&mut self, plan: &mut LogicalPlan, mut call: Sql) -> Result<Typed> {

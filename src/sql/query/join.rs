@@ -18,6 +18,7 @@ use super::subquery::is_subquery;
 use super::typed::with_hashable_keys;
 use super::{Planner, nodes};
 use crate::sql::names::same;
+use crate::sql::size::{MAX_TABLES, check_width};
 use crate::sql::{errors, syntax};
 
 impl Planner<'_> {
@@ -53,6 +54,10 @@ impl Planner<'_> {
         self.scope.sources.extend(added.sources);
         self.scope.columns.extend(added.columns);
         self.scope.order.clear();
+        if self.scope.sources.len() > MAX_TABLES {
+            return plan_err!("a FROM joins more than {MAX_TABLES} tables; join some in a CTE");
+        }
+        check_width(self.scope.columns.len())?;
         self.scope.schema = Some(Arc::new(left.schema().join(right.schema())?));
         Ok(right)
     }

@@ -15,8 +15,8 @@ use super::subquery::is_subquery;
 use super::typed::with_hashable_keys;
 use super::unnest::is_unnest;
 use super::{Planner, nodes};
-use crate::sql::errors;
 use crate::sql::syntax::{self, Star};
+use crate::sql::{errors, size};
 
 impl Planner<'_> {
     /// Plans `select` in the current scope, which must be empty.
@@ -117,7 +117,7 @@ impl Planner<'_> {
             other => return Err(errors::unsupported(other)),
         };
         self.scope.outputs.extend(columns);
-        Ok(())
+        size::check_width(self.scope.outputs.len())
     }
 
     /// The columns of an item that stands for several: one with a star, or a struct's `unnest`.

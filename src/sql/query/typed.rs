@@ -16,7 +16,7 @@ use super::{Planner, nodes};
 use crate::sql::functions::Typed;
 use crate::sql::functions::cast::convert;
 use crate::sql::syntax::{self, call, number};
-use crate::sql::{errors, typing};
+use crate::sql::{errors, size, typing};
 
 const STAND_IN: &str = "#value";
 
@@ -98,7 +98,11 @@ impl Planner<'_> {
         let schema = DFSchema::new_with_metadata(fields.collect(), HashMap::new())?;
         let planner = self.context.planner();
         let expr = planner.sql_to_expr(sql, &schema, &mut PlannerContext::new())?;
-        Typed::new(typing::expr(expr, &schema)?, &schema)
+        let typed = Typed::new(typing::expr(expr, &schema)?, &schema)?;
+        if typed.data_type.is_nested() {
+            size::check_type(&typed.data_type)?;
+        }
+        Ok(typed)
     }
 
     /// The value of a stand-in, or a column of an enclosing query.

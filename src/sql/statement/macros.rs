@@ -5,14 +5,15 @@ use std::ops::ControlFlow;
 
 use datafusion::common::{Result, plan_err};
 use datafusion::sql::sqlparser::ast::{
-    Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, VisitMut,
-    visit_expressions_mut,
+    Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, VisitMut,
+    visit_expressions, visit_expressions_mut,
 };
 use serde::{Deserialize, Serialize};
 
 use crate::sql::{depth, parse, syntax};
 
 const MOST_NESTED: usize = 12;
+const MOST_PARTS: usize = 200_000;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Macro {
@@ -24,52 +25,76 @@ pub(crate) struct Macro {
 /// By lower-case name.
 pub(crate) type Macros = BTreeMap<String, Macro>;
 
-/// Replaces each call of one of `macros`. `nested` counts the macros around `node`.
-pub(super) fn expand(node: &mut impl VisitMut, macros: &Macros, nested: usize) -> Result<()> {
-    let failure = visit_expressions_mut(node, |expr| {
-        if let Expr::Function(call) = expr
-            && let Some(name) = syntax::parts(&call.name).pop()
-            && let Some((name, definition)) = macros.get_key_value(&name.value.to_lowercase())
-        {
-            match definition.call(name, call, macros, nested) {
-                Ok(value) => *expr = value,
-                Err(error) => return ControlFlow::Break(error),
-            }
-        }
-        ControlFlow::Continue(())
-    });
-    failure.break_value().map_or(Ok(()), Err)?;
-    depth::limit_syntax(node)
+/// Replaces each call of one of `macros`.
+pub(super) fn expand(node: &mut impl VisitMut, macros: &Macros) -> Result<()> {
+    Expansion { macros, parts: 0 }.within(node, 0)
 }
 
-impl Macro {
-    fn call(&self, name: &str, call: &Function, macros: &Macros, nested: usize) -> Result<Expr> {
+struct Expansion<'a> {
+    macros: &'a Macros,
+    /// How many parts of bodies and arguments have been copied.
+    parts: usize,
+}
+
+impl Expansion<'_> {
+    /// `nested` counts the macros around `node`.
+    fn within(&mut self, node: &mut impl VisitMut, nested: usize) -> Result<()> {
+        let macros = self.macros;
+        syntax::outcome(visit_expressions_mut(node, |expr| {
+            if let Expr::Function(call) = expr
+                && let Some(name) = syntax::parts(&call.name).pop()
+                && let Some((name, definition)) = macros.get_key_value(&name.value.to_lowercase())
+            {
+                let value = self.call(name, definition, call, nested);
+                return syntax::flow(value.map(|value| *expr = value));
+            }
+            ControlFlow::Continue(())
+        }))?;
+        depth::limit_syntax(node)
+    }
+
+    fn count(&mut self, copy: &Expr, name: &str) -> Result<()> {
+        let _ = visit_expressions(copy, |_| {
+            self.parts += 1;
+            ControlFlow::<()>::Continue(())
+        });
+        if self.parts > MOST_PARTS {
+            return plan_err!(
+                "macros such as {name} expand to more than {MOST_PARTS} parts; compute inner calls in a subquery"
+            );
+        }
+        Ok(())
+    }
+
+    fn call(&mut self, name: &str, called: &Macro, call: &Function, nested: usize) -> Result<Expr> {
         if nested == MOST_NESTED {
             return plan_err!("the macro {name} calls itself, or macros nest too deeply");
         }
-        let arguments = self.arguments(name, call)?;
-        let value = |word: &str| Some(Box::new(arguments.get(&word.to_lowercase())?.clone()));
-        let mut body = parse::expr(&self.body)?;
-        expand(&mut body, macros, nested + 1)?;
-        let _ = visit_expressions_mut(&mut body, |expr| {
-            match expr {
-                Expr::Identifier(word) if let Some(value) = value(&word.value) => {
-                    *expr = Expr::Nested(value);
-                }
-                Expr::CompoundIdentifier(parts)
-                    if let Some(value) = parts.first().and_then(|word| value(&word.value)) =>
-                {
-                    let fields = parts.iter().skip(1).map(|name| syntax::text(&name.value));
-                    *expr =
-                        fields.fold(*value, |owner, name| syntax::call("__field", [owner, name]));
-                }
-                _ => {}
-            }
-            ControlFlow::<()>::Continue(())
-        });
+        let arguments = called.arguments(name, call)?;
+        let mut body = parse::expr(&called.body)?;
+        self.count(&body, name)?;
+        self.within(&mut body, nested + 1)?;
+        syntax::outcome(visit_expressions_mut(&mut body, |expr| {
+            let Some([word, fields @ ..]) = syntax::name_parts(expr) else {
+                return ControlFlow::Continue(());
+            };
+            let Some(value) = arguments.get(&word.value.to_lowercase()) else {
+                return ControlFlow::Continue(());
+            };
+            syntax::flow(self.count(value, name))?;
+            let field =
+                |owner, name: &Ident| syntax::call("__field", [owner, syntax::text(&name.value)]);
+            *expr = match fields {
+                [] => Expr::Nested(Box::new(value.clone())),
+                _ => fields.iter().fold(value.clone(), field),
+            };
+            ControlFlow::Continue(())
+        }))?;
         Ok(Expr::Nested(Box::new(body)))
     }
+}
 
+impl Macro {
     /// The value of each parameter.
     fn arguments(&self, name: &str, call: &Function) -> Result<BTreeMap<String, Expr>> {
         let misuse = || {

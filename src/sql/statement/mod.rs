@@ -134,7 +134,7 @@ impl Query {
     ) -> Result<LogicalPlan> {
         let Self { text, mut tree } = self;
         if !macros.is_empty() {
-            depth::with_stack_for(&text, || macros::expand(&mut tree, macros, 0))?;
+            depth::with_stack_for(&text, || macros::expand(&mut tree, macros))?;
         }
         super::plan_parsed(state, &text, tree, relations).await
     }

@@ -11,6 +11,7 @@ use super::reader::{Fault, Parsed, Reader, is_word};
 use super::{Existing, Macro, Query, Rules, Statement, TableBody, tree};
 use crate::sql::depth;
 use crate::sql::parse::Reader as Grammar;
+use crate::sql::size;
 
 /// Statements about permissions, indexes, extensions and upkeep. Transactions are ours to begin and end.
 const SKIPPED: [&str; 18] = [
@@ -62,6 +63,7 @@ const HARMLESS_SETTINGS: [&str; 22] = [
 
 /// The statements of a script. Blank text and comments give none.
 pub(crate) fn parse(sql: &str) -> Result<Vec<Statement>> {
+    size::check_text(sql)?;
     if is_blank(sql) {
         return Ok(Vec::new());
     }

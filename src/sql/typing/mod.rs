@@ -14,12 +14,15 @@ use itertools::Itertools;
 
 use super::functions::cast::{concatenate, convert};
 use super::functions::{Typed, aggregate, attempt, common_type, compare, json, list, lookup};
+use super::size::Parts;
 use super::types::{HUGEINT, TEXT};
 
 /// `expr` with DuckDB's types and no macros. An aggregate or window call may become an expression
 /// over several such calls.
 pub(super) fn expr(expr: Expr, schema: &DFSchema) -> Result<Expr> {
-    Typer { schema }.expr(expr)
+    let written = Parts::of(&expr).written;
+    let typed = Typer { schema, written }.expr(expr)?;
+    Parts::of(&typed).check_growth(written).map(|()| typed)
 }
 
 /// The type in which a query gives values of type `found`: one for all text, JSON included.
@@ -32,6 +35,8 @@ pub(super) fn output_type(found: &DataType) -> DataType {
 
 struct Typer<'a> {
     schema: &'a DFSchema,
+    /// The parts of the whole expression, before any macro has repeated its arguments.
+    written: usize,
 }
 
 impl Typer<'_> {
@@ -85,6 +90,7 @@ impl Typer<'_> {
             Expr::ScalarFunction(call) => {
                 if let Some(expand) = lookup::expansion(&call.func) {
                     let expanded = expand(self.take(call.args.iter_mut())?)?;
+                    Parts::of(&expanded).check_growth(self.written)?;
                     return match call.name() {
                         "try" => attempt::or_null(expanded, self.schema),
                         _ => Ok(expanded),

@@ -111,6 +111,10 @@ pub(super) fn shift(call: Call, function: Arc<WindowUDF>) -> Result<Expr> {
         return constant::null(&to);
     };
     let shifted = |args: Vec<Expr>| call.window(Arc::clone(&function).into(), args);
+    // The row itself is always there, whether or not it is NULL.
+    if offset == 0 {
+        return Ok(value.expr);
+    }
     let Some(default) = default.map(|default| default.cast(&to)) else {
         return shifted(vec![value.expr, lit(offset)]);
     };
