@@ -3,6 +3,7 @@
 use std::io::Write;
 use std::sync::{Arc, OnceLock};
 
+use accrete::Project;
 use chrono::{SecondsFormat, Utc};
 use console::{Style, StyledObject};
 use serde_json::{Value as Json, json};
@@ -66,6 +67,7 @@ impl Logger {
         if !self.shows(level) {
             return;
         }
+        let line = Project::without_secrets(line);
         let line = match self.format {
             LogFormat::Text => format!("{line}\n"),
             LogFormat::Json => {
@@ -86,7 +88,11 @@ impl Logger {
                     "thread": "MainThread",
                     "ts": Utc::now().to_rfc3339_opts(SecondsFormat::Micros, true),
                 });
-                format!("{}\n", json!({"data": data(), "info": info}))
+                let mut data = data();
+                if let Some(Json::String(message)) = data.get_mut("msg") {
+                    *message = Project::without_secrets(message);
+                }
+                format!("{}\n", json!({"data": data, "info": info}))
             }
         };
         // Unlike `eprintln!`, this lets a run finish after its reader has gone.

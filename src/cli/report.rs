@@ -97,7 +97,9 @@ impl<'a> Reporter<'a> {
                 });
             }
             // What such a macro prints is its result, as with generated code.
-            Event::Log { message, .. } if is_operation => self.above_bars(|| output(&message)),
+            Event::Log { message, .. } if is_operation => {
+                self.above_bars(|| output(&Project::without_secrets(&message)))
+            }
             Event::Log { name, message } => self.above_bars(|| {
                 let line = format!("{name}: {message}");
                 (self.log).event(

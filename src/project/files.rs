@@ -8,6 +8,8 @@ use walkdir::WalkDir;
 use super::place;
 use crate::error::{Error, Result};
 
+const MAX_BYTES: u64 = 16 << 20;
+
 /// A file under one of the project's `*-paths`.
 #[derive(Debug)]
 pub(super) struct ProjectFile {
@@ -25,6 +27,13 @@ pub(super) struct ProjectFile {
 
 impl ProjectFile {
     pub(super) fn read(&self) -> Result<String> {
+        // Refused unread, since it is likely a dump of data.
+        if (self.full_path.metadata()).is_ok_and(|file| file.len() > MAX_BYTES) {
+            let limit = MAX_BYTES >> 20;
+            let cause =
+                format!("the file is larger than {limit} MB; split it, or name it in .dbtignore");
+            return Err(Error::file(&self.path, cause));
+        }
         read_text(&self.full_path, &self.path)
     }
 

@@ -1,25 +1,37 @@
 //! YAML as dbt reads it, and lenient readers for its values.
 
+use std::collections::HashSet;
+
+use itertools::Itertools;
 use serde_json::Value as Json;
+use serde_saphyr::budget::BudgetBreach;
 use serde_saphyr::{DuplicateKeyPolicy, NonFiniteFloatPolicy};
 
 use super::place;
 use crate::error::{Error, Result};
 use crate::template::Map;
+use crate::template::secret::MASK;
 
+const MAX_BYTES: usize = 16 << 20;
+const MAX_DEPTH: usize = 64;
+/// Keys, values, lists and mappings, with a copy of an anchor's for each alias.
+const MAX_NODES: usize = 1_000_000;
 const NO_BREAK: char = '\u{a0}';
 
 /// Why a text is not YAML.
 struct Invalid {
     line: Option<usize>,
     cause: String,
+    /// Whether it is past a limit, which a second reading would only reach again.
+    is_too_large: bool,
 }
 
 /// Parses a document whose top level is a mapping. An empty one is an empty mapping. Errors quote
 /// no line, which may hold a password.
 pub(crate) fn parse(text: &str, file: &str) -> Result<Map> {
     let document = read(text, DuplicateKeyPolicy::LastWins);
-    let document = document.map_err(|invalid| Error::file(file, invalid.cause))?;
+    let document =
+        document.map_err(|invalid| Error::file(file, without_words_of(text, &invalid.cause)))?;
     top_level(document, text, file)
 }
 
@@ -27,6 +39,9 @@ pub(crate) fn parse(text: &str, file: &str) -> Result<Map> {
 /// twice gets a warning, since its first value is lost.
 pub(super) fn parse_public(text: &str, file: &str, warnings: &mut Vec<String>) -> Result<Map> {
     let document = read(text, DuplicateKeyPolicy::Error).or_else(|repeated| {
+        if repeated.is_too_large {
+            return Err(place::at_line(file, text, repeated.line, repeated.cause));
+        }
         let document = read(text, DuplicateKeyPolicy::LastWins)
             .map_err(|invalid| place::at_line(file, text, invalid.line, invalid.cause))?;
         let cause = "this key stands twice in its mapping, and only the last one counts";
@@ -37,6 +52,15 @@ pub(super) fn parse_public(text: &str, file: &str, warnings: &mut Vec<String>) -
 }
 
 fn read(text: &str, duplicate_keys: DuplicateKeyPolicy) -> Result<Json, Invalid> {
+    if text.len() > MAX_BYTES {
+        let limit = MAX_BYTES >> 20;
+        let cause = format!("the YAML is longer than {limit} MB; split it");
+        return Err(Invalid {
+            line: None,
+            cause,
+            is_too_large: true,
+        });
+    }
     let read = |strict_booleans: bool| {
         let options = serde_saphyr::options! {
             strict_booleans: strict_booleans,
@@ -44,10 +68,19 @@ fn read(text: &str, duplicate_keys: DuplicateKeyPolicy) -> Result<Json, Invalid>
             leading_zero_numbers_as_strings: true,
             non_finite_float_policy: NonFiniteFloatPolicy::AsString,
             with_snippet: false,
-            budget: serde_saphyr::budget! { enforce_alias_anchor_ratio: false },
+            budget: serde_saphyr::budget! {
+                enforce_alias_anchor_ratio: false,
+                max_depth: MAX_DEPTH,
+                max_nodes: MAX_NODES,
+                max_events: 2 * MAX_NODES + 8,
+                max_aliases: MAX_NODES,
+                max_anchors: MAX_NODES,
+                max_merge_keys: MAX_NODES,
+            },
         };
-        serde_saphyr::from_str_with_options::<Json>(text, options)
-            .map_err(|error| Invalid::new(text, &error))
+        // The parser recurses, and the caller's stack may be small.
+        let parse = || serde_saphyr::from_str_with_options::<Json>(text, options);
+        stacker::maybe_grow(4 << 20, 8 << 20, parse).map_err(|error| Invalid::new(text, &error))
     };
     // dbt takes a bare `yes` or `off` as a boolean, but not `y` or `n`, which are fine names for
     // columns. The parser takes all of them or none, so only the longer words get its second opinion.
@@ -63,6 +96,13 @@ impl Invalid {
     /// a slip a line before or after the one that has it.
     fn new(text: &str, error: &serde_saphyr::Error) -> Self {
         let line = (error.location()).and_then(|at| usize::try_from(at.line()).ok());
+        if let Some(cause) = past_limit(error) {
+            return Self {
+                line,
+                cause,
+                is_too_large: true,
+            };
+        }
         let cause = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
         let near = line
             .into_iter()
@@ -75,13 +115,46 @@ impl Invalid {
             Some((line, hint)) => Self {
                 line: Some(line),
                 cause: format!("invalid YAML: {cause}; {hint}"),
+                is_too_large: false,
             },
             None => Self {
                 line,
                 cause: format!("invalid YAML: {cause}"),
+                is_too_large: false,
             },
         }
     }
+}
+
+fn past_limit(error: &serde_saphyr::Error) -> Option<String> {
+    use serde_saphyr::Error::{AliasReplayLimitExceeded, AliasReplayStackDepthExceeded};
+    let is_deep = match (error.budget_breach(), error.original_error()) {
+        (Some(BudgetBreach::Depth { .. }), _) | (_, AliasReplayStackDepthExceeded { .. }) => true,
+        (Some(BudgetBreach::SequenceUnbalanced), _) => return None,
+        (Some(_), _) | (_, AliasReplayLimitExceeded { .. }) => false,
+        // The scanner looks ahead in brackets, and stops before the parser can count them.
+        _ if error.to_string().contains("recursion limit") => true,
+        _ => return None,
+    };
+    Some(match is_deep {
+        true => format!("the YAML is nested more than {MAX_DEPTH} levels deep; flatten it"),
+        false => format!(
+            "the YAML has more than {MAX_NODES} values or 64 MB of text, with a copy of an anchor for each alias; split it"
+        ),
+    })
+}
+
+/// The parser names what it does not know, such as the alias in `password: *x7f`.
+fn without_words_of(text: &str, cause: &str) -> String {
+    let is_word = |c: char| c.is_alphanumeric() || c == '_';
+    let words: HashSet<_> = text.split(|c| !is_word(c)).collect();
+    let runs = cause.chars().chunk_by(|c| is_word(*c));
+    let runs = runs.into_iter().map(|(_, run)| String::from_iter(run));
+    let shown = |run: String| match run.len() > 3 && words.contains(&*run) {
+        true => MASK.to_owned(),
+        false => run,
+    };
+    runs.map(shown).collect()
 }
 
 fn slip(line: &str) -> Option<&'static str> {

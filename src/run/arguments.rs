@@ -5,16 +5,12 @@ use std::path::PathBuf;
 
 use chrono::NaiveDateTime;
 use serde::{Deserialize, Serialize};
-use serde_json::Value as Json;
 
 use super::{Command, Invocation, Operation, WarnError};
 use crate::error::{Error, Result};
 use crate::project::{Manifest, ProjectOptions};
 use crate::template::Map;
-
-/// A var is taken for a secret if its name, without punctuation, holds one of these.
-const SECRET_WORDS: &str =
-    "secret password passwd passphrase pwd token credential apikey accesskey privatekey salt";
+use crate::template::secret;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Arguments {
@@ -57,14 +53,10 @@ struct Flags {
 impl Arguments {
     pub(super) fn new(manifest: &Manifest, invocation: &Invocation) -> Self {
         let (options, target) = (&manifest.options, &manifest.target);
-        let secrets: Vec<String> = std::env::vars_os()
-            .filter(|(name, _)| name.to_string_lossy().starts_with("DBT_ENV_SECRET"))
-            .filter_map(|(_, value)| value.into_string().ok().filter(|value| !value.is_empty()))
-            .collect();
-        let (secret, vars): (Map, Map) = (options.vars.clone().into_iter())
-            .partition(|(name, value)| is_secret(name, value, &secrets));
+        let (hidden, vars): (Map, Map) = (options.vars.clone().into_iter())
+            .partition(|(name, value)| secret::is_var(name, value));
         let operation = invocation.operation.as_ref();
-        let is_open = |args: &Map| !args.iter().any(|(name, it)| is_secret(name, it, &secrets));
+        let is_open = |args: &Map| !args.iter().any(|(name, it)| secret::is_var(name, it));
         let flags = Flags {
             selector: invocation.selector.clone(),
             resource_types: invocation.resource_types.clone(),
@@ -92,7 +84,7 @@ impl Arguments {
             target: target.warehouse.map(|_| target.name.clone()),
             lake: options.lake.as_ref().map(|_| target.lake.clone()),
             vars,
-            secret_vars: secret.keys().cloned().collect(),
+            secret_vars: hidden.keys().cloned().collect(),
         }
     }
 
@@ -155,41 +147,5 @@ impl Arguments {
             vars: self.vars.into_iter().chain(given.vars.clone()).collect(),
             ..given.clone()
         })
-    }
-}
-
-/// Whether a var is named like a secret, or holds one of `secrets` or a URL with a login or query.
-fn is_secret(name: &str, value: &Json, secrets: &[String]) -> bool {
-    let letters = name.to_lowercase().replace(['_', '-', '.'], "");
-    let holds_secret = |text: &str| {
-        secrets.iter().any(|secret| text.contains(secret))
-            || (text.split_once("://")).is_some_and(|(_, rest)| rest.contains(['@', '?']))
-    };
-    SECRET_WORDS.split(' ').any(|word| letters.contains(word))
-        || match value {
-            Json::Object(entries) => entries
-                .iter()
-                .any(|(key, item)| is_secret(key, item, secrets)),
-            Json::Array(items) => items.iter().any(|item| is_secret("", item, secrets)),
-            Json::String(text) => holds_secret(text),
-            other => holds_secret(&other.to_string()),
-        }
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn secrets_are_known_by_name_or_value() {
-        let check = |name, value| is_secret(name, &value, &["hunter2".to_owned()]);
-        assert!(check("API_KEY", json!("x")));
-        assert!(check("db", json!([{"password": "x"}])));
-        assert!(check("note", json!("is hunter2")));
-        assert!(check("url", json!("postgres://me:x@db/shop")));
-        assert!(!check("unique_key", json!(["id"])));
-        assert!(!check("month", json!(3)));
     }
 }

@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 
-use super::SourceAge;
+use super::{Project, SourceAge};
 use crate::project::Node;
+use crate::template::secret::without_secrets;
 use crate::{Action, FailedBatches, Figures, Meter, Outcome, TableName};
 
 /// Something that happens during a run.
@@ -48,6 +49,15 @@ pub enum Event<'a> {
     },
     /// A node has succeeded, failed or been skipped.
     Finished(&'a NodeResult),
+}
+
+impl Project {
+    /// `text` without the values of `DBT_ENV_SECRET*` variables, and without the logins and tokens of URLs.
+    ///
+    /// The binary passes each line of its log through this. A program that logs errors should too.
+    pub fn without_secrets(text: &str) -> String {
+        without_secrets(text)
+    }
 }
 
 /// How a node ended.
@@ -183,8 +193,12 @@ impl NodeResult {
         }
     }
 
-    /// A few words on how it ended, such as `merge` or `unchanged`, or the error.
+    /// A few words on how it ended, such as `merge` or `unchanged`, or the error. They hold no secret.
     pub fn message(&self) -> String {
+        without_secrets(&self.words())
+    }
+
+    fn words(&self) -> String {
         match &self.status {
             Status::Success(outcome) => match &outcome.action {
                 Action::Built => "built",

@@ -12,6 +12,7 @@ mod jinja;
 mod macros;
 mod python;
 mod scope;
+pub(crate) mod secret;
 mod suggest;
 #[cfg(test)]
 mod tests;
@@ -146,10 +147,15 @@ impl Templates {
 
     fn evaluate(&self, text: &str, scope: &Scope) -> python::Result<Json> {
         let (source, context) = (Source::unnamed(text), self.context(scope));
-        match Renderer::new(&context, false).native(&source, &self.parse(&source)?)? {
-            Value::Undefined(_) => Ok(Json::Null),
-            value => value.to_json(),
+        let mut value =
+            match Renderer::new(&context, false).native(&source, &self.parse(&source)?)? {
+                Value::Undefined(_) => Json::Null,
+                value => value.to_json()?,
+            };
+        if scope.env != EnvAccess::Public {
+            secret::fill(&mut value).map_err(python::Fault::error)?;
         }
+        Ok(value)
     }
 
     /// Whether any branch of `text`, or of the macros and vars that it may reach, names `this`.

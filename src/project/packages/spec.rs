@@ -1,18 +1,16 @@
 //! The entries of `packages.yml` and `dependencies.yml`.
 
 use std::path::Path;
-use std::sync::LazyLock;
 
-use regex::Regex;
 use serde_json::Value as Json;
 
 use super::version::Range;
 use crate::error::{Error, Result};
 use crate::project::{files, yaml};
+use crate::template::secret::{MASK, without_secrets};
 use crate::template::{EnvAccess, Macros, Map, Scope, Templates};
 
 const FILES: [&str; 2] = ["packages.yml", "dependencies.yml"];
-const SECRET_PREFIX: &str = "DBT_ENV_SECRET";
 
 /// Each kind of entry, with the other keys that it takes.
 const KINDS: [(&str, &[&str]); 4] = [
@@ -44,29 +42,11 @@ impl Address {
         let is_separator = |c: char| !c.is_alphanumeric() && !"-_".contains(c);
         for word in self.value.split(is_separator) {
             if word.len() > 3 && !self.label.contains(word) {
-                message = message.replace(word, "*****");
+                message = message.replace(word, MASK);
             }
         }
         without_secrets(&message)
     }
-}
-
-fn without_secrets(text: &str) -> String {
-    static CREDENTIALS: LazyLock<Result<Regex, regex::Error>> = LazyLock::new(|| {
-        Regex::new(
-            r"(?i)(https?://)[^/\s{}]*@|([?&][\w-]*(?:token|key|sig|signature|secret|password)=)[^&\s{}]+",
-        )
-    });
-    let mut text = match &*CREDENTIALS {
-        Ok(pattern) => pattern.replace_all(text, "$1$2").into_owned(),
-        Err(_) => String::new(),
-    };
-    for (name, value) in std::env::vars_os() {
-        if name.to_string_lossy().starts_with(SECRET_PREFIX) && !value.is_empty() {
-            text = text.replace(&*value.to_string_lossy(), "*****");
-        }
-    }
-    text
 }
 
 #[derive(Clone)]

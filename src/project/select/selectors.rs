@@ -1,5 +1,7 @@
 //! `selectors.yml`: selections that have a name.
 
+use std::cell::Cell;
+
 use indexmap::IndexMap;
 use serde_json::Value as Json;
 
@@ -10,12 +12,18 @@ use crate::project::{Manifest, files, place, yaml};
 use crate::template::{Map, did_you_mean};
 
 const FILE: &str = "selectors.yml";
+/// With a copy of a selector for each that names it.
+const MAX_PARTS: usize = 100_000;
+const MAX_DEPTH: usize = 64;
 
 /// The selectors as written. Only the one in use is read further, with those that it names.
 #[derive(Default)]
 pub(super) struct Selectors {
     definitions: IndexMap<String, Json>,
     pub(super) default: Option<String>,
+    /// How many parts of definitions have been read, and how many are open.
+    parts: Cell<usize>,
+    depth: Cell<usize>,
 }
 
 impl Selectors {
@@ -70,6 +78,19 @@ impl Selectors {
 
     /// Reads a part of the selector at `place`, which may use those above it.
     fn definition(&self, definition: &Json, place: usize) -> Result<Spec, String> {
+        self.parts.update(|parts| parts + 1);
+        let depth = self.depth.replace(self.depth.get() + 1);
+        if self.parts.get() > MAX_PARTS || depth > MAX_DEPTH {
+            return Err(format!(
+                "with the selectors that it names, it has more than {MAX_PARTS} parts or {MAX_DEPTH} levels; select by a tag instead"
+            ));
+        }
+        let spec = self.part(definition, place);
+        self.depth.set(depth);
+        spec
+    }
+
+    fn part(&self, definition: &Json, place: usize) -> Result<Spec, String> {
         let fields = match definition {
             Json::String(text) => return Spec::shorthand(text),
             Json::Object(fields) => fields,

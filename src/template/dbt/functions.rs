@@ -7,6 +7,7 @@ use crate::template::python::json::Dump;
 use crate::template::python::{
     Args, Fault, FaultKind, Interpreter, Object, Result, Value, fail, function, itertools, yaml,
 };
+use crate::template::secret;
 use crate::template::{Dependency, EnvAccess, did_you_mean, has_jinja};
 
 pub(super) const NAMES: &str = "ref source var env_var return log print doc render load_result \
@@ -93,10 +94,14 @@ impl Context {
     fn env_var(&self, args: Args) -> Result<Value> {
         let [name, default] = args.bind(["var", "default"])?;
         let (name, scope) = (name.text()?, &self.scope);
-        if scope.env == EnvAccess::Public && name.to_uppercase().starts_with("DBT_ENV_SECRET") {
-            return raise(format!(
-                "{name} is a secret, which only profiles.yml may read"
-            ));
+        if secret::is_variable(name) {
+            if scope.env == EnvAccess::Public {
+                return raise(format!(
+                    "{name} is a secret, which only profiles.yml and packages.yml may read"
+                ));
+            } else if std::env::var(name).is_ok() {
+                return Ok(secret::placeholder(name).into());
+            }
         }
         let fixed = scope
             .overrides

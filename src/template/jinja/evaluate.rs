@@ -70,6 +70,8 @@ impl Renderer<'_> {
                     self.evaluate(site, value)?,
                     self.arguments(site, arguments)?,
                 );
+                // A list's filter counts its own steps.
+                self.spend(value.as_str().map_or(0, |text| text.len() / 1024))?;
                 filters::apply(self, name, value, args)?
             }
             Kind::Test(value, name, arguments) => {
@@ -116,9 +118,10 @@ impl Renderer<'_> {
         let mut left = self.evaluate(site, first)?;
         for (symbol, right) in rest {
             let right = self.evaluate(site, right)?;
-            if symbol.ends_with("in") {
-                self.spend(cost_of_search(&right))?;
-            }
+            self.spend(match symbol.ends_with("in") {
+                true => cost_of_search(&right),
+                false => cost_of_search(&left).min(cost_of_search(&right)),
+            })?;
             if !predicates::compare(symbol, &left, &right)? {
                 return Ok(false);
             }
@@ -135,6 +138,7 @@ impl Renderer<'_> {
                     let args = self.arguments(site, arguments)?;
                     self.spend(cost_of_method(&owner, name, &args))?;
                     let result = owner.call_method(self, name, args)?;
+                    self.memory.note(&owner)?;
                     // `get` only hands over what is there already.
                     return if &**name == "get" {
                         Ok(result)

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use crate::template::python::{
-    Args, Entries, Interpreter, Object, Result, Value, fail, function, update,
+    Args, Entries, Interpreter, Kept, Object, Result, Value, fail, function, update,
 };
 
 pub const FUNCTIONS: [&str; 5] = ["range", "dict", "namespace", "cycler", "joiner"];
@@ -21,11 +21,19 @@ pub(super) fn get(name: &str) -> Option<Value> {
         "range" => function(|_, args| range(args)),
         "dict" => function(move |_, args| Ok(Value::Dict(Arc::new(entries(args)?)))),
         "namespace" => function(move |_, args| Ok(Value::object(Namespace(entries(args)?)))),
-        "cycler" => function(|_, args| Ok(Value::object(Cycler(args.positional, 0.into())))),
+        "cycler" => function(|_, args| {
+            Ok(Value::object(Cycler(
+                Value::tuple(args.positional),
+                0.into(),
+            )))
+        }),
         "joiner" => function(|_, args| {
-            let (separator, is_used) = (args.bind(["sep"])?[0].or(", "), AtomicBool::new(false));
+            let (separator, is_used) = (
+                Kept(args.bind(["sep"])?[0].or(", ")),
+                AtomicBool::new(false),
+            );
             Ok(function(move |_, _| match is_used.swap(true, Relaxed) {
-                true => Ok(separator.clone()),
+                true => Ok(Value::clone(&separator)),
                 false => Ok("".into()),
             }))
         }),
@@ -71,12 +79,13 @@ impl Object for Namespace {
     }
 }
 
-struct Cycler(Vec<Value>, AtomicUsize);
+/// A tuple, and the turn.
+struct Cycler(Value, AtomicUsize);
 
 impl Cycler {
     fn at(&self, turn: usize) -> Value {
-        let place = turn.checked_rem(self.0.len());
-        place.and_then(|place| self.0.get(place)).cloned().into()
+        let place = self.0.len().and_then(|len| turn.checked_rem(len));
+        place.and_then(|place| self.0.item(&place.into())).into()
     }
 }
 

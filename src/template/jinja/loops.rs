@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use super::ast::For;
 use super::render::{Flow, Output, Renderer, Site};
 use crate::template::python::{
-    Args, Interpreter, Iter, Name, Object, Result, Value, check_length, check_size, fail,
+    Args, Interpreter, Iter, Kept, Name, Object, Result, Value, check_length, check_size, fail,
 };
 
 const ATTRIBUTES: [&str; 11] = [
@@ -43,6 +43,16 @@ struct State {
     previous: Option<Value>,
     /// The last arguments of `loop.changed`.
     watched: Option<Value>,
+}
+
+impl Drop for State {
+    /// An item may be the `loop` of another loop, and so on.
+    fn drop(&mut self) {
+        let items = [self.current.take(), self.previous.take()]
+            .into_iter()
+            .flatten();
+        (items.chain(self.ahead.drain(..))).for_each(|item| drop(Kept(item)));
+    }
 }
 
 impl Loop {

@@ -10,6 +10,7 @@ mod filters;
 mod globals;
 mod lexer;
 mod loops;
+mod memory;
 mod parse;
 mod predicates;
 mod render;

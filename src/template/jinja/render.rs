@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::ast::{Statement, Target};
 use super::calls::Closure;
 use super::globals::{self, Namespace};
+use super::memory::Memory;
 use crate::template::did_you_mean;
 use crate::template::python::{Name, Result, Source, Value, check_length, check_size, fail};
 
@@ -26,6 +27,7 @@ pub struct Renderer<'a> {
     frames: Vec<Frame>,
     frames_made: usize,
     steps: usize,
+    pub(super) memory: Memory,
     /// How many calls are open.
     pub(super) depth: usize,
     /// Whether anything may be asked of an undefined value, as in dbt while it parses.
@@ -82,6 +84,7 @@ impl<'a> Renderer<'a> {
             frames: Vec::new(),
             frames_made: 0,
             steps: 0,
+            memory: Memory::default(),
             depth: 0,
             is_lenient,
             is_native: false,
@@ -206,8 +209,10 @@ impl<'a> Renderer<'a> {
                 let len = value.len().unwrap_or(0);
                 check_length(len).map(|()| len / 16)?
             }
+            Value::Dict(_) | Value::Set(_) => value.len().unwrap_or(0) / 16,
             _ => 0,
         };
+        self.memory.note(&value)?;
         self.spend(1 + steps).map(|()| value)
     }
 
@@ -231,12 +236,17 @@ impl<'a> Renderer<'a> {
         match statement {
             Statement::Text(text) => {
                 out.text.push_str(text);
+                self.steps += text.len() / 32;
                 out.pieces += 1;
             }
             Statement::Print(expr) => {
                 let value = self.evaluate(site, expr)?;
+                let before = out.text.len();
                 let _ = write!(out.text, "{value}");
-                check_size(out.text.len()).map_err(|fault| fault.at(&site.source, expr.at))?;
+                // Each open call has an output of its own, so this bounds their sum.
+                let spent = self.spend((out.text.len() - before) / 32);
+                (check_size(out.text.len()).and(spent))
+                    .map_err(|fault| fault.at(&site.source, expr.at))?;
                 out.only = Some(value);
                 out.pieces += 1;
             }

@@ -3,7 +3,10 @@
 use itertools::Itertools;
 
 use super::fault::MAX_ITEMS;
-use super::{Args, Interpreter, Iter, Module, Object, Operator, Result, Value, check_length, fail};
+use super::{
+    Args, Interpreter, Iter, Kept, Module, Object, Operator, Result, Value, check_length,
+    check_size, fail,
+};
 
 pub fn module() -> Value {
     Value::object(Module {
@@ -51,7 +54,13 @@ pub fn zip(columns: &[Value]) -> Result<Value> {
 }
 
 fn lists(args: &Args) -> Result<Vec<Vec<Value>>> {
-    args.positional.iter().map(Value::to_vec).collect()
+    let mut items = 0;
+    let list = |value: &Value| {
+        let list = value.to_vec()?;
+        items += list.len();
+        check_length(items).map(|()| list)
+    };
+    args.positional.iter().map(list).collect()
 }
 
 fn call(run: &mut dyn Interpreter, name: &str, mut args: Args) -> Result<Value> {
@@ -94,16 +103,16 @@ fn call(run: &mut dyn Interpreter, name: &str, mut args: Args) -> Result<Value> 
         }
         "count" => {
             let [start, step] = args.bind(["start", "step"])?;
-            let (start, step) = (start.or(0_i64), step.or(1_i64));
+            let (start, step) = (Kept(start.or(0_i64)), Kept(step.or(1_i64)));
             Ok(endless(move |index| {
                 let gone = step.operate(Operator::Multiply, &index.into()).ok()?;
                 start.operate(Operator::Add, &gone).ok()
             }))
         }
         "cycle" => {
-            let items = args.one("iterable")?.to_vec()?;
+            let items = Value::tuple(args.one("iterable")?.to_vec()?);
             Ok(endless(move |at| {
-                items.get(at.checked_rem(items.len())?).cloned()
+                items.item(&at.checked_rem(items.len()?)?.into())
             }))
         }
         "repeat" => {
@@ -111,7 +120,10 @@ fn call(run: &mut dyn Interpreter, name: &str, mut args: Args) -> Result<Value> 
             let item = item.value()?;
             match times.given() {
                 Some(times) => Value::list([item]).operate(Operator::Multiply, times),
-                None => Ok(endless(move |_| Some(item.clone()))),
+                None => {
+                    let item = Kept(item);
+                    Ok(endless(move |_| Some(Value::clone(&item))))
+                }
             }
         }
         "islice" => {
@@ -143,7 +155,13 @@ fn call(run: &mut dyn Interpreter, name: &str, mut args: Args) -> Result<Value> 
         "accumulate" => {
             let [items, combine, initial] = args.bind(["iterable", "func", "initial"])?;
             let mut totals: Vec<Value> = initial.given().cloned().into_iter().collect();
+            let (mut bytes, mut members) = (0, 0);
             for item in items.items()? {
+                match totals.last() {
+                    Some(Value::Str(text)) => bytes += text.len(),
+                    other => members += other.and_then(Value::len).unwrap_or(0),
+                }
+                check_size(bytes).and(check_length(members))?;
                 totals.push(match (totals.last(), combine.given()) {
                     (None, _) => item,
                     (Some(total), None) => total.operate(Operator::Add, &item)?,

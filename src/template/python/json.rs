@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use serde_json::Value as Json;
 
-use super::{Result, Value, check_size, fail, number, sorted};
+use super::{Result, Value, check_length, check_size, fail, number, sorted};
 
 const MAX_DEPTH: usize = 64;
 
@@ -36,11 +36,14 @@ pub(super) fn check_depth(depth: usize) -> Result<()> {
 impl Value {
     /// As a setting. Dates, relations and the like become their text.
     pub fn to_json(&self) -> Result<Json> {
-        self.to_json_within(0)
+        self.to_json_within(0, &mut (0, 0))
     }
 
-    fn to_json_within(&self, depth: usize) -> Result<Json> {
+    /// `made` counts values and bytes of text, since a member that is held twice is copied twice.
+    fn to_json_within(&self, depth: usize, made: &mut (usize, usize)) -> Result<Json> {
         check_depth(depth)?;
+        *made = (made.0 + 1, made.1 + self.as_str().map_or(0, str::len));
+        check_length(made.0).and(check_size(made.1))?;
         Ok(match self.defined()? {
             Self::None => Json::Null,
             Self::Bool(value) => Json::Bool(*value),
@@ -48,7 +51,7 @@ impl Value {
             Self::Float(_) | Self::Decimal(_) => self.as_float().into(),
             Self::Dict(entries) => {
                 let entry = |(key, value): (Value, Value)| {
-                    Ok((key.to_string(), value.to_json_within(depth + 1)?))
+                    Ok((key.to_string(), value.to_json_within(depth + 1, made)?))
                 };
                 Json::Object(
                     entries
@@ -60,10 +63,10 @@ impl Value {
             }
             Self::List(_) | Self::Tuple(_) | Self::Set(_) => {
                 let items = self.to_vec()?.into_iter();
-                (items.map(|item| item.to_json_within(depth + 1))).collect::<Result<_>>()?
+                (items.map(|item| item.to_json_within(depth + 1, made))).collect::<Result<_>>()?
             }
             Self::Object(object) if object.len().is_some() => {
-                Self::from(self.to_vec()?).to_json_within(depth + 1)?
+                Self::from(self.to_vec()?).to_json_within(depth + 1, made)?
             }
             other => Json::String(other.to_string()),
         })

@@ -25,4 +25,4 @@ pub use collections::{sorted, update};
 pub use fault::{Fault, FaultKind, Place, Result, Source, check_length, check_size, fail};
 pub use object::{Interpreter, Module, Object, function};
 pub use operators::Operator;
-pub use value::{Entries, Iter, Key, Name, Value};
+pub use value::{Entries, Iter, Kept, Key, Name, Value};

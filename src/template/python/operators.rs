@@ -1,11 +1,12 @@
 //! Python's operators on any two values.
 
 use std::cmp::Ordering;
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::{Result, Value, check_length, check_size, fail, format, number};
 
-/// Containers that are nested deeper than this, or that hold themselves, equal only themselves.
+/// Containers that are nested deeper than this equal only themselves.
 const MAX_DEPTH: usize = 64;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -53,10 +54,28 @@ impl Value {
     }
 
     pub fn equals(&self, other: &Self) -> bool {
-        self.equals_within(other, MAX_DEPTH)
+        self.equals_within(other, MAX_DEPTH, &mut None)
     }
 
-    fn equals_within(&self, other: &Self, depth: usize) -> bool {
+    /// `met` has the pairs of inner containers that have come up. Had one differed, the answer
+    /// would be known, so none is compared twice, however often the two values repeat it.
+    fn equals_within(
+        &self,
+        other: &Self,
+        depth: usize,
+        met: &mut Option<HashSet<[usize; 2]>>,
+    ) -> bool {
+        let address = |value: &Self| match value {
+            Self::List(items) | Self::Tuple(items) => Some(Arc::as_ptr(items).addr()),
+            Self::Dict(entries) => Some(Arc::as_ptr(entries).addr()),
+            _ => None,
+        };
+        if depth < MAX_DEPTH
+            && let Some(pair) = address(self).zip(address(other))
+            && !met.get_or_insert_default().insert(pair.into())
+        {
+            return true;
+        }
         match (self, other) {
             _ if self.is(other) => true,
             _ if depth == 0 => false,
@@ -64,12 +83,12 @@ impl Value {
             (Self::List(ours), Self::List(theirs)) | (Self::Tuple(ours), Self::Tuple(theirs)) => {
                 let (ours, theirs) = (ours.to_vec(), theirs.to_vec());
                 ours.len() == theirs.len()
-                    && (ours.iter().zip(&theirs)).all(|(a, b)| a.equals_within(b, depth - 1))
+                    && (ours.iter().zip(&theirs)).all(|(a, b)| a.equals_within(b, depth - 1, met))
             }
             (Self::Dict(ours), Self::Dict(theirs)) | (Self::Set(ours), Self::Set(theirs)) => {
                 self.len() == other.len()
                     && ours.pairs().iter().all(|(key, ours)| {
-                        (theirs.get(key)).is_some_and(|it| ours.equals_within(&it, depth - 1))
+                        (theirs.get(key)).is_some_and(|it| ours.equals_within(&it, depth - 1, met))
                     })
             }
             (Self::Object(object), value) | (value, Self::Object(object)) => object.equals(value),

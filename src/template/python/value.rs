@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::hash::{Hash, Hasher};
+use std::ops::Deref;
 use std::sync::Arc;
 
 use bigdecimal::{BigDecimal, ToPrimitive, Zero};
@@ -94,23 +95,50 @@ impl Drop for Entries {
     }
 }
 
+/// A value that a function or an object holds, which a loop can nest like a container.
+pub struct Kept(pub Value);
+
+impl Deref for Kept {
+    type Target = Value;
+
+    fn deref(&self) -> &Value {
+        &self.0
+    }
+}
+
+impl Drop for Kept {
+    fn drop(&mut self) {
+        drop_on_any_stack(std::mem::replace(&mut self.0, Value::None));
+    }
+}
+
 /// A value that cannot change, and so can be a key.
 #[derive(Clone)]
 pub struct Key(pub(super) Value);
 
 impl Key {
     pub fn new(value: Value) -> Result<Self> {
-        if !is_fixed(&value, 4) {
+        let mut parts = 0;
+        if !is_fixed(&value, 4, &mut parts) {
+            check_length(parts)?;
             return fail("a list, dict or set cannot be a key or a member of a set; use a tuple");
         }
         Ok(Self(value))
     }
 }
 
-fn is_fixed(value: &Value, depth: usize) -> bool {
+fn is_fixed(value: &Value, depth: usize, parts: &mut usize) -> bool {
+    *parts += 1;
     match value {
         Value::List(_) | Value::Dict(_) | Value::Set(_) => false,
-        Value::Tuple(items) => depth > 0 && items.to_vec().iter().all(|it| is_fixed(it, depth - 1)),
+        Value::Tuple(items) => {
+            depth > 0
+                && *parts <= MAX_ITEMS
+                && items
+                    .to_vec()
+                    .iter()
+                    .all(|it| is_fixed(it, depth - 1, parts))
+        }
         _ => true,
     }
 }
@@ -149,6 +177,7 @@ impl Value {
         if matches!(owner, Self::Undefined(_)) {
             return owner;
         }
+        let (owner, key) = (Kept(owner), Kept(key));
         Self::undefined(move || match key.as_str() {
             Some(name) => {
                 let members = owner.members();

@@ -2,10 +2,13 @@
 
 use std::cmp::Ordering;
 
+use parking_lot::Mutex;
+
 use crate::template::jinja::predicates;
 use crate::template::jinja::render::Renderer;
 use crate::template::python::{
-    Arg, Args, Entries, Iter, Object, Operator, Result, Value, check_length, fail, sorted, strings,
+    Arg, Args, Entries, Iter, Object, Operator, Result, Value, check_length, check_size, fail,
+    sorted, strings,
 };
 
 pub(super) const NAMES: &str = "length join list map select reject selectattr rejectattr first last \
@@ -66,6 +69,10 @@ pub(super) fn apply(
     }
     let mut items = value.to_vec()?;
     run.spend(items.len() / 4)?;
+    // These keep each text in lower case, and a list may hold the same one many times.
+    if matches!(name, "sort" | "groupby" | "unique" | "min" | "max") {
+        check_size(items.iter().filter_map(Value::as_str).map(str::len).sum())?;
+    }
     Ok(match name {
         "list" => items.into(),
         "last" => or_empty(items.pop()),
@@ -228,14 +235,17 @@ fn group(items: Vec<Value>, args: Args) -> Result<Value> {
     let group = |(key, grouper, members): (_, _, Vec<Value>)| {
         (
             key,
-            Value::object(Group(Value::tuple([grouper, members.into()]))),
+            Value::object(Group(
+                Value::tuple([grouper, members.into()]),
+                Mutex::default(),
+            )),
         )
     };
     sorted(groups.into_iter().map(group).collect(), false).map(Value::from)
 }
 
 /// A pair whose members are also called `grouper` and `list`.
-struct Group(Value);
+struct Group(Value, Mutex<()>);
 
 impl Object for Group {
     fn type_name(&self) -> &'static str {
@@ -243,7 +253,11 @@ impl Object for Group {
     }
 
     fn text(&self) -> String {
-        self.0.repr()
+        // Its list can be made to hold the group itself, which `repr` cannot see from outside.
+        let Some(_open) = self.1.try_lock() else {
+            return "(...)".to_owned();
+        };
+        stacker::maybe_grow(256 << 10, 2 << 20, || self.0.repr())
     }
 
     fn attribute(&self, name: &str) -> Option<Value> {

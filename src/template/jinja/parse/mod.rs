@@ -12,6 +12,7 @@ use crate::template::python::{Fault, Name, Result, Source};
 
 /// How deep a tree may be, so that dropping it fits on any stack.
 const MAX_DEPTH: usize = 300;
+const MAX_BYTES: usize = 16 << 20;
 const TAGS: [&str; 12] = [
     "if", "for", "set", "do", "call", "macro", "filter", "with", "break", "continue", "raw",
     "print",
@@ -54,6 +55,11 @@ struct Parser<'a> {
 
 impl<'a> Parser<'a> {
     fn new(source: &'a Arc<Source>, range: Range<usize>) -> Result<Self> {
+        if range.len() > MAX_BYTES {
+            let limit = MAX_BYTES >> 20;
+            let message = format!("this template is longer than {limit} MB; split it");
+            return Err(syntax_error(source, range.start, message));
+        }
         let mut tokens = tokenize(source, range)?;
         tokens.reverse();
         Ok(Self {
@@ -141,7 +147,9 @@ impl<'a> Parser<'a> {
             true => Err(syntax_error(
                 self.source,
                 self.at(),
-                "this Jinja is nested too deep",
+                format!(
+                    "this Jinja is nested too deep, past {MAX_DEPTH} levels; move parts of it to macros or {{% set %}}"
+                ),
             )),
             false => Ok(()),
         }
