@@ -8,6 +8,11 @@ use itertools::Itertools;
 
 use crate::error::{Error, Result};
 
+/// What file systems allow a folder's name.
+const MAX_BYTES: usize = 255;
+/// A table named `_delta_log` would make its schema's folder a table to other readers.
+const RESERVED: [&str; 2] = ["_delta_log", "_macros.json"];
+
 /// `database.schema.name`. Names that differ only in case are equal, and share a lower-case folder.
 #[derive(Debug, Clone, Eq)]
 pub struct TableName {
@@ -18,11 +23,11 @@ impl TableName {
     /// Refuses a part that cannot be the name of one folder.
     pub fn new(database: &str, schema: &str, name: &str) -> Result<Self> {
         for part in [database, schema, name] {
-            let separates = |c: char| c.is_control() || matches!(c, '/' | '\\');
-            if part.contains(separates) || part.trim_matches(['.', ' ']).is_empty() {
+            if let Some(wanted) = lack(part) {
+                let shown: String = part.chars().take(MAX_BYTES).collect();
                 return Err(Error::Config(format!(
-                    "{part:?} cannot name a database, schema or table, since each is a folder in the lake; \
-                     use a name with no slashes that is more than dots"
+                    "{shown:?} cannot name a database, schema or table, since each is a folder in the lake; \
+                     use a name {wanted}"
                 )));
             }
         }
@@ -65,6 +70,21 @@ impl TableName {
     pub(super) fn reference(&self) -> TableReference {
         let [database, schema, name] = self.parts.each_ref().map(|part| part.to_lowercase());
         TableReference::full(database, schema, name)
+    }
+}
+
+/// What keeps `part` from being a folder of its own.
+fn lack(part: &str) -> Option<String> {
+    let folder = part.to_lowercase();
+    let separates = |c: char| c.is_control() || matches!(c, '/' | '\\');
+    if folder.contains(separates) || folder.trim_matches(['.', ' ']).is_empty() {
+        Some("with no slashes that is more than dots".to_owned())
+    } else if folder.len() > MAX_BYTES {
+        Some(format!("of at most {MAX_BYTES} bytes"))
+    } else if RESERVED.contains(&&*folder) || folder.starts_with(".accrete") {
+        Some("that the lake's own files do not have".to_owned())
+    } else {
+        None
     }
 }
 

@@ -239,7 +239,7 @@ impl Graph {
     }
 
     /// The node that writes `table`.
-    pub(super) fn model_of(&self, table: &TableName) -> Option<NodeId> {
+    pub(crate) fn model_of(&self, table: &TableName) -> Option<NodeId> {
         self.tables.get(table).copied()
     }
 

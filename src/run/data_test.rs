@@ -41,6 +41,16 @@ async fn judge(job: &Job, test: &TestNode, sql: &str) -> Result<NodeResult> {
         rows = format!("(select * from {rows} limit {limit})");
     }
     let storage = storage(test, invocation);
+    let graph = &job.manifest().graph;
+    if storage != StoreFailures::No
+        && let Some(owner) = graph.model_of(&test.table).map(|id| &graph.nodes[id])
+        && owner.resource.is_refable()
+    {
+        return Err(Error::Config(format!(
+            "the test would store its failures in {}, which {} builds; give the test another `alias` or `schema`",
+            test.table, owner.path
+        )));
+    }
     let failing = format!("select * from {rows}");
     match storage {
         StoreFailures::Table => {

@@ -28,6 +28,7 @@ pub(super) use project_file::find_root;
 use super::naming::Naming;
 use super::profile::{Profile, ProfileReader, Target};
 use super::{Installed, Manifest, ProjectOptions, files, yaml};
+use crate::TableName;
 use crate::error::{Error, Result};
 use crate::template::{Macros, Map, Scope, Templates};
 use package::Package;
@@ -118,6 +119,13 @@ impl Opened {
                 others: Vec::new(),
             },
         };
+        // Not only tables lie under the database's folder, so a project with no nodes needs this too.
+        TableName::new(&profile.chosen.database, &profile.chosen.schema, "table").map_err(
+            |cause| {
+                let file = Some(profile.file.as_str()).filter(|file| !file.is_empty());
+                Error::file(file.unwrap_or(FILE), cause)
+            },
+        )?;
         if let Some(lake) = options.absolute_lake()? {
             profile.chosen.lake = lake;
         }
