@@ -27,7 +27,7 @@ const MAX_STEPS: usize = 25_000;
 /// Parts of the expressions in all those nodes, other than columns that are passed on.
 const MAX_PARTS: usize = 2_000_000;
 /// Lists, structs and maps within each other. Delta's readers stop at about 40.
-const MAX_TYPE_DEPTH: usize = 32;
+pub(super) const MAX_TYPE_DEPTH: usize = 32;
 
 pub(super) fn check_text(sql: &str) -> Result<()> {
     if sql.len() > MAX_BYTES {

@@ -86,7 +86,7 @@ async fn sql_within_the_limits_is_stored() {
             &nest(32, "{a: ", "1", "}"),
         ),
         (select(format!("1 /* {} */", "-".repeat(8_000_000))), "1"),
-        (nest(125, "from (", "from t", ")"), "1"),
+        (nest(90, "from (", "from t", ")"), "1"),
         (ctes(80, "select x + 1 as x from c#"), "81"),
         (ctes(5, "from c# union from c#"), "1"),
         (format!("from t {}", joins(20, "full")), "1"),

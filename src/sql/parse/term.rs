@@ -13,6 +13,7 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use super::operator::Rank;
 use super::{Parsed, Reader};
 use crate::sql::depth::MAX_NESTING;
+use crate::sql::size::MAX_TYPE_DEPTH;
 use crate::sql::syntax::{self, Star, call, cast, text};
 
 const UNITS: &str = "microsecond microseconds millisecond milliseconds second seconds minute minutes \
@@ -328,6 +329,22 @@ impl Reader<'_, '_> {
 
     /// A type. sqlparser reads those that hold no other.
     pub(in crate::sql) fn data_type(&mut self) -> Parsed<DataType> {
+        let whole = self.type_of_any_depth()?;
+        // The tree may later be dropped on a small stack.
+        let lists = std::iter::successors(Some(&whole), |part| match part {
+            DataType::Array(
+                ArrayElemTypeDef::SquareBracket(item, _) | ArrayElemTypeDef::AngleBracket(item),
+            ) => Some(&**item),
+            _ => None,
+        });
+        if lists.count() > MAX_TYPE_DEPTH + 1 {
+            let form = format!("a type of more than {MAX_TYPE_DEPTH} levels");
+            return self.refuse(&form, "keep the value as JSON");
+        }
+        Ok(whole)
+    }
+
+    fn type_of_any_depth(&mut self) -> Parsed<DataType> {
         if *self.token(1) != Token::LParen || !self.is(0, "map row struct") {
             self.check_type_nesting()?;
             return self.parser.parse_data_type();
