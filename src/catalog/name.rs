@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 /// What file systems allow a folder's name.
 const MAX_BYTES: usize = 255;
 /// A table named `_delta_log` would make its schema's folder a table to other readers.
-const RESERVED: [&str; 2] = ["_delta_log", "_macros.json"];
+const RESERVED: [&str; 2] = ["_delta_log", "_macros"];
 
 /// `database.schema.name`. Names that differ only in case are equal, and share a lower-case folder.
 #[derive(Debug, Clone, Eq)]

@@ -79,7 +79,7 @@ pub(super) async fn vacuum(
 ) -> Result<(), Failure> {
     let (engine, project) = session.engine()?;
     let options = VacuumOptions {
-        retain: args.retain.unwrap_or(VacuumOptions::default().retain),
+        retain: args.retain,
         dry_run: args.dry_run,
     };
     let tables = tables(&engine, project.as_ref(), &args.selection.invocation(base)).await?;

@@ -92,7 +92,8 @@ impl Budget {
 
     /// Adds `bytes` to `account` if there is room to keep them idle, as other work goes on.
     pub fn try_keep(&self, account: &MemoryReservation, bytes: usize) -> bool {
-        let fits = self.0.memory_pool.reserved() + bytes <= self.limit() / 3;
+        let fits = self.0.memory_pool.reserved() + bytes <= self.limit() / 3
+            || account.size() + bytes <= self.least();
         fits.then(|| account.grow(bytes)).is_some()
     }
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::compute::concat_batches;
 use datafusion::common::utils::evaluate_partition_ranges;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream as Rows, TaskContext, async_try_stream};
@@ -31,7 +32,7 @@ pub(super) fn window(
             while !is_all && first.is_none() {
                 if let Some(last) = held.batches.pop() {
                     let start = last_start(&last, &keys)?;
-                    if start > 0 {
+                    if start > 0 || begins_anew(held.batches.last(), &last, &keys)? {
                         held.batches.push(last.slice(0, start));
                         first = Some(last.slice(start, last.num_rows() - start));
                         continue;
@@ -66,4 +67,17 @@ fn last_start(batch: &RecordBatch, keys: &[PhysicalSortExpr]) -> Result<usize> {
     let values = keys.iter().map(|key| key.evaluate_to_sort_column(batch));
     let ranges = evaluate_partition_ranges(batch.num_rows(), &values.collect::<Result<Vec<_>>>()?)?;
     Ok(ranges.last().map_or(0, |range| range.start))
+}
+
+/// Whether `batch` starts with another partition than `before` ends with.
+fn begins_anew(
+    before: Option<&RecordBatch>,
+    batch: &RecordBatch,
+    keys: &[PhysicalSortExpr],
+) -> Result<bool> {
+    let Some(before) = before.filter(|it| it.num_rows() > 0 && batch.num_rows() > 0) else {
+        return Ok(false);
+    };
+    let seam = [before.slice(before.num_rows() - 1, 1), batch.slice(0, 1)];
+    Ok(last_start(&concat_batches(batch.schema_ref(), &seam)?, keys)? > 0)
 }

@@ -17,9 +17,9 @@ use super::files;
 use super::yaml;
 use crate::error::{Error, Result};
 use crate::storage::Stores;
+use crate::template::secret::{self, without_credentials};
 use crate::template::{EnvAccess, Map, Scope, Templates};
 
-const SECRET_PREFIX: &str = "DBT_ENV_SECRET";
 const DATABASE_KEYS: [&str; 4] = ["database", "dbname", "project", "catalog"];
 const SCHEMA_KEYS: [&str; 2] = ["schema", "dataset"];
 /// With `type` and `path`, these tell one warehouse from another.
@@ -266,14 +266,15 @@ impl ProfileReader<'_> {
         }
 
         let external_root = get("external_root")?.unwrap_or_else(|| ".".to_owned());
-        let secrets = secrets_named_in(output);
+        let secrets = secret::named_in(&Json::Object(output.clone()).to_string());
         let is_secret = |text: &str| secrets.iter().any(|secret| text.contains(secret));
         if [&adapter, &database, &schema, &lake, &external_root]
             .into_iter()
-            .any(|text| is_secret(text))
+            .any(|text| is_secret(text) || without_credentials(text) != *text)
         {
             return Err(format!(
-                "the type, database, schema, lake and external_root appear in output, so they cannot hold a {SECRET_PREFIX} variable"
+                "the type, database, schema, lake and external_root appear in output, so they cannot hold a {} variable or the credentials of a URL",
+                secret::PREFIX
             ));
         }
 
@@ -300,7 +301,7 @@ impl ProfileReader<'_> {
             .filter_map(|key| {
                 Some((
                     key.to_owned(),
-                    self.render(output, key, EnvAccess::Public).ok()??.into(),
+                    without_credentials(&self.render(output, key, EnvAccess::Public).ok()??).into(),
                 ))
             })
             .collect();
@@ -348,16 +349,6 @@ impl ProfileReader<'_> {
     }
 }
 
-/// The values of the secret variables that a target mentions.
-fn secrets_named_in(output: &Map) -> Vec<String> {
-    let text = Json::Object(output.clone()).to_string();
-    text.split(|c: char| !c.is_alphanumeric() && c != '_')
-        .filter(|word| word.starts_with(SECRET_PREFIX))
-        .filter_map(|name| std::env::var(name).ok())
-        .filter(|secret| !secret.is_empty())
-        .collect()
-}
-
 /// The name that DuckDB gives the database at `path`.
 fn duckdb_database(path: Option<&str>) -> Result<String, String> {
     let path = match path {
@@ -368,7 +359,8 @@ fn duckdb_database(path: Option<&str>) -> Result<String, String> {
     let file = path.rsplit(['/', '\\', ':']).next().unwrap_or(path);
     let stem = file.split('.').find(|part| !part.is_empty());
     // A connection string may hold a password, and no part of it may become a folder's name.
-    let is_connection = path.starts_with("ducklake:") && path.contains(['=', '@']);
+    let is_connection = (path.starts_with("ducklake:") && path.contains(['=', '@']))
+        || (path.contains(':') && file.contains(['=', '@']));
     (stem.filter(|_| !is_connection).map(str::to_owned))
         .ok_or_else(|| "`path` does not name a database; add `database:`".to_owned())
 }

@@ -163,6 +163,10 @@ fn s3_options(
     if let Some(endpoint) = options.0.remove(&S3Endpoint) {
         options.0.insert(Endpoint, endpoint);
     }
+    options.0.retain(|_, value| !value.is_empty());
+    if let Some(endpoint) = options.0.get_mut(&Endpoint) {
+        *endpoint = endpoint.replace("{bucket}", address.bucket);
+    }
     // `object_store` would send every bucket's requests to the bare endpoint.
     if let Some(mut url) = options.endpoint(Endpoint, S3Key::Client(AllowHttp))?
         && options.is_on(VirtualHostedStyleRequest)
@@ -351,6 +355,18 @@ mod tests {
         assert!(options.is_on(S3Key::Client(AllowHttp)));
         let options = s3(&[], &env).unwrap();
         assert_eq!(options.get(S3Key::Endpoint), Some("https://theirs.test"));
+    }
+
+    #[test]
+    fn an_endpoint_may_name_the_buckets_place_or_be_the_default() {
+        let env = [("AWS_ENDPOINT_URL", "https://dev.example")];
+        let endpoint = |given| {
+            let options = s3(&[(S3Key::Endpoint, given)], &env).unwrap();
+            options.get(S3Key::Endpoint).map(str::to_owned)
+        };
+        assert_eq!(endpoint(""), None);
+        let prefixed = endpoint("https://{bucket}.b.example").unwrap();
+        assert_eq!(prefixed, "https://b.b.example");
     }
 
     #[test]

@@ -108,6 +108,8 @@ struct Edits {
     removed: BTreeMap<usize, Edit>,
     /// The state file that the commit names, and whether it differs from the base version's.
     state: Option<(String, bool)>,
+    /// Whether the base version's state is dropped on purpose, which is a change in itself.
+    ends_state: bool,
     /// The stretches of event time that the change replaces.
     windows: Vec<Range<i64>>,
     /// Every file that was begun, to be deleted if the change is given up.
@@ -350,6 +352,7 @@ impl Staged {
     pub fn is_empty(&self) -> bool {
         let edits = self.edits.lock();
         !matches!(edits.state, Some((_, true)))
+            && !edits.ends_state
             && edits.added.is_empty()
             && edits.removed.is_empty()
             && self

@@ -19,7 +19,7 @@ use regex::Regex;
 
 use super::deletion_vector::vector_file;
 use super::log::{Entry, Log, Note, Sweep, checkpoint_name};
-use super::{Commit, NewSchema, Staged, TableVersion};
+use super::{Commit, Staged, TableVersion};
 use crate::error::{Error, Result};
 use crate::figures::Figures;
 use crate::storage::{Location, Meter};
@@ -38,22 +38,14 @@ static OURS: LazyLock<Option<Regex>> = LazyLock::new(|| {
 });
 
 /// What a vacuum keeps, and whether it deletes the rest.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 pub struct VacuumOptions {
     /// Every version that was the latest within this time stays readable, and no younger file is
-    /// deleted. A query that runs for longer may fail. Seven days by default.
-    pub retain: Duration,
+    /// deleted. A query that runs for longer may fail. By default seven days, or the table's
+    /// `delta.deletedFileRetentionDuration` if that is longer.
+    pub retain: Option<Duration>,
     /// Only says what would be deleted.
     pub dry_run: bool,
-}
-
-impl Default for VacuumOptions {
-    fn default() -> Self {
-        Self {
-            retain: Duration::from_secs(7 * 24 * 3600),
-            dry_run: false,
-        }
-    }
 }
 
 /// What a vacuum deleted, or in a dry run would.
@@ -94,7 +86,11 @@ struct Summary {
 
 impl Vacuum {
     pub async fn new(table: &Location, options: VacuumOptions) -> Result<Self> {
-        let retain = TimeDelta::from_std(options.retain).unwrap_or(TimeDelta::MAX);
+        let retain = match options.retain {
+            Some(retain) => retain,
+            None => usual_retention(table).await?,
+        };
+        let retain = TimeDelta::from_std(retain).unwrap_or(TimeDelta::MAX);
         let until = Utc::now().checked_sub_signed(retain).unwrap_or_default();
         let (started, mut old) = (Instant::now(), BTreeMap::new());
         let mut files = table.store().list(Some(table.path()));
@@ -121,22 +117,16 @@ impl Vacuum {
     pub fn attempt(&mut self) -> BoxFuture<'_, Result<Option<Vacuumed>>> {
         Box::pin(async move {
             let latest = TableVersion::load(&self.location, &self.meter).await?;
-            let (staged, oldest, files) = match latest.map(Arc::new) {
-                Some(latest) => {
-                    let staged = Staged::unchanged(latest.clone(), &self.meter)?;
-                    staged.carry_state().await?;
-                    self.catch_up(latest.version).await?;
-                    let oldest = self.oldest_kept(latest.version);
-                    let mut files = self.unneeded(self.needed(&latest, oldest)?);
-                    files.extend(self.stale_checkpoints(oldest).await?);
-                    (staged, oldest, files)
-                }
-                // A first build has died here, or is still running.
-                None => {
-                    let mark = Staged::new(&self.location, None, NewSchema::View, &self.meter)?;
-                    (mark, 0, self.unneeded(HashSet::new()))
-                }
+            // With no log, the files of a first build that died look like those of a table whose log is lost.
+            let Some(latest) = latest.map(Arc::new) else {
+                return Ok(Some(Vacuumed::default()));
             };
+            let staged = Staged::unchanged(latest.clone(), &self.meter)?;
+            staged.carry_state().await?;
+            self.catch_up(latest.version).await?;
+            let oldest = self.oldest_kept(latest.version);
+            let mut files = self.unneeded(self.needed(&latest, oldest)?);
+            files.extend(self.stale_checkpoints(oldest).await?);
             if files.is_empty() || self.dry_run {
                 return Ok(Some(self.report(files, oldest)));
             }
@@ -247,7 +237,8 @@ impl Summary {
         let removed = files.removed.iter();
         Ok(Self {
             version: entry.version,
-            time: entry.time,
+            // The writer's clock may be slow, and a copy of the lake has new files.
+            time: entry.time.max(entry.written),
             sweep: entry.sweep(),
             added: paths(table, added)?,
             removed: paths(table, removed.map(|it| (&it.path, &it.deletion_vector)))?,
@@ -255,6 +246,23 @@ impl Summary {
             state: entry.note.and_then(|note| note.state),
         })
     }
+}
+
+async fn usual_retention(table: &Location) -> Result<Duration> {
+    const PROPERTY: &str = "delta.deletedFileRetentionDuration";
+    let week = Duration::from_secs(7 * 24 * 3600);
+    let latest = Log(table).latest().await?;
+    let Some(text) = latest.and_then(|mut it| it.metadata.configuration.remove(PROPERTY)) else {
+        return Ok(week);
+    };
+    let own = humantime::parse_duration(text.to_lowercase().trim_start_matches("interval"));
+    let unclear = |_| {
+        Error::file(
+            table,
+            format!("cannot read {PROPERTY} = {text}; give --retain"),
+        )
+    };
+    Ok(own.map_err(unclear)?.max(week))
 }
 
 /// The paths of data files and of their vectors' files.

@@ -28,8 +28,32 @@ pub(crate) fn is_variable(name: &str) -> bool {
     name.to_uppercase().starts_with(PREFIX)
 }
 
+/// The values of the secret variables that `source` may read. A short one may equal a name by
+/// chance, so the others do not count, unless the source computes a variable's name.
+pub(crate) fn named_in(source: &str) -> Vec<String> {
+    let is_word = |c: char| c.is_alphanumeric() || c == '_';
+    let is_computed = source.split("env_var").skip(1).any(|call| {
+        let first = call.split([',', ')']).next().unwrap_or_default();
+        !first.contains(['\'', '"']) || !first.chars().all(|c| is_word(c) || "('\"\\ ".contains(c))
+    });
+    if is_computed {
+        return VALUES.clone();
+    }
+    let names = source
+        .split(|c| !is_word(c))
+        .filter(|word| is_variable(word));
+    let values = names.filter_map(|name| std::env::var(name).ok());
+    values.filter(|value| !value.is_empty()).collect()
+}
+
 /// `text` without the values of `DBT_ENV_SECRET*` variables, and without the logins and tokens of URLs.
 pub(crate) fn without_secrets(text: &str) -> String {
+    let masked = (VALUES.iter()).fold(text.to_owned(), |text, value| text.replace(value, MASK));
+    without_credentials(&masked)
+}
+
+/// `text` without the logins and tokens of URLs.
+pub(crate) fn without_credentials(text: &str) -> String {
     // A login with no password is no secret in `ssh://git@host` or `abfss://container@account`.
     // Braces are left, for a URL that is shown with its Jinja.
     static CREDENTIALS: LazyLock<Result<Regex, regex::Error>> = LazyLock::new(|| {
@@ -37,13 +61,12 @@ pub(crate) fn without_secrets(text: &str) -> String {
             r#"(?i-u:(https?://))[^/\s{}]*@|(://)[^/\s{}:]*:[^/\s{}]*@|([?&](?i-u:[\w-]*(?:token|key|sig|signature|secret|password|credential))=)[^&\s{}'"]+"#,
         )
     });
-    let text = (VALUES.iter()).fold(text.to_owned(), |text, value| text.replace(value, MASK));
     // Most runs then never build the pattern.
     if !(text.contains("://") && text.contains('@') || text.contains('?') && text.contains('=')) {
-        return text;
+        return text.to_owned();
     }
     match &*CREDENTIALS {
-        Ok(pattern) => pattern.replace_all(&text, "$1$2$3").into_owned(),
+        Ok(pattern) => pattern.replace_all(text, "$1$2$3").into_owned(),
         Err(_) => MASK.to_owned(),
     }
 }

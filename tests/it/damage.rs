@@ -72,10 +72,12 @@ async fn a_table_whose_log_is_gone_is_neither_rebuilt_nor_vacuumed() {
         "{message}"
     );
     let options = accrete::VacuumOptions {
-        retain: std::time::Duration::ZERO,
+        retain: Some(std::time::Duration::ZERO),
         dry_run: false,
     };
     assert!(lake.engine.vacuum("t", options).await.is_err());
+    set(&lake.table_folder("t").join("_accrete/head.json"), None);
+    lake.engine.vacuum("t", options).await.unwrap();
     assert_eq!(lake.files("t", "parquet").len(), 1);
 }
 

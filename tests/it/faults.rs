@@ -24,7 +24,7 @@ use store::{Fault, Faulty};
 const TABLE: &str = "lake/main/t";
 
 const EVERYTHING: VacuumOptions = VacuumOptions {
-    retain: Duration::ZERO,
+    retain: Some(Duration::ZERO),
     dry_run: false,
 };
 

@@ -24,7 +24,7 @@ fn refused(root: &Path) -> Vec<String> {
         "a\nb",
         "_delta_log",
         "_DELTA_LOG",
-        "_macros.json",
+        "_macros",
         ".accrete-target",
     ];
     let made = [root.join("out").display().to_string(), "é".repeat(128)];
@@ -325,4 +325,36 @@ async fn partition_values_stay_in_their_models_folder() {
     assert_ne!(build(&folder, &hex::encode("v".repeat(300))).await, "");
     let allowed = ["out", "target", "lake/shop/main/e"];
     assert_only(home(&folder), &before, &allowed.map(|it| root.join(it)));
+}
+
+#[tokio::test]
+async fn no_export_goes_into_a_tables_folder() {
+    let folder = project();
+    let config = "materialized='external', tags='it', location=var('name')";
+    folder.write(
+        "models/e.sql",
+        format!("{{{{ config({config}) }}}} select 1 as id"),
+    );
+    let before = files(home(&folder));
+    let project = Project::load(&ProjectOptions::new(folder.root())).unwrap();
+    for path in [
+        "lake/shop/main/victim/rows.parquet",
+        "lake/shop/main/victim/_delta_log/00000000000000000001.json",
+        "models/../lake/shop/main/later/_delta_log/00000000000000000000.json",
+    ] {
+        assert!(
+            build(&folder, path).await.contains("a table's folder"),
+            "{path}"
+        );
+        let copied = project
+            .engine()
+            .execute(&format!("copy victim to '{path}'"))
+            .await;
+        assert!(copied.unwrap_err().to_string().contains("a table's folder"));
+    }
+    assert_only(home(&folder), &before, &[folder.root().join("target")]);
+    assert_eq!(
+        crate::lake::lines(project.engine().query("from victim").await.unwrap()).await,
+        ["mine"]
+    );
 }

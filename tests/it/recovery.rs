@@ -193,6 +193,26 @@ async fn a_vacuum_clears_what_crashes_left_and_nothing_of_anyone_else() {
 }
 
 #[tokio::test]
+async fn a_vacuum_is_not_misled_by_a_slow_clock_and_keeps_a_tables_own_retention() {
+    let lake = Lake::new();
+    lake.run(&merge(0..5, 0)).await;
+    lake.run(&merge(0..5, 1)).await;
+    age(&lake, 30);
+    let vacuum = async || lake.engine.vacuum("t", VacuumOptions::default()).await;
+    let entry = |version| (lake.table_folder("t")).join(format!("_delta_log/{version:020}.json"));
+    // The entry is new, and only says that it is old.
+    fs::write(entry(1), lake.log_entry("t", 1)).unwrap();
+    assert!(vacuum().await.unwrap().files.is_empty());
+    let own = r#""configuration":{"delta.deletedFileRetentionDuration":"interval 90 days","#;
+    let first = lake.log_entry("t", 0).replace(r#""configuration":{"#, own);
+    fs::write(entry(0), first).unwrap();
+    age(&lake, 30);
+    assert!(vacuum().await.unwrap().files.is_empty());
+    age(&lake, 70);
+    assert_eq!(vacuum().await.unwrap().files.len(), 1);
+}
+
+#[tokio::test]
 async fn a_restore_brings_back_columns_and_state_after_a_full_refresh() {
     let lake = Lake::new();
     let day =

@@ -152,6 +152,8 @@ fn a_secret_cannot_become_a_name() {
         format!("path: \"{SECRET}.duckdb\""),
         format!("schema: \"{changed}\""),
         format!("schema: \"{cut}\""),
+        "schema: \"{{ env_var('DBT_ENV_' ~ 'SECRET_A') }}\"".to_owned(),
+        "path: 'postgres:host=db password=hunter2'".to_owned(),
         "path: 'ducklake:postgres:host=db password=hunter2'".to_owned(),
     ] {
         let project = project(&format!("type: duckdb, {setting}"));
@@ -165,6 +167,8 @@ fn credentials_in_a_url_are_not_shown() {
     for setting in [
         "lake: 'none://me:hunter2@bucket/lake'",
         "lake: 'none://bucket/lake?sig=hunter2'",
+        "external_root: 'none://me:hunter2@bucket/out'",
+        "host: 'none://me:hunter2@db', location: 'none://bucket/?token=hunter2'",
     ] {
         let project = project(&format!("type: duckdb, {setting}"));
         project.write(

@@ -291,7 +291,7 @@ async fn history_restore_and_vacuum_work_everywhere() {
         let kept = engine.vacuum("t", VacuumOptions::default()).await.unwrap();
         assert!(kept.files.is_empty());
         let options = VacuumOptions {
-            retain: std::time::Duration::ZERO,
+            retain: Some(std::time::Duration::ZERO),
             dry_run: false,
         };
         engine.vacuum("t", options).await.unwrap();

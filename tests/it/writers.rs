@@ -27,7 +27,7 @@ fn merge(ids: &str, value: i64) -> Model {
 
 fn keeping(retain: Duration) -> VacuumOptions {
     VacuumOptions {
-        retain,
+        retain: Some(retain),
         dry_run: false,
     }
 }
@@ -122,8 +122,9 @@ async fn a_vacuum_costs_a_running_writer_nothing_unless_it_keeps_less_than_the_r
 }
 
 #[tokio::test]
-async fn a_first_build_outlasts_a_vacuum_that_takes_its_files() {
+async fn a_run_outlasts_a_vacuum_that_takes_its_files() {
     let lake = Lake::new();
+    lake.run(&merge("5, 6", 0)).await;
     let engine = lake.engine.clone();
     let vacuum = async move {
         let done = engine.vacuum("t", keeping(Duration::ZERO)).await;
@@ -136,7 +137,7 @@ async fn a_first_build_outlasts_a_vacuum_that_takes_its_files() {
     };
     let (model, _) = overtaken(merge("5", 1), vacuum.boxed());
     lake.run(&model.post_hook(read)).await;
-    assert_eq!(lake.rows("select sum(id) from t").await, ["10"]);
+    assert_eq!(lake.rows("select sum(id) from t").await, ["15"]);
 }
 
 #[tokio::test(flavor = "multi_thread")]

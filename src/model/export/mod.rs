@@ -24,7 +24,7 @@ use uuid::Uuid;
 pub(crate) use options::{Export, Format};
 
 use self::file::OpenFile;
-use crate::catalog::Scope;
+use crate::catalog::{Scope, TableName};
 use crate::error::{Error, Result};
 use crate::sql;
 use crate::storage::Location;
@@ -58,6 +58,7 @@ impl Export {
             let columns = rows.schema().fields().clone();
             check_distinct_names(&columns)?;
             let place = scope.catalog().locate(&self.location)?;
+            check_outside_tables(scope, &place).await?;
             let place = place.metered(scope.meter());
             if trial && (self.keeps_earlier || self.is_taken(&place).await?) {
                 scope.meter().warn(format!(
@@ -239,6 +240,25 @@ impl Export {
         }
         Ok(!foreign.is_empty() || ours.iter().any(|path| self.is_read(path)))
     }
+}
+
+/// A file there could pass for an entry of the log, replace rows, or be removed by `vacuum`.
+async fn check_outside_tables(scope: &Scope, place: &Location) -> Result<()> {
+    let path = place.to_string();
+    let below = path.strip_prefix(&format!("{}/", scope.catalog().lake));
+    let parts = below.and_then(|below| below.split('/').next_tuple());
+    let table =
+        parts.and_then(|(database, schema, name)| TableName::new(database, schema, name).ok());
+    let is_inside = match table {
+        _ if path.to_lowercase().split('/').contains(&"_delta_log") => true,
+        Some(table) => scope.version(&table).await?.is_some(),
+        None => false,
+    };
+    if is_inside {
+        let cause = "this lies in a table's folder; write files outside the lake";
+        return Err(Error::file(path, cause));
+    }
+    Ok(())
 }
 
 async fn stream(scope: &Scope, rows: &LogicalPlan) -> Result<SendableRecordBatchStream> {

@@ -87,7 +87,14 @@ fn section(moved_by: &str, file: &str, profile: &str) -> HashMap<String, String>
     let path = variable(moved_by).map(PathBuf::from).or_else(usual);
     let text = path.and_then(|path| std::fs::read_to_string(path).ok());
     let (mut settings, mut is_inside) = (HashMap::new(), false);
-    for line in text.unwrap_or_default().lines().map(str::trim) {
+    let mut is_nested = false;
+    for line in text.unwrap_or_default().lines() {
+        // The indented lines under `dynamodb =` are that service's.
+        if is_nested && line.starts_with([' ', '\t']) {
+            continue;
+        }
+        let line = line.trim();
+        is_nested = line.split_once('=').is_some_and(|it| it.1.is_empty());
         if let Some((header, _)) = line.strip_prefix('[').and_then(|it| it.split_once(']')) {
             is_inside = header.trim().trim_start_matches("profile ").trim() == profile;
         } else if is_inside && let Some((key, value)) = line.split_once('=') {

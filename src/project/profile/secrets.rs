@@ -149,8 +149,15 @@ fn s3(mut fields: Fields) -> Result<Client, String> {
         None => endpoint.as_deref().map(has_subdomains),
     };
     options.extend(is_virtual.map(|it| (S3Key::VirtualHostedStyleRequest, it.to_string())));
-    // DuckDB's default endpoint stands for that of the region.
-    let endpoint = endpoint.filter(|url| url != "https://s3.amazonaws.com");
+    let endpoint = endpoint.map(|url| match url.as_str() {
+        // DuckDB's default endpoint stands for that of the region, and still beats the environment's.
+        "https://s3.amazonaws.com" => String::new(),
+        // DuckDB puts the bucket before a host even if that starts with the same name.
+        _ if is_virtual == Some(true) && has_subdomains(&url) => {
+            url.replacen("://", "://{bucket}.", 1)
+        }
+        _ => url,
+    });
     options.extend(endpoint.map(|url| (S3Key::Endpoint, url)));
     let has_key = options.iter().any(|(key, _)| *key == S3Key::AccessKeyId);
     match fields

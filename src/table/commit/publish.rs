@@ -61,7 +61,7 @@ impl Staged {
 
     /// Whether a vacuum of the base version certainly leaves all the files that this change adds to it.
     async fn outlives(&self, sweep: Sweep) -> bool {
-        let Some(Ok(files)) = self.base.is_some().then(|| self.files_beyond_base()) else {
+        let Ok(files) = self.files_beyond_base() else {
             return false;
         };
         for name in files {

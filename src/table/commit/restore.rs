@@ -33,6 +33,7 @@ impl Staged {
 
         let edits = staged.edits.get_mut();
         edits.state = then.map(|file| (file.name.clone(), is_new));
+        edits.ends_state = is_new && then.is_none();
         let mut rows = Figures::default();
         let mut gone: HashMap<_, _> = (latest.adds.iter().enumerate())
             .map(|(position, add)| (&add.path, position))

@@ -59,7 +59,10 @@ pub(in crate::table) struct Sweep {
 #[derive(Debug)]
 pub(in crate::table) struct Entry {
     pub version: u64,
+    /// By the writer's clock.
     pub time: DateTime<Utc>,
+    /// By the store's.
+    pub written: DateTime<Utc>,
     /// `None` in the entries of other tools.
     pub note: Option<Note>,
     pub(super) bytes: Bytes,
@@ -107,6 +110,7 @@ impl Entry {
         Ok(Self {
             version,
             time: time.unwrap_or(written),
+            written,
             note,
             bytes,
             file,

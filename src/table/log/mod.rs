@@ -55,12 +55,13 @@ impl<'a> Log<'a> {
             return Ok(None);
         };
         // A store can report a failure after it succeeded, so the entry itself decides.
-        let outcome = match self.entry(version).await {
-            Ok(Some(entry)) => return Ok((!entry.has_id(id)).then_some(entry)),
-            Ok(None) => "run the command again",
-            Err(_) => "it may have gone through, which `accrete history` will show",
-        };
-        let cause = format!("the commit failed: {cause}; {outcome}");
+        if let Ok(Some(entry)) = self.entry(version).await {
+            return Ok((!entry.has_id(id)).then_some(entry));
+        }
+        // A put that timed out can still land.
+        let cause = format!(
+            "the commit failed: {cause}; before running it again, see in `accrete history` that it has not gone through after all"
+        );
         Err(Error::file(&file, cause))
     }
 
