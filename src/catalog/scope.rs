@@ -83,7 +83,7 @@ impl Scope {
     }
 
     /// A scope for reading only, that opens tables as they were.
-    pub fn as_of(self, as_of: AsOf) -> Self {
+    pub fn rewound(self, as_of: AsOf) -> Self {
         let as_of = Some(as_of);
         Self { as_of, ..self }
     }

@@ -55,7 +55,7 @@ impl Engine {
         as_of: AsOf,
         meter: &Arc<Meter>,
     ) -> Result<DataFrame> {
-        let scope = self.scope(meter).as_of(as_of);
+        let scope = self.scope(meter).rewound(as_of);
         let rows = self.query_in(&scope, query).await?;
         match (scope.inputs().len(), as_of) {
             (0, _) => Err(Error::Config(format!(
