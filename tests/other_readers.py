@@ -103,7 +103,9 @@ def we_share_a_table(accrete: str, root: Path) -> None:
     (root / "models").mkdir()
     (root / "dbt_project.yml").write_text("name: shop\n")
     config = "{{ config(materialized='incremental', unique_key='id', deletion_vectors=false) }}"
-    rows = "select range as id, {{ var('v', 0) }}::bigint as v from range({{ var('v', 0) }}, 100, {{ var('v', 0) + 1 }})"
+    rows = (
+        "select range as id, {{ var('v', 0) }}::bigint as v from range({{ var('v', 0) }}, 100, {{ var('v', 0) + 1 }})"
+    )
     (root / "models/t.sql").write_text(f"{config} {rows}")
     table, db = root / "lake/shop/main/t", connect()
     expected: dict[int, int] = {}

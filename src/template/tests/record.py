@@ -19,7 +19,7 @@ for line in path.read_text().splitlines():
     if line and not line.startswith("# "):
         try:
             answer = get_rendered(line.replace("⏎", "\n"), context).replace("\n", "⏎")
-        except Exception:
+        except Exception:  # noqa: BLE001 (a template can raise anything)
             answer = "error"
         lines.append(f"--> {answer}".rstrip())
 path.write_text("\n".join(lines) + "\n")

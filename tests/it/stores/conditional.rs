@@ -50,7 +50,7 @@ async fn a_store_that_ignores_conditions_is_read_but_never_written() {
         }
         // This one has no data file, so its first write is the commit.
         assert!(engine.execute("create table empty (id int)").await.is_err());
-        assert_eq!(mock.requests().iter().filter(|it| is_probe(it)).count(), 3);
+        assert_eq!(mock.requests().iter().filter(|it| is_probe(it)).count(), 4);
         assert_eq!(count(&engine).await, ["1"]);
         assert!(mock.state.lock().files == before);
     }
@@ -128,6 +128,7 @@ async fn a_conflict_with_a_put_that_lands_is_a_lost_race() {
     }
     // The second commit is taken back, and lands again between two tries of ours.
     let path = format!("b/lake/lake/main/t/_delta_log/{:020}.json", 1);
+    (mock.state.lock().files).remove("b/lake/lake/main/t/_accrete/head.json");
     let (mut rival, mut commits) = (mock.state.lock().files.remove(&path), 0);
     mock.fault(move |request| {
         commits += u32::from(is_commit(request));

@@ -83,7 +83,7 @@ fn build_and_read_back(endpoint: &str) {
     shop.project.write("models/sources.yml", sources);
     shop.project.write(
         "models/orders.sql",
-        "{{ config(materialized='incremental', unique_key='id') }} from {{ source('raw', 'orders') }}
+        "{{ config(materialized='incremental', incremental_strategy='merge', unique_key='id') }} from {{ source('raw', 'orders') }}
          {% if is_incremental() %} where day > (select max(day) from {{ this }}) {% endif %}",
     );
     let report = "{{ config(materialized='external') }} from {{ ref('orders') }}";
