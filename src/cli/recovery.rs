@@ -120,6 +120,12 @@ pub(super) async fn vacuum(
         tables.len(),
         plural(tables.len()),
     ));
+    if files == 0 && !failed {
+        session.log.note(match tables.is_empty() {
+            true => "The lake has no table here; check --lake and --target",
+            false => "Versions and files within --retain, by default seven days, are kept",
+        });
+    }
     if failed { Err(Failure::Nodes) } else { Ok(()) }
 }
 

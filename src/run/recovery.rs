@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 
-use super::selection::Warnings;
 use super::{Invocation, Project};
 use crate::TableName;
 use crate::error::{Error, Result};
@@ -23,7 +22,12 @@ impl Project {
             return Ok(folders);
         }
         let invocation = invocation.over(&manifest.flags)?;
-        let selected = Warnings::of_project(manifest, &invocation)?.select(manifest)?;
+        let mut unmatched = Vec::new();
+        let selected = manifest.select(&invocation.selection(), &mut unmatched)?;
+        // A mistyped `--exclude` would otherwise cost the history that it was to spare.
+        if !unmatched.is_empty() {
+            return Err(Error::Config(unmatched.join("; ")));
+        }
         let selected = selected
             .into_iter()
             .filter(|id| nodes[*id].source().is_none());

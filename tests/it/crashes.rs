@@ -76,7 +76,10 @@ fn signalled(signal: &str, rounds: u64) -> TestProject {
         std::thread::sleep(length.mul_f64(if step == 3 { 0.0 } else { random.f64() }));
         let kill = format!("kill -{signal} {}", run.id());
         Command::new("sh").args(["-c", &kill]).status().unwrap();
-        let (log, status) = (log.flatten().collect::<String>(), run.wait().unwrap());
+        let (log, status) = (
+            log.map_while(Result::ok).collect::<String>(),
+            run.wait().unwrap(),
+        );
         assert!(!log.contains("panicked"), "{log}");
         if !status.success() {
             cut_short += 1;

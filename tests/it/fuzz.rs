@@ -327,6 +327,7 @@ async fn key_indexes() {
         assert_eq!((figures.rows_updated, figures.rows_inserted), (21, 0));
         let entries = lake.files("t/_delta_log", "json").into_iter();
         (entries.filter(|it| !log.contains(it))).for_each(|it| fs::remove_file(it).unwrap());
+        fs::remove_file(lake.table_folder("t").join("_accrete/head.json")).unwrap();
         Ok(String::new())
     })
     .await;

@@ -309,7 +309,8 @@ fn the_commands_list_read_restore_and_vacuum() {
             json!([{"n": 3}])
         );
     }
-    let refused: [(&[&str], i32, &str); 8] = [
+    let refused: [(&[&str], i32, &str); 9] = [
+        (&["vacuum", "--exclude", "ordrs"], 2, "ordrs"),
         (
             &["query", "from orders", "--as-of", "7"],
             1,

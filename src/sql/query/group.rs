@@ -4,10 +4,11 @@ use std::collections::HashSet;
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, Result, plan_err};
+use datafusion::functions::math::expr_fn::random;
 use datafusion::functions_aggregate::count::count_udaf;
 use datafusion::functions_aggregate::grouping::grouping_udaf;
 use datafusion::logical_expr::utils::{COUNT_STAR_EXPANSION, find_out_reference_exprs};
-use datafusion::logical_expr::{Expr, GroupingSet, LogicalPlan, cast, lit};
+use datafusion::logical_expr::{Expr, GroupingSet, LogicalPlan, cast, lit, when};
 use datafusion::sql::sqlparser::ast::{Expr as Sql, GroupByExpr};
 use indexmap::{IndexMap, IndexSet};
 use itertools::Itertools;
@@ -165,6 +166,10 @@ impl Planner<'_> {
         let (mut exprs, mut columns, mut known) = (Vec::new(), Vec::new(), IndexMap::new());
         for (key, source) in keys.into_iter().zip(sources) {
             let Typed { expr, data_type } = self.evaluate(&mut plan, source)?;
+            let expr = match sets.is_empty() {
+                true => expr,
+                false => never_constant(expr)?,
+            };
             let (expr, column) = match expr {
                 Expr::Column(_) if !exprs.contains(&expr) => (expr.clone(), expr),
                 computed => {
@@ -327,4 +332,10 @@ fn refuse_ungrouped(name: &mut Sql, input: &DFSchema) -> Result<()> {
         )),
         None => Ok(()),
     }
+}
+
+/// DataFusion takes a key that is constant in the input, as after `where k = 1`, to be so in the
+/// result too, and drops a sort by it. But it is NULL in the sets that lack it.
+fn never_constant(key: Expr) -> Result<Expr> {
+    when(random().gt_eq(lit(0.0)), key).end()
 }
