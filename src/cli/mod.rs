@@ -104,11 +104,13 @@ fn start(cli: Cli, log: Logger) -> Result<(), Failure> {
             ended = session.act(cli.action, base) => ended,
         }
     });
-    match ended {
-        Err(Failure::Interrupted) => runtime.shutdown_timeout(interrupt::GRACE / 2),
-        // A query cut short by a closed pipe may have left reads behind; they are not worth the wait.
-        _ => runtime.shutdown_background(),
+    if let Err(Failure::Interrupted) = ended {
+        // The cancelled tasks remove their unfinished files.
+        std::thread::sleep(interrupt::GRACE / 10);
     }
+    // Reads may be left behind, as by a closed pipe. They are not worth the wait, and delta-rs's
+    // panic if their runtime is shut down.
+    std::mem::forget(runtime);
     ended
 }
 
