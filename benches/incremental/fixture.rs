@@ -109,13 +109,15 @@ impl Fixture {
     }
 
     /// One run, which is then taken back. A table's files never change, so that only means
-    /// deleting the new ones.
+    /// deleting the new ones, and the pointer to the latest version.
     pub fn trial(&self, model: &Model, options: RunOptions) -> Trial {
         let before = self.lake_files();
         let trial = self.run(model, options);
-        self.lake_files()
-            .difference(&before)
-            .for_each(|file| std::fs::remove_file(file).unwrap());
+        for file in self.lake_files() {
+            if !before.contains(&file) || file.ends_with("head.json") {
+                std::fs::remove_file(file).unwrap();
+            }
+        }
         trial
     }
 
