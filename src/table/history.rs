@@ -60,8 +60,7 @@ impl TableVersion {
     pub fn history(&self, limit: usize) -> BoxFuture<'_, Result<Vec<Version>>> {
         Box::pin(async move {
             let log = Log(&self.location);
-            // Other tools delete old entries.
-            let first = log.list(0).await?.entries.first().copied().unwrap_or(0);
+            let first = log.list(0).await?.first();
             let mut entries = log.entries((first..=self.version).rev().take(limit));
             let (mut versions, mut oldest) = (Vec::new(), 0);
             while let Some(entry) = entries.try_next().await? {
@@ -96,7 +95,7 @@ impl TableVersion {
                 )));
             }
             let listing = log.list(0).await?;
-            let first = listing.entries.first().copied().unwrap_or(0);
+            let first = listing.first();
             let (mut entries, mut oldest) = (log.entries((first..=latest).rev()), 0);
             while let Some(entry) = entries.try_next().await? {
                 oldest = oldest.max(entry.sweep().map_or(0, |sweep| sweep.oldest));
@@ -138,7 +137,7 @@ impl TableVersion {
 }
 
 fn changes_rows(entry: &Entry) -> Result<bool> {
-    let files = entry.files()?;
+    let files = entry.actions()?;
     Ok(files.added.iter().any(|add| add.data_change)
         || files.removed.iter().any(|remove| remove.data_change))
 }

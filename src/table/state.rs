@@ -93,7 +93,7 @@ impl TableVersion {
             if let Some(ours) = entry.note {
                 return Ok(ours.state);
             }
-            if entry.files()?.removed.iter().any(|file| file.data_change) {
+            if entry.actions()?.removed.iter().any(|file| file.data_change) {
                 break;
             }
         }

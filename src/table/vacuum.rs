@@ -148,7 +148,7 @@ impl Vacuum {
         let log = Log(&self.location);
         let first = match self.commits.last() {
             Some(last) => last.version + 1,
-            None => log.list(0).await?.entries.first().copied().unwrap_or(0),
+            None => log.list(0).await?.first(),
         };
         let mut entries = log.entries(first..=latest);
         while let Some(entry) = entries.try_next().await? {
@@ -232,7 +232,7 @@ impl Vacuum {
 
 impl Summary {
     fn of(table: &Location, entry: Entry) -> Result<Self> {
-        let files = entry.files()?;
+        let files = entry.actions()?;
         let added = files.added.iter().map(|it| (&it.path, &it.deletion_vector));
         let removed = files.removed.iter();
         Ok(Self {

@@ -10,9 +10,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use uuid::Uuid;
 
+use super::Metadata;
 use crate::error::{Error, Result};
 use crate::figures::Figures;
 use crate::storage::Location;
+use crate::table::protocol::Protocol;
 
 /// What a commit of ours keeps in its info, under `accrete`.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -65,15 +67,17 @@ pub(in crate::table) struct Entry {
     pub written: DateTime<Utc>,
     /// `None` in the entries of other tools.
     pub note: Option<Note>,
-    pub(super) bytes: Bytes,
+    bytes: Bytes,
     file: Location,
     /// Any JSON is allowed here.
     info: Value,
 }
 
-/// The data files that an entry adds and removes.
+/// What an entry declares, and the data files that it adds and removes.
 #[derive(Default)]
-pub(in crate::table) struct Files {
+pub(in crate::table) struct Actions {
+    pub protocol: Option<Protocol>,
+    pub metadata: Option<Metadata>,
     pub added: Vec<Add>,
     pub removed: Vec<Remove>,
 }
@@ -137,18 +141,23 @@ impl Entry {
         self.note.as_ref()?.vacuum
     }
 
-    pub fn files(&self) -> Result<Files> {
+    pub fn actions(&self) -> Result<Actions> {
         #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
         struct Line {
+            protocol: Option<Protocol>,
+            meta_data: Option<Metadata>,
             add: Option<Add>,
             remove: Option<Remove>,
         }
-        let mut files = Files::default();
+        let mut actions = Actions::default();
         for line in lines::<Line>(&self.file, &self.bytes)? {
-            files.added.extend(line.add);
-            files.removed.extend(line.remove);
+            actions.protocol = line.protocol.or(actions.protocol);
+            actions.metadata = line.meta_data.or(actions.metadata);
+            actions.added.extend(line.add);
+            actions.removed.extend(line.remove);
         }
-        Ok(files)
+        Ok(actions)
     }
 }
 

@@ -20,6 +20,11 @@ pub(in crate::table) struct Listing {
 }
 
 impl Listing {
+    /// The oldest entry that is left. Other tools delete old ones.
+    pub fn first(&self) -> u64 {
+        self.entries.first().copied().unwrap_or(0)
+    }
+
     pub fn latest(&self) -> Option<u64> {
         let kinds = [&self.entries, &self.checkpoints, &self.other_checkpoints];
         kinds.into_iter().filter_map(BTreeSet::last).max().copied()

@@ -27,6 +27,7 @@ pub(in crate::table) struct Metadata {
     pub schema_string: String,
     pub partition_columns: Vec<String>,
     pub created_time: Option<i64>,
+    #[serde(default)]
     pub configuration: HashMap<String, String>,
 }
 

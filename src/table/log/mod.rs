@@ -1,4 +1,4 @@
-//! The `_delta_log` folder: reading and adding its entries, and replaying them through delta-rs.
+//! The `_delta_log` folder: reading and adding its entries, and replaying them.
 
 mod entry;
 mod listing;

@@ -1,14 +1,14 @@
 //! From a checkpoint and the entries after it to a version's files.
 //!
-//! delta-rs does the replay, but takes a log as it finds it: an entry that is cut at the end of a
-//! line just has fewer files. So we fetch and check the files first, and it reads our copies.
+//! delta-rs reads the checkpoint. The entries are applied here, since we must parse them anyway:
+//! it takes one that is cut at the end of a line for a whole one with fewer files.
 
+use std::collections::HashMap;
+use std::fmt::Display;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use datafusion::parquet::file::metadata::ParquetMetaDataReader;
-use deltalake_core::DeltaTableError;
-use deltalake_core::kernel::{Add, Snapshot};
+use deltalake_core::kernel::{Add, DeletionVectorDescriptor, Snapshot};
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryStreamExt};
 use object_store::memory::InMemory;
@@ -16,10 +16,8 @@ use object_store::{ObjectStore, ObjectStoreExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{
-    Entry, FOLDER, HEAD, Listing, Log, Metadata, NEWER, checkpoint_name, entry_name, log_store,
-    read,
-};
+use super::entry::Actions;
+use super::{Entry, FOLDER, HEAD, Listing, Log, Metadata, NEWER, checkpoint_name, log_store, read};
 use crate::error::{Error, Result};
 use crate::table::protocol::Protocol;
 
@@ -55,27 +53,67 @@ impl<'a> Log<'a> {
         Box::pin(async move {
             let start = listing.checkpoint_for(version);
             let entries = self.entries(start.map_or(0, |start| start + 1)..=version);
-            let entries = entries.try_collect::<Vec<Entry>>();
-            if listing.has_sidecars || start.is_some_and(|it| !listing.checkpoints.contains(&it)) {
-                // Only delta-rs knows which files make up such a checkpoint.
-                entries.await?;
-                return self.replay_in(self.rooted(), version).await;
+            let (mut sum, entries) = futures::try_join!(
+                self.checkpointed(listing, start).boxed(),
+                entries.try_collect::<Vec<Entry>>()
+            )?;
+            for entry in entries {
+                sum.apply(entry.actions()?);
             }
-            let (checkpoint, entries) =
-                futures::try_join!(self.checkpoint_file(start).boxed(), entries)?;
-            let entries = (entries.into_iter()).map(|it| (entry_name(it.version), it.bytes));
-            let copies = InMemory::new();
-            for (name, bytes) in checkpoint.into_iter().chain(entries).collect::<Vec<_>>() {
-                copies.put(&name.into(), bytes.into()).await?;
+            let Some((protocol, metadata)) = sum.protocol.zip(sum.metadata) else {
+                return Err(self.unreadable("it declares no protocol or no schema"));
+            };
+            if metadata.is_newer() {
+                return Err(Error::file(self.0, NEWER));
             }
-            self.replay_in(Arc::new(copies), version).await
+            if let Some(feature) = protocol.unreadable(&metadata.configuration) {
+                return Err(Error::file(
+                    self.0,
+                    format!(
+                        "this table uses the Delta feature {feature}, which accrete cannot read"
+                    ),
+                ));
+            }
+            Ok(Replay {
+                version,
+                protocol,
+                metadata,
+                files: sum.files.into_values().collect(),
+            })
         })
     }
 
-    async fn checkpoint_file(self, version: Option<u64>) -> Result<Option<(String, Bytes)>> {
-        let Some(name) = version.map(checkpoint_name) else {
-            return Ok(None);
+    /// What the checkpoint of `version` holds.
+    async fn checkpointed(self, listing: &Listing, version: Option<u64>) -> Result<Sum> {
+        let Some(version) = version else {
+            return Ok(Sum::default());
         };
+        // Only delta-rs knows which files make up a checkpoint of several.
+        let store = match listing.has_sidecars || !listing.checkpoints.contains(&version) {
+            true => self.rooted(),
+            false => self.copy_of_checkpoint(version).await?,
+        };
+        let store = log_store(store)?;
+        let snapshot = Snapshot::try_new(store.as_ref(), Some(version)).await;
+        let snapshot = snapshot.map_err(|cause| self.unreadable(cause))?;
+        #[expect(deprecated, reason = "nothing else gives a file's tags")]
+        let files = snapshot
+            .file_views(store.as_ref(), None)
+            .map_ok(|file| file.add_action());
+        let files = files.try_collect().await;
+        let mut sum = Sum::default();
+        sum.apply(Actions {
+            protocol: Some(transcode(snapshot.protocol())?),
+            metadata: Some(transcode(snapshot.metadata())?),
+            added: files.map_err(|cause| self.unreadable(cause))?,
+            removed: Vec::new(),
+        });
+        Ok(sum)
+    }
+
+    /// A log in memory, of that checkpoint alone. delta-rs would fetch it twice.
+    async fn copy_of_checkpoint(self, version: u64) -> Result<Arc<dyn ObjectStore>> {
+        let name = checkpoint_name(version);
         let file = self.0.join(&name)?;
         let gone = || Error::file(&file, "the checkpoint was deleted just now; try again");
         let (_, bytes) = read(&file).await?.ok_or_else(gone)?;
@@ -85,39 +123,44 @@ impl<'a> Log<'a> {
             );
             return Err(Error::file(&file, cause));
         }
-        Ok(Some((name, bytes)))
+        let copy = InMemory::new();
+        copy.put(&name.into(), bytes.into()).await?;
+        Ok(Arc::new(copy))
     }
 
-    async fn replay_in(self, store: Arc<dyn ObjectStore>, version: u64) -> Result<Replay> {
-        let unreadable = |cause: DeltaTableError| {
-            let cause = format!("cannot read this Delta log: {cause}");
-            Error::file(format!("{}/{FOLDER}", self.0), cause)
-        };
-        let store = log_store(store)?;
-        let snapshot = Snapshot::try_new(store.as_ref(), Some(version)).await;
-        let snapshot = snapshot.map_err(unreadable)?;
-        let protocol: Protocol = transcode(snapshot.protocol())?;
-        let metadata: Metadata = transcode(snapshot.metadata())?;
-        if metadata.is_newer() {
-            return Err(Error::file(self.0, NEWER));
+    fn unreadable(self, cause: impl Display) -> Error {
+        let cause = format!("cannot read this Delta log: {cause}");
+        Error::file(format!("{}/{FOLDER}", self.0), cause)
+    }
+}
+
+/// What some actions add up to.
+#[derive(Default)]
+struct Sum {
+    protocol: Option<Protocol>,
+    metadata: Option<Metadata>,
+    files: HashMap<FileKey, Add>,
+}
+
+/// The protocol knows a file by its path together with its deletion vector, so that one entry can
+/// add `(a, new vector)` and remove `(a, old vector)`, in either order.
+type FileKey = (String, Option<(String, Option<i32>)>);
+
+fn key(path: &str, vector: Option<&DeletionVectorDescriptor>) -> FileKey {
+    let vector = vector.map(|it| (it.path_or_inline_dv.clone(), it.offset));
+    (path.to_owned(), vector)
+}
+
+impl Sum {
+    fn apply(&mut self, actions: Actions) {
+        self.protocol = actions.protocol.or(self.protocol.take());
+        self.metadata = actions.metadata.or(self.metadata.take());
+        for file in actions.removed {
+            (self.files).remove(&key(&file.path, file.deletion_vector.as_ref()));
         }
-        if let Some(feature) = protocol.unreadable(&metadata.configuration) {
-            return Err(Error::file(
-                self.0,
-                format!("this table uses the Delta feature {feature}, which accrete cannot read"),
-            ));
+        for file in actions.added {
+            (self.files).insert(key(&file.path, file.deletion_vector.as_ref()), file);
         }
-        #[expect(deprecated, reason = "nothing else gives a file's tags")]
-        let files = snapshot
-            .file_views(store.as_ref(), None)
-            .map_ok(|file| file.add_action());
-        let files = files.try_collect().await.map_err(unreadable)?;
-        Ok(Replay {
-            version,
-            protocol,
-            metadata,
-            files,
-        })
     }
 }
 
