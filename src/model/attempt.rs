@@ -243,8 +243,9 @@ impl Attempt {
             let mut retire = change.retire;
             let replacing = writer.arrive(replace.as_ref().map(|it| &it.1)).await?;
             if let Some((partitions, _)) = replace.filter(|_| replacing > 0) {
-                let rows = as_source(Scope::scan(&self.name, &writer.staged.preview_added()?)?)?;
-                retire.extend(partitions.retire_those_of(&increment, rows).await?.retire);
+                let added = writer.staged.preview_added()?;
+                let change = partitions.retire_those_of(&increment, added.files());
+                retire.extend(change.await?.retire);
             }
             let arriving = writer.arrive(arrive.as_ref());
             let arriving = arriving.map(move |rows| Ok(rows? + replacing)).boxed();

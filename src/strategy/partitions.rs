@@ -1,13 +1,20 @@
 //! Retires the stored rows of some partitions: the part that `insert_overwrite` and microbatch share.
 
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::catalog::{MemTable, TableProvider};
 use datafusion::common::JoinType;
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::datasource::provider_as_source;
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use itertools::Itertools;
 
 use super::key::{column_of, join_null_safe};
 use super::planner::select;
 use super::{Change, DEST, Increment, KeySet, SOURCE};
 use crate::error::Result;
-use crate::prune::Bucket;
+use crate::prune::{Bounds, Bucket, Nulls};
+use crate::table::{FileSet, FileTable};
 
 /// Columns by their stored names, and how each falls into partitions.
 #[derive(Debug, Clone)]
@@ -38,15 +45,39 @@ impl Partitioning {
         join_null_safe(partitions.clone(), kind, rows.0, on.collect())
     }
 
-    /// Retires the partitions that `rows`, qualified by [`SOURCE`], lie in.
+    /// Retires the partitions that the rows of `files`, which were just written, lie in.
     pub async fn retire_those_of(
         &self,
         increment: &Increment,
-        rows: LogicalPlan,
+        files: &Arc<FileSet>,
     ) -> Result<Change> {
+        let rows: Arc<dyn TableProvider> = match self.one_row_each(files)? {
+            Some(rows) => Arc::new(MemTable::try_new(rows.schema(), vec![vec![rows]])?),
+            None => Arc::new(FileTable::new(files.clone())),
+        };
+        let rows = LogicalPlanBuilder::scan(SOURCE, provider_as_source(rows), None)?.build()?;
         let partitions = select(rows, self.of(SOURCE))?.distinct()?.build()?;
         let partitions = increment.planner().evaluate(partitions).await?;
         self.retire(increment, &partitions.plan()).await
+    }
+
+    /// A row in the partition of each file, if bounds show that none has two.
+    fn one_row_each(&self, files: &FileSet) -> Result<Option<RecordBatch>> {
+        let mut columns = Vec::new();
+        for (name, bucket) in &self.0 {
+            let Some(Bounds { min, max, nulls }) =
+                files.bounds(files.schema.field_with_name(name)?)
+            else {
+                return Ok(None);
+            };
+            let is_known = nulls.iter().all(|it| *it == Nulls::None) && min.null_count() == 0;
+            if !is_known || bucket.apply(&min)?.as_ref() != bucket.apply(&max)?.as_ref() {
+                return Ok(None);
+            }
+            columns.push((name, min));
+        }
+        let columns = columns.into_iter().unique_by(|(name, _)| *name);
+        Ok(Some(RecordBatch::try_from_iter(columns)?))
     }
 
     /// Retires all stored rows in `partitions`: whole files unread, and else row by row.
