@@ -183,6 +183,10 @@ impl Tally {
     }
 
     fn groups_of(&mut self, codes: &Int32Array) -> Vec<usize> {
+        // A writer numbers values as they appear too, so soon each code is its own group.
+        if codes.null_count() == 0 && self.codes.iter().copied().eq(0..self.dictionary.len()) {
+            return codes.values().iter().map(|code| *code as usize).collect();
+        }
         let (null, groups, seen) = (self.dictionary.len(), &mut self.groups[..], &mut self.codes);
         let mut group = |code: usize| {
             *groups[code].get_or_insert_with(|| {

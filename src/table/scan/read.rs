@@ -11,7 +11,7 @@ use datafusion::arrow::array::{
 };
 use datafusion::arrow::compute::{concat_batches, filter_record_batch};
 use datafusion::arrow::datatypes::{Field, Fields, Schema, SchemaRef};
-use datafusion::parquet::arrow::arrow_reader::RowSelection;
+use datafusion::parquet::arrow::arrow_reader::{RowSelection, RowSelectionPolicy};
 use datafusion::parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
 use datafusion::parquet::errors::ParquetError;
 use futures::stream::BoxStream;
@@ -27,6 +27,9 @@ use crate::prune::{KeyFilter, Pruner};
 use crate::table::cast::cast_exact;
 
 type Batches = BoxStream<'static, Result<RecordBatch>>;
+
+/// Stretches of kept and skipped rows that are shorter than this, on average, are decoded through.
+const SHORT_RUN_ROWS: usize = 256;
 
 /// One row group of one file.
 #[derive(Debug, Clone)]
@@ -315,6 +318,11 @@ impl Reader {
                 ranges,
                 piece.len() as usize,
             ));
+            // To step over a few dead rows is slower than to decode and drop them.
+            if wanted * 16 > piece.len() * 15 {
+                let threshold = SHORT_RUN_ROWS;
+                builder = builder.with_row_selection_policy(RowSelectionPolicy::Auto { threshold });
+            }
         }
         let batches = builder.build().map_err(|cause| file.unreadable(cause))?;
         // The decoder panics on some damaged pages, and ends early on others.
