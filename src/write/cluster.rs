@@ -37,7 +37,7 @@ pub(super) async fn write_clustered(sink: &Sink, inputs: Vec<Rows>) -> Result<Ve
     let runs = inputs
         .into_iter()
         .enumerate()
-        .map(|(run, input)| write_while_ordered(sink.clone(), run, input));
+        .map(|(run, input)| write_while_ordered(sink.clone(), run, input, last_run == 1));
     let (files, leftovers): (Vec<_>, Vec<_>) = side_by_side(runs.collect::<Vec<_>>())
         .await?
         .into_iter()
@@ -71,6 +71,7 @@ async fn write_while_ordered(
     sink: Sink,
     run: usize,
     mut input: Rows,
+    is_alone: bool,
 ) -> Result<(Vec<NewFile>, Leftover)> {
     let mut order = Neighbours::new(&sink.layout.order);
     let mut writer = FileWriter::new(&sink, run);
@@ -83,10 +84,10 @@ async fn write_while_ordered(
     let (mut rows, mut fits) = (0, true);
     let mut ordered = !sink.sorts_all || sink.layout.order.is_empty();
     // Nothing is written until there is enough for a row group, so that small inputs share a file.
-    // Files end with partitions anyway, so ordered input that has those need not wait as long.
+    // Ordered input need not wait as long if there is no other, or if files end with partitions anyway.
     let group_rows = sink.layout.sizes.row_group_rows;
     let enough = |ordered| {
-        if ordered && sink.layout.partition_keys > 0 {
+        if ordered && (is_alone || sink.layout.partition_keys > 0) {
             group_rows.min(SLAB_ROWS)
         } else {
             group_rows

@@ -27,7 +27,7 @@ const FILE_BYTES: usize = 128 << 20;
 const SLACK_BYTES: usize = 16 << 10;
 const PENDING_UPLOADS: usize = 2;
 /// Rows are encoded once this many wait, which frees them while they are still in the cache.
-pub(super) const SLAB_ROWS: usize = 1 << 15;
+pub(super) const SLAB_ROWS: usize = 1 << 14;
 /// The most bytes of Arrow data that go into one row group.
 const ROW_GROUP_BYTES: usize = 64 << 20;
 /// What a key index takes for each row, as hashes and then as the file that is made of them.
@@ -210,15 +210,16 @@ impl FileWriter {
             })
         });
         let group = match file.group.take() {
-            Some(group) => group,
+            Some(group) => group.extend(&batches).await?,
             None => RowGroup::new(
                 self.sink.staged.schema(),
                 file.parquet.schema_descr(),
                 file.columns
                     .create_column_writers(file.parquet.flushed_row_groups().len())?,
+                &batches,
             ),
         };
-        file.group = Some(group.encode(batches).await?);
+        file.group = Some(group);
         if let Some(hashing) = hashing {
             joined(hashing)
                 .await?
@@ -236,7 +237,7 @@ impl FileWriter {
         else {
             return Ok(());
         };
-        let chunks = group.close()?;
+        let chunks = group.close().await?;
         let bytes: i64 = chunks
             .iter()
             .map(|chunk| chunk.close().metadata.compressed_size())

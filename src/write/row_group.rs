@@ -2,6 +2,7 @@
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch};
 use datafusion::arrow::datatypes::{FieldRef, Schema};
+use datafusion::common::runtime::SpawnedTask;
 use datafusion::parquet::arrow::arrow_writer::{
     ArrowColumnChunk, ArrowColumnWriter, compute_leaves,
 };
@@ -9,46 +10,58 @@ use datafusion::parquet::schema::types::SchemaDescriptor;
 use itertools::Itertools;
 
 use crate::error::Result;
-use crate::task::side_by_side;
+use crate::task::{joined, side_by_side};
 
-/// Each of the table's columns, with a writer for each of its leaves.
-pub(super) struct RowGroup(Vec<(FieldRef, Vec<ArrowColumnWriter>)>);
+/// One of the table's columns, with a writer for each of its leaves.
+type Column = (FieldRef, Vec<ArrowColumnWriter>);
+
+/// Each column, once it has taken the rows given so far.
+pub(super) struct RowGroup(Vec<SpawnedTask<Result<Column>>>);
 
 impl RowGroup {
     pub fn new(
         schema: &Schema,
         leaves: &SchemaDescriptor,
         writers: Vec<ArrowColumnWriter>,
+        batches: &[RecordBatch],
     ) -> Self {
         let fields = schema.fields().iter();
         let mut columns = fields.map(|it| (it.clone(), Vec::new())).collect_vec();
         for (leaf, writer) in writers.into_iter().enumerate() {
             columns[leaves.get_column_root_idx(leaf)].1.push(writer);
         }
-        Self(columns)
+        Self::encoding(columns, batches)
     }
 
-    pub async fn encode(self, batches: Vec<RecordBatch>) -> Result<Self> {
-        let columns = self.0.into_iter().enumerate();
+    /// Waits only for the rows before `batches`, so that the next are computed while these are encoded.
+    pub async fn extend(self, batches: &[RecordBatch]) -> Result<Self> {
+        let columns = futures::future::try_join_all(self.0.into_iter().map(joined)).await?;
+        Ok(Self::encoding(columns, batches))
+    }
+
+    fn encoding(columns: Vec<Column>, batches: &[RecordBatch]) -> Self {
+        let columns = columns.into_iter().enumerate();
         let tasks = columns.map(|(position, (field, mut writers))| {
             let arrays = batches.iter().map(|batch| batch.column(position).clone());
             let arrays: Vec<ArrayRef> = arrays.collect();
-            async move {
+            SpawnedTask::spawn(async move {
                 for array in arrays {
                     for (writer, leaf) in writers.iter_mut().zip(compute_leaves(&field, &array)?) {
                         writer.write(&leaf)?;
                     }
                 }
                 Ok((field, writers))
-            }
+            })
         });
-        let tasks = tasks.collect_vec();
-        drop(batches);
-        side_by_side(tasks).await.map(Self)
+        Self(tasks.collect())
     }
 
-    pub fn close(self) -> Result<Vec<ArrowColumnChunk>> {
-        let writers = self.0.into_iter().flat_map(|(_, writers)| writers);
-        writers.map(|writer| Ok(writer.close()?)).collect()
+    pub async fn close(self) -> Result<Vec<ArrowColumnChunk>> {
+        let close = |column: SpawnedTask<Result<Column>>| async {
+            let writers = joined(column).await?.1.into_iter();
+            writers.map(|writer| Ok(writer.close()?)).collect()
+        };
+        let chunks: Vec<Vec<_>> = side_by_side(self.0.into_iter().map(close).collect_vec()).await?;
+        Ok(chunks.into_iter().flatten().collect())
     }
 }
