@@ -22,9 +22,12 @@
 //! # }
 //! ```
 
+mod auto;
 mod catalog;
+mod drift;
 mod error;
 mod figures;
+mod insight;
 mod memory;
 mod model;
 mod project;
@@ -40,8 +43,13 @@ mod write;
 
 pub use async_trait::async_trait;
 pub use catalog::{ColumnInfo, Definition, Definitions, RelationKind, TableName};
+pub use drift::DriftKind;
 pub use error::{Error, FailedBatch, FailedBatches, Result};
 pub use figures::Figures;
+pub use insight::{
+    Advice, AdviceOptions, Audit, AuditOptions, AuditStatus, Explanation, Finding, LeftOut,
+    PrunedScan, Repair, Statement, Topic,
+};
 pub use memory::{Memory, MemoryLimit};
 pub use model::{
     Action, Batches, Connection, Engine, Executed, Model, ModelContext, ModelName, Outcome,
@@ -55,6 +63,6 @@ pub use run::{
 };
 pub use sql::to_text;
 pub use storage::{Meter, Stores};
-pub use table::{AsOf, VacuumOptions, Vacuumed, Version};
+pub use table::{AsOf, PruningStep, VacuumOptions, Vacuumed, Version};
 pub use write::{ClusterMethod, FileSizes};
 pub use {chrono, chrono_tz, datafusion, object_store};

@@ -88,6 +88,12 @@ fn lack(part: &str) -> Option<String> {
     }
 }
 
+impl TableName {
+    pub(crate) fn is_scanned_by(&self, scan: &datafusion::logical_expr::TableScan) -> bool {
+        scan.table_name.to_string().to_lowercase() == self.reference().to_string().to_lowercase()
+    }
+}
+
 impl PartialEq for TableName {
     fn eq(&self, other: &Self) -> bool {
         self.folder() == other.folder()

@@ -8,18 +8,19 @@ use datafusion::catalog::TableProvider;
 use datafusion::common::TableReference;
 use datafusion::datasource::provider_as_source;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, TableScan};
 use futures::future::BoxFuture;
 use parking_lot::{Mutex, RwLock};
 
 use super::information::Listing;
-use super::{Catalog, ColumnInfo, Definition, TableName, files};
+use super::input::short_hash;
+use super::{Catalog, ColumnInfo, Definition, Input, TableName, files};
 use crate::error::{Error, Result};
 use crate::sql::statement::Query;
 use crate::sql::{self, Relation, Relations};
 use crate::storage::Meter;
 use crate::strategy::Planner;
-use crate::table::{AsOf, FileTable, QUERY, RowGroupCache, TableVersion};
+use crate::table::{AsOf, FileTable, Funnels, QUERY, RowGroupCache, TableVersion};
 
 /// The catalog as one run sees it. A table or set of files that is named twice is opened once, so
 /// that both uses see the same rows.
@@ -32,6 +33,8 @@ pub(crate) struct Scope {
     /// The tables that queries have named.
     read: Arc<Mutex<HashSet<TableName>>>,
     files: Arc<Mutex<HashMap<String, LogicalPlan>>>,
+    /// What each scan that was planned reads, by its name.
+    scanned: Arc<Mutex<HashMap<TableReference, Input>>>,
     /// Names that only the outermost query can use, in lower case.
     locals: HashMap<String, LogicalPlan>,
     /// The views that are being planned, outermost first.
@@ -49,6 +52,7 @@ impl Scope {
             tables: Arc::default(),
             read: Arc::default(),
             files: Arc::default(),
+            scanned: Arc::default(),
             locals: HashMap::new(),
             open_views: Vec::new(),
             as_of: None,
@@ -145,6 +149,14 @@ impl Scope {
                 .config_mut()
                 .set_extension(Arc::new(cache));
         }
+        self
+    }
+
+    /// A scope whose scans tell `funnels` what they prune.
+    pub fn telling(mut self, funnels: &Arc<Funnels>) -> Self {
+        Arc::make_mut(&mut self.state)
+            .config_mut()
+            .set_extension(funnels.clone());
         self
     }
 
@@ -253,7 +265,10 @@ impl Scope {
         };
         self.read.lock().insert(table.clone());
         match self.version(&table).await? {
-            Some(snapshot) if !snapshot.is_view() => Self::scan(&table, &snapshot),
+            Some(snapshot) if !snapshot.is_view() => {
+                let opened = files::of_table(snapshot);
+                self.scan_input(table.reference(), table.folder(), table.to_string(), opened)
+            }
             Some(mark) => match mark.pinned(QUERY) {
                 Some(query) => self.view(table.parts(), query, table.to_string()).await,
                 None => Err(Error::NotFound(format!(
@@ -262,6 +277,24 @@ impl Scope {
             },
             None => Err(self.missing(&table)),
         }
+    }
+
+    fn scan_input(
+        &self,
+        scan_name: TableReference,
+        id: String,
+        name: String,
+        (table, contents): files::Opened,
+    ) -> Result<LogicalPlan> {
+        self.scanned
+            .lock()
+            .insert(scan_name.clone(), Input { id, name, contents });
+        scan(scan_name, table)
+    }
+
+    /// What a scan that this scope has planned reads. `None` for registered data and the like.
+    pub fn input(&self, scan: &TableScan) -> Option<Input> {
+        self.scanned.lock().get(&scan.table_name).cloned()
     }
 
     pub fn missing(&self, table: &TableName) -> Error {
@@ -314,7 +347,7 @@ impl Scope {
             if let Some(opened) = self.files.lock().get(&identity) {
                 return Ok(opened.clone());
             }
-            let table = files::open(
+            let input = files::open(
                 function.as_deref(),
                 paths,
                 options,
@@ -325,7 +358,7 @@ impl Scope {
             let mut opened = self.files.lock();
             // Plans compare scans by name alone, and may share work between those that look equal.
             let name = TableReference::bare(format!("{} #{}", paths.join(", "), opened.len() + 1));
-            let plan = scan(name, table)?;
+            let plan = self.scan_input(name, short_hash(&identity), paths.join(", "), input)?;
             Ok(opened.entry(identity).or_insert(plan).clone())
         })
     }

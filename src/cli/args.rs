@@ -1,5 +1,6 @@
 //! The command line. Names and variables are dbt's wherever dbt has the same thing.
 
+use std::ops::Range;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -10,6 +11,7 @@ use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use datafusion::arrow::compute::kernels::cast_utils::string_to_datetime;
 
 use super::globals::{LogArgs, PolicyArgs, ProjectArgs};
+use super::insight::{AdviceArgs, AuditArgs, ExplainArgs, Output};
 
 /// Runs dbt projects without a warehouse, over Delta tables.
 #[derive(Parser)]
@@ -80,6 +82,25 @@ pub(super) enum Action {
         args: Option<String>,
         #[arg(long, hide = true)]
         threads: Option<usize>,
+    },
+    /// Say what a model's next run would select, replace and read, and write nothing
+    Explain(ExplainArgs),
+    /// Compare incremental tables with what a full refresh would give
+    Audit(AuditArgs),
+    /// Recommend a materialization, strategy, clustering and lookback, from measured history
+    Advise {
+        #[command(flatten)]
+        args: AdviceArgs,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Write one HTML file on the last run, each table's history, the audit and the advice
+    Report {
+        #[command(flatten)]
+        args: AdviceArgs,
+        /// The file to write, in place of target/report.html
+        #[arg(short, long, value_name = "FILE")]
+        output: Option<PathBuf>,
     },
     /// Merge small and overlapping files, drop dead rows and mend indexes, changing no row
     Optimize(RunArgs),
@@ -234,12 +255,31 @@ pub(super) struct BuildArgs {
     /// Cut inputs that have an event_time to '3 days' or '{start: .., end: ..}', and write as --empty does
     #[arg(long, value_name = "WINDOW", env = "DBT_SAMPLE")]
     sample: Option<String>,
-    /// Build the batches of microbatch models from this time, as in 2024-03-09 or '2024-03-09 13:00:00'
+    #[command(flatten)]
+    window: WindowArgs,
+}
+
+#[derive(Args)]
+pub(super) struct WindowArgs {
+    /// Take the batches, or in an audit the rows, from this time, as in 2024-03-09 or '2024-03-09 13:00:00'
     #[arg(long, value_name = "TIME", env = "DBT_EVENT_TIME_START", value_parser = event_time)]
     event_time_start: Option<NaiveDateTime>,
-    /// Build them up to this time, which is not included
+    /// Take them up to this time, which is not included
     #[arg(long, value_name = "TIME", env = "DBT_EVENT_TIME_END", value_parser = event_time)]
     event_time_end: Option<NaiveDateTime>,
+}
+
+impl WindowArgs {
+    pub(super) fn range(&self) -> accrete::Result<Option<Range<NaiveDateTime>>> {
+        match (self.event_time_start, self.event_time_end) {
+            (Some(start), Some(end)) => Ok(Some(start..end)),
+            (None, None) => Ok(None),
+            _ => Err(accrete::Error::Config(
+                "--event-time-start and --event-time-end go together; give both, or neither"
+                    .to_owned(),
+            )),
+        }
+    }
 }
 
 impl BuildArgs {
@@ -248,18 +288,8 @@ impl BuildArgs {
         command: Command,
         base: Invocation,
     ) -> accrete::Result<Invocation> {
-        let event_time = match (self.event_time_start, self.event_time_end) {
-            (Some(start), Some(end)) => Some(start..end),
-            (None, None) => None,
-            _ => {
-                return Err(accrete::Error::Config(
-                    "--event-time-start and --event-time-end go together; give both, or neither"
-                        .to_owned(),
-                ));
-            }
-        };
         let invocation = Invocation {
-            event_time,
+            event_time: self.window.range()?,
             ..self.run.invocation(command, base)
         };
         match self.sample.filter(|text| !text.is_empty()) {
@@ -375,7 +405,7 @@ pub(super) struct VacuumArgs {
     #[command(flatten)]
     pub(super) selection: SelectArgs,
     /// How far back tables stay readable and restorable, as in 30d or 12h [default: 7d]
-    #[arg(long, value_name = "DURATION", value_parser = retention)]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
     pub(super) retain: Option<Duration>,
     /// List the files, and delete none
     #[arg(long)]
@@ -389,8 +419,8 @@ fn as_of(text: &str) -> Result<AsOf, &'static str> {
     })
 }
 
-fn retention(text: &str) -> Result<Duration, &'static str> {
-    // `1m` is a minute, and would delete nearly all the history of someone who meant a month.
+pub(super) fn duration(text: &str) -> Result<Duration, &'static str> {
+    // `1m` is a minute, and as a retention would delete nearly all the history of someone who meant a month.
     let is_ambiguous = |word: &str| word.eq_ignore_ascii_case("m");
     if text.split(|c: char| !c.is_alphabetic()).any(is_ambiguous) {
         return Err("m could be minutes or months; write min or months");

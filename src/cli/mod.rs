@@ -2,6 +2,7 @@
 
 mod args;
 mod globals;
+mod insight;
 mod interrupt;
 mod json;
 mod log;
@@ -148,6 +149,14 @@ impl Session {
             Action::Compile(args) => return self.compile(args, base).await,
             Action::Show(args) => return query::show(self, args, base).await,
             Action::Query(args) => return query::run(self, &args).await,
+            Action::Explain(args) => return insight::explain(self, args, base).await,
+            Action::Audit(args) => return insight::audit(self, args, base).await,
+            Action::Advise { args, output } => {
+                return insight::advise(self, args, output, base).await;
+            }
+            Action::Report { args, output } => {
+                return insight::report(self, args, output, base).await;
+            }
             Action::History(args) => return recovery::history(self, args).await,
             Action::Restore(args) => return recovery::restore(self, args).await,
             Action::Vacuum(args) => return recovery::vacuum(self, args, base).await,

@@ -18,8 +18,12 @@ use super::{Action, Export, Model, ModelContext};
 use crate::catalog::{Scope, TableName};
 use crate::error::{Error, Result};
 use crate::figures::Figures;
-use crate::strategy::{Evolution, Increment, Planner, SOURCE, Strategy, conform, reconcile};
-use crate::table::{NewSchema, Staged, TRIAL, TableVersion, find_field, stored_schema};
+use crate::strategy::{
+    Change, Evolution, Increment, Planner, SOURCE, Strategy, conform, reconcile,
+};
+use crate::table::{
+    Edit, FileSet, NewSchema, Staged, TRIAL, TableVersion, find_field, stored_schema,
+};
 use crate::write::{Rewrite, Writer};
 
 const STILL_EMPTY: &str = "the table is still empty; if the model filters by a max of its own rows, that is NULL and passes nothing, \
@@ -67,11 +71,13 @@ impl Attempt {
             let strategy: Option<&dyn Strategy> = match &self.model.materialization {
                 Materialization::View => return self.view().await,
                 Materialization::Files(export) => return self.export(export).await,
+                Materialization::Auto => return self.stage_auto(increments).await,
                 Materialization::Incremental(strategy) => Some(strategy.as_ref()),
                 Materialization::Snapshot(snapshot) => Some(snapshot.as_ref()),
                 Materialization::Table | Materialization::Microbatch(_) => None,
             };
             let before = self.table().await?.filter(|_| increments);
+            self.warn_of_changed_logic(before.as_deref());
             let rows = self.rows(self.context(before.clone())).await?;
             // The model's function may have run statements on the table.
             let stored = self.table().await?.filter(|_| before.is_some());
@@ -119,8 +125,28 @@ impl Attempt {
 
     /// The model's plan, with its types final and its single values folded in.
     pub async fn rows(&self, context: ModelContext) -> Result<LogicalPlan> {
-        let rows = (self.model.query)(context).await?.into_unoptimized_plan();
-        fold(&self.planner(), self.scope.analyze(rows)?).await
+        fold(&self.planner(), self.unfolded(context).await?).await
+    }
+
+    pub async fn unfolded(&self, context: ModelContext) -> Result<LogicalPlan> {
+        self.scope
+            .analyze((self.model.query)(context).await?.into_unoptimized_plan())
+    }
+
+    /// What `strategy` stores of the model's `rows` in a first build.
+    pub async fn first_rows(
+        &self,
+        strategy: Option<&dyn Strategy>,
+        rows: LogicalPlan,
+    ) -> Result<LogicalPlan> {
+        let schema = stored_schema(rows.schema().as_arrow())?;
+        let rows = as_source(conform(rows, &schema)?)?;
+        match strategy {
+            Some(strategy) => self
+                .scope
+                .analyze(strategy.build(&self.planner(), rows).await?),
+            None => Ok(rows),
+        }
     }
 
     /// Stages `rows` as the whole table.
@@ -129,13 +155,7 @@ impl Attempt {
         strategy: Option<&dyn Strategy>,
         rows: LogicalPlan,
     ) -> Result<Proposal> {
-        let schema = stored_schema(rows.schema().as_arrow())?;
-        let mut rows = as_source(conform(rows, &schema)?)?;
-        if let Some(strategy) = strategy {
-            rows = self
-                .scope
-                .analyze(strategy.build(&self.planner(), rows).await?)?;
-        }
+        let rows = self.first_rows(strategy, rows).await?;
         // A strategy may add columns of its own.
         let writer = self
             .writer(
@@ -196,13 +216,13 @@ impl Attempt {
         Ok(evolution)
     }
 
-    /// Stages what `strategy` makes of the batch `rows`.
-    pub async fn increment(
+    /// What `strategy` is given for the batch `rows`, and which stored files must be rewritten.
+    pub fn incrementing(
         &self,
         strategy: &dyn Strategy,
-        stored: Arc<TableVersion>,
+        stored: &TableVersion,
         rows: LogicalPlan,
-    ) -> Result<Proposal> {
+    ) -> Result<(Increment, Rewrite)> {
         stored.files().count_as_stored();
         let Evolution {
             schema,
@@ -211,67 +231,70 @@ impl Attempt {
             missing,
             ..
         } = self.evolution(strategy, stored.schema(), &rows)?;
-        let files = Arc::new(stored.files().read_as(
-            schema.clone(),
-            self.model.key_index && !strategy.key_columns().is_empty(),
-        ));
-        let selected = rows.schema().fields().clone();
-        let batch = as_source(conform(rows, &schema)?)?;
+        let uses_index = self.model.key_index && !strategy.key_columns().is_empty();
         let increment = Increment {
             planner: self.planner(),
-            batch,
-            files: files.clone(),
-            selected,
+            selected: rows.schema().fields().clone(),
+            batch: as_source(conform(rows, &schema)?)?,
+            files: Arc::new(stored.files().read_as(schema, uses_index)),
             added,
             missing,
         };
-        let change = strategy.plan(&increment).await?;
-        let stored_rows = |rows| arrivals(strategy, self.scope.analyze(rows)?, &schema);
-        let arrive = change.arrive.map(stored_rows).transpose()?;
-        let replace = match change.replace {
+        Ok((
+            increment,
+            if rewrite {
+                Rewrite::All
+            } else {
+                Rewrite::AsNeeded
+            },
+        ))
+    }
+
+    /// Stages what `strategy` makes of the batch `rows`.
+    pub async fn increment(
+        &self,
+        strategy: &dyn Strategy,
+        stored: Arc<TableVersion>,
+        rows: LogicalPlan,
+    ) -> Result<Proposal> {
+        let (increment, rewrite) = self.incrementing(strategy, &stored, rows)?;
+        let (mut change, schema) = (strategy.plan(&increment).await?, increment.schema());
+        let stored_rows = |rows| arrivals(strategy, self.scope.analyze(rows)?, schema);
+        change.arrive = change.arrive.map(stored_rows).transpose()?;
+        let replace = match change.replace.take() {
             Some((partitions, rows)) => Some((partitions, stored_rows(rows)?)),
             None => None,
         };
-
-        let writer = self.writer(Some(strategy), NewSchema::Keep(schema)).await?;
-        let rewrite = if rewrite {
-            Rewrite::All
-        } else {
-            Rewrite::AsNeeded
+        let writer = self
+            .writer(Some(strategy), NewSchema::Keep(schema.clone()))
+            .await?;
+        let action = Action::Incremented {
+            strategy: strategy.name().into(),
         };
         let written = async {
-            let mut retire = change.retire;
             let replacing = writer.arrive(replace.as_ref().map(|it| &it.1)).await?;
             if let Some((partitions, _)) = replace.filter(|_| replacing > 0) {
                 let added = writer.staged.preview_added()?;
-                let change = partitions.retire_those_of(&increment, added.files());
-                retire.extend(change.await?.retire);
+                let retiring = partitions.retire_those_of(&increment, added.files());
+                change.retire.extend(retiring.await?.retire);
             }
-            let arriving = writer.arrive(arrive.as_ref());
-            let arriving = arriving.map(move |rows| Ok(rows? + replacing)).boxed();
-            writer.increment(&files, &retire, arriving, rewrite).await
+            write(&writer, &increment.files, change, replacing, rewrite).await
         };
-        let rows = written.await.map(|(retired, arrived)| {
-            let rows_updated = if change.updates {
-                retired.min(arrived)
-            } else {
-                0
-            };
-            Figures {
-                rows_inserted: arrived - rows_updated,
-                rows_updated,
-                rows_deleted: retired - rows_updated,
-                ..Figures::default()
-            }
-        });
-        Proposal::of(
-            &writer.staged,
-            Action::Incremented {
-                strategy: strategy.name().into(),
-            },
-            rows,
-        )
-        .await
+        Proposal::of(&writer.staged, action, written.await).await
+    }
+
+    /// Stages `change`, whose addresses are in `files` and whose rows have the table's columns.
+    pub async fn apply(
+        &self,
+        writer: Writer,
+        files: &Arc<FileSet>,
+        change: Change,
+        rewrite: Rewrite,
+        action: Action,
+    ) -> Result<Proposal> {
+        files.count_as_stored();
+        let written = write(&writer, files, change, 0, rewrite).await;
+        Proposal::of(&writer.staged, action, written).await
     }
 
     /// Stages the table with all its upkeep done.
@@ -290,8 +313,10 @@ impl Attempt {
             layout: Arc::new(layout),
             ..self.writer(None, next).await?
         };
-        let written =
-            futures::try_join!(writer.optimize(stored.files()), writer.staged.carry_state());
+        let written = futures::try_join!(
+            writer.optimize(stored.files()),
+            writer.staged.carry_state(Edit::Layout)
+        );
         let files_after = writer.staged.preview()?.files().files.len();
         let action = Action::Optimized {
             files_before: stored.files().files.len(),
@@ -300,16 +325,26 @@ impl Attempt {
         Proposal::of(&writer.staged, action, written.map(|_| Figures::default())).await
     }
 
-    pub async fn writer(&self, strategy: Option<&dyn Strategy>, next: NewSchema) -> Result<Writer> {
-        let base = self.scope.version(&self.name).await?;
-        let mut staged = Staged::new(
-            &self.scope.catalog().location(&self.name)?,
-            base,
-            next,
-            self.scope.meter(),
-        )?;
+    /// The start of the table's next version.
+    pub async fn staged(&self, next: NewSchema) -> Result<Staged> {
+        let (base, location) = (
+            self.scope.version(&self.name).await?,
+            self.scope.catalog().location(&self.name)?,
+        );
+        let mut staged = Staged::new(&location, base, next, self.scope.meter())?;
         if self.transaction.trial {
             staged.pin(TRIAL, Some("true".into()))?;
+        }
+        Ok(staged)
+    }
+
+    pub async fn writer(&self, strategy: Option<&dyn Strategy>, next: NewSchema) -> Result<Writer> {
+        let keeps_rows = matches!(next, NewSchema::Keep(_));
+        let mut staged = self.staged(next).await?;
+        // Upkeep has no strategy, and writes no rows of the model's.
+        let kept = staged.base().filter(|_| keeps_rows).cloned();
+        if let Some(logic) = strategy.and(self.model.logic_after(kept.as_deref())) {
+            staged.set_logic(&logic);
         }
         if let Some(strategy) = strategy {
             for (name, value) in strategy
@@ -326,6 +361,34 @@ impl Attempt {
             layout: Arc::new(layout),
         })
     }
+}
+
+/// Writes `change`, beside the `written` rows of it that are staged already, and counts its rows.
+fn write<'a>(
+    writer: &'a Writer,
+    files: &'a Arc<FileSet>,
+    change: Change,
+    written: u64,
+    rewrite: Rewrite,
+) -> BoxFuture<'a, Result<Figures>> {
+    Box::pin(async move {
+        let arriving = writer.arrive(change.arrive.as_ref());
+        let arriving = arriving.map(move |rows| Ok(rows? + written)).boxed();
+        let (retired, arrived) = writer
+            .increment(files, &change.retire, arriving, rewrite)
+            .await?;
+        let rows_updated = if change.updates {
+            retired.min(arrived)
+        } else {
+            0
+        };
+        Ok(Figures {
+            rows_inserted: arrived - rows_updated,
+            rows_updated,
+            rows_deleted: retired - rows_updated,
+            ..Figures::default()
+        })
+    })
 }
 
 /// A strategy's arriving rows in the table's order and types. None may be left to default to NULL.

@@ -17,7 +17,7 @@ use super::{Action, Outcome};
 use crate::catalog::{Scope, TableName};
 use crate::error::{Error, Result};
 use crate::figures::Figures;
-use crate::table::{Commit, Note, OPTIMIZE, Staged};
+use crate::table::{BUILD, Commit, Note, OPTIMIZE, REPAIR, Staged};
 
 /// Commits what `stage` adds to a transaction like `settings`. Each attempt gets its own scope from
 /// `scope`, so the loser of a commit starts again from the winner's version.
@@ -195,7 +195,7 @@ impl Publisher<'_> {
         let (whole, action) = (first.and_then(later)?, main.proposal.action.clone());
         let mut rows = Figures::default();
         for step in &steps {
-            if step.proposal.action == Action::Built {
+            if step.proposal.action.replaces_all_rows() {
                 rows = Figures::default();
             }
             rows.add_rows(step.proposal.rows);
@@ -208,7 +208,7 @@ impl Publisher<'_> {
             self.unused.push(steps);
             return Ok(unchanged(whole.base_version(), Figures::default()));
         }
-        if whole.is_empty() && action != Action::Built {
+        if whole.is_empty() && !action.replaces_all_rows() && action != Action::Repaired {
             self.unused.push(steps);
             return Ok(unchanged(whole.base_version(), rows));
         }
@@ -216,7 +216,8 @@ impl Publisher<'_> {
             Action::Incremented { strategy } => strategy.to_uppercase(),
             Action::Optimized { .. } => OPTIMIZE.into(),
             Action::View | Action::Exported { .. } => "REPLACE WITH VIEW".into(),
-            _ => "CREATE OR REPLACE TABLE AS SELECT".into(),
+            Action::Repaired => REPAIR.into(),
+            _ => BUILD.into(),
         };
         // After an error the commit may have happened all the same, so its files must stay.
         let note = Note::new(meter.figures(rows), self.started.elapsed());
@@ -240,7 +241,7 @@ pub(super) fn only_a_trial(table: &TableName) -> Error {
     ))
 }
 
-async fn discard(steps: &[Step]) {
+pub(super) async fn discard(steps: &[Step]) {
     for step in steps {
         step.proposal.staged.discard().await;
     }

@@ -1,5 +1,6 @@
 //! A model: a query, and how its rows become a table.
 
+use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
@@ -11,7 +12,7 @@ use super::hooks::Hooks;
 use super::{Export, ModelContext, Script};
 use crate::catalog::TableName;
 use crate::error::Result;
-use crate::strategy::{Microbatch, OnSchemaChange, Snapshot, Snapshotting, Strategy};
+use crate::strategy::{Auto, Microbatch, OnSchemaChange, Snapshot, Snapshotting, Strategy};
 use crate::write::{ClusterMethod, FileSizes};
 
 type Query = dyn Fn(ModelContext) -> BoxFuture<'static, Result<DataFrame>> + Send + Sync;
@@ -47,12 +48,16 @@ pub struct Model {
     pub(super) file_sizes: FileSizes,
     pub(super) hooks: Hooks,
     pub(super) script: Option<Script>,
+    pub(super) logic: Option<String>,
+    /// The key by which a table that becomes `auto` is checked for rows that it would lose.
+    pub(super) former_key: Vec<String>,
 }
 
 #[derive(Debug, Clone)]
 pub(super) enum Materialization {
     Table,
     Incremental(Arc<dyn Strategy>),
+    Auto,
     Microbatch(Microbatch),
     Snapshot(Arc<Snapshotting>),
     /// Only checked, since its readers plan the query for themselves.
@@ -90,6 +95,8 @@ impl Model {
             file_sizes: FileSizes::default(),
             hooks: Hooks::default(),
             script: None,
+            logic: None,
+            former_key: Vec::new(),
         }
     }
 
@@ -104,8 +111,22 @@ impl Model {
 
     /// Applies each run's rows to the table with `strategy`, once the table exists.
     pub fn incremental(self, strategy: impl Strategy + 'static) -> Self {
+        let materialization = match (&strategy as &dyn Any).is::<Auto>() {
+            true => Materialization::Auto,
+            false => Materialization::Incremental(Arc::new(strategy)),
+        };
         Self {
-            materialization: Materialization::Incremental(Arc::new(strategy)),
+            materialization,
+            ..self
+        }
+    }
+
+    /// Names the model's logic, by a version or by its text, of which only a hash is stored. A run
+    /// warns while the table has rows from another, and an [`Auto`] model is rebuilt.
+    pub fn logic(self, logic: &str) -> Self {
+        let hash = xxhash_rust::xxh3::xxh3_64(logic.as_bytes());
+        Self {
+            logic: Some(format!("{hash:016x}")),
             ..self
         }
     }
@@ -207,6 +228,21 @@ impl Model {
     {
         (self.hooks.checks).push(Arc::new(move |context, rows| check(context, rows).boxed()));
         self
+    }
+
+    /// Adds a test of the table as it is about to commit, after its post-hooks. If it fails, nothing
+    /// commits. A microbatch model runs it before each of its commits.
+    pub fn publish_after<F, Done>(mut self, test: F) -> Self
+    where
+        F: Fn(ModelContext) -> Done + Send + Sync + 'static,
+        Done: Future<Output = Result<()>> + Send + 'static,
+    {
+        (self.hooks.gates).push(Arc::new(move |context| test(context).boxed()));
+        self
+    }
+
+    pub(crate) fn former_key(self, former_key: Vec<String>) -> Self {
+        Self { former_key, ..self }
     }
 
     /// Has `script` apply the batches of an incremental model.

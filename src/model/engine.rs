@@ -208,7 +208,7 @@ impl Engine {
                     base.model.on_schema_change = OnSchemaChange::AppendNewColumns;
                     true
                 }
-                Materialization::Incremental(_) => !options.full_refresh,
+                Materialization::Incremental(_) | Materialization::Auto => !options.full_refresh,
                 _ => false,
             };
             let place = Place {
@@ -225,6 +225,10 @@ impl Engine {
             let scope = || self.scope(&options.meter);
             let ((), mut outcome) = commit(&base.transaction, scope, stage).await?;
             match &model.materialization {
+                Materialization::Auto if outcome.version.is_none() => {
+                    let table = base.table().await?;
+                    outcome.version = table.map(|table| table.number());
+                }
                 Materialization::View => (outcome.action, outcome.version) = (Action::View, None),
                 Materialization::Files(export) if !options.trial || outcome.version.is_some() => {
                     let location = export.location.clone();
@@ -272,12 +276,17 @@ impl Engine {
 
     /// A new connection, for statements and for questions about tables.
     pub fn connection(&self) -> Connection {
-        let mut engine = self.clone();
-        engine.catalog.temporary = Arc::default();
         Connection {
-            lake: Lake::Latest(engine),
+            lake: Lake::Latest(self.apart()),
             transaction: Transaction::default(),
         }
+    }
+
+    /// The same engine, with temporary tables of its own.
+    pub(super) fn apart(&self) -> Self {
+        let mut engine = self.clone();
+        engine.catalog.temporary = Arc::default();
+        engine
     }
 
     /// Runs a script on a [new connection](Connection::execute).
@@ -334,7 +343,7 @@ impl Engine {
     }
 
     /// An attempt that can read, and from which those that commit take their settings.
-    fn attempt(&self, model: &Model, options: &RunOptions) -> Result<Attempt> {
+    pub(super) fn attempt(&self, model: &Model, options: &RunOptions) -> Result<Attempt> {
         let name = self.catalog.complete(&model.name.0)?;
         Ok(Attempt {
             transaction: Transaction::new(Some((name.clone(), model.clone())), options.trial),

@@ -40,7 +40,7 @@ enum Statistic {
 }
 
 /// `plan`, which must be analyzed, with its single values folded in.
-pub(super) fn fold(planner: &Planner, plan: LogicalPlan) -> BoxFuture<'_, Result<LogicalPlan>> {
+pub(crate) fn fold(planner: &Planner, plan: LogicalPlan) -> BoxFuture<'_, Result<LogicalPlan>> {
     async move {
         // Rewriting cannot wait for I/O, so one pass finds the parts, and a second replaces them.
         let mut parts = Vec::new();

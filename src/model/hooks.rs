@@ -23,6 +23,7 @@ pub(super) struct Hooks {
     pub pre: Vec<Arc<Hook>>,
     pub checks: Vec<Arc<Check>>,
     pub post: Vec<Arc<Hook>>,
+    pub gates: Vec<Arc<Hook>>,
 }
 
 /// Where one commit lies in its run, of which a microbatch model makes several.
@@ -43,7 +44,12 @@ impl Attempt {
         change: BoxFuture<'a, Result<Option<Proposal>>>,
     ) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
-            let Hooks { pre, checks, post } = &self.model.hooks;
+            let Hooks {
+                pre,
+                checks,
+                post,
+                gates,
+            } = &self.model.hooks;
             let pre = if place.is_first { &pre[..] } else { &[] };
             let post = if place.is_last { &post[..] } else { &[] };
             // As in dbt, a post-hook of a first build is still told that there was no table.
@@ -56,7 +62,7 @@ impl Attempt {
             let before = self.scope.version(&self.name).await?;
             if let Some(proposal) = change.await? {
                 let step = self.step(proposal);
-                if checks.is_empty() && post.is_empty() {
+                if checks.is_empty() && post.is_empty() && gates.is_empty() {
                     return self.transaction.add(step).await;
                 }
                 self.transaction.advance(&self.scope, step).await?;
@@ -72,7 +78,7 @@ impl Attempt {
                     check(context.clone(), context.frame(written.clone())).await?;
                 }
             }
-            for hook in post {
+            for hook in post.iter().chain(gates) {
                 hook(context.clone()).await?;
             }
             Ok(())

@@ -3,6 +3,7 @@
 //! This is the library's entry. It knows nothing of dbt's files.
 
 mod attempt;
+mod auto;
 mod batches;
 mod commit;
 mod connection;
@@ -12,7 +13,9 @@ mod engine;
 mod export;
 mod fold;
 mod hooks;
+mod inspection;
 mod layout;
+mod logic;
 mod outcome;
 mod recovery;
 mod retry;
@@ -21,12 +24,17 @@ mod statements;
 mod transaction;
 mod view;
 
+pub(crate) use auto::Course;
+pub(crate) use batches::BatchState;
 pub use batches::Batches;
 pub use connection::{Connection, Executed};
 pub use context::ModelContext;
 pub use definition::{Model, ModelName};
 pub use engine::{Engine, RunOptions};
 pub(crate) use export::{Export, Format};
+pub(crate) use fold::fold;
+pub(crate) use inspection::{Inspection, Rebuild};
+pub(crate) use logic::LOGIC_CHANGED;
 pub use outcome::{Action, Outcome};
 pub use recovery::Restored;
 pub(crate) use script::Script;

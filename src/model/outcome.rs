@@ -25,9 +25,17 @@ pub struct Outcome {
 
 /// What a run did to its table.
 #[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Action {
     /// The model's rows became the table.
     Built,
+    /// An [`Auto`](crate::strategy::Auto) model's rows became the table again.
+    Rebuilt {
+        /// Why it could not compute less.
+        reason: String,
+    },
+    /// What an audit had found was mended.
+    Repaired,
     /// A batch was applied.
     Incremented {
         /// The strategy's name.
@@ -49,6 +57,12 @@ pub enum Action {
         /// The file or folder.
         location: String,
     },
+}
+
+impl Action {
+    pub(super) fn replaces_all_rows(&self) -> bool {
+        matches!(self, Self::Built | Self::Rebuilt { .. })
+    }
 }
 
 impl Outcome {

@@ -48,6 +48,8 @@ pub(super) struct Step {
 pub(super) struct Transaction {
     /// Whether only new tables, and those that trials built, are written.
     pub trial: bool,
+    /// Whether it will be given up, so that nothing may be written beside the tables.
+    pub is_dry: bool,
     /// The same for all attempts of a run.
     pub id: uuid::Uuid,
     /// The model that is being run, if any.
@@ -73,6 +75,14 @@ impl Transaction {
             turn: Arc::default(),
             steps: Arc::new(Mutex::new(Some(Vec::new()))),
             ..self.clone()
+        }
+    }
+
+    /// Like [`begin`](Self::begin), for steps that will be given up.
+    pub fn dry(&self) -> Self {
+        Self {
+            is_dry: true,
+            ..self.begin()
         }
     }
 

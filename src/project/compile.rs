@@ -42,6 +42,8 @@ pub(crate) struct Rendering {
     /// Asked for each `ref` and `source`. `.render()` bypasses it, except in a unit test, where it
     /// is asked for `this` too.
     pub(crate) substitute: Option<Substitute>,
+    /// Whether the time and the invocation's id are fixed, so that what depends on them shows or does not.
+    pub(crate) stops_clock: bool,
 }
 
 /// A node's query.
@@ -66,6 +68,8 @@ pub(super) enum Purpose {
     Build,
     /// For the query of a view that is being read. Its writes ran when it was built.
     Read,
+    /// For the text of its logic, as while parsing: with `execute` false, and no query run.
+    Outline,
     /// For a hook or a macro, which may name any node and is not cut to a batch.
     Aside,
 }
@@ -153,7 +157,11 @@ impl Manifest {
         });
         let rendering = &resolver.rendering;
         let materialization = node.and_then(Node::model).map(|it| &it.materialization);
-        let scope = (self.scope_of(resolver.package()).clone())
+        let mut scope = self.scope_of(resolver.package()).clone();
+        if rendering.stops_clock {
+            scope = scope.with_stopped_clock();
+        }
+        let scope = scope
             .with_run(Arc::clone(&rendering.globals), rendering.overrides.clone())
             .with_model(ModelScope {
                 this: resolver.this().map_err(Error::Config)?,
@@ -162,7 +170,7 @@ impl Manifest {
                     Some(Ok(Materialization::Stored(stored))) if stored.is_microbatch()
                 ),
                 batch: rendering.batch.clone(),
-                execute: true,
+                execute: purpose != Purpose::Outline,
                 is_incremental: rendering.is_incremental,
                 full_refresh: rendering.full_refresh,
                 host: resolver.clone(),

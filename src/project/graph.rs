@@ -256,7 +256,7 @@ impl Graph {
     }
 
     /// The nodes, each after its parents. Those in a cycle or below one are missing.
-    pub(super) fn sorted(&self) -> Vec<NodeId> {
+    pub(crate) fn sorted(&self) -> Vec<NodeId> {
         let mut waiting: Vec<usize> = self.nodes.iter().map(|node| node.parents.len()).collect();
         let mut free: Vec<NodeId> = waiting.iter().positions(|count| *count == 0).collect();
         let mut sorted = Vec::with_capacity(self.nodes.len());

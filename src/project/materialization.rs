@@ -9,8 +9,8 @@ use super::partition::partition_by;
 use super::profile::Target;
 use super::{config_keys, microbatch, snapshot};
 use crate::strategy::{
-    Append, DeleteInsert, Granularity, InsertOverwrite, Key, Merge, Microbatch, NullKeys,
-    OnSchemaChange, OutsidePredicates, Snapshot, UpdateColumns,
+    Append, Auto, Batch, DeleteInsert, Granularity, InsertOverwrite, Key, Merge, Microbatch,
+    NullKeys, OnSchemaChange, OutsidePredicates, Snapshot, UpdateColumns,
 };
 use crate::{ClusterMethod, Model};
 
@@ -51,10 +51,19 @@ pub(crate) struct Stored {
     deletion_vectors: Option<bool>,
     on_schema_change: Option<OnSchemaChange>,
     full_refresh: Option<bool>,
+    /// Whatever the strategy makes of it.
+    pub(crate) unique_key: Vec<String>,
+    /// False for a model that is meant to differ from its rebuild.
+    pub(crate) audit: Option<bool>,
+    /// The columns that are meant to, each with the reason.
+    pub(crate) unaudited: Vec<(String, &'static str)>,
+    /// The only columns that a merge updates, if it names them.
+    pub(crate) updated_columns: Vec<String>,
 }
 
 #[derive(Clone)]
 enum Incremental {
+    Auto,
     Append,
     Merge(Merge),
     DeleteInsert(DeleteInsert),
@@ -70,6 +79,7 @@ enum Kind {
     Incremental,
     Ephemeral,
     External,
+    MaterializedView,
     Snapshot,
 }
 
@@ -80,14 +90,16 @@ enum StrategyName {
     DeleteInsert,
     InsertOverwrite,
     Microbatch,
+    Auto,
 }
 
-const STRATEGIES: [(&str, StrategyName); 5] = [
+const STRATEGIES: [(&str, StrategyName); 6] = [
     ("append", StrategyName::Append),
     ("merge", StrategyName::Merge),
     ("delete+insert", StrategyName::DeleteInsert),
     ("insert_overwrite", StrategyName::InsertOverwrite),
     ("microbatch", StrategyName::Microbatch),
+    ("auto", StrategyName::Auto),
 ];
 
 impl Stored {
@@ -100,6 +112,7 @@ impl Stored {
     pub(crate) fn configure(&self, mut model: Model) -> Model {
         model = match self.strategy.clone() {
             None => model,
+            Some(Incremental::Auto) => model.incremental(Auto).former_key(self.unique_key.clone()),
             Some(Incremental::Append) => model.incremental(Append),
             Some(Incremental::Merge(strategy)) => model.incremental(strategy),
             Some(Incremental::DeleteInsert(strategy)) => model.incremental(strategy),
@@ -122,9 +135,24 @@ impl Stored {
         model.cluster_by(self.cluster_by.clone())
     }
 
-    /// Whether `is_incremental()` can be true. As in dbt, it never is in a snapshot.
+    /// Whether `is_incremental()` can be true. As in dbt, it never is in a snapshot. Nor is it under `auto`.
     pub(crate) fn is_incremental(&self) -> bool {
-        !matches!(self.strategy, None | Some(Incremental::Snapshot(_)))
+        !matches!(
+            self.strategy,
+            None | Some(Incremental::Snapshot(_) | Incremental::Auto)
+        )
+    }
+
+    /// Whether it is a model whose runs keep stored rows.
+    pub(crate) fn keeps_rows(&self) -> bool {
+        self.is_incremental() || matches!(self.strategy, Some(Incremental::Auto))
+    }
+
+    /// For a microbatch model, a batch that no setting moves.
+    pub(super) fn fixed_batch(&self) -> Option<Batch> {
+        let calendar = crate::prune::Calendar::utc(Granularity::Day);
+        self.is_microbatch()
+            .then(|| Batch::spanning(calendar, 0..1))
     }
 
     pub(crate) fn is_microbatch(&self) -> bool {
@@ -163,6 +191,7 @@ impl Materialization {
                 ("incremental", Kind::Incremental),
                 ("ephemeral", Kind::Ephemeral),
                 ("external", Kind::External),
+                ("materialized_view", Kind::MaterializedView),
             ],
         };
         let kind = config.choice("materialized", kinds)?.unwrap_or(kinds[0].1);
@@ -179,6 +208,13 @@ impl Materialization {
             is_own,
             warnings,
         )?;
+        if publishes_after_tests(config)? {
+            match kind {
+                Kind::External => return Err("`publish` cannot hold back the files of an external model; remove it, and test a table that the model reads".to_owned()),
+                Kind::View | Kind::Ephemeral => warnings.push(format!("a {name} model stores no rows, so `publish` has none to hold back")),
+                _ => {}
+            }
+        }
         let (mut in_macro, mut external) = (in_macro, None);
         let strategy = match kind {
             Kind::Incremental if is_own => Some(first_build(config)),
@@ -193,6 +229,7 @@ impl Materialization {
                     "`keep_latest_by` works only in an incremental merge, and this model is a {name}"
                 ));
             }
+            Kind::MaterializedView => Some(auto(config)?),
             Kind::View => return Ok(Self::View),
             Kind::Ephemeral => return Ok(Self::Ephemeral),
             Kind::Table => None,
@@ -208,7 +245,22 @@ impl Materialization {
             ("sync_all_columns", OnSchemaChange::SyncAllColumns),
         ];
         let order = expressions(config, &["cluster_by", "sorted_by", "sort_by"])?;
+        let named = |key, reason| {
+            Ok::<_, String>(
+                expressions(config, &[key])?
+                    .into_iter()
+                    .map(move |name| (name, reason)),
+            )
+        };
+        let unaudited = named("audit_ignore", "audit_ignore names it")?.chain(named(
+            "merge_exclude_columns",
+            "the merge never updates it",
+        )?);
         Ok(Self::Stored(Box::new(Stored {
+            unique_key: expressions(config, &KEYS)?,
+            audit: config.flag("audit")?,
+            unaudited: unaudited.collect(),
+            updated_columns: expressions(config, &["merge_update_columns"])?,
             strategy,
             in_macro,
             external,
@@ -225,6 +277,19 @@ impl Materialization {
             on_schema_change: config.choice("on_schema_change", &modes)?,
             full_refresh: config.flag("full_refresh")?,
         })))
+    }
+}
+
+/// Whether a node commits only once its data tests have passed.
+pub(super) fn publishes_after_tests(config: &Config) -> Result<bool, String> {
+    let choices = [("immediately", false), ("after_tests", true)];
+    Ok(config.choice("publish", &choices)?.unwrap_or(false))
+}
+
+fn auto(config: &Config) -> Result<Incremental, String> {
+    match config.flag("full_refresh")? {
+        Some(false) => Err("an auto model follows its inputs and is rebuilt when it must be, so `full_refresh=false` cannot protect its rows; remove it, or choose another strategy".to_owned()),
+        _ => Ok(Incremental::Auto),
     }
 }
 
@@ -322,6 +387,10 @@ fn incremental(
         warnings.push(format!("the {name} strategy does not use `unique_key`"));
     }
     Ok(match (chosen, key) {
+        (StrategyName::Auto, _) => {
+            refuse(&PREDICATES, "choose a strategy that has a key")?;
+            auto(config)?
+        }
         (StrategyName::Microbatch, _) => {
             refuse(&PREDICATES, "choose a strategy that has a key")?;
             let uses_this = || naming.templates.uses_this(template, naming.scope);

@@ -34,7 +34,10 @@ pub(super) fn read(
     let mut microbatch = Microbatch::new(event_time, begin, batch_size)
         .concurrent(concurrent.unwrap_or_else(|| !uses_this()));
     if let Some(text) = config.text("lookback")? {
-        microbatch = microbatch.lookback(lookback(&text)?);
+        microbatch = match text.eq_ignore_ascii_case("auto") {
+            true => microbatch.auto_lookback(),
+            false => microbatch.lookback(lookback(&text)?),
+        };
     }
     if let Some(name) = config.text("batch_timezone")? {
         microbatch = microbatch.timezone(zone(&name)?);
@@ -73,11 +76,10 @@ fn check_key(
 }
 
 fn lookback(text: &str) -> Result<u32, String> {
-    if text.eq_ignore_ascii_case("auto") {
-        return Err("lookback='auto' is not supported yet; give a number of batches".to_owned());
-    }
     text.parse().map_err(|_| {
-        format!("`lookback` cannot be `{text}`; give a whole number of batches, 0 or more")
+        format!(
+            "`lookback` cannot be `{text}`; give a whole number of batches, 0 or more, or 'auto'"
+        )
     })
 }
 

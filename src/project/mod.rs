@@ -13,6 +13,7 @@ mod files;
 mod graph;
 mod guard;
 mod load;
+mod logic;
 mod macro_strategy;
 mod materialization;
 mod microbatch;

@@ -3,6 +3,7 @@
 use roaring::RoaringTreemap;
 
 use super::graph::Graph;
+use super::materialization::publishes_after_tests;
 use super::node::{NodeId, NodeKind, Resource};
 use crate::TableName;
 
@@ -28,6 +29,7 @@ impl Graph {
             children: self.children.clone(),
         };
         self.seeds_before_their_sources(&mut order);
+        self.inputs_of_tests_before_publishing(&mut order);
         if gate_on_tests {
             self.gate_on_data_tests(selected, &mut order);
             self.gate_on_unit_tests(selected, &mut order);
@@ -46,6 +48,44 @@ impl Graph {
                 && self.nodes[seed].parents.is_empty()
             {
                 order.add(seed, id);
+            }
+        }
+    }
+
+    /// The data tests that must pass before the node `id` commits: none, unless it has `publish='after_tests'`.
+    /// One that reads a node downstream, or that is as much another node's, runs afterwards as usual.
+    pub(crate) fn tests_before_publishing(&self, id: NodeId) -> Result<Vec<NodeId>, String> {
+        let node = &self.nodes[id];
+        if !node.resource.is_refable() || !publishes_after_tests(&node.config)? {
+            return Ok(Vec::new());
+        }
+        let is_own = |test: &NodeId| {
+            let test = &self.nodes[*test];
+            let mut others = test
+                .parents
+                .iter()
+                .filter(|other| **other != id && self.nodes[**other].source().is_none());
+            test.resource == Resource::Test
+                && match self.attached_node(test) {
+                    Some(subject) => {
+                        subject.unique_id == node.unique_id
+                            && others.all(|other| !leads(&self.children, id, *other))
+                    }
+                    None => others.all(|other| leads(&self.children, *other, id)),
+                }
+        };
+        Ok(self.children[id].iter().copied().filter(is_own).collect())
+    }
+
+    /// A test of a relationship would otherwise run against a table that is yet to be built.
+    fn inputs_of_tests_before_publishing(&self, order: &mut Order) {
+        for id in 0..self.nodes.len() {
+            for test in self.tests_before_publishing(id).unwrap_or_default() {
+                for &input in &self.nodes[test].parents {
+                    if !leads(&order.children, id, input) {
+                        order.add(input, id);
+                    }
+                }
             }
         }
     }
@@ -115,4 +155,17 @@ impl Graph {
         }
         descendants
     }
+}
+
+/// Whether `to` is `from`, or comes after it.
+fn leads(children: &[Vec<NodeId>], from: NodeId, to: NodeId) -> bool {
+    let (mut seen, mut pending) = (RoaringTreemap::from_iter([from as u64]), vec![from]);
+    while let Some(id) = pending.pop() {
+        pending.extend(
+            children[id]
+                .iter()
+                .filter(|child| seen.insert(**child as u64)),
+        );
+    }
+    seen.contains(to as u64)
 }

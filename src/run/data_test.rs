@@ -1,14 +1,17 @@
 //! Runs a generic or singular test.
 
+use std::sync::Arc;
+
 use datafusion::arrow::array::{Array, AsArray};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Float64Type};
+use futures::future::BoxFuture;
 
 use super::task::{Job, subquery};
-use super::{Invocation, NodeResult, Status};
+use super::{Command, Invocation, NodeResult, Status};
 use crate::error::{Error, Result};
-use crate::project::{Severity, StoreFailures, TestNode};
-use crate::{Action, Model, RunOptions};
+use crate::project::{NodeId, NodeKind, Severity, StoreFailures, TestNode};
+use crate::{Action, Model, ModelContext, RunOptions};
 
 /// Where the test's failing rows are kept. Its own config beats `--store-failures`.
 pub(super) fn storage(test: &TestNode, invocation: &Invocation) -> StoreFailures {
@@ -21,7 +24,10 @@ pub(super) fn storage(test: &TestNode, invocation: &Invocation) -> StoreFailures
 
 pub(super) async fn run(job: &Job, test: &TestNode) -> Result<NodeResult> {
     let sql = job.query().await?;
-    match judge(job, test, &sql).await {
+    if let Some(result) = job.task.passed.lock().remove(&job.id) {
+        return Ok(result);
+    }
+    match judge(job, test, &sql, None).await {
         // The query alone gives the same mistake at its own place.
         Err(error @ Error::Query(_)) => Err(job
             .task
@@ -34,7 +40,77 @@ pub(super) async fn run(job: &Job, test: &TestNode) -> Result<NodeResult> {
     }
 }
 
-async fn judge(job: &Job, test: &TestNode, sql: &str) -> Result<NodeResult> {
+/// `model`, which commits only if its tests pass, where its config says so.
+pub(super) fn before_publishing(job: &Job, model: Model) -> Result<Model> {
+    let tests = job
+        .manifest()
+        .graph
+        .tests_before_publishing(job.id)
+        .map_err(Error::Config)?;
+    if tests.is_empty() {
+        return Ok(model);
+    }
+    let job = job.clone();
+    Ok(model.publish_after(move |staged| test_staged(job.clone(), tests.clone(), staged)))
+}
+
+fn test_staged(
+    model: Job,
+    tests: Vec<NodeId>,
+    staged: ModelContext,
+) -> BoxFuture<'static, Result<()>> {
+    Box::pin(async move {
+        let (mut results, mut failures) = (Vec::new(), Vec::new());
+        for id in tests {
+            let job = model.task.job(id, Arc::default(), model.log.clone());
+            let NodeKind::Test(test) = &job.node().kind else {
+                continue;
+            };
+            let within = |cause| Error::Within {
+                origin: format!("the test {}", job.node().name),
+                cause: Box::new(cause),
+            };
+            let sql = job
+                .compile(id, job.rendering(&staged.connection()))
+                .map_err(within)?
+                .sql;
+            let result = judge(&job, test, &sql, Some(&staged))
+                .await
+                .map_err(within)?;
+            match &result.status {
+                Status::Fail(message) => failures.push(format!("\n  {}: {message}", result.name)),
+                Status::Warn(message) if model.task.invocation.command != Command::Build => {
+                    model
+                        .meter
+                        .warn(format!("the test {}: {message}", result.name));
+                }
+                _ => results.push((id, result)),
+            }
+        }
+        if !failures.is_empty() {
+            results
+                .iter()
+                .for_each(|(id, _)| drop(model.task.passed.lock().remove(id)));
+            return Err(Error::Rows(format!(
+                "the new rows fail the model's tests and are not published, so the table is as it was; mend the source or the model, and run again{}",
+                failures.concat()
+            )));
+        }
+        // What a trial stages may not be committed.
+        if !model.task.invocation.is_trial() {
+            model.task.passed.lock().extend(results);
+        }
+        Ok(())
+    })
+}
+
+/// With `staged`, the test sees the lake as that model's run does.
+async fn judge(
+    job: &Job,
+    test: &TestNode,
+    sql: &str,
+    staged: Option<&ModelContext>,
+) -> Result<NodeResult> {
     let (engine, invocation) = (&job.task.project.engine, &job.task.invocation);
     let mut rows = subquery(sql);
     if let Some(limit) = test.limit {
@@ -59,8 +135,16 @@ async fn judge(job: &Job, test: &TestNode, sql: &str) -> Result<NodeResult> {
                 meter: job.meter.clone(),
                 ..RunOptions::default()
             };
-            let model = Model::sql(test.table.clone(), failing);
-            if engine.run_with(&model, options).await?.action == Action::Built {
+            let model = match staged {
+                Some(staged) => {
+                    let rows = staged.sql(&failing).await?;
+                    Model::new(test.table.clone(), move |_| {
+                        std::future::ready(Ok(rows.clone()))
+                    })
+                }
+                None => Model::sql(test.table.clone(), failing),
+            };
+            if engine.run_with(&model, options).await?.action == Action::Built && staged.is_none() {
                 rows = test.table.quoted();
             }
         }
@@ -80,7 +164,11 @@ async fn judge(job: &Job, test: &TestNode, sql: &str) -> Result<NodeResult> {
         "select {fail_calc} as failures, {fail_calc} {warn_if} as should_warn, {fail_calc} {error_if} as should_error \
          from {rows} dbt_internal_test"
     );
-    let verdict = super::seed::collect(engine.query_with(&query, &job.meter).await?).await?;
+    let verdict = match staged {
+        Some(staged) => staged.sql(&query).await?,
+        None => engine.query_with(&query, &job.meter).await?,
+    };
+    let verdict = super::seed::collect(verdict).await?;
     let number = |column: usize| {
         let values = cast(verdict.columns().get(column)?, &DataType::Float64).ok()?;
         let values = values.as_primitive_opt::<Float64Type>()?;

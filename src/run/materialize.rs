@@ -23,24 +23,37 @@ pub(super) fn stored<'a>(
     log: &'a Log,
 ) -> BoxFuture<'a, Result<Outcome>> {
     Box::pin(async move {
-        let hooks = Arc::new(Hooks {
-            project: project.clone(),
-            id,
-            log: Arc::clone(log),
-            full_refresh: options.full_refresh,
-            may_increment: stored.is_incremental() && !options.full_refresh,
-        });
-        let mut model = stored.configure(model);
-        if let Some(strategy) = &stored.in_macro {
-            model = model.scripted(script(&hooks, strategy));
-        }
-        if let Some(external) = &stored.external {
-            let rendering = hooks.rendering(&project.engine.connection(), false);
-            let render = |text: &str| hooks.render(text, rendering.clone());
-            model = model.export(external.export(table(&hooks)?, render)?);
-        }
+        let (hooks, model) = configured(project, id, stored, model, options.full_refresh, log)?;
         run(&hooks, model, options).await
     })
+}
+
+/// `model` with all the node's settings but its hooks, and those.
+pub(super) fn configured(
+    project: &Project,
+    id: NodeId,
+    stored: &Stored,
+    model: Model,
+    full_refresh: bool,
+    log: &Log,
+) -> Result<(Arc<Hooks>, Model)> {
+    let hooks = Arc::new(Hooks {
+        project: project.clone(),
+        id,
+        log: Arc::clone(log),
+        full_refresh,
+        may_increment: stored.is_incremental() && !full_refresh,
+    });
+    let mut model = stored.configure(model);
+    if let Some(strategy) = &stored.in_macro {
+        model = model.scripted(script(&hooks, strategy));
+    }
+    if let Some(external) = &stored.external {
+        let rendering = hooks.rendering(&project.engine.connection(), false);
+        let render = |text: &str| hooks.render(text, rendering.clone());
+        model = model.export(external.export(table(&hooks)?, render)?);
+    }
+    Ok((hooks, model))
 }
 
 /// Checks the view whose SQL `query` gives. As in dbt, that is rendered before any hook runs.

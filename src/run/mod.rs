@@ -19,6 +19,7 @@ mod retry;
 mod schedule;
 mod seed;
 mod selection;
+mod subjects;
 mod task;
 mod unit_test;
 
@@ -34,6 +35,7 @@ pub use init::init;
 pub use inspect::{ListFormat, Listing, Preview};
 pub use invocation::{Command, Invocation, Operation, Unfinished, WarnError};
 pub use results::{Event, NodeResult, RunResults, Status};
+pub(crate) use subjects::Subject;
 
 use crate::error::{Error, Result};
 use crate::project::{
@@ -66,6 +68,7 @@ pub struct Project {
     engine: Engine,
     /// What templates know of the run that is going on.
     globals: Arc<Map>,
+    stops_clock: bool,
     /// Receives the warnings of the templates of the node that is running.
     warn: Option<Log>,
 }
@@ -82,6 +85,7 @@ impl Project {
             engine: ProjectDefinitions::install(&manifest, engine, Rendering::default()),
             manifest,
             globals: Arc::default(),
+            stops_clock: false,
             warn: None,
         })
     }
@@ -190,6 +194,7 @@ impl Project {
         let views = Rendering {
             globals: Arc::clone(&globals),
             substitute: substitute.clone(),
+            stops_clock: self.stops_clock,
             ..Rendering::default()
         };
         Ok(Task {
@@ -200,6 +205,7 @@ impl Project {
             },
             invocation: Arc::new(invocation),
             substitute,
+            passed: Arc::default(),
         })
     }
 
@@ -210,6 +216,7 @@ impl Project {
             log: Some(Arc::clone(log)),
             warn: self.warn.clone(),
             globals: Arc::clone(&self.globals),
+            stops_clock: self.stops_clock,
             ..Rendering::default()
         }
     }

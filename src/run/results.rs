@@ -203,6 +203,8 @@ impl NodeResult {
             Status::Success(outcome) => match &outcome.action {
                 Action::Built => "built",
                 Action::Incremented { strategy } => strategy,
+                Action::Rebuilt { reason } => return format!("rebuilt, since {reason}"),
+                Action::Repaired => "repaired",
                 Action::Unchanged => "unchanged",
                 Action::Optimized {
                     files_before,

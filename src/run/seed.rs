@@ -46,7 +46,7 @@ pub(super) async fn load(job: &Job, seed: &SeedNode) -> Result<Outcome> {
         project,
         job.id,
         &stored,
-        model,
+        super::data_test::before_publishing(job, model)?,
         job.options(&stored),
         &job.log,
     )

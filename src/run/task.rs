@@ -1,5 +1,6 @@
 //! Runs one node of a project on the engine.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -29,6 +30,8 @@ pub(super) struct Task {
     pub invocation: Arc<Invocation>,
     /// Narrows the inputs of models, under `--empty` and `--sample`.
     pub substitute: Option<Substitute>,
+    /// The results of the tests that have run before their model committed, and need not run again.
+    pub passed: Arc<Mutex<HashMap<NodeId, NodeResult>>>,
 }
 
 impl Task {
@@ -130,6 +133,10 @@ impl Job {
                 std::mem::take(&mut notes.from_templates).join("; "),
             )),
         }
+    }
+
+    pub fn last_sql(&self) -> Option<String> {
+        self.notes.lock().sql.clone()
     }
 
     /// The node's query as a run would render it now.
@@ -240,12 +247,7 @@ impl Job {
             let (query, trial) = (query.boxed(), invocation.is_trial());
             return materialize::view(project, self.id, query, trial, &self.log).await;
         };
-        let (job, may_increment, columns) =
-            (self.clone(), stored.is_incremental(), contract.clone());
-        let mut model = Model::new(node.table.clone(), move |context: ModelContext| {
-            let is_incremental = may_increment && context.is_incremental();
-            job.clone().rows(context, is_incremental, columns.clone())
-        });
+        let mut model = self.model(node, stored, contract.clone());
         if invocation.command == Command::Optimize {
             return project
                 .engine
@@ -260,11 +262,32 @@ impl Job {
             project,
             self.id,
             stored,
-            model,
+            data_test::before_publishing(self, model)?,
             self.options(stored),
             &self.log,
         )
         .await
+    }
+
+    /// The model's query and the name of its logic, with none of its settings.
+    pub fn model(
+        &self,
+        node: &ModelNode,
+        stored: &Stored,
+        contract: Option<Arc<Contract>>,
+    ) -> Model {
+        let (job, may_increment) = (self.clone(), stored.is_incremental());
+        let model = Model::new(node.table.clone(), move |context: ModelContext| {
+            let is_incremental = may_increment && context.is_incremental();
+            job.clone().rows(context, is_incremental, contract.clone())
+        });
+        match may_increment
+            .then(|| self.manifest().logic(self.id))
+            .flatten()
+        {
+            Some(logic) => model.logic(&logic),
+            None => model,
+        }
     }
 
     /// A model's rows. It is rendered for each batch, and on each attempt, since a lost commit

@@ -15,6 +15,7 @@ mod context;
 mod depth;
 mod errors;
 mod functions;
+pub(crate) mod lineage;
 mod names;
 mod parse;
 mod pushdown;
@@ -42,6 +43,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 
 pub(crate) use names::{quote, quote_text};
+pub(crate) use parse::without_layout;
 use query::Planner;
 use relation::{Inputs, Use};
 pub(crate) use relation::{Literal, Relation, Relations};
@@ -164,4 +166,14 @@ pub(crate) fn cast(value: Expr, schema: &DFSchema, to: &DataType) -> Result<Expr
 /// The values as `cast(... as varchar)` gives them, in the string type `to`.
 pub fn to_text(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     functions::convert::array(values, to, functions::convert::OnFailure::Error)
+}
+
+/// A call of a function over whole arrays. Two with the same name must be the same function.
+pub(crate) fn function(
+    name: impl Into<String>,
+    returns: DataType,
+    args: Vec<Expr>,
+    run: impl Fn(&[ArrayRef]) -> Result<ArrayRef> + Send + Sync + 'static,
+) -> Expr {
+    functions::kernel::Kernel::over_arrays(name, returns, run).call(args)
 }

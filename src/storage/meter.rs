@@ -109,6 +109,10 @@ impl Meter {
         self.files_read.lock().insert(file.to_string());
     }
 
+    pub(crate) fn has_read(&self, file: &Location) -> bool {
+        self.files_read.lock().contains(&file.to_string())
+    }
+
     pub(crate) fn wrote_rows(&self, rows: u64) {
         self.rows_written.fetch_add(rows, Relaxed);
     }

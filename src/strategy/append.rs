@@ -15,6 +15,10 @@ impl Strategy for Append {
         "append"
     }
 
+    fn describe(&self) -> String {
+        "append: adds the selected rows, and retires none".into()
+    }
+
     async fn plan(&self, increment: &Increment) -> Result<Change> {
         Change::none().arrive(increment.batch())
     }

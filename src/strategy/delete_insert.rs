@@ -41,6 +41,11 @@ impl Strategy for DeleteInsert {
         "delete+insert"
     }
 
+    fn describe(&self) -> String {
+        let key = self.key.parts.join(", ");
+        format!("delete+insert on {key}: replaces all stored rows of each selected key")
+    }
+
     async fn plan(&self, increment: &Increment) -> Result<Change> {
         self.change(increment).await
     }

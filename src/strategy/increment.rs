@@ -54,7 +54,7 @@ impl Increment {
     /// The table's live rows, qualified by [`DEST`], with two more columns that hold each row's
     /// address. Filters on this plan prune, and only the columns in use are read.
     pub fn stored(&self) -> Result<LogicalPlan> {
-        scan(FileTable::new(self.files.clone()))
+        stored_rows(self.files.clone())
     }
 
     /// Like [`stored`](Self::stored), but it skips the files, row groups and pages that hold none
@@ -109,6 +109,11 @@ impl Increment {
         ])?;
         Ok((Change::none().retire(addresses.build()?)?, others))
     }
+}
+
+/// The live rows of `files`, as [`Increment::stored`] gives them.
+pub(crate) fn stored_rows(files: Arc<FileSet>) -> Result<LogicalPlan> {
+    scan(FileTable::new(files))
 }
 
 fn scan(table: FileTable) -> Result<LogicalPlan> {

@@ -160,6 +160,15 @@ impl Strategy for InsertOverwrite {
         "insert_overwrite"
     }
 
+    fn describe(&self) -> String {
+        let columns = self.partition_by.iter().map(|by| &by.column).join(", ");
+        let which = match self.partitions.is_empty() {
+            true => "each partition that has a selected row".to_owned(),
+            false => format!("the partitions {}", self.partitions.join(", ")),
+        };
+        format!("insert_overwrite by {columns}: replaces {which}")
+    }
+
     async fn plan(&self, increment: &Increment) -> Result<Change> {
         self.change(increment).await
     }

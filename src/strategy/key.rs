@@ -251,7 +251,7 @@ pub(super) fn column_of(relation: &str, name: &str) -> Expr {
 }
 
 /// An equijoin in which NULL matches NULL.
-pub(super) fn join_null_safe(
+pub(crate) fn join_null_safe(
     left: LogicalPlan,
     kind: JoinType,
     right: LogicalPlan,

@@ -263,6 +263,13 @@ impl Strategy for Merge {
         "merge"
     }
 
+    fn describe(&self) -> String {
+        let key = self.key.parts.join(", ");
+        format!(
+            "merge on {key}: updates the stored row of each selected key, and inserts the others"
+        )
+    }
+
     async fn plan(&self, increment: &Increment) -> Result<Change> {
         self.change(increment).await
     }

@@ -25,6 +25,7 @@ pub struct Microbatch {
     pub(crate) begin: NaiveDateTime,
     pub(crate) calendar: Calendar,
     pub(crate) lookback: u32,
+    pub(crate) follows_inputs: bool,
     pub(crate) concurrent: bool,
 }
 
@@ -40,13 +41,28 @@ impl Microbatch {
             begin,
             calendar: Calendar::utc(batch_size),
             lookback: 1,
+            follows_inputs: false,
             concurrent: true,
         }
     }
 
     /// How many batches before the current one each run builds again, for late rows. The default is 1.
     pub fn lookback(self, lookback: u32) -> Self {
-        Self { lookback, ..self }
+        Self {
+            lookback,
+            follows_inputs: false,
+            ..self
+        }
+    }
+
+    /// Builds again the batches that the changes to the model's inputs touch, however old, and no
+    /// others. One that has lost a source file is left as it is, with a warning.
+    pub fn auto_lookback(self) -> Self {
+        Self {
+            lookback: 0,
+            follows_inputs: true,
+            ..self
+        }
     }
 
     /// Makes batches, and `begin`, follow this zone's clock. A timestamp with no zone counts as UTC.
@@ -58,6 +74,14 @@ impl Microbatch {
     /// With `false`, batches run in order and each sees the table as the one before left it.
     pub fn concurrent(self, concurrent: bool) -> Self {
         Self { concurrent, ..self }
+    }
+
+    pub(crate) fn first_batch(&self) -> Result<Batch> {
+        let period = self
+            .calendar
+            .instant(self.begin)
+            .and_then(|begin| self.calendar.period(begin));
+        Batch::new(self.calendar, period.ok_or_else(beyond_calendar)?)
     }
 
     /// The model's event time among `columns`.
@@ -86,6 +110,20 @@ impl Batch {
             period,
             span: calendar.span(period).ok_or_else(beyond_calendar)?,
         })
+    }
+
+    /// One window over the years 1678 to 2261, which every type of timestamp holds.
+    pub(crate) fn all_time(calendar: Calendar) -> Self {
+        Self::spanning(calendar, -9_214_560_000_000_000..9_214_646_400_000_000)
+    }
+
+    /// A window that need not be one of the calendar's periods.
+    pub(crate) fn spanning(calendar: Calendar, span: Range<i64>) -> Self {
+        Self {
+            calendar,
+            period: 0,
+            span,
+        }
     }
 
     /// Its first instant, in the model's zone.
@@ -195,6 +233,16 @@ impl fmt::Display for Batch {
         };
         self.start().format(form).fmt(f)
     }
+}
+
+/// An event time as a date, or as a timestamp in the unit that tables store.
+pub(crate) fn in_microseconds(event_time: Expr, columns: &DFSchema) -> Result<Expr> {
+    Ok(match event_time.get_type(columns)? {
+        DataType::Timestamp(_, zone) => {
+            event_time.cast_to(&DataType::Timestamp(TimeUnit::Microsecond, zone), columns)?
+        }
+        _ => event_time,
+    })
 }
 
 pub(crate) fn beyond_calendar() -> Error {

@@ -4,6 +4,7 @@
 //! To add one, implement [`Strategy`]; `examples/custom_strategy.rs` shows how.
 
 mod append;
+mod auto;
 mod carry;
 mod change;
 mod conform;
@@ -18,6 +19,7 @@ mod microbatch;
 mod partitions;
 mod planner;
 mod repeats;
+mod row_hash;
 mod schema_change;
 mod snapshot;
 mod spool;
@@ -29,17 +31,22 @@ use datafusion::common::DFSchema;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
 pub use append::Append;
+pub use auto::Auto;
 pub use change::Change;
 pub(crate) use conform::conform;
 pub use delete_insert::DeleteInsert;
+pub(crate) use increment::stored_rows;
 pub use increment::{DEST, Increment, SOURCE};
 pub use insert_overwrite::{InsertOverwrite, PartitionBy};
+pub(crate) use key::join_null_safe;
 pub use key::{Key, NullKeys, OutsidePredicates};
 pub use merge::{Merge, UpdateColumns};
 pub use microbatch::{Batch, Microbatch};
-pub(crate) use microbatch::{ReplaceBatches, beyond_calendar};
+pub(crate) use microbatch::{ReplaceBatches, beyond_calendar, in_microseconds};
 pub use planner::Planner;
+pub(crate) use planner::{column_position, numbered};
 pub(crate) use repeats::repeated_key;
+pub(crate) use row_hash::row_hash;
 pub use schema_change::OnSchemaChange;
 pub(crate) use schema_change::{Evolution, reconcile};
 pub(crate) use snapshot::Snapshotting;
@@ -56,6 +63,11 @@ pub use crate::prune::{Granularity, KeySet};
 pub trait Strategy: Debug + Send + Sync {
     /// The name that logs and the table's history show.
     fn name(&self) -> &str;
+
+    /// What it does with a batch, for `explain`.
+    fn describe(&self) -> String {
+        self.name().to_owned()
+    }
 
     /// Which stored rows retire, and which rows arrive.
     async fn plan(&self, increment: &Increment) -> Result<Change>;

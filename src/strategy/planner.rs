@@ -215,7 +215,7 @@ pub(super) fn select(rows: LogicalPlan, columns: Vec<Expr>) -> Result<LogicalPla
     Ok(LogicalPlanBuilder::new(rows).project(numbered(columns))?)
 }
 
-pub(super) fn numbered(columns: Vec<Expr>) -> Vec<Expr> {
+pub(crate) fn numbered(columns: Vec<Expr>) -> Vec<Expr> {
     columns
         .into_iter()
         .enumerate()

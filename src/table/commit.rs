@@ -28,7 +28,7 @@ use super::stats::FileStats;
 use super::version::{TableVersion, VIEW_PROPERTY};
 use crate::error::{Error, Result};
 use crate::storage::{Location, Meter};
-pub(crate) use publish::{Commit, OPTIMIZE};
+pub(crate) use publish::{BUILD, Commit, OPTIMIZE, REPAIR};
 pub(crate) use steps::{QUERY, TRIAL};
 
 /// The start of the table properties that hold a strategy's pinned settings.
@@ -36,6 +36,9 @@ const PINNED: &str = "accrete.pinned.";
 
 /// The pinned setting of a table whose rows cannot be computed again, and which is never replaced.
 pub(crate) const HISTORY: &str = "history";
+
+/// The table property that says what logic the stored rows come from.
+const LOGIC: &str = "accrete.logic";
 
 /// A data file that no version holds yet.
 #[derive(Debug)]
@@ -167,7 +170,7 @@ impl Staged {
         }
         metadata
             .configuration
-            .retain(|property, _| keeps_rows || !property.starts_with(PINNED));
+            .retain(|property, _| keeps_rows || !property.starts_with(PINNED) && property != LOGIC);
         match next {
             NewSchema::View => metadata
                 .configuration
@@ -227,6 +230,13 @@ impl Staged {
             .configuration
             .extend(value.map(|value| (property, value)));
         Ok(())
+    }
+
+    /// Records what logic the rows come from. That alone is no reason to commit.
+    pub fn set_logic(&mut self, logic: &str) {
+        self.metadata
+            .configuration
+            .insert(LOGIC.into(), logic.into());
     }
 
     /// Reserves a file in the table's folder, which is deleted again unless the change commits.
@@ -327,12 +337,13 @@ impl Staged {
         self.edits.lock().windows = joined.collect();
     }
 
-    /// Commits the base version's state, if it has any, unchanged.
-    pub async fn carry_state(&self) -> Result<()> {
+    /// Commits the base version's state, if it has any that outlasts such an `edit`, unchanged.
+    pub async fn carry_state(&self, edit: Edit) -> Result<()> {
         if let Some(base) = &self.base {
             let state = base
                 .state_file()
                 .await?
+                .filter(|file| edit == Edit::Layout || !file.is_fragile())
                 .map(|file| (file.name.clone(), false));
             self.edits.lock().state = state;
         }
@@ -355,10 +366,12 @@ impl Staged {
             && !edits.ends_state
             && edits.added.is_empty()
             && edits.removed.is_empty()
-            && self
-                .base
-                .as_ref()
-                .is_some_and(|base| base.metadata == self.metadata)
+            && self.base.as_ref().is_some_and(|base| {
+                let [mut before, mut after] = [base.metadata.clone(), self.metadata.clone()];
+                before.configuration.remove(LOGIC);
+                after.configuration.remove(LOGIC);
+                before == after
+            })
     }
 
     /// The table as it will be once this commits.

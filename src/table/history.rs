@@ -9,8 +9,8 @@ use chrono::{DateTime, Utc};
 use futures::TryStreamExt;
 use futures::future::BoxFuture;
 
-use super::TableVersion;
 use super::log::{Entry, Log};
+use super::{BUILD, OPTIMIZE, REPAIR, TableVersion};
 use crate::error::{Error, Result};
 use crate::figures::Figures;
 use crate::storage::{Location, Meter};
@@ -53,6 +53,21 @@ pub struct Version {
     pub restored: Option<u64>,
     /// False once a vacuum has given up its files.
     pub is_kept: bool,
+    /// The positions of the files that the run read, among those of the version before.
+    pub(crate) read: Vec<Range<usize>>,
+}
+
+impl Version {
+    /// Whether a run replaced all rows.
+    pub(crate) fn is_build(&self) -> bool {
+        self.operation == BUILD
+    }
+
+    /// Whether it is a run of the model, rather than upkeep or recovery.
+    pub(crate) fn is_run(&self) -> bool {
+        self.figures.is_some()
+            && ![OPTIMIZE, "VACUUM", "RESTORE", REPAIR].contains(&self.operation.as_str())
+    }
 }
 
 impl TableVersion {
@@ -75,6 +90,7 @@ impl TableVersion {
                     elapsed: note.map(|note| Duration::from_millis(note.milliseconds)),
                     restored: note.and_then(|note| note.restored),
                     is_kept: entry.version >= oldest,
+                    read: note.map(|note| note.read.clone()).unwrap_or_default(),
                 });
             }
             Ok(versions)
@@ -114,6 +130,32 @@ impl TableVersion {
                 }
             }
             Err(refuse(format!("the log does not reach back to {wanted}")))
+        })
+    }
+
+    /// The columns that the table has gained since its last full build, as far as its log still tells.
+    pub fn later_columns(&self) -> BoxFuture<'_, Result<Vec<String>>> {
+        Box::pin(async move {
+            let (log, mut first) = (Log(&self.location), self.metadata.clone());
+            let mut entries = log.entries((log.list(0).await?.first()..=self.version).rev());
+            let mut is_past_build = false;
+            while let Some(entry) = entries.try_next().await? {
+                is_past_build |= entry.operation() == BUILD;
+                if let Some(metadata) = entry.actions()?.metadata {
+                    first = metadata;
+                    if is_past_build {
+                        break;
+                    }
+                }
+            }
+            let (first, names) = (
+                first.schema()?,
+                self.schema().fields().iter().map(|it| it.name()),
+            );
+            Ok(names
+                .filter(|name| first.field_with_name(name).is_err())
+                .cloned()
+                .collect())
         })
     }
 

@@ -4,6 +4,7 @@
 //! the only folder that uses delta-rs types.
 
 mod cast;
+mod changes;
 mod commit;
 mod deletion_vector;
 mod history;
@@ -20,13 +21,16 @@ mod version;
 
 pub(crate) use cast::{cast_exact, show_value};
 pub(crate) use commit::{
-    Commit, Edit, HISTORY, NewFile, NewSchema, OPTIMIZE, QUERY, Staged, TRIAL,
+    BUILD, Commit, Edit, HISTORY, NewFile, NewSchema, OPTIMIZE, QUERY, REPAIR, Staged, TRIAL,
 };
 pub(crate) use history::vacuumed_since;
 pub use history::{AsOf, Version};
 pub(crate) use key_index::{IndexBuilder, IndexedKey};
 pub(crate) use log::Note;
-pub(crate) use scan::{Extreme, FILE, FileSet, FileTable, GroupByCodes, ROW, RowGroupCache};
+pub use scan::PruningStep;
+pub(crate) use scan::{
+    Extreme, FILE, FileSet, FileTable, Funnels, GroupByCodes, ROW, RowGroupCache,
+};
 pub(crate) use source::{ParquetFile, delta_table, parquet_files};
 pub(crate) use types::{check_distinct_names, find_field, stored_schema, stored_type, type_name};
 pub(crate) use vacuum::Vacuum;

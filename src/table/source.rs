@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, Fields, Schema, TimeUnit};
-use datafusion::catalog::TableProvider;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::type_coercion::binary::binary_numeric_coercion;
 
@@ -26,9 +25,8 @@ pub(crate) struct ParquetFile {
 pub(crate) async fn delta_table(
     location: &Location,
     meter: &Arc<Meter>,
-) -> Result<Option<Arc<dyn TableProvider>>> {
-    let snapshot = TableVersion::load(location, meter).await?;
-    Ok(snapshot.map(|snapshot| Arc::new(FileTable::new(snapshot.files().clone())) as _))
+) -> Result<Option<Arc<TableVersion>>> {
+    Ok(TableVersion::load(location, meter).await?.map(Arc::new))
 }
 
 /// `files` as one table, with the columns `constants` after their own.
@@ -41,7 +39,7 @@ pub(crate) async fn parquet_files(
     constants: Vec<Field>,
     union_by_name: bool,
     meter: &Arc<Meter>,
-) -> Result<Arc<dyn TableProvider>> {
+) -> Result<FileTable> {
     let open = |file: ParquetFile| {
         Arc::new(DataFile::new(
             file.location.metered(meter),
@@ -102,7 +100,7 @@ pub(crate) async fn parquet_files(
         use_key_indexes: false,
         meter: meter.clone(),
     };
-    Ok(Arc::new(FileTable::new(Arc::new(files))))
+    Ok(FileTable::new(Arc::new(files)))
 }
 
 /// A type for values of both. Reading still refuses any value that it would change.

@@ -2,7 +2,8 @@
 //!
 //! The state is an immutable JSON file under `_accrete/`. Each commit that keeps it names the file
 //! in its info, so a commit of ours that names none ends it. Another tool's commits leave it
-//! standing, unless one of them removes rows.
+//! standing, unless one of them removes rows. A state that says `"fragile": true` ends with any
+//! change of rows that does not bring a new one.
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -27,6 +28,14 @@ pub(super) struct StateFile {
 }
 
 impl StateFile {
+    pub fn is_fragile(&self) -> bool {
+        #[derive(Deserialize)]
+        struct Flag {
+            fragile: bool,
+        }
+        serde_json::from_str(&self.text).is_ok_and(|flag: Flag| flag.fragile)
+    }
+
     pub fn new(state: impl Serialize) -> Result<Self> {
         let text = serde_json::to_string(&Envelope {
             format: FORMAT,
@@ -49,7 +58,7 @@ impl TableVersion {
         let refuse = |cause: &str| Error::file(format!("{}/{}", self.location, file.name), cause);
         let damaged = |_| {
             refuse(
-                "the table's state is damaged; delete this file, and batches that hold rows will be left as they are",
+                "the table's state is damaged; delete this file, and batches that hold rows will be left as they are, or an auto model rebuilt",
             )
         };
         if serde_json::from_str::<Envelope<Value>>(&file.text)
@@ -68,21 +77,22 @@ impl TableVersion {
 
     pub(super) async fn state_file(&self) -> Result<Option<&StateFile>> {
         let load = || async {
-            let Some(name) = self.state_name().await? else {
+            let Some((name, has_grown)) = self.state_name().await? else {
                 return Ok::<_, Error>(None);
             };
             let found = read(&self.location.join(&name)?).await?;
-            Ok(found.map(|(_, bytes)| StateFile {
+            let found = found.map(|(_, bytes)| StateFile {
                 name,
                 text: String::from_utf8_lossy(&bytes).into_owned(),
-            }))
+            });
+            Ok(found.filter(|file| !(has_grown && file.is_fragile())))
         };
         Ok(self.state.get_or_try_init(load).await?.as_ref())
     }
 
-    /// Walks the log back to the latest commit of ours.
-    async fn state_name(&self) -> Result<Option<String>> {
-        let log = Log(&self.location);
+    /// Walks the log back to the latest commit of ours. Also tells whether others have added rows since.
+    async fn state_name(&self) -> Result<Option<(String, bool)>> {
+        let (log, mut has_grown) = (Log(&self.location), false);
         for version in (0..=self.version).rev() {
             let entry = match log.entry(version).await? {
                 Some(entry) => entry,
@@ -91,11 +101,13 @@ impl TableVersion {
                 None => break,
             };
             if let Some(ours) = entry.note {
-                return Ok(ours.state);
+                return Ok(ours.state.map(|name| (name, has_grown)));
             }
-            if entry.actions()?.removed.iter().any(|file| file.data_change) {
+            let actions = entry.actions()?;
+            if actions.removed.iter().any(|file| file.data_change) {
                 break;
             }
+            has_grown |= actions.added.iter().any(|file| file.data_change);
         }
         Ok(None)
     }

@@ -122,7 +122,7 @@ impl Vacuum {
                 return Ok(Some(Vacuumed::default()));
             };
             let staged = Staged::unchanged(latest.clone(), &self.meter)?;
-            staged.carry_state().await?;
+            staged.carry_state(super::Edit::Layout).await?;
             self.catch_up(latest.version).await?;
             let oldest = self.oldest_kept(latest.version);
             let mut files = self.unneeded(self.needed(&latest, oldest)?);

@@ -103,6 +103,7 @@ pub(crate) struct Scope {
     /// Those of one command, which beat the others.
     run_globals: Option<Arc<Map>>,
     pub(super) started_at: Option<DateTime<Utc>>,
+    pub(super) stopped_clock: Option<DateTime<Utc>>,
     /// The root project, unless it is set.
     pub(super) package: Option<Arc<str>>,
     pub(super) vars: Arc<Map>,
@@ -124,6 +125,14 @@ impl Scope {
     pub(crate) fn with_invocation(mut self, id: &str, started_at: DateTime<Utc>) -> Self {
         self.started_at = Some(started_at);
         self.with_global("invocation_id", &id.into())
+    }
+
+    /// As for a run at a time and with an id that no real run has, and that never change.
+    pub(crate) fn with_stopped_clock(mut self) -> Self {
+        // Every part of it differs from today's in most years, and dates can be counted back from it.
+        let time = DateTime::from_timestamp(981_173_106, 789_012_000).unwrap_or_default();
+        self.stopped_clock = Some(time);
+        self.with_invocation(&uuid::Uuid::nil().to_string(), time)
     }
 
     pub(crate) fn with_package(mut self, package: &str) -> Self {

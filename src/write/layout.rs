@@ -65,7 +65,7 @@ pub(crate) struct Layout {
 
 impl Layout {
     /// The column by which whole files are meant to lie side by side, if there is one.
-    pub(super) fn leading_column(&self) -> Option<&str> {
+    pub fn leading_column(&self) -> Option<&str> {
         Some(self.order.first()?.expr.downcast_ref::<Column>()?.name())
     }
 

@@ -15,5 +15,6 @@ mod upkeep;
 
 pub(crate) use layout::Layout;
 pub use layout::{ClusterMethod, FileSizes};
+pub(crate) use retire::count_retired;
 pub(crate) use rewrite::Rewrite;
 pub(crate) use stage::Writer;

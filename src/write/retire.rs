@@ -4,6 +4,9 @@ use std::collections::BTreeMap;
 
 use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::arrow::datatypes::{UInt32Type, UInt64Type};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::execute_stream;
 use futures::{StreamExt, TryStreamExt};
 use roaring::RoaringTreemap;
 
@@ -13,9 +16,39 @@ use crate::table::FileSet;
 /// Deletion vectors that are fetched at a time.
 const CONCURRENT_READS: usize = 32;
 
+/// How many of the rows in `stored` the addresses of `plans` stand for.
+pub(crate) async fn count_retired(
+    state: &SessionState,
+    stored: &FileSet,
+    plans: &[LogicalPlan],
+) -> Result<u64> {
+    Ok(losses(state, stored, plans)
+        .await?
+        .values()
+        .map(|loss| loss.lost)
+        .sum())
+}
+
+/// What becomes of each file of `stored` in which `plans` retire rows.
+pub(super) async fn losses(
+    state: &SessionState,
+    stored: &FileSet,
+    plans: &[LogicalPlan],
+) -> Result<BTreeMap<usize, Loss>> {
+    let mut retired = Retired::default();
+    for plan in plans {
+        let mut addresses =
+            execute_stream(state.create_physical_plan(plan).await?, state.task_ctx())?;
+        while let Some(batch) = addresses.try_next().await? {
+            retired.extend(&batch)?;
+        }
+    }
+    retired.losses(stored).await
+}
+
 /// The rows that a change retires.
 #[derive(Debug, Default)]
-pub(super) struct Retired {
+struct Retired {
     /// By file. `None` stands for all of its rows.
     files: BTreeMap<usize, Option<RoaringTreemap>>,
 }

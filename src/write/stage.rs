@@ -7,15 +7,15 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_expr::PhysicalSortExpr;
+use datafusion::physical_plan::execute_stream_partitioned;
 use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
-use datafusion::physical_plan::{execute_stream, execute_stream_partitioned};
+use futures::StreamExt;
 use futures::future::BoxFuture;
-use futures::{StreamExt, TryStreamExt};
 
 use super::cluster::{Rows, write_clustered};
 use super::curve::z_order;
 use super::file::{Sink, WHOLE};
-use super::retire::{Loss, Retired};
+use super::retire::losses;
 use super::{Layout, Rewrite};
 use crate::error::{Error, Result};
 use crate::table::{FileSet, NewFile, Staged, cast_exact};
@@ -51,7 +51,7 @@ impl Writer {
         rewrite: Rewrite,
     ) -> Result<(u64, u64)> {
         let retiring = async {
-            let losses = self.losses(stored, retire).await?;
+            let losses = losses(&self.state, stored, retire).await?;
             let lost = losses.values().map(|loss| loss.lost).sum();
             if lost > 0 || rewrite == Rewrite::All {
                 self.settle(stored, losses, rewrite).await?;
@@ -64,24 +64,6 @@ impl Writer {
             self.settle(stored, BTreeMap::new(), rewrite).await?;
         }
         Ok((retired, arrived))
-    }
-
-    async fn losses(
-        &self,
-        stored: &FileSet,
-        plans: &[LogicalPlan],
-    ) -> Result<BTreeMap<usize, Loss>> {
-        let mut retired = Retired::default();
-        for plan in plans {
-            let mut addresses = execute_stream(
-                self.state.create_physical_plan(plan).await?,
-                self.state.task_ctx(),
-            )?;
-            while let Some(batch) = addresses.try_next().await? {
-                retired.extend(&batch)?;
-            }
-        }
-        retired.losses(stored).await
     }
 
     /// Writes `rows` as new ones, in files fit for at least `expected_rows` of them.

@@ -180,7 +180,7 @@ fn bad_settings_name_their_file_and_write_nothing() {
         ("begin=none", "needs `begin`"),
         ("begin='01/02/2024'", "`begin` cannot be"),
         ("batch_size='week'", "hour, day, month, year"),
-        ("lookback='auto'", "lookback='auto' is not supported"),
+        ("lookback='all'", "or 'auto'"),
         ("lookback=-1", "`lookback` cannot be"),
         (
             "batch_timezone='Europe/Pariss'",

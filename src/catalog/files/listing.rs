@@ -14,6 +14,7 @@ use object_store::{ObjectMeta, ObjectStoreExt};
 
 use super::format::Format;
 use crate::catalog::Catalog;
+use crate::catalog::input::Stamp;
 use crate::error::{Error, Result};
 use crate::storage::Location;
 
@@ -25,6 +26,7 @@ pub(super) struct SourceFile {
     pub name: String,
     pub location: Location,
     pub size: u64,
+    pub stamp: Stamp,
 }
 
 pub(super) fn is_glob(path: &str) -> bool {
@@ -42,6 +44,7 @@ pub(super) async fn single_file(path: &str, catalog: &Catalog) -> Result<Option<
         name: path.to_owned(),
         location,
         size: meta.size,
+        stamp: Stamp::new(path, &meta),
     }))
 }
 
@@ -76,10 +79,11 @@ pub(super) async fn matches(
     };
     let mut files: Vec<_> = found
         .into_iter()
-        .map(|(path, size)| SourceFile {
+        .map(|(path, meta)| SourceFile {
             name: name_of(&path),
+            stamp: Stamp::new(&name_of(&path), &meta),
             location: root.at(path),
-            size,
+            size: meta.size,
         })
         .collect();
 
@@ -190,7 +194,7 @@ type Step = (StorePath, usize);
 async fn walk(
     root: &Location,
     segments: &[Segment<'_>],
-) -> object_store::Result<BTreeMap<StorePath, u64>> {
+) -> object_store::Result<BTreeMap<StorePath, ObjectMeta>> {
     let mut found = BTreeMap::new();
     let mut steps = BTreeSet::from([(root.path().clone(), 0)]);
     while !steps.is_empty() {
@@ -201,7 +205,7 @@ async fn walk(
         let mut visits = stream::iter(visits).buffer_unordered(CONCURRENT_LISTINGS);
         steps = BTreeSet::new();
         while let Some((files, next)) = visits.try_next().await? {
-            found.extend(files.into_iter().map(|file| (file.location, file.size)));
+            found.extend(files.into_iter().map(|file| (file.location.clone(), file)));
             steps.extend(next);
         }
     }

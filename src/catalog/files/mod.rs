@@ -27,19 +27,23 @@ use self::listing::SourceFile;
 use self::options::Options;
 use self::scan::{TextFormat, TextTable};
 use super::Catalog;
+use super::input::{Contents, Stamp};
 use crate::error::{Error, Result};
 use crate::sql::Literal;
 use crate::storage::{Meter, Stores};
-use crate::table::{self, ParquetFile};
+use crate::table::{self, FileTable, ParquetFile, TableVersion};
+
+/// The table to scan, and what it consists of.
+pub(super) type Opened = (Arc<dyn TableProvider>, Contents);
 
 /// Opens what `from 'path'` or a function such as `read_csv(paths, options)` names.
-pub(crate) async fn open(
+pub(super) async fn open(
     function: Option<&str>,
     paths: &[String],
     options: &[(String, Literal)],
     catalog: &Catalog,
     meter: &Arc<Meter>,
-) -> Result<Arc<dyn TableProvider>> {
+) -> Result<Opened> {
     // An unset variable would otherwise stand for every file of the project.
     if paths.iter().any(|path| path.trim().is_empty()) {
         return Err(Error::Config("the path of a source file is empty".into()));
@@ -62,7 +66,7 @@ pub(crate) async fn open(
             && !listing::is_glob(path)
             && let Some(table) = table::delta_table(&catalog.locate(path)?, meter).await?
         {
-            return Ok(table);
+            return Ok(of_table(table));
         }
         files.extend(listing::matches(path, catalog, asked).await?);
     }
@@ -84,7 +88,7 @@ async fn delta_scan(
     options: &[(String, Literal)],
     catalog: &Catalog,
     meter: &Arc<Meter>,
-) -> Result<Arc<dyn TableProvider>> {
+) -> Result<Opened> {
     if let Some((name, _)) = options.first() {
         return Err(Error::Config(format!(
             "delta_scan takes no options, so remove `{name}`"
@@ -97,6 +101,7 @@ async fn delta_scan(
     };
     table::delta_table(&catalog.locate(path)?, meter)
         .await?
+        .map(of_table)
         .ok_or_else(|| {
             Error::file(
                 path,
@@ -105,12 +110,24 @@ async fn delta_scan(
         })
 }
 
+pub(super) fn of_table(table: Arc<TableVersion>) -> Opened {
+    (
+        Arc::new(FileTable::new(table.files().clone())),
+        Contents::Table(table),
+    )
+}
+
+fn stamps(files: &[SourceFile]) -> Arc<Vec<Stamp>> {
+    Arc::new(files.iter().map(|file| file.stamp.clone()).collect())
+}
+
 async fn open_parquet(
     files: Vec<SourceFile>,
     constants: Constants,
     options: &Options,
     meter: &Arc<Meter>,
-) -> Result<Arc<dyn TableProvider>> {
+) -> Result<Opened> {
+    let stamps = stamps(&files);
     let files = files
         .into_iter()
         .zip(constants.rows()?)
@@ -120,7 +137,11 @@ async fn open_parquet(
             constants,
         })
         .collect();
-    table::parquet_files(files, constants.fields(), options.union_by_name, meter).await
+    let table =
+        table::parquet_files(files, constants.fields(), options.union_by_name, meter).await?;
+    let all = Arc::new(table.clone());
+    let subset = move |files: &[usize]| Arc::new(table.clone().of_files(files)) as _;
+    Ok((all, Contents::Files(stamps, Arc::new(subset))))
 }
 
 async fn open_text<F: TextFormat>(
@@ -128,7 +149,8 @@ async fn open_text<F: TextFormat>(
     constants: Constants,
     options: Options,
     meter: &Arc<Meter>,
-) -> Result<Arc<dyn TableProvider>> {
+) -> Result<Opened> {
+    let stamps = stamps(&files);
     let files: Vec<_> = files
         .into_iter()
         .map(|file| TextFile::new(file, options.compression, meter))
@@ -136,7 +158,10 @@ async fn open_text<F: TextFormat>(
     let meter = Arc::clone(meter);
     let table =
         tokio::task::spawn_blocking(move || TextTable::<F>::new(files, constants, options, &meter));
-    Ok(Arc::new(table.await.map_err(Error::external)??))
+    let table = Arc::new(table.await.map_err(Error::external)??);
+    let all = table.clone();
+    let subset = move |files: &[usize]| Arc::new(table.of_files(files)) as _;
+    Ok((all, Contents::Files(stamps, Arc::new(subset))))
 }
 
 /// Names of columns and keys match ignoring case.

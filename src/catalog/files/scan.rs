@@ -108,6 +108,8 @@ pub(super) struct TextTable<F> {
     source: Arc<Source<F>>,
     schema: SchemaRef,
     origins: Vec<Origin>,
+    /// The positions of the files that are read.
+    files: Vec<usize>,
 }
 
 impl<F: TextFormat> TextTable<F> {
@@ -161,17 +163,28 @@ impl<F: TextFormat> TextTable<F> {
             constants: constants.0,
         });
         Ok(Self {
+            files: (0..source.files.len()).collect(),
             source,
             schema: Arc::new(Schema::new(fields)),
             origins,
         })
     }
 
+    /// The table of only the files at these positions.
+    pub(super) fn of_files(&self, files: &[usize]) -> Self {
+        Self {
+            source: Arc::clone(&self.source),
+            schema: Arc::clone(&self.schema),
+            origins: self.origins.clone(),
+            files: files.to_vec(),
+        }
+    }
+
     /// The files whose constants do not fail a filter.
     fn prune(&self, state: &dyn Session, filters: &[Expr]) -> DfResult<Vec<usize>> {
         let constants = &self.source.constants;
         let schema = DFSchema::try_from(constants.schema())?;
-        let mut kept: Vec<_> = (0..constants.num_rows()).collect();
+        let mut kept = self.files.clone();
         for filter in filters {
             let verdicts = state
                 .create_physical_expr(filter.clone(), &schema)

@@ -4,6 +4,8 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use super::agenda::News;
+use super::watch::Watch;
 use crate::error::Result;
 use crate::strategy::{Batch, Microbatch, beyond_calendar};
 use crate::table::TableVersion;
@@ -18,13 +20,16 @@ pub(super) struct Ledger {
     recorded: Spans,
     /// Built after its lookback had passed, or inherited. Rebuilt only when asked for.
     finished: Spans,
+    /// Under `lookback='auto'`, where a batch is finished from when it is built until a change touches it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub watch: Option<Watch>,
 }
 
 /// All that a table's state holds.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 struct State {
-    microbatch: Ledger,
+    microbatch: Option<Ledger>,
 }
 
 impl Ledger {
@@ -45,12 +50,16 @@ impl Ledger {
         Ok(Self {
             event_time,
             begin,
+            watch: stored.watch.filter(|_| settings.follows_inputs),
             ..stored
         })
     }
 
     pub async fn stored_in(table: &TableVersion) -> Result<Option<Self>> {
-        Ok(table.state::<State>().await?.map(|state| state.microbatch))
+        Ok(table
+            .state::<State>()
+            .await?
+            .and_then(|state| state.microbatch))
     }
 
     /// Whether later runs are still to build some of the time of `batch`, which may be another model's.
@@ -60,7 +69,9 @@ impl Ledger {
     }
 
     pub fn into_state(self) -> impl Serialize {
-        State { microbatch: self }
+        State {
+            microbatch: Some(self),
+        }
     }
 
     pub fn is_finished(&self, batch: &Batch) -> bool {
@@ -68,10 +79,23 @@ impl Ledger {
     }
 
     pub fn has_record(&self, batch: &Batch) -> bool {
-        self.recorded
-            .0
-            .iter()
-            .any(|span| span.start < batch.span.end && batch.span.start < span.end)
+        self.recorded.overlaps(&batch.span)
+    }
+
+    /// Makes the touched batches due, unless an earlier commit, be it a rival's, has moved the watch on.
+    pub fn take_in(&mut self, news: &News) {
+        if self.watch == news.before {
+            self.watch = Some(news.watch.clone());
+            (news.touched.0.iter()).for_each(|span| self.finished.set(span, false));
+        }
+    }
+
+    /// Notes that `batch` now has just the rows that its inputs give.
+    pub fn trust(&mut self, batch: &Batch) {
+        if let Some(watch) = &mut self.watch {
+            watch.expired.set(&batch.span, false);
+            watch.unwatched.set(&batch.span, false);
+        }
     }
 
     /// Notes that `batch` was built or tried, and whether a later run can pass it over.
@@ -83,9 +107,20 @@ impl Ledger {
 
 /// Sorted spans of microseconds that neither overlap nor touch.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-struct Spans(Vec<Range<i64>>);
+pub(super) struct Spans(Vec<Range<i64>>);
 
 impl Spans {
+    pub fn overlaps(&self, wanted: &Range<i64>) -> bool {
+        let candidate = self
+            .0
+            .get(self.0.partition_point(|span| span.end <= wanted.start));
+        candidate.is_some_and(|span| span.start < wanted.end)
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        other.0.iter().for_each(|span| self.set(span, true));
+    }
+
     fn covers(&self, wanted: &Range<i64>) -> bool {
         let candidate = self
             .0
@@ -94,7 +129,7 @@ impl Spans {
     }
 
     /// Adds `span`, or takes it out.
-    fn set(&mut self, span: &Range<i64>, included: bool) {
+    pub fn set(&mut self, span: &Range<i64>, included: bool) {
         let touched = self.0.partition_point(|other| other.end < span.start)
             ..self.0.partition_point(|other| other.start <= span.end);
         let start = self.0[touched.clone()]

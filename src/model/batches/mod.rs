@@ -4,12 +4,17 @@
 //! written and committed many at a time, since a commit and a file for each would cost more than
 //! their rows.
 
+mod agenda;
 mod groups;
 mod ledger;
 mod rivals;
 mod runner;
 mod schedule;
 mod source;
+mod watch;
 
+pub(crate) use agenda::BatchState;
+pub(super) use agenda::{due, states, whole};
 pub(super) use runner::Runner;
 pub use schedule::Batches;
+pub(super) use source::BatchSource;

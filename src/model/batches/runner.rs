@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use futures::{FutureExt, TryFutureExt};
 
+use super::agenda::{Agenda, News};
 use super::groups::{Group, Groups};
 use super::ledger::Ledger;
 use super::rivals::Rivals;
@@ -39,6 +40,7 @@ pub(in crate::model) struct Runner<'a> {
     /// The ledgers of the microbatch tables that the model reads.
     upstream: Vec<Ledger>,
     inherited: Vec<Batch>,
+    news: Option<News>,
     built: Vec<Batch>,
     failed: Vec<(Batch, Error)>,
     outcome: Option<Outcome>,
@@ -53,15 +55,11 @@ impl<'a> Runner<'a> {
     ) -> Result<Outcome> {
         let rivals = Rivals::since(attempt.scope.version(&attempt.name).await?.as_deref());
         let source = BatchSource::new(attempt.clone(), settings, rebuild).await?;
-        let ledger = Ledger::of(source.stored.as_deref(), settings).await?;
-        let stored = source
-            .stored
-            .as_ref()
-            .map(|table| Scope::scan(&attempt.name, table))
-            .transpose()?
-            .map(|rows| (rows, &ledger));
-        let Schedule { build, inherited } =
-            Schedule::new(settings, choice, &attempt.planner(), stored).await?;
+        attempt.warn_of_changed_logic(source.stored.as_deref());
+        let Agenda {
+            schedule: Schedule { build, inherited },
+            news,
+        } = Agenda::new(&source, choice).await?;
         // The query may read what a pre-hook has yet to create.
         let checked = source.check(&build).await;
         if attempt.model.hooks.pre.is_empty() {
@@ -85,6 +83,7 @@ impl<'a> Runner<'a> {
             rivals,
             upstream,
             inherited,
+            news,
             built: Vec::new(),
             failed: Vec::new(),
             outcome: None,
@@ -258,6 +257,7 @@ impl<'a> Runner<'a> {
 
     /// `ledger` once `batches` are built, and with what else this run has learnt.
     fn updated(&self, mut ledger: Ledger, batches: &[Batch]) -> Ledger {
+        self.news.iter().for_each(|news| ledger.take_in(news));
         self.inherited
             .iter()
             .for_each(|batch| ledger.record(batch, true));
@@ -272,9 +272,11 @@ impl<'a> Runner<'a> {
                 .span(batch.period + i64::from(self.settings.lookback));
             ledger.record(
                 batch,
-                !self.upstream.iter().any(|input| input.may_change(batch))
-                    && lookback.is_some_and(|last| last.end <= now),
+                self.settings.follows_inputs
+                    || !self.upstream.iter().any(|input| input.may_change(batch))
+                        && lookback.is_some_and(|last| last.end <= now),
             );
+            ledger.trust(batch);
         }
         ledger
     }

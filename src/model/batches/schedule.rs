@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::ops::Range;
 
 use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, Utc};
+use datafusion::arrow::array::RecordBatch;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use itertools::Itertools;
@@ -85,11 +86,7 @@ impl Schedule {
         planner: &Planner,
         stored: Option<(LogicalPlan, &Ledger)>,
     ) -> Result<Self> {
-        let begin = settings
-            .calendar
-            .instant(settings.begin)
-            .ok_or_else(beyond_calendar)?;
-        let all = periods(settings, &(begin..planner.now().timestamp_micros()))?;
+        let all = all_batches(settings, planner)?;
         let refusal = || {
             too_many(&format!(
                 "check begin, which is {}; move it later",
@@ -109,7 +106,9 @@ impl Schedule {
         };
         let recent = all.end - 1 - i64::from(settings.lookback);
         let due = all.map(|period| Batch::new(settings.calendar, period));
-        let due = due.filter_ok(|batch| batch.period >= recent || !ledger.is_finished(batch));
+        let due = due.filter_ok(|batch| {
+            batch.period >= recent && !settings.follows_inputs || !ledger.is_finished(batch)
+        });
         let due: Vec<_> = due.take(MOST_BATCHES as usize + 1).try_collect()?;
         if due.len() > MOST_BATCHES as usize {
             return Err(refusal());
@@ -129,6 +128,15 @@ impl Schedule {
             .partition(|batch| is_unknown(batch) && occupied.contains(&batch.period));
         Ok(Self { build, inherited })
     }
+}
+
+/// The numbers of the batches from `begin` to the current one.
+pub(super) fn all_batches(settings: &Microbatch, planner: &Planner) -> Result<Range<i64>> {
+    let begin = settings
+        .calendar
+        .instant(settings.begin)
+        .ok_or_else(beyond_calendar)?;
+    periods(settings, &(begin..planner.now().timestamp_micros()))
 }
 
 /// The numbers of the batches that overlap `span`: at least the one in which it starts.
@@ -171,6 +179,11 @@ async fn occupied(
                 .build()?,
         )
         .await?;
+    Ok(periods_of(settings, &starts))
+}
+
+/// The numbers of the batches that hold the times in the first column of `starts`.
+pub(super) fn periods_of(settings: &Microbatch, starts: &RecordBatch) -> HashSet<i64> {
     let period = |row| {
         let start = match ScalarValue::try_from_array(starts.column(0), row).ok()? {
             ScalarValue::TimestampMicrosecond(start, _) => start?,
@@ -181,5 +194,5 @@ async fn occupied(
         };
         settings.calendar.period(start)
     };
-    Ok((0..starts.num_rows()).filter_map(period).collect())
+    (0..starts.num_rows()).filter_map(period).collect()
 }

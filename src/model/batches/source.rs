@@ -18,7 +18,7 @@ use crate::table::{TableVersion, stored_schema};
 
 /// A microbatch model's query, against one version of each table.
 #[derive(Clone)]
-pub(super) struct BatchSource {
+pub(in crate::model) struct BatchSource {
     pub attempt: Attempt,
     pub settings: Microbatch,
     /// The table that the run adds to.
@@ -72,7 +72,7 @@ impl BatchSource {
     }
 
     /// The batch's plan, and the inputs that were cut to it. If none was, the model's own rows are.
-    async fn plan(&self, batch: &Batch) -> Result<(LogicalPlan, Vec<TimedInput>)> {
+    pub async fn plan(&self, batch: &Batch) -> Result<(LogicalPlan, Vec<TimedInput>)> {
         let mut context = self.attempt.context(self.stored.clone());
         context.batch = Some(batch.clone());
         let inputs = context.timed_inputs.clone();

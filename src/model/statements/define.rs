@@ -191,7 +191,7 @@ impl<'a> Executor<'a> {
         let action = Action::Incremented {
             strategy: "add columns".into(),
         };
-        let kept = staged.carry_state().await;
+        let kept = staged.carry_state(crate::table::Edit::Rows).await;
         Proposal::of(&staged, action, kept.map(|()| Figures::default())).await
     }
 

@@ -115,7 +115,7 @@ impl<'a> Editor<'a> {
         Box::pin(async move {
             let (files, staged) = (self.stored.files(), &self.writer.staged);
             files.count_as_stored();
-            staged.carry_state().await?;
+            staged.carry_state(crate::table::Edit::Rows).await?;
             if edit.deletes_all() {
                 (0..files.files.len()).for_each(|file| staged.remove(file));
                 return Ok(Figures {

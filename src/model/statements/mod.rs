@@ -62,6 +62,13 @@ impl<'a> Executor<'a> {
                     table_names(&scope.relations(database, Some(schema)).await?)?
                 }
                 Statement::Edit(edit) => return counted(self.edit(statement, edit).await?),
+                Statement::Copy { .. }
+                | Statement::CreateMacro { .. }
+                | Statement::DropMacro { .. }
+                    if self.transaction.is_dry =>
+                {
+                    return Ok(nothing());
+                }
                 Statement::Copy {
                     rows,
                     path,

@@ -46,6 +46,17 @@ pub(super) fn data_type(sql: &str) -> Result<DataType> {
     whole(sql, |parser| Reader::new(parser).data_type())
 }
 
+/// The words and signs of `sql`, without its comments, spacing, letter case and last semicolon.
+pub(crate) fn without_layout(sql: &str) -> Option<String> {
+    let tokens = Tokenizer::new(&Grammar, sql.trim_start_matches('\u{feff}')).tokenize();
+    let words = tokens.ok()?.into_iter().filter_map(|token| match token {
+        Token::Whitespace(_) | Token::SemiColon => None,
+        Token::Word(word) => Some(format!("{:?} ", word.value.to_lowercase())),
+        other => Some(format!("{other} ")),
+    });
+    Some(words.collect())
+}
+
 /// Reads all of `sql` with `parse`. Semicolons and comments may follow.
 pub(super) fn whole<T: VisitMut>(
     sql: &str,

@@ -4,7 +4,6 @@ use std::collections::HashSet;
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, Result, plan_err};
-use datafusion::functions::math::expr_fn::random;
 use datafusion::functions_aggregate::count::count_udaf;
 use datafusion::functions_aggregate::grouping::grouping_udaf;
 use datafusion::logical_expr::utils::{COUNT_STAR_EXPANSION, find_out_reference_exprs};
@@ -18,6 +17,7 @@ use super::subquery::is_subquery;
 use super::typed::{column_of, lift};
 use super::{Planner, nodes};
 use crate::sql::functions::Typed;
+use crate::sql::lineage::always;
 use crate::sql::{errors, syntax};
 
 const MOST_SETS: usize = 4096;
@@ -337,5 +337,5 @@ fn refuse_ungrouped(name: &mut Sql, input: &DFSchema) -> Result<()> {
 /// DataFusion takes a key that is constant in the input, as after `where k = 1`, to be so in the
 /// result too, and drops a sort by it. But it is NULL in the sets that lack it.
 fn never_constant(key: Expr) -> Result<Expr> {
-    when(random().gt_eq(lit(0.0)), key).end()
+    when(always(), key).end()
 }

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use deltalake_core::kernel::{Action, Add, Remove};
 use futures::future::BoxFuture;
+use itertools::Itertools;
 use object_store::ObjectStoreExt;
 use serde_json::json;
 
@@ -17,6 +18,11 @@ const CHECKPOINT_INTERVAL: u64 = 16;
 
 /// The operation that moves rows between files and changes none. It is always checkpointed.
 pub(crate) const OPTIMIZE: &str = "OPTIMIZE";
+
+/// The operation that replaces all rows.
+pub(crate) const BUILD: &str = "CREATE OR REPLACE TABLE AS SELECT";
+/// The operation that writes what an audit has found.
+pub(crate) const REPAIR: &str = "REPAIR";
 
 /// How a commit ended. Losing to another writer is an outcome, not an error.
 #[derive(Debug, PartialEq)]
@@ -112,7 +118,16 @@ impl Staged {
         for action in removes.map(Action::Remove).chain(adds) {
             actions.push(serde_json::to_value(action).map_err(Error::external)?);
         }
+        let stored = base.iter().flat_map(|base| &base.files().files);
+        let read = stored.positions(|file| self.meter.has_read(&file.location));
+        let read = read
+            .map(|file| file..file + 1)
+            .coalesce(|a, b| match a.end == b.start {
+                true => Ok(a.start..b.end),
+                false => Err((a, b)),
+            });
         let note = Note {
+            read: read.collect(),
             actions: Some(actions.len()),
             state: edits.state.as_ref().map(|(name, _)| name.clone()),
             windows: edits.windows.clone(),

@@ -10,7 +10,7 @@ use roaring::RoaringTreemap;
 use tokio::sync::OnceCell;
 use uuid::Uuid;
 
-use super::{Edit, Edits, PINNED, Staged};
+use super::{Edit, Edits, LOGIC, PINNED, Staged};
 use crate::error::Result;
 use crate::table::log::Replay;
 use crate::table::state::StateFile;
@@ -130,6 +130,11 @@ impl TableVersion {
     pub fn pinned(&self, setting: &str) -> Option<&str> {
         let properties = &self.metadata.configuration;
         Some(properties.get(&format!("{PINNED}{setting}"))?)
+    }
+
+    /// What [`Staged::set_logic`] recorded.
+    pub fn logic(&self) -> Option<&str> {
+        self.metadata.configuration.get(LOGIC).map(String::as_str)
     }
 
     pub fn is_trial(&self) -> bool {

@@ -32,6 +32,9 @@ pub(crate) struct Note {
     /// The stretches of event time that a microbatch model replaced, in microseconds.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(in crate::table) windows: Vec<Range<i64>>,
+    /// The positions of the files that the run read, among those of the version before.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(in crate::table) read: Vec<Range<usize>>,
     /// The version whose rows this one has again.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(in crate::table) restored: Option<u64>,
@@ -94,7 +97,7 @@ impl Entry {
         struct Line {
             commit_info: Option<Value>,
         }
-        let lines: Vec<Line> = lines(&file, &bytes)?;
+        let lines: Vec<Line> = lines(&bytes).map_err(|cause| damaged(&file, &cause.to_string()))?;
         let Some(actions) = lines.len().checked_sub(1) else {
             return Err(damaged(&file, "it is empty"));
         };
@@ -142,6 +145,12 @@ impl Entry {
     }
 
     pub fn actions(&self) -> Result<Actions> {
+        Actions::parse(&self.bytes).map_err(|cause| damaged(&self.file, &cause.to_string()))
+    }
+}
+
+impl Actions {
+    pub(super) fn parse(text: &[u8]) -> serde_json::Result<Self> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
         struct Line {
@@ -150,8 +159,8 @@ impl Entry {
             add: Option<Add>,
             remove: Option<Remove>,
         }
-        let mut actions = Actions::default();
-        for line in lines::<Line>(&self.file, &self.bytes)? {
+        let mut actions = Self::default();
+        for line in lines::<Line>(text)? {
             actions.protocol = line.protocol.or(actions.protocol);
             actions.metadata = line.meta_data.or(actions.metadata);
             actions.added.extend(line.add);
@@ -161,11 +170,10 @@ impl Entry {
     }
 }
 
-fn lines<T: DeserializeOwned>(file: &Location, bytes: &[u8]) -> Result<Vec<T>> {
-    let lines = serde_json::Deserializer::from_slice(bytes).into_iter();
-    lines
-        .collect::<Result<_, _>>()
-        .map_err(|cause| damaged(file, &cause.to_string()))
+fn lines<T: DeserializeOwned>(text: &[u8]) -> serde_json::Result<Vec<T>> {
+    serde_json::Deserializer::from_slice(text)
+        .into_iter()
+        .collect()
 }
 
 fn damaged(file: &Location, cause: &str) -> Error {

@@ -1,5 +1,6 @@
 //! The `_delta_log` folder: reading and adding its entries, and replaying them.
 
+mod checkpoint;
 mod entry;
 mod listing;
 mod metadata;

@@ -1,23 +1,17 @@
 //! From a checkpoint and the entries after it to a version's files.
 //!
-//! delta-rs reads the checkpoint. The entries are applied here, since we must parse them anyway:
-//! it takes one that is cut at the end of a line for a whole one with fewer files.
+//! delta-rs could do it, but takes an entry that is cut at the end of a line for a whole one with
+//! fewer files. Since we must parse each entry to check it, we apply it too.
 
 use std::collections::HashMap;
 use std::fmt::Display;
-use std::sync::Arc;
 
-use datafusion::parquet::file::metadata::ParquetMetaDataReader;
-use deltalake_core::kernel::{Add, DeletionVectorDescriptor, Snapshot};
+use deltalake_core::kernel::{Add, DeletionVectorDescriptor};
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryStreamExt};
-use object_store::memory::InMemory;
-use object_store::{ObjectStore, ObjectStoreExt};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 
 use super::entry::Actions;
-use super::{Entry, FOLDER, HEAD, Listing, Log, Metadata, NEWER, checkpoint_name, log_store, read};
+use super::{Entry, FOLDER, HEAD, Listing, Log, Metadata, NEWER};
 use crate::error::{Error, Result};
 use crate::table::protocol::Protocol;
 
@@ -53,10 +47,16 @@ impl<'a> Log<'a> {
         Box::pin(async move {
             let start = listing.checkpoint_for(version);
             let entries = self.entries(start.map_or(0, |start| start + 1)..=version);
-            let (mut sum, entries) = futures::try_join!(
-                self.checkpointed(listing, start).boxed(),
-                entries.try_collect::<Vec<Entry>>()
-            )?;
+            let checkpoint = async {
+                match start {
+                    Some(start) => self.checkpointed(listing, start).await,
+                    None => Ok(Actions::default()),
+                }
+            };
+            let (checkpoint, entries) =
+                futures::try_join!(checkpoint.boxed(), entries.try_collect::<Vec<Entry>>())?;
+            let mut sum = Sum::default();
+            sum.apply(checkpoint);
             for entry in entries {
                 sum.apply(entry.actions()?);
             }
@@ -83,52 +83,7 @@ impl<'a> Log<'a> {
         })
     }
 
-    /// What the checkpoint of `version` holds.
-    async fn checkpointed(self, listing: &Listing, version: Option<u64>) -> Result<Sum> {
-        let Some(version) = version else {
-            return Ok(Sum::default());
-        };
-        // Only delta-rs knows which files make up a checkpoint of several.
-        let store = match listing.has_sidecars || !listing.checkpoints.contains(&version) {
-            true => self.rooted(),
-            false => self.copy_of_checkpoint(version).await?,
-        };
-        let store = log_store(store)?;
-        let snapshot = Snapshot::try_new(store.as_ref(), Some(version)).await;
-        let snapshot = snapshot.map_err(|cause| self.unreadable(cause))?;
-        #[expect(deprecated, reason = "nothing else gives a file's tags")]
-        let files = snapshot
-            .file_views(store.as_ref(), None)
-            .map_ok(|file| file.add_action());
-        let files = files.try_collect().await;
-        let mut sum = Sum::default();
-        sum.apply(Actions {
-            protocol: Some(transcode(snapshot.protocol())?),
-            metadata: Some(transcode(snapshot.metadata())?),
-            added: files.map_err(|cause| self.unreadable(cause))?,
-            removed: Vec::new(),
-        });
-        Ok(sum)
-    }
-
-    /// A log in memory, of that checkpoint alone. delta-rs would fetch it twice.
-    async fn copy_of_checkpoint(self, version: u64) -> Result<Arc<dyn ObjectStore>> {
-        let name = checkpoint_name(version);
-        let file = self.0.join(&name)?;
-        let gone = || Error::file(&file, "the checkpoint was deleted just now; try again");
-        let (_, bytes) = read(&file).await?.ok_or_else(gone)?;
-        if let Err(cause) = ParquetMetaDataReader::new().parse_and_finish(&bytes) {
-            let cause = format!(
-                "this checkpoint is cut short or damaged ({cause}); move it away, and the log's entries are read instead"
-            );
-            return Err(Error::file(&file, cause));
-        }
-        let copy = InMemory::new();
-        copy.put(&name.into(), bytes.into()).await?;
-        Ok(Arc::new(copy))
-    }
-
-    fn unreadable(self, cause: impl Display) -> Error {
+    pub(super) fn unreadable(self, cause: impl Display) -> Error {
         let cause = format!("cannot read this Delta log: {cause}");
         Error::file(format!("{}/{FOLDER}", self.0), cause)
     }
@@ -164,9 +119,53 @@ impl Sum {
     }
 }
 
-/// delta-rs keeps these actions' fields private, but they have one JSON form.
-fn transcode<T: DeserializeOwned>(action: &impl Serialize) -> Result<T> {
-    serde_json::to_value(action)
-        .and_then(serde_json::from_value)
-        .map_err(Error::external)
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Engine;
+    use crate::storage::Location;
+
+    #[tokio::test]
+    async fn each_version_has_the_files_that_delta_rs_finds() {
+        let store = std::sync::Arc::new(object_store::memory::InMemory::new());
+        let (engine, mut random) = (
+            Engine::on_store(store.clone(), "".into()),
+            fastrand::Rng::with_seed(4),
+        );
+        engine
+            .execute("create table t as from range(100) r(id)")
+            .await
+            .unwrap();
+        for step in 0..20 {
+            let statement = match random.u32(..3) {
+                0 => format!("insert into t from range({step}, 100)"),
+                1 => format!("update t set id = id + 1 where id % 9 = {}", step % 9),
+                _ => format!("delete from t where id = {}", 50 + step),
+            };
+            engine.execute(&statement).await.unwrap();
+        }
+        let table = Location::new(store, "lake/main/t".into());
+        let (log, listing) = (Log(&table), Log(&table).list(0).await.unwrap());
+        assert_eq!(listing.checkpoints, [16].into());
+        let facts = |files: Vec<Add>| {
+            let facts = files.into_iter().map(|it| {
+                (
+                    key(&it.path, it.deletion_vector.as_ref()),
+                    (it.size, it.tags),
+                )
+            });
+            facts.collect::<HashMap<_, _>>()
+        };
+        for &version in &listing.entries {
+            let (ours, theirs) = (
+                log.replay(&listing, version).await.unwrap(),
+                log.through_delta_rs(version).await.unwrap(),
+            );
+            assert_eq!(
+                (Some(ours.protocol), Some(ours.metadata)),
+                (theirs.protocol, theirs.metadata)
+            );
+            assert_eq!(facts(ours.files), facts(theirs.added), "version {version}");
+        }
+    }
 }

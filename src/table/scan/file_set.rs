@@ -44,6 +44,10 @@ impl FileSet {
             .for_each(|file| self.meter.saw_file(&file.location));
     }
 
+    pub fn bytes(&self) -> u64 {
+        self.files.iter().map(|file| file.size).sum()
+    }
+
     pub async fn live_rows(&self) -> Result<u64> {
         let mut rows = 0;
         for file in &self.files {

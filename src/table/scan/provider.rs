@@ -13,6 +13,7 @@ use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
+use futures::FutureExt;
 use futures::future::BoxFuture;
 use roaring::RoaringTreemap;
 
@@ -20,7 +21,7 @@ use super::exec::Scan;
 use super::file_set::constant_bounds;
 use super::indexed::Lookups;
 use super::read::{Piece, Reader};
-use super::{FileSet, load_footers};
+use super::{FileSet, Funnels, load_footers};
 use crate::error::Result;
 use crate::prune::{KeyFilter, KeySet, Pruner};
 
@@ -85,17 +86,32 @@ impl FileTable {
         }
     }
 
+    /// Reads only the files at these positions.
+    pub fn of_files(self, files: &[usize]) -> Self {
+        self.only(
+            files
+                .iter()
+                .map(|&file| (file, RoaringTreemap::new()))
+                .collect(),
+        )
+    }
+
+    /// The size of all the files that it could read.
+    pub fn bytes(&self) -> u64 {
+        self.files.bytes()
+    }
+
     /// The files, if a scan returns all their live rows.
     pub fn whole(&self) -> Option<&Arc<FileSet>> {
         (self.keys.is_none() && self.only.is_none()).then_some(&self.files)
     }
 
-    /// The row groups that may hold wanted rows, in the table's order.
+    /// The files and the row groups that may hold wanted rows, in the table's order.
     fn pieces<'a>(
         &'a self,
         pruner: &'a Pruner,
         limit: Option<usize>,
-    ) -> BoxFuture<'a, Result<Vec<Piece>>> {
+    ) -> BoxFuture<'a, Result<(Vec<usize>, Vec<Piece>)>> {
         Box::pin(async move {
             let set = &self.files;
             let keep = pruner.keep(&set.zones(pruner))?;
@@ -140,7 +156,7 @@ impl FileTable {
                 }));
             }
             pieces.retain(|piece| !piece.rows.is_empty());
-            Ok(pieces)
+            Ok((positions, pieces))
         })
     }
 }
@@ -179,7 +195,7 @@ impl TableProvider for FileTable {
             .transpose()?;
         let pruner = Pruner::new(predicate, &self.schema, self.keys.clone());
         let limit = limit.filter(|_| filters.is_empty() && self.whole().is_some());
-        let pieces = self.pieces(&pruner, limit).await?;
+        let (files, pieces) = self.pieces(&pruner, limit).await?;
         let lookups = match &self.keys {
             Some(keys) => Lookups::new(&self.files, keys, &pieces).await?,
             None => None,
@@ -207,6 +223,9 @@ impl TableProvider for FileTable {
                 .get_extension()
                 .filter(|_| self.whole().is_some()),
         };
+        if let Some(funnels) = state.config().get_extension::<Funnels>() {
+            funnels.note(&reader, &files, &pieces).boxed().await?;
+        }
         Ok(DataSourceExec::from_data_source(Scan::new(
             reader,
             pieces,

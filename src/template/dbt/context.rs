@@ -252,6 +252,10 @@ impl Context {
 }
 
 impl Globals for Context {
+    fn now(&self) -> chrono::DateTime<chrono::Utc> {
+        self.scope.stopped_clock.unwrap_or_else(chrono::Utc::now)
+    }
+
     /// dbt's order, and then the package of the macro that asks.
     fn get(&self, name: &str, asking: &str) -> Option<Value> {
         if let Some(own) = self.macros.own(self.package(), name) {

@@ -185,6 +185,10 @@ impl Interpreter for Renderer<'_> {
         }
     }
 
+    fn now(&self) -> chrono::DateTime<chrono::Utc> {
+        self.globals.now()
+    }
+
     fn render(&mut self, name: &str, text: &str) -> Result<String> {
         let source = Source::unnamed(text);
         self.spend(text.len() / 16)?;

@@ -19,11 +19,12 @@ pub trait Globals {
     fn get(&self, name: &str, package: &str) -> Option<Value>;
     /// Why `name` is not defined, with the nearest that is, among these and `locals`.
     fn explain(&self, name: Name, locals: Vec<Name>) -> Value;
+    fn now(&self) -> chrono::DateTime<chrono::Utc>;
 }
 
 /// One render of one template, with all the macros that it calls.
 pub struct Renderer<'a> {
-    globals: &'a dyn Globals,
+    pub(super) globals: &'a dyn Globals,
     frames: Vec<Frame>,
     frames_made: usize,
     steps: usize,

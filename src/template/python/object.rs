@@ -10,6 +10,8 @@ pub trait Interpreter {
     fn call(&mut self, callee: &Value, args: Args) -> Result<Value>;
     /// Renders text that a template has made or been given. `name` stands for it in messages.
     fn render(&mut self, name: &str, text: &str) -> Result<String>;
+    /// What `datetime.now()` gives.
+    fn now(&self) -> chrono::DateTime<chrono::Utc>;
 }
 
 /// A value of a class. Each default means that the class lacks that ability.

@@ -51,16 +51,18 @@ fn class(
     })
 }
 
-fn date(_: &mut dyn Interpreter, name: &str, args: Args) -> Result<Value> {
-    Ok(Value::object(Moment::date(make(name, args)?.local.date())))
+fn date(run: &mut dyn Interpreter, name: &str, args: Args) -> Result<Value> {
+    Ok(Value::object(Moment::date(
+        make(run, name, args)?.local.date(),
+    )))
 }
 
-fn datetime(_: &mut dyn Interpreter, name: &str, args: Args) -> Result<Value> {
+fn datetime(run: &mut dyn Interpreter, name: &str, args: Args) -> Result<Value> {
     if name == "strftime" {
         let [time, format] = args.bind(["self", "format"])?;
         return Ok(Moment::of(&time.value()?)?.strftime(format.text()?)?.into());
     }
-    make(name, args).map(Value::object)
+    make(run, name, args).map(Value::object)
 }
 
 fn time(_: &mut dyn Interpreter, name: &str, args: Args) -> Result<Value> {
@@ -79,7 +81,7 @@ fn out_of_range() -> Box<Fault> {
 }
 
 /// What the class method `name` gives.
-fn make(name: &str, args: Args) -> Result<Moment> {
+fn make(run: &dyn Interpreter, name: &str, args: Args) -> Result<Moment> {
     let midnight =
         |day: Option<NaiveDate>| Moment::at(day.ok_or_else(out_of_range)?.into(), None).checked();
     let seen_from = |utc: DateTime<Utc>, zone: Option<&Value>| match zone {
@@ -88,7 +90,7 @@ fn make(name: &str, args: Args) -> Result<Moment> {
         None => Moment::at(utc.with_timezone(&chrono::Local).naive_local(), None).checked(),
     };
     match name {
-        "now" | "utcnow" | "today" => seen_from(Utc::now(), args.bind(["tz"])?[0].given()),
+        "now" | "utcnow" | "today" => seen_from(run.now(), args.bind(["tz"])?[0].given()),
         "fromtimestamp" | "utcfromtimestamp" => {
             let [seconds, zone] = args.bind(["timestamp", "tz"])?;
             let micros = seconds

@@ -1,0 +1,207 @@
+//! What a scan reads, in terms of which a later run can tell what has changed.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use datafusion::catalog::TableProvider;
+use datafusion::datasource::provider_as_source;
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use itertools::Itertools;
+use object_store::ObjectMeta;
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::error::{Error, Result};
+use crate::table::{FileTable, TableVersion};
+
+/// Gives a table of only the files at some positions.
+pub(super) type Subset = Arc<dyn Fn(&[usize]) -> Arc<dyn TableProvider> + Send + Sync>;
+
+/// A table or a set of files, as one run sees it.
+#[derive(Clone)]
+pub(crate) struct Input {
+    /// The same from run to run. A path may hold a secret, so files get a hash.
+    pub id: String,
+    /// For messages.
+    pub name: String,
+    pub(super) contents: Contents,
+}
+
+#[derive(Clone)]
+pub(super) enum Contents {
+    Table(Arc<TableVersion>),
+    Files(Arc<Vec<Stamp>>, Subset),
+}
+
+/// Which file a source has, and which edition of it.
+#[derive(Debug, Clone)]
+pub(super) struct Stamp {
+    path: String,
+    edition: String,
+    bytes: u64,
+    milliseconds: i64,
+}
+
+impl Stamp {
+    pub fn new(path: &str, file: &ObjectMeta) -> Self {
+        let tag = file.e_tag.as_deref().unwrap_or_default();
+        Self {
+            path: short_hash(path),
+            // A listing and a single request may give the time in other units, and the tag in quotes.
+            edition: short_hash(&format!(
+                "{} {} {}",
+                file.size,
+                file.last_modified.timestamp(),
+                tag.trim_matches('"')
+            )),
+            bytes: file.size,
+            milliseconds: file.last_modified.timestamp_millis(),
+        }
+    }
+}
+
+pub(super) fn short_hash(text: &str) -> String {
+    format!("{:016x}", xxh3_64(text.as_bytes()))
+}
+
+/// What a run has read of an input, as a table's state keeps it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Seen {
+    Table {
+        version: u64,
+        digest: String,
+    },
+    /// Each file's edition, by its path. Both are hashes.
+    Files(BTreeMap<String, String>),
+}
+
+impl Seen {
+    /// The hashes of a source's paths.
+    pub fn files(&self) -> impl Iterator<Item = &String> {
+        let files = match self {
+            Self::Files(files) => Some(files),
+            Self::Table { .. } => None,
+        };
+        files.into_iter().flat_map(BTreeMap::keys)
+    }
+}
+
+/// How an input differs from what was seen of it.
+#[derive(Default)]
+pub(crate) struct Difference {
+    pub added: Option<LogicalPlan>,
+    pub retired: Option<LogicalPlan>,
+    /// The stored size of both.
+    pub bytes: u64,
+    /// The position and the path's hash of each source file that `added` reads.
+    pub new_files: Vec<(usize, String)>,
+    /// The hashes of the source files that have other rows now. What they had is not known.
+    pub replaced_files: Vec<String>,
+    pub removed_files: Vec<String>,
+}
+
+impl Input {
+    pub fn seen(&self) -> Seen {
+        match &self.contents {
+            Contents::Table(table) => Seen::Table {
+                version: table.number(),
+                digest: table.digest(),
+            },
+            Contents::Files(files, _) => Seen::Files(
+                files
+                    .iter()
+                    .map(|it| (it.path.clone(), it.edition.clone()))
+                    .collect(),
+            ),
+        }
+    }
+
+    pub fn is_table(&self) -> bool {
+        matches!(self.contents, Contents::Table(_))
+    }
+
+    pub fn bytes(&self) -> u64 {
+        match &self.contents {
+            Contents::Table(table) => table.files().bytes(),
+            Contents::Files(files, _) => files.iter().map(|file| file.bytes).sum(),
+        }
+    }
+
+    /// When each file was written, in milliseconds since 1970.
+    pub fn file_times(&self) -> Vec<i64> {
+        match &self.contents {
+            Contents::Table(table) => table.file_times(),
+            Contents::Files(files, _) => files.iter().map(|file| file.milliseconds).collect(),
+        }
+    }
+
+    /// The rows of the files at these positions.
+    pub fn rows_of(&self, files: &[usize]) -> Result<LogicalPlan> {
+        scan(match &self.contents {
+            Contents::Table(table) => {
+                Arc::new(FileTable::new(table.files().clone()).of_files(files))
+            }
+            Contents::Files(_, subset) => subset(files),
+        })
+    }
+
+    /// An error says why it cannot be told.
+    pub async fn since(&self, seen: &Seen) -> Result<Difference> {
+        match (&self.contents, seen) {
+            (Contents::Table(table), Seen::Table { digest, .. }) if table.digest() == *digest => {
+                Ok(Difference::default())
+            }
+            (Contents::Table(table), Seen::Table { version, digest }) => {
+                let changes = table.changes_since(*version, digest).await?;
+                Ok(Difference {
+                    bytes: changes
+                        .added
+                        .iter()
+                        .chain(&changes.retired)
+                        .map(|rows| rows.bytes)
+                        .sum(),
+                    added: changes
+                        .added
+                        .map(|rows| scan(Arc::new(rows.table)))
+                        .transpose()?,
+                    retired: changes
+                        .retired
+                        .map(|rows| scan(Arc::new(rows.table)))
+                        .transpose()?,
+                    ..Difference::default()
+                })
+            }
+            (Contents::Files(files, _), Seen::Files(seen)) => {
+                let new = files
+                    .iter()
+                    .positions(|file| seen.get(&file.path) != Some(&file.edition))
+                    .collect_vec();
+                let paths = || new.iter().map(|&file| files[file].path.clone());
+                let present: std::collections::HashSet<_> =
+                    files.iter().map(|file| &file.path).collect();
+                Ok(Difference {
+                    added: (!new.is_empty()).then(|| self.rows_of(&new)).transpose()?,
+                    retired: None,
+                    bytes: new.iter().map(|&file| files[file].bytes).sum(),
+                    new_files: new.iter().copied().zip(paths()).collect(),
+                    replaced_files: paths().filter(|path| seen.contains_key(path)).collect(),
+                    removed_files: seen
+                        .keys()
+                        .filter(|path| !present.contains(path))
+                        .cloned()
+                        .collect(),
+                })
+            }
+            _ => Err(Error::NotFound(
+                "it has changed between a table and plain files".into(),
+            )),
+        }
+    }
+}
+
+fn scan(table: Arc<dyn TableProvider>) -> Result<LogicalPlan> {
+    // Plans compare scans by name alone, and may share work between those that look equal.
+    let name = format!("changes_{}", uuid::Uuid::new_v4().simple());
+    Ok(LogicalPlanBuilder::scan(name, provider_as_source(table), None)?.build()?)
+}

@@ -1,0 +1,169 @@
+//! Compares a table's rows with a rebuild's, and sorts the differences by kind.
+//!
+//! 1. Both sides stream past once, and their rows' hashes are summed in buckets (`digest`).
+//!    If all sums agree, that is all.
+//! 2. The rows of the buckets that differ are computed again and kept.
+//! 3. Those are sorted so that rows which may be the same meet, and are matched (`matching`).
+
+mod digest;
+mod floats;
+mod matching;
+mod rows;
+
+use datafusion::common::{DFSchema, Dependency};
+use datafusion::logical_expr::{Expr, LogicalPlan, ident};
+use futures::future::BoxFuture;
+
+pub(crate) use rows::Drift;
+
+use crate::error::Result;
+use crate::sql::lineage::Origin;
+use crate::strategy::{Planner, repeated_key, row_hash};
+use digest::Digest;
+use matching::Identity;
+
+/// How a table's row differs from what a full refresh would give.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DriftKind {
+    /// A full refresh has the row, and the table lacks it.
+    NeverSelected,
+    /// The table has the row, or its key, more often than a full refresh.
+    InsertedTwice,
+    /// The table has the row, and a full refresh has neither it nor its key.
+    NoLongerProduced,
+    /// Both have the key, with other values.
+    Changed,
+}
+
+impl std::fmt::Display for DriftKind {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(match self {
+            Self::NeverSelected => "never selected",
+            Self::InsertedTwice => "inserted twice",
+            Self::NoLongerProduced => "no longer produced",
+            Self::Changed => "changed",
+        })
+    }
+}
+
+/// Two plans with the same columns and types, and how to compare them. Expressions name columns with no qualifier.
+#[derive(Clone)]
+pub(crate) struct Comparison {
+    planner: Planner,
+    /// It may be run twice.
+    rebuilt: LogicalPlan,
+    /// With the address of each row.
+    stored: LogicalPlan,
+    columns: Vec<Compared>,
+    /// What tells one row from another. It counts only if the rebuild never repeats it.
+    pub key: Vec<Expr>,
+    /// Whether a key that the table has with different rows may stand for a group of them.
+    pub key_may_be_group: bool,
+    /// The columns that were added after some rows were stored.
+    pub later_columns: Vec<String>,
+    /// The rows whose differences count.
+    pub window: Option<Expr>,
+}
+
+#[derive(Clone)]
+struct Compared {
+    name: String,
+    tolerance: Option<floats::Tolerance>,
+}
+
+impl Comparison {
+    /// Compares all of the rebuild's columns, with no key. `query` is the plan from which the rebuild's rows come.
+    pub fn new(
+        planner: &Planner,
+        query: &LogicalPlan,
+        rebuilt: LogicalPlan,
+        stored: LogicalPlan,
+    ) -> Self {
+        let origins = Origin::of_columns(query);
+        let is_total = |name: &str| {
+            let mut columns = query.schema().fields().iter().zip(&origins);
+            columns
+                .any(|(field, origin)| field.name().eq_ignore_ascii_case(name) && origin.is_total)
+        };
+        let columns = rebuilt.schema().fields().iter().map(|field| Compared {
+            name: field.name().clone(),
+            tolerance: floats::Tolerance::of(field.data_type(), is_total(field.name())),
+        });
+        Self {
+            planner: planner.clone(),
+            columns: columns.collect(),
+            rebuilt,
+            stored,
+            key: Vec::new(),
+            key_may_be_group: false,
+            later_columns: Vec::new(),
+            window: None,
+        }
+    }
+
+    pub fn leave_out(&mut self, column: &str) {
+        self.columns.retain(|compared| compared.name != column);
+    }
+
+    pub fn run(mut self) -> BoxFuture<'static, Result<Drift>> {
+        Box::pin(async move {
+            let place = match self.key.is_empty() {
+                true => self.exact_hash(),
+                false => row_hash(self.key.clone()),
+            };
+            let digest = Digest::of(&self, &place).await?;
+            if digest.differs() {
+                let repeated = match self.key.is_empty() {
+                    true => None,
+                    false => {
+                        repeated_key(&self.planner, self.rebuilt.clone(), self.key.clone()).await?
+                    }
+                };
+                if repeated.is_some() {
+                    self.key.clear();
+                }
+            }
+            let mut later = self.later_columns.clone();
+            later.retain(|name| self.columns.iter().any(|it| it.name == *name));
+            let identity = match self.key.is_empty() {
+                false => Identity::Key,
+                // A row that was stored before a column was added would look both gone and missing.
+                true if (1..self.columns.len()).contains(&later.len()) => {
+                    Identity::RowBeside(later)
+                }
+                true => Identity::Row,
+            };
+            let drift = Drift::gather(self, &digest, &place).await?;
+            drift.matched(identity).await
+        })
+    }
+
+    /// Of the columns that are compared with no tolerance.
+    fn exact_hash(&self) -> Expr {
+        let exact = self.columns.iter().filter(|it| it.tolerance.is_none());
+        row_hash(exact.map(|column| ident(&column.name)).collect())
+    }
+
+    /// Of the columns that `wanted` picks, with floats rounded.
+    fn rounded_hash(&self, wanted: impl Fn(&str) -> bool) -> Expr {
+        let columns = self.columns.iter().filter(|it| wanted(&it.name));
+        let value = |column: &Compared| match column.tolerance {
+            Some(tolerance) => tolerance.round(ident(&column.name)),
+            None => ident(&column.name),
+        };
+        row_hash(columns.map(value).collect())
+    }
+}
+
+/// The columns by which `query` groups its rows, if it selects them all.
+pub(crate) fn grouping_key(query: &DFSchema) -> Vec<String> {
+    let mut known = query.functional_dependencies().iter();
+    let key = known.find(|it| {
+        it.mode == Dependency::Single && it.target_indices.len() == query.fields().len()
+    });
+    let positions = key.into_iter().flat_map(|key| &key.source_indices);
+    positions
+        .map(|&at| query.field(at).name().clone())
+        .collect()
+}

@@ -1,0 +1,216 @@
+//! `advise`: what would suit a model, from its measured history and its data.
+//!
+//! Measuring (`facts`, `lateness`, `clustering`) is apart from judging (`rules`).
+
+mod clustering;
+mod facts;
+mod lateness;
+mod rules;
+
+use std::fmt;
+use std::time::Duration;
+
+use futures::FutureExt;
+use itertools::Itertools;
+use serde::Serialize;
+
+use super::audit::{self, Audit, AuditOptions, AuditStatus};
+use crate::error::{Error, Result};
+use crate::run::Subject;
+use crate::{Engine, Invocation, Model, Project, RunOptions};
+use facts::Facts;
+
+/// What advice cannot measure.
+#[derive(Debug, Clone, Default)]
+pub struct AdviceOptions {
+    /// How long a run may take.
+    pub window: Option<Duration>,
+    /// As in [`AuditOptions::event_time`].
+    pub event_time: Option<String>,
+    /// As in [`AuditOptions::key`].
+    pub key: Vec<String>,
+}
+
+/// The advice for one model. It displays as `accrete advise` prints it.
+#[derive(Debug, Clone, Default, Serialize)]
+#[non_exhaustive]
+pub struct Advice {
+    /// The model's name.
+    pub model: String,
+    /// What it is now: `table`, or the name of its strategy.
+    pub current: String,
+    /// What it should be, if there is enough to go by.
+    pub recommended: Option<String>,
+    /// The answers.
+    pub statements: Vec<Statement>,
+    /// A config block to paste, with the filter that goes with it.
+    pub config: Option<String>,
+    /// Why it could not be examined.
+    pub error: Option<String>,
+}
+
+/// One answer, and what it rests on.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Statement {
+    /// The question.
+    pub topic: Topic,
+    /// The answer.
+    pub text: String,
+    /// The measurements behind it.
+    pub figures: Vec<String>,
+}
+
+/// What a statement is about.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Topic {
+    /// Whether the model should be incremental at all.
+    Incremental,
+    /// Which strategy.
+    Strategy,
+    /// Which `cluster_by`.
+    Clustering,
+    /// Which lookback.
+    Lookback,
+    /// A filter and a strategy that give wrong rows together.
+    UnsafePair,
+}
+
+impl fmt::Display for Topic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Incremental => "Incremental?",
+            Self::Strategy => "Strategy",
+            Self::Clustering => "Clustering",
+            Self::Lookback => "Lookback",
+            Self::UnsafePair => "Unsafe pair",
+        })
+    }
+}
+
+impl Engine {
+    /// Advises on a model that stores a table. It audits an incremental one first, and writes nothing.
+    pub async fn advise(&self, model: &Model, options: &AdviceOptions) -> Result<Advice> {
+        let of_audit = AuditOptions {
+            key: options.key.clone(),
+            ..AuditOptions::default()
+        };
+        let audit = self.audit(model, &of_audit).await.ok();
+        self.advise_with(model, &RunOptions::default(), options, audit.as_ref())
+            .await
+    }
+
+    async fn advise_with(
+        &self,
+        model: &Model,
+        run: &RunOptions,
+        options: &AdviceOptions,
+        audit: Option<&Audit>,
+    ) -> Result<Advice> {
+        let audit =
+            audit.filter(|audit| matches!(audit.status, AuditStatus::Equal | AuditStatus::Drifted));
+        let work = |model: crate::model::Inspection| {
+            let advice = async move {
+                let named = Advice {
+                    model: model.name().name().into(),
+                    current: model.kind().into(),
+                    ..Advice::default()
+                };
+                Ok(rules::advise(
+                    named,
+                    Facts::measure(model, options, audit).await?.as_ref(),
+                ))
+            };
+            advice.boxed()
+        };
+        Ok(self.inspect(model, run, work).await?.0)
+    }
+}
+
+impl Project {
+    /// [Advises](Engine::advise) on each selected table and incremental model, and tells `on_advice` as each ends.
+    pub async fn advise(
+        &self,
+        invocation: &Invocation,
+        options: &AdviceOptions,
+        mut on_advice: impl FnMut(&Advice),
+    ) -> Result<Vec<Advice>> {
+        let mut all = Vec::new();
+        for subject in self.subjects(invocation)? {
+            let audit = audit::of_subject(&subject, &AuditOptions::default())
+                .boxed()
+                .await;
+            all.extend(
+                of_subject(&subject, options, audit.as_ref())
+                    .boxed()
+                    .await
+                    .inspect(&mut on_advice),
+            );
+        }
+        Ok(all)
+    }
+}
+
+/// `None` for a view, an external model or a snapshot.
+pub(super) async fn of_subject(
+    subject: &Subject,
+    options: &AdviceOptions,
+    audit: Option<&Audit>,
+) -> Option<Advice> {
+    let node = subject.node();
+    let stored = subject
+        .stored()
+        .transpose()
+        .filter(|_| node.resource == crate::project::Resource::Model)?;
+    if stored
+        .as_ref()
+        .is_ok_and(|stored| stored.external.is_some())
+    {
+        return None;
+    }
+    let advice = async {
+        let stored = stored?;
+        let options = AdviceOptions {
+            window: options.window,
+            event_time: node.config.text("event_time").map_err(Error::Config)?,
+            key: subject.key(stored),
+        };
+        let (engine, model, run) = subject.typed(stored)?;
+        engine.advise_with(&model, &run, &options, audit).await
+    };
+    let advice = advice.await.unwrap_or_else(|error| Advice {
+        error: Some(subject.message(&error)),
+        ..Advice::default()
+    });
+    Some(Advice {
+        model: node.name.clone(),
+        ..advice
+    })
+}
+
+impl fmt::Display for Advice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(error) = &self.error {
+            return writeln!(f, "{}: could not be examined: {error}", self.model);
+        }
+        writeln!(f, "{} ({})", self.model, self.current)?;
+        for statement in &self.statements {
+            writeln!(f, "  {:<14}{}", statement.topic, statement.text)?;
+            (statement.figures.iter())
+                .try_for_each(|figure| writeln!(f, "  {:<14}- {figure}", ""))?;
+        }
+        match &self.config {
+            Some(config) => writeln!(
+                f,
+                "\n{}",
+                config
+                    .lines()
+                    .map(|line| format!("    {line}"))
+                    .format("\n")
+            ),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! What has likely led to each kind of difference.
+
+use futures::future::BoxFuture;
+
+use super::{Finding, Hints};
+use crate::drift::{Drift, DriftKind};
+use crate::error::Result;
+use crate::insight::examine::{Examined, each_value};
+use crate::insight::filter::{Mark, terms};
+use crate::insight::scale::{point, points};
+use crate::insight::words::counted;
+
+pub(super) fn of<'a>(
+    model: &'a Examined,
+    drift: &'a Drift,
+    finding: &'a Finding,
+    new_columns: &'a [String],
+    hints: &'a Hints,
+) -> BoxFuture<'a, Result<Vec<String>>> {
+    Box::pin(async move {
+        let (kind, strategy, mut causes) = (finding.kind, model.model.kind(), Vec::new());
+        let new: Vec<_> = finding
+            .columns
+            .iter()
+            .filter(|it| new_columns.contains(it))
+            .cloned()
+            .collect();
+        if !new.is_empty() {
+            causes.push(format!(
+                "the table lacks the new column {}, which --repair adds and fills",
+                new.join(", ")
+            ));
+        }
+        if model.model.has_other_logic(&model.table) && kind != DriftKind::InsertedTwice {
+            causes.push("changed logic: some rows were built by an earlier version of the model, or of a view or macro that it uses".into());
+        }
+        let hazards = model
+            .hazards
+            .iter()
+            .filter(|hazard| hazard.causes.contains(&kind));
+        causes.extend(hazards.map(|hazard| hazard.text.clone()));
+        let mark = model
+            .filter
+            .marks
+            .iter()
+            .find(|mark| mark.stored_as.is_some());
+        if let (DriftKind::NeverSelected | DriftKind::Changed, Some(mark)) = (kind, mark)
+            && (kind == DriftKind::NeverSelected || causes.is_empty())
+        {
+            causes.extend(against_mark(model, drift, kind, mark).await?);
+        }
+        let by_clock = hints.filters_by_clock
+            || terms(&model.model, &model.query)
+                .iter()
+                .any(|term| term.origin.varies.is_some());
+        if by_clock && matches!(kind, DriftKind::NeverSelected | DriftKind::NoLongerProduced) {
+            causes.push("the model filters by the clock or by chance, so each run sees other rows; if that is meant, set audit=false".into());
+        }
+        if !causes.is_empty() {
+            return Ok(causes);
+        }
+        let replaces_windows = ["insert_overwrite", "microbatch"].contains(&strategy);
+        Ok(vec![match kind {
+            DriftKind::InsertedTwice if replaces_windows && drift.is_keyed() => {
+                format!("a key that moved between partitions: {strategy} wrote its new partition, and never replaced its old one")
+            }
+            DriftKind::InsertedTwice if strategy == "append" => "a row came again, perhaps with new values, and append adds it beside the old one; merge on a unique_key".into(),
+            DriftKind::InsertedTwice => "the rows were added under another strategy or key, or by something other than the model".into(),
+            _ if model.model.is_auto() => "the inputs have changed since the last run, or something other than the model has changed the table".into(),
+            DriftKind::NoLongerProduced => format!("the source has deleted these rows or let them expire, and {strategy} removes only what a batch replaces"),
+            _ if strategy == "microbatch" => "the source has changed later than the lookback, after the batch was finished, or since the last run; lookback='auto' follows such changes".into(),
+            _ => "the source has changed since the last run, or in rows that the filter does not select".into(),
+        }])
+    })
+}
+
+/// Where rows lie in relation to the filter's bound.
+async fn against_mark(
+    model: &Examined,
+    drift: &Drift,
+    kind: DriftKind,
+    mark: &Mark,
+) -> Result<Vec<String>> {
+    let (Some(column), Some(scale), Some(bound)) =
+        (&mark.stored_as, mark.scale(), point(&mark.bound))
+    else {
+        return Ok(Vec::new());
+    };
+    let ([mut null, mut due, mut tied, mut late], mut earliest) = ([0; 4], bound);
+    each_value(
+        &model.model.planner(),
+        drift.rows(kind)?,
+        column,
+        |values| {
+            for value in points(values).iter().flatten() {
+                *match value {
+                    None => &mut null,
+                    Some(value) if value > bound || value == bound && mark.passes_bound => &mut due,
+                    Some(value) if value == bound => &mut tied,
+                    Some(_) => &mut late,
+                } += 1;
+                earliest = earliest.min(value.unwrap_or(bound));
+            }
+        },
+    )
+    .await?;
+    let (text, behind) = (&mark.text, scale.distance(bound.saturating_sub(earliest)));
+    let verb = if kind == DriftKind::Changed {
+        "changed at the source"
+    } else {
+        "arrived"
+    };
+    let causes = [
+        (
+            late,
+            format!(
+                "{verb} later than the lookback allows: the filter is now {text}, and the earliest lies {behind} below that"
+            ),
+        ),
+        (
+            tied,
+            format!(
+                "{verb} with the very value at which the filter stands, which {text} does not pass; use `>=` with a strategy that replaces rows"
+            ),
+        ),
+        (
+            null,
+            format!("with NULL in {column}, which no comparison passes"),
+        ),
+        (
+            due,
+            format!("{verb} since the last run, and the filter will pass that on the next"),
+        ),
+    ];
+    let causes = causes.into_iter().filter(|(rows, _)| *rows > 0);
+    Ok(causes
+        .map(|(rows, cause)| format!("{} {cause}", counted(rows, "row")))
+        .collect())
+}

@@ -1,0 +1,345 @@
+//! `audit`: compares a table with what a full refresh would give, and mends it if asked.
+
+mod causes;
+mod outcome;
+mod project;
+
+use std::ops::Range;
+
+use chrono::NaiveDateTime;
+use datafusion::logical_expr::{Expr, LogicalPlanBuilder, ident};
+use futures::future::BoxFuture;
+use itertools::Itertools;
+
+pub use outcome::{Audit, AuditStatus, Finding, LeftOut, Repair};
+pub(super) use project::of as of_subject;
+
+use super::examine::Examined;
+use crate::drift::{Drift, DriftKind};
+use crate::error::{Error, Result};
+use crate::model::Inspection;
+use crate::prune::{Calendar, Granularity};
+use crate::sql::lineage::Origin;
+use crate::strategy::{Batch, beyond_calendar, numbered};
+use crate::table::{find_field, show_value};
+use crate::{Engine, Model, RunOptions};
+
+const SAMPLES: usize = 5;
+/// With no key, a sample shows this many columns.
+const SAMPLE_COLUMNS: usize = 6;
+
+/// What an audit compares, and whether it mends.
+#[derive(Debug, Clone, Default)]
+pub struct AuditOptions {
+    /// Only rows with an event time in this stretch count. It is in UTC, but a microbatch model
+    /// takes the whole batches that overlap it, in its own zone.
+    pub window: Option<Range<NaiveDateTime>>,
+    /// The column that holds the event time. By default, the one that the model is partitioned,
+    /// clustered or filtered by.
+    pub event_time: Option<String>,
+    /// What tells rows apart. By default the strategy's key, or the columns that the query groups by.
+    pub key: Vec<String>,
+    /// Columns that are meant to differ. A repair leaves their stored values.
+    pub ignore: Vec<LeftOut>,
+    /// Whether to write the difference, in one commit.
+    pub repair: bool,
+    /// Whether a repair also removes the rows that are no longer produced.
+    pub allow_deletes: bool,
+}
+
+/// What only a project knows.
+#[derive(Clone, Default)]
+pub(super) struct Hints {
+    /// Columns into which a template writes the time or the run's id.
+    pub stamped: Vec<String>,
+    /// Whether a template writes the time into a filter.
+    pub filters_by_clock: bool,
+    /// The only columns beside the key that a merge updates, if it names them.
+    pub updated: Vec<String>,
+}
+
+impl Engine {
+    /// Compares the table of an incremental model with what a full refresh would give.
+    ///
+    /// It writes nothing unless [`repair`](AuditOptions::repair) is set.
+    pub async fn audit(&self, model: &Model, options: &AuditOptions) -> Result<Audit> {
+        self.audit_with(model, &RunOptions::default(), options, &Hints::default())
+            .await
+    }
+
+    pub(super) async fn audit_with(
+        &self,
+        model: &Model,
+        run: &RunOptions,
+        options: &AuditOptions,
+        hints: &Hints,
+    ) -> Result<Audit> {
+        if let Some(Range { start, end }) = options.window.clone().filter(Range::is_empty) {
+            return Err(Error::Config(format!(
+                "the window's start, {start}, must be before its end, {end}"
+            )));
+        }
+        let (mut audit, outcome) = self
+            .inspect(model, run, |model| audit(model, options, hints))
+            .await?;
+        if let Some(repair) = &mut audit.repair {
+            repair.version = outcome.version;
+        }
+        Ok(audit)
+    }
+}
+
+fn audit<'a>(
+    model: Inspection,
+    options: &'a AuditOptions,
+    hints: &'a Hints,
+) -> BoxFuture<'a, Result<Audit>> {
+    Box::pin(async move {
+        let name = model.name().clone();
+        let skipped = |reason: &str| {
+            Ok(Audit::without_result(
+                name.name(),
+                &name,
+                AuditStatus::Skipped,
+                reason,
+            ))
+        };
+        let table = match model.table().await? {
+            _ if !model.is_incremental() => return skipped("it is not incremental"),
+            None => return skipped("it has not been built"),
+            Some(table) => table,
+        };
+        let rebuild = model.rebuild(options.window.clone()).await?;
+        let examined = Examined::new(model.clone(), table.clone(), rebuild.query.clone()).await?;
+        let (mut comparison, evolution, key) =
+            model.compare(&table, &rebuild, &options.key).await?;
+        let spelled = |name: &str| {
+            Some(
+                find_field(evolution.schema.fields(), name.trim_matches(['"', '`']))?
+                    .1
+                    .name()
+                    .clone(),
+            )
+        };
+
+        let selected = || {
+            rebuild
+                .query
+                .schema()
+                .fields()
+                .iter()
+                .map(|field| field.name())
+        };
+        let varying = selected().zip(Origin::of_columns(&rebuild.query));
+        let varying = varying.filter_map(|(name, origin)| {
+            Some(LeftOut::new(
+                name,
+                format!("it depends on {}()", origin.varies?),
+            ))
+        });
+        let stamped = hints.stamped.iter().map(|name| {
+            LeftOut::new(
+                name,
+                "its template writes the time or the id of the run into it",
+            )
+        });
+        let is_among =
+            |names: &[String], name: &str| names.iter().any(|it| spelled(it) == spelled(name));
+        let frozen = selected().filter(|name| {
+            !hints.updated.is_empty() && !is_among(&hints.updated, name) && !is_among(&key, name)
+        });
+        let mut kept = options.ignore.clone();
+        if let Some(unknown) = kept.iter().find(|it| spelled(&it.column).is_none()) {
+            return Err(Error::Config(format!(
+                "\"{}\" is to be left out of the audit, but is not one of the model's columns: {}",
+                unknown.column,
+                selected().join(", ")
+            )));
+        }
+        kept.extend(frozen.map(|name| LeftOut::new(name, "the merge never updates it")));
+        kept.retain(|it| !is_among(&evolution.added, &it.column));
+        kept.extend(
+            evolution
+                .missing
+                .iter()
+                .map(|name| LeftOut::new(name, "the model no longer selects it")),
+        );
+        let left_out = varying.chain(stamped).chain(kept.iter().cloned());
+        let left_out = left_out.filter_map(|it| {
+            Some(LeftOut {
+                column: spelled(&it.column)?,
+                ..it
+            })
+        });
+        let left_out = left_out.unique_by(|it| it.column.clone()).collect_vec();
+        left_out
+            .iter()
+            .for_each(|it| comparison.leave_out(&it.column));
+        if (comparison.key.iter().flat_map(Expr::column_refs))
+            .any(|part| left_out.iter().any(|it| it.column == part.name))
+        {
+            comparison.key.clear();
+        }
+
+        if let Some(window) = &options.window {
+            let Some(column) = examined.event_time(options.event_time.as_deref()).await? else {
+                return skipped("it has no date or timestamp column for the window to apply to");
+            };
+            comparison.window = Some(
+                span(&model, window)?
+                    .holds(ident(column), &evolution.schema.clone().try_into()?)?,
+            );
+        }
+        let shown = comparison.key.clone();
+        let drift = comparison.run().await?;
+        let shown = match shown.is_empty() || !drift.is_keyed() {
+            true => selected()
+                .filter_map(|name| spelled(name))
+                .filter(|name| left_out.iter().all(|it| it.column != *name))
+                .take(SAMPLE_COLUMNS)
+                .map(ident)
+                .collect(),
+            false => shown,
+        };
+        let mut audit = Audit {
+            rows_stored: drift.stored_rows,
+            rows_rebuilt: drift.rebuilt_rows,
+            key: if drift.is_keyed() { key } else { Vec::new() },
+            new_columns: evolution.added.clone(),
+            left_out,
+            ..Audit::without_result(name.name(), &name, AuditStatus::Equal, "")
+        };
+        for kind in [
+            DriftKind::NeverSelected,
+            DriftKind::InsertedTwice,
+            DriftKind::NoLongerProduced,
+            DriftKind::Changed,
+        ] {
+            if drift.count(kind) > 0 {
+                let columns = if kind == DriftKind::Changed {
+                    drift.changed_columns().await?
+                } else {
+                    Vec::new()
+                };
+                let mut finding = Finding {
+                    kind,
+                    rows: drift.count(kind),
+                    samples: samples(&model, &drift, kind, &shown).await?,
+                    columns,
+                    causes: Vec::new(),
+                };
+                finding.causes =
+                    causes::of(&examined, &drift, &finding, &evolution.added, hints).await?;
+                audit.findings.push(finding);
+                audit.status = AuditStatus::Drifted;
+            }
+        }
+
+        let rows_kept = if options.allow_deletes {
+            0
+        } else {
+            drift.count(DriftKind::NoLongerProduced)
+        };
+        let rows_to_mend = audit.findings.iter().map(|it| it.rows).sum::<u64>() - rows_kept;
+        // Rows that only history has are of no logic any more, so they do not keep the warning alive.
+        let is_whole = options.window.is_none();
+        if options.repair
+            && (rows_to_mend > 0
+                || !evolution.added.is_empty()
+                || is_whole && model.has_other_logic(&table))
+        {
+            let kept = kept
+                .iter()
+                .filter_map(|it| spelled(&it.column))
+                .collect_vec();
+            let is_whole = is_whole && (rows_kept == 0 || drift.is_keyed());
+            model
+                .repair(
+                    &table,
+                    &evolution,
+                    drift.repair(&kept, options.allow_deletes)?,
+                    is_whole,
+                )
+                .await?;
+        }
+        if options.repair && audit.status == AuditStatus::Drifted {
+            audit.status = if rows_kept == 0 {
+                AuditStatus::Repaired
+            } else {
+                AuditStatus::Drifted
+            };
+            audit.repair = Some(Repair {
+                rows_inserted: drift.count(DriftKind::NeverSelected),
+                rows_updated: drift.count(DriftKind::Changed),
+                rows_deleted: drift.count(DriftKind::InsertedTwice)
+                    + drift.count(DriftKind::NoLongerProduced)
+                    - rows_kept,
+                rows_kept,
+                version: None,
+            });
+        }
+        Ok(audit)
+    })
+}
+
+/// The stretch of event time that `window` stands for.
+fn span(model: &Inspection, window: &Range<NaiveDateTime>) -> Result<Batch> {
+    let calendar = model
+        .microbatch()
+        .map_or(Calendar::utc(Granularity::Day), |settings| {
+            settings.calendar
+        });
+    let (start, end) = calendar
+        .instant(window.start)
+        .zip(calendar.instant(window.end))
+        .ok_or_else(beyond_calendar)?;
+    if model.microbatch().is_none() {
+        return Ok(Batch::spanning(calendar, start..end));
+    }
+    let batch = |instant| {
+        Batch::new(
+            calendar,
+            calendar.period(instant).ok_or_else(beyond_calendar)?,
+        )
+    };
+    Ok(batch(start)?.until(&batch(end - 1)?))
+}
+
+/// The first few rows of one kind, each as `a = 1, b = 'x'`.
+async fn samples(
+    model: &Inspection,
+    drift: &Drift,
+    kind: DriftKind,
+    shown: &[Expr],
+) -> Result<Vec<String>> {
+    if shown.is_empty() {
+        return Ok(Vec::new());
+    }
+    let rows = LogicalPlanBuilder::new(drift.rows(kind)?).project(numbered(shown.to_vec()))?;
+    let order = rows
+        .schema()
+        .iter()
+        .filter(|(_, field)| !field.data_type().is_nested())
+        .map(Expr::from)
+        .collect_vec();
+    let rows = if order.is_empty() {
+        rows
+    } else {
+        rows.sort_by(order)?
+    };
+    let rows = model
+        .planner()
+        .collect(rows.limit(0, Some(SAMPLES))?.build()?)
+        .await?;
+    let sample = |row| {
+        let mut values = shown.iter().zip(rows.columns()).map(|(name, values)| {
+            format!(
+                "{} = {}",
+                super::words::expression(name),
+                show_value(values, row)
+            )
+        });
+        values.join(", ")
+    };
+    Ok((0..rows.num_rows()).map(sample).dedup().collect())
+}

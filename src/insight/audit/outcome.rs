@@ -1,0 +1,219 @@
+//! What an audit has found.
+
+use std::fmt;
+
+use itertools::Itertools;
+use serde::Serialize;
+
+use crate::TableName;
+use crate::drift::DriftKind;
+use crate::insight::words::counted;
+
+/// How one table compares with its rebuild. It displays as `accrete audit` prints it.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Audit {
+    /// The model's name.
+    pub model: String,
+    /// Its table.
+    pub table: String,
+    /// The verdict.
+    pub status: AuditStatus,
+    /// Why it was skipped, or the error.
+    pub message: String,
+    /// The table's rows in the window, before any repair.
+    pub rows_stored: u64,
+    /// Those that a full refresh would give.
+    pub rows_rebuilt: u64,
+    /// The key by which rows were matched. With none they count as multisets, and a changed row is one that is gone and one that is missing.
+    pub key: Vec<String>,
+    /// The columns that the model selects and the table lacks.
+    pub new_columns: Vec<String>,
+    /// The columns that were not compared.
+    pub left_out: Vec<LeftOut>,
+    /// The differences, by kind.
+    pub findings: Vec<Finding>,
+    /// What a repair made of them.
+    pub repair: Option<Repair>,
+}
+
+/// The verdict on one table.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum AuditStatus {
+    /// It has the rows of a full refresh.
+    Equal,
+    /// It has not, even after any repair.
+    Drifted,
+    /// It has them now.
+    Repaired,
+    /// It was not compared.
+    Skipped,
+    /// It could not be compared.
+    Error,
+}
+
+/// A column that is not compared.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct LeftOut {
+    /// Its name.
+    pub column: String,
+    /// Why not.
+    pub reason: String,
+}
+
+impl LeftOut {
+    /// A column, and the reason to show for it.
+    pub fn new(column: impl Into<String>, reason: impl Into<String>) -> Self {
+        Self {
+            column: column.into(),
+            reason: reason.into(),
+        }
+    }
+}
+
+/// The rows that differ in one way.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Finding {
+    /// How they differ.
+    pub kind: DriftKind,
+    /// How many there are.
+    pub rows: u64,
+    /// The keys of the first few, or their values if there is no key.
+    pub samples: Vec<String>,
+    /// The columns in which changed rows differ.
+    pub columns: Vec<String>,
+    /// What has likely led to it.
+    pub causes: Vec<String>,
+}
+
+/// What a repair wrote.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Repair {
+    /// Rows that were never selected.
+    pub rows_inserted: u64,
+    /// Changed rows.
+    pub rows_updated: u64,
+    /// Second copies, and with leave to delete them, rows that are no longer produced.
+    pub rows_deleted: u64,
+    /// Rows that are no longer produced, and stay for want of that leave.
+    pub rows_kept: u64,
+    /// The version that it committed, if it had anything to write.
+    pub version: Option<u64>,
+}
+
+impl Audit {
+    pub(super) fn without_result(
+        model: &str,
+        table: &TableName,
+        status: AuditStatus,
+        message: &str,
+    ) -> Self {
+        Self {
+            model: model.into(),
+            table: table.to_string(),
+            status,
+            message: message.into(),
+            rows_stored: 0,
+            rows_rebuilt: 0,
+            key: Vec::new(),
+            new_columns: Vec::new(),
+            left_out: Vec::new(),
+            findings: Vec::new(),
+            repair: None,
+        }
+    }
+
+    /// Whether nothing is known to be wrong with the table now.
+    pub fn is_success(&self) -> bool {
+        !matches!(self.status, AuditStatus::Drifted | AuditStatus::Error)
+    }
+
+    /// How many rows differed in this way.
+    pub fn count(&self, kind: DriftKind) -> u64 {
+        self.findings
+            .iter()
+            .filter(|it| it.kind == kind)
+            .map(|it| it.rows)
+            .sum()
+    }
+
+    /// The verdict in a few words.
+    pub(in crate::insight) fn headline(&self) -> String {
+        let rows = counted(self.rows_stored, "row");
+        match self.status {
+            AuditStatus::Equal => format!("equal to a full refresh ({rows})"),
+            AuditStatus::Skipped => format!("skipped, since {}", self.message),
+            AuditStatus::Error => format!("could not be audited: {}", self.message),
+            AuditStatus::Drifted | AuditStatus::Repaired => {
+                let verb = if self.repair.is_some() {
+                    "differed"
+                } else {
+                    "differs"
+                };
+                format!(
+                    "{verb} from a full refresh ({rows} stored, {} rebuilt)",
+                    indicatif::HumanCount(self.rows_rebuilt)
+                )
+            }
+        }
+    }
+}
+
+impl fmt::Display for Audit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{}: {}", self.model, self.headline())?;
+        for finding in &self.findings {
+            write!(f, "  {}: {}", finding.kind, counted(finding.rows, "row"))?;
+            match finding.columns.is_empty() {
+                true => writeln!(f)?,
+                false => writeln!(f, ", in {}", finding.columns.join(", "))?,
+            }
+            finding
+                .samples
+                .iter()
+                .try_for_each(|sample| writeln!(f, "    {sample}"))?;
+            finding
+                .causes
+                .iter()
+                .try_for_each(|cause| writeln!(f, "    likely cause: {cause}"))?;
+        }
+        if self.key.is_empty()
+            && self
+                .count(DriftKind::NeverSelected)
+                .min(self.count(DriftKind::NoLongerProduced))
+                > 0
+        {
+            writeln!(
+                f,
+                "  With no key that is unique, a row whose values differ counts once as each of those two."
+            )?;
+        }
+        if !self.left_out.is_empty() {
+            let columns = self
+                .left_out
+                .iter()
+                .map(|it| format!("{} ({})", it.column, it.reason));
+            writeln!(f, "  Left out: {}", columns.format(", "))?;
+        }
+        if let Some(repair) = &self.repair {
+            if let Some(version) = repair.version {
+                writeln!(
+                    f,
+                    "  Repaired in version {version}: {} inserted, {} updated, {} deleted",
+                    repair.rows_inserted, repair.rows_updated, repair.rows_deleted
+                )?;
+            }
+            if repair.rows_kept > 0 {
+                writeln!(
+                    f,
+                    "  Kept {} that the source no longer has, since this may be the only copy; --allow-deletes removes such rows",
+                    counted(repair.rows_kept, "row")
+                )?;
+            }
+        }
+        Ok(())
+    }
+}

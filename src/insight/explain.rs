@@ -1,0 +1,399 @@
+//! `explain`: what a model's next run would do, and why.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::displayable;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use itertools::Itertools;
+use serde::Serialize;
+
+use super::examine::Examined;
+use super::words::{self, counted};
+use crate::error::{Error, Result};
+use crate::model::{Course, Inspection, LOGIC_CHANGED};
+use crate::strategy::{Change, Microbatch};
+use crate::table::{Funnels, PruningStep, TableVersion, show_value};
+use crate::write::count_retired;
+use crate::{Engine, Invocation, Model, Project, RunOptions};
+
+/// Planning each batch of a long backfill would take as long as building it.
+const MOST_PLANNED_BATCHES: usize = 62;
+const MOST_LISTED: usize = 12;
+
+/// What a model's next run would do. It displays as `accrete explain` prints it.
+#[derive(Debug, Clone, Default, Serialize)]
+#[non_exhaustive]
+pub struct Explanation {
+    /// The model's table.
+    pub table: String,
+    /// Whether the run keeps stored rows.
+    pub is_incremental: bool,
+    /// Why it does or does not.
+    pub reason: String,
+    /// Which rows it selects: the filter's conditions with their values, or what has changed upstream.
+    pub filter: Vec<String>,
+    /// What it does with them.
+    pub strategy: String,
+    /// How many rows it selects, where that is known without building the table.
+    pub rows_selected: Option<u64>,
+    /// How many stored rows it updates or deletes.
+    pub rows_retired: Option<u64>,
+    /// The batches that it builds.
+    pub batches: Vec<String>,
+    /// The partitions that it has rows for.
+    pub partitions: Vec<String>,
+    /// What pruning leaves of each table and Parquet source.
+    pub scans: Vec<PrunedScan>,
+    /// What may give wrong rows.
+    pub warnings: Vec<String>,
+    /// DataFusion's plans, each with its title, if they were asked for.
+    pub plans: Vec<(String, String)>,
+}
+
+/// How much of one table or source a run reads.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct PrunedScan {
+    /// Its folder.
+    pub location: String,
+    /// What is left after each step.
+    pub steps: Vec<PruningStep>,
+}
+
+impl Engine {
+    /// Says what a run of `model` with `options` would do. It computes the selected rows, and writes nothing.
+    pub async fn explain(
+        &self,
+        model: &Model,
+        options: &RunOptions,
+        with_plans: bool,
+    ) -> Result<Explanation> {
+        let work = |model| Explainer::run(model, with_plans);
+        let (mut explanation, outcome) = self.inspect(model, options, work).await?;
+        explanation.warnings.extend(outcome.warnings);
+        Ok(explanation)
+    }
+}
+
+impl Project {
+    /// [Explains](Engine::explain) each selected model and snapshot. Inputs are taken as they are now.
+    pub async fn explain(
+        &self,
+        invocation: &Invocation,
+        with_plans: bool,
+    ) -> Result<Vec<Explanation>> {
+        let (subjects, mut explanations) = (self.subjects(invocation)?, Vec::new());
+        if subjects.is_empty() {
+            return Err(Error::Config(
+                "no model or snapshot is selected; `accrete ls` shows what a selector picks".into(),
+            ));
+        }
+        for subject in subjects {
+            let Some(stored) = subject.stored()? else {
+                explanations.push(Explanation {
+                    table: subject
+                        .node()
+                        .table()
+                        .map(ToString::to_string)
+                        .unwrap_or_default(),
+                    reason: "the model is a view or ephemeral, and stores no rows".into(),
+                    strategy: "none: its readers plan its query".into(),
+                    ..Explanation::default()
+                });
+                continue;
+            };
+            let (engine, model, options) = subject.typed(stored)?;
+            let explanation = engine.explain(&model, &options, with_plans).await;
+            let mut explanation =
+                explanation.map_err(|error| Error::Config(subject.message(&error)))?;
+            for scan in &mut explanation.scans {
+                let relative = std::path::Path::new(&scan.location).strip_prefix(self.root());
+                scan.location =
+                    relative.map_or(scan.location.clone(), |path| path.display().to_string());
+            }
+            explanations.push(explanation);
+        }
+        Ok(explanations)
+    }
+}
+
+struct Explainer {
+    /// Its scans are noted.
+    model: Inspection,
+    /// Its scans are not, since a run would not make them.
+    aside: Inspection,
+    with_plans: bool,
+    told: Explanation,
+}
+
+impl Explainer {
+    fn run(aside: Inspection, with_plans: bool) -> BoxFuture<'static, Result<Explanation>> {
+        Box::pin(async move {
+            let funnels = Arc::new(Funnels::default());
+            let model = aside.clone().telling(&funnels);
+            let table = model.table().await?;
+            let (is_incremental, reason) = match &table {
+                _ if !model.is_incremental() && !model.is_snapshot() => (
+                    false,
+                    format!("the model is materialized as {}", model.kind()),
+                ),
+                None => (false, "the table does not exist yet".into()),
+                Some(_) if model.is_full_refresh() && !model.is_snapshot() => (
+                    false,
+                    "a full refresh is asked for, by --full-refresh or the model's config".into(),
+                ),
+                Some(table) => (
+                    true,
+                    format!(
+                        "the table exists, at version {}, and no full refresh is asked for",
+                        table.number()
+                    ),
+                ),
+            };
+            let table = table.filter(|_| is_incremental);
+            let told = Explanation {
+                table: model.name().to_string(),
+                strategy: "all rows of the query become the table".into(),
+                warnings: table
+                    .iter()
+                    .filter(|it| model.has_other_logic(it))
+                    .map(|_| LOGIC_CHANGED.to_owned())
+                    .collect(),
+                is_incremental,
+                reason,
+                ..Explanation::default()
+            };
+            model.prepare(table.clone()).await?;
+            let mut own = Self {
+                model: model.clone(),
+                aside,
+                with_plans,
+                told,
+            };
+            match (model.microbatch(), table) {
+                (Some(settings), table) => own.batches(settings, table).boxed().await?,
+                (_, Some(table)) if model.is_auto() => own.auto(&table).boxed().await?,
+                (_, Some(table)) => own.increment(table).boxed().await?,
+                (_, None) => own.plan("Query", &model.query(None).await?).await?,
+            }
+            let scans = funnels
+                .steps()
+                .into_iter()
+                .map(|(location, steps)| PrunedScan { location, steps });
+            Ok(Explanation {
+                scans: scans.collect(),
+                ..own.told
+            })
+        })
+    }
+
+    async fn increment(&mut self, table: Arc<TableVersion>) -> Result<()> {
+        let whole = self.aside.query(None).await?;
+        let Examined {
+            filter, hazards, ..
+        } = Examined::new(self.aside.clone(), table.clone(), whole).await?;
+        self.told
+            .warnings
+            .extend(hazards.into_iter().map(|hazard| hazard.text));
+        self.told.filter = filter.conditions;
+        if filter.looks_up_stored_rows {
+            self.told
+                .filter
+                .push("rows are compared with the stored ones".into());
+        }
+        let rows = self.model.query(Some(table.clone())).await?;
+        self.plan("Query", &rows).await?;
+        let model = self.model.clone();
+        let Some(strategy) = model.strategy().filter(|_| !model.is_scripted()) else {
+            self.told.strategy = format!(
+                "{}: statements from a macro apply the selected rows",
+                model.kind()
+            );
+            return Ok(());
+        };
+        self.told.strategy = strategy.describe();
+        let rehearsal = model.rehearse(strategy, &table, rows).await?;
+        (self.told.rows_selected, self.told.rows_retired) =
+            (Some(rehearsal.selected), Some(rehearsal.retired));
+        if let Some(partitions) = rehearsal.partitions {
+            let rows = model.planner().collect(partitions).await?;
+            let partition = |row| {
+                rows.columns()
+                    .iter()
+                    .map(|values| show_value(values, row))
+                    .join(", ")
+            };
+            self.told.partitions = (0..rows.num_rows()).map(partition).collect();
+        }
+        self.plan_change(&rehearsal.change).await
+    }
+
+    async fn batches(
+        &mut self,
+        settings: &Microbatch,
+        table: Option<Arc<TableVersion>>,
+    ) -> Result<()> {
+        let batches = self.model.due_batches(settings).await?;
+        let event_time = &settings.event_time;
+        self.told.strategy =
+            format!("microbatch on {event_time}: replaces the rows of each batch that is due");
+        self.told.filter.push(match settings.follows_inputs {
+            true => "the batches that were never built, and those that the inputs' changes touch".into(),
+            false => format!("the current batch, the {} before it, and any that is unfinished, unless event-time flags name others", settings.lookback),
+        });
+        if let Some((first, last)) = batches.first().zip(batches.last()) {
+            self.told.filter.push(format!(
+                "{event_time} >= {} and {event_time} < {}, one batch at a time",
+                first.start().format("%F %T"),
+                last.end().format("%F %T")
+            ));
+        }
+        self.told.batches = batches.iter().map(ToString::to_string).collect();
+        if batches.len() > MOST_PLANNED_BATCHES {
+            self.told.warnings.push(format!(
+                "pruning is shown for the last {MOST_PLANNED_BATCHES} batches only"
+            ));
+        }
+        for (turn, batch) in batches
+            .into_iter()
+            .rev()
+            .take(MOST_PLANNED_BATCHES)
+            .enumerate()
+        {
+            let title = format!("Query of the batch {batch}");
+            let rows = self
+                .model
+                .batch_query(settings, table.clone(), &batch)
+                .await?;
+            self.plan(&title, &rows).await?;
+            self.with_plans &= turn > 0;
+        }
+        Ok(())
+    }
+
+    async fn auto(&mut self, table: &TableVersion) -> Result<()> {
+        let decision = self.model.decide().await?;
+        self.told.filter = decision.reasoning;
+        match decision.course {
+            Course::Rest => {
+                self.told.reason = "no input has changed, so nothing is read or written".into();
+                self.told.strategy = "auto: has nothing to do".into();
+            }
+            Course::Rebuild(reason) => {
+                (self.told.is_incremental, self.told.reason) = (false, reason);
+                self.plan("Query", &decision.query).await?;
+            }
+            Course::Refresh(change) => {
+                self.told.strategy = self
+                    .model
+                    .strategy()
+                    .map(|it| it.describe())
+                    .unwrap_or_default();
+                self.told.rows_retired = Some(
+                    count_retired(&self.model.planner().state, table.files(), &change.retire)
+                        .await?,
+                );
+                self.plan_change(&change).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn plan_change(&mut self, change: &Change) -> Result<()> {
+        for rows in &change.retire {
+            self.plan("Rows that retire", rows).await?;
+        }
+        match &change.arrive {
+            Some(rows) => self.plan("Rows that arrive", rows).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Planning a scan prunes it.
+    async fn plan(&mut self, title: &str, rows: &LogicalPlan) -> Result<()> {
+        let state = self.model.planner().state;
+        let physical = state.create_physical_plan(rows).await?;
+        if self.with_plans {
+            let logical = state.optimize(rows)?.display_indent().to_string();
+            let physical = displayable(physical.as_ref()).indent(false).to_string();
+            self.told.plans.extend([
+                (format!("{title}, logical plan"), logical),
+                (format!("{title}, physical plan"), physical),
+            ]);
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Explanation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let verdict = if self.is_incremental {
+            "incremental"
+        } else {
+            "not incremental"
+        };
+        writeln!(
+            f,
+            "{}: the next run is {verdict}, since {}",
+            self.table, self.reason
+        )?;
+        let filter = if self.filter.is_empty() {
+            "none, so all rows are selected".into()
+        } else {
+            self.filter.join("\n              ")
+        };
+        writeln!(f, "  Filter      {filter}")?;
+        if let Some(rows) = self.rows_selected {
+            writeln!(f, "              selects {}", counted(rows, "row"))?;
+        }
+        writeln!(f, "  Strategy    {}", self.strategy)?;
+        if let Some(rows) = self.rows_retired {
+            writeln!(f, "              retires {}", counted(rows, "stored row"))?;
+        }
+        for (list, kind) in [(&self.batches, "batch"), (&self.partitions, "partition")] {
+            let shown = match list.len() {
+                0 => continue,
+                ..=MOST_LISTED => list.join("; "),
+                count => format!(
+                    "{}; ... {}",
+                    list[..MOST_LISTED - 1].join("; "),
+                    list[count - 1]
+                ),
+            };
+            writeln!(
+                f,
+                "  Replaces    {}: {shown}",
+                counted(list.len() as u64, kind)
+            )?;
+        }
+        for warning in &self.warnings {
+            writeln!(f, "  Warning     {warning}")?;
+        }
+        for scan in &self.scans {
+            writeln!(
+                f,
+                "\n  Pruning of {}\n    {:<18}{:>8}{:>12}{:>12}",
+                scan.location, "left after", "files", "row groups", "bytes"
+            )?;
+            for step in &scan.steps {
+                writeln!(
+                    f,
+                    "    {:<18}{:>8}{:>12}{:>12}",
+                    step.step,
+                    step.files,
+                    step.row_groups,
+                    words::bytes(step.bytes)
+                )?;
+            }
+        }
+        for (title, plan) in &self.plans {
+            writeln!(f, "\n  {title}")?;
+            plan.lines()
+                .try_for_each(|line| writeln!(f, "    {line}"))?;
+        }
+        Ok(())
+    }
+}

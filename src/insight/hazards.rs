@@ -1,0 +1,180 @@
+//! Pairs of filter and strategy that give wrong rows, found from the plan.
+
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use itertools::Itertools;
+
+use super::filter::{Filter, Mark, terms};
+use super::scale::{DAY, Scale, point};
+use crate::drift::DriftKind;
+use crate::error::Result;
+use crate::model::Inspection;
+use crate::sql::lineage::Origin;
+use crate::table::{TableVersion, find_field};
+
+pub(super) struct Hazard {
+    /// The differences that it leads to.
+    pub causes: &'static [DriftKind],
+    pub text: String,
+}
+
+/// `increment` is the plan of an incremental run, in which `filter` was found.
+pub(super) async fn find(
+    model: &Inspection,
+    table: &TableVersion,
+    increment: &LogicalPlan,
+    filter: &Filter,
+) -> Result<Vec<Hazard>> {
+    use DriftKind::*;
+    let (mut found, strategy) = (Vec::new(), model.kind());
+    let mut add = |causes, text| found.push(Hazard { causes, text });
+    let appends = strategy == "append" && !filter.looks_up_stored_rows;
+    if appends && filter.is_empty() {
+        add(&[InsertedTwice][..], "append with no incremental filter adds all the source's rows on each run; add a filter, or a unique_key and merge".into());
+    }
+    let partitions = partition_origins(model, table, increment).await?;
+    for mark in &filter.marks {
+        let Mark { text, subject, .. } = mark;
+        if appends && mark.overlaps() {
+            let (how, way_out) = match mark
+                .lookback
+                .filter(|lookback| *lookback > 0)
+                .zip(mark.scale())
+            {
+                Some((lookback, scale)) => {
+                    (format!("a lookback of {}", scale.distance(lookback)), "")
+                }
+                None => ("`>=`".to_owned(), "use `>`, or "),
+            };
+            add(
+                &[InsertedTwice],
+                format!(
+                    "{how} with append: {text} selects stored rows again, and append adds them again; {way_out}merge on a unique_key"
+                ),
+            );
+        }
+        let is_date = mark
+            .stored_as
+            .as_ref()
+            .and_then(|name| find_field(table.schema().fields(), name))
+            .is_some_and(|(_, field)| *field.data_type() == DataType::Date32);
+        if is_date && mark.lookback == Some(0) && !mark.passes_bound {
+            add(
+                &[NeverSelected],
+                format!(
+                    "`>` on the date {subject}: rows of the last stored day that arrive after a run are never selected; use `>=` with a strategy that replaces rows"
+                ),
+            );
+        }
+        if mark.bound.is_null() {
+            add(
+                &[NeverSelected],
+                format!("{text} passes no row; wrap the bound in coalesce"),
+            );
+        }
+        if mark.scale() == Some(Scale::Time)
+            && point(&mark.bound)
+                .is_some_and(|bound| bound > model.planner().now().timestamp_micros() + DAY)
+        {
+            add(
+                &[NeverSelected],
+                format!(
+                    "{text} has a bound in the future, so today's rows are never selected; cap it at now(), and look for a stored row with a wrong {subject}"
+                ),
+            );
+        }
+        if !partitions.is_empty()
+            && !partitions
+                .iter()
+                .any(|partition| mark.keeps_whole(partition))
+        {
+            add(
+                &[NeverSelected],
+                format!(
+                    "{strategy} replaces whole partitions, but {text} may select only a part of one, and then the rest is lost; filter by the partition's own column"
+                ),
+            );
+        }
+        if let Some(what) = splits_groups(model, increment, mark) {
+            let effect = if appends {
+                "a group gets a second row"
+            } else {
+                "its result replaces the whole one"
+            };
+            add(
+                &[Changed, InsertedTwice, NeverSelected],
+                format!(
+                    "{text} comes before {what}, so unless all rows of a group arrive in one run, it sees only a part of them and {effect}; filter by whole groups, or use incremental_strategy='auto'"
+                ),
+            );
+        }
+    }
+    Ok(found)
+}
+
+/// Of the columns whose values the strategy replaces whole.
+async fn partition_origins(
+    model: &Inspection,
+    table: &TableVersion,
+    increment: &LogicalPlan,
+) -> Result<Vec<Origin>> {
+    let partitions = model
+        .partitions(&table.schema().clone().try_into()?)
+        .await?;
+    let (columns, origins) = (increment.schema().fields(), Origin::of_columns(increment));
+    let origin = |partition: &Expr| {
+        let column = partition.column_refs().into_iter().next()?;
+        let own = origins[find_field(columns, &column.name)?.0].clone();
+        // A period of a column is not the column.
+        Some(if partition.try_as_col().is_some() {
+            own
+        } else {
+            Origin {
+                signature: 0,
+                ..own
+            }
+        })
+    };
+    Ok(partitions.iter().filter_map(origin).collect())
+}
+
+/// A kind of node above `mark` that needs rows which it may keep out.
+fn splits_groups(model: &Inspection, plan: &LogicalPlan, mark: &Mark) -> Option<&'static str> {
+    let mut found = None;
+    _ = plan.apply(|node| {
+        let (what, input, keys): (_, _, Vec<Expr>) = match node {
+            LogicalPlan::Aggregate(node) if !node.aggr_expr.is_empty() => {
+                ("an aggregate", &node.input, node.group_expr.clone())
+            }
+            LogicalPlan::Window(node) => {
+                let calls = node.window_expr.iter().filter_map(|call| {
+                    match call.clone().unalias_nested().data {
+                        // Keeping each key's latest row needs only the new rows.
+                        Expr::WindowFunction(call) if call.fun.name() != "row_number" => {
+                            Some(call.params.partition_by)
+                        }
+                        _ => None,
+                    }
+                });
+                match calls.collect_vec().pop() {
+                    Some(keys) => ("a window function", &node.input, keys),
+                    None => return Ok(TreeNodeRecursion::Continue),
+                }
+            }
+            _ => return Ok(TreeNodeRecursion::Continue),
+        };
+        let columns = Origin::of_columns(input);
+        if terms(model, input)
+            .iter()
+            .any(|term| term.origin.signature == mark.signature)
+            && !keys
+                .iter()
+                .any(|key| mark.keeps_whole(&Origin::of(key, input.schema(), &columns)))
+        {
+            found = Some(what);
+        }
+        Ok(TreeNodeRecursion::Continue)
+    });
+    found
+}

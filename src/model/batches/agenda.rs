@@ -1,0 +1,183 @@
+//! What a run of a microbatch model is to build, and how its batches stand.
+
+use std::sync::Arc;
+
+use datafusion::logical_expr::{LogicalPlan, ident};
+use futures::future::BoxFuture;
+
+use super::groups::Groups;
+use super::ledger::{Ledger, Spans};
+use super::schedule::{Batches, Schedule, all_batches};
+use super::source::BatchSource;
+use super::watch::{Watch, look};
+use crate::catalog::Scope;
+use crate::drift::DriftKind;
+use crate::error::{Error, Result};
+use crate::model::attempt::Attempt;
+use crate::strategy::{Batch, Microbatch, Spool};
+use crate::table::TableVersion;
+
+pub(super) struct Agenda {
+    pub schedule: Schedule,
+    pub news: Option<News>,
+}
+
+/// What a run with `lookback='auto'` has learnt of its inputs. It commits with the first batches.
+pub(super) struct News {
+    /// The watch from which it started.
+    pub before: Option<Watch>,
+    pub watch: Watch,
+    pub touched: Spans,
+}
+
+impl Agenda {
+    pub fn new<'a>(source: &'a BatchSource, choice: &'a Batches) -> BoxFuture<'a, Result<Self>> {
+        Box::pin(async move {
+            let (attempt, settings, stored) =
+                (&source.attempt, &source.settings, source.stored.as_ref());
+            let mut ledger = Ledger::of(stored.map(Arc::as_ref), settings).await?;
+            let mut news = None;
+            if settings.follows_inputs {
+                // The watch must see rows whose time is yet to come, since their files may be gone by then.
+                let (mut watch, mut touched) = look(
+                    attempt,
+                    settings,
+                    Batch::all_time(settings.calendar),
+                    ledger.watch.as_ref(),
+                )
+                .await?;
+                if ledger.watch.is_none() && stored.is_some() {
+                    let all = all_batches(settings, &attempt.planner())?;
+                    let current = Batch::new(settings.calendar, all.end - 1)?;
+                    watch.unwatched.set(&(i64::MIN..current.span.end), true);
+                    // The watch commits with a batch.
+                    touched.set(&current.span, true);
+                }
+                let learnt = News {
+                    before: ledger.watch.clone(),
+                    watch,
+                    touched,
+                };
+                ledger.take_in(&learnt);
+                news = Some(learnt);
+            }
+            let rows = stored
+                .map(|table| Scope::scan(&attempt.name, table))
+                .transpose()?;
+            let mut schedule = Schedule::new(
+                settings,
+                choice,
+                &attempt.planner(),
+                rows.map(|rows| (rows, &ledger)),
+            )
+            .await?;
+            if let Some((table, watch)) = stored
+                .zip(ledger.watch.as_ref())
+                .filter(|_| !matches!(choice, Batches::Between(_)))
+            {
+                let mut spared = Vec::new();
+                for batch in std::mem::take(&mut schedule.build) {
+                    let would_lose = ledger.has_record(&batch)
+                        && (watch.expired.overlaps(&batch.span)
+                            || watch.unwatched.overlaps(&batch.span)
+                                && loses_rows(source, table, &batch).await?);
+                    if would_lose {
+                        &mut spared
+                    } else {
+                        &mut schedule.build
+                    }
+                    .push(batch);
+                }
+                if let (Some(first), Some(last)) = (spared.first(), spared.last()) {
+                    let which = if spared.len() == 1 {
+                        format!("the batch {first} has")
+                    } else {
+                        format!("{} batches from {first} to {last} have", spared.len())
+                    };
+                    attempt.scope.meter().warn(format!(
+                        "{which} late rows or other changes, which are left out, since source files of that time are gone and building it again would lose their rows; \
+                         bring those files back, or give their rows up, and name the batches with --event-time-start and --event-time-end"
+                    ));
+                }
+            }
+            Ok(Self { schedule, news })
+        })
+    }
+}
+
+/// Whether the table has rows in `batch` that the model no longer gives.
+async fn loses_rows(source: &BatchSource, table: &TableVersion, batch: &Batch) -> Result<bool> {
+    let (query, _) = source.plan(batch).await?;
+    let (mut comparison, ..) = source
+        .attempt
+        .compare(table, &query, query.clone(), &[])
+        .await?;
+    let columns = table.schema().clone().try_into()?;
+    let (_, field) = source.settings.column(&columns)?;
+    comparison.window = Some(batch.holds(ident(field.name()), &columns)?);
+    Ok(comparison.run().await?.count(DriftKind::NoLongerProduced) > 0)
+}
+
+/// The batches that a run would build.
+pub(in crate::model) async fn due(
+    attempt: &Attempt,
+    settings: &Microbatch,
+    choice: &Batches,
+    rebuild: bool,
+) -> Result<Vec<Batch>> {
+    let source = BatchSource::new(attempt.clone(), settings, rebuild).await?;
+    Ok(Agenda::new(&source, choice).await?.schedule.build)
+}
+
+/// The rows that a full refresh of the batches `choice` would give.
+pub(in crate::model) fn whole<'a>(
+    attempt: &'a Attempt,
+    settings: &'a Microbatch,
+    choice: &'a Batches,
+) -> BoxFuture<'a, Result<LogicalPlan>> {
+    Box::pin(async move {
+        let batches = Schedule::new(settings, choice, &attempt.planner(), None)
+            .await?
+            .build;
+        let mut source = BatchSource::new(attempt.clone(), settings, true).await?;
+        source.attempt.scope = source.attempt.scope.keeping_row_groups(batches.len() > 1);
+        let (mut groups, mut rows) = (Groups::new(source, batches), Vec::new());
+        while let Some(group) = groups.next().await {
+            if let Some((batch, cause)) = group.failed.into_iter().next() {
+                return Err(Error::Within {
+                    origin: format!("the batch {batch}"),
+                    cause: Box::new(cause),
+                });
+            }
+            rows.extend(group.rows);
+        }
+        Ok(Spool::concat(&rows)?.plan())
+    })
+}
+
+/// How a batch stands in its table's ledger.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum BatchState {
+    Finished,
+    /// Built or tried, and due again.
+    Open,
+    Missing,
+}
+
+pub(in crate::model) async fn states(
+    attempt: &Attempt,
+    settings: &Microbatch,
+    most: usize,
+) -> Result<Vec<(Batch, BatchState)>> {
+    let ledger = Ledger::of(attempt.table().await?.as_deref(), settings).await?;
+    let all = all_batches(settings, &attempt.planner())?;
+    let state = |batch: Batch| match (ledger.is_finished(&batch), ledger.has_record(&batch)) {
+        (true, _) => (batch, BatchState::Finished),
+        (_, true) => (batch, BatchState::Open),
+        _ => (batch, BatchState::Missing),
+    };
+    let periods = all.start.max(all.end - most as i64)..all.end;
+    periods
+        .map(|period| Batch::new(settings.calendar, period).map(state))
+        .collect()
+}

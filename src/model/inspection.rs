@@ -1,0 +1,501 @@
+//! Looks at what a model would do, and changes nothing unless it is told to repair.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use chrono::NaiveDateTime;
+use datafusion::common::DFSchema;
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableScan, ident};
+use futures::FutureExt;
+use futures::future::BoxFuture;
+
+use super::attempt::Attempt;
+use super::auto::Decision;
+use super::batches::{self, BatchState, Batches};
+use super::commit::{commit, discard};
+use super::definition::Materialization;
+use super::hooks::Place;
+use super::layout::stored_layout;
+use super::transaction::Transaction;
+use super::{Action, Engine, Model, Outcome, RunOptions};
+use crate::auto::Tracer;
+use crate::catalog::{Input, Scope, TableName};
+use crate::drift::{Comparison, grouping_key};
+use crate::error::Result;
+use crate::sql::lineage::{Origin, replace_columns};
+use crate::strategy::{
+    Auto, Batch, Change, Evolution, Microbatch, OnSchemaChange, Planner, ReplaceBatches, Strategy,
+    conform, reconcile, stored_rows,
+};
+use crate::table::{Funnels, NewSchema, TableVersion, find_field};
+use crate::write::{Rewrite, Writer, count_retired};
+
+/// A model, and one version of each table. What its templates and hooks change is never committed.
+#[derive(Clone)]
+pub(crate) struct Inspection {
+    attempt: Attempt,
+    options: RunOptions,
+    /// The one that does commit.
+    transaction: Transaction,
+}
+
+/// What a full refresh would give.
+pub(crate) struct Rebuild {
+    pub rows: LogicalPlan,
+    /// The model's query, or that of one of its batches.
+    pub query: LogicalPlan,
+}
+
+/// What a strategy would do with a batch.
+pub(crate) struct Rehearsal {
+    pub selected: u64,
+    pub retired: u64,
+    /// The partitions that the batch has rows in, one a row.
+    pub partitions: Option<LogicalPlan>,
+    pub change: Change,
+}
+
+impl Engine {
+    /// Gives `work` an inspection, and again if a repair of its loses to another writer.
+    pub(crate) async fn inspect<'a, T>(
+        &self,
+        model: &Model,
+        options: &RunOptions,
+        work: impl Fn(Inspection) -> BoxFuture<'a, Result<T>> + Sync,
+    ) -> Result<(T, Outcome)>
+    where
+        T: Send + 'a,
+    {
+        let engine = self.apart();
+        let base = engine.attempt(model, options)?;
+        let stage = |scope, transaction: Transaction| {
+            let dry = transaction.dry();
+            let attempt = base.within(scope, dry.clone());
+            let work = work(Inspection {
+                attempt,
+                options: options.clone(),
+                transaction,
+            });
+            let stage = async move {
+                let done = work.await;
+                discard(&dry.end()).await;
+                done
+            };
+            stage.boxed()
+        };
+        commit(&base.transaction, || engine.scope(&options.meter), stage)
+            .boxed()
+            .await
+    }
+}
+
+impl Inspection {
+    pub fn name(&self) -> &TableName {
+        &self.attempt.name
+    }
+
+    pub fn planner(&self) -> Planner {
+        self.attempt.planner()
+    }
+
+    pub fn tracer(&self) -> Tracer {
+        self.attempt.tracer()
+    }
+
+    pub fn input(&self, scan: &TableScan) -> Option<Input> {
+        self.attempt.scope.input(scan)
+    }
+
+    pub fn is_full_refresh(&self) -> bool {
+        self.options.full_refresh
+    }
+
+    /// The same, with scans that tell `funnels` what they prune.
+    pub fn telling(mut self, funnels: &Arc<Funnels>) -> Self {
+        self.attempt.scope = self.attempt.scope.telling(funnels);
+        self
+    }
+
+    pub async fn table(&self) -> Result<Option<Arc<TableVersion>>> {
+        self.attempt.table().await
+    }
+
+    pub fn scan(&self, table: &TableVersion) -> Result<LogicalPlan> {
+        Scope::scan(self.name(), table)
+    }
+
+    /// Of an incremental model or a snapshot. A microbatch model has [settings](Self::microbatch) instead.
+    pub fn strategy(&self) -> Option<&dyn Strategy> {
+        match &self.attempt.model.materialization {
+            Materialization::Incremental(strategy) => Some(strategy.as_ref()),
+            Materialization::Snapshot(snapshot) => Some(snapshot.as_ref()),
+            Materialization::Auto => Some(&Auto),
+            _ => None,
+        }
+    }
+
+    pub fn microbatch(&self) -> Option<&Microbatch> {
+        match &self.attempt.model.materialization {
+            Materialization::Microbatch(settings) => Some(settings),
+            _ => None,
+        }
+    }
+
+    /// `table`, `view`, `external`, or the name of its strategy.
+    pub fn kind(&self) -> &str {
+        let model = &self.attempt.model;
+        match (&model.materialization, &model.script) {
+            (_, Some(script)) => &script.name,
+            (Materialization::Microbatch(_), _) => "microbatch",
+            (Materialization::View, _) => "view",
+            (Materialization::Files(_), _) => "external",
+            _ => self.strategy().map_or("table", Strategy::name),
+        }
+    }
+
+    /// Whether a full refresh and a run could differ.
+    pub fn is_incremental(&self) -> bool {
+        use Materialization::*;
+        matches!(
+            self.attempt.model.materialization,
+            Incremental(_) | Microbatch(_) | Auto
+        )
+    }
+
+    pub fn is_auto(&self) -> bool {
+        matches!(self.attempt.model.materialization, Materialization::Auto)
+    }
+
+    pub fn is_snapshot(&self) -> bool {
+        matches!(
+            self.attempt.model.materialization,
+            Materialization::Snapshot(_)
+        )
+    }
+
+    /// Whether statements from a macro apply its batches.
+    pub fn is_scripted(&self) -> bool {
+        self.attempt.model.script.is_some()
+    }
+
+    pub fn has_other_logic(&self, table: &TableVersion) -> bool {
+        self.attempt.model.logic_differs_from(table)
+    }
+
+    /// The columns by which the table's files are sorted, partitions first, and how many are partitions.
+    pub async fn order(&self, table: &TableVersion) -> Result<(Vec<String>, usize)> {
+        let layout = stored_layout(&self.attempt.model, &self.planner(), table.schema()).await?;
+        let columns = layout
+            .order
+            .iter()
+            .flat_map(|key| datafusion::physical_expr::utils::collect_columns(&key.expr));
+        let curve = layout
+            .curve
+            .iter()
+            .flat_map(Expr::column_refs)
+            .map(|it| it.name.clone());
+        Ok((
+            columns
+                .map(|it| it.name().to_owned())
+                .chain(curve)
+                .collect(),
+            layout.partition_keys,
+        ))
+    }
+
+    /// The partition of each of the table's rows, if it has any.
+    pub async fn partitions(&self, columns: &DFSchema) -> Result<Vec<Expr>> {
+        match (self.microbatch(), self.strategy()) {
+            (Some(settings), _) => {
+                ReplaceBatches {
+                    settings,
+                    batches: &[],
+                }
+                .partitions(&self.planner(), columns)
+                .await
+            }
+            (_, Some(strategy)) => strategy.partitions(&self.planner(), columns).await,
+            _ => Ok(Vec::new()),
+        }
+    }
+
+    /// Runs the pre-hooks, which may create what the query reads.
+    pub async fn prepare(&self, stored: Option<Arc<TableVersion>>) -> Result<()> {
+        for hook in &self.attempt.model.hooks.pre {
+            hook(self.attempt.context(stored.clone())).await?;
+        }
+        Ok(())
+    }
+
+    /// The query of a run that adds to `stored`, or else of a full refresh, with its single values folded in.
+    pub async fn query(&self, stored: Option<Arc<TableVersion>>) -> Result<LogicalPlan> {
+        self.attempt.rows(self.attempt.context(stored)).await
+    }
+
+    /// The query of one of a microbatch model's batches.
+    pub async fn batch_query(
+        &self,
+        settings: &Microbatch,
+        stored: Option<Arc<TableVersion>>,
+        batch: &Batch,
+    ) -> Result<LogicalPlan> {
+        let source =
+            batches::BatchSource::new(self.attempt.clone(), settings, stored.is_none()).await?;
+        Ok(source.plan(batch).await?.0)
+    }
+
+    /// The query of a full refresh, as it is written.
+    pub async fn plain_query(&self) -> Result<LogicalPlan> {
+        let mut context = self.attempt.context(None);
+        context.batch = self.microbatch().map(Microbatch::first_batch).transpose()?;
+        self.attempt.unfolded(context).await
+    }
+
+    /// A microbatch model builds only the batches of `window`.
+    pub fn rebuild(&self, window: Option<Range<NaiveDateTime>>) -> BoxFuture<'_, Result<Rebuild>> {
+        Box::pin(async move {
+            let scope = self
+                .attempt
+                .scope
+                .seeing(self.name(), self.attempt.scope.version(self.name()).await?);
+            let own = Self {
+                attempt: self.attempt.within(scope, self.attempt.transaction.clone()),
+                ..self.clone()
+            };
+            let attempt = &own.attempt;
+            if let Some(settings) = self.microbatch() {
+                own.prepare(None).await?;
+                let rows = batches::whole(
+                    attempt,
+                    settings,
+                    &window.map_or(Batches::Due, Batches::Between),
+                )
+                .await?;
+                return Ok(Rebuild {
+                    rows,
+                    query: own.plain_query().await?,
+                });
+            }
+            // A post-hook may change the rows, so they are staged for it.
+            if !attempt.model.hooks.post.is_empty() {
+                let place = Place {
+                    is_first: true,
+                    is_last: true,
+                    increments: false,
+                    batch: None,
+                };
+                attempt
+                    .clone()
+                    .between_hooks(place, attempt.clone().stage(false))
+                    .await?;
+                if let Some(table) = attempt.table().await? {
+                    return Ok(Rebuild {
+                        rows: self.scan(&table)?,
+                        query: own.plain_query().await?,
+                    });
+                }
+            }
+            own.prepare(None).await?;
+            let query = own.query(None).await?;
+            Ok(Rebuild {
+                rows: attempt.first_rows(self.strategy(), query.clone()).await?,
+                query,
+            })
+        })
+    }
+
+    /// Sets `table` beside `rebuild`, by `key` or else by the one that the model has or implies.
+    pub async fn compare(
+        &self,
+        table: &TableVersion,
+        rebuild: &Rebuild,
+        key: &[String],
+    ) -> Result<(Comparison, Evolution, Vec<String>)> {
+        let compared = self
+            .attempt
+            .compare(table, &rebuild.query, rebuild.rows.clone(), key);
+        let (mut comparison, evolution, key) = compared.await?;
+        comparison.later_columns = [table.later_columns().await?, evolution.added.clone()].concat();
+        Ok((comparison, evolution, key))
+    }
+
+    /// Stages `change`, which comes from a [comparison](Self::compare). `is_whole` says that the table then equals a rebuild.
+    pub fn repair<'a>(
+        &'a self,
+        table: &'a TableVersion,
+        evolution: &'a Evolution,
+        change: Change,
+        is_whole: bool,
+    ) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move {
+            let attempt = &self.attempt;
+            let mut staged = attempt
+                .staged(NewSchema::Keep(evolution.schema.clone()))
+                .await?;
+            if let Some(logic) = attempt.model.logic_after(Some(table).filter(|_| !is_whole)) {
+                staged.set_logic(&logic);
+            }
+            staged.carry_state(crate::table::Edit::Rows).await?;
+            let writer = Writer {
+                layout: Arc::new(
+                    stored_layout(&attempt.model, &self.planner(), &evolution.schema).await?,
+                ),
+                state: attempt.scope.state().clone(),
+                staged: Arc::new(staged),
+            };
+            let files = Arc::new(table.files().read_as(evolution.schema.clone(), false));
+            let proposal = attempt
+                .apply(writer, &files, change, Rewrite::AsNeeded, Action::Repaired)
+                .await?;
+            self.transaction.add(attempt.step(proposal)).await
+        })
+    }
+
+    /// What `strategy` would make of the batch `rows`.
+    pub fn rehearse<'a>(
+        &'a self,
+        strategy: &'a dyn Strategy,
+        table: &'a TableVersion,
+        rows: LogicalPlan,
+    ) -> BoxFuture<'a, Result<Rehearsal>> {
+        Box::pin(async move {
+            let (planner, mut increment) = (
+                self.planner(),
+                self.attempt.incrementing(strategy, table, rows)?.0,
+            );
+            let batch = planner.evaluate(increment.batch()).await?;
+            increment.batch = batch.plan();
+            let mut change = strategy.plan(&increment).await?;
+            let values = strategy.partitions(&planner, batch.plan().schema()).await?;
+            let mut partitions = None;
+            if !values.is_empty() && !self.is_snapshot() {
+                let order = (0..values.len()).map(|at| ident(format!("__accrete_{at}")));
+                let rows = LogicalPlanBuilder::new(batch.plan())
+                    .project(crate::strategy::numbered(values))?;
+                partitions = Some(
+                    rows.distinct()?
+                        .sort_by(order.collect::<Vec<_>>())?
+                        .build()?,
+                );
+            }
+            if let Some(((by, rows), partitions)) = change.replace.take().zip(partitions.as_ref()) {
+                change
+                    .retire
+                    .extend(by.retire(&increment, partitions).await?.retire);
+                change = change.arrive(rows)?;
+            }
+            Ok(Rehearsal {
+                selected: batch.rows() as u64,
+                retired: count_retired(&planner.state, &increment.files, &change.retire).await?,
+                partitions,
+                change,
+            })
+        })
+    }
+
+    /// What the next run of an `auto` model would do.
+    pub async fn decide(&self) -> Result<Decision> {
+        self.attempt.decide(!self.options.full_refresh).await
+    }
+
+    /// The batches that the next run of a microbatch model would build.
+    pub async fn due_batches(&self, settings: &Microbatch) -> Result<Vec<Batch>> {
+        batches::due(
+            &self.attempt,
+            settings,
+            &self.options.batches,
+            self.options.full_refresh,
+        )
+        .await
+    }
+
+    /// At most the last `most` batches up to now, and how each stands.
+    pub async fn batch_states(
+        &self,
+        settings: &Microbatch,
+        most: usize,
+    ) -> Result<Vec<(Batch, BatchState)>> {
+        batches::states(&self.attempt, settings, most).await
+    }
+}
+
+impl Attempt {
+    /// Sets the stored rows beside `rows`, which come from `query`. Columns that depend on the clock or
+    /// on chance are left out. Also gives the columns that the table would have with those of `rows`, and the key.
+    pub(super) async fn compare(
+        &self,
+        table: &TableVersion,
+        query: &LogicalPlan,
+        rows: LogicalPlan,
+        key: &[String],
+    ) -> Result<(Comparison, Evolution, Vec<String>)> {
+        let selected = rows.schema().clone();
+        let evolution = reconcile(
+            table.schema(),
+            selected.as_arrow(),
+            OnSchemaChange::AppendNewColumns,
+            true,
+        )?;
+        let files = Arc::new(table.files().read_as(evolution.schema.clone(), false));
+        let (planner, rebuilt) = (self.planner(), conform(rows, &evolution.schema)?);
+        let columns = rebuilt.schema().clone();
+        let mut comparison = Comparison::new(&planner, query, rebuilt, stored_rows(files)?);
+        let varying = query
+            .schema()
+            .fields()
+            .iter()
+            .zip(Origin::of_columns(query));
+        let varying = varying.filter(|(_, origin)| origin.varies.is_some());
+        let varying = varying.filter_map(|(field, _)| {
+            Some(
+                find_field(evolution.schema.fields(), field.name())?
+                    .1
+                    .name(),
+            )
+        });
+        let left_out: Vec<_> = varying.chain(&evolution.missing).collect();
+        left_out.iter().for_each(|name| comparison.leave_out(name));
+
+        let own = match &self.model.materialization {
+            Materialization::Incremental(strategy) => {
+                comparison.key_may_be_group = strategy.name() == "delete+insert";
+                strategy.key_columns()
+            }
+            _ => &[],
+        };
+        let implied = grouping_key(query.schema());
+        // A model that groups its rows knows better than a key that stands for many of them.
+        let own = if comparison.key_may_be_group && !implied.is_empty() {
+            &[]
+        } else {
+            own
+        };
+        let key = if own.is_empty() && comparison.key_may_be_group {
+            &[]
+        } else {
+            key
+        };
+        let names = [key, own, &implied]
+            .into_iter()
+            .find(|names| !names.is_empty())
+            .unwrap_or_default();
+        for name in names {
+            let part = planner.column_or_expr("unique_key", name, &columns).await?;
+            comparison
+                .key
+                .push(replace_columns(&part, |column| Some(ident(&column.name))));
+        }
+        let mut used = comparison.key.iter().flat_map(Expr::column_refs);
+        if used.any(|column| {
+            left_out.contains(&&column.name) || evolution.added.contains(&column.name)
+        }) {
+            comparison.key.clear();
+        }
+        let names = if comparison.key.is_empty() {
+            Vec::new()
+        } else {
+            names.to_vec()
+        };
+        Ok((comparison, evolution, names))
+    }
+}

@@ -1,0 +1,183 @@
+//! The rows that a table has gained and lost between two of its versions.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use deltalake_core::kernel::Add;
+use futures::TryStreamExt;
+use futures::future::BoxFuture;
+use itertools::Itertools;
+use roaring::RoaringTreemap;
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::deletion_vector::DeletionVector;
+use super::log::{Log, Replay};
+use super::{FileTable, TableVersion};
+use crate::error::{Error, Result};
+
+/// Some rows of a table's files, of which there are at least one.
+pub(crate) struct FileRows {
+    pub table: FileTable,
+    /// Their share of those files' size.
+    pub bytes: u64,
+}
+
+/// A row that was only written again is among both.
+pub(crate) struct RowChanges {
+    pub added: Option<FileRows>,
+    pub retired: Option<FileRows>,
+}
+
+/// A file, and the only rows of it that count if not all the live ones do.
+type Part = (Add, Option<RoaringTreemap>);
+
+impl TableVersion {
+    /// Equal for two versions only if they have the same files, and so the same rows.
+    pub fn digest(&self) -> String {
+        let files = self.adds.iter().map(|add| {
+            let vector = add.deletion_vector.as_ref();
+            let (name, offset) = vector.map_or(("", None), |it| (&it.path_or_inline_dv, it.offset));
+            xxh3_128(format!("{} {} {name} {}", add.path, add.size, offset.unwrap_or(0)).as_bytes())
+        });
+        format!("{:032x}", files.fold(0, u128::wrapping_add))
+    }
+
+    /// What has changed since the version `number`, whose [digest](Self::digest) is given. Moving rows between files is no change.
+    pub fn changes_since<'a>(
+        &'a self,
+        number: u64,
+        digest: &'a str,
+    ) -> BoxFuture<'a, Result<RowChanges>> {
+        Box::pin(async move {
+            let log = Log(&self.location);
+            let unrelated = || {
+                Error::NotFound(format!(
+                    "it is not the table whose version {number} was read last"
+                ))
+            };
+            if number >= self.version {
+                return Err(unrelated());
+            }
+            // A listing from near the version holds its checkpoint, unless another tool wrote it.
+            let mut listing = log.list(number.saturating_sub(64)).await?;
+            if number > 64 && listing.checkpoint_for(number).is_none() {
+                listing = log.list(0).await?;
+            }
+            let earlier = log.replay(&listing, number).await?;
+            let earlier = Self::new(self.location.clone(), earlier, &self.files().meter)?;
+            if earlier.digest() != digest {
+                return Err(unrelated());
+            }
+            let mut files: HashMap<_, _> = earlier
+                .adds
+                .into_iter()
+                .map(|add| (add.path.clone(), add))
+                .collect();
+            let (mut added, mut retired, mut oldest) = (Vec::new(), Vec::new(), 0);
+            let mut entries = log.entries(number + 1..=self.version);
+            while let Some(entry) = entries.try_next().await? {
+                oldest = oldest.max(entry.sweep().map_or(0, |sweep| sweep.oldest));
+                let actions = entry.actions()?;
+                let columns = |it: &super::log::Metadata| {
+                    (it.schema_string.clone(), it.partition_columns.clone())
+                };
+                if (actions.metadata.iter().chain([&earlier.metadata]))
+                    .any(|it| columns(it) != columns(&self.metadata))
+                {
+                    return Err(Error::NotFound("its columns have changed".into()));
+                }
+                let mut gone = HashMap::new();
+                for remove in actions.removed {
+                    gone.extend(
+                        files
+                            .remove_entry(&remove.path)
+                            .filter(|_| remove.data_change),
+                    );
+                }
+                for add in actions.added {
+                    match (
+                        gone.remove(&add.path),
+                        files.insert(add.path.clone(), add.clone()),
+                    ) {
+                        (Some(before), _) | (_, Some(before)) => {
+                            let (then, now) =
+                                futures::try_join!(self.dead_in(&before), self.dead_in(&add))?;
+                            let whole = Add {
+                                deletion_vector: None,
+                                ..add
+                            };
+                            added.push((whole.clone(), Some(&then - &now)));
+                            retired.push((whole, Some(now - then)));
+                        }
+                        _ if add.data_change => added.push((add, None)),
+                        _ => {}
+                    }
+                }
+                retired.extend(gone.into_values().map(|add| (add, None)));
+            }
+            // The files that the table still has outlast any vacuum.
+            if oldest > number
+                && (added.iter().chain(&retired)).any(|(add, _)| !files.contains_key(&add.path))
+            {
+                return Err(Error::NotFound(format!(
+                    "its history since version {number} has been vacuumed"
+                )));
+            }
+            Ok(RowChanges {
+                added: self.rows_of(added).await?,
+                retired: self.rows_of(retired).await?,
+            })
+        })
+    }
+
+    async fn dead_in(&self, file: &Add) -> Result<RoaringTreemap> {
+        let Some(descriptor) = file.deletion_vector.clone() else {
+            return Ok(RoaringTreemap::new());
+        };
+        let table = self.location.clone();
+        DeletionVector { table, descriptor }.read().await
+    }
+
+    async fn rows_of(&self, mut parts: Vec<Part>) -> Result<Option<FileRows>> {
+        parts.retain(|(_, rows)| rows.as_ref().is_none_or(|rows| !rows.is_empty()));
+        if parts.is_empty() {
+            return Ok(None);
+        }
+        // A version orders its files by their times, and a file may come more than once.
+        let files = parts
+            .iter()
+            .zip(0..)
+            .map(|((add, _), modification_time)| Add {
+                modification_time,
+                ..add.clone()
+            });
+        let replay = Replay {
+            version: self.version,
+            protocol: self.protocol.clone(),
+            metadata: self.metadata.clone(),
+            files: files.collect_vec(),
+        };
+        let files =
+            Arc::clone(Self::new(self.location.clone(), replay, &self.files().meter)?.files());
+        let (mut left_out, mut bytes) = (BTreeMap::new(), 0.0);
+        for (position, (file, (_, wanted))) in files.files.iter().zip(parts).enumerate() {
+            let (rows, mut others) = (file.rows().await?, RoaringTreemap::new());
+            if let Some(wanted) = wanted {
+                others.insert_range(0..rows);
+                others -= wanted;
+            }
+            bytes += file.size as f64 * (file.live_rows().await? - others.len()) as f64
+                / rows.max(1) as f64;
+            left_out.insert(position, others);
+        }
+        Ok(Some(FileRows {
+            table: FileTable::new(files).only(left_out),
+            bytes: bytes as u64,
+        }))
+    }
+
+    /// When each file was written, in milliseconds since 1970.
+    pub fn file_times(&self) -> Vec<i64> {
+        self.adds.iter().map(|add| add.modification_time).collect()
+    }
+}
