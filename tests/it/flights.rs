@@ -4,10 +4,11 @@ use serde_json::{Value, json};
 
 use crate::support::{Ran, TestProject};
 
-const TABLES: [&str; 7] = [
+const TABLES: [&str; 8] = [
     "timetable",
     "flights",
     "daily_status",
+    "daily_status_auto",
     "monthly_routes",
     "monthly_delays",
     "fleet",
@@ -71,10 +72,19 @@ fn building_twice_and_replaying_the_year_give_the_same_rows() {
         assert!((14..=16).contains(&figure(&scratch, "monthly_delays", "rows_inserted")));
         assert!(figure(&scratch, "flights", "rows_inserted") > 20_000);
         assert!(figure(&scratch, "flights", "rows_updated") > 5_000);
+        let refreshed = scratch.result("daily_status_auto");
+        assert_eq!(refreshed["message"], "auto");
+        assert!(figure(&scratch, "daily_status_auto", "rows_updated") < 100);
         assert!(figure(&scratch, "timetable", "files_read") <= 3);
     }
     // Planes that did not fly in December have the same hash as before.
     assert!((1..3_500).contains(&figure(&scratch, "fleet", "rows_updated")));
+
+    example(
+        &scratch,
+        "replay",
+        &["audit", "--exclude", "monthly_delays"],
+    );
 
     example(&scratch, "year", &["build", "--full-refresh"]);
     for table in TABLES {

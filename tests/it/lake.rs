@@ -75,6 +75,10 @@ impl Lake {
         self.engine.run(model).await.unwrap()
     }
 
+    pub async fn execute(&self, sql: &str) {
+        self.engine.execute(sql).await.unwrap();
+    }
+
     /// The message with which `model` fails.
     pub async fn refusal(&self, model: &Model) -> String {
         self.engine.run(model).await.unwrap_err().to_string()

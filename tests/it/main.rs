@@ -2,6 +2,12 @@
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
+mod advice;
+mod audit;
+mod audit_properties;
+mod auto;
+mod auto_lookback;
+mod auto_properties;
 mod breadth;
 mod cli;
 mod commands;
@@ -9,6 +15,7 @@ mod contracts;
 mod crashes;
 mod damage;
 mod data_tests;
+mod explain;
 mod external;
 mod faults;
 mod flights;
@@ -22,6 +29,7 @@ mod lake;
 mod library;
 mod limits;
 mod loading;
+mod logic;
 mod macro_strategies;
 mod manifest;
 mod memory;
@@ -31,7 +39,9 @@ mod names;
 mod packages;
 mod projects;
 mod pruning;
+mod publishing;
 mod recovery;
+mod report;
 mod schema_change;
 mod secrets;
 mod seeds;
@@ -48,4 +58,5 @@ mod support;
 mod trials;
 mod unit_tests;
 mod upkeep;
+mod walkthrough;
 mod writers;

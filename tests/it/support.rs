@@ -54,6 +54,29 @@ impl TestProject {
         std::fs::read_to_string(self.root.join(path)).unwrap()
     }
 
+    /// Lands the rows of `query` as a file, whose extension gives its format.
+    #[track_caller]
+    pub fn land(&self, path: &str, query: &str) {
+        let engine = accrete::Engine::open(self.home.path().join("scratch")).unwrap();
+        let (engine, copy) = (
+            engine.with_base_dir(&self.root),
+            format!("copy ({query}) to '{path}'"),
+        );
+        crate::lake::block_on(engine.execute(&copy)).unwrap();
+    }
+
+    /// The path and size of every file in the lake.
+    pub fn lake_files(&self) -> Vec<(PathBuf, u64)> {
+        let files = walkdir::WalkDir::new(self.root.join("lake")).sort_by_file_name();
+        let files = files
+            .into_iter()
+            .flatten()
+            .filter(|it| it.file_type().is_file());
+        files
+            .map(|it| (it.path().to_owned(), it.metadata().unwrap().len()))
+            .collect()
+    }
+
     /// Sets a variable for all later commands.
     pub fn set_env(&mut self, name: &str, value: &str) {
         self.env.push((name.to_owned(), value.to_owned()));
@@ -161,6 +184,24 @@ impl Ran {
     pub fn exits(self, code: i32) -> Self {
         assert_eq!(self.code, Some(code), "{}", self.stderr);
         self
+    }
+
+    /// Checks that stdout holds each of `words`.
+    #[track_caller]
+    pub fn prints(self, words: &[&str]) -> Self {
+        for word in words {
+            assert!(
+                self.stdout.contains(word),
+                "no `{word}` in:\n{}",
+                self.stdout
+            );
+        }
+        self
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap()
     }
 
     /// Checks that stderr holds each of `words`.

@@ -1,0 +1,369 @@
+//! `incremental_strategy='auto'`: what it reads, when it rebuilds, and what it refuses.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use accrete::strategy::{Append, Auto};
+use accrete::{Action, AsOf, FileSizes, Model, Outcome, RunOptions, VacuumOptions};
+use serde_json::json;
+
+use crate::lake::{Lake, block_on};
+use crate::support::TestProject;
+
+const SIZES: FileSizes = FileSizes {
+    file_rows: 1000,
+    row_group_rows: 250,
+    page_rows: 50,
+};
+const TOTALS: &str = "select day, sum(amount) as total from sales group by day";
+
+fn auto(query: &str) -> Model {
+    Model::sql("m", query).incremental(Auto).file_sizes(SIZES)
+}
+
+/// Twenty days of a thousand sales each, in a file for each day.
+async fn shop() -> Lake {
+    let lake = Lake::new();
+    lake.run(&sales("from range(20000)")).await;
+    lake.execute("create table shops as select range::int as shop, 'r' || range % 3 as region from range(10)").await;
+    lake
+}
+
+fn sales(ids: &str) -> Model {
+    let rows = format!(
+        "select id, date '2024-01-01' + (id // 1000)::int as day, timestamp '2024-01-01' + to_seconds(id * 86.4) as at, \
+         (id % 10)::int as shop, (id % 7)::int as amount from ({ids}) r(id)"
+    );
+    Model::sql("sales", rows)
+        .incremental(Append)
+        .file_sizes(SIZES)
+}
+
+async fn refresh(lake: &Lake, query: &str) -> Outcome {
+    let outcome = lake.run(&auto(query)).await;
+    assert_eq!(lake.rows("from m").await, lake.rows(query).await, "{query}");
+    outcome
+}
+
+#[track_caller]
+fn rebuilt(outcome: Outcome, words: &str) {
+    assert!(
+        matches!(&outcome.action, Action::Rebuilt { reason } if reason.contains(words)),
+        "{:?}",
+        outcome.action
+    );
+}
+
+#[test]
+fn a_late_row_reads_only_the_files_that_it_reaches() {
+    block_on(async {
+        let lake = shop().await;
+        for (query, retired) in [
+            (TOTALS, 1),
+            (
+                "select at::date as day, count(*) as n from sales group by 1",
+                1,
+            ),
+            (
+                "select date_trunc('hour', at) as hour, count(*) as n from sales group by 1",
+                1,
+            ),
+            (
+                "select day, region, max(amount) as top from sales join shops using (shop) group by all",
+                1,
+            ),
+            (
+                "select day, region, count(*) as n from sales, shops where sales.shop = shops.shop group by all",
+                1,
+            ),
+            (
+                "select * from sales qualify row_number() over (partition by id order by amount) = 1",
+                1,
+            ),
+            (
+                "select id, region from sales left join shops using (shop)",
+                0,
+            ),
+            (
+                "select distinct day, shop from sales union all select date '2030-01-01', shop from shops",
+                1,
+            ),
+        ] {
+            refresh(&lake, query).await;
+            lake.run(&sales("values (4321)")).await;
+            let outcome = refresh(&lake, query).await;
+            assert_eq!(
+                outcome.action,
+                Action::Incremented {
+                    strategy: "auto".into()
+                },
+                "{query}"
+            );
+            assert_eq!(
+                outcome.figures.rows_updated + outcome.figures.rows_deleted,
+                retired,
+                "{query}"
+            );
+            // The day's file, the late rows so far, the dimension, and one of the table's own.
+            assert!(
+                outcome.figures.files_read <= 11 && outcome.figures.files_total > 20,
+                "{query}: {:?}",
+                outcome.figures
+            );
+        }
+    });
+}
+
+#[test]
+fn no_change_and_compaction_read_no_data_and_write_nothing() {
+    block_on(async {
+        let lake = shop().await;
+        lake.execute("delete from sales where id = 5").await;
+        refresh(&lake, TOTALS).await;
+        for _ in 0..2 {
+            let Outcome {
+                action,
+                figures,
+                version,
+                ..
+            } = refresh(&lake, TOTALS).await;
+            assert_eq!(
+                (action, version, figures.files_read, figures.bytes_written),
+                (Action::Unchanged, Some(0), 0, 0)
+            );
+            lake.engine
+                .optimize(&sales(""), &Arc::default())
+                .await
+                .unwrap();
+        }
+        // The same rows, written again, change no row downstream.
+        lake.execute("create or replace table sales as from sales")
+            .await;
+        let figures = refresh(&lake, TOTALS).await.figures;
+        assert_eq!(
+            figures.rows_inserted + figures.rows_updated + figures.rows_deleted,
+            0
+        );
+    });
+}
+
+#[test]
+fn what_cannot_be_bounded_is_rebuilt_with_the_reason() {
+    block_on(async {
+        let lake = shop().await;
+        for (query, reason) in [
+            (
+                "select day from sales where at < now() group by day",
+                "now()",
+            ),
+            (
+                "select day from sales where random() < 2 group by day",
+                "random()",
+            ),
+            ("select id from sales order by id desc limit 3", "a limit"),
+            (
+                "select count(*) as n from sales",
+                "an aggregate over all rows",
+            ),
+            (
+                "select id, rank() over (order by id) as place from sales where id < 9",
+                "no partition",
+            ),
+            (
+                "select id from sales where id = (select max(id) from sales)",
+                "subquery",
+            ),
+        ] {
+            refresh(&lake, query).await;
+            lake.run(&sales("values (3)")).await;
+            rebuilt(refresh(&lake, query).await, reason);
+        }
+        rebuilt(refresh(&lake, TOTALS).await, "logic");
+        // Comments and layout are no logic, and a limit over an input that rests is no obstacle.
+        assert_eq!(
+            refresh(&lake, &format!("-- totals\n{}", TOTALS.replace(' ', "\n ")))
+                .await
+                .action,
+            Action::Unchanged
+        );
+        let query =
+            "select id, region from sales join (from shops order by shop limit 2) using (shop)";
+        refresh(&lake, query).await;
+        lake.run(&sales("values (20001)")).await;
+        assert_eq!(refresh(&lake, query).await.figures.rows_inserted, 1);
+
+        refresh(&lake, TOTALS).await;
+        lake.execute("delete from m where total > 0").await;
+        rebuilt(
+            refresh(&lake, TOTALS).await,
+            "something other than the model",
+        );
+
+        lake.execute("delete from sales where day = '2024-01-02'")
+            .await;
+        let now = VacuumOptions {
+            retain: Some(Duration::ZERO),
+            dry_run: false,
+        };
+        lake.engine.vacuum("sales", now).await.unwrap();
+        rebuilt(refresh(&lake, TOTALS).await, "vacuumed");
+    });
+}
+
+#[test]
+fn restore_takes_the_consumed_versions_back_too() {
+    block_on(async {
+        let lake = shop().await;
+        let query = "select id from sales where id % 1000 = 1";
+        refresh(&lake, query).await;
+        lake.run(&sales("values (20001)")).await;
+        refresh(&lake, query).await;
+        lake.engine.restore("m", AsOf::Version(0)).await.unwrap();
+        lake.engine
+            .optimize(&auto(query), &Arc::default())
+            .await
+            .unwrap();
+        assert_eq!(refresh(&lake, query).await.figures.rows_inserted, 1);
+    });
+}
+
+#[test]
+fn explain_gives_the_reasoning_beforehand() {
+    block_on(async {
+        let lake = shop().await;
+        refresh(&lake, TOTALS).await;
+        lake.execute("update sales set amount = 50 where id in (5, 7005)")
+            .await;
+        let told = lake
+            .engine
+            .explain(&auto(TOTALS), &RunOptions::default(), false)
+            .await
+            .unwrap();
+        assert_eq!((told.is_incremental, told.rows_retired), (true, Some(2)));
+        assert!(
+            told.to_string().contains("reach 2 values of (day)"),
+            "{told}"
+        );
+        assert_eq!(refresh(&lake, TOTALS).await.figures.rows_updated, 2);
+    });
+}
+
+const AUTO: &str = "{{ config(materialized='incremental', incremental_strategy='auto') }}";
+
+#[test]
+fn files_are_followed_through_views_and_down_a_chain() {
+    for format in ["parquet", "csv", "json"] {
+        let project = TestProject::new(&[
+            (
+                "models/feed.sql",
+                &format!("select * from 'landing/*.{format}'"),
+            ),
+            (
+                "models/big.sql",
+                "{{ config(materialized='ephemeral') }} select * from {{ ref('feed') }} where n > 0",
+            ),
+            (
+                "models/latest.sql",
+                &format!(
+                    "{AUTO} from {{{{ ref('big') }}}} qualify row_number() over (partition by id order by n desc) = 1"
+                ),
+            ),
+            (
+                "models/teams.sql",
+                "{{ config(materialized='materialized_view') }} select team, count(*) as n from {{ ref('latest') }} group by team",
+            ),
+        ]);
+        let land = |file: u32, rows: &str| {
+            project.land(
+                &format!("landing/{file}.{format}"),
+                &format!("from (values {rows}) r(id, n, team)"),
+            )
+        };
+        let build = |message: &str, rows| {
+            project.ok(&["build"]);
+            assert!(
+                project.result("latest")["message"]
+                    .as_str()
+                    .unwrap()
+                    .contains(message),
+                "{}",
+                project.result("latest")
+            );
+            assert_eq!(project.rows("from teams order by 1"), rows);
+        };
+        land(1, "(1, 1, 'a'), (2, 1, 'a'), (3, 1, 'b')");
+        build("built", json!([["a", 2], ["b", 1]]));
+        let before = project.lake_files();
+        build("unchanged", json!([["a", 2], ["b", 1]]));
+        assert_eq!(project.lake_files(), before);
+        land(2, "(3, 2, null), (4, 1, 'a')");
+        build("auto", json!([["a", 3], [null, 1]]));
+        assert_eq!(project.result("teams")["message"], "auto");
+        land(2, "(3, 2, 'c')");
+        build("a file was replaced", json!([["a", 2], ["c", 1]]));
+        std::fs::remove_file(project.root().join(format!("landing/1.{format}"))).unwrap();
+        build("a file was removed", json!([["c", 1]]));
+        assert_eq!(project.result("teams")["message"], "auto");
+    }
+}
+
+#[test]
+fn a_table_that_outlives_its_source_does_not_become_auto_unasked() {
+    let query = "select * from 'landing/*.parquet'";
+    let merge = format!("{{{{ config(materialized='incremental', unique_key='id') }}}} {query}");
+    let project = TestProject::new(&[("models/m.sql", &merge)]);
+    project.land("landing/1.parquet", "select 1 as id");
+    project.land("landing/2.parquet", "select 2 as id");
+    project.ok(&["run"]);
+    project.write("models/m.sql", format!("{AUTO} {query}"));
+    project.ok(&["run"]).says(&["rebuilt"]);
+
+    project.write("models/m.sql", &merge);
+    project.land("landing/3.parquet", "select 3 as id");
+    project.ok(&["run"]);
+    std::fs::remove_file(project.root().join("landing/1.parquet")).unwrap();
+    project.write("models/m.sql", format!("{AUTO} {query}"));
+    project
+        .run(&["run"])
+        .exits(1)
+        .says(&["1 of the table's rows", "--full-refresh"]);
+    assert_eq!(project.rows("from m order by 1"), json!([[1], [2], [3]]));
+    project.ok(&["run", "--full-refresh"]);
+    assert_eq!(project.rows("from m order by 1"), json!([[2], [3]]));
+
+    for (model, refusal) in [
+        (
+            format!("{AUTO} {query} where id not in (from {{{{ this }}}})"),
+            "its own table",
+        ),
+        (
+            format!("{AUTO} {{{{ config(full_refresh=false) }}}} {query}"),
+            "cannot protect",
+        ),
+    ] {
+        project.write("models/m.sql", model);
+        project.run(&["run"]).exits(1).says(&[refusal]);
+    }
+}
+
+#[test]
+fn registered_rows_have_no_known_changes() {
+    block_on(async {
+        let lake = Lake::new();
+        for n in 1..3 {
+            let rows = lake
+                .engine
+                .query(&format!("select {n} as n"))
+                .await
+                .unwrap()
+                .collect()
+                .await
+                .unwrap();
+            lake.engine.register_batches("given", rows).unwrap();
+            let outcome = refresh(&lake, "from given").await;
+            if n > 1 {
+                rebuilt(outcome, "neither a table nor files");
+            }
+        }
+    });
+}

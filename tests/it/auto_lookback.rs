@@ -1,0 +1,185 @@
+//! `lookback='auto'`: microbatch builds the batches that its inputs' changes touch.
+
+use accrete::chrono::NaiveDate;
+use accrete::strategy::{Granularity, Microbatch};
+use accrete::{Batches, Model, ModelContext, Outcome, RunOptions};
+use itertools::Itertools;
+
+use crate::lake::{Lake, block_on};
+
+const FILES: &str = "from 'landing/*.parquet'";
+
+fn day(day: u32) -> accrete::chrono::NaiveDateTime {
+    NaiveDate::from_ymd_opt(2024, 1, day).unwrap().into()
+}
+
+fn daily(source: &'static str, query: &'static str, auto: bool) -> Model {
+    let settings = Microbatch::new("at", day(1), Granularity::Day);
+    let model = Model::new("m", move |context: ModelContext| async move {
+        let rows = context.sql(source).await?;
+        context
+            .with_batch_of("batch", rows, "at")
+            .await?
+            .sql(query)
+            .await
+    });
+    model.microbatch(if auto {
+        settings.auto_lookback()
+    } else {
+        settings
+    })
+}
+
+fn lake() -> Lake {
+    let lake = Lake::new();
+    lake.set_clock(day(9) + accrete::chrono::TimeDelta::hours(12));
+    lake
+}
+
+fn events(ids_and_days: &str) -> String {
+    format!(
+        "select id, timestamp '2023-12-31 06:00:00' + to_days(day) as at from (values {ids_and_days}) r(id, day)"
+    )
+}
+
+async fn land(lake: &Lake, file: &str, rows: &str) {
+    lake.execute(&format!(
+        "copy ({}) to 'landing/{file}.parquet'",
+        events(rows)
+    ))
+    .await;
+}
+
+fn expire(lake: &Lake, file: &str) {
+    std::fs::remove_file(lake.folder.path().join(format!("landing/{file}.parquet"))).unwrap();
+}
+
+fn days(outcome: &Outcome) -> String {
+    outcome
+        .batches
+        .iter()
+        .map(|batch| batch.start.format("%-d").to_string())
+        .sorted()
+        .join(" ")
+}
+
+#[test]
+fn exactly_the_touched_batches_are_built() {
+    block_on(async {
+        let (lake, model) = (lake(), daily(FILES, "from batch", true));
+        land(&lake, "a", "(1, 1), (2, 5)").await;
+        assert_eq!(lake.run(&model).await.batches.len(), 9);
+        let idle = lake.run(&model).await;
+        assert_eq!(
+            (
+                days(&idle),
+                idle.figures.bytes_written,
+                idle.figures.files_read
+            ),
+            ("".into(), 0, 0)
+        );
+        land(&lake, "b", "(3, 2), (4, 7), (5, 11)").await;
+        assert_eq!(days(&lake.run(&model).await), "2 7");
+        // A replaced file touches the batches that it had rows in, too.
+        land(&lake, "b", "(3, 3), (5, 11)").await;
+        assert_eq!(days(&lake.run(&model).await), "2 3 7");
+        lake.set_clock(day(11) + accrete::chrono::TimeDelta::hours(12));
+        assert_eq!(days(&lake.run(&model).await), "10 11");
+        assert_eq!(lake.rows("from m").await, lake.rows(FILES).await);
+    });
+}
+
+#[test]
+fn changes_to_tables_and_dimensions_are_followed() {
+    block_on(async {
+        let query = "select date_trunc('day', at) as at, name, count(*) as n from batch left join names using (id) group by all";
+        let (lake, model) = (lake(), daily("from events", query, true));
+        lake.execute(&format!(
+            "create table events as {}; create table names as select 1 as id, 'a' as name",
+            events("(1, 1), (2, 4), (3, 6)")
+        ))
+        .await;
+        lake.run(&model).await;
+        for (statement, touched) in [
+            (
+                "update events set at = at + interval 1 day where id = 3",
+                "6 7",
+            ),
+            ("insert into names values (2, 'b')", "4"),
+            ("delete from events where id = 1", "1"),
+        ] {
+            lake.execute(statement).await;
+            assert_eq!(days(&lake.run(&model).await), touched, "{statement}");
+            assert_eq!(
+                lake.rows("from m").await,
+                lake.rows(&query.replace("batch", "events")).await
+            );
+        }
+    });
+}
+
+#[test]
+fn a_batch_whose_files_have_expired_keeps_its_rows() {
+    block_on(async {
+        let (lake, model) = (lake(), daily(FILES, "from batch", true));
+        land(&lake, "a", "(1, 1)").await;
+        land(&lake, "b", "(2, 5)").await;
+        lake.run(&model).await;
+        expire(&lake, "a");
+        assert_eq!(days(&lake.run(&model).await), "");
+        land(&lake, "c", "(3, 1), (4, 5)").await;
+        for touched in ["5", ""] {
+            let outcome = lake.run(&model).await;
+            assert_eq!(days(&outcome), touched);
+            assert!(
+                outcome
+                    .warnings
+                    .iter()
+                    .any(|it| it.contains("the batch 2024-01-01 has late rows")),
+                "{outcome:?}"
+            );
+            assert_eq!(lake.rows("select id from m").await, ["1", "2", "4"]);
+        }
+        let asked = RunOptions {
+            batches: Batches::Between(day(1)..day(2)),
+            ..RunOptions::default()
+        };
+        lake.engine.run_with(&model, asked).await.unwrap();
+        assert_eq!(lake.rows("select id from m").await, ["2", "3", "4"]);
+        assert!(lake.run(&model).await.warnings.is_empty());
+    });
+}
+
+#[test]
+fn files_that_expired_before_the_switch_cost_no_rows_either() {
+    block_on(async {
+        let (lake, model) = (lake(), daily(FILES, "from batch", true));
+        land(&lake, "a", "(1, 1)").await;
+        land(&lake, "b", "(2, 5)").await;
+        lake.run(&daily(FILES, "from batch", false)).await;
+        expire(&lake, "a");
+        assert_eq!(days(&lake.run(&model).await), "8 9");
+        land(&lake, "c", "(3, 1), (4, 5)").await;
+        let outcome = lake.run(&model).await;
+        assert_eq!((days(&outcome), outcome.warnings.len()), ("5".into(), 1));
+        assert_eq!(lake.rows("select id from m").await, ["1", "2", "4"]);
+    });
+}
+
+#[test]
+fn a_touched_batch_that_fails_stays_due() {
+    block_on(async {
+        let lake = lake();
+        let model = |query| daily(FILES, query, true);
+        land(&lake, "a", "(1, 1)").await;
+        lake.run(&model("from batch")).await;
+        land(&lake, "b", "(2, 2), (3, 3)").await;
+        let failing = model("select if(id = 2, error('no'), id)::int as id, at from batch");
+        assert!(
+            lake.refusal(&failing)
+                .await
+                .contains("1 of 2 batches failed")
+        );
+        assert_eq!(days(&lake.run(&model("from batch")).await), "2");
+    });
+}
