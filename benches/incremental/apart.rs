@@ -4,18 +4,19 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
-use accrete::{Engine, Memory, MemoryLimit, Model};
+use accrete::{Engine, Figures, Memory, MemoryLimit};
 use serde::{Deserialize, Serialize};
 
 const STEP: &str = "ACCRETE_BENCH_STEP";
 /// Half of the lowest default, which is that of macOS.
 const OPEN_FILES: u32 = 128;
 
-/// A model to run, on the lake in the current folder.
+/// Work to do on the lake in the current folder.
 #[derive(Serialize, Deserialize)]
 pub enum Step {
     Memory(crate::memory::Step),
     Breadth(crate::breadth::Step),
+    Audit(crate::audit::Step),
 }
 
 /// What a step did and cost.
@@ -60,11 +61,16 @@ impl Step {
         serde_json::from_slice(&output.stdout).unwrap()
     }
 
-    fn model(&self) -> Model {
-        match self {
+    async fn work(&self, engine: &Engine) -> Figures {
+        let model = match self {
             Self::Memory(step) => step.model(),
             Self::Breadth(step) => step.model(),
-        }
+            Self::Audit(step) => {
+                step.run(engine).await;
+                return Figures::default();
+            }
+        };
+        engine.run(&model).await.unwrap().figures
     }
 }
 
@@ -77,7 +83,7 @@ pub fn run_own_step() -> bool {
     let memory = Memory::new(limit.to_string().parse().unwrap());
     let engine = Engine::open("lake").unwrap().with_memory(&memory);
     let (runtime, started) = (tokio::runtime::Runtime::new().unwrap(), Instant::now());
-    let figures = runtime.block_on(engine.run(&step.model())).unwrap().figures;
+    let figures = runtime.block_on(step.work(&engine));
     let cost = Cost {
         seconds: started.elapsed().as_secs_f64(),
         peak_bytes: peak_bytes().unwrap_or(0),

@@ -1,9 +1,11 @@
 //! Scale experiments over generated events. `ACCRETE_BENCH_SCALE=10` gives the tables of `strategies`,
-//! `history`, `changed_share` and `memory` ten times the history.
+//! `history`, `changed_share`, `audit`, `auto` and `memory` ten times the history.
 
 #![allow(clippy::expect_used, clippy::unwrap_used)]
 
 mod apart;
+mod audit;
+mod auto;
 mod backfill;
 mod breadth;
 mod changed_share;
@@ -40,6 +42,8 @@ fn main() {
     many_runs::bench(&mut criterion);
     changed_share::bench(&mut criterion);
     latency::bench(&mut criterion);
+    audit::bench();
+    auto::bench();
     memory::bench();
     breadth::bench();
     criterion.final_summary();
