@@ -11,7 +11,7 @@ use itertools::Itertools;
 use super::joins::Side;
 use super::keys::Part;
 use super::plans::{columns, is_of, with_inputs};
-use super::tree::{carried, group_key, keeps_columns, partition_keys};
+use super::tree::{carried, group_key, group_keys, keeps_columns, partition_keys};
 use super::{Keys, Tracer, scans};
 use crate::error::Result;
 use crate::prune::has_bounds;
@@ -135,6 +135,8 @@ impl Tracer {
                 LogicalPlan::Union(node) => {
                     (node.inputs.iter().map(|input| same(input)).collect(), false)
                 }
+                // A total over all rows is there even if they are not.
+                LogicalPlan::Aggregate(node) if group_keys(node).is_empty() => return Ok(whole()),
                 LogicalPlan::Aggregate(node) => {
                     (vec![lowered(&|at| group_key(node, at).cloned())], true)
                 }

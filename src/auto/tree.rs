@@ -203,7 +203,7 @@ pub(super) fn group_key(aggregate: &Aggregate, at: usize) -> Option<&Expr> {
     }
 }
 
-fn group_keys(aggregate: &Aggregate) -> Vec<&Expr> {
+pub(super) fn group_keys(aggregate: &Aggregate) -> Vec<&Expr> {
     (0..aggregate.schema.fields().len())
         .filter_map(|at| group_key(aggregate, at))
         .collect()

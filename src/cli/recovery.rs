@@ -64,7 +64,7 @@ pub(super) async fn restore(session: &Session, args: RestoreArgs) -> Result<(), 
     let done = done.map_err(Failure::query)?;
     session.log.note(&match done.version {
         Some(version) => format!(
-            "Restored {table} to version {}, as version {version}: {} rows came back, and {} went. Models built from it are as they were",
+            "Restored {table} to version {}, as version {version}: rows that came back: {}, and that went: {}. Models built from it are as they were",
             done.restored, done.figures.rows_inserted, done.figures.rows_deleted
         ),
         None => format!("{table} is already as it was in version {}", done.restored),

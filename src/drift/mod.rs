@@ -11,7 +11,7 @@ mod matching;
 mod rows;
 
 use datafusion::common::{DFSchema, Dependency};
-use datafusion::logical_expr::{Expr, LogicalPlan, ident};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, ident};
 use futures::future::BoxFuture;
 
 pub(crate) use rows::Drift;
@@ -70,6 +70,8 @@ pub(crate) struct Comparison {
 struct Compared {
     name: String,
     tolerance: Option<floats::Tolerance>,
+    /// Whether it is a number that is made of several rows.
+    is_total: bool,
 }
 
 impl Comparison {
@@ -89,6 +91,7 @@ impl Comparison {
         let columns = rebuilt.schema().fields().iter().map(|field| Compared {
             name: field.name().clone(),
             tolerance: floats::Tolerance::of(field.data_type(), is_total(field.name())),
+            is_total: is_total(field.name()) && field.data_type().is_numeric(),
         });
         Self {
             planner: planner.clone(),
@@ -104,6 +107,14 @@ impl Comparison {
 
     pub fn leave_out(&mut self, column: &str) {
         self.columns.retain(|compared| compared.name != column);
+    }
+
+    /// Like setting [`window`](Self::window), where the rebuild has no rows outside it.
+    pub fn cut_to(&mut self, window: Expr) -> Result<()> {
+        let stored = LogicalPlanBuilder::new(self.stored.clone());
+        self.stored = stored.filter(window.clone())?.build()?;
+        self.window = Some(window);
+        Ok(())
     }
 
     pub fn run(mut self) -> BoxFuture<'static, Result<Drift>> {

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use datafusion::arrow::array::{AsArray, BooleanArray};
 use datafusion::arrow::datatypes::{DataType, Int64Type, UInt64Type};
 use datafusion::common::{Column, JoinType};
+use datafusion::functions::math::expr_fn::abs;
+use datafusion::functions_aggregate::count::count_all;
 use datafusion::functions_aggregate::expr_fn::sum;
 use datafusion::functions_window::expr_fn::row_number;
 use datafusion::logical_expr::{
@@ -141,6 +143,36 @@ impl Drift {
             .filter(differs)
             .map(|at| names[at].clone())
             .collect())
+    }
+
+    /// How many changed rows have a total that is nearer to zero in the rebuild, or NULL. That is
+    /// how it shows when some of a group's rows have expired.
+    pub async fn fallen_totals(&self) -> Result<u64> {
+        let totals = self.comparison.columns.iter().filter(|it| it.is_total);
+        let has_fallen = totals.map(|column| {
+            let [new, old] =
+                [NEW, OLD].map(|side| abs(cast(of(side, &column.name), DataType::Float64)));
+            // The margin is for the rounding of float sums.
+            let is_less = new.clone().lt(old.clone() * lit(1.0 - 1e-9));
+            is_less.or(new.is_null().and(old.is_not_null()))
+        });
+        let Some(has_fallen) = has_fallen
+            .reduce(Expr::or)
+            .filter(|_| self.count(DriftKind::Changed) > 0)
+        else {
+            return Ok(0);
+        };
+        let count = self
+            .pairs()?
+            .filter(has_fallen)?
+            .aggregate(Vec::<Expr>::new(), [count_all()])?;
+        let count = self.comparison.planner.collect(count.build()?).await?;
+        Ok(count.column(0).as_primitive::<Int64Type>().value(0) as u64)
+    }
+
+    /// How many of the table's rows may be the only record of rows that the source has lost.
+    pub async fn history(&self) -> Result<u64> {
+        Ok(self.count(DriftKind::NoLongerProduced) + self.fallen_totals().await?)
     }
 
     /// The change that mends the table. Changed rows keep their values in the columns `kept`, and

@@ -64,6 +64,13 @@ pub(super) fn expression(expr: &Expr) -> String {
         let name = match &part {
             Expr::Literal(literal, _) => value(literal),
             Expr::Column(column) => column.name.clone(),
+            // The planner adds these wherever text is wanted.
+            Expr::Cast(cast) if cast.field.data_type().is_string() => {
+                return Ok(Transformed::yes(*cast.expr.clone()));
+            }
+            Expr::ScalarFunction(call) if call.name() == "to_Utf8View" => {
+                return Ok(Transformed::yes(call.args[0].clone()));
+            }
             _ => return Ok(Transformed::no(part)),
         };
         Ok(Transformed::yes(Expr::Column(Column::new_unqualified(

@@ -16,7 +16,6 @@ use super::logic::AUTO;
 use super::transaction::Proposal;
 use crate::auto::{self, Changed, Changes, Reached, Tracer};
 use crate::catalog::{Difference, Input, Seen};
-use crate::drift::DriftKind;
 use crate::error::{Error, Result};
 use crate::sql::lineage::varying_function;
 use crate::strategy::{Auto, Change, conform, stored_rows};
@@ -327,10 +326,10 @@ impl Attempt {
             .0
             .run()
             .await?;
-        match drift.count(DriftKind::NoLongerProduced) {
+        match drift.history().await? {
             0 => Ok(()),
             rows => Err(Error::Rows(format!(
-                "the query no longer produces {rows} of the table's rows, which may be their only copy, and an auto model would drop them; \
+                "the query no longer produces {rows} of the table's rows, or gives lower totals for them; the table may be their only copy, and an auto model would drop them; \
                  keep the earlier strategy, or run once with --full-refresh to give them up"
             ))),
         }

@@ -50,6 +50,11 @@ impl Attempt {
                 post,
                 gates,
             } = &self.model.hooks;
+            // What will be given up need not be fit to publish.
+            let (checks, gates) = match self.transaction.is_dry {
+                true => (&[][..], &[][..]),
+                false => (&checks[..], &gates[..]),
+            };
             let pre = if place.is_first { &pre[..] } else { &[] };
             let post = if place.is_last { &post[..] } else { &[] };
             // As in dbt, a post-hook of a first build is still told that there was no table.
@@ -83,6 +88,24 @@ impl Attempt {
             }
             Ok(())
         })
+    }
+
+    /// Gives `work` the lake as the pre-hooks leave it, and then gives up what they changed.
+    pub async fn after_dry_hooks<T>(
+        &self,
+        work: impl for<'a> FnOnce(&'a Self) -> BoxFuture<'a, Result<T>>,
+    ) -> Result<T> {
+        let dry = self.within(self.scope.frozen(), self.transaction.dry());
+        let done = async {
+            let context = dry.context(dry.table().await?);
+            for hook in &self.model.hooks.pre {
+                hook(context.clone()).await?;
+            }
+            work(&dry).await
+        };
+        let done = done.await;
+        super::commit::discard(&dry.transaction.end()).await;
+        done
     }
 
     /// The model's own change as a step.

@@ -20,14 +20,12 @@ use super::transaction::Transaction;
 use super::{Action, Engine, Model, Outcome, RunOptions};
 use crate::auto::Tracer;
 use crate::catalog::{Input, Scope, TableName};
-use crate::drift::{Comparison, grouping_key};
+use crate::drift::Comparison;
 use crate::error::Result;
-use crate::sql::lineage::{Origin, replace_columns};
 use crate::strategy::{
-    Auto, Batch, Change, Evolution, Microbatch, OnSchemaChange, Planner, ReplaceBatches, Strategy,
-    conform, reconcile, stored_rows,
+    Auto, Batch, Change, Evolution, Microbatch, Planner, ReplaceBatches, Strategy,
 };
-use crate::table::{Funnels, NewSchema, TableVersion, find_field};
+use crate::table::{Funnels, NewSchema, TableVersion};
 use crate::write::{Rewrite, Writer, count_retired};
 
 /// A model, and one version of each table. What its templates and hooks change is never committed.
@@ -332,7 +330,10 @@ impl Inspection {
             let mut staged = attempt
                 .staged(NewSchema::Keep(evolution.schema.clone()))
                 .await?;
-            if let Some(logic) = attempt.model.logic_after(Some(table).filter(|_| !is_whole)) {
+            // Only a run may make a table `auto`, since it checks that no history goes.
+            if !self.is_auto()
+                && let Some(logic) = attempt.model.logic_after(Some(table).filter(|_| !is_whole))
+            {
                 staged.set_logic(&logic);
             }
             staged.carry_state(crate::table::Edit::Rows).await?;
@@ -347,7 +348,15 @@ impl Inspection {
             let proposal = attempt
                 .apply(writer, &files, change, Rewrite::AsNeeded, Action::Repaired)
                 .await?;
-            self.transaction.add(attempt.step(proposal)).await
+            // It has no hooks, but passes the same checks and tests as a run.
+            let place = Place {
+                increments: true,
+                ..Place::default()
+            };
+            attempt
+                .within(attempt.scope.frozen(), self.transaction.clone())
+                .between_hooks(place, std::future::ready(Ok(Some(proposal))).boxed())
+                .await
         })
     }
 
@@ -409,6 +418,14 @@ impl Inspection {
         .await
     }
 
+    /// Whether the model keeps batches whose source files are known to have expired.
+    pub async fn outlives_its_files(&self, table: &TableVersion) -> Result<bool> {
+        match self.microbatch() {
+            Some(settings) => batches::has_expired(table, settings).await,
+            None => Ok(false),
+        }
+    }
+
     /// At most the last `most` batches up to now, and how each stands.
     pub async fn batch_states(
         &self,
@@ -416,86 +433,5 @@ impl Inspection {
         most: usize,
     ) -> Result<Vec<(Batch, BatchState)>> {
         batches::states(&self.attempt, settings, most).await
-    }
-}
-
-impl Attempt {
-    /// Sets the stored rows beside `rows`, which come from `query`. Columns that depend on the clock or
-    /// on chance are left out. Also gives the columns that the table would have with those of `rows`, and the key.
-    pub(super) async fn compare(
-        &self,
-        table: &TableVersion,
-        query: &LogicalPlan,
-        rows: LogicalPlan,
-        key: &[String],
-    ) -> Result<(Comparison, Evolution, Vec<String>)> {
-        let selected = rows.schema().clone();
-        let evolution = reconcile(
-            table.schema(),
-            selected.as_arrow(),
-            OnSchemaChange::AppendNewColumns,
-            true,
-        )?;
-        let files = Arc::new(table.files().read_as(evolution.schema.clone(), false));
-        let (planner, rebuilt) = (self.planner(), conform(rows, &evolution.schema)?);
-        let columns = rebuilt.schema().clone();
-        let mut comparison = Comparison::new(&planner, query, rebuilt, stored_rows(files)?);
-        let varying = query
-            .schema()
-            .fields()
-            .iter()
-            .zip(Origin::of_columns(query));
-        let varying = varying.filter(|(_, origin)| origin.varies.is_some());
-        let varying = varying.filter_map(|(field, _)| {
-            Some(
-                find_field(evolution.schema.fields(), field.name())?
-                    .1
-                    .name(),
-            )
-        });
-        let left_out: Vec<_> = varying.chain(&evolution.missing).collect();
-        left_out.iter().for_each(|name| comparison.leave_out(name));
-
-        let own = match &self.model.materialization {
-            Materialization::Incremental(strategy) => {
-                comparison.key_may_be_group = strategy.name() == "delete+insert";
-                strategy.key_columns()
-            }
-            _ => &[],
-        };
-        let implied = grouping_key(query.schema());
-        // A model that groups its rows knows better than a key that stands for many of them.
-        let own = if comparison.key_may_be_group && !implied.is_empty() {
-            &[]
-        } else {
-            own
-        };
-        let key = if own.is_empty() && comparison.key_may_be_group {
-            &[]
-        } else {
-            key
-        };
-        let names = [key, own, &implied]
-            .into_iter()
-            .find(|names| !names.is_empty())
-            .unwrap_or_default();
-        for name in names {
-            let part = planner.column_or_expr("unique_key", name, &columns).await?;
-            comparison
-                .key
-                .push(replace_columns(&part, |column| Some(ident(&column.name))));
-        }
-        let mut used = comparison.key.iter().flat_map(Expr::column_refs);
-        if used.any(|column| {
-            left_out.contains(&&column.name) || evolution.added.contains(&column.name)
-        }) {
-            comparison.key.clear();
-        }
-        let names = if comparison.key.is_empty() {
-            Vec::new()
-        } else {
-            names.to_vec()
-        };
-        Ok((comparison, evolution, names))
     }
 }

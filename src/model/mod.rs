@@ -6,6 +6,7 @@ mod attempt;
 mod auto;
 mod batches;
 mod commit;
+mod compare;
 mod connection;
 mod context;
 mod definition;

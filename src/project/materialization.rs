@@ -383,8 +383,24 @@ fn incremental(
         )?;
     }
     let key = key(config)?;
-    if key.is_some() && matches!(chosen, StrategyName::Append | StrategyName::InsertOverwrite) {
+    if key.is_some()
+        && matches!(
+            chosen,
+            StrategyName::Append | StrategyName::InsertOverwrite | StrategyName::Auto
+        )
+    {
         warnings.push(format!("the {name} strategy does not use `unique_key`"));
+    }
+    if chosen != StrategyName::Microbatch
+        && config
+            .text("lookback")
+            .ok()
+            .flatten()
+            .is_some_and(|it| it.eq_ignore_ascii_case("auto"))
+    {
+        warnings.push(format!(
+            "the {name} strategy does not use `lookback`; only microbatch does"
+        ));
     }
     Ok(match (chosen, key) {
         (StrategyName::Auto, _) => {

@@ -53,8 +53,28 @@ impl Graph {
     }
 
     /// The data tests that must pass before the node `id` commits: none, unless it has `publish='after_tests'`.
-    /// One that reads a node downstream, or that is as much another node's, runs afterwards as usual.
+    /// One that reads a node which waits for this one, or that is as much another node's, runs afterwards as usual.
     pub(crate) fn tests_before_publishing(&self, id: NodeId) -> Result<Vec<NodeId>, String> {
+        let waits = |other: NodeId| {
+            let (mut seen, mut pending) = (RoaringTreemap::new(), vec![other]);
+            while let Some(node) = pending.pop() {
+                let tests = self.own_tests(node).unwrap_or_default();
+                let readers = tests.into_iter().chain([node]);
+                let inputs = readers.flat_map(|reader| &self.nodes[reader].parents);
+                pending.extend(inputs.filter(|input| seen.insert(**input as u64)));
+            }
+            seen.contains(id as u64)
+        };
+        let mut tests = self.own_tests(id)?;
+        tests.retain(|test| {
+            let mut inputs = self.nodes[*test].parents.iter();
+            inputs.all(|input| *input == id || !waits(*input))
+        });
+        Ok(tests)
+    }
+
+    /// Those tests, before any that would wait in a circle are taken out.
+    fn own_tests(&self, id: NodeId) -> Result<Vec<NodeId>, String> {
         let node = &self.nodes[id];
         if !node.resource.is_refable() || !publishes_after_tests(&node.config)? {
             return Ok(Vec::new());

@@ -114,7 +114,8 @@ fn typed(job: &Job, stored: &Stored) -> Result<(Engine, Model, RunOptions)> {
     let (project, options) = (&job.task.project, job.options(stored));
     let no_model = || Error::Config(format!("{} is no model", job.node().name));
     let node = job.node().model().ok_or_else(no_model)?;
-    let model = job.model(node, stored, Contract::of(job, node)?.map(Arc::new));
+    let contract = Contract::of(job, node)?.map(Arc::new);
+    let model = job.guarded(job.model(node, stored, contract.clone()), contract)?;
     let (hooks, model) = materialize::configured(
         project,
         job.id,

@@ -247,26 +247,31 @@ impl Job {
             let (query, trial) = (query.boxed(), invocation.is_trial());
             return materialize::view(project, self.id, query, trial, &self.log).await;
         };
-        let mut model = self.model(node, stored, contract.clone());
+        let model = self.model(node, stored, contract.clone());
         if invocation.command == Command::Optimize {
             return project
                 .engine
                 .optimize(&stored.configure(model), &self.meter)
                 .await;
         }
-        if let Some(contract) = contract.filter(|contract| contract.checks_staged_rows()) {
-            model = model
-                .check(move |context, written| Arc::clone(&contract).check_rows(context, written));
-        }
         materialize::stored(
             project,
             self.id,
             stored,
-            data_test::before_publishing(self, model)?,
+            self.guarded(model, contract)?,
             self.options(stored),
             &self.log,
         )
         .await
+    }
+
+    /// `model`, with the constraints and tests that its staged rows must pass.
+    pub fn guarded(&self, mut model: Model, contract: Option<Arc<Contract>>) -> Result<Model> {
+        if let Some(contract) = contract.filter(|contract| contract.checks_staged_rows()) {
+            model = model
+                .check(move |context, written| Arc::clone(&contract).check_rows(context, written));
+        }
+        data_test::before_publishing(self, model)
     }
 
     /// The model's query and the name of its logic, with none of its settings.

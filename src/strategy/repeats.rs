@@ -49,8 +49,7 @@ async fn repeats_a_hash(planner: &Planner, keys: &LogicalPlan) -> Result<bool> {
     let hashing = (partitions.into_iter()).map(|keys| Hashes::of(keys, budget.clone()));
     let parts = side_by_side(hashing.collect_vec()).await?;
     if parts.iter().all(|part| part.spilled.is_empty()) {
-        let all = parts.iter().map(|part| &part.held).kmerge();
-        return Ok(all.tuple_windows().any(|(a, b)| a == b));
+        return Ok((0..PILES).any(|pile| has_repeat(parts.iter().map(|part| &part.held[pile]))));
     }
     let mut runs = Runs::default();
     for mut part in parts {
@@ -71,9 +70,18 @@ async fn repeats_a_hash(planner: &Planner, keys: &LogicalPlan) -> Result<bool> {
     Ok(false)
 }
 
-/// The hashes of one partition's keys, in sorted runs.
+/// Hashes are dealt into piles by their leading bits, so that each pile's set fits the cache.
+const PILES: usize = 1 << 10;
+
+fn has_repeat<'a>(piles: impl Iterator<Item = &'a Vec<u64>> + Clone) -> bool {
+    let count = piles.clone().map(Vec::len).sum();
+    let mut seen = datafusion::common::HashSet::<u64>::with_capacity(count);
+    piles.flatten().any(|hash| !seen.insert(*hash))
+}
+
+/// The hashes of one partition's keys, in piles and in sorted runs on disk.
 struct Hashes {
-    held: Vec<u64>,
+    held: Vec<Vec<u64>>,
     spilled: Vec<Spilled>,
     account: MemoryReservation,
 }
@@ -81,24 +89,29 @@ struct Hashes {
 impl Hashes {
     async fn of(mut keys: SendableRecordBatchStream, budget: Budget) -> Result<Self> {
         let mut hashes = Self {
-            held: Vec::new(),
+            held: vec![Vec::new(); PILES],
             spilled: Vec::new(),
             account: budget.account("hashes"),
         };
         while let Some(batch) = keys.try_next().await? {
-            hashes.held.extend(hash_rows(batch.columns())?);
+            for hash in hash_rows(batch.columns())? {
+                hashes.held[(hash >> (u64::BITS - PILES.ilog2())) as usize].push(hash);
+            }
             // A vector that grows is copied into one twice its size.
             if !budget.charge(&hashes.account, 24 * batch.num_rows()) {
                 hashes.spill(&budget).await?;
             }
         }
-        hashes.held.sort_unstable();
         Ok(hashes)
     }
 
     async fn spill(&mut self, budget: &Budget) -> Result<()> {
-        self.held.sort_unstable();
-        let hashes = UInt64Array::from(std::mem::take(&mut self.held));
+        let mut sorted = Vec::with_capacity(self.held.iter().map(Vec::len).sum());
+        for mut pile in self.held.iter_mut().map(std::mem::take) {
+            pile.sort_unstable();
+            sorted.extend(pile);
+        }
+        let hashes = UInt64Array::from(sorted);
         let run = RecordBatch::try_from_iter([("hash", Arc::new(hashes) as _)])?;
         let run = stream_of(run.schema(), futures::stream::iter([Ok(run)]));
         self.spilled.push(budget.spill(run).await?);

@@ -36,6 +36,8 @@ pub(crate) struct Evolution {
     pub added: Vec<String>,
     /// The columns of `schema` that the model does not select.
     pub missing: Vec<String>,
+    /// Each column whose type differs, with both types.
+    pub retyped: Vec<String>,
     pub warnings: Vec<String>,
 }
 
@@ -109,6 +111,7 @@ pub(crate) fn reconcile(
         rewrite,
         added,
         missing,
+        retyped: walk.retyped,
         warnings,
     })
 }

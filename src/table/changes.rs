@@ -7,12 +7,13 @@ use deltalake_core::kernel::Add;
 use futures::TryStreamExt;
 use futures::future::BoxFuture;
 use itertools::Itertools;
+use object_store::ObjectStoreExt;
 use roaring::RoaringTreemap;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::deletion_vector::DeletionVector;
 use super::log::{Log, Replay};
-use super::{FileTable, TableVersion};
+use super::{FileSet, FileTable, TableVersion};
 use crate::error::{Error, Result};
 
 /// Some rows of a table's files, of which there are at least one.
@@ -115,10 +116,11 @@ impl TableVersion {
                 }
                 retired.extend(gone.into_values().map(|add| (add, None)));
             }
-            // The files that the table still has outlast any vacuum.
-            if oldest > number
-                && (added.iter().chain(&retired)).any(|(add, _)| !files.contains_key(&add.path))
-            {
+            // The files that the table still has outlast any vacuum, be it another tool's.
+            let needed = added.iter().chain(&retired).map(|(add, _)| add);
+            let former = needed.filter(|add| !files.contains_key(&add.path));
+            let former = former.map(|add| (add.clone(), None)).collect_vec();
+            if !former.is_empty() && (oldest > number || !self.are_there(former).await?) {
                 return Err(Error::NotFound(format!(
                     "its history since version {number} has been vacuumed"
                 )));
@@ -138,11 +140,7 @@ impl TableVersion {
         DeletionVector { table, descriptor }.read().await
     }
 
-    async fn rows_of(&self, mut parts: Vec<Part>) -> Result<Option<FileRows>> {
-        parts.retain(|(_, rows)| rows.as_ref().is_none_or(|rows| !rows.is_empty()));
-        if parts.is_empty() {
-            return Ok(None);
-        }
+    fn with_only(&self, parts: &[Part]) -> Result<Arc<FileSet>> {
         // A version orders its files by their times, and a file may come more than once.
         let files = parts
             .iter()
@@ -157,8 +155,26 @@ impl TableVersion {
             metadata: self.metadata.clone(),
             files: files.collect_vec(),
         };
-        let files =
-            Arc::clone(Self::new(self.location.clone(), replay, &self.files().meter)?.files());
+        let version = Self::new(self.location.clone(), replay, &self.files().meter)?;
+        Ok(Arc::clone(version.files()))
+    }
+
+    async fn are_there(&self, parts: Vec<Part>) -> Result<bool> {
+        let files = self.with_only(&parts)?;
+        let heads =
+            (files.files.iter()).map(|file| file.location.store().head(file.location.path()));
+        match futures::future::try_join_all(heads).await {
+            Err(object_store::Error::NotFound { .. }) => Ok(false),
+            found => Ok(found.map(|_| true)?),
+        }
+    }
+
+    async fn rows_of(&self, mut parts: Vec<Part>) -> Result<Option<FileRows>> {
+        parts.retain(|(_, rows)| rows.as_ref().is_none_or(|rows| !rows.is_empty()));
+        if parts.is_empty() {
+            return Ok(None);
+        }
+        let files = self.with_only(&parts)?;
         let (mut left_out, mut bytes) = (BTreeMap::new(), 0.0);
         for (position, (file, (_, wanted))) in files.files.iter().zip(parts).enumerate() {
             let (rows, mut others) = (file.rows().await?, RoaringTreemap::new());

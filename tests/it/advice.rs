@@ -255,7 +255,7 @@ fn whole_days_get_an_overwrite_unless_they_are_skewed_or_the_series_is_long() {
             &overwrite,
             TIGHT,
             &[
-                "insert_overwrite, since days are replaced whole",
+                "insert_overwrite, since days can be replaced whole",
                 "'field': 'day'",
             ],
         )

@@ -275,3 +275,113 @@ fn a_rebuild_has_its_hooks_and_its_batches_and_leaves_no_trace() {
     // The record of finished batches has outlasted the repair.
     project.ok(&["run"]).says(&["1 batch"]);
 }
+
+#[test]
+fn a_window_of_batches_leaves_the_other_batches_alone() {
+    let config = "incremental_strategy='microbatch', event_time='day', batch_size='month', begin='2024-01-01'";
+    let project = project(
+        config,
+        "select id, min(day) as day, count(*) as n from {{ ref('feed') }} group by id",
+    );
+    project.write(
+        "models/feed.sql",
+        format!("{{{{ config(event_time='day') }}}} select * {FEED}"),
+    );
+    land(&project, "a", "(1, 1, 0), (1, 40, 0), (1, 70, 0)");
+    let window = |start, end| ["--event-time-start", start, "--event-time-end", end];
+    project.ok(&[&["run"], &window("2024-01-01", "2024-04-01")[..]].concat());
+    land(&project, "b", "(1, 41, 0)");
+    let repair = [&["--repair"], &window("2024-02-01", "2024-03-01")[..]].concat();
+    assert_eq!(found(&project, &repair), json!({"changed": 1}));
+    assert_eq!(
+        project.rows("select n from m order by day"),
+        json!([[1], [2], [1]])
+    );
+}
+
+#[test]
+fn a_repair_that_would_double_rows_or_lose_history_needs_leave() {
+    let append = "incremental_strategy='append'";
+    let doubled = |v: &str| filtered("false").replace('*', &format!("id, {v} as v"));
+    let stamped = format!("select id, now() as taken {FEED}");
+    for (before, after, words, rows) in [
+        (doubled("v"), doubled("v * 2"), "beside its old one", 1),
+        (stamped.clone(), stamped, "may be meant", 2),
+    ] {
+        let project = project(append, &before);
+        land(&project, "a", "(1, 1, 5)");
+        project.ok(&["run"]);
+        set_model(&project, append, &after);
+        project.ok(&["run"]);
+        project
+            .run(&["audit", "--repair"])
+            .exits(1)
+            .prints(&[words, "--allow-deletes"]);
+        assert_eq!(project.rows("select count(*) from m"), json!([[rows]]));
+        project.ok(&["audit", "--repair", "--allow-deletes"]);
+        assert_eq!(project.rows("select count(*) from m"), json!([[1]]));
+    }
+}
+
+#[test]
+fn totals_that_outlive_some_of_their_rows_are_history() {
+    let query = format!("select day, sum(v) as total {FEED} group by day");
+    let project = project("unique_key='day'", &query);
+    land(&project, "a", "(1, 1, 100)");
+    land(&project, "b", "(2, 1, 3)");
+    project.ok(&["run"]);
+    std::fs::remove_file(project.root().join("landing/a.parquet")).unwrap();
+    project
+        .run(&["audit"])
+        .exits(1)
+        .prints(&["lower totals in 1 row"]);
+    set_model(&project, "incremental_strategy='auto'", &query);
+    project
+        .run(&["run"])
+        .exits(1)
+        .says(&["lower totals", "--full-refresh"]);
+    assert_eq!(project.rows("select total::int from m"), json!([[103]]));
+}
+
+#[test]
+fn a_repair_does_not_make_a_table_auto() {
+    let project = project("incremental_strategy='append'", &filtered("false"));
+    land(&project, "a", "(1, 1, 0)");
+    project.ok(&["run"]);
+    land(&project, "a", "(2, 1, 0)");
+    set_model(
+        &project,
+        "incremental_strategy='auto'",
+        &format!("select * {FEED}"),
+    );
+    project.run(&["audit", "--repair"]).exits(1);
+    project.run(&["run"]).exits(1).says(&["--full-refresh"]);
+    assert_eq!(
+        project.rows("select id from m order by 1"),
+        json!([[1], [2]])
+    );
+}
+
+#[test]
+fn a_change_of_type_is_named() {
+    let project = project("unique_key='id'", &format!("select id, v {FEED}"));
+    land(&project, "a", "(1, 1, 0)");
+    project.ok(&["run"]);
+    set_model(
+        &project,
+        "unique_key='id'",
+        &format!("select id, v::double as v {FEED}"),
+    );
+    project
+        .ok(&["audit"])
+        .prints(&["change the type of v from"]);
+    set_model(
+        &project,
+        "unique_key='id'",
+        &format!("select id, v + 0.5 as v {FEED}"),
+    );
+    project
+        .run(&["audit"])
+        .exits(1)
+        .prints(&["changed the type of v", "--full-refresh"]);
+}

@@ -367,3 +367,44 @@ fn registered_rows_have_no_known_changes() {
         }
     });
 }
+
+#[test]
+fn a_total_beside_a_constant_gains_no_empty_twin() {
+    block_on(async {
+        let lake = Lake::new();
+        lake.execute("create table a as select 1 as v; create table b as select 1 as v")
+            .await;
+        let query = "select 'a' as k, count(*) as n from a union all select 'b', count(*) from b";
+        refresh(&lake, query).await;
+        lake.execute("insert into a values (2)").await;
+        assert_eq!(refresh(&lake, query).await.figures.rows_inserted, 0);
+    });
+}
+
+#[test]
+fn files_that_another_tool_has_vacuumed_lead_to_a_rebuild() {
+    block_on(async {
+        let lake = Lake::new();
+        lake.execute("create table a as select 1 as v").await;
+        refresh(&lake, "from a").await;
+        lake.execute("insert into a values (2)").await;
+        let files = walkdir::WalkDir::new(lake.folder.path())
+            .into_iter()
+            .flatten();
+        let is_data = |path: &std::path::PathBuf| {
+            path.parent().is_some_and(|it| it.ends_with("a"))
+                && path.extension().is_some_and(|it| it == "parquet")
+        };
+        let old: Vec<_> = files
+            .map(walkdir::DirEntry::into_path)
+            .filter(is_data)
+            .collect();
+        lake.engine
+            .optimize(&Model::sql("a", "from a"), &Default::default())
+            .await
+            .unwrap();
+        old.iter()
+            .for_each(|file| std::fs::remove_file(file).unwrap());
+        rebuilt(refresh(&lake, "from a").await, "vacuumed");
+    });
+}

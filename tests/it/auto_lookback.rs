@@ -183,3 +183,50 @@ fn a_touched_batch_that_fails_stays_due() {
         assert_eq!(days(&lake.run(&model("from batch")).await), "2");
     });
 }
+
+#[test]
+fn an_expired_file_with_no_event_time_empties_no_batch() {
+    block_on(async {
+        let query = "select id, batch.at from batch join 'landing/paid*.parquet' using (id)";
+        let (lake, model) = (lake(), daily("from 'landing/a.parquet'", query, true));
+        land(&lake, "a", "(1, 1), (2, 5), (3, 5)").await;
+        land(&lake, "paid1", "(1, 1)").await;
+        land(&lake, "paid2", "(2, 1)").await;
+        lake.run(&model).await;
+        expire(&lake, "paid1");
+        land(&lake, "paid3", "(3, 1)").await;
+        assert_eq!(lake.run(&model).await.warnings.len(), 1);
+        assert_eq!(lake.rows("select id from m").await, ["1", "2", "3"]);
+    });
+}
+
+#[test]
+fn an_input_that_is_also_read_whole_touches_every_batch() {
+    block_on(async {
+        let query = "select id, at, first from batch join (select id, min(at) as first from 'landing/*.parquet' group by id) using (id)";
+        let (lake, model) = (lake(), daily(FILES, query, true));
+        land(&lake, "a", "(1, 5)").await;
+        lake.run(&model).await;
+        land(&lake, "b", "(1, 2)").await;
+        lake.run(&model).await;
+        assert_eq!(lake.rows("select day(first) from m").await, ["2", "2"]);
+    });
+}
+
+#[test]
+fn a_pre_hook_may_create_what_the_query_reads() {
+    block_on(async {
+        let create = |context: ModelContext| async move {
+            let statement = "create table if not exists wanted as select 1 as id";
+            context.connection().execute(statement).await.map(drop)
+        };
+        let model = daily(FILES, "from batch semi join wanted using (id)", true);
+        let (lake, model) = (lake(), model.pre_hook(create));
+        land(&lake, "a", "(1, 1), (2, 5)").await;
+        for _ in 0..2 {
+            lake.run(&model).await;
+        }
+        assert_eq!(lake.rows("select id from m").await, ["1"]);
+        assert_eq!(days(&lake.run(&model).await), "");
+    });
+}

@@ -130,6 +130,7 @@ impl Queries {
                             "min(k) as k, min(g) as g, #, t::date::timestamp as t|4",
                             "k, g, #, min(t) as t|cube (k, g)",
                             "min(k) as k, min(g) as g, #, min(t) as t|()",
+                            "3 as k, 'x' as g, #, min(t) as t|()",
                         ],
                     )
                     .split_once('|')

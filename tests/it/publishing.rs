@@ -49,6 +49,10 @@ fn rows_that_fail_are_never_seen_and_are_selected_again() {
             );
         }
     }
+    project
+        .run(&["audit", "--repair"])
+        .exits(1)
+        .prints(&["small", "not published"]);
     let data = project
         .lake_files()
         .into_iter()
@@ -100,4 +104,27 @@ fn each_commit_of_a_microbatch_model_is_tested() {
     ]);
     project.run(&["run"]).exits(1).says(&["small"]);
     assert_eq!(project.rows("select v from m"), json!([[1]]));
+}
+
+#[test]
+fn tests_that_would_wait_for_each_other_run_afterwards() {
+    let entry = |name: &str, other: &str| {
+        format!(
+            "{{name: {name}, columns: [{{name: id, data_tests: [{{relationships: {{arguments: {{to: ref('{other}'), field: id}}}}}}]}}]}}"
+        )
+    };
+    let tests = format!("models: [{}, {}]", entry("a", "b"), entry("b", "a"));
+    let project = TestProject::new(&[
+        ("models/a.sql", ORDERS),
+        ("models/b.sql", ORDERS),
+        ("models/tests.yml", &tests),
+    ]);
+    for id in 1..3 {
+        project.write(&format!("landing/{id}.csv"), format!("id,v\n{id},0\n"));
+        project.ok(&["build"]);
+    }
+    assert_eq!(
+        project.rows("select count(*) from a join b using (id)"),
+        json!([[2]])
+    );
 }

@@ -7,6 +7,7 @@ use itertools::Itertools;
 use super::facts::{EventTime, Facts, Run, rounded_up};
 use super::{Advice, Statement, Topic};
 use crate::drift::DriftKind;
+use crate::insight::Audit;
 use crate::insight::scale::{DAY, Scale};
 use crate::insight::words::{self, counted, duration, percent};
 
@@ -63,7 +64,7 @@ pub(super) fn advise(mut advice: Advice, facts: Option<&Facts>) -> Advice {
     };
     // While it is incremental, it should be so in the right way.
     let choice = (has_history && (is_incremental || facts.is_incremental))
-        .then(|| strategy(&mut advice, facts))
+        .then(|| strategy(&mut advice, facts, is_incremental))
         .flatten();
     let cluster_by = (is_incremental || facts.is_incremental)
         .then(|| clustering(&mut advice, facts))
@@ -171,7 +172,7 @@ fn should_be_incremental(advice: &mut Advice, facts: &Facts) -> bool {
         } else {
             is_small.then_some("it is small")
         };
-        let only_here = facts.drift(DriftKind::NoLongerProduced);
+        let only_here = facts.audit.as_ref().map_or(0, Audit::history);
         let (keeps, text) = match doubt {
             None => (true, "yes, keep it incremental".to_owned()),
             Some(doubt) if only_here > 0 => (
@@ -220,7 +221,7 @@ fn should_be_incremental(advice: &mut Advice, facts: &Facts) -> bool {
     failures.is_empty()
 }
 
-fn strategy(advice: &mut Advice, facts: &Facts) -> Option<Choice> {
+fn strategy(advice: &mut Advice, facts: &Facts, is_advised: bool) -> Option<Choice> {
     let retired: u64 = facts.runs.iter().map(|run| run.retired).sum();
     let (changed, twice) = (
         facts.drift(DriftKind::Changed),
@@ -247,15 +248,23 @@ fn strategy(advice: &mut Advice, facts: &Facts) -> Option<Choice> {
         ));
     }
     let is_skewed = |time: &EventTime| time.largest_day > MOST_SKEW * time.median_day;
+    // Past a date, `>` loses the rest of the last day and `>=` appends it again.
+    let goes_by_date = facts
+        .event_time
+        .as_ref()
+        .zip(facts.lateness.as_ref())
+        .is_some_and(|(time, found)| {
+            time.is_date && found.stored_as.as_ref() == Some(&time.column)
+        });
     let (choice, text) = match &facts.event_time {
         _ if advice.current == "auto" => (Some(Choice::Auto), "auto, which needs no filter and follows every change".to_owned()),
-        _ if retired + changed + twice + late == 0 && !facts.replaces_groups => (Some(Choice::Append), "append, since rows never change or repeat".to_owned()),
+        _ if retired + changed + twice + late == 0 && !facts.replaces_groups && !goes_by_date => (Some(Choice::Append), "append, since rows never change or repeat".to_owned()),
         _ if !facts.key.is_empty() && !facts.replaces_groups => (Some(Choice::Merge), format!("a clustered merge, since rows change or come again by the key {}", facts.key.join(", "))),
         Some(time) => {
             figures.push(format!("{} has {}, the median one with {} and the largest with {}", time.column, counted(time.days, "day"), counted(time.median_day, "row"), time.largest_day));
             match is_skewed(time) {
                 false if time.days >= LONG_SERIES_DAYS || advice.current == "microbatch" => (Some(Choice::Microbatch), "microbatch, since it is a long time series, whose days can then be built, retried and backfilled apart".to_owned()),
-                false => (Some(Choice::Overwrite), "insert_overwrite, since days are replaced whole and are not skewed".to_owned()),
+                false => (Some(Choice::Overwrite), "insert_overwrite, since days can be replaced whole and are not skewed".to_owned()),
                 true if !facts.key.is_empty() => (Some(Choice::Merge), "a clustered merge, since its days are too skewed to be replaced whole".to_owned()),
                 true => (None, "none suits as it is: its days are too skewed to be replaced whole, and it has no key to merge by; give it a unique_key".to_owned()),
             }
@@ -265,13 +274,18 @@ fn strategy(advice: &mut Advice, facts: &Facts) -> Option<Choice> {
     let is_mirror = facts
         .audit
         .as_ref()
-        .is_some_and(|audit| audit.count(DriftKind::NoLongerProduced) == 0);
+        .is_some_and(|audit| audit.history() == 0);
     let is_wrong = !facts.hazards.is_empty()
         || facts
             .audit
             .as_ref()
             .is_some_and(|audit| !audit.findings.is_empty());
-    advice.say(Topic::Strategy, text, figures);
+    let start = if is_advised {
+        ""
+    } else {
+        "should it stay incremental: "
+    };
+    advice.say(Topic::Strategy, format!("{start}{text}"), figures);
     if facts.suits_auto
         && is_mirror
         && (is_wrong || choice.is_none())

@@ -2,7 +2,7 @@
 
 use futures::future::BoxFuture;
 
-use super::{Finding, Hints};
+use super::{Audit, Finding, Hints};
 use crate::drift::{Drift, DriftKind};
 use crate::error::Result;
 use crate::insight::examine::{Examined, each_value};
@@ -14,7 +14,7 @@ pub(super) fn of<'a>(
     model: &'a Examined,
     drift: &'a Drift,
     finding: &'a Finding,
-    new_columns: &'a [String],
+    audit: &'a Audit,
     hints: &'a Hints,
 ) -> BoxFuture<'a, Result<Vec<String>>> {
     Box::pin(async move {
@@ -22,7 +22,7 @@ pub(super) fn of<'a>(
         let new: Vec<_> = finding
             .columns
             .iter()
-            .filter(|it| new_columns.contains(it))
+            .filter(|it| audit.new_columns.contains(it))
             .cloned()
             .collect();
         if !new.is_empty() {
@@ -44,10 +44,21 @@ pub(super) fn of<'a>(
             .marks
             .iter()
             .find(|mark| mark.stored_as.is_some());
+        // With no key, a changed row counts as never selected.
+        let are_new = kind == DriftKind::NeverSelected
+            && (drift.is_keyed()
+                || drift.count(DriftKind::NoLongerProduced) == 0
+                || !model.model.has_other_logic(&model.table));
         if let (DriftKind::NeverSelected | DriftKind::Changed, Some(mark)) = (kind, mark)
-            && (kind == DriftKind::NeverSelected || causes.is_empty())
+            && (are_new || causes.is_empty())
         {
             causes.extend(against_mark(model, drift, kind, mark).await?);
+        }
+        if kind == DriftKind::Changed && audit.fallen_totals > 0 {
+            causes.push(format!(
+                "the rebuild has lower totals in {}, as when source files have expired; then the stored ones are the only true record, and --repair would replace them",
+                counted(audit.fallen_totals, "row")
+            ));
         }
         let by_clock = hints.filters_by_clock
             || terms(&model.model, &model.query)
@@ -68,6 +79,7 @@ pub(super) fn of<'a>(
             DriftKind::InsertedTwice => "the rows were added under another strategy or key, or by something other than the model".into(),
             _ if model.model.is_auto() => "the inputs have changed since the last run, or something other than the model has changed the table".into(),
             DriftKind::NoLongerProduced => format!("the source has deleted these rows or let them expire, and {strategy} removes only what a batch replaces"),
+            _ if model.model.microbatch().is_some_and(|it| it.follows_inputs) => "the source has changed since the last run, or in a batch that is not built again because some of its files have expired".into(),
             _ if strategy == "microbatch" => "the source has changed later than the lookback, after the batch was finished, or since the last run; lookback='auto' follows such changes".into(),
             _ => "the source has changed since the last run, or in rows that the filter does not select".into(),
         }])

@@ -185,13 +185,23 @@ fn audit<'a>(
             let Some(column) = examined.event_time(options.event_time.as_deref()).await? else {
                 return skipped("it has no date or timestamp column for the window to apply to");
             };
-            comparison.window = Some(
-                span(&model, window)?
-                    .holds(ident(column), &evolution.schema.clone().try_into()?)?,
-            );
+            let window = span(&model, window)?
+                .holds(ident(column), &evolution.schema.clone().try_into()?)?;
+            match model.microbatch() {
+                Some(_) => comparison.cut_to(window)?,
+                None => comparison.window = Some(window),
+            }
         }
         let shown = comparison.key.clone();
-        let drift = comparison.run().await?;
+        let drift = comparison.run().await.map_err(|error| match error {
+            Error::Storage(_) => error,
+            _ if evolution.retyped.is_empty() => error,
+            _ => Error::SchemaChange(format!(
+                "the model has changed the type of {}, and its values do not fit the table; \
+                 run it with --full-refresh, or once with on_schema_change='sync_all_columns', and audit it then",
+                evolution.retyped.join(", ")
+            )),
+        })?;
         let shown = match shown.is_empty() || !drift.is_keyed() {
             true => selected()
                 .filter_map(|name| spelled(name))
@@ -206,6 +216,8 @@ fn audit<'a>(
             rows_rebuilt: drift.rebuilt_rows,
             key: if drift.is_keyed() { key } else { Vec::new() },
             new_columns: evolution.added.clone(),
+            retyped_columns: evolution.retyped.clone(),
+            fallen_totals: drift.fallen_totals().await?,
             left_out,
             ..Audit::without_result(name.name(), &name, AuditStatus::Equal, "")
         };
@@ -228,13 +240,15 @@ fn audit<'a>(
                     columns,
                     causes: Vec::new(),
                 };
-                finding.causes =
-                    causes::of(&examined, &drift, &finding, &evolution.added, hints).await?;
+                finding.causes = causes::of(&examined, &drift, &finding, &audit, hints).await?;
                 audit.findings.push(finding);
                 audit.status = AuditStatus::Drifted;
             }
         }
 
+        if options.repair && !options.allow_deletes {
+            refuse_harm(&examined, &audit, &kept).await?;
+        }
         let rows_kept = if options.allow_deletes {
             0
         } else {
@@ -280,6 +294,36 @@ fn audit<'a>(
         }
         Ok(audit)
     })
+}
+
+/// Some repairs lose history or double rows, though they delete nothing that is no longer produced.
+/// `kept` are the columns that are left out for another reason than the clock or chance.
+async fn refuse_harm(model: &Examined, audit: &Audit, kept: &[LeftOut]) -> Result<()> {
+    let has = |kind| audit.count(kind) > 0;
+    let is_stamped = audit.left_out.iter().any(|it| {
+        kept.iter()
+            .all(|kept| !kept.column.eq_ignore_ascii_case(&it.column))
+    });
+    let harm = if audit.key.is_empty()
+        && has(DriftKind::NeverSelected)
+        && has(DriftKind::NoLongerProduced)
+        && model.model.has_other_logic(&model.table)
+    {
+        "the model's logic has changed and it has no unique key, so a repair would add each row's new version beside its old one"
+    } else if has(DriftKind::InsertedTwice)
+        && is_stamped
+        && model.model.kind() == "append"
+        && model.filter.is_empty()
+    {
+        "each run appends all rows with the time or a random value, so the copies that a repair would delete may be meant; if they are, set audit=false"
+    } else if audit.fallen_totals > 0 && model.model.outlives_its_files(&model.table).await? {
+        "source files have expired, and a repair would lower totals that still count their rows"
+    } else {
+        return Ok(());
+    };
+    Err(Error::Rows(format!(
+        "{harm}. Nothing was written; add --allow-deletes to make the table equal to a full refresh"
+    )))
 }
 
 /// The stretch of event time that `window` stands for.

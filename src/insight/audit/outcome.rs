@@ -29,6 +29,10 @@ pub struct Audit {
     pub key: Vec<String>,
     /// The columns that the model selects and the table lacks.
     pub new_columns: Vec<String>,
+    /// The columns that the model gives another type, as `v from integer to double`. They are compared as the table has them.
+    pub retyped_columns: Vec<String>,
+    /// How many changed rows have a lower total in the rebuild, as when some of their source rows have expired.
+    pub fallen_totals: u64,
     /// The columns that were not compared.
     pub left_out: Vec<LeftOut>,
     /// The differences, by kind.
@@ -120,6 +124,8 @@ impl Audit {
             rows_rebuilt: 0,
             key: Vec::new(),
             new_columns: Vec::new(),
+            retyped_columns: Vec::new(),
+            fallen_totals: 0,
             left_out: Vec::new(),
             findings: Vec::new(),
             repair: None,
@@ -138,6 +144,11 @@ impl Audit {
             .filter(|it| it.kind == kind)
             .map(|it| it.rows)
             .sum()
+    }
+
+    /// How many rows may be the only record of what the source has lost.
+    pub(in crate::insight) fn history(&self) -> u64 {
+        self.count(DriftKind::NoLongerProduced) + self.fallen_totals
     }
 
     /// The verdict in a few words.
@@ -189,6 +200,13 @@ impl fmt::Display for Audit {
             writeln!(
                 f,
                 "  With no key that is unique, a row whose values differ counts once as each of those two."
+            )?;
+        }
+        if !self.retyped_columns.is_empty() {
+            writeln!(
+                f,
+                "  A full refresh would change the type of {}; a repair does not.",
+                self.retyped_columns.join(", ")
             )?;
         }
         if !self.left_out.is_empty() {

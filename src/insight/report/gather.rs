@@ -248,16 +248,26 @@ impl FileMap {
             .flat_map(|it| it.files().files.iter().cloned())
             .collect_vec();
         let found = files.len();
-        let known: std::collections::HashSet<_> =
-            files.iter().map(|file| file.location.to_string()).collect();
+        let known: std::collections::HashMap<_, _> = files
+            .iter()
+            .map(|file| file.location.to_string())
+            .zip(0..)
+            .collect();
         files.extend(
             after
                 .files()
                 .files
                 .iter()
-                .filter(|file| !known.contains(&file.location.to_string()))
+                .filter(|file| !known.contains_key(&file.location.to_string()))
                 .cloned(),
         );
+        // A key index finds the rows to retire without reading their file, which counts as read all the same.
+        let mut lost_rows = vec![false; found];
+        for now in &after.files().files {
+            if let Some(&at) = known.get(&now.location.to_string()) {
+                lost_rows[at] = files[at].live_rows().await? != now.live_rows().await?;
+            }
+        }
         let mut all = after.files().as_ref().clone();
         all.files = files;
         let Some(bounds) = all.bounds(field) else {
@@ -303,7 +313,9 @@ impl FileMap {
                 crate::insight::words::bytes(all.files[at].size)
             ),
             state: match at < found {
-                true if run.read.iter().any(|read| read.contains(&at)) => FileState::Read,
+                true if lost_rows[at] || run.read.iter().any(|read| read.contains(&at)) => {
+                    FileState::Read
+                }
                 true => FileState::Skipped,
                 false => FileState::Written,
             },

@@ -80,7 +80,7 @@ fn overview(models: &[ModelFacts]) -> Markup {
                     td { @if let Some(audit) = &model.audit { (verdict(audit)) } }
                     td { @if let Some(advice) = &model.advice {
                         @match &advice.recommended {
-                            Some(other) if *other != advice.current => { "make it " (other) },
+                            Some(other) if *other != advice.current => { "change to " (other) },
                             Some(_) => "keep",
                             None => span.faint { "none yet" },
                         }
@@ -142,7 +142,7 @@ fn model(model: &ModelFacts) -> Markup {
 fn audit(audit: &Audit) -> Markup {
     html! {
         h3 { "Audit " (verdict(audit)) }
-        p { "The table: " (audit.headline()) "." }
+        p { (audit.headline()) }
         dl { @for finding in &audit.findings {
             dt { (finding.kind) }
             dd {

@@ -11,7 +11,6 @@ use super::schedule::{Batches, Schedule, all_batches};
 use super::source::BatchSource;
 use super::watch::{Watch, look};
 use crate::catalog::Scope;
-use crate::drift::DriftKind;
 use crate::error::{Error, Result};
 use crate::model::attempt::Attempt;
 use crate::strategy::{Batch, Microbatch, Spool};
@@ -38,14 +37,17 @@ impl Agenda {
             let mut ledger = Ledger::of(stored.map(Arc::as_ref), settings).await?;
             let mut news = None;
             if settings.follows_inputs {
-                // The watch must see rows whose time is yet to come, since their files may be gone by then.
-                let (mut watch, mut touched) = look(
-                    attempt,
-                    settings,
-                    Batch::all_time(settings.calendar),
-                    ledger.watch.as_ref(),
-                )
-                .await?;
+                let (mut watch, mut touched) =
+                    match look(attempt, settings.clone(), ledger.watch.clone()).await {
+                        // The query may read what a pre-hook has yet to create.
+                        Err(_) if !attempt.model.hooks.pre.is_empty() => {
+                            let (settings, watch) = (settings.clone(), ledger.watch.clone());
+                            attempt
+                                .after_dry_hooks(move |dry| look(dry, settings, watch))
+                                .await?
+                        }
+                        seen => seen?,
+                    };
                 if ledger.watch.is_none() && stored.is_some() {
                     let all = all_batches(settings, &attempt.planner())?;
                     let current = Batch::new(settings.calendar, all.end - 1)?;
@@ -114,8 +116,17 @@ async fn loses_rows(source: &BatchSource, table: &TableVersion, batch: &Batch) -
         .await?;
     let columns = table.schema().clone().try_into()?;
     let (_, field) = source.settings.column(&columns)?;
-    comparison.window = Some(batch.holds(ident(field.name()), &columns)?);
-    Ok(comparison.run().await?.count(DriftKind::NoLongerProduced) > 0)
+    comparison.cut_to(batch.holds(ident(field.name()), &columns)?)?;
+    Ok(comparison.run().await?.history().await? > 0)
+}
+
+/// Whether files have gone that fed the batches which `table` has.
+pub(in crate::model) async fn has_expired(
+    table: &TableVersion,
+    settings: &Microbatch,
+) -> Result<bool> {
+    let watch = Ledger::of(Some(table), settings).await?.watch;
+    Ok(watch.is_some_and(|it| it.expired != Spans::default() || it.unwatched != Spans::default()))
 }
 
 /// The batches that a run would build.

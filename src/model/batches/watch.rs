@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use datafusion::common::TableReference;
-use datafusion::common::tree_node::TreeNode;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryStreamExt};
@@ -35,7 +35,7 @@ pub(super) struct Watch {
     feeds: BTreeMap<String, Spans>,
     /// The time in which files that are gone had rows.
     pub expired: Spans,
-    /// What was built before the inputs were watched, from files that may be gone.
+    /// What may have been built from files that are gone, such as before the inputs were watched.
     pub unwatched: Spans,
 }
 
@@ -65,40 +65,56 @@ struct Watcher<'a> {
     settings: &'a Microbatch,
     /// The inputs that are cut to the batch.
     cut: Vec<Timed>,
+    /// The scans that the model reads otherwise, be it as well.
+    uncut: HashSet<TableReference>,
     /// The model's rows, were all time one batch.
     model: Timed,
 }
 
-/// The watch once the inputs' changes are taken in, and the time that they touch. `all` spans every batch.
-pub(super) fn look<'a>(
-    attempt: &'a Attempt,
-    settings: &'a Microbatch,
-    all: Batch,
-    before: Option<&'a Watch>,
-) -> BoxFuture<'a, Result<(Watch, Spans)>> {
+/// The watch once the inputs' changes are taken in, and the time that they touch.
+pub(super) fn look(
+    attempt: &Attempt,
+    settings: Microbatch,
+    before: Option<Watch>,
+) -> BoxFuture<'_, Result<(Watch, Spans)>> {
     Box::pin(async move {
         let mut context = attempt.context(None);
-        context.batch = Some(all);
+        // It must see rows whose time is yet to come, since their files may be gone by then.
+        let all = Batch::all_time(settings.calendar);
+        context.batch = Some(all.clone());
         let cut = context.timed_inputs.clone();
         let rows = attempt.unfolded(context).await?;
-        let cut = std::mem::take(&mut *cut.lock())
-            .into_iter()
-            .map(|it| Timed {
-                rows: it.rows,
-                event_time: it.event_time,
-            });
+        let cut = std::mem::take(&mut *cut.lock());
+        let mut cuts = Vec::new();
+        for input in &cut {
+            // The model's plan has them with their types made final.
+            let batch = all.filter(input.rows.clone(), input.event_time.clone())?;
+            attempt.scope.analyze(batch)?.apply(|node| match node {
+                LogicalPlan::Filter(filter) => {
+                    cuts.push(filter.predicate.clone());
+                    Ok(TreeNodeRecursion::Stop)
+                }
+                _ => Ok(TreeNodeRecursion::Continue),
+            })?;
+        }
+        let uncut = read_whole(&rows, &cuts)?;
+        let cut = cut.into_iter().map(|it| Timed {
+            rows: it.rows,
+            event_time: it.event_time,
+        });
         let model = Timed {
             event_time: settings.column(rows.schema())?.0,
             rows,
         };
         let watcher = Watcher {
             attempt,
-            settings,
+            settings: &settings,
             cut: cut.collect(),
+            uncut,
             model,
         };
 
-        let (mut watch, mut touched) = (before.cloned().unwrap_or_default(), Spans::default());
+        let (mut watch, mut touched) = (before.clone().unwrap_or_default(), Spans::default());
         let (earlier, mut changes) = (std::mem::take(&mut watch.inputs), Changes::new());
         for scan in scans(&watcher.model.rows)
             .into_iter()
@@ -114,6 +130,9 @@ pub(super) fn look<'a>(
                 let difference = input
                     .since(seen.unwrap_or(&Seen::Files(BTreeMap::new())))
                     .await?;
+                if watcher.is_read_both_ways(&name) && !difference.removed_files.is_empty() {
+                    watch.unwatched.set(&ALWAYS, true);
+                }
                 watcher
                     .follow_files(&name, &input, difference, &mut watch, &mut touched)
                     .await?;
@@ -127,10 +146,18 @@ pub(super) fn look<'a>(
                             .map(|it| (name, it)),
                     );
                 }
+                // Which batches those files fed is not known, so each must show that it loses nothing.
+                Some(Ok(it)) if !it.removed_files.is_empty() => {
+                    touched.set(&ALWAYS, true);
+                    watch.unwatched.set(&ALWAYS, true);
+                }
                 _ => touched.set(&ALWAYS, true),
             }
         }
-        touched.add(&watcher.touched_by(&changes).await?);
+        match changes.keys().any(|scan| watcher.is_read_both_ways(scan)) {
+            true => touched.set(&ALWAYS, true),
+            false => touched.add(&watcher.touched_by(&changes).await?),
+        }
         // The files of a source that the model no longer names, or names otherwise, are gone too.
         let present: HashSet<_> = watch.inputs.values().flat_map(Seen::files).collect();
         for (_, fed) in watch
@@ -155,6 +182,10 @@ impl Watcher<'_> {
         self.cut.iter().chain([&self.model])
     }
 
+    fn is_read_both_ways(&self, scan: &TableReference) -> bool {
+        self.uncut.contains(scan) && self.cut.iter().any(|it| it.gets_time_from(scan))
+    }
+
     async fn follow_files(
         &self,
         scan: &TableReference,
@@ -163,6 +194,10 @@ impl Watcher<'_> {
         watch: &mut Watch,
         touched: &mut Spans,
     ) -> Result<()> {
+        // Whichever batch reads an input whole may change with any of its rows.
+        if self.is_read_both_ways(scan) && difference.added.is_some() {
+            touched.set(&ALWAYS, true);
+        }
         let feeds = difference.new_files.into_iter().map(|(position, file)| {
             let fed = async move {
                 let changes =
@@ -230,6 +265,22 @@ impl Watcher<'_> {
         }
         Ok(spans)
     }
+}
+
+/// The scans that `plan` reads other than through a filter by one of `cuts`.
+fn read_whole(plan: &LogicalPlan, cuts: &[Expr]) -> Result<HashSet<TableReference>> {
+    let mut whole = HashSet::new();
+    plan.apply_with_subqueries(|node| {
+        match node {
+            LogicalPlan::Filter(filter) if cuts.contains(&filter.predicate) => {
+                return Ok(TreeNodeRecursion::Jump);
+            }
+            LogicalPlan::TableScan(scan) => _ = whole.insert(scan.table_name.clone()),
+            _ => {}
+        }
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(whole)
 }
 
 /// Whether a join takes rows that are made of several. Within one batch, those may be other rows than over all time.

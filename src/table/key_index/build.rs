@@ -7,13 +7,16 @@ use super::{ENTRY, HEADER, IndexedKey, MAGIC, Shape, TAIL};
 use crate::error::Result;
 use crate::storage::Location;
 
-/// Entries filled at a time.
-const RUN: usize = 512;
+/// Hashes are dealt into piles by this many leading bits, so that each pile is sorted within the
+/// cache. Even the smallest index has more buckets than piles.
+const PILE_BITS: u32 = 8;
 
 /// Gathers the key hashes of a file's rows, in the file's order.
 #[derive(Debug, Default)]
 pub(crate) struct IndexBuilder {
-    hashes: Vec<u128>,
+    /// Each hash as bytes, which need no padding, with its row.
+    piles: Vec<Vec<([u8; 16], u32)>>,
+    rows: usize,
     /// Whether the keys stand for groups, such as regions, which bounds prune well enough.
     repetitive: bool,
 }
@@ -27,12 +30,17 @@ impl IndexBuilder {
     pub fn push(&mut self, hashes: Vec<u128>) {
         let sample = &hashes[..hashes.len().min(1024)];
         self.repetitive |= sample.iter().unique().count() * 32 < sample.len();
-        self.hashes.extend(hashes);
+        self.piles.resize_with(1 << PILE_BITS, Vec::new);
+        for hash in hashes {
+            self.piles[(hash >> (128 - PILE_BITS)) as usize]
+                .push((hash.to_le_bytes(), self.rows as u32));
+            self.rows += 1;
+        }
     }
 
     /// Stores the index at `file`, whose path in its table is `name`, unless there are too few rows.
     pub async fn store(self, file: &Location, name: &str) -> Result<()> {
-        let rows = self.hashes.len();
+        let rows = self.rows;
         if self.repetitive || IndexedKey::suits(rows as u64) {
             let index = self
                 .encode(&Shape::new(name, rows))
@@ -48,39 +56,40 @@ impl IndexBuilder {
             return None;
         }
         let mut index = vec![0u8; shape.entries_start() + ENTRY * shape.entries];
-        for &hash in &self.hashes {
-            let count = &mut index[HEADER + shape.bucket(hash)];
-            *count = count.checked_add(1)?;
-        }
-        let counts = index[HEADER..shape.fingerprints_start()].iter();
-        let mut next = counts
-            .scan(0, |total, &count| {
-                Some(std::mem::replace(total, *total + u32::from(count)))
-            })
-            .collect_vec();
-        let mut rows = vec![0u32; shape.entries];
-        for (row, &hash) in self.hashes.iter().enumerate() {
-            let position = &mut next[shape.bucket(hash)];
-            rows[*position as usize] = row as u32;
-            *position += 1;
-        }
-        // Separate short loops let the processor wait for many cache misses at once.
-        let (fingerprints, entries) =
-            index[shape.fingerprints_start()..].split_at_mut(2 * shape.entries);
+        let (head, rest) = index.split_at_mut(shape.fingerprints_start());
+        let (fingerprints, entries) = rest.split_at_mut(2 * shape.entries);
         let (fingerprints, entries) = (
             fingerprints.as_chunks_mut::<2>().0,
             entries.as_chunks_mut::<ENTRY>().0,
         );
-        let mut hashes = Vec::with_capacity(RUN);
-        for (run, rows) in rows.chunks(RUN).enumerate() {
-            hashes.clear();
-            hashes.extend(rows.iter().map(|&row| self.hashes[row as usize]));
-            for ((position, hash), row) in (run * RUN..).zip(&hashes).zip(rows) {
-                fingerprints[position] = shape.fingerprint(*hash);
-                entries[position][..TAIL].copy_from_slice(&hash.to_le_bytes()[..TAIL]);
+        let (buckets, mut placed) = (1 << (shape.bucket_bits - PILE_BITS), 0);
+        for (pile, counts) in self
+            .piles
+            .into_iter()
+            .zip(head[HEADER..].chunks_mut(buckets))
+        {
+            let bucket = |hash: &[u8; 16]| shape.bucket(u128::from_le_bytes(*hash)) & (buckets - 1);
+            for (hash, _) in &pile {
+                counts[bucket(hash)] = counts[bucket(hash)].checked_add(1)?;
+            }
+            let starts = counts.iter().map(|&count| {
+                placed += usize::from(count);
+                placed - usize::from(count)
+            });
+            let mut next = starts.collect_vec();
+            for (hash, row) in &pile {
+                let position = next[bucket(hash)];
+                next[bucket(hash)] += 1;
+                fingerprints[position] = shape.fingerprint(u128::from_le_bytes(*hash));
+                entries[position][..TAIL].copy_from_slice(&hash[..TAIL]);
                 entries[position][TAIL..TAIL + 4].copy_from_slice(&row.to_le_bytes());
             }
-            for (position, entry) in entries.iter_mut().enumerate().skip(run * RUN).take(RUN) {
+            for (position, entry) in entries
+                .iter_mut()
+                .enumerate()
+                .take(placed)
+                .skip(placed - pile.len())
+            {
                 let checksum = shape.entry_checksum(position, entry);
                 entry[TAIL + 4..].copy_from_slice(&checksum);
             }
