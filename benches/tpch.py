@@ -60,15 +60,24 @@ def main() -> None:
 
         added, deleted = (", ".join(map(str, keys)) for keys in generate(root, args.scale))
         for table in TABLES:
-            held_back = f"where {REFRESHED[table]} not in ({added})" if table in REFRESHED else ""
-            execute(f"create table {table} as from '{table}.parquet' {held_back}")
-        run()
+            if table not in REFRESHED:
+                execute(f"create table {table} as from '{table}.parquet'")
+        # Selecting the doomed orders again starts the tables' deletion vectors, without which a delete rewrites whole files.
         for table, key in REFRESHED.items():
-            execute(f"insert into {table} from '{table}.parquet' where {key} in ({added})")
+            (root / f"models/{table}.sql").write_text(
+                f"{{{{ config(materialized='incremental', incremental_strategy='delete+insert', unique_key='{key}') }}}} "
+                f"from '{table}.parquet' where {key} "
+                f"{{% if is_incremental() %}} in ({added}, {deleted}) {{% else %}} not in ({added}) {{% endif %}}"
+            )
+        inputs, queries = ("--select", *REFRESHED), ("--exclude", *REFRESHED)
+        run(*inputs)
+        run(*queries)
+        run(*inputs)
+        for table, key in REFRESHED.items():
             execute(f"delete from {table} where {key} in ({deleted})")
-        refreshes = run()
-        accrete("audit")
-        rebuilds = run("--full-refresh")
+        refreshes = run(*queries)
+        accrete("audit", *queries)
+        rebuilds = run("--full-refresh", *queries)
 
     print("| Query | Refresh | ms | Rebuild, ms | Gain |\n|---|---|---|---|---|")
     for name, refresh in sorted(refreshes.items()):

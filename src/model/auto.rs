@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use datafusion::logical_expr::{Expr, LogicalPlan};
-use futures::FutureExt;
 use futures::future::BoxFuture;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
@@ -228,9 +227,8 @@ impl Attempt {
             let changed: u64 = differences.iter().map(|(_, it)| it.bytes).sum();
             let all: u64 = inputs.iter().map(|(_, input)| input.bytes()).sum();
             // Below that size either way is quick, and the finer one spares the models downstream.
-            if changed > 4 * tracer.small_bytes.max(1 << 20)
-                && changed as f64 > all as f64 * MOST_CHANGED_INPUT
-            {
+            let large = 4 * tracer.small_bytes.max(1 << 20);
+            if changed > large && changed as f64 > all as f64 * MOST_CHANGED_INPUT {
                 return Ok(Course::Rebuild(
                     "so much of its inputs has changed that a rebuild is cheaper".into(),
                 ));
@@ -289,11 +287,9 @@ impl Attempt {
             let retired = tracer.rows_with(&table, &keys, values(&table)).await?;
             let addresses = datafusion::logical_expr::LogicalPlanBuilder::new(retired)
                 .project([FILE, ROW].map(datafusion::logical_expr::ident))?;
-            let (retired, arriving) = futures::try_join!(
-                tracer.planner.evaluate(addresses.build()?).boxed(),
-                tracer.rows_with(&query, &keys, values(&query)).boxed(),
-            )?;
-            if retired.rows() > FEW_ROWS
+            let retired = tracer.planner.evaluate(addresses.build()?).await?;
+            // A few totals may stand for much of the inputs.
+            if (retired.rows() > FEW_ROWS || all > large)
                 && retired.rows() as f64
                     > stored.files().live_rows().await? as f64 * MOST_REACHED_ROWS
             {
@@ -301,6 +297,7 @@ impl Attempt {
                     "the changes reach so many of its rows that a rebuild is cheaper".into(),
                 ));
             }
+            let arriving = tracer.rows_with(&query, &keys, values(&query)).await?;
             Change::none()
                 .as_updates()
                 .retire(retired.plan())?

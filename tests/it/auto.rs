@@ -408,3 +408,17 @@ fn files_that_another_tool_has_vacuumed_lead_to_a_rebuild() {
         rebuilt(refresh(&lake, "from a").await, "vacuumed");
     });
 }
+
+#[test]
+fn a_change_to_most_totals_of_a_large_input_is_rebuilt() {
+    block_on(async {
+        let lake = Lake::new();
+        let rows = "select range % 4 as k, md5(range::text) as noise from range";
+        lake.execute(&format!("create table a as {rows}(300000)"))
+            .await;
+        let query = "select k, count(*) from a group by k";
+        refresh(&lake, query).await;
+        lake.execute(&format!("insert into a {rows}(3)")).await;
+        rebuilt(refresh(&lake, query).await, "cheaper");
+    });
+}
