@@ -46,7 +46,7 @@ def main() -> None:
         root = Path(folder)
 
         def accrete(*words: str) -> None:
-            done = subprocess.run([args.accrete, *words], cwd=root, capture_output=True, text=True)
+            done = subprocess.run([args.accrete, *words], cwd=root, capture_output=True, text=True, check=False)
             if done.returncode:
                 raise SystemExit(done.stdout + done.stderr)
 
