@@ -356,7 +356,7 @@ impl fmt::Display for Explanation {
         for (list, kind) in [(&self.batches, "batch"), (&self.partitions, "partition")] {
             let shown = match list.len() {
                 0 => continue,
-                ..=MOST_LISTED => list.join("; "),
+                1..=MOST_LISTED => list.join("; "),
                 count => format!(
                     "{}; ... {}",
                     list[..MOST_LISTED - 1].join("; "),

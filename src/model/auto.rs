@@ -45,8 +45,14 @@ struct State {
 pub(crate) enum Course {
     /// No input has changed.
     Rest,
-    Refresh(Change),
+    Refresh(Box<Change>),
     Rebuild(String),
+}
+
+impl Course {
+    fn refresh(change: Change) -> Self {
+        Self::Refresh(Box::new(change))
+    }
 }
 
 pub(crate) struct Decision {
@@ -76,7 +82,7 @@ impl Attempt {
                     let action = Action::Incremented {
                         strategy: AUTO.into(),
                     };
-                    self.apply(writer, stored.files(), change, Rewrite::AsNeeded, action)
+                    self.apply(writer, stored.files(), *change, Rewrite::AsNeeded, action)
                         .await?
                 }
                 (course, stored) => {
@@ -250,7 +256,7 @@ impl Attempt {
                 .any(|scan| changes.contains_key(&scan.table_name))
             {
                 reasoning.push("the same rows were written again".into());
-                return Ok(Course::Refresh(Change::none()));
+                return Ok(Course::refresh(Change::none()));
             }
             let (keys, columns) = match tracer.trace(&query, &changes).await? {
                 Reached::Unbounded(obstacle) => {
@@ -260,7 +266,7 @@ impl Attempt {
                 }
                 Reached::Added(rows) => {
                     reasoning.push("each new row gives rows of its own, which are added".into());
-                    return Change::none().arrive(rows).map(Course::Refresh);
+                    return Change::none().arrive(rows).map(Course::refresh);
                 }
                 Reached::Groups(keys, columns) => (keys, columns),
             };
@@ -273,7 +279,7 @@ impl Attempt {
                 keys.count()
             ));
             if keys.count() == 0 {
-                return Ok(Course::Refresh(Change::none()));
+                return Ok(Course::refresh(Change::none()));
             }
             let values = |plan: &LogicalPlan| {
                 columns
@@ -302,7 +308,7 @@ impl Attempt {
                 .as_updates()
                 .retire(retired.plan())?
                 .arrive(arriving)
-                .map(Course::Refresh)
+                .map(Course::refresh)
         })
     }
 

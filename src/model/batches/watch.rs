@@ -231,9 +231,7 @@ impl Watcher<'_> {
                 let has_own_time = scans(&self.model.rows)
                     .iter()
                     .any(|scan| self.model.gets_time_from(&scan.table_name));
-                match self.cut.is_empty() && has_own_time
-                    || has_own_time && !joins_groups(&self.model.rows)
-                {
+                match has_own_time && (self.cut.is_empty() || !joins_groups(&self.model.rows)) {
                     true => touched.add(&self.times(&self.model, &others).await?),
                     false => touched.set(&ALWAYS, true),
                 }
