@@ -302,7 +302,7 @@ fn a_window_of_batches_leaves_the_other_batches_alone() {
 #[test]
 fn a_repair_that_would_double_rows_or_lose_history_needs_leave() {
     let append = "incremental_strategy='append'";
-    let doubled = |v: &str| filtered("false").replace('*', &format!("id, {v} as v"));
+    let doubled = |v: &str| filtered("false").replacen('*', &format!("id, {v} as v"), 1);
     let stamped = format!("select id, now() as taken {FEED}");
     for (before, after, words, rows) in [
         (doubled("v"), doubled("v * 2"), "beside its old one", 1),

@@ -91,7 +91,7 @@ pub(super) fn runs(
                 }
                 @if let Some(build) = build {
                     line.reference x1="0" x2=(n(HALF)) y1=(n(y(value(build)))) y2=(n(y(value(build)))) {}
-                    text.faint x=(n(HALF)) y=(n(y(value(build)) - 5.0)) text-anchor="end" { "last full refresh: " (show(value(build))) }
+                    text.faint x=(n(HALF)) y=(n(BASE + 14.0)) text-anchor="end" { "dashed: last full refresh, " (show(value(build))) }
                 }
                 line.grid x1="0" x2=(n(HALF)) y1=(n(BASE)) y2=(n(BASE)) {}
                 @if let Some((first, last)) = runs.first().zip(runs.last()) {
