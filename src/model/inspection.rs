@@ -418,14 +418,6 @@ impl Inspection {
         .await
     }
 
-    /// Whether the model keeps batches whose source files are known to have expired.
-    pub async fn outlives_its_files(&self, table: &TableVersion) -> Result<bool> {
-        match self.microbatch() {
-            Some(settings) => batches::has_expired(table, settings).await,
-            None => Ok(false),
-        }
-    }
-
     /// At most the last `most` batches up to now, and how each stands.
     pub async fn batch_states(
         &self,

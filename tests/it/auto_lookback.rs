@@ -230,3 +230,26 @@ fn a_pre_hook_may_create_what_the_query_reads() {
         assert_eq!(days(&lake.run(&model).await), "");
     });
 }
+
+#[test]
+fn a_repair_does_not_lower_a_total_whose_files_have_expired() {
+    block_on(async {
+        let query = "select at, count(*) as n from batch group by at";
+        let (lake, model) = (lake(), daily(FILES, query, true));
+        land(&lake, "a", "(1, 1)").await;
+        land(&lake, "b", "(2, 1)").await;
+        lake.run(&model).await;
+        expire(&lake, "a");
+        let repair = accrete::AuditOptions {
+            repair: true,
+            ..Default::default()
+        };
+        // Whether or not a run has seen the file go.
+        for _ in 0..2 {
+            let refusal = lake.engine.audit(&model, &repair).await.unwrap_err();
+            assert!(refusal.to_string().contains("lower totals"), "{refusal}");
+            lake.run(&model).await;
+        }
+        assert_eq!(lake.rows("select n from m").await, ["2"]);
+    });
+}

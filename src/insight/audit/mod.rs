@@ -247,7 +247,7 @@ fn audit<'a>(
         }
 
         if options.repair && !options.allow_deletes {
-            refuse_harm(&examined, &audit, &kept).await?;
+            refuse_harm(&examined, &audit, &kept)?;
         }
         let rows_kept = if options.allow_deletes {
             0
@@ -298,7 +298,7 @@ fn audit<'a>(
 
 /// Some repairs lose history or double rows, though they delete nothing that is no longer produced.
 /// `kept` are the columns that are left out for another reason than the clock or chance.
-async fn refuse_harm(model: &Examined, audit: &Audit, kept: &[LeftOut]) -> Result<()> {
+fn refuse_harm(model: &Examined, audit: &Audit, kept: &[LeftOut]) -> Result<()> {
     let has = |kind| audit.count(kind) > 0;
     let is_stamped = audit.left_out.iter().any(|it| {
         kept.iter()
@@ -316,8 +316,10 @@ async fn refuse_harm(model: &Examined, audit: &Audit, kept: &[LeftOut]) -> Resul
         && model.filter.is_empty()
     {
         "each run appends all rows with the time or a random value, so the copies that a repair would delete may be meant; if they are, set audit=false"
-    } else if audit.fallen_totals > 0 && model.model.outlives_its_files(&model.table).await? {
-        "source files have expired, and a repair would lower totals that still count their rows"
+    } else if audit.fallen_totals > 0
+        && model.model.microbatch().is_some_and(|it| it.follows_inputs)
+    {
+        "a repair would lower totals, which may still count rows whose source files have expired"
     } else {
         return Ok(());
     };

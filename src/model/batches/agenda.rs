@@ -120,15 +120,6 @@ async fn loses_rows(source: &BatchSource, table: &TableVersion, batch: &Batch) -
     Ok(comparison.run().await?.history().await? > 0)
 }
 
-/// Whether files have gone that fed the batches which `table` has.
-pub(in crate::model) async fn has_expired(
-    table: &TableVersion,
-    settings: &Microbatch,
-) -> Result<bool> {
-    let watch = Ledger::of(Some(table), settings).await?.watch;
-    Ok(watch.is_some_and(|it| it.expired != Spans::default() || it.unwatched != Spans::default()))
-}
-
 /// The batches that a run would build.
 pub(in crate::model) async fn due(
     attempt: &Attempt,

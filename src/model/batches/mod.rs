@@ -14,7 +14,7 @@ mod source;
 mod watch;
 
 pub(crate) use agenda::BatchState;
-pub(super) use agenda::{due, has_expired, states, whole};
+pub(super) use agenda::{due, states, whole};
 pub(super) use runner::Runner;
 pub use schedule::Batches;
 pub(super) use source::BatchSource;
