@@ -13,6 +13,7 @@ use super::attempt::Attempt;
 use super::transaction::{Proposal, Step};
 use crate::error::Result;
 use crate::strategy::Batch;
+use crate::table::TableVersion;
 
 pub(super) type Hook = dyn Fn(ModelContext) -> BoxFuture<'static, Result<()>> + Send + Sync;
 pub(super) type Check =
@@ -90,6 +91,14 @@ impl Attempt {
         })
     }
 
+    /// `stored` is the table that the run adds to.
+    pub async fn run_pre_hooks(&self, stored: Option<Arc<TableVersion>>) -> Result<()> {
+        for hook in &self.model.hooks.pre {
+            hook(self.context(stored.clone())).await?;
+        }
+        Ok(())
+    }
+
     /// Gives `work` the lake as the pre-hooks leave it, and then gives up what they changed.
     pub async fn after_dry_hooks<T>(
         &self,
@@ -97,10 +106,7 @@ impl Attempt {
     ) -> Result<T> {
         let dry = self.within(self.scope.frozen(), self.transaction.dry());
         let done = async {
-            let context = dry.context(dry.table().await?);
-            for hook in &self.model.hooks.pre {
-                hook(context.clone()).await?;
-            }
+            dry.run_pre_hooks(dry.table().await?).await?;
             work(&dry).await
         };
         let done = done.await;

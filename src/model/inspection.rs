@@ -219,10 +219,7 @@ impl Inspection {
 
     /// Runs the pre-hooks, which may create what the query reads.
     pub async fn prepare(&self, stored: Option<Arc<TableVersion>>) -> Result<()> {
-        for hook in &self.attempt.model.hooks.pre {
-            hook(self.attempt.context(stored.clone())).await?;
-        }
-        Ok(())
+        self.attempt.run_pre_hooks(stored).await
     }
 
     /// The query of a run that adds to `stored`, or else of a full refresh, with its single values folded in.
