@@ -6,7 +6,6 @@ use datafusion::arrow::array::{AsArray, BooleanArray};
 use datafusion::arrow::datatypes::{DataType, Int64Type, UInt64Type};
 use datafusion::common::{Column, JoinType};
 use datafusion::functions::math::expr_fn::abs;
-use datafusion::functions_aggregate::count::count_all;
 use datafusion::functions_aggregate::expr_fn::sum;
 use datafusion::functions_window::expr_fn::row_number;
 use datafusion::logical_expr::{
@@ -162,12 +161,8 @@ impl Drift {
         else {
             return Ok(0);
         };
-        let count = self
-            .pairs()?
-            .filter(has_fallen)?
-            .aggregate(Vec::<Expr>::new(), [count_all()])?;
-        let count = self.comparison.planner.collect(count.build()?).await?;
-        Ok(count.column(0).as_primitive::<Int64Type>().value(0) as u64)
+        let fallen = self.pairs()?.filter(has_fallen)?;
+        self.comparison.planner.count(fallen).await
     }
 
     /// How many of the table's rows may be the only record of rows that the source has lost.

@@ -5,10 +5,13 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use chrono::{DateTime, Utc};
+use datafusion::arrow::array::AsArray;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::compute::concat_batches;
+use datafusion::arrow::datatypes::Int64Type;
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::execution::{SendableRecordBatchStream, SessionState};
+use datafusion::functions_aggregate::count::count_all;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::physical_plan::execute_stream_partitioned;
 use datafusion::physical_plan::filter::batch_filter;
@@ -159,6 +162,13 @@ impl Planner {
             let batches = side_by_side(partitions.collect_vec()).await?;
             Ok(concat_batches(&schema, batches.iter().flatten())?)
         })
+    }
+
+    /// How many rows `rows` has.
+    pub(crate) async fn count(&self, rows: LogicalPlanBuilder) -> Result<u64> {
+        let count = rows.aggregate(Vec::<Expr>::new(), [count_all()])?;
+        let count = self.collect(count.build()?).await?;
+        Ok(count.column(0).as_primitive::<Int64Type>().value(0) as u64)
     }
 
     /// The values of `columns` in some row of `rows`, for a message. `None` if it has no rows.

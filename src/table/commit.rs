@@ -330,11 +330,7 @@ impl Staged {
 
     /// Tells other writers in which stretches of event time, given in order, rows change.
     pub fn replaces_windows(&self, windows: impl Iterator<Item = Range<i64>>) {
-        let joined = windows.coalesce(|a, b| match a.end == b.start {
-            true => Ok(a.start..b.end),
-            false => Err((a, b)),
-        });
-        self.edits.lock().windows = joined.collect();
+        self.edits.lock().windows = joined(windows);
     }
 
     /// Commits the base version's state, if it has any that outlasts such an `edit`, unchanged.
@@ -446,4 +442,13 @@ impl Staged {
         }
         (protocol.supporting(&self.schema, vectors), metadata)
     }
+}
+
+/// Ranges that are given in order, with those that touch made one.
+fn joined<T: Copy + PartialEq>(ranges: impl Iterator<Item = Range<T>>) -> Vec<Range<T>> {
+    let joined = ranges.coalesce(|a, b| match a.end == b.start {
+        true => Ok(a.start..b.end),
+        false => Err((a, b)),
+    });
+    joined.collect()
 }

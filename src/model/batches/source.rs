@@ -3,11 +3,9 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use datafusion::arrow::array::AsArray;
-use datafusion::arrow::datatypes::{Int64Type, SchemaRef};
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::functions_aggregate::count::count_all;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use itertools::Itertools;
 
 use crate::error::Result;
@@ -117,19 +115,10 @@ impl BatchSource {
     }
 
     /// Null counts prune, so this reads nothing where there are none.
-    async fn count_undated(&self, input: &TimedInput) -> Result<i64> {
+    async fn count_undated(&self, input: &TimedInput) -> Result<u64> {
         let undated = LogicalPlanBuilder::new(input.rows.clone())
             .filter(input.event_time.clone().is_null())?;
-        let count = self
-            .attempt
-            .planner()
-            .collect(
-                undated
-                    .aggregate(Vec::<Expr>::new(), [count_all()])?
-                    .build()?,
-            )
-            .await?;
-        Ok(count.column(0).as_primitive::<Int64Type>().value(0))
+        self.attempt.planner().count(undated).await
     }
 }
 

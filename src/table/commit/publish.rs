@@ -120,14 +120,8 @@ impl Staged {
         }
         let stored = base.iter().flat_map(|base| &base.files().files);
         let read = stored.positions(|file| self.meter.has_read(&file.location));
-        let read = read
-            .map(|file| file..file + 1)
-            .coalesce(|a, b| match a.end == b.start {
-                true => Ok(a.start..b.end),
-                false => Err((a, b)),
-            });
         let note = Note {
-            read: read.collect(),
+            read: super::joined(read.map(|file| file..file + 1)),
             actions: Some(actions.len()),
             state: edits.state.as_ref().map(|(name, _)| name.clone()),
             windows: edits.windows.clone(),
