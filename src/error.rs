@@ -75,6 +75,9 @@ pub enum Error {
     /// A request that the store refused.
     #[error(transparent)]
     Storage(Arc<object_store::Error>),
+    /// A cluster that could not be reached, that refused the work, or that lost it.
+    #[error("{0}")]
+    Cluster(String),
     /// An error of the caller's own, such as one from a model's function.
     #[error(transparent)]
     External(Arc<dyn std::error::Error + Send + Sync>),
@@ -151,7 +154,7 @@ impl Error {
 }
 
 /// The root cause without the names of the optimizer rules and error classes that wrap it.
-fn query_message(error: &DataFusionError) -> String {
+pub(crate) fn query_message(error: &DataFusionError) -> String {
     match error.find_root() {
         DataFusionError::ArrowError(cause, _) => cause.to_string(),
         root => root.message().into_owned(),

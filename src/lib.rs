@@ -24,6 +24,8 @@
 
 mod auto;
 mod catalog;
+#[cfg(feature = "cluster")]
+pub mod cluster;
 mod drift;
 mod error;
 mod figures;
@@ -39,6 +41,8 @@ pub mod strategy;
 mod table;
 mod task;
 mod template;
+#[cfg(feature = "cluster")]
+mod wire;
 mod write;
 
 pub use async_trait::async_trait;

@@ -21,6 +21,7 @@ use crate::sql::{self, Relation, Relations};
 use crate::storage::Meter;
 use crate::strategy::Planner;
 use crate::table::{AsOf, FileTable, Funnels, QUERY, RowGroupCache, TableVersion};
+use crate::write::{Offload, Workers};
 
 /// The catalog as one run sees it. A table or set of files that is named twice is opened once, so
 /// that both uses see the same rows.
@@ -150,6 +151,18 @@ impl Scope {
                 .set_extension(Arc::new(cache));
         }
         self
+    }
+
+    /// A scope whose plans are offered to `workers`.
+    pub fn offering(mut self, workers: &Arc<dyn Workers>) -> Self {
+        Offload::to(workers.clone(), Arc::make_mut(&mut self.state));
+        self
+    }
+
+    /// A scope whose workers take each part of `whole`, if they would take it all.
+    pub async fn spreading(mut self, whole: &LogicalPlan) -> Result<Self> {
+        self.state = Offload::spreading(&self.state, whole).await?;
+        Ok(self)
     }
 
     /// A scope whose scans tell `funnels` what they prune.

@@ -12,6 +12,7 @@ use datafusion::arrow::compute::kernels::cast_utils::string_to_datetime;
 
 use super::globals::{LogArgs, PolicyArgs, ProjectArgs};
 use super::insight::{AdviceArgs, AuditArgs, ExplainArgs, Output};
+use super::services::{ExecutorArgs, SchedulerArgs};
 
 /// Runs dbt projects without a warehouse, over Delta tables.
 #[derive(Parser)]
@@ -110,6 +111,10 @@ pub(super) enum Action {
     Restore(RestoreArgs),
     /// Delete the files of old versions, and those that crashed runs left
     Vacuum(VacuumArgs),
+    /// Start the scheduler of a cluster
+    Scheduler(SchedulerArgs),
+    /// Start an executor that works for the scheduler at --cluster
+    Executor(ExecutorArgs),
     /// Render the SQL of models, snapshots, tests and analyses into target/compiled
     Compile(CompileArgs),
     /// Print the first rows that a node's query gives now

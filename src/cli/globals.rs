@@ -60,6 +60,19 @@ pub(super) struct ProjectArgs {
     #[arg(long, global = true, value_name = "DIR", env = "ACCRETE_SPILL_DIR")]
     #[arg(help_heading = "Running")]
     spill_dir: Option<PathBuf>,
+    /// The scheduler that large models go to, or `none` [default: the target's `cluster:`]
+    #[arg(long, global = true, value_name = "URL", env = "ACCRETE_CLUSTER")]
+    #[arg(help_heading = "Running", hide_env_values = true, value_parser = NonEmptyStringValueParser::new())]
+    cluster: Option<String>,
+    /// Work that decodes less stays in process; 0 forces the cluster [default: 2GB]
+    #[arg(
+        long,
+        global = true,
+        value_name = "SIZE",
+        env = "ACCRETE_CLUSTER_THRESHOLD"
+    )]
+    #[arg(help_heading = "Running")]
+    cluster_threshold: Option<bytesize::ByteSize>,
 }
 
 impl ProjectArgs {
@@ -76,6 +89,8 @@ impl ProjectArgs {
             profile: self.profile,
             target: self.target,
             lake: self.lake,
+            cluster: self.cluster,
+            cluster_threshold: self.cluster_threshold.map(|size| size.0),
             target_path: self.target_path,
             ..ProjectOptions::default()
         };

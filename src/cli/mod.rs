@@ -10,6 +10,7 @@ mod query;
 mod recovery;
 mod report;
 mod rows;
+mod services;
 
 use std::cell::RefCell;
 use std::process::ExitCode;
@@ -99,6 +100,10 @@ fn start(cli: Cli, log: Logger) -> Result<(), Failure> {
         .build()
         .map_err(Failure::invocation)?;
     let ended = runtime.block_on(async {
+        // An executor hears signals itself, and takes leave of its scheduler.
+        if matches!(cli.action, Action::Scheduler(_) | Action::Executor(_)) {
+            return session.act(cli.action, base).await;
+        }
         tokio::select! {
             biased;
             () = interrupt::interrupted() => Err(Failure::Interrupted),
@@ -160,6 +165,8 @@ impl Session {
             Action::History(args) => return recovery::history(self, args).await,
             Action::Restore(args) => return recovery::restore(self, args).await,
             Action::Vacuum(args) => return recovery::vacuum(self, args, base).await,
+            Action::Scheduler(args) => return services::scheduler(self, args).await,
+            Action::Executor(args) => return services::executor(self, args).await,
             Action::Ls(args) => {
                 let (invocation, format) = args.invocation(base);
                 let listing = self.load()?.list(&invocation, &format)?;
@@ -299,6 +306,10 @@ impl Session {
             project.target(),
             project.lake(),
         ));
+        project
+            .cluster()
+            .iter()
+            .for_each(|url| output(&format!("cluster   {url}")));
         project.check_lake().await.map_err(Failure::query)?;
         output("All checks passed");
         Ok(())

@@ -299,8 +299,13 @@ fn detail(result: &NodeResult) -> String {
                 1 => ", 1 batch".to_owned(),
                 count => format!(", {count} batches"),
             };
+            let executors = match outcome.cluster_tasks.len() {
+                0 => String::new(),
+                1 => " on 1 executor".to_owned(),
+                count => format!(" on {count} executors"),
+            };
             format!(
-                "{}{batches}: {} inserted, {} updated, {} deleted; read {} of {} files; {time}",
+                "{}{batches}: {} inserted, {} updated, {} deleted; read {} of {} files; {time}{executors}",
                 result.message(),
                 HumanCount(figures.rows_inserted),
                 HumanCount(figures.rows_updated),

@@ -16,7 +16,7 @@ use crate::error::{Error, Result};
 use crate::model::{Course, Inspection, LOGIC_CHANGED};
 use crate::strategy::{Change, Microbatch};
 use crate::table::{Funnels, PruningStep, TableVersion, show_value};
-use crate::write::count_retired;
+use crate::write::{Offload, Workers, count_retired};
 use crate::{Engine, Invocation, Model, Project, RunOptions};
 
 /// Planning each batch of a long backfill would take as long as building it.
@@ -37,6 +37,8 @@ pub struct Explanation {
     pub filter: Vec<String>,
     /// What it does with them.
     pub strategy: String,
+    /// Where it runs and why, if the engine has a cluster.
+    pub placement: Option<String>,
     /// How many rows it selects, where that is known without building the table.
     pub rows_selected: Option<u64>,
     /// How many stored rows it updates or deletes.
@@ -71,9 +73,11 @@ impl Engine {
         options: &RunOptions,
         with_plans: bool,
     ) -> Result<Explanation> {
-        let work = |model| Explainer::run(model, with_plans);
+        let workers = self.workers(model, &options.meter, true)?;
+        let work = |model| Explainer::run(model, workers.clone(), with_plans);
         let (mut explanation, outcome) = self.inspect(model, options, work).await?;
         explanation.warnings.extend(outcome.warnings);
+        explanation.placement = workers.map(|workers| workers.verdict());
         Ok(explanation)
     }
 }
@@ -130,10 +134,15 @@ struct Explainer {
 }
 
 impl Explainer {
-    fn run(aside: Inspection, with_plans: bool) -> BoxFuture<'static, Result<Explanation>> {
+    fn run(
+        aside: Inspection,
+        workers: Option<Arc<dyn Workers>>,
+        with_plans: bool,
+    ) -> BoxFuture<'static, Result<Explanation>> {
         Box::pin(async move {
             let funnels = Arc::new(Funnels::default());
-            let model = aside.clone().telling(&funnels);
+            let model =
+                (workers.iter()).fold(aside.clone().telling(&funnels), Inspection::offering);
             let table = model.table().await?;
             let (is_incremental, reason) = match &table {
                 _ if !model.is_incremental() && !model.is_snapshot() => (
@@ -237,6 +246,7 @@ impl Explainer {
         table: Option<Arc<TableVersion>>,
     ) -> Result<()> {
         let batches = self.model.due_batches(settings).await?;
+        self.model.offer(settings, &batches).await?;
         let event_time = &settings.event_time;
         self.told.strategy =
             format!("microbatch on {event_time}: replaces the rows of each batch that is due");
@@ -315,6 +325,7 @@ impl Explainer {
     /// Planning a scan prunes it.
     async fn plan(&mut self, title: &str, rows: &LogicalPlan) -> Result<()> {
         let state = self.model.planner().state;
+        Offload::offer(&state, rows, true).await?;
         let physical = state.create_physical_plan(rows).await?;
         if self.with_plans {
             let logical = state.optimize(rows)?.display_indent().to_string();
@@ -368,6 +379,9 @@ impl fmt::Display for Explanation {
                 "  Replaces    {}: {shown}",
                 counted(list.len() as u64, kind)
             )?;
+        }
+        if let Some(placement) = &self.placement {
+            writeln!(f, "  Runs        {placement}")?;
         }
         for warning in &self.warnings {
             writeln!(f, "  Warning     {warning}")?;

@@ -34,6 +34,14 @@ struct Blocks {
     written: u64,
 }
 
+/// `TMPDIR` if that is set, and else `/var/tmp`, since `/tmp` is often in memory.
+pub(crate) fn usual_spill_dir() -> PathBuf {
+    let usable = |folder: &PathBuf| tempfile::tempfile_in(folder).is_ok();
+    let on_disk =
+        Some("/var/tmp".into()).filter(|it| std::env::var_os("TMPDIR").is_none() && usable(it));
+    on_disk.unwrap_or_else(std::env::temp_dir)
+}
+
 impl Disk {
     pub fn new(folder: Option<PathBuf>) -> Self {
         Self {
@@ -51,11 +59,7 @@ impl Disk {
     }
 
     fn folder(&self) -> PathBuf {
-        let on_disk = || {
-            let usable = |folder: &PathBuf| tempfile::tempfile_in(folder).is_ok();
-            Some("/var/tmp".into()).filter(|it| std::env::var_os("TMPDIR").is_none() && usable(it))
-        };
-        (self.folder.clone().or_else(on_disk)).unwrap_or_else(std::env::temp_dir)
+        self.folder.clone().unwrap_or_else(usual_spill_dir)
     }
 
     /// The file, positioned at `offset`.

@@ -25,6 +25,8 @@ use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use sysinfo::{MemoryRefreshKind, System};
 
 pub(crate) use budget::{Budget, Held, Spilled, logical_size, stream_of};
+#[cfg(feature = "cluster")]
+pub(crate) use disk::usual_spill_dir;
 pub(crate) use operator::WithinLimit;
 pub(crate) use sort::{Runs, sort_together};
 

@@ -173,7 +173,7 @@ impl Attempt {
                         .follow(&stored, &decision.query, &before, inputs, reasoning)
                         .await
                     {
-                        Err(error @ Error::Storage(_)) => return Err(error),
+                        Err(error @ (Error::Storage(_) | Error::Cluster(_))) => return Err(error),
                         course => course.unwrap_or_else(|error| {
                             rebuild(&format!("the changes could not be followed: {error}"))
                         }),

@@ -33,6 +33,7 @@ use crate::sql::{self, statement};
 use crate::storage::{Location, Meter, Stores};
 use crate::strategy::OnSchemaChange;
 use crate::table::GroupByCodes;
+use crate::write::{Offload, Workers};
 
 type Clock = dyn Fn() -> DateTime<Utc> + Send + Sync;
 
@@ -53,9 +54,13 @@ pub struct RunOptions {
 /// Runs models and queries on one lake. Clones share their registered data and functions.
 #[derive(Clone)]
 pub struct Engine {
-    catalog: Catalog,
+    pub(super) catalog: Catalog,
     session: SessionContext,
     clock: Arc<Clock>,
+    #[cfg(feature = "cluster")]
+    pub(super) cluster: Option<crate::cluster::Cluster>,
+    /// Those of the run that is going on.
+    pub(super) workers: Option<Arc<dyn Workers>>,
 }
 
 impl fmt::Debug for Engine {
@@ -106,6 +111,9 @@ impl Engine {
             catalog: Catalog::new(lake, stores),
             session: SessionContext::new_with_state(state),
             clock: Arc::new(Utc::now),
+            #[cfg(feature = "cluster")]
+            cluster: None,
+            workers: None,
         }
     }
 
@@ -196,6 +204,11 @@ impl Engine {
         model: &'a Model,
         options: RunOptions,
     ) -> BoxFuture<'a, Result<Outcome>> {
+        let meter = options.meter.clone();
+        self.with_workers(model, &meter, |engine| engine.run_model(model, options))
+    }
+
+    fn run_model(self, model: &Model, options: RunOptions) -> BoxFuture<'_, Result<Outcome>> {
         Box::pin(async move {
             let mut base = self.attempt(model, &options)?;
             let increments = match &model.materialization {
@@ -244,6 +257,11 @@ impl Engine {
     /// small, hold dead rows or overlap, and mends its key indexes. The model's
     /// query is not run, and no row changes.
     pub async fn optimize(&self, model: &Model, meter: &Arc<Meter>) -> Result<Outcome> {
+        let work = |engine: Self| engine.optimize_model(model, meter).boxed();
+        self.with_workers(model, meter, work).await
+    }
+
+    async fn optimize_model(self, model: &Model, meter: &Arc<Meter>) -> Result<Outcome> {
         let base = self.attempt(model, &RunOptions::default())?;
         let stage = |scope, transaction| {
             let attempt = base.within(scope, transaction);
@@ -332,9 +350,12 @@ impl Engine {
     }
 
     /// The session, with its clock read now.
-    fn state(&self) -> SessionState {
+    pub(super) fn state(&self) -> SessionState {
         let mut state = self.session.state();
         state.execution_props_mut().query_execution_start_time = Some((self.clock)());
+        if let Some(workers) = &self.workers {
+            Offload::to(workers.clone(), &mut state);
+        }
         state
     }
 

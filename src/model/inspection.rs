@@ -26,7 +26,7 @@ use crate::strategy::{
     Auto, Batch, Change, Evolution, Microbatch, Planner, ReplaceBatches, Strategy,
 };
 use crate::table::{Funnels, NewSchema, TableVersion};
-use crate::write::{Rewrite, Writer, count_retired};
+use crate::write::{Rewrite, Workers, Writer, count_retired};
 
 /// A model, and one version of each table. What its templates and hooks change is never committed.
 #[derive(Clone)]
@@ -112,6 +112,20 @@ impl Inspection {
     pub fn telling(mut self, funnels: &Arc<Funnels>) -> Self {
         self.attempt.scope = self.attempt.scope.telling(funnels);
         self
+    }
+
+    /// The same, with plans that are offered to `workers`.
+    pub fn offering(mut self, workers: &Arc<dyn Workers>) -> Self {
+        self.attempt.scope = self.attempt.scope.offering(workers);
+        self
+    }
+
+    /// Offers `batches` as a whole, as a run does.
+    pub async fn offer(&self, settings: &Microbatch, batches: &[Batch]) -> Result<()> {
+        let source =
+            batches::BatchSource::new(self.attempt.clone(), settings, self.is_full_refresh());
+        source.await?.scope_for(batches).boxed().await;
+        Ok(())
     }
 
     pub async fn table(&self) -> Result<Option<Arc<TableVersion>>> {

@@ -18,6 +18,7 @@ mod inspection;
 mod layout;
 mod logic;
 mod outcome;
+mod placement;
 mod recovery;
 mod retry;
 mod script;

@@ -1,5 +1,6 @@
 //! What a run of a model did.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use chrono::{DateTime, Utc};
@@ -21,6 +22,8 @@ pub struct Outcome {
     pub warnings: Vec<String>,
     /// The windows that a microbatch model built.
     pub batches: Vec<Range<DateTime<Utc>>>,
+    /// How many tasks each executor of a cluster did. Empty if the model ran in process.
+    pub cluster_tasks: BTreeMap<String, u64>,
 }
 
 /// What a run did to its table.
@@ -74,6 +77,7 @@ impl Outcome {
             figures: meter.figures(rows),
             warnings: meter.warnings(),
             batches: Vec::new(),
+            cluster_tasks: meter.cluster_tasks(),
         }
     }
 }

@@ -67,6 +67,10 @@ pub struct ProjectOptions {
     pub target: Option<String>,
     /// The lake to use in place of the target's. A relative path starts at the current folder.
     pub lake: Option<String>,
+    /// The scheduler of the cluster to use in place of the target's, or `none`. It needs the `cluster` feature.
+    pub cluster: Option<String>,
+    /// The bytes that a plan must decode to go to the cluster, in place of the target's `cluster_threshold`.
+    pub cluster_threshold: Option<u64>,
     /// The folder for artifacts, in place of the project's `target-path`.
     pub target_path: Option<PathBuf>,
     /// Values for `var()`, which beat those of the project.

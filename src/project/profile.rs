@@ -38,6 +38,9 @@ pub(crate) struct Target {
     pub(crate) threads: Option<usize>,
     /// An absolute path or a URL.
     pub(crate) lake: String,
+    /// The scheduler of its cluster.
+    pub(crate) cluster: Option<String>,
+    pub(crate) cluster_threshold: Option<u64>,
     /// How the URLs of the lake and of files are reached.
     pub(crate) stores: Stores,
     /// Equal for two targets that dbt would send to the same warehouse; `None` without a profile.
@@ -59,6 +62,8 @@ impl Target {
             schema: "main".to_owned(),
             threads: None,
             lake: locate("lake", root),
+            cluster: None,
+            cluster_threshold: None,
             stores: Stores::default(),
             warehouse: None,
             external_root: ".".to_owned(),
@@ -309,8 +314,20 @@ impl ProfileReader<'_> {
             fields.insert("path".to_owned(), path.into());
         }
         let threads = get("threads")?.map(|text| text.trim().parse::<usize>());
+        // Spark and ClickHouse profiles have a `cluster` of their own, which is no URL.
+        let cluster = get("cluster")?.filter(|it| adapter == "duckdb" || it.contains("://"));
+        let cluster_threshold = match get("cluster_threshold")?.map(|it| it.trim().parse()) {
+            Some(Err(_)) if env != EnvAccess::Optional => {
+                return Err("`cluster_threshold` must be a size such as 2GB, or 0".to_owned());
+            }
+            size => size
+                .and_then(Result::ok)
+                .map(|size: bytesize::ByteSize| size.0),
+        };
         Ok(Target {
             name: name.to_owned(),
+            cluster,
+            cluster_threshold,
             adapter: Some(adapter),
             database,
             schema,

@@ -21,6 +21,7 @@ use crate::error::Result;
 /// Every bucket keeps order (`a <= b` gives `bucket(a) <= bucket(b)`), so the buckets of a zone's
 /// bounds enclose the buckets of its rows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "cluster", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) enum Bucket {
     /// Each value is its own partition.
     Value,
@@ -98,6 +99,16 @@ impl Bucket {
         if self == Self::Value {
             return value;
         }
+        self.function().call(vec![value])
+    }
+
+    /// The bucket that `function` applies, if it is one.
+    #[cfg(feature = "cluster")]
+    pub(crate) fn of(function: &ScalarUDF) -> Option<Self> {
+        Some(function.inner().downcast_ref::<BucketFunction>()?.bucket)
+    }
+
+    pub(crate) fn function(self) -> ScalarUDF {
         let signature = Signature::any(1, Volatility::Immutable);
         let name = match self {
             Self::Time(calendar) => format!("{:?}_partition", calendar.unit).to_lowercase(),
@@ -108,7 +119,6 @@ impl Bucket {
             name,
             signature,
         })
-        .call(vec![value])
     }
 }
 

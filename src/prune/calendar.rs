@@ -11,6 +11,7 @@ const HOUR: i64 = 3_600_000_000;
 
 /// A calendar unit.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "cluster", derive(serde::Serialize, serde::Deserialize))]
 #[allow(missing_docs)]
 pub enum Granularity {
     Hour,
@@ -24,8 +25,10 @@ pub enum Granularity {
 /// A period runs from one local midnight to another, so a day has 23 or 25 hours where the clock
 /// changes. `None` means a time beyond the calendar's 262,000 years.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "cluster", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct Calendar {
     pub unit: Granularity,
+    #[cfg_attr(feature = "cluster", serde(with = "crate::wire::as_text"))]
     pub zone: Tz,
 }
 

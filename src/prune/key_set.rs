@@ -3,6 +3,9 @@
 //! A batch with keys 3 and 900 has the range 3..=900, which overlaps a zone of 100..=200. The set
 //! knows better: its first key at or above 100 is 900, which is past the zone's end.
 
+#[cfg(feature = "cluster")]
+pub(super) mod portable;
+
 use std::cmp::Ordering;
 use std::collections::HashSet;
 use std::sync::{Arc, OnceLock};

@@ -52,6 +52,17 @@ impl Pruner {
         }
     }
 
+    /// The part of the predicate that it can use, and the columns that it is over.
+    #[cfg(feature = "cluster")]
+    pub fn predicate(&self) -> Option<(&Arc<dyn PhysicalExpr>, &SchemaRef)> {
+        (self.predicate.as_ref()).map(|predicate| (predicate.orig_expr(), predicate.schema()))
+    }
+
+    #[cfg(feature = "cluster")]
+    pub fn keys(&self) -> Option<&KeySet> {
+        self.keys.as_deref()
+    }
+
     /// The columns whose bounds it can use. With none, it keeps every zone.
     pub fn columns(&self) -> impl Iterator<Item = &str> {
         self.columns.iter().map(String::as_str)

@@ -118,6 +118,9 @@ pub(super) fn adapter_response(result: &NodeResult) -> Json {
     };
     let mut response = json!(figures);
     response["_message"] = result.message().into();
+    if let Some(outcome) = result.outcome().filter(|it| !it.cluster_tasks.is_empty()) {
+        response["cluster_tasks"] = json!(outcome.cluster_tasks);
+    }
     response["rows_affected"] =
         (figures.rows_inserted + figures.rows_updated + figures.rows_deleted).into();
     response

@@ -81,6 +81,10 @@ impl Project {
         let engine = Engine::open_with(&target.lake, target.stores.clone())?
             .with_defaults(&target.database, &target.schema)
             .with_base_dir(&manifest.root);
+        let engine = match &target.cluster {
+            Some(url) => on_cluster(engine, url, target.cluster_threshold)?,
+            None => engine,
+        };
         Ok(Self {
             engine: ProjectDefinitions::install(&manifest, engine, Rendering::default()),
             manifest,
@@ -114,6 +118,11 @@ impl Project {
     /// Where the tables lie.
     pub fn lake(&self) -> &str {
         &self.manifest.target.lake
+    }
+
+    /// The scheduler of the cluster that large models go to, if there is one.
+    pub fn cluster(&self) -> Option<&str> {
+        self.manifest.target.cluster.as_deref()
     }
 
     /// The id that templates, logs and artifacts give for this load of the project.
@@ -220,4 +229,21 @@ impl Project {
             ..Rendering::default()
         }
     }
+}
+
+#[cfg(feature = "cluster")]
+fn on_cluster(engine: Engine, url: &str, threshold: Option<u64>) -> Result<Engine> {
+    let cluster = crate::cluster::Cluster::new(url)?;
+    Ok(engine.with_cluster(match threshold {
+        Some(bytes) => cluster.with_threshold(bytes),
+        None => cluster,
+    }))
+}
+
+#[cfg(not(feature = "cluster"))]
+fn on_cluster(_: Engine, _: &str, _: Option<u64>) -> Result<Engine> {
+    Err(Error::Config(
+        "a cluster is named, and this build of accrete has no cluster support; install it with `--features cluster`, \
+         or run in process with `--cluster none`".into(),
+    ))
 }

@@ -31,6 +31,7 @@ pub(super) async fn load(job: &Job, seed: &SeedNode) -> Result<Outcome> {
             action: Action::Unchanged,
             version: None,
             figures: job.meter.figures(Figures::default()),
+            cluster_tasks: job.meter.cluster_tasks(),
             warnings: Vec::new(),
             batches: Vec::new(),
         });

@@ -23,7 +23,7 @@ use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
 
 /// It runs first, so that no other rule counts on what it hides.
 #[derive(Debug)]
-pub(super) struct GuardConjuncts;
+pub(crate) struct GuardConjuncts;
 
 impl PhysicalOptimizerRule for GuardConjuncts {
     fn optimize(
@@ -65,7 +65,7 @@ fn may_fail(term: &Arc<dyn PhysicalExpr>) -> bool {
 
 /// A filter's whole condition. It may give false for NULL.
 #[derive(Debug, Eq)]
-struct Conjuncts(Arc<dyn PhysicalExpr>);
+pub(crate) struct Conjuncts(pub Arc<dyn PhysicalExpr>);
 
 impl Conjuncts {
     /// Lets each term that can be evaluated narrow the rows, and tries the others again on those.

@@ -18,6 +18,8 @@ mod functions;
 pub(crate) mod lineage;
 mod names;
 mod parse;
+#[cfg(feature = "cluster")]
+pub(crate) mod portable;
 mod pushdown;
 mod query;
 mod relation;
@@ -36,12 +38,14 @@ use datafusion::arrow::compute::concat_batches;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, Result};
 use datafusion::execution::{SessionState, SessionStateBuilder};
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::{Expr, LogicalPlan, ScalarUDF};
 use datafusion::prelude::{DataFrame, SessionConfig};
 use datafusion::sql::sqlparser::ast::Query;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
+#[cfg(feature = "cluster")]
+pub(crate) use conjuncts::{Conjuncts, GuardConjuncts};
 pub(crate) use names::{quote, quote_text};
 pub(crate) use parse::without_layout;
 use query::Planner;
@@ -175,5 +179,14 @@ pub(crate) fn function(
     args: Vec<Expr>,
     run: impl Fn(&[ArrayRef]) -> Result<ArrayRef> + Send + Sync + 'static,
 ) -> Expr {
-    functions::kernel::Kernel::over_arrays(name, returns, run).call(args)
+    kernel(name, returns, run).call(args)
+}
+
+/// Such a function, not yet called.
+pub(crate) fn kernel(
+    name: impl Into<String>,
+    returns: DataType,
+    run: impl Fn(&[ArrayRef]) -> Result<ArrayRef> + Send + Sync + 'static,
+) -> ScalarUDF {
+    functions::kernel::Kernel::over_arrays(name, returns, run).into()
 }

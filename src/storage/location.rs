@@ -92,6 +92,17 @@ impl Location {
         self.bucket.is_none()
     }
 
+    /// The text by which another process finds the same place. It holds no credentials.
+    #[cfg(feature = "cluster")]
+    pub fn url(&self) -> Result<String> {
+        match &self.bucket {
+            Some(bucket) if bucket.url.is_empty() => Err(Error::Cluster(format!(
+                "executors cannot reach {self}, since its store has no URL; give it one with Stores::with_store, here and on each executor"
+            ))),
+            _ => Ok(self.to_string()),
+        }
+    }
+
     pub fn store(&self) -> &Arc<dyn ObjectStore> {
         &self.store
     }

@@ -1,6 +1,9 @@
 //! Live counters of one model's run.
 
-use std::collections::HashSet;
+#[cfg(feature = "cluster")]
+mod counters;
+
+use std::collections::{BTreeMap, HashSet};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
@@ -21,6 +24,7 @@ pub struct Meter {
     files_seen: Mutex<HashSet<String>>,
     files_read: Mutex<HashSet<String>>,
     warnings: Mutex<Vec<String>>,
+    tasks: Mutex<BTreeMap<String, u64>>,
 }
 
 impl Meter {
@@ -63,6 +67,11 @@ impl Meter {
     pub fn batches(&self) -> (u64, u64) {
         let total = self.batches_total.load(Relaxed);
         (self.batches_done.load(Relaxed).min(total), total)
+    }
+
+    /// How many tasks each executor of a cluster has done for the run.
+    pub fn cluster_tasks(&self) -> BTreeMap<String, u64> {
+        self.tasks.lock().clone()
     }
 
     /// The row counts of `rows`, with the I/O so far.

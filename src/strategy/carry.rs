@@ -25,18 +25,23 @@ pub(super) fn lacks_fields(selected: &DataType, stored: &DataType) -> bool {
 
 /// The struct `new`, with the fields that the type `selected` lacks taken from `old`.
 pub(super) fn with_stored_fields(new: Expr, old: Expr, selected: DataType) -> Expr {
-    let signature = Signature::any(2, Volatility::Immutable);
-    ScalarUDF::new_from_impl(CarryFields {
-        selected,
-        signature,
-    })
-    .call(vec![new, old])
+    CarryFields::function(selected).call(vec![new, old])
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct CarryFields {
-    selected: DataType,
+pub(super) struct CarryFields {
+    pub selected: DataType,
     signature: Signature,
+}
+
+impl CarryFields {
+    pub fn function(selected: DataType) -> ScalarUDF {
+        let signature = Signature::any(2, Volatility::Immutable);
+        ScalarUDF::new_from_impl(Self {
+            selected,
+            signature,
+        })
+    }
 }
 
 impl ScalarUDFImpl for CarryFields {

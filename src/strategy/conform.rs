@@ -33,18 +33,20 @@ pub(crate) fn conform(rows: LogicalPlan, table: &Schema) -> Result<LogicalPlan> 
 
 /// `value` in the type of `column`. It fails on a value that the cast would change.
 pub(super) fn stored_as(value: Expr, column: &Field) -> Expr {
-    let signature = Signature::any(1, Volatility::Immutable);
-    ScalarUDF::new_from_impl(ExactCast {
-        column: column.clone(),
-        signature,
-    })
-    .call(vec![value])
+    ExactCast::function(column.clone()).call(vec![value])
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct ExactCast {
-    column: Field,
+pub(super) struct ExactCast {
+    pub column: Field,
     signature: Signature,
+}
+
+impl ExactCast {
+    pub fn function(column: Field) -> ScalarUDF {
+        let signature = Signature::any(1, Volatility::Immutable);
+        ScalarUDF::new_from_impl(Self { column, signature })
+    }
 }
 
 impl ScalarUDFImpl for ExactCast {

@@ -18,6 +18,8 @@ mod merge;
 mod microbatch;
 mod partitions;
 mod planner;
+#[cfg(feature = "cluster")]
+mod portable;
 mod repeats;
 mod row_hash;
 mod schema_change;
@@ -45,6 +47,8 @@ pub use microbatch::{Batch, Microbatch};
 pub(crate) use microbatch::{ReplaceBatches, beyond_calendar, in_microseconds};
 pub use planner::Planner;
 pub(crate) use planner::{column_position, numbered};
+#[cfg(feature = "cluster")]
+pub(crate) use portable::PortableFunction;
 pub(crate) use repeats::repeated_key;
 pub(crate) use row_hash::row_hash;
 pub use schema_change::OnSchemaChange;

@@ -27,6 +27,7 @@ use crate::sql::{self, Relation, Relations};
 use crate::storage::Meter;
 use crate::table::{find_field, show_value};
 use crate::task::side_by_side;
+use crate::write::Offload;
 
 /// Plans and runs SQL within one run of a model, on the same table versions and the same clock.
 #[derive(Clone)]
@@ -122,6 +123,15 @@ impl Planner {
 
     /// Runs `plan` once and keeps its rows, on disk if they are many, for use in several plans.
     pub async fn evaluate(&self, plan: LogicalPlan) -> Result<Spool> {
+        if let Some(job) = Offload::job(&self.state, &plan).await? {
+            let kept = job.keep(Spool::schema(plan.schema()), None).await?;
+            return Spool::of_kept(plan.schema(), kept);
+        }
+        self.hold(plan).await
+    }
+
+    /// Like [`evaluate`](Self::evaluate), but this process has the rows, which may so outlast the run.
+    pub(crate) async fn hold(&self, plan: LogicalPlan) -> Result<Spool> {
         let inputs = self.execute(&plan).await?;
         Spool::fill(plan.schema().clone(), inputs, &self.budget()).await
     }
@@ -130,6 +140,12 @@ impl Planner {
     /// the meter. In the plan, the optimizer would mix the condition with the model's own filters.
     pub(crate) async fn evaluate_where(&self, plan: LogicalPlan, condition: Expr) -> Result<Spool> {
         let condition = self.state.create_physical_expr(condition, plan.schema())?;
+        if let Some(job) = Offload::job(&self.state, &plan).await? {
+            let kept = job
+                .keep(Spool::schema(plan.schema()), Some(condition))
+                .await?;
+            return Spool::of_kept(plan.schema(), kept);
+        }
         let inputs =
             self.execute(&plan)
                 .await?
@@ -192,6 +208,9 @@ impl Planner {
         &self,
         plan: &LogicalPlan,
     ) -> Result<Vec<SendableRecordBatchStream>> {
+        if let Some(job) = Offload::job(&self.state, plan).await? {
+            return job.rows().await;
+        }
         Ok(execute_stream_partitioned(
             self.state.create_physical_plan(plan).await?,
             self.state.task_ctx(),

@@ -20,6 +20,7 @@ use crate::error::Result;
 use crate::memory::{Budget, Runs, Spilled, stream_of};
 use crate::prune::hash_rows;
 use crate::task::side_by_side;
+use crate::write::Offload;
 
 /// The parts of some `key` that occurs more than once in `rows`, for a message.
 pub(crate) async fn repeated_key(
@@ -28,7 +29,9 @@ pub(crate) async fn repeated_key(
     key: Vec<Expr>,
 ) -> Result<Option<Vec<String>>> {
     let keys = select(rows, key)?;
-    if !repeats_a_hash(planner, keys.plan()).await? {
+    // Workers count the keys sooner than all of them could come here.
+    let is_large = Offload::job(&planner.state, keys.plan()).await?.is_some();
+    if !is_large && !repeats_a_hash(planner, keys.plan()).await? {
         return Ok(None);
     }
     // Equal hashes are only a suspicion.

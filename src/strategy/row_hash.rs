@@ -8,17 +8,21 @@ use datafusion::arrow::array::{Array, ArrayRef, AsArray, UInt64Array};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::arrow::error::ArrowError;
 use datafusion::arrow::row::{RowConverter, SortField};
-use datafusion::logical_expr::{Expr, lit};
+use datafusion::logical_expr::{Expr, ScalarUDF, lit};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::sql::function;
+use crate::sql;
 
 /// 64 bits that two rows of `values` share only if they are the same, or by a chance of 2^-64.
 pub(crate) fn row_hash(values: Vec<Expr>) -> Expr {
     if values.is_empty() {
         return lit(0_u64);
     }
-    function("row_hash", DataType::UInt64, values, |columns| {
+    function().call(values)
+}
+
+pub(super) fn function() -> ScalarUDF {
+    sql::kernel("row_hash", DataType::UInt64, |columns| {
         let mut hashes = vec![0; columns[0].len()];
         for column in columns {
             mix_column(&mut hashes, column)?;

@@ -3,14 +3,13 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::{Field, Fields, Schema, SchemaRef};
 use datafusion::catalog::streaming::StreamingTable;
 use datafusion::catalog::{MemTable, Session, TableProvider};
 use datafusion::common::{DFSchema, DFSchemaRef};
 use datafusion::datasource::provider_as_source;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableType, ident};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableType, Union, ident};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::streaming::PartitionStream;
 use futures::StreamExt;
@@ -18,20 +17,24 @@ use itertools::Itertools;
 
 use crate::error::Result;
 use crate::memory::{Budget, Held, Spilled, logical_size, stream_of};
-use crate::table::cast_exact;
+use crate::table::cast_batch;
 use crate::task::side_by_side;
+use crate::write::Kept;
 
 /// The rows of a plan, from [`Planner::evaluate`](super::Planner::evaluate).
 #[derive(Debug, Clone)]
 pub struct Spool {
     plan: LogicalPlan,
     parts: Vec<Arc<Part>>,
+    /// The rows that workers have computed.
+    kept: Vec<Kept>,
 }
 
 impl Spool {
     /// How many rows it holds.
     pub fn rows(&self) -> usize {
-        self.parts.iter().map(|part| part.rows).sum()
+        let parts = self.parts.iter().map(|part| part.rows);
+        parts.chain(self.kept.iter().map(|kept| kept.rows)).sum()
     }
 
     /// A plan that reads the rows, with the columns and qualifiers of the plan that gave them.
@@ -39,23 +42,21 @@ impl Spool {
         self.plan.clone()
     }
 
-    /// Roughly how much room the rows take.
+    /// Roughly how much room the rows take in this process.
     pub(crate) fn bytes(&self) -> usize {
         self.parts.iter().map(|part| part.bytes).sum()
     }
 
-    /// The rows of `spools`, which have the same columns, one after another.
+    /// The rows of `spools`, which have the same columns.
     pub(crate) fn concat(spools: &[Self]) -> Result<Self> {
         let columns = spools
             .first()
             .map(|first| first.plan.schema().clone())
             .unwrap_or_else(|| DFSchema::empty().into());
-        Self::of_parts(
+        Self::new(
             &columns,
-            spools
-                .iter()
-                .flat_map(|spool| spool.parts.clone())
-                .collect(),
+            spools.iter().flat_map(|it| it.parts.clone()).collect(),
+            spools.iter().flat_map(|it| it.kept.clone()).collect(),
         )
     }
 
@@ -64,7 +65,7 @@ impl Spool {
         inputs: Vec<SendableRecordBatchStream>,
         budget: &Budget,
     ) -> Result<Self> {
-        let schema = numbered(&columns);
+        let schema = Self::schema(&columns);
         let parts = side_by_side(
             inputs
                 .into_iter()
@@ -72,53 +73,71 @@ impl Spool {
                 .collect_vec(),
         )
         .await?;
-        Self::of_parts(&columns, parts.into_iter().map(Arc::new).collect())
+        Self::new(
+            &columns,
+            parts.into_iter().map(Arc::new).collect(),
+            Vec::new(),
+        )
     }
 
-    fn of_parts(columns: &DFSchema, parts: Vec<Arc<Part>>) -> Result<Self> {
-        let schema = numbered(columns);
-        let table: Arc<dyn TableProvider> = if parts.iter().any(|part| part.spill.is_some()) {
-            let parts = parts
-                .iter()
-                .map(|part| part.clone() as Arc<dyn PartitionStream>);
-            Arc::new(StreamingTable::try_new(schema.clone(), parts.collect())?)
-        } else {
-            let batches = parts
-                .iter()
-                .filter(|part| part.rows > 0)
-                .map(|part| part.held.batches.clone())
-                .pad_using(1, |_| Vec::new());
-            Arc::new(InMemory {
-                table: MemTable::try_new(schema.clone(), batches.collect())?,
-                _parts: parts.clone(),
-            })
+    pub(super) fn of_kept(columns: &DFSchema, kept: Kept) -> Result<Self> {
+        Self::new(columns, Vec::new(), vec![kept])
+    }
+
+    /// The columns as they are held. A join's two sides may share names, which a table's may not.
+    pub(super) fn schema(columns: &DFSchema) -> SchemaRef {
+        let field = |(position, field): (usize, &Arc<Field>)| {
+            Field::new(format!("_{position}"), field.data_type().clone(), true)
+        };
+        let fields = columns.fields().iter().enumerate().map(field);
+        Arc::new(Schema::new(fields.collect::<Fields>()))
+    }
+
+    fn new(columns: &DFSchema, parts: Vec<Arc<Part>>, mut kept: Vec<Kept>) -> Result<Self> {
+        let schema = Self::schema(columns);
+        kept.retain(|kept| kept.rows > 0);
+        let mut tables = kept.iter().map(|kept| kept.table.clone()).collect_vec();
+        if tables.is_empty() || parts.iter().any(|part| part.rows > 0) {
+            tables.push(table_of(&schema, &parts)?);
+        }
+        let scan = |table| {
+            // Plans compare scans by name alone, and may share work between those that look equal.
+            let name = format!("spool_{}", uuid::Uuid::new_v4().simple());
+            LogicalPlanBuilder::scan(name, provider_as_source(table), None)?.build()
+        };
+        let mut scans: Vec<_> = tables.into_iter().map(scan).try_collect()?;
+        let rows = match scans.len() {
+            1 => scans.remove(0),
+            _ => LogicalPlan::Union(Union::try_new(scans.into_iter().map(Arc::new).collect())?),
         };
         let named = columns.iter().zip(schema.fields());
         let named = named.map(|((qualifier, field), own)| {
             ident(own.name()).alias_qualified(qualifier.cloned(), field.name())
         });
-        // Plans compare scans by name alone, and may share work between those that look equal.
-        let name = format!("spool_{}", uuid::Uuid::new_v4().simple());
-        let plan = LogicalPlanBuilder::scan(name, provider_as_source(table), None)?
-            .project(named)?
-            .build()?;
-        Ok(Self { plan, parts })
+        let plan = LogicalPlanBuilder::new(rows).project(named)?.build()?;
+        Ok(Self { plan, parts, kept })
     }
 }
 
-/// A join's two sides may share names, which a table's columns may not.
-fn numbered(columns: &DFSchema) -> SchemaRef {
-    let field = |(position, field): (usize, &Arc<Field>)| {
-        Field::new(format!("_{position}"), field.data_type().clone(), true)
-    };
-    Arc::new(Schema::new(
-        columns
-            .fields()
+fn table_of(schema: &SchemaRef, parts: &[Arc<Part>]) -> Result<Arc<dyn TableProvider>> {
+    if parts.iter().any(|part| part.spill.is_some()) {
+        let parts = parts
             .iter()
-            .enumerate()
-            .map(field)
-            .collect::<Fields>(),
-    ))
+            .map(|part| part.clone() as Arc<dyn PartitionStream>);
+        return Ok(Arc::new(StreamingTable::try_new(
+            schema.clone(),
+            parts.collect(),
+        )?));
+    }
+    let batches = parts
+        .iter()
+        .filter(|part| part.rows > 0)
+        .map(|part| part.held.batches.clone())
+        .pad_using(1, |_| Vec::new());
+    Ok(Arc::new(InMemory {
+        table: MemTable::try_new(schema.clone(), batches.collect())?,
+        _parts: parts.to_vec(),
+    }))
 }
 
 /// Rows that count against the memory limit for as long as a plan can read them.
@@ -165,18 +184,7 @@ impl Part {
         budget: Budget,
     ) -> Result<Self> {
         let own = schema.clone();
-        let batches = input.map(move |batch| {
-            let batch = batch?;
-            let columns = own.fields().iter().zip(batch.columns());
-            let columns =
-                columns.map(|(field, values)| cast_exact(field.name(), values, field.data_type()));
-            let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-            Ok(RecordBatch::try_new_with_options(
-                own.clone(),
-                columns.collect::<Result<_>>()?,
-                &options,
-            )?)
-        });
+        let batches = input.map(move |batch| Ok(cast_batch(&batch?, &own)?));
         let (held, spill) = budget.keep(stream_of(schema, batches)).await?;
         let (rows, bytes) = spill.as_ref().map_or((0, 0), |it| (it.rows, it.bytes));
         Ok(Self {

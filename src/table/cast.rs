@@ -6,12 +6,12 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, ListArray, MapArray, StructArray, make_array,
-    new_null_array,
+    Array, ArrayRef, AsArray, BooleanArray, ListArray, MapArray, RecordBatch, RecordBatchOptions,
+    StructArray, make_array, new_null_array,
 };
 use datafusion::arrow::compute::kernels::cmp::distinct;
 use datafusion::arrow::compute::{cast, nullif};
-use datafusion::arrow::datatypes::{DataType, Field, Fields, Float64Type, TimeUnit};
+use datafusion::arrow::datatypes::{DataType, Field, Fields, Float64Type, SchemaRef, TimeUnit};
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 
 use super::types::{find_field, type_name};
@@ -33,6 +33,18 @@ pub(crate) fn show_value(values: &dyn Array, row: usize) -> String {
     } else {
         text
     }
+}
+
+/// The leading columns of `batch` as those of `schema`, each by [`cast_exact`].
+pub(crate) fn cast_batch(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+    let columns = schema.fields().iter().zip(batch.columns());
+    let columns =
+        columns.map(|(field, values)| cast_exact(field.name(), values, field.data_type()));
+    Ok(RecordBatch::try_new_with_options(
+        schema.clone(),
+        columns.collect::<Result<_>>()?,
+        &RecordBatchOptions::new().with_row_count(Some(batch.num_rows())),
+    )?)
 }
 
 /// Casts `values` to `to`, or names the first value that would change.

@@ -1,5 +1,7 @@
 //! Staged changes: a table's next version, before any reader sees it.
 
+#[cfg(feature = "cluster")]
+mod adopt;
 mod publish;
 mod restore;
 mod steps;
@@ -42,6 +44,7 @@ const LOGIC: &str = "accrete.logic";
 
 /// A data file that no version holds yet.
 #[derive(Debug)]
+#[cfg_attr(feature = "cluster", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct NewFile {
     add: Add,
     rows: u64,

@@ -19,7 +19,7 @@ mod types;
 mod vacuum;
 mod version;
 
-pub(crate) use cast::{cast_exact, show_value};
+pub(crate) use cast::{cast_batch, cast_exact, show_value};
 pub(crate) use commit::{
     BUILD, Commit, Edit, HISTORY, NewFile, NewSchema, OPTIMIZE, QUERY, REPAIR, Staged, TRIAL,
 };
@@ -31,6 +31,8 @@ pub use scan::PruningStep;
 pub(crate) use scan::{
     Extreme, FILE, FileSet, FileTable, Funnels, GroupByCodes, ROW, RowGroupCache,
 };
+#[cfg(feature = "cluster")]
+pub(crate) use scan::{PlannedScan, PortableScan};
 pub(crate) use source::{ParquetFile, delta_table, parquet_files};
 pub(crate) use types::{check_distinct_names, find_field, stored_schema, stored_type, type_name};
 pub(crate) use vacuum::Vacuum;

@@ -31,6 +31,7 @@ static OURS: LazyLock<Option<Regex>> = LazyLock::new(|| {
         format!(r"part-[0-9]+-[0-9]+-{id}\.parquet"),
         format!(r"deletion_vector_{id}\.bin"),
         format!(r"_accrete/state-{id}\.json"),
+        format!(r"_accrete/scratch/{id}.*"),
         r"_accrete/keys/.+\.idx".to_owned(),
         r"(.+/)?\.draft-[^/]+".to_owned(),
     ];

@@ -58,12 +58,32 @@ pub(super) async fn z_order(
         .iter()
         .map(|values| sort(values, None))
         .collect::<Result<_, _>>()?;
-    let curve = ZOrder {
+    Ok(through(samples).call(columns.to_vec()))
+}
+
+fn through(samples: Vec<ArrayRef>) -> ScalarUDF {
+    ScalarUDF::new_from_impl(ZOrder {
         id: uuid::Uuid::new_v4(),
         samples,
         signature: Signature::variadic_any(Volatility::Immutable),
-    };
-    Ok(ScalarUDF::new_from_impl(curve).call(columns.to_vec()))
+    })
+}
+
+/// A curve as plain data, so that all who write a table's files follow the same.
+#[cfg(feature = "cluster")]
+#[derive(Debug, serde::Serialize, serde::Deserialize)]
+pub(crate) struct PortableCurve(crate::wire::Blob);
+
+#[cfg(feature = "cluster")]
+impl PortableCurve {
+    pub fn of(function: &ScalarUDF) -> Option<Self> {
+        let samples = function.inner().downcast_ref::<ZOrder>()?.samples.clone();
+        crate::wire::Blob::of_arrays(samples).ok().map(Self)
+    }
+
+    pub fn function(&self) -> Result<ScalarUDF> {
+        self.0.arrays().map(through)
+    }
 }
 
 fn every(batch: &RecordBatch, first: usize, step: usize) -> Result<RecordBatch> {

@@ -33,19 +33,17 @@ const ROW_GROUP_BYTES: usize = 64 << 20;
 /// What a key index takes for each row, as hashes and then as the file that is made of them.
 const INDEX_ROW_BYTES: usize = 48;
 
-/// Rows that are a whole table, or that upkeep has gathered, go into large files however few they are.
-pub(super) const WHOLE: usize = usize::MAX;
-
 /// Where files go, and what they are to be like.
 #[derive(Clone)]
 pub(super) struct Sink {
     pub state: Arc<SessionState>,
     pub staged: Arc<Staged>,
     pub layout: Arc<Layout>,
-    /// A guess at how many rows come, or [`WHOLE`].
+    /// As in [`Fill`](super::Fill).
     pub expected_rows: usize,
-    /// Whether even input that comes in order is sorted with the rest, so that no two files overlap.
     pub sorts_all: bool,
+    /// Sorts its files among those that others write for the same commit.
+    pub first_run: usize,
 }
 
 impl Sink {
@@ -91,7 +89,7 @@ impl FileWriter {
         Self {
             partitions: Neighbours::new(&sink.layout.order[..sink.layout.partition_keys]),
             sink: sink.clone(),
-            run,
+            run: sink.first_run + run,
             waiting: Vec::new(),
             waiting_rows: 0,
             group_rows: 0,

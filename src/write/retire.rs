@@ -1,6 +1,7 @@
 //! Gathers the addresses that a strategy retires, file by file.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::arrow::datatypes::{UInt32Type, UInt64Type};
@@ -10,6 +11,7 @@ use datafusion::physical_plan::execute_stream;
 use futures::{StreamExt, TryStreamExt};
 use roaring::RoaringTreemap;
 
+use super::Offload;
 use crate::error::{Error, Result};
 use crate::table::FileSet;
 
@@ -18,7 +20,7 @@ const CONCURRENT_READS: usize = 32;
 
 /// How many of the rows in `stored` the addresses of `plans` stand for.
 pub(crate) async fn count_retired(
-    state: &SessionState,
+    state: &Arc<SessionState>,
     stored: &FileSet,
     plans: &[LogicalPlan],
 ) -> Result<u64> {
@@ -31,14 +33,18 @@ pub(crate) async fn count_retired(
 
 /// What becomes of each file of `stored` in which `plans` retire rows.
 pub(super) async fn losses(
-    state: &SessionState,
+    state: &Arc<SessionState>,
     stored: &FileSet,
     plans: &[LogicalPlan],
 ) -> Result<BTreeMap<usize, Loss>> {
     let mut retired = Retired::default();
     for plan in plans {
-        let mut addresses =
-            execute_stream(state.create_physical_plan(plan).await?, state.task_ctx())?;
+        let mut addresses = match Offload::job(state, plan).await? {
+            Some(job) => futures::stream::iter(job.rows().await?).flatten().boxed(),
+            None => {
+                execute_stream(state.create_physical_plan(plan).await?, state.task_ctx())?.boxed()
+            }
+        };
         while let Some(batch) = addresses.try_next().await? {
             retired.extend(&batch)?;
         }

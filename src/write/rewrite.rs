@@ -8,12 +8,9 @@ use datafusion::arrow::compute::{cast, concat, rank};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::LogicalPlanBuilder;
-use futures::StreamExt;
 use roaring::RoaringTreemap;
 
 use super::Writer;
-use super::cluster::write_clustered;
-use super::file::{Sink, WHOLE};
 use super::retire::Loss;
 use super::upkeep::{Candidate, rewrites, untidy};
 use crate::error::Result;
@@ -78,9 +75,7 @@ impl Writer {
         });
         let groups: Vec<_> = groups.collect();
         let rewriting = async {
-            for (files, edit) in groups {
-                self.rewrite(stored, files, edit).await?;
-            }
+            self.rewrite(stored, groups).await?;
             match unindexed {
                 Some(file) => stored.mend_index(file).await,
                 None => Ok(()),
@@ -103,15 +98,9 @@ impl Writer {
         }
         let untidy = untidy(&candidates, self.layout.sizes);
         if !untidy.is_empty() {
-            self.rewrite(
-                stored,
-                untidy
-                    .iter()
-                    .map(|&file| (file, RoaringTreemap::new()))
-                    .collect(),
-                Edit::Layout,
-            )
-            .await?;
+            let files = untidy.iter().map(|&file| (file, RoaringTreemap::new()));
+            self.rewrite(stored, vec![(files.collect(), Edit::Layout)])
+                .await?;
         }
         if let Some(key) = &self.layout.indexed_key {
             let untidy = HashSet::<usize>::from_iter(untidy);
@@ -123,27 +112,23 @@ impl Writer {
         Ok(())
     }
 
-    /// Writes the rows of `files` again, without the dead ones and those given for each.
+    /// Writes the rows of each group's files again, without the dead ones and those given for each.
     async fn rewrite(
         &self,
         stored: &Arc<FileSet>,
-        files: BTreeMap<usize, RoaringTreemap>,
-        edit: Edit,
+        groups: Vec<(BTreeMap<usize, RoaringTreemap>, Edit)>,
     ) -> Result<()> {
-        let old: Vec<_> = files.keys().copied().collect();
-        let survivors = provider_as_source(Arc::new(FileTable::new(stored.clone()).only(files)));
-        let survivors = LogicalPlanBuilder::scan("survivors", survivors, None)?.build()?;
-        let sink = Sink {
-            sorts_all: true,
-            ..self.sink(&survivors, WHOLE).await?
-        };
-        let (mut inputs, _) = self.execute(&survivors).await?;
-        if sink.layout.order.is_empty() {
-            // Each input would get files of its own.
-            inputs = vec![futures::stream::iter(inputs).flatten().boxed()];
+        let (mut edits, mut plans) = (Vec::new(), Vec::new());
+        for (files, edit) in groups {
+            edits.push((files.keys().copied().collect::<Vec<_>>(), edit));
+            let table = provider_as_source(Arc::new(FileTable::new(stored.clone()).only(files)));
+            // Plans compare scans by name alone.
+            let name = format!("survivors_{}", plans.len());
+            plans.push(LogicalPlanBuilder::scan(name, table, None)?.build()?);
         }
-        self.staged
-            .replace(&old, write_clustered(&sink, inputs).await?, edit);
+        for ((old, edit), new) in edits.into_iter().zip(self.write_again(plans).await?) {
+            self.staged.replace(&old, new, edit);
+        }
         Ok(())
     }
 

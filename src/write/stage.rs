@@ -3,24 +3,48 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use datafusion::arrow::array::RecordBatch;
-use datafusion::execution::SessionState;
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::execution::{SendableRecordBatchStream, SessionState};
+use datafusion::logical_expr::{LogicalPlan, Union};
 use datafusion::physical_expr::PhysicalSortExpr;
 use datafusion::physical_plan::execute_stream_partitioned;
 use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
-use futures::StreamExt;
 use futures::future::BoxFuture;
+use futures::{StreamExt, TryStreamExt};
+use itertools::Itertools;
 
 use super::cluster::{Rows, write_clustered};
 use super::curve::z_order;
-use super::file::{Sink, WHOLE};
+use super::file::Sink;
 use super::retire::losses;
-use super::{Layout, Rewrite};
+use super::{JOBS_AT_ONCE, Layout, Offload, Rewrite};
 use crate::error::{Error, Result};
-use crate::table::{FileSet, NewFile, Staged, cast_exact};
+use crate::table::{FileSet, NewFile, Staged, cast_batch};
+
+/// How rows are divided among files.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Fill {
+    /// A guess at how many rows come. The files are fit for at least that many.
+    pub expected_rows: usize,
+    /// Whether even input that comes in order is sorted with the rest, so that no two files overlap.
+    pub sorts_all: bool,
+}
+
+impl Fill {
+    /// A whole table goes into large files, however few its rows.
+    pub const WHOLE: Self = Self {
+        expected_rows: usize::MAX,
+        sorts_all: false,
+    };
+    /// So do rows that upkeep has gathered.
+    const AGAIN: Self = Self {
+        sorts_all: true,
+        ..Self::WHOLE
+    };
+}
 
 /// Fills one staged change.
+#[derive(Clone)]
 pub(crate) struct Writer {
     pub state: Arc<SessionState>,
     pub staged: Arc<Staged>,
@@ -30,13 +54,13 @@ pub(crate) struct Writer {
 impl Writer {
     /// Stages the rows of a whole table, and returns how many there are.
     pub async fn build(&self, rows: &LogicalPlan) -> Result<u64> {
-        self.add(rows, WHOLE).await
+        self.add(rows, Fill::WHOLE).await
     }
 
     /// Stages the rows that an increment adds, and returns how many there are.
     pub fn arrive<'a>(&'a self, rows: Option<&'a LogicalPlan>) -> BoxFuture<'a, Result<u64>> {
         match rows {
-            Some(rows) => Box::pin(self.add(rows, 0)),
+            Some(rows) => Box::pin(self.add(rows, Fill::default())),
             None => Box::pin(futures::future::ok(0)),
         }
     }
@@ -66,42 +90,64 @@ impl Writer {
         Ok((retired, arrived))
     }
 
-    /// Writes `rows` as new ones, in files fit for at least `expected_rows` of them.
-    async fn add(&self, rows: &LogicalPlan, expected_rows: usize) -> Result<u64> {
-        let (inputs, estimate) = self.execute(rows).await?;
-        let files =
-            write_clustered(&self.sink(rows, expected_rows.max(estimate)).await?, inputs).await?;
+    /// Writes `rows` as new ones.
+    async fn add(&self, rows: &LogicalPlan, fill: Fill) -> Result<u64> {
+        let files = self.write(rows, fill).await?;
         let count = files.iter().map(NewFile::rows).sum();
         self.staged.add(files);
         Ok(count)
     }
 
-    /// The partitions of `rows`, in the stored types, and a guess at how many rows they have.
-    pub(super) async fn execute(&self, rows: &LogicalPlan) -> Result<(Vec<Rows>, usize)> {
-        let plan = self.state.create_physical_plan(rows).await?;
-        let estimate = StatisticsContext::new()
-            .compute(plan.as_ref(), &StatisticsArgs::new())?
-            .num_rows;
-        let partitions = execute_stream_partitioned(plan, self.state.task_ctx())?;
-        let inputs = partitions.into_iter().map(|batches| -> Rows {
-            let schema = self.staged.schema().clone();
-            let stored = batches.map(move |batch| {
-                let batch = batch?;
-                let columns = schema.fields().iter().zip(batch.columns());
-                let columns = columns
-                    .map(|(field, values)| cast_exact(field.name(), values, field.data_type()));
-                Ok(RecordBatch::try_new(
-                    schema.clone(),
-                    columns.collect::<Result<_>>()?,
-                )?)
-            });
-            stored.boxed()
-        });
-        Ok((inputs.collect(), estimate.get_value().copied().unwrap_or(0)))
+    /// Writes `rows` as data files, here or on workers.
+    pub fn write<'a>(
+        &'a self,
+        rows: &'a LogicalPlan,
+        mut fill: Fill,
+    ) -> BoxFuture<'a, Result<Vec<NewFile>>> {
+        Box::pin(async move {
+            if let Some(job) = Offload::offer(&self.state, rows, true).await? {
+                return job.write(self, fill).await;
+            }
+            let plan = self.state.create_physical_plan(rows).await?;
+            let estimate = StatisticsContext::new()
+                .compute(plan.as_ref(), &StatisticsArgs::new())?
+                .num_rows;
+            fill.expected_rows = (fill.expected_rows).max(*estimate.get_value().unwrap_or(&0));
+            let sink = self.sink(rows, fill).await?;
+            let inputs = execute_stream_partitioned(plan, self.state.task_ctx())?.into_iter();
+            let inputs = inputs.map(|rows| as_stored(rows, self.staged.schema().clone()));
+            let inputs = match sink.sorts_all && sink.layout.order.is_empty() {
+                // Each input would get files of its own.
+                true => vec![
+                    futures::stream::iter(inputs.collect_vec())
+                        .flatten()
+                        .boxed(),
+                ],
+                false => inputs.collect(),
+            };
+            write_clustered(&sink, inputs).await
+        })
+    }
+
+    /// Writes the rows of each of `groups`, which come from files, into files that do not overlap.
+    pub(super) async fn write_again(&self, groups: Vec<LogicalPlan>) -> Result<Vec<Vec<NewFile>>> {
+        let mut writer = self.clone();
+        if groups.len() > 1 && Offload::of(&self.state).is_some() {
+            let all = groups.iter().cloned().map(Arc::new).collect();
+            let all = LogicalPlan::Union(Union::try_new(all)?);
+            writer.state = Offload::spreading(&self.state, &all).await?;
+        }
+        let at_once = match Offload::is_spreading(&writer.state) {
+            true => JOBS_AT_ONCE,
+            false => 1,
+        };
+        let writes = groups.iter().map(|rows| writer.write(rows, Fill::AGAIN));
+        let writes = futures::stream::iter(writes.collect_vec());
+        writes.buffered(at_once).try_collect().await
     }
 
     /// Where `rows` go. A curve is fitted to the rows that follow it.
-    pub(super) async fn sink(&self, rows: &LogicalPlan, expected_rows: usize) -> Result<Sink> {
+    pub(super) async fn sink(&self, rows: &LogicalPlan, fill: Fill) -> Result<Sink> {
         let mut layout = self.layout.clone();
         if !layout.curve.is_empty() {
             let position = z_order(&self.state, rows, &layout.curve).await?;
@@ -110,14 +156,20 @@ impl Writer {
                 .create_physical_expr(position, &self.staged.schema().clone().try_into()?)?;
             Arc::make_mut(&mut layout)
                 .order
-                .push(PhysicalSortExpr::new_default(position));
+                .push(PhysicalSortExpr::new_default(position).nulls_last());
         }
         Ok(Sink {
             state: self.state.clone(),
             staged: self.staged.clone(),
             layout,
-            expected_rows,
-            sorts_all: false,
+            expected_rows: fill.expected_rows,
+            sorts_all: fill.sorts_all,
+            first_run: 0,
         })
     }
+}
+
+/// The leading columns of `rows`, in the stored types.
+pub(super) fn as_stored(rows: SendableRecordBatchStream, schema: SchemaRef) -> Rows {
+    rows.map(move |batch| cast_batch(&batch?, &schema)).boxed()
 }

@@ -12,7 +12,7 @@ use super::FileSizes;
 const FAN_IN: usize = 8;
 /// The newest files of a class are left alone, since corrections and overwrites mostly hit them.
 const SPARED: usize = 4;
-const SMALL_BYTES: u64 = 16 << 20;
+pub(super) const SMALL_BYTES: u64 = 16 << 20;
 /// Room for two of the largest files, however wide their rows.
 const GROUP_BYTES: u64 = 384 << 20;
 

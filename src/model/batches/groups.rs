@@ -11,9 +11,12 @@ use super::source::BatchSource;
 use crate::error::{Error, Result};
 use crate::strategy::{Batch, Spool};
 use crate::task::joined;
+use crate::write::{JOBS_AT_ONCE, Offload};
 
 /// Rows that wait for their write count against the memory limit, and would spill beyond it.
 const GROUP_BYTES: usize = 256 << 20;
+/// The files of a group that workers write, enough for all of them to have some.
+const SPREAD_FILES: usize = 128;
 /// The most work that a killed backfill loses.
 const GROUP_TIME: Duration = Duration::from_secs(30);
 
@@ -45,9 +48,15 @@ pub(super) struct Groups {
 
 impl Groups {
     pub fn new(source: BatchSource, batches: Vec<Batch>) -> Self {
-        let most_rows = source.attempt.model.file_sizes.file_rows / 4 * 3;
+        let (state, file_rows) = (
+            source.attempt.scope.state(),
+            source.attempt.model.file_sizes.file_rows,
+        );
+        let (most_rows, at_once) = match Offload::is_spreading(state) {
+            true => (file_rows * SPREAD_FILES, JOBS_AT_ONCE),
+            false => (file_rows / 4 * 3, state.config().target_partitions() + 1),
+        };
         let most_bytes = GROUP_BYTES.min(source.attempt.planner().budget().limit() / 4);
-        let at_once = source.attempt.scope.state().config().target_partitions() + 1;
         let results = futures::stream::iter(batches).map(move |batch| {
             let (source, own) = (source.clone(), batch.clone());
             let task = SpawnedTask::spawn(async move { source.evaluate(&own).await });

@@ -48,7 +48,7 @@ pub(in crate::model) struct Runner<'a> {
 
 impl<'a> Runner<'a> {
     pub async fn run(
-        attempt: Attempt,
+        mut attempt: Attempt,
         settings: &'a Microbatch,
         choice: &Batches,
         rebuild: bool,
@@ -65,6 +65,7 @@ impl<'a> Runner<'a> {
         if attempt.model.hooks.pre.is_empty() {
             checked?;
         }
+        attempt.scope = source.scope_for(&build).boxed().await;
         let mut upstream = Vec::new();
         for table in attempt.scope.tables_beside(&attempt.name) {
             upstream.extend(Ledger::stored_in(&table).await?);

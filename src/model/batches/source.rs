@@ -8,11 +8,13 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use itertools::Itertools;
 
+use crate::catalog::Scope;
 use crate::error::Result;
 use crate::model::attempt::Attempt;
 use crate::model::context::TimedInput;
 use crate::strategy::{Batch, Microbatch, ReplaceBatches, Spool, conform};
 use crate::table::{TableVersion, stored_schema};
+use crate::write::Offload;
 
 /// A microbatch model's query, against one version of each table.
 #[derive(Clone)]
@@ -45,6 +47,19 @@ impl BatchSource {
         let spool = self.attempt.planner().evaluate_where(rows, within).await;
         self.attempt.scope.meter().finished_batch();
         spool
+    }
+
+    /// The scope in which to build `batches`. Each may be too small for workers, where all together are not.
+    pub async fn scope_for(&self, batches: &[Batch]) -> Scope {
+        let scope = self.attempt.scope.clone();
+        if let [first, .., last] = batches
+            && Offload::of(scope.state()).is_some()
+            // An error here is one that a batch will report.
+            && let Ok((whole, _)) = self.plan(&first.until(last)).await
+        {
+            return scope.clone().spreading(&whole).await.unwrap_or(scope);
+        }
+        scope
     }
 
     /// Fails if the model cannot be planned for either end of `batches`, rather than once for each.

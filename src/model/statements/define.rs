@@ -166,11 +166,7 @@ impl<'a> Executor<'a> {
             (true, Existing::Keep) => return Ok(nothing()),
             _ => {}
         }
-        let rows = self
-            .scope
-            .planner()
-            .evaluate(self.rows_of(body).await?)
-            .await?;
+        let rows = self.scope.planner().hold(self.rows_of(body).await?).await?;
         catalog.temporary.write().insert(name, rows.plan());
         Ok((super::count(rows.rows() as u64)?, Figures::default()))
     }

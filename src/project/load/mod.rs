@@ -129,6 +129,10 @@ impl Opened {
         if let Some(lake) = options.absolute_lake()? {
             profile.chosen.lake = lake;
         }
+        let target = &mut profile.chosen;
+        let cluster = options.cluster.clone().or(target.cluster.take());
+        target.cluster = cluster.filter(|url| !url.eq_ignore_ascii_case("none"));
+        target.cluster_threshold = options.cluster_threshold.or(target.cluster_threshold);
         self.scope = (self.scope.clone())
             .with_global("target", &profile.chosen.context())
             .with_global("project_name", &self.name.as_str().into());

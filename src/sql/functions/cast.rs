@@ -112,17 +112,23 @@ fn choose(value: Typed, to: &DataType, on_failure: OnFailure) -> Expr {
     if from == to || from.is_null() || (on_failure == OnFailure::Error && arrow_agrees(from, to)) {
         return cast(value.expr, to.clone());
     }
+    let plain = from.clone();
+    kernel(to, on_failure)
+        .fallible(on_failure == OnFailure::Error && plain.is_string())
+        .call([convert(value, &plain)])
+}
+
+/// The cast of any value.
+pub(in crate::sql) fn kernel(to: &DataType, on_failure: OnFailure) -> Kernel {
     let name = match on_failure {
         OnFailure::Error => format!("to_{to}"),
         OnFailure::Null => format!("try_to_{to}"),
     };
-    let (plain, target) = (from.clone(), to.clone());
+    let target = to.clone();
     Kernel::over_arrays(name, to.clone(), move |args| {
         convert::array(&args[0], &target, on_failure)
     })
-    .fallible(on_failure == OnFailure::Error && plain.is_string())
     .with_preimage(convert::instant::preimage)
-    .call([convert(value, &plain)])
 }
 
 /// Whether Arrow's cast is right, also when the optimizer moves it to the other side of a comparison.

@@ -29,6 +29,8 @@ pub(in crate::sql) struct Kernel {
     run: Arc<Run>,
     preimage: Option<Arc<Preimage>>,
     fallible: bool,
+    #[cfg(feature = "cluster")]
+    pub stamp: crate::sql::typing::recipe::Stamp,
 }
 
 impl Kernel {
@@ -43,6 +45,8 @@ impl Kernel {
             run: Arc::new(run),
             preimage: None,
             fallible: false,
+            #[cfg(feature = "cluster")]
+            stamp: Default::default(),
         }
     }
 
@@ -108,6 +112,11 @@ impl Kernel {
     pub fn is_fallible(expr: &Expr) -> bool {
         matches!(expr, Expr::ScalarFunction(call)
             if call.func.inner().downcast_ref::<Self>().is_some_and(|kernel| kernel.fallible))
+    }
+
+    #[cfg(feature = "cluster")]
+    pub fn returns(&self) -> &DataType {
+        &self.returns
     }
 
     pub fn call(self, args: impl Into<Vec<Expr>>) -> Expr {

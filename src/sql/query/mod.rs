@@ -16,6 +16,7 @@ mod cte;
 mod from;
 mod group;
 mod join;
+pub(super) mod kernels;
 mod label;
 mod nodes;
 mod order;

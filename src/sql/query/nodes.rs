@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::DataType;
-use datafusion::arrow::row::{RowConverter, SortField};
 use datafusion::common::{Column, DFSchema, NullEquality, Result, TableReference, UnnestOptions};
 use datafusion::functions_window::row_number::row_number_udwf;
 use datafusion::logical_expr::expr::WindowFunction;
@@ -13,9 +12,9 @@ use datafusion::logical_expr::{
     Projection, SortExpr, SubqueryAlias, Union, Unnest, Window, WindowFrame,
 };
 
+use super::kernels;
 use crate::sql::functions::Typed;
 use crate::sql::functions::cast::convert;
-use crate::sql::functions::kernel::Kernel;
 
 pub(super) fn one_row() -> LogicalPlan {
     LogicalPlan::EmptyRelation(EmptyRelation {
@@ -167,7 +166,7 @@ pub(super) fn union(mut branches: Vec<LogicalPlan>) -> Result<LogicalPlan> {
 
 /// The same value, of which DataFusion assumes nothing: it may be NULL, and may repeat.
 pub(super) fn opaque(value: Typed) -> Expr {
-    Kernel::new("same", value.data_type, |args| Ok(args[0].clone())).call([value.expr])
+    kernels::same(value.data_type).call([value.expr])
 }
 
 /// Replaces each of the `lists` with its items, side by side.
@@ -191,15 +190,6 @@ pub(super) fn unnest(
 /// Whether each value on the left is not distinct from its like on the right, as a key that a join
 /// can hash. DataFusion forgets that NULL matches NULL when it reorders inner joins.
 pub(super) fn alike(left: Vec<Expr>, right: Vec<Expr>) -> Expr {
-    let key = |values: Vec<Expr>| {
-        let kernel = Kernel::over_arrays("row_key", DataType::Binary, |args| {
-            let fields = args
-                .iter()
-                .map(|arg| SortField::new(arg.data_type().clone()));
-            let rows = RowConverter::new(fields.collect())?.convert_columns(args)?;
-            Ok(Arc::new(rows.try_into_binary()?))
-        });
-        kernel.call(values)
-    };
+    let key = |values: Vec<Expr>| kernels::row_key().call(values);
     key(left).eq(key(right))
 }

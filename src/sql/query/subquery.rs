@@ -6,11 +6,8 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::AsArray;
-use datafusion::arrow::datatypes::{DataType, Int64Type};
-use datafusion::common::{
-    DFSchema, Result, ScalarValue, Spans, exec_err, plan_datafusion_err, plan_err,
-};
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::{DFSchema, Result, ScalarValue, Spans, plan_datafusion_err, plan_err};
 use datafusion::functions_aggregate::count::count_udaf;
 use datafusion::functions_aggregate::first_last::first_value_udaf;
 use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
@@ -27,7 +24,6 @@ use super::typed::{column_of, is_name};
 use super::{Planner, nodes};
 use crate::sql::errors;
 use crate::sql::functions::cast::convert;
-use crate::sql::functions::kernel::Kernel;
 use crate::sql::functions::{Typed, common_type};
 use crate::sql::syntax::{self, binary, call, number};
 
@@ -266,13 +262,7 @@ impl Planner<'_> {
         let first = first_value_udaf().call(nodes::columns(&rows));
         let [value, count] = self.summary(plan, rows, [first, count_rows()])?;
         // The check comes after the join, so that it sees only the keys that the outer query has.
-        let kernel = Kernel::over_arrays("only_row", value.data_type.clone(), |args| {
-            let mut counts = args[1].as_primitive::<Int64Type>().iter();
-            if counts.any(|count| count > Some(1)) {
-                return exec_err!("a subquery that is used as a value gave more than one row");
-            }
-            Ok(Arc::clone(&args[0]))
-        });
+        let kernel = super::kernels::only_row(value.data_type.clone());
         let expr = kernel.call([value.expr, count.expr]);
         Ok(Typed { expr, ..value })
     }

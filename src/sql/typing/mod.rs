@@ -2,6 +2,8 @@
 //! what that leaves. Macros expand here, once the types of their arguments are final.
 
 mod guard;
+#[cfg(feature = "cluster")]
+pub(super) mod recipe;
 
 use std::mem;
 
@@ -33,6 +35,14 @@ pub(super) fn output_type(found: &DataType) -> DataType {
     }
 }
 
+/// Whether the call's kernel holds expressions, where others are given their values.
+fn compiles_its_arguments(call: &Expr) -> bool {
+    match call {
+        Expr::ScalarFunction(call) => call.name() == "try",
+        other => matches!(other, Expr::HigherOrderFunction(_)),
+    }
+}
+
 struct Typer<'a> {
     schema: &'a DFSchema,
     /// The parts of the whole expression, before any macro has repeated its arguments.
@@ -42,17 +52,36 @@ struct Typer<'a> {
 impl Typer<'_> {
     #[recursive::recursive]
     fn expr(&self, expr: Expr) -> Result<Expr> {
-        match expr {
-            Expr::Alias(alias) => self.expr(*alias.expr),
-            Expr::HigherOrderFunction(call) => {
-                list::lambda::typed(call, self.schema, &|part| self.expr(part))
-            }
-            other => {
-                let parts = other.map_children(|part| self.expr(part).map(Transformed::yes))?;
-                let node = self.node(parts.data)?;
-                Ok(TypeCoercionRewriter::new(self.schema).f_up(node)?.data)
-            }
+        let expr = match expr {
+            Expr::Alias(alias) => return self.expr(*alias.expr),
+            whole if compiles_its_arguments(&whole) => whole,
+            other => self.parts(other)?,
+        };
+        #[cfg(feature = "cluster")]
+        if !matches!(expr, Expr::Column(_) | Expr::Literal(..)) {
+            let node = std::sync::Arc::new(recipe::Node::of(&expr, self.schema)?);
+            let typed = self.step(expr)?;
+            node.stamp(&typed)?;
+            return Ok(typed);
         }
+        self.step(expr)
+    }
+
+    fn parts(&self, expr: Expr) -> Result<Expr> {
+        Ok((expr.map_children(|part| self.expr(part).map(Transformed::yes)))?.data)
+    }
+
+    /// Types a node whose parts are typed, unless it compiles them.
+    fn step(&self, expr: Expr) -> Result<Expr> {
+        let expr = match expr {
+            Expr::HigherOrderFunction(call) => {
+                return list::lambda::typed(call, self.schema, &|part| self.expr(part));
+            }
+            whole if compiles_its_arguments(&whole) => self.parts(whole)?,
+            other => other,
+        };
+        let node = self.node(expr)?;
+        Ok(TypeCoercionRewriter::new(self.schema).f_up(node)?.data)
     }
 
     fn node(&self, mut expr: Expr) -> Result<Expr> {

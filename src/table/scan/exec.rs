@@ -22,29 +22,29 @@ use super::read::{Piece, Reader};
 
 #[derive(Debug)]
 pub(super) struct Scan {
-    reader: Arc<Reader>,
-    partitions: Vec<Vec<Piece>>,
+    pub reader: Arc<Reader>,
+    pub partitions: Vec<Vec<Piece>>,
+}
+
+/// Each partition gets one run of neighbouring row groups, so that ordered files give ordered
+/// partitions that do not overlap, and a clustered write needs no sort.
+pub(super) fn dealt(pieces: Vec<Piece>, partitions: usize) -> Vec<Vec<Piece>> {
+    let total: u64 = pieces.iter().map(Piece::len).sum();
+    let mut before = 0;
+    let shares = pieces.into_iter().chunk_by(|piece| {
+        let middle = before + piece.len() / 2;
+        before += piece.len();
+        u128::from(middle) * partitions as u128 / u128::from(total)
+    });
+    let shares = shares.into_iter().map(|(_, share)| share.collect());
+    shares.pad_using(1, |_| Vec::new()).collect()
 }
 
 impl Scan {
-    /// Each partition gets one run of neighbouring row groups, so that ordered files give ordered
-    /// partitions that do not overlap, and a clustered write needs no sort.
     pub fn new(reader: Reader, pieces: Vec<Piece>, partitions: usize) -> Self {
-        let total: u64 = pieces.iter().map(Piece::len).sum();
-        let mut before = 0;
-        let shares = pieces.into_iter().chunk_by(|piece| {
-            let middle = before + piece.len() / 2;
-            before += piece.len();
-            u128::from(middle) * partitions as u128 / u128::from(total)
-        });
-        let mut partitions: Vec<Vec<_>> = shares
-            .into_iter()
-            .map(|(_, share)| share.collect())
-            .collect();
-        partitions.resize_with(partitions.len().max(1), Vec::new);
         Self {
             reader: Arc::new(reader),
-            partitions,
+            partitions: dealt(pieces, partitions),
         }
     }
 

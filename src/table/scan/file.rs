@@ -39,7 +39,7 @@ pub(crate) struct DataFile {
     pub(super) logged_as: Option<(Location, String)>,
     /// The key for which a lookup found no sound index.
     pub(super) broken_index: OnceLock<IndexedKey>,
-    vector: Option<DeletionVector>,
+    pub(super) vector: Option<DeletionVector>,
     dead: OnceCell<RoaringTreemap>,
     footer: OnceCell<Footer>,
     paged_footer: OnceCell<Footer>,

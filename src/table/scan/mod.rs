@@ -13,6 +13,8 @@ mod file_set;
 mod footer;
 mod funnel;
 mod indexed;
+#[cfg(feature = "cluster")]
+mod portable;
 mod provider;
 mod read;
 
@@ -25,4 +27,6 @@ pub(crate) use file_set::FileSet;
 pub(super) use footer::Footer;
 pub(crate) use funnel::Funnels;
 pub use funnel::PruningStep;
+#[cfg(feature = "cluster")]
+pub(crate) use portable::{PlannedScan, PortableScan};
 pub(crate) use provider::{FILE, FileTable, ROW};

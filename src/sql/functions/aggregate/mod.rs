@@ -31,6 +31,8 @@ use super::{any_arguments, json};
 pub(in crate::sql) use call::Call;
 use pick::{End, Nulls};
 use quantile::Method;
+#[cfg(feature = "cluster")]
+pub(in crate::sql) use reduce::Frames;
 use statistics::Paired;
 
 type Expand = fn(Call) -> Result<Expr>;
@@ -210,7 +212,7 @@ pub(super) fn names<'a>() -> impl Iterator<Item = &'a str> {
     MACROS.iter().map(|(name, _)| *name)
 }
 
-pub(super) fn named(name: &str) -> Option<Arc<AggregateUDF>> {
+pub(in crate::sql) fn named(name: &str) -> Option<Arc<AggregateUDF>> {
     let (name, _) = find(name)?;
     Some(Arc::new(Macro { name }.into()))
 }
@@ -239,7 +241,7 @@ pub(in crate::sql) fn expand(mut expr: Expr, schema: &DFSchema) -> Result<Expr> 
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Macro {
+pub(super) struct Macro {
     name: &'static str,
 }
 

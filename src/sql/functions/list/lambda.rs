@@ -155,7 +155,7 @@ fn with_types(lambda: &Lambda, types: &[DataType]) -> Result<Expr> {
 
 /// A call until it is typed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-struct Function {
+pub(in crate::sql) struct Function {
     name: &'static str,
     kind: Kind,
 }

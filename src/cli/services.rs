@@ -1,0 +1,136 @@
+//! `accrete scheduler` and `accrete executor`.
+
+use std::net::IpAddr;
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use clap::Args;
+
+use super::{Failure, Session};
+
+#[derive(Args)]
+#[cfg_attr(not(feature = "cluster"), expect(dead_code))]
+pub(super) struct SchedulerArgs {
+    /// The address to listen on. Whoever reaches it can run anything on the executors
+    #[arg(long, value_name = "IP", default_value = "127.0.0.1")]
+    bind: IpAddr,
+    /// The port, or 0 for any that is free
+    #[arg(long, default_value = "50050")]
+    port: u16,
+    /// How long an executor may be silent before its tasks go to others; at least 7s
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = humantime::parse_duration)]
+    executor_timeout: Duration,
+}
+
+#[derive(Args)]
+#[cfg_attr(not(feature = "cluster"), expect(dead_code))]
+pub(super) struct ExecutorArgs {
+    /// The address to listen on. Whoever reaches it can read the rows of running jobs
+    #[arg(long, value_name = "IP", default_value = "127.0.0.1")]
+    bind: IpAddr,
+    /// The port, or 0 for any that is free
+    #[arg(long, default_value = "50051")]
+    port: u16,
+    /// The name by which the driver and other executors reach this one [default: its address]
+    #[arg(long, value_name = "HOST")]
+    advertise: Option<String>,
+    /// How many tasks run at once [default: one per core]
+    #[arg(long, value_name = "N")]
+    tasks: Option<NonZeroUsize>,
+    /// Where shuffled rows lie [default: TMPDIR, or /var/tmp]
+    #[arg(long, value_name = "DIR")]
+    work_dir: Option<std::path::PathBuf>,
+}
+
+#[cfg(feature = "cluster")]
+pub(super) use running::{executor, scheduler};
+
+#[cfg(not(feature = "cluster"))]
+pub(super) use {lacking as executor, lacking as scheduler};
+
+#[cfg(not(feature = "cluster"))]
+pub(super) async fn lacking<T>(_: &Session, _: T) -> Result<(), Failure> {
+    Err(Failure::invocation(
+        "this build of accrete has no cluster support; install it with `--features cluster`",
+    ))
+}
+
+#[cfg(feature = "cluster")]
+mod running {
+    use accrete::Project;
+    use accrete::cluster::{Cluster, Executor, Scheduler};
+    use parking_lot::Mutex;
+
+    use super::super::globals::Level;
+    use super::super::log::Logger;
+    use super::*;
+
+    pub async fn scheduler(session: &Session, args: SchedulerArgs) -> Result<(), Failure> {
+        let scheduler = Scheduler::bind((args.bind, args.port).into())?;
+        let address = scheduler.address();
+        announce(
+            &session.log,
+            args.bind,
+            &format!("The scheduler listens at http://{address}"),
+        );
+        let scheduler = scheduler.with_executor_timeout(args.executor_timeout);
+        scheduler.run().await.map_err(Failure::query)
+    }
+
+    pub async fn executor(session: &Session, args: ExecutorArgs) -> Result<(), Failure> {
+        let (engine, project) = session.engine()?;
+        let named = project.as_ref().and_then(Project::cluster);
+        let named = named.or(session.options.cluster.as_deref());
+        let cluster = Cluster::new(named.filter(|url| *url != "none").unwrap_or("127.0.0.1"))?;
+        let mut executor = Executor::bind((args.bind, args.port).into(), cluster.clone())?;
+        if let Some(host) = args.advertise {
+            executor = executor.with_advertised_host(host);
+        }
+        if let Some(tasks) = args.tasks {
+            executor = executor.with_tasks(tasks);
+        }
+        if let Some(folder) = args.work_dir {
+            executor = executor.with_work_dir(folder);
+        }
+        let line = format!("The executor {} works for {cluster}", executor.name());
+        announce(&session.log, args.bind, &line);
+        engine.run_executor(executor).await.map_err(Failure::query)
+    }
+
+    fn announce(logger: &Logger, address: IpAddr, line: &str) {
+        logger.note(line);
+        if !address.is_loopback() {
+            logger.warning("Ballista authenticates no one and encrypts nothing; let only trusted machines reach this port");
+        }
+        let relay = Relay(logger.clone(), Mutex::default());
+        _ = log::set_logger(Box::leak(Box::new(relay)));
+        log::set_max_level(match logger.shows(Level::Debug) {
+            true => log::LevelFilter::Info,
+            false => log::LevelFilter::Warn,
+        });
+    }
+
+    /// Passes on what Ballista logs. A line that it repeats, as while it waits for a scheduler, comes once.
+    struct Relay(Logger, Mutex<String>);
+
+    impl log::Log for Relay {
+        fn enabled(&self, about: &log::Metadata<'_>) -> bool {
+            about.target().starts_with("ballista")
+        }
+
+        fn log(&self, record: &log::Record<'_>) {
+            let line = record.args().to_string();
+            if !self.enabled(record.metadata())
+                || std::mem::replace(&mut *self.1.lock(), line.clone()) == line
+            {
+                return;
+            }
+            match record.level() <= log::Level::Warn {
+                true => self.0.warning(&accrete::cluster::readable(&line)),
+                false => self.0.note(&line),
+            }
+        }
+
+        fn flush(&self) {}
+    }
+}

@@ -1,0 +1,95 @@
+//! Runs large models on [Apache Ballista](https://datafusion.apache.org/ballista/).
+//!
+//! An engine that is [given a cluster](crate::Engine::with_cluster) is its *driver*. It plans and
+//! prunes as ever, and hands each large plan to the [`Scheduler`] as a job. [`Executor`]s read and
+//! write the lake themselves, and the driver commits their files.
+//!
+//! ```no_run
+//! use accrete::cluster::Cluster;
+//! use accrete::{Engine, Model};
+//!
+//! # async fn example() -> accrete::Result<()> {
+//! let engine = Engine::open("s3://analytics/lake")?.with_cluster(Cluster::new("10.0.0.5:50050")?);
+//! let events = Model::sql("events", "from read_parquet('s3://analytics/raw/*.parquet')");
+//! println!("{:?}", engine.run(&events).await?.cluster_tasks);
+//! # Ok(())
+//! # }
+//! ```
+
+mod driver;
+mod failure;
+mod peers;
+mod plan;
+mod service;
+mod settings;
+
+use std::fmt;
+
+use url::Url;
+
+pub(crate) use driver::Run;
+pub use service::{Executor, Scheduler};
+
+use crate::error::{Error, Result};
+
+/// Ballista's usual port for a scheduler.
+const PORT: u16 = 50050;
+/// A few seconds' work for one machine, and several times what the jobs of a merge cost in waiting.
+const THRESHOLD: u64 = 2_000_000_000;
+
+/// Where a scheduler listens, and which work is worth sending there. It displays as its URL.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Cluster {
+    host: String,
+    port: u16,
+    threshold: u64,
+}
+
+impl Cluster {
+    /// The scheduler at `host`, `host:port` or `http://host:port`. The port is 50050 by default.
+    pub fn new(url: &str) -> Result<Self> {
+        let (scheme, rest) = url.trim().split_once("://").unwrap_or(("http", url.trim()));
+        // No scheme that has a port of its own, which would hide `:80`.
+        let parsed = Url::parse(&format!("df://{rest}")).ok().filter(|url| {
+            ["http", "df"].contains(&scheme.to_lowercase().as_str())
+                && !rest.contains(['@', '?', '#'])
+                && ["", "/"].contains(&url.path())
+        });
+        let found = parsed.and_then(|url| {
+            Some(Self {
+                host: url.host_str()?.to_owned(),
+                port: url.port().unwrap_or(PORT),
+                threshold: THRESHOLD,
+            })
+        });
+        // The text may hold a password.
+        found.ok_or_else(|| {
+            Error::Config(
+                "a cluster is named by its scheduler, as in http://10.0.0.5:50050, with no login, path or TLS".into(),
+            )
+        })
+    }
+
+    /// Keeps a plan in process if it decodes less than this, after pruning. The default is 2 GB, and
+    /// 0 forces every write onto the cluster, for tests.
+    pub fn with_threshold(self, bytes: u64) -> Self {
+        Self {
+            threshold: bytes,
+            ..self
+        }
+    }
+}
+
+impl fmt::Display for Cluster {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "http://{}:{}", self.host, self.port)
+    }
+}
+
+/// A line of Ballista's log, with the failure of a task in plain words if it holds one.
+pub fn readable(line: &str) -> String {
+    let failure = failure::Failure::within(line);
+    failure.map_or(line.into(), |it| {
+        format!("a task failed: {}", Error::from(it))
+    })
+}

@@ -1,0 +1,133 @@
+//! Operators that go wrong if tasks share them carelessly, or that DataFusion does not encode in full.
+
+use std::sync::Arc;
+
+use accrete::datafusion::arrow::array::{ArrayRef, Int64Array, RecordBatch};
+use accrete::strategy::Merge;
+
+use crate::services::Services;
+use crate::twins::{Twins, model};
+
+async fn twins_with_inputs(services: &Services) -> Twins {
+    let twins = Twins::on(services.forced());
+    let big = "select i as id, nullif(i % 37, 0) as k, 'n' || i % 11 as name, case when i % 4 > 0 then i * 0.25 end as x
+               from range(3000) t(i)";
+    twins.land(&model("big", big)).await;
+    twins
+        .land(&model(
+            "small",
+            "select i * 5 as k, 'n' || i as name from range(12) t(i)",
+        ))
+        .await;
+    twins
+}
+
+async fn same_rows(queries: &[&str]) {
+    let services = Services::start();
+    let twins = twins_with_inputs(&services).await;
+    for (at, query) in queries.iter().enumerate() {
+        println!("{query}");
+        let name = format!("q{at}");
+        twins.run(&name, &model(&name, query)).await;
+    }
+    twins.assert_both_worked(&services);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn joins() {
+    same_rows(&[
+        "select id, s.name from big left join small s using (k)",
+        "select s.k, id from small s left join big using (k)",
+        "select s.k, id from small s full join big b on upper(b.name) = upper(s.name) and id < 50",
+        "select s.k, id from small s left join big on id * 100 < s.k * s.k - 1000",
+        "select a.id, b.id as other from big a join big b on a.id + 1 = b.id * 2",
+        "from small where k not in (select k from big where k > 0)",
+        "from small where k not in (select k from big)",
+        "from small s where not exists (from big where big.k = s.k)",
+        "select id, (select max(k) from small s where s.name = big.name) as top from big",
+        "select id, s.k from big asof join small s on big.id >= s.k",
+        "select count(*) as n, count(distinct s.id) as ids from big, (select id from big order by random() limit 3) s",
+        "select k from big join small using (k) union all select 1 union all select count(*) from big union all select k from small",
+    ])
+    .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn groups_windows_and_limits() {
+    same_rows(&[
+        "select k, avg(x) as a, avg(x::decimal(12, 4)) as b, median(id) as c, count(distinct name) as d,
+                string_agg(id, ',' order by id desc) as e, arg_max(name, id) as f, sum(id) filter (x > 9) as g
+         from big group by rollup (k)",
+        "select k, count(*) as n from (select k from big group by k union all select k from small group by k) group by k",
+        "select id, lag(x) over (partition by k order by id) as a, lag(x) over (partition by k order by id desc) as b,
+                median(id) over (partition by name order by id rows 2 preceding) as c from big",
+        "select id, sum(id) over (partition by k) as total, row_number() over (order by id desc) as n from big where k = 3",
+        "select id, lag(x ignore nulls) over w as a, lag(x) over w as b, count(*) filter (x > 100) over w as c,
+                sum(id) filter (x > 100) over w as d from big window w as (partition by k order by id)",
+        "from big qualify row_number() over (partition by lower(name) order by id desc) = 1",
+        "select name, count(*) as n from (from big order by id desc limit 20 offset 5) group by name",
+        "select distinct on (k) k, id from big order by k, id desc",
+        "select id, unnest(list_transform(range(k % 3), lambda n: n + id)) as n, try(name[2:]::int / 0 + 1) as t from big",
+        "from (from big where name ~ 'n[0-9]') where name[2:]::int > 8 and regexp_replace(name, 'n', 'm') <> 'm1'",
+        "from big where id < 0",
+    ])
+    .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_driver_computes_what_executors_cannot() {
+    let services = Services::start();
+    let twins = twins_with_inputs(&services).await;
+    let (csv, hive) = (
+        format!("{}/names.csv", twins.url),
+        format!("{}/hive", twins.url),
+    );
+    let copy =
+        format!("copy big to '{csv}'; copy big to '{hive}' (format parquet, partition_by (name))");
+    twins.local.execute(&copy).await.unwrap();
+    let own =
+        RecordBatch::try_from_iter([("k", Arc::new(Int64Array::from(vec![3, 4])) as ArrayRef)])
+            .unwrap();
+    for engine in [&twins.local, &twins.remote] {
+        engine.register_batches("own", vec![own.clone()]).unwrap();
+    }
+    let query = format!(
+        "with recursive steps(k) as (select 1 union all select k + 1 from steps where k < 9)
+         select h.id, h.name, c.x from read_parquet('{hive}/*/*.parquet', hive_partitioning = true) h
+         join '{csv}' c using (id) join steps on steps.k = h.k join own on own.k = h.k where h.name <> 'n3'"
+    );
+    assert!(
+        twins
+            .run("mixed", &model("mixed", &query))
+            .await
+            .figures
+            .rows_inserted
+            > 100
+    );
+
+    let query = "select id, list(id) filter (x > 700) over (partition by k order by id) as v from big";
+    let outcome = twins.run_with("windowed", &model("windowed", query), false).await;
+    assert!(outcome.warnings[0].contains("FILTER"), "{:?}", outcome.warnings);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn errors_read_as_they_do_in_process() {
+    let services = Services::start();
+    let twins = twins_with_inputs(&services).await;
+    let models = [
+        model("t", "select if(id = 2999, name, '1')::int as n from big"),
+        model("t", "select if(id = 2999, 0, id) as id from big").incremental(Merge::new("id")),
+        model(
+            "t",
+            "select id, (select id from big where id > 2000) as other from big",
+        ),
+    ];
+    for model in models {
+        let expected = twins.local.run(&model).await.unwrap_err().to_string();
+        assert_eq!(
+            twins.remote.run(&model).await.unwrap_err().to_string(),
+            expected
+        );
+        assert!(twins.remote.query("from t").await.is_err());
+    }
+}
