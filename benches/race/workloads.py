@@ -26,6 +26,7 @@ class Workload:
     updates: str  # which old rows an increment corrects: none, recent or scattered
     key: str | None = None
     filter: str = HIGH_WATER
+    cluster_by: str = "occurred_at"
 
 
 WORKLOADS = {
@@ -34,6 +35,8 @@ WORKLOADS = {
     "merge_scattered": Workload("merge", "scattered", "event_id"),
     "merge_uuid": Workload("merge", "recent", "event_uuid"),
     "overwrite": Workload("insert_overwrite", "none", filter=LAST_DAYS),
+    # Only on request: the peers do not sort, and a cluster must shuffle every row.
+    "shuffle": Workload("append", "none", cluster_by="user_id"),
 }
 
 
@@ -95,7 +98,7 @@ def write_project(root: Path, workload: Workload, engine: str) -> None:
     if workload.key:
         config["unique_key"] = workload.key
     if workload.strategy != "insert_overwrite":
-        config["cluster_by"] = ["occurred_at"]
+        config["cluster_by"] = [workload.cluster_by]
     elif engine == "dbt":  # dbt-duckdb has no insert_overwrite; this is its equivalent
         config |= {"incremental_strategy": "delete+insert", "unique_key": "event_date"}
     else:

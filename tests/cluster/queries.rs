@@ -63,7 +63,7 @@ async fn groups_windows_and_limits() {
                 median(id) over (partition by name order by id rows 2 preceding) as c from big",
         "select id, sum(id) over (partition by k) as total, row_number() over (order by id desc) as n from big where k = 3",
         "select id, lag(x ignore nulls) over w as a, lag(x) over w as b, count(*) filter (x > 100) over w as c,
-                sum(id) filter (x > 100) over w as d from big window w as (partition by k order by id)",
+                sum(id) filter (x > 100) over w as d, min(id) filter (x > 100) over (w rows 3 preceding) as e from big window w as (partition by k order by id)",
         "from big qualify row_number() over (partition by lower(name) order by id desc) = 1",
         "select name, count(*) as n from (from big order by id desc limit 20 offset 5) group by name",
         "select distinct on (k) k, id from big order by k, id desc",
@@ -105,9 +105,13 @@ async fn the_driver_computes_what_executors_cannot() {
             > 100
     );
 
-    let query = "select id, list(id) filter (x > 700) over (partition by k order by id) as v from big";
-    let outcome = twins.run_with("windowed", &model("windowed", query), false).await;
-    assert!(outcome.warnings[0].contains("FILTER"), "{:?}", outcome.warnings);
+    let query = "with recursive steps(id) as (select id from big union all select id + 2000 from steps where id < 2000) from steps";
+    let outcome = twins.run_with("steps", &model("steps", query), false).await;
+    assert!(
+        outcome.warnings[0].contains("recursive"),
+        "{:?}",
+        outcome.warnings
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -75,8 +75,16 @@ pub(in crate::cluster) struct Draft {
 impl Draft {
     /// No part is given to the driver until the draft is [divided](Self::divided).
     pub async fn new(plan: &LogicalPlan, site: Arc<Site>) -> Result<Self> {
-        let plan = windows::without_filters(plan.clone())?;
-        let plan = unoptimized(&site.state).create_physical_plan(&plan).await?;
+        let state = unoptimized(&site.state);
+        let plan = state.optimize(plan)?;
+        let site = Arc::new(Site {
+            window_filters: windows::filters(&plan, &state)?,
+            ..Site::clone(&site)
+        });
+        let plan = state
+            .query_planner()
+            .create_physical_plan(&plan, &state)
+            .await?;
         Ok(Self {
             size: size_of(&plan, &[]),
             plan,

@@ -33,6 +33,7 @@ mod windows;
 use std::sync::Arc;
 
 use datafusion::execution::{SessionState, TaskContext};
+use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_plan::ExecutionPlan;
 
 pub(super) use codec::{Codec, to_bytes};
@@ -57,6 +58,8 @@ pub(super) struct Site {
     pub meter: Arc<Meter>,
     /// Which of its stage's partitions the task has.
     pub task: usize,
+    /// Those of the plan that is being sent.
+    window_filters: Vec<PhysicalExprRef>,
 }
 
 impl Site {
@@ -68,6 +71,7 @@ impl Site {
             stores,
             meter,
             task: 0,
+            window_filters: Vec::new(),
         }
     }
 

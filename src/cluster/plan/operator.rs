@@ -32,7 +32,7 @@ use crate::wire::Blob;
 pub(in crate::cluster) struct Operator {
     pub name: String,
     node: Blob,
-    ignoring_nulls: Vec<usize>,
+    clauses: Vec<Option<windows::Clause>>,
 }
 
 /// An error says why an executor could not run `node` as it is meant.
@@ -62,11 +62,12 @@ pub(super) fn encode(node: &Plan, site: &Site) -> Result<Operator> {
         site,
         &Inputs(&inputs),
     )?;
-    let encoded = Operator { name: node.name().into(), node: Blob(encoded.encode_to_vec()), ignoring_nulls: windows::ignoring_nulls(node) };
+    let encoded = Operator {
+        name: node.name().into(),
+        node: Blob(encoded.encode_to_vec()),
+        clauses: windows::clauses(node, site)?,
+    };
     let decoded = decode(&encoded, &inputs, site)?;
-    if windows::clauses(node) != windows::clauses(&decoded) {
-        return plan_err!("a window function cannot be sent with its FILTER, unless it is a count, sum, avg, min or max");
-    }
     let line = |node: &Plan| displayable(node.as_ref()).one_line().to_string();
     let types = |node: &Plan| {
         let fields = node.schema().fields().clone();
@@ -80,8 +81,8 @@ pub(super) fn encode(node: &Plan, site: &Site) -> Result<Operator> {
 
 pub(super) fn decode(encoded: &Operator, inputs: &[Plan], site: &Site) -> Result<Plan> {
     let node: PhysicalPlanNode = message(&encoded.node)?;
-let node = node.try_into_physical_plan_with_converter(&site.context, site, &Inputs(inputs))?;
-windows::ignore_nulls(node, &encoded.ignoring_nulls)
+    let node = node.try_into_physical_plan_with_converter(&site.context, site, &Inputs(inputs))?;
+    windows::restore(node, &encoded.clauses, site)
 }
 
 /// Puts each input's position in its place.

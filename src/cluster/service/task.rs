@@ -162,9 +162,10 @@ fn failure(site: &Site, error: &DataFusionError) -> Failure {
     match causes().find_map(|cause| cause.downcast_ref()) {
         // Ballista's errors do not name their sources.
         Some(BallistaError::DataFusionError(inner)) => failure(site, inner),
-        Some(cause @ BallistaError::FetchFailed(..)) => {
-            Failure::Interrupted(format!("{} cannot fetch rows from another: {cause}", site.name))
-        }
+        Some(cause @ BallistaError::FetchFailed(..)) => Failure::Interrupted(format!(
+            "{} cannot fetch rows from another: {cause}",
+            site.name
+        )),
         Some(cause) => Failure::Refused(format!("on {}: {cause}", site.name)),
         None => match causes().find_map(|cause| cause.downcast_ref::<Error>()) {
             Some(ours) => Failure::at(&site.name, ours.clone()),
