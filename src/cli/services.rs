@@ -59,7 +59,6 @@ pub(super) async fn lacking<T>(_: &Session, _: T) -> Result<(), Failure> {
 mod running {
     use accrete::Project;
     use accrete::cluster::{Cluster, Executor, Scheduler};
-    use parking_lot::Mutex;
 
     use super::super::globals::Level;
     use super::super::log::Logger;
@@ -67,22 +66,24 @@ mod running {
 
     pub async fn scheduler(session: &Session, args: SchedulerArgs) -> Result<(), Failure> {
         let scheduler = Scheduler::bind((args.bind, args.port).into())?;
-        let address = scheduler.address();
-        announce(
-            &session.log,
-            args.bind,
-            &format!("The scheduler listens at http://{address}"),
-        );
-        let scheduler = scheduler.with_executor_timeout(args.executor_timeout);
+        let scheduler = scheduler.with_executor_timeout(args.executor_timeout)?;
+        let line = format!("The scheduler listens at http://{}", scheduler.address());
+        session.log.note(&line);
+        start_log(&session.log, args.bind);
         scheduler.run().await.map_err(Failure::query)
     }
 
     pub async fn executor(session: &Session, args: ExecutorArgs) -> Result<(), Failure> {
         let (engine, project) = session.engine()?;
-        let named = project.as_ref().and_then(Project::cluster);
-        let named = named.or(session.options.cluster.as_deref());
-        let cluster = Cluster::new(named.filter(|url| *url != "none").unwrap_or("127.0.0.1"))?;
-        let mut executor = Executor::bind((args.bind, args.port).into(), cluster.clone())?;
+        let named = session.options.cluster.as_deref();
+        let named = named.or(project.as_ref().and_then(Project::cluster));
+        if named.is_some_and(|url| url.eq_ignore_ascii_case("none")) {
+            return Err(Failure::invocation(
+                "an executor needs a scheduler; give its URL as --cluster",
+            ));
+        }
+        let cluster = Cluster::new(named.unwrap_or("127.0.0.1"))?;
+        let mut executor = Executor::bind((args.bind, args.port).into(), cluster)?;
         if let Some(host) = args.advertise {
             executor = executor.with_advertised_host(host);
         }
@@ -92,42 +93,32 @@ mod running {
         if let Some(folder) = args.work_dir {
             executor = executor.with_work_dir(folder);
         }
-        let line = format!("The executor {} works for {cluster}", executor.name());
-        announce(&session.log, args.bind, &line);
+        start_log(&session.log, args.bind);
         engine.run_executor(executor).await.map_err(Failure::query)
     }
 
-    fn announce(logger: &Logger, address: IpAddr, line: &str) {
-        logger.note(line);
+    fn start_log(logger: &Logger, address: IpAddr) {
         if !address.is_loopback() {
             logger.warning("Ballista authenticates no one and encrypts nothing; let only trusted machines reach this port");
         }
-        let relay = Relay(logger.clone(), Mutex::default());
-        _ = log::set_logger(Box::leak(Box::new(relay)));
-        log::set_max_level(match logger.shows(Level::Debug) {
-            true => log::LevelFilter::Info,
-            false => log::LevelFilter::Warn,
-        });
+        _ = log::set_logger(Box::leak(Box::new(Relay(logger.clone()))));
+        log::set_max_level(log::LevelFilter::Info);
     }
 
-    /// Passes on what Ballista logs. A line that it repeats, as while it waits for a scheduler, comes once.
-    struct Relay(Logger, Mutex<String>);
+    /// Passes on what the services log. Ballista's own lines are many and raw, and need `--debug`.
+    struct Relay(Logger);
 
     impl log::Log for Relay {
         fn enabled(&self, about: &log::Metadata<'_>) -> bool {
-            about.target().starts_with("ballista")
+            let from = |name| about.target().starts_with(name);
+            from("accrete") || from("ballista") && self.0.shows(Level::Debug)
         }
 
         fn log(&self, record: &log::Record<'_>) {
-            let line = record.args().to_string();
-            if !self.enabled(record.metadata())
-                || std::mem::replace(&mut *self.1.lock(), line.clone()) == line
-            {
-                return;
-            }
-            match record.level() <= log::Level::Warn {
-                true => self.0.warning(&accrete::cluster::readable(&line)),
-                false => self.0.note(&line),
+            match record.level() {
+                _ if !self.enabled(record.metadata()) => {}
+                log::Level::Error | log::Level::Warn => self.0.warning(&record.args().to_string()),
+                _ => self.0.note(&record.args().to_string()),
             }
         }
 

@@ -7,7 +7,7 @@ use crate::error::Error;
 
 const START: &str = "accrete-failure-";
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) enum Failure {
     /// An executor was lost, and some rows with it. The job may succeed if it starts again.
     Interrupted(String),

@@ -49,25 +49,35 @@ impl Cluster {
     /// The scheduler at `host`, `host:port` or `http://host:port`. The port is 50050 by default.
     pub fn new(url: &str) -> Result<Self> {
         let (scheme, rest) = url.trim().split_once("://").unwrap_or(("http", url.trim()));
-        // No scheme that has a port of its own, which would hide `:80`.
-        let parsed = Url::parse(&format!("df://{rest}")).ok().filter(|url| {
-            ["http", "df"].contains(&scheme.to_lowercase().as_str())
-                && !rest.contains(['@', '?', '#'])
-                && ["", "/"].contains(&url.path())
-        });
-        let found = parsed.and_then(|url| {
-            Some(Self {
-                host: url.host_str()?.to_owned(),
-                port: url.port().unwrap_or(PORT),
-                threshold: THRESHOLD,
-            })
-        });
+        let refuse = |text: &str, cause: &str| {
+            Error::Config(format!(
+                "the cluster{text} {cause}; name its scheduler as in http://10.0.0.5:50050"
+            ))
+        };
         // The text may hold a password.
-        found.ok_or_else(|| {
-            Error::Config(
-                "a cluster is named by its scheduler, as in http://10.0.0.5:50050, with no login, path or TLS".into(),
-            )
-        })
+        if url.contains(['@', '?', '#']) {
+            return Err(refuse(
+                "",
+                "has a login or a query, and Ballista takes neither",
+            ));
+        }
+        let refuse = |cause: &str| refuse(&format!(" \"{url}\""), cause);
+        if !["http", "df"].contains(&scheme.to_lowercase().as_str()) {
+            return Err(refuse("must be reached by plain http"));
+        }
+        // No scheme that has a port of its own, which would hide `:80`.
+        let parsed = Url::parse(&format!("df://{rest}"))
+            .map_err(|cause| refuse(&format!("is no URL ({cause})")))?;
+        let is_name =
+            |host: &&str| host.parse::<u64>().is_err() && !["true", "false"].contains(host);
+        match parsed.host_str().filter(is_name) {
+            Some(host) if ["", "/"].contains(&parsed.path()) => Ok(Self {
+                host: host.to_owned(),
+                port: parsed.port().unwrap_or(PORT),
+                threshold: THRESHOLD,
+            }),
+            _ => Err(refuse("is not a host, with or without a port")),
+        }
     }
 
     /// Keeps a plan in process if it decodes less than this, after pruning. The default is 2 GB, and
@@ -84,12 +94,4 @@ impl fmt::Display for Cluster {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "http://{}:{}", self.host, self.port)
     }
-}
-
-/// A line of Ballista's log, with the failure of a task in plain words if it holds one.
-pub fn readable(line: &str) -> String {
-    let failure = failure::Failure::within(line);
-    failure.map_or(line.into(), |it| {
-        format!("a task failed: {}", Error::from(it))
-    })
 }

@@ -3,8 +3,8 @@
 use ballista_core::config::BallistaConfig;
 use datafusion::prelude::SessionConfig;
 
-/// The largest plan. A scan's keys make most of it.
-pub(super) const MESSAGE_BYTES: usize = 256 << 20;
+/// The most that protobuf allows. One message has a plan, with any keys, for each task that an executor takes.
+pub(super) const MESSAGE_BYTES: usize = i32::MAX as usize;
 
 /// The setting that holds the URL of a file that the driver has just written, and that so names the job.
 /// An executor that does not find it has some other lake at that URL, and what it wrote there would be lost.

@@ -5,7 +5,8 @@ use std::time::Duration;
 use accrete::{Model, Outcome, VacuumOptions};
 use itertools::Itertools;
 
-use crate::services::Services;
+use crate::relay::{Meddling, Relay};
+use crate::services::{Service, Services, forced};
 use crate::twins::{Twins, model, rows};
 
 const ROWS: u64 = 200_000;
@@ -101,12 +102,13 @@ async fn an_executor_is_killed_as_it_writes() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_task_runs_twice_and_both_runs_finish() {
+async fn tasks_run_twice_and_both_runs_finish() {
     let services = Services::start();
     let (twins, model) = (twins_with_input(&services).await, hashed("source"));
     twins.local.run(&model).await.unwrap();
     let stall = async {
-        until(&twins, |tasks| tasks.len() >= 2).await;
+        // Each executor has reported its first task by the time that it begins its second.
+        until(&twins, |tasks| tasks.len() >= 4).await;
         services.executors[0].signal("STOP");
         until(&twins, |tasks| !tasks.iter().all_unique()).await;
         services.executors[0].signal("CONT");
@@ -133,6 +135,18 @@ async fn an_executor_is_lost_with_a_shuffle_that_cannot_be_repeated() {
     run_through(&twins, &model, kill).await.unwrap();
     let counts = rows(&twins.remote, "select count(*), count(distinct id) from t").await;
     assert_eq!(counts, [format!("{ROWS}|{ROWS}")]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_executor_loses_the_call_that_brings_its_task() {
+    let scheduler = Service::scheduler();
+    let relay = Relay::to(&scheduler.name, Meddling::CutsTheFirstPlan);
+    let (_executor, twins) = (
+        Service::executor(&relay.name),
+        Twins::on(forced(&scheduler.name)),
+    );
+    twins.run("t", &model("t", "from range(10)")).await;
+    assert!(relay.has_cut());
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use crate::relay::Relay;
+use crate::relay::{Meddling, Relay};
 use crate::services::{KEY_ID, SECRET, Services, accrete, s3_server};
 
 /// What a command that must succeed prints, on stdout and then on stderr.
@@ -18,7 +18,10 @@ fn ok(folder: &Path, args: &[&str]) -> String {
 #[test]
 fn a_target_names_its_cluster_and_no_credential_goes_there() {
     let (services, folder) = (Services::start(), tempfile::tempdir().unwrap());
-    let (relay, folder) = (Relay::to(&services.scheduler.name, false), folder.path());
+    let (relay, folder) = (
+        Relay::to(&services.scheduler.name, Meddling::None),
+        folder.path(),
+    );
     let (lake, endpoint) = match s3_server() {
         Some(endpoint) => (format!("s3://accrete/{}", uuid::Uuid::new_v4()), endpoint),
         None => ("lake".into(), "http://127.0.0.1:1".into()),

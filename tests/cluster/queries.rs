@@ -47,6 +47,9 @@ async fn joins() {
         "select id, (select max(k) from small s where s.name = big.name) as top from big",
         "select id, s.k from big asof join small s on big.id >= s.k",
         "select count(*) as n, count(distinct s.id) as ids from big, (select id from big order by random() limit 3) s",
+        "(select k from small order by k limit 3) union all select k from big union all (select 7 from small limit 2)",
+        "select row_number() over (order by k) as n from small union select max(k) from small union select k from big",
+        "select k from big union all select k from small join (select max(k) as k from big group by name) using (k)",
         "select k from big join small using (k) union all select 1 union all select count(*) from big union all select k from small",
     ])
     .await;
@@ -69,6 +72,7 @@ async fn groups_windows_and_limits() {
         "select distinct on (k) k, id from big order by k, id desc",
         "select id, unnest(list_transform(range(k % 3), lambda n: n + id)) as n, try(name[2:]::int / 0 + 1) as t from big",
         "from (from big where name ~ 'n[0-9]') where name[2:]::int > 8 and regexp_replace(name, 'n', 'm') <> 'm1'",
+        "select id, list_transform([id], lambda n: now() - to_days(n::int))[1] as a, try(current_date + id::int) as b from big",
         "from big where id < 0",
     ])
     .await;

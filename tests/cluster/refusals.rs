@@ -9,7 +9,7 @@ use accrete::datafusion::logical_expr::{ColumnarValue, ScalarUDF, Volatility, cr
 use accrete::object_store::memory::InMemory;
 use accrete::{Engine, Error, Model, Stores};
 
-use crate::relay::Relay;
+use crate::relay::{Meddling, Relay};
 use crate::services::{Service, Services, forced};
 use crate::twins::{Twins, model, rows};
 
@@ -31,7 +31,7 @@ fn employ(engine: Engine, scheduler: &Service) {
 #[tokio::test(flavor = "multi_thread")]
 async fn another_version() {
     let scheduler = Service::scheduler();
-    let relay = Relay::to(&scheduler.name, true);
+    let relay = Relay::to(&scheduler.name, Meddling::RaisesTheVersion);
     let executor = Service::executor(&relay.name);
     for (url, refuser) in [
         (&relay.name, "the scheduler".into()),
@@ -144,6 +144,8 @@ fn a_scheduler_is_named_in_the_usual_ways() {
         "",
         "https://h",
         "h:port",
+        "50050",
+        "true",
         "h/path",
         "me:hunter2@h",
         "h?token=hunter2",

@@ -6,21 +6,36 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Meddling {
+    None,
+    /// Plans seem to come from another version.
+    RaisesTheVersion,
+    /// The connection ends as the first plan passes.
+    CutsTheFirstPlan,
+}
+
+#[derive(Default)]
+struct Record {
+    seen: Vec<u8>,
+    has_cut: bool,
+}
+
 pub struct Relay {
     pub name: String,
-    seen: Arc<Mutex<Vec<u8>>>,
+    record: Arc<Mutex<Record>>,
 }
 
 impl Relay {
-    /// Passes connections on to `target`. With `is_newer`, plans seem to come from another version.
-    pub fn to(target: &str, is_newer: bool) -> Self {
+    /// Passes connections on to `target`.
+    pub fn to(target: &str, meddling: Meddling) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let (name, target) = (
             listener.local_addr().unwrap().to_string(),
             target.to_owned(),
         );
-        let seen = Arc::<Mutex<Vec<u8>>>::default();
-        let all = seen.clone();
+        let record = Arc::<Mutex<Record>>::default();
+        let all = record.clone();
         std::thread::spawn(move || {
             for near in listener.incoming().flatten() {
                 let Ok(far) = TcpStream::connect(&target) else {
@@ -32,27 +47,38 @@ impl Relay {
                         to.try_clone().unwrap(),
                         all.clone(),
                     );
-                    std::thread::spawn(move || pass(from, to, is_newer, &all));
+                    std::thread::spawn(move || pass(from, to, meddling, &all));
                 }
             }
         });
-        Self { name, seen }
+        Self { name, record }
     }
 
     pub fn seen(&self) -> String {
-        String::from_utf8_lossy(&self.seen.lock()).into_owned()
+        String::from_utf8_lossy(&self.record.lock().seen).into_owned()
+    }
+
+    pub fn has_cut(&self) -> bool {
+        self.record.lock().has_cut
     }
 }
 
-fn pass(mut from: TcpStream, mut to: TcpStream, is_newer: bool, seen: &Mutex<Vec<u8>>) {
+fn pass(mut from: TcpStream, mut to: TcpStream, meddling: Meddling, record: &Mutex<Record>) {
     let version = concat!("accrete ", env!("CARGO_PKG_VERSION"), " with").as_bytes();
+    let find = |bytes: &[u8]| bytes.windows(version.len()).position(|it| it == version);
     let mut buffer = vec![0; 1 << 20];
     while let Ok(count @ 1..) = from.read(&mut buffer) {
         let bytes = &mut buffer[..count];
-        while is_newer && let Some(at) = bytes.windows(version.len()).position(|it| it == version) {
+        while meddling == Meddling::RaisesTheVersion
+            && let Some(at) = find(bytes)
+        {
             bytes[at + "accrete ".len()] = b'9';
         }
-        seen.lock().extend_from_slice(bytes);
+        let cuts = meddling == Meddling::CutsTheFirstPlan && find(bytes).is_some();
+        if cuts && !std::mem::replace(&mut record.lock().has_cut, true) {
+            break;
+        }
+        record.lock().seen.extend_from_slice(bytes);
         if to.write_all(bytes).is_err() {
             break;
         }

@@ -60,7 +60,7 @@ impl Service {
             .unwrap();
         let mut lines = BufReader::new(process.stderr.take().unwrap())
             .lines()
-            .flatten();
+            .map_while(Result::ok);
         let first = lines.next().unwrap();
         let name = first
             .split([' ', '/'])
@@ -68,6 +68,9 @@ impl Service {
         let name = name
             .unwrap_or_else(|| panic!("not on loopback: {first}"))
             .to_owned();
+        if args[0] == "executor" {
+            assert_eq!(lines.next().unwrap(), "It has joined");
+        }
         std::thread::spawn(move || lines.for_each(|line| println!("{line}")));
         Self {
             process,

@@ -2,6 +2,7 @@
 //!
 //! Ballista's ready-made client tells no job id, without which a job has no figures and cannot be cancelled.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -43,10 +44,11 @@ pub(super) async fn run(
 ) -> Result<Vec<Rows>> {
     // The plan holds the files that its tasks read, and must stay until they have.
     let (bytes, mut attempts) = (to_bytes(plan.clone(), site)?, 0);
+    let partitions = plan.properties().partitioning.partition_count();
     loop {
         attempts += 1;
         let mut job = Submitted::connect(cluster).await?;
-        match job.run(bytes.clone(), marker, site).await {
+        match job.run(bytes.clone(), partitions, marker, site).await {
             Err(Failure::Interrupted(_)) if attempts < ATTEMPTS => {}
             Err(Failure::Interrupted(cause)) => {
                 return Err(Error::Cluster(format!(
@@ -122,13 +124,13 @@ impl<'a> Submitted<'a> {
     async fn run(
         &mut self,
         plan: Vec<u8>,
+        partitions: usize,
         marker: &str,
         site: &Site,
     ) -> Result<Vec<Rows>, Failure> {
         let (job_id, locations) = self.execute(plan, marker).await?;
-        let in_order = |it: &PartitionLocation| it.partition_id.as_ref().map(|id| id.partition_id);
         let budget = Budget::new(site.state.runtime_env());
-        let fetches = locations.into_iter().sorted_by_key(in_order);
+        let fetches = one_of_each(locations, partitions)?.into_iter();
         let fetches = fetches
             .map(|location| fetch(location, &budget))
             .collect_vec();
@@ -215,6 +217,30 @@ impl Drop for Submitted<'_> {
             let mut client = self.client.clone();
             runtime.spawn(async move { client.cancel_job(CancelJobParams { job_id }).await });
         }
+    }
+}
+
+/// Where the last run of each partition's task left its rows, in order. Ballista also lists those of
+/// an executor that it has given up, whose finished tasks it has run again.
+fn one_of_each(all: Vec<PartitionLocation>, partitions: usize) -> Result<Vec<PartitionLocation>> {
+    let partition = |it: &PartitionLocation| it.partition_id.as_ref().map(|id| id.partition_id);
+    // That field holds the task's number, which rises with each run.
+    let all = all
+        .into_iter()
+        .sorted_by_key(|it| (partition(it), Reverse(it.map_partition_id)));
+    let last = all
+        .dedup_by(|a, b| partition(a) == partition(b))
+        .collect_vec();
+    match last
+        .iter()
+        .map(partition)
+        .eq((0..partitions as u32).map(Some))
+    {
+        true => Ok(last),
+        false => Err(Error::Cluster(format!(
+            "the scheduler reports {} of a job's {partitions} parts, and nothing of the job is committed",
+            last.len()
+        ))),
     }
 }
 

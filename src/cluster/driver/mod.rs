@@ -69,13 +69,16 @@ impl Run {
         Ok(format!("{}/{}-", self.folder.url()?, self.id))
     }
 
-    /// Writes the file that executors must find, and returns its URL. A vacuum may have taken the last.
+    /// The URL of the file that executors must find. It is written anew if a vacuum has taken it.
     async fn marker(&self) -> Result<String> {
         let file = self.folder.join(&format!("{}-marker", self.id))?;
         let url = file.url()?;
         let ready = || client::await_executors(&self.cluster);
         self.is_ready.get_or_try_init(ready).await?;
-        file.store().put(file.path(), "".into()).await?;
+        // Some stores limit how often one file is written.
+        if file.store().head(file.path()).await.is_err() {
+            file.store().put(file.path(), "".into()).await?;
+        }
         Ok(url)
     }
 

@@ -30,7 +30,7 @@ use datafusion::physical_plan::{
 use itertools::Itertools;
 
 use super::pinned::Pinned;
-use super::{Plan, Site, Step, Work, operator};
+use super::{Plan, Site, Step};
 use crate::sql::GuardConjuncts;
 
 /// A side of a join that is smaller than this is read whole by every task, and the other is not shuffled.
@@ -180,9 +180,8 @@ impl Sender<'_> {
     }
 
     fn step(&self, seen: Plan, inputs: Vec<Twins>) -> Result<Twins> {
-        let work = Work::Operator(operator::encode(&seen, self.0)?);
         let inputs = inputs.into_iter().map(|it| it.sent).collect();
-        let sent = Arc::new(Step::new(work, seen.schema(), inputs, self.0));
+        let sent = Arc::new(Step::of_operator(&seen, inputs, self.0)?);
         Ok(Twins { sent, seen })
     }
 }

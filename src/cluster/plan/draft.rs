@@ -206,7 +206,7 @@ fn size_of(plan: &Plan, left_out: &[Plan]) -> Size {
     Size::of(plan).unwrap_or_else(below)
 }
 
-fn cause(error: Error) -> String {
+pub(super) fn cause(error: Error) -> String {
     let text = error.to_string();
     match Failure::within(&text) {
         Some(_) => "one of its functions cannot be made again on an executor".into(),

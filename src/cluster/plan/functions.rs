@@ -3,13 +3,13 @@
 
 use std::any::Any;
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
 use datafusion::catalog::TableProvider;
 use datafusion::common::{TableReference, not_impl_err, plan_err};
 use datafusion::error::Result;
-use datafusion::execution::TaskContext;
+use datafusion::execution::{SessionStateDefaults, TaskContext};
 use datafusion::logical_expr::{
     AggregateUDF, Extension, HigherOrderUDF, LogicalPlan, ScalarUDF, WindowUDF,
 };
@@ -40,6 +40,8 @@ enum Function {
     /// The caller's own, which each executor must have under the same name.
     Registered,
     BuiltIn,
+    /// One of DataFusion's as it is outside any session, whose time zone would change `now()` and the like.
+    Unconfigured,
     Macro,
     Plain(DataType),
     Made {
@@ -118,6 +120,12 @@ impl Site {
     }
 }
 
+fn unconfigured(name: &str) -> Option<Arc<ScalarUDF>> {
+    static ALL: LazyLock<Vec<Arc<ScalarUDF>>> =
+        LazyLock::new(SessionStateDefaults::default_scalar_functions);
+    ALL.iter().find(|function| function.name() == name).cloned()
+}
+
 pub(super) fn message<T: Message + Default>(Blob(bytes): &Blob) -> Result<T> {
     Ok(T::decode(&bytes[..]).map_err(Error::external)?)
 }
@@ -127,6 +135,10 @@ macro_rules! function_methods {
     () => {
         fn try_encode_udf(&self, it: &ScalarUDF, bytes: &mut Vec<u8>) -> Result<()> {
             let special = (Bucket::of(it).map(Function::Bucket))
+                .or_else(|| {
+                    (unconfigured(it.name()).as_deref() == Some(it))
+                        .then_some(Function::Unconfigured)
+                })
                 .or_else(|| PortableCurve::of(it).map(Function::Curve))
                 .or_else(|| PortableFunction::of(it).map(Function::Strategy));
             let usual = || {
@@ -141,6 +153,9 @@ macro_rules! function_methods {
         fn try_decode_udf(&self, name: &str, bytes: &[u8]) -> Result<Arc<ScalarUDF>> {
             Ok(Arc::new(match Function::read(bytes)? {
                 Function::Bucket(bucket) => bucket.function(),
+                Function::Unconfigured if let Some(function) = unconfigured(name) => {
+                    return Ok(function)
+                }
                 Function::Curve(curve) => curve.function()?,
                 Function::Strategy(function) => function.function(),
                 other => {

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::Statistics;
 use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{Statistics, internal_err};
 use datafusion::error::{DataFusionError, Result as DfResult};
 use datafusion::execution::{SendableRecordBatchStream as Rows, TaskContext};
 use datafusion::physical_expr::{Distribution, EquivalenceProperties, PhysicalExpr};
@@ -111,6 +111,21 @@ impl Step {
         }
     }
 
+    /// `node` over `inputs`, which stand for its own.
+    pub(super) fn of_operator(node: &Plan, inputs: Vec<Plan>, site: &Arc<Site>) -> DfResult<Self> {
+        let work = Work::Operator(operator::encode(node, site)?);
+        let mut spec = Self::new(work, node.schema(), inputs.clone(), site).spec;
+        let needs = node.input_distribution_requirements();
+        for (whole, need) in spec.whole.iter_mut().zip(needs.per_child_distributions()) {
+            *whole |= matches!(need, Distribution::SinglePartition);
+        }
+        // An operator has the partitions of its last input.
+        if spec.whole.last() == Some(&true) {
+            spec.whole.fill(true);
+        }
+        Ok(Self::of(spec, inputs, site))
+    }
+
     pub(super) fn sized(self, size: Size) -> Self {
         let size = Some(size);
         Self { size, ..self }
@@ -127,10 +142,16 @@ impl Step {
             let Some(Self { spec, inputs, .. }) = node.downcast_ref() else {
                 return Ok(Transformed::no(node));
             };
-            Ok(Transformed::yes(match spec.work.as_ref() {
+            let opened: Plan = match spec.work.as_ref() {
                 Work::Operator(encoded) => operator::decode(encoded, inputs, site)?,
                 _ => Arc::new(Self::of(spec.clone(), inputs.clone(), site)),
-            }))
+            };
+            // The scheduler has divided the work by the step's partitions.
+            let count = |it: &Plan| it.properties().partitioning.partition_count();
+            match count(&opened) == count(&node) {
+                true => Ok(Transformed::yes(opened)),
+                false => internal_err!("{} has other partitions than its step", opened.name()),
+            }
         });
         Ok(opened?.data)
     }

@@ -2,14 +2,17 @@
 
 use std::net::{SocketAddr, TcpListener};
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use ballista_core::config::TaskSchedulingPolicy;
 use ballista_executor::executor_process::{ExecutorProcessConfig, start_executor_process};
 use datafusion::execution::SessionState;
+use tempfile::TempDir;
 
 use super::task::Tasks;
+use super::threads::Threads;
 use crate::cluster::Cluster;
 use crate::cluster::plan::{Codec, Site};
 use crate::cluster::settings::{self, MESSAGE_BYTES};
@@ -24,7 +27,7 @@ use crate::storage::Stores;
 #[derive(Debug)]
 pub struct Executor {
     cluster: Cluster,
-    listener: TcpListener,
+    listener: Option<TcpListener>,
     address: SocketAddr,
     advertised: Option<String>,
     tasks: Option<NonZeroUsize>,
@@ -37,7 +40,7 @@ impl Executor {
         let (listener, address) = super::listen(address)?;
         Ok(Self {
             cluster,
-            listener,
+            listener: Some(listener),
             address,
             advertised: None,
             tasks: None,
@@ -82,28 +85,65 @@ impl Executor {
         }
     }
 
-    pub(crate) async fn run(self, state: SessionState, stores: Stores) -> Result<()> {
-        let parent = self.work_dir.clone().unwrap_or_else(usual_spill_dir);
-        let work_dir = std::fs::create_dir_all(&parent)
-            .and_then(|()| tempfile::TempDir::with_prefix_in("accrete-executor-", &parent))
+    pub(crate) async fn run(mut self, state: SessionState, stores: Stores) -> Result<()> {
+        let (name, cluster) = (
+            format!("the executor {}", self.name()),
+            self.cluster.clone(),
+        );
+        let site = Arc::new(Site::new(&name, Arc::new(state), stores, Arc::default()));
+        // Ballista takes a port by its number.
+        self.listener = None;
+        loop {
+            let (work_dir, threads) = (self.new_work_dir()?, Threads::new()?);
+            let config = self.config(&site, work_dir.path())?;
+            let health = config.health.clone();
+            log::info!(
+                "The executor {} waits for the scheduler at {cluster}",
+                self.name()
+            );
+            let running = threads.spawn(start_executor_process(Arc::new(config)));
+            let lost = async {
+                until(|| health.is_ready()).await;
+                log::info!("It has joined");
+                until(|| !health.is_ready()).await;
+            };
+            tokio::select! {
+                ended = running => {
+                    let stopped = |cause| Error::Cluster(format!("{name} has stopped: {cause}"));
+                    return ended.map_err(Error::external)?.map_err(stopped);
+                }
+                // A call that fails may have held tasks or their results, and Ballista sends neither
+                // again. Once this executor is another, the scheduler gives up the old one's work.
+                () = lost => log::warn!("the scheduler does not answer; running tasks are given up"),
+            }
+            threads.stop().await;
+        }
+    }
+
+    fn new_work_dir(&self) -> Result<TempDir> {
+        let (parent, mut folder) = (
+            self.work_dir.clone().unwrap_or_else(usual_spill_dir),
+            tempfile::Builder::new(),
+        );
+        #[cfg(unix)]
+        folder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
+        std::fs::create_dir_all(&parent)
+            .and_then(|()| folder.prefix("accrete-executor-").tempdir_in(&parent))
             .map_err(|cause| {
                 Error::file(
                     parent.display(),
                     format!("cannot keep shuffles here: {cause}"),
                 )
-            })?;
-        let (name, runtime) = (self.name(), state.runtime_env().clone());
-        let vcores = self
-            .tasks
-            .map_or(state.config().target_partitions(), usize::from);
-        let site = Site::new(
-            &format!("the executor {name}"),
-            Arc::new(state),
-            stores,
-            Arc::default(),
+            })
+    }
+
+    fn config(&self, site: &Arc<Site>, work_dir: &Path) -> Result<ExecutorProcessConfig> {
+        let (runtime, cores) = (
+            site.state.runtime_env().clone(),
+            site.state.config().target_partitions(),
         );
-        let site = Arc::new(site);
-        let config = ExecutorProcessConfig {
+        Ok(ExecutorProcessConfig {
+            executor_id: format!("{} ({:08x})", self.name(), fastrand::u32(..)),
             bind_host: self.bound_host(),
             port: self.address.port(),
             // The scheduler tries this port to cancel tasks, and should meet no stranger there.
@@ -114,8 +154,8 @@ impl Executor {
             // It may well start before its scheduler.
             scheduler_connect_timeout_seconds: u16::MAX,
             task_scheduling_policy: TaskSchedulingPolicy::PullStaged,
-            vcores,
-            work_dir: Some(work_dir.path().to_string_lossy().into_owned()),
+            vcores: self.tasks.map_or(cores, usize::from),
+            work_dir: Some(work_dir.to_string_lossy().into_owned()),
             // For the shuffles of jobs that a lost scheduler has forgotten.
             job_data_clean_up_interval_seconds: 3600,
             job_data_ttl_seconds: 24 * 3600,
@@ -126,14 +166,15 @@ impl Executor {
             override_runtime_producer: Some(Arc::new(move |_| Ok(runtime.clone()))),
             override_config_producer: Some(Arc::new(settings::of_services)),
             override_physical_codec: Some(Arc::new(Codec(site.clone()))),
-            override_execution_engine: Some(Arc::new(Tasks::new(name, site)?)),
+            override_execution_engine: Some(Arc::new(Tasks::new(self.name(), site.clone())?)),
             ..ExecutorProcessConfig::default()
-        };
-        // Ballista takes a port by its number.
-        drop(self.listener);
-        let stopped = |cause| Error::Cluster(format!("the executor has stopped: {cause}"));
-        start_executor_process(Arc::new(config))
-            .await
-            .map_err(stopped)
+        })
+    }
+}
+
+/// Ballista waits 50 ms after a call that has failed, which is time enough to see it.
+async fn until(test: impl Fn() -> bool) {
+    while !test() {
+        tokio::time::sleep(Duration::from_millis(10)).await;
     }
 }

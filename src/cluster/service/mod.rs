@@ -3,6 +3,7 @@
 mod executor;
 mod scheduler;
 mod task;
+mod threads;
 
 use std::net::{SocketAddr, TcpListener};
 

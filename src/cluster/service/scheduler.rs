@@ -5,17 +5,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ballista_core::config::TaskSchedulingPolicy;
-use ballista_scheduler::cluster::BallistaCluster;
+use ballista_scheduler::cluster::{BallistaCluster, ClusterStateEvent};
 use ballista_scheduler::config::SchedulerConfig;
 use ballista_scheduler::scheduler_process::{create_scheduler, start_grpc_service_with_listener};
+use datafusion::common::runtime::SpawnedTask;
 use datafusion_proto::protobuf::{LogicalPlanNode, PhysicalPlanNode};
+use futures::StreamExt;
 
 use crate::cluster::plan::{Codec, Site};
 use crate::cluster::settings::{self, MESSAGE_BYTES};
 use crate::error::{Error, Result};
 use crate::storage::Stores;
 
-/// A busy executor is heard of every five seconds.
 const LEAST_TIMEOUT: Duration = Duration::from_secs(7);
 
 /// A Ballista scheduler for accrete's jobs. It authenticates no one, and encrypts nothing.
@@ -43,11 +44,16 @@ impl Scheduler {
     }
 
     /// How long an executor may be silent before its tasks go to others: 30 seconds by default, and at least 7.
-    pub fn with_executor_timeout(self, timeout: Duration) -> Self {
-        Self {
-            executor_timeout: timeout.max(LEAST_TIMEOUT),
-            ..self
+    pub fn with_executor_timeout(self, executor_timeout: Duration) -> Result<Self> {
+        if executor_timeout < LEAST_TIMEOUT {
+            return Err(Error::Config(
+                "the executor timeout must be at least 7s, since a busy executor reports only every 5s".into(),
+            ));
         }
+        Ok(Self {
+            executor_timeout,
+            ..self
+        })
     }
 
     /// Serves drivers and executors for as long as the process lives.
@@ -71,6 +77,17 @@ impl Scheduler {
         };
         let serving = async {
             let cluster = BallistaCluster::new_from_config(&config).await?;
+            let changes = cluster.cluster_state().cluster_state_events().await?;
+            let _telling = SpawnedTask::spawn(changes.for_each(|change| async move {
+                match change {
+                    ClusterStateEvent::RegisteredExecutor { executor_id } => {
+                        log::info!("The executor {executor_id} has joined");
+                    }
+                    ClusterStateEvent::RemovedExecutor { executor_id } => {
+                        log::info!("The executor {executor_id} is gone");
+                    }
+                }
+            }));
             let scheduler =
                 create_scheduler::<LogicalPlanNode, PhysicalPlanNode>(cluster, Arc::new(config));
             self.listener.set_nonblocking(true)?;

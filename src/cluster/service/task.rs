@@ -20,8 +20,9 @@ use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricBuilder,
 use datafusion::prelude::SessionConfig;
 use futures::future::BoxFuture;
 use object_store::ObjectStoreExt;
-use tokio::runtime::{Handle, Runtime};
+use tokio::runtime::Handle;
 
+use super::threads::Threads;
 use crate::cluster::failure::Failure;
 use crate::cluster::peers::Pool;
 use crate::cluster::plan::{Plan, Site, Step};
@@ -29,38 +30,22 @@ use crate::cluster::settings::MARKER;
 use crate::error::{Error, Result, query_message};
 use crate::memory::WithinLimit;
 
-/// Generated SQL nests more deeply than Ballista's own threads allow. Only touched pages cost.
-const STACK_BYTES: usize = 64 << 20;
-
 pub(super) struct Tasks {
     executor: String,
     site: Arc<Site>,
     ballista: DefaultExecutionEngine,
-    threads: Handle,
-    /// Not the one that tells the scheduler that the executor lives, which busy tasks would hold up.
-    runtime: Option<Runtime>,
+    /// Not those that tell the scheduler that the executor lives, which busy tasks would hold up.
+    threads: Threads,
 }
 
 impl Tasks {
     pub fn new(executor: String, site: Arc<Site>) -> Result<Self> {
-        let mut runtime = tokio::runtime::Builder::new_multi_thread();
-        let runtime = runtime.thread_stack_size(STACK_BYTES).enable_all().build();
-        let runtime = runtime.map_err(Error::external)?;
         Ok(Self {
             executor,
             site,
             ballista: DefaultExecutionEngine::with_client_pool(Arc::new(Pool::default())),
-            threads: runtime.handle().clone(),
-            runtime: Some(runtime),
+            threads: Threads::new()?,
         })
-    }
-}
-
-impl Drop for Tasks {
-    fn drop(&mut self) {
-        if let Some(runtime) = self.runtime.take() {
-            runtime.shutdown_background();
-        }
     }
 }
 
@@ -79,14 +64,14 @@ impl ExecutionEngine for Tasks {
         let metric_sets = collect_plan_metrics(plan.as_ref()).len();
         let plan =
             Step::open(plan, &site).and_then(|it| WithinLimit.optimize(it, config.options()));
-        let plan = plan.map_err(|error| failure(&site, &error))?;
+        let plan = plan.map_err(|error| logged(failure(&site, &error)))?;
         let ballista = &self.ballista;
         Ok(Arc::new(Task {
             inner: ballista
                 .create_query_stage_exec(job, stage, task, partitions, plan, work_dir, config)?,
             executor: self.executor.clone(),
             site,
-            threads: self.threads.clone(),
+            threads: Handle::clone(&self.threads),
             metric_sets,
         }))
     }
@@ -156,6 +141,11 @@ fn refuse_second_attempt(context: &TaskContext) -> Result<(), Failure> {
     }
 }
 
+fn logged(failure: Failure) -> Failure {
+    log::warn!("a task has failed: {}", Error::from(failure.clone()));
+    failure
+}
+
 fn failure(site: &Site, error: &DataFusionError) -> Failure {
     let first: &(dyn std::error::Error + 'static) = error;
     let causes = || std::iter::successors(Some(first), |cause| cause.source());
@@ -191,7 +181,9 @@ impl QueryStageExecutor for Task {
         context: Arc<TaskContext>,
     ) -> DfResult<Vec<ShuffleWritePartition>> {
         let done = self.threads.spawn(self.clone().run(task, context)).await;
-        Ok(done.map_err(|panic| Failure::at(&self.site.name, Error::external(panic)))??)
+        let done =
+            done.unwrap_or_else(|panic| Err(Failure::at(&self.site.name, Error::external(panic))));
+        Ok(done.map_err(logged)?)
     }
 
     fn collect_plan_metrics(&self) -> Vec<MetricsSet> {
