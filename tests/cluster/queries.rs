@@ -43,6 +43,7 @@ async fn joins() {
         "select a.id, b.id as other from big a join big b on a.id + 1 = b.id * 2",
         "from small where k not in (select k from big where k > 0)",
         "from small where k not in (select k from big)",
+        "from big join (from range(1_000_000_000_000) t(k) limit 3) using (k)",
         "from small s where not exists (from big where big.k = s.k)",
         "select id, (select max(k) from small s where s.name = big.name) as top from big",
         "select id, s.k from big asof join small s on big.id >= s.k",

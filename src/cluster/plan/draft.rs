@@ -99,6 +99,11 @@ impl Draft {
             if Size::of(node).is_some() {
                 return Ok(TreeNodeRecursion::Jump);
             }
+            // All of it, since a limit or a total may leave little of what its leaves give.
+            if !node.exists(|below| Ok(Size::of(below).is_some()))? {
+                self.own.push(node.clone());
+                return Ok(TreeNodeRecursion::Jump);
+            }
             let sent = || operator::encode(node, &self.site).err();
             let Some(error) = (!node.is::<UnionExec>()).then(sent).flatten() else {
                 return Ok(TreeNodeRecursion::Continue);
