@@ -9,7 +9,6 @@ use clap::Args;
 use super::{Failure, Session};
 
 #[derive(Args)]
-#[cfg_attr(not(feature = "cluster"), expect(dead_code))]
 pub(super) struct SchedulerArgs {
     /// The address to listen on. Whoever reaches it can run anything on the executors
     #[arg(long, value_name = "IP", default_value = "127.0.0.1")]
@@ -23,7 +22,6 @@ pub(super) struct SchedulerArgs {
 }
 
 #[derive(Args)]
-#[cfg_attr(not(feature = "cluster"), expect(dead_code))]
 pub(super) struct ExecutorArgs {
     /// The address to listen on. Whoever reaches it can read the rows of running jobs
     #[arg(long, value_name = "IP", default_value = "127.0.0.1")]
