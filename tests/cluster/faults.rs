@@ -177,3 +177,14 @@ async fn a_lost_scheduler_leaves_the_table_as_it_was() {
     drop(services);
     vacuum_leftovers(&twins).await;
 }
+
+#[test]
+fn an_executor_can_be_stopped_with_or_without_its_scheduler() {
+    let mut services = Services::start();
+    services.executors[0].signal("TERM");
+    assert!(services.executors[0].ends());
+    services.scheduler.signal("KILL");
+    std::thread::sleep(Duration::from_secs(2));
+    services.executors[1].signal("TERM");
+    assert!(services.executors[1].ends());
+}

@@ -79,6 +79,15 @@ impl Service {
         }
     }
 
+    /// Whether it ends by itself and in order, within a minute.
+    pub fn ends(&mut self) -> bool {
+        let ended = (0..600).find_map(|_| {
+            std::thread::sleep(std::time::Duration::from_millis(100));
+            self.process.try_wait().unwrap()
+        });
+        ended.is_some_and(|status| status.success())
+    }
+
     /// Sends `KILL`, `STOP` or the like.
     pub fn signal(&self, name: &str) {
         let kill = format!("kill -{name} {}", self.process.id());

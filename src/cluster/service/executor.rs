@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use ballista_core::config::TaskSchedulingPolicy;
 use ballista_executor::executor_process::{ExecutorProcessConfig, start_executor_process};
+use ballista_executor::terminate::sig_term;
 use datafusion::execution::SessionState;
 use tempfile::TempDir;
 
@@ -102,10 +103,16 @@ impl Executor {
                 self.name()
             );
             let running = threads.spawn(start_executor_process(Arc::new(config)));
-            let lost = async {
-                until(|| health.is_ready()).await;
+            let is_lost = async {
+                // Ballista hears signals only once it has a scheduler.
+                tokio::select! {
+                    () = until(|| health.is_ready()) => {}
+                    Ok(()) = tokio::signal::ctrl_c() => return false,
+                    Ok(()) = sig_term() => return false,
+                }
                 log::info!("It has joined");
                 until(|| !health.is_ready()).await;
+                true
             };
             tokio::select! {
                 ended = running => {
@@ -114,7 +121,10 @@ impl Executor {
                 }
                 // A call that fails may have held tasks or their results, and Ballista sends neither
                 // again. Once this executor is another, the scheduler gives up the old one's work.
-                () = lost => log::warn!("the scheduler does not answer; running tasks are given up"),
+                is_lost = is_lost => match is_lost {
+                    true => log::warn!("the scheduler does not answer; running tasks are given up"),
+                    false => return Ok(()),
+                },
             }
             threads.stop().await;
         }
