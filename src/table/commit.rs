@@ -409,7 +409,11 @@ impl Staged {
     /// Deletes what was written. A file that cannot be deleted harms no reader.
     pub async fn discard(&self) {
         let written = std::mem::take(&mut self.edits.lock().written);
-        let paths = futures::stream::iter(written).map(|file| Ok(file.path().clone()));
+        self.delete_files(written).await;
+    }
+
+    async fn delete_files(&self, files: Vec<Location>) {
+        let paths = futures::stream::iter(files).map(|file| Ok(file.path().clone()));
         self.location
             .store()
             .delete_stream(paths.boxed())

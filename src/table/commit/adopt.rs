@@ -1,6 +1,5 @@
 //! What a staged change needs to take over files that other processes have written.
 
-use futures::StreamExt;
 use itertools::Itertools;
 
 use super::{NewFile, Staged};
@@ -33,9 +32,7 @@ impl Staged {
     /// Deletes files that were written but will not be added. One that stays goes with a vacuum.
     pub async fn delete(&self, names: Vec<String>) -> Result<()> {
         let files: Vec<_> = (names.iter().map(|name| self.location.join(name))).try_collect()?;
-        let paths = futures::stream::iter(files).map(|file| Ok(file.path().clone()));
-        let deleted = self.location.store().delete_stream(paths.boxed());
-        deleted.count().await;
+        self.delete_files(files).await;
         Ok(())
     }
 }
