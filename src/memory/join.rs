@@ -238,7 +238,7 @@ impl Join {
 }
 
 /// Whether what a left row gives does not depend on the other left rows.
-fn follows_each_row(kind: JoinType) -> bool {
+pub(crate) fn follows_each_row(kind: JoinType) -> bool {
     use JoinType::{Inner, Left, LeftAnti, LeftMark, LeftSemi};
     matches!(kind, Inner | Left | LeftSemi | LeftAnti | LeftMark)
 }

@@ -27,6 +27,8 @@ use sysinfo::{MemoryRefreshKind, System};
 pub(crate) use budget::{Budget, Held, Spilled, logical_size, stream_of};
 #[cfg(feature = "cluster")]
 pub(crate) use disk::usual_spill_dir;
+#[cfg(feature = "cluster")]
+pub(crate) use join::follows_each_row;
 pub(crate) use operator::WithinLimit;
 pub(crate) use sort::{Runs, sort_together};
 

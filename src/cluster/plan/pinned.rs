@@ -3,8 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use datafusion::common::Statistics;
 use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::common::{JoinType, Statistics};
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{Distribution, OrderingRequirements, PhysicalExpr};
@@ -16,6 +16,7 @@ use datafusion::physical_plan::{
 };
 
 use super::{Plan, windows};
+use crate::memory::follows_each_row;
 
 /// An operator that no rule recognises.
 #[derive(Debug)]
@@ -32,7 +33,9 @@ impl Pinned {
             match join.mode {
                 // One NULL anywhere decides a `not in` for every row.
                 _ if join.null_aware => true,
-                PartitionMode::CollectLeft if !follows_the_right(join.join_type) => {
+                // Unless each right row settles its own results, a task that saw only some of
+                // them would take a left row for unmatched that another task has matched.
+                PartitionMode::CollectLeft if !follows_each_row(join.join_type.swap()) => {
                     let builder = join
                         .builder()
                         .with_partition_mode(PartitionMode::Partitioned);
@@ -41,7 +44,7 @@ impl Pinned {
                 _ => return Ok(node),
             }
         } else if let Some(join) = node.downcast_ref::<NestedLoopJoinExec>() {
-            !follows_the_right(*join.join_type())
+            !follows_each_row(join.join_type().swap())
         } else if node.is::<UnionExec>() || windows::functions(&node).is_some() {
             // A union could be interleaved, and a window reversed.
             false
@@ -51,13 +54,6 @@ impl Pinned {
         let inner = node;
         Ok(Arc::new(Self { inner, is_one_task }))
     }
-}
-
-/// Whether each row on the right settles its own results. Else a task that saw only some of those
-/// would take a left row for unmatched that another task has matched.
-fn follows_the_right(kind: JoinType) -> bool {
-    use JoinType::*;
-    matches!(kind, Inner | Right | RightSemi | RightAnti | RightMark)
 }
 
 impl DisplayAs for Pinned {
