@@ -127,7 +127,8 @@ impl Planner {
             let kept = job.keep(Spool::schema(plan.schema()), None).await?;
             return Spool::of_kept(plan.schema(), kept);
         }
-        self.hold(plan).await
+        let inputs = self.execute_here(&plan).await?;
+        Spool::fill(plan.schema().clone(), inputs, &self.budget()).await
     }
 
     /// Like [`evaluate`](Self::evaluate), but this process has the rows, which may so outlast the run.
@@ -147,7 +148,7 @@ impl Planner {
             return Spool::of_kept(plan.schema(), kept);
         }
         let inputs =
-            self.execute(&plan)
+            self.execute_here(&plan)
                 .await?
                 .into_iter()
                 .map(|rows| -> SendableRecordBatchStream {
@@ -211,6 +212,11 @@ impl Planner {
         if let Some(job) = Offload::job(&self.state, plan).await? {
             return job.rows().await;
         }
+        self.execute_here(plan).await
+    }
+
+    /// Runs `plan` in this process, without sizing it for a cluster.
+    async fn execute_here(&self, plan: &LogicalPlan) -> Result<Vec<SendableRecordBatchStream>> {
         Ok(execute_stream_partitioned(
             self.state.create_physical_plan(plan).await?,
             self.state.task_ctx(),
