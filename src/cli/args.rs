@@ -72,6 +72,9 @@ pub(super) enum Action {
         /// How many nodes may run at once [default: as in the last command]
         #[arg(long, value_name = "N")]
         threads: Option<usize>,
+        /// Let models drop rows whose source files have gone [default: as in the last command]
+        #[arg(long)]
+        allow_deletes: bool,
     },
     /// Call a macro
     RunOperation {
@@ -260,6 +263,9 @@ pub(super) struct BuildArgs {
     /// Cut inputs that have an event_time to '3 days' or '{start: .., end: ..}', and write as --empty does
     #[arg(long, value_name = "WINDOW", env = "DBT_SAMPLE")]
     sample: Option<String>,
+    /// Let auto and lookback='auto' models drop rows whose source files have gone
+    #[arg(long)]
+    allow_deletes: bool,
     #[command(flatten)]
     window: WindowArgs,
 }
@@ -295,6 +301,7 @@ impl BuildArgs {
     ) -> accrete::Result<Invocation> {
         let invocation = Invocation {
             event_time: self.window.range()?,
+            allow_deletes: self.allow_deletes,
             ..self.run.invocation(command, base)
         };
         match self.sample.filter(|text| !text.is_empty()) {

@@ -150,7 +150,17 @@ impl Session {
                 threads,
                 ..base
             },
-            Action::Retry { threads } => return self.retry(Invocation { threads, ..base }).await,
+            Action::Retry {
+                threads,
+                allow_deletes,
+            } => {
+                let given = Invocation {
+                    threads,
+                    allow_deletes,
+                    ..base
+                };
+                return self.retry(given).await;
+            }
             Action::Compile(args) => return self.compile(args, base).await,
             Action::Show(args) => return query::show(self, args, base).await,
             Action::Query(args) => return query::run(self, &args).await,
@@ -259,6 +269,7 @@ impl Session {
         self.log.set_invocation(project.invocation_id());
         let invocation = Invocation {
             threads: given.threads.or(last.threads),
+            allow_deletes: given.allow_deletes || last.allow_deletes,
             fail_fast: given.fail_fast.or(last.fail_fast),
             warn_error: given.warn_error.or(last.warn_error),
             write_json: given.write_json,

@@ -36,6 +36,8 @@ pub(super) struct Attempt {
     pub name: TableName,
     pub scope: Scope,
     pub transaction: Transaction,
+    /// Whether rows may go because their source files have.
+    pub allow_deletes: bool,
 }
 
 impl Attempt {
@@ -46,6 +48,7 @@ impl Attempt {
             name: self.name.clone(),
             scope,
             transaction,
+            allow_deletes: self.allow_deletes,
         }
     }
 

@@ -42,6 +42,9 @@ type Clock = dyn Fn() -> DateTime<Utc> + Send + Sync;
 pub struct RunOptions {
     /// Rebuilds an incremental model's table from its query alone.
     pub full_refresh: bool,
+    /// Lets an `auto` model, or a microbatch model that follows its inputs, drop rows whose source
+    /// files have gone. Without it such a run fails, since the table may be their only copy.
+    pub allow_deletes: bool,
     /// Which batches a microbatch model builds.
     pub batches: Batches,
     /// Says that the model's rows are only a sample. They are then committed only to a table that
@@ -371,6 +374,7 @@ impl Engine {
             model: model.clone(),
             name,
             scope: self.scope(&options.meter),
+            allow_deletes: options.allow_deletes,
         })
     }
 }

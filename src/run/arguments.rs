@@ -39,6 +39,7 @@ struct Flags {
     selector: Option<String>,
     resource_types: Vec<String>,
     exclude_resource_types: Vec<String>,
+    allow_deletes: bool,
     empty: bool,
     sample: Option<Range<NaiveDateTime>>,
     store_failures: bool,
@@ -61,6 +62,7 @@ impl Arguments {
             selector: invocation.selector.clone(),
             resource_types: invocation.resource_types.clone(),
             exclude_resource_types: invocation.exclude_resource_types.clone(),
+            allow_deletes: invocation.allow_deletes,
             empty: invocation.empty,
             sample: invocation.sample.clone(),
             store_failures: invocation.store_failures,
@@ -109,6 +111,7 @@ impl Arguments {
             full_refresh: self.full_refresh,
             event_time: (self.event_time_start.zip(self.event_time_end))
                 .map(|(start, end)| start..end),
+            allow_deletes: flags.allow_deletes,
             empty: flags.empty,
             sample: flags.sample.clone(),
             store_failures: flags.store_failures,

@@ -130,6 +130,8 @@ pub struct Invocation {
     pub state: Option<PathBuf>,
     /// Whether incremental models are rebuilt from nothing.
     pub full_refresh: bool,
+    /// Whether models may [drop rows whose source files have gone](crate::RunOptions::allow_deletes).
+    pub allow_deletes: bool,
     /// The stretch that microbatch models build, in each one's own time zone. By default, what is due.
     pub event_time: Option<Range<NaiveDateTime>>,
     /// Whether every `ref` and `source` has no rows. Only tables that are new, or that such a run

@@ -346,6 +346,7 @@ impl Job {
         };
         RunOptions {
             full_refresh,
+            allow_deletes: invocation.allow_deletes,
             batches,
             trial: invocation.is_trial(),
             meter: Arc::clone(&self.meter),
