@@ -10,7 +10,7 @@ pub struct Figures {
     pub rows_inserted: u64,
     /// Stored rows replaced by a new version.
     pub rows_updated: u64,
-    /// Stored rows removed by a strategy. A rebuild counts none.
+    /// Stored rows removed. A rebuild counts all that it replaces, even if it inserts some again.
     pub rows_deleted: u64,
     /// Data files in the model's inputs and in its own table.
     pub files_total: u64,

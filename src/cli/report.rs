@@ -1,11 +1,12 @@
 //! A run on the terminal: one line for each node, and progress for those that take long.
 
+use std::cmp::Ordering;
 use std::io::IsTerminal;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use accrete::{Action, Command, Event, Meter, NodeResult, Project, RunResults, Status};
+use accrete::{Action, Command, Event, Meter, NodeResult, Outcome, Project, RunResults, Status};
 use console::Style;
 use indicatif::{DecimalBytes, HumanCount, MultiProgress, ProgressBar};
 use itertools::Itertools;
@@ -292,7 +293,9 @@ fn detail(result: &NodeResult) -> String {
         Status::Error(_) => format!("failed in {time}"),
         Status::PartialSuccess(_) => format!("partial success in {time}"),
         Status::Skipped { .. } => result.message(),
-        Status::Success(outcome) if !matches!(outcome.action, Action::View) => {
+        Status::Success(outcome)
+            if outcome.action != Action::View || outcome.figures.rows_deleted > 0 =>
+        {
             let figures = &outcome.figures;
             let batches = match outcome.batches.len() {
                 0 => String::new(),
@@ -305,11 +308,12 @@ fn detail(result: &NodeResult) -> String {
                 count => format!(" on {count} executors"),
             };
             format!(
-                "{}{batches}: {} inserted, {} updated, {} deleted; read {} of {} files; {time}{executors}",
+                "{}{batches}: {} inserted, {} updated, {} deleted{}; read {} of {} files; {time}{executors}",
                 result.message(),
                 HumanCount(figures.rows_inserted),
                 HumanCount(figures.rows_updated),
                 HumanCount(figures.rows_deleted),
+                net_change(outcome),
                 HumanCount(figures.files_read),
                 HumanCount(figures.files_total),
             )
@@ -319,6 +323,20 @@ fn detail(result: &NodeResult) -> String {
             result.message().lines().next().unwrap_or_default()
         ),
     }
+}
+
+/// A rebuild deletes every stored row, so only the difference tells whether the table has shrunk.
+fn net_change(outcome: &Outcome) -> String {
+    let (after, before) = (outcome.figures.rows_inserted, outcome.figures.rows_deleted);
+    if before == 0 || !outcome.action.replaces_all_rows() {
+        return String::new();
+    }
+    let change = match after.cmp(&before) {
+        Ordering::Less => format!("{} fewer", HumanCount(before - after)),
+        Ordering::Equal => "as many".to_owned(),
+        Ordering::Greater => format!("{} more", HumanCount(after - before)),
+    };
+    format!(" (all rows replaced, by {change})")
 }
 
 /// The event with which dbt reports such a node.

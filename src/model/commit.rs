@@ -195,8 +195,11 @@ impl Publisher<'_> {
         let (whole, action) = (first.and_then(later)?, main.proposal.action.clone());
         let mut rows = Figures::default();
         for step in &steps {
-            if step.proposal.action.replaces_all_rows() {
-                rows = Figures::default();
+            if step.proposal.action.replaces_all_rows() || step.proposal.action == Action::View {
+                rows = Figures {
+                    rows_deleted: replaced_rows(&whole).await,
+                    ..Figures::default()
+                };
             }
             rows.add_rows(step.proposal.rows);
         }
@@ -231,6 +234,15 @@ impl Publisher<'_> {
                 Ok(None)
             }
         }
+    }
+}
+
+/// The rows of the version that `staged` replaces, which the log gives without a read.
+async fn replaced_rows(staged: &Staged) -> u64 {
+    match staged.base() {
+        // Another tool may have logged no counts, and a damaged file must not stop its replacement.
+        Some(base) => base.files().live_rows().await.unwrap_or_default(),
+        None => 0,
     }
 }
 

@@ -63,7 +63,8 @@ pub enum Action {
 }
 
 impl Action {
-    pub(super) fn replaces_all_rows(&self) -> bool {
+    /// Whether the table was written anew, so that all its earlier rows count as deleted.
+    pub fn replaces_all_rows(&self) -> bool {
         matches!(self, Self::Built | Self::Rebuilt { .. })
     }
 }

@@ -121,8 +121,12 @@ pub(super) fn adapter_response(result: &NodeResult) -> Json {
     if let Some(outcome) = result.outcome().filter(|it| !it.cluster_tasks.is_empty()) {
         response["cluster_tasks"] = json!(outcome.cluster_tasks);
     }
-    response["rows_affected"] =
-        (figures.rows_inserted + figures.rows_updated + figures.rows_deleted).into();
+    // As in dbt, a rebuild affects the rows that it writes.
+    let deleted = match result.outcome() {
+        Some(outcome) if outcome.action.replaces_all_rows() => 0,
+        _ => figures.rows_deleted,
+    };
+    response["rows_affected"] = (figures.rows_inserted + figures.rows_updated + deleted).into();
     response
 }
 

@@ -40,6 +40,7 @@ mod packages;
 mod projects;
 mod pruning;
 mod publishing;
+mod rebuilds;
 mod recovery;
 mod report;
 mod schema_change;
