@@ -12,19 +12,20 @@ use datafusion::parquet::errors::ParquetError;
 use itertools::Itertools;
 
 use crate::figures::Figures;
+use crate::redact;
 
 /// The result of an engine call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a model or query failed. A failed model leaves its table as it was, but for [`Error::Batches`].
-#[derive(Debug, Clone, thiserror::Error)]
+///
+/// Its `Display` and `Debug` hold no secret and no control character but line breaks and tabs, so it can be logged as it is.
+#[derive(Clone)]
 #[non_exhaustive]
 pub enum Error {
     /// A setting that cannot work.
-    #[error("{0}")]
     Config(String),
     /// A file that is missing, damaged or ambiguous.
-    #[error("{path}: {cause}")]
     File {
         /// The file, as users know it.
         path: String,
@@ -32,7 +33,6 @@ pub enum Error {
         cause: String,
     },
     /// A column whose type or value cannot be stored unchanged.
-    #[error("column \"{column}\" {cause}")]
     Column {
         /// The column, with the path to the field if it is nested.
         column: String,
@@ -40,21 +40,14 @@ pub enum Error {
         cause: String,
     },
     /// The model's columns differ from the table's in a way that its settings forbid.
-    #[error("{0}")]
     SchemaChange(String),
     /// Rows that the strategy could only write by losing or doubling some.
-    #[error("{0}")]
     Rows(String),
     /// A name that is no table, view or registered data.
-    #[error("{0}")]
     NotFound(String),
     /// Some batches of a microbatch model failed. The others are committed.
-    #[error("{0}")]
     Batches(Box<FailedBatches>),
     /// Other writers kept committing first.
-    #[error(
-        "other writers committed to {table} first on each of {attempts} attempts; run it again"
-    )]
     Contended {
         /// The table's name.
         table: String,
@@ -62,7 +55,6 @@ pub enum Error {
         attempts: u32,
     },
     /// An error inside a view or ephemeral model that was being read.
-    #[error("in {origin}: {cause}")]
     Within {
         /// The file that defines it.
         origin: String,
@@ -70,17 +62,58 @@ pub enum Error {
         cause: Box<Error>,
     },
     /// SQL that could not be planned or run.
-    #[error("{}", query_message(.0))]
     Query(Arc<DataFusionError>),
     /// A request that the store refused.
-    #[error(transparent)]
     Storage(Arc<object_store::Error>),
     /// A cluster that could not be reached, that refused the work, or that lost it.
-    #[error("{0}")]
     Cluster(String),
     /// An error of the caller's own, such as one from a model's function.
-    #[error(transparent)]
     External(Arc<dyn std::error::Error + Send + Sync>),
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&redact::message(&match self {
+            Self::Config(message)
+            | Self::SchemaChange(message)
+            | Self::Rows(message)
+            | Self::NotFound(message)
+            | Self::Cluster(message) => message.clone(),
+            Self::File { path, cause } => format!("{}: {cause}", redact::escape_controls(path)),
+            Self::Column { column, cause } => {
+                format!("column \"{}\" {cause}", redact::escape_controls(column))
+            }
+            Self::Batches(batches) => batches.to_string(),
+            Self::Contended { table, attempts } => format!(
+                "other writers committed to {table} first on each of {attempts} attempts; run it again"
+            ),
+            Self::Within { origin, cause } => format!("in {origin}: {cause}"),
+            Self::Query(error) => query_message(error),
+            Self::Storage(error) => error.to_string(),
+            Self::External(error) => error.to_string(),
+        }))
+    }
+}
+
+/// The message, since `unwrap` and a `main` that returns an error print this.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Error").field(&self.to_string()).finish()
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        let first = match self {
+            Self::Storage(error) => error.source(),
+            Self::External(error) => error.source(),
+            _ => None,
+        }?;
+        // A reporter prints the whole chain, so it ends here if any part of it is not safe to show.
+        let mut causes = std::iter::successors(Some(first), |cause| (*cause).source());
+        let is_safe = |text: String| redact::message(&text) == text;
+        causes.all(|it| is_safe(it.to_string())).then_some(first)
+    }
 }
 
 /// How a microbatch run went in which not every batch was built.

@@ -34,6 +34,7 @@ mod memory;
 mod model;
 mod project;
 mod prune;
+mod redact;
 mod run;
 mod sql;
 mod storage;
@@ -60,10 +61,11 @@ pub use model::{
     Restored, RunOptions,
 };
 pub use project::packages::{DepsOptions, install as install_packages};
-pub use project::{IndirectSelection, ProjectOptions};
+pub use project::{IndirectSelection, ProjectOptions, WarnError};
+pub use redact::{escape_controls, printable};
 pub use run::{
     Command, Event, Invocation, ListFormat, Listing, NodeResult, Operation, Preview, Project,
-    RunResults, SourceAge, Status, Unfinished, WarnError, clean, init,
+    RunResults, SourceAge, Status, Unfinished, clean, init,
 };
 pub use sql::to_text;
 pub use storage::{Meter, Stores};

@@ -36,7 +36,7 @@ pub(super) struct ProjectArgs {
     /// The profile's target
     #[arg(short, long, global = true, env = "DBT_TARGET")]
     target: Option<String>,
-    /// Where the tables lie [default: the target's `lake:`, or lake/ in the project]
+    /// Where the tables lie [default: the target's `lake:`, or lake/ beside its `path`]
     #[arg(
         long,
         global = true,
@@ -109,7 +109,7 @@ pub(super) struct PolicyArgs {
     fail_fast: bool,
     #[arg(long, global = true, hide = true)]
     no_fail_fast: bool,
-    /// Make warnings of tests, templates and the selection errors
+    /// Make every warning an error
     #[arg(long, global = true, env = "DBT_WARN_ERROR", value_parser = FalseyValueParser::new())]
     warn_error: bool,
     /// Do so by name, as in '{error: all, warn: [NothingToDo]}'

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::sync::{Arc, OnceLock};
 
-use accrete::Project;
+use accrete::{Project, printable};
 use chrono::{SecondsFormat, Utc};
 use console::{Style, StyledObject};
 use serde_json::{Value as Json, json};
@@ -53,21 +53,39 @@ impl Logger {
 
     pub(super) fn warning(&self, message: &str) {
         let label = paint(Style::new().yellow().bold(), "warning:");
-        let line = format!("{label} {message}");
-        self.event(Level::Warn, NOTE, &line, || json!({"msg": message}));
+        let data = || json!({"msg": message});
+        self.labelled(Level::Warn, NOTE, &format!("{label} "), message, data);
     }
 
     pub(super) fn error(&self, kind: Kind, message: &str) {
-        let line = format!("{} {message}", paint(Style::new().red().bold(), "error:"));
-        self.event(Level::Error, kind, &line, || json!({"msg": message}));
+        let label = format!("{} ", paint(Style::new().red().bold(), "error:"));
+        self.labelled(
+            Level::Error,
+            kind,
+            &label,
+            message,
+            || json!({"msg": message}),
+        );
     }
 
     /// Writes `line`, or in JSON the event that holds it and `data`.
     pub(super) fn event(&self, level: Level, kind: Kind, line: &str, data: impl FnOnce() -> Json) {
+        self.labelled(level, kind, "", line, data);
+    }
+
+    /// As [`Self::event`], after a `label` of our own. Only that may hold colours.
+    pub(super) fn labelled(
+        &self,
+        level: Level,
+        kind: Kind,
+        label: &str,
+        line: &str,
+        data: impl FnOnce() -> Json,
+    ) {
         if !self.shows(level) {
             return;
         }
-        let line = Project::without_secrets(line);
+        let line = format!("{label}{}", printable(&Project::without_secrets(line)));
         let line = match self.format {
             LogFormat::Text => format!("{line}\n"),
             LogFormat::Json => {
@@ -92,7 +110,7 @@ impl Logger {
                 if let Some(Json::String(message)) = data.get_mut("msg") {
                     *message = Project::without_secrets(message);
                 }
-                format!("{}\n", json!({"data": data, "info": info}))
+                printable(&json!({"data": data, "info": info}).to_string()) + "\n"
             }
         };
         // Unlike `eprintln!`, this lets a run finish after its reader has gone.
@@ -107,5 +125,5 @@ pub(super) fn paint(style: Style, text: &str) -> StyledObject<&str> {
 
 /// Writes a line of results. A reader that has left, as `head` does, wants no more of them.
 pub(super) fn output(line: &str) {
-    drop(writeln!(std::io::stdout(), "{line}"));
+    drop(writeln!(std::io::stdout(), "{}", printable(line)));
 }

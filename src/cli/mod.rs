@@ -163,7 +163,7 @@ impl Session {
             }
             Action::Compile(args) => return self.compile(args, base).await,
             Action::Show(args) => return query::show(self, args, base).await,
-            Action::Query(args) => return query::run(self, &args).await,
+            Action::Query(args) => return query::run(self, &args, base).await,
             Action::Explain(args) => return insight::explain(self, args, base).await,
             Action::Audit(args) => return insight::audit(self, args, base).await,
             Action::Advise { args, output } => {
@@ -198,6 +198,7 @@ impl Session {
                 let deps = DepsOptions {
                     upgrade,
                     lock_only: lock,
+                    warn_error: base.warn_error,
                     ..DepsOptions::default()
                 };
                 let mut report = |line: String| self.log.note(&line);
@@ -315,7 +316,7 @@ impl Session {
             project.name(),
             project.root().display(),
             project.target(),
-            project.lake(),
+            Project::without_secrets(project.lake()),
         ));
         project
             .cluster()

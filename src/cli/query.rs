@@ -14,12 +14,22 @@ use super::json::JsonPrinter;
 use super::rows::{CsvPrinter, PrintError, Printer, TablePrinter};
 use super::{Failure, Session};
 
-pub(super) async fn run(session: &Session, args: &QueryArgs) -> Result<(), Failure> {
-    let (engine, _) = session.engine()?;
+pub(super) async fn run(
+    session: &Session,
+    args: &QueryArgs,
+    base: Invocation,
+) -> Result<(), Failure> {
+    let (engine, project) = session.engine()?;
+    let warn_error = match project {
+        Some(project) => project.warn_error(&base)?,
+        None => base.warn_error.unwrap_or_default(),
+    };
     let meter = Arc::default();
     let printed = print(&engine, args, &meter).await;
-    (meter.warnings().iter()).for_each(|message| session.log.warning(message));
-    finish(printed)
+    let shown = warn_error.check(meter.warnings());
+    (shown.iter().flatten()).for_each(|message| session.log.warning(message));
+    finish(printed)?;
+    shown.map(drop).map_err(Failure::query)
 }
 
 async fn print(engine: &Engine, args: &QueryArgs, meter: &Arc<Meter>) -> Result<(), PrintError> {

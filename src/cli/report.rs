@@ -6,7 +6,10 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use accrete::{Action, Command, Event, Meter, NodeResult, Outcome, Project, RunResults, Status};
+use accrete::{
+    Action, Command, Event, Meter, NodeResult, Outcome, Project, RunResults, Status,
+    escape_controls,
+};
 use console::Style;
 use indicatif::{DecimalBytes, HumanCount, MultiProgress, ProgressBar};
 use itertools::Itertools;
@@ -98,9 +101,7 @@ impl<'a> Reporter<'a> {
                 });
             }
             // What such a macro prints is its result, as with generated code.
-            Event::Log { message, .. } if is_operation => {
-                self.above_bars(|| output(&Project::without_secrets(&message)))
-            }
+            Event::Log { message, .. } if is_operation => self.above_bars(|| output(&message)),
             Event::Log { name, message } => self.above_bars(|| {
                 let line = format!("{name}: {message}");
                 (self.log).event(
@@ -148,18 +149,17 @@ impl<'a> Reporter<'a> {
             Status::Pass => ("PASS", Style::new().green(), Level::Info),
             _ => ("OK", Style::new().green(), Level::Info),
         };
-        let line = format!(
-            "{:>width$}/{} {:<5} {:<24} {}",
+        let line = format!("{:<24} {}", escape_controls(&result.name), detail(result));
+        let label = format!(
+            "{:>width$}/{} {:<5} ",
             self.finished,
             self.total,
             paint(style, mark),
-            result.name,
-            detail(result),
             width = self.total.to_string().len(),
         );
         self.above_bars(|| {
             self.log
-                .event(level, kind(result), &line, || self.data(result));
+                .labelled(level, kind(result), &label, &line, || self.data(result));
             for warning in &result.warnings {
                 self.log.warning(&format!("{}: {warning}", result.name));
             }
@@ -209,7 +209,7 @@ impl<'a> Reporter<'a> {
             };
             let progress = format!(
                 "{}: {batches}read {} from {} of {} files, wrote {} rows ({}); {}s",
-                model.name,
+                escape_controls(&model.name),
                 DecimalBytes(meter.bytes_read()),
                 meter.files_read(),
                 meter.files_total(),

@@ -9,6 +9,7 @@ use super::Manifest;
 use super::materialization::Materialization;
 use super::naming;
 use super::node::{Node, NodeId, NodeKind};
+use super::warning::{Warn, Warning};
 use crate::Connection;
 use crate::error::{Error, Result};
 use crate::sql::quote;
@@ -31,8 +32,8 @@ pub(crate) struct Rendering {
     pub(crate) full_refresh: bool,
     pub(crate) batch: Option<Batch>,
     pub(crate) log: Option<Log>,
-    /// Receives `exceptions.warn`. Without it, warnings go to `log`.
-    pub(crate) warn: Option<Log>,
+    /// Receives `exceptions.warn`, and the warnings of the template's queries.
+    pub(crate) warn: Option<Warn>,
     /// Answers `run_query` and `adapter`.
     pub(crate) connection: Option<Connection>,
     /// More names, such as `flags` and `results`.
@@ -308,10 +309,11 @@ impl Host for Resolver {
     }
 
     fn warn(&self, message: String) {
-        match &self.rendering.warn {
-            Some(warn) => warn(message),
-            None => self.log(message),
-        }
+        (self.rendering.warn.iter()).for_each(|warn| warn(Warning::new(Warning::JINJA, &message)));
+    }
+
+    fn warn_of_query(&self, message: String) {
+        (self.rendering.warn.iter()).for_each(|warn| warn(Warning::new(Warning::ENGINE, &message)));
     }
 
     fn model(&self) -> Json {

@@ -10,6 +10,7 @@ use super::Manifest;
 use super::compile::{Purpose, Rendering};
 use super::materialization::Materialization;
 use super::node::{NodeId, NodeKind, StoreFailures};
+use super::warning::{Warn, Warning};
 use crate::error::{Error, Result};
 use crate::{Definition, Definitions, Engine, TableName};
 
@@ -100,10 +101,17 @@ impl ProjectDefinitions {
             rendered: Some(Arc::clone(&rendered)),
             ..self.clone()
         };
+        // A view has warned when it was built. An ephemeral model has only its readers to warn for it.
+        let node = &self.manifest.graph.nodes[id];
+        let warn = self.rendering.warn.clone().filter(|_| node.is_ephemeral());
+        let warn = warn.map(|warn| -> Warn {
+            let file = node.path.clone();
+            Arc::new(move |warning: Warning| warn(warning.within(&file)))
+        });
         let rendering = Rendering {
             connection: Some(within.engine().connection()),
             log: None,
-            warn: None,
+            warn,
             ..self.rendering.clone()
         };
         let sql = self.manifest.compile_to(Purpose::Read, id, rendering)?.sql;

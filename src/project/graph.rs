@@ -1,10 +1,11 @@
 //! Links nodes by name, and checks that they form a graph that can be built.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use itertools::Itertools;
 
 use super::node::{Node, NodeId, NodeKind, Resource, RunPhase};
+use super::warning::Warning;
 use crate::TableName;
 use crate::template::{Dependency, did_you_mean};
 
@@ -253,6 +254,22 @@ impl Graph {
     /// A node's group. A generic test is in that of the node that it tests.
     pub(super) fn group_of<'a>(&'a self, node: &'a Node) -> Option<&'a str> {
         node.group().or_else(|| self.attached_node(node)?.group())
+    }
+
+    /// The known warnings of a node, and of the ephemeral models that it reads, which never run themselves.
+    pub(crate) fn warnings_of_run(&self, id: NodeId) -> Vec<Warning> {
+        let mut warnings: Vec<Warning> = self.nodes[id].known_warnings().collect();
+        let (mut pending, mut seen) = (vec![id], HashSet::new());
+        while let Some(reader) = pending.pop() {
+            for &parent in &self.nodes[reader].parents {
+                let node = &self.nodes[parent];
+                if node.is_ephemeral() && seen.insert(parent) {
+                    warnings.extend(node.known_warnings().map(|it| it.within(&node.path)));
+                    pending.push(parent);
+                }
+            }
+        }
+        warnings
     }
 
     /// The nodes, each after its parents. Those in a cycle or below one are missing.

@@ -7,13 +7,14 @@
 //! variables that are set only in production.
 
 use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
 use object_store::{ObjectStoreExt, PutMode};
 use serde::{Deserialize, Serialize};
 
 use super::naming::{Named, Naming};
 use super::node::NodeId;
-use super::profile::Target;
+use super::profile::{Target, warehouse_of_file};
 use super::{Manifest, ProjectOptions};
 use crate::TableName;
 use crate::error::{Error, Result};
@@ -35,6 +36,37 @@ struct Claim {
     target: String,
     /// A hash, since hosts and accounts may be secret.
     warehouse: String,
+}
+
+fn spell(warehouse: u64) -> String {
+    format!("{warehouse:016x}")
+}
+
+/// Whether the folder `lake` has a schema that `target` has written, or may have.
+pub(super) fn holds_tables_of(target: &Target, lake: &Path) -> bool {
+    let within = |folder: &Path| -> Vec<PathBuf> {
+        let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+        entries.map(|entry| entry.path()).collect()
+    };
+    within(lake).iter().any(|database| {
+        let is_its_database = database.ends_with(target.database.to_lowercase());
+        within(database).iter().any(|schema| {
+            let claim = std::fs::read(schema.join(CLAIM_FILE)).ok();
+            match claim.and_then(|bytes| serde_json::from_slice::<Claim>(&bytes).ok()) {
+                // If its `path` has changed, the run is refused rather than begun in an empty lake.
+                Some(claim) => {
+                    Some(claim.warehouse) == target.warehouse.map(spell)
+                        || is_its_database && claim.target == target.name
+                }
+                None => {
+                    is_its_database
+                        && within(schema)
+                            .iter()
+                            .any(|it| it.join("_delta_log").is_dir())
+                }
+            }
+        })
+    })
 }
 
 impl Manifest {
@@ -60,14 +92,28 @@ impl Manifest {
                 ));
             }
         }
-        let claim = Claim {
-            target: self.target.name.clone(),
-            warehouse: format!("{warehouse:016x}"),
-        };
+        let names = self.names_of_warehouse(warehouse);
         for folder in &folders {
-            self.claim(folder, &claim).await?;
+            self.claim(folder, &names).await?;
         }
         Ok(())
+    }
+
+    /// The hashes by which a claim may know this target's `warehouse`, with the one to write first.
+    fn names_of_warehouse(&self, warehouse: u64) -> Vec<String> {
+        let mut names = vec![warehouse];
+        // A file beside the lake is known by its name, so that all projects that use it agree, and the two can move together.
+        if let Some((folder, name)) = self.target.file_beside_lake() {
+            let position = usize::from(folder == self.root);
+            names.insert(
+                position,
+                warehouse_of_file(format!("beside the lake: {name}")),
+            );
+            if folder.join("dbt_project.yml").is_file() {
+                names.push(warehouse_of_file(name));
+            }
+        }
+        names.into_iter().map(spell).collect()
     }
 
     /// One of `ours` that `other` would write to as well.
@@ -110,13 +156,17 @@ impl Manifest {
             .collect()
     }
 
-    async fn claim(&self, (database, schema): &Folder, ours: &Claim) -> Result<()> {
+    async fn claim(&self, (database, schema): &Folder, names: &[String]) -> Result<()> {
+        let ours = Claim {
+            target: self.target.name.clone(),
+            warehouse: names.first().cloned().unwrap_or_default(),
+        };
         let lake = self.target.stores.lake(&self.target.lake, &self.root)?;
         let file = lake.join(&format!("{database}/{schema}/{CLAIM_FILE}"))?;
         let (store, path) = (file.store(), file.path());
         let found = match store.get(path).await {
             Err(object_store::Error::NotFound { .. }) => {
-                let bytes = serde_json::to_vec(ours).map_err(Error::external)?;
+                let bytes = serde_json::to_vec(&ours).map_err(Error::external)?;
                 match store
                     .put_opts(path, bytes.into(), PutMode::Create.into())
                     .await
@@ -130,7 +180,7 @@ impl Manifest {
         let theirs: Claim = serde_json::from_slice(&found.bytes().await?).map_err(|_| {
             Error::file(&file, "the record of which target owns this folder is damaged; delete it, and the next run takes the folder")
         })?;
-        if theirs.warehouse == ours.warehouse {
+        if names.contains(&theirs.warehouse) {
             return Ok(());
         }
         Err(Error::Config(format!(

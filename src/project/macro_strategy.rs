@@ -5,6 +5,7 @@ use serde_json::Value as Json;
 
 use super::config::Config;
 use super::materialization::PREDICATES;
+use super::naming::Naming;
 use super::yaml;
 use crate::strategy::Merge;
 use crate::template::{Macros, Map, did_you_mean};
@@ -86,7 +87,7 @@ impl MacroStrategy {
         config: &Config,
         name: &str,
         is_default: bool,
-        macros: &Macros,
+        naming: &Naming,
     ) -> Result<Option<Self>, String> {
         let helpers: &[&str] = match name {
             "append" => &["get_insert_into_sql"],
@@ -95,7 +96,8 @@ impl MacroStrategy {
             "insert_overwrite" => &["get_insert_overwrite_merge_sql"],
             _ => &[],
         };
-        let own = |name: &str| macros.overriding(name);
+        let (macros, package) = (naming.templates.macros(), naming.scope.package());
+        let own = |name: &str| Some(&macros.replacing(package, name)?.name);
         let default = macro_name("default");
         let entry = match is_default && own(&default).is_some() {
             true => default,

@@ -173,16 +173,9 @@ impl Materialization {
         naming: &Naming,
         warnings: &mut Vec<String>,
     ) -> Result<Self, String> {
-        let macros = naming.templates.macros();
         let name = config
             .text("materialized")?
             .unwrap_or_else(|| "view".to_owned());
-        if let Some(file) = macros.materialization(&name) {
-            return Err(format!(
-                "{file} defines the materialization `{name}`, and custom materializations are not supported; \
-                 a strategy macro or hooks may do the same"
-            ));
-        }
         let kinds: &[_] = match resource {
             Resource::Snapshot => &[("snapshot", Kind::Snapshot)],
             _ => &[
@@ -223,7 +216,7 @@ impl Materialization {
                 in_macro = merge_clauses(config, &strategy)?;
                 Some(strategy)
             }
-            Kind::Snapshot => Some(Incremental::Snapshot(snapshot::read(config, macros)?)),
+            Kind::Snapshot => Some(Incremental::Snapshot(snapshot::read(config)?)),
             _ if config.is_set("keep_latest_by") => {
                 return Err(format!(
                     "`keep_latest_by` works only in an incremental merge, and this model is a {name}"
@@ -330,7 +323,7 @@ fn own_strategy(config: &Config, naming: &Naming) -> Result<Option<MacroStrategy
         }
         given => {
             let name = name_of(strategy_name(config, target)?);
-            MacroStrategy::replaced(config, name, given.is_none(), macros)
+            MacroStrategy::replaced(config, name, given.is_none(), naming)
         }
     }
 }

@@ -12,6 +12,7 @@ mod external;
 mod files;
 mod graph;
 mod guard;
+mod lake;
 mod load;
 mod logic;
 mod macro_strategy;
@@ -20,12 +21,14 @@ mod microbatch;
 mod naming;
 mod node;
 mod order;
+mod overrides;
 pub(crate) mod packages;
 mod partition;
 mod place;
 mod profile;
 mod select;
 mod snapshot;
+mod warning;
 mod yaml;
 
 use std::collections::HashMap;
@@ -33,6 +36,7 @@ use std::path::PathBuf;
 
 use chrono::{DateTime, Utc};
 
+pub(crate) use artifact::redact as redact_entry;
 pub(crate) use compile::{Compiled, Log, Rendering, Substitute};
 pub(crate) use definitions::ProjectDefinitions;
 pub(crate) use external::literal;
@@ -44,9 +48,11 @@ pub(crate) use materialization::{Materialization, Stored};
 pub(crate) use naming::relation;
 pub(crate) use node::*;
 pub(crate) use order::Order;
-pub(crate) use place::at_line;
+pub(crate) use place::{at_line, excerpt};
 pub use select::IndirectSelection;
 pub(crate) use select::Selection;
+pub use warning::WarnError;
+pub(crate) use warning::{Warn, Warning};
 pub(crate) use yaml::parse as parse_yaml;
 
 use crate::error::{Error, Result};
@@ -129,7 +135,7 @@ pub(crate) struct Manifest {
     pub(crate) invocation_id: String,
     pub(crate) started_at: DateTime<Utc>,
     /// Doubts about the project as a whole.
-    pub(crate) warnings: Vec<String>,
+    pub(crate) warnings: Vec<Warning>,
     /// `flags:` in `dbt_project.yml`.
     pub(crate) flags: Map,
     /// `quoting:` in `dbt_project.yml`.

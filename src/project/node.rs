@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use super::config::Config;
 use super::materialization::Materialization;
+use super::warning::Warning;
 use crate::TableName;
 use crate::template::{Dependency, Map, Overrides, Relation};
 
@@ -22,10 +23,13 @@ pub(crate) enum Resource {
     Analysis,
     Exposure,
     Operation,
+    SemanticModel,
+    Metric,
+    SavedQuery,
 }
 
 impl Resource {
-    pub(crate) const ALL: [Self; 9] = [
+    pub(crate) const ALL: [Self; 12] = [
         Self::Model,
         Self::Snapshot,
         Self::Seed,
@@ -35,6 +39,9 @@ impl Resource {
         Self::Analysis,
         Self::Exposure,
         Self::Operation,
+        Self::SemanticModel,
+        Self::Metric,
+        Self::SavedQuery,
     ];
 
     /// As dbt spells it.
@@ -49,12 +56,20 @@ impl Resource {
             Self::Analysis => "analysis",
             Self::Exposure => "exposure",
             Self::Operation => "operation",
+            Self::SemanticModel => "semantic_model",
+            Self::Metric => "metric",
+            Self::SavedQuery => "saved_query",
         }
     }
 
     /// Whether `ref` can name it.
     pub(crate) fn is_refable(self) -> bool {
         matches!(self, Self::Model | Self::Snapshot | Self::Seed)
+    }
+
+    /// Whether it belongs to dbt's semantic layer.
+    pub(crate) fn is_semantic(self) -> bool {
+        matches!(self, Self::SemanticModel | Self::Metric | Self::SavedQuery)
     }
 
     pub(crate) fn is_test(self) -> bool {
@@ -88,8 +103,10 @@ pub(crate) struct Node {
     pub(crate) parents: Vec<NodeId>,
     /// A message, with its file, that fails this node alone when it is run or read.
     pub(crate) fault: Option<String>,
-    /// Shown when the node runs.
+    /// About its config. Shown when the node runs.
     pub(crate) warnings: Vec<String>,
+    /// What its template gave to `exceptions.warn` while it was parsed.
+    pub(super) template_warnings: Vec<String>,
     pub(crate) kind: NodeKind,
     /// Its calls of `ref` and `source`, in order.
     pub(super) dependencies: Vec<Dependency>,
@@ -103,6 +120,10 @@ pub(super) struct Written {
     pub(super) patch_path: Option<String>,
     /// Its entry there, rendered, without the keys that have a place of their own in [`Node`].
     pub(super) entry: Map,
+    /// The ids of the macros that its code and hooks called while they were parsed, some perhaps twice.
+    pub(super) macros: Vec<String>,
+    /// The name that an ephemeral model's table would have.
+    pub(super) alias: Option<String>,
 }
 
 pub(crate) enum NodeKind {
@@ -115,6 +136,8 @@ pub(crate) enum NodeKind {
     /// Compiled, and never run.
     Analysis,
     Exposure,
+    /// A semantic model, metric or saved query, which is only listed.
+    Semantic,
     /// One entry of `on-run-start` or `on-run-end`.
     Operation(RunPhase),
 }
@@ -135,6 +158,8 @@ pub(crate) struct Column {
     pub(crate) tags: Vec<String>,
     pub(crate) meta: Map,
     pub(crate) constraints: Vec<Constraint>,
+    /// The rest of its entry, such as `granularity`.
+    pub(super) others: Map,
 }
 
 /// An entry of `constraints:`, on a column or on a model.
@@ -148,6 +173,8 @@ pub(crate) struct Constraint {
     /// What a foreign key points to, as written: `ref('customers')`.
     pub(crate) to: Option<String>,
     pub(crate) to_columns: Vec<String>,
+    /// `warn_unenforced` and `warn_unsupported`, which only the manifest shows.
+    pub(super) warns: [bool; 2],
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -246,6 +273,8 @@ pub(crate) struct GenericTest {
     pub(crate) column: Option<String>,
     /// Its arguments as written, with `model` and `column_name`.
     pub(crate) kwargs: Map,
+    /// The settings in its entry.
+    pub(super) settings: Map,
     /// The entry that it stands under, such as `models.orders`.
     pub(super) file_key: String,
     /// The call of `ref` or `source` for that entry.
@@ -291,6 +320,8 @@ pub(crate) struct SourceNode {
 pub(crate) struct Freshness {
     pub(crate) warn_after: Option<Age>,
     pub(crate) error_after: Option<Age>,
+    /// Whether the last word on it is `freshness: null`.
+    pub(crate) is_off: bool,
     /// A SQL condition on the rows that count.
     pub(crate) filter: Option<String>,
     /// A column or an expression.
@@ -351,6 +382,12 @@ impl Node {
             }
             _ => None,
         }
+    }
+
+    /// The warnings that are known before it runs.
+    pub(crate) fn known_warnings(&self) -> impl Iterator<Item = Warning> {
+        let of_config = (self.warnings.iter()).map(|it| Warning::new(Warning::CONFIG, it));
+        of_config.chain((self.template_warnings.iter()).map(|it| Warning::new(Warning::JINJA, it)))
     }
 
     /// The group that it belongs to by its own config.

@@ -8,16 +8,22 @@ use std::path::Path;
 
 use super::files;
 use crate::error::Error;
+use crate::redact::without_secrets;
 
 /// How many characters of a line are shown.
 const WIDTH: usize = 160;
+
+/// The start of a line. Secrets go first, since one that is cut short no longer looks like one.
+pub(crate) fn excerpt(line: &str) -> String {
+    without_secrets(line.trim()).chars().take(WIDTH).collect()
+}
 
 /// An error that shows `line` of `text`, counted from 1.
 pub(crate) fn at_line(file: &str, text: &str, line: Option<usize>, cause: impl Display) -> Error {
     let shown = line.and_then(|line| Some((line, text.lines().nth(line.checked_sub(1)?)?)));
     match shown {
         Some((line, code)) if !code.trim().is_empty() => {
-            let code: String = code.trim().chars().take(WIDTH).collect();
+            let code = excerpt(code);
             Error::file(
                 format!("{file}:{line}"),
                 format!("{cause}\n  {line:>4} | {code}"),

@@ -13,11 +13,11 @@ use itertools::Itertools;
 use serde_json::Value as Json;
 
 use super::ProjectOptions;
-use super::files;
-use super::yaml;
+use super::{files, lake, yaml};
 use crate::error::{Error, Result};
+use crate::redact::{SECRET_PREFIX, without_credentials};
 use crate::storage::Stores;
-use crate::template::secret::{self, without_credentials};
+use crate::template::secret;
 use crate::template::{EnvAccess, Map, Scope, Templates};
 
 const DATABASE_KEYS: [&str; 4] = ["database", "dbname", "project", "catalog"];
@@ -38,6 +38,10 @@ pub(crate) struct Target {
     pub(crate) threads: Option<usize>,
     /// An absolute path or a URL.
     pub(crate) lake: String,
+    /// Whether `lake:` or `--lake` gave it.
+    pub(super) names_lake: bool,
+    /// The file in which dbt-duckdb would keep the tables.
+    pub(super) database_file: Option<PathBuf>,
     /// The scheduler of its cluster.
     pub(crate) cluster: Option<String>,
     pub(crate) cluster_threshold: Option<u64>,
@@ -62,6 +66,8 @@ impl Target {
             schema: "main".to_owned(),
             threads: None,
             lake: locate("lake", root),
+            names_lake: false,
+            database_file: None,
             cluster: None,
             cluster_threshold: None,
             stores: Stores::default(),
@@ -137,7 +143,8 @@ pub(super) struct ProfileReader<'a> {
 
 impl ProfileReader<'_> {
     pub(super) fn read(&self, name: &str) -> Result<Profile> {
-        let (file, profile) = self.find(name)?;
+        let (file, path, profile) = self.find(name)?;
+        let base = lake::base_of_paths(self.root, &path);
         let fail = |cause: String| Error::file(&file, format!("profile `{name}`: {cause}"));
         let outputs = yaml::field(&profile, "outputs", yaml::mapping).map_err(fail)?;
         let chosen = match &self.options.target {
@@ -153,12 +160,12 @@ impl ProfileReader<'_> {
                 outputs.keys().join(", ")
             ))
         })?;
-        let mut target = (self.target(&chosen, output, EnvAccess::Secrets))
+        let mut target = (self.target(&chosen, output, &base, EnvAccess::Secrets))
             .map_err(|cause| fail(format!("target `{chosen}`: {cause}")))?;
         target.fields.insert("profile_name".to_owned(), name.into());
         // A target too broken to read cannot be run either, so it has nothing to protect.
         let others = (outputs.iter().filter(|(name, _)| **name != chosen))
-            .filter_map(|(name, output)| self.target(name, output, EnvAccess::Optional).ok())
+            .filter_map(|(name, output)| self.target(name, output, &base, EnvAccess::Optional).ok())
             .collect();
         Ok(Profile {
             file,
@@ -167,7 +174,8 @@ impl ProfileReader<'_> {
         })
     }
 
-    fn find(&self, name: &str) -> Result<(String, Map)> {
+    /// The file for messages, its path, and the profile.
+    fn find(&self, name: &str) -> Result<(String, PathBuf, Map)> {
         let in_dir = |dir: PathBuf| dir.join("profiles.yml");
         let mut candidates: Vec<PathBuf> = match &self.options.profiles_dir {
             Some(dir) => vec![in_dir(dir.clone())],
@@ -187,7 +195,7 @@ impl ProfileReader<'_> {
                 let profile = yaml::field(&profiles, name, yaml::mapping);
                 return profile
                     .map_err(|cause| Error::file(&file, cause))
-                    .map(|found| (file, found));
+                    .map(|found| (file, path.clone(), found));
             }
         }
         Err(Error::Config(format!(
@@ -247,7 +255,14 @@ impl ProfileReader<'_> {
         Ok(())
     }
 
-    fn target(&self, name: &str, output: &Json, env: EnvAccess) -> Result<Target, String> {
+    /// A relative `path` starts at `base`.
+    fn target(
+        &self,
+        name: &str,
+        output: &Json,
+        base: &Path,
+        env: EnvAccess,
+    ) -> Result<Target, String> {
         let output = output
             .as_object()
             .ok_or("it must be a mapping of `key: value`")?;
@@ -264,7 +279,10 @@ impl ProfileReader<'_> {
             None => self.project.to_owned(),
         };
         let schema = first(&SCHEMA_KEYS)?.unwrap_or_else(|| "main".to_owned());
-        let lake = get("lake")?.unwrap_or_else(|| "lake".to_owned());
+        let file = path.as_deref().filter(|_| adapter == "duckdb");
+        let database_file = file.and_then(|path| lake::database_file(path, base));
+        let lake = get("lake")?;
+        let (names_lake, lake) = (lake.is_some(), lake.unwrap_or_else(|| "lake".to_owned()));
 
         if env != EnvAccess::Optional {
             self.check_settings(output, env)?;
@@ -275,11 +293,10 @@ impl ProfileReader<'_> {
         let is_secret = |text: &str| secrets.iter().any(|secret| text.contains(secret));
         if [&adapter, &database, &schema, &lake, &external_root]
             .into_iter()
-            .any(|text| is_secret(text) || without_credentials(text) != *text)
+            .any(|text| is_secret(text) || without_credentials(text) != text.as_str())
         {
             return Err(format!(
-                "the type, database, schema, lake and external_root appear in output, so they cannot hold a {} variable or the credentials of a URL",
-                secret::PREFIX
+                "the type, database, schema, lake and external_root appear in output, so they cannot hold a {SECRET_PREFIX} variable or the credentials of a URL"
             ));
         }
 
@@ -338,11 +355,13 @@ impl ProfileReader<'_> {
                 other => other.and_then(Result::ok).filter(|threads| *threads > 0),
             },
             lake: locate(&lake, self.root),
+            names_lake,
+            database_file,
             stores: match env {
                 EnvAccess::Optional => Stores::default(),
                 _ => self.stores(output).hiding(secrets),
             },
-            warehouse: Some(xxhash_rust::xxh3::xxh3_64(identity.join("\n").as_bytes())),
+            warehouse: Some(warehouse(&identity)),
             external_root,
             attached: self.attached(output),
             fields,
@@ -364,6 +383,18 @@ impl ProfileReader<'_> {
             .filter_map(|entry| Some(name(entry.as_object()?)?.to_lowercase()))
             .collect()
     }
+}
+
+/// `identity` is the type, the path and the values of [`SERVER_KEYS`].
+fn warehouse(identity: &[String]) -> u64 {
+    xxhash_rust::xxh3::xxh3_64(identity.join("\n").as_bytes())
+}
+
+/// That of the DuckDB file at `path`.
+pub(super) fn warehouse_of_file(path: String) -> u64 {
+    let mut identity = vec!["duckdb".to_owned(), path];
+    identity.extend(SERVER_KEYS.map(|_| String::new()));
+    warehouse(&identity)
 }
 
 /// The name that DuckDB gives the database at `path`.

@@ -7,16 +7,6 @@ use super::config::Config;
 use super::materialization::{expressions, key};
 use super::yaml;
 use crate::strategy::{CheckColumns, HardDeletes, MetaColumns, Snapshot};
-use crate::template::Macros;
-
-/// dbt's macros that decide which versions a snapshot holds.
-const BUILTINS: [&str; 5] = [
-    "snapshot_timestamp_strategy",
-    "snapshot_check_strategy",
-    "snapshot_get_time",
-    "snapshot_hash_arguments",
-    "snapshot_merge_sql",
-];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum StrategyName {
@@ -25,13 +15,7 @@ enum StrategyName {
     Changes,
 }
 
-pub(super) fn read(config: &Config, macros: &Macros) -> Result<Snapshot, String> {
-    let overriding = |builtin: &&str| macros.overriding(builtin);
-    if let Some(own) = BUILTINS.iter().find_map(overriding) {
-        return Err(format!(
-            "the macro `{own}` replaces a part of dbt's snapshots, which cannot be replaced here; remove it"
-        ));
-    }
+pub(super) fn read(config: &Config) -> Result<Snapshot, String> {
     if config.is_set("keep_latest_by") {
         return Err("`keep_latest_by` works only in an incremental merge; strategy='changes' takes several rows for a key".to_owned());
     }

@@ -9,8 +9,8 @@ use serde_saphyr::{DuplicateKeyPolicy, NonFiniteFloatPolicy};
 
 use super::place;
 use crate::error::{Error, Result};
+use crate::redact::MASK;
 use crate::template::Map;
-use crate::template::secret::MASK;
 
 const MAX_BYTES: usize = 16 << 20;
 const MAX_DEPTH: usize = 64;

@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use chrono::NaiveDateTime;
 use serde::{Deserialize, Serialize};
 
-use super::{Command, Invocation, Operation, WarnError};
+use super::{Command, Invocation, Operation};
 use crate::error::{Error, Result};
-use crate::project::{Manifest, ProjectOptions};
+use crate::project::{Manifest, ProjectOptions, WarnError};
 use crate::template::Map;
 use crate::template::secret;
 

@@ -12,6 +12,7 @@ use super::retry::BatchResults;
 use super::{Command, Invocation, freshness};
 use crate::error::{Error, Result};
 use crate::project::{DBT_VERSION, Manifest, Node};
+use crate::redact::remove_credentials;
 
 pub(super) const RUN_RESULTS: &str = "run_results.json";
 
@@ -60,8 +61,13 @@ pub(super) fn write_json(
         document["results"] = results.map(|it| node_result(it, invocation)).collect();
         document["args"] =
             serde_json::to_value(Arguments::new(manifest, invocation)).map_err(Error::external)?;
+        // dbt's schema allows no keys of our own but here and in an `adapter_response`.
+        if !run.warnings.is_empty() {
+            document["args"]["warnings"] = json!(run.warnings);
+        }
         manifest.target_dir.join(RUN_RESULTS)
     };
+    remove_credentials(&mut document);
     manifest.write_artifact(&path, |out| {
         serde_json::to_writer_pretty(&mut *out, &document)?;
         writeln!(out)
@@ -113,10 +119,13 @@ pub(super) fn node_result(result: &NodeResult, invocation: &Invocation) -> Json 
 }
 
 pub(super) fn adapter_response(result: &NodeResult) -> Json {
+    let mut response = result.figures().map_or_else(|| json!({}), |it| json!(it));
+    if !result.warnings.is_empty() {
+        response["warnings"] = json!(result.warnings);
+    }
     let Some(figures) = result.figures() else {
-        return json!({});
+        return response;
     };
-    let mut response = json!(figures);
     response["_message"] = result.message().into();
     if let Some(outcome) = result.outcome().filter(|it| !it.cluster_tasks.is_empty()) {
         response["cluster_tasks"] = json!(outcome.cluster_tasks);

@@ -10,7 +10,7 @@ use futures::future::BoxFuture;
 use super::task::{Job, subquery};
 use super::{Command, Invocation, NodeResult, Status};
 use crate::error::{Error, Result};
-use crate::project::{NodeId, NodeKind, Severity, StoreFailures, TestNode};
+use crate::project::{NodeId, NodeKind, Severity, StoreFailures, TestNode, Warning};
 use crate::{Action, Model, ModelContext, RunOptions};
 
 /// Where the test's failing rows are kept. Its own config beats `--store-failures`.
@@ -80,9 +80,8 @@ fn test_staged(
             match &result.status {
                 Status::Fail(message) => failures.push(format!("\n  {}: {message}", result.name)),
                 Status::Warn(message) if model.task.invocation.command != Command::Build => {
-                    model
-                        .meter
-                        .warn(format!("the test {}: {message}", result.name));
+                    let message = format!("the test {}: {message}", result.name);
+                    model.warnings.add(Warning::new(Warning::TEST, message));
                 }
                 _ => results.push((id, result)),
             }
@@ -126,6 +125,9 @@ async fn judge(
             "the test would store its failures in {}, which {} builds; give the test another `alias` or `schema`",
             test.table, owner.path
         )));
+    }
+    if storage == StoreFailures::Table {
+        job.manifest().check_storing_failures(job.node())?;
     }
     let failing = format!("select * from {rows}");
     match storage {
@@ -189,7 +191,7 @@ async fn judge(
         Status::Fail(format!("{got}, configured to fail if {error_if}"))
     } else if !holds(1) {
         Status::Pass
-    } else if invocation.is_error("LogTestResult") {
+    } else if invocation.is_error(Warning::TEST) {
         Status::Fail(format!("{got}, configured to fail if {warn_if}"))
     } else {
         Status::Warn(format!("{got}, configured to warn if {warn_if}"))

@@ -39,6 +39,7 @@ impl SourceAge {
 
 pub(super) async fn check(job: &Job, source: &SourceNode) -> Result<NodeResult> {
     let (node, freshness) = (job.node(), &source.freshness);
+    job.manifest().check_collecting_freshness(node)?;
     let newest = match (&freshness.loaded_at_query, &freshness.loaded_at_field) {
         (Some(template), _) => {
             let rendering = job.rendering(&job.task.connection());

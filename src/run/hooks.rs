@@ -81,10 +81,7 @@ impl Hooks {
                         batch: context.batch().cloned(),
                         ..hooks.rendering(&connection, context.is_incremental())
                     };
-                    hooks
-                        .run(phase, true, &connection, rendering)
-                        .await
-                        .map(drop)
+                    hooks.run(phase, true, &connection, rendering).await
                 }
             };
             model = match phase {
@@ -95,16 +92,15 @@ impl Hooks {
         model
     }
 
-    /// Each hook is rendered only once those before it have run. Gives their warnings.
+    /// Each hook is rendered only once those before it have run.
     pub fn run<'a>(
         &'a self,
         phase: Phase,
         inside: bool,
         connection: &'a Connection,
         rendering: Rendering,
-    ) -> BoxFuture<'a, Result<Vec<String>>> {
+    ) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
-            let mut warnings = Vec::new();
             for (mut origin, template) in self.templates(phase, inside) {
                 if phase == Phase::After && !inside {
                     origin.push_str(", after the model had committed");
@@ -114,9 +110,16 @@ impl Hooks {
                     cause: Box::new(cause),
                 };
                 let sql = self.render(template, rendering.clone()).map_err(within)?;
-                warnings.extend(connection.execute(&sql).await.map_err(within)?.warnings);
+                // After the commit, a warning has nothing left to stop.
+                if inside || phase == Phase::Before {
+                    self.project.check_warnings()?;
+                }
+                let executed = connection.execute(&sql).await.map_err(within)?;
+                if let Some(warnings) = &self.project.warnings {
+                    warnings.add_from_engine(executed.warnings);
+                }
             }
-            Ok(warnings)
+            Ok(())
         })
     }
 }

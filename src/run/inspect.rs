@@ -6,10 +6,13 @@ use std::sync::Arc;
 use datafusion::arrow::array::RecordBatch;
 use serde_json::Value as Json;
 
-use super::selection::Warnings;
+use super::warnings::{NodeWarnings, Warnings};
 use super::{Invocation, Project, locate, seed};
+use crate::Meter;
 use crate::error::{Error, Result};
-use crate::project::{IndirectSelection, Log, NodeKind, Rendering, Resource};
+use crate::project::{
+    IndirectSelection, Log, NodeKind, Rendering, Resource, WarnError, Warning, redact_entry,
+};
 
 /// What `ls --output json` gives by default.
 const LISTED_KEYS: [&str; 10] = [
@@ -79,13 +82,17 @@ impl Project {
             ListFormat::Selector => manifest.selector_of(id),
             ListFormat::Name => manifest.search_name(id),
             ListFormat::Path => nodes[id].original_file_path.clone(),
-            ListFormat::Json(keys) => pick(&manifest.node_json(id), keys).to_string(),
+            ListFormat::Json(keys) => {
+                let mut entry = manifest.node_json(id);
+                redact_entry(&mut entry);
+                pick(&entry, keys).to_string()
+            }
         });
         let lines = lines.collect();
         if invocation.write_json != Some(false)
             && let Err(error) = manifest.write_manifest(&HashMap::new())
         {
-            warnings.kept.push(error.to_string());
+            warnings.add(Warning::ENGINE, error)?;
         }
         Ok(Listing {
             lines,
@@ -98,19 +105,24 @@ impl Project {
     pub fn parse(&self, invocation: &Invocation) -> Result<Vec<String>> {
         let invocation = invocation.over(&self.manifest.flags)?;
         let mut warnings = Warnings::of_project(&self.manifest, &invocation)?;
-        for fault in self
-            .manifest
-            .graph
-            .nodes
-            .iter()
-            .filter_map(|node| node.fault.clone())
-        {
-            warnings.add("ProjectWarning", fault)?;
+        for node in &self.manifest.graph.nodes {
+            let fault = node
+                .fault
+                .iter()
+                .map(|it| Warning::new(Warning::PROJECT, it));
+            let own = node.known_warnings().map(|it| it.within(&node.path));
+            warnings.extend(fault.chain(own))?;
         }
         if invocation.write_json != Some(false) {
             self.manifest.write_manifest(&HashMap::new())?;
         }
         Ok(warnings.kept)
+    }
+
+    /// What `invocation` and the project's `flags:` make of warnings.
+    pub fn warn_error(&self, invocation: &Invocation) -> Result<WarnError> {
+        let options = WarnError::over(invocation.warn_error.as_ref(), &self.manifest.flags)?;
+        Ok(options.unwrap_or_default())
     }
 
     /// Checks that the lake can be read, and gives the schemas that the target's database has.
@@ -131,13 +143,31 @@ impl Project {
         template: &str,
         log: impl Fn(String) + Send + Sync + 'static,
     ) -> Result<String> {
-        let (task, log): (_, Log) = (self.task(invocation.clone(), &[])?, Arc::new(log));
+        let log: Log = Arc::new(log);
+        let (sql, warnings) = self.inline(invocation, template, &log)?;
+        warnings.check()?.into_iter().for_each(log.as_ref());
+        Ok(sql)
+    }
+
+    /// What `template` renders to, and its warnings.
+    fn inline(
+        &self,
+        invocation: &Invocation,
+        template: &str,
+        log: &Log,
+    ) -> Result<(String, Arc<NodeWarnings>)> {
+        let invocation = invocation.over(&self.manifest.flags)?;
+        let warnings = NodeWarnings::new(&invocation, Arc::default(), Vec::new());
+        let task = self.task(invocation, &[])?.warning(&warnings);
         let rendering = Rendering {
-            full_refresh: invocation.full_refresh,
+            full_refresh: task.invocation.full_refresh,
             substitute: task.substitute.clone(),
-            ..task.project.rendering(&task.connection(), &log)
+            ..task.project.rendering(&task.connection(), log)
         };
-        self.manifest.render(None, "--inline", template, rendering)
+        let sql = self
+            .manifest
+            .render(None, "--inline", template, rendering)?;
+        Ok((sql, warnings))
     }
 
     /// Up to `limit` rows of the query that `template` renders to.
@@ -148,8 +178,11 @@ impl Project {
         limit: Option<usize>,
         log: impl Fn(String) + Send + Sync + 'static,
     ) -> Result<Preview> {
-        let sql = self.compile_inline(invocation, template, log).await?;
-        let rows = self.head(&sql, limit).await?;
+        let (log, meter): (Log, Arc<Meter>) = (Arc::new(log), Arc::default());
+        let (sql, warnings) = self.inline(invocation, template, &log)?;
+        let rows = self.head(&sql, limit, &meter).await?;
+        warnings.add_from_engine(meter.warnings());
+        warnings.check()?.into_iter().for_each(log.as_ref());
         Ok(Preview { name: None, rows })
     }
 
@@ -180,13 +213,13 @@ impl Project {
                 }
                 NodeKind::Model(_) | NodeKind::Test(_) | NodeKind::Analysis => {
                     let sql = job.query().await?;
-                    self.head(&sql, limit).await.map_err(|cause| {
+                    self.head(&sql, limit, &job.meter).await.map_err(|cause| {
                         Error::Config(locate::message(&self.manifest, node, Some(&sql), &cause))
                     })?
                 }
                 _ => continue,
             };
-            job.meter.warnings().into_iter().for_each(log.as_ref());
+            job.warnings.check()?.into_iter().for_each(log.as_ref());
             previews.push(Preview {
                 name: Some(node.name.clone()),
                 rows,
@@ -195,8 +228,13 @@ impl Project {
         Ok(previews)
     }
 
-    async fn head(&self, sql: &str, limit: Option<usize>) -> Result<RecordBatch> {
-        seed::collect(self.engine.query(sql).await?.limit(0, limit)?).await
+    async fn head(
+        &self,
+        sql: &str,
+        limit: Option<usize>,
+        meter: &Arc<Meter>,
+    ) -> Result<RecordBatch> {
+        seed::collect(self.engine.query_with(sql, meter).await?.limit(0, limit)?).await
     }
 }
 

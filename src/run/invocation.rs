@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
 use crate::error::{Error, Result};
-use crate::project::{IndirectSelection, Selection, parse_yaml};
+use crate::project::{IndirectSelection, Selection, WarnError, parse_yaml};
 use crate::template::Map;
 
 /// What to do with the selected nodes.
@@ -59,51 +59,6 @@ impl Operation {
             name: name.into(),
             args: parse_yaml(args, "--args")?,
         })
-    }
-}
-
-/// Which warnings fail a run and which are dropped, by dbt's names for them: `LogTestResult`,
-/// `LogFreshnessResult`, `JinjaLogWarning`, `NoNodesForSelectionCriteria` and `NothingToDo`.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct WarnError {
-    /// Those that become errors. `all` stands for every one, and for doubts about the project.
-    pub error: Vec<String>,
-    /// Those that stay warnings in spite of `all`.
-    pub warn: Vec<String>,
-    /// Those that are not shown.
-    pub silence: Vec<String>,
-}
-
-impl WarnError {
-    /// What `--warn-error` asks for.
-    pub fn all() -> Self {
-        Self {
-            error: vec!["all".to_owned()],
-            ..Self::default()
-        }
-    }
-
-    /// Reads the YAML of `--warn-error-options`, such as `{error: all, warn: [NothingToDo]}`.
-    pub fn parse(yaml: &str) -> Result<Self> {
-        const FLAG: &str = "--warn-error-options";
-        Self::read(&parse_yaml(yaml, FLAG)?).map_err(|cause| Error::file(FLAG, cause))
-    }
-
-    fn read(options: &Map) -> Result<Self, String> {
-        let mut read = Self::default();
-        for (key, value) in options {
-            let names = match key.as_str() {
-                "error" | "include" => &mut read.error,
-                "warn" | "exclude" => &mut read.warn,
-                "silence" => &mut read.silence,
-                _ => return Err(format!("`{key}` is none of error, warn and silence")),
-            };
-            let items = value
-                .as_array()
-                .map_or(std::slice::from_ref(value), Vec::as_slice);
-            names.extend(items.iter().filter_map(Json::as_str).map(str::to_owned));
-        }
-        Ok(read)
     }
 }
 
@@ -206,18 +161,12 @@ impl Invocation {
 
     /// With what is unset taken from the project's `flags:`.
     pub(super) fn over(&self, flags: &Map) -> Result<Self> {
-        let fail = |cause| Error::file("dbt_project.yml", format!("under `flags`: {cause}"));
         let flag = |name: &str| flags.get(name).and_then(Json::as_bool);
-        let warn_error = match flags.get("warn_error_options") {
-            _ if flag("warn_error") == Some(true) => Some(WarnError::all()),
-            Some(Json::Object(options)) => Some(WarnError::read(options).map_err(fail)?),
-            _ => None,
-        };
         let indirect = flags.get("indirect_selection").and_then(Json::as_str);
         Ok(Self {
             fail_fast: self.fail_fast.or(flag("fail_fast")),
             write_json: self.write_json.or(flag("write_json")),
-            warn_error: self.warn_error.clone().or(warn_error),
+            warn_error: WarnError::over(self.warn_error.as_ref(), flags)?,
             indirect_selection: (self.indirect_selection).or_else(|| indirect?.parse().ok()),
             ..self.clone()
         })
@@ -240,18 +189,19 @@ impl Invocation {
         self.empty || self.sample.is_some()
     }
 
-    /// Whether the warning that dbt calls `name` is an error.
-    pub(super) fn is_error(&self, name: &str) -> bool {
-        self.warn_error.as_ref().is_some_and(|options| {
-            let has = |names: &[String], name: &str| names.iter().any(|it| it == name);
-            let all = has(&options.error, "all") || has(&options.error, "*");
-            !self.is_silenced(name)
-                && (has(&options.error, name) || all && !has(&options.warn, name))
-        })
+    /// What becomes of warnings.
+    pub(super) fn warning_options(&self) -> &WarnError {
+        static NONE: WarnError = WarnError {
+            error: Vec::new(),
+            warn: Vec::new(),
+            silence: Vec::new(),
+        };
+        self.warn_error.as_ref().unwrap_or(&NONE)
     }
 
-    pub(super) fn is_silenced(&self, name: &str) -> bool {
-        (self.warn_error.iter().flat_map(|options| &options.silence)).any(|it| it == name)
+    /// Whether the warning that dbt calls `name` is an error.
+    pub(super) fn is_error(&self, name: &str) -> bool {
+        self.warning_options().is_error(name)
     }
 
     /// The batches of the node `unique_id` that are retried.
@@ -305,21 +255,5 @@ mod tests {
         ] {
             assert!(sample(text).is_err(), "{text}");
         }
-    }
-
-    #[test]
-    fn warnings_become_errors_by_name() {
-        let is_error = |yaml| {
-            let invocation = Invocation {
-                warn_error: Some(WarnError::parse(yaml).unwrap()),
-                ..Invocation::default()
-            };
-            invocation.is_error("NothingToDo")
-        };
-        assert!(is_error("{error: all}"));
-        assert!(is_error("{include: [NothingToDo]}"));
-        assert!(!is_error("{error: all, warn: [NothingToDo]}"));
-        assert!(!is_error("{error: '*', silence: [NothingToDo]}"));
-        assert!(!is_error("{error: [LogTestResult]}"));
     }
 }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::HashSet;
 
 use crate::error::Error;
-use crate::project::{Manifest, Node, at_line};
+use crate::project::{Manifest, Node, at_line, excerpt};
 
 /// The message for `error`, with the line to blame. `sql` is what the node rendered to.
 pub(super) fn message(
@@ -43,7 +43,7 @@ pub(super) fn message(
             at_line(&node.path, &source, Some(found), cause).to_string()
         }
         None => {
-            let code: String = code.trim().chars().take(160).collect();
+            let code = excerpt(code);
             format!(
                 "{}: {cause} (line {line} of the compiled SQL){rest}\n  {line:>4} | {code}",
                 node.path

@@ -96,14 +96,17 @@ async fn run(hooks: &Arc<Hooks>, model: Model, options: RunOptions) -> Result<Ou
         && (has_any(Phase::Before) || has_any(Phase::After))
         && engine.is_table(table(hooks)?).await?;
     let rendering = hooks.rendering(&connection, is_incremental);
-    let before = hooks
+    hooks
         .run(Phase::Before, false, &connection, rendering.clone())
         .await?;
-    let mut outcome = connection.run(&hooks.attach(model), options).await?;
-    let after = hooks
+    let mut model = hooks.attach(model);
+    if let Some(warnings) = &hooks.project.warnings {
+        model = warnings.guard(model);
+    }
+    let outcome = connection.run(&model, options).await?;
+    hooks
         .run(Phase::After, false, &connection, rendering)
         .await?;
-    outcome.warnings.extend(before.into_iter().chain(after));
     Ok(outcome)
 }
 

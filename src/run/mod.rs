@@ -22,6 +22,7 @@ mod selection;
 mod subjects;
 mod task;
 mod unit_test;
+mod warnings;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -33,18 +34,19 @@ pub use clean::clean;
 pub use freshness::SourceAge;
 pub use init::init;
 pub use inspect::{ListFormat, Listing, Preview};
-pub use invocation::{Command, Invocation, Operation, Unfinished, WarnError};
+pub use invocation::{Command, Invocation, Operation, Unfinished};
 pub use results::{Event, NodeResult, RunResults, Status};
 pub(crate) use subjects::Subject;
 
 use crate::error::{Error, Result};
 use crate::project::{
-    Log, Manifest, NodeId, ProjectDefinitions, ProjectOptions, Rendering, RunPhase,
+    Log, Manifest, NodeId, ProjectDefinitions, ProjectOptions, Rendering, RunPhase, WarnError,
 };
 use crate::template::Map;
 use crate::{Connection, Engine};
 use arguments::Arguments;
 use task::Task;
+use warnings::NodeWarnings;
 
 /// A dbt project, read for one target and one set of vars.
 ///
@@ -69,8 +71,8 @@ pub struct Project {
     /// What templates know of the run that is going on.
     globals: Arc<Map>,
     stops_clock: bool,
-    /// Receives the warnings of the templates of the node that is running.
-    warn: Option<Log>,
+    /// Those of the node that is running.
+    warnings: Option<Arc<NodeWarnings>>,
 }
 
 impl Project {
@@ -90,7 +92,7 @@ impl Project {
             manifest,
             globals: Arc::default(),
             stops_clock: false,
-            warn: None,
+            warnings: None,
         })
     }
 
@@ -133,8 +135,8 @@ impl Project {
     /// Runs the selected nodes in the graph's order, between the project's `on-run-start` and
     /// `on-run-end`, and writes dbt's artifacts and the compiled SQL under its `target-path`.
     ///
-    /// An error means that no node was started. A node that fails is reported in the results,
-    /// and its descendants are skipped.
+    /// A node that fails is reported in the results, and its descendants are skipped. An error means
+    /// that no node was started, or under `--warn-error` that the artifacts could not be written.
     pub async fn run(&self, invocation: &Invocation) -> Result<RunResults> {
         self.run_with(invocation, |_| {}).await
     }
@@ -172,8 +174,11 @@ impl Project {
         };
         // The tables are committed by now, and a full disk under `target/` must not deny that.
         if let Err(error) = artifacts::write_json(&self.manifest, &task.invocation, &run) {
-            on_event(Event::Warning(error.to_string()));
-            run.warnings.push(error.to_string());
+            let options = task.invocation.warning_options();
+            for warning in options.check(vec![error.to_string()])? {
+                on_event(Event::Warning(warning.clone()));
+                run.warnings.push(warning);
+            }
         }
         Ok(run)
     }
@@ -188,7 +193,7 @@ impl Project {
             "EMPTY": invocation.empty,
             "STORE_FAILURES": invocation.store_failures,
             "FAIL_FAST": invocation.fail_fast == Some(true),
-            "WARN_ERROR": invocation.warn_error == Some(WarnError::all()),
+            "WARN_ERROR": invocation.warning_options().error == WarnError::all().error,
             "WRITE_JSON": invocation.write_json != Some(false),
         });
         let selected = selected
@@ -208,14 +213,20 @@ impl Project {
         };
         Ok(Task {
             project: Self {
-                engine: ProjectDefinitions::install(manifest, self.engine.clone(), views),
+                engine: ProjectDefinitions::install(manifest, self.engine.clone(), views.clone()),
                 globals,
                 ..self.clone()
             },
             invocation: Arc::new(invocation),
             substitute,
+            views,
             passed: Arc::default(),
         })
+    }
+
+    /// Fails if the node that is running has had a warning that is an error.
+    fn check_warnings(&self) -> Result<()> {
+        (self.warnings.iter()).try_for_each(|warnings| warnings.check().map(drop))
     }
 
     /// What every template of the run is rendered with.
@@ -223,7 +234,7 @@ impl Project {
         Rendering {
             connection: Some(connection.clone()),
             log: Some(Arc::clone(log)),
-            warn: self.warn.clone(),
+            warn: self.warnings.as_ref().map(NodeWarnings::sink),
             globals: Arc::clone(&self.globals),
             stops_clock: self.stops_clock,
             ..Rendering::default()

@@ -10,11 +10,12 @@ use serde_json::{Value as Json, json};
 use tokio::sync::mpsc;
 
 use super::task::{Job, Task};
+use super::warnings::NodeWarnings;
 use super::{Event, NodeResult, Status, artifacts};
-use crate::Connection;
 use crate::error::{Error, Result};
 use crate::project::{Log, NodeId, NodeKind, Rendering, RunPhase};
 use crate::template::{Map, did_you_mean};
+use crate::{Connection, redact};
 
 /// The hooks of one run.
 pub(super) struct RunHooks<'a> {
@@ -101,10 +102,11 @@ async fn hook(job: Job, connection: Connection, globals: Arc<Map>) -> NodeResult
             ..job.rendering(&connection)
         };
         let sql = (job.manifest()).render(Some(job.id), &node.path, &node.code, rendering)?;
+        job.warnings.check()?;
         let executed = connection.execute(&sql).await?;
         // Only now, since the statements that we refuse, such as `create secret`, hold passwords.
         job.keep_sql(&sql)?;
-        (executed.warnings.into_iter()).for_each(|warning| job.meter.warn(warning));
+        job.warnings.add_from_engine(executed.warnings);
         Ok(NodeResult {
             cost: Some(executed.figures),
             ..NodeResult::new(node, Status::Executed)
@@ -132,7 +134,8 @@ pub(super) async fn call(task: &Task, on_event: &mut impl FnMut(Event)) -> Resul
         found.path.clone(),
     );
     let blank = NodeResult::operation(&unique_id, &name, &path, Status::Executed);
-    let task = task.clone();
+    let warnings = NodeWarnings::new(&task.invocation, Arc::default(), Vec::new());
+    let task = task.warning(&warnings);
     let start = |log: Log| async move {
         let rendering = task.project.rendering(&task.connection(), &log);
         let status = match (task.project.manifest).run_macro(&full_name, &operation.args, rendering)
@@ -140,7 +143,7 @@ pub(super) async fn call(task: &Task, on_event: &mut impl FnMut(Event)) -> Resul
             Ok(_) => Status::Executed,
             Err(error) => Status::Error(error.to_string()),
         };
-        NodeResult::operation(&unique_id, &name, &path, status)
+        warnings.conclude(NodeResult::operation(&unique_id, &name, &path, status))
     };
     let mut result = watch(blank, start, on_event).await;
     result.failures = Some(i64::from(!result.is_success()));
@@ -163,7 +166,7 @@ async fn watch<F: Future<Output = NodeResult> + Send + 'static>(
     });
     let (sender, mut logs) = mpsc::unbounded_channel::<String>();
     let mut running = tokio::spawn(start(Arc::new(move |message: String| {
-        drop(sender.send(message))
+        drop(sender.send(redact::message(&message)))
     })));
     let joined = loop {
         tokio::select! {

@@ -8,7 +8,7 @@ use chrono::{DateTime, Utc};
 
 use super::{Project, SourceAge};
 use crate::project::Node;
-use crate::template::secret::without_secrets;
+use crate::redact;
 use crate::{Action, FailedBatches, Figures, Meter, Outcome, TableName};
 
 /// Something that happens during a run.
@@ -54,9 +54,9 @@ pub enum Event<'a> {
 impl Project {
     /// `text` without the values of `DBT_ENV_SECRET*` variables, and without the logins and tokens of URLs.
     ///
-    /// The binary passes each line of its log through this. A program that logs errors should too.
+    /// Errors, warnings, events and results have been through this. It is for a program's own text.
     pub fn without_secrets(text: &str) -> String {
-        without_secrets(text)
+        redact::without_secrets(text)
     }
 }
 
@@ -109,7 +109,7 @@ pub struct NodeResult {
     pub failed_batches: Option<FailedBatches>,
     /// Doubts from its config, its templates and the engine.
     pub warnings: Vec<String>,
-    /// Its SQL, if it came that far.
+    /// Its SQL, if it came that far, without the logins and tokens of URLs.
     pub compiled_sql: Option<String>,
     /// Where that SQL was saved.
     pub compiled_path: Option<PathBuf>,
@@ -195,7 +195,7 @@ impl NodeResult {
 
     /// A few words on how it ended, such as `merge` or `unchanged`, or the error. They hold no secret.
     pub fn message(&self) -> String {
-        without_secrets(&self.words())
+        redact::message(&self.words())
     }
 
     fn words(&self) -> String {

@@ -9,8 +9,8 @@ use tokio::task::JoinSet;
 use super::Command;
 use super::results::{Event, NodeResult, Status};
 use super::task::Task;
-use crate::Meter;
 use crate::project::{NodeId, Order};
+use crate::{Meter, redact};
 
 /// Which nodes may start. Those that are not selected pass through it too, so that order and
 /// failure carry across a view that lies between two selected models.
@@ -89,7 +89,8 @@ pub(super) async fn run(
                     meter: Arc::clone(&meter),
                 });
                 let sender = log_sender.clone();
-                let log = Arc::new(move |message| drop(sender.send((id, message))));
+                let log =
+                    Arc::new(move |text: String| drop(sender.send((id, redact::message(&text)))));
                 free_slots.remove(&slot);
                 owners.insert(
                     running.spawn(task.job(id, meter, log).run()).id(),

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::warnings::Warnings;
 use super::{Command, Event, Invocation, data_test};
 use crate::error::{Error, Result};
 use crate::project::{Manifest, Node, NodeId, NodeKind, Resource, RunPhase, StoreFailures};
@@ -90,48 +91,6 @@ impl Plan {
     }
 }
 
-/// The warnings of an invocation as a whole.
-pub(super) struct Warnings<'a> {
-    invocation: &'a Invocation,
-    pub kept: Vec<String>,
-}
-
-impl<'a> Warnings<'a> {
-    pub fn of_project(manifest: &Manifest, invocation: &'a Invocation) -> Result<Self> {
-        let mut warnings = Self {
-            invocation,
-            kept: Vec::new(),
-        };
-        for warning in &manifest.warnings {
-            warnings.add("ProjectWarning", warning.clone())?;
-        }
-        Ok(warnings)
-    }
-
-    /// Keeps the warning that dbt calls `name`, drops it, or makes it an error.
-    pub fn add(&mut self, name: &str, warning: String) -> Result<()> {
-        if self.invocation.is_error(name) {
-            return Err(Error::Config(format!(
-                "{warning} (a warning, which --warn-error or its options make an error)"
-            )));
-        }
-        if !self.invocation.is_silenced(name) {
-            self.kept.push(warning);
-        }
-        Ok(())
-    }
-
-    /// The nodes of every kind that the selectors choose, sorted.
-    pub fn select(&mut self, manifest: &Manifest) -> Result<Vec<NodeId>> {
-        let mut unmatched = Vec::new();
-        let chosen = manifest.select(&self.invocation.selection(), &mut unmatched)?;
-        for warning in unmatched {
-            self.add("NoNodesForSelectionCriteria", warning)?;
-        }
-        Ok(chosen.into_iter().collect())
-    }
-}
-
 /// The chosen nodes that the command acts on, sorted.
 fn select(
     manifest: &Manifest,
@@ -140,17 +99,19 @@ fn select(
 ) -> Result<Vec<NodeId>> {
     let mut chosen = match &invocation.unfinished {
         None => warnings.select(manifest)?,
-        Some(unfinished) => (unfinished.keys())
-            .filter_map(|unique_id| {
-                let id = manifest.graph.by_id(unique_id);
-                if id.is_none() {
-                    warnings.kept.push(format!(
-                        "{unique_id} is no longer in the project, and is not retried"
-                    ));
+        Some(unfinished) => {
+            let mut ids = Vec::new();
+            for unique_id in unfinished.keys() {
+                match manifest.graph.by_id(unique_id) {
+                    Some(id) => ids.push(id),
+                    None => warnings.add(
+                        "NodeNotFoundOrDisabled",
+                        format!("{unique_id} is no longer in the project, and is not retried"),
+                    )?,
                 }
-                id
-            })
-            .collect(),
+            }
+            ids
+        }
     };
     chosen.retain(|id| acts_on(invocation.command, &manifest.graph.nodes[*id]));
     chosen.sort_unstable();

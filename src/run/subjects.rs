@@ -4,8 +4,8 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::contract::Contract;
-use super::selection::Warnings;
 use super::task::Job;
+use super::warnings::Warnings;
 use super::{Invocation, Project, locate, materialize};
 use crate::error::{Error, Result};
 use crate::project::{Log, Manifest, Materialization, Node, Stored};

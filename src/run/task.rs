@@ -12,16 +12,17 @@ use parking_lot::Mutex;
 
 use super::contract::Contract;
 use super::results::{NodeResult, Status};
+use super::warnings::NodeWarnings;
 use super::{
     Command, Invocation, Project, artifacts, data_test, freshness, locate, materialize, seed,
     unit_test,
 };
 use crate::error::{Error, Result};
 use crate::project::{
-    Compiled, Log, Manifest, Materialization, ModelNode, Node, NodeId, NodeKind, Rendering, Stored,
-    Substitute,
+    Compiled, Log, Manifest, Materialization, ModelNode, Node, NodeId, NodeKind,
+    ProjectDefinitions, Rendering, Stored, Substitute,
 };
-use crate::{Batches, Connection, Meter, Model, ModelContext, Outcome, RunOptions};
+use crate::{Batches, Connection, Meter, Model, ModelContext, Outcome, RunOptions, redact};
 
 /// What all nodes of a run have in common.
 #[derive(Clone)]
@@ -30,6 +31,8 @@ pub(super) struct Task {
     pub invocation: Arc<Invocation>,
     /// Narrows the inputs of models, under `--empty` and `--sample`.
     pub substitute: Option<Substitute>,
+    /// What views and ephemeral models are rendered with when they are read.
+    pub views: Rendering,
     /// The results of the tests that have run before their model committed, and need not run again.
     pub passed: Arc<Mutex<HashMap<NodeId, NodeResult>>>,
 }
@@ -42,21 +45,30 @@ impl Task {
     }
 
     pub fn job(&self, id: NodeId, meter: Arc<Meter>, log: Log) -> Job {
-        let notes: Arc<Mutex<Notes>> = Arc::default();
-        let (mut task, warned) = (self.clone(), Arc::clone(&notes));
-        task.project.warn = Some(Arc::new(move |warning: String| {
-            let mut notes = warned.lock();
-            if !notes.from_templates.contains(&warning) {
-                notes.from_templates.push(warning);
-            }
-        }));
+        let known = self.project.manifest.graph.warnings_of_run(id);
+        let warnings = NodeWarnings::new(&self.invocation, Arc::clone(&meter), known);
         Job {
-            task,
+            task: self.warning(&warnings),
             id,
             log,
             meter,
-            notes,
+            warnings,
+            sql: Arc::default(),
         }
+    }
+
+    /// The same, with the warnings of its templates and hooks going to `warnings`.
+    pub fn warning(&self, warnings: &Arc<NodeWarnings>) -> Self {
+        let mut task = self.clone();
+        let views = Rendering {
+            warn: Some(warnings.sink()),
+            ..self.views.clone()
+        };
+        let project = &mut task.project;
+        project.engine =
+            ProjectDefinitions::install(&project.manifest, project.engine.clone(), views);
+        project.warnings = Some(Arc::clone(warnings));
+        task
     }
 }
 
@@ -82,14 +94,6 @@ pub(super) fn narrowing(manifest: &Arc<Manifest>, invocation: &Invocation) -> Op
     }))
 }
 
-/// What rendering leaves for the node's result.
-#[derive(Default)]
-struct Notes {
-    /// The last SQL.
-    sql: Option<String>,
-    from_templates: Vec<String>,
-}
-
 /// One node's run.
 #[derive(Clone)]
 pub(super) struct Job {
@@ -97,7 +101,9 @@ pub(super) struct Job {
     pub id: NodeId,
     pub log: Log,
     pub meter: Arc<Meter>,
-    notes: Arc<Mutex<Notes>>,
+    pub warnings: Arc<NodeWarnings>,
+    /// The last that was rendered.
+    sql: Arc<Mutex<Option<String>>>,
 }
 
 impl Job {
@@ -123,20 +129,14 @@ impl Job {
         Ok(compiled)
     }
 
-    /// Keeps what was just rendered. Under `--warn-error`, a template's warning stops the node here.
+    /// Keeps what was just rendered. A warning that is an error stops the node here.
     pub fn keep_sql(&self, sql: &str) -> Result<()> {
-        let mut notes = self.notes.lock();
-        notes.sql = Some(sql.to_owned());
-        match notes.from_templates.is_empty() || !self.task.invocation.is_error("JinjaLogWarning") {
-            true => Ok(()),
-            false => Err(Error::Config(
-                std::mem::take(&mut notes.from_templates).join("; "),
-            )),
-        }
+        *self.sql.lock() = Some(sql.to_owned());
+        self.warnings.check().map(drop)
     }
 
     pub fn last_sql(&self) -> Option<String> {
-        self.notes.lock().sql.clone()
+        self.sql.lock().clone()
     }
 
     /// The node's query as a run would render it now.
@@ -175,39 +175,23 @@ impl Job {
     /// The node's result, with its warnings and its SQL.
     pub fn finish(&self, ended: Result<NodeResult>) -> NodeResult {
         let (node, invocation) = (self.node(), &self.task.invocation);
-        let mut notes = std::mem::take(&mut *self.notes.lock());
+        let sql = self.sql.lock().take();
         let mut result = ended.unwrap_or_else(|error| {
-            let message = locate::message(self.manifest(), node, notes.sql.as_deref(), &error);
+            let message = locate::message(self.manifest(), node, sql.as_deref(), &error);
             failure(node, error, message)
         });
-        if invocation.is_silenced("JinjaLogWarning") {
-            notes.from_templates.clear();
-        }
-        let from_engine = (result.outcome().map(|outcome| &outcome.warnings))
-            .or(result.failed_batches.as_ref().map(|it| &it.warnings))
-            .cloned();
-        let mut warnings = node.warnings.clone();
-        for warning in (notes.from_templates.into_iter())
-            .chain(self.meter.warnings())
-            .chain(from_engine.into_iter().flatten())
-        {
-            if !warnings.contains(&warning) {
-                warnings.push(warning);
-            }
-        }
-        result.warnings = warnings;
-        if let Some(sql) = &notes.sql {
+        result.compiled_sql = sql.map(|sql| redact::without_credentials(&sql).into_owned());
+        if let Some(sql) = &result.compiled_sql {
             match artifacts::write_compiled(self.manifest(), node, sql) {
                 Ok(path) => result.compiled_path = Some(path),
                 // The file is all that `compile` is for.
                 Err(error) if invocation.command == Command::Compile => {
                     result.status = Status::Error(error.to_string())
                 }
-                Err(error) => result.warnings.push(error.to_string()),
+                Err(error) => self.warnings.add_from_engine([error.to_string()]),
             }
         }
-        result.compiled_sql = notes.sql;
-        result
+        self.warnings.conclude(result)
     }
 
     async fn execute(&self) -> Result<NodeResult> {
@@ -215,6 +199,7 @@ impl Job {
         if let Some(fault) = &node.fault {
             return Err(Error::Config(fault.clone()));
         }
+        self.warnings.check()?;
         let built = |outcome| NodeResult::new(node, Status::Success(outcome));
         let runs = self.task.invocation.command != Command::Compile && !node.is_ephemeral();
         match &node.kind {
@@ -324,6 +309,7 @@ impl Job {
                     .await?;
             }
             let rows = context.sql(&sql).await?;
+            self.warnings.check()?;
             match contract {
                 Some(contract) => contract.conform(context, rows).await,
                 None => Ok(rows),

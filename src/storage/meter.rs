@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 
 use super::Location;
 use crate::figures::Figures;
+use crate::redact;
 
 /// What a run has read and written so far. Poll it from another task to show progress.
 #[derive(Debug, Default)]
@@ -103,6 +104,7 @@ impl Meter {
     }
 
     pub(crate) fn warn(&self, warning: String) {
+        let warning = redact::message(&warning);
         let mut warnings = self.warnings.lock();
         if !warnings.contains(&warning) {
             warnings.push(warning);

@@ -9,6 +9,8 @@ use crate::error::{Error, Result};
 pub(super) struct Block<'a> {
     pub(super) keyword: &'a str,
     pub(super) name: &'a str,
+    /// What follows the name in the opening tag.
+    pub(super) arguments: &'a str,
     pub(super) whole: Range<usize>,
     pub(super) body: Range<usize>,
 }
@@ -107,6 +109,7 @@ pub(super) fn blocks<'a>(file: &str, text: &'a str, keywords: &[&str]) -> Result
                 blocks.push(Block {
                     keyword,
                     name: split_word(opening.rest).0,
+                    arguments: split_word(opening.rest).1,
                     whole: opening.span.start..tag.span.end,
                     body: opening.span.end..start,
                 });

@@ -4,6 +4,7 @@ use itertools::Itertools;
 
 use super::python::{Fault, FaultKind, Place};
 use crate::error::Error;
+use crate::redact::without_secrets;
 
 /// How many of the calls that led to a fault are named, and how much of its line is shown.
 const CALLERS: usize = 4;
@@ -69,6 +70,12 @@ fn excerpt(Place { source, at }: &Place) -> String {
     let (before, after) = source.text.split_at(*at);
     let before = before.rsplit('\n').next().unwrap_or_default().trim_start();
     let after = after.lines().next().unwrap_or_default();
+    // A secret that is cut short no longer looks like one.
+    let line = format!("{before}{after}");
+    let clean = without_secrets(&line);
+    if clean != line {
+        return clean.trim_end().chars().take(LINE_WIDTH).collect();
+    }
     let room = LINE_WIDTH - after.chars().count().min(LINE_WIDTH / 2);
     let skipped = before.chars().count().saturating_sub(room);
     let shown = before

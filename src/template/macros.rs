@@ -58,6 +58,10 @@ impl Macro {
         }
     }
 
+    pub(crate) fn is_built_in(&self) -> bool {
+        self.package == DBT
+    }
+
     /// The block with its tags.
     pub(crate) fn text(&self) -> &str {
         &self.source.text[self.whole.clone()]
@@ -92,8 +96,25 @@ pub(crate) struct Macros {
     packages: IndexMap<String, Package>,
     docs: IndexMap<String, Package>,
     search_orders: HashMap<String, Vec<String>>,
-    /// The file of each.
-    materializations: HashMap<String, String>,
+    materializations: Vec<CustomMaterialization>,
+}
+
+/// A `{% materialization %}` block.
+pub(crate) struct CustomMaterialization {
+    pub(crate) name: String,
+    /// The type of adapter that it is for, or `default`.
+    pub(crate) adapter: String,
+    pub(crate) package: String,
+    pub(crate) path: String,
+}
+
+/// The `duckdb` of `, adapter='duckdb', supported_languages=['sql']`.
+fn adapter_of(arguments: &str) -> &str {
+    let given = arguments.split(',').find_map(|argument| {
+        let (key, value) = argument.split_once('=')?;
+        (key.trim() == "adapter").then(|| value.trim().trim_matches(['\'', '"']))
+    });
+    given.unwrap_or("default")
 }
 
 fn source(package: &str, path: &str, text: &str) -> Arc<Source> {
@@ -142,11 +163,12 @@ impl Macros {
             let name = match block.keyword {
                 "macro" => block.name.to_owned(),
                 "materialization" => {
-                    // As in dbt, a package cannot replace a standard one.
-                    let standard = ["view", "table", "incremental", "snapshot", "seed", "test"];
-                    if package == self.root || !standard.contains(&block.name) {
-                        (self.materializations).insert(block.name.to_owned(), path.to_owned());
-                    }
+                    self.materializations.push(CustomMaterialization {
+                        name: block.name.to_owned(),
+                        adapter: adapter_of(block.arguments).to_owned(),
+                        package: package.to_owned(),
+                        path: path.to_owned(),
+                    });
                     continue;
                 }
                 _ => format!("test_{}", block.name),
@@ -179,13 +201,16 @@ impl Macros {
         self.packages.values().flat_map(Package::values)
     }
 
+    pub(crate) fn built_in(&self, name: &str) -> Option<&Macro> {
+        self.get(DBT, name)
+    }
+
     pub(crate) fn docs(&self) -> impl Iterator<Item = &Macro> {
         self.docs.values().flat_map(Package::values)
     }
 
-    /// The file that defines a materialization of this name.
-    pub(crate) fn materialization(&self, name: &str) -> Option<&str> {
-        self.materializations.get(name).map(String::as_str)
+    pub(crate) fn materializations(&self) -> &[CustomMaterialization] {
+        &self.materializations
     }
 
     pub(super) fn root(&self) -> &str {
@@ -244,7 +269,7 @@ impl Macros {
         found.collect::<Vec<_>>().into_iter()
     }
 
-    pub(super) fn doc(&self, packages: &[&str], name: &str) -> Option<&Macro> {
+    pub(crate) fn doc(&self, packages: &[&str], name: &str) -> Option<&Macro> {
         packages
             .iter()
             .find_map(|package| self.docs.get(*package)?.get(name))
@@ -296,9 +321,21 @@ impl Macros {
         self.own(package, name).or_else(|| self.stand_in(name))
     }
 
-    /// The name of the project's macro that runs in place of dbt's `name`.
-    pub(crate) fn overriding(&self, name: &str) -> Option<String> {
-        Some(self.replacing(&self.root, name)?.name.clone())
+    /// The user's macro that dbt's own code would call for `name` while it builds a node of `package`.
+    /// `prefixes` are those by which dbt dispatches it, best first, and none if it does not.
+    pub(crate) fn overriding(
+        &self,
+        package: &str,
+        name: &str,
+        prefixes: &[&str],
+    ) -> Option<&Macro> {
+        self.own(package, name).or_else(|| {
+            let order = self.search_order(&self.root, Some(DBT)).into_iter();
+            order.take_while(|it| *it != DBT).find_map(|package| {
+                let mut forms = prefixes.iter().map(|prefix| format!("{prefix}__{name}"));
+                forms.find_map(|form| self.get(package, &form))
+            })
+        })
     }
 }
 

@@ -34,10 +34,14 @@ pub(crate) trait Host: Send + Sync {
     fn configure(&self, _settings: Map) {}
     /// A var with no value and no default was read while parsing, where it counts as none.
     fn missing_var(&self, _message: String) {}
+    /// The template calls a macro, not from within another.
+    fn called(&self, _package: &str, _name: &str) {}
     /// `log(message, info=true)` or `print(message)`.
     fn log(&self, _message: String) {}
     /// `exceptions.warn(message)`.
     fn warn(&self, _message: String) {}
+    /// The engine's warning about a statement that the template ran.
+    fn warn_of_query(&self, _message: String) {}
     /// `model`: the node, or as much as is known of it. Asked for only on use.
     fn model(&self) -> Json {
         Json::Null
@@ -138,6 +142,11 @@ impl Scope {
     pub(crate) fn with_package(mut self, package: &str) -> Self {
         self.package = Some(package.into());
         self
+    }
+
+    /// The project or package whose templates it is for, once that is set.
+    pub(crate) fn package(&self) -> &str {
+        self.package.as_deref().unwrap_or_default()
     }
 
     pub(crate) fn with_vars(mut self, vars: Map) -> Self {

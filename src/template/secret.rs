@@ -1,32 +1,12 @@
-//! What counts as a secret, and how it is kept out of what is shown or stored.
+//! Which variables and vars hold secrets, and how a template uses one without seeing it.
 
-use std::sync::LazyLock;
-
-use regex::Regex;
 use serde_json::Value as Json;
 
-/// Starts the name of each environment variable that holds a secret.
-pub(crate) const PREFIX: &str = "DBT_ENV_SECRET";
-/// Stands in a secret's place, as in dbt.
-pub(crate) const MASK: &str = "*****";
+use crate::redact::{SECRET_PREFIX, SECRETS, is_secret_variable};
 
 /// A var is taken for a secret if its name, without punctuation, holds one of these.
 const WORDS: &str =
     "secret password passwd passphrase pwd token credential apikey accesskey privatekey salt";
-
-/// The values of the secret variables, the longest first, since one may hold another.
-static VALUES: LazyLock<Vec<String>> = LazyLock::new(|| {
-    let secrets = std::env::vars_os().filter(|(name, _)| is_variable(&name.to_string_lossy()));
-    let values = secrets.map(|(_, value)| value.to_string_lossy().trim().to_owned());
-    let mut values: Vec<_> = values.filter(|value| !value.is_empty()).collect();
-    values.sort_by_key(|value| std::cmp::Reverse(value.len()));
-    values
-});
-
-/// Whether the environment variable `name` holds a secret. Windows ignores the case of names.
-pub(crate) fn is_variable(name: &str) -> bool {
-    name.to_uppercase().starts_with(PREFIX)
-}
 
 /// The values of the secret variables that `source` may read. A short one may equal a name by
 /// chance, so the others do not count, unless the source computes a variable's name.
@@ -37,45 +17,20 @@ pub(crate) fn named_in(source: &str) -> Vec<String> {
         !first.contains(['\'', '"']) || !first.chars().all(|c| is_word(c) || "('\"\\ ".contains(c))
     });
     if is_computed {
-        return VALUES.clone();
+        return SECRETS.clone();
     }
     let names = source
         .split(|c| !is_word(c))
-        .filter(|word| is_variable(word));
+        .filter(|word| is_secret_variable(word));
     let values = names.filter_map(|name| std::env::var(name).ok());
     values.filter(|value| !value.is_empty()).collect()
-}
-
-/// `text` without the values of `DBT_ENV_SECRET*` variables, and without the logins and tokens of URLs.
-pub(crate) fn without_secrets(text: &str) -> String {
-    let masked = (VALUES.iter()).fold(text.to_owned(), |text, value| text.replace(value, MASK));
-    without_credentials(&masked)
-}
-
-/// `text` without the logins and tokens of URLs.
-pub(crate) fn without_credentials(text: &str) -> String {
-    // A login with no password is no secret in `ssh://git@host` or `abfss://container@account`.
-    // Braces are left, for a URL that is shown with its Jinja.
-    static CREDENTIALS: LazyLock<Result<Regex, regex::Error>> = LazyLock::new(|| {
-        Regex::new(
-            r#"(?i-u:(https?://))[^/\s{}]*@|(://)[^/\s{}:]*:[^/\s{}]*@|([?&](?i-u:[\w-]*(?:token|key|sig|signature|secret|password|credential))=)[^&\s{}'"]+"#,
-        )
-    });
-    // Most runs then never build the pattern.
-    if !(text.contains("://") && text.contains('@') || text.contains('?') && text.contains('=')) {
-        return text.to_owned();
-    }
-    match &*CREDENTIALS {
-        Ok(pattern) => pattern.replace_all(text, "$1$2$3").into_owned(),
-        Err(_) => MASK.to_owned(),
-    }
 }
 
 /// Whether a var is named like a secret, or holds a secret variable's value or a URL with a login or query.
 pub(crate) fn is_var(name: &str, value: &Json) -> bool {
     let letters = name.to_lowercase().replace(['_', '-', '.'], "");
     let holds_secret = |text: &str| {
-        VALUES.iter().any(|secret| text.contains(secret))
+        SECRETS.iter().any(|secret| text.contains(secret))
             || (text.split_once("://")).is_some_and(|(_, rest)| rest.contains(['@', '?']))
     };
     WORDS.split(' ').any(|word| letters.contains(word))
@@ -103,7 +58,7 @@ pub(crate) fn fill(value: &mut Json) -> Result<(), String> {
         Json::Object(entries) => entries.values_mut().try_for_each(fill),
         Json::String(text) => {
             let filled = filled(text).ok_or_else(|| {
-                format!("a {PREFIX} variable cannot be changed by a filter; use it as it is")
+                format!("a {SECRET_PREFIX} variable cannot be changed by a filter; use it as it is")
             });
             filled.map(|filled| *text = filled)
         }
@@ -137,21 +92,5 @@ mod tests {
         assert!(is_var("url", &json!("postgres://me:x@db/shop")));
         assert!(!is_var("unique_key", &json!(["id"])));
         assert!(!is_var("month", &json!(3)));
-    }
-
-    #[test]
-    fn urls_lose_their_credentials() {
-        for (url, shown) in [
-            ("s3://key:hunter2@bucket/a", "s3://bucket/a"),
-            ("https://hunter2@h/r.git", "https://h/r.git"),
-            (
-                "'md:a?motherduck_token=hunter2'",
-                "'md:a?motherduck_token='",
-            ),
-            ("az://c/a?sv=1&sig=hunter2", "az://c/a?sv=1&sig="),
-            ("ssh://git@h:22/r", "ssh://git@h:22/r"),
-        ] {
-            assert_eq!(without_secrets(url), shown);
-        }
     }
 }

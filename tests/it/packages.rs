@@ -232,6 +232,23 @@ fn a_git_package_is_locked_to_its_commit() {
     project.ok(&["deps"]);
     assert_eq!(installed(&project, "tools"), "v1");
 
+    // dbt locks an address with its `user@`. git is told to find it in the same folder.
+    let url = "https://me@example.invalid/tools.git";
+    let folder = project.root().join("../my repo");
+    project.write(
+        "../.gitconfig",
+        format!("[url \"{}\"]\ninsteadOf = {url}\n", folder.display()),
+    );
+    list(&project, json!([{"git": url, "subdirectory": "pkg"}]));
+    project.ok(&["deps"]);
+    let lock = (project.read("package-lock.yml"))
+        .replace("https://example.invalid/tools.git", url)
+        .replace(&git(&["rev-parse", "HEAD"]), &first);
+    project.write("package-lock.yml", &lock);
+    project.ok(&["deps"]);
+    assert_eq!(installed(&project, "tools"), "v1");
+    assert_eq!(project.read("package-lock.yml"), lock);
+
     let at = |revision: &str| {
         list(
             &project,
@@ -322,4 +339,26 @@ fn a_tarball_shows_no_token_and_stays_in_its_folder() {
             1
         );
     }
+}
+
+#[test]
+fn a_locked_release_is_installed_or_nothing_is() {
+    let hub = Hub::start();
+    hub.publish("utils", &[("1.0.0", json!([])), ("1.1.0", json!([]))]);
+    let project = hub.project(json!([{"package": "acme/utils", "version": ">=1.0.0"}]));
+    project.ok(&["deps"]);
+    let (lock, path) = (project.read("package-lock.yml"), "/api/v1/acme/utils.json");
+
+    let mut listing: Value = serde_json::from_slice(&hub.files.lock()[path]).unwrap();
+    listing["versions"]["1.1.0"]["require_dbt_version"] = json!(">=9.0.0");
+    hub.put(path, listing.to_string());
+    project.ok(&["deps"]).says(&["is locked"]);
+    project.run(&["deps", "--warn-error"]).exits(2);
+    hub.publish("utils", &[("1.0.0", json!([]))]);
+    project
+        .run(&["deps"])
+        .exits(2)
+        .says(&["1.1.0", "--upgrade"]);
+    assert_eq!(installed(&project, "utils"), "1.1.0");
+    assert_eq!(project.read("package-lock.yml"), lock);
 }

@@ -342,12 +342,12 @@ fn profiles_are_found_where_dbt_looks() {
 fn targets_that_would_share_a_folder_are_refused() {
     for (dev, prod) in [
         (
-            "type: duckdb, path: dev/shop.duckdb",
-            "type: duckdb, path: prod/Shop.db",
+            "type: duckdb, path: shop.duckdb",
+            "type: duckdb, path: Shop.db",
         ),
         (
             "type: duckdb, path: shop.duckdb",
-            "type: duckdb, path: \"{{ env_var('UNSET') }}/shop.duckdb\"",
+            "type: duckdb, path: \"{{ env_var('UNSET') }}/shop.duckdb\", lake: lake",
         ),
         ("type: duckdb", "type: duckdb, path: ':memory:'"),
         (
@@ -383,7 +383,7 @@ fn targets_that_would_share_a_folder_are_refused() {
 fn targets_that_lie_apart_keep_their_own_tables() {
     for (dev, prod) in [
         (
-            "type: duckdb, path: dev/shop.duckdb, lake: dev",
+            "type: duckdb, path: dev/shop.duckdb",
             "type: duckdb, path: prod/shop.duckdb",
         ),
         (

@@ -246,3 +246,152 @@ fn deps_shows_and_locks_no_secret() {
         run(&project, &["deps"]).exits(2);
     }
 }
+
+#[test]
+fn credentials_in_a_sources_url_reach_no_output_or_artifact() {
+    let long = "x".repeat(130);
+    for location in [
+        "none://me:hunter2@bucket/a.csv".to_owned(),
+        "none://me:a/hunter2+b@bucket/a.csv".to_owned(),
+        "read_csv('none://bucket/a.csv?X-Amz-Credential=hunter2&X-Amz-Signature=hunter2')"
+            .to_owned(),
+        "none://me:{word}@bucket/a.csv".to_owned(),
+        format!("none://me:hunter2{long}@bucket/a.csv"),
+    ] {
+        let mut project = project("type: duckdb");
+        project.set_env("LOCATION", &location);
+        project.set_env("WORD", if location.contains('{') { MARK } else { "" });
+        project.write(
+            "models/p.yml",
+            "sources: [{name: raw, loaded_at_field: at, freshness: {warn_after: {count: 1, period: day}}, tables: [{name: t, \
+             meta: {external_location: \"{{ env_var('LOCATION') }}\", word: \"{{ env_var('WORD') }}\"}, \
+             columns: [{name: id, data_tests: [unique]}]}]}]",
+        );
+        project.write(
+            "models/m.sql",
+            "{{ config(materialized='incremental') }} from {{ source('raw', 't') }}",
+        );
+        project.write(
+            "models/n.sql",
+            "select {{ 'a b c' }} from {{ source('raw', 't') }}",
+        );
+        for (args, code) in [
+            (&["run", "--log-format", "json"][..], 1),
+            (&["build"], 1),
+            (&["report"], 0),
+            (&["source", "freshness"], 1),
+            (&["compile", "-s", "m"], 0),
+            (
+                &[
+                    "ls",
+                    "--output",
+                    "json",
+                    "--output-keys",
+                    "meta",
+                    "relation_name",
+                ],
+                0,
+            ),
+            (&["query", "select a b c from raw.t"], 1),
+        ] {
+            run(&project, args).exits(code);
+        }
+        let modified = run(
+            &project,
+            &["ls", "-s", "state:modified", "--state", "target"],
+        );
+        assert_eq!(modified.exits(0).stdout, "");
+    }
+}
+
+#[test]
+fn the_librarys_errors_are_safe_to_log() {
+    let cause = std::io::Error::other("cannot reach none://me:hunter2@db/a?sig=hunter2 \x1b[2J");
+    let error = accrete::Error::Within {
+        origin: "none://me:hunter2@db".to_owned(),
+        cause: Box::new(accrete::Error::external(cause)),
+    };
+    let shown = format!("{error} {error:?} {error:#?}");
+    assert!(!shown.contains(MARK) && !shown.contains('\x1b'), "{shown}");
+    assert!(
+        shown.contains("cannot reach none://db/a?sig= \\u001b[2J"),
+        "{shown}"
+    );
+}
+
+#[test]
+fn only_the_credentials_of_a_url_are_left_out() {
+    for (text, shown) in [
+        ("s3://key:hunter2@bucket/a", "s3://bucket/a"),
+        ("'s3://key:it''s@p@bucket/a@b'", "'s3://bucket/a@b'"),
+        ("https://hunter2@h/r.git", "https://h/r.git"),
+        (
+            "'md:a?motherduck_token=hunter2'",
+            "'md:a?motherduck_token='",
+        ),
+        (
+            "az://c/a?sv=1&amp;sig=hunter2</p>",
+            "az://c/a?sv=1&amp;sig=</p>",
+        ),
+        (
+            "'host=db password=hunter2 user=me'",
+            "'host=db password= user=me'",
+        ),
+    ] {
+        assert_eq!(accrete::printable(text), shown);
+    }
+    for text in [
+        "ssh://git@h:22/r",
+        "abfss://c@me.dfs.core.windows.net/x",
+        "https://h:8080/a@b",
+        "concat('https://',name,'@',host)",
+        "a\r\n\tb",
+    ] {
+        assert_eq!(accrete::printable(text), text);
+    }
+}
+
+#[test]
+fn control_characters_in_values_do_not_reach_the_terminal() {
+    let value = "'a' || chr(27) || '[2J' || chr(155) || chr(13) || chr(8238)";
+    let model = |rows: &str| {
+        format!(
+            "{{{{ config(materialized='incremental', incremental_strategy='merge', unique_key='v') }}}} {rows}"
+        )
+    };
+    let project = TestProject::new(&[
+        (
+            "models/twice.sql",
+            &model(&format!("select {value} as v from range(2)")),
+        ),
+        ("models/drifts.sql", &model("from 'in.parquet'")),
+        (
+            "models/cast.sql",
+            &format!("{{{{ config(materialized='table') }}}} select ({value})::int"),
+        ),
+        (
+            "models/logs.sql",
+            "{{ log('a\x1b[2J', true) }}{{ exceptions.warn('a\x1b[2J') }} select 1",
+        ),
+        ("models/a\x1b[2J/b.sql", "select nope"),
+    ]);
+    project.land("in.parquet", "select 'b' as v");
+    let built = project.run(&["build"]).exits(1);
+    project.land("in.parquet", &format!("select {value} as v"));
+    for ran in [
+        built,
+        project.run(&["audit", "drifts"]).exits(1),
+        project
+            .run(&["audit", "drifts", "--output", "json"])
+            .exits(1),
+        project.ok(&["query", &format!("select {value} as v")]),
+        project.ok(&["ls"]),
+    ] {
+        let said = ran.stdout + &ran.stderr;
+        assert!(said.contains("\\u001b[2J"), "{said}");
+        assert!(
+            !said.contains(['\x1b', '\u{9b}', '\r', '\u{202e}']),
+            "{said:?}"
+        );
+    }
+}

@@ -230,7 +230,6 @@ fn mistakes_in_a_selection_are_named() {
         ("-s tags:daily", "did you mean `tag`"),
         ("-s @orders+", "leave out the `+`"),
         ("-s test_type:fast", "generic, singular, unit"),
-        ("-s +metric:revenue", "name their models"),
         ("--resource-type table", "model, snapshot, seed"),
         ("--selector mart", "did you mean `marts`"),
         ("-s state:modified", "pass --state"),

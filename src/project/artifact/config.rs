@@ -34,7 +34,12 @@ pub(in crate::project) fn config(node: &Node) -> Json {
             _ => *slot = value.clone(),
         }
     }
-    config["tags"] = json!(node.config.texts("tags").unwrap_or_default());
+    if !node.resource.is_semantic() {
+        config["tags"] = json!(node.config.texts("tags").unwrap_or_default());
+    }
+    if let Some(Json::Object(after)) = config.pointer_mut("/freshness/build_after") {
+        after.entry("updates_on").or_insert("any".into());
+    }
     if let Some(hooks) = node.hooks() {
         let listed = |hooks: &[Hook]| -> Json {
             let hook = |hook: &Hook| json!({"sql": hook.sql, "transaction": hook.transaction, "index": null});
@@ -71,6 +76,9 @@ pub(in crate::project) fn config(node: &Node) -> Json {
 }
 
 fn freshness(freshness: &Freshness) -> Json {
+    if freshness.is_off {
+        return Json::Null;
+    }
     let age = |age: Option<Age>| json!({"count": age.map(|it| it.count), "period": age.map(|it| it.period)});
     json!({
         "warn_after": age(freshness.warn_after),
@@ -80,17 +88,19 @@ fn freshness(freshness: &Freshness) -> Json {
 }
 
 fn defaults(resource: Resource) -> Json {
-    let mut config = json!({"enabled": true, "tags": [], "meta": {}});
+    let mut config = match resource.is_semantic() {
+        true => json!({"enabled": true, "group": null, "meta": {}}),
+        false => json!({"enabled": true, "tags": [], "meta": {}}),
+    };
     let mut add = |more: Json| {
         if let (Json::Object(config), Json::Object(more)) = (&mut config, more) {
             config.extend(more);
         }
     };
-    if !matches!(
-        resource,
-        Resource::Source | Resource::UnitTest | Resource::Exposure
-    ) {
-        add(json!({"alias": null, "schema": null, "database": null, "group": null}));
+    if super::section(resource) == "nodes" {
+        add(
+            json!({"alias": null, "schema": null, "database": null, "group": null, "static_analysis": null}),
+        );
     }
     if resource.is_refable() || matches!(resource, Resource::Analysis | Resource::Operation) {
         add(json!({
@@ -117,7 +127,7 @@ fn defaults(resource: Resource) -> Json {
         }));
     }
     match resource {
-        Resource::Model => add(json!({"access": "protected"})),
+        Resource::Model => add(json!({"access": "protected", "freshness": null})),
         Resource::Seed => {
             add(json!({"materialized": "seed", "delimiter": ",", "quote_columns": null}))
         }
@@ -127,10 +137,16 @@ fn defaults(resource: Resource) -> Json {
             "target_database": null,
             "updated_at": null,
             "check_cols": null,
+            "snapshot_meta_column_names": {
+                "dbt_valid_to": null, "dbt_valid_from": null, "dbt_scd_id": null, "dbt_updated_at": null, "dbt_is_deleted": null,
+            },
             "dbt_valid_to_current": null,
         })),
         Resource::Test => add(json!({"materialized": "test", "severity": "ERROR", "where": null})),
-        Resource::Source => add(json!({"event_time": null})),
+        Resource::Source => add(json!({"event_time": null, "static_analysis": null})),
+        Resource::SavedQuery => {
+            add(json!({"export_as": null, "schema": null, "cache": {"enabled": false}}))
+        }
         _ => {}
     }
     config

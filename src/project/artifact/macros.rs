@@ -1,4 +1,4 @@
-//! Which of the user's macros a template calls, as far as its text shows.
+//! Which macros a template may call, as far as its text shows.
 
 use std::collections::HashMap;
 
@@ -8,7 +8,7 @@ use crate::project::Manifest;
 use crate::project::node::Node;
 use crate::template::Macro;
 
-/// The macros of the project and its packages. dbt's own are in no artifact.
+/// The macros of the project and its packages.
 pub(in crate::project) struct MacroIndex<'a> {
     manifest: &'a Manifest,
     /// By name, less a prefix such as `default__` by which `dispatch` finds them.
@@ -42,6 +42,20 @@ impl<'a> MacroIndex<'a> {
         macros.sorted_by_key(|own| (&own.package, &own.name))
     }
 
+    /// Those for the manifest: all of them, and each of dbt's own that one of them or a node calls.
+    pub(in crate::project) fn listed(&self) -> Vec<&'a Macro> {
+        let (macros, nodes) = (self.manifest.templates.macros(), &self.manifest.graph.nodes);
+        let by_nodes = nodes.iter().flat_map(|node| &node.written.macros);
+        let by_nodes = by_nodes.filter_map(|id| macros.built_in(id.strip_prefix("macro.dbt.")?));
+        let by_macros = self
+            .all()
+            .flat_map(|own| self.called_in(own.body(), &own.package));
+        let built_in = by_nodes.chain(by_macros.filter(|it| it.is_built_in()));
+        self.all()
+            .chain(built_in.unique_by(|it| &it.name))
+            .collect()
+    }
+
     /// Whether an earlier manifest's macro was a user's, and no longer exists.
     pub(in crate::project) fn is_gone(&self, id: &str) -> bool {
         let name = id.trim_start_matches("macro.");
@@ -57,7 +71,7 @@ impl<'a> MacroIndex<'a> {
                 .is_none()
     }
 
-    /// The ids of those that a node's code and hooks call.
+    /// The ids of those that a node's code and hooks call in any branch.
     pub(in crate::project) fn of_node(&self, node: &Node) -> Vec<String> {
         let hooks = node.hooks().into_iter();
         let hooks = hooks.flat_map(|hooks| hooks.pre.iter().chain(&hooks.post));
@@ -67,6 +81,9 @@ impl<'a> MacroIndex<'a> {
     }
 
     pub(in crate::project) fn of_macro(&self, own: &Macro) -> Vec<String> {
+        if own.is_built_in() {
+            return Vec::new();
+        }
         let called = self.called_in(own.body(), &own.package).into_iter();
         let others =
             called.filter(|other| (&other.package, &other.name) != (&own.package, &own.name));
@@ -81,9 +98,8 @@ impl<'a> MacroIndex<'a> {
         for call in calls(text) {
             let (package, name) = call.rsplit_once('.').unwrap_or(("", call));
             let stem = name.strip_prefix("default__").unwrap_or(name);
-            let Some(candidates) = self.by_stem.get(stem).or_else(|| self.by_stem.get(name)) else {
-                continue;
-            };
+            let candidates = self.by_stem.get(stem).or_else(|| self.by_stem.get(name));
+            let candidates = candidates.map_or(&[][..], Vec::as_slice);
             let named = |package: &str| {
                 candidates
                     .iter()
@@ -96,7 +112,10 @@ impl<'a> MacroIndex<'a> {
             match direct {
                 Some(own) => found.push(*own),
                 // One of dbt's own macros, which a `default__` or `<adapter>__` one replaces.
-                None if matches!(package, "" | "dbt") => found.extend(variants(candidates, stem)),
+                None if matches!(package, "" | "dbt") => {
+                    found.extend(self.manifest.templates.macros().built_in(name));
+                    found.extend(variants(candidates, stem));
+                }
                 None => {}
             }
         }

@@ -4,6 +4,8 @@
 mod config;
 mod macros;
 mod node;
+mod secrets;
+mod semantic;
 
 use std::collections::{BTreeMap, HashMap};
 use std::io::{BufWriter, Write};
@@ -17,6 +19,7 @@ use serde_json::{Value as Json, json};
 pub(super) use config::config;
 pub(super) use macros::{MacroIndex, calls, macro_id};
 pub(super) use node::node;
+pub(crate) use secrets::redact;
 
 use super::node::{Node, NodeId, Resource};
 use super::{DBT_VERSION, Manifest, files};
@@ -25,8 +28,16 @@ use crate::template::Macro;
 
 const FILE: &str = "manifest.json";
 
-/// The sections for what a project may define and we do not read.
-const UNREAD: [&str; 3] = ["metrics", "saved_queries", "semantic_models"];
+/// The sections of nodes that both the manifest and Jinja's `graph` have. Functions are not read, so theirs is empty.
+const SECTIONS: [&str; 7] = [
+    "nodes",
+    "sources",
+    "exposures",
+    "metrics",
+    "semantic_models",
+    "saved_queries",
+    "functions",
+];
 
 /// The part of the manifest that lists nodes of this kind.
 pub(super) fn section(resource: Resource) -> &'static str {
@@ -34,6 +45,9 @@ pub(super) fn section(resource: Resource) -> &'static str {
         Resource::Source => "sources",
         Resource::Exposure => "exposures",
         Resource::UnitTest => "unit_tests",
+        Resource::Metric => "metrics",
+        Resource::SemanticModel => "semantic_models",
+        Resource::SavedQuery => "saved_queries",
         _ => "nodes",
     }
 }
@@ -41,18 +55,14 @@ pub(super) fn section(resource: Resource) -> &'static str {
 impl Manifest {
     /// A node as the manifest lists it.
     pub(crate) fn node_json(&self, id: NodeId) -> Json {
-        node(self, &MacroIndex::new(self), &self.graph.nodes[id], None)
+        node(self, &self.graph.nodes[id], None)
     }
 
     /// Jinja's `graph`.
     pub(crate) fn graph_json(&self) -> Json {
-        let macros = MacroIndex::new(self);
         let mut graph = json!({"groups": self.groups().collect::<Json>()});
-        for name in ["nodes", "sources", "exposures"] {
-            graph[name] = self.entries(name, &macros, &HashMap::new()).collect();
-        }
-        for name in UNREAD {
-            graph[name] = json!({});
+        for name in SECTIONS {
+            graph[name] = Json::Object(self.entries(name, &HashMap::new()).collect());
         }
         graph
     }
@@ -101,7 +111,8 @@ impl Manifest {
         write!(out, "{{\"metadata\":{}", self.metadata())?;
         let mut write = |name: &str, entries: &mut dyn Iterator<Item = (String, Json)>| {
             write!(out, ",\"{name}\":{{")?;
-            for (index, (key, entry)) in entries.enumerate() {
+            for (index, (key, mut entry)) in entries.enumerate() {
+                redact(&mut entry);
                 let mut text = if index == 0 {
                     Vec::new()
                 } else {
@@ -115,12 +126,15 @@ impl Manifest {
             out.write_all(b"}")
         };
         let (graph, macros) = (&self.graph, MacroIndex::new(self));
-        for name in ["nodes", "sources", "exposures", "unit_tests"] {
-            write(name, &mut self.entries(name, &macros, compiled))?;
+        for name in SECTIONS.into_iter().chain(["unit_tests"]) {
+            write(name, &mut self.entries(name, compiled))?;
         }
         write(
             "macros",
-            &mut macros.all().map(|own| self.macro_entry(own, &macros)),
+            &mut macros
+                .listed()
+                .into_iter()
+                .map(|own| self.macro_entry(own, &macros)),
         )?;
         let docs = self.templates.macros().docs();
         let docs = docs.sorted_by_key(|block| (&block.package, &block.name));
@@ -158,9 +172,7 @@ impl Manifest {
                 .map(|(name, ids)| (name.to_owned(), json!(ids))),
         )?;
         write("selectors", &mut self.selector_entries().into_iter())?;
-        for name in UNREAD.into_iter().chain(["disabled"]) {
-            write(name, &mut std::iter::empty())?;
-        }
+        write("disabled", &mut std::iter::empty())?;
         out.write_all(b"}\n")
     }
 
@@ -183,14 +195,13 @@ impl Manifest {
     fn entries<'a>(
         &'a self,
         name: &'a str,
-        macros: &'a MacroIndex,
         compiled: &'a HashMap<NodeId, &str>,
     ) -> impl Iterator<Item = (String, Json)> + 'a {
         let nodes = self.graph.nodes.iter().enumerate();
         let listed = nodes.filter(move |(_, own)| section(own.resource) == name);
         listed.map(move |(id, own): (NodeId, &Node)| {
             let sql = compiled.get(&id).copied();
-            (own.unique_id.clone(), node(self, macros, own, sql))
+            (own.unique_id.clone(), node(self, own, sql))
         })
     }
 
@@ -206,6 +217,7 @@ impl Manifest {
                 "unique_id": id,
                 "owner": node::owner(&group.entry),
                 "description": group.entry.get("description").and_then(Json::as_str),
+                "config": {"meta": group.entry.get("config").and_then(|it| it.get("meta")).unwrap_or(&json!({}))},
             });
             (id, entry)
         })

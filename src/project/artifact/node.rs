@@ -1,16 +1,17 @@
 //! One node as the manifest lists it.
 
+use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, SecondsFormat};
 use itertools::Itertools;
 use serde_json::{Value as Json, json};
 use sha2::{Digest, Sha256};
 
 use super::config::config;
-use super::macros::MacroIndex;
+use super::semantic;
 use crate::project::node::{
     Column, Constraint, ConstraintKind, ModelNode, Node, NodeKind, Resource, SeedNode, SourceNode,
     StoreFailures, TestNode,
 };
-use crate::project::{Manifest, yaml};
+use crate::project::{Manifest, load, yaml};
 use crate::template::{Dependency, Map};
 
 /// dbt hashes no seed above this size, and compares its path instead.
@@ -32,12 +33,7 @@ impl Entry {
 }
 
 /// `compiled` is the node's SQL, if it was rendered.
-pub(in crate::project) fn node(
-    manifest: &Manifest,
-    macros: &MacroIndex,
-    node: &Node,
-    compiled: Option<&str>,
-) -> Json {
+pub(in crate::project) fn node(manifest: &Manifest, node: &Node, compiled: Option<&str>) -> Json {
     let (graph, config) = (&manifest.graph, config(node));
     let mut entry = Entry(Map::with_capacity(48));
     entry.add(json!({
@@ -52,16 +48,20 @@ pub(in crate::project) fn node(
         "created_at": manifest.started_at.timestamp_micros() as f64 / 1e6,
     }));
     if node.resource != Resource::UnitTest {
-        entry.set("tags", node.tags.clone());
-        entry.set("meta", config["meta"].clone());
         entry.set("unrendered_config", unrendered_config(node));
     }
+    if node.resource != Resource::UnitTest && !node.resource.is_semantic() {
+        entry.set("tags", node.tags.clone());
+        entry.set("meta", config["meta"].clone());
+    }
     if node.resource != Resource::Source {
-        let mut depends_on = json!({"macros": macros.of_node(node)});
+        let macros = node.written.macros.iter().unique().collect_vec();
+        let mut depends_on = json!({"macros": macros});
         if node.resource != Resource::Seed {
-            let parents = node.parents.iter();
-            depends_on["nodes"] = parents
-                .map(|id| graph.nodes[*id].unique_id.as_str())
+            // dbt lists sources first, and packages take the last parent for a test's subject.
+            let parents = node.parents.iter().map(|id| &graph.nodes[*id]);
+            depends_on["nodes"] = (parents.sorted_by_key(|it| it.source().is_none()))
+                .map(|it| it.unique_id.as_str())
                 .collect();
         }
         entry.set("depends_on", depends_on);
@@ -69,11 +69,19 @@ pub(in crate::project) fn node(
     match &node.kind {
         NodeKind::Source(own) => source(&mut entry, node, own, &config),
         NodeKind::Exposure => exposure(&mut entry, node),
+        NodeKind::Semantic => {
+            references(&mut entry, node);
+            entry
+                .0
+                .retain(|key, _| key != "sources" && key != "metrics");
+            entry.add(semantic::fields(manifest, node, &config));
+        }
         NodeKind::UnitTest(test) => {
             let model = &graph.nodes[test.model];
             // One that is at fault has no fixtures.
             entry.add(json!({"given": [], "expect": {"rows": []}, "overrides": null}));
             entry.add(Json::Object(node.written.entry.clone()));
+            entry.0.remove("doc_blocks");
             entry.set(
                 "checksum",
                 sha256(json!(node.written.entry).to_string().as_bytes()),
@@ -124,9 +132,7 @@ fn in_a_schema(entry: &mut Entry, manifest: &Manifest, node: &Node, config: &Jso
             .is_some_and(|it| it != StoreFailures::No),
         _ => !node.is_ephemeral(),
     };
-    let alias = table
-        .filter(|_| !node.is_ephemeral())
-        .map(|table| table.name());
+    let alias = (node.written.alias.as_deref()).or(table.map(|table| table.name()));
     let patch_path = node.written.patch_path.as_ref();
     entry.add(json!({
         "database": table.map_or(target.database.as_str(), |table| table.database()),
@@ -136,6 +142,7 @@ fn in_a_schema(entry: &mut Entry, manifest: &Manifest, node: &Node, config: &Jso
         "group": manifest.graph.group_of(node),
         "patch_path": patch_path.map(|path| format!("{}://{path}", node.package)),
         "build_path": null,
+        "doc_blocks": doc_blocks(&node.written.entry),
     }));
     entry.set("columns", columns(node));
     let docs = config.get("docs").cloned();
@@ -171,10 +178,14 @@ fn templated(
         // dbt's own text, by which some tools tell the test's macro.
         Some(test) => {
             let namespace = test.namespace.iter().map(|it| format!("{it}.")).join("");
-            let code = format!(
+            let mut code = format!(
                 "{{{{ {namespace}test_{}(**_dbt_generic_test_kwargs) }}}}",
                 test.name
             );
+            if !test.settings.is_empty() {
+                let settings = test.settings.iter().map(|(key, it)| format!("{key}={it}"));
+                code += &format!("{{{{ config({}) }}}}", settings.format(","));
+            }
             (code, json!({"name": "none", "checksum": ""}))
         }
         None => {
@@ -196,6 +207,7 @@ fn templated(
         },
     );
     references(entry, node);
+    entry.set("functions", json!([]));
     let contract = &config["contract"];
     entry.set(
         "contract",
@@ -256,11 +268,51 @@ fn model(entry: &mut Entry, manifest: &Manifest, node: &Node, model: &ModelNode)
         "latest_version",
         model.version.as_ref().map(|it| version(&it.latest)),
     );
+    let written = |key: &str| node.written.entry.get(key);
     entry.set(
         "deprecation_date",
-        node.written.entry.get("deprecation_date").cloned(),
+        written("deprecation_date").and_then(instant),
     );
+    entry.set("time_spine", written("time_spine").and_then(time_spine));
     entry.set("primary_key", primary_key(manifest, node, model));
+}
+
+/// A date or a time as Python's `isoformat` gives it. One with no zone is in UTC.
+fn instant(written: &Json) -> Option<String> {
+    let text = written.as_str()?.trim().replacen(' ', "T", 1);
+    let midnight = |date: NaiveDate| date.and_time(NaiveTime::MIN);
+    let naive = text
+        .parse::<NaiveDateTime>()
+        .or_else(|_| text.parse().map(midnight));
+    let time = DateTime::parse_from_rfc3339(&text).or(naive.map(|it| it.and_utc().fixed_offset()));
+    Some(time.map_or(text, |it| it.to_rfc3339_opts(SecondsFormat::AutoSi, false)))
+}
+
+fn time_spine(written: &Json) -> Option<Json> {
+    let custom = written["custom_granularities"]
+        .as_array()
+        .into_iter()
+        .flatten();
+    let custom = custom.map(|it| json!({"name": it["name"], "column_name": it["column_name"]}));
+    Some(json!({
+        "standard_granularity_column": written.get("standard_granularity_column")?,
+        "custom_granularities": custom.collect::<Json>(),
+    }))
+}
+
+fn doc_blocks(written: &Map) -> Json {
+    written
+        .get("doc_blocks")
+        .cloned()
+        .unwrap_or_else(|| json!([]))
+}
+
+/// `defaults`, under what is written.
+fn over(defaults: Json, written: Option<&Json>) -> Json {
+    let mut entry = Entry(Map::new());
+    entry.add(defaults);
+    entry.add(written.cloned().unwrap_or_default());
+    Json::Object(entry.0)
 }
 
 /// A declared primary key, or else the columns that are tested to be unique and, if any are, not null.
@@ -304,6 +356,10 @@ fn generic_test(entry: &mut Entry, manifest: &Manifest, node: &Node, test: &Test
 
 fn source(entry: &mut Entry, node: &Node, source: &SourceNode, config: &Json) {
     let written = |key: &str| node.written.entry.get(key).filter(|it| !it.is_null());
+    let external = written("external").filter(|it| it.is_object()).map(|own| {
+        let unset = json!({"location": null, "file_format": null, "row_format": null, "tbl_properties": null, "partitions": null});
+        over(unset, Some(own))
+    });
     entry.add(json!({
         "database": source.database,
         "schema": source.schema,
@@ -312,12 +368,13 @@ fn source(entry: &mut Entry, node: &Node, source: &SourceNode, config: &Json) {
         "source_description": written("source_description"),
         "source_meta": written("source_meta").filter(|it| it.is_object()).unwrap_or(&json!({})),
         "loader": written("loader").and_then(Json::as_str).unwrap_or_default(),
-        "external": written("external").filter(|it| it.is_object()),
+        "external": external,
+        "doc_blocks": doc_blocks(&node.written.entry),
         "freshness": config["freshness"],
         "loaded_at_field": config["loaded_at_field"],
         "loaded_at_query": config["loaded_at_query"],
         "relation_name": source.relation.as_ref().ok().map(|relation| &relation.sql),
-        "quoting": {"database": null, "schema": null, "identifier": null, "column": null},
+        "quoting": over(json!({"database": null, "schema": null, "identifier": null, "column": null}), written("quoting")),
         "patch_path": null,
     }));
     entry.set("columns", columns(node));
@@ -326,6 +383,8 @@ fn source(entry: &mut Entry, node: &Node, source: &SourceNode, config: &Json) {
 fn exposure(entry: &mut Entry, node: &Node) {
     let text = |key: &str| node.written.entry.get(key).and_then(Json::as_str);
     references(entry, node);
+    let metrics = load::metrics_of_exposure(node).map(|name| json!([name]));
+    entry.set("metrics", metrics.collect::<Json>());
     entry.set("type", text("type").unwrap_or("dashboard"));
     entry.set("owner", owner(&node.written.entry));
     for key in ["label", "maturity", "url"] {
@@ -335,15 +394,12 @@ fn exposure(entry: &mut Entry, node: &Node) {
 
 /// The `owner` of an exposure or a group.
 pub(super) fn owner(written: &Map) -> Json {
-    let mut owner = Entry(Map::new());
-    owner.add(json!({"email": null, "name": null}));
-    owner.add(written.get("owner").cloned().unwrap_or_default());
-    Json::Object(owner.0)
+    over(json!({"email": null, "name": null}), written.get("owner"))
 }
 
 fn columns(node: &Node) -> Json {
     let listed = |column: &Column| {
-        json!({
+        let own = json!({
             "name": column.name,
             "description": column.description,
             "meta": column.meta,
@@ -352,7 +408,10 @@ fn columns(node: &Node) -> Json {
             "quote": column.quote,
             "config": {"meta": column.meta, "tags": column.tags},
             "tags": column.tags,
-        })
+            "granularity": null,
+            "doc_blocks": [],
+        });
+        over(own, Some(&Json::Object(column.others.clone())))
     };
     (node
         .columns
@@ -369,8 +428,8 @@ fn constraint(constraint: &Constraint) -> Json {
         "type": kind.map(|(name, _)| *name),
         "name": constraint.name,
         "expression": constraint.expression,
-        "warn_unenforced": true,
-        "warn_unsupported": true,
+        "warn_unenforced": constraint.warns[0],
+        "warn_unsupported": constraint.warns[1],
         "to": constraint.to,
         "to_columns": constraint.to_columns,
     })

@@ -10,6 +10,9 @@ use crate::project::yaml;
 use crate::sql::quote;
 use crate::template::Map;
 
+/// The keys of a column that have a place of their own.
+const READ: &str = "name data_type description quote tags meta config constraints tests data_tests";
+
 /// One item of `data_tests:` or `tests:`, not yet read.
 pub(super) struct Attached {
     /// As SQL, so quoted if the entry asks for that.
@@ -72,6 +75,11 @@ fn column(name: &str, fields: &Map) -> Result<Column, String> {
         tags: config.texts("tags")?,
         meta: yaml::field(config.entries(), "meta", yaml::mapping)?,
         constraints: constraints(fields, Some(name))?,
+        others: (fields
+            .iter()
+            .filter(|(key, _)| !READ.split(' ').any(|it| it == key.as_str())))
+        .map(|(key, value)| (key.clone(), value.clone()))
+        .collect(),
     })
 }
 
@@ -110,6 +118,8 @@ pub(super) fn constraints(fields: &Map, column: Option<&str>) -> Result<Vec<Cons
             },
             to: entry.text("to")?,
             to_columns: entry.texts("to_columns")?,
+            warns: ["warn_unenforced", "warn_unsupported"]
+                .map(|key| entry.flag(key) != Ok(Some(false))),
         })
     };
     listed.iter().map(read).collect()

@@ -10,6 +10,7 @@ use super::properties::{self, Properties};
 use super::test_names;
 use crate::TableName;
 use crate::error::Result;
+use crate::project::artifact::macro_id;
 use crate::project::config::Config;
 use crate::project::files::ProjectFile;
 use crate::project::graph::spell;
@@ -236,6 +237,7 @@ impl Parser<'_> {
         node.code = generic_test(&call.test, &call.arguments);
         let prefix = namespace.map(|it| format!("{it}.")).unwrap_or_default();
         let defined = (templates.macros()).find(&node.package, &format!("{prefix}test_{test}"));
+        node.written.macros.extend(defined.map(macro_id));
         let finish = Finish {
             settings: Some(&settings),
             // The two most common tests need no rendering to be understood.
@@ -249,6 +251,7 @@ impl Parser<'_> {
             namespace: namespace.map(str::to_owned),
             column: attached.column.clone(),
             kwargs: call.arguments,
+            settings: settings.clone(),
             file_key: subject.file_key.clone(),
             subject: subject.dependency.clone(),
         };

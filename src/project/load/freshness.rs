@@ -22,6 +22,9 @@ pub(super) fn read<'a>(levels: impl IntoIterator<Item = &'a Map>) -> Result<Fres
         if query.is_some() || level.contains_key("loaded_at_field") {
             (freshness.loaded_at_field, freshness.loaded_at_query) = (field, query);
         }
+        if let Some(value) = level.get("freshness") {
+            freshness.is_off = value.is_null();
+        }
         if level.get("freshness").is_some_and(Json::is_null) {
             (freshness.warn_after, freshness.error_after) = (None, None);
             freshness.filter = None;

@@ -8,29 +8,33 @@ use serde_json::Value as Json;
 use super::others::Group;
 use super::parser::{Found, Parser};
 use super::properties::{Described, Key, Properties};
-use super::sources;
+use super::{semantic, sources};
 use crate::error::{Error, Result};
 use crate::project::graph::{Graph, spell};
 use crate::project::node::{Node, NodeId, NodeKind, Resource, StoreFailures};
-use crate::project::yaml;
+use crate::project::overrides::Replacements;
+use crate::project::{Warning, yaml};
 use crate::template::{Dependency, Map, did_you_mean};
 
 /// `parsers` has one for each package, with the root project's first.
 pub(super) fn read_graph(
     parsers: &[Parser],
     flags: &Map,
-    warnings: &mut Vec<String>,
+    warnings: &mut Vec<Warning>,
 ) -> Result<(Graph, Vec<Group>)> {
-    let mut properties = Vec::new();
+    let (mut properties, mut found) = (Vec::new(), Found::default());
     for parser in parsers {
         // What is doubtful in a package is not for its user to mend.
         let unheard = &mut Vec::new();
-        properties.push(parser.properties(if parser.is_root() { warnings } else { unheard })?);
+        properties.push(parser.properties(if parser.is_root() {
+            &mut found.warnings
+        } else {
+            unheard
+        })?);
     }
     let (Some(root), Some(root_properties)) = (parsers.first(), properties.first()) else {
         return Ok(Default::default());
     };
-    let mut found = Found::default();
     let installed = || parsers.iter().zip(&properties).skip(1);
     // An entry may describe another package's node, unless it has one of that name at home.
     let root_files = root.package.node_stems();
@@ -61,28 +65,42 @@ pub(super) fn read_graph(
         graph: Graph::new(&root.package.name, own_package_first == Ok(Some(true))),
         parsers,
         root,
+        replacements: Replacements {
+            macros: root.naming.templates.macros(),
+            project: &root.package.name,
+            target: root.naming.target,
+            flags,
+        },
     };
     linker.graph.disabled = std::mem::take(&mut found.disabled);
     let (tests, others): (Vec<Node>, Vec<Node>) =
         (found.nodes.drain(..)).partition(|node| node.resource.is_test());
     for node in others {
-        linker.add(node)?;
+        if !node.resource.is_semantic() || linker.graph.by_id(&node.unique_id).is_none() {
+            linker.add(node)?;
+        }
     }
     for id in 0..linker.graph.nodes.len() {
         linker.link(id)?;
     }
+    semantic::link(&mut linker.graph);
     for (parser, own) in parsers.iter().zip(&properties) {
         for entry in &own.unit_tests {
             parser.unit_test(entry, &linker.graph, &mut found)?;
         }
     }
     linker.graph.disabled.append(&mut found.disabled);
+    warnings.extend(
+        found
+            .warnings
+            .iter()
+            .map(|it| Warning::new(Warning::PROJECT, it)),
+    );
     for test in tests.into_iter().chain(found.nodes) {
-        linker.add_test(test, &mut found.warnings)?;
+        linker.add_test(test, warnings)?;
     }
     linker.refuse_cycles()?;
 
-    warnings.append(&mut found.warnings);
     linker.warn_of_stray_entries(root_properties, warnings);
     linker.warn_of_stray_settings(warnings);
     let groups = parsers.iter().zip(&properties);
@@ -123,6 +141,9 @@ fn read_package<'a>(
     for exposure in &own.exposures {
         parser.exposure(exposure, found)?;
     }
+    for (resource, entry) in &own.semantic {
+        parser.semantic(*resource, entry, found);
+    }
     parser.described_tests(own, found)?;
     parser.singular_tests(&described, found)
 }
@@ -131,11 +152,20 @@ struct Linker<'a> {
     graph: Graph,
     parsers: &'a [Parser<'a>],
     root: &'a Parser<'a>,
+    replacements: Replacements<'a>,
 }
 
 impl Linker<'_> {
-    fn add(&mut self, node: Node) -> Result<NodeId> {
+    fn add(&mut self, mut node: Node) -> Result<NodeId> {
         let path = node.path.clone();
+        if let Some(cause) = self.replacements.refusal(&node) {
+            // It beats any other fault, which may be a config that only the user's own code knows.
+            let fault = Error::file(&path, cause).to_string();
+            if let NodeKind::Model(model) = &mut node.kind {
+                model.materialization = Err(fault.clone());
+            }
+            node.fault = Some(fault);
+        }
         (self.graph.add(node)).map_err(|cause| Error::file(path, cause))
     }
 
@@ -163,6 +193,7 @@ impl Linker<'_> {
                 Ok(parent) => parents.push(parent),
                 // A Python model fails anyway, and what it reads is only a guess.
                 Err(_) if node.path.ends_with(".py") => {}
+                Err(_) if node.resource.is_semantic() => {}
                 Err(cause) => return Err(self.fail(node, dependency, cause)),
             }
         }
@@ -198,7 +229,7 @@ impl Linker<'_> {
     }
 
     /// As in dbt, a test of something that is disabled or missing is left out.
-    fn add_test(&mut self, mut test: Node, warnings: &mut Vec<String>) -> Result<()> {
+    fn add_test(&mut self, mut test: Node, warnings: &mut Vec<Warning>) -> Result<()> {
         let is_missing = |it: &&Dependency| self.graph.matches(it, &test.package).is_empty();
         let missing: Vec<&Dependency> = test.dependencies.iter().filter(is_missing).collect();
         if let Some(&first) = missing.first() {
@@ -210,7 +241,10 @@ impl Linker<'_> {
                 && let Err(cause) = self.graph.resolve(first, &test.package)
             {
                 let cause = format!("the test `{}` is left out, since {cause}", test.name);
-                warnings.push(self.fail(&test, first, cause).to_string());
+                warnings.push(Warning::new(
+                    "NodeNotFoundOrDisabled",
+                    self.fail(&test, first, cause),
+                ));
             }
             return Ok(());
         }
@@ -248,7 +282,7 @@ impl Linker<'_> {
     }
 
     /// Warns of entries that describe nothing, since a slip in a name would drop their tests unseen.
-    fn warn_of_stray_entries(&self, properties: &Properties, warnings: &mut Vec<String>) {
+    fn warn_of_stray_entries(&self, properties: &Properties, warnings: &mut Vec<Warning>) {
         let enabled = self
             .graph
             .nodes
@@ -295,12 +329,15 @@ impl Linker<'_> {
                 },
             };
             let file = &described.entry.file.path;
-            warnings.push(self.root.fail(file, &[name], cause).to_string());
+            warnings.push(Warning::new(
+                "NoNodeForYamlKey",
+                self.root.fail(file, &[name], cause),
+            ));
         }
     }
 
     /// Warns of paths in the project file's trees that reach no node.
-    fn warn_of_stray_settings(&self, warnings: &mut Vec<String>) {
+    fn warn_of_stray_settings(&self, warnings: &mut Vec<Warning>) {
         let project = self.root.package;
         for tree in &project.trees {
             let enabled = self
@@ -319,10 +356,10 @@ impl Linker<'_> {
                 .collect();
             for path in tree.settings.unused(&fqns) {
                 let (key, kind) = (tree.key, tree.resource.name().replace('_', " "));
-                warnings.push(format!(
+                warnings.push(Warning::new("UnusedResourceConfigPath", format!(
                     "{}: `{key}.{path}` applies to no {kind}; the path is the project's name and then folders, and a setting starts with `+`",
                     project.raw.path
-                ));
+                )));
             }
         }
     }

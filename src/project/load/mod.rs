@@ -11,6 +11,7 @@ mod package;
 mod parser;
 mod project_file;
 mod properties;
+mod semantic;
 mod sources;
 mod test_names;
 mod unit_tests;
@@ -24,10 +25,11 @@ use itertools::Itertools;
 
 pub(super) use others::Group;
 pub(super) use project_file::find_root;
+pub(super) use semantic::{input_measures, metrics_of_exposure};
 
 use super::naming::Naming;
 use super::profile::{Profile, ProfileReader, Target};
-use super::{Installed, Manifest, ProjectOptions, files, yaml};
+use super::{Installed, Manifest, ProjectOptions, Warning, files, yaml};
 use crate::TableName;
 use crate::error::{Error, Result};
 use crate::template::{Macros, Map, Scope, Templates};
@@ -43,6 +45,8 @@ pub(crate) struct ProjectPaths {
     pub(crate) clean_targets: Vec<String>,
     /// Those that hold the project's own files.
     pub(crate) source_dirs: Vec<PathBuf>,
+    /// `flags:` in `dbt_project.yml`.
+    pub(crate) flags: Map,
 }
 
 /// The root project's file, and what is needed to render it.
@@ -127,7 +131,7 @@ impl Opened {
             },
         )?;
         if let Some(lake) = options.absolute_lake()? {
-            profile.chosen.lake = lake;
+            (profile.chosen.lake, profile.chosen.names_lake) = (lake, true);
         }
         let target = &mut profile.chosen;
         let cluster = options.cluster.clone().or(target.cluster.take());
@@ -150,6 +154,22 @@ impl Opened {
         (self.raw).folder("packages-install-path", "dbt_packages", self.plain())
     }
 
+    /// The folders within the project that `clean` and `deps` may empty.
+    fn disposable_dirs(&self) -> Result<Vec<PathBuf>> {
+        let listed = self.raw.list(&["clean-targets"], self.plain());
+        let listed = listed.ok().flatten().unwrap_or_default();
+        let mut dirs: Vec<_> = (listed
+            .iter()
+            .map(|it| files::normalize(&self.root.join(it))))
+        .collect();
+        dirs.extend([
+            self.target_dir(&ProjectOptions::default())?,
+            self.packages_dir()?,
+        ]);
+        dirs.retain(|dir| dir.starts_with(&self.root) && *dir != self.root);
+        Ok(dirs)
+    }
+
     fn paths(&self, options: &ProjectOptions) -> Result<ProjectPaths> {
         let search = self.raw.search_paths(self.plain())?;
         let target_dir = self.target_dir(options)?;
@@ -165,6 +185,7 @@ impl Opened {
         ];
         Ok(ProjectPaths {
             root: self.root.clone(),
+            flags: self.raw.unrendered("flags", yaml::mapping)?,
             packages_dir: self.packages_dir()?,
             clean_targets: clean_targets
                 .unwrap_or_else(|| vec![files::display(&target_dir, &self.root)]),
@@ -196,7 +217,11 @@ impl Manifest {
     pub(crate) fn load(options: &ProjectOptions) -> Result<Self> {
         let mut warnings = Vec::new();
         let mut opened = Opened::new(options, &mut warnings)?;
-        let profile = opened.choose_target(options)?;
+        let mut profile = opened.choose_target(options)?;
+        let disposable = opened.disposable_dirs()?;
+        for target in [&mut profile.chosen].into_iter().chain(&mut profile.others) {
+            target.settle_lake(&opened.root, &disposable);
+        }
         let (target_dir, packages_dir) = (opened.target_dir(options)?, opened.packages_dir()?);
         let Opened { root, name, .. } = &opened;
         let (root, name) = (root.clone(), name.clone());
@@ -244,6 +269,8 @@ impl Manifest {
                 naming: &naming,
             })
             .collect();
+        let warnings = warnings.iter().map(|it| Warning::new(Warning::PROJECT, it));
+        let mut warnings: Vec<Warning> = warnings.collect();
         let (graph, groups) = link::read_graph(&parsers, &flags, &mut warnings)?;
 
         let packages: HashMap<_, _> = (installed.into_iter().zip(scopes))

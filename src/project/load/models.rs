@@ -145,6 +145,7 @@ impl Parser<'_> {
             ),
         };
         if model.is_ephemeral() {
+            node.written.alias = Some(table.name().to_owned());
             // It has no table, so it must neither clash with one nor hide one.
             let own = node
                 .unique_id
@@ -241,8 +242,9 @@ impl Parser<'_> {
         };
         for hook in hooks.pre.iter().chain(&hooks.post) {
             // A hook that cannot be rendered says so when it runs.
-            let named = self.record(node, &hook.sql, Some(table)).dependencies;
-            depend_on_others(node, named);
+            let findings = self.record(node, &hook.sql, Some(table));
+            node.written.macros.extend(findings.macros);
+            depend_on_others(node, findings.dependencies);
         }
         Ok(hooks)
     }

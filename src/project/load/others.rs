@@ -46,6 +46,7 @@ impl Parser<'_> {
                 let file = &self.package.project_file;
                 let mut node = self.node(Resource::Operation, file, &["hooks", &name]);
                 node.relative_path = format!("hooks/{name}.sql");
+                node.original_file_path.insert_str(0, "./");
                 node.tags = vec![key.to_owned()];
                 node.kind = NodeKind::Operation(phase);
                 if !self.settle(&mut node, found)? {
@@ -54,6 +55,7 @@ impl Parser<'_> {
                 node.written.entry.insert("index".to_owned(), index.into());
                 // It may need `results`, so a mistake in it can only be told when it runs.
                 let findings = self.record(&node, &code, None);
+                node.written.macros = findings.macros;
                 (node.code, node.dependencies) = (code, findings.dependencies);
                 found.nodes.push(node);
             }

@@ -54,6 +54,9 @@ pub(super) struct Findings {
     config: Config,
     is_configured: bool,
     pub(super) dependencies: Vec<Dependency>,
+    /// The ids of the macros that it called itself.
+    pub(super) macros: Vec<String>,
+    warnings: Vec<String>,
     missing_var: Option<String>,
     pub(super) error: Option<TemplateError>,
 }
@@ -101,6 +104,20 @@ impl Host for Recorder {
 
     fn missing_var(&self, message: String) {
         self.findings.lock().missing_var.get_or_insert(message);
+    }
+
+    fn called(&self, package: &str, name: &str) {
+        let (id, mut findings) = (format!("macro.{package}.{name}"), self.findings.lock());
+        if !findings.macros.contains(&id) {
+            findings.macros.push(id);
+        }
+    }
+
+    fn warn(&self, message: String) {
+        let warnings = &mut self.findings.lock().warnings;
+        if !warnings.contains(&message) {
+            warnings.push(message);
+        }
     }
 
     fn model(&self) -> Json {
@@ -160,6 +177,7 @@ impl Parser<'_> {
             parents: Vec::new(),
             fault: None,
             warnings: Vec::new(),
+            template_warnings: Vec::new(),
             kind: NodeKind::Analysis,
             dependencies: Vec::new(),
             written: Written::default(),
@@ -229,6 +247,8 @@ impl Parser<'_> {
                 continue;
             }
             node.dependencies.append(&mut findings.dependencies);
+            node.written.macros.append(&mut findings.macros);
+            node.template_warnings = findings.warnings;
             node.fault = match (findings.error, findings.missing_var) {
                 (Some(error), _) if error.is_fatal => return Err(error.into()),
                 // The none that stood in for the var is the likely cause.

@@ -20,7 +20,7 @@ const KEYS: &str = "name version config-version profile require-dbt-version mode
     saved-queries functions anchors";
 
 /// The keys that hold config trees.
-const TREES: [(&str, Resource); 9] = [
+const TREES: [(&str, Resource); 12] = [
     ("models", Resource::Model),
     ("seeds", Resource::Seed),
     ("snapshots", Resource::Snapshot),
@@ -30,6 +30,9 @@ const TREES: [(&str, Resource); 9] = [
     ("unit_tests", Resource::UnitTest),
     ("analyses", Resource::Analysis),
     ("exposures", Resource::Exposure),
+    ("semantic-models", Resource::SemanticModel),
+    ("metrics", Resource::Metric),
+    ("saved-queries", Resource::SavedQuery),
 ];
 
 /// The nearest folder, from `start` upwards, that holds a project.

@@ -71,6 +71,7 @@ pub(super) struct Properties<'a> {
     pub(super) unit_tests: Vec<Entry<'a>>,
     pub(super) exposures: Vec<Entry<'a>>,
     pub(super) groups: Vec<Entry<'a>>,
+    pub(super) semantic: Vec<(Resource, Entry<'a>)>,
 }
 
 impl Described<'_> {
@@ -118,6 +119,7 @@ impl<'a> Parser<'a> {
             for (key, list) in DEFINED.into_iter().zip(lists) {
                 list.extend(self.entries(file, &mut document, key, warnings)?);
             }
+            (properties.semantic).extend(self.semantic_entries(file, &mut document, warnings));
         }
         Ok(properties)
     }
@@ -163,6 +165,10 @@ impl<'a> Parser<'a> {
 
     /// A description changes no rows, so one that cannot be rendered is a doubt and not an error.
     fn render_fields(&self, fields: &mut Map, doubts: &mut Vec<String>) -> Result<(), String> {
+        let blocks = self.doc_blocks(fields.get("description"));
+        if !blocks.is_empty() {
+            fields.insert("doc_blocks".to_owned(), blocks.into());
+        }
         for (key, value) in fields {
             if !has_braces(value) || UNRENDERED.contains(&canonical(key).as_str()) {
                 continue;
@@ -184,6 +190,30 @@ impl<'a> Parser<'a> {
             }
         }
         Ok(())
+    }
+
+    /// The ids of the docs blocks that a description names.
+    fn doc_blocks(&self, description: Option<&Json>) -> Vec<String> {
+        let text = description.and_then(Json::as_str).unwrap_or_default();
+        let id = |call: &str| {
+            let names: Vec<_> = call
+                .split(')')
+                .next()?
+                .split(['\'', '"'])
+                .skip(1)
+                .step_by(2)
+                .collect();
+            let (name, package) = names.split_last()?;
+            let nearest = [self.package.name.as_str(), &self.project.name];
+            let packages = if package.is_empty() {
+                &nearest[..]
+            } else {
+                package
+            };
+            let block = self.naming.templates.macros().doc(packages, name)?;
+            Some(format!("doc.{}.{name}", block.package))
+        };
+        text.split("doc(").skip(1).filter_map(id).collect()
     }
 
     fn warn_of_slips(&self, file: &ProjectFile, document: &Map, warnings: &mut Vec<String>) {

@@ -54,18 +54,26 @@ impl Listing {
 
     /// The releases that are made for our version of dbt, oldest first.
     pub fn releases(&self) -> Vec<(Version, &str, &Release)> {
-        let ours = parse_version(DBT_VERSION);
-        let suits = |release: &Release| {
-            let range = yaml::texts(release.require_dbt_version.as_ref());
-            let range = range
-                .and_then(|texts| Range::parse(&texts))
-                .unwrap_or_default();
-            ours.as_ref().is_none_or(|ours| range.allows(ours))
-        };
-        let releases = self.versions.iter().filter(|(_, release)| suits(release));
+        let releases = self.versions.iter().filter(|(_, release)| release.suits());
         let releases =
             releases.filter_map(|(text, it)| Some((parse_version(text)?, text.as_str(), it)));
         releases.sorted_by(|a, b| a.0.cmp(&b.0)).collect()
+    }
+
+    /// The release `version`, whichever dbt it is made for, with its number as the hub spells it.
+    pub fn release(&self, version: &str) -> Option<(&str, &Release)> {
+        let wanted = parse_version(version)?;
+        let mut releases = self.versions.iter().map(|(text, it)| (text.as_str(), it));
+        releases.find(|(text, _)| parse_version(text).as_ref() == Some(&wanted))
+    }
+}
+
+impl Release {
+    /// Whether it is made for our version of dbt.
+    pub fn suits(&self) -> bool {
+        let range = yaml::texts(self.require_dbt_version.as_ref());
+        let range = range.and_then(|texts| Range::parse(&texts));
+        parse_version(DBT_VERSION).is_none_or(|ours| range.unwrap_or_default().allows(&ours))
     }
 }
 

@@ -7,14 +7,15 @@ use itertools::Itertools;
 use serde_json::{Value as Json, json};
 use sha1::{Digest, Sha1};
 
-use super::spec::{Source, Spec};
+use super::spec::{Address, Source, Spec};
 use crate::error::{Error, Result};
 use crate::project::{files, yaml};
+use crate::redact::without_secrets;
 use crate::template::Map;
 
 pub(super) const FILE: &str = "package-lock.yml";
 
-#[derive(Default, PartialEq)]
+#[derive(Default)]
 pub(super) struct Lock {
     pub entries: Vec<Map>,
     /// Of the entries of `packages.yml` that were locked.
@@ -46,6 +47,37 @@ impl Lock {
         text(entries.find(is_it)?, key)
     }
 
+    /// The commit to which the repository at `url` is locked.
+    pub fn commit(&self, url: &Address, subdirectory: Option<&str>) -> Option<String> {
+        // Older versions of dbt lock the rendered address.
+        let spellings = [repository(&url.label), repository(&url.value)];
+        let is_it = |entry: &&Map| {
+            text(entry, "git").is_some_and(|it| spellings.contains(&repository(&it)))
+                && text(entry, "subdirectory").as_deref()
+                    == subdirectory.filter(|it| !it.is_empty())
+        };
+        text(self.entries.iter().find(is_it)?, "revision")
+    }
+
+    /// `entry`, with its address as this lock spells it. dbt locks the `user@` that we leave out, and fetches with it.
+    pub fn respell(&self, mut entry: Map) -> Map {
+        for key in ["git", "tarball"] {
+            let ours = text(&entry, key);
+            let mut known = self.entries.iter().filter_map(|it| text(it, key));
+            if let Some(theirs) = known.find(|it| Some(without_secrets(it)) == ours) {
+                entry.insert(key.to_owned(), theirs.into());
+            }
+        }
+        entry
+    }
+
+    /// In whatever order.
+    pub fn locks_the_same_as(&self, other: &Self) -> bool {
+        self.hash == other.hash
+            && self.entries.len() == other.entries.len()
+            && self.entries.iter().all(|it| other.entries.contains(it))
+    }
+
     pub fn has_name(&self, name: &str) -> bool {
         self.pinned(&[("name", Some(name))], "name").is_some()
     }
@@ -68,6 +100,14 @@ impl Lock {
         let text = format!("{lines}\nsha1_hash: {}\n", scalar(&self.hash));
         std::fs::write(root.join(FILE), text).map_err(|cause| Error::file(FILE, cause))
     }
+}
+
+/// Equal for the addresses of one repository, with any login.
+fn repository(url: &str) -> String {
+    let url = without_secrets(url);
+    url.trim_end_matches('/')
+        .trim_end_matches(".git")
+        .to_owned()
 }
 
 fn text(entry: &Map, key: &str) -> Option<String> {

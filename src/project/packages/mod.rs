@@ -18,7 +18,7 @@ use std::path::{Path, PathBuf};
 use futures::FutureExt;
 use itertools::Itertools;
 
-use super::{ProjectOptions, ProjectPaths, files};
+use super::{ProjectOptions, ProjectPaths, WarnError, files};
 use crate::error::{Error, Result};
 use hub::Hub;
 use lock::Lock;
@@ -34,6 +34,8 @@ pub struct DepsOptions {
     pub lock_only: bool,
     /// The package hub. By default `DBT_PACKAGE_HUB_URL`, or else dbt's own.
     pub hub_url: Option<String>,
+    /// Which warnings are errors. `None` leaves it to the `flags:` of `dbt_project.yml`.
+    pub warn_error: Option<WarnError>,
 }
 
 /// A name for each package that the project in `root` lists.
@@ -92,9 +94,12 @@ pub async fn install(
             &unpinned
         },
         scratch: scratch.path(),
-        report: &mut *report,
+        warnings: Vec::new(),
     };
     let packages = resolver.resolve(&specs).boxed().await?;
+    let warn_error = WarnError::over(deps.warn_error.as_ref(), &paths.flags)?.unwrap_or_default();
+    let warnings = warn_error.judge(std::mem::take(&mut resolver.warnings))?;
+    warnings.into_iter().unique().for_each(&mut *report);
     check_names(&packages, &reader.project_name(root, ".")?)?;
     if !deps.lock_only {
         let mut ready = Vec::new();
@@ -108,9 +113,12 @@ pub async fn install(
             report(format!("Installed {} from {}", package.name, package.label));
         }
     }
-    let entries = packages.into_iter().map(|package| package.locked).collect();
-    let new = Lock { entries, hash };
-    if new != old {
+    let entries = packages.into_iter().map(|it| old.respell(it.locked));
+    let new = Lock {
+        entries: entries.collect(),
+        hash,
+    };
+    if !new.locks_the_same_as(&old) {
         new.write(root)?;
         report(format!("Wrote {}", lock::FILE));
     }

@@ -10,12 +10,14 @@ use itertools::Itertools;
 
 use super::archive;
 use super::git::{self, Checkout};
-use super::hub::Hub;
-use super::lock::Lock;
+use super::hub::{Hub, Release};
+use super::lock::{self, Lock};
 use super::spec::{Address, Reader, Source, Spec};
 use super::version::Range;
 use crate::error::{Error, Result};
-use crate::template::Map;
+use crate::project::Warning;
+use crate::redact::without_credentials;
+use crate::template::{DBT_VERSION, Map};
 
 const MOST_PACKAGES: usize = 500;
 
@@ -54,7 +56,7 @@ pub(super) struct Resolver<'a> {
     pub pins: &'a Lock,
     /// A folder that goes when the command ends.
     pub scratch: &'a Path,
-    pub report: &'a mut (dyn FnMut(String) + Send),
+    pub warnings: Vec<Warning>,
 }
 
 impl Resolver<'_> {
@@ -119,7 +121,7 @@ impl Resolver<'_> {
                 url, subdirectory, ..
             } => format!(
                 "git {} {subdirectory:?}",
-                url.value.trim_end_matches(".git")
+                without_credentials(&url.value).trim_end_matches(".git")
             ),
             Source::Tarball { name, .. } => format!("tarball {name}"),
             Source::Local(path) => format!("local {}", self.local(demand, path).display()),
@@ -211,16 +213,12 @@ impl Resolver<'_> {
             )));
         }
         let asked = asked.first().map_or("HEAD", |(revision, _)| *revision);
-        let identity = [
-            ("git", Some(url.label.as_str())),
-            ("subdirectory", subdirectory),
-        ];
-        let pinned = self.pins.pinned(&identity, "revision");
+        let pinned = self.pins.commit(url, subdirectory);
         if warns && pinned.is_none() && ["HEAD", "main", "master"].contains(&asked) {
             let label = &url.label;
-            (self.report)(format!(
-                "{label} follows {asked}, which moves; give it a tag as its `revision`"
-            ));
+            let message =
+                format!("{label} follows {asked}, which moves; give it a tag as its `revision`");
+            self.warnings.push(Warning::new("DepsUnpinned", message));
         }
         let checkout = Checkout {
             url: url.clone(),
@@ -255,10 +253,36 @@ impl Resolver<'_> {
         let mut listings = vec![(package.to_owned(), self.hub.listing(package).await?)];
         let moved = listings[0].1.moved(package);
         if let Some(moved) = &moved {
-            (self.report)(format!("{package} has moved to {moved}; use that name"));
+            let message = format!("{package} has moved to {moved}; use that name");
+            self.warnings
+                .push(Warning::new("PackageRedirectDeprecation", message));
             // What the old name lists may be all that is needed.
             let listing = self.hub.listing(moved).await.ok();
             listings.extend(listing.map(|listing| (moved.clone(), listing)));
+        }
+        // A locked release is installed or the command fails: no other takes its place.
+        let pin = |name: &str| self.pins.pinned(&[("package", Some(name))], "version");
+        if let Some(locked) = pin(package).or_else(|| pin(moved.as_deref()?)) {
+            // Where both names list it, the lock says which is meant.
+            let mut named = listings
+                .iter()
+                .sorted_by_key(|(name, _)| pin(name).is_none());
+            let found = named.find_map(|(name, listing)| Some((name, listing.release(&locked)?)));
+            let Some((listed_as, (version, release))) = found else {
+                return Err(Error::file(
+                    lock::FILE,
+                    format!(
+                        "the hub no longer lists {package} {locked}; choose another version with `accrete deps --upgrade`"
+                    ),
+                ));
+            };
+            if !release.suits() {
+                let message = format!(
+                    "{package} {version} is locked, though it is not made for dbt {DBT_VERSION}, which accrete follows"
+                );
+                self.warnings.push(Warning::new(Warning::PROJECT, message));
+            }
+            return self.released(listed_as, version, release);
         }
         let mut known = Vec::new();
         for (listed_as, listing) in &listings {
@@ -268,29 +292,9 @@ impl Resolver<'_> {
                 (takes_prereleases || version.pre.is_empty())
                     && ranges.iter().all(|(range, _)| range.allows(version))
             });
-            let pinned = self
-                .pins
-                .pinned(&[("package", Some(listed_as.as_str()))], "version");
-            let pinned = releases.iter().find(|it| Some(it.1) == pinned.as_deref());
-            let Some((_, version, release)) = pinned.or(releases.last()) else {
-                continue;
-            };
-            let label = format!("{listed_as} {version}");
-            let fail =
-                |cause: String| Error::Config(format!("in the hub's listing of {label}: {cause}"));
-            let name = super::spec::folder_name(&release.name).map_err(fail)?;
-            let needs = release.packages.iter().map(|entry| self.reader.spec(entry));
-            let url = &release.downloads.tarball;
-            return Ok(Package {
-                locked: entry(
-                    &name,
-                    &[("package", listed_as.as_str()), ("version", *version)],
-                ),
-                needs: needs.collect::<Result<_, String>>().map_err(fail)?,
-                files: Files::Remote(Address::new(url, url)),
-                name,
-                label,
-            });
+            if let Some((_, version, release)) = releases.last() {
+                return self.released(listed_as, version, release);
+            }
         }
         let asked = ranges
             .iter()
@@ -300,6 +304,22 @@ impl Resolver<'_> {
             asked.unique().join(", and "),
             known.iter().rev().take(8).join(", ")
         )))
+    }
+
+    fn released(&self, listed_as: &str, version: &str, release: &Release) -> Result<Package> {
+        let label = format!("{listed_as} {version}");
+        let fail =
+            |cause: String| Error::Config(format!("in the hub's listing of {label}: {cause}"));
+        let name = super::spec::folder_name(&release.name).map_err(fail)?;
+        let needs = release.packages.iter().map(|entry| self.reader.spec(entry));
+        let url = &release.downloads.tarball;
+        Ok(Package {
+            locked: entry(&name, &[("package", listed_as), ("version", version)]),
+            needs: needs.collect::<Result<_, String>>().map_err(fail)?,
+            files: Files::Remote(Address::new(url, url)),
+            name,
+            label,
+        })
     }
 }
 

@@ -7,7 +7,7 @@ use serde_json::Value as Json;
 use super::version::Range;
 use crate::error::{Error, Result};
 use crate::project::{files, yaml};
-use crate::template::secret::{MASK, without_secrets};
+use crate::redact::{MASK, without_secrets};
 use crate::template::{EnvAccess, Macros, Map, Scope, Templates};
 
 const FILES: [&str; 2] = ["packages.yml", "dependencies.yml"];

@@ -31,8 +31,8 @@ pub(super) enum Method {
     State,
     Result,
     SourceStatus,
-    /// One for dbt's semantic layer, whose definitions are not read.
-    Semantic,
+    /// One for a kind of node in dbt's semantic layer.
+    Semantic(Resource),
     /// With its keys, as in `config.meta.owner`.
     Config(Vec<String>),
 }
@@ -55,13 +55,13 @@ const METHODS: [(&str, Method); 20] = [
     ("state", Method::State),
     ("result", Method::Result),
     ("source_status", Method::SourceStatus),
-    ("metric", Method::Semantic),
-    ("semantic_model", Method::Semantic),
-    ("saved_query", Method::Semantic),
+    ("metric", Method::Semantic(Resource::Metric)),
+    ("semantic_model", Method::Semantic(Resource::SemanticModel)),
+    ("saved_query", Method::Semantic(Resource::SavedQuery)),
 ];
 
 /// dbt's kinds of node that a project may define and that we do not read.
-const UNREAD_TYPES: [&str; 4] = ["metric", "semantic_model", "saved_query", "function"];
+const UNREAD_TYPES: [&str; 1] = ["function"];
 
 impl FromStr for Method {
     type Err = String;
@@ -138,7 +138,7 @@ impl Method {
             Self::State => state.changes(value)?,
             Self::Result => state.results(value)?,
             Self::SourceStatus => state.fresher_sources(value)?,
-            Self::Semantic => Box::new(|_| false),
+            Self::Semantic(resource) => qualified(value, *resource)?,
             Self::Config(keys) => Box::new(move |node| matches_config(node, keys, &pattern)),
         })
     }

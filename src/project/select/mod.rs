@@ -12,10 +12,9 @@ pub use spec::IndirectSelection;
 
 use super::graph::Graph;
 use super::node::{Node, NodeId, Resource};
-use super::{Manifest, yaml};
+use super::{Manifest, artifact, yaml};
 use crate::error::{Error, Result};
 use crate::template::did_you_mean;
-use method::Method;
 use selectors::Selectors;
 use spec::{Criterion, Spec};
 use state::State;
@@ -98,8 +97,9 @@ impl Manifest {
     /// A criterion that selects the node, as `ls` prints it.
     pub(crate) fn selector_of(&self, id: NodeId) -> String {
         let node = &self.graph.nodes[id];
-        match node.resource {
-            Resource::Source | Resource::Exposure | Resource::UnitTest => {
+        match artifact::section(node.resource) {
+            "nodes" => node.fqn.join("."),
+            _ => {
                 let name = match node.resource {
                     Resource::UnitTest => node
                         .unique_id
@@ -111,7 +111,6 @@ impl Manifest {
                 };
                 format!("{}:{}.{name}", node.resource.name(), node.package)
             }
-            _ => node.fqn.join("."),
         }
     }
 
@@ -220,14 +219,6 @@ impl Evaluator<'_> {
     }
 
     fn criterion(&self, criterion: &Criterion) -> Result<Chosen, String> {
-        if criterion.method == Method::Semantic
-            && (criterion.parents > 0 || criterion.childrens_parents)
-        {
-            return Err(
-                "metrics, semantic models and saved queries are not read, so name their models"
-                    .to_owned(),
-            );
-        }
         let graph = &self.manifest.graph;
         let matcher = (criterion.method).matcher(&criterion.value, self.manifest, &self.state)?;
         let matched: Nodes = (0..graph.nodes.len())

@@ -15,6 +15,7 @@ use crate::project::artifact::{self, MacroIndex};
 use crate::project::config::canonical;
 use crate::project::node::{Node, Resource};
 use crate::project::{Manifest, files};
+use crate::redact::without_credentials;
 
 /// The sub-selectors of `state:modified`.
 #[derive(Clone, Copy)]
@@ -119,7 +120,7 @@ impl<'a> State<'a> {
         };
         let earlier = self
             .earlier
-            .get_or_init(|| self.read("manifest.json", "nodes"));
+            .get_or_init(|| self.read("manifest.json", "nodes").map(redacted));
         let earlier = earlier.as_ref().map_err(String::clone)?;
         let macros = MacroIndex::new(self.manifest);
         let changed_macros = changed_macros(&macros, earlier);
@@ -139,7 +140,8 @@ impl<'a> State<'a> {
                 },
                 Some(_) if aspects.is_empty() => false,
                 Some(old) => {
-                    let new = artifact::node(self.manifest, &macros, node, None);
+                    let mut new = artifact::node(self.manifest, node, None);
+                    artifact::redact(&mut new);
                     aspects.iter().any(|aspect| match aspect {
                         Aspect::Macros => uses_changed_macro(),
                         _ => view(*aspect, node, old) != view(*aspect, node, &new),
@@ -175,6 +177,14 @@ impl<'a> State<'a> {
     }
 }
 
+/// An earlier manifest as we would have written it, which dbt may have.
+fn redacted(mut manifest: Json) -> Json {
+    let sections = manifest.as_object_mut().into_iter().flatten();
+    let sections = sections.filter_map(|(_, section)| section.as_object_mut());
+    (sections.flatten()).for_each(|(_, entry)| artifact::redact(entry));
+    manifest
+}
+
 fn load_times(document: &Json) -> HashMap<String, DateTime<FixedOffset>> {
     let time = |result: &Json| {
         let time = DateTime::parse_from_rfc3339(result["max_loaded_at"].as_str()?).ok()?;
@@ -193,7 +203,9 @@ fn changed_macros(macros: &MacroIndex, earlier: &Json) -> HashSet<String> {
         // One that was called and is gone leaves its call to another, or to nothing.
         let old_calls = old["depends_on"]["macros"].as_array().into_iter().flatten();
         let mut old_calls = old_calls.filter_map(Json::as_str);
-        if code(&old["macro_sql"]) != own.text().trim() || old_calls.any(|id| macros.is_gone(id)) {
+        if code(&old["macro_sql"]) != without_credentials(own.text()).trim()
+            || old_calls.any(|id| macros.is_gone(id))
+        {
             pending.push(id.clone());
         }
         for callee in called {
@@ -283,6 +295,19 @@ fn view(aspect: Aspect, node: &Node, entry: &Json) -> Vec<Json> {
                 .chain([entry["overrides"].clone()])
                 .collect()
         }
+        (Aspect::Rest, resource) if resource.is_semantic() => fields(&[
+            "fqn",
+            "description",
+            "label",
+            "type",
+            "type_params",
+            "filter",
+            "model",
+            "entities",
+            "measures",
+            "dimensions",
+            "query_params",
+        ]),
         (Aspect::Rest, _) => fields(&["fqn"]),
         _ => Vec::new(),
     }

@@ -96,6 +96,8 @@ create view {{ relation.render() }} as (
 {% macro register_upstream_external_models() %}{% endmacro %}
 
 {# Configs #}
+{% macro is_incremental() %}{{ return(builtins.is_incremental()) }}{% endmacro %}
+
 {% macro should_full_refresh() %}
   {% set own = config.get('full_refresh') %}
   {{ return(flags.FULL_REFRESH if own is none else own) }}

@@ -137,7 +137,7 @@ impl Adapter {
             let sql = host.unbatched(sql);
             let executed = wait(async || connection.execute(&sql).await).map_err(fault)?;
             for warning in executed.warnings {
-                host.warn(warning);
+                host.warn_of_query(warning);
             }
             let figures = executed.figures;
             let count = figures.rows_inserted + figures.rows_updated + figures.rows_deleted;

@@ -108,11 +108,8 @@ impl Context {
     /// `package.name`. A built-in macro that is asked for by its plain name gives way to the
     /// user's form of it, as each of dbt's own does through `adapter.dispatch`.
     pub(super) fn member(&self, package: &str, name: &str) -> Option<Value> {
-        if (package, name) == (DBT, "is_incremental") {
-            return self.builtin(name);
-        }
         let found = self.macros.get(package, name)?;
-        let is_dispatched = package == DBT && found.name == name;
+        let is_dispatched = package == DBT && found.name == name && name != "is_incremental";
         Some(self.closure(
             found,
             is_dispatched.then(|| self.macros.stand_in(name)).flatten(),
@@ -261,7 +258,8 @@ impl Globals for Context {
         if let Some(own) = self.macros.own(self.package(), name) {
             return Some(self.macro_value(own));
         }
-        if let Some(value) = self.builtin(name) {
+        // dbt has this as a macro, which counts among those that a node calls.
+        if let Some(value) = self.builtin(name).filter(|_| name != "is_incremental") {
             return Some(value);
         }
         if self.macros.package_names().any(|it| it == name) {
@@ -281,6 +279,12 @@ impl Globals for Context {
             };
             Some(self.macro_value(self.macros.get(asking, name).or_else(test)?))
         })
+    }
+
+    fn called(&self, package: &str, name: &str) {
+        if let Some(host) = self.host() {
+            host.called(package, name);
+        }
     }
 
     fn explain(&self, name: Name, locals: Vec<Name>) -> Value {

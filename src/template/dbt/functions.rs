@@ -3,6 +3,7 @@
 use md5::{Digest, Md5};
 
 use super::Context;
+use crate::redact::is_secret_variable;
 use crate::template::python::json::Dump;
 use crate::template::python::{
     Args, Fault, FaultKind, Interpreter, Object, Result, Value, fail, function, itertools, yaml,
@@ -94,7 +95,7 @@ impl Context {
     fn env_var(&self, args: Args) -> Result<Value> {
         let [name, default] = args.bind(["var", "default"])?;
         let (name, scope) = (name.text()?, &self.scope);
-        if secret::is_variable(name) {
+        if is_secret_variable(name) {
             if scope.env == EnvAccess::Public {
                 return raise(format!(
                     "{name} is a secret, which only profiles.yml and packages.yml may read"

@@ -173,6 +173,10 @@ impl Renderer<'_> {
 impl Interpreter for Renderer<'_> {
     fn call(&mut self, callee: &Value, args: Args) -> Result<Value> {
         if let Some(closure) = callee.downcast::<Closure>() {
+            let package = &closure.site.source.package;
+            if self.depth == 0 && !package.is_empty() {
+                self.globals.called(package, &closure.definition.name);
+            }
             return self.descend(&closure.definition.name, |run| closure.run(run, args));
         }
         if let Some(state) = callee.downcast::<Loop>() {

@@ -20,6 +20,8 @@ pub trait Globals {
     /// Why `name` is not defined, with the nearest that is, among these and `locals`.
     fn explain(&self, name: Name, locals: Vec<Name>) -> Value;
     fn now(&self) -> chrono::DateTime<chrono::Utc>;
+    /// The template itself, and not a macro, calls this macro of a file of macros.
+    fn called(&self, _package: &str, _name: &str) {}
 }
 
 /// One render of one template, with all the macros that it calls.

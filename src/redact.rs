@@ -1,0 +1,163 @@
+//! Makes text safe to show or store: without secrets, and without characters that drive a terminal.
+
+use std::borrow::Cow;
+use std::fmt::Write;
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
+use serde_json::Value as Json;
+
+/// Starts the name of each environment variable that holds a secret.
+pub(crate) const SECRET_PREFIX: &str = "DBT_ENV_SECRET";
+/// Stands in a secret's place, as in dbt.
+pub(crate) const MASK: &str = "*****";
+
+/// The values of the secret variables, the longest first, since one may hold another.
+pub(crate) static SECRETS: LazyLock<Vec<String>> = LazyLock::new(|| {
+    let secrets =
+        std::env::vars_os().filter(|(name, _)| is_secret_variable(&name.to_string_lossy()));
+    let values = secrets.map(|(_, value)| value.to_string_lossy().trim().to_owned());
+    let mut values: Vec<_> = values.filter(|value| !value.is_empty()).collect();
+    values.sort_by_key(|value| std::cmp::Reverse(value.len()));
+    values
+});
+
+/// `scheme://login@`. A quote ends a URL in SQL, unless it stands within a word. A password may
+/// hold a slash, as AWS's keys do, unless what precedes that is a port.
+static LOGIN: LazyLock<Option<Regex>> = LazyLock::new(|| {
+    Regex::new(
+        r#"(?x)
+        (?<scheme>[a-zA-Z0-9]*)://
+        (?<login>
+            (?:[^/\s'"]|'+[a-zA-Z0-9])*
+          | [^/\s'":@]*:[0-9]*(?:[^0-9/\s'"@][^\s'"@]*)
+          | [^/\s'":@]+:/[^\s'"@]*
+        )@"#,
+    )
+    .ok()
+});
+
+/// The values of a signed URL's parameters, and the password of a connection string. Braces are
+/// left, for a URL that is shown with its Jinja.
+static PARAMETER: LazyLock<Option<Regex>> = LazyLock::new(|| {
+    Regex::new(
+        r#"(?x)
+        ([?&](?:amp;)?(?i-u:[\w-]*(?:token|key|key_?id|accessid|sig|signature|secret|password|passwd|pwd|credential|auth))=)
+        [^&\s{}<>'"\\]+
+        | ((?:(?:host|dbname)=[^'"\n]*\ password|AccountKey|SharedAccessSignature)=)[^;\s{}<>'"\\]+"#,
+    )
+    .ok()
+});
+
+/// Whether the environment variable `name` holds a secret. Windows ignores the case of names.
+pub(crate) fn is_secret_variable(name: &str) -> bool {
+    name.to_uppercase().starts_with(SECRET_PREFIX)
+}
+
+/// `text` without the values of `DBT_ENV_SECRET*` variables, and without the logins and tokens of URLs.
+pub(crate) fn without_secrets(text: &str) -> String {
+    let masked = (SECRETS.iter()).fold(text.to_owned(), |text, value| text.replace(value, MASK));
+    without_credentials(&masked).into_owned()
+}
+
+/// `text` without the logins and tokens of URLs.
+pub(crate) fn without_credentials(text: &str) -> Cow<'_, str> {
+    // With these checks, most runs never build the patterns.
+    let has_login = text.contains('@') && text.contains("://");
+    let has_parameter = text.contains('=')
+        && ["?", " password=", "AccountKey=", "SharedAccessSignature="]
+            .iter()
+            .any(|mark| text.contains(mark));
+    let mut text = Cow::Borrowed(text);
+    if has_login {
+        let Some(pattern) = &*LOGIN else {
+            return MASK.into();
+        };
+        text = pattern
+            .replace_all(&text, without_login)
+            .into_owned()
+            .into();
+    }
+    if has_parameter {
+        let Some(pattern) = &*PARAMETER else {
+            return MASK.into();
+        };
+        text = pattern.replace_all(&text, "$1$2").into_owned().into();
+    }
+    text
+}
+
+fn without_login(found: &Captures) -> String {
+    let (scheme, login) = (&found["scheme"], &found["login"]);
+    // A login with no password is no secret in `ssh://git@host` or `abfss://container@account`.
+    let may_be_token = ["http", "https", "s3", "s3a", "s3n", "gs", "gcs"]
+        .iter()
+        .any(|it| scheme.eq_ignore_ascii_case(it));
+    let is_secret = (may_be_token || login.contains(':')) && !scheme.eq_ignore_ascii_case("file");
+    match is_secret && !login.contains("{{") {
+        true => format!("{scheme}://"),
+        false => found[0].to_owned(),
+    }
+}
+
+/// Takes the logins and tokens of URLs out of every string in `value`.
+pub(crate) fn remove_credentials(value: &mut Json) {
+    match value {
+        Json::Array(items) => items.iter_mut().for_each(remove_credentials),
+        Json::Object(entries) => entries.values_mut().for_each(remove_credentials),
+        Json::String(text) => {
+            if let Cow::Owned(clean) = without_credentials(text) {
+                *text = clean;
+            }
+        }
+        _ => {}
+    }
+}
+
+/// An error, warning or log line as it may be shown anywhere.
+pub(crate) fn message(text: &str) -> String {
+    escape_layout_aside(&without_secrets(text))
+}
+
+/// Text of any number of lines as a terminal may show it: without the logins and tokens of URLs, and
+/// with each control character but line breaks and tabs spelt out, as in `\u001b`. JSON stays JSON.
+///
+/// An [`Error`](crate::Error) and a warning are already so.
+pub fn printable(text: &str) -> String {
+    escape_layout_aside(&without_credentials(text))
+}
+
+/// A value with all its control characters spelt out, so that it can neither break a line nor drive a terminal.
+pub fn escape_controls(text: &str) -> Cow<'_, str> {
+    if !text.contains(is_control) {
+        return text.into();
+    }
+    let mut escaped = String::with_capacity(text.len() + 8);
+    for c in text.chars() {
+        match c {
+            '\n' | '\r' | '\t' => escaped.extend(c.escape_default()),
+            c if is_control(c) => {
+                let _ = write!(escaped, "\\u{:04x}", u32::from(c));
+            }
+            c => escaped.push(c),
+        }
+    }
+    escaped.into()
+}
+
+fn escape_layout_aside(text: &str) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for piece in text.split_inclusive(['\n', '\t']) {
+        let content = (piece.strip_suffix("\r\n"))
+            .or(piece.strip_suffix(['\n', '\t']))
+            .unwrap_or(piece);
+        escaped.push_str(&escape_controls(content));
+        escaped.push_str(&piece[content.len()..]);
+    }
+    escaped
+}
+
+/// With those that reorder the rest of a line.
+fn is_control(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
