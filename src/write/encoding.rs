@@ -1,7 +1,7 @@
 //! Chooses each column's encoding and compression from a sample of its values.
 //!
 //! Parquet's default tries a dictionary on everything and compresses everything. Ids and hashes
-//! gain from neither, and pay for both.
+//! gain from neither, and pay for both. Text is plain, since [Spark](super::spark) misreads its deltas.
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, make_comparator};
 use datafusion::arrow::compute::{SortOptions, interleave};
@@ -18,6 +18,9 @@ use crate::prune::hash_rows;
 const SAMPLE_ROWS: usize = 1024;
 /// Parquet's delta encoder takes a megabyte however few its rows, so a wide table's later columns go without.
 const MOST_DELTA_COLUMNS: usize = 64;
+/// Sorted text gets larger pages and dictionaries. Its pages then end with those of other columns,
+/// and so keep their statistics.
+const SORTED_PAGE_BYTES: usize = 4 << 20;
 
 #[derive(Debug, PartialEq)]
 enum Choice {
@@ -25,9 +28,7 @@ enum Choice {
     Default,
     /// Bit-packed differences, which leave nothing to compress.
     Deltas,
-    /// Lengths, then the bytes.
-    Bytes(Compression),
-    Plain,
+    Plain(Compression),
 }
 
 /// The settings for a file that starts with `batches`, and whose row groups have about `group_rows`.
@@ -61,22 +62,34 @@ pub(super) fn properties(
             .iter()
             .map(|batch| batch.column(position).as_ref())
             .collect();
-        let choice = choose(&interleave(&columns, &picks)?, group_rows)?;
-        delta_columns += usize::from(matches!(choice, Choice::Deltas | Choice::Bytes(_)));
+        let sample = interleave(&columns, &picks)?;
+        let column = || ColumnPath::new(vec![field.name().clone()]);
+        if field.data_type().is_string() && is_rising(&sample)? {
+            properties = properties
+                .set_column_data_page_size_limit(column(), SORTED_PAGE_BYTES)
+                .set_column_dictionary_page_size_limit(column(), SORTED_PAGE_BYTES);
+        }
+        let choice = choose(&sample, group_rows)?;
+        delta_columns += usize::from(choice == Choice::Deltas);
         let (encoding, compression) = match choice {
             Choice::Default => continue,
-            _ if delta_columns > MOST_DELTA_COLUMNS => (Encoding::PLAIN, Compression::SNAPPY),
+            Choice::Deltas if delta_columns > MOST_DELTA_COLUMNS => {
+                (Encoding::PLAIN, Compression::SNAPPY)
+            }
             Choice::Deltas => (Encoding::DELTA_BINARY_PACKED, Compression::UNCOMPRESSED),
-            Choice::Bytes(compression) => (Encoding::DELTA_LENGTH_BYTE_ARRAY, compression),
-            Choice::Plain => (Encoding::PLAIN, Compression::SNAPPY),
+            Choice::Plain(compression) => (Encoding::PLAIN, compression),
         };
-        let column = || ColumnPath::new(vec![field.name().clone()]);
         properties = properties
             .set_column_dictionary_enabled(column(), false)
             .set_column_encoding(column(), encoding)
             .set_column_compression(column(), compression);
     }
     Ok(properties.build())
+}
+
+fn is_rising(sample: &ArrayRef) -> Result<bool> {
+    let order = make_comparator(sample, sample, SortOptions::default())?;
+    Ok((1..sample.len()).all(|row| order(row - 1, row).is_le()))
 }
 
 fn choose(sample: &ArrayRef, rows: usize) -> Result<Choice> {
@@ -101,9 +114,7 @@ fn choose(sample: &ArrayRef, rows: usize) -> Result<Choice> {
         | DataType::Date32
         | DataType::Timestamp(..)
         | DataType::Decimal128(..=18, _) => {
-            let order = make_comparator(sample, sample, SortOptions::default())?;
-            let rising = (1..sample.len()).all(|row| order(row - 1, row).is_le());
-            if rising || distinct > rows / 32 {
+            if is_rising(sample)? || distinct > rows / 32 {
                 Choice::Deltas
             } else {
                 Choice::Default
@@ -115,14 +126,14 @@ fn choose(sample: &ArrayRef, rows: usize) -> Result<Choice> {
             let packed = snap::raw::Encoder::new()
                 .compress_vec(text.as_bytes())
                 .map_or(0, |packed| packed.len());
-            Choice::Bytes(if packed * 10 > text.len() * 9 {
+            Choice::Plain(if packed * 10 > text.len() * 9 {
                 Compression::UNCOMPRESSED
             } else {
                 Compression::SNAPPY
             })
         }
         DataType::Boolean => Choice::Default,
-        _ => Choice::Plain,
+        _ => Choice::Plain(Compression::SNAPPY),
     })
 }
 
@@ -153,11 +164,11 @@ mod tests {
             ),
             (
                 texts(&|row| format!("{:x}", random(row))),
-                Choice::Bytes(Compression::UNCOMPRESSED),
+                Choice::Plain(Compression::UNCOMPRESSED),
             ),
             (
                 texts(&|row| format!("/shop/item/{row}")),
-                Choice::Bytes(Compression::SNAPPY),
+                Choice::Plain(Compression::SNAPPY),
             ),
         ];
         for (sample, expected) in cases {

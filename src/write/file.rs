@@ -15,7 +15,8 @@ use object_store::buffered::BufWriter;
 use tokio::io::AsyncWriteExt;
 
 use super::order::Neighbours;
-use super::row_group::RowGroup;
+use super::row_group::{RowGroup, in_pages};
+use super::spark;
 use super::{Layout, encoding};
 use crate::error::{Error, Result};
 use crate::memory::{Budget, logical_size};
@@ -191,7 +192,7 @@ impl FileWriter {
             None => self.begin_file()?,
         };
         let batches = std::mem::take(&mut self.waiting);
-        self.waiting_rows = 0;
+        let first_row = self.group_rows - std::mem::take(&mut self.waiting_rows);
         let key = (self.sink.layout.indexed_key.as_ref()).filter(|_| file.index.wants_more());
         let hashing = key.map(|key| {
             let parts = |batch: &RecordBatch| {
@@ -207,6 +208,7 @@ impl FileWriter {
                     .collect::<Result<Vec<_>>>()
             })
         });
+        let batches = in_pages(batches, first_row, self.sink.layout.sizes.page_rows);
         let group = match file.group.take() {
             Some(group) => group.extend(&batches).await?,
             None => RowGroup::new(
@@ -235,7 +237,8 @@ impl FileWriter {
         else {
             return Ok(());
         };
-        let chunks = group.close().await?;
+        let mut chunks = group.close().await?;
+        spark::drop_unaligned_statistics(&mut chunks);
         let bytes: i64 = chunks
             .iter()
             .map(|chunk| chunk.close().metadata.compressed_size())

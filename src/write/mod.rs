@@ -12,6 +12,7 @@ mod portable;
 mod retire;
 mod rewrite;
 mod row_group;
+mod spark;
 mod stage;
 mod upkeep;
 mod workers;

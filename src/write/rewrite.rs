@@ -8,10 +8,12 @@ use datafusion::arrow::compute::{cast, concat, rank};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::LogicalPlanBuilder;
+use futures::{StreamExt, TryStreamExt};
 use roaring::RoaringTreemap;
 
 use super::Writer;
 use super::retire::Loss;
+use super::spark::is_misread;
 use super::upkeep::{Candidate, rewrites, untidy};
 use crate::error::Result;
 use crate::table::{Edit, FileSet, FileTable};
@@ -93,8 +95,17 @@ impl Writer {
         let mut candidates = self.candidates(stored).await?;
         // A curve is fitted to the rows of one write, so bounds cannot tell whether files follow it.
         let mixed = !self.layout.curve.is_empty() && !self.staged.base_is_one_write();
-        for file in &mut candidates {
-            file.spoiled = mixed || stored.files[file.position].dead_rows() > 0;
+        let checks: Vec<_> = stored
+            .files
+            .iter()
+            .map(|file| file.footer_passes(is_misread))
+            .collect();
+        let misread: Vec<bool> = futures::stream::iter(checks)
+            .buffered(32)
+            .try_collect()
+            .await?;
+        for (file, misread) in candidates.iter_mut().zip(misread) {
+            file.spoiled = mixed || misread || stored.files[file.position].dead_rows() > 0;
         }
         let untidy = untidy(&candidates, self.layout.sizes);
         if !untidy.is_empty() {

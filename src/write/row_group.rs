@@ -65,3 +65,22 @@ impl RowGroup {
         Ok(chunks.into_iter().flatten().collect())
     }
 }
+
+/// `batches`, which start at `first_row` of their row group, cut where its pages end.
+/// Parquet ends a page only between batches, of a size that depends on the column's NULLs.
+pub(super) fn in_pages(
+    batches: Vec<RecordBatch>,
+    first_row: usize,
+    page_rows: usize,
+) -> Vec<RecordBatch> {
+    let (mut parts, mut row) = (Vec::new(), first_row);
+    for batch in batches {
+        let mut start = 0;
+        while start < batch.num_rows() {
+            let length = (page_rows - row % page_rows).min(batch.num_rows() - start);
+            parts.push(batch.slice(start, length));
+            (start, row) = (start + length, row + length);
+        }
+    }
+    parts
+}

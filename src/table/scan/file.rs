@@ -97,6 +97,11 @@ impl DataFile {
         self.vector.as_ref().map_or(0, DeletionVector::dead_rows)
     }
 
+    /// What `test` says of its footer with the page index.
+    pub async fn footer_passes(&self, test: fn(&ParquetMetaData) -> bool) -> Result<bool> {
+        Ok(test(self.paged_footer().await?.parquet()))
+    }
+
     pub fn has_broken_index(&self) -> bool {
         self.broken_index.get().is_some()
     }
