@@ -67,7 +67,7 @@ pub use run::{
     Command, Event, Invocation, ListFormat, Listing, NodeResult, Operation, Preview, Project,
     RunResults, SourceAge, Status, Unfinished, clean, init,
 };
-pub use sql::to_text;
+pub use sql::{to_json, to_text};
 pub use storage::{Meter, Stores};
 pub use table::{AsOf, PruningStep, VacuumOptions, Vacuumed, Version};
 pub use write::{ClusterMethod, FileSizes};

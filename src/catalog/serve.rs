@@ -81,9 +81,10 @@ impl LakeSchema {
             let [database, schema] = self.path.clone();
             match scope.named(&[database, schema, name.to_owned()]).await {
                 // Analyzed here, so that a view keeps its meaning in a session with other rules.
-                Ok(plan) => Ok(Some(
-                    Arc::new(ViewTable::new(scope.analyze(plan)?, None)) as _
-                )),
+                Ok(plan) => Ok(Some(Arc::new(ViewTable::new(
+                    crate::sql::json_as_text(scope.analyze(plan)?)?,
+                    None,
+                )) as _)),
                 Err(Error::NotFound(_)) => Ok(None),
                 Err(other) => Err(other.into()),
             }

@@ -6,7 +6,6 @@ use std::io::Write;
 use console::{Alignment, measure_text_width, pad_str};
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use datafusion::arrow::datatypes::{DataType, Schema};
-use datafusion::arrow::error::ArrowError;
 use itertools::Itertools;
 
 /// How many rows a table holds back to size its columns. Later values may stick out.
@@ -16,8 +15,6 @@ const SIZING_ROWS: usize = 1000;
 pub(super) enum PrintError {
     #[error(transparent)]
     Query(#[from] accrete::Error),
-    #[error("a value cannot be printed: {0}; cast it to text")]
-    Value(#[from] ArrowError),
     #[error("the result could not be written: {0}")]
     Output(#[from] std::io::Error),
 }

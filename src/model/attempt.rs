@@ -121,6 +121,7 @@ impl Attempt {
         let Some(written) = written.await? else {
             return Ok(None);
         };
+        *self.transaction.exported.lock() = written.pending;
         let mut mark = view_mark(&self.scope, &self.name, Some(written.query), trial).await?;
         mark.rows.rows_inserted = written.rows;
         Ok(Some(mark))
@@ -132,8 +133,8 @@ impl Attempt {
     }
 
     pub async fn unfolded(&self, context: ModelContext) -> Result<LogicalPlan> {
-        self.scope
-            .analyze((self.model.query)(context).await?.into_unoptimized_plan())
+        let rows = (self.model.query)(context.clone()).await?;
+        self.scope.analyze(context.plan_of(rows)?)
     }
 
     /// What `strategy` stores of the model's `rows` in a first build.

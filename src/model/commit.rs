@@ -34,17 +34,22 @@ pub(super) async fn commit<'a, T>(
         let steps = transaction.end();
         let ending = match staged {
             Ok(value) => {
-                (publish(settings, &scope, steps, started).await?).map(|outcome| (value, outcome))
+                let published = publish(settings, &scope, steps, started).await;
+                published.map(|ending| ending.map(|outcome| (value, outcome)))
             }
             Err(error) => {
                 discard(&steps).await;
-                Err(backoff
-                    .vacuumed(&scope, &steps)
-                    .boxed()
-                    .await
-                    .ok_or(error)?)
+                let lost = backoff.vacuumed(&scope, &steps).boxed().await;
+                lost.map(Err).ok_or(error)
             }
         };
+        let exported = transaction.exported.lock().take();
+        let settled = match exported {
+            Some(files) => files.settle(matches!(ending, Ok(Ok(_)))).boxed().await,
+            None => Ok(()),
+        };
+        let ending = ending?;
+        settled?;
         match ending {
             Ok(done) => return Ok(done),
             Err(lost) => backoff.wait(&lost).await?,

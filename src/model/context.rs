@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::prelude::DataFrame;
@@ -12,6 +13,7 @@ use super::transaction::Transaction;
 use super::{Connection, ModelName};
 use crate::catalog::{Scope, TableName};
 use crate::error::{Error, Result};
+use crate::sql;
 use crate::strategy::Batch;
 use crate::table::TableVersion;
 
@@ -25,6 +27,8 @@ pub struct ModelContext {
     stored: Option<Arc<TableVersion>>,
     pub(super) batch: Option<Batch>,
     pub(super) timed_inputs: Arc<Mutex<Vec<TimedInput>>>,
+    /// Whether a frame that it gave out has JSON.
+    gave_json: Arc<AtomicBool>,
 }
 
 /// An input that was cut to the batch.
@@ -56,6 +60,7 @@ impl ModelContext {
             stored,
             batch: None,
             timed_inputs: Arc::default(),
+            gave_json: Arc::default(),
         }
     }
 
@@ -108,7 +113,7 @@ impl ModelContext {
         rows: DataFrame,
         event_time: &str,
     ) -> Result<Self> {
-        let mut rows = rows.into_unoptimized_plan();
+        let mut rows = self.plan_of(rows)?;
         if let Some(batch) = &self.batch {
             let within = |cause| Error::Within {
                 origin: name.to_owned(),
@@ -133,7 +138,18 @@ impl ModelContext {
         })
     }
 
+    /// The plan of a model's `rows`. Their `LargeUtf8` is plain text, unless the model has read JSON.
+    pub(super) fn plan_of(&self, rows: DataFrame) -> Result<LogicalPlan> {
+        let rows = rows.into_unoptimized_plan();
+        match self.gave_json.load(Ordering::Relaxed) {
+            true => Ok(rows),
+            false => Ok(sql::json_as_text(rows)?),
+        }
+    }
+
     pub(super) fn frame(&self, plan: LogicalPlan) -> DataFrame {
+        let has_json = sql::has_json_column(plan.schema().as_arrow());
+        self.gave_json.fetch_or(has_json, Ordering::Relaxed);
         DataFrame::new(self.scope.state().as_ref().clone(), plan)
     }
 }

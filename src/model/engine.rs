@@ -168,6 +168,17 @@ impl Engine {
 
     /// Makes Arrow data available under `name`, in place of any earlier. For no rows, give one empty batch.
     pub fn register_batches(&self, name: &str, batches: Vec<RecordBatch>) -> Result<()> {
+        self.register(name, sql::json_as_text(Self::scan_of(name, batches)?)?);
+        Ok(())
+    }
+
+    /// Like [`register_batches`](Self::register_batches), for rows whose `LargeUtf8` is JSON.
+    pub(crate) fn register_with_json(&self, name: &str, rows: RecordBatch) -> Result<()> {
+        self.register(name, Self::scan_of(name, vec![rows])?);
+        Ok(())
+    }
+
+    fn scan_of(name: &str, batches: Vec<RecordBatch>) -> Result<LogicalPlan> {
         let no_schema = || {
             Error::Config(format!(
                 "{name} has no batch to take its columns from; give an empty one"
@@ -182,13 +193,14 @@ impl Engine {
             provider_as_source(Arc::new(table)),
             None,
         )?;
-        self.register(name, scan.build()?);
-        Ok(())
+        Ok(scan.build()?)
     }
 
     /// Makes a `DataFrame` available under `name`. It runs each time that it is read.
     pub fn register_dataframe(&self, name: &str, rows: DataFrame) {
-        self.register(name, rows.into_unoptimized_plan());
+        let rows = rows.into_unoptimized_plan();
+        // A plan that cannot be projected fails with its own error when it is read.
+        self.register(name, sql::json_as_text(rows.clone()).unwrap_or(rows));
     }
 
     /// Runs a model, as one atomic and durable commit.
@@ -325,7 +337,21 @@ impl Engine {
         self.query_in(&self.scope(meter), query).await
     }
 
+    /// Like [`query_with`](Self::query_with), but JSON keeps its type.
+    pub(crate) async fn query_with_json(
+        &self,
+        query: &str,
+        meter: &Arc<Meter>,
+    ) -> Result<DataFrame> {
+        self.frame_in(&self.scope(meter), query).await
+    }
+
     pub(super) async fn query_in(&self, scope: &Scope, query: &str) -> Result<DataFrame> {
+        let (state, plan) = self.frame_in(scope, query).await?.into_parts();
+        Ok(DataFrame::new(state, sql::json_as_text(plan)?))
+    }
+
+    async fn frame_in(&self, scope: &Scope, query: &str) -> Result<DataFrame> {
         let plan = match scope.plan(query).await {
             Err(_) if is_question(query) => {
                 return Ok(self.session.read_batch(self.execute(query).await?.rows)?);

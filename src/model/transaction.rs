@@ -56,6 +56,8 @@ pub(super) struct Transaction {
     pub owner: Option<Arc<(TableName, Model)>>,
     /// Held while a script runs. Two at once would stage on the same version.
     pub turn: Arc<tokio::sync::Mutex<()>>,
+    /// The files that an external model has added to a folder, which stay only if this commits.
+    pub exported: Arc<Mutex<Option<super::export::Pending>>>,
     steps: Arc<Mutex<Option<Vec<Step>>>>,
 }
 
@@ -73,6 +75,7 @@ impl Transaction {
     pub fn begin(&self) -> Self {
         Self {
             turn: Arc::default(),
+            exported: Arc::default(),
             steps: Arc::new(Mutex::new(Some(Vec::new()))),
             ..self.clone()
         }

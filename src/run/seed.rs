@@ -37,7 +37,7 @@ pub(super) async fn load(job: &Job, seed: &SeedNode) -> Result<Outcome> {
         });
     }
     let name = format!("{} (rows)", job.node().unique_id);
-    project.engine.register_batches(&name, vec![rows])?;
+    project.engine.register_with_json(&name, rows)?;
     let model = Model::sql(
         seed.table.clone(),
         format!("select * from {}", quote(&name)),
@@ -111,7 +111,7 @@ pub(super) async fn read(job: &Job, id: NodeId, seed: &SeedNode) -> Result<Recor
     );
     let query = format!("select {} from {}", columns.format(", "), quote(&name));
     engine.register_batches(&name, vec![file.rows.clone()])?;
-    let rows = collect(engine.query(&query).await?).await?;
+    let rows = collect(engine.query_with_json(&query, &Arc::default()).await?).await?;
     for (field, texts, values, cast) in
         itertools::izip!(fields, file.rows.columns(), rows.columns(), casts)
     {
@@ -132,10 +132,7 @@ pub(super) async fn read(job: &Job, id: NodeId, seed: &SeedNode) -> Result<Recor
 
 /// A type as a YAML file names it.
 pub(super) fn declared_type(name: &str) -> Result<DataType> {
-    match sql::data_type(name) {
-        Err(_) if name.eq_ignore_ascii_case("json") => Ok(DataType::Utf8View),
-        parsed => Ok(parsed?),
-    }
+    Ok(sql::data_type(name)?)
 }
 
 /// All rows as one batch.
@@ -158,7 +155,7 @@ async fn is_stored(job: &Job, seed: &SeedNode, rows: &RecordBatch) -> Result<boo
         seed.table.quoted(),
         rows.num_rows() + 1
     );
-    let stored = collect(engine.query_with(&query, &job.meter).await?).await?;
+    let stored = collect(engine.query_with_json(&query, &job.meter).await?).await?;
     let schema = stored_schema(rows.schema_ref())?;
     if stored_schema(stored.schema_ref())? != schema || stored.num_rows() != rows.num_rows() {
         return Ok(false);

@@ -15,11 +15,14 @@ mod context;
 mod depth;
 mod errors;
 mod functions;
+mod json_type;
+mod leaves;
 pub(crate) mod lineage;
 mod names;
 mod parse;
 #[cfg(feature = "cluster")]
 pub(crate) mod portable;
+mod printing;
 mod pushdown;
 mod query;
 mod relation;
@@ -51,6 +54,13 @@ pub(crate) use parse::without_layout;
 use query::Planner;
 use relation::{Inputs, Use};
 pub(crate) use relation::{Literal, Relation, Relations};
+
+pub(crate) use json_type::{
+    JSON, has_json, has_json_column, is_json, is_json_and_text, json_as_text, malformed_json,
+};
+pub(crate) use leaves::{map_leaf_types, map_leaves};
+pub(crate) use printing::printable;
+pub use printing::to_json;
 
 /// A session in UTC that sorts NULL last. `now()` has a value once `mark_start_execution` has been
 /// called on it, as `SessionContext::state` does.
@@ -169,6 +179,11 @@ pub(crate) fn cast(value: Expr, schema: &DFSchema, to: &DataType) -> Result<Expr
 
 /// The values as `cast(... as varchar)` gives them, in the string type `to`.
 pub fn to_text(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+    convert(values, to)
+}
+
+/// `values` cast as DuckDB casts them.
+pub(crate) fn convert(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     functions::convert::array(values, to, functions::convert::OnFailure::Error)
 }
 

@@ -3,12 +3,11 @@
 use std::collections::HashMap;
 use std::ops::ControlFlow;
 use std::path::Path;
-use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{LogicalPlan, Projection, cast};
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
 use datafusion::sql::sqlparser::ast::{
@@ -19,6 +18,7 @@ use datafusion::sql::sqlparser::tokenizer::Span;
 use itertools::Itertools;
 
 use super::functions::json;
+use super::json_type::retyped;
 use super::names::nearest;
 use super::{errors, syntax};
 
@@ -104,7 +104,7 @@ impl Inputs {
             let plan = plan.map_err(|error| named.failure(error))?;
             // A caller's DataFrame reports its true types only once it is coerced.
             let plan = TypeCoercion::new().analyze(plan, state.config_options())?;
-            plans.insert(key(index), in_our_types(plan)?);
+            plans.insert(key(index), retyped(plan, json::plain_lists)?);
         }
         Ok(Self(plans))
     }
@@ -112,31 +112,6 @@ impl Inputs {
     pub(super) fn get(&self, key: &str) -> Option<&LogicalPlan> {
         self.0.get(key)
     }
-}
-
-/// Names a query's result before its JSON becomes text, for the queries that read it as a view.
-pub(super) const WITH_JSON: &str = "with json";
-
-/// Within a query, Arrow's large text means JSON, and lists have one layout.
-fn in_our_types(plan: LogicalPlan) -> Result<LogicalPlan> {
-    if let LogicalPlan::Projection(as_text) = &plan
-        && let LogicalPlan::SubqueryAlias(result) = as_text.input.as_ref()
-        && result.alias.table() == WITH_JSON
-    {
-        return Ok(result.input.as_ref().clone());
-    }
-    let mut fields = plan.schema().fields().iter().map(|field| field.data_type());
-    if fields.all(|found| json::without(found) == *found) {
-        return Ok(plan);
-    }
-    let exprs = plan.schema().iter().map(|column| {
-        let (qualifier, field) = column;
-        match json::without(field.data_type()) {
-            to if to == *field.data_type() => column.into(),
-            to => cast(column.into(), to).alias_qualified(qualifier.cloned(), field.name()),
-        }
-    });
-    Projection::try_new(exprs.collect(), Arc::new(plan)).map(LogicalPlan::Projection)
 }
 
 fn key(index: usize) -> String {

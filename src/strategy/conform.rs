@@ -1,5 +1,6 @@
 //! Gives a plan a table's columns and types, changing no value.
 
+use datafusion::arrow::array::StringArray;
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{
@@ -7,8 +8,9 @@ use datafusion::logical_expr::{
     ScalarUDFImpl, Signature, Volatility, lit,
 };
 
-use crate::error::Result;
-use crate::table::{cast_exact, find_field};
+use crate::error::{Error, Result};
+use crate::sql;
+use crate::table::{cast_exact, find_field, show_value};
 
 /// `rows` with the columns of `table`, matched by name. Those that it lacks are NULL.
 pub(crate) fn conform(rows: LogicalPlan, table: &Schema) -> Result<LogicalPlan> {
@@ -67,6 +69,18 @@ impl ScalarUDFImpl for ExactCast {
         call: ScalarFunctionArgs,
     ) -> datafusion::error::Result<ColumnarValue> {
         let values = call.args[0].to_array(call.number_rows)?;
-        Ok(cast_exact(self.column.name(), &values, self.column.data_type())?.into())
+        let (column, to) = (self.column.name(), self.column.data_type());
+        let values = cast_exact(column, &values, to)?;
+        if sql::has_json(to)
+            && let Some(text) = sql::malformed_json(&values)?
+        {
+            let cause = format!(
+                "is JSON in the table, but the value {} is not; select to_json({column}), or make the column text with --full-refresh",
+                show_value(&StringArray::from(vec![text]), 0)
+            );
+            let column = column.clone();
+            return Err(Error::Column { column, cause }.into());
+        }
+        Ok(values.into())
     }
 }

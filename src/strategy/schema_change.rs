@@ -6,6 +6,7 @@ use datafusion::arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use itertools::Itertools;
 
 use crate::error::{Error, Result};
+use crate::sql::is_json_and_text;
 use crate::table::{check_distinct_names, find_field, stored_schema, stored_type, type_name};
 
 /// What an incremental run does when the model's columns differ from the table's.
@@ -179,6 +180,11 @@ impl Walk {
             },
             // A bare NULL fits any column.
             (own, Null) => own.clone(),
+            // Both are stored as strings, so no file changes.
+            (own, _) if is_json_and_text(own, selected) => match self.mode {
+                OnSchemaChange::SyncAllColumns => selected.clone(),
+                _ => own.clone(),
+            },
             (own, _) if stored_type(path, own).ok() == stored_type(path, selected).ok() => {
                 own.clone()
             }

@@ -18,15 +18,15 @@ use super::types::{find_field, type_name};
 use crate::error::{Error, Result};
 use crate::sql;
 
-const TEXT_FORMS: FormatOptions<'static> = FormatOptions::new()
-    .with_null("NULL")
-    .with_timestamp_format(Some("%Y-%m-%d %H:%M:%S%.f"))
-    .with_timestamp_tz_format(Some("%Y-%m-%d %H:%M:%S%.f%:z"));
-
 /// One value, for a message.
 pub(crate) fn show_value(values: &dyn Array, row: usize) -> String {
-    let text =
-        ArrayFormatter::try_new(values, &TEXT_FORMS).map(|values| values.value(row).to_string());
+    let options = FormatOptions::new().with_null("NULL");
+    let text = sql::printable(&values.slice(row, 1))
+        .ok()
+        .and_then(|value| {
+            let formatter = ArrayFormatter::try_new(&value, &options).ok()?;
+            Some(formatter.value(0).to_string())
+        });
     let text: String = text.unwrap_or_default().chars().take(200).collect();
     if values.data_type().is_string() && values.is_valid(row) {
         format!("'{text}'")
@@ -175,11 +175,15 @@ fn cast_scalars(column: &str, values: &ArrayRef, to: &DataType) -> Result<ArrayR
             .unwrap_or(0)
     };
     let families = (Family::of(from), Family::of(to));
+    if families.0 == Family::Instant && families.1 == Family::Instant {
+        return cast_instants(values, to, refuse);
+    }
 
     let result = match &families {
         (Family::Other, _) | (_, Family::Other) => None,
-        (_, Family::Text) if matches!(from, DataType::Timestamp(..)) => {
-            sql::to_text(values, to).ok()
+        (Family::Instant, Family::Text) => {
+            let text = sql::to_text(values, &DataType::Utf8View).ok();
+            text.and_then(|text| cast(&text, to).ok())
         }
         (a, b) if a == b || [a, b].contains(&&Family::Text) => cast(values, to).ok(),
         _ => None,
@@ -200,6 +204,23 @@ fn cast_scalars(column: &str, values: &ArrayRef, to: &DataType) -> Result<ArrayR
     };
     let row = changed.values().set_indices().next();
     row.map_or(Ok(result), |row| Err(refuse(row)))
+}
+
+/// Arrow's cast would overflow on `infinity`, which SQL's keeps. Neither may round.
+fn cast_instants(
+    values: &ArrayRef,
+    to: &DataType,
+    refuse: impl Fn(usize) -> Error,
+) -> Result<ArrayRef> {
+    let exact = |values: &ArrayRef| {
+        let result = sql::convert(values, to).ok()?;
+        let back = sql::convert(&result, values.data_type()).ok()?;
+        (back.to_data() == values.to_data()).then_some(result)
+    };
+    exact(values).ok_or_else(|| {
+        let changed = (0..values.len()).find(|&row| exact(&values.slice(row, 1)).is_none());
+        refuse(changed.unwrap_or(0))
+    })
 }
 
 /// The same instants without their display zone, which Arrow would apply in casts to dates.

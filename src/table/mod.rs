@@ -29,7 +29,7 @@ pub(crate) use key_index::{IndexBuilder, IndexedKey};
 pub(crate) use log::Note;
 pub use scan::PruningStep;
 pub(crate) use scan::{
-    Extreme, FILE, FileSet, FileTable, Funnels, GroupByCodes, ROW, RowGroupCache,
+    Extreme, FILE, FileSet, FileTable, Funnels, GroupByCodes, ROW, RowGroupCache, annotated,
 };
 #[cfg(feature = "cluster")]
 pub(crate) use scan::{PlannedScan, PortableScan};

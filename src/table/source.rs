@@ -136,6 +136,8 @@ fn wider(a: &DataType, b: &DataType) -> DataType {
         }
         _ if a == b => a.clone(),
         _ if a.is_numeric() && b.is_numeric() && (a.is_floating() || b.is_floating()) => Float64,
+        // JSON beside text is text.
+        (LargeUtf8, text) if text.is_string() => text.clone(),
         (_, Utf8View) if !a.is_nested() => Utf8View,
         _ => binary_numeric_coercion(a, b).unwrap_or_else(|| a.clone()),
     }

@@ -88,7 +88,9 @@ fn stored(column: &str, data_type: &DataType) -> Result<DataType> {
             let digits = i16::from(*digits) - i16::from(*scale).min(0);
             Decimal128(digits.min(38) as u8, (*scale).clamp(0, 38))
         }
-        Utf8 | LargeUtf8 | Utf8View => Utf8,
+        Utf8 | Utf8View => Utf8,
+        // JSON, which the log marks as such.
+        LargeUtf8 => LargeUtf8,
         Binary | LargeBinary | BinaryView | FixedSizeBinary(_) => Binary,
         Date64 => Date32,
         Timestamp(_, zone) => Timestamp(TimeUnit::Microsecond, zone.as_ref().map(|_| "UTC".into())),

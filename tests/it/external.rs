@@ -129,3 +129,144 @@ fn what_would_be_ignored_is_refused() {
             .says(&["models/e.sql", words]);
     }
 }
+
+#[test]
+fn text_files_give_back_the_values_that_were_written() {
+    let query = "from (values
+        (1, '', '1.10', 1.10, 'infinity'::date, 'nan'::double, '{\"a\": [1]}'::json, interval '1 month 2 days', '\\x00a'::blob),
+        (2, 'NA', '2', 2.25, '2024-01-02', 0.5, '\"x\"', null, null),
+        (3, '  ', '', null, null, null, null, null, null),
+        (null, null, null, null, null, null, null, null, null)
+    ) v(id, note, code, price, day, ratio, doc, span, bytes)";
+    let shown =
+        "select columns(*)::text, typeof(code), typeof(price), typeof(day), typeof(doc) from";
+    let shown = |from: &str| {
+        format!("{shown} (select * replace (json(doc) as doc) from {from}) order by 1")
+    };
+    for config in [
+        "format='csv'",
+        "format='csv', options={'null': 'NA', 'header': false}",
+        "format='json'",
+        "format='parquet'",
+    ] {
+        let project = project(config, query);
+        project.ok(&["run", "-s", "e"]);
+        assert_eq!(
+            project.rows(&shown("e")),
+            project.rows(&shown(&format!("({query})"))),
+            "{config}"
+        );
+    }
+}
+
+#[test]
+fn a_csv_file_of_one_column_keeps_its_null_rows() {
+    for config in ["format='csv'", "format='csv', options={'header': false}"] {
+        let project = project(
+            config,
+            "from (values (null), (''), (' '), ('a'), (null)) v(note)",
+        );
+        project.ok(&["run"]);
+        assert_eq!(
+            project.rows("from reader order by 1"),
+            json!([[""], [" "], ["a"], [null], [null]])
+        );
+    }
+}
+
+#[test]
+fn json_files_hold_nested_json_and_infinite_dates() {
+    let query = "select ['-infinity'::timestamp] as ends, map {1: 'infinity'::date} as days, {'doc': '[1, 2]'::json} as s";
+    let project = project("location='e.json'", query);
+    project.ok(&["run"]);
+    assert_eq!(
+        project.read("e.json"),
+        "{\"ends\":[\"-infinity\"],\"days\":{\"1\":\"infinity\"},\"s\":{\"doc\":[1,2]}}\n"
+    );
+    assert_eq!(
+        project.rows("select isinf(ends[1]), isinf(days[1]), s.doc[1]::int from reader"),
+        json!([[true, true, 2]])
+    );
+}
+
+#[test]
+fn text_that_spells_null_has_a_partition_of_its_own() {
+    let query = "from (values (1, 'NULL'), (2, null), (3, '__HIVE_DEFAULT_PARTITION__'), (4, ''), (5, 'null')) v(id, part)";
+    let project = project("location='out', options={'partition_by': 'part'}", query);
+    project.ok(&["run"]);
+    assert_eq!(project.rows("from reader order by id"), project.rows(query));
+    assert_eq!(
+        project.rows("select id from e where part is null"),
+        json!([[2]])
+    );
+}
+
+#[test]
+fn a_failed_write_leaves_no_new_file() {
+    // No file system takes a folder's name of this length.
+    let query = "select unnest({{ var('parts') }}).replace('z', repeat('z', 300)) as part, 1 as n";
+    for (options, expected) in [
+        ("", json!([["c"]])),
+        (", 'append': true", json!([["a"], ["c"]])),
+    ] {
+        let project = project(
+            &format!("location='out', options={{'partition_by': 'part'{options}}}"),
+            query,
+        );
+        project.ok(&["run", "--vars", "parts: [a]"]);
+        project.run(&["run", "--vars", "parts: [b, z]"]).exits(1);
+        assert_eq!(project.rows("select part from e"), json!([["a"]]));
+        project.ok(&["run", "--warn-error", "--vars", "parts: [c]"]);
+        assert_eq!(project.rows("select part from e order by 1"), expected);
+    }
+}
+
+#[test]
+fn the_files_of_a_killed_write_go_with_the_next() {
+    let project = project(
+        "location='out', options={'partition_by': 'part'}",
+        "select 1 as n, 'a' as part",
+    );
+    project.land("out/part=b/data_0.parquet", "select 2 as n");
+    project.write(
+        "out/.accrete-pending-0.json",
+        "[\"part=b/data_0.parquet\", \"part=c/data_0.parquet\"]",
+    );
+    project.ok(&["run", "--warn-error"]);
+    assert_eq!(project.rows("from e"), json!([[1, "a"]]));
+}
+
+#[test]
+fn a_model_that_fails_after_appending_takes_its_files_back() {
+    let config = "location='out', options={'partition_by': 'part', 'append': true}, post_hook=\"select {{ var('check', 1) }}\"";
+    let project = project(config, "select 1 as n, 'a' as part");
+    project.ok(&["run"]);
+    project.run(&["run", "--vars", "check: missing"]).exits(1);
+    assert_eq!(project.rows("select count(*) from e"), json!([[1]]));
+    project.ok(&["run"]);
+    assert_eq!(project.rows("select count(*) from e"), json!([[2]]));
+}
+
+#[cfg(unix)]
+#[test]
+fn an_append_deletes_a_killed_runs_files_but_not_a_running_ones() {
+    let project = project(
+        "location='out', options={'partition_by': 'part', 'append': true}",
+        "select 1 as n, 'a' as part",
+    );
+    project.land("out/part=b/5eed.parquet", "select 2 as n");
+    project.write(
+        "out/.accrete-pending-5eed.json",
+        "[\"part=b/5eed.parquet\"]",
+    );
+    let running = std::fs::File::open(project.root().join("out")).unwrap();
+    running.lock_shared().unwrap();
+    project.ok(&["run", "--warn-error"]);
+    assert_eq!(
+        project.rows("select n from e order by 1"),
+        json!([[1], [2]])
+    );
+    running.unlock().unwrap();
+    project.ok(&["run", "--warn-error"]);
+    assert_eq!(project.rows("select n from e"), json!([[1], [1]]));
+}

@@ -26,6 +26,7 @@ const TEXT: &[&str] = &[
 ];
 const CSV: &[&str] = &[
     "all_varchar",
+    "allow_quoted_nulls",
     "decimal_separator",
     "delim",
     "escape",
@@ -75,6 +76,8 @@ pub(super) struct Options {
     pub types_by_position: Vec<DataType>,
     pub nullstr: Vec<String>,
     pub null_padding: bool,
+    /// `allow_quoted_nulls=false`: a quoted value is never NULL, and a blank row is a row.
+    pub exact_nulls: bool,
 }
 
 impl Options {
@@ -178,6 +181,7 @@ impl Options {
             ("skip", _) => self.skip = Some(count(value)?),
             ("names", _) => self.names = texts(value)?,
             ("nullstr", _) => self.nullstr = texts(value)?,
+            ("allow_quoted_nulls", _) => self.exact_nulls = !flag(value)?,
             ("null_padding", _) => self.null_padding = flag(value)?,
             // The first character of a JSON file tells these apart without doubt.
             ("format", Literal::Text(layout))
@@ -257,9 +261,6 @@ fn character(value: &Literal) -> Result<Option<u8>, String> {
 
 fn data_type(value: &Literal) -> Result<DataType, String> {
     let name = text(value)?;
-    if name.eq_ignore_ascii_case("json") {
-        return Ok(DataType::Utf8View);
-    }
     sql::data_type(name).map_err(|e| format!("has the type '{name}': {}", Error::from(e)))
 }
 

@@ -10,10 +10,12 @@ use chrono::format::{Item, Parsed, StrftimeItems};
 use chrono::{Datelike, NaiveDate, NaiveTime, Timelike};
 use datafusion::arrow::array::{
     Array, ArrayRef, BooleanArray, Date32Array, Decimal128Array, Float64Array, Int64Array,
-    StringViewArray, TimestampMicrosecondArray,
+    LargeStringArray, StringViewArray, TimestampMicrosecondArray,
 };
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Date32Type, TimeUnit};
+
+use crate::sql;
 
 pub(super) const HUGE_DIGITS: u8 = 38;
 
@@ -57,6 +59,11 @@ pub(super) enum Reading {
 }
 
 impl Reading {
+    pub(super) const JSON: Self = Self::Cast {
+        to: sql::JSON,
+        decimal_comma: false,
+    };
+
     pub(super) fn data_type(&self) -> DataType {
         match self {
             Self::Text => DataType::Utf8View,
@@ -130,6 +137,10 @@ impl Reading {
                     .collect();
                 Arc::new(times.with_data_type(self.data_type()))
             }
+            Self::Cast { to, .. } if *to == sql::JSON => {
+                let documents = values().map(|v| v.filter(|text| sql::is_json(text)));
+                Arc::new(documents.collect::<LargeStringArray>())
+            }
             Self::Cast { to, decimal_comma } => {
                 let comma = *decimal_comma && to.is_numeric();
                 let plain: StringViewArray = values().map(|v| with_point(v?, comma)).collect();
@@ -156,6 +167,7 @@ impl Reading {
             Self::Double { .. } => "a double".into(),
             Self::Date(pattern) => format!("a date like {}", pattern.text),
             Self::Timestamp { pattern, .. } => format!("a timestamp like {}", pattern.text),
+            Self::Cast { to, .. } if *to == sql::JSON => "JSON".into(),
             Self::Cast { to, .. } => format!("the declared type, {to}"),
         };
         format!(

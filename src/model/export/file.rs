@@ -1,12 +1,11 @@
 //! Encodes rows as one Parquet, CSV or JSON file, which appears whole or not at all.
 
 use std::mem::take;
+use std::sync::Arc;
 
 use bytes::Bytes;
-use datafusion::arrow::array::{Array, AsArray, RecordBatch};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StructArray};
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::arrow::json::WriterBuilder;
-use datafusion::arrow::json::writer::LineDelimited;
 use datafusion::parquet::arrow::ArrowWriter;
 use datafusion::parquet::arrow::arrow_writer::ArrowWriterOptions;
 use datafusion::parquet::file::properties::WriterProperties;
@@ -14,8 +13,9 @@ use futures::{StreamExt, TryStreamExt};
 use object_store::buffered::BufWriter;
 use tokio::io::AsyncWriteExt;
 
-use super::{Export, Format};
+use super::{Export, Format, parquet};
 use crate::error::{Error, Result};
+use crate::sql;
 use crate::storage::Location;
 
 /// Text is compressed in pieces of this size, which readers take as one stream.
@@ -25,7 +25,8 @@ pub(super) struct OpenFile<'a> {
     export: &'a Export,
     location: Location,
     output: BufWriter,
-    parquet: Option<ArrowWriter<Vec<u8>>>,
+    /// With the schema that it takes.
+    parquet: Option<(ArrowWriter<Vec<u8>>, SchemaRef)>,
     pending: Vec<u8>,
     has_rows: bool,
 }
@@ -46,11 +47,13 @@ impl<'a> OpenFile<'a> {
                 let properties = WriterProperties::builder()
                     .set_compression(export.page_compression()?)
                     .set_max_row_group_row_count(Some(export.row_group_rows));
+                let (schema, in_file) = parquet::schemas(schema)?;
                 let options = ArrowWriterOptions::new()
+                    .with_parquet_schema(in_file)
                     .with_properties(properties.build())
                     .with_skip_arrow_metadata(true);
                 let writer = ArrowWriter::try_new_with_options(Vec::new(), schema.clone(), options);
-                file.parquet = Some(writer?);
+                file.parquet = Some((writer?, schema));
             }
             Format::Csv if export.header => {
                 file.record(
@@ -67,9 +70,9 @@ impl<'a> OpenFile<'a> {
     }
 
     pub async fn write(&mut self, rows: &RecordBatch) -> Result<()> {
-        if let Some(parquet) = &mut self.parquet {
-            parquet.write(rows)?;
-            self.pending.append(parquet.inner_mut());
+        if let Some((writer, schema)) = &mut self.parquet {
+            writer.write(&parquet::encoded(rows, schema)?)?;
+            self.pending.append(writer.inner_mut());
         } else if self.export.format == Format::Csv {
             let columns: Vec<_> = rows
                 .columns()
@@ -93,8 +96,8 @@ impl<'a> OpenFile<'a> {
     }
 
     pub async fn finish(mut self) -> Result<()> {
-        if let Some(parquet) = self.parquet.take() {
-            self.pending.extend(parquet.into_inner()?);
+        if let Some((writer, _)) = self.parquet.take() {
+            self.pending.extend(writer.into_inner()?);
         } else if self.export.format == Format::Json && self.export.array {
             self.pending.extend(b"\n]\n");
         }
@@ -132,6 +135,7 @@ impl<'a> OpenFile<'a> {
                 None => line.push_str(null),
                 Some(text)
                     if text == null
+                        || text.is_empty()
                         || text.contains(delimiter.as_str())
                         || text.contains([*quote, '\n', '\r']) =>
                 {
@@ -150,24 +154,16 @@ impl<'a> OpenFile<'a> {
     }
 
     fn objects(&mut self, rows: &RecordBatch) -> Result<()> {
-        let mut lines =
-            (WriterBuilder::new().with_explicit_nulls(true)).build::<_, LineDelimited>(Vec::new());
-        lines.write(rows)?;
-        let lines = lines.into_inner();
-        if !self.export.array {
-            self.pending.extend(lines);
-            return Ok(());
-        }
-        for object in lines
-            .split(|byte| *byte == b'\n')
-            .filter(|it| !it.is_empty())
-        {
-            self.pending.extend(if self.has_rows {
-                &b",\n\t"[..]
-            } else {
-                b"\n\t"
-            });
-            self.pending.extend(object);
+        let rows: ArrayRef = Arc::new(StructArray::from(rows.clone()));
+        for object in sql::to_json(&rows)?.iter().flatten() {
+            let (before, after) = match (self.export.array, self.has_rows) {
+                (false, _) => ("", "\n"),
+                (true, false) => ("\n\t", ""),
+                (true, true) => (",\n\t", ""),
+            };
+            for part in [before, object, after] {
+                self.pending.extend(part.as_bytes());
+            }
             self.has_rows = true;
         }
         Ok(())

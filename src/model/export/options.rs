@@ -1,13 +1,10 @@
-//! The options of DuckDB's `copy ... to`, and the query that reads the files back.
+//! The options of DuckDB's `copy ... to`.
 
-use datafusion::arrow::datatypes::Fields;
 use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
 use datafusion::parquet::basic::Compression;
 use itertools::Itertools;
 
-use crate::catalog::sql_type;
 use crate::error::{Error, Result};
-use crate::sql::{quote, quote_text};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Format {
@@ -50,7 +47,7 @@ pub(crate) struct Export {
     pub(super) null: String,
     /// Whether JSON is one array, rather than an object on each line.
     pub(super) array: bool,
-    codec: Option<String>,
+    pub(super) codec: Option<String>,
     pub(super) row_group_rows: usize,
     pub(super) partition_by: Vec<String>,
     pub(super) writes_partition_columns: bool,
@@ -203,7 +200,7 @@ impl Export {
         self.in_folder || !self.partition_by.is_empty()
     }
 
-    fn extension(&self) -> String {
+    pub(super) fn extension(&self) -> String {
         let codec = match self
             .codec
             .as_deref()
@@ -230,60 +227,9 @@ impl Export {
     /// Whether readers take the file at this path below the folder.
     pub(super) fn is_read(&self, path: &str) -> bool {
         path.matches('/').count() == self.partition_by.len()
+            && !path.starts_with(".accrete-")
             && path.ends_with(&format!(".{}", self.extension()))
     }
-
-    /// The query for the rows in the files, which have `columns`.
-    pub(super) fn reader(&self, columns: &Fields) -> String {
-        let mut path = self.location.clone();
-        if self.is_folder() {
-            let partitions = "/*".repeat(self.partition_by.len());
-            path = format!("{path}{partitions}/*.{}", self.extension());
-        }
-        let mut own = Vec::new();
-        if self.format == Format::Csv {
-            own.push(("header", self.header.to_string()));
-            own.push(("delim", quote_text(&self.delimiter)));
-            own.push(("quote", quote_text(&self.quote.to_string())));
-            own.extend(
-                self.escape
-                    .map(|it| ("escape", quote_text(&it.to_string()))),
-            );
-            own.extend((!self.null.is_empty()).then(|| ("nullstr", quote_text(&self.null))));
-            let names = columns
-                .iter()
-                .map(|field| quote_text(field.name()))
-                .join(", ");
-            own.extend((!self.header).then(|| ("names", format!("[{names}]"))));
-        }
-        if let Some(codec) = self
-            .codec
-            .as_ref()
-            .filter(|_| self.format != Format::Parquet)
-        {
-            own.push(("compression", quote_text(codec)));
-        }
-        // Of two values for an option, the later holds.
-        let given = self.read_options.iter();
-        let options = (own.into_iter()).chain(given.map(|it| (it.0.as_str(), it.1.clone())));
-        let options = options
-            .map(|(name, value)| format!(", {name} = {value}"))
-            .join("");
-        format!(
-            "select * from read_{}({}{options})",
-            self.format.name(),
-            quote_text(&path)
-        )
-    }
-}
-
-/// A query with these columns and no rows. Empty text files cannot give their types.
-pub(super) fn no_rows(columns: &Fields) -> String {
-    let mut columns = columns.iter().map(|field| {
-        let name = quote(field.name());
-        format!("cast(null as {}) as {name}", sql_type(field.data_type()))
-    });
-    format!("select {} where false", columns.join(", "))
 }
 
 fn no_codec(codec: &str, known: &str) -> Error {

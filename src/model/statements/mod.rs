@@ -52,7 +52,10 @@ impl<'a> Executor<'a> {
             let rows = match &**statement {
                 Statement::Query(query) => {
                     let rows = plan(scope, query.clone()).await?;
-                    scope.planner().collect(rows).await?
+                    scope
+                        .planner()
+                        .collect(crate::sql::json_as_text(rows)?)
+                        .await?
                 }
                 Statement::Describe(query) => {
                     description(&scope.describe(scope.plan_parsed(query.clone()).await?)?)?
@@ -77,7 +80,10 @@ impl<'a> Executor<'a> {
                     let export = Export::new(path, options, Format::Csv)?;
                     let rows = plan(scope, rows.clone()).await?;
                     let (trial, id) = (self.transaction.trial, uuid::Uuid::new_v4());
-                    let written = export.write(scope, rows, trial, id).await?;
+                    let mut written = export.write(scope, rows, trial, id).await?;
+                    if let Some(pending) = written.as_mut().and_then(|it| it.pending.take()) {
+                        pending.settle(true).await?;
+                    }
                     return Ok((count(written.map_or(0, |it| it.rows))?, Figures::default()));
                 }
                 Statement::CreateMacro {

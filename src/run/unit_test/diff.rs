@@ -7,6 +7,7 @@ use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use itertools::Itertools;
 
 use crate::error::Result;
+use crate::sql;
 
 /// How many rows of each side are shown.
 const SHOWN: usize = 20;
@@ -23,8 +24,9 @@ pub(super) fn describe(both: &RecordBatch) -> Result<Option<String>> {
     let options = FormatOptions::new().with_null("NULL");
     let mut cells = vec![Vec::new(); both.num_rows()];
     for column in columns {
+        let printable = sql::printable(column)?;
         let (formatter, nulls) = (
-            ArrayFormatter::try_new(column, &options)?,
+            ArrayFormatter::try_new(&printable, &options)?,
             column.logical_nulls(),
         );
         for (row, cells) in cells.iter_mut().enumerate() {

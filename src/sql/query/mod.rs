@@ -34,18 +34,16 @@ mod window;
 use std::cell::Cell;
 use std::collections::HashMap;
 use std::mem;
-use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::{DataType, FieldRef};
-use datafusion::common::{DFSchema, Result, ScalarValue, TableReference, plan_err};
+use datafusion::common::{DFSchema, Result, ScalarValue, plan_err};
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{Expr, LogicalPlan, SubqueryAlias};
+use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::sql::sqlparser::ast::{Expr as Sql, Query, SetExpr};
 
 use super::context::Context;
-use super::functions::{Typed, constant, json};
-use super::relation::{Inputs, WITH_JSON};
+use super::functions::{Typed, constant};
+use super::relation::Inputs;
 use super::typing;
 use order::Rows;
 use scope::Scope;
@@ -111,21 +109,10 @@ impl<'a> Planner<'a> {
         if let Some(column) = self.outer_column(&plan, None)? {
             return plan_err!("a subquery uses {column}, which is not a key of GROUP BY");
         }
-        let fields = plan.schema().fields().clone();
-        let shape = |keeps: fn(&DataType) -> bool| {
-            let column = |field: &FieldRef| match field.data_type() {
-                found if keeps(found) => (field.name().clone(), found.clone()),
-                found => (field.name().clone(), typing::output_type(found)),
-            };
-            fields.iter().map(column).collect()
-        };
-        let has_json = |found: &DataType| json::without(found) != *found;
-        if !fields.iter().any(|field| has_json(field.data_type())) {
-            return nodes::reshape(plan, shape(|_| false));
-        }
-        let with_json = Arc::new(nodes::reshape(plan, shape(has_json))?);
-        let with_json = SubqueryAlias::try_new(with_json, TableReference::bare(WITH_JSON))?;
-        nodes::reshape(LogicalPlan::SubqueryAlias(with_json), shape(|_| false))
+        let fields = plan.schema().fields().iter();
+        let shape = fields.map(|it| (it.name().clone(), typing::output_type(it.data_type())));
+        let shape = shape.collect();
+        nodes::reshape(plan, shape)
     }
 
     /// Plans an expression that stands alone, over the columns of `schema`.

@@ -27,11 +27,11 @@ pub(super) fn expr(expr: Expr, schema: &DFSchema) -> Result<Expr> {
     Parts::of(&typed).check_growth(written).map(|()| typed)
 }
 
-/// The type in which a query gives values of type `found`: one for all text, JSON included.
+/// The type in which a query gives values of type `found`: one for all text but JSON.
 pub(super) fn output_type(found: &DataType) -> DataType {
     match found {
-        _ if found.is_string() => TEXT,
-        _ => json::without(found),
+        _ if found.is_string() && *found != json::JSON => TEXT,
+        _ => json::plain_lists(found),
     }
 }
 

@@ -7,6 +7,7 @@ use deltalake_core::kernel::StructType;
 use deltalake_core::kernel::engine::arrow_conversion::{TryIntoArrow, TryIntoKernel};
 use serde::{Deserialize, Serialize};
 
+use super::json_columns;
 use crate::error::{Error, Result};
 
 /// The version of all that we store beyond Delta, which `docs/format.md` specifies.
@@ -54,12 +55,15 @@ impl Metadata {
     pub fn schema(&self) -> Result<Schema> {
         let schema: StructType =
             serde_json::from_str(&self.schema_string).map_err(Error::external)?;
-        Ok((&schema).try_into_arrow()?)
+        let schema: Schema = (&schema).try_into_arrow()?;
+        Ok(Schema::new(json_columns::restored(schema.fields())))
     }
 
     pub fn set_schema(&mut self, schema: &SchemaRef) -> Result<()> {
-        let schema: StructType = schema.as_ref().try_into_kernel()?;
-        self.schema_string = serde_json::to_string(&schema).map_err(Error::external)?;
+        let logged: StructType = schema.as_ref().try_into_kernel()?;
+        let mut logged = serde_json::to_value(&logged).map_err(Error::external)?;
+        json_columns::mark(&mut logged, schema.fields());
+        self.schema_string = logged.to_string();
         Ok(())
     }
 }

@@ -2,6 +2,7 @@
 
 mod checkpoint;
 mod entry;
+mod json_columns;
 mod listing;
 mod metadata;
 mod replay;

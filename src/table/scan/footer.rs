@@ -7,18 +7,19 @@ use std::sync::{Arc, OnceLock};
 use datafusion::arrow::array::{Array, ArrayRef, UInt32Array, new_null_array};
 use datafusion::arrow::compute::{SortOptions, cast, sort_limit};
 use datafusion::arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef, TimeUnit};
-use datafusion::datasource::file_format::parquet::Int96Coercer;
 use datafusion::parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use datafusion::parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use datafusion::parquet::arrow::parquet_to_arrow_schema;
-use datafusion::parquet::basic::{Encoding, LogicalType, Type as PhysicalType};
+use datafusion::parquet::basic::{Encoding, Type as PhysicalType};
 use datafusion::parquet::errors::Result as ParquetResult;
 use datafusion::parquet::file::metadata::ParquetMetaData;
 use itertools::Itertools;
 
 use super::FileSet;
+use super::logical_types::{Conversion, Converter, for_decoder};
 use crate::error::Result;
 use crate::prune::{Bounds, Nulls, Pruner, has_bounds};
+use crate::sql::map_leaf_types;
 use crate::table::cast::Family;
 use crate::table::types::find_field;
 
@@ -36,10 +37,22 @@ pub(super) fn with_codes(schema: &Schema, position: usize) -> SchemaRef {
     Arc::new(Schema::new(fields))
 }
 
+/// Views make scans and filters cheaper, but few nested functions take them.
+fn with_views(column: DataType) -> DataType {
+    match column {
+        DataType::Utf8 => DataType::Utf8View,
+        other => other,
+    }
+}
+
 /// A file's metadata, with the Arrow types in which we decode its columns.
 #[derive(Debug)]
 pub(in crate::table) struct Footer {
     pub(super) reader: ArrowReaderMetadata,
+    /// As the file has it, while that of `reader` may have other logical types.
+    parquet: Arc<ParquetMetaData>,
+    /// By column, that of each of its leaves. Empty if none needs any.
+    conversions: Vec<Vec<Conversion>>,
     /// The number of each row group's first row, then the number of rows in the file.
     starts: Vec<u64>,
     /// Each column's position by its name, once it is needed for a wide file.
@@ -48,31 +61,48 @@ pub(in crate::table) struct Footer {
 
 impl Footer {
     pub fn new(metadata: ParquetMetaData) -> ParquetResult<Self> {
+        let metadata = Arc::new(metadata);
+        let decodable = for_decoder(&metadata)?;
+        let schema = decodable.file_metadata().schema_descr();
+        let mut leaves =
+            (schema.columns().iter()).zip(Conversion::of_leaves(metadata.file_metadata()));
+        let (mut fields, mut conversions) = (Vec::new(), Vec::new());
         // An embedded Arrow schema would only make equal columns differ between files.
-        let parquet = metadata.file_metadata().schema_descr();
-        let plain = parquet_to_arrow_schema(parquet, None)?;
-        let schema = Int96Coercer::new(parquet, &plain, &TimeUnit::Microsecond)
-            .coerce()
-            .unwrap_or(plain);
-        let fields = schema.fields().iter().map(|field| match field.data_type() {
-            DataType::Utf8 => Arc::new(field.as_ref().clone().with_data_type(DataType::Utf8View)),
-            _ => field.clone(),
-        });
-        let options = ArrowReaderOptions::new()
-            .with_schema(Arc::new(Schema::new(fields.collect::<Fields>())));
+        for field in parquet_to_arrow_schema(schema, None)?.fields() {
+            let mut own = Vec::new();
+            let decoded = map_leaf_types(field.data_type(), &mut |plain| {
+                let leaf = leaves.next();
+                own.extend(leaf.map(|(_, conversion)| conversion));
+                match leaf.map(|(leaf, _)| leaf.physical_type()) {
+                    // Nanoseconds end in 2262.
+                    Some(PhysicalType::INT96) if !plain.is_null() => {
+                        DataType::Timestamp(TimeUnit::Microsecond, None)
+                    }
+                    _ => plain.clone(),
+                }
+            });
+            if own.iter().all(|conversion| *conversion == Conversion::None) {
+                own = Vec::new();
+            }
+            conversions.push(own);
+            fields.push(field.as_ref().clone().with_data_type(with_views(decoded)));
+        }
+        let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields)));
         let mut starts = vec![0];
         for group in metadata.row_groups() {
             starts.push(starts[starts.len() - 1] + group.num_rows().max(0) as u64);
         }
         Ok(Self {
-            reader: ArrowReaderMetadata::try_new(Arc::new(metadata), options)?,
+            reader: ArrowReaderMetadata::try_new(decodable.clone(), options)?,
+            parquet: metadata,
+            conversions,
             starts,
             positions: OnceLock::new(),
         })
     }
 
     pub fn parquet(&self) -> &ParquetMetaData {
-        self.reader.metadata()
+        &self.parquet
     }
 
     pub fn rows(&self) -> u64 {
@@ -90,23 +120,18 @@ impl Footer {
 
     /// The file's columns, with the types that SQL sees.
     pub fn columns(&self) -> Fields {
-        let column = |(index, field): (usize, &Arc<Field>)| {
-            let data_type = match field.data_type() {
-                _ if self.is_uuid(index) => DataType::Utf8View,
-                DataType::Timestamp(TimeUnit::Millisecond, zone) => {
-                    DataType::Timestamp(TimeUnit::Microsecond, zone.clone())
-                }
-                other => other.clone(),
-            };
-            Field::new(field.name(), data_type, true)
-        };
-        self.reader
-            .schema()
-            .fields()
-            .iter()
-            .enumerate()
-            .map(column)
-            .collect()
+        let columns = self.reader.schema().fields().iter().zip(&self.conversions);
+        let columns = columns.map(|(field, conversions)| {
+            let mut conversions = conversions.iter();
+            let data_type = map_leaf_types(field.data_type(), &mut |leaf| {
+                conversions
+                    .next()
+                    .unwrap_or(&Conversion::None)
+                    .data_type(leaf)
+            });
+            Field::new(field.name(), with_views(data_type), true)
+        });
+        columns.collect()
     }
 
     /// The position of the file's column of that name.
@@ -134,10 +159,15 @@ impl Footer {
             .copied()
     }
 
-    /// Arrow and Delta have no UUID type, so such a column is read as text.
-    pub fn is_uuid(&self, position: usize) -> bool {
-        let column = &self.reader.parquet_schema().root_schema().get_fields()[position];
-        column.get_basic_info().logical_type_ref() == Some(&LogicalType::Uuid)
+    /// What gives the decoded values of the column at `position` their meaning.
+    /// A Delta table has a type for `VARIANT`, so there it is left as it is stored.
+    pub(super) fn converter(&self, position: usize, is_logged: bool) -> Converter {
+        let own = self.conversions[position].iter();
+        let own = own.map(|conversion| match conversion {
+            Conversion::Variant if is_logged => Conversion::None,
+            other => *other,
+        });
+        Converter(own.collect())
     }
 
     /// Whether a row group holds that text column wholly as codes into a small dictionary.
@@ -352,6 +382,8 @@ impl Footer {
     ) -> Option<Bounds> {
         let leaf = statistics.parquet_column_index()?;
         let (own, wanted) = (min.data_type(), field.data_type());
+        let conversion = self.conversions[self.position(field.name())?].first();
+        let conversion = conversion.unwrap_or(&Conversion::None);
         // Early writers compared all bytes as signed, and INT96 never had an order.
         let legacy = || {
             self.parquet()
@@ -367,7 +399,11 @@ impl Footer {
         };
         let comparable =
             has_bounds(own) && has_bounds(wanted) && Family::of(own) == Family::of(wanted);
-        if ordered && comparable && (own == wanted || *wanted != DataType::Boolean) {
+        if ordered
+            && comparable
+            && (own == wanted || *wanted != DataType::Boolean)
+            && let Some((min, max)) = (conversion.bounds(min.clone())).zip(conversion.bounds(max))
+        {
             return Some(Bounds {
                 min: cast(&min, wanted).ok()?,
                 max: cast(&max, wanted).ok()?,

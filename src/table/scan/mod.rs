@@ -5,6 +5,7 @@
 //! the rows that may match.
 
 mod cache;
+mod calendar;
 mod coded;
 mod exec;
 mod extreme;
@@ -13,6 +14,7 @@ mod file_set;
 mod footer;
 mod funnel;
 mod indexed;
+mod logical_types;
 #[cfg(feature = "cluster")]
 mod portable;
 mod provider;
@@ -27,6 +29,7 @@ pub(crate) use file_set::FileSet;
 pub(super) use footer::Footer;
 pub(crate) use funnel::Funnels;
 pub use funnel::PruningStep;
+pub(crate) use logical_types::annotated;
 #[cfg(feature = "cluster")]
 pub(crate) use portable::{PlannedScan, PortableScan};
 pub(crate) use provider::{FILE, FileTable, ROW};

@@ -6,8 +6,8 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, StringViewArray, UInt32Array,
-    UInt64Array, new_null_array,
+    ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions, UInt32Array, UInt64Array,
+    new_null_array,
 };
 use datafusion::arrow::compute::{concat_batches, filter_record_batch};
 use datafusion::arrow::datatypes::{Field, Fields, Schema, SchemaRef};
@@ -20,6 +20,7 @@ use itertools::Itertools;
 use roaring::RoaringTreemap;
 
 use super::indexed::Lookups;
+use super::logical_types::Converter;
 use super::provider::{FILE, ROW};
 use super::{DataFile, FileSet, Footer, RowGroupCache};
 use crate::error::{Error, Result};
@@ -227,10 +228,10 @@ impl Reader {
         let origins: Vec<_> = schema
             .fields()
             .iter()
-            .map(|field| self.origin(field.name(), footer))
+            .map(|field| self.origin(field.name(), &file, footer))
             .collect();
         let stored = origins.iter().filter_map(|origin| match origin {
-            Origin::Stored(position) | Origin::Uuid(position) => Some(*position),
+            Origin::Stored(position, _) => Some(*position),
             _ => None,
         });
         let stored: Vec<_> = stored.sorted().collect();
@@ -259,15 +260,12 @@ impl Reader {
                 let columns = schema.fields().iter().zip(&origins).map(
                     |(field, origin)| -> Result<ArrayRef> {
                         Ok(match origin {
-                            Origin::Stored(position) => {
-                                cast_exact(field.name(), column(position), field.data_type())
-                                    .map_err(|cause| Error::file(&file.location, cause))?
-                            }
-                            Origin::Uuid(position) => cast_exact(
-                                field.name(),
-                                &uuid_text(column(position)),
-                                field.data_type(),
-                            )?,
+                            Origin::Stored(position, converter) => converter
+                                .apply(field.name(), column(position))
+                                .and_then(|values| {
+                                    cast_exact(field.name(), &values, field.data_type())
+                                })
+                                .map_err(|cause| Error::file(&file.location, cause))?,
                             Origin::Constant(position) => {
                                 file.constants[*position].to_array_of_size(count)?
                             }
@@ -351,13 +349,15 @@ impl Reader {
         Ok(checked.boxed())
     }
 
-    fn origin(&self, name: &str, footer: &Footer) -> Origin {
+    fn origin(&self, name: &str, file: &DataFile, footer: &Footer) -> Origin {
         match (name, self.files.constant(name), footer.position(name)) {
             (FILE, ..) => Origin::File,
             (ROW, ..) => Origin::Row,
             (_, Some(position), _) => Origin::Constant(position),
-            (_, _, Some(position)) if footer.is_uuid(position) => Origin::Uuid(position),
-            (_, _, Some(position)) => Origin::Stored(position),
+            (_, _, Some(position)) => Origin::Stored(
+                position,
+                footer.converter(position, file.logged_as.is_some()),
+            ),
             _ => Origin::Missing,
         }
     }
@@ -365,8 +365,7 @@ impl Reader {
 
 /// Where the values of a scan's column come from.
 enum Origin {
-    Stored(usize),
-    Uuid(usize),
+    Stored(usize, Converter),
     Constant(usize),
     Missing,
     File,
@@ -380,17 +379,6 @@ fn batch(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<Reco
         columns,
         &options,
     )?)
-}
-
-fn uuid_text(values: &ArrayRef) -> ArrayRef {
-    let text = |bytes: Option<&[u8]>| Some(uuid::Uuid::from_slice(bytes?).ok()?.to_string());
-    Arc::new(
-        values
-            .as_fixed_size_binary()
-            .iter()
-            .map(text)
-            .collect::<StringViewArray>(),
-    )
 }
 
 /// `ranges` without the rows in `gone`.

@@ -10,6 +10,8 @@ use datafusion::arrow::datatypes::{
 use datafusion::arrow::error::ArrowError;
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 
+use crate::sql;
+use crate::table::show_value;
 use crate::template::python::datetime::{Delta, Moment};
 use crate::template::python::json::Dump;
 use crate::template::python::{Fault, Object, Result, Value, number};
@@ -58,7 +60,8 @@ fn values(array: &dyn Array) -> std::result::Result<Vec<Value>, ArrowError> {
             .collect()
     };
     let read = |parse: fn(&str) -> Option<Value>| {
-        let formatter = ArrayFormatter::try_new(array, &options)?;
+        let printable = sql::printable(&array.slice(0, array.len()))?;
+        let formatter = ArrayFormatter::try_new(&printable, &options)?;
         each(&|row| {
             let text = formatter.value(row).try_to_string()?;
             Ok(parse(&text).unwrap_or_else(|| text.into()))
@@ -76,21 +79,13 @@ fn values(array: &dyn Array) -> std::result::Result<Vec<Value>, ArrowError> {
         }),
         DataType::Date32 => read(|text| Some(Value::object(Moment::date(text.parse().ok()?)))),
         DataType::Timestamp(_, zone) => {
-            let micros = cast(
-                array,
-                &DataType::Timestamp(TimeUnit::Microsecond, zone.clone()),
-            )?;
+            let micros = DataType::Timestamp(TimeUnit::Microsecond, zone.clone());
+            let micros = sql::convert(&array.slice(0, array.len()), &micros)?;
             let micros = micros.as_primitive::<TimestampMicrosecondType>();
-            each(&|row| {
-                let moment = |time: chrono::NaiveDateTime| match zone {
-                    Some(_) => Moment::from(time.and_utc()),
-                    None => Moment::from(time),
-                };
-                Ok(micros
-                    .value_as_datetime(row)
-                    .map(moment)
-                    .map(Value::object)
-                    .into())
+            each(&|row| match micros.value_as_datetime(row) {
+                Some(time) if zone.is_some() => Ok(Value::object(Moment::from(time.and_utc()))),
+                Some(time) => Ok(Value::object(Moment::from(time))),
+                None => Ok(show_value(array, row).into()),
             })
         }
         DataType::Interval(IntervalUnit::MonthDayNano) => each(&|row| {

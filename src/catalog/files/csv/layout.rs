@@ -72,7 +72,9 @@ impl<'a> Rows<'a> {
         Ok(Some(Self {
             names: head.names(has_header, file, options)?,
             width: head.width,
-            spaced: first.len() > 1 && first.iter().skip(1).all(|cell| cell.starts_with(' ')),
+            spaced: !options.exact_nulls
+                && first.len() > 1
+                && first.iter().skip(1).all(|cell| cell.starts_with(' ')),
             file,
             options,
             records,
@@ -111,7 +113,8 @@ impl<'a> Rows<'a> {
         } else {
             cell
         };
-        (!self.options.nullstr.iter().any(|null| null == cell)).then_some(cell)
+        let is_null = self.options.nullstr.iter().any(|null| null == cell);
+        (!is_null || self.records.is_quoted(field)).then_some(cell)
     }
 
     /// About how many bytes the current row takes.
@@ -141,6 +144,7 @@ impl Head {
             escape,
             skip: options.skip.unwrap_or(0),
             is_adjustable: true,
+            exact_nulls: options.exact_nulls,
         };
         let mut unread = bytes;
         let (mut records, mut record) = (Records::new(&mut unread, dialect), StringRecord::new());

@@ -1,5 +1,6 @@
 //! Splits delimited text into records, each with the line on which it starts.
 
+use std::collections::VecDeque;
 use std::io::{self, BufRead, Cursor, Read};
 
 use csv::{ErrorKind, ReaderBuilder, StringRecord};
@@ -14,9 +15,15 @@ pub(super) struct Dialect {
     pub skip: u64,
     /// Whether the user can set `quote` and `escape`, so that a message may suggest them.
     pub is_adjustable: bool,
+    /// Whether quotes tell text from NULL. Blank records then count, and in a file of one column empty lines too.
+    pub exact_nulls: bool,
 }
 
-pub(super) struct Records<R>(csv::Reader<StrictQuotes<R>>);
+pub(super) struct Records<R> {
+    reader: csv::Reader<StrictQuotes<R>>,
+    /// Under `exact_nulls`, whether each field of the last record was quoted.
+    quoted: Vec<bool>,
+}
 
 impl<R: BufRead> Records<R> {
     pub(super) fn new(input: R, dialect: Dialect) -> Self {
@@ -30,6 +37,9 @@ impl<R: BufRead> Records<R> {
                 quote_line: 1,
                 spaces: 0,
                 after_cr: false,
+                quoted: VecDeque::new(),
+                has_delims: false,
+                in_record: false,
             },
             end: None,
         };
@@ -42,14 +52,23 @@ impl<R: BufRead> Records<R> {
         builder
             .quoting(dialect.quote.is_some())
             .quote(dialect.quote.unwrap_or(b'"'));
-        Self(builder.from_reader(checked))
+        Self {
+            reader: builder.from_reader(checked),
+            quoted: Vec::new(),
+        }
+    }
+
+    /// Whether that field of the last record was quoted, if the dialect has `exact_nulls`.
+    pub(super) fn is_quoted(&self, field: usize) -> bool {
+        self.quoted.get(field) == Some(&true)
     }
 
     /// Reads the next record that is not blank, and gives its line. An error is its cause, in words.
     pub(super) fn next(&mut self, record: &mut StringRecord) -> Result<Option<u64>, String> {
         loop {
             let line = self.next_or_blank(record)?;
-            if line.is_none() || !is_blank(record) {
+            let keeps_blank = self.reader.get_ref().checker.dialect.exact_nulls;
+            if line.is_none() || keeps_blank || !is_blank(record) {
                 return Ok(line);
             }
         }
@@ -60,8 +79,12 @@ impl<R: BufRead> Records<R> {
         &mut self,
         record: &mut StringRecord,
     ) -> Result<Option<u64>, String> {
-        let more = self.0.read_record(record);
-        let last_line = self.0.position().line() - 1;
+        let more = self.reader.read_record(record);
+        let waiting = &mut self.reader.get_mut().checker.quoted;
+        self.quoted.clear();
+        self.quoted
+            .extend(waiting.drain(..record.len().min(waiting.len())));
+        let last_line = self.reader.position().line() - 1;
         match more {
             Ok(false) => Ok(None),
             Ok(true) => Ok(Some(last_line - line_breaks(record))),
@@ -138,6 +161,10 @@ struct Checker {
     /// Spaces held back, since those around a quoted value are not part of it.
     spaces: usize,
     after_cr: bool,
+    /// Under `exact_nulls`, whether each field was quoted that has been checked but not yet read.
+    quoted: VecDeque<bool>,
+    has_delims: bool,
+    in_record: bool,
 }
 
 impl Checker {
@@ -163,6 +190,9 @@ impl Checker {
             _ if is_second_half || (is_skipped && !is_break) => return Ok(()),
             state if is_break || byte == delim => {
                 byte = if is_break { b'\n' } else { delim };
+                if self.dialect.exact_nulls && !is_skipped {
+                    self.end_field(is_break, out);
+                }
                 self.release_spaces(state == State::FieldStart, out);
                 State::FieldStart
             }
@@ -183,6 +213,24 @@ impl Checker {
         Ok(())
     }
 
+    /// Notes whether the field was quoted. The csv crate skips empty lines, so the NULL that one
+    /// stands for in a file of one column is spelled as quotes.
+    fn end_field(&mut self, ends_record: bool, out: &mut Vec<u8>) {
+        let is_empty_line = ends_record && self.is_at_line_start();
+        self.in_record = !ends_record;
+        self.has_delims |= !ends_record;
+        match self.dialect.quote {
+            Some(quote) if is_empty_line && !self.has_delims => out.extend([quote; 2]),
+            _ if is_empty_line => return,
+            _ => {}
+        }
+        self.quoted.push_back(self.state == State::Closed);
+    }
+
+    fn is_at_line_start(&self) -> bool {
+        !self.in_record && self.state == State::FieldStart && self.spaces == 0
+    }
+
     fn release_spaces(&mut self, keep: bool, out: &mut Vec<u8>) {
         let spaces = std::mem::take(&mut self.spaces);
         if keep {
@@ -193,6 +241,7 @@ impl Checker {
     fn finish(&mut self, out: &mut Vec<u8>) -> Result<(), String> {
         match self.state {
             State::Quoted | State::Escaped => Err(self.fault("a quote is never closed")),
+            _ if self.dialect.exact_nulls && self.is_at_line_start() => Ok(()),
             _ => self.push(b'\n', out),
         }
     }
@@ -222,6 +271,7 @@ mod tests {
             escape: None,
             skip: 0,
             is_adjustable: true,
+            exact_nulls: false,
         };
         // A buffer of one byte puts a boundary everywhere.
         let mut records = Records::new(io::BufReader::with_capacity(1, text.as_bytes()), dialect);

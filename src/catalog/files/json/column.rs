@@ -13,6 +13,7 @@ use super::records::Value;
 use crate::catalog::files::input::TextFile;
 use crate::catalog::files::reading::{Reading, quoted};
 use crate::error::Result;
+use crate::sql::JSON;
 
 const WAY_OUT: &str =
     "Guess columns from every row with sample_size=-1, or state them with `columns`";
@@ -89,6 +90,9 @@ impl Column {
                 for &slot in slots {
                     match parse(slot, file)? {
                         Value::Null => texts.append_null(),
+                        _ if reading.data_type() == JSON => {
+                            texts.append_option(slot.0.map(RawValue::get))
+                        }
                         Value::String(text) => texts.append_value(text),
                         Value::Boolean(text) | Value::Number(text) => texts.append_value(text),
                         Value::Array(_) | Value::Object(_) => {

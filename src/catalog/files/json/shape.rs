@@ -11,9 +11,9 @@ use crate::catalog::files::reading::{Reading, Spelling};
 use crate::error::Result;
 use crate::storage::Meter;
 
-/// Deeper values stay JSON text, which bounds the recursion here and in Arrow.
+/// Deeper values stay JSON, which bounds the recursion here and in Arrow.
 const MAX_DEPTH: usize = 24;
-/// A nested object with more keys than this is a map, not a record, and stays JSON text.
+/// A nested object with more keys than this is a map, not a record, and stays JSON.
 const MAX_KEYS: usize = 200;
 
 pub(super) enum Shape {
@@ -22,8 +22,10 @@ pub(super) enum Shape {
     Number(Guess),
     String(Guess),
     Declared(Guess),
-    /// Values of several kinds.
+    /// Strings, numbers and booleans side by side, which are read as text.
     Mixed,
+    /// Arrays or objects that fit no one type.
+    Json,
     List(Box<Shape>),
     Object {
         /// By key in lower case, with its first spelling.
@@ -72,7 +74,7 @@ impl Shape {
                 Value::Boolean(_) => Self::Boolean,
                 Value::Number(_) => Self::Number(Guess::number(false)),
                 Value::String(_) => Self::String(Guess::temporal(spelling)),
-                _ if depth >= MAX_DEPTH => Self::Mixed,
+                _ if depth >= MAX_DEPTH => Self::Json,
                 Value::Array(_) => Self::List(Box::new(Self::Unknown)),
                 Value::Object(_) => Self::Object {
                     members: IndexMap::new(),
@@ -101,12 +103,14 @@ impl Shape {
                     }
                 }
                 if depth > 0 && !*declared && members.len() > MAX_KEYS {
-                    *self = Self::Mixed;
+                    *self = Self::Json;
                 }
             }
             (_, Value::Null)
             | (Self::Boolean, Value::Boolean(_))
             | (Self::Declared(_) | Self::Object { declared: true, .. }, _) => {}
+            (Self::Json | Self::List(_) | Self::Object { .. }, _)
+            | (_, Value::Array(_) | Value::Object(_)) => *self = Self::Json,
             _ => *self = Self::Mixed,
         }
         Ok(())
@@ -116,13 +120,14 @@ impl Shape {
     pub(super) fn settle(self, path: &str, meter: &Meter) -> Result<Column> {
         Ok(match self {
             Self::Unknown | Self::Mixed => Column::Scalar(Reading::Text),
+            Self::Json => Column::Scalar(Reading::JSON),
             Self::Boolean => Column::Scalar(Reading::Boolean),
             Self::Number(guess) | Self::String(guess) | Self::Declared(guess) => {
                 Column::Scalar(guess.settle(path, meter)?)
             }
             Self::List(item) => Column::List(Box::new(item.settle(path, meter)?)),
             // Parquet cannot store a struct without fields.
-            Self::Object { members, .. } if members.is_empty() => Column::Scalar(Reading::Text),
+            Self::Object { members, .. } if members.is_empty() => Column::Scalar(Reading::JSON),
             Self::Object { members, declared } => {
                 let settle = |(key, (name, shape)): (String, (String, Self))| {
                     let column = shape.settle(&super::column::join(path, &name), meter)?;

@@ -4,14 +4,14 @@ use std::fmt::Write;
 
 use datafusion::arrow::array::{Array, ArrayRef};
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::Result;
 
 use super::instant::{NANOS_PER_DAY, NANOS_PER_SECOND, infinity, nanos_per_tick};
 use super::nested;
 use crate::sql::functions::rows::{self, Row};
 use crate::sql::functions::time::{civil, interval};
-use crate::sql::types::{self, TEXT, is_instant, is_span, is_time, is_zoned};
+use crate::sql::types::{TEXT, is_instant, is_span, is_time, is_zoned};
 
 /// The text of each value, as [`TEXT`].
 pub(super) fn text(values: &ArrayRef) -> Result<ArrayRef> {
@@ -27,10 +27,10 @@ pub(super) fn text(values: &ArrayRef) -> Result<ArrayRef> {
         DataType::Date64 => text(&cast(values, &DataType::Date32)?),
         _ if is_instant(from) => each(&|row| instant(row.int(0), from)),
         _ if is_time(from) => {
-            let micros = cast(values, &types::TIME)?;
-            rows::map(&micros, &TEXT, &|row| {
+            let nanos = cast(values, &DataType::Time64(TimeUnit::Nanosecond))?;
+            rows::map(&cast(&nanos, &DataType::Int64)?, &TEXT, &|row| {
                 let mut text = String::new();
-                clock(&mut text, row.int(0).saturating_mul(1000));
+                clock(&mut text, row.int(0));
                 Ok(text.into())
             })
         }

@@ -1,6 +1,6 @@
 //! JSON, held as text.
 //!
-//! Inside a query, JSON has the Arrow type `LargeUtf8` and other text never does. That is how
+//! In plans and tables, JSON has the Arrow type `LargeUtf8` and other text never does. That is how
 //! `json_object('k', x)` knows whether to nest `x` or to quote it, through any column, list or struct.
 
 mod decode;
@@ -30,7 +30,7 @@ use extract::Reading;
 pub(super) use extract::subscript;
 use value::Json;
 
-pub(in crate::sql) const JSON: DataType = DataType::LargeUtf8;
+pub(crate) const JSON: DataType = DataType::LargeUtf8;
 
 pub(super) const MACROS: &[(&str, Expand)] = &[
     ("->", |a| Reading::Json.call(a, "->")),
@@ -230,15 +230,29 @@ fn print_lists(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     Ok(cast(&texts.collect::<StringViewArray>(), to)?)
 }
 
+pub(crate) fn is_json(text: &str) -> bool {
+    Json::is_valid(text)
+}
+
+/// Each value as JSON on one line.
+pub(in crate::sql) fn encoded(values: &ArrayRef) -> Result<LargeStringArray> {
+    encode::encode(values)
+}
+
 /// The type with plain text in the place of JSON at any depth, and one kind of list.
 pub(in crate::sql) fn without(data_type: &DataType) -> DataType {
+    normalized(data_type, &TEXT)
+}
+
+/// The type with one kind of list at any depth.
+pub(in crate::sql) fn plain_lists(data_type: &DataType) -> DataType {
+    normalized(data_type, &JSON)
+}
+
+fn normalized(data_type: &DataType, json: &DataType) -> DataType {
     let field = |field: &FieldRef| {
-        Arc::new(
-            field
-                .as_ref()
-                .clone()
-                .with_data_type(without(field.data_type())),
-        )
+        let data_type = normalized(field.data_type(), json);
+        Arc::new(field.as_ref().clone().with_data_type(data_type))
     };
     match data_type {
         DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => {
@@ -246,8 +260,8 @@ pub(in crate::sql) fn without(data_type: &DataType) -> DataType {
         }
         DataType::Struct(fields) => DataType::Struct(fields.iter().map(field).collect()),
         DataType::Map(entry, sorted) => DataType::Map(field(entry), *sorted),
-        DataType::Dictionary(_, values) if **values == JSON => TEXT,
-        other if *other == JSON => TEXT,
+        DataType::Dictionary(_, values) if **values == JSON => json.clone(),
+        other if *other == JSON => json.clone(),
         other => other.clone(),
     }
 }
