@@ -103,12 +103,13 @@ impl TableVersion {
                         (Some(before), _) | (_, Some(before)) => {
                             let (then, now) =
                                 futures::try_join!(self.dead_in(&before), self.dead_in(&add))?;
-                            let whole = Add {
+                            // Tight bounds cover only the live rows, so each row is read under an action in which it lives.
+                            let whole = |file: Add| Add {
                                 deletion_vector: None,
-                                ..add
+                                ..file
                             };
-                            added.push((whole.clone(), Some(&then - &now)));
-                            retired.push((whole, Some(now - then)));
+                            added.push((whole(add), Some(&then - &now)));
+                            retired.push((whole(before), Some(now - then)));
                         }
                         _ if add.data_change => added.push((add, None)),
                         _ => {}
