@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::error::{Error, Result};
+use crate::storage::Location;
 use crate::table::{FileTable, TableVersion};
 
 /// Gives a table of only the files at some positions.
@@ -24,6 +25,8 @@ pub(crate) struct Input {
     pub id: String,
     /// For messages.
     pub name: String,
+    /// Whether it is what an external model wrote. Such files go when their rows are deleted, and do not expire.
+    pub is_output: bool,
     pub(super) contents: Contents,
 }
 
@@ -36,8 +39,11 @@ pub(super) enum Contents {
 /// Which file a source has, and which edition of it.
 #[derive(Debug, Clone)]
 pub(super) struct Stamp {
-    path: String,
-    edition: String,
+    /// The hash of its path as the query spells it.
+    pub path: String,
+    pub edition: String,
+    /// Where it lies, in full and with no credentials.
+    pub location: String,
     bytes: u64,
     milliseconds: i64,
 }
@@ -54,8 +60,16 @@ impl Stamp {
                 file.last_modified.timestamp(),
                 tag.trim_matches('"')
             )),
+            location: String::new(),
             bytes: file.size,
             milliseconds: file.last_modified.timestamp_millis(),
+        }
+    }
+
+    pub fn at(&self, location: &Location) -> Self {
+        Self {
+            location: location.to_string(),
+            ..self.clone()
         }
     }
 }
@@ -74,17 +88,6 @@ pub(crate) enum Seen {
     },
     /// Each file's edition, by its path. Both are hashes.
     Files(BTreeMap<String, String>),
-}
-
-impl Seen {
-    /// The hashes of a source's paths.
-    pub fn files(&self) -> impl Iterator<Item = &String> {
-        let files = match self {
-            Self::Files(files) => Some(files),
-            Self::Table { .. } => None,
-        };
-        files.into_iter().flat_map(BTreeMap::keys)
-    }
 }
 
 /// How an input differs from what was seen of it.
@@ -114,6 +117,13 @@ impl Input {
                     .map(|it| (it.path.clone(), it.edition.clone()))
                     .collect(),
             ),
+        }
+    }
+
+    pub(super) fn stamps(&self) -> &[Stamp] {
+        match &self.contents {
+            Contents::Table(_) => &[],
+            Contents::Files(files, _) => files,
         }
     }
 

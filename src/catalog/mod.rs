@@ -10,6 +10,7 @@ mod name;
 mod relations;
 mod scope;
 mod serve;
+mod source_files;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -26,6 +27,7 @@ pub(crate) use input::{Difference, Input, Seen};
 pub use name::TableName;
 pub use relations::RelationKind;
 pub(crate) use scope::Scope;
+pub(crate) use source_files::{GoneFiles, Paths, SourceFiles};
 
 use crate::error::{Error, Result};
 use crate::storage::{Location, Stores};

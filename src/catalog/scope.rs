@@ -42,6 +42,8 @@ pub(crate) struct Scope {
     open_views: Vec<String>,
     /// Which version of each table is opened, if not the latest.
     as_of: Option<AsOf>,
+    /// Whether the query of an external model's name is being planned.
+    reads_output: bool,
 }
 
 impl Scope {
@@ -57,6 +59,7 @@ impl Scope {
             locals: HashMap::new(),
             open_views: Vec::new(),
             as_of: None,
+            reads_output: false,
         }
     }
 
@@ -271,7 +274,9 @@ impl Scope {
             .definitions
             .as_ref()
             .map(|definitions| definitions.lookup(parts));
-        let table = match definition.transpose()?.flatten() {
+        let definition = definition.transpose()?.flatten();
+        let reads_output = definition.is_some();
+        let table = match definition {
             Some(Definition::Query { sql, origin }) => return self.view(parts, &sql, origin).await,
             Some(Definition::Table(table)) => table,
             None => self.catalog.complete(parts)?,
@@ -283,7 +288,13 @@ impl Scope {
                 self.scan_input(table.reference(), table.folder(), table.to_string(), opened)
             }
             Some(mark) => match mark.pinned(QUERY) {
-                Some(query) => self.view(table.parts(), query, table.to_string()).await,
+                Some(query) => {
+                    let scope = Self {
+                        reads_output,
+                        ..self.clone()
+                    };
+                    scope.view(table.parts(), query, table.to_string()).await
+                }
                 None => Err(Error::NotFound(format!(
                     "{table} was dropped or last built as a view, and has no stored rows; build it again"
                 ))),
@@ -299,9 +310,13 @@ impl Scope {
         name: String,
         (table, contents): files::Opened,
     ) -> Result<LogicalPlan> {
-        self.scanned
-            .lock()
-            .insert(scan_name.clone(), Input { id, name, contents });
+        let input = Input {
+            id,
+            name,
+            is_output: self.reads_output,
+            contents,
+        };
+        self.scanned.lock().insert(scan_name.clone(), input);
         scan(scan_name, table)
     }
 

@@ -10,9 +10,9 @@ use futures::TryStreamExt;
 use itertools::Itertools;
 use roaring::RoaringTreemap;
 
-use super::Comparison;
 use super::floats::Tolerance;
 use super::rows::ID;
+use super::{Comparison, DriftKind};
 use crate::error::Result;
 use crate::strategy::{numbered, row_hash};
 
@@ -54,14 +54,54 @@ impl Identity {
     }
 }
 
-/// The ids of the rows that differ.
-#[derive(Debug, Default)]
-pub(super) struct Unmatched {
-    pub missing: RoaringTreemap,
-    pub new_versions: RoaringTreemap,
-    pub old_versions: RoaringTreemap,
-    pub twice: RoaringTreemap,
-    pub gone: RoaringTreemap,
+/// The ids of the rows that differ, or of some of them.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Unmatched {
+    pub(super) missing: RoaringTreemap,
+    pub(super) new_versions: RoaringTreemap,
+    pub(super) old_versions: RoaringTreemap,
+    pub(super) twice: RoaringTreemap,
+    pub(super) gone: RoaringTreemap,
+}
+
+impl Unmatched {
+    /// For changed rows, those of their new versions.
+    pub(super) fn of(&self, kind: DriftKind) -> &RoaringTreemap {
+        match kind {
+            DriftKind::NeverSelected => &self.missing,
+            DriftKind::Changed => &self.new_versions,
+            DriftKind::InsertedTwice => &self.twice,
+            DriftKind::NoLongerProduced => &self.gone,
+        }
+    }
+
+    pub fn count(&self, kind: DriftKind) -> u64 {
+        self.of(kind).len()
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.missing.len() + self.new_versions.len() + self.twice.len() + self.gone.len()
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        self.combine(other, |own, other| *own |= other);
+    }
+
+    pub fn remove(&mut self, other: &Self) {
+        self.combine(other, |own, other| *own -= other);
+    }
+
+    pub fn retain(&mut self, other: &Self) {
+        self.combine(other, |own, other| *own &= other);
+    }
+
+    fn combine(&mut self, other: &Self, combine: fn(&mut RoaringTreemap, &RoaringTreemap)) {
+        combine(&mut self.missing, &other.missing);
+        combine(&mut self.new_versions, &other.new_versions);
+        combine(&mut self.old_versions, &other.old_versions);
+        combine(&mut self.twice, &other.twice);
+        combine(&mut self.gone, &other.gone);
+    }
 }
 
 struct Row {

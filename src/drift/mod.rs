@@ -7,13 +7,19 @@
 
 mod digest;
 mod floats;
+mod lookup;
+mod losses;
 mod matching;
 mod rows;
+mod trend;
 
 use datafusion::common::{DFSchema, Dependency};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, ident};
 use futures::future::BoxFuture;
 
+pub(crate) use lookup::Trace;
+pub(crate) use losses::Expiry;
+pub(crate) use matching::Unmatched;
 pub(crate) use rows::Drift;
 
 use crate::error::Result;
@@ -21,6 +27,7 @@ use crate::sql::lineage::Origin;
 use crate::strategy::{Planner, repeated_key, row_hash};
 use digest::Digest;
 use matching::Identity;
+use trend::{Trend, choices, optional_scans, trends};
 
 /// How a table's row differs from what a full refresh would give.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
@@ -70,8 +77,12 @@ pub(crate) struct Comparison {
 struct Compared {
     name: String,
     tolerance: Option<floats::Tolerance>,
-    /// Whether it is a number that is made of several rows.
-    is_total: bool,
+    /// How it moves with more rows, if it is made of several.
+    total: Option<Trend>,
+    /// How it moves with more rows, if one of several is chosen by it.
+    choice: Option<Trend>,
+    /// Whether it is NULL where an outer join finds no row.
+    is_optional: bool,
 }
 
 impl Comparison {
@@ -82,16 +93,30 @@ impl Comparison {
         rebuilt: LogicalPlan,
         stored: LogicalPlan,
     ) -> Self {
-        let origins = Origin::of_columns(query);
-        let is_total = |name: &str| {
-            let mut columns = query.schema().fields().iter().zip(&origins);
-            columns
-                .any(|(field, origin)| field.name().eq_ignore_ascii_case(name) && origin.is_total)
-        };
-        let columns = rebuilt.schema().fields().iter().map(|field| Compared {
-            name: field.name().clone(),
-            tolerance: floats::Tolerance::of(field.data_type(), is_total(field.name())),
-            is_total: is_total(field.name()) && field.data_type().is_numeric(),
+        let (origins, trends) = (Origin::of_columns(query), trends(query));
+        // A strategy may choose among the query's rows.
+        let choices = [choices(query), choices(&rebuilt)].concat();
+        let optional = optional_scans(query);
+        let columns = rebuilt.schema().fields().iter().map(|field| {
+            let is_named = |name: &str| name.eq_ignore_ascii_case(field.name());
+            let has_order = !field.data_type().is_nested();
+            let origin = (query.schema().fields().iter().zip(&origins))
+                .find_map(|(own, origin)| is_named(own.name()).then_some(origin));
+            let total = origin.filter(|origin| origin.is_total);
+            let total = total.map(|origin| match trends.get(&origin.signature) {
+                Some(Trend::Grows) if !field.data_type().is_numeric() => Trend::Unknown,
+                Some(trend) if has_order => *trend,
+                _ => Trend::Unknown,
+            });
+            let choice = choices.iter().find(|(name, _)| has_order && is_named(name));
+            let mut sources = origin.into_iter().flat_map(|origin| &origin.sources);
+            Compared {
+                name: field.name().clone(),
+                tolerance: floats::Tolerance::of(field.data_type(), total.is_some()),
+                total,
+                choice: choice.map(|(_, trend)| *trend),
+                is_optional: sources.any(|(scan, _)| optional.contains(scan)),
+            }
         });
         Self {
             planner: planner.clone(),

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use datafusion::arrow::array::{AsArray, BooleanArray};
 use datafusion::arrow::datatypes::{DataType, Int64Type, UInt64Type};
 use datafusion::common::{Column, JoinType};
-use datafusion::functions::math::expr_fn::abs;
 use datafusion::functions_aggregate::expr_fn::sum;
 use datafusion::functions_window::expr_fn::row_number;
 use datafusion::logical_expr::{
@@ -27,10 +26,11 @@ use crate::table::{FILE, ROW};
 pub(super) const ID: &str = "__accrete_id";
 const IDENTITY: &str = "__accrete_identity";
 const TURN: &str = "__accrete_turn";
-const NEW: &str = "new";
-const OLD: &str = "old";
+pub(super) const NEW: &str = "new";
+pub(super) const OLD: &str = "old";
 
 /// How a table differs from its rebuild.
+#[derive(Clone)]
 pub(crate) struct Drift {
     pub(super) comparison: Comparison,
     /// How many rows the rebuild has in the window.
@@ -94,23 +94,48 @@ impl Drift {
     }
 
     pub fn count(&self, kind: DriftKind) -> u64 {
-        self.side_and_ids(kind).1.len()
+        self.ids.count(kind)
+    }
+
+    pub fn rows_that_differ(&self) -> u64 {
+        self.ids.rows()
     }
 
     /// For a changed row, its new version.
     pub fn rows(&self, kind: DriftKind) -> Result<LogicalPlan> {
-        let (side, ids) = self.side_and_ids(kind);
-        Ok(among(side, ids.clone())?.build()?)
+        let side = match kind {
+            DriftKind::NeverSelected | DriftKind::Changed => &self.suspects[0],
+            DriftKind::InsertedTwice | DriftKind::NoLongerProduced => &self.suspects[1],
+        };
+        Ok(among(side, self.ids.of(kind).clone())?.build()?)
     }
 
-    fn side_and_ids(&self, kind: DriftKind) -> (&LogicalPlan, &RoaringTreemap) {
-        let [rebuilt, stored] = &self.suspects;
+    /// The differences of one kind.
+    pub fn all(&self, kind: DriftKind) -> Unmatched {
+        let (ids, mut all) = (self.ids.of(kind).clone(), Unmatched::default());
         match kind {
-            DriftKind::NeverSelected => (rebuilt, &self.ids.missing),
-            DriftKind::Changed => (rebuilt, &self.ids.new_versions),
-            DriftKind::InsertedTwice => (stored, &self.ids.twice),
-            DriftKind::NoLongerProduced => (stored, &self.ids.gone),
+            DriftKind::NeverSelected => all.missing = ids,
+            DriftKind::InsertedTwice => all.twice = ids,
+            DriftKind::NoLongerProduced => all.gone = ids,
+            DriftKind::Changed => {
+                (all.new_versions, all.old_versions) = (ids, self.ids.old_versions.clone());
+            }
         }
+        all
+    }
+
+    /// The same, as if the rows `some` did not differ.
+    pub fn without(&self, some: &Unmatched) -> Self {
+        let mut rest = self.clone();
+        rest.ids.remove(some);
+        rest
+    }
+
+    /// The same, as if the rebuild lacked the new versions of these changed rows.
+    pub fn without_new_versions(&self, changed: &Unmatched) -> Self {
+        let mut rest = self.without(changed);
+        rest.ids.gone |= &changed.old_versions & &self.ids.old_versions;
+        rest
     }
 
     /// The columns in which some changed row differs.
@@ -144,40 +169,10 @@ impl Drift {
             .collect())
     }
 
-    /// How many changed rows have a total that is nearer to zero in the rebuild, or NULL. That is
-    /// how it shows when some of a group's rows have expired.
-    pub async fn fallen_totals(&self) -> Result<u64> {
-        let totals = self.comparison.columns.iter().filter(|it| it.is_total);
-        let has_fallen = totals.map(|column| {
-            let [new, old] =
-                [NEW, OLD].map(|side| abs(cast(of(side, &column.name), DataType::Float64)));
-            // The margin is for the rounding of float sums.
-            let is_less = new.clone().lt(old.clone() * lit(1.0 - 1e-9));
-            is_less.or(new.is_null().and(old.is_not_null()))
-        });
-        let Some(has_fallen) = has_fallen
-            .reduce(Expr::or)
-            .filter(|_| self.count(DriftKind::Changed) > 0)
-        else {
-            return Ok(0);
-        };
-        let fallen = self.pairs()?.filter(has_fallen)?;
-        self.comparison.planner.count(fallen).await
-    }
-
-    /// How many of the table's rows may be the only record of rows that the source has lost.
-    pub async fn history(&self) -> Result<u64> {
-        Ok(self.count(DriftKind::NoLongerProduced) + self.fallen_totals().await?)
-    }
-
-    /// The change that mends the table. Changed rows keep their values in the columns `kept`, and
-    /// rows that are no longer produced go only with `deletes`.
-    pub fn repair(&self, kept: &[String], deletes: bool) -> Result<Change> {
+    /// The change that mends the table. Changed rows keep their values in the columns `kept`.
+    pub fn repair(&self, kept: &[String]) -> Result<Change> {
         let ([rebuilt, stored], ids) = (&self.suspects, &self.ids);
-        let mut retired = &ids.old_versions | &ids.twice;
-        if deletes {
-            retired |= &ids.gone;
-        }
+        let retired = &ids.old_versions | &ids.twice | &ids.gone;
         let change = Change::none().retire(among(stored, retired)?.build()?)?;
         let names = self
             .comparison
@@ -201,7 +196,7 @@ impl Drift {
     }
 
     /// Each changed row's two versions.
-    fn pairs(&self) -> Result<LogicalPlanBuilder> {
+    pub(super) fn pairs(&self) -> Result<LogicalPlanBuilder> {
         let side = |rows, ids: &RoaringTreemap, name| {
             let rows = with(
                 among(rows, ids.clone())?,
@@ -217,7 +212,7 @@ impl Drift {
     }
 }
 
-fn of(side: &str, name: &str) -> Expr {
+pub(super) fn of(side: &str, name: &str) -> Expr {
     Expr::Column(Column::new(Some(side), name))
 }
 

@@ -14,11 +14,11 @@ use super::fold::fold;
 use super::logic::AUTO;
 use super::transaction::Proposal;
 use crate::auto::{self, Changed, Changes, Reached, Tracer};
-use crate::catalog::{Difference, Input, Seen};
+use crate::catalog::{Difference, Input, Paths, Seen, SourceFiles};
 use crate::error::{Error, Result};
 use crate::sql::lineage::varying_function;
 use crate::strategy::{Auto, Change, conform, stored_rows};
-use crate::table::{FILE, NewSchema, ROW, TableVersion, stored_schema};
+use crate::table::{FILE, NewSchema, ROW, Staged, TableVersion, stored_schema};
 use crate::write::Rewrite;
 
 /// A changed row is read several times over, so past this share of the inputs a rebuild is cheaper.
@@ -38,7 +38,23 @@ struct Consumed {
 struct State {
     #[serde(default)]
     fragile: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
     auto: Option<Consumed>,
+    /// The source files behind the rows. It outlasts the rest.
+    sources: Option<Paths>,
+}
+
+/// The source files that an `auto` table's rows came from, if that is still known.
+pub(super) async fn recorded_files(table: &TableVersion) -> Result<Option<SourceFiles>> {
+    let Some(State { auto, sources, .. }) = table.last_state().await? else {
+        return Ok(None);
+    };
+    let inputs = auto.iter().flat_map(|consumed| consumed.inputs.values());
+    Ok(match sources {
+        Some(paths) => Some(SourceFiles::recorded(paths, inputs).only_with_paths()),
+        None if auto.is_some() => Some(SourceFiles::recorded(Paths::new(), inputs)),
+        None => None,
+    })
 }
 
 /// What a run is to do.
@@ -73,6 +89,7 @@ impl Attempt {
                 ..
             } = self.decide(increments).await?;
             let stored = self.table().await?.filter(|_| increments);
+            let sources = Some(self.source_files(&query)?.paths);
             let proposal = match (course, stored) {
                 (Course::Rest, _) => return Ok(None),
                 (Course::Refresh(change), Some(stored)) => {
@@ -103,6 +120,7 @@ impl Attempt {
                 .keep_state(State {
                     fragile: true,
                     auto: Some(consumed),
+                    sources,
                 })
                 .await;
             Proposal::of(
@@ -113,6 +131,29 @@ impl Attempt {
             .await
             .map(Some)
         })
+    }
+
+    /// Ends the state of a table that has gained some rows of `query`, beside those of `kept`.
+    pub(super) async fn keep_sources(
+        &self,
+        staged: &Staged,
+        query: &LogicalPlan,
+        kept: Option<&TableVersion>,
+    ) -> Result<()> {
+        let mut sources = self.source_files(query)?.paths;
+        if let Some(table) = kept {
+            // A record of only some of the files would hide the loss of the others.
+            let Some(earlier) = table.last_state::<State>().await?.and_then(|it| it.sources) else {
+                return Ok(());
+            };
+            sources.extend(earlier);
+        }
+        let state = State {
+            fragile: false,
+            auto: None,
+            sources: Some(sources),
+        };
+        staged.keep_state(state).await
     }
 
     /// It reads what it needs to, and writes nothing.
@@ -147,8 +188,6 @@ impl Attempt {
             let rebuild = |reason: &str| Course::Rebuild(reason.to_owned());
             decision.course = match (before, varying_function(&decision.query), untracked) {
                 _ if stored.logic() != Some(AUTO) => {
-                    self.refuse_to_lose_history(&stored, &decision.query)
-                        .await?;
                     rebuild("the table was not built as an auto model")
                 }
                 (None, ..) => {
@@ -180,6 +219,11 @@ impl Attempt {
                     }
                 }
             };
+            // A file that goes always leads here.
+            if matches!(decision.course, Course::Rebuild(_)) {
+                self.refuse_to_lose_history(&stored, &decision.query)
+                    .await?;
+            }
             Ok(decision)
         })
     }
@@ -215,7 +259,7 @@ impl Attempt {
                 match difference {
                     Err(cause) => return unknown(&cause),
                     Ok(it) if !it.removed_files.is_empty() => {
-                        return unknown(&"a file was removed, and its rows with it");
+                        return unknown(&"a file was removed");
                     }
                     Ok(it) if !it.replaced_files.is_empty() => {
                         return unknown(&"a file was replaced, and its old rows are gone");
@@ -310,32 +354,6 @@ impl Attempt {
                 .arrive(arriving)
                 .map(Course::refresh)
         })
-    }
-
-    /// An incremental table may be the only copy of rows whose source has expired.
-    async fn refuse_to_lose_history(
-        &self,
-        stored: &Arc<TableVersion>,
-        query: &LogicalPlan,
-    ) -> Result<()> {
-        let runs = stored.history(1).await?;
-        if stored.logic().is_none() && runs.first().is_some_and(|last| last.is_build()) {
-            return Ok(());
-        }
-        let rows = fold(&self.planner(), query.clone()).await?;
-        let drift = self
-            .compare(stored, &rows, rows.clone(), &self.model.former_key)
-            .await?
-            .0
-            .run()
-            .await?;
-        match drift.history().await? {
-            0 => Ok(()),
-            rows => Err(Error::Rows(format!(
-                "the query no longer produces {rows} of the table's rows, or gives lower totals for them; the table may be their only copy, and an auto model would drop them; \
-                 keep the earlier strategy, or run once with --full-refresh to give them up"
-            ))),
-        }
     }
 }
 

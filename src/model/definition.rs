@@ -51,6 +51,8 @@ pub struct Model {
     pub(super) logic: Option<String>,
     /// The key by which a table that becomes `auto` is checked for rows that it would lose.
     pub(super) former_key: Vec<String>,
+    /// Whether an `auto` table gives up the rows of source files that have gone.
+    pub(super) mirrors_files: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -97,6 +99,7 @@ impl Model {
             script: None,
             logic: None,
             former_key: Vec::new(),
+            mirrors_files: false,
         }
     }
 
@@ -118,6 +121,15 @@ impl Model {
         Self {
             materialization,
             ..self
+        }
+    }
+
+    /// Like [`incremental`](Self::incremental) with [`Auto`], but the table also loses the rows of
+    /// source files that have gone, with no need for [leave](crate::RunOptions::allow_deletes).
+    pub fn materialized_view(self) -> Self {
+        Self {
+            mirrors_files: true,
+            ..self.incremental(Auto)
         }
     }
 

@@ -16,8 +16,9 @@ use super::commit::{commit, discard};
 use super::definition::Materialization;
 use super::hooks::Place;
 use super::layout::stored_layout;
+use super::logic::AUTO;
 use super::transaction::Transaction;
-use super::{Action, Engine, Model, Outcome, RunOptions};
+use super::{Action, DryRun, Engine, Expiring, Model, Outcome, RunOptions};
 use crate::auto::Tracer;
 use crate::catalog::{Input, Scope, TableName};
 use crate::drift::Comparison;
@@ -190,6 +191,28 @@ impl Inspection {
         self.attempt.model.script.is_some()
     }
 
+    /// Whether a run may change stored rows that its batch lacks, in a way that a full refresh does not.
+    pub fn edits_each_run(&self) -> bool {
+        let hooks = &self.attempt.model.hooks;
+        self.is_scripted() || !(self.is_auto() || hooks.pre.is_empty() && hooks.post.is_empty())
+    }
+
+    pub fn dry_run(&self, table: &Arc<TableVersion>, evolution: &Evolution) -> DryRun {
+        DryRun::new(&self.attempt, table, evolution.schema.clone())
+    }
+
+    /// Which of the table's rows may have been made of source files that have gone.
+    pub fn expiring<'a>(
+        &'a self,
+        table: &'a TableVersion,
+        evolution: &'a Evolution,
+    ) -> BoxFuture<'a, Result<Expiring>> {
+        Box::pin(async move {
+            let (query, columns) = (self.plain_query().await?, evolution.schema.clone());
+            (self.attempt.expiring(table, &query, &columns.try_into()?)).await
+        })
+    }
+
     pub fn has_other_logic(&self, table: &TableVersion) -> bool {
         self.attempt.model.logic_differs_from(table)
     }
@@ -328,13 +351,15 @@ impl Inspection {
         Ok((comparison, evolution, key))
     }
 
-    /// Stages `change`, which comes from a [comparison](Self::compare). `is_whole` says that the table then equals a rebuild.
+    /// Stages `change`, which comes from a [comparison](Self::compare). `is_whole` says that the table then
+    /// has the model's logic, and `keeps_history` that rows may stay which a rebuild lacks.
     pub fn repair<'a>(
         &'a self,
         table: &'a TableVersion,
         evolution: &'a Evolution,
         change: Change,
         is_whole: bool,
+        keeps_history: bool,
     ) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
             let attempt = &self.attempt;
@@ -347,7 +372,15 @@ impl Inspection {
             {
                 staged.set_logic(&logic);
             }
-            staged.carry_state(crate::table::Edit::Rows).await?;
+            if self.is_auto() && table.logic() == Some(AUTO) {
+                let (query, kept) = (
+                    self.plain_query().await?,
+                    Some(table).filter(|_| keeps_history),
+                );
+                attempt.keep_sources(&staged, &query, kept).await?;
+            } else {
+                staged.carry_state(crate::table::Edit::Rows).await?;
+            }
             let writer = Writer {
                 layout: Arc::new(
                     stored_layout(&attempt.model, &self.planner(), &evolution.schema).await?,

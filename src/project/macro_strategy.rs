@@ -35,6 +35,8 @@ pub(crate) struct MacroStrategy {
     pub(crate) predicates: Json,
     /// The built-in merge whose rules still hold.
     pub(crate) guard: Option<Merge>,
+    /// The columns to which an update gives the value of an expression.
+    pub(crate) set_columns: Vec<String>,
 }
 
 fn macro_name(strategy: &str) -> String {
@@ -51,6 +53,7 @@ impl MacroStrategy {
             unique_key: setting(Some("unique_key")).unwrap_or_default(),
             predicates: setting(config.first_set(&PREDICATES)).unwrap_or_default(),
             guard: None,
+            set_columns: set_columns(config),
         })
     }
 
@@ -138,6 +141,19 @@ impl MacroStrategy {
             ..Self::new(config, "merge", "accrete_merge_by_key".to_owned())?
         })
     }
+}
+
+fn set_columns(config: &Config) -> Vec<String> {
+    let lists = config.get("merge_clauses").and_then(Json::as_object);
+    let lists = lists.into_iter().flat_map(|lists| lists.values());
+    let clauses = lists.filter_map(Json::as_array).flatten();
+    let settings =
+        clauses.flat_map(|it| [&it["set_expressions"], &it["update"]["set_expressions"]]);
+    let settings = settings.chain(config.get("merge_update_set_expressions"));
+    let names = settings
+        .filter_map(Json::as_object)
+        .flat_map(|it| it.keys());
+    names.unique().cloned().collect()
 }
 
 /// Refuses on the first run what would fail, or be ignored, on the second.

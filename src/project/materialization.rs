@@ -64,6 +64,7 @@ pub(crate) struct Stored {
 #[derive(Clone)]
 enum Incremental {
     Auto,
+    MaterializedView,
     Append,
     Merge(Merge),
     DeleteInsert(DeleteInsert),
@@ -113,6 +114,9 @@ impl Stored {
         model = match self.strategy.clone() {
             None => model,
             Some(Incremental::Auto) => model.incremental(Auto).former_key(self.unique_key.clone()),
+            Some(Incremental::MaterializedView) => model
+                .materialized_view()
+                .former_key(self.unique_key.clone()),
             Some(Incremental::Append) => model.incremental(Append),
             Some(Incremental::Merge(strategy)) => model.incremental(strategy),
             Some(Incremental::DeleteInsert(strategy)) => model.incremental(strategy),
@@ -139,13 +143,19 @@ impl Stored {
     pub(crate) fn is_incremental(&self) -> bool {
         !matches!(
             self.strategy,
-            None | Some(Incremental::Snapshot(_) | Incremental::Auto)
+            None | Some(
+                Incremental::Snapshot(_) | Incremental::Auto | Incremental::MaterializedView
+            )
         )
     }
 
     /// Whether it is a model whose runs keep stored rows.
     pub(crate) fn keeps_rows(&self) -> bool {
-        self.is_incremental() || matches!(self.strategy, Some(Incremental::Auto))
+        self.is_incremental()
+            || matches!(
+                self.strategy,
+                Some(Incremental::Auto | Incremental::MaterializedView)
+            )
     }
 
     /// For a microbatch model, a batch that no setting moves.
@@ -222,7 +232,7 @@ impl Materialization {
                     "`keep_latest_by` works only in an incremental merge, and this model is a {name}"
                 ));
             }
-            Kind::MaterializedView => Some(auto(config)?),
+            Kind::MaterializedView => Some(auto(config).map(|_| Incremental::MaterializedView)?),
             Kind::View => return Ok(Self::View),
             Kind::Ephemeral => return Ok(Self::Ephemeral),
             Kind::Table => None,

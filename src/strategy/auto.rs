@@ -9,7 +9,10 @@ use crate::error::Result;
 ///
 /// A run works out from the query's plan which rows the changes to its inputs can reach, and
 /// computes only those. Where that cannot be bounded it rebuilds the table, and
-/// [says why](crate::Action::Rebuilt). Like a plain table, it loses the rows that its inputs lose.
+/// [says why](crate::Action::Rebuilt). It loses the rows that the tables under it lose. Where it
+/// would lose those of source files that have gone, the run fails unless it
+/// [allows deletes](crate::RunOptions::allow_deletes), or the model is a
+/// [materialized view](crate::Model::materialized_view).
 ///
 /// ```
 /// use accrete::strategy::Auto;

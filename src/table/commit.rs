@@ -116,6 +116,8 @@ struct Edits {
     state: Option<(String, bool)>,
     /// Whether the base version's state is dropped on purpose, which is a change in itself.
     ends_state: bool,
+    /// Whether the state file is new only because it holds the remains of the base version's.
+    only_ends_state: bool,
     /// The stretches of event time that the change replaces.
     windows: Vec<Range<i64>>,
     /// Every file that was begun, to be deleted if the change is given up.
@@ -336,15 +338,23 @@ impl Staged {
         self.edits.lock().windows = joined(windows);
     }
 
-    /// Commits the base version's state, if it has any that outlasts such an `edit`, unchanged.
+    /// Commits the base version's state unchanged if it outlasts such an `edit`, and else what remains of it.
     pub async fn carry_state(&self, edit: Edit) -> Result<()> {
-        if let Some(base) = &self.base {
-            let state = base
-                .state_file()
-                .await?
-                .filter(|file| edit == Edit::Layout || !file.is_fragile())
-                .map(|file| (file.name.clone(), false));
-            self.edits.lock().state = state;
+        let file = match &self.base {
+            Some(base) => base.last_state_file().await?,
+            None => None,
+        };
+        match file {
+            Some(file) if !file.has_ended && (edit == Edit::Layout || !file.is_fragile()) => {
+                self.edits.lock().state = Some((file.name.clone(), false));
+            }
+            file => {
+                if let Some(remains) = file.and_then(StateFile::remains) {
+                    self.keep_state(remains).await?;
+                    // That is no reason to commit.
+                    self.edits.lock().only_ends_state = true;
+                }
+            }
         }
         Ok(())
     }
@@ -361,7 +371,7 @@ impl Staged {
     /// Whether committing would change nothing.
     pub fn is_empty(&self) -> bool {
         let edits = self.edits.lock();
-        !matches!(edits.state, Some((_, true)))
+        (edits.only_ends_state || !matches!(edits.state, Some((_, true))))
             && !edits.ends_state
             && edits.added.is_empty()
             && edits.removed.is_empty()

@@ -3,7 +3,8 @@
 //! The state is an immutable JSON file under `_accrete/`. Each commit that keeps it names the file
 //! in its info, so a commit of ours that names none ends it. Another tool's commits leave it
 //! standing, unless one of them removes rows. A state that says `"fragile": true` ends with any
-//! change of rows that does not bring a new one.
+//! change of rows that does not bring a new one. Only its `sources` outlast its end, since the rows
+//! that stay still come from those files.
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -25,6 +26,14 @@ struct Envelope<T> {
 pub(super) struct StateFile {
     pub name: String,
     pub text: String,
+    /// Whether another tool has changed the rows in a way that ends it.
+    pub has_ended: bool,
+}
+
+/// What outlasts the end of a state.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Remains {
+    sources: Value,
 }
 
 impl StateFile {
@@ -36,6 +45,10 @@ impl StateFile {
         serde_json::from_str(&self.text).is_ok_and(|flag: Flag| flag.fragile)
     }
 
+    pub fn remains(&self) -> Option<Remains> {
+        serde_json::from_str(&self.text).ok()
+    }
+
     pub fn new(state: impl Serialize) -> Result<Self> {
         let text = serde_json::to_string(&Envelope {
             format: FORMAT,
@@ -45,6 +58,7 @@ impl StateFile {
         Ok(Self {
             name: format!("_accrete/state-{}.json", uuid::Uuid::new_v4()),
             text,
+            has_ended: false,
         })
     }
 }
@@ -52,7 +66,16 @@ impl StateFile {
 impl TableVersion {
     /// The state that holds for this version, if any.
     pub async fn state<T: DeserializeOwned>(&self) -> Result<Option<T>> {
-        let Some(file) = self.state_file().await? else {
+        self.parsed(self.state_file().await?)
+    }
+
+    /// The state that our latest commit names, even if another tool has ended it since.
+    pub async fn last_state<T: DeserializeOwned>(&self) -> Result<Option<T>> {
+        self.parsed(self.last_state_file().await?)
+    }
+
+    fn parsed<T: DeserializeOwned>(&self, file: Option<&StateFile>) -> Result<Option<T>> {
+        let Some(file) = file else {
             return Ok(None);
         };
         let refuse = |cause: &str| Error::file(format!("{}/{}", self.location, file.name), cause);
@@ -76,23 +99,31 @@ impl TableVersion {
     }
 
     pub(super) async fn state_file(&self) -> Result<Option<&StateFile>> {
+        Ok(self.last_state_file().await?.filter(|file| !file.has_ended))
+    }
+
+    pub(super) async fn last_state_file(&self) -> Result<Option<&StateFile>> {
         let load = || async {
-            let Some((name, has_grown)) = self.state_name().await? else {
+            let Some((name, has_grown, has_ended)) = self.state_name().await? else {
                 return Ok::<_, Error>(None);
             };
             let found = read(&self.location.join(&name)?).await?;
-            let found = found.map(|(_, bytes)| StateFile {
-                name,
-                text: String::from_utf8_lossy(&bytes).into_owned(),
-            });
-            Ok(found.filter(|file| !(has_grown && file.is_fragile())))
+            Ok(found.map(|(_, bytes)| {
+                let mut file = StateFile {
+                    name,
+                    text: String::from_utf8_lossy(&bytes).into_owned(),
+                    has_ended,
+                };
+                file.has_ended |= has_grown && file.is_fragile();
+                file
+            }))
         };
         Ok(self.state.get_or_try_init(load).await?.as_ref())
     }
 
-    /// Walks the log back to the latest commit of ours. Also tells whether others have added rows since.
-    async fn state_name(&self) -> Result<Option<(String, bool)>> {
-        let (log, mut has_grown) = (Log(&self.location), false);
+    /// Walks the log back to the latest commit of ours. Also tells whether others have added rows since, and removed any.
+    async fn state_name(&self) -> Result<Option<(String, bool, bool)>> {
+        let (log, mut has_grown, mut has_shrunk) = (Log(&self.location), false, false);
         for version in (0..=self.version).rev() {
             let entry = match log.entry(version).await? {
                 Some(entry) => entry,
@@ -101,10 +132,12 @@ impl TableVersion {
                 None => break,
             };
             if let Some(ours) = entry.note {
-                return Ok(ours.state.map(|name| (name, has_grown)));
+                return Ok(ours.state.map(|name| (name, has_grown, has_shrunk)));
             }
             let actions = entry.actions()?;
-            if actions.removed.iter().any(|file| file.data_change) {
+            has_shrunk |= actions.removed.iter().any(|file| file.data_change);
+            // No model has built such a table, and its whole log may be another tool's.
+            if has_shrunk && self.logic().is_none() {
                 break;
             }
             has_grown |= actions.added.iter().any(|file| file.data_change);

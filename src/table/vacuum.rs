@@ -123,7 +123,6 @@ impl Vacuum {
                 return Ok(Some(Vacuumed::default()));
             };
             let staged = Staged::unchanged(latest.clone(), &self.meter)?;
-            staged.carry_state(super::Edit::Layout).await?;
             self.catch_up(latest.version).await?;
             let oldest = self.oldest_kept(latest.version);
             let mut files = self.unneeded(self.needed(&latest, oldest)?);
@@ -131,6 +130,7 @@ impl Vacuum {
             if files.is_empty() || self.dry_run {
                 return Ok(Some(self.report(files, oldest)));
             }
+            staged.carry_state(super::Edit::Layout).await?;
             let until = self.until;
             let note = Note {
                 vacuum: Some(Sweep { oldest, until }),

@@ -1,5 +1,7 @@
 //! `accrete audit`: causes, what it leaves out, windows, and what a repair may touch.
 
+mod repair;
+
 use serde_json::{Value, json};
 
 use crate::support::TestProject;
@@ -334,7 +336,7 @@ fn totals_that_outlive_some_of_their_rows_are_history() {
     project
         .run(&["audit"])
         .exits(1)
-        .prints(&["lower totals in 1 row"]);
+        .prints(&["lower totals, older versions or lost values in 1 row"]);
     set_model(&project, "incremental_strategy='auto'", &query);
     project
         .run(&["run"])

@@ -1,5 +1,7 @@
 //! `incremental_strategy='auto'`: what it reads, when it rebuilds, and what it refuses.
 
+mod expiry;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -280,7 +282,7 @@ fn files_are_followed_through_views_and_down_a_chain() {
             )
         };
         let build = |message: &str, rows| {
-            project.ok(&["build"]);
+            project.ok(&["build", "--allow-deletes"]);
             assert!(
                 project.result("latest")["message"]
                     .as_str()

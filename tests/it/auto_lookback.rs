@@ -54,6 +54,23 @@ fn expire(lake: &Lake, file: &str) {
     std::fs::remove_file(lake.folder.path().join(format!("landing/{file}.parquet"))).unwrap();
 }
 
+fn backfill(allow_deletes: bool) -> RunOptions {
+    RunOptions {
+        batches: Batches::Between(day(1)..day(9)),
+        allow_deletes,
+        ..RunOptions::default()
+    }
+}
+
+/// Goes on without the late rows, by naming a time that has none.
+async fn pass_over(lake: &Lake, model: &Model) {
+    let options = RunOptions {
+        batches: Batches::Between(day(8)..day(9)),
+        ..RunOptions::default()
+    };
+    lake.engine.run_with(model, options).await.unwrap();
+}
+
 fn days(outcome: &Outcome) -> String {
     outcome
         .batches
@@ -128,6 +145,18 @@ fn a_batch_whose_files_have_expired_keeps_its_rows() {
         expire(&lake, "a");
         assert_eq!(days(&lake.run(&model).await), "");
         land(&lake, "c", "(3, 1), (4, 5)").await;
+        for _ in 0..2 {
+            let refusal = lake.refusal(&model).await;
+            for words in [
+                "2024-01-01 has late",
+                "(landing/a.parquet)",
+                "--allow-deletes",
+            ] {
+                assert!(refusal.contains(words), "{refusal}");
+            }
+            assert_eq!(lake.rows("select id from m").await, ["1", "2"]);
+        }
+        pass_over(&lake, &model).await;
         for touched in ["5", ""] {
             let outcome = lake.run(&model).await;
             assert_eq!(days(&outcome), touched);
@@ -140,11 +169,13 @@ fn a_batch_whose_files_have_expired_keeps_its_rows() {
             );
             assert_eq!(lake.rows("select id from m").await, ["1", "2", "4"]);
         }
-        let asked = RunOptions {
-            batches: Batches::Between(day(1)..day(2)),
-            ..RunOptions::default()
-        };
-        lake.engine.run_with(&model, asked).await.unwrap();
+        let refusal = lake.engine.run_with(&model, backfill(false)).await;
+        let refusal = refusal.unwrap_err().to_string();
+        for words in ["2024-01-01", "(landing/a.parquet)", "--allow-deletes"] {
+            assert!(refusal.contains(words), "{refusal}");
+        }
+        assert_eq!(lake.rows("select id from m").await, ["1", "2", "4"]);
+        lake.engine.run_with(&model, backfill(true)).await.unwrap();
         assert_eq!(lake.rows("select id from m").await, ["2", "3", "4"]);
         assert!(lake.run(&model).await.warnings.is_empty());
     });
@@ -160,9 +191,17 @@ fn files_that_expired_before_the_switch_cost_no_rows_either() {
         expire(&lake, "a");
         assert_eq!(days(&lake.run(&model).await), "8 9");
         land(&lake, "c", "(3, 1), (4, 5)").await;
+        assert!(lake.refusal(&model).await.contains("may have gone"));
+        pass_over(&lake, &model).await;
         let outcome = lake.run(&model).await;
         assert_eq!((days(&outcome), outcome.warnings.len()), ("5".into(), 1));
         assert_eq!(lake.rows("select id from m").await, ["1", "2", "4"]);
+        let options = RunOptions {
+            allow_deletes: true,
+            ..RunOptions::default()
+        };
+        lake.engine.run_with(&model, options).await.unwrap();
+        assert_eq!(lake.rows("select id from m").await, ["2", "3", "4"]);
     });
 }
 
@@ -246,10 +285,111 @@ fn a_repair_does_not_lower_a_total_whose_files_have_expired() {
         };
         // Whether or not a run has seen the file go.
         for _ in 0..2 {
-            let refusal = lake.engine.audit(&model, &repair).await.unwrap_err();
-            assert!(refusal.to_string().contains("lower totals"), "{refusal}");
+            let audit = lake.engine.audit(&model, &repair).await.unwrap();
+            let left = audit.repair.unwrap();
+            assert_eq!(left.rows_left, 1);
+            assert_eq!(left.gone_files, ["landing/a.parquet"]);
             lake.run(&model).await;
         }
         assert_eq!(lake.rows("select n from m").await, ["2"]);
     });
+}
+
+#[test]
+fn a_file_that_is_back_lets_its_batch_take_late_rows() {
+    block_on(async {
+        let query = "select at, count(*) as n from batch group by at";
+        let (lake, model) = (lake(), daily(FILES, query, true));
+        land(&lake, "a", "(1, 1)").await;
+        lake.run(&model).await;
+        expire(&lake, "a");
+        // The total would rise, and yet lack a row.
+        land(&lake, "b", "(2, 1), (3, 1), (4, 5)").await;
+        assert!(lake.refusal(&model).await.contains("landing/a.parquet"));
+        pass_over(&lake, &model).await;
+        assert_eq!(days(&lake.run(&model).await), "5");
+        assert!(lake.engine.run_with(&model, backfill(false)).await.is_err());
+        land(&lake, "a", "(1, 1)").await;
+        assert!(lake.run(&model).await.warnings.is_empty());
+        assert_eq!(lake.rows("select n from m").await, ["1", "3"]);
+        lake.engine.run_with(&model, backfill(false)).await.unwrap();
+    });
+}
+
+#[test]
+fn a_respelt_path_and_merged_files_are_no_expiry() {
+    block_on(async {
+        let lake = lake();
+        land(&lake, "a", "(1, 1)").await;
+        land(&lake, "b", "(2, 5)").await;
+        lake.run(&daily(FILES, "from batch", true)).await;
+        let model = daily("from './landing/*.parquet'", "from batch", true);
+        assert_eq!(days(&lake.run(&model).await), "");
+        land(&lake, "a", "(3, 1)").await;
+        assert_eq!(days(&lake.run(&model).await), "1");
+        land(&lake, "merged", "(3, 1), (2, 5), (4, 5)").await;
+        expire(&lake, "a");
+        expire(&lake, "b");
+        assert!(lake.run(&model).await.warnings.is_empty());
+        assert_eq!(lake.rows("select id from m").await, ["2", "3", "4"]);
+    });
+}
+
+#[test]
+fn recent_batches_of_another_strategy_keep_their_expired_rows() {
+    block_on(async {
+        let lake = lake();
+        land(&lake, "a", "(1, 9)").await;
+        land(&lake, "b", "(2, 8)").await;
+        lake.run(&Model::sql("m", FILES).incremental(accrete::strategy::Append))
+            .await;
+        expire(&lake, "a");
+        let model = daily(FILES, "from batch", true);
+        for _ in 0..2 {
+            assert!(!lake.run(&model).await.warnings.is_empty());
+            assert_eq!(lake.rows("select id from m").await, ["1", "2"]);
+        }
+    });
+}
+
+#[test]
+fn a_vacuum_of_an_input_fails_no_batch() {
+    use std::sync::Arc;
+    use std::sync::atomic::{AtomicBool, Ordering};
+
+    for (concurrent, full_refresh) in [(true, false), (false, false), (true, true)] {
+        block_on(async {
+            let lake = lake();
+            let rows = events("(1, 1), (2, 5), (3, 7)");
+            lake.execute(&format!("create table events as {rows}"))
+                .await;
+            let (engine, is_done) = (lake.engine.clone(), Arc::new(AtomicBool::new(false)));
+            let model = Model::new("m", move |context: ModelContext| {
+                let (engine, is_done) = (engine.clone(), is_done.clone());
+                async move {
+                    let is_midway = context.batch().unwrap().id() == "20240105";
+                    if is_midway && !is_done.swap(true, Ordering::SeqCst) {
+                        engine
+                            .execute("create or replace table events as from events")
+                            .await?;
+                        let all = accrete::VacuumOptions {
+                            retain: Some(std::time::Duration::ZERO),
+                            dry_run: false,
+                        };
+                        assert!(!engine.vacuum("events", all).await?.files.is_empty());
+                    }
+                    context.sql("from events").await
+                }
+            });
+            let settings = Microbatch::new("at", day(1), Granularity::Day);
+            let model = model.microbatch(settings.concurrent(concurrent));
+            let options = RunOptions {
+                full_refresh,
+                ..RunOptions::default()
+            };
+            let outcome = lake.engine.run_with(&model, options).await.unwrap();
+            assert_eq!(outcome.batches.len(), 9);
+            assert_eq!(lake.rows("select id from m").await, ["1", "2", "3"]);
+        });
+    }
 }

@@ -118,7 +118,12 @@ pub(super) fn of_table(table: Arc<TableVersion>) -> Opened {
 }
 
 fn stamps(files: &[SourceFile]) -> Arc<Vec<Stamp>> {
-    Arc::new(files.iter().map(|file| file.stamp.clone()).collect())
+    Arc::new(
+        files
+            .iter()
+            .map(|file| file.stamp.at(&file.location))
+            .collect(),
+    )
 }
 
 async fn open_parquet(

@@ -56,7 +56,7 @@ pub(super) fn of<'a>(
         }
         if kind == DriftKind::Changed && audit.fallen_totals > 0 {
             causes.push(format!(
-                "the rebuild has lower totals in {}, as when source files have expired; then the stored ones are the only true record, and --repair would replace them",
+                "the rebuild has lower totals, older versions or lost values in {}, as when source files have expired; then the stored ones are the only true record",
                 counted(audit.fallen_totals, "row")
             ));
         }

@@ -1,8 +1,10 @@
 //! `audit`: compares a table with what a full refresh would give, and mends it if asked.
 
 mod causes;
+mod intent;
 mod outcome;
 mod project;
+mod repair;
 
 use std::ops::Range;
 
@@ -14,6 +16,8 @@ use itertools::Itertools;
 pub use outcome::{Audit, AuditStatus, Finding, LeftOut, Repair};
 pub(super) use project::of as of_subject;
 
+use self::intent::Trial;
+use self::repair::Mending;
 use super::examine::Examined;
 use crate::drift::{Drift, DriftKind};
 use crate::error::{Error, Result};
@@ -43,7 +47,7 @@ pub struct AuditOptions {
     pub ignore: Vec<LeftOut>,
     /// Whether to write the difference, in one commit.
     pub repair: bool,
-    /// Whether a repair also removes the rows that are no longer produced.
+    /// Whether a repair also removes the rows that are no longer produced, and lowers totals whose source files may have gone.
     pub allow_deletes: bool,
 }
 
@@ -56,6 +60,8 @@ pub(super) struct Hints {
     pub filters_by_clock: bool,
     /// The only columns beside the key that a merge updates, if it names them.
     pub updated: Vec<String>,
+    /// Whether a merge updates only the rows that meet a condition.
+    pub has_update_condition: bool,
 }
 
 impl Engine {
@@ -202,6 +208,20 @@ fn audit<'a>(
                 evolution.retyped.join(", ")
             )),
         })?;
+        let kept = kept.iter().filter_map(|it| spelled(&it.column));
+        let kept = kept.collect_vec();
+        let trial = Trial {
+            model: &model,
+            table: &table,
+            evolution: &evolution,
+            drift: &drift,
+            kept: &kept,
+            has_clauses: model.is_scripted() || hints.has_update_condition,
+        };
+        let mut intent = trial.intent().await?;
+        intent.unclear.remove(&intent.meant);
+        let drift = drift.without(&intent.meant);
+        let drift = drift.without_new_versions(&intent.deleted);
         let shown = match shown.is_empty() || !drift.is_keyed() {
             true => selected()
                 .filter_map(|name| spelled(name))
@@ -218,6 +238,7 @@ fn audit<'a>(
             new_columns: evolution.added.clone(),
             retyped_columns: evolution.retyped.clone(),
             fallen_totals: drift.fallen_totals().await?,
+            rows_meant: intent.meant.rows(),
             left_out,
             ..Audit::without_result(name.name(), &name, AuditStatus::Equal, "")
         };
@@ -246,86 +267,19 @@ fn audit<'a>(
             }
         }
 
-        if options.repair && !options.allow_deletes {
-            refuse_harm(&examined, &audit, &kept)?;
-        }
-        let rows_kept = if options.allow_deletes {
-            0
-        } else {
-            drift.count(DriftKind::NoLongerProduced)
-        };
-        let rows_to_mend = audit.findings.iter().map(|it| it.rows).sum::<u64>() - rows_kept;
-        // Rows that only history has are of no logic any more, so they do not keep the warning alive.
-        let is_whole = options.window.is_none();
-        if options.repair
-            && (rows_to_mend > 0
-                || !evolution.added.is_empty()
-                || is_whole && model.has_other_logic(&table))
-        {
-            let kept = kept
-                .iter()
-                .filter_map(|it| spelled(&it.column))
-                .collect_vec();
-            let is_whole = is_whole && (rows_kept == 0 || drift.is_keyed());
-            model
-                .repair(
-                    &table,
-                    &evolution,
-                    drift.repair(&kept, options.allow_deletes)?,
-                    is_whole,
-                )
-                .await?;
-        }
-        if options.repair && audit.status == AuditStatus::Drifted {
-            audit.status = if rows_kept == 0 {
-                AuditStatus::Repaired
-            } else {
-                AuditStatus::Drifted
+        if options.repair {
+            let mending = Mending {
+                examined: &examined,
+                evolution: &evolution,
+                drift: &drift,
+                unclear: intent.unclear,
+                kept: &kept,
+                options,
             };
-            audit.repair = Some(Repair {
-                rows_inserted: drift.count(DriftKind::NeverSelected),
-                rows_updated: drift.count(DriftKind::Changed),
-                rows_deleted: drift.count(DriftKind::InsertedTwice)
-                    + drift.count(DriftKind::NoLongerProduced)
-                    - rows_kept,
-                rows_kept,
-                version: None,
-            });
+            mending.write(&mut audit).await?;
         }
         Ok(audit)
     })
-}
-
-/// Some repairs lose history or double rows, though they delete nothing that is no longer produced.
-/// `kept` are the columns that are left out for another reason than the clock or chance.
-fn refuse_harm(model: &Examined, audit: &Audit, kept: &[LeftOut]) -> Result<()> {
-    let has = |kind| audit.count(kind) > 0;
-    let is_stamped = audit.left_out.iter().any(|it| {
-        kept.iter()
-            .all(|kept| !kept.column.eq_ignore_ascii_case(&it.column))
-    });
-    let harm = if audit.key.is_empty()
-        && has(DriftKind::NeverSelected)
-        && has(DriftKind::NoLongerProduced)
-        && model.model.has_other_logic(&model.table)
-    {
-        "the model's logic has changed and it has no unique key, so a repair would add each row's new version beside its old one"
-    } else if has(DriftKind::InsertedTwice)
-        && is_stamped
-        && model.model.kind() == "append"
-        && model.filter.is_empty()
-    {
-        "each run appends all rows with the time or a random value, so the copies that a repair would delete may be meant; if they are, set audit=false"
-    } else if audit.fallen_totals > 0
-        && model.model.microbatch().is_some_and(|it| it.follows_inputs)
-    {
-        "a repair would lower totals, which may still count rows whose source files have expired"
-    } else {
-        return Ok(());
-    };
-    Err(Error::Rows(format!(
-        "{harm}. Nothing was written; add --allow-deletes to make the table equal to a full refresh"
-    )))
 }
 
 /// The stretch of event time that `window` stands for.

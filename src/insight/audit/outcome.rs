@@ -6,6 +6,7 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use crate::TableName;
+use crate::catalog::GoneFiles;
 use crate::drift::DriftKind;
 use crate::insight::words::counted;
 
@@ -31,8 +32,10 @@ pub struct Audit {
     pub new_columns: Vec<String>,
     /// The columns that the model gives another type, as `v from integer to double`. They are compared as the table has them.
     pub retyped_columns: Vec<String>,
-    /// How many changed rows have a lower total in the rebuild, as when some of their source rows have expired.
+    /// How many changed rows have a lower total, an older version or no joined value in the rebuild, as when some of their source rows have expired.
     pub fallen_totals: u64,
+    /// How many rows differ because the model's merge clauses or hooks make them. They are no findings, and a repair leaves them.
+    pub rows_meant: u64,
     /// The columns that were not compared.
     pub left_out: Vec<LeftOut>,
     /// The differences, by kind.
@@ -104,6 +107,10 @@ pub struct Repair {
     pub rows_deleted: u64,
     /// Rows that are no longer produced, and stay for want of that leave.
     pub rows_kept: u64,
+    /// Other rows that stay as they are for want of it: totals that may count expired rows, and rows that the model's clauses would treat otherwise.
+    pub rows_left: u64,
+    /// The source files that have gone, if any row stays and the model records its files.
+    pub gone_files: Vec<String>,
     /// The version that it committed, if it had anything to write.
     pub version: Option<u64>,
 }
@@ -126,6 +133,7 @@ impl Audit {
             new_columns: Vec::new(),
             retyped_columns: Vec::new(),
             fallen_totals: 0,
+            rows_meant: 0,
             left_out: Vec::new(),
             findings: Vec::new(),
             repair: None,
@@ -209,6 +217,13 @@ impl fmt::Display for Audit {
                 self.retyped_columns.join(", ")
             )?;
         }
+        if self.rows_meant > 0 {
+            writeln!(
+                f,
+                "  Not counted: {} that the model's merge clauses or hooks remove, change or pass over",
+                counted(self.rows_meant, "row")
+            )?;
+        }
         if !self.left_out.is_empty() {
             let columns = self
                 .left_out
@@ -230,6 +245,21 @@ impl fmt::Display for Audit {
                     "  Kept {} that the source no longer has, since this may be the only copy; --allow-deletes removes such rows",
                     counted(repair.rows_kept, "row")
                 )?;
+            }
+            if repair.rows_left > 0 {
+                writeln!(
+                    f,
+                    "  Left {} unmended, whose stored values may count source rows that have expired, or come from a merge clause; \
+                     bring any such files back, or add --allow-deletes to take the rebuild's",
+                    counted(repair.rows_left, "row")
+                )?;
+            }
+            if !repair.gone_files.is_empty() {
+                let gone = GoneFiles {
+                    paths: repair.gone_files.clone(),
+                    unnamed: 0,
+                };
+                writeln!(f, "  Source files that have gone: {gone}")?;
             }
         }
         Ok(())

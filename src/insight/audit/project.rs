@@ -77,9 +77,14 @@ async fn audit(subject: &Subject, stored: &Stored, options: &AuditOptions) -> Re
             .iter()
             .map(|(column, reason)| LeftOut::new(column, *reason)),
     );
+    let set_columns = stored.in_macro.iter().flat_map(|it| &it.set_columns);
+    options.ignore.extend(
+        set_columns.map(|column| LeftOut::new(column, "a merge clause gives it its value")),
+    );
     let typed = subject.typed(stored)?;
     let mut hints = Hints {
         updated: stored.updated_columns.clone(),
+        has_update_condition: subject.node().config.is_set("merge_update_condition"),
         ..Hints::default()
     };
     // What a template takes from the clock is a plain value in the plan, and shows only beside another time.

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use datafusion::logical_expr::{LogicalPlan, ident};
+use datafusion::logical_expr::LogicalPlan;
 use futures::future::BoxFuture;
 
+use super::expired::spare;
 use super::groups::Groups;
 use super::ledger::{Ledger, Spans};
 use super::schedule::{Batches, Schedule, all_batches};
@@ -14,7 +15,6 @@ use crate::catalog::Scope;
 use crate::error::{Error, Result};
 use crate::model::attempt::Attempt;
 use crate::strategy::{Batch, Microbatch, Spool};
-use crate::table::TableVersion;
 
 pub(super) struct Agenda {
     pub schedule: Schedule,
@@ -27,6 +27,40 @@ pub(super) struct News {
     pub before: Option<Watch>,
     pub watch: Watch,
     pub touched: Spans,
+    /// The part of it in which new or replaced source files have rows.
+    pub landed: Spans,
+}
+
+impl News {
+    pub fn of<'a>(
+        attempt: &'a Attempt,
+        settings: &'a Microbatch,
+        ledger: &'a Ledger,
+        has_table: bool,
+    ) -> BoxFuture<'a, Result<Self>> {
+        Box::pin(async move {
+            let mut news = match look(attempt, settings.clone(), ledger.watch.clone()).await {
+                // The query may read what a pre-hook has yet to create.
+                Err(_) if !attempt.model.hooks.pre.is_empty() => {
+                    let (settings, watch) = (settings.clone(), ledger.watch.clone());
+                    attempt
+                        .after_dry_hooks(move |dry| look(dry, settings, watch))
+                        .await?
+                }
+                seen => seen?,
+            };
+            if news.before.is_none() && has_table {
+                let all = all_batches(settings, &attempt.planner())?;
+                let current = Batch::new(settings.calendar, all.end - 1)?.span;
+                if news.watch.has_files() {
+                    news.watch.unwatched.set(&(i64::MIN..current.end), true);
+                }
+                // The watch commits with a batch.
+                news.touched.set(&current, true);
+            }
+            Ok(news)
+        })
+    }
 }
 
 impl Agenda {
@@ -37,29 +71,7 @@ impl Agenda {
             let mut ledger = Ledger::of(stored.map(Arc::as_ref), settings).await?;
             let mut news = None;
             if settings.follows_inputs {
-                let (mut watch, mut touched) =
-                    match look(attempt, settings.clone(), ledger.watch.clone()).await {
-                        // The query may read what a pre-hook has yet to create.
-                        Err(_) if !attempt.model.hooks.pre.is_empty() => {
-                            let (settings, watch) = (settings.clone(), ledger.watch.clone());
-                            attempt
-                                .after_dry_hooks(move |dry| look(dry, settings, watch))
-                                .await?
-                        }
-                        seen => seen?,
-                    };
-                if ledger.watch.is_none() && stored.is_some() {
-                    let all = all_batches(settings, &attempt.planner())?;
-                    let current = Batch::new(settings.calendar, all.end - 1)?;
-                    watch.unwatched.set(&(i64::MIN..current.span.end), true);
-                    // The watch commits with a batch.
-                    touched.set(&current.span, true);
-                }
-                let learnt = News {
-                    before: ledger.watch.clone(),
-                    watch,
-                    touched,
-                };
+                let learnt = News::of(attempt, settings, &ledger, stored.is_some()).await?;
                 ledger.take_in(&learnt);
                 news = Some(learnt);
             }
@@ -73,51 +85,12 @@ impl Agenda {
                 rows.map(|rows| (rows, &ledger)),
             )
             .await?;
-            if let Some((table, watch)) = stored
-                .zip(ledger.watch.as_ref())
-                .filter(|_| !matches!(choice, Batches::Between(_)))
-            {
-                let mut spared = Vec::new();
-                for batch in std::mem::take(&mut schedule.build) {
-                    let would_lose = ledger.has_record(&batch)
-                        && (watch.expired.overlaps(&batch.span)
-                            || watch.unwatched.overlaps(&batch.span)
-                                && loses_rows(source, table, &batch).await?);
-                    if would_lose {
-                        &mut spared
-                    } else {
-                        &mut schedule.build
-                    }
-                    .push(batch);
-                }
-                if let (Some(first), Some(last)) = (spared.first(), spared.last()) {
-                    let which = if spared.len() == 1 {
-                        format!("the batch {first} has")
-                    } else {
-                        format!("{} batches from {first} to {last} have", spared.len())
-                    };
-                    attempt.scope.meter().warn(format!(
-                        "{which} late rows or other changes, which are left out, since source files of that time are gone and building it again would lose their rows; \
-                         bring those files back, or give their rows up, and name the batches with --event-time-start and --event-time-end"
-                    ));
-                }
+            if let Some(news) = news.as_ref().filter(|_| !attempt.may_lose_history()) {
+                schedule.build = spare(source, choice, news, schedule.build).await?;
             }
             Ok(Self { schedule, news })
         })
     }
-}
-
-/// Whether the table has rows in `batch` that the model no longer gives.
-async fn loses_rows(source: &BatchSource, table: &TableVersion, batch: &Batch) -> Result<bool> {
-    let (query, _) = source.plan(batch).await?;
-    let (mut comparison, ..) = source
-        .attempt
-        .compare(table, &query, query.clone(), &[])
-        .await?;
-    let columns = table.schema().clone().try_into()?;
-    let (_, field) = source.settings.column(&columns)?;
-    comparison.cut_to(batch.holds(ident(field.name()), &columns)?)?;
-    Ok(comparison.run().await?.history().await? > 0)
 }
 
 /// The batches that a run would build.

@@ -93,8 +93,7 @@ impl Ledger {
     /// Notes that `batch` now has just the rows that its inputs give.
     pub fn trust(&mut self, batch: &Batch) {
         if let Some(watch) = &mut self.watch {
-            watch.expired.set(&batch.span, false);
-            watch.unwatched.set(&batch.span, false);
+            watch.trust(&batch.span);
         }
     }
 
@@ -117,11 +116,23 @@ impl Spans {
         candidate.is_some_and(|span| span.start < wanted.end)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Range<i64>> {
+        self.0.iter()
+    }
+
+    pub fn remove(&mut self, other: &Self) {
+        other.0.iter().for_each(|span| self.set(span, false));
+    }
+
     pub fn add(&mut self, other: &Self) {
         other.0.iter().for_each(|span| self.set(span, true));
     }
 
-    fn covers(&self, wanted: &Range<i64>) -> bool {
+    pub fn covers(&self, wanted: &Range<i64>) -> bool {
         let candidate = self
             .0
             .get(self.0.partition_point(|span| span.end < wanted.end));

@@ -5,6 +5,7 @@
 //! their rows.
 
 mod agenda;
+mod expired;
 mod groups;
 mod ledger;
 mod rivals;
@@ -15,6 +16,7 @@ mod watch;
 
 pub(crate) use agenda::BatchState;
 pub(super) use agenda::{due, states, whole};
+pub(super) use expired::expiring;
 pub(super) use runner::Runner;
 pub use schedule::Batches;
 pub(super) use source::BatchSource;

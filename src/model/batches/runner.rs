@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use futures::future::BoxFuture;
 use futures::{FutureExt, TryFutureExt};
 
 use super::agenda::{Agenda, News};
@@ -17,6 +18,7 @@ use crate::figures::Figures;
 use crate::model::attempt::Attempt;
 use crate::model::commit::commit;
 use crate::model::hooks::Place;
+use crate::model::retry::Backoff;
 use crate::model::transaction::Proposal;
 use crate::model::{Action, Outcome};
 use crate::strategy::{Batch, Microbatch, ReplaceBatches, Spool};
@@ -33,7 +35,7 @@ enum Inputs {
 }
 
 pub(in crate::model) struct Runner<'a> {
-    /// Its inputs stay pinned for the whole run. Only the model's own table is opened anew.
+    /// Its inputs stay pinned for the whole run, unless a vacuum takes their files. Only the model's own table is opened anew.
     attempt: Attempt,
     settings: &'a Microbatch,
     rivals: Rivals,
@@ -44,6 +46,8 @@ pub(in crate::model) struct Runner<'a> {
     built: Vec<Batch>,
     failed: Vec<(Batch, Error)>,
     outcome: Option<Outcome>,
+    /// Counts the times that a vacuum took an input's files from under the run.
+    backoff: Backoff,
 }
 
 impl<'a> Runner<'a> {
@@ -54,12 +58,21 @@ impl<'a> Runner<'a> {
         rebuild: bool,
     ) -> Result<Outcome> {
         let rivals = Rivals::since(attempt.scope.version(&attempt.name).await?.as_deref());
-        let source = BatchSource::new(attempt.clone(), settings, rebuild).await?;
+        let mut backoff = Backoff::default();
+        let (source, agenda) = loop {
+            let source = BatchSource::new(attempt.clone(), settings, rebuild).await?;
+            let agenda = Agenda::new(&source, choice).await;
+            if agenda.is_ok()
+                || !reopen_vacuumed(&mut attempt, &source.attempt.scope, &mut backoff).await?
+            {
+                break (source, agenda?);
+            }
+        };
         attempt.warn_of_changed_logic(source.stored.as_deref());
         let Agenda {
             schedule: Schedule { build, inherited },
             news,
-        } = Agenda::new(&source, choice).await?;
+        } = agenda;
         // The query may read what a pre-hook has yet to create.
         let checked = source.check(&build).await;
         if attempt.model.hooks.pre.is_empty() {
@@ -88,6 +101,7 @@ impl<'a> Runner<'a> {
             built: Vec::new(),
             failed: Vec::new(),
             outcome: None,
+            backoff,
         };
         if rebuild {
             let place = Place {
@@ -96,8 +110,13 @@ impl<'a> Runner<'a> {
                 increments: false,
                 batch: build.first().cloned(),
             };
-            let stage = |attempt, _| runner.stage_whole(attempt, &build);
-            let outcome = runner.commit(place, &build, stage).await?;
+            let outcome = loop {
+                let stage = |attempt, _| runner.stage_whole(attempt, &build);
+                let result = runner.commit(place.clone(), &build, stage).await;
+                if result.is_ok() || !runner.was_vacuumed().await? {
+                    break result?;
+                }
+            };
             runner.note(build, Ok(outcome));
         } else {
             runner.extend(build.into()).await?;
@@ -128,23 +147,9 @@ impl<'a> Runner<'a> {
             is_first = false;
         }
         let last = if has_post { batches.pop_back() } else { None };
-        let source = BatchSource::new(self.reopened(batches.len()), self.settings, false).await?;
-        let mut groups = Groups::new(source, batches.into());
-        while let Some(Group {
-            built,
-            rows,
-            failed,
-        }) = groups.next().await
-        {
-            self.failed.extend(failed);
-            if !built.is_empty() {
-                let stage = |attempt, inputs| match inputs {
-                    Inputs::Pinned => self.stage(attempt, &built, &rows).boxed(),
-                    Inputs::Fresh => self.compute_and_stage(attempt, &built).boxed(),
-                };
-                let result = self.commit(Place::default(), &built, stage).await;
-                self.note(built, result);
-            }
+        let mut waiting = Vec::from(batches);
+        while !waiting.is_empty() {
+            waiting = self.build_side_by_side(waiting).await?;
         }
         if let Some(batch) = last {
             let result = self.build_alone(&batch, false, true).await;
@@ -153,7 +158,47 @@ impl<'a> Runner<'a> {
         Ok(())
     }
 
-    async fn build_alone(&self, batch: &Batch, is_first: bool, is_last: bool) -> Result<Outcome> {
+    /// Gives the batches that are left to build, if a vacuum has cut it short.
+    async fn build_side_by_side(&mut self, batches: Vec<Batch>) -> Result<Vec<Batch>> {
+        let source = BatchSource::new(self.reopened(batches.len()), self.settings, false).await?;
+        let seen = source.attempt.scope.clone();
+        let (mut groups, mut taken) = (Groups::new(source, batches.clone()), 0);
+        while let Some(Group {
+            built,
+            rows,
+            failed,
+        }) = groups.next().await
+        {
+            let size = built.len() + failed.len();
+            if !failed.is_empty()
+                && reopen_vacuumed(&mut self.attempt, &seen, &mut self.backoff).await?
+            {
+                return Ok(batches[taken..].to_vec());
+            }
+            taken += size;
+            self.failed.extend(failed);
+            if !built.is_empty() {
+                let stage = |attempt, inputs| match inputs {
+                    Inputs::Pinned => self.stage(attempt, &built, &rows).boxed(),
+                    Inputs::Fresh => self.compute_and_stage(attempt, &built).boxed(),
+                };
+                let result = self.commit(Place::default(), &built, stage).await;
+                // A test before the commit may read an input too.
+                if result.is_err() && self.was_vacuumed().await? {
+                    return Ok([&built[..], &batches[taken..]].concat());
+                }
+                self.note(built, result);
+            }
+        }
+        Ok(Vec::new())
+    }
+
+    async fn build_alone(
+        &mut self,
+        batch: &Batch,
+        is_first: bool,
+        is_last: bool,
+    ) -> Result<Outcome> {
         let place = Place {
             is_first,
             is_last,
@@ -161,8 +206,19 @@ impl<'a> Runner<'a> {
             batch: Some(batch.clone()),
         };
         let batches = std::slice::from_ref(batch);
-        let stage = |attempt, _| self.compute_and_stage(attempt, batches);
-        self.commit(place, batches, stage).await
+        loop {
+            let stage = |attempt, _| self.compute_and_stage(attempt, batches);
+            let result = self.commit(place.clone(), batches, stage).await;
+            if result.is_ok() || !self.was_vacuumed().await? {
+                return result;
+            }
+        }
+    }
+
+    /// Whether a failure is worth another attempt, on inputs that have been [opened anew](reopen_vacuumed).
+    async fn was_vacuumed(&mut self) -> Result<bool> {
+        let seen = self.attempt.scope.clone();
+        reopen_vacuumed(&mut self.attempt, &seen, &mut self.backoff).await
     }
 
     async fn compute_and_stage(&self, attempt: Attempt, batches: &[Batch]) -> Result<Proposal> {
@@ -376,6 +432,25 @@ impl<'a> Runner<'a> {
             warnings,
         })))
     }
+}
+
+/// Moves `attempt` on to the latest version of each table that was vacuumed since `seen` opened it,
+/// and tells whether there is any. Source files stay as they were listed, since some may have expired.
+fn reopen_vacuumed<'a>(
+    attempt: &'a mut Attempt,
+    seen: &'a Scope,
+    backoff: &'a mut Backoff,
+) -> BoxFuture<'a, Result<bool>> {
+    Box::pin(async move {
+        let mut has_any = false;
+        while let Some(table) = backoff.vacuumed(seen, &[]).await {
+            backoff.wait(&table).await?;
+            attempt.scope = attempt.scope.seeing(&table, None);
+            attempt.scope.version(&table).await?;
+            has_any = true;
+        }
+        Ok(has_any)
+    })
 }
 
 /// Adds batches to a table that is being built, whose columns the first batch has settled.

@@ -4,6 +4,7 @@
 //! each file feeds are recorded while it is there, and are not built again once it has gone.
 
 use std::collections::{BTreeMap, HashSet};
+use std::ops::Range;
 
 use datafusion::common::TableReference;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
@@ -13,10 +14,11 @@ use futures::{FutureExt, StreamExt, TryStreamExt};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use super::agenda::News;
 use super::ledger::Spans;
 use super::schedule::periods_of;
 use crate::auto::{Changed, Changes, scans};
-use crate::catalog::{Difference, Input, Seen};
+use crate::catalog::{Catalog, Difference, GoneFiles, Input, Paths, Seen, SourceFiles};
 use crate::error::Result;
 use crate::model::attempt::Attempt;
 use crate::prune::Bucket;
@@ -24,7 +26,9 @@ use crate::sql::lineage::Origin;
 use crate::strategy::{Batch, Microbatch};
 
 const CONCURRENT_FILES: usize = 8;
-const ALWAYS: std::ops::Range<i64> = i64::MIN..i64::MAX;
+/// The most files that have gone whose paths are kept.
+const MOST_GONE: usize = 1000;
+const ALWAYS: Range<i64> = i64::MIN..i64::MAX;
 
 /// What the ledger keeps of a model's inputs.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -37,6 +41,100 @@ pub(super) struct Watch {
     pub expired: Spans,
     /// What may have been built from files that are gone, such as before the inputs were watched.
     pub unwatched: Spans,
+    paths: Paths,
+    /// The parts of `expired` by the paths of their files, as far as those are kept.
+    gone: BTreeMap<String, Spans>,
+    /// The rest of it. An older state has only `expired`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    gone_unnamed: Option<Spans>,
+    /// The paths of the files with no event time that went last.
+    gone_untimed: Vec<String>,
+}
+
+impl Watch {
+    pub fn has_files(&self) -> bool {
+        !self.paths.is_empty()
+    }
+
+    /// The files that have gone, and had rows in a time that `is_wanted`.
+    pub fn gone_files(&self, is_wanted: impl Fn(&Spans) -> bool) -> GoneFiles {
+        let timed = self.gone.iter().filter(|(_, fed)| is_wanted(fed));
+        let untimed = (self.gone_untimed.iter()).filter(|_| is_wanted(&self.unwatched));
+        GoneFiles {
+            paths: timed
+                .map(|(path, _)| path)
+                .chain(untimed)
+                .cloned()
+                .collect(),
+            unnamed: 0,
+        }
+    }
+
+    /// Notes that `span` now has just the rows that the inputs give.
+    pub fn trust(&mut self, span: &Range<i64>) {
+        self.unwatched.set(span, false);
+        if self.expired.overlaps(span) {
+            let parts = self.gone.values_mut().chain(&mut self.gone_unnamed);
+            (parts.chain([&mut self.expired])).for_each(|fed| fed.set(span, false));
+            self.gone.retain(|_, fed| !fed.is_empty());
+        }
+    }
+
+    /// Gives the files that `now` spells otherwise their new keys, and returns those.
+    fn respell(&mut self, now: &SourceFiles, catalog: &Catalog) -> Result<HashSet<String>> {
+        let mut keys = HashSet::new();
+        for (old, found) in self.files().respelt_in(now, catalog)? {
+            for seen in self.inputs.values_mut() {
+                if let Seen::Files(files) = seen
+                    && let Some(mut edition) = files.remove(&old)
+                {
+                    // It then counts as replaced.
+                    if found.has_moved {
+                        edition.clear();
+                    }
+                    files.insert(found.key.clone(), edition);
+                }
+            }
+            let fed = self.feeds.remove(&old);
+            self.feeds.extend(fed.map(|fed| (found.key.clone(), fed)));
+            self.paths.remove(&old);
+            keys.insert(found.key);
+        }
+        Ok(keys)
+    }
+
+    fn files(&self) -> SourceFiles {
+        SourceFiles::recorded(self.paths.clone(), self.inputs.values())
+    }
+
+    /// Notes that the files `missing` are no longer read, be it that the model names others, and that those of `now` are.
+    fn expire(&mut self, missing: &[String], now: Paths) {
+        let mut unnamed = (self.gone_unnamed.take()).unwrap_or_else(|| self.expired.clone());
+        // A file that is back may have other rows, so its batches must still show that they lose none.
+        for (key, path) in &now {
+            if let Some((then, fed)) = self.gone.get(path).zip(self.feeds.get(key))
+                && then.iter().all(|span| fed.covers(span))
+            {
+                self.unwatched
+                    .add(&self.gone.remove(path).unwrap_or_default());
+            }
+        }
+        for key in missing {
+            let Some(fed) = self.feeds.remove(key).filter(|fed| !fed.is_empty()) else {
+                continue;
+            };
+            match self.paths.get(key) {
+                Some(path) => self.gone.entry(path.clone()).or_default().add(&fed),
+                None => unnamed.add(&fed),
+            }
+        }
+        while self.gone.len() > MOST_GONE {
+            unnamed.add(&self.gone.pop_first().unwrap_or_default().1);
+        }
+        self.expired = unnamed.clone();
+        self.gone.values().for_each(|fed| self.expired.add(fed));
+        (self.gone_unnamed, self.paths) = (Some(unnamed), now);
+    }
 }
 
 /// Some rows, and the event time by which a batch takes them.
@@ -76,7 +174,7 @@ pub(super) fn look(
     attempt: &Attempt,
     settings: Microbatch,
     before: Option<Watch>,
-) -> BoxFuture<'_, Result<(Watch, Spans)>> {
+) -> BoxFuture<'_, Result<News>> {
     Box::pin(async move {
         let mut context = attempt.context(None);
         // It must see rows whose time is yet to come, since their files may be gone by then.
@@ -115,41 +213,72 @@ pub(super) fn look(
         };
 
         let (mut watch, mut touched) = (before.clone().unwrap_or_default(), Spans::default());
+        let scans = scans(&watcher.model.rows).into_iter();
+        let scans = scans.filter(|scan| !attempt.name.is_scanned_by(scan));
+        let inputs = scans.map(|scan| (attempt.scope.input(&scan), scan.table_name));
+        let (inputs, catalog) = (inputs.collect_vec(), attempt.scope.catalog());
+        let files = SourceFiles::of(inputs.iter().flat_map(|(input, _)| input), catalog)?;
+        let respelt = watch.respell(&files, catalog)?;
+        let known = watch.files();
+        let missing = known.missing_in(&files, catalog)?;
+        let untimed = missing.iter().filter(|key| !watch.feeds.contains_key(*key));
+        let untimed = untimed.cloned().collect_vec();
+        let untimed = known.gone(&untimed, catalog).await;
+        // Which batches those files fed is not known, so each must show that it loses nothing.
+        if !untimed.is_empty() {
+            touched.set(&ALWAYS, true);
+            watch.unwatched.set(&ALWAYS, true);
+            watch.gone_untimed = untimed.paths.into_iter().take(MOST_GONE).collect();
+        }
+
         let (earlier, mut changes) = (std::mem::take(&mut watch.inputs), Changes::new());
-        for scan in scans(&watcher.model.rows)
-            .into_iter()
-            .filter(|scan| !attempt.name.is_scanned_by(scan))
-        {
-            let Some(input) = attempt.scope.input(&scan) else {
+        let (mut read_anew, mut landed) = (Spans::default(), Spans::default());
+        for (input, name) in inputs {
+            let Some(input) = input else {
                 touched.set(&ALWAYS, true);
                 continue;
             };
-            watch.inputs.insert(input.id.clone(), input.seen());
-            let (name, seen) = (scan.table_name, earlier.get(&input.id));
-            if !input.is_table() && watcher.timed().any(|it| it.gets_time_from(&name)) {
-                let difference = input
-                    .since(seen.unwrap_or(&Seen::Files(BTreeMap::new())))
-                    .await?;
-                if watcher.is_read_both_ways(&name) && !difference.removed_files.is_empty() {
-                    watch.unwatched.set(&ALWAYS, true);
+            let now = input.seen();
+            let mut seen = earlier.get(&input.id).cloned();
+            let is_timed = !input.is_table() && watcher.timed().any(|it| it.gets_time_from(&name));
+            // The query names the input otherwise. If not by another path, it may read other values.
+            if let (None, Seen::Files(files)) = (&seen, &now) {
+                let is_respelt = files.keys().any(|key| respelt.contains(key));
+                let was_followed = |key: &&String| !is_timed || watch.feeds.contains_key(*key);
+                let editions = files.keys().filter(was_followed);
+                let editions =
+                    editions.filter_map(|key| Some((key.clone(), known.edition(key)?.clone())));
+                if is_timed && !is_respelt {
+                    (files.keys().filter_map(|key| watch.feeds.get(key)))
+                        .for_each(|fed| read_anew.add(fed));
                 }
-                watcher
-                    .follow_files(&name, &input, difference, &mut watch, &mut touched)
-                    .await?;
-                continue;
+                seen = (is_timed || is_respelt).then(|| Seen::Files(editions.collect()));
             }
-            match futures::future::OptionFuture::from(seen.map(|seen| input.since(seen))).await {
+            watch.inputs.insert(input.id.clone(), now);
+            match futures::future::OptionFuture::from(seen.as_ref().map(|seen| input.since(seen)))
+                .await
+            {
+                Some(difference) if is_timed => {
+                    let difference = difference?;
+                    // Whichever batch reads an input whole may change with any of its rows.
+                    if watcher.is_read_both_ways(&name) {
+                        if !missing.is_empty() {
+                            watch.unwatched.set(&ALWAYS, true);
+                        }
+                        if difference.added.is_some() {
+                            touched.set(&ALWAYS, true);
+                        }
+                    }
+                    watcher
+                        .follow_files(&name, &input, difference, &mut watch, &mut landed)
+                        .await?;
+                }
                 Some(Ok(it)) if it.removed_files.is_empty() && it.replaced_files.is_empty() => {
                     changes.extend(
                         Changed::new(&attempt.planner(), it.added, it.retired)
                             .await?
                             .map(|it| (name, it)),
                     );
-                }
-                // Which batches those files fed is not known, so each must show that it loses nothing.
-                Some(Ok(it)) if !it.removed_files.is_empty() => {
-                    touched.set(&ALWAYS, true);
-                    watch.unwatched.set(&ALWAYS, true);
                 }
                 _ => touched.set(&ALWAYS, true),
             }
@@ -158,22 +287,19 @@ pub(super) fn look(
             true => touched.set(&ALWAYS, true),
             false => touched.add(&watcher.touched_by(&changes).await?),
         }
-        // The files of a source that the model no longer names, or names otherwise, are gone too.
-        let present: HashSet<_> = watch.inputs.values().flat_map(Seen::files).collect();
-        for (_, fed) in watch
-            .feeds
-            .extract_if(.., |file, _| !present.contains(file))
-        {
-            watch.expired.add(&fed);
+        watch.expire(&missing, files.paths);
+        read_anew.remove(&watch.expired);
+        touched.add(&read_anew);
+        touched.add(&landed);
+        if before.is_none() {
+            (touched, landed) = Default::default();
         }
-        Ok((
+        Ok(News {
+            before,
             watch,
-            if before.is_some() {
-                touched
-            } else {
-                Spans::default()
-            },
-        ))
+            touched,
+            landed,
+        })
     })
 }
 
@@ -194,10 +320,6 @@ impl Watcher<'_> {
         watch: &mut Watch,
         touched: &mut Spans,
     ) -> Result<()> {
-        // Whichever batch reads an input whole may change with any of its rows.
-        if self.is_read_both_ways(scan) && difference.added.is_some() {
-            touched.set(&ALWAYS, true);
-        }
         let feeds = difference.new_files.into_iter().map(|(position, file)| {
             let fed = async move {
                 let changes =

@@ -40,7 +40,11 @@ impl Staged {
             let file = self.location.join(&name)?;
             let bytes = file.store().get(file.path()).await?.bytes().await?;
             let text = String::from_utf8_lossy(&bytes).into_owned();
-            state = Some(StateFile { name, text });
+            state = Some(StateFile {
+                name,
+                text,
+                has_ended: false,
+            });
         }
         next.state = OnceCell::new_with(Some(state));
         Ok(Arc::new(next))
@@ -52,6 +56,7 @@ impl Staged {
         let last = later.last().copied().unwrap_or(self);
         let (mut edits, mut metadata) = (Edits::default(), last.metadata.clone());
         edits.state.clone_from(&last.edits.lock().state);
+        edits.only_ends_state = !(later.iter().copied().chain([self])).any(Self::brings_state);
         if later.is_empty() {
             let own = self.edits.lock();
             (edits.added, edits.removed) = (own.added.clone(), own.removed.clone());
@@ -118,6 +123,10 @@ impl Staged {
     /// Whether any stored file goes, or loses rows.
     pub fn takes_out(&self) -> bool {
         !self.edits.lock().removed.is_empty()
+    }
+
+    fn brings_state(&self) -> bool {
+        self.has_new_state() && !self.edits.lock().only_ends_state
     }
 
     fn has_new_state(&self) -> bool {

@@ -1,0 +1,117 @@
+//! Writes those of an audit's differences that lose nothing, or with leave all of them.
+
+use datafusion::logical_expr::lit;
+use futures::future::BoxFuture;
+
+use super::{Audit, AuditOptions, AuditStatus, Repair};
+use crate::drift::DriftKind::{Changed, InsertedTwice, NeverSelected, NoLongerProduced};
+use crate::drift::{Drift, Unmatched};
+use crate::error::{Error, Result};
+use crate::insight::examine::Examined;
+use crate::model::Expiring;
+use crate::sql::lineage::Origin;
+use crate::strategy::Evolution;
+
+pub(super) struct Mending<'a> {
+    pub examined: &'a Examined,
+    pub evolution: &'a Evolution,
+    pub drift: &'a Drift,
+    /// The differences that the model's clauses would not mend in the same way.
+    pub unclear: Unmatched,
+    /// The columns that are left out for another reason than the clock or chance.
+    pub kept: &'a [String],
+    pub options: &'a AuditOptions,
+}
+
+impl<'a> Mending<'a> {
+    /// Stages the repair, and tells `audit` of it.
+    pub fn write(self, audit: &'a mut Audit) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move {
+            let (model, table, drift) = (&self.examined.model, &self.examined.table, self.drift);
+            let (mut held, mut gone_files) = (Unmatched::default(), Vec::new());
+            if !self.options.allow_deletes && audit.status == AuditStatus::Drifted {
+                let expiring = model.expiring(table, self.evolution).await?;
+                self.refuse_harm(audit, &expiring).await?;
+                held = self.held(&expiring).await?;
+                gone_files = expiring.gone.paths;
+            }
+            let mended = drift.without(&held);
+            let rows_kept = held.count(NoLongerProduced);
+            let rows_left = held.rows() - rows_kept;
+            let is_whole = self.options.window.is_none();
+            if mended.rows_that_differ() > 0
+                || !self.evolution.added.is_empty()
+                || is_whole && rows_left == 0 && model.has_other_logic(table)
+            {
+                // Rows that only history has are of no logic any more, so they do not keep the warning alive.
+                let is_whole = is_whole && rows_left == 0 && (rows_kept == 0 || drift.is_keyed());
+                let (change, keeps_rows) = (mended.repair(self.kept)?, held.rows() > 0);
+                let keeps_history = keeps_rows || self.options.window.is_some();
+                (model.repair(table, self.evolution, change, is_whole, keeps_history)).await?;
+            }
+            if audit.status != AuditStatus::Drifted {
+                return Ok(());
+            }
+            if held.rows() == 0 {
+                audit.status = AuditStatus::Repaired;
+                gone_files.clear();
+            }
+            audit.repair = Some(Repair {
+                rows_inserted: mended.count(NeverSelected),
+                rows_updated: mended.count(Changed),
+                rows_deleted: mended.count(InsertedTwice) + mended.count(NoLongerProduced),
+                rows_kept,
+                rows_left,
+                gone_files,
+                version: None,
+            });
+            Ok(())
+        })
+    }
+
+    /// The differences that cannot be mended without leave.
+    async fn held(&self, expiring: &Expiring) -> Result<Unmatched> {
+        let (drift, expiry) = (self.drift, &expiring.rows);
+        let mut held = drift.all(NoLongerProduced);
+        held.add(&self.unclear);
+        held.add(&drift.lost_totals(expiry).await?);
+        let mut hazards = self.examined.hazards.iter();
+        let may_be_distinct = match hazards.any(|it| it.causes.contains(&InsertedTwice)) {
+            true => lit(false),
+            false => expiry.perhaps.clone(),
+        };
+        held.add(&drift.lost_copies(may_be_distinct).await?);
+        Ok(held)
+    }
+
+    /// Some repairs lose history or double rows, though they delete nothing that is no longer produced.
+    async fn refuse_harm(&self, audit: &Audit, expiring: &Expiring) -> Result<()> {
+        let Examined {
+            model,
+            table,
+            filter,
+            ..
+        } = self.examined;
+        let has = |kind| audit.count(kind) > 0;
+        let is_stamped = (audit.left_out.iter()).any(|it| !self.kept.contains(&it.column));
+        let may_double = audit.key.is_empty() && has(NeverSelected) && has(NoLongerProduced);
+        let harm = if may_double && model.has_other_logic(table) {
+            "the model's logic has changed and it has no unique key, so a repair would add each row's new version beside its old one"
+        } else if may_double && expiring.is_possible && self.has_totals().await? {
+            "the model has totals and no unique key, so if source files have expired, a repair would add lower totals beside the true ones"
+        } else if has(InsertedTwice) && is_stamped && model.kind() == "append" && filter.is_empty()
+        {
+            "each run appends all rows with the time or a random value, so the copies that a repair would delete may be meant; if they are, set audit=false"
+        } else {
+            return Ok(());
+        };
+        Err(Error::Rows(format!(
+            "{harm}. Nothing was written; add --allow-deletes to make the table equal to a full refresh"
+        )))
+    }
+
+    async fn has_totals(&self) -> Result<bool> {
+        let query = self.examined.model.plain_query().await?;
+        Ok(Origin::of_columns(&query).iter().any(|it| it.is_total))
+    }
+}
