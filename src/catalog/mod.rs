@@ -2,12 +2,14 @@
 
 mod columns;
 mod definitions;
+mod file_types;
 pub(crate) mod files;
 mod information;
 mod input;
 mod macros;
 mod name;
 mod relations;
+mod retyping;
 mod scope;
 mod serve;
 mod source_files;
@@ -22,6 +24,7 @@ use parking_lot::RwLock;
 pub use columns::ColumnInfo;
 pub(crate) use columns::sql_type;
 pub use definitions::{Definition, Definitions};
+pub(crate) use file_types::{TypeMemory, UNTYPED};
 pub(crate) use information::{description, table_names};
 pub(crate) use input::{Difference, Input, Seen};
 pub use name::TableName;

@@ -67,7 +67,7 @@ impl TableName {
         self.parts.join("/").to_lowercase()
     }
 
-    pub(super) fn reference(&self) -> TableReference {
+    pub(crate) fn reference(&self) -> TableReference {
         let [database, schema, name] = self.parts.each_ref().map(|part| part.to_lowercase());
         TableReference::full(database, schema, name)
     }

@@ -12,9 +12,11 @@ use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, TableScan};
 use futures::future::BoxFuture;
 use parking_lot::{Mutex, RwLock};
 
+use super::file_types::FileTypes;
+use super::files::Blank;
 use super::information::Listing;
 use super::input::short_hash;
-use super::{Catalog, ColumnInfo, Definition, Input, TableName, files};
+use super::{Catalog, ColumnInfo, Definition, Input, TableName, TypeMemory, files};
 use crate::error::{Error, Result};
 use crate::sql::statement::Query;
 use crate::sql::{self, Relation, Relations};
@@ -34,6 +36,7 @@ pub(crate) struct Scope {
     /// The tables that queries have named.
     read: Arc<Mutex<HashSet<TableName>>>,
     files: Arc<Mutex<HashMap<String, LogicalPlan>>>,
+    pub types: FileTypes,
     /// What each scan that was planned reads, by its name.
     scanned: Arc<Mutex<HashMap<TableReference, Input>>>,
     /// Names that only the outermost query can use, in lower case.
@@ -55,6 +58,7 @@ impl Scope {
             tables: Arc::default(),
             read: Arc::default(),
             files: Arc::default(),
+            types: FileTypes::default(),
             scanned: Arc::default(),
             locals: HashMap::new(),
             open_views: Vec::new(),
@@ -112,6 +116,13 @@ impl Scope {
     /// The same lake, with every table and file to be opened anew.
     pub fn unpinned(&self) -> Self {
         Self::new(self.catalog.clone(), self.state.clone(), self.meter.clone())
+            .remembering(self.types.memory.clone())
+    }
+
+    /// A scope that reads files with the types in `memory`.
+    pub fn remembering(mut self, memory: Option<TypeMemory>) -> Self {
+        self.types.memory = memory;
+        self
     }
 
     /// A scope that keeps seeing the tables as they are now.
@@ -176,7 +187,18 @@ impl Scope {
         self
     }
 
-    pub async fn plan(&self, query: &str) -> Result<LogicalPlan> {
+    pub fn plan<'a>(&'a self, query: &'a str) -> BoxFuture<'a, Result<LogicalPlan>> {
+        Box::pin(async move {
+            let planned = self.plan_once(query).await;
+            let planned = self.or_with_null_columns(planned, query).await;
+            match self.open_views.is_empty() {
+                true => self.or_with_lent_types(planned, query).await,
+                false => planned,
+            }
+        })
+    }
+
+    async fn plan_once(&self, query: &str) -> Result<LogicalPlan> {
         if self.catalog.macros().await?.is_empty() {
             return Ok(sql::plan_query(&self.state, query, self).await?);
         }
@@ -284,8 +306,10 @@ impl Scope {
         self.read.lock().insert(table.clone());
         match self.version(&table).await? {
             Some(snapshot) if !snapshot.is_view() => {
-                let opened = files::of_table(snapshot);
-                self.scan_input(table.reference(), table.folder(), table.to_string(), opened)
+                let opened = files::of_table(snapshot.clone());
+                let rows =
+                    self.scan_input(table.reference(), table.folder(), table.to_string(), opened)?;
+                self.with_null_columns(rows, &snapshot).await
             }
             Some(mark) => match mark.pinned(QUERY) {
                 Some(query) => {
@@ -371,23 +395,39 @@ impl Scope {
                     options,
                 } => (function, paths, options),
             };
-            let identity = format!("{relation:?}");
-            if let Some(opened) = self.files.lock().get(&identity) {
-                return Ok(opened.clone());
+            let open = |blank| async move {
+                let identity = format!("{relation:?}");
+                let mut typing = self.types.begin(&identity, paths, blank);
+                let lent = self.types.lent.as_ref().map(|it| it.len());
+                let key = format!("{identity} {blank:?} {lent:?} {:?}", typing.adopted);
+                if let Some(opened) = self.files.lock().get(&key) {
+                    return Ok::<_, Error>(opened.clone());
+                }
+                typing.known = self.known_types(&typing.source).await?;
+                let source = typing.source.clone();
+                let (function, catalog) = (function.as_deref(), &self.catalog);
+                let input =
+                    files::open(function, paths, options, catalog, &mut typing, &self.meter).await;
+                if input.is_err() || !typing.guessed.is_empty() {
+                    self.types.doubtful.lock().insert(source);
+                }
+                let input = input?;
+                let mut opened = self.files.lock();
+                // Plans compare scans by name alone, and may share work between those that look equal.
+                let name =
+                    TableReference::bare(format!("{} #{}", paths.join(", "), opened.len() + 1));
+                self.types.add(name.clone(), typing);
+                let plan = self.scan_input(name, short_hash(&identity), paths.join(", "), input)?;
+                Ok(opened.entry(key).or_insert(plan).clone())
+            };
+            let plan = open(Blank::Text).await?;
+            if self.types.blank != Blank::Text
+                && let LogicalPlan::TableScan(scan) = &plan
+                && (self.types.of_scan(&scan.table_name)).is_some_and(|it| !it.untyped.is_empty())
+            {
+                return Ok(open(self.types.blank).await?);
             }
-            let input = files::open(
-                function.as_deref(),
-                paths,
-                options,
-                &self.catalog,
-                &self.meter,
-            )
-            .await?;
-            let mut opened = self.files.lock();
-            // Plans compare scans by name alone, and may share work between those that look equal.
-            let name = TableReference::bare(format!("{} #{}", paths.join(", "), opened.len() + 1));
-            let plan = self.scan_input(name, short_hash(&identity), paths.join(", "), input)?;
-            Ok(opened.entry(identity).or_insert(plan).clone())
+            Ok(plan)
         })
     }
 }

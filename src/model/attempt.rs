@@ -8,8 +8,10 @@ use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use itertools::Itertools;
+use parking_lot::Mutex;
 
 use super::definition::Materialization;
+use super::file_types::Untyped;
 use super::fold::fold;
 use super::layout::{layout, stored_layout};
 use super::transaction::{Proposal, Transaction};
@@ -18,9 +20,7 @@ use super::{Action, Export, Model, ModelContext};
 use crate::catalog::{Scope, TableName};
 use crate::error::{Error, Result};
 use crate::figures::Figures;
-use crate::strategy::{
-    Change, Evolution, Increment, Planner, SOURCE, Strategy, conform, reconcile,
-};
+use crate::strategy::{Change, Evolution, Increment, Planner, SOURCE, Strategy, conform};
 use crate::table::{
     Edit, FileSet, NewSchema, Staged, TRIAL, TableVersion, find_field, stored_schema,
 };
@@ -38,6 +38,7 @@ pub(super) struct Attempt {
     pub transaction: Transaction,
     /// Whether rows may go because their source files have.
     pub allow_deletes: bool,
+    pub untyped: Arc<Mutex<Untyped>>,
 }
 
 impl Attempt {
@@ -46,7 +47,8 @@ impl Attempt {
         Self {
             model: self.model.clone(),
             name: self.name.clone(),
-            scope,
+            scope: scope.remembering(self.scope.types.memory.clone()),
+            untyped: self.untyped.clone(),
             transaction,
             allow_deletes: self.allow_deletes,
         }
@@ -104,7 +106,8 @@ impl Attempt {
 
     /// Checks that the query can be planned, and marks whatever the lake holds under the name as gone.
     async fn view(&self) -> Result<Option<Proposal>> {
-        let rows = (self.model.query)(self.context(None)).await?;
+        let checking = self.within(self.scope.clone().checking_view(), self.transaction.clone());
+        let rows = (self.model.query)(checking.context(None)).await?;
         self.scope.analyze(rows.into_unoptimized_plan())?;
         let stored = self.scope.version(&self.name).await?;
         if !stored.is_some_and(|stored| stored.is_readable()) {
@@ -133,8 +136,14 @@ impl Attempt {
     }
 
     pub async fn unfolded(&self, context: ModelContext) -> Result<LogicalPlan> {
-        let rows = (self.model.query)(context.clone()).await?;
-        self.scope.analyze(context.plan_of(rows)?)
+        loop {
+            let rows = (self.model.query)(context.clone()).await?;
+            let rows = self.scope.analyze(context.plan_of(rows)?)?;
+            if !self.settle_types(&rows).await? {
+                return Ok(rows);
+            }
+            context.timed_inputs.lock().clear();
+        }
     }
 
     /// What `strategy` stores of the model's `rows` in a first build.
@@ -204,7 +213,7 @@ impl Attempt {
                 .cloned()
                 .collect::<Fields>(),
         );
-        let mut evolution = reconcile(
+        let mut evolution = self.reconcile(
             stored,
             &expected,
             self.model.on_schema_change,
@@ -335,7 +344,9 @@ impl Attempt {
             self.scope.version(&self.name).await?,
             self.scope.catalog().location(&self.name)?,
         );
+        let keeps_rows = matches!(next, NewSchema::Keep(_));
         let mut staged = Staged::new(&location, base, next, self.scope.meter())?;
+        self.record_types(&mut staged, keeps_rows).await?;
         if self.transaction.trial {
             staged.pin(TRIAL, Some("true".into()))?;
         }

@@ -9,7 +9,7 @@ use super::definition::Materialization;
 use crate::drift::{Comparison, grouping_key};
 use crate::error::Result;
 use crate::sql::lineage::{Origin, replace_columns};
-use crate::strategy::{Evolution, OnSchemaChange, conform, reconcile, stored_rows};
+use crate::strategy::{Evolution, OnSchemaChange, conform, stored_rows};
 use crate::table::{TableVersion, find_field};
 
 impl Attempt {
@@ -23,7 +23,7 @@ impl Attempt {
         key: &[String],
     ) -> Result<(Comparison, Evolution, Vec<String>)> {
         let selected = rows.schema().clone();
-        let evolution = reconcile(
+        let evolution = self.reconcile(
             table.schema(),
             selected.as_arrow(),
             OnSchemaChange::AppendNewColumns,

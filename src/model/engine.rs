@@ -239,6 +239,8 @@ impl Engine {
                 Materialization::Incremental(_) | Materialization::Auto => !options.full_refresh,
                 _ => false,
             };
+            let retry = (base.scope.types.memory.as_mut())
+                .map(|it| it.retry.insert(Arc::default()).clone());
             let place = Place {
                 is_first: true,
                 is_last: true,
@@ -251,7 +253,13 @@ impl Engine {
                 attempt.between_hooks(place.clone(), change)
             };
             let scope = || self.scope(&options.meter);
-            let ((), mut outcome) = commit(&base.transaction, scope, stage).await?;
+            let ((), mut outcome) = loop {
+                match commit(&base.transaction, scope, stage).await {
+                    // The attempt has learnt how to read its files.
+                    Err(_) if retry.as_ref().is_some_and(|it| it.take()) => {}
+                    committed => break committed?,
+                }
+            };
             match &model.materialization {
                 Materialization::Auto if outcome.version.is_none() => {
                     let table = base.table().await?;
@@ -398,8 +406,9 @@ impl Engine {
         Ok(Attempt {
             transaction: Transaction::new(Some((name.clone(), model.clone())), options.trial),
             model: model.clone(),
+            scope: (self.scope(&options.meter)).remembering(model.type_memory(&name, options)),
+            untyped: Arc::default(),
             name,
-            scope: self.scope(&options.meter),
             allow_deletes: options.allow_deletes,
         })
     }

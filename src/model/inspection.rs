@@ -389,8 +389,12 @@ impl Inspection {
                 staged: Arc::new(staged),
             };
             let files = Arc::new(table.files().read_as(evolution.schema.clone(), false));
+            let rewrite = match evolution.rewrite {
+                true => Rewrite::All,
+                false => Rewrite::AsNeeded,
+            };
             let proposal = attempt
-                .apply(writer, &files, change, Rewrite::AsNeeded, Action::Repaired)
+                .apply(writer, &files, change, rewrite, Action::Repaired)
                 .await?;
             // It has no hooks, but passes the same checks and tests as a run.
             let place = Place {

@@ -14,6 +14,7 @@ mod dry_run;
 mod engine;
 mod expiry;
 mod export;
+mod file_types;
 mod fold;
 mod hooks;
 mod inspection;

@@ -12,7 +12,7 @@ use super::{Action, ModelContext};
 use crate::catalog::ColumnInfo;
 use crate::error::{Error, Result};
 use crate::figures::Figures;
-use crate::strategy::{Increment, Merge, OnSchemaChange, Strategy, conform, reconcile};
+use crate::strategy::{Increment, Merge, OnSchemaChange, Strategy, conform};
 use crate::table::{NewSchema, TableVersion, check_distinct_names, find_field};
 use crate::write::Rewrite;
 
@@ -44,7 +44,7 @@ impl Attempt {
             let (selected, mode) = (rows.schema().fields().clone(), self.model.on_schema_change);
             check_distinct_names(&selected)?;
             let keeps_missing = script.guard.is_none() || strategy.keeps_missing_columns();
-            let next = reconcile(
+            let next = self.reconcile(
                 stored.schema(),
                 rows.schema().as_arrow(),
                 mode,

@@ -102,6 +102,12 @@ impl Origin {
         }
     }
 
+    /// The scanned column that it is, if no expression lies between.
+    pub fn unchanged(&self) -> Option<&(TableReference, String)> {
+        let only = self.sources.first().filter(|_| self.sources.len() == 1);
+        only.filter(|(_, name)| xxh3_64(name.as_bytes()) == self.signature)
+    }
+
     /// Of a value that may come from any of `parts`.
     fn blend(parts: impl IntoIterator<Item = Self>) -> Self {
         let mut all = Self::default();

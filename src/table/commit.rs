@@ -237,6 +237,12 @@ impl Staged {
         Ok(())
     }
 
+    /// Changes or drops a setting that lasts until the table is rebuilt.
+    pub fn repin(&mut self, setting: &str, value: Option<String>) -> Result<()> {
+        (self.metadata.configuration).remove(&format!("{PINNED}{setting}"));
+        self.pin(setting, value)
+    }
+
     /// Records what logic the rows come from. That alone is no reason to commit.
     pub fn set_logic(&mut self, logic: &str) {
         self.metadata

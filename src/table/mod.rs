@@ -33,7 +33,7 @@ pub(crate) use scan::{
 };
 #[cfg(feature = "cluster")]
 pub(crate) use scan::{PlannedScan, PortableScan};
-pub(crate) use source::{ParquetFile, delta_table, parquet_files};
+pub(crate) use source::{ParquetColumns, ParquetFile, delta_table, parquet_files};
 pub(crate) use types::{check_distinct_names, find_field, stored_schema, stored_type, type_name};
 pub(crate) use vacuum::Vacuum;
 pub use vacuum::{VacuumOptions, Vacuumed};

@@ -6,7 +6,7 @@ use datafusion::arrow::datatypes::{DataType, Field, Fields, Schema, TimeUnit};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::type_coercion::binary::binary_numeric_coercion;
 
-use super::scan::{DataFile, FileSet, FileTable, load_footers};
+use super::scan::{DataFile, FileSet, load_footers};
 use super::types::find_field;
 use super::version::TableVersion;
 use crate::error::{Error, Result};
@@ -21,6 +21,17 @@ pub(crate) struct ParquetFile {
     pub constants: Vec<ScalarValue>,
 }
 
+/// Which columns a set of files has.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum ParquetColumns {
+    /// Those of the first file, which all others must have too, as in DuckDB.
+    OfFirst,
+    /// Those of any file. All must have the columns that the first shares with the oldest, which is at this position.
+    Growing(usize),
+    /// Those of any file.
+    ByName,
+}
+
 /// The latest version of the Delta table at `location`, if there is one.
 pub(crate) async fn delta_table(
     location: &Location,
@@ -31,15 +42,14 @@ pub(crate) async fn delta_table(
 
 /// `files` as one table, with the columns `constants` after their own.
 ///
-/// As in DuckDB, the first file names the columns, and the others must have them too, unless
-/// `union_by_name` is set. Unlike there, a column takes the widest of its types, so that a later
-/// file's values are not rounded to fit the first.
+/// Unlike in DuckDB, a column takes the widest of its types, so that a later file's values are not
+/// rounded to fit the first.
 pub(crate) async fn parquet_files(
     files: Vec<ParquetFile>,
     constants: Vec<Field>,
-    union_by_name: bool,
+    wanted: ParquetColumns,
     meter: &Arc<Meter>,
-) -> Result<FileTable> {
+) -> Result<FileSet> {
     let open = |file: ParquetFile| {
         Arc::new(DataFile::new(
             file.location.metered(meter),
@@ -49,7 +59,15 @@ pub(crate) async fn parquet_files(
     };
     let files: Vec<_> = files.into_iter().map(open).collect();
     let mut columns = Fields::empty();
-    for (position, (file, footer)) in files.iter().zip(load_footers(&files).await?).enumerate() {
+    let footers = load_footers(&files).await?;
+    let is_required = |name: &str| match wanted {
+        ParquetColumns::OfFirst => true,
+        ParquetColumns::Growing(oldest) => [0, oldest]
+            .iter()
+            .all(|&at| footers[at].position(name).is_some()),
+        ParquetColumns::ByName => false,
+    };
+    for (position, (file, footer)) in files.iter().zip(&footers).enumerate() {
         let own = footer.columns();
         if own == columns {
             continue;
@@ -58,7 +76,7 @@ pub(crate) async fn parquet_files(
         for column in &columns {
             merged.push(match find_field(&own, column.name()) {
                 Some((_, other)) => Field::new(column.name(), wider(column.data_type(), other.data_type()), true),
-                None if union_by_name => column.as_ref().clone(),
+                None if !is_required(column.name()) => column.as_ref().clone(),
                 None => {
                     return Err(Error::file(&file.location, format!(
                         "lacks the column \"{}\", which {} has; to read it as NULL, use read_parquet(..., union_by_name = true)",
@@ -71,7 +89,7 @@ pub(crate) async fn parquet_files(
             .iter()
             .filter(|field| find_field(&columns, field.name()).is_none())
         {
-            if union_by_name || position == 0 {
+            if wanted != ParquetColumns::OfFirst || position == 0 {
                 merged.push(added.as_ref().clone());
             } else {
                 meter.warn(format!(
@@ -92,15 +110,14 @@ pub(crate) async fn parquet_files(
         .filter(|field| find_field(&columns, field.name()).is_none());
     let schema = Arc::new(Schema::new(own.chain(added).cloned().collect::<Fields>()));
     let constants = constants.iter().map(|field| field.name().clone()).collect();
-    let files = FileSet {
+    Ok(FileSet {
         schema,
         logged_schema: None,
         constants,
         files,
         use_key_indexes: false,
         meter: meter.clone(),
-    };
-    Ok(FileTable::new(Arc::new(files)))
+    })
 }
 
 /// A type for values of both. Reading still refuses any value that it would change.

@@ -1,6 +1,8 @@
 //! Source files as users save them: the right values, or a message that names the cause.
 
 mod csv;
+mod folders;
+mod remembered;
 
 use std::fs;
 

@@ -6,8 +6,10 @@ use datafusion::arrow::datatypes::DataType;
 use regex::Regex;
 
 use super::reading::{self, Pattern, Reading, Spelling, quoted};
+use super::typing::Widening;
 use crate::error::{Error, Result};
 use crate::storage::Meter;
+use crate::table::type_name;
 
 /// How many values decide whether a text column looks as if it was meant to be typed.
 const LOOKS: usize = 100;
@@ -55,10 +57,20 @@ pub(super) struct Place<'a> {
 }
 
 #[derive(Debug, Clone)]
-struct Witness {
-    file: String,
-    line: u64,
-    value: String,
+pub(super) struct Witness {
+    pub file: String,
+    pub line: u64,
+    pub value: String,
+}
+
+impl Witness {
+    fn new(value: &str, place: Place<'_>) -> Self {
+        Self {
+            file: place.file.to_owned(),
+            line: place.line,
+            value: value.to_owned(),
+        }
+    }
 }
 
 #[derive(Debug, Clone, Default)]
@@ -74,6 +86,15 @@ pub(super) struct Guess {
     truths: [bool; 2],
     looks: usize,
     typed_looks: usize,
+    /// More readings that all values allow, but that only a remembered type can choose.
+    spare: Vec<Reading>,
+    has_values: bool,
+    /// How the column is read if it has no value, other than as text.
+    blank: Option<Reading>,
+    /// The readings that are ruled out, each with the value that did so.
+    struck: Vec<(Reading, Witness)>,
+    /// The [name](name_of) of the reading that earlier files had.
+    remembered: Option<String>,
 }
 
 impl Guess {
@@ -94,15 +115,23 @@ impl Guess {
         Self {
             candidates,
             numeric: true,
+            spare: Vec::from_iter((!decimal_comma).then_some(Reading::Whole { padded: false })),
             ..Self::default()
         }
+    }
+
+    /// The same guess for a column that is text, unless another type is remembered.
+    pub(super) fn into_text(mut self) -> Self {
+        self.spare.append(&mut self.candidates);
+        self
     }
 
     /// For text that is known not to be a number, as a JSON string is.
     pub(super) fn temporal(spelling: &Spelling) -> Self {
         Self {
             candidates: temporal(spelling, false),
-            ..Self::default()
+            numeric: false,
+            ..Self::number(false).into_text()
         }
     }
 
@@ -113,6 +142,7 @@ impl Guess {
         candidates.push(Reading::BigInt);
         Self {
             candidates,
+            spare: vec![Reading::Whole { padded: true }],
             ..Self::default()
         }
     }
@@ -139,6 +169,7 @@ impl Guess {
     }
 
     pub(super) fn observe(&mut self, value: &str, place: Place<'_>) {
+        self.has_values = true;
         let value = value.trim();
         if value.is_empty() {
             return;
@@ -151,24 +182,96 @@ impl Guess {
                 is_like(&DATE_LIKE, value)
             });
         }
-        if self.candidates.is_empty() {
-            return;
-        }
-        self.candidates.retain(|reading| reading.fits(value));
-        if self.witness.is_none() || self.candidates.is_empty() {
-            self.witness = Some(Witness {
-                file: place.file.to_owned(),
-                line: place.line,
-                value: value.to_owned(),
-            });
+        let had_candidates = !self.candidates.is_empty();
+        let misfits = self.candidates.extract_if(.., |it| !it.fits(value));
+        let misfits = misfits.chain(self.spare.extract_if(.., |it| !it.fits(value)));
+        self.struck
+            .extend(misfits.map(|reading| (reading, Witness::new(value, place))));
+        if had_candidates && (self.witness.is_none() || self.candidates.is_empty()) {
+            self.witness = Some(Witness::new(value, place));
         }
         if self.candidates.first() == Some(&Reading::Boolean) {
             self.truths[usize::from(reading::boolean(value) == Some(true))] = true;
         }
     }
 
+    /// Once all values are observed, keeps the reading that earlier files had, which is called
+    /// `name`. If a value has ruled that out, keeps those that hold all which it held.
+    pub(super) fn remember(&mut self, name: &str) {
+        if self.declared.is_some() {
+            return;
+        }
+        // Whatever made it text was named when it was new.
+        (self.remembered, self.typed_looks) = (Some(name.to_owned()), 0);
+        let mut allowed = self.spare.iter().chain(&self.candidates);
+        if let Some(same) = allowed.find(|it| name_of(it) == name).cloned() {
+            self.candidates = vec![same];
+            return;
+        }
+        let rival = (self.misfit()).and_then(|(reading, _)| Some(swapped(reading.pattern()?)));
+        let wider: &[&str] = match type_in(name) {
+            "bigint" => &["decimal(38,0)", "double"],
+            "decimal(38,0)" => &["double"],
+            "date" => &["timestamp", "timestamptz"],
+            "timestamp" => &["timestamptz"],
+            _ => &[],
+        };
+        self.candidates.append(&mut self.spare);
+        self.candidates.retain(|reading| {
+            let own = type_name(&reading.data_type());
+            (own == type_in(name) || wider.contains(&own.as_str()))
+                && (reading.pattern()).is_none_or(|it| Some(&it.text) != rival.as_ref())
+        });
+    }
+
+    /// The remembered reading and the value that ruled it out, if one did.
+    fn misfit(&self) -> Option<&(Reading, Witness)> {
+        let name = self.remembered.as_ref()?;
+        self.struck.iter().rfind(|(it, _)| name_of(it) == *name)
+    }
+
+    /// Why the values at `path` in `column` do not have the remembered type, if they do not.
+    pub(super) fn widening(&self, column: &str, path: &str) -> Option<Widening> {
+        let (from, to) = (self.remembered.as_ref()?, self.narrowest().data_type());
+        let witness = self.misfit().map(|it| &it.1).or(self.witness.as_ref())?;
+        (type_name(&to) != type_in(from)).then(|| Widening {
+            column: column.to_owned(),
+            path: path.to_owned(),
+            from: from.clone(),
+            to,
+            witness: witness.clone(),
+        })
+    }
+
+    /// Whether its type is neither declared nor remembered.
+    pub(super) fn is_free(&self) -> bool {
+        self.declared.is_none() && self.remembered.is_none()
+    }
+
+    /// Whether no value has been observed.
+    pub(super) fn is_blank(&self) -> bool {
+        !self.has_values
+    }
+
+    /// Has a column with no value be of `data_type`, and any value in it an error.
+    pub(super) fn expect_no_value(&mut self, data_type: DataType) {
+        self.blank = Some(Reading::Blank(data_type));
+    }
+
+    /// The name of its reading, if later files are to be held to it.
+    pub(super) fn to_remember(&self) -> Option<String> {
+        let is_known = match &self.declared {
+            Some(declared) => *declared == Reading::Text,
+            None => self.remembered.is_some() || !self.is_blank(),
+        };
+        is_known.then(|| name_of(&self.narrowest()))
+    }
+
     /// The narrowest reading left, or text.
     pub(super) fn narrowest(&self) -> Reading {
+        if self.remembered.is_some() {
+            return self.candidates.first().cloned().unwrap_or(Reading::Text);
+        }
         let left = self.witness.as_ref().zip(self.candidates.first());
         match left {
             // A column of nothing but `F` or `NO` is more likely a sex or a country.
@@ -178,7 +281,7 @@ impl Guess {
                 Reading::Text
             }
             Some((_, reading)) => reading.clone(),
-            None => self.declared.clone().unwrap_or(Reading::Text),
+            None => (self.declared.clone().or(self.blank.clone())).unwrap_or(Reading::Text),
         }
     }
 
@@ -186,9 +289,7 @@ impl Guess {
     pub(super) fn rival_patterns(&self) -> Option<[&Pattern; 2]> {
         self.witness.as_ref()?;
         let one = self.candidates.first()?.pattern()?;
-        let swapped = (one.text.replace("%d", "\0"))
-            .replace("%m", "%d")
-            .replace('\0', "%m");
+        let swapped = swapped(one);
         let mut patterns = self.candidates.iter().filter_map(Reading::pattern);
         let other = patterns.find(|pattern| pattern.text == swapped)?;
         (DATE_PATTERNS.contains(one) && DATE_PATTERNS.contains(other)).then_some([one, other])
@@ -230,6 +331,28 @@ impl Guess {
         }
         Ok(reading)
     }
+}
+
+/// The pattern's text with the day and the month in each other's place.
+fn swapped(pattern: &Pattern) -> String {
+    (pattern.text.replace("%d", "\0"))
+        .replace("%m", "%d")
+        .replace('\0', "%m")
+}
+
+/// A reading's type in SQL, followed by its pattern if it has one.
+fn name_of(reading: &Reading) -> String {
+    let name = type_name(&reading.data_type());
+    match reading.pattern() {
+        Some(pattern) => format!("{name} {}", pattern.text),
+        None => name,
+    }
+}
+
+/// The type in a reading's [name](name_of).
+fn type_in(name: &str) -> &str {
+    name.split_once(' ')
+        .map_or(name, |(data_type, _)| data_type)
 }
 
 /// Dates, then timestamps without and with a zone, in the user's spelling or else the usual ones.

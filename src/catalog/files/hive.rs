@@ -6,6 +6,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, StringViewArray};
 use datafusion::arrow::datatypes::{Field, Schema};
 use datafusion::common::ScalarValue;
+use itertools::Itertools;
 use percent_encoding::percent_decode_str;
 
 use super::guess::{Guess, Place};
@@ -13,22 +14,79 @@ use super::listing::SourceFile;
 use super::options::Options;
 use super::reading::quoted;
 use super::same_name;
+use super::typing::{Part, Typing};
 use crate::error::{Error, Result};
 use crate::storage::Meter;
 
 /// One row for each file.
 #[derive(Debug)]
-pub(super) struct Constants(pub RecordBatch);
+pub(super) struct Constants {
+    pub values: RecordBatch,
+    pub gaps: Vec<Gap>,
+}
+
+/// A key for which some files have a folder, and others have none.
+#[derive(Debug)]
+pub(super) struct Gap {
+    pub key: String,
+    /// The first of the others.
+    file: String,
+    files: usize,
+}
+
+/// Which of a source's files hold some column themselves.
+#[derive(Clone, Copy)]
+pub(super) enum Held {
+    ByNone,
+    BySome,
+    ByAll,
+}
+
+impl Gap {
+    fn cause(&self) -> String {
+        let key = &self.key;
+        match self.files {
+            1 => format!("lies in no `{key}=` folder as other files do"),
+            all => format!("is one of {all} files that lie in no `{key}=` folder as others do"),
+        }
+    }
+
+    fn error(&self, way_out: &str) -> Error {
+        Error::file(&self.file, format!("{}; {way_out}", self.cause()))
+    }
+}
 
 impl Constants {
-    pub(super) fn of(files: &[SourceFile], options: &Options, meter: &Meter) -> Result<Self> {
+    pub(super) fn of(files: &[SourceFile], options: &Options, typing: &mut Typing) -> Result<Self> {
+        let mut gaps: Vec<Gap> = Vec::new();
         let mut columns: Vec<(String, ArrayRef)> = Vec::new();
         if let Some(name) = &options.filename {
             let names = StringViewArray::from_iter_values(files.iter().map(|file| &file.name));
             columns.push((name.clone(), Arc::new(names)));
         }
         if options.hive_partitioning != Some(false) {
-            columns.extend(partition_columns(files, options, meter)?);
+            let folders: Vec<_> = files.iter().map(|file| partition_of(&file.name)).collect();
+            let mut keys = BTreeMap::new();
+            for (key, (name, _)) in folders.iter().flatten() {
+                keys.entry(key.as_str()).or_insert(name.as_str());
+            }
+            let mut values = Vec::new();
+            for (key, name) in keys {
+                let mut lacking = folders.iter().positions(|it| !it.contains_key(key));
+                gaps.extend(lacking.next().map(|first| Gap {
+                    key: name.to_owned(),
+                    file: files[first].name.clone(),
+                    files: 1 + lacking.count(),
+                }));
+                let each = folders.iter().map(|it| it.get(key)?.1.as_deref());
+                values.push((name, each.collect()));
+            }
+            if let Some(gap) = gaps.first().filter(|_| options.hive_partitioning.is_some()) {
+                return Err(gap.error(
+                    "move it, or leave out hive_partitioning=true to read the key as NULL",
+                ));
+            }
+            columns.extend(typed(values, files, options, typing)?);
         }
         let is_known = |key: &str| columns.iter().any(|(name, _)| same_name(name, key));
         if let Some((key, _)) = options.hive_types.iter().find(|(key, _)| !is_known(key)) {
@@ -41,15 +99,38 @@ impl Constants {
             .map(|(name, array)| (Field::new(name, array.data_type().clone(), true), array))
             .unzip();
         let rows = RecordBatchOptions::new().with_row_count(Some(files.len()));
-        Ok(Self(RecordBatch::try_new_with_options(
-            Arc::new(Schema::new(fields)),
-            arrays,
-            &rows,
-        )?))
+        let schema = Arc::new(Schema::new(fields));
+        let values = RecordBatch::try_new_with_options(schema, arrays, &rows)?;
+        Ok(Self { values, gaps })
+    }
+
+    /// Decides what a file gives for a key that it has no folder for, by how the key of each
+    /// [gap](Self::gaps) is `held`. A NULL must not take the place of the file's own values.
+    pub(super) fn close_gaps(&mut self, held: &[Held], meter: &Meter) -> Result<()> {
+        for (gap, held) in std::mem::take(&mut self.gaps).into_iter().zip(held) {
+            let Gap { key, file, .. } = &gap;
+            match held {
+                Held::ByNone => meter.warn(format!(
+                    "{file}: {}, so its rows have NULL for `{key}`; move it, or set hive_partitioning=false to ignore folders",
+                    gap.cause()
+                )),
+                Held::BySome => {
+                    return Err(gap.error(&format!(
+                        "`{key}` is also a column inside some files, so move the file into such a folder, \
+                         or set hive_partitioning=false to read only the files' own column"
+                    )));
+                }
+                Held::ByAll => {
+                    let column = self.values.schema().index_of(key)?;
+                    self.values.remove_column(column);
+                }
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn fields(&self) -> Vec<Field> {
-        self.0
+        self.values
             .schema()
             .fields()
             .iter()
@@ -59,69 +140,57 @@ impl Constants {
 
     pub(super) fn rows(&self) -> Result<Vec<Vec<ScalarValue>>> {
         let row = |file| {
-            self.0
+            self.values
                 .columns()
                 .iter()
                 .map(|column| Ok(ScalarValue::try_from_array(column, file)?))
                 .collect()
         };
-        (0..self.0.num_rows()).map(row).collect()
+        (0..self.values.num_rows()).map(row).collect()
     }
 }
 
-fn partition_columns(
+/// The folders' values, which are given by key and file, in their types.
+fn typed(
+    keys: Vec<(&str, StringViewArray)>,
     files: &[SourceFile],
     options: &Options,
-    meter: &Meter,
+    typing: &mut Typing,
 ) -> Result<Vec<(String, ArrayRef)>> {
-    let folders: Vec<_> = files.iter().map(|file| partition_of(&file.name)).collect();
-    let Some(first) = folders.first() else {
-        return Ok(vec![]);
-    };
-    if let Some(odd) = folders
-        .iter()
-        .position(|folder| !folder.keys().eq(first.keys()))
-    {
-        let cause = format!("its key=value folders are not those of {}", files[0].name);
-        if options.hive_partitioning == Some(true) {
-            return Err(Error::file(&files[odd].name, cause));
-        }
-        meter.warn(format!(
-            "{}: {cause}, so folders give no columns; hive_partitioning=false says so",
-            files[odd].name
-        ));
-        return Ok(vec![]);
+    if keys.is_empty() {
+        return Ok(Vec::new());
     }
-    let column = |(key, (name, _)): (&String, &(String, _))| {
-        let values: StringViewArray = folders
-            .iter()
-            .map(|folder| folder.get(key).and_then(|(_, v)| v.as_deref()))
-            .collect();
-        let reading = match options
-            .hive_types
-            .iter()
-            .find(|(declared, _)| same_name(declared, name))
-        {
-            Some((_, data_type)) => Guess::declared(data_type, &options.spelling).narrowest(),
-            None => {
-                let mut guess = Guess::partition();
-                values
-                    .iter()
-                    .flatten()
-                    .for_each(|value| guess.observe(value, Place { file: "", line: 0 }));
-                guess.narrowest()
+    let guess = |(name, values): &(&str, StringViewArray)| {
+        let mut declared = options.hive_types.iter();
+        if let Some((_, data_type)) = declared.find(|(key, _)| same_name(key, name)) {
+            return (
+                name.to_string(),
+                Guess::declared(data_type, &options.spelling),
+            );
+        }
+        let mut guess = Guess::partition();
+        for (value, SourceFile { name: file, .. }) in values.iter().zip(files) {
+            if let Some(value) = value {
+                guess.observe(value, Place { file, line: 0 });
             }
-        };
-        let array = reading.convert(&values).map_err(|row| {
+        }
+        (name.to_string(), guess)
+    };
+    let mut guesses = keys.iter().map(guess).collect_vec();
+    let names = keys.iter().map(|(name, _)| *name).collect_vec();
+    let before = typing.recall(Part::Folders, &names);
+    typing.apply(Part::Folders, &before, &mut guesses);
+    let column = |((name, guess), (_, values)): ((String, Guess), &(&str, StringViewArray))| {
+        let array = guess.narrowest().convert(values).map_err(|row| {
             let cause = format!(
                 "{} does not fit the type that hive_types gives to `{name}`",
                 quoted(values.value(row))
             );
             Error::file(&files[row].name, cause)
         })?;
-        Ok((name.clone(), array))
+        Ok((name, array))
     };
-    first.iter().map(column).collect()
+    guesses.into_iter().zip(&keys).map(column).collect()
 }
 
 /// The `key=value` folders of a path, by key in lower case, which is DuckDB's order of columns.

@@ -9,10 +9,12 @@ use std::path::Path;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use globset::{GlobBuilder, GlobMatcher};
+use itertools::Itertools;
 use object_store::path::{Path as StorePath, PathPart};
 use object_store::{ObjectMeta, ObjectStoreExt};
 
 use super::format::Format;
+use super::links;
 use crate::catalog::Catalog;
 use crate::catalog::input::Stamp;
 use crate::error::{Error, Result};
@@ -26,7 +28,14 @@ pub(super) struct SourceFile {
     pub name: String,
     pub location: Location,
     pub size: u64,
+    /// When it was written, in milliseconds since 1970.
+    pub modified: i64,
     pub stamp: Stamp,
+}
+
+/// The position of the file that was written first. Of several, the first in order.
+pub(super) fn oldest<'a>(files: impl Iterator<Item = &'a SourceFile>) -> usize {
+    (files.position_min_by_key(|file| file.modified)).unwrap_or_default()
 }
 
 pub(super) fn is_glob(path: &str) -> bool {
@@ -44,6 +53,7 @@ pub(super) async fn single_file(path: &str, catalog: &Catalog) -> Result<Option<
         name: path.to_owned(),
         location,
         size: meta.size,
+        modified: meta.last_modified.timestamp_millis(),
         stamp: Stamp::new(path, &meta),
     }))
 }
@@ -84,6 +94,7 @@ pub(super) async fn matches(
             stamp: Stamp::new(&name_of(&path), &meta),
             location: root.at(path),
             size: meta.size,
+            modified: meta.last_modified.timestamp_millis(),
         })
         .collect();
 
@@ -220,6 +231,7 @@ async fn visit(
     let is_last = at + 1 == segments.len();
     if let Segment::Name(name) = &segments[at] {
         let path = folder.join(name.clone());
+        links::check(&root.at(path.clone()))?;
         return Ok(if is_last {
             (head(&root.at(path)).await?.into_iter().collect(), vec![])
         } else {
@@ -247,7 +259,10 @@ async fn visit(
         .take_while(|s| matches!(s, Segment::Descend))
         .count();
     let (mut files, mut next) = (Vec::new(), Vec::new());
-    for at in at..segments.len().min(at + descents + 1) {
+    let served = at..segments.len().min(at + descents + 1);
+    let is_wanted = |name: &str| served.clone().any(|at| may_be_data(&segments[at..], name));
+    links::check_in(&root.at(folder.clone()), is_wanted).await?;
+    for at in served {
         let is_last = at + 1 == segments.len();
         if is_last {
             files.extend(
@@ -272,6 +287,19 @@ async fn visit(
         }
     }
     Ok((files, next))
+}
+
+/// Whether a link called `name` would give rows under the first of `segments`, as a file or as a folder.
+fn may_be_data(segments: &[Segment], name: &str) -> bool {
+    let may_be_folder = !name.contains('.') || name.contains('=');
+    let is_data = Format::of_name(name).is_some();
+    segments[0].admits(name)
+        && match segments {
+            [Segment::Descend] => is_data || may_be_folder,
+            [Segment::Wildcard(text, _)] if text.ends_with('*') => is_data || may_be_folder,
+            [_] => true,
+            _ => may_be_folder,
+        }
 }
 
 /// The files under a folder of an object store, without the empty objects that mark folders.

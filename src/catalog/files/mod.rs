@@ -10,28 +10,31 @@ mod guess;
 mod hive;
 mod input;
 mod json;
+mod links;
 mod listing;
 mod options;
 mod reading;
 mod scan;
 pub(crate) mod seed;
+mod typing;
 
 use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
 
 use self::format::Format;
-use self::hive::Constants;
+use self::hive::{Constants, Held};
 use self::input::TextFile;
 use self::listing::SourceFile;
 use self::options::Options;
 use self::scan::{TextFormat, TextTable};
+pub(crate) use self::typing::{Blank, Retry, SourceTypes, Typing};
 use super::Catalog;
 use super::input::{Contents, Stamp};
 use crate::error::{Error, Result};
 use crate::sql::Literal;
 use crate::storage::{Meter, Stores};
-use crate::table::{self, FileTable, ParquetFile, TableVersion};
+use crate::table::{self, FileTable, ParquetColumns, ParquetFile, TableVersion};
 
 /// The table to scan, and what it consists of.
 pub(super) type Opened = (Arc<dyn TableProvider>, Contents);
@@ -42,6 +45,7 @@ pub(super) async fn open(
     paths: &[String],
     options: &[(String, Literal)],
     catalog: &Catalog,
+    typing: &mut Typing,
     meter: &Arc<Meter>,
 ) -> Result<Opened> {
     // An unset variable would otherwise stand for every file of the project.
@@ -75,11 +79,11 @@ pub(super) async fn open(
         _ => Format::of_files(files.iter().map(|file| file.name.as_str()))?,
     };
     let options = Options::parse(format, options)?;
-    let constants = Constants::of(&files, &options, meter)?;
+    let constants = Constants::of(&files, &options, typing)?;
     match format {
-        Format::Parquet => open_parquet(files, constants, &options, meter).await,
-        Format::Csv => open_text::<csv::Csv>(files, constants, options, meter).await,
-        Format::Json => open_text::<json::Json>(files, constants, options, meter).await,
+        Format::Parquet => open_parquet(files, constants, &options, typing, meter).await,
+        Format::Csv => open_text::<csv::Csv>(files, constants, options, typing, meter).await,
+        Format::Json => open_text::<json::Json>(files, constants, options, typing, meter).await,
     }
 }
 
@@ -128,22 +132,53 @@ fn stamps(files: &[SourceFile]) -> Arc<Vec<Stamp>> {
 
 async fn open_parquet(
     files: Vec<SourceFile>,
-    constants: Constants,
+    mut constants: Constants,
     options: &Options,
+    typing: &mut Typing,
     meter: &Arc<Meter>,
 ) -> Result<Opened> {
     let stamps = stamps(&files);
-    let files = files
-        .into_iter()
-        .zip(constants.rows()?)
-        .map(|(file, constants)| ParquetFile {
-            location: file.location,
+    let columns = match (options.union_by_name, typing.is_remembered()) {
+        (true, _) => ParquetColumns::ByName,
+        (false, true) => ParquetColumns::Growing(listing::oldest(files.iter())),
+        (false, false) => ParquetColumns::OfFirst,
+    };
+    let with = |constants: &Constants| -> Result<Vec<ParquetFile>> {
+        let files = files.iter().zip(constants.rows()?);
+        let files = files.map(|(file, constants)| ParquetFile {
+            location: file.location.clone(),
             size: file.size,
             constants,
-        })
-        .collect();
-    let table =
-        table::parquet_files(files, constants.fields(), options.union_by_name, meter).await?;
+        });
+        Ok(files.collect())
+    };
+    if !constants.gaps.is_empty() {
+        let all = table::parquet_files(
+            with(&constants)?,
+            constants.fields(),
+            ParquetColumns::ByName,
+            meter,
+        )
+        .await?;
+        let mut held = Vec::new();
+        for gap in &constants.gaps {
+            held.push(match all.count_holding(&gap.key).await? {
+                0 => Held::ByNone,
+                some if some < files.len() => Held::BySome,
+                _ => Held::ByAll,
+            });
+        }
+        constants.close_gaps(&held, meter)?;
+    }
+    let files = table::parquet_files(with(&constants)?, constants.fields(), columns, meter).await?;
+    // A writer that guesses types, such as pandas, gives this one to a column with no value.
+    let blank = files
+        .schema
+        .fields()
+        .iter()
+        .filter(|it| it.data_type().is_null());
+    typing.untyped.extend(blank.map(|it| it.name().clone()));
+    let table = FileTable::new(Arc::new(files));
     let all = Arc::new(table.clone());
     let subset = move |files: &[usize]| Arc::new(table.clone().of_files(files)) as _;
     Ok((all, Contents::Files(stamps, Arc::new(subset))))
@@ -153,6 +188,7 @@ async fn open_text<F: TextFormat>(
     files: Vec<SourceFile>,
     constants: Constants,
     options: Options,
+    typing: &mut Typing,
     meter: &Arc<Meter>,
 ) -> Result<Opened> {
     let stamps = stamps(&files);
@@ -160,10 +196,13 @@ async fn open_text<F: TextFormat>(
         .into_iter()
         .map(|file| TextFile::new(file, options.compression, meter))
         .collect();
-    let meter = Arc::clone(meter);
-    let table =
-        tokio::task::spawn_blocking(move || TextTable::<F>::new(files, constants, options, &meter));
-    let table = Arc::new(table.await.map_err(Error::external)??);
+    let (meter, mut own) = (Arc::clone(meter), std::mem::take(typing));
+    let sampled = tokio::task::spawn_blocking(move || {
+        TextTable::<F>::new(files, constants, options, &mut own, &meter).map(|table| (table, own))
+    });
+    let (table, own) = sampled.await.map_err(Error::external)??;
+    *typing = own;
+    let table = Arc::new(table);
     let all = table.clone();
     let subset = move |files: &[usize]| Arc::new(table.of_files(files)) as _;
     Ok((all, Contents::Files(stamps, Arc::new(subset))))

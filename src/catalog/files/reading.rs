@@ -10,7 +10,7 @@ use chrono::format::{Item, Parsed, StrftimeItems};
 use chrono::{Datelike, NaiveDate, NaiveTime, Timelike};
 use datafusion::arrow::array::{
     Array, ArrayRef, BooleanArray, Date32Array, Decimal128Array, Float64Array, Int64Array,
-    LargeStringArray, StringViewArray, TimestampMicrosecondArray,
+    LargeStringArray, StringViewArray, TimestampMicrosecondArray, new_null_array,
 };
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Date32Type, TimeUnit};
@@ -39,6 +39,12 @@ pub(super) enum Reading {
     Text,
     Boolean,
     BigInt,
+    /// A column that is known to be bigint, in which `5.0` is 5. If `padded`, so is `05`.
+    Whole {
+        padded: bool,
+    },
+    /// A column of this type, in which the sample had no value and the scan allows none.
+    Blank(DataType),
     /// Integers beyond bigint, as `decimal(38, 0)`.
     HugeInt,
     Double {
@@ -68,7 +74,8 @@ impl Reading {
         match self {
             Self::Text => DataType::Utf8View,
             Self::Boolean => DataType::Boolean,
-            Self::BigInt => DataType::Int64,
+            Self::BigInt | Self::Whole { .. } => DataType::Int64,
+            Self::Blank(data_type) => data_type.clone(),
             Self::HugeInt => DataType::Decimal128(HUGE_DIGITS, 0),
             Self::Double { .. } => DataType::Float64,
             Self::Date(_) => DataType::Date32,
@@ -92,6 +99,8 @@ impl Reading {
             Self::Text | Self::Cast { .. } => true,
             Self::Boolean => boolean(value).is_some(),
             Self::BigInt => integer::<i64>(value).is_some(),
+            Self::Whole { padded } => whole(value, *padded).is_some(),
+            Self::Blank(_) => false,
             Self::HugeInt => huge_integer(value).is_some(),
             Self::Double { decimal_comma } => double(value, *decimal_comma).is_some(),
             Self::Date(pattern) => pattern.days(value).is_some(),
@@ -115,6 +124,13 @@ impl Reading {
             Self::Text => return Ok(Arc::new(texts.clone())),
             Self::Boolean => Arc::new(values().map(|v| boolean(v?)).collect::<BooleanArray>()),
             Self::BigInt => Arc::new(values().map(|v| integer(v?)).collect::<Int64Array>()),
+            Self::Whole { padded } => {
+                Arc::new(values().map(|v| whole(v?, *padded)).collect::<Int64Array>())
+            }
+            Self::Blank(data_type) => {
+                let first = texts.iter().position(|text| text.is_some());
+                return first.map_or_else(|| Ok(new_null_array(data_type, texts.len())), Err);
+            }
             Self::HugeInt => {
                 let numbers: Decimal128Array = values().map(|v| huge_integer(v?)).collect();
                 Arc::new(numbers.with_data_type(self.data_type()))
@@ -162,7 +178,8 @@ impl Reading {
         let kind = match self {
             Self::Text => "text".into(),
             Self::Boolean => "a boolean".into(),
-            Self::BigInt => "a bigint".into(),
+            Self::BigInt | Self::Whole { .. } => "a bigint".into(),
+            Self::Blank(_) => "NULL, which is all that the sample had".into(),
             Self::HugeInt => "an integer of up to 38 digits".into(),
             Self::Double { .. } => "a double".into(),
             Self::Date(pattern) => format!("a date like {}", pattern.text),
@@ -205,6 +222,13 @@ pub(super) fn is_code(value: &str) -> bool {
 
 fn integer<T: std::str::FromStr>(value: &str) -> Option<T> {
     value.parse().ok().filter(|_| !is_code(value))
+}
+
+fn whole(value: &str, padded: bool) -> Option<i64> {
+    let (digits, fraction) = value.split_once('.').unwrap_or((value, ""));
+    let is_plain = !is_code(digits) || padded && digits.starts_with('0');
+    let is_whole = fraction.bytes().all(|digit| digit == b'0');
+    digits.parse().ok().filter(|_| is_plain && is_whole)
 }
 
 fn huge_integer(value: &str) -> Option<i128> {

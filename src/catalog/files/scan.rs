@@ -15,11 +15,14 @@ use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
 use datafusion::physical_plan::streaming::PartitionStream;
+use itertools::Itertools;
 
-use super::hive::Constants;
+use super::hive::{Constants, Held};
 use super::input::TextFile;
+use super::listing::oldest;
 use super::options::{Options, SampleSize};
 use super::same_name;
+use super::typing::{Retry, Typing};
 use crate::error::Result;
 use crate::storage::Meter;
 
@@ -36,9 +39,18 @@ pub(super) type Emit<'a> = dyn FnMut(Vec<ArrayRef>, usize) -> Result<ControlFlow
 /// A format whose columns are found by reading it. Its methods block.
 pub(super) trait TextFormat: Debug + Sized + Send + Sync + 'static {
     /// Settles the columns from the start of each of these files.
-    fn infer(files: &[&TextFile], sample: Sample, options: Options, meter: &Meter) -> Result<Self>;
+    fn infer(
+        files: &[&TextFile],
+        sample: Sample,
+        options: Options,
+        typing: &mut Typing,
+        meter: &Meter,
+    ) -> Result<Self>;
 
     fn fields(&self) -> Vec<Field>;
+
+    /// Whether a file that lacks this column is refused.
+    fn is_in_every_file(&self, column: usize) -> bool;
 
     /// Reads the columns at these positions of [`Self::fields`], in batches of up to `batch_size` rows.
     fn read(
@@ -55,6 +67,10 @@ pub(super) trait TextFormat: Debug + Sized + Send + Sync + 'static {
 pub(super) struct Sample {
     rows: u64,
     bytes: usize,
+    /// A column that this many of the first sampled files all have is one that every file must have.
+    pub founders: usize,
+    /// Whether some files are not sampled at all.
+    pub skips_files: bool,
 }
 
 impl Sample {
@@ -70,14 +86,27 @@ impl Sample {
     }
 }
 
-fn plan_sample<'a>(files: &'a [TextFile], options: &Options) -> (Vec<&'a TextFile>, Sample) {
-    let mut chosen: Vec<_> = files.iter().collect();
+fn plan_sample<'a>(
+    files: &'a [TextFile],
+    options: &Options,
+    typing: &Typing,
+) -> (Vec<&'a TextFile>, Sample) {
+    let (mut chosen, mut founders) = ((0..files.len()).collect_vec(), vec![0]);
     if !options.union_by_name
         && !matches!(options.sample_size, SampleSize::Everything)
         && files.len() > SAMPLE_FILES
     {
         chosen.drain(SAMPLE_FILES / 2..files.len() - SAMPLE_FILES / 2);
     }
+    // Names need not sort by time, and it is the latest deliveries that bring new columns and values.
+    if typing.is_remembered() {
+        let time = |file: &usize| files[*file].source.modified;
+        chosen.extend((0..files.len()).k_largest_by_key(SAMPLE_FILES / 2, time));
+        founders.push(oldest(files.iter().map(|file| &file.source)));
+        founders.dedup();
+    }
+    let chosen = founders.iter().copied().chain(chosen).unique();
+    let chosen = chosen.filter_map(|file| files.get(file)).collect_vec();
     let (rows, bytes) = match options.sample_size {
         SampleSize::Default => (
             u64::MAX,
@@ -86,7 +115,13 @@ fn plan_sample<'a>(files: &'a [TextFile], options: &Options) -> (Vec<&'a TextFil
         SampleSize::Rows(rows) => (rows, usize::MAX),
         SampleSize::Everything => (u64::MAX, usize::MAX),
     };
-    (chosen, Sample { rows, bytes })
+    let sample = Sample {
+        rows,
+        bytes,
+        founders: founders.len(),
+        skips_files: chosen.len() < files.len(),
+    };
+    (chosen, sample)
 }
 
 /// Where a column of the table comes from.
@@ -101,6 +136,8 @@ struct Source<F> {
     format: F,
     files: Vec<TextFile>,
     constants: RecordBatch,
+    /// Told of a failed scan, if some column allows no value because the sample had none.
+    retry: Option<Arc<Retry>>,
 }
 
 #[derive(Debug)]
@@ -116,13 +153,17 @@ impl<F: TextFormat> TextTable<F> {
     /// Samples the files. Blocks.
     pub(super) fn new(
         files: Vec<TextFile>,
-        constants: Constants,
-        options: Options,
+        mut constants: Constants,
+        mut options: Options,
+        typing: &mut Typing,
         meter: &Meter,
     ) -> Result<Self> {
-        let (chosen, sample) = plan_sample(&files, &options);
+        if typing.samples_everything() {
+            options.sample_size = SampleSize::Everything;
+        }
+        let (chosen, sample) = plan_sample(&files, &options, typing);
         let (filename, typed) = (options.filename.clone(), options.types.clone());
-        let format = F::infer(&chosen, sample, options, meter)?;
+        let format = F::infer(&chosen, sample, options, typing, meter)?;
         let mut fields = format.fields();
         if fields.is_empty() {
             return Err(files[0].error("holds no data, so its columns are unknown; state them with columns={'id': 'bigint'}"));
@@ -147,6 +188,16 @@ impl<F: TextFormat> TextTable<F> {
                 "has a column `{name}` of its own; name the added one with filename='source_file'"
             )));
         }
+        let held = constants
+            .gaps
+            .iter()
+            .map(|gap| match position(&fields, &gap.key) {
+                Some(column) if format.is_in_every_file(column) => Held::ByAll,
+                Some(_) => Held::BySome,
+                None => Held::ByNone,
+            });
+        let held = held.collect_vec();
+        constants.close_gaps(&held, meter)?;
         let mut origins: Vec<_> = (0..fields.len()).map(Origin::Content).collect();
         for (index, constant) in constants.fields().into_iter().enumerate() {
             // As in DuckDB, a Hive folder overrides a column of its name.
@@ -160,7 +211,8 @@ impl<F: TextFormat> TextTable<F> {
         let source = Arc::new(Source {
             format,
             files,
-            constants: constants.0,
+            constants: constants.values,
+            retry: typing.retry.clone().filter(|_| !typing.untyped.is_empty()),
         });
         Ok(Self {
             files: (0..source.files.len()).collect(),
@@ -319,7 +371,8 @@ impl<F: TextFormat> PartitionStream for Partition<F> {
                         Ok(sender
                             .blocking_send(Ok(batch))
                             .map_or(ControlFlow::Break(()), ControlFlow::Continue))
-                    })?;
+                    })
+                    .inspect_err(|_| source.retry.iter().for_each(|it| it.sample_everything()))?;
             }
             Ok(())
         });

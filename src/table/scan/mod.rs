@@ -19,6 +19,7 @@ mod logical_types;
 mod portable;
 mod provider;
 mod read;
+mod values;
 
 pub(crate) use cache::RowGroupCache;
 pub(crate) use coded::GroupByCodes;

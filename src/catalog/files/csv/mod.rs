@@ -14,17 +14,26 @@ use super::options::Options;
 use super::reading::Reading;
 use super::same_name;
 use super::scan::{Emit, Sample, TextFormat};
+use super::typing::{Part, Typing};
 use crate::error::Result;
 use crate::storage::Meter;
 
 #[derive(Debug)]
 pub(super) struct Csv {
     columns: Vec<(String, Reading)>,
+    /// Whether each column is one that every file must have.
+    required: Vec<bool>,
     options: Options,
 }
 
 impl TextFormat for Csv {
-    fn infer(files: &[&TextFile], sample: Sample, options: Options, meter: &Meter) -> Result<Self> {
+    fn infer(
+        files: &[&TextFile],
+        sample: Sample,
+        options: Options,
+        typing: &mut Typing,
+        meter: &Meter,
+    ) -> Result<Self> {
         let start = |name: &str, position| {
             let declared = options
                 .declared(name, position)
@@ -41,18 +50,27 @@ impl TextFormat for Csv {
             .enumerate()
             .map(|(at, (name, _))| start(name, at))
             .collect();
-        for file in files {
+        let mut required = vec![!options.union_by_name; guesses.len()];
+        let grows = typing.is_remembered() && options.columns.is_empty();
+        for (position, file) in files.iter().enumerate() {
             let Some(mut rows) = Rows::open(file, &options)? else {
                 continue;
             };
-            if guesses.is_empty() || options.union_by_name {
+            let is_first = guesses.is_empty();
+            if is_first || options.union_by_name || grows {
                 for name in &rows.names {
                     if !guesses.iter().any(|(known, _)| same_name(known, name)) {
                         guesses.push(start(name, guesses.len()));
+                        required.push(is_first && !options.union_by_name);
                     }
                 }
             }
-            let fields = locate(guesses.iter().map(|(name, _)| name), &rows, file, &options)?;
+            if position < sample.founders && grows {
+                for ((name, _), required) in guesses.iter().zip(&mut required) {
+                    *required &= rows.names.iter().any(|own| same_name(own, name));
+                }
+            }
+            let fields = locate(guesses.iter().map(|(name, _)| name), &required, &rows, file)?;
             let mut sample = sample;
             while let Some(line) = rows.advance()? {
                 for ((_, guess), field) in guesses.iter_mut().zip(&fields) {
@@ -65,11 +83,24 @@ impl TextFormat for Csv {
                 }
             }
         }
+        let names: Vec<_> = guesses.iter().map(|(name, _)| name.as_str()).collect();
+        let before = typing.recall(Part::Csv, &names);
+        // A column may be only in files that the sample has left behind.
+        if grows && sample.skips_files {
+            for name in before.keys() {
+                if !guesses.iter().any(|(known, _)| same_name(known, name)) {
+                    guesses.push(start(name, guesses.len()));
+                    required.push(false);
+                }
+            }
+        }
+        typing.apply(Part::Csv, &before, &mut guesses);
         let settle = |(name, guess): (String, Guess)| {
             guess.settle(&name, meter).map(|reading| (name, reading))
         };
         Ok(Self {
             columns: guesses.into_iter().map(settle).collect::<Result<_>>()?,
+            required,
             options,
         })
     }
@@ -79,6 +110,10 @@ impl TextFormat for Csv {
             .iter()
             .map(|(name, reading)| Field::new(name, reading.data_type(), true))
             .collect()
+    }
+
+    fn is_in_every_file(&self, column: usize) -> bool {
+        self.required[column]
     }
 
     fn read(
@@ -94,9 +129,9 @@ impl TextFormat for Csv {
         };
         let fields = locate(
             self.columns.iter().map(|(name, _)| name),
+            &self.required,
             &rows,
             file,
-            &self.options,
         )?;
         if let Some(extra) = (0..rows.names.len()).find(|&field| !fields.contains(&Some(field))) {
             let name = &rows.names[extra];
@@ -139,18 +174,19 @@ impl TextFormat for Csv {
 /// The field of this file that holds each of the table's columns.
 fn locate<'a>(
     columns: impl Iterator<Item = &'a String>,
+    required: &[bool],
     rows: &Rows<'_>,
     file: &TextFile,
-    options: &Options,
 ) -> Result<Vec<Option<usize>>> {
-    let field = |column: &String| {
-        match rows.names.iter().position(|name| same_name(name, column)) {
-        None if !options.union_by_name => Err(file.error(format!(
-            "has no column `{column}`, which the first file has; its columns are {}. Set union_by_name=true to read it as NULL",
-            rows.names.join(", ")
-        ))),
-        field => Ok(field),
-    }
+    let field = |(column, required): (&String, &bool)| {
+        let field = rows.names.iter().position(|name| same_name(name, column));
+        if field.is_none() && *required {
+            return Err(file.error(format!(
+                "has no column `{column}`, which the first file has; its columns are {}. Set union_by_name=true to read it as NULL",
+                rows.names.join(", ")
+            )));
+        }
+        Ok(field)
     };
-    columns.map(field).collect()
+    columns.zip(required).map(field).collect()
 }

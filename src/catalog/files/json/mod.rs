@@ -2,6 +2,7 @@
 
 mod column;
 mod records;
+mod remembered;
 mod shape;
 
 use std::ops::ControlFlow;
@@ -14,6 +15,7 @@ use self::shape::Shape;
 use super::input::TextFile;
 use super::options::Options;
 use super::scan::{Emit, Sample, TextFormat};
+use super::typing::{Part, Type, Typing};
 use crate::error::{Error, Result};
 use crate::storage::Meter;
 
@@ -21,7 +23,13 @@ use crate::storage::Meter;
 pub(super) struct Json(Members);
 
 impl TextFormat for Json {
-    fn infer(files: &[&TextFile], sample: Sample, options: Options, meter: &Meter) -> Result<Self> {
+    fn infer(
+        files: &[&TextFile],
+        sample: Sample,
+        options: Options,
+        typing: &mut Typing,
+        meter: &Meter,
+    ) -> Result<Self> {
         if !options.types_by_position.is_empty() {
             return Err(Error::Config(
                 "read_json: `types` must name its columns, as in {'id': 'bigint'}".into(),
@@ -45,12 +53,18 @@ impl TextFormat for Json {
                 Ok(sample.spend(record.get().len()))
             })?;
         }
+        let before = typing.recall(Part::Json, &shape.keys());
+        let remembered = Type::Struct(before.clone());
+        shape.remember(&remembered, sample.skips_files, spelling);
         if let Shape::Object { members, .. } = &mut shape {
             for (name, data_type) in &options.types {
                 if let Some((_, shape)) = members.get_mut(&name.to_lowercase()) {
                     *shape = Shape::declared(data_type, spelling);
                 }
             }
+        }
+        if let Type::Struct(columns) = shape.conclude("", "", Some(&remembered), typing) {
+            typing.note(Part::Json, &before, columns);
         }
         Ok(match shape.settle("", meter)? {
             Column::Struct(members) => Self(members),
@@ -64,6 +78,10 @@ impl TextFormat for Json {
             .values()
             .map(|(name, column)| Field::new(name, column.data_type(), true))
             .collect()
+    }
+
+    fn is_in_every_file(&self, _: usize) -> bool {
+        false
     }
 
     fn read(

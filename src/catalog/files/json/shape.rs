@@ -23,7 +23,7 @@ pub(super) enum Shape {
     String(Guess),
     Declared(Guess),
     /// Strings, numbers and booleans side by side, which are read as text.
-    Mixed,
+    Mixed(Guess),
     /// Arrays or objects that fit no one type.
     Json,
     List(Box<Shape>),
@@ -83,10 +83,14 @@ impl Shape {
             };
         }
         match (&mut *self, value) {
-            (Self::Number(guess), Value::Number(text)) => guess.observe(text, place),
-            (Self::String(guess) | Self::Declared(guess), Value::String(text)) => {
-                guess.observe(&text, place)
+            (Self::Number(guess), Value::Number(text))
+            | (Self::Mixed(guess), Value::Number(text) | Value::Boolean(text)) => {
+                guess.observe(text, place)
             }
+            (
+                Self::String(guess) | Self::Mixed(guess) | Self::Declared(guess),
+                Value::String(text),
+            ) => guess.observe(&text, place),
             (Self::List(item), Value::Array(items)) => {
                 items
                     .into_iter()
@@ -111,7 +115,18 @@ impl Shape {
             | (Self::Declared(_) | Self::Object { declared: true, .. }, _) => {}
             (Self::Json | Self::List(_) | Self::Object { .. }, _)
             | (_, Value::Array(_) | Value::Object(_)) => *self = Self::Json,
-            _ => *self = Self::Mixed,
+            _ => {
+                let guess = match std::mem::replace(self, Self::Unknown) {
+                    Self::Number(guess) | Self::String(guess) => guess,
+                    _ => {
+                        let mut guess = Guess::any(spelling);
+                        guess.observe("true", place);
+                        guess
+                    }
+                };
+                *self = Self::Mixed(guess.into_text());
+                self.observe(raw, depth, place, spelling)?;
+            }
         }
         Ok(())
     }
@@ -119,7 +134,8 @@ impl Shape {
     /// `path` names the place in messages, as in `address.zip`.
     pub(super) fn settle(self, path: &str, meter: &Meter) -> Result<Column> {
         Ok(match self {
-            Self::Unknown | Self::Mixed => Column::Scalar(Reading::Text),
+            Self::Unknown => Column::Scalar(Reading::Text),
+            Self::Mixed(guess) => Column::Scalar(guess.narrowest()),
             Self::Json => Column::Scalar(Reading::JSON),
             Self::Boolean => Column::Scalar(Reading::Boolean),
             Self::Number(guess) | Self::String(guess) | Self::Declared(guess) => {

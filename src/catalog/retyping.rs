@@ -1,0 +1,107 @@
+//! Plans a query again with other types, if it fails with those that a sample of its files gave.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, Field, Schema};
+use datafusion::logical_expr::LogicalPlan;
+use futures::future::join_all;
+use itertools::Itertools;
+
+use super::files::{Blank, SourceTypes};
+use super::{Scope, UNTYPED};
+use crate::error::Result;
+use crate::strategy::conform;
+use crate::table::TableVersion;
+
+const CONCURRENT_TABLES: usize = 32;
+
+impl Scope {
+    fn is_sound(&self, planned: &Result<LogicalPlan>) -> bool {
+        (planned.as_ref()).is_ok_and(|plan| self.analyze(plan.clone()).is_ok())
+    }
+
+    /// `planned`, which is the plan of `query`. But if that makes sense only where columns with no
+    /// value are not text, as in `rebate * 2`, its plan with bare NULLs for them.
+    pub(super) async fn or_with_null_columns(
+        &self,
+        planned: Result<LogicalPlan>,
+        query: &str,
+    ) -> Result<LogicalPlan> {
+        let has_blanks = self.types.any(|it| !it.untyped.is_empty())
+            || (self.inputs().values()).any(|it| it.pinned(UNTYPED).is_some());
+        if self.types.blank != Blank::Text || !has_blanks || self.is_sound(&planned) {
+            return planned;
+        }
+        let mut scope = self.clone();
+        // A query with another fault must not cost a reading of all files.
+        scope.types.blank = Blank::Null;
+        let tried = scope.plan(query).await;
+        if !self.is_sound(&tried) {
+            return planned;
+        }
+        scope.types.blank = Blank::ProvenNull;
+        scope.plan(query).await
+    }
+
+    /// The `rows` of `table`, whose untyped columns are bare NULLs if this scope reads them so.
+    pub(super) async fn with_null_columns(
+        &self,
+        rows: LogicalPlan,
+        table: &TableVersion,
+    ) -> Result<LogicalPlan> {
+        if self.types.blank == Blank::Text || table.pinned(UNTYPED).is_none() {
+            return Ok(rows);
+        }
+        let (untyped, mut fields) = (table.untyped_columns(), Vec::new());
+        for field in table.schema().fields() {
+            let is_null = untyped.contains(&field.name().to_lowercase())
+                && matches!(field.data_type(), DataType::Utf8View | DataType::Int32)
+                && table.files().is_blank(field.name()).await?;
+            fields.push(match is_null {
+                true => Field::new(field.name(), DataType::Null, true),
+                false => field.as_ref().clone(),
+            });
+        }
+        conform(rows, &Schema::new(fields))
+    }
+
+    /// `planned`, unless it has failed and `query` can be planned with the types that the lake's tables
+    /// remember of its files. A view or a test would otherwise stop the model that remembers them.
+    pub(super) async fn or_with_lent_types(
+        &self,
+        planned: Result<LogicalPlan>,
+        query: &str,
+    ) -> Result<LogicalPlan> {
+        let types = &self.types;
+        let has_guessed = !types.doubtful.lock().is_empty();
+        if planned.is_ok()
+            || !has_guessed
+            || types.memory.is_some()
+            || types.blank != Blank::Text
+            || types.lent.as_ref().is_some_and(|it| !it.is_empty())
+        {
+            return planned;
+        }
+        let mut lent = self.unpinned().all_file_types().await;
+        lent.retain(|it| types.doubtful.lock().contains(&it.source));
+        if lent.is_empty() {
+            return planned;
+        }
+        let mut scope = self.clone();
+        scope.types.lent = Some(Arc::new(lent));
+        scope.plan(query).await.or(planned)
+    }
+
+    /// A table that cannot be read has nothing to lend.
+    async fn all_file_types(&self) -> Vec<SourceTypes> {
+        let names = self.catalog().table_folders().await.unwrap_or_default();
+        let mut all = Vec::new();
+        for names in names.chunks(CONCURRENT_TABLES) {
+            let loads = names.iter().map(|name| self.version(name)).collect_vec();
+            for table in join_all(loads).await.into_iter().flatten().flatten() {
+                all.extend(table.file_types().unwrap_or_default());
+            }
+        }
+        all
+    }
+}
