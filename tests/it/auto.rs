@@ -5,7 +5,7 @@ mod expiry;
 use std::sync::Arc;
 use std::time::Duration;
 
-use accrete::strategy::{Append, Auto};
+use accrete::strategy::{Append, Auto, Merge};
 use accrete::{Action, AsOf, FileSizes, Model, Outcome, RunOptions, VacuumOptions};
 use serde_json::json;
 
@@ -422,5 +422,36 @@ fn a_change_to_most_totals_of_a_large_input_is_rebuilt() {
         refresh(&lake, query).await;
         lake.execute(&format!("insert into a {rows}(3)")).await;
         rebuilt(refresh(&lake, query).await, "cheaper");
+    });
+}
+
+#[test]
+fn a_delete_is_seen_though_its_vector_comes_with_tight_bounds() {
+    block_on(async {
+        let lake = Lake::new();
+        let merge = |rows: &str| Model::sql("a", rows).incremental(Merge::new("id"));
+        lake.run(&merge("select range as id, 0 as v from range(100)"))
+            .await;
+        let query = "select id, v from a where id >= 95 and v = 0";
+        refresh(&lake, query).await;
+        lake.run(&merge("select range as id, 1 as v from range(95, 100)"))
+            .await;
+        // As another tool would log it, with the bounds of the live rows.
+        let stats = json!({"numRecords": 100, "minValues": {"id": 0}, "maxValues": {"id": 94}, "nullCount": {"id": 0}, "tightBounds": true});
+        let mut entry = String::new();
+        for line in lake.log_entry("a", 1).lines() {
+            let mut action: serde_json::Value = line.parse().unwrap();
+            if action["add"]["deletionVector"].is_object() {
+                let add = &mut action["add"];
+                (add["stats"], add["tags"]) = (stats.to_string().into(), json!({}));
+            }
+            if action.get("commitInfo").is_none() {
+                entry += &format!("{action}\n");
+            }
+        }
+        assert!(entry.contains(":94}"));
+        let file = format!("_delta_log/{:020}.json", 1);
+        std::fs::write(lake.table_folder("a").join(file), entry).unwrap();
+        assert_eq!(refresh(&lake, query).await.figures.rows_deleted, 5);
     });
 }

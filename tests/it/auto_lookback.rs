@@ -393,3 +393,59 @@ fn a_vacuum_of_an_input_fails_no_batch() {
         });
     }
 }
+
+#[test]
+fn no_order_of_landing_replacing_and_expiry_loses_a_row_unasked() {
+    const SPELLINGS: [&str; 2] = [FILES, "from './landing/*.parquet'"];
+    let models: [fn(&'static str) -> Model; 2] = [
+        |files| daily(files, "from batch", true),
+        |files| Model::sql("m", files).incremental(accrete::strategy::Auto),
+    ];
+    for (seed, model) in (0..3).cartesian_product(models) {
+        block_on(async {
+            let (lake, mut random) = (lake(), fastrand::Rng::with_seed(seed));
+            land(&lake, "stays", "(0, 9)").await;
+            lake.run(&model(FILES)).await;
+            // Each file has one row. `history` has the stored ones whose files have gone.
+            let (mut files, mut history) = (Vec::<(u32, u32)>::new(), Vec::new());
+            for id in 1..10 {
+                let before = lake.rows("select id from m").await;
+                let chosen = (random.bool() && !files.is_empty())
+                    .then(|| files.remove(random.usize(..files.len())));
+                match chosen {
+                    Some((file, old)) if random.bool() => {
+                        expire(&lake, &file.to_string());
+                        history.extend(Some(old.to_string()).filter(|it| before.contains(it)));
+                    }
+                    _ => {
+                        let file = chosen.map_or(id, |(file, _)| file);
+                        let row = format!("({id}, {})", random.u32(1..3));
+                        land(&lake, &file.to_string(), &row).await;
+                        files.push((file, id));
+                    }
+                }
+                let model = model(SPELLINGS[random.usize(..2)]);
+                let ran = lake.engine.run(&model).await;
+                let stored = lake.rows("select id from m").await;
+                let landed = lake.rows(&format!("select id {FILES}")).await;
+                let Err(refusal) = ran else {
+                    let all = landed.iter().chain(&history).cloned().sorted();
+                    assert_eq!(stored, all.collect_vec(), "seed {seed}, step {id}");
+                    continue;
+                };
+                assert!(!history.is_empty(), "seed {seed}, step {id}: {refusal}");
+                assert!(refusal.to_string().contains("have gone (landing/"));
+                assert_eq!(stored, before);
+                let options = RunOptions {
+                    allow_deletes: true,
+                    ..RunOptions::default()
+                };
+                lake.engine.run_with(&model, options).await.unwrap();
+                let stored = lake.rows("select id from m").await;
+                history.retain(|id| stored.contains(id));
+                let all = landed.iter().chain(&history).cloned().sorted();
+                assert_eq!(stored, all.collect_vec(), "seed {seed}, step {id}");
+            }
+        });
+    }
+}
