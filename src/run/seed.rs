@@ -8,8 +8,8 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::prelude::DataFrame;
 use itertools::Itertools;
 
-use super::materialize;
 use super::task::Job;
+use super::{Command, materialize};
 use crate::catalog::files::seed::Seed;
 use crate::error::{Error, Result};
 use crate::project::{NodeId, SeedNode, Stored};
@@ -19,6 +19,9 @@ use crate::{Action, Figures, Model, Outcome, sql};
 
 pub(super) async fn load(job: &Job, seed: &SeedNode) -> Result<Outcome> {
     let (project, invocation) = (&job.task.project, &job.task.invocation);
+    if invocation.command == Command::Optimize {
+        return optimize(job, seed).await;
+    }
     let mut rows = read(job, job.id, seed).await?;
     if invocation.empty {
         rows = rows.slice(0, 0);
@@ -27,14 +30,7 @@ pub(super) async fn load(job: &Job, seed: &SeedNode) -> Result<Outcome> {
     let rebuilds = has_hooks || seed.full_refresh.unwrap_or(invocation.full_refresh);
     // A table that cannot be read is one to replace.
     if !rebuilds && is_stored(job, seed, &rows).await.unwrap_or(false) {
-        return Ok(Outcome {
-            action: Action::Unchanged,
-            version: None,
-            figures: job.meter.figures(Figures::default()),
-            cluster_tasks: job.meter.cluster_tasks(),
-            warnings: Vec::new(),
-            batches: Vec::new(),
-        });
+        return Ok(unchanged(job));
     }
     let name = format!("{} (rows)", job.node().unique_id);
     project.engine.register_with_json(&name, rows)?;
@@ -128,6 +124,28 @@ pub(super) async fn read(job: &Job, id: NodeId, seed: &SeedNode) -> Result<Recor
         }
     }
     Ok(rows)
+}
+
+/// A seed is loaded only when it changes, so nothing else would rewrite its files.
+async fn optimize(job: &Job, seed: &SeedNode) -> Result<Outcome> {
+    let engine = &job.task.project.engine;
+    if !engine.is_table(&seed.table).await? {
+        return Ok(unchanged(job));
+    }
+    let query = format!("from {}", seed.table.quoted());
+    let model = Model::sql(seed.table.clone(), query);
+    engine.optimize(&model, &job.meter).await
+}
+
+fn unchanged(job: &Job) -> Outcome {
+    Outcome {
+        action: Action::Unchanged,
+        version: None,
+        figures: job.meter.figures(Figures::default()),
+        cluster_tasks: job.meter.cluster_tasks(),
+        warnings: Vec::new(),
+        batches: Vec::new(),
+    }
 }
 
 /// A type as a YAML file names it.

@@ -130,7 +130,9 @@ fn acts_on(command: Command, node: &Node) -> bool {
         Command::Freshness => node.source().is_some_and(|source| {
             source.freshness.warn_after.is_some() || source.freshness.error_after.is_some()
         }),
-        Command::Optimize => node.model().is_some_and(|model| model.is_stored()),
+        Command::Optimize => {
+            resource == Resource::Seed || node.model().is_some_and(|model| model.is_stored())
+        }
         Command::Compile => {
             node.model().is_some() || matches!(resource, Resource::Test | Resource::Analysis)
         }

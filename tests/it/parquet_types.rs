@@ -378,8 +378,14 @@ fn page_statistics_lead_only_to_the_start_of_a_page_of_deltas() {
 #[test]
 fn optimize_rewrites_files_that_spark_misreads() {
     let model = "{{ config(materialized='incremental') }} select 'a' as name";
-    let project = TestProject::new(&[("models/t.sql", model)]);
-    project.ok(&["run"]);
+    optimize_rewrites(TestProject::new(&[("models/t.sql", model)]));
+    let seed = TestProject::new(&[("seeds/t.csv", "name\na\n")]);
+    seed.ok(&["optimize"]);
+    optimize_rewrites(seed);
+}
+
+fn optimize_rewrites(project: TestProject) {
+    project.ok(&["build"]);
     let schema =
         Arc::new(parse_message_type("message m { required binary name (STRING); }").unwrap());
     let properties = WriterProperties::builder()
