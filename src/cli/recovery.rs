@@ -102,6 +102,9 @@ pub(super) async fn vacuum(
                 continue;
             }
         };
+        for warning in &done.warnings {
+            session.log.warning(&format!("{table}: {warning}"));
+        }
         if options.dry_run {
             let folder = [table.database(), table.schema(), table.name()].join("/");
             let folder = folder.to_lowercase();

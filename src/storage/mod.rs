@@ -7,6 +7,7 @@ mod conditional;
 mod durable;
 mod failure;
 mod location;
+mod lock;
 mod meter;
 mod metered;
 mod remote;

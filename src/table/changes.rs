@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use deltalake_core::kernel::Add;
 use futures::TryStreamExt;
 use futures::future::BoxFuture;
 use itertools::Itertools;
@@ -12,7 +11,7 @@ use roaring::RoaringTreemap;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::deletion_vector::DeletionVector;
-use super::log::{Log, Replay};
+use super::log::{Add, Log, Replay};
 use super::{FileSet, FileTable, TableVersion};
 use crate::error::{Error, Result};
 

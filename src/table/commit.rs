@@ -12,7 +12,6 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::parquet::file::metadata::ParquetMetaData;
-use deltalake_core::kernel::Add;
 use futures::StreamExt;
 use itertools::Itertools;
 use object_store::ObjectStoreExt;
@@ -22,7 +21,7 @@ use serde::Serialize;
 use uuid::Uuid;
 
 use super::deletion_vector::VectorFile;
-use super::log::{Metadata, Replay};
+use super::log::{Add, FilePath, Metadata, Replay};
 use super::protocol::Protocol;
 use super::scan::Footer;
 use super::state::StateFile;
@@ -42,6 +41,9 @@ pub(crate) const HISTORY: &str = "history";
 /// The table property that says what logic the stored rows come from.
 const LOGIC: &str = "accrete.logic";
 
+/// The table property without which no writer may write a deletion vector.
+const VECTORS: &str = "delta.enableDeletionVectors";
+
 /// A data file that no version holds yet.
 #[derive(Debug)]
 #[cfg_attr(feature = "cluster", derive(serde::Serialize, serde::Deserialize))]
@@ -60,7 +62,7 @@ impl NewFile {
     ) -> Result<Self> {
         let footer = Footer::new(footer)?;
         let mut add = Add {
-            path: name,
+            path: FilePath::plain(name),
             size: size as i64,
             ..Add::default()
         };
@@ -110,6 +112,8 @@ pub(crate) struct Staged {
 #[derive(Debug, Default)]
 struct Edits {
     added: Vec<Add>,
+    /// Those of `added` whose rows are new, rather than moved.
+    arrived: Vec<Range<usize>>,
     /// By the file's position in the base version.
     removed: BTreeMap<usize, Edit>,
     /// The state file that the commit names, and whether it differs from the base version's.
@@ -172,6 +176,9 @@ impl Staged {
         if !keeps_rows || base.as_ref().is_none_or(|base| base.schema() != schema) {
             metadata.set_schema(schema)?;
             metadata.partition_columns.clear();
+            if let Some(base) = base.as_ref().filter(|base| !base.is_view()) {
+                metadata.keep_annotations(&base.metadata)?;
+            }
         }
         metadata
             .configuration
@@ -266,6 +273,8 @@ impl Staged {
             .iter()
             .map(|add| add.modification_time + 1)
             .fold(self.time, i64::max);
+        let start = edits.added.len();
+        edits.arrived.push(start..start + files.len());
         edits.added.extend(files.into_iter().map(|file| Add {
             modification_time,
             data_change: true,
@@ -410,6 +419,15 @@ impl Staged {
         self.version_of(files)
     }
 
+    /// The rows that arrive, without those that only move, as a table.
+    pub fn preview_arrived(&self) -> Result<TableVersion> {
+        let edits = self.edits.lock();
+        let files = (edits.arrived.iter()).flat_map(|files| &edits.added[files.clone()]);
+        let files = files.cloned().collect();
+        drop(edits);
+        self.version_of(files)
+    }
+
     fn version_of(&self, files: Vec<Add>) -> Result<TableVersion> {
         let (protocol, metadata) = self.declarations();
         let replay = Replay {
@@ -459,9 +477,7 @@ impl Staged {
             .unwrap_or_default();
         let mut metadata = self.metadata.clone();
         if vectors {
-            metadata
-                .configuration
-                .insert("delta.enableDeletionVectors".into(), "true".into());
+            metadata.configuration.insert(VECTORS.into(), "true".into());
         }
         (protocol.supporting(&self.schema, vectors), metadata)
     }

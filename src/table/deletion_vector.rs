@@ -7,6 +7,7 @@ use deltalake_core::kernel::{DeletionVectorDescriptor, StorageType};
 use object_store::ObjectStoreExt;
 use roaring::RoaringTreemap;
 use uuid::Uuid;
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::error::{Error, Result};
 use crate::storage::Location;
@@ -105,6 +106,22 @@ fn file_name(id: Uuid) -> String {
     format!("deletion_vector_{id}.bin")
 }
 
+/// `id`, ending in a hash of its start. All writers name vector files alike, and only by this can
+/// a vacuum tell those that a run of ours left from those that another tool is about to commit.
+fn signed(id: Uuid) -> Uuid {
+    let mut bytes = id.into_bytes();
+    let hash = xxh3_64(&bytes[..12]).to_be_bytes();
+    bytes[12..].copy_from_slice(&hash[..4]);
+    Uuid::from_bytes(bytes)
+}
+
+/// Whether `path` is that of a vector file that we wrote.
+pub(super) fn is_our_vector_file(path: &str) -> bool {
+    let id = path.strip_prefix("deletion_vector_");
+    let id = id.and_then(|rest| rest.strip_suffix(".bin")?.parse().ok());
+    id.is_some_and(|id| signed(id) == id)
+}
+
 /// The body of a frame whose checksum holds.
 fn checked(frame: &[u8]) -> Option<&[u8]> {
     let (body, checksum) = frame.get(4..)?.split_last_chunk()?;
@@ -124,7 +141,7 @@ pub(super) struct VectorFile {
 impl VectorFile {
     pub fn new() -> Self {
         Self {
-            id: Uuid::new_v4(),
+            id: signed(Uuid::new_v4()),
             bytes: vec![VERSION],
         }
     }

@@ -51,7 +51,7 @@ pub struct Version {
     pub elapsed: Option<Duration>,
     /// The version that it restored.
     pub restored: Option<u64>,
-    /// False once a vacuum has given up its files.
+    /// False once a vacuum has given up its files, or another tool has cleaned up the log before it.
     pub is_kept: bool,
     /// The positions of the files that the run read, among those of the version before.
     pub(crate) read: Vec<Range<usize>>,
@@ -75,9 +75,9 @@ impl TableVersion {
     pub fn history(&self, limit: usize) -> BoxFuture<'_, Result<Vec<Version>>> {
         Box::pin(async move {
             let log = Log(&self.location);
-            let first = log.list(0).await?.first();
-            let mut entries = log.entries((first..=self.version).rev().take(limit));
-            let (mut versions, mut oldest) = (Vec::new(), 0);
+            let listing = log.list(0).await?;
+            let mut entries = log.entries((listing.first()..=self.version).rev().take(limit));
+            let (mut versions, mut oldest) = (Vec::new(), listing.oldest());
             while let Some(entry) = entries.try_next().await? {
                 oldest = oldest.max(entry.sweep().map_or(0, |sweep| sweep.oldest));
                 let note = entry.note.as_ref();
@@ -111,8 +111,9 @@ impl TableVersion {
                 )));
             }
             let listing = log.list(0).await?;
-            let first = listing.first();
-            let (mut entries, mut oldest) = (log.entries((first..=latest).rev()), 0);
+            let first = listing.oldest();
+            let versions = (first.max(listing.first())..=latest).rev();
+            let (mut entries, mut oldest) = (log.entries(versions), 0);
             while let Some(entry) = entries.try_next().await? {
                 oldest = oldest.max(entry.sweep().map_or(0, |sweep| sweep.oldest));
                 if entry.version < oldest {
@@ -129,7 +130,18 @@ impl TableVersion {
                     return Self::new(self.location.clone(), replay, meter);
                 }
             }
-            Err(refuse(format!("the log does not reach back to {wanted}")))
+            // A checkpoint outlasts its own entry in some clean-ups.
+            if wanted == AsOf::Version(first) && first >= oldest {
+                let replay = log.replay(&listing, first).await?;
+                return Self::new(self.location.clone(), replay, meter);
+            }
+            Err(refuse(match first {
+                0 => format!("the log does not reach back to {wanted}"),
+                _ => format!(
+                    "the log has been cleaned up and does not reach back to {wanted}, and the oldest version left is {}",
+                    first.max(oldest)
+                ),
+            }))
         })
     }
 

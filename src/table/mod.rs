@@ -5,6 +5,7 @@
 
 mod cast;
 mod changes;
+mod checksum;
 mod commit;
 mod deletion_vector;
 mod history;

@@ -6,13 +6,18 @@ use datafusion::arrow::datatypes::{DataType, Schema};
 use serde::{Deserialize, Serialize};
 
 const DELETION_VECTORS: &str = "deletionVectors";
+const COLUMN_MAPPING: &str = "columnMapping";
 const TIMESTAMP_NTZ: &str = "timestampNtz";
+
+/// The highest versions, in which a protocol lists its features by name.
+const READER_VERSION: u32 = 3;
+const WRITER_VERSION: u32 = 7;
 
 /// Features that ask nothing more of a reader than we do, or nothing unless they are in use.
 const READABLE: [&str; 6] = [
     DELETION_VECTORS,
     TIMESTAMP_NTZ,
-    "columnMapping",
+    COLUMN_MAPPING,
     "v2Checkpoint",
     "vacuumProtocolCheck",
     "variantType",
@@ -51,27 +56,39 @@ impl Default for Protocol {
 }
 
 impl Protocol {
-    /// The first feature that stops us from reading the table right.
+    /// The version or first feature that stops us from reading the table right.
     pub fn unreadable(&self, properties: &HashMap<String, String>) -> Option<String> {
+        if self.min_reader_version > READER_VERSION {
+            return Some(format!(
+                "Delta's reader version {}",
+                self.min_reader_version
+            ));
+        }
         if properties
             .get("delta.columnMapping.mode")
             .is_some_and(|mode| mode != "none")
         {
-            return Some("columnMapping".into());
+            return Some(feature_name(COLUMN_MAPPING));
         }
         self.reader_features
             .iter()
             .flatten()
             .find(|feature| !READABLE.contains(&feature.as_str()))
-            .cloned()
+            .map(|feature| feature_name(feature))
     }
 
-    /// The first feature whose rules a commit of ours would break.
+    /// The version or first feature whose rules a commit of ours would break.
     pub fn unwritable(
         &self,
         properties: &HashMap<String, String>,
         schema_json: &str,
     ) -> Option<String> {
+        if self.min_writer_version > WRITER_VERSION {
+            return Some(format!(
+                "Delta's writer version {}",
+                self.min_writer_version
+            ));
+        }
         let on = |property| {
             properties
                 .get(property)
@@ -101,8 +118,13 @@ impl Protocol {
         };
         let used = in_use
             .into_iter()
-            .find_map(|(feature, used)| used.then(|| feature.to_owned()));
-        used.or_else(|| self.writer_features.iter().flatten().find(unknown).cloned())
+            .find_map(|(feature, used)| used.then_some(feature));
+        let unknown = self.writer_features.iter().flatten().find(unknown);
+        used.or(unknown.map(String::as_str)).map(feature_name)
+    }
+
+    pub fn lists_vectors(&self) -> bool {
+        (self.writer_features.as_ref()).is_some_and(|features| features.contains(DELETION_VECTORS))
     }
 
     /// This protocol with what a table of `schema` needs. Some readers refuse a table that merely
@@ -116,13 +138,16 @@ impl Protocol {
             (TIMESTAMP_NTZ, zoneless),
             (DELETION_VECTORS, deletion_vectors),
         ];
-        let needed: Vec<_> = needed
+        let mut needed: Vec<_> = needed
             .into_iter()
             .filter(|(_, needed)| *needed)
             .map(|(name, _)| name.to_owned())
             .collect();
         if needed.is_empty() {
             return self.clone();
+        }
+        if self.min_reader_version == 2 {
+            needed.push(COLUMN_MAPPING.to_owned());
         }
         let mut readers = self.reader_features.clone().unwrap_or_default();
         // A numbered writer version implies features, which must be spelled out from here on.
@@ -139,10 +164,14 @@ impl Protocol {
         readers.extend(needed.clone());
         writers.extend(needed);
         Self {
-            min_reader_version: 3,
-            min_writer_version: 7,
+            min_reader_version: READER_VERSION,
+            min_writer_version: WRITER_VERSION,
             reader_features: Some(readers),
             writer_features: Some(writers),
         }
     }
+}
+
+fn feature_name(feature: &str) -> String {
+    format!("the Delta feature {feature}")
 }

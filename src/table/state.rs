@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::TableVersion;
+use super::checksum::{Checksum, Verdict};
 use super::log::{FORMAT, Log, NEWER, read};
 use crate::error::{Error, Result};
 
@@ -37,6 +38,22 @@ pub(super) struct Remains {
 }
 
 impl StateFile {
+    /// Damage matters only to those who want the state, so here it leaves a text that cannot be parsed.
+    pub fn of_bytes(name: String, bytes: &[u8]) -> Self {
+        let text = String::from_utf8_lossy(bytes);
+        let text = match Checksum::OBJECT.verify(bytes) {
+            Verdict::Sound => text.into_owned(),
+            // So that it equals the same state when we write it.
+            Verdict::Unknown => Checksum::OBJECT.add(&text),
+            Verdict::Damaged => String::new(),
+        };
+        Self {
+            name,
+            text,
+            has_ended: false,
+        }
+    }
+
     pub fn is_fragile(&self) -> bool {
         #[derive(Deserialize)]
         struct Flag {
@@ -57,7 +74,7 @@ impl StateFile {
         .map_err(Error::external)?;
         Ok(Self {
             name: format!("_accrete/state-{}.json", uuid::Uuid::new_v4()),
-            text,
+            text: Checksum::OBJECT.add(&text),
             has_ended: false,
         })
     }
@@ -109,12 +126,8 @@ impl TableVersion {
             };
             let found = read(&self.location.join(&name)?).await?;
             Ok(found.map(|(_, bytes)| {
-                let mut file = StateFile {
-                    name,
-                    text: String::from_utf8_lossy(&bytes).into_owned(),
-                    has_ended,
-                };
-                file.has_ended |= has_grown && file.is_fragile();
+                let mut file = StateFile::of_bytes(name, &bytes);
+                file.has_ended = has_ended || has_grown && file.is_fragile();
                 file
             }))
         };
@@ -127,7 +140,7 @@ impl TableVersion {
         for version in (0..=self.version).rev() {
             let entry = match log.entry(version).await? {
                 Some(entry) => entry,
-                None if version == self.version => return Err(log.missing(version)),
+                None if version == self.version => return Err(log.missing(version).await),
                 // Other tools delete old entries.
                 None => break,
             };

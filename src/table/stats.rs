@@ -14,12 +14,12 @@ use datafusion::arrow::array::{
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Field, TimestampMicrosecondType};
 use datafusion::common::ScalarValue;
-use deltalake_core::kernel::Add;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
 use super::cast::show_value;
+use super::log::Add;
 use super::scan::Footer;
 use crate::error::{Error, Result};
 use crate::prune::{Bounds, Nulls, has_bounds};
@@ -120,13 +120,18 @@ pub(super) fn bounds(files: &[&FileStats], field: &Field) -> Result<Bounds> {
     });
     let min: StringArray = files
         .iter()
-        .map(|stats| stats.text(&stats.min_values, field))
+        .map(|stats| match stats.text(&stats.min_values, field) {
+            Some(text) if data_type.is_string() && !stats.exact => {
+                Some(sure_prefix(&text).to_owned().into())
+            }
+            other => other,
+        })
         .collect();
     let max = files
         .iter()
         .map(|stats| match stats.text(&stats.max_values, field) {
-            Some(prefix) if data_type.is_string() && !stats.exact => {
-                above_prefix(&prefix).map(Cow::Owned)
+            Some(text) if data_type.is_string() && !stats.exact => {
+                above_prefix(sure_prefix(&text)).map(Cow::Owned)
             }
             other => other,
         });
@@ -153,6 +158,16 @@ pub(super) fn bounds(files: &[&FileStats], field: &Field) -> Result<Bounds> {
         max: parse(max.collect(), 999)?,
         nulls: nulls.collect(),
     })
+}
+
+/// The start of another writer's bound that the value itself is sure to have.
+///
+/// After a cut, writers add U+007F, U+FFFD or U+10FFFF to a maximum, whether or not that sorts above
+/// the rest, and half a character becomes U+FFFD or `?`. Those that compare UTF-16 also put all from
+/// U+E000 on in another order than we do.
+fn sure_prefix(bound: &str) -> &str {
+    let end = bound.find(|it| it >= '\u{e000}').unwrap_or(bound.len());
+    bound[..end].trim_end_matches(['\u{7f}', '?'])
 }
 
 /// A string above every string that starts with `prefix`.

@@ -4,6 +4,9 @@
 //! a vacuum lists the folder, then commits an empty version, and only then deletes. Whoever wrote a
 //! listed file began before that commit, and must now lose to it: it starts again, or goes on if
 //! all its files are too young to be deleted. The same holds for a restore.
+//!
+//! A full disk has no room for that commit. There the vacuum deletes first, under a lock on the
+//! folder. A writer commits under the same lock, once it has seen that its files are still there.
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, LazyLock};
@@ -17,19 +20,18 @@ use itertools::Itertools;
 use object_store::ObjectMeta;
 use regex::Regex;
 
-use super::deletion_vector::vector_file;
-use super::log::{Entry, Log, Note, Sweep, checkpoint_name};
+use super::deletion_vector::{is_our_vector_file, vector_file};
+use super::log::{Entry, FilePath, Log, Note, Sweep, checkpoint_name, checksum_name};
 use super::{Commit, Staged, TableVersion};
 use crate::error::{Error, Result};
 use crate::figures::Figures;
 use crate::storage::{Location, Meter};
 
-/// The names of the files that we write. Any other is deleted only if the log once held it.
+/// The names of the files that we write, vectors apart. Any other is deleted only if the log once held it.
 static OURS: LazyLock<Option<Regex>> = LazyLock::new(|| {
     let id = "[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}";
     let names = [
         format!(r"part-[0-9]+-[0-9]+-{id}\.parquet"),
-        format!(r"deletion_vector_{id}\.bin"),
         format!(r"_accrete/state-{id}\.json"),
         format!(r"_accrete/scratch/{id}.*"),
         r"_accrete/keys/.+\.idx".to_owned(),
@@ -59,6 +61,8 @@ pub struct Vacuumed {
     pub bytes: u64,
     /// The oldest version that is sure to have its files.
     pub oldest_version: u64,
+    /// What else the user should know.
+    pub warnings: Vec<String>,
 }
 
 /// One vacuum of one table. It keeps what it has read between its attempts.
@@ -71,6 +75,8 @@ pub(crate) struct Vacuum {
     /// The files that are old enough, by their path in the folder.
     old: BTreeMap<String, ObjectMeta>,
     commits: Vec<Summary>,
+    /// What has been deleted to make room for the commit, and the oldest version left by that.
+    deleted: Option<(Vec<String>, u64)>,
 }
 
 /// What a vacuum must know of a commit.
@@ -111,10 +117,11 @@ impl Vacuum {
             dry_run: options.dry_run,
             old,
             commits: Vec::new(),
+            deleted: None,
         })
     }
 
-    /// `None` if another writer committed first, and nothing was deleted.
+    /// `None` if it is to be made again, as when another writer committed first.
     pub fn attempt(&mut self) -> BoxFuture<'_, Result<Option<Vacuumed>>> {
         Box::pin(async move {
             let latest = TableVersion::load(&self.location, &self.meter).await?;
@@ -124,23 +131,49 @@ impl Vacuum {
             };
             let staged = Staged::unchanged(latest.clone(), &self.meter)?;
             self.catch_up(latest.version).await?;
-            let oldest = self.oldest_kept(latest.version);
-            let mut files = self.unneeded(self.needed(&latest, oldest)?);
-            files.extend(self.stale_checkpoints(oldest).await?);
+            let (files, oldest) = match &self.deleted {
+                Some(deleted) => deleted.clone(),
+                None => {
+                    let oldest = self.oldest_kept(latest.version);
+                    let mut files = self.unneeded(self.needed(&latest, oldest)?);
+                    files.extend(self.stale_checkpoints(oldest).await?);
+                    (files, oldest)
+                }
+            };
             if files.is_empty() || self.dry_run {
                 return Ok(Some(self.report(files, oldest)));
             }
-            staged.carry_state(super::Edit::Layout).await?;
             let until = self.until;
             let note = Note {
                 vacuum: Some(Sweep { oldest, until }),
                 ..Note::new(Figures::default(), self.started.elapsed())
             };
-            if staged.commit("VACUUM", note).await? == Commit::Lost {
-                return Ok(None);
+            let commit = async {
+                staged.carry_state(super::Edit::Layout).await?;
+                staged.commit("VACUUM", note).await
+            };
+            let mut warnings = Vec::new();
+            match (commit.await, self.deleted.is_some()) {
+                (Ok(Commit::Lost), _) => return Ok(None),
+                (Ok(_), false) => self.delete(&files).await?,
+                (Ok(_), true) => {}
+                (Err(cause), false) => {
+                    let _lock = self.location.lock().await.ok_or(cause)?;
+                    let rival = Log(&self.location).entry(latest.version + 1).await?;
+                    if rival.is_none() {
+                        self.delete(&files).await?;
+                        self.deleted = Some((files, oldest));
+                    }
+                    return Ok(None);
+                }
+                (Err(cause), true) => warnings.push(format!(
+                    "the files are deleted, but the log cannot note that, so `history` shows the versions before {oldest} as kept: {cause}"
+                )),
             }
-            self.delete(&files).await?;
-            Ok(Some(self.report(files, oldest)))
+            Ok(Some(Vacuumed {
+                warnings,
+                ..self.report(files, oldest)
+            }))
         })
     }
 
@@ -186,7 +219,9 @@ impl Vacuum {
         let is_needed = |name: &String| {
             needed.contains(name) || indexed_file(name).is_some_and(|data| needed.contains(&data))
         };
-        let is_ours = |name: &String| OURS.as_ref().is_some_and(|ours| ours.is_match(name));
+        let is_ours = |name: &String| {
+            is_our_vector_file(name) || OURS.as_ref().is_some_and(|ours| ours.is_match(name))
+        };
         let names = self.old.keys();
         names
             .filter(|name| (is_ours(name) || removed.contains(name)) && !is_needed(name))
@@ -201,7 +236,7 @@ impl Vacuum {
         let stale = listing.checkpoints.range(..=oldest).rev().skip(1);
         // Other readers fail if `_last_checkpoint` names one that is gone.
         let stale = stale.filter(|version| hinted.is_some_and(|hinted| **version < hinted));
-        let names = stale.map(|version| checkpoint_name(*version));
+        let names = stale.flat_map(|version| [checkpoint_name(*version), checksum_name(*version)]);
         Ok(names.filter(|name| self.old.contains_key(name)).collect())
     }
 
@@ -227,6 +262,7 @@ impl Vacuum {
             bytes: files.iter().map(|name| self.old[name].size).sum(),
             files,
             oldest_version,
+            warnings: Vec::new(),
         }
     }
 }
@@ -269,11 +305,11 @@ async fn usual_retention(table: &Location) -> Result<Duration> {
 /// The paths of data files and of their vectors' files.
 fn paths<'a>(
     table: &Location,
-    files: impl Iterator<Item = (&'a String, &'a Option<DeletionVectorDescriptor>)>,
+    files: impl Iterator<Item = (&'a FilePath, &'a Option<DeletionVectorDescriptor>)>,
 ) -> Result<Vec<String>> {
     let mut paths = Vec::new();
     for (path, vector) in files {
-        paths.push(path.clone());
+        paths.push(path.to_string());
         if let Some(vector) = vector {
             paths.extend(vector_file(table, vector)?);
         }

@@ -4,11 +4,10 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{Field, SchemaRef};
 use datafusion::common::ScalarValue;
-use deltalake_core::kernel::Add;
 use tokio::sync::OnceCell;
 
 use super::deletion_vector::DeletionVector;
-use super::log::{Log, Metadata, Replay};
+use super::log::{Add, Log, Metadata, Replay};
 use super::protocol::Protocol;
 use super::scan::{DataFile, FileSet};
 use super::state::StateFile;
@@ -51,7 +50,7 @@ impl TableVersion {
             files: mut adds,
         } = replay;
         // Oldest first, so that a scan returns rows in the order in which they were written.
-        adds.sort_by(|a, b| (a.modification_time, &a.path).cmp(&(b.modification_time, &b.path)));
+        adds.sort_by(|a, b| (a.modification_time, &*a.path).cmp(&(b.modification_time, &*b.path)));
         let schema = stored_schema(&metadata.schema()?)?;
         let partitions = metadata
             .partition_columns
@@ -105,7 +104,7 @@ impl TableVersion {
             Some(feature) => Err(Error::file(
                 &self.location,
                 format!(
-                    "this table uses the Delta feature {feature}, which accrete cannot write; build the model under another name"
+                    "this table uses {feature}, which accrete cannot write; build the model under another name"
                 ),
             )),
             None => Ok(()),
@@ -114,21 +113,13 @@ impl TableVersion {
 
     /// Refuses a table to which we cannot add rows without replacing it.
     pub fn check_extendable(&self) -> Result<()> {
-        let obstacle = if !self.metadata.partition_columns.is_empty() {
-            "Delta partition columns"
-        } else if self
-            .metadata
-            .schema()?
-            .fields()
-            .iter()
-            .any(|field| !field.is_nullable())
-        {
-            "NOT NULL columns"
-        } else {
-            return Ok(());
+        let obstacle = match self.metadata.unkept_rule()? {
+            _ if !self.metadata.partition_columns.is_empty() => "Delta partition columns".into(),
+            Some(rule) => rule,
+            None => return Ok(()),
         };
         let cause = format!(
-            "another tool gave this table {obstacle}, which accrete does not maintain; rebuild it with --full-refresh"
+            "another tool gave this table {obstacle}, which accrete does not maintain; build the model under another name, or give that up with --full-refresh"
         );
         Err(Error::file(&self.location, cause))
     }

@@ -36,10 +36,11 @@ impl Writer {
         rewrite: Rewrite,
     ) -> Result<()> {
         let mut candidates = self.candidates(stored).await?;
+        let marks = self.layout.deletion_vectors && self.staged.may_write_vectors();
         for file in &mut candidates {
             if let Some(loss) = losses.get(&file.position) {
                 file.live = loss.live;
-                file.spoiled = !self.layout.deletion_vectors || loss.dead.len() >= loss.live;
+                file.spoiled = !marks || loss.dead.len() >= loss.live;
             }
             file.spoiled |= rewrite == Rewrite::All;
         }

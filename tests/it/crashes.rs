@@ -134,3 +134,31 @@ fn a_full_disk() {
         json!(500)
     );
 }
+
+#[test]
+fn a_vacuum_frees_a_disk_that_takes_no_commit() {
+    let project = project();
+    Ran::of(&mut build(&project, 1)).exits(0);
+    Ran::of(build(&project, 2).arg("--full-refresh")).exits(0);
+    let left = format!(
+        "lake/shop/main/merged/part-00000-00000-{}.parquet",
+        uuid::Uuid::new_v4()
+    );
+    project.write(&left, "x");
+    let planned = project
+        .ok(&["vacuum", "--retain", "0s", "--dry-run"])
+        .stdout;
+    assert!(planned.lines().count() >= 3, "{planned}");
+    let mut limited = Command::new("sh");
+    let script = "trap '' XFSZ; ulimit -f 0; exec \"$0\" vacuum --retain 0s";
+    limited.args(["-c", script, env!("CARGO_BIN_EXE_accrete")]);
+    Ran::of(limited.env_clear().current_dir(project.root()))
+        .exits(0)
+        .says(&["the log cannot note that"]);
+    assert!(
+        planned
+            .lines()
+            .all(|file| !project.root().join("lake").join(file).exists())
+    );
+    assert_eq!(steps(&project), [2; 3]);
+}

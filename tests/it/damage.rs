@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use accrete::Model;
-use accrete::strategy::Merge;
+use accrete::strategy::{Granularity, Merge, Microbatch};
 use itertools::Itertools;
 
 use crate::lake::{Lake, TINY};
@@ -123,4 +123,83 @@ async fn checkpoints_and_pointers_can_be_done_without() {
         }
         set(file, Some(&whole));
     }
+}
+
+/// Changes one bit of every `step`th byte of `file` in turn, and asks each time for `check`.
+async fn with_each_flip(file: &Path, step: usize, check: impl AsyncFn(usize)) {
+    let whole = fs::read(file).unwrap();
+    for byte in (0..whole.len()).step_by(step) {
+        let mut changed = whole.clone();
+        changed[byte] ^= 1 << (byte % 7);
+        set(file, Some(&changed));
+        check(byte).await;
+    }
+    set(file, Some(&whole));
+}
+
+async fn is_refused_by_name(lake: &Lake, file: &Path) -> bool {
+    let opened = lake
+        .engine
+        .is_table(&lake.engine.table_name("t").unwrap())
+        .await;
+    opened.is_err_and(|error| error.to_string().contains(file.to_str().unwrap()))
+}
+
+#[tokio::test]
+async fn a_changed_bit_in_the_log_is_noticed() {
+    let lake = Lake::new();
+    for ids in ["0, 8", "7, 9"] {
+        lake.run(&merge(ids)).await;
+    }
+    let entry = log_file(&lake, "00000000000000000001.json");
+    let refused =
+        async |file: &Path, byte| assert!(is_refused_by_name(&lake, file).await, "byte {byte}");
+    with_each_flip(&entry, 1, async |byte| refused(&entry, byte).await).await;
+    // As Git may check it out.
+    set(
+        &entry,
+        Some(lake.log_entry("t", 1).replace('\n', "\r\n").as_bytes()),
+    );
+
+    lake.engine
+        .optimize(&merge("0"), &Default::default())
+        .await
+        .unwrap();
+    let checkpoint = log_file(&lake, "00000000000000000002.checkpoint.parquet");
+    with_each_flip(&checkpoint, 97, async |byte| {
+        refused(&checkpoint, byte).await
+    })
+    .await;
+    let hints = lake.files("t/_accrete", "json");
+    assert_eq!(hints.len(), 2);
+    for hint in hints {
+        with_each_flip(&hint, 1, async |_| {
+            let history = lake.engine.history("t", 1).await.unwrap();
+            assert_eq!(history[0].number, 2);
+        })
+        .await;
+    }
+}
+
+#[tokio::test]
+async fn a_changed_bit_in_the_state_is_noticed() {
+    let lake = Lake::new();
+    let begin = "2024-10-01T00:00:00".parse().unwrap();
+    let model = Model::sql("t", "select timestamp '2024-10-02' as at").microbatch(Microbatch::new(
+        "at",
+        begin,
+        Granularity::Day,
+    ));
+    let entry = lake.log_entry("t", lake.run(&model).await.version.unwrap());
+    let is_named = |file: &PathBuf| entry.contains(file.file_name().unwrap().to_str().unwrap());
+    let files = lake.files("t/_accrete", "json");
+    let state = files.into_iter().find(is_named).unwrap();
+    with_each_flip(&state, 3, async |byte| {
+        let message = lake.refusal(&model).await;
+        assert!(
+            message.contains(state.to_str().unwrap()),
+            "byte {byte}: {message}"
+        );
+    })
+    .await;
 }

@@ -80,12 +80,7 @@ async fn a_newer_format_is_refused() {
     let lake = Lake::new();
     let model = Model::sql("t", "select 1 as id");
     lake.run(&model).await;
-    let entry = lake.log_entry("t", 0);
-    let newer = entry.replace(r#""accrete.format":"1""#, r#""accrete.format":"2""#);
-    let file = lake
-        .table_folder("t")
-        .join("_delta_log/00000000000000000000.json");
-    fs::write(file, newer).unwrap();
+    crate::other_tools::set_property(&lake, "accrete.format", "2");
     let vacuum = lake.engine.vacuum("t", Default::default()).await;
     let query = lake.engine.query("from t").await;
     for message in [

@@ -38,6 +38,7 @@ mod memory;
 mod microbatch;
 mod microbatch_projects;
 mod names;
+mod other_tools;
 mod overrides;
 mod packages;
 mod parquet_types;

@@ -49,6 +49,9 @@ fn age(lake: &Lake, days: u32) {
             && let Ok(mut info) = serde_json::from_str::<Value>(info)
             && let Some(time) = info["commitInfo"]["timestamp"].as_u64()
         {
+            if let Some(ours) = info["commitInfo"].get_mut("accrete") {
+                ours.as_object_mut().unwrap().shift_remove("checksum");
+            }
             info["commitInfo"]["timestamp"] = json!(time - by.as_millis() as u64);
             fs::write(&file, format!("{info}\n{actions}")).unwrap();
         }
@@ -147,7 +150,6 @@ async fn a_vacuum_clears_what_crashes_left_and_nothing_of_anyone_else() {
         ".draft-a1b2c3".to_owned(),
         format!("_accrete/state-{id}.json"),
         "_delta_log/.draft-d4e5f6".to_owned(),
-        format!("deletion_vector_{id}.bin"),
         format!("part-00000-00000-{id}.parquet"),
     ];
     let theirs = ["README.md", "export.parquet"].map(str::to_owned);

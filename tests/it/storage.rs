@@ -223,16 +223,7 @@ async fn a_table_that_becomes_a_view_keeps_no_rows_and_is_built_afresh_afterward
 async fn a_table_with_a_feature_that_we_cannot_honour_is_refused_by_name() {
     let lake = Lake::new();
     lake.run(&merge("select 1 as id")).await;
-    let entry = lake.log_entry("t", 0).replace(
-        r#""configuration":{"#,
-        r#""configuration":{"delta.appendOnly":"true","#,
-    );
-    std::fs::write(
-        lake.table_folder("t")
-            .join("_delta_log/00000000000000000000.json"),
-        entry,
-    )
-    .unwrap();
+    crate::other_tools::set_property(&lake, "delta.appendOnly", "true");
     assert!(
         lake.refusal(&merge("select 1 as id"))
             .await

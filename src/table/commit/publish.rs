@@ -2,16 +2,16 @@
 
 use std::collections::HashSet;
 
-use deltalake_core::kernel::{Action, Add, Remove};
+use chrono::{DateTime, Utc};
 use futures::future::BoxFuture;
 use itertools::Itertools;
 use object_store::ObjectStoreExt;
 use serde_json::json;
 
 use super::{Edit, Staged};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::table::deletion_vector::vector_file;
-use crate::table::log::{Log, Note, Sweep};
+use crate::table::log::{Add, Log, Note, Remove};
 
 /// Commits between checkpoints, and so the most log entries that a run replays.
 const CHECKPOINT_INTERVAL: u64 = 16;
@@ -37,18 +37,24 @@ impl Staged {
     pub fn commit<'a>(&'a self, operation: &'a str, note: Note) -> BoxFuture<'a, Result<Commit>> {
         Box::pin(async move {
             let (log, mut version) = (Log(&self.location), self.version());
+            // A vacuum that has no room for its own commit deletes under this lock instead.
+            let lock = self.location.lock_shared().await;
+            if lock.is_some() && !self.has_files(DateTime::<Utc>::MIN_UTC).await {
+                return Ok(Commit::Lost);
+            }
             while let Some(winner) = log
-                .add(version, self.id, self.entry(operation, note.clone())?)
+                .add(version, self.id, self.entry(operation, note.clone()))
                 .await?
             {
                 // A vacuum changes no row, and a long run should not start again for one.
                 match winner.sweep() {
-                    Some(sweep) if note.vacuum.is_none() && self.outlives(sweep).await => {
+                    Some(sweep) if note.vacuum.is_none() && self.has_files(sweep.until).await => {
                         version += 1;
                     }
                     _ => return Ok(Commit::Lost),
                 }
             }
+            drop(lock);
             let checkpoint = async {
                 match version > 0 && version % CHECKPOINT_INTERVAL == 0 || operation == OPTIMIZE {
                     true => log.checkpoint(version).await,
@@ -65,17 +71,14 @@ impl Staged {
         })
     }
 
-    /// Whether a vacuum of the base version certainly leaves all the files that this change adds to it.
-    async fn outlives(&self, sweep: Sweep) -> bool {
-        let Ok(files) = self.files_beyond_base() else {
-            return false;
-        };
-        for name in files {
+    /// Whether all the files that this change adds to the base version are there, and were written after `since`.
+    async fn has_files(&self, since: DateTime<Utc>) -> bool {
+        for name in self.files_beyond_base() {
             let Ok(file) = self.location.join(&name) else {
                 return false;
             };
             let found = file.store().head(file.path()).await;
-            if !found.is_ok_and(|found| found.last_modified > sweep.until) {
+            if !found.is_ok_and(|found| found.last_modified > since) {
                 return false;
             }
         }
@@ -83,25 +86,26 @@ impl Staged {
     }
 
     /// The paths of the files that the next version needs, and the base version does not.
-    pub(super) fn files_beyond_base(&self) -> Result<HashSet<String>> {
-        let paths = |adds: &[Add]| -> Result<HashSet<String>> {
-            let mut paths: HashSet<_> = adds.iter().map(|add| add.path.clone()).collect();
+    pub(super) fn files_beyond_base(&self) -> HashSet<String> {
+        let paths = |adds: &[Add]| {
+            let mut paths: HashSet<_> = adds.iter().map(|add| add.path.to_string()).collect();
             for vector in adds.iter().filter_map(|add| add.deletion_vector.as_ref()) {
-                paths.extend(vector_file(&self.location, vector)?);
+                // One outside the folder is not ours to lose.
+                paths.extend(vector_file(&self.location, vector).unwrap_or_default());
             }
-            Ok(paths)
+            paths
         };
-        let stored = paths(self.base.as_ref().map_or(&[], |base| &base.adds))?;
+        let stored = paths(self.base.as_ref().map_or(&[], |base| &base.adds));
         let edits = self.edits.lock();
-        let mut files = &paths(&edits.added)? - &stored;
+        let mut files = &paths(&edits.added) - &stored;
         if let Some((state, true)) = &edits.state {
             files.insert(state.clone());
         }
-        Ok(files)
+        files
     }
 
-    fn entry(&self, operation: &str, note: Note) -> Result<String> {
-        let now = chrono::Utc::now().timestamp_millis();
+    fn entry(&self, operation: &str, note: Note) -> String {
+        let now = Utc::now().timestamp_millis();
         let (base, (protocol, metadata)) = (self.base.as_ref(), self.declarations());
         let mut actions = Vec::new();
         if base.is_none_or(|base| base.protocol != protocol) {
@@ -112,12 +116,11 @@ impl Staged {
         }
         let edits = self.edits.lock();
         let removes = base.iter().flat_map(|base| {
-            (edits.removed.iter()).map(|(&file, &edit)| removal(&base.adds[file], edit, now))
+            (edits.removed.iter())
+                .map(|(&file, &edit)| Remove::of(&base.adds[file], edit == Edit::Rows, now))
         });
-        let adds = edits.added.iter().cloned().map(Action::Add);
-        for action in removes.map(Action::Remove).chain(adds) {
-            actions.push(serde_json::to_value(action).map_err(Error::external)?);
-        }
+        actions.extend(removes.map(|remove| json!({"remove": remove})));
+        actions.extend(edits.added.iter().map(|add| json!({"add": add})));
         let stored = base.iter().flat_map(|base| &base.files().files);
         let read = stored.positions(|file| self.meter.has_read(&file.location));
         let note = Note {
@@ -128,29 +131,16 @@ impl Staged {
             ..note
         };
         let info = json!({"commitInfo": {
+            // First, since the entry's checksum goes there.
+            "accrete": note,
             "timestamp": now,
             "operation": operation,
             "operationParameters": {},
             "readVersion": self.base_version(),
             "engineInfo": concat!("accrete/", env!("CARGO_PKG_VERSION")),
             "txnId": self.id,
-            "accrete": note,
         }});
         let lines = [&info].into_iter().chain(&actions);
-        Ok(lines.map(|line| format!("{line}\n")).collect())
-    }
-}
-
-fn removal(add: &Add, edit: Edit, now: i64) -> Remove {
-    Remove {
-        path: add.path.clone(),
-        data_change: edit == Edit::Rows,
-        deletion_timestamp: Some(now),
-        extended_file_metadata: Some(true),
-        partition_values: Some(add.partition_values.clone()),
-        size: Some(add.size),
-        // A file is identified by its path together with its vector.
-        deletion_vector: add.deletion_vector.clone(),
-        ..Remove::default()
+        lines.map(|line| format!("{line}\n")).collect()
     }
 }

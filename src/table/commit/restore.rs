@@ -1,19 +1,18 @@
 //! A change that gives a table the rows, columns, settings and state of an earlier version.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use deltalake_core::kernel::Add;
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use object_store::ObjectStoreExt;
 
-use super::{Edit, Staged};
+use super::{Edit, Staged, VECTORS};
 use crate::error::{Error, Result};
 use crate::figures::Figures;
 use crate::storage::Meter;
 use crate::table::TableVersion;
-use crate::table::log::Note;
+use crate::table::log::{Add, Metadata, Note};
 
 const CONCURRENT_CHECKS: usize = 32;
 
@@ -27,7 +26,11 @@ impl Staged {
     ) -> Result<(Self, Figures)> {
         earlier.check_writable()?;
         let mut staged = Self::unchanged(latest.clone(), meter)?;
-        (staged.schema, staged.metadata) = (earlier.schema().clone(), earlier.metadata.clone());
+        (staged.schema, staged.metadata) = (
+            earlier.schema().clone(),
+            restored(&latest.metadata, &earlier.metadata),
+        );
+        let may_write_vectors = staged.may_write_vectors();
         let (now, then) = (latest.state_file().await?, earlier.state_file().await?);
         let is_new = now.map(|file| &file.name) != then.map(|file| &file.name);
 
@@ -47,6 +50,13 @@ impl Staged {
                 edits.removed.insert(position, Edit::Rows);
                 live_now = latest.files().files[position].live_rows().await?;
             }
+            if add.deletion_vector.is_some() && !may_write_vectors {
+                let cause = format!(
+                    "version {} has deletion vectors, which have been switched off since; set {VECTORS} again with the tool that did so, or choose another version",
+                    earlier.version
+                );
+                return Err(Error::file(&latest.location, cause));
+            }
             rows.rows_inserted += live.saturating_sub(live_now);
             rows.rows_deleted += live_now.saturating_sub(live);
             edits.added.push(Add {
@@ -65,7 +75,7 @@ impl Staged {
     /// Another tool's vacuum leaves no word of what it deleted.
     async fn check_files(&self, version: u64) -> Result<()> {
         let sizes: HashMap<_, _> = (self.edits.lock().added.iter())
-            .map(|add| (add.path.clone(), add.size as u64))
+            .map(|add| (add.path.to_string(), add.size as u64))
             .collect();
         let check = |name: String| {
             let (file, size) = (self.location.join(&name), sizes.get(&name).copied());
@@ -84,13 +94,28 @@ impl Staged {
             };
             check.boxed()
         };
-        let files: HashSet<_> = self.files_beyond_base()?;
-        let checks = futures::stream::iter(files).map(check);
+        let checks = futures::stream::iter(self.files_beyond_base()).map(check);
         checks
             .buffer_unordered(CONCURRENT_CHECKS)
             .boxed()
             .try_collect()
             .await
+    }
+}
+
+/// The columns and our own properties of `earlier`. All else is for the table's owner to change.
+fn restored(latest: &Metadata, earlier: &Metadata) -> Metadata {
+    let is_ours = |key: &String| key.starts_with("accrete.");
+    let theirs = latest.configuration.iter().filter(|it| !is_ours(it.0));
+    let ours = earlier.configuration.iter().filter(|it| is_ours(it.0));
+    let properties = theirs
+        .chain(ours)
+        .map(|(key, value)| (key.clone(), value.clone()));
+    Metadata {
+        schema_string: earlier.schema_string.clone(),
+        partition_columns: earlier.partition_columns.clone(),
+        configuration: properties.collect(),
+        ..latest.clone()
     }
 }
 

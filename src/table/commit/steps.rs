@@ -10,7 +10,7 @@ use roaring::RoaringTreemap;
 use tokio::sync::OnceCell;
 use uuid::Uuid;
 
-use super::{Edit, Edits, LOGIC, PINNED, Staged};
+use super::{Edit, Edits, LOGIC, PINNED, Staged, VECTORS};
 use crate::error::Result;
 use crate::table::log::Replay;
 use crate::table::state::StateFile;
@@ -20,8 +20,6 @@ use crate::table::{FileTable, TableVersion};
 pub(crate) const TRIAL: &str = "trial";
 /// The pinned setting that holds the query of a view that is kept in the lake.
 pub(crate) const QUERY: &str = "query";
-
-const VECTORS: &str = "delta.enableDeletionVectors";
 
 impl Staged {
     /// The table as it will be once this commits, as the base for one more change.
@@ -39,12 +37,7 @@ impl Staged {
         if let Some((name, _)) = name {
             let file = self.location.join(&name)?;
             let bytes = file.store().get(file.path()).await?.bytes().await?;
-            let text = String::from_utf8_lossy(&bytes).into_owned();
-            state = Some(StateFile {
-                name,
-                text,
-                has_ended: false,
-            });
+            state = Some(StateFile::of_bytes(name, &bytes));
         }
         next.state = OnceCell::new_with(Some(state));
         Ok(Arc::new(next))
@@ -79,7 +72,8 @@ impl Staged {
                 *is_new = self.has_new_state() || later.iter().any(|step| step.has_new_state());
             }
             // A vector may have come and gone, and the feature is listed only with one.
-            if !self.base.as_ref().is_some_and(|base| base.allows_vectors()) {
+            let before = self.base.as_ref().map(|base| &base.metadata.configuration);
+            if !before.is_some_and(|before| before.contains_key(VECTORS)) {
                 metadata.configuration.remove(VECTORS);
             }
         }
@@ -120,6 +114,22 @@ impl Staged {
         self.base.as_ref()
     }
 
+    /// Whether this change may write deletion vectors. We switch them on only in a table that we
+    /// made, and only once: whoever switches them off has readers that do not know them.
+    pub fn may_write_vectors(&self) -> bool {
+        self.base.as_ref().is_none_or(|base| {
+            let is_undecided = !base.metadata.configuration.contains_key(VECTORS)
+                && !base.protocol.lists_vectors();
+            base.allows_vectors() || is_undecided && base.metadata.is_ours()
+        })
+    }
+
+    /// A setting that [`pin`](Self::pin) has recorded, now or earlier.
+    pub fn pinned(&self, setting: &str) -> Option<&str> {
+        let properties = &self.metadata.configuration;
+        Some(properties.get(&format!("{PINNED}{setting}"))?)
+    }
+
     /// Whether any stored file goes, or loses rows.
     pub fn takes_out(&self) -> bool {
         !self.edits.lock().removed.is_empty()
@@ -155,9 +165,10 @@ impl TableVersion {
         !self.is_view() || self.pinned(QUERY).is_some()
     }
 
-    /// Whether the table's readers have had to know deletion vectors already.
+    /// Whether deletion vectors are switched on, so that the table's readers know them.
     pub fn allows_vectors(&self) -> bool {
-        self.metadata.configuration.contains_key(VECTORS)
+        let value = self.metadata.configuration.get(VECTORS);
+        value.is_some_and(|value| value.eq_ignore_ascii_case("true"))
     }
 
     pub fn number(&self) -> u64 {

@@ -4,16 +4,16 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use chrono::{DateTime, Utc};
-use deltalake_core::kernel::{Add, Remove};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use uuid::Uuid;
 
-use super::Metadata;
+use super::{Add, FilePath, Metadata, Remove};
 use crate::error::{Error, Result};
 use crate::figures::Figures;
 use crate::storage::Location;
+use crate::table::checksum::{Checksum, Verdict};
 use crate::table::protocol::Protocol;
 
 /// What a commit of ours keeps in its info, under `accrete`.
@@ -83,6 +83,10 @@ pub(in crate::table) struct Actions {
     pub metadata: Option<Metadata>,
     pub added: Vec<Add>,
     pub removed: Vec<Remove>,
+    /// The files in which a checkpoint keeps more actions.
+    pub(super) sidecars: Vec<FilePath>,
+    /// How many data files a checkpoint says that it has.
+    pub(super) promised_files: Option<usize>,
 }
 
 impl Entry {
@@ -110,6 +114,9 @@ impl Entry {
         {
             let cause = format!("it has {actions} of its {expected} actions");
             return Err(damaged(&file, &cause));
+        }
+        if Checksum::ENTRY.verify(&bytes) == Verdict::Damaged {
+            return Err(damaged(&file, "its checksum does not match"));
         }
         let time = ["inCommitTimestamp", "timestamp"]
             .into_iter()
@@ -158,6 +165,12 @@ impl Actions {
             meta_data: Option<Metadata>,
             add: Option<Add>,
             remove: Option<Remove>,
+            sidecar: Option<Sidecar>,
+            checkpoint_metadata: Option<Value>,
+        }
+        #[derive(Deserialize)]
+        struct Sidecar {
+            path: FilePath,
         }
         let mut actions = Self::default();
         for line in lines::<Line>(text)? {
@@ -165,12 +178,26 @@ impl Actions {
             actions.metadata = line.meta_data.or(actions.metadata);
             actions.added.extend(line.add);
             actions.removed.extend(line.remove);
+            actions.sidecars.extend(line.sidecar.map(|it| it.path));
+            if let Some(checkpoint) = line.checkpoint_metadata {
+                let count = checkpoint["tags"]["numOfAddFiles"].as_str();
+                actions.promised_files = count.and_then(|count| count.parse().ok());
+            }
         }
         Ok(actions)
     }
+
+    /// Adds those in another file of the same checkpoint.
+    pub(super) fn extend(&mut self, part: Self) {
+        self.protocol = self.protocol.take().or(part.protocol);
+        self.metadata = self.metadata.take().or(part.metadata);
+        self.added.extend(part.added);
+        self.sidecars.extend(part.sidecars);
+        self.promised_files = self.promised_files.or(part.promised_files);
+    }
 }
 
-fn lines<T: DeserializeOwned>(text: &[u8]) -> serde_json::Result<Vec<T>> {
+pub(super) fn lines<T: DeserializeOwned>(text: &[u8]) -> serde_json::Result<Vec<T>> {
     serde_json::Deserializer::from_slice(text)
         .into_iter()
         .collect()

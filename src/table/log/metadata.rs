@@ -46,6 +46,11 @@ impl Metadata {
         }
     }
 
+    /// Whether we created the table.
+    pub fn is_ours(&self) -> bool {
+        self.configuration.contains_key(FORMAT_PROPERTY)
+    }
+
     /// Whether the table is in a format that this release does not know.
     pub fn is_newer(&self) -> bool {
         let format = self.configuration.get(FORMAT_PROPERTY);

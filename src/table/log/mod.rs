@@ -1,5 +1,7 @@
 //! The `_delta_log` folder: reading and adding its entries, and replaying them.
 
+mod action;
+mod annotations;
 mod checkpoint;
 mod entry;
 mod json_columns;
@@ -7,25 +9,23 @@ mod listing;
 mod metadata;
 mod replay;
 
-use std::sync::Arc;
-
 use bytes::Bytes;
-use deltalake_core::logstore::{LogStoreRef, StorageConfig, default_logstore};
-use deltalake_core::{DeltaTable, checkpoints};
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt};
-use object_store::prefix::PrefixStore;
-use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
+use object_store::{ObjectMeta, ObjectStoreExt, PutMode};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use url::Url;
 use uuid::Uuid;
 
+pub(super) use action::{Add, FilePath, Remove};
+pub(super) use checkpoint::{checkpoint_name, checksum_name};
 pub(crate) use entry::Note;
 pub(super) use entry::{Entry, Sweep};
 pub(super) use listing::Listing;
 pub(super) use metadata::{FORMAT, Metadata, NEWER};
 pub(super) use replay::Replay;
 
+use super::checksum::{Checksum, Verdict};
 use crate::error::{Error, Result};
 use crate::storage::{Location, dispensable};
 
@@ -52,6 +52,7 @@ impl<'a> Log<'a> {
     /// After an error it may have been added all the same.
     pub async fn add(self, version: u64, id: Uuid, text: String) -> Result<Option<Entry>> {
         let file = self.entry_file(version)?;
+        let text = Checksum::ENTRY.add(&text);
         let put = (file.store()).put_opts(file.path(), text.into(), PutMode::Create.into());
         let Err(cause) = put.await else {
             return Ok(None);
@@ -69,12 +70,7 @@ impl<'a> Log<'a> {
 
     /// Records that `version` exists. Racing writers may leave an earlier one there, which is still true.
     pub async fn mark_head(self, version: u64) -> Result<()> {
-        let text = serde_json::to_vec(&Pointer { version }).map_err(Error::external)?;
-        let file = self.0.join(HEAD)?;
-        (file.store())
-            .put_opts(file.path(), text.into(), dispensable())
-            .await?;
-        Ok(())
+        self.put_hint(HEAD, &Pointer { version }).await
     }
 
     /// `None` if there is no entry for `version`.
@@ -93,8 +89,10 @@ impl<'a> Log<'a> {
     ) -> BoxStream<'a, Result<Entry>> {
         let entry = move |version| {
             let read = async move {
-                let entry = self.entry(version).await?;
-                entry.ok_or_else(|| self.missing(version))
+                match self.entry(version).await? {
+                    Some(entry) => Ok(entry),
+                    None => Err(self.missing(version).await),
+                }
             };
             read.boxed()
         };
@@ -102,54 +100,61 @@ impl<'a> Log<'a> {
         entries.buffered(CONCURRENT_READS).boxed()
     }
 
-    pub async fn checkpoint(self, version: u64) -> Result<()> {
-        let mut table = DeltaTable::new(log_store(self.rooted())?);
-        table.load_version(version).await.map_err(Error::external)?;
-        checkpoints::create_checkpoint(&table, None)
-            .await
-            .map_err(Error::external)
-    }
-
     /// The version of the checkpoint at which other readers start.
     pub async fn last_checkpoint(self) -> Result<Option<u64>> {
         self.pointer(LAST_CHECKPOINT).await
     }
 
-    /// A pointer is only a hint, so one that is damaged counts as none.
     async fn pointer(self, name: &str) -> Result<Option<u64>> {
-        let found = read(&self.0.join(name)?).await?;
-        let pointer = found.and_then(|(_, bytes)| serde_json::from_slice::<Pointer>(&bytes).ok());
+        let pointer = self.hint::<Pointer>(name).await?;
         Ok(pointer.map(|pointer| pointer.version))
     }
 
-    pub fn missing(self, version: u64) -> Error {
-        Error::file(
-            format!("{}/{}", self.0, entry_name(version)),
-            format!(
+    /// A small file that the table can do without, so that one that is damaged counts as none.
+    async fn hint<T: DeserializeOwned>(self, name: &str) -> Result<Option<T>> {
+        let found = read(&self.0.join(name)?).await?.map(|(_, bytes)| bytes);
+        let found = found.filter(|bytes| Checksum::OBJECT.verify(bytes) != Verdict::Damaged);
+        Ok(found.and_then(|bytes| serde_json::from_slice(&bytes).ok()))
+    }
+
+    async fn put_hint(self, name: &str, hint: &(impl Serialize + Sync)) -> Result<()> {
+        let text = serde_json::to_string(hint).map_err(Error::external)?;
+        let (file, text) = (self.0.join(name)?, Checksum::OBJECT.add(&text));
+        (file.store())
+            .put_opts(file.path(), text.into(), dispensable())
+            .await?;
+        Ok(())
+    }
+
+    /// The error for an entry that is not there. That is damage only if no checkpoint has taken its place.
+    pub async fn missing(self, version: u64) -> Error {
+        let cause = match self.list(0).await {
+            Ok(listing) if version < listing.first() => format!(
+                "this entry of the table's log has been cleaned up, and the oldest version left is {}",
+                listing.oldest()
+            ),
+            Ok(listing) if version == 0 && !listing.entries.is_empty() => format!(
+                "this entry of the table's log is missing, and no checkpoint takes its place; restore from a backup the \
+                 entries before version {}, or the checkpoint that summed them up",
+                listing.entries.first().unwrap_or(&0)
+            ),
+            Ok(_) => format!(
                 "this entry of the table's log is missing; restore it from a backup. To give up this \
                  version and all later ones instead, delete their files in {FOLDER}, and also \
                  {LAST_CHECKPOINT} and {HEAD}"
             ),
-        )
+            Err(error) => return error,
+        };
+        Error::file(format!("{}/{}", self.0, entry_name(version)), cause)
     }
 
     fn entry_file(self, version: u64) -> Result<Location> {
         self.0.join(&entry_name(version))
     }
-
-    /// delta-rs sees the table as the root of a store of its own, so that no folder name passes through a URL.
-    fn rooted(self) -> Arc<dyn ObjectStore> {
-        let (store, path) = (self.0.store().clone(), self.0.path().clone());
-        Arc::new(PrefixStore::new(store, path))
-    }
 }
 
 fn entry_name(version: u64) -> String {
     format!("{FOLDER}/{version:020}.json")
-}
-
-pub(super) fn checkpoint_name(version: u64) -> String {
-    format!("{FOLDER}/{version:020}.checkpoint.parquet")
 }
 
 /// A whole file, or `None` if it does not exist.
@@ -163,11 +168,4 @@ pub(super) async fn read(file: &Location) -> Result<Option<(ObjectMeta, Bytes)>>
             Ok(Some((meta, found.bytes().await.map_err(unreadable)?)))
         }
     }
-}
-
-/// The `file` scheme tells delta-rs not to count on sorted listings.
-fn log_store(table: Arc<dyn ObjectStore>) -> Result<LogStoreRef> {
-    let root = Url::parse("file:///").map_err(Error::external)?;
-    let config = StorageConfig::default();
-    Ok(default_logstore(table.clone(), table, &root, &config))
 }

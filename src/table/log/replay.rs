@@ -6,12 +6,12 @@
 use std::collections::HashMap;
 use std::fmt::Display;
 
-use deltalake_core::kernel::{Add, DeletionVectorDescriptor};
-use futures::future::BoxFuture;
+use deltalake_core::kernel::DeletionVectorDescriptor;
+use futures::future::{BoxFuture, OptionFuture};
 use futures::{FutureExt, TryStreamExt};
 
 use super::entry::Actions;
-use super::{Entry, FOLDER, HEAD, Listing, Log, Metadata, NEWER};
+use super::{Add, Entry, FOLDER, HEAD, Listing, Log, Metadata, NEWER};
 use crate::error::{Error, Result};
 use crate::table::protocol::Protocol;
 
@@ -32,11 +32,24 @@ impl<'a> Log<'a> {
             if hinted.is_some() && listing.checkpoint_for(u64::MAX).is_none() {
                 listing = self.list(0).await?;
             }
-            match listing.latest().max(head) {
+            // A listing may lag, and so may the head. Only an entry that is not there ends the log.
+            let known = listing.latest().max(head);
+            let replay = OptionFuture::from(known.map(|version| self.replay(&listing, version)));
+            let (replay, later) = futures::join!(replay, self.last_after(known));
+            match later? {
                 Some(version) => self.replay(&listing, version).await.map(Some),
-                None => Ok(None),
+                None => replay.transpose(),
             }
         })
+    }
+
+    /// The last of the entries that follow `known` without a gap, if any do.
+    async fn last_after(self, known: Option<u64>) -> Result<Option<u64>> {
+        let (mut next, mut last) = (known.map_or(0, |known| known.saturating_add(1)), None);
+        while self.entry(next).await?.is_some() {
+            (next, last) = (next + 1, Some(next));
+        }
+        Ok(last)
     }
 
     /// The version `version`, from the files of `listing`.
@@ -69,9 +82,7 @@ impl<'a> Log<'a> {
             if let Some(feature) = protocol.unreadable(&metadata.configuration) {
                 return Err(Error::file(
                     self.0,
-                    format!(
-                        "this table uses the Delta feature {feature}, which accrete cannot read"
-                    ),
+                    format!("this table uses {feature}, which accrete cannot read"),
                 ));
             }
             Ok(Replay {
@@ -83,7 +94,7 @@ impl<'a> Log<'a> {
         })
     }
 
-    pub(super) fn unreadable(self, cause: impl Display) -> Error {
+    fn unreadable(self, cause: impl Display) -> Error {
         let cause = format!("cannot read this Delta log: {cause}");
         Error::file(format!("{}/{FOLDER}", self.0), cause)
     }
@@ -121,6 +132,8 @@ impl Sum {
 
 #[cfg(test)]
 mod tests {
+    use deltalake_core::kernel::Snapshot;
+
     use super::*;
     use crate::Engine;
     use crate::storage::Location;
@@ -147,25 +160,36 @@ mod tests {
         let table = Location::new(store, "lake/main/t".into());
         let (log, listing) = (Log(&table), Log(&table).list(0).await.unwrap());
         assert_eq!(listing.checkpoints, [16].into());
-        let facts = |files: Vec<Add>| {
-            let facts = files.into_iter().map(|it| {
+        let store = log.log_store().unwrap();
+        for &version in &listing.entries {
+            let ours = log.replay(&listing, version).await.unwrap();
+            let theirs = Snapshot::try_new(store.as_ref(), Some(version))
+                .await
+                .unwrap();
+            let declared = serde_json::json!([theirs.protocol(), theirs.metadata()]);
+            assert_eq!(
+                (ours.protocol, ours.metadata),
+                serde_json::from_value::<(Protocol, Metadata)>(declared).unwrap()
+            );
+            #[expect(deprecated, reason = "nothing else gives a file's tags")]
+            let files = (theirs.file_views(store.as_ref(), None)).map_ok(|file| file.add_action());
+            let theirs = files.map_ok(|it| {
                 (
                     key(&it.path, it.deletion_vector.as_ref()),
                     (it.size, it.tags),
                 )
             });
-            facts.collect::<HashMap<_, _>>()
-        };
-        for &version in &listing.entries {
-            let (ours, theirs) = (
-                log.replay(&listing, version).await.unwrap(),
-                log.through_delta_rs(version).await.unwrap(),
-            );
+            let ours = (ours.files.into_iter()).map(|it| {
+                (
+                    key(&it.path, it.deletion_vector.as_ref()),
+                    (it.size, it.tags),
+                )
+            });
             assert_eq!(
-                (Some(ours.protocol), Some(ours.metadata)),
-                (theirs.protocol, theirs.metadata)
+                ours.collect::<HashMap<_, _>>(),
+                theirs.try_collect::<HashMap<_, _>>().await.unwrap(),
+                "version {version}"
             );
-            assert_eq!(facts(ours.files), facts(theirs.added), "version {version}");
         }
     }
 }

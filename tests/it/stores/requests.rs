@@ -273,3 +273,23 @@ async fn each_scope_has_its_own_service_and_credentials() {
     )
     .await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_latest_version_is_found_where_listings_fall_short() {
+    let mock = Mock::start();
+    let engine = mock.engine();
+    let merge = |range| -> Model { ids("t", range, 0).incremental(Merge::new("id")) };
+    engine.run(&merge("0, 2")).await.unwrap();
+    engine.run(&merge("2, 4")).await.unwrap();
+    engine.optimize(&merge("0"), &Arc::default()).await.unwrap();
+    engine.run(&merge("4, 6")).await.unwrap();
+    mock.put("b/lake/lake/main/t/_accrete/head.json", r#"{"version":1}"#);
+    for ignored in ["start-after", "prefix"] {
+        mock.fault(move |request| {
+            let is_log = (request.query.get("prefix")).is_some_and(|it| it.contains("_delta_log"));
+            let nothing = "<ListBucketResult></ListBucketResult>";
+            (is_log && request.query.contains_key(ignored)).then(|| (200, nothing.into()))
+        });
+        assert_eq!(rows(&engine, "select count(*) from t").await, ["6"]);
+    }
+}
