@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashSet};
 use futures::future::{BoxFuture, try_join_all};
 use itertools::Itertools;
 use object_store::ObjectStoreExt;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Catalog, Definition, Scope, TableName};
 use crate::error::Result;
@@ -73,14 +74,23 @@ impl Catalog {
 
     /// Records that the schema of `table` exists, or that it no longer does.
     pub async fn record_schema(&self, table: &TableName, exists: bool) -> Result<()> {
-        let file = format!("{}/{}/{SCHEMA_FILE}", table.database(), table.schema());
-        let file = self.lake.join(&file.to_lowercase())?;
-        match (is_file(&file).await?, exists) {
-            (false, true) => drop(file.store().put(file.path(), "".into()).await?),
-            (true, false) => file.store().delete(file.path()).await?,
-            _ => {}
-        }
-        Ok(())
+        mark(&self.beside(table, SCHEMA_FILE)?, exists).await
+    }
+
+    /// Records that `table` may have a unique index of this name.
+    pub async fn record_index(&self, table: &TableName, index: &str) -> Result<()> {
+        mark(&self.beside(table, &index_file(index))?, true).await
+    }
+
+    /// Whether any table in the schema of `table` has ever had such an index. That spares opening them all.
+    pub async fn knows_index(&self, table: &TableName, index: &str) -> Result<bool> {
+        is_file(&self.beside(table, &index_file(index))?).await
+    }
+
+    /// A file in the folder of the schema of `table`.
+    fn beside(&self, table: &TableName, name: &str) -> Result<Location> {
+        let file = format!("{}/{}/{name}", table.database(), table.schema());
+        self.lake.join(&file.to_lowercase())
     }
 
     /// A folder's name as the defaults spell it.
@@ -200,4 +210,19 @@ pub(super) async fn folders(parent: &Location) -> Result<Vec<(String, Location)>
         .into_iter()
         .filter_map(|path| Some((path.filename()?.to_owned(), parent.at(path.clone()))));
     Ok(named.collect())
+}
+
+/// Puts or deletes an empty file.
+async fn mark(file: &Location, exists: bool) -> Result<()> {
+    match (is_file(file).await?, exists) {
+        (false, true) => drop(file.store().put(file.path(), "".into()).await?),
+        (true, false) => file.store().delete(file.path()).await?,
+        _ => {}
+    }
+    Ok(())
+}
+
+fn index_file(index: &str) -> String {
+    let hash = xxh3_64(index.to_lowercase().as_bytes());
+    format!(".accrete-index-{hash:016x}")
 }

@@ -229,7 +229,8 @@ impl Model {
         self
     }
 
-    /// Adds a test of the staged table, which runs before any post-hook. If it fails, nothing commits.
+    /// Adds a test of the staged table, which runs before any post-hook, and again if those change
+    /// the table. If it fails, nothing commits.
     ///
     /// The context sees the table as it would be. The `DataFrame` holds the rows of its new files:
     /// all that the run adds, and perhaps some that it moved.

@@ -62,33 +62,52 @@ impl Attempt {
             let stored = self.table().await?.filter(|_| place.increments);
             let mut context = self.context(stored);
             context.batch = place.batch;
+            let before = self.scope.version(&self.name).await?;
             for hook in pre {
                 hook(context.clone()).await?;
             }
-            let before = self.scope.version(&self.name).await?;
             if let Some(proposal) = change.await? {
                 let step = self.step(proposal);
                 if checks.is_empty() && post.is_empty() && gates.is_empty() {
-                    return self.transaction.add(step).await;
+                    return self.transaction.add_checked(&self.scope, step).await;
                 }
                 self.transaction.advance(&self.scope, step).await?;
             }
-            if !checks.is_empty()
-                && let Some(after) = self.table().await?
-            {
-                let written = provider_as_source(Arc::new(after.files_since(before.as_deref())));
-                let name = TableReference::bare(format!("{} (new)", self.name));
-                let written = LogicalPlanBuilder::scan(name, written, None)?.build()?;
-                let context = self.context(Some(after));
-                for check in checks {
-                    check(context.clone(), context.frame(written.clone())).await?;
-                }
-            }
-            for hook in post.iter().chain(gates) {
+            self.check_changes(checks, before).await?;
+            let checked = self.scope.version(&self.name).await?;
+            for hook in post {
                 hook(context.clone()).await?;
+            }
+            let last = self.scope.version(&self.name).await?;
+            let number = |it: &Option<Arc<TableVersion>>| it.as_ref().map(|it| it.number());
+            if number(&last) != number(&checked) {
+                self.check_changes(checks, checked).await?;
+            }
+            for gate in gates {
+                gate(context.clone()).await?;
             }
             Ok(())
         })
+    }
+
+    /// Runs `checks` on the staged table, and on the rows of the files that `before` lacks.
+    async fn check_changes(
+        &self,
+        checks: &[Arc<Check>],
+        before: Option<Arc<TableVersion>>,
+    ) -> Result<()> {
+        if !checks.is_empty()
+            && let Some(after) = self.table().await?
+        {
+            let written = provider_as_source(Arc::new(after.files_since(before.as_deref())));
+            let name = TableReference::bare(format!("{} (new)", self.name));
+            let written = LogicalPlanBuilder::scan(name, written, None)?.build()?;
+            let context = self.context(Some(after));
+            for check in checks {
+                check(context.clone(), context.frame(written.clone())).await?;
+            }
+        }
+        Ok(())
     }
 
     /// `stored` is the table that the run adds to.

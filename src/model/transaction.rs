@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::statements::enforce;
 use super::{Action, Model};
 use crate::catalog::{Scope, TableName};
 use crate::error::{Error, Result};
@@ -100,6 +101,15 @@ impl Transaction {
         (name == table).then_some(model)
     }
 
+    /// Adds a last step, unless it breaks a constraint or unique index of its table.
+    pub async fn add_checked(&self, scope: &Scope, step: Step) -> Result<()> {
+        if let Err(broken) = enforce(self, scope, &step).await {
+            step.proposal.staged.discard().await;
+            return Err(broken);
+        }
+        self.add(step).await
+    }
+
     /// Adds a last step, which nothing needs to read.
     pub async fn add(&self, step: Step) -> Result<()> {
         let (table, staged) = (step.table.clone(), step.proposal.staged.clone());
@@ -117,7 +127,7 @@ impl Transaction {
     /// Adds a step, and has `scope` see its effect.
     pub async fn advance(&self, scope: &Scope, step: Step) -> Result<()> {
         let (table, staged) = (step.table.clone(), step.proposal.staged.clone());
-        self.add(step).await?;
+        self.add_checked(scope, step).await?;
         scope.pin(&table, staged.next().await?);
         Ok(())
     }

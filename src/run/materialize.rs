@@ -44,7 +44,9 @@ pub(super) fn configured(
         full_refresh,
         may_increment: stored.is_incremental() && !full_refresh,
     });
-    let mut model = stored.configure(model);
+    // As in dbt, files outside the lake take no index.
+    let indexes = (hooks.node().config.get("indexes")).filter(|_| stored.external.is_none());
+    let mut model = super::indexes::with_indexes(stored.configure(model), indexes)?;
     if let Some(strategy) = &stored.in_macro {
         model = model.scripted(script(&hooks, strategy));
     }

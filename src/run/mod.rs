@@ -7,6 +7,7 @@ mod contract;
 mod data_test;
 mod freshness;
 mod hooks;
+mod indexes;
 mod init;
 mod inspect;
 mod invocation;

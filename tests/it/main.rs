@@ -63,6 +63,7 @@ mod stores;
 mod strategy_properties;
 mod support;
 mod trials;
+mod unique_indexes;
 mod unit_tests;
 mod upkeep;
 mod walkthrough;

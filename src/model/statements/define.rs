@@ -75,6 +75,15 @@ impl<'a> Executor<'a> {
                     is_view,
                     if_exists,
                 } => self.drop(statement, name, *is_view, *if_exists).await?,
+                Statement::CreateIndex {
+                    table,
+                    index,
+                    if_not_exists,
+                } => {
+                    self.create_index(statement, table, index, *if_not_exists)
+                        .await?
+                }
+                Statement::DropIndex(name) => self.drop_index(statement, name).await?,
                 Statement::CreateSchema(name) => {
                     let schema = self.schema(name)?;
                     self.scope.catalog().record_schema(&schema, true).await?;
@@ -110,7 +119,9 @@ impl<'a> Executor<'a> {
 
     async fn rows_of(self, body: &TableBody) -> Result<LogicalPlan> {
         match body {
-            TableBody::Rows(query) => plan(self.scope, query.clone()).await,
+            TableBody::Rows(query) | TableBody::Renamed(query, _) => {
+                plan(self.scope, query.clone()).await
+            }
             TableBody::Columns(columns, _) => {
                 let fields = columns
                     .iter()
@@ -124,16 +135,26 @@ impl<'a> Executor<'a> {
         }
     }
 
+    async fn rules_of(self, body: &TableBody) -> Result<Rules> {
+        let catalog = self.scope.catalog();
+        match body {
+            TableBody::Columns(_, rules) => Ok(rules.clone()),
+            TableBody::Renamed(_, former) if catalog.temporary_table(former).is_none() => {
+                rules::of(&*self.stored(&self.table(former)?).await?)
+            }
+            _ => Ok(Rules::default()),
+        }
+    }
+
     async fn create_table(self, table: &TableName, body: &TableBody) -> Result<Proposal> {
         let rows = self.rows_of(body).await?;
         let schema = stored_schema(rows.schema().as_arrow())?;
         let mut writer = self
             .writer(table, NewSchema::Replace(schema.clone()))
             .await?;
-        if let TableBody::Columns(_, declared) = body
-            && let Some(staged) = Arc::get_mut(&mut writer.staged)
-        {
-            rules::record(declared, staged, &self.scope.planner()).await?;
+        let declared = self.rules_of(body).await?;
+        if let Some(staged) = Arc::get_mut(&mut writer.staged) {
+            rules::record(&declared, staged, &self.scope.planner()).await?;
         }
         let written = writer.build(&conform(rows, &schema)?).await;
         let rows = written.map(|rows_inserted| Figures {
@@ -231,7 +252,7 @@ impl<'a> Executor<'a> {
     }
 
     /// Some table's name in the schema that `name` stands for.
-    fn schema(self, name: &[String]) -> Result<TableName> {
+    pub(super) fn schema(self, name: &[String]) -> Result<TableName> {
         let parts = [name, &["table".to_owned()]].concat();
         self.scope.catalog().complete(&parts)
     }

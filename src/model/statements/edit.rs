@@ -156,11 +156,6 @@ impl<'a> Editor<'a> {
             let arriving = self.writer.arrive(arrive.as_ref());
             let written = (self.writer).increment(files, &retire, arriving, Rewrite::AsNeeded);
             let (retired, arrived) = written.await?;
-            let rules = rules::of(self.stored)?;
-            if arrived > 0 && !(rules.not_null.is_empty() && rules.unique.is_empty()) {
-                let rows = Scope::scan(self.table, &staged.preview()?)?;
-                rules::check(&rules, rows, &self.planner).await?;
-            }
             Ok(Figures {
                 rows_inserted: arrived.saturating_sub(rows_updated),
                 rows_updated,

@@ -3,6 +3,7 @@
 
 mod define;
 mod edit;
+mod index;
 mod narrow;
 mod rules;
 
@@ -12,6 +13,8 @@ use datafusion::arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use datafusion::arrow::datatypes::Schema;
 use datafusion::logical_expr::LogicalPlan;
 use futures::future::BoxFuture;
+
+pub(super) use rules::enforce;
 
 use super::Model;
 use super::export::{Export, Format};

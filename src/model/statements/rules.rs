@@ -1,20 +1,25 @@
-//! The defaults and constraints of `create table`, which the table keeps and each statement obeys.
+//! The defaults, constraints and unique indexes that a table keeps, and that each change obeys.
 
-use datafusion::common::DFSchema;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::FieldRef;
+use datafusion::common::{DFSchema, TableReference};
+use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, ident};
+use futures::future::BoxFuture;
 use itertools::Itertools;
 
+use crate::catalog::{Scope, TableName};
 use crate::error::{Error, Result};
+use crate::model::definition::Materialization;
+use crate::model::transaction::{Step, Transaction};
 use crate::sql::statement::Rules;
 use crate::strategy::{Planner, repeated_key};
-use crate::table::{Staged, TableVersion, find_field};
+use crate::table::{FileSet, FileTable, IndexedKey, Staged, TableVersion, find_field};
 
 const SETTING: &str = "rules";
 
 pub(super) async fn record(rules: &Rules, staged: &mut Staged, planner: &Planner) -> Result<()> {
-    if *rules == Rules::default() {
-        return Ok(());
-    }
     for (_, value) in &rules.defaults {
         planner
             .expr("the default", value, &DFSchema::empty())
@@ -27,46 +32,191 @@ pub(super) async fn record(rules: &Rules, staged: &mut Staged, planner: &Planner
         )));
     }
     let text = serde_json::to_string(rules).map_err(Error::external)?;
-    staged.pin(SETTING, Some(text))
+    staged.repin(SETTING, (*rules != Rules::default()).then_some(text))
 }
 
 pub(super) fn of(table: &TableVersion) -> Result<Rules> {
-    let rules = table.pinned(SETTING).map(serde_json::from_str::<Rules>);
-    Ok(rules
-        .transpose()
-        .map_err(Error::external)?
-        .unwrap_or_default())
+    parse(table.pinned(SETTING))
 }
 
-/// Refuses a table whose `rows` break a constraint. A key with a NULL in it repeats no other.
-pub(super) async fn check(rules: &Rules, rows: LogicalPlan, planner: &Planner) -> Result<()> {
-    let column = |name: &str| Some(ident(find_field(rows.schema().fields(), name)?.1.name()));
-    let those = |condition: Expr| LogicalPlanBuilder::new(rows.clone()).filter(condition);
-    for name in &rules.not_null {
-        if let Some(value) = column(name) {
-            let nulls = those(value.is_null())?.limit(0, Some(1))?.build()?;
-            if planner.collect(nulls).await?.num_rows() > 0 {
-                return Err(Error::Column {
-                    column: name.clone(),
-                    cause: "is declared NOT NULL, and would get a NULL".into(),
-                });
-            }
+fn parse(text: Option<&str>) -> Result<Rules> {
+    let rules = text.map(serde_json::from_str::<Rules>).transpose();
+    Ok(rules.map_err(Error::external)?.unwrap_or_default())
+}
+
+/// Values that no two rows may share. A key with a NULL in it repeats no other.
+struct Key<'a> {
+    /// What declares it, for messages.
+    origin: String,
+    /// Columns or SQL expressions.
+    parts: &'a [String],
+}
+
+fn keys(rules: &Rules) -> Vec<Key<'_>> {
+    let constraints = rules.unique.iter().map(|parts| Key {
+        origin: "the unique key".into(),
+        parts,
+    });
+    let indexes = rules.indexes.iter().map(|index| Key {
+        origin: format!("the unique index {}", index.name),
+        parts: &index.keys,
+    });
+    let keys = constraints.chain(indexes);
+    keys.unique_by(|key| key.parts).collect()
+}
+
+/// Refuses a step that breaks a rule of its table. Stored rows have passed already, so only those
+/// that arrive are checked, against the stored ones with their keys. A new key checks all.
+pub(in crate::model) fn enforce<'a>(
+    transaction: &'a Transaction,
+    scope: &'a Scope,
+    step: &'a Step,
+) -> BoxFuture<'a, Result<()>> {
+    Box::pin(async move {
+        let staged = &step.proposal.staged;
+        let rules = parse(staged.pinned(SETTING))?;
+        if rules == Rules::default() || staged.is_empty() {
+            return Ok(());
+        }
+        let before = parse(staged.base().and_then(|base| base.pinned(SETTING)))?;
+        // A key index pays only in a table that later runs add to.
+        let model = transaction.model_of(&step.table);
+        let uses_indexes = !transaction.is_dry
+            && model.is_none_or(|it| {
+                it.key_index && !matches!(it.materialization, Materialization::Table)
+            });
+        let all = (staged.preview()?.files()).read_as(staged.schema().clone(), uses_indexes);
+        let check = Check {
+            planner: scope.planner(),
+            table: &step.table,
+            all: Arc::new(all),
+            arrived: staged.preview_arrived()?.files().clone(),
+        };
+        for column in &rules.not_null {
+            check.not_null(column).await?;
+        }
+        let checked = keys(&before);
+        for key in keys(&rules) {
+            let is_new = checked.iter().all(|it| it.parts != key.parts);
+            check.unique(&key, is_new).await?;
+        }
+        Ok(())
+    })
+}
+
+struct Check<'a> {
+    planner: Planner,
+    table: &'a TableName,
+    /// The table as it would be.
+    all: Arc<FileSet>,
+    arrived: Arc<FileSet>,
+}
+
+impl Check<'_> {
+    fn scan(&self, files: FileTable) -> Result<LogicalPlanBuilder> {
+        let name = TableReference::bare(self.table.name());
+        let source = provider_as_source(Arc::new(files));
+        Ok(LogicalPlanBuilder::scan(name, source, None)?)
+    }
+
+    async fn not_null(&self, column: &str) -> Result<()> {
+        let Some((_, field)) = find_field(self.all.schema.fields(), column) else {
+            return Ok(());
+        };
+        let rows = self.scan(FileTable::new(self.arrived.clone()))?;
+        let nulls = rows.filter(ident(field.name()).is_null())?;
+        let null = nulls.limit(0, Some(1))?.build()?;
+        match self.planner.collect(null).await?.num_rows() {
+            0 => Ok(()),
+            _ => Err(Error::Column {
+                column: column.to_owned(),
+                cause: "is declared NOT NULL, and would get a NULL".into(),
+            }),
         }
     }
-    for names in &rules.unique {
-        let key: Vec<_> = names.iter().filter_map(|name| column(name)).collect();
-        let whole = key.iter().cloned().map(Expr::is_not_null).reduce(Expr::and);
-        if let Some(whole) = whole.filter(|_| key.len() == names.len())
-            && let Some(values) = repeated_key(planner, those(whole)?.build()?, key).await?
-        {
-            let parts = names.iter().zip(values);
-            let key = parts
-                .map(|(name, value)| format!("{name} = {value}"))
-                .join(", ");
+
+    async fn unique(&self, key: &Key<'_>, is_new: bool) -> Result<()> {
+        // Even if no row arrives, since the change may drop a column.
+        let parts = self.parts(key).await?;
+        if !is_new && self.arrived.files.is_empty() {
+            return Ok(());
+        }
+        let names = parts
+            .iter()
+            .filter_map(|part| Some(&part.try_as_col()?.name));
+        let columns = names
+            .unique()
+            .filter_map(|name| self.all.schema.fields().find(name));
+        let columns = columns.map(|(_, field)| field.clone()).collect_vec();
+        let is_whole = is_new || self.arrived.files.len() == self.all.files.len();
+        let mut rivals = FileTable::new(self.all.clone());
+        if !is_whole && !columns.is_empty() {
+            let arrived = self.keyed(FileTable::new(self.arrived.clone()), &parts)?;
+            let values = columns
+                .iter()
+                .map(|field| ident(field.name()))
+                .collect_vec();
+            let values = LogicalPlanBuilder::new(arrived).project(values)?.build()?;
+            let stored = columns.iter().cloned().map(Some).collect();
+            let (keys, _) = self.planner.keys_of(values, stored).await?;
+            rivals = rivals.near(Arc::new(keys));
+        }
+        let rivals = self.keyed(rivals, &parts)?;
+        if let Some(values) = repeated_key(&self.planner, rivals, parts).await? {
+            let parts = key.parts.iter().zip(values);
             return Err(Error::Rows(format!(
-                "the table's key is declared unique, and two rows would have {key}"
+                "{} of {} is violated, so nothing is written: two rows would have {}",
+                key.origin,
+                self.table,
+                parts
+                    .map(|(part, value)| format!("{part} = {value}"))
+                    .join(", ")
             )));
         }
+        self.index(&columns, is_whole).await
     }
-    Ok(())
+
+    async fn parts(&self, key: &Key<'_>) -> Result<Vec<Expr>> {
+        let rows = self.scan(FileTable::new(self.all.clone()))?;
+        let (origin, mut parts) = (
+            format!("{} of {} needs", key.origin, self.table),
+            Vec::new(),
+        );
+        for text in key.parts {
+            let part = self
+                .planner
+                .column_or_expr(&origin, text, rows.schema())
+                .await?;
+            if part.is_volatile() || !part.any_column_refs() {
+                return Err(Error::Config(format!(
+                    "{origin} \"{text}\" to depend on the row's columns, and on nothing else"
+                )));
+            }
+            parts.push(part);
+        }
+        Ok(parts)
+    }
+
+    /// The rows of `files` in which no part is NULL.
+    fn keyed(&self, files: FileTable, parts: &[Expr]) -> Result<LogicalPlan> {
+        let mut known = parts.iter().cloned().map(Expr::is_not_null);
+        Ok(known
+            .try_fold(self.scan(files)?, LogicalPlanBuilder::filter)?
+            .build()?)
+    }
+
+    /// Builds the key indexes that the lookup lacked, or that the next will want. Bounds rarely prune a text key.
+    async fn index(&self, columns: &[FieldRef], in_all_files: bool) -> Result<()> {
+        let key = IndexedKey::new(columns.iter().map(|field| field.as_ref().clone()));
+        let Some(key) = key.filter(|_| self.all.use_key_indexes) else {
+            return Ok(());
+        };
+        for file in 0..self.all.files.len() {
+            if in_all_files {
+                self.all.check_index(file, &key).await?;
+            }
+            self.all.mend_index(file).await?;
+        }
+        Ok(())
+    }
 }

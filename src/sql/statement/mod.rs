@@ -56,6 +56,13 @@ pub(crate) enum Statement {
         is_view: bool,
         if_exists: bool,
     },
+    /// A unique one. Any other is skipped.
+    CreateIndex {
+        table: Name,
+        index: Index,
+        if_not_exists: bool,
+    },
+    DropIndex(Name),
     CreateSchema(Name),
     DropSchema {
         name: Name,
@@ -90,10 +97,12 @@ pub(crate) enum Existing {
 
 pub(crate) enum TableBody {
     Rows(Query),
+    /// The rows of the table that gives up its name, which passes on its rules too.
+    Renamed(Query, Name),
     Columns(Vec<(String, DataType)>, Rules),
 }
 
-/// What `create table` declares beyond names and types.
+/// What a table declares beyond names and types.
 #[derive(Debug, Clone, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 #[serde(default)]
 pub(crate) struct Rules {
@@ -101,6 +110,22 @@ pub(crate) struct Rules {
     pub defaults: Vec<(String, String)>,
     pub not_null: Vec<String>,
     pub unique: Vec<Vec<String>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub indexes: Vec<Index>,
+}
+
+/// A unique index.
+#[derive(Debug, Clone, PartialEq, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Index {
+    pub name: String,
+    /// The text of each column or expression.
+    pub keys: Vec<String>,
+}
+
+impl Index {
+    pub fn is_named(&self, name: &str) -> bool {
+        super::names::same(&self.name, name)
+    }
 }
 
 /// A parsed query, with the text that its parts come from.

@@ -8,21 +8,19 @@ use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 
 use super::reader::{Fault, Parsed, Reader, is_word};
-use super::{Existing, Macro, Query, Rules, Statement, TableBody, tree};
+use super::{Existing, Index, Macro, Query, Rules, Statement, TableBody, tree};
 use crate::sql::depth;
 use crate::sql::parse::Reader as Grammar;
 use crate::sql::size;
 
-/// Statements about permissions, indexes, extensions and upkeep. Transactions are ours to begin and end.
-const SKIPPED: [&str; 18] = [
+/// Statements about permissions, plain indexes, extensions and upkeep. Transactions are ours to begin and end.
+const SKIPPED: [&str; 16] = [
     "analyze",
     "begin",
     "checkpoint",
     "comment on",
     "commit",
     "create index",
-    "create unique index",
-    "drop index",
     "end",
     "force checkpoint",
     "force install",
@@ -117,6 +115,8 @@ impl Reader<'_, '_> {
             Statement::Edit(Box::new(self.edit()?))
         } else if self.at_query(0) {
             Statement::Query(self.query()?)
+        } else if self.take("create unique index") {
+            self.unique_index()?
         } else if self.take("create") {
             self.create()?
         } else if self.take("drop") {
@@ -208,6 +208,42 @@ impl Reader<'_, '_> {
         })
     }
 
+    /// One with no name, as PostgreSQL allows, is named after its keys and made once.
+    fn unique_index(&mut self) -> Parsed<Statement> {
+        let if_not_exists = self.take("if not exists");
+        let name = match self.at(&["on"]) {
+            true => None,
+            false => Some(self.identifier()?.value),
+        };
+        self.need("on")?;
+        let table = self.name()?;
+        if self.take("using") {
+            self.identifier()?;
+        }
+        let keys = self.bracketed(|reader| {
+            let (key, text) = reader.spelled(Self::expr)?;
+            if tree::has_subquery(&key) {
+                return reader.refuse("an index cannot have a subquery");
+            }
+            let _order = reader.take("asc") || reader.take("desc");
+            let _nulls = reader.take("nulls first") || reader.take("nulls last");
+            Ok(text)
+        })?;
+        if keys.is_empty() {
+            return self.refuse("an index needs a column");
+        } else if !self.at_end() {
+            return self.unsupported("create unique index ...");
+        }
+        Ok(Statement::CreateIndex {
+            table,
+            if_not_exists: if_not_exists || name.is_none(),
+            index: Index {
+                name: name.unwrap_or_else(|| format!("({})", keys.join(", "))),
+                keys,
+            },
+        })
+    }
+
     fn data_type(&mut self) -> Parsed<DataType> {
         let (_, text) = self.spelled(Self::type_syntax)?;
         Ok(crate::sql::data_type(&text)?)
@@ -287,7 +323,7 @@ impl Reader<'_, '_> {
     }
 
     fn drop(&mut self) -> Parsed<Vec<Statement>> {
-        let kinds = ["table", "view", "schema", "macro", "function"];
+        let kinds = ["table", "view", "schema", "index", "macro", "function"];
         let Some(kind) = kinds.into_iter().find(|kind| self.take(kind)) else {
             return self.unsupported("drop");
         };
@@ -297,6 +333,7 @@ impl Reader<'_, '_> {
         self.take("restrict");
         let statement = |mut name: Vec<String>| match kind {
             "schema" => Statement::DropSchema { name, cascade },
+            "index" => Statement::DropIndex(name),
             "table" | "view" => Statement::Drop {
                 name,
                 is_view: kind == "view",
@@ -322,7 +359,7 @@ impl Reader<'_, '_> {
                     name,
                     existing: Existing::Refuse,
                     temporary: false,
-                    body: TableBody::Rows(self.wrap(rows)),
+                    body: TableBody::Renamed(self.wrap(rows), table.clone()),
                 },
                 Statement::Drop {
                     name: table,
