@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
+use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::LogicalPlan;
 use futures::future::join_all;
 use itertools::Itertools;
@@ -15,13 +16,21 @@ use crate::table::TableVersion;
 
 const CONCURRENT_TABLES: usize = 32;
 
+fn has_union(plan: &LogicalPlan) -> bool {
+    let found = plan.exists(|node| Ok(matches!(node, LogicalPlan::Union(_))));
+    found.unwrap_or_default()
+}
+
 impl Scope {
-    fn is_sound(&self, planned: &Result<LogicalPlan>) -> bool {
-        (planned.as_ref()).is_ok_and(|plan| self.analyze(plan.clone()).is_ok())
+    /// The final types of the plan's columns, or `None` if it is faulty.
+    fn column_types(&self, planned: &Result<LogicalPlan>) -> Option<Vec<DataType>> {
+        let plan = self.analyze(planned.as_ref().ok()?.clone()).ok()?;
+        let fields = plan.schema().fields().iter();
+        Some(fields.map(|field| field.data_type().clone()).collect())
     }
 
-    /// `planned`, which is the plan of `query`. But if that makes sense only where columns with no
-    /// value are not text, as in `rebate * 2`, its plan with bare NULLs for them.
+    /// `planned`, which is the plan of `query`, or else its plan with bare NULLs for the columns that have
+    /// no value. As text they fail `rebate * 2`, and make text of the numbers that a union sets beside them.
     pub(super) async fn or_with_null_columns(
         &self,
         planned: Result<LogicalPlan>,
@@ -29,18 +38,29 @@ impl Scope {
     ) -> Result<LogicalPlan> {
         let has_blanks = self.types.any(|it| !it.untyped.is_empty())
             || (self.inputs().values()).any(|it| it.pinned(UNTYPED).is_some());
-        if self.types.blank != Blank::Text || !has_blanks || self.is_sound(&planned) {
+        if self.types.blank != Blank::Text || !has_blanks {
+            return planned;
+        }
+        let as_text = self.column_types(&planned);
+        if as_text.is_some() && !planned.as_ref().is_ok_and(has_union) {
             return planned;
         }
         let mut scope = self.clone();
-        // A query with another fault must not cost a reading of all files.
+        // A query that gains nothing must not cost a reading of all files.
         scope.types.blank = Blank::Null;
         let tried = scope.plan(query).await;
-        if !self.is_sound(&tried) {
+        let is_freed = |(text, other): (&DataType, &DataType)| {
+            text.is_string() && !other.is_string() && !other.is_null()
+        };
+        let gains = match (as_text, self.column_types(&tried)) {
+            (Some(as_text), Some(as_null)) => as_text.iter().zip(&as_null).any(is_freed),
+            (_, as_null) => as_null.is_some(),
+        };
+        if !gains {
             return planned;
         }
         scope.types.blank = Blank::ProvenNull;
-        scope.plan(query).await
+        scope.plan(query).await.or(planned)
     }
 
     /// The `rows` of `table`, whose untyped columns are bare NULLs if this scope reads them so.

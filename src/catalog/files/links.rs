@@ -5,7 +5,22 @@ use std::path::{Path, PathBuf};
 
 use object_store::local::LocalFileSystem;
 
+use crate::error::Error;
 use crate::storage::Location;
+
+/// Stands for the store in the error about such a link.
+const DANGLING: &str = "link";
+
+/// A failure to list the glob `path`.
+pub(super) fn listing_error(path: &str, error: object_store::Error) -> Error {
+    match error {
+        object_store::Error::Generic {
+            store: DANGLING,
+            source,
+        } => Error::file(path, source),
+        error => Error::file(path, error),
+    }
+}
 
 fn on_disk(location: &Location) -> Option<PathBuf> {
     let path = location.is_on_disk().then(|| location.path())?;
@@ -23,7 +38,7 @@ fn refuse_dangling(link: &Path) -> object_store::Result<()> {
                 target.display()
             );
             Err(object_store::Error::Generic {
-                store: "disk",
+                store: DANGLING,
                 source: cause.into(),
             })
         }

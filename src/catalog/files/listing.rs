@@ -76,7 +76,7 @@ pub(super) async fn matches(
         .collect();
     let found = walk(&root, &segments)
         .await
-        .map_err(|e| Error::file(path, e))?;
+        .map_err(|e| links::listing_error(path, e))?;
 
     let slash = if folder.is_empty() || folder.ends_with('/') {
         ""

@@ -281,6 +281,22 @@ fn a_blank_column_can_be_computed_with() {
 }
 
 #[test]
+fn a_blank_column_does_not_make_text_of_a_union() {
+    let project = merging("from 'p.csv' union all from 'q.csv'", "fail");
+    project.write("q.csv", "id,rebate,note\n1,,\n");
+    deliver(
+        &project,
+        "p.csv",
+        &["id,rebate,note\n2,,\n", "id,rebate,note\n3,9,\n"],
+    );
+    deliver(&project, "q.csv", &["id,rebate,note\n4,100,A1\n"]);
+    assert_eq!(
+        project.rows("select max(rebate), max(note), count(*) from m"),
+        json!([[100, "A1", 4]])
+    );
+}
+
+#[test]
 fn a_null_that_the_model_has_typed_is_no_untyped_column() {
     let project = merging("select id, null::varchar as note from 'p.csv'", "fail");
     deliver(&project, "p.csv", &["id,blank\n1,\n"]);
