@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema, TableReference};
-use datafusion::functions::expr_fn::random;
 use datafusion::logical_expr::utils::grouping_set_to_exprlist;
 use datafusion::logical_expr::{Expr, LogicalPlan, Volatility, lit};
 use xxhash_rust::xxh3::xxh3_64;
@@ -144,17 +143,9 @@ pub(crate) fn varying_function(plan: &LogicalPlan) -> Option<String> {
     found
 }
 
-/// True, in a way that the optimizer cannot see through, and that does not count as chance.
-pub(super) fn always() -> Expr {
-    random().gt_eq(lit(0.0))
-}
-
 fn varying_call(expr: &Expr) -> Option<String> {
     let mut found = None;
     _ = expr.apply(|part| {
-        if matches!(part, Expr::BinaryExpr(_)) && *part == always() {
-            return Ok(TreeNodeRecursion::Jump);
-        }
         found = match part {
             Expr::ScalarFunction(call) => (call.func.signature().volatility
                 != Volatility::Immutable)

@@ -8,11 +8,13 @@
 //!    expression with what [`context`] gives it, and [`typing`] settles its types by DuckDB's rules
 //!    and expands the macros of [`functions`].
 //!
-//! The result is an ordinary plan that needs no rule of ours to be optimized or run.
+//! The result is an ordinary plan. The session's own rules only keep DataFusion from changing its rows.
 
+mod anti_join;
 mod conjuncts;
 mod context;
 mod depth;
+mod equivalence;
 mod errors;
 mod functions;
 mod json_type;
@@ -42,6 +44,9 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, Result};
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::{Expr, LogicalPlan, ScalarUDF};
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_optimizer::join_selection::JoinSelection;
+use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::prelude::{DataFrame, SessionConfig};
 use datafusion::sql::sqlparser::ast::Query;
 use futures::FutureExt;
@@ -49,6 +54,8 @@ use futures::future::BoxFuture;
 
 #[cfg(feature = "cluster")]
 pub(crate) use conjuncts::{Conjuncts, GuardConjuncts};
+#[cfg(feature = "cluster")]
+pub(crate) use equivalence::{BarrierExec, GuardEquivalences, Passes};
 pub(crate) use names::{quote, quote_text};
 pub(crate) use parse::without_layout;
 use query::Planner;
@@ -73,11 +80,24 @@ pub(crate) fn session() -> SessionStateBuilder {
     options.sql_parser.parse_float_as_decimal = true;
     // DataFusion's two plans can disagree on whether a CASE may be NULL, which fails this check.
     options.execution.skip_physical_aggregate_schema_check = true;
-    let rules = std::iter::once(Arc::new(conjuncts::GuardConjuncts) as _);
     SessionStateBuilder::new()
         .with_config(config)
         .with_default_features()
-        .with_physical_optimizer_rules(rules.chain(pushdown::physical_rules()).collect())
+        .with_optimizer_rule(Arc::new(anti_join::OuterToAntiJoin))
+        .with_physical_optimizer_rules(physical_rules())
+}
+
+/// DataFusion's rules, and ours against its wrong results.
+fn physical_rules() -> Vec<pushdown::Rule> {
+    let mut rules: Vec<pushdown::Rule> = vec![Arc::new(conjuncts::GuardConjuncts)];
+    for rule in PhysicalOptimizer::new().rules {
+        let settles_joins = rule.name() == JoinSelection::new().name();
+        rules.push(pushdown::guarded(rule));
+        if settles_joins {
+            rules.push(Arc::new(equivalence::GuardEquivalences));
+        }
+    }
+    rules
 }
 
 /// Plans one query, without optimizing it. Its columns keep their spelling and have distinct names.

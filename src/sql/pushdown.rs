@@ -10,25 +10,17 @@ use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
-use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::physical_plan::ExecutionPlan;
 use itertools::Itertools;
 
-type Rule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
+pub(super) type Rule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
 
-/// DataFusion's physical rules, with those that move filters guarded.
-pub(super) fn physical_rules() -> Vec<Rule> {
-    let guard = |rule: Rule| -> Rule {
-        match rule.name().starts_with("FilterPushdown") {
-            true => Arc::new(IfNamesDiffer(rule)),
-            false => rule,
-        }
-    };
-    PhysicalOptimizer::new()
-        .rules
-        .into_iter()
-        .map(guard)
-        .collect()
+/// `rule`, guarded if it moves filters.
+pub(super) fn guarded(rule: Rule) -> Rule {
+    match rule.name().starts_with("FilterPushdown") {
+        true => Arc::new(IfNamesDiffer(rule)),
+        false => rule,
+    }
 }
 
 #[derive(Debug)]

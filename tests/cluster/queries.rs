@@ -45,6 +45,11 @@ async fn joins() {
         "from small where k not in (select k from big)",
         "from big join (from range(1_000_000_000_000) t(k) limit 3) using (k)",
         "from small s where not exists (from big where big.k = s.k)",
+        "select id from big a where exists (from big b where b.name = a.name and b.id > a.id + 2000)",
+        "select s.name, b.k, count(*) as n from big b left join small s on s.k = b.k and s.name = 'n1' group by all",
+        "select id from big b left join (select k, true as flag from small) s using (k)
+         qualify row_number() over (partition by name order by flag, id desc) = 1",
+        "select k, id, count(*) as n from big where k = id group by cube (k, id)",
         "select id, (select max(k) from small s where s.name = big.name) as top from big",
         "select id, s.k from big asof join small s on big.id >= s.k",
         "select count(*) as n, count(distinct s.id) as ids from big, (select id from big order by random() limit 3) s",

@@ -118,9 +118,15 @@ impl Lake {
 }
 
 pub async fn lines(rows: DataFrame) -> Vec<String> {
+    let mut lines = lines_in_order(rows).await.unwrap();
+    lines.sort();
+    lines
+}
+
+pub async fn lines_in_order(rows: DataFrame) -> accrete::datafusion::error::Result<Vec<String>> {
     let options = FormatOptions::new().with_null("NULL");
     let mut lines = Vec::new();
-    for batch in rows.collect().await.unwrap() {
+    for batch in rows.collect().await? {
         let columns = batch
             .columns()
             .iter()
@@ -135,6 +141,5 @@ pub async fn lines(rows: DataFrame) -> Vec<String> {
         };
         lines.extend((0..batch.num_rows()).map(line));
     }
-    lines.sort();
-    lines
+    Ok(lines)
 }

@@ -46,6 +46,7 @@ mod printing;
 mod projects;
 mod pruning;
 mod publishing;
+mod random_queries;
 mod rebuilds;
 mod recovery;
 mod report;

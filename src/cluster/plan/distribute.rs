@@ -30,8 +30,8 @@ use datafusion::physical_plan::{
 use itertools::Itertools;
 
 use super::pinned::Pinned;
-use super::{Plan, Site, Step};
-use crate::sql::GuardConjuncts;
+use super::{Plan, Site, Step, Work};
+use crate::sql::{BarrierExec, GuardConjuncts, GuardEquivalences};
 
 /// A side of a join that is smaller than this is read whole by every task, and the other is not shuffled.
 const BROADCAST_BYTES: usize = 16 << 20;
@@ -47,6 +47,7 @@ pub(super) fn distribute(mut plan: Plan, partitions: usize, site: &Arc<Site>) ->
     plan = apply(&GuardConjuncts, plan)?;
     plan = apply(&OutputRequirements::new_add_mode(), plan)?;
     plan = apply(&JoinSelection::new(), plan)?;
+    plan = apply(&GuardEquivalences, plan)?;
     plan = (plan.transform_up(|node| Pinned::if_needed(node).map(Transformed::yes)))?.data;
     plan = apply(&EnsureRequirements::new(), plan)?;
     plan = apply(&CombinePartialFinalAggregate::new(), plan)?;
@@ -97,6 +98,18 @@ impl Sender<'_> {
             let sort =
                 |rows| Ok(SortExec::new(merge.expr().clone(), rows).with_fetch(merge.fetch()));
             return self.over(gathered(inputs.remove(0)), sort);
+        }
+        if let Some(barrier) = node.downcast_ref::<BarrierExec>() {
+            let Twins { sent, seen } = inputs.remove(0);
+            let seen = BarrierExec::over(seen, barrier.passes)?;
+            let step = Step::new(
+                Work::Barrier(barrier.passes),
+                node.schema(),
+                vec![sent],
+                self.0,
+            );
+            let sent = Arc::new(step);
+            return Ok(Twins { sent, seen });
         }
         let node = node.downcast_ref().map_or(node, |it: &Pinned| &it.inner);
         if node.is::<UnionExec>() {

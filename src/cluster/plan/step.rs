@@ -28,6 +28,7 @@ use super::ranges::Ranges;
 use super::{Part, Plan, Scratch, Site, Size, items, operator};
 use crate::error::{Error, Result};
 use crate::memory::stream_of;
+use crate::sql::{BarrierExec, Passes};
 use crate::table::{PortableScan, cast_batch};
 use crate::wire::{Blob, Exprs};
 use crate::write::PortableWrite;
@@ -36,6 +37,8 @@ use crate::write::PortableWrite;
 pub(in crate::cluster) enum Work {
     /// One of DataFusion's operators.
     Operator(operator::Operator),
+    /// Hides from the next operator what is known of its input, as it was hidden on the driver.
+    Barrier(Passes),
     /// Reads the shares of Parquet files that its input lists.
     Scan(PortableScan),
     /// Reads these columns of the [`Part`]s that its input lists.
@@ -144,6 +147,7 @@ impl Step {
             };
             let opened: Plan = match spec.work.as_ref() {
                 Work::Operator(encoded) => operator::decode(encoded, inputs, site)?,
+                Work::Barrier(passes) => BarrierExec::over(inputs[0].clone(), *passes)?,
                 _ => Arc::new(Self::of(spec.clone(), inputs.clone(), site)),
             };
             // The scheduler has divided the work by the step's partitions.
@@ -168,6 +172,7 @@ impl Step {
                 Work::Operator(operator::Operator { name, .. }) => {
                     return Err(Error::Cluster(format!("{name} runs only on an executor")));
                 }
+                Work::Barrier(_) => streams.push(input.map_err(Error::from).boxed()),
                 Work::Scan(scan) => {
                     for share in items(input).await? {
                         let storage = (&site.stores, &site.meter);
@@ -231,6 +236,7 @@ impl DisplayAs for Step {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
         let work = match self.spec.work.as_ref() {
             Work::Operator(operator::Operator { name, .. }) => name,
+            Work::Barrier(_) => "barrier",
             Work::Scan(_) => "scan",
             Work::Read(_) => "read",
             Work::Label(_) => "label",

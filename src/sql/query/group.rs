@@ -7,7 +7,7 @@ use datafusion::common::{DFSchema, Result, plan_err};
 use datafusion::functions_aggregate::count::count_udaf;
 use datafusion::functions_aggregate::grouping::grouping_udaf;
 use datafusion::logical_expr::utils::{COUNT_STAR_EXPANSION, find_out_reference_exprs};
-use datafusion::logical_expr::{Expr, GroupingSet, LogicalPlan, cast, lit, when};
+use datafusion::logical_expr::{Expr, GroupingSet, LogicalPlan, cast, lit};
 use datafusion::sql::sqlparser::ast::{Expr as Sql, GroupByExpr};
 use indexmap::{IndexMap, IndexSet};
 use itertools::Itertools;
@@ -17,7 +17,6 @@ use super::subquery::is_subquery;
 use super::typed::{column_of, lift};
 use super::{Planner, nodes};
 use crate::sql::functions::Typed;
-use crate::sql::lineage::always;
 use crate::sql::{errors, syntax};
 
 const MOST_SETS: usize = 4096;
@@ -166,10 +165,6 @@ impl Planner<'_> {
         let (mut exprs, mut columns, mut known) = (Vec::new(), Vec::new(), IndexMap::new());
         for (key, source) in keys.into_iter().zip(sources) {
             let Typed { expr, data_type } = self.evaluate(&mut plan, source)?;
-            let expr = match sets.is_empty() {
-                true => expr,
-                false => never_constant(expr)?,
-            };
             let (expr, column) = match expr {
                 Expr::Column(_) if !exprs.contains(&expr) => (expr.clone(), expr),
                 computed => {
@@ -332,10 +327,4 @@ fn refuse_ungrouped(name: &mut Sql, input: &DFSchema) -> Result<()> {
         )),
         None => Ok(()),
     }
-}
-
-/// DataFusion takes a key that is constant in the input, as after `where k = 1`, to be so in the
-/// result too, and drops a sort by it. But it is NULL in the sets that lack it.
-fn never_constant(key: Expr) -> Result<Expr> {
-    when(always(), key).end()
 }
