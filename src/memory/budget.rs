@@ -20,6 +20,7 @@ use futures::{Stream, StreamExt, TryStreamExt};
 use itertools::Itertools;
 
 use super::pool::has_room;
+use super::views::compact;
 
 /// What a hash table or a sort needs for each row, beside a copy of it.
 const ROW_OVERHEAD: usize = 40;
@@ -102,6 +103,7 @@ impl Budget {
         let (mut held, mut bytes) = (Held::new(self, input.schema()), 0);
         let mut buffers = RecordBatchMemoryCounter::new();
         while let Some(batch) = input.try_next().await? {
+            let batch = compact(batch)?;
             let work = logical_size(&batch) + ROW_OVERHEAD * batch.num_rows();
             let fits = self.charge(&held.account, buffers.count_batch(&batch) + work);
             bytes += work;
@@ -165,8 +167,7 @@ impl Budget {
                 };
                 account.grow(logical_size(&batch) + 16 * batch.num_rows());
                 for (row, hash) in hash_keys(&batch, keys, seed)?.into_iter().enumerate() {
-                    let mixed = hash.wrapping_mul(0x9E37_79B9_7F4A_7C15);
-                    picks[(mixed >> 32) as usize % FAN_OUT].push((batches.len(), row));
+                    picks[(hash >> 32) as usize % FAN_OUT].push((batches.len(), row));
                 }
                 batches.push(batch);
             }
@@ -208,7 +209,12 @@ fn no_columns(schema: SchemaRef, rows: usize) -> Result<RecordBatch> {
     )?)
 }
 
-fn hash_keys(batch: &RecordBatch, keys: &[PhysicalExprRef], seed: u64) -> Result<Vec<u64>> {
+/// Hashes whose high bits say nothing of the partition that a row is in.
+pub(super) fn hash_keys(
+    batch: &RecordBatch,
+    keys: &[PhysicalExprRef],
+    seed: u64,
+) -> Result<Vec<u64>> {
     let values = keys
         .iter()
         .map(|key| key.evaluate(batch)?.into_array(batch.num_rows()));
@@ -217,7 +223,8 @@ fn hash_keys(batch: &RecordBatch, keys: &[PhysicalExprRef], seed: u64) -> Result
         vec![0; batch.num_rows()],
     );
     create_hashes(&values, &RandomState::with_seed(seed), &mut hashes)?;
-    Ok(hashes)
+    let mixed = |hash: u64| hash.wrapping_mul(0x9E37_79B9_7F4A_7C15);
+    Ok(hashes.into_iter().map(mixed).collect())
 }
 
 /// Rows in memory. They count against the limit for as long as `account` lives.

@@ -7,7 +7,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use datafusion::common::JoinType;
+use datafusion::common::{JoinSide, JoinType};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::{SendableRecordBatchStream as Rows, TaskContext, async_try_stream};
 use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
@@ -19,6 +19,7 @@ use futures::future::{BoxFuture, Shared};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 
 use super::budget::while_holding;
+use super::existence::ProbeReducer;
 use super::feed::{Feed, Plan, prepaid};
 use super::sort::sort;
 use super::{Budget, Held, Spilled, logical_size, stream_of};
@@ -31,6 +32,7 @@ pub(super) enum Build {
     Fits {
         join: Plan,
         probe: Arc<Feed>,
+        reducer: ProbeReducer,
         _rows: Held,
     },
     OnDisk(Spilled),
@@ -69,6 +71,8 @@ impl Join {
         if !fits {
             return Ok(self.as_planned(self.split(held.followed_by(build), probe, 1)));
         }
+        let reducer = ProbeReducer::new(&self.plan, JoinSide::Left, &mut held)?;
+        let probe = reducer.apply(probe, &self.budget);
         let join = self.with_inputs(
             Feed::like(&self.plan.left).give(partition, held.take()),
             Feed::like(&self.plan.right).give(partition, probe),
@@ -88,8 +92,13 @@ impl Join {
         let build = build.await.map_err(DataFusionError::Shared)?;
         let own = || self.plan.right.execute(partition, self.context.clone());
         let rows = match build.as_ref() {
-            Build::Fits { join, probe, .. } => {
-                probe.give(partition, own()?);
+            Build::Fits {
+                join,
+                probe,
+                reducer,
+                ..
+            } => {
+                probe.give(partition, reducer.apply(own()?, &self.budget));
                 join.execute(partition, prepaid(&self.context))?
             }
             Build::OnDisk(build) => {
@@ -120,6 +129,7 @@ impl Join {
         }
         let (build, probe) = (Feed::like(&self.plan.left), Feed::like(&self.plan.right));
         Ok(Build::Fits {
+            reducer: ProbeReducer::new(&self.plan, JoinSide::Left, &mut held)?,
             join: self.with_inputs(build.give(0, held.take()), probe.clone())?,
             probe,
             _rows: held,
@@ -218,6 +228,12 @@ impl Join {
 
     /// Builds on `held`, which is of the plan's probe side if `swapped`.
     fn in_memory(&self, mut held: Held, other: Rows, swapped: bool) -> Result<Rows> {
+        let built = if swapped {
+            JoinSide::Right
+        } else {
+            JoinSide::Left
+        };
+        let other = ProbeReducer::new(&self.plan, built, &mut held)?.apply(other, &self.budget);
         let mut sides = vec![Feed::of(held.take()), Feed::of(other)];
         if swapped {
             sides.reverse();

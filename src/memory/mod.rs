@@ -6,11 +6,14 @@
 
 mod budget;
 mod disk;
+mod distinct;
+mod existence;
 mod feed;
 mod join;
 mod operator;
 mod pool;
 mod sort;
+mod views;
 mod window;
 
 use std::path::PathBuf;

@@ -1,5 +1,7 @@
 //! Under a tiny memory limit, work goes to disk and gives the rows that it gives with none.
 
+mod growth;
+
 use accrete::chrono::{NaiveDateTime, TimeDelta};
 use accrete::datafusion::arrow::array::AsArray;
 use accrete::datafusion::arrow::datatypes::Int64Type;

@@ -175,7 +175,7 @@ impl Edit {
         depth::with_stack_for(&self.text, || {
             let rows = |values: Vec<Expr>, others: &[TableWithJoins], filter: &Option<Expr>| {
                 let from = [&[self.stored(TARGET)], others].concat();
-                self.query(tree::select(tree::numbered(values), from, filter.clone()))
+                tree::select(tree::numbered(values), from, filter.clone())
             };
             Ok(match &self.form {
                 Form::Insert { values, rows } => {
@@ -189,10 +189,11 @@ impl Edit {
                     filter,
                 } => {
                     let values = self.updated(table, values, source)?;
-                    vec![Effect::Update(rows(values, others, filter))]
+                    vec![Effect::Update(self.query(rows(values, others, filter)))]
                 }
                 Form::Delete { others, filter } => {
-                    vec![Effect::Delete(rows(self.address(table), others, filter))]
+                    let rows = rows(self.address(table), others, filter);
+                    vec![self.deletion(rows, !others.is_empty())]
                 }
                 Form::Merge { on, clauses, .. } => self.merge(table, source, on, clauses)?,
             })
@@ -230,24 +231,34 @@ impl Edit {
                     }
                 };
                 let filter = tree::unless(&earlier, clause.condition.clone());
-                self.query(tree::select(tree::numbered(values), vec![from], filter))
+                tree::select(tree::numbered(values), vec![from], filter)
             };
             effects.push(match &clause.action {
                 Action::Insert(values) => {
-                    Effect::Insert(rows(self.inserted(table, values, source)?))
+                    Effect::Insert(self.query(rows(self.inserted(table, values, source)?)))
                 }
                 Action::Update(values) => {
-                    Effect::Update(rows(self.updated(table, values, source)?))
+                    Effect::Update(self.query(rows(self.updated(table, values, source)?)))
                 }
-                Action::Delete => Effect::Delete(rows(self.address(table))),
+                Action::Delete => {
+                    self.deletion(rows(self.address(table)), clause.side == Side::Both)
+                }
                 Action::Fail(message) => {
                     let message = message.as_deref().cloned().unwrap_or_else(tree::null);
-                    Effect::Fail(clause.side.clause(), rows(vec![message]))
+                    Effect::Fail(clause.side.clause(), self.query(rows(vec![message])))
                 }
                 Action::Nothing => continue,
             });
         }
         Ok(effects)
+    }
+
+    /// Under `distinct` the optimizer makes a semi join of an inner join, whose pairs may be far more than the rows.
+    fn deletion(&self, addresses: Box<ast::Query>, is_joined: bool) -> Effect {
+        Effect::Delete(self.query(match is_joined {
+            true => tree::distinct(addresses),
+            false => addresses,
+        }))
     }
 
     fn inserted(&self, table: &Table, values: &Values, source: &[String]) -> Result<Vec<Expr>> {

@@ -4,8 +4,8 @@ use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::helpers::attached_token::AttachedToken;
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, CaseWhen, Expr, GroupByExpr, Join, JoinOperator, ObjectName, Query, Select,
-    SelectFlavor, SelectItem, SetExpr, TableAlias, TableFactor, TableWithJoins, Value,
+    BinaryOperator, CaseWhen, Distinct, Expr, GroupByExpr, Join, JoinOperator, ObjectName, Query,
+    Select, SelectFlavor, SelectItem, SetExpr, TableAlias, TableFactor, TableWithJoins, Value,
     WildcardAdditionalOptions, visit_expressions,
 };
 
@@ -42,6 +42,14 @@ pub(super) fn select(
         value_table_mode: None,
         flavor: SelectFlavor::Standard,
     })))
+}
+
+/// A query of [`select`], with each row once.
+pub(super) fn distinct(mut query: Box<Query>) -> Box<Query> {
+    if let SetExpr::Select(select) = &mut *query.body {
+        select.distinct = Some(Distinct::Distinct);
+    }
+    query
 }
 
 pub(super) fn select_all(from: TableWithJoins) -> Box<Query> {
