@@ -41,7 +41,7 @@ impl Keys {
 
 impl Tracer {
     /// The distinct `values` among `rows`.
-    pub(super) async fn keys(&self, rows: LogicalPlan, values: &[Expr]) -> Result<Keys> {
+    pub async fn keys(&self, rows: LogicalPlan, values: &[Expr]) -> Result<Keys> {
         let id = uuid::Uuid::new_v4().simple();
         let named = values
             .iter()
@@ -85,7 +85,7 @@ impl Tracer {
 }
 
 /// The column of which `value` is a copy or the start of a period, with a bucket in which the two always agree.
-fn source<'a>(value: &'a Expr, stored: &Schema) -> Option<(&'a str, Bucket)> {
+pub(super) fn source<'a>(value: &'a Expr, stored: &Schema) -> Option<(&'a str, Bucket)> {
     use Granularity::*;
     let (mut value, mut unit) = (value, None);
     let rank = |unit: &Granularity| [Hour, Day, Month, Year].iter().position(|it| it == unit);
@@ -109,9 +109,19 @@ fn source<'a>(value: &'a Expr, stored: &Schema) -> Option<(&'a str, Bucket)> {
             }
             Expr::ScalarFunction(call) => {
                 let widened = format!("to_{}", DataType::Timestamp(TimeUnit::Microsecond, None));
+                let partition = Bucket::of(&call.func);
+                if let (Some(range @ Bucket::Range { .. }), None) = (partition, unit) {
+                    let (column, bucket) = source(call.args.first()?, stored)?;
+                    return (bucket == Bucket::Value).then_some((column, range));
+                }
+                let period = [Hour, Day, Month, Year]
+                    .into_iter()
+                    .find(|unit| partition == Some(Bucket::Time(Calendar::utc(*unit))));
                 let cut = match call.name() {
+                    _ if period.is_some() => period?,
                     "date_trunc_second" | "date_trunc_minute" | "date_trunc_hour" => Hour,
-                    name if name == widened => Hour,
+                    // With a zone or without, since the session's is UTC.
+                    name if name.starts_with(widened.trim_end_matches(')')) => Hour,
                     "date_trunc_day" | "to_Date32" => Day,
                     "date_trunc_month" => Month,
                     "date_trunc_quarter" | "date_trunc_year" => Year,
@@ -126,7 +136,7 @@ fn source<'a>(value: &'a Expr, stored: &Schema) -> Option<(&'a str, Bucket)> {
 }
 
 /// `values` in the type `to`, if none changes.
-fn exactly(values: &ArrayRef, to: &DataType) -> Option<ArrayRef> {
+pub(super) fn exactly(values: &ArrayRef, to: &DataType) -> Option<ArrayRef> {
     // Arrow multiplies days unchecked, and `infinity` is a date.
     if *values.data_type() == DataType::Date32 && to != values.data_type() {
         let days = cast(values, &DataType::Int32).ok()?;

@@ -13,6 +13,7 @@
 //! gained rows, and each gives rows of its own, those are simply added (`additions`).
 
 mod additions;
+mod coverage;
 mod joins;
 mod keys;
 mod plans;
@@ -39,6 +40,7 @@ use xxhash_rust::xxh3::Xxh3;
 use crate::error::Result;
 use crate::prune::has_bounds;
 use crate::strategy::{Planner, join_null_safe, row_hash};
+pub(crate) use coverage::whole_partitions;
 pub(crate) use keys::Keys;
 use tree::{Node, Windows};
 

@@ -92,7 +92,7 @@ pub(super) async fn find(
             add(
                 &[NeverSelected],
                 format!(
-                    "{strategy} replaces whole partitions, but {text} may select only a part of one, and then the rest is lost; filter by the partition's own column"
+                    "{strategy} replaces whole partitions, but {text} may select only a part of one, and then the run stops so as not to lose the rest; filter by the partition's own column"
                 ),
             );
         }

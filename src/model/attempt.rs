@@ -233,7 +233,7 @@ impl Attempt {
     pub fn incrementing(
         &self,
         strategy: &dyn Strategy,
-        stored: &TableVersion,
+        stored: &Arc<TableVersion>,
         rows: LogicalPlan,
     ) -> Result<(Increment, Rewrite)> {
         stored.files().count_as_stored();
@@ -247,6 +247,7 @@ impl Attempt {
         let uses_index = self.model.key_index && !strategy.key_columns().is_empty();
         let increment = Increment {
             planner: self.planner(),
+            table: stored.clone(),
             selected: rows.schema().fields().clone(),
             batch: as_source(conform(rows, &schema)?)?,
             files: Arc::new(stored.files().read_as(schema, uses_index)),
@@ -270,7 +271,7 @@ impl Attempt {
         stored: Arc<TableVersion>,
         rows: LogicalPlan,
     ) -> Result<Proposal> {
-        let (increment, rewrite) = self.incrementing(strategy, &stored, rows)?;
+        let (increment, rewrite) = self.incrementing(strategy, &stored, rows.clone())?;
         let (mut change, schema) = (strategy.plan(&increment).await?, increment.schema());
         let stored_rows = |rows| arrivals(strategy, self.scope.analyze(rows)?, schema);
         change.arrive = change.arrive.map(stored_rows).transpose()?;
@@ -288,10 +289,22 @@ impl Attempt {
             let replacing = writer.arrive(replace.as_ref().map(|it| &it.1)).await?;
             if let Some((partitions, _)) = replace.filter(|_| replacing > 0) {
                 let added = writer.staged.preview_added()?;
-                let retiring = partitions.retire_those_of(&increment, added.files());
-                change.retire.extend(retiring.await?.retire);
+                let retiring = partitions
+                    .retire_those_of(&increment, added.files())
+                    .await?;
+                change.retire.extend(retiring.retire);
+                change.overwritten = retiring.overwritten;
             }
-            write(&writer, &increment.files, change, replacing, rewrite).await
+            let overwritten = change
+                .overwritten
+                .take()
+                .filter(|_| !self.transaction.is_dry);
+            let figures = write(&writer, &increment.files, change, replacing, rewrite).await?;
+            if let Some(overwritten) = overwritten.filter(|_| figures.rows_deleted > 0) {
+                self.refuse_partial_overwrite(&increment, &rows, &overwritten)
+                    .await?;
+            }
+            Ok(figures)
         };
         Proposal::of(&writer.staged, action, written.await).await
     }

@@ -22,6 +22,8 @@ use crate::table::TableVersion;
 pub struct ModelContext {
     scope: Scope,
     transaction: Transaction,
+    /// Whether the query is wanted only to check a batch against, so that nobody need hear of it.
+    pub(crate) is_aside: bool,
     name: TableName,
     /// The table that the run adds to. `None` when it is built afresh.
     stored: Option<Arc<TableVersion>>,
@@ -56,6 +58,7 @@ impl ModelContext {
         Self {
             scope,
             transaction,
+            is_aside: false,
             name,
             stored,
             batch: None,

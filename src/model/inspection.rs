@@ -412,7 +412,7 @@ impl Inspection {
     pub fn rehearse<'a>(
         &'a self,
         strategy: &'a dyn Strategy,
-        table: &'a TableVersion,
+        table: &'a Arc<TableVersion>,
         rows: LogicalPlan,
     ) -> BoxFuture<'a, Result<Rehearsal>> {
         Box::pin(async move {

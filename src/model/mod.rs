@@ -21,6 +21,7 @@ mod inspection;
 mod layout;
 mod logic;
 mod outcome;
+mod overwrite;
 mod placement;
 mod recovery;
 mod retry;

@@ -67,6 +67,7 @@ impl Attempt {
             if let Some(guard) = &script.guard {
                 let increment = Increment {
                     planner,
+                    table: stored.clone(),
                     batch: as_source(conform(batch.clone(), &schema)?)?,
                     files: files.clone(),
                     selected,

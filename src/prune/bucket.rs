@@ -94,6 +94,40 @@ impl Bucket {
         })
     }
 
+    /// The least and the greatest value in the partition of each value.
+    pub(crate) fn ends(self, values: &ArrayRef) -> Result<[ArrayRef; 2]> {
+        const DAY: i64 = 86_400_000_000;
+        let first = self.apply(values)?;
+        let last_of =
+            |calendar: Calendar, time| Some(calendar.span(calendar.period(time)?)?.end - 1);
+        let last: ArrayRef = match (self, first.data_type()) {
+            (Self::Time(calendar), DataType::Date32) => {
+                let last = |day: i32| {
+                    let time = last_of(
+                        Calendar::utc(calendar.unit),
+                        i64::from(day).checked_mul(DAY)?,
+                    )?;
+                    i32::try_from(time.div_euclid(DAY)).ok()
+                };
+                let days = first.as_primitive::<Date32Type>();
+                Arc::new(days.unary::<_, Date32Type>(|day| last(day).unwrap_or(day)))
+            }
+            (Self::Time(calendar), DataType::Timestamp(TimeUnit::Microsecond, zone)) => {
+                let times = first.as_primitive::<TimestampMicrosecondType>();
+                let ends = times.unary::<_, TimestampMicrosecondType>(|time| {
+                    last_of(calendar, time).unwrap_or(time)
+                });
+                Arc::new(ends.with_timezone_opt(zone.clone()))
+            }
+            (Self::Range { interval, .. }, _) => {
+                let starts = first.as_primitive::<Int64Type>();
+                Arc::new(starts.unary::<_, Int64Type>(|start| start.saturating_add(interval - 1)))
+            }
+            _ => first.clone(),
+        };
+        Ok([first, last])
+    }
+
     /// The partition of `value`, as an expression.
     pub(crate) fn expr(self, value: Expr) -> Expr {
         if self == Self::Value {
@@ -103,7 +137,6 @@ impl Bucket {
     }
 
     /// The bucket that `function` applies, if it is one.
-    #[cfg(feature = "cluster")]
     pub(crate) fn of(function: &ScalarUDF) -> Option<Self> {
         Some(function.inner().downcast_ref::<BucketFunction>()?.bucket)
     }

@@ -295,7 +295,16 @@ impl Job {
                 substitute: self.task.substitute.clone(),
                 ..self.rendering(&context.connection())
             };
-            let Compiled { sql, inputs } = self.compile(self.id, rendering)?;
+            let Compiled { sql, inputs } = if context.is_aside {
+                let quiet = Rendering {
+                    log: None,
+                    warn: None,
+                    ..rendering
+                };
+                self.manifest().compile(self.id, quiet)?
+            } else {
+                self.compile(self.id, rendering)?
+            };
             if context.batch().is_some() && inputs.is_empty() {
                 self.meter.warn(
                     "no ref or source of this microbatch model is filtered, so each batch's query sees all of their rows; \

@@ -21,6 +21,8 @@ pub(crate) struct Origin {
     pub varies: Option<String>,
     /// Whether several rows add up to it, in an order that may differ from run to run.
     pub is_total: bool,
+    /// Whether a window function is behind it.
+    pub is_windowed: bool,
 }
 
 impl Origin {
@@ -53,7 +55,10 @@ impl Origin {
                 columns
             }
             LogicalPlan::Window(node) => (below[0].iter().cloned())
-                .chain(node.window_expr.iter().map(total))
+                .chain(node.window_expr.iter().map(|call| Self {
+                    is_windowed: true,
+                    ..total(call)
+                }))
                 .collect(),
             LogicalPlan::Values(node) => (0..width)
                 .map(|at| {
@@ -107,6 +112,11 @@ impl Origin {
         only.filter(|(_, name)| xxh3_64(name.as_bytes()) == self.signature)
     }
 
+    /// Its expression, if that is the same whichever rows there are, as `count(*)` is not.
+    pub fn literal(&self) -> Option<&Expr> {
+        self.constant.as_ref().filter(|_| !self.is_total)
+    }
+
     /// Of a value that may come from any of `parts`.
     fn blend(parts: impl IntoIterator<Item = Self>) -> Self {
         let mut all = Self::default();
@@ -115,6 +125,7 @@ impl Origin {
             all.sources.extend(part.sources);
             all.varies = all.varies.or(part.varies);
             all.is_total |= part.is_total;
+            all.is_windowed |= part.is_windowed;
         }
         all
     }

@@ -2,7 +2,7 @@
 
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, ident};
 
-use super::partitions::Partitioning;
+use super::partitions::{Overwritten, Partitioning};
 use crate::error::{Error, Result};
 use crate::table::{FILE, ROW};
 
@@ -15,6 +15,8 @@ pub struct Change {
     pub(crate) updates: bool,
     /// More rows that arrive, and whose partitions retire. Those are known once the rows are written.
     pub(crate) replace: Option<(Partitioning, LogicalPlan)>,
+    /// The partitions that retire because the batch is taken for all their rows.
+    pub(crate) overwritten: Option<Overwritten>,
 }
 
 impl Change {

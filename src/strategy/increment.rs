@@ -12,7 +12,7 @@ use super::planner::column_position;
 use super::{Change, KeySet, Planner};
 use crate::error::Result;
 use crate::prune::Pruner;
-use crate::table::{FILE, FileSet, FileTable, ROW, cast_exact};
+use crate::table::{FILE, FileSet, FileTable, ROW, TableVersion, cast_exact};
 
 /// The name that qualifies the batch's columns, as in dbt.
 pub const SOURCE: &str = "dbt_internal_source";
@@ -24,6 +24,7 @@ pub const DEST: &str = "dbt_internal_dest";
 pub struct Increment {
     pub(crate) planner: Planner,
     pub(crate) batch: LogicalPlan,
+    pub(crate) table: Arc<TableVersion>,
     /// The stored files, read as the schema that the table will have.
     pub(crate) files: Arc<FileSet>,
     /// The model's own columns, before they were given the table's types.

@@ -8,7 +8,7 @@ use futures::future::BoxFuture;
 use itertools::Itertools;
 
 use super::conform::stored_as;
-use super::partitions::Partitioning;
+use super::partitions::{Overwritten, Partitioning};
 use super::planner::column_position;
 use super::{Change, Granularity, Increment, Planner, SOURCE, Strategy};
 use crate::error::{Error, Result};
@@ -67,6 +67,9 @@ impl PartitionBy {
 }
 
 /// Replaces the partitions that the batch has rows in, or else a listed set of them.
+///
+/// A run fails if the batch has only a part of what the model gives for such a partition on a full
+/// refresh. To find that out, the model's function may be called again, as for a first build.
 #[derive(Debug, Clone)]
 pub struct InsertOverwrite {
     partition_by: Vec<PartitionBy>,
@@ -149,7 +152,13 @@ impl InsertOverwrite {
                     partition.iter().join(", "),
                 )));
             }
-            by.retire(increment, &listed).await?.arrive(batch.plan())
+            let overwritten = Overwritten {
+                by,
+                partitions: listed,
+                is_listed: true,
+                batch: batch.plan(),
+            };
+            overwritten.retire(increment).await?.arrive(batch.plan())
         })
     }
 }

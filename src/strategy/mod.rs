@@ -45,6 +45,7 @@ pub use key::{Key, NullKeys, OutsidePredicates};
 pub use merge::{Merge, UpdateColumns};
 pub use microbatch::{Batch, Microbatch};
 pub(crate) use microbatch::{ReplaceBatches, beyond_calendar, in_microseconds};
+pub(crate) use partitions::Overwritten;
 pub use planner::Planner;
 pub(crate) use planner::{column_position, numbered};
 #[cfg(feature = "cluster")]

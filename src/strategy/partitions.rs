@@ -20,6 +20,28 @@ use crate::table::{FileSet, FileTable};
 #[derive(Debug, Clone)]
 pub(crate) struct Partitioning(pub Vec<(String, Bucket)>);
 
+/// The partitions that an `insert_overwrite` replaces.
+#[derive(Debug, Clone)]
+pub(crate) struct Overwritten {
+    pub by: Partitioning,
+    /// One a row.
+    pub partitions: LogicalPlan,
+    /// Whether they were listed, rather than found in the batch.
+    pub is_listed: bool,
+    /// The batch as it was computed, qualified by [`SOURCE`].
+    pub batch: LogicalPlan,
+}
+
+impl Overwritten {
+    pub(super) async fn retire(self, increment: &Increment) -> Result<Change> {
+        let change = self.by.retire(increment, &self.partitions).await?;
+        Ok(Change {
+            overwritten: Some(self),
+            ..change
+        })
+    }
+}
+
 impl Partitioning {
     /// The partition of each row that `relation` qualifies.
     pub fn of(&self, relation: &str) -> Vec<Expr> {
@@ -51,14 +73,26 @@ impl Partitioning {
         increment: &Increment,
         files: &Arc<FileSet>,
     ) -> Result<Change> {
-        let rows: Arc<dyn TableProvider> = match self.one_row_each(files)? {
-            Some(rows) => Arc::new(MemTable::try_new(rows.schema(), vec![vec![rows]])?),
-            None => Arc::new(FileTable::new(files.clone())),
+        let scan = |rows: Arc<dyn TableProvider>| {
+            LogicalPlanBuilder::scan(SOURCE, provider_as_source(rows), None)?.build()
         };
-        let rows = LogicalPlanBuilder::scan(SOURCE, provider_as_source(rows), None)?.build()?;
+        let batch = scan(Arc::new(FileTable::new(files.clone())))?;
+        let rows = match self.one_row_each(files)? {
+            Some(rows) => scan(Arc::new(MemTable::try_new(
+                rows.schema(),
+                vec![vec![rows]],
+            )?))?,
+            None => batch.clone(),
+        };
         let partitions = select(rows, self.of(SOURCE))?.distinct()?.build()?;
         let partitions = increment.planner().evaluate(partitions).await?;
-        self.retire(increment, &partitions.plan()).await
+        let overwritten = Overwritten {
+            by: self.clone(),
+            partitions: partitions.plan(),
+            is_listed: false,
+            batch,
+        };
+        overwritten.retire(increment).await
     }
 
     /// A row in the partition of each file, if bounds show that none has two.

@@ -189,7 +189,7 @@ impl Planner {
     }
 
     /// The values of `columns` in some row of `rows`, for a message. `None` if it has no rows.
-    pub(super) async fn example(
+    pub(crate) async fn example(
         &self,
         rows: LogicalPlan,
         columns: Vec<Expr>,
