@@ -168,3 +168,81 @@ fn two_warehouses_cannot_share_a_literal_schema() {
     project.ok(&["snapshot"]);
     assert_eq!(project.rows("select id from dev.s"), json!([[1]]));
 }
+
+fn set_log(project: &TestProject, config: &str, columns: &str) {
+    project.write(
+        "snapshots/s.sql",
+        format!("{{% snapshot s %}}{{{{ config(unique_key='id', updated_at='t', {config}) }}}} select {columns} from 'log.parquet' {{% endsnapshot %}}"),
+    );
+}
+
+fn land_log(project: &TestProject, rows: &str) {
+    let query = format!(
+        "select id, date '2024-01-01' + day as t, v::text as v from (values {rows}) r(id, day, v) where id > 0"
+    );
+    project.land("log.parquet", &query);
+}
+
+#[test]
+fn a_later_run_refuses_another_row_of_the_same_key_and_time() {
+    let project = TestProject::new(&[]);
+    let stamped = "*, now() as seen, '{{ invocation_id }}' as run";
+    set_log(&project, "strategy='changes'", stamped);
+    land_log(&project, "(1, 0, 'placed'), (2, 0, null)");
+    project.ok(&["snapshot"]);
+    for other in ["(1, 0, 'paid')", "(1, 0, null)", "(2, 0, 'placed')"] {
+        land_log(&project, &format!("{other}, (3, 1, 'new')"));
+        project
+            .run(&["snapshot"])
+            .exits(1)
+            .says(&["at 2024-01-01 that differs in v from"]);
+    }
+    // Neither the run's own columns nor one that the stored versions predate make a row another.
+    set_log(
+        &project,
+        "strategy='changes'",
+        &format!("{stamped}, id * 2 as twice"),
+    );
+    land_log(&project, "(1, 0, 'placed'), (2, 0, null), (1, 1, 'paid')");
+    project.ok(&["snapshot"]);
+    project.ok(&["snapshot"]);
+    assert_eq!(
+        project.rows("select v, twice from s order by id, t"),
+        json!([["placed", null], ["paid", 2], [null, null]])
+    );
+    set_log(
+        &project,
+        "strategy='changes'",
+        &format!("{stamped}, id * 3 as twice"),
+    );
+    project
+        .run(&["snapshot"])
+        .exits(1)
+        .says(&["id = 1 at 2024-01-02 that differs in twice"]);
+}
+
+#[test]
+fn an_empty_source_that_closes_every_version_warns() {
+    for mode in ["invalidate", "new_record"] {
+        let project = TestProject::new(&[]);
+        set_log(
+            &project,
+            &format!("strategy='timestamp', hard_deletes='{mode}'"),
+            "*",
+        );
+        land_log(&project, "(1, 0, 'a'), (2, 0, 'b'), (3, 0, 'c')");
+        project.ok(&["snapshot"]);
+        land_log(&project, "(1, 0, 'a'), (2, 0, 'b')");
+        project.ok(&["snapshot", "--warn-error"]);
+        land_log(&project, "(0, 0, 'none')");
+        let closed = || project.rows("select count(dbt_valid_to) from s");
+        project.run(&["snapshot", "--warn-error"]).exits(1);
+        assert_eq!(closed(), json!([[1]]));
+        project
+            .ok(&["snapshot"])
+            .says(&["closes every open version (2)"]);
+        assert!(project.result("s").to_string().contains("returned no rows"));
+        assert_eq!(closed(), json!([[3]]));
+        project.ok(&["snapshot", "--warn-error"]);
+    }
+}

@@ -4,16 +4,19 @@
 use datafusion::common::{JoinType, TableReference};
 use datafusion::functions::expr_fn::{coalesce, least};
 use datafusion::functions_window::expr_fn::lead;
+use datafusion::logical_expr::utils::disjunction;
 use datafusion::logical_expr::{
     Expr, ExprFunctionExt, LogicalPlan, LogicalPlanBuilder, Operator, binary_expr, ident, lit,
 };
+use itertools::Itertools;
 
 use super::versions::{Meta, TIME, Versions, earliest};
 use crate::error::{Error, Result};
+use crate::sql::lineage::Origin;
 use crate::strategy::key::{column_of, join_null_safe};
 use crate::strategy::planner::filter;
 use crate::strategy::repeats::repeated_key;
-use crate::strategy::{Change, DEST, Increment, NullKeys, Planner, SOURCE, Spool};
+use crate::strategy::{Change, DEST, Increment, NullKeys, Planner, SOURCE, Spool, row_hash};
 use crate::table::FILE;
 
 /// Where a version ends once the new ones are in the chain.
@@ -36,25 +39,7 @@ pub(super) async fn first(
 pub(super) async fn splice(versions: &Versions<'_>, increment: &Increment) -> Result<Change> {
     let (planner, key, names) = (increment.planner(), &versions.key, &versions.names);
     let entries = entries(versions, planner, increment.batch()).await?.plan();
-    let (keys, _) = key.set(planner, entries.clone(), SOURCE).await?;
-    let updated_at = column_of(DEST, &names.updated_at);
-    let known = filter(
-        increment.stored_near(keys)?,
-        updated_at.clone().gt_eq(earliest(planner, &entries).await?),
-    )?;
-    let identity = key
-        .of(SOURCE)
-        .into_iter()
-        .zip(key.of(DEST))
-        .chain([(ident(TIME), updated_at)]);
-    let new = planner
-        .evaluate(join_null_safe(
-            entries,
-            JoinType::LeftAnti,
-            known,
-            identity.collect(),
-        )?)
-        .await?;
+    let new = unstored(versions, increment, entries).await?;
     if new.rows() == 0 {
         return Ok(Change::none());
     }
@@ -100,6 +85,116 @@ pub(super) async fn splice(versions: &Versions<'_>, increment: &Increment) -> Re
         .as_updates()
         .retire(touched.clone())?
         .arrive(relinked(versions, touched)?)
+}
+
+/// Those of `entries` that no stored version has. One that differs from the version of its key and time is an error.
+async fn unstored(
+    versions: &Versions<'_>,
+    increment: &Increment,
+    entries: LogicalPlan,
+) -> Result<Spool> {
+    let (planner, key) = (increment.planner(), &versions.key);
+    let compared = compared_columns(versions, increment);
+    let hash = |relation| {
+        row_hash(
+            compared
+                .iter()
+                .map(|name| column_of(relation, name))
+                .collect(),
+        )
+    };
+    let same_values = Some((hash(SOURCE), hash(DEST)));
+    let unseen = with_stored(
+        versions,
+        increment,
+        entries,
+        JoinType::LeftAnti,
+        same_values,
+    )
+    .await?;
+    let unseen = planner.evaluate(unseen).await?;
+    if unseen.rows() == 0 {
+        return Ok(unseen);
+    }
+    let new = with_stored(versions, increment, unseen.plan(), JoinType::LeftAnti, None).await?;
+    let new = planner.evaluate(new).await?;
+    if new.rows() == unseen.rows() {
+        return Ok(new);
+    }
+
+    let later = increment.table.later_columns().await?;
+    let differs = |name: &String| {
+        let stored = column_of(DEST, name);
+        let value = |column| row_hash(vec![column]);
+        let differs = value(column_of(SOURCE, name)).not_eq(value(stored.clone()));
+        // The version may be older than the column.
+        if later.contains(name) {
+            differs.and(stored.is_not_null())
+        } else {
+            differs
+        }
+    };
+    let differences = compared.iter().map(differs).collect_vec();
+    let pairs = with_stored(versions, increment, unseen.plan(), JoinType::Inner, None).await?;
+    let pairs = filter(
+        pairs,
+        disjunction(differences.clone()).unwrap_or(lit(false)),
+    )?;
+    let shown = [key.of(SOURCE), vec![ident(TIME)], differences].concat();
+    let Some(values) = planner.example(pairs, shown).await? else {
+        return Ok(new);
+    };
+    let (identity, differences) = values.split_at(values.len() - compared.len());
+    let columns = compared
+        .iter()
+        .zip(differences)
+        .filter(|(_, differs)| *differs == "true");
+    Err(Error::Rows(format!(
+        "the log holds a row with {} at {} that differs in {} from the stored version of that key and time; \
+         make updated_at finer, or filter the row out",
+        key.describe(identity),
+        identity[identity.len() - 1],
+        columns.map(|(name, _)| name).join(", "),
+    )))
+}
+
+/// Joins `entries` with the stored versions that have their key and time, and agree in `also`.
+async fn with_stored(
+    versions: &Versions<'_>,
+    increment: &Increment,
+    entries: LogicalPlan,
+    kind: JoinType,
+    also: Option<(Expr, Expr)>,
+) -> Result<LogicalPlan> {
+    let (planner, key) = (increment.planner(), &versions.key);
+    let (keys, _) = key.set(planner, entries.clone(), SOURCE).await?;
+    let updated_at = column_of(DEST, &versions.names.updated_at);
+    let known = filter(
+        increment.stored_near(keys)?,
+        updated_at.clone().gt_eq(earliest(planner, &entries).await?),
+    )?;
+    let on = key.of(SOURCE).into_iter().zip(key.of(DEST));
+    let on = on.chain([(ident(TIME), updated_at)]).chain(also);
+    join_null_safe(entries, kind, known, on.collect())
+}
+
+/// The columns in which a row that comes again must be the same. Those that tell of the run, such
+/// as `now()` or its id, are left out. So are window functions, which follow the rows around, and sums of floats.
+fn compared_columns(versions: &Versions<'_>, increment: &Increment) -> Vec<String> {
+    let batch = increment.batch();
+    let origins = Origin::of_columns(&batch);
+    let is_literal_row = origins.iter().all(|it| it.constant.is_some());
+    let columns = batch.schema().fields().iter().zip(origins);
+    let columns = columns.filter(|(field, origin)| {
+        let name = field.name();
+        let is_stored = !increment.added.contains(name) && !increment.missing.contains(name);
+        let varies = origin.varies.is_some()
+            || origin.literal().is_some() && !is_literal_row
+            || origin.is_windowed
+            || origin.is_total && field.data_type().is_floating();
+        is_stored && !varies && versions.source.has_column_with_unqualified_name(name)
+    });
+    columns.map(|(field, _)| field.name().clone()).collect()
 }
 
 /// The log's rows with their times, each version once.

@@ -7,6 +7,7 @@ use datafusion::logical_expr::utils::disjunction;
 use datafusion::logical_expr::{
     Expr, LogicalPlan, LogicalPlanBuilder, Operator, binary_expr, ident, lit,
 };
+use indicatif::HumanCount;
 use itertools::Itertools;
 
 use super::versions::{Meta, TIME, Versions, earliest, scd_id, text};
@@ -37,9 +38,8 @@ pub(super) async fn first(
 /// and then the rest of those that close.
 pub(super) async fn advance(versions: &Versions<'_>, increment: &Increment) -> Result<Change> {
     let (planner, key, names) = (increment.planner(), &versions.key, &versions.names);
-    let source = checked_source(versions, planner, increment.batch())
-        .await?
-        .plan();
+    let source = checked_source(versions, planner, increment.batch()).await?;
+    let (is_empty, source) = (source.rows() == 0, source.plan());
     let deletes = versions.settings.hard_deletes;
     let is_tombstone = if versions.marks_deletes {
         column_of(DEST, &names.is_deleted)
@@ -96,6 +96,13 @@ pub(super) async fn advance(versions: &Versions<'_>, increment: &Increment) -> R
         )?;
         let gone = planner.evaluate(gone).await?;
         if gone.rows() > 0 {
+            if is_empty {
+                planner.warn(format!(
+                    "the snapshot's query returned no rows, so hard_deletes closes every open version ({}); \
+                     if the source is empty by mistake, undo this run with `accrete restore`, and use --warn-error to stop such runs",
+                    HumanCount(gone.rows() as u64)
+                ));
+            }
             change = close_deleted(versions, increment, change, gone.plan()).await?;
         }
     }
