@@ -315,6 +315,16 @@ impl Engine {
         Ok(table.is_some_and(|table| !table.is_view() && !table.is_trial()))
     }
 
+    /// How many rows the table has, if incremental runs have written it, and else 0.
+    pub(crate) async fn incremental_rows(&self, name: &TableName) -> Result<u64> {
+        match self.scope(&Arc::default()).version(name).await? {
+            Some(table) if table.logic().is_some() && !table.is_trial() => {
+                table.files().live_rows().await
+            }
+            _ => Ok(0),
+        }
+    }
+
     /// A new connection, for statements and for questions about tables.
     pub fn connection(&self) -> Connection {
         Connection {

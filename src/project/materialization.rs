@@ -267,7 +267,7 @@ impl Materialization {
             strategy,
             in_macro,
             external,
-            cluster_by: order.iter().map(|term| without_direction(term)).collect(),
+            cluster_by: order,
             cluster_method: config.choice(
                 "cluster_method",
                 &[
@@ -294,6 +294,11 @@ fn auto(config: &Config) -> Result<Incremental, String> {
         Some(false) => Err("an auto model follows its inputs and is rebuilt when it must be, so `full_refresh=false` cannot protect its rows; remove it, or choose another strategy".to_owned()),
         _ => Ok(Incremental::Auto),
     }
+}
+
+/// A setting in `config` that only a merge can obey, if there is one.
+pub(crate) fn merge_setting(config: &Config) -> Option<&'static str> {
+    config.first_set(&[&MERGE_OPTIONS[..], &CLAUSES, &["merge_on_using_columns"]].concat())
 }
 
 fn strategy_name(config: &Config, target: &Target) -> Result<StrategyName, String> {
@@ -376,8 +381,10 @@ fn incremental(
         None => Ok(()),
     };
     if chosen != StrategyName::Merge {
-        let keys = [&MERGE_OPTIONS[..], &CLAUSES, &["merge_on_using_columns"]].concat();
-        refuse(&keys, "set incremental_strategy='merge'")?;
+        refuse(
+            merge_setting(config).as_slice(),
+            "set incremental_strategy='merge'",
+        )?;
     }
     if chosen != StrategyName::InsertOverwrite {
         refuse(
@@ -517,16 +524,6 @@ fn split_list(list: &str) -> Vec<String> {
         .filter(|part| !part.is_empty())
         .map(str::to_owned)
         .collect()
-}
-
-/// `ts desc` as `ts`: files prune equally well in either direction.
-fn without_direction(term: &str) -> String {
-    match term.rsplit_once(' ') {
-        Some((rest, last)) if ["asc", "desc"].contains(&last.to_lowercase().as_str()) => rest,
-        _ => term,
-    }
-    .trim()
-    .to_owned()
 }
 
 #[cfg(test)]

@@ -44,7 +44,7 @@ pub(crate) use files::display;
 pub(crate) use graph::Graph;
 pub(crate) use load::ProjectPaths;
 pub(crate) use macro_strategy::MacroStrategy;
-pub(crate) use materialization::{Materialization, Stored};
+pub(crate) use materialization::{Materialization, Stored, merge_setting};
 pub(crate) use naming::relation;
 pub(crate) use node::*;
 pub(crate) use order::Order;

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
+use indicatif::HumanCount;
 
 use super::Project;
 use super::hooks::{Hooks, Phase};
 use crate::error::{Error, Result};
 use crate::model::Script;
-use crate::project::{Log, MacroStrategy, NodeId, Stored, relation};
+use crate::project::{Log, MacroStrategy, NodeId, Resource, Stored, relation};
 use crate::sql::quote;
 use crate::template::{Relation, StrategyArguments};
 use crate::{ColumnInfo, Model, ModelContext, Outcome, RunOptions, TableName};
@@ -24,6 +25,9 @@ pub(super) fn stored<'a>(
 ) -> BoxFuture<'a, Result<Outcome>> {
     Box::pin(async move {
         let (hooks, model) = configured(project, id, stored, model, options.full_refresh, log)?;
+        if !stored.keeps_rows() && hooks.node().resource != Resource::Snapshot && !options.trial {
+            refuse_to_replace(&hooks).await?;
+        }
         run(&hooks, model, options).await
     })
 }
@@ -74,6 +78,9 @@ pub(super) fn view<'a>(
             full_refresh: false,
             may_increment: false,
         });
+        if !trial {
+            refuse_to_replace(&hooks).await?;
+        }
         let model = Model::sql(table(&hooks)?.clone(), query.await?).view();
         let options = RunOptions {
             trial,
@@ -81,6 +88,22 @@ pub(super) fn view<'a>(
         };
         run(&hooks, model, options).await
     })
+}
+
+/// Fails if `full_refresh=false` protects an incremental table that the node is about to replace.
+async fn refuse_to_replace(hooks: &Hooks) -> Result<()> {
+    let (config, table) = (&hooks.node().config, table(hooks)?);
+    if config.flag("full_refresh").map_err(Error::Config)? != Some(false) {
+        return Ok(());
+    }
+    match hooks.project.engine.incremental_rows(table).await? {
+        0 => Ok(()),
+        rows => Err(Error::Config(format!(
+            "{table} was built incrementally, and full_refresh=false protects its rows ({}), which another materialization would drop. \
+             Nothing was written; set materialized='incremental' again, or give them up with full_refresh=true for one run",
+            HumanCount(rows)
+        ))),
+    }
 }
 
 fn table(hooks: &Hooks) -> Result<&TableName> {

@@ -5,6 +5,7 @@
 //! [`jinja`] the language, and [`dbt`] the context, whose macros are in `builtin/`.
 
 mod blocks;
+mod config_call;
 mod dbt;
 mod error;
 mod generic_test;
@@ -24,6 +25,7 @@ use parking_lot::Mutex;
 use serde_json::Value as Json;
 
 pub(crate) use blocks::snapshot_blocks;
+pub(crate) use config_call::{ConfigArgument, config_arguments};
 pub(crate) use dbt::{Relation, RelationType, StrategyArguments};
 pub(crate) use error::TemplateError;
 pub(crate) use generic_test::generic_test;

@@ -439,3 +439,63 @@ fn the_config_block_can_be_pasted() {
     project.ok(&["audit"]);
     assert_eq!(project.rows("select count(*) from m"), json!([[400]]));
 }
+
+/// A model with `config` that has had three runs, each of which sent ten keys again.
+fn advised(config: &str, project_file: &str) -> (TestProject, String, serde_json::Value) {
+    let query = "select * from 'landing/*.parquet' {% if is_incremental() %} where n > (select max(n) from {{ this }}) {% endif %}";
+    let project = TestProject::new(&[
+        ("dbt_project.yml", &format!("name: shop\n{project_file}")),
+        (
+            "models/m.sql",
+            &format!("{{{{ config({config}) }}}} {query}"),
+        ),
+    ]);
+    for n in 0..3 {
+        let rows = format!("select {n} as n, range + {n} * 1000 as id from range(1010)");
+        project.land(&format!("landing/{n}.parquet"), &rows);
+        project.ok(&["run"]);
+    }
+    let advice = project.ok(&["advise", "--output", "json"]).json()[0].clone();
+    let block = advice["config"]
+        .as_str()
+        .unwrap()
+        .lines()
+        .next()
+        .unwrap()
+        .to_owned();
+    project.write("models/m.sql", format!("{block} {query}"));
+    (project, block, advice["recommended"].clone())
+}
+
+#[test]
+fn the_block_keeps_the_models_settings_and_never_gives_up_a_protection() {
+    let kept = [
+        "unique_key='id'",
+        "keep_latest_by='n'",
+        "cluster_by=['id desc', 'n']",
+        "on_schema_change=var('mode', 'fail')",
+        "post_hook=\"delete from {{ this }} where id in (-1, -2)\"",
+    ];
+    let (project, block, choice) = advised(
+        &format!("materialized='incremental', {}", kept.join(", ")),
+        "",
+    );
+    assert_eq!(choice, "merge");
+    assert!(kept.iter().all(|it| block.contains(it)), "{block}");
+    project.ok(&["run", "--full-refresh", "--warn-error"]);
+    assert_eq!(project.rows("select count(*) from m"), json!([[3010]]));
+
+    let (project, block, choice) =
+        advised("{'materialized': 'incremental', 'full_refresh': false}", "");
+    assert_eq!(choice, "append");
+    assert!(block.ends_with("full_refresh=false) }}"), "{block}");
+    project.ok(&["run", "--warn-error"]);
+
+    let inherited = "models: {+incremental_strategy: append}";
+    let (project, block, _) = advised("materialized='incremental', tags=['a']", inherited);
+    assert_eq!(
+        block,
+        "{{ config(materialized='table', tags=['a'], incremental_strategy=none) }}"
+    );
+    project.ok(&["run", "--warn-error"]);
+}

@@ -33,6 +33,8 @@ const COMPARED_BUILDS: usize = 3;
 #[derive(Default)]
 pub(super) struct Facts {
     pub is_incremental: bool,
+    /// Whether statements from a macro apply its batches.
+    pub is_scripted: bool,
     pub rows: u64,
     pub bytes: u64,
     pub window: Option<Duration>,
@@ -48,6 +50,8 @@ pub(super) struct Facts {
     pub lateness: Option<Lateness>,
     /// How far below the greatest stored value a run still finds a row. `None` if it finds any.
     pub reach: Option<i64>,
+    /// How long one batch of a microbatch model is.
+    pub batch_span: Option<i64>,
     pub clustering: Option<Clustering>,
     pub audit: Option<Audit>,
     pub hazards: Vec<String>,
@@ -98,6 +102,7 @@ impl Facts {
             let event_time = examined.event_time(options.event_time.as_deref()).await?;
             let mut facts = Self {
                 is_incremental: model.is_incremental(),
+                is_scripted: model.is_scripted(),
                 rows: table.files().live_rows().await?,
                 bytes: table.files().bytes(),
                 window: options.window,
@@ -106,6 +111,7 @@ impl Facts {
                     || model.kind() == "delete+insert" && !is_unique,
                 key: if is_unique { key } else { Vec::new() },
                 reach: reach(&examined),
+                batch_span: batch_span(&model),
                 audit: audit.cloned(),
                 hazards: examined
                     .hazards
@@ -140,6 +146,15 @@ impl Facts {
             time.max(Duration::from_millis(1))
                 .mul_f64((self.rows as f64 / rows.max(1) as f64).clamp(1.0, 1e6)),
         )
+    }
+
+    /// Whether the table has drifted, or its filter is unsafe.
+    pub fn is_wrong(&self) -> bool {
+        !self.hazards.is_empty()
+            || self
+                .audit
+                .as_ref()
+                .is_some_and(|it| !it.findings.is_empty())
     }
 
     pub fn drift(&self, kind: DriftKind) -> u64 {
@@ -199,11 +214,15 @@ async fn key(model: &Examined, options: &AdviceOptions) -> Result<(Vec<String>, 
     Ok((key, is_unique))
 }
 
+fn batch_span(model: &Inspection) -> Option<i64> {
+    let span = model.microbatch()?.calendar.span(0)?;
+    Some(span.end - span.start)
+}
+
 fn reach(model: &Examined) -> Option<i64> {
     if let Some(settings) = model.model.microbatch() {
-        let span = settings.calendar.span(0)?;
-        return (!settings.follows_inputs)
-            .then(|| (span.end - span.start) * i64::from(settings.lookback));
+        let span = batch_span(&model.model)?;
+        return (!settings.follows_inputs).then(|| span * i64::from(settings.lookback));
     }
     let mark = model.filter.marks.first()?;
     Some(mark.lookback? - i64::from(!mark.passes_bound))

@@ -1,7 +1,9 @@
 //! `advise`: what would suit a model, from its measured history and its data.
 //!
-//! Measuring (`facts`, `lateness`, `clustering`) is apart from judging (`rules`).
+//! Measuring (`facts`, `lateness`, `clustering`) is apart from judging (`rules`), and from
+//! writing the config to paste (`block`).
 
+mod block;
 mod clustering;
 mod facts;
 mod lateness;
@@ -18,6 +20,7 @@ use super::audit::{self, Audit, AuditOptions, AuditStatus};
 use crate::error::{Error, Result};
 use crate::run::Subject;
 use crate::{Engine, Invocation, Model, Project, RunOptions};
+use block::Settings;
 use facts::Facts;
 
 /// What advice cannot measure.
@@ -43,7 +46,7 @@ pub struct Advice {
     pub recommended: Option<String>,
     /// The answers.
     pub statements: Vec<Statement>,
-    /// A config block to paste, with the filter that goes with it.
+    /// A config block to paste in place of the model's own, whose other settings it keeps, with the filter that goes with it.
     pub config: Option<String>,
     /// Why it could not be examined.
     pub error: Option<String>,
@@ -98,14 +101,21 @@ impl Engine {
             ..AuditOptions::default()
         };
         let audit = self.audit(model, &of_audit).await.ok();
-        self.advise_with(model, &RunOptions::default(), options, audit.as_ref())
-            .await
+        self.advise_with(
+            model,
+            &RunOptions::default(),
+            &Settings::default(),
+            options,
+            audit.as_ref(),
+        )
+        .await
     }
 
     async fn advise_with(
         &self,
         model: &Model,
         run: &RunOptions,
+        settings: &Settings,
         options: &AdviceOptions,
         audit: Option<&Audit>,
     ) -> Result<Advice> {
@@ -121,6 +131,7 @@ impl Engine {
                 Ok(rules::advise(
                     named,
                     Facts::measure(model, options, audit).await?.as_ref(),
+                    settings,
                 ))
             };
             advice.boxed()
@@ -178,7 +189,9 @@ pub(super) async fn of_subject(
             key: subject.key(stored),
         };
         let (engine, model, run) = subject.typed(stored)?;
-        engine.advise_with(&model, &run, &options, audit).await
+        engine
+            .advise_with(&model, &run, &Settings::of(node), &options, audit)
+            .await
     };
     let advice = advice.await.unwrap_or_else(|error| Advice {
         error: Some(subject.message(&error)),

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use itertools::Itertools;
 
+use super::block::{self, Settings};
 use super::facts::{EventTime, Facts, Run, rounded_up};
 use super::{Advice, Statement, Topic};
 use crate::drift::DriftKind;
 use crate::insight::Audit;
-use crate::insight::scale::{DAY, Scale};
 use crate::insight::words::{self, counted, duration, percent};
 
 /// Fewer runs than this, after the first, show no habit.
@@ -27,7 +27,7 @@ const MOST_SKEW: u64 = 10;
 const WORTH_SORTING: f64 = 0.1;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Choice {
+pub(super) enum Choice {
     Table,
     Append,
     Merge,
@@ -37,7 +37,7 @@ enum Choice {
 }
 
 /// `facts` is `None` for a model that has not been built.
-pub(super) fn advise(mut advice: Advice, facts: Option<&Facts>) -> Advice {
+pub(super) fn advise(mut advice: Advice, facts: Option<&Facts>, settings: &Settings) -> Advice {
     let Some(facts) = facts else {
         advice.say(
             Topic::Incremental,
@@ -48,7 +48,7 @@ pub(super) fn advise(mut advice: Advice, facts: Option<&Facts>) -> Advice {
     };
     let has_history = facts.runs.len() >= LEAST_RUNS;
     let is_incremental = match has_history {
-        true => should_be_incremental(&mut advice, facts),
+        true => should_be_incremental(&mut advice, facts, settings),
         false => {
             let runs = format!(
                 "{} after the last full build changed rows, and {LEAST_RUNS} are needed",
@@ -64,7 +64,7 @@ pub(super) fn advise(mut advice: Advice, facts: Option<&Facts>) -> Advice {
     };
     // While it is incremental, it should be so in the right way.
     let choice = (has_history && (is_incremental || facts.is_incremental))
-        .then(|| strategy(&mut advice, facts, is_incremental))
+        .then(|| strategy(&mut advice, facts, settings, is_incremental))
         .flatten();
     let cluster_by = (is_incremental || facts.is_incremental)
         .then(|| clustering(&mut advice, facts))
@@ -81,7 +81,13 @@ pub(super) fn advise(mut advice: Advice, facts: Option<&Facts>) -> Advice {
         has_history.then_some(Choice::Table)
     } {
         advice.recommended = Some(choice.name().into());
-        advice.config = Some(config(choice, facts, cluster_by));
+        advice.config = Some(block::config(
+            choice,
+            &advice.current,
+            facts,
+            settings,
+            cluster_by,
+        ));
     }
     advice
 }
@@ -102,7 +108,7 @@ impl Advice {
 }
 
 impl Choice {
-    fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         match self {
             Self::Table => "table",
             Self::Append => "append",
@@ -141,7 +147,7 @@ fn size(facts: &Facts) -> String {
     )
 }
 
-fn should_be_incremental(advice: &mut Advice, facts: &Facts) -> bool {
+fn should_be_incremental(advice: &mut Advice, facts: &Facts, settings: &Settings) -> bool {
     let changed = median(facts, |run| run.retired as f64 / run.stored.max(1) as f64);
     let of_window = facts
         .rebuild_time()
@@ -180,6 +186,19 @@ fn should_be_incremental(advice: &mut Advice, facts: &Facts) -> bool {
                 format!(
                     "yes: {doubt}, but it holds {} that the source no longer has, and a table would lose them",
                     counted(only_here, "row")
+                ),
+            ),
+            Some(doubt) if settings.is_protected => (
+                true,
+                format!(
+                    "yes: {doubt}, but full_refresh=false says that it must not be rebuilt, and a table always is"
+                ),
+            ),
+            Some(doubt) if settings.of_merge.is_some() => (
+                true,
+                format!(
+                    "yes: {doubt}, but {} decides which rows it holds, and a table has no such setting",
+                    settings.of_merge.unwrap_or_default()
                 ),
             ),
             Some(doubt) if facts.audit.is_none() => (
@@ -221,7 +240,12 @@ fn should_be_incremental(advice: &mut Advice, facts: &Facts) -> bool {
     failures.is_empty()
 }
 
-fn strategy(advice: &mut Advice, facts: &Facts, is_advised: bool) -> Option<Choice> {
+fn strategy(
+    advice: &mut Advice,
+    facts: &Facts,
+    settings: &Settings,
+    is_advised: bool,
+) -> Option<Choice> {
     let retired: u64 = facts.runs.iter().map(|run| run.retired).sum();
     let (changed, twice) = (
         facts.drift(DriftKind::Changed),
@@ -258,6 +282,8 @@ fn strategy(advice: &mut Advice, facts: &Facts, is_advised: bool) -> Option<Choi
         });
     let (choice, text) = match &facts.event_time {
         _ if advice.current == "auto" => (Some(Choice::Auto), "auto, which needs no filter and follows every change".to_owned()),
+        _ if settings.of_merge.is_some() => (Some(Choice::Merge), format!("merge, since no other strategy obeys its {}", settings.of_merge.unwrap_or_default())),
+        _ if facts.is_scripted => (None, format!("keep {}, since only its macro knows what becomes of a row", advice.current)),
         _ if retired + changed + twice + late == 0 && !facts.replaces_groups && !goes_by_date => (Some(Choice::Append), "append, since rows never change or repeat".to_owned()),
         _ if !facts.key.is_empty() && !facts.replaces_groups => (Some(Choice::Merge), format!("a clustered merge, since rows change or come again by the key {}", facts.key.join(", "))),
         Some(time) => {
@@ -275,11 +301,6 @@ fn strategy(advice: &mut Advice, facts: &Facts, is_advised: bool) -> Option<Choi
         .audit
         .as_ref()
         .is_some_and(|audit| audit.history() == 0);
-    let is_wrong = !facts.hazards.is_empty()
-        || facts
-            .audit
-            .as_ref()
-            .is_some_and(|audit| !audit.findings.is_empty());
     let start = if is_advised {
         ""
     } else {
@@ -288,7 +309,8 @@ fn strategy(advice: &mut Advice, facts: &Facts, is_advised: bool) -> Option<Choi
     advice.say(Topic::Strategy, format!("{start}{text}"), figures);
     if facts.suits_auto
         && is_mirror
-        && (is_wrong || choice.is_none())
+        && !(settings.is_protected || settings.of_merge.is_some() || facts.is_scripted)
+        && (facts.is_wrong() || choice.is_none())
         && choice != Some(Choice::Auto)
     {
         let text = "better still, auto: it needs no filter and always equals a rebuild, so take it unless the source's old files are meant to expire";
@@ -380,90 +402,4 @@ fn lookback(advice: &mut Advice, facts: &Facts) {
         _ => format!("none is needed, since rows arrive in the order of {column}"),
     };
     advice.say(Topic::Lookback, text, figures.into_iter().chain(never));
-}
-
-fn config(choice: Choice, facts: &Facts, cluster_by: Option<&str>) -> String {
-    // Jinja reads JSON's strings and lists.
-    let text = |name: &str| match name.contains(['\'', '\\']) {
-        true => serde_json::json!(name).to_string(),
-        false => format!("'{name}'"),
-    };
-    let late = facts
-        .lateness
-        .as_ref()
-        .and_then(|it| Some(rounded_up(it.quantile(1.0)?, it.scale)));
-    let days = late
-        .filter(|_| {
-            facts
-                .lateness
-                .as_ref()
-                .is_some_and(|it| it.scale == Scale::Time)
-        })
-        .map_or(1, |late| (late / DAY).max(1));
-    let mut settings = vec![
-        "materialized='incremental'".to_owned(),
-        format!("incremental_strategy='{}'", choice.name()),
-    ];
-    let mut filter = None;
-    match (choice, &facts.event_time) {
-        (Choice::Table, _) => settings = vec!["materialized='table'".into()],
-        (Choice::Overwrite, Some(time)) => {
-            let (column, data_type) = (
-                sql_name(&time.column),
-                if time.is_date { "date" } else { "timestamp" },
-            );
-            settings.push(format!(
-                "partition_by={{'field': {}, 'data_type': '{data_type}', 'granularity': 'day'}}",
-                text(&time.column)
-            ));
-            filter = Some(format!(
-                "{column} >= (select coalesce(cast(max({column}) as date) - {days}, date '1900-01-01') from {{{{ this }}}})"
-            ));
-        }
-        (Choice::Microbatch, Some(time)) => settings.extend([
-            format!("event_time={}", text(&time.column)),
-            "batch_size='day'".into(),
-            format!("begin='{}'", time.first_day),
-            format!("lookback={days}"),
-        ]),
-        (Choice::Append | Choice::Merge, _) => {
-            if choice == Choice::Merge {
-                settings.push(format!(
-                    "unique_key=[{}]",
-                    facts.key.iter().map(|name| text(name)).join(", ")
-                ));
-            }
-            filter = facts.lateness.as_ref().and_then(|found| {
-                let (stored, (start, unit)) = (sql_name(found.stored_as.as_ref()?), if found.scale == Scale::Time { ("'1900-01-01'", DAY) } else { ("-1", 1) });
-                let (comparison, back) = match late.filter(|_| choice == Choice::Merge) {
-                    None => (">", String::new()),
-                    Some(0) => (">=", String::new()),
-                    Some(late) if unit == DAY => (">=", format!(" - interval {} day", late / DAY)),
-                    Some(late) => (">=", format!(" - {late}")),
-                };
-                Some(format!("{} {comparison} (select coalesce(max({stored}){back}, {start}) from {{{{ this }}}})", sql_name(&found.column)))
-            });
-        }
-        _ => {}
-    }
-    settings.extend(
-        cluster_by
-            .filter(|_| choice == Choice::Merge)
-            .map(|column| format!("cluster_by={}", text(column))),
-    );
-    let filter = filter.map(|filter| format!("\n-- after the query's `from`:\n{{% if is_incremental() %}} where {filter} {{% endif %}}"));
-    format!(
-        "{{{{ config({}) }}}}{}",
-        settings.join(", "),
-        filter.unwrap_or_default()
-    )
-}
-
-fn sql_name(name: &str) -> String {
-    match name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
-        && !name.starts_with(|c: char| c.is_ascii_digit())
-    {
-        true => name.to_owned(),
-        false => crate::sql::quote(name),
-    }
 }

@@ -18,6 +18,6 @@ mod render;
 pub use ast::{Definition, Statement};
 pub use calls::Closure;
 pub use globals::FUNCTIONS;
-pub use lexer::next_tag;
+pub use lexer::{Token, next_tag, tokenize};
 pub use parse::{parse, parse_definition};
 pub use render::{Globals, Renderer};

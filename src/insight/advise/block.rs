@@ -1,0 +1,211 @@
+//! The config block to paste: the model's own, changed only where the advice needs it.
+
+use itertools::Itertools;
+
+use super::facts::{Facts, rounded_up};
+use super::rules::Choice;
+use crate::insight::scale::{DAY, Scale};
+use crate::project::{Node, merge_setting};
+use crate::template::{ConfigArgument, config_arguments};
+
+const KEYED: [&str; 5] = [
+    "unique_key",
+    "null_keys",
+    "outside_predicates",
+    "predicates",
+    "incremental_predicates",
+];
+const BATCHED: [&str; 5] = [
+    "begin",
+    "batch_size",
+    "lookback",
+    "concurrent_batches",
+    "batch_timezone",
+];
+const CLUSTERED: [&str; 3] = ["cluster_by", "sorted_by", "sort_by"];
+
+/// What a project says of a model. The default stands for a model that is in none.
+#[derive(Default)]
+pub(super) struct Settings {
+    /// As its file has them, so that a `var` stays one and no secret is spelt out.
+    written: Vec<ConfigArgument>,
+    /// The keys that are set, there or elsewhere.
+    keys: Vec<String>,
+    /// Whether it has `full_refresh=false`.
+    pub is_protected: bool,
+    /// A setting that only a merge can obey.
+    pub of_merge: Option<&'static str>,
+}
+
+impl Settings {
+    pub fn of(node: &Node) -> Self {
+        let keys = node.config.entries().keys();
+        Self {
+            written: config_arguments(&node.code),
+            keys: keys
+                .filter(|key| node.config.is_set(key))
+                .cloned()
+                .collect(),
+            is_protected: node.config.flag("full_refresh") == Ok(Some(false)),
+            of_merge: merge_setting(&node.config),
+        }
+    }
+
+    fn has(&self, key: &str) -> bool {
+        self.keys.iter().any(|it| it == key)
+    }
+
+    /// Its `config()`, with `advised` first and without `unsuited`.
+    fn with(&self, advised: &[(&str, String)], unsuited: &[&str]) -> String {
+        let is_advised = |key: &str| advised.iter().any(|(own, _)| *own == key);
+        let mut arguments = advised
+            .iter()
+            .map(|(key, value)| format!("{key}={value}"))
+            .collect_vec();
+        let mut earlier = String::new();
+        for ConfigArgument { key, value } in &self.written {
+            match key.as_deref() {
+                Some(key) if is_advised(key) || unsuited.contains(&key) => {}
+                Some(key) => arguments.push(format!("{key}={value}")),
+                None => earlier += &format!("{{{{ config({value}) }}}} "),
+            }
+        }
+        // These would still come from the project's other files.
+        let is_written = |key: &str| self.written.iter().any(|it| it.key.as_deref() == Some(key));
+        let inherited = unsuited
+            .iter()
+            .filter(|key| self.has(key) && !is_written(key) && !is_advised(key));
+        arguments.extend(inherited.map(|key| format!("{key}=none")));
+        format!("{earlier}{{{{ config({}) }}}}", arguments.join(", "))
+    }
+}
+
+/// `current` is what the model is now.
+pub(super) fn config(
+    choice: Choice,
+    current: &str,
+    facts: &Facts,
+    settings: &Settings,
+    cluster_by: Option<&str>,
+) -> String {
+    let stays = current == choice.name();
+    let keeps = |key: &str| stays && settings.has(key);
+    let late = facts
+        .lateness
+        .as_ref()
+        .and_then(|it| Some(rounded_up(it.quantile(1.0)?, it.scale)));
+    let days = late
+        .filter(|_| {
+            facts
+                .lateness
+                .as_ref()
+                .is_some_and(|it| it.scale == Scale::Time)
+        })
+        .map_or(1, |late| (late / DAY).max(1));
+    let mut advised = Vec::new();
+    if choice == Choice::Table {
+        advised.push(("materialized", text("table")));
+    } else if !(choice == Choice::Auto && keeps("materialized")) {
+        advised.extend([
+            ("materialized", text("incremental")),
+            ("incremental_strategy", text(choice.name())),
+        ]);
+    }
+    let (mut unsuited, mut filter) = (unsuited(choice, stays), None);
+    match (choice, &facts.event_time) {
+        // Partitions and batches that give the right rows stay as they are.
+        (Choice::Overwrite | Choice::Microbatch, _)
+            if keeps("materialized") && !facts.is_wrong() => {}
+        (Choice::Overwrite, Some(time)) => {
+            let column = sql_name(&time.column);
+            let data_type = if time.is_date { "date" } else { "timestamp" };
+            let field = text(&time.column);
+            advised.push((
+                "partition_by",
+                format!("{{'field': {field}, 'data_type': '{data_type}', 'granularity': 'day'}}"),
+            ));
+            unsuited.extend(["partitioned_by", "partitions"]);
+            filter = Some(format!(
+                "{column} >= (select coalesce(cast(max({column}) as date) - {days}, date '1900-01-01') from {{{{ this }}}})"
+            ));
+        }
+        (Choice::Microbatch, Some(time)) => {
+            let batches = [
+                ("event_time", text(&time.column)),
+                ("batch_size", text("day")),
+                ("begin", text(&time.first_day.to_string())),
+            ];
+            advised.extend(batches.into_iter().filter(|(key, _)| !keeps(key)));
+            // Its batches need not be days.
+            let span = facts.batch_span.filter(|_| stays).unwrap_or(DAY);
+            if !stays
+                || facts.reach.is_some_and(|reach| reach < days * DAY)
+                || settings.keys.is_empty()
+            {
+                advised.push(("lookback", ((days * DAY + span - 1) / span).to_string()));
+            }
+        }
+        (Choice::Append | Choice::Merge, _) => {
+            if choice == Choice::Merge && !keeps("unique_key") && !facts.key.is_empty() {
+                let key = facts.key.iter().map(|name| text(name)).join(", ");
+                advised.push(("unique_key", format!("[{key}]")));
+            }
+            filter = facts.lateness.as_ref().and_then(|found| {
+                let (stored, (start, unit)) = (sql_name(found.stored_as.as_ref()?), if found.scale == Scale::Time { ("'1900-01-01'", DAY) } else { ("-1", 1) });
+                let (comparison, back) = match late.filter(|_| choice == Choice::Merge) {
+                    None => (">", String::new()),
+                    Some(0) => (">=", String::new()),
+                    Some(late) if unit == DAY => (">=", format!(" - interval {} day", late / DAY)),
+                    Some(late) => (">=", format!(" - {late}")),
+                };
+                Some(format!("{} {comparison} (select coalesce(max({stored}){back}, {start}) from {{{{ this }}}})", sql_name(&found.column)))
+            });
+        }
+        _ => {}
+    }
+    let sorted_by = facts
+        .clustering
+        .as_ref()
+        .and_then(|it| it.current.as_deref());
+    let is_sorted_so = cluster_by == sorted_by
+        && !facts.replaces_groups
+        && CLUSTERED.iter().any(|key| settings.has(key));
+    if let Some(column) = cluster_by.filter(|_| choice == Choice::Merge && !is_sorted_so) {
+        advised.push(("cluster_by", text(column)));
+        unsuited.extend(CLUSTERED);
+    }
+    let filter = filter.map(|filter| format!("\n-- after the query's `from`:\n{{% if is_incremental() %}} where {filter} {{% endif %}}"));
+    settings.with(&advised, &unsuited) + &filter.unwrap_or_default()
+}
+
+/// The settings of other strategies, which `choice` would refuse or has no use for.
+fn unsuited(choice: Choice, stays: bool) -> Vec<&'static str> {
+    let owners: [(Choice, &[&str]); 3] = [
+        (Choice::Merge, &KEYED),
+        (Choice::Microbatch, &BATCHED),
+        (Choice::Overwrite, &["partitions"]),
+    ];
+    let others = owners
+        .into_iter()
+        .filter(|(owner, _)| *owner != choice && !stays);
+    let keys = others.flat_map(|(_, keys)| keys.iter().copied());
+    keys.chain((choice == Choice::Table && !stays).then_some("incremental_strategy"))
+        .collect()
+}
+
+/// `name` as a string of Jinja's, which reads JSON's too.
+fn text(name: &str) -> String {
+    match name.contains(['\'', '\\']) {
+        true => serde_json::json!(name).to_string(),
+        false => format!("'{name}'"),
+    }
+}
+
+fn sql_name(name: &str) -> String {
+    match name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+        && !name.starts_with(|c: char| c.is_ascii_digit())
+    {
+        true => name.to_owned(),
+        false => crate::sql::quote(name),
+    }
+}
