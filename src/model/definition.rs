@@ -161,7 +161,7 @@ impl Model {
         }
     }
 
-    /// Writes files sorted by these columns or SQL expressions, each with an optional `desc`.
+    /// Writes files sorted by these columns or SQL expressions, each with an optional `desc` and `nulls first`.
     pub fn cluster_by(self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self {
             cluster_by: columns.into_iter().map(Into::into).collect(),

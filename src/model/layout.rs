@@ -13,6 +13,12 @@ use crate::strategy::{Planner, ReplaceBatches, Strategy};
 use crate::table::{IndexedKey, find_field};
 use crate::write::{ClusterMethod, FileSizes, Layout};
 
+/// As in an `order by`, NULL comes last in either direction unless it is told to come first.
+const ASCENDING: SortOptions = SortOptions {
+    descending: false,
+    nulls_first: false,
+};
+
 /// The layout of the model's table under its own strategy.
 pub(super) async fn stored_layout(
     model: &Model,
@@ -58,26 +64,26 @@ pub(super) async fn layout(
     };
     let mut keys: Vec<_> = partitions
         .iter()
-        .map(|partition| (partition.clone(), false))
+        .map(|partition| (partition.clone(), ASCENDING))
         .collect();
-    for text in &model.cluster_by {
-        let (text, descending) = match text.trim().rsplit_once(' ') {
-            Some((column, word)) if word.eq_ignore_ascii_case("desc") => (column, true),
-            Some((column, word)) if word.eq_ignore_ascii_case("asc") => (column, false),
-            _ => (text.as_str(), false),
+    let curved = model.cluster_method == ClusterMethod::ZOrder && model.cluster_by.len() > 1;
+    for term in &model.cluster_by {
+        let (text, options) = match find_field(schema.fields(), term.trim()) {
+            Some(_) => (term.as_str(), ASCENDING),
+            None => with_direction(term),
         };
+        if curved && options != ASCENDING {
+            planner.warn(format!(
+                "cluster_by \"{term}\": a Z-order curve has no direction; remove it, or set cluster_method='sort'"
+            ));
+        }
         keys.push((
             planner.column_or_expr("cluster_by", text, &columns).await?,
-            descending,
+            options,
         ));
     }
-    let curved = model.cluster_method == ClusterMethod::ZOrder && model.cluster_by.len() > 1;
     let curve = keys.split_off(if curved { partitions.len() } else { keys.len() });
-    let order = keys.into_iter().map(|(key, descending)| {
-        let options = SortOptions {
-            descending,
-            nulls_first: false,
-        };
+    let order = keys.into_iter().map(|(key, options)| {
         Ok(PhysicalSortExpr::new(
             planner.state.create_physical_expr(key, &columns)?,
             options,
@@ -109,4 +115,18 @@ pub(super) async fn layout(
         deletion_vectors: model.deletion_vectors,
         sizes: model.file_sizes,
     })
+}
+
+/// Splits `ts desc nulls first` into `ts` and its order.
+fn with_direction(term: &str) -> (&str, SortOptions) {
+    fn without<'a>(text: &'a str, word: &str) -> Option<&'a str> {
+        let (rest, last) = text.trim_end().rsplit_once(char::is_whitespace)?;
+        last.eq_ignore_ascii_case(word).then_some(rest)
+    }
+    let nulls = |word: &str| without(without(term, word)?, "nulls");
+    let first = nulls("first");
+    let text = first.or(nulls("last")).unwrap_or(term);
+    let descending = without(text, "desc");
+    let options = SortOptions::new(descending.is_some(), first.is_some());
+    (descending.or(without(text, "asc")).unwrap_or(text), options)
 }

@@ -24,17 +24,23 @@ use crate::wire::{Blob, Exprs};
 
 /// Sort keys over a table's columns.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct PortableOrder(Vec<(Blob, bool)>);
+pub(crate) struct PortableOrder(Vec<(Blob, bool, bool)>);
 
 impl PortableOrder {
     pub fn new(order: &[PhysicalSortExpr], exprs: &dyn Exprs) -> Result<Self> {
-        let key = |key: &PhysicalSortExpr| Ok((exprs.encode(&key.expr)?, key.options.descending));
+        let key = |key: &PhysicalSortExpr| {
+            let SortOptions {
+                descending,
+                nulls_first,
+            } = key.options;
+            Ok((exprs.encode(&key.expr)?, descending, nulls_first))
+        };
         order.iter().map(key).collect::<Result<_>>().map(Self)
     }
 
     pub fn keys(&self, columns: &SchemaRef, exprs: &dyn Exprs) -> Result<Vec<PhysicalSortExpr>> {
-        let key = |(expr, descending): &(Blob, bool)| {
-            let options = SortOptions::new(*descending, false);
+        let key = |(expr, descending, nulls_first): &(Blob, bool, bool)| {
+            let options = SortOptions::new(*descending, *nulls_first);
             Ok(PhysicalSortExpr::new(exprs.decode(expr, columns)?, options))
         };
         self.0.iter().map(key).collect()
