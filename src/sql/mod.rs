@@ -27,6 +27,7 @@ pub(crate) mod portable;
 mod printing;
 mod pushdown;
 mod query;
+mod recursion;
 mod relation;
 mod size;
 pub(crate) mod statement;
@@ -82,6 +83,8 @@ pub(crate) fn session() -> SessionStateBuilder {
     options.execution.skip_physical_aggregate_schema_check = true;
     SessionStateBuilder::new()
         .with_config(config)
+        .with_optimizer_rule(Arc::new(functions::time::YearRanges))
+        .with_physical_optimizer_rule(Arc::new(recursion::ShareWorkTable))
         .with_default_features()
         .with_optimizer_rule(Arc::new(anti_join::OuterToAntiJoin))
         .with_physical_optimizer_rules(physical_rules())

@@ -13,7 +13,7 @@ use datafusion::logical_expr::{
 
 use super::functions::convert::OnFailure;
 use super::functions::kernel::Kernel;
-use super::functions::{self, aggregate, cast, list, lookup};
+use super::functions::{self, aggregate, cast, compare, list, lookup, uuid};
 use super::query::kernels;
 pub(crate) use super::typing::recipe::{Node, Recipe};
 
@@ -89,9 +89,11 @@ impl Own {
 fn plain(name: &str, returns: &DataType) -> Option<Kernel> {
     let kernels = [
         cast::kernel(returns, OnFailure::Error),
+        compare::key_kernel(returns.clone()),
         kernels::same(returns.clone()),
         kernels::only_row(returns.clone()),
         kernels::row_key(),
+        uuid::respelling(),
     ];
     kernels
         .into_iter()

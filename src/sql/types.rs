@@ -12,7 +12,7 @@ use datafusion::sql::sqlparser::ast::{
 use itertools::Itertools;
 
 pub(super) use super::functions::json::JSON;
-use super::functions::record;
+use super::functions::{record, uuid};
 use super::{parse, size};
 
 pub(super) const UTC: &str = "UTC";
@@ -168,6 +168,21 @@ pub(super) fn has_length(sql_type: &Sql) -> bool {
         Sql::Struct(fields, _) => fields.iter().any(|field| has_length(&field.field_type)),
         Sql::Map(key, value) => has_length(key) || has_length(value),
         _ => false,
+    }
+}
+
+/// For each leaf of the type, depth first, whether it is a UUID.
+pub(super) fn uuid_leaves(sql_type: &Sql) -> Vec<bool> {
+    match sql_type {
+        Sql::Array(
+            ArrayElemTypeDef::SquareBracket(item, _) | ArrayElemTypeDef::AngleBracket(item),
+        ) => uuid_leaves(item),
+        Sql::Struct(fields, _) => {
+            let types = fields.iter().map(|field| &field.field_type);
+            types.flat_map(uuid_leaves).collect()
+        }
+        Sql::Map(key, value) => [uuid_leaves(key), uuid_leaves(value)].concat(),
+        leaf => vec![uuid::is_type_name(&leaf.to_string())],
     }
 }
 

@@ -7,6 +7,7 @@ use datafusion::logical_expr::{Expr, Operator, binary_expr, cast, lit};
 use super::convert::{self, OnFailure};
 use super::kernel::Kernel;
 use super::{Expand, Typed, list, take, uuid};
+use crate::sql::parse;
 use crate::sql::types::{self, HUGEINT, JSON, TEXT, is_instant, is_span, is_time, is_whole};
 
 pub(super) const MACROS: &[(&str, Expand)] = &[
@@ -44,11 +45,13 @@ fn text(value: String) -> Expr {
 fn written(args: Vec<Typed>, on_failure: OnFailure) -> Result<Expr> {
     let [value, Typed { data_type: to, .. }, label] = take(args, "cast")?;
     let label = label.text_literal().unwrap_or_default();
-    if ["uuid", "guid"]
-        .iter()
-        .any(|x| x.eq_ignore_ascii_case(label))
-    {
+    if uuid::is_type_name(label) {
         return Ok(uuid::from(value, on_failure));
+    }
+    if to.is_nested() && uuid::is_in_type(label) {
+        let leaves = types::uuid_leaves(&parse::data_type(label)?);
+        let value = Typed::of(choose(value, &to, on_failure), to);
+        return Ok(uuid::within(value, leaves, on_failure));
     }
     // The cast stays even if it changes nothing, for a bare literal would adapt to its neighbours.
     let same = value.data_type == to || (value.text_literal().is_some() && to == TEXT);

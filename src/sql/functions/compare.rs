@@ -2,104 +2,115 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, BooleanArray, DynComparator, make_comparator};
-use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer};
-use datafusion::arrow::compute::{SortOptions, interleave};
+use datafusion::arrow::array::{Array, ArrayRef, DynComparator, make_comparator};
+use datafusion::arrow::compute::{SortOptions, cast, interleave};
 use datafusion::arrow::datatypes::{DataType, TimeUnit};
-use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::common::{Result, ScalarValue};
 use datafusion::functions::core;
-use datafusion::logical_expr::{Expr, ExprSchemable, Operator, binary_expr, lit};
+use datafusion::logical_expr::{Expr, Operator, binary_expr};
 
 use super::cast::convert;
 use super::common_type::{for_equality, for_ordering, required};
-use super::convert::{self, OnFailure};
 use super::kernel::Kernel;
-use super::{Typed, constant, math, take};
-use crate::sql::types::is_span;
+use super::list::keys::Keys;
+pub(in crate::sql) use super::list::keys::comparable;
+use super::{Typed, constant, take};
+use crate::sql::types::{self, is_span};
 
 /// Arrow compares intervals field by field, so that 48 hours would be less than a day.
-const LENGTH: DataType = DataType::Duration(TimeUnit::Microsecond);
+pub(super) const LENGTH: DataType = DataType::Duration(TimeUnit::Microsecond);
 
-/// What `value` is sorted by.
-pub(in crate::sql) fn sort_key(value: Typed) -> Expr {
-    match is_span(value.value_type()) {
-        true => convert(value, &LENGTH),
-        false => value.expr,
+/// Whether equal values of the type may differ in their bits: `0.0` and `-0.0`, two NaNs, a day and
+/// 24 hours, or nested values that hold these.
+pub(in crate::sql) fn has_several_forms(data_type: &DataType) -> bool {
+    match data_type {
+        DataType::Struct(fields) => fields.iter().any(|it| has_several_forms(it.data_type())),
+        DataType::Map(entries, _) => has_several_forms(entries.data_type()),
+        DataType::Dictionary(_, values) => has_several_forms(values),
+        found if let Some(item) = types::item(found) => has_several_forms(item),
+        found => found.is_floating() || is_span(found),
     }
 }
 
-fn keys(values: Vec<Typed>, to: &DataType) -> Vec<Expr> {
-    let key = |value: Typed| sort_key(value.cast(to));
-    values.into_iter().map(key).collect()
+/// What `value` is sorted and partitioned by. Equal values have the same key, bit for bit, and a
+/// NULL inside a nested value is the greatest in either direction.
+pub(in crate::sql) fn sort_key(value: Typed) -> Expr {
+    match value.value_type().clone() {
+        found if is_span(&found) => convert(value, &LENGTH),
+        found if found.is_floating() => key_kernel(found.clone()).call([convert(value, &found)]),
+        found if found.is_nested() => key_kernel(DataType::Binary).call([value.expr]),
+        _ => value.expr,
+    }
+}
+
+/// The sort key of a float, which is a float, or of a nested value, which is a blob.
+pub(in crate::sql) fn key_kernel(returns: DataType) -> Kernel {
+    Kernel::over_arrays("sort_key", returns, |args| match args[0].data_type() {
+        found if found.is_floating() => Ok(cast(&comparable(&args[0])?, found)?),
+        _ => Keys::new(&args[0])?.into_array(),
+    })
+}
+
+/// Whether a group or a join needs the sort key to tell which values of the type are equal.
+/// DataFusion knows that the two zeros of a plain float are.
+pub(in crate::sql) fn needs_key(data_type: &DataType) -> bool {
+    has_several_forms(data_type) && !data_type.is_floating()
+}
+
+/// The values as the type `to`, or their sort keys. A column that stays as it is can prune.
+fn operands(values: Vec<Typed>, to: &DataType, by_key: bool) -> Vec<Expr> {
+    let operand = |value: Typed| match by_key {
+        true => sort_key(value.cast(to)),
+        false => convert(value, to),
+    };
+    values.into_iter().map(operand).collect()
 }
 
 /// The operands of `=` or `IN`, ready for DataFusion to compare.
 pub(in crate::sql) fn equated(values: Vec<Typed>) -> Result<Vec<Expr>> {
     let to = for_equality(&values)?;
-    Ok(keys(values, &to))
+    Ok(operands(values, &to, needs_key(&to)))
 }
 
-/// DataFusion looks a float up in an `IN` list by its bits.
-pub(in crate::sql) fn add_negative_zero(list: &mut Vec<Expr>, schema: &DFSchema) -> Result<()> {
-    for item in list.iter() {
-        let to = item.get_type(schema)?;
-        if !to.is_floating() {
-            break;
-        }
-        let zero = ScalarValue::new_zero(&to)?;
-        if constant::value(&Typed::of(item.clone(), to)).as_ref() == Some(&zero) {
-            list.push(lit(zero.arithmetic_negate()?));
-            break;
-        }
-    }
-    Ok(())
+/// The operands of `CASE x WHEN y`, which DataFusion compares by their bits.
+pub(in crate::sql) fn matched(values: Vec<Typed>) -> Result<Vec<Expr>> {
+    let to = for_equality(&values)?;
+    Ok(operands(values, &to, has_several_forms(&to)))
 }
 
-/// `value` with one zero, if it is a float: adding zero turns -0.0 into 0.0.
-pub(super) fn with_one_zero(value: Typed) -> Result<Typed> {
-    if !value.data_type.is_floating() {
-        return Ok(value);
+/// The value and the list of an `IN`, which DataFusion also compares by their bits. A float that is
+/// looked up among constants other than zero stays as it is, and so prunes.
+pub(in crate::sql) fn listed(values: Vec<Typed>) -> Result<Vec<Expr>> {
+    let is_plain = |item: &Typed| {
+        let number = constant::value(&item.clone().cast(&DataType::Float64));
+        matches!(number, Some(ScalarValue::Float64(x)) if x != Some(0.0))
+    };
+    match for_equality(&values)?.is_floating() && values.iter().skip(1).all(is_plain) {
+        true => equated(values),
+        false => matched(values),
     }
-    let doubles = math::unary("plus_zero", vec![value], |x| x + 0.0)?;
-    Ok(Typed::of(doubles, DataType::Float64))
 }
 
 /// The operands of `<` or `BETWEEN`.
 pub(in crate::sql) fn ordered(values: Vec<Typed>) -> Result<Vec<Expr>> {
     let to = for_ordering(&values)?;
-    Ok(keys(values, &to))
+    Ok(operands(values, &to, needs_key(&to) || to.is_nested()))
 }
 
 pub(in crate::sql) fn operator(op: Operator, sides: Vec<Typed>) -> Result<Expr> {
     use Operator::{Gt, GtEq, Lt, LtEq};
-    let orders = matches!(op, Lt | LtEq | Gt | GtEq);
-    let to = match orders {
-        true => for_ordering(&sides)?,
-        false => for_equality(&sides)?,
+    let sides = Vec::from(take::<2>(sides, "a comparison")?);
+    let mut sides = match op {
+        Lt | LtEq | Gt | GtEq => ordered(sides)?,
+        _ => equated(sides)?,
     };
-    let [left, right] = take(sides, "a comparison")?.map(|side| sort_key(side.cast(&to)));
-    if !(orders && to.is_nested()) {
-        return Ok(binary_expr(left, op, right));
-    }
-    // DataFusion puts a NULL inside a list or struct first.
-    let kernel = Kernel::over_arrays(format!("compare{op}"), DataType::Boolean, move |args| {
-        let compare = comparator(&args[0], &args[1])?;
-        let holds = BooleanBuffer::collect_bool(args[0].len(), |row| match op {
-            Lt => compare(row, row).is_lt(),
-            LtEq => compare(row, row).is_le(),
-            Gt => compare(row, row).is_gt(),
-            _ => compare(row, row).is_ge(),
-        });
-        let nulls = NullBuffer::union(args[0].nulls(), args[1].nulls());
-        Ok(Arc::new(BooleanArray::new(holds, nulls)))
-    });
-    Ok(kernel.call([left, right]))
+    Ok(binary_expr(sides.remove(0), op, sides.remove(0)))
 }
 
 /// Compares rows of two arrays of one type in DuckDB's order, in which NULL is last.
 pub(super) fn comparator(left: &ArrayRef, right: &ArrayRef) -> Result<DynComparator> {
-    let key = |values: &ArrayRef| match is_span(values.data_type()) {
-        true => convert::array(values, &LENGTH, OnFailure::Error),
+    let key = |values: &ArrayRef| match has_several_forms(values.data_type()) {
+        true => comparable(values),
         false => Ok(Arc::clone(values)),
     };
     let options = SortOptions::new(false, false);

@@ -22,7 +22,7 @@ pub(super) mod record;
 mod rows;
 mod text;
 pub(super) mod time;
-mod uuid;
+pub(super) mod uuid;
 
 use std::hash::{Hash, Hasher};
 use std::sync::{Arc, LazyLock};

@@ -1,5 +1,7 @@
 //! UUIDs, which are text in lower case with hyphens. They sort as DuckDB's do.
 
+use datafusion::arrow::array::{Array, UInt64Array};
+use datafusion::arrow::compute;
 use datafusion::arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::{Result, exec_datafusion_err, exec_err};
 use datafusion::functions::string;
@@ -9,12 +11,26 @@ use uuid::Uuid;
 use super::cast::convert;
 use super::convert::OnFailure;
 use super::kernel::Kernel;
-use super::rows::Cell;
+use super::rows::{self, Cell};
 use super::{Expand, Typed, bind, take};
 use crate::sql::errors::excerpt;
+use crate::sql::map_leaves;
 use crate::sql::types::{self, TEXT};
 
+/// Macros that the planner adds where it knows a value to be a UUID.
+pub(in crate::sql) const RESPELL: &str = "__respell_uuid";
+pub(in crate::sql) const TO_BYTES: &str = "__uuid_bytes";
+pub(in crate::sql) const TO_TEXT: &str = "__uuid_text";
+
 pub(super) const MACROS: &[(&str, Expand)] = &[
+    (RESPELL, |args| {
+        take::<1>(args, "a cast").map(|[value]| respell(value).expr)
+    }),
+    (TO_BYTES, bytes),
+    // A cast that changes no value, but after which the value counts as plain text.
+    (TO_TEXT, |args| {
+        take::<1>(args, "a cast").map(|[value]| cast(value.expr, TEXT))
+    }),
     ("gen_random_uuid", random),
     ("generate_uuid", random),
     ("uuid", random),
@@ -24,6 +40,33 @@ pub(super) const MACROS: &[(&str, Expand)] = &[
     ("uuidv4", random),
     ("uuidv7", timed),
 ];
+
+pub(in crate::sql) fn is_type_name(name: &str) -> bool {
+    name.eq_ignore_ascii_case("uuid") || name.eq_ignore_ascii_case("guid")
+}
+
+/// Whether a type, as it was written, may hold UUIDs.
+pub(in crate::sql) fn is_in_type(text: &str) -> bool {
+    text.split(|c: char| !c.is_alphabetic()).any(is_type_name)
+}
+
+/// Whether DuckDB's function of this name gives a UUID.
+pub(in crate::sql) fn is_generator(name: &str) -> bool {
+    matches!(name, "gen_random_uuid" | "uuid" | "uuidv4" | "uuidv7")
+}
+
+/// Whether the typed expression makes a UUID, rather than passing one on.
+pub(in crate::sql) fn is_made_by(expr: &Expr) -> bool {
+    match expr {
+        Expr::Cast(cast) => {
+            matches!(&*cast.expr, Expr::ScalarFunction(call) if call.name() == "uuid")
+        }
+        Expr::ScalarFunction(call) => {
+            call.name().starts_with("to_uuid_") || call.name() == "uuidv7"
+        }
+        _ => false,
+    }
+}
 
 fn parse(text: &str) -> Result<Uuid> {
     let bare = text.strip_prefix('{').and_then(|x| x.strip_suffix('}'));
@@ -41,16 +84,71 @@ pub(super) fn from(value: Typed, on_failure: OnFailure) -> Expr {
                 .map_err(|_| exec_datafusion_err!("a UUID has 16 bytes")),
             false => parse(row.text(0)),
         };
-        match parsed {
-            Err(_) if on_failure == OnFailure::Null => Ok(Cell::Null),
-            parsed => Ok(parsed?.to_string().into()),
-        }
+        cell(parsed, on_failure)
     });
     kernel.call([if is_blob {
         value.expr
     } else {
         convert(value, &TEXT)
     }])
+}
+
+/// Finishes a cast to a nested type, some of whose `leaves` are UUIDs.
+pub(super) fn within(value: Typed, leaves: Vec<bool>, on_failure: OnFailure) -> Expr {
+    let name = match leaves.contains(&false) {
+        true => format!("some_to_uuid_{on_failure:?}_{leaves:?}"),
+        false => format!("to_uuid_leaves_{on_failure:?}"),
+    };
+    let kernel = Kernel::over_arrays(name, value.data_type, move |args| {
+        // A slice of lists still holds the items of other rows, which must not fail.
+        let all = UInt64Array::from_iter_values(0..args[0].len() as u64);
+        let values = compute::take(&args[0], &all, None)?;
+        let mut leaves = leaves.iter();
+        map_leaves(&values, &mut |leaf| match leaves.next() {
+            Some(true) => rows::map(leaf, &TEXT, &|row| cell(parse(row.text(0)), on_failure)),
+            _ => Ok(leaf.clone()),
+        })
+    });
+    kernel.call([value.expr])
+}
+
+fn cell(parsed: Result<Uuid>, on_failure: OnFailure) -> Result<Cell<'static>> {
+    match parsed {
+        Err(_) if on_failure == OnFailure::Null => Ok(Cell::Null),
+        parsed => Ok(parsed?.to_string().into()),
+    }
+}
+
+/// A value that meets a UUID, as one. Text that is none stays as it is, and so equals none.
+pub(in crate::sql) fn respell(value: Typed) -> Typed {
+    match value.value_type() {
+        found if found.is_binary() => Typed::of(from(value, OnFailure::Error), TEXT),
+        found if found.is_string() && *found != types::JSON => {
+            Typed::of(respelling().call([convert(value, &TEXT)]), TEXT)
+        }
+        _ => value,
+    }
+}
+
+pub(in crate::sql) fn respelling() -> Kernel {
+    Kernel::rows("to_uuid_or_same", TEXT, |row| {
+        let text = row.text(0);
+        let is_usual = |(at, byte): (usize, u8)| match at {
+            8 | 13 | 18 | 23 => byte == b'-',
+            _ => matches!(byte, b'0'..=b'9' | b'a'..=b'f'),
+        };
+        if text.len() < 32 || text.bytes().enumerate().all(is_usual) {
+            return Ok(text.into());
+        }
+        Ok(parse(text).map_or(text.into(), |id| id.to_string().into()))
+    })
+}
+
+fn bytes(args: Vec<Typed>) -> Result<Expr> {
+    let kernel = Kernel::rows("uuid_bytes", DataType::Binary, |row| {
+        Ok(parse(row.text(0))?.as_bytes().to_vec().into())
+    });
+    Ok(kernel.call(bind(args, "a cast", &[TEXT], 0)?))
 }
 
 fn random(args: Vec<Typed>) -> Result<Expr> {

@@ -138,7 +138,10 @@ impl Reader<'_, '_> {
                 reader.expr()
             })?));
         }
-        nulls = nulls.or(self.null_treatment());
+        // With no window after them, the words belong to a call around this one.
+        if self.is(2, "over") {
+            nulls = nulls.or(self.null_treatment());
+        }
         if let ("count", false, [FunctionArg::Unnamed(FunctionArgExpr::Expr(only))]) =
             (name.value.as_str(), distinct, &args[..])
             && Star::of(only).is_some()

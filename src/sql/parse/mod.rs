@@ -66,6 +66,7 @@ pub(super) fn whole<T: VisitMut>(
     let mut tokens = Tokenizer::new(&Grammar, sql.trim_start_matches('\u{feff}'))
         .tokenize_with_location()
         .map_err(|error| syntax_error(error.into(), Span::empty()))?;
+    tokens.dedup_by(|next, number| extend_exponent(&mut number.token, &next.token));
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
     if tokens.len() > size::MAX_TOKENS {
         return plan_err!(
@@ -96,6 +97,23 @@ pub(super) fn whole<T: VisitMut>(
             Err(errors::at(next.span, format!("syntax error at {found}")))
         }
     }
+}
+
+/// Joins the `_0` of `1e1_0` to its number, which the tokenizer ends before it.
+fn extend_exponent(number: &mut Token, next: &Token) -> bool {
+    let (Token::Number(digits, false), Token::Word(word)) = (number, next) else {
+        return false;
+    };
+    let is_digits = |group: &str| !group.is_empty() && group.bytes().all(|it| it.is_ascii_digit());
+    let groups = word
+        .value
+        .strip_prefix('_')
+        .filter(|_| word.quote_style.is_none());
+    let belongs = groups.is_some_and(|groups| groups.split('_').all(is_digits));
+    if belongs {
+        digits.push_str(&word.value);
+    }
+    belongs
 }
 
 /// An error with no place of its own is at the `last` token.

@@ -46,6 +46,12 @@ impl Reader<'_, '_> {
             return Ok(string);
         }
         match self.token(0) {
+            // `0x1F` has one character less than the blob `x'1F'`.
+            Token::HexStringLiteral(digits)
+                if self.span().end.column == self.span().start.column + digits.len() as u64 + 2 =>
+            {
+                self.refuse("a hexadecimal number", "cast its text, as in '0x1F'::int")
+            }
             Token::Number(_, false) | Token::HexStringLiteral(_) => {
                 self.parser.parse_value().map(Expr::Value)
             }

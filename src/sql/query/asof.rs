@@ -16,6 +16,8 @@ use itertools::Itertools;
 
 use super::subquery::is_subquery;
 use super::{Planner, nodes};
+use crate::sql::functions::Typed;
+use crate::sql::functions::compare::sort_key;
 use crate::sql::syntax;
 
 const USAGE: &str =
@@ -94,8 +96,10 @@ impl Planner<'_> {
 
         // Each column of the union, as a left row and as a right row has it.
         let null = |data_type: &DataType| ScalarValue::try_from(data_type).map(lit);
-        let mut pairs = vec![[lit(false), lit(true)], time];
-        pairs.extend(terms.keys);
+        let mut pairs = vec![[lit(false), lit(true)]];
+        for [ours, theirs] in [time].into_iter().chain(terms.keys) {
+            pairs.push([Typed::new(ours, &both)?, Typed::new(theirs, &both)?].map(sort_key));
+        }
         let (first_left, left_width) = (pairs.len(), left.schema().fields().len());
         for (index, column) in both.iter().enumerate() {
             let mut pair = [Expr::from(column), null(column.1.data_type())?];

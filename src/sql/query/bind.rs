@@ -26,15 +26,26 @@ const CLOCKS: [&str; 5] = [
 
 impl Planner<'_> {
     pub(super) fn bind(&mut self, sql: Sql) -> Result<Sql> {
+        let mut bound = self.bind_node(sql);
+        if let Ok(bound) = &mut bound {
+            self.heed_uuids(bound);
+        }
+        bound
+    }
+
+    fn bind_node(&mut self, sql: Sql) -> Result<Sql> {
         match sql {
             Sql::Identifier(name) => self.name(&[name]),
             Sql::CompoundIdentifier(parts) => self.name(&parts),
             Sql::Nested(inner) => self.bind(*inner),
             Sql::Function(function) => self.call(function),
             Sql::Value(value) => match &value.value {
-                Value::Number(digits, _) if digits.contains(['e', 'E']) => {
-                    let double = DataType::Double(ExactNumberInfo::None);
-                    cast("cast", text(&digits.replace('_', "")), double)
+                Value::Number(digits, _) => {
+                    let digits = digits.replace('_', "");
+                    match number_type(&digits).map_err(|error| errors::locate(error, value.span))? {
+                        Some(data_type) => cast("cast", text(&digits), data_type),
+                        None => Ok(Sql::Value(value)),
+                    }
                 }
                 _ => Ok(Sql::Value(value)),
             },
@@ -107,7 +118,8 @@ impl Planner<'_> {
             return self.subquery(query, Test::Any(op), Some(value));
         }
         let item = syntax::exact("#item");
-        let test = binary(value, op, Sql::Identifier(item.clone()));
+        let mut test = binary(value, op, Sql::Identifier(item.clone()));
+        self.heed_uuids(&mut test);
         let each = [
             deferred(self.bind(among)?),
             syntax::lambda(vec![item], test),
@@ -148,11 +160,30 @@ impl Planner<'_> {
         let first = parts.first().map_or("", |part| &part.value);
         let mut parameters = self.scope.lambda_parameters.iter();
         if let Some(parameter) = parameters.rfind(|name| same(name, first)) {
+            // DuckDB takes the table's column, which few would mean.
+            if let Ok(Some((column, 2))) = self.scope.column(parts) {
+                let message = format!(
+                    "{first}.{} may be a table's column or the lambda's field; rename the parameter",
+                    column.name
+                );
+                return Err(errors::at(parts[0].span, message));
+            }
             return Ok((Column::new(&[], parameter), 1));
         }
-        for scope in [&self.scope].into_iter().chain(self.outer.iter().rev()) {
+        let scopes = || [&self.scope].into_iter().chain(self.outer.iter().rev());
+        for scope in scopes() {
             if let Some(found) = lookup_in(scope, parts)? {
                 return Ok(found);
+            }
+        }
+        // A name may say more of a table than `FROM` does: `main.t.x` after `FROM t`.
+        if scopes().all(|scope| scope.source(parts.get(..1).unwrap_or_default()).is_none()) {
+            for skipped in (1..=2).filter(|skipped| skipped + 2 <= parts.len()) {
+                for scope in scopes() {
+                    if let Some((column, length @ 2..)) = scope.column(&parts[skipped..])? {
+                        return Ok((column.clone(), skipped + length));
+                    }
+                }
             }
         }
         // `alias.x` is the alias, even if there is a column `x`.
@@ -171,8 +202,7 @@ impl Planner<'_> {
             }
             // The arguments of a table function have no tables of their own.
             None => {
-                let scopes = [&self.scope].into_iter().chain(self.outer.iter().rev());
-                let mut with_tables = scopes.filter(|scope| !scope.sources.is_empty());
+                let mut with_tables = scopes().filter(|scope| !scope.sources.is_empty());
                 Err(with_tables.next().unwrap_or(&self.scope).unknown(parts))
             }
         }
@@ -233,6 +263,30 @@ pub(super) fn cast(function: &str, mut value: Sql, data_type: DataType) -> Resul
     let label = text(&data_type.to_string());
     let null = syntax::cast(CastKind::Cast, Sql::value(Value::Null), data_type);
     Ok(call(function, [value, null, label]))
+}
+
+/// The type of a number whose spelling decides it. Each digit of a decimal counts, so `.25` has two,
+/// `0.25` three and `00.25` four.
+fn number_type(digits: &str) -> Result<Option<DataType>> {
+    let double = Some(DataType::Double(ExactNumberInfo::None));
+    if digits.contains(['e', 'E']) {
+        return Ok(double);
+    }
+    let Some((whole, fraction)) = digits.split_once('.') else {
+        return match digits.trim_start_matches('0').len() {
+            ..=38 => Ok(None),
+            _ => {
+                plan_err!("an integer of more than 38 digits is not supported; add e0 for a DOUBLE")
+            }
+        };
+    };
+    let (precision, scale) = (whole.len() + fraction.len(), fraction.len());
+    let is_usual = scale > 0 && (whole == "0" || whole.starts_with(|digit: char| digit != '0'));
+    let size = ExactNumberInfo::PrecisionAndScale(precision as u64, scale as i64);
+    Ok(match precision {
+        39.. => double,
+        _ => (!is_usual).then_some(DataType::Decimal(size)),
+    })
 }
 
 fn unary(op: UnaryOperator, value: Sql) -> Sql {

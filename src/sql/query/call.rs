@@ -24,9 +24,13 @@ const WITH_FIELDS: [(&str, usize); 3] = [
 ];
 const VOLATILE: [&str; 5] = ["gen_random_uuid", "random", "uuid", "uuidv4", "uuidv7"];
 /// Aggregates that see the order of a subquery's rows.
-const ORDERED: [&str; 11] = [
+const ORDERED: [&str; 17] = [
     "any_value",
     "arbitrary",
+    "arg_max",
+    "arg_min",
+    "argmax",
+    "argmin",
     "array_agg",
     "first",
     "group_concat",
@@ -35,6 +39,8 @@ const ORDERED: [&str; 11] = [
     "last",
     "list",
     "listagg",
+    "max_by",
+    "min_by",
     "string_agg",
 ];
 

@@ -1,21 +1,27 @@
 //! Common table expressions.
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, Field, Schema};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Result, TableReference};
 use datafusion::datasource::cte_worktable::CteWorkTable;
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::logical_expr::{LogicalPlanBuilder, RecursiveQuery};
-use datafusion::sql::sqlparser::ast::{Cte, Ident, SetExpr, SetOperator, SetQuantifier};
+use datafusion::sql::sqlparser::ast::{
+    Cte, Ident, Query, SetExpr, SetOperator, SetQuantifier, visit_relations,
+};
 use itertools::Itertools;
 
 use super::from::renamed;
 use super::order::Rows;
+use super::reread::repeatable;
 use super::{Planner, nodes};
+use crate::sql::functions::compare::needs_key;
 use crate::sql::types::TEXT;
-use crate::sql::{depth, errors, size};
+use crate::sql::{depth, errors, recursion, size, syntax};
 
 pub(super) struct Defined {
     rows: Rows,
@@ -25,6 +31,15 @@ pub(super) struct Defined {
 }
 
 impl Planner<'_> {
+    pub(super) fn count_readers(&mut self, statement: &Query) {
+        _ = visit_relations(statement, |name| {
+            if let Some(key) = syntax::parts(name).pop() {
+                *self.readers.entry(key.value).or_default() += 1;
+            }
+            ControlFlow::<()>::Continue(())
+        });
+    }
+
     /// [`find`](crate::sql::relation::find) has given the CTE a name that no other has.
     pub(super) fn define(&mut self, cte: &Cte, recursive: bool) -> Result<()> {
         let before = self.volatile_calls;
@@ -32,7 +47,10 @@ impl Planner<'_> {
             true => self.query_with(&cte.query, &|planner, body| planner.recursive(cte, body))?,
             false => self.query(&cte.query)?,
         };
-        let rows = renamed(rows, Some(&cte.alias))?;
+        let mut rows = renamed(rows, Some(&cte.alias))?;
+        if self.readers.get(&cte.alias.name.value) > Some(&1) {
+            rows.plan = repeatable(rows.plan)?;
+        }
         self.register(cte, rows, self.volatile_calls > before);
         Ok(())
     }
@@ -91,21 +109,57 @@ impl Planner<'_> {
         let fields = wanted
             .iter()
             .map(|(name, found)| Field::new(name, found.clone(), true));
-        let table = CteWorkTable::new(key, Arc::new(Schema::new(fields.collect_vec())));
+        let schema = Arc::new(Schema::new(fields.collect_vec()));
+        let table = CteWorkTable::new(key, Arc::clone(&schema));
         let source = provider_as_source(Arc::new(table));
         let so_far = LogicalPlanBuilder::scan(TableReference::bare(&**key), source, None)?;
         self.register(cte, so_far.build()?.into(), false);
 
+        self.working_tables.push(key.clone());
         let step = self.set_expr(right)?.unordered()?;
+        self.working_tables.pop();
         let reads = self.ctes.get(key).map_or(0, |defined| defined.reads);
         if reads == 0 || step.schema().fields().len() != wanted.len() {
             return self.set_operation(*op, *quantifier, vec![first, step]);
         }
         // The first term settles the types.
         let first = Arc::new(nodes::reshape(first, wanted.clone())?);
-        let step = Arc::new(nodes::reshape(step, wanted)?);
+        let has_forms = wanted.iter().any(|(_, found)| needs_key(found));
+        let step = Arc::new(nodes::reshape(shared(step, key, schema)?, wanted)?);
         let distinct = *quantifier != SetQuantifier::All;
         let query = RecursiveQuery::try_new(key.clone(), first, step, distinct)?;
-        Ok(LogicalPlan::RecursiveQuery(query).into())
+        let plan = LogicalPlan::RecursiveQuery(query);
+        // The recursion itself tells rows apart by their bits.
+        Ok(Rows::from(if distinct && has_forms {
+            nodes::distinct(plan)?
+        } else {
+            plan
+        }))
     }
+
+    /// Whether `plan` reads a recursive CTE from within, and so changes with each of its steps.
+    pub(super) fn reads_working_table(&self, plan: &LogicalPlan) -> Result<bool> {
+        let names = &self.working_tables;
+        Ok(!names.is_empty()
+            && plan.exists(|node| Ok(names.iter().any(|name| is_scan_of(node, name))))?)
+    }
+}
+
+fn is_scan_of(node: &LogicalPlan, name: &str) -> bool {
+    matches!(node, LogicalPlan::TableScan(scan) if scan.table_name.table() == name)
+}
+
+/// `step` with a working table that can be scanned as often as it does so.
+fn shared(step: LogicalPlan, name: &str, schema: SchemaRef) -> Result<LogicalPlan> {
+    let source = provider_as_source(recursion::shared_table(name, schema)?);
+    let mut scans = 0;
+    let replaced = step.clone().transform_up(|mut node| {
+        let is_own = is_scan_of(&node, name);
+        if let (true, LogicalPlan::TableScan(scan)) = (is_own, &mut node) {
+            scan.source = Arc::clone(&source);
+            scans += 1;
+        }
+        Ok(Transformed::new_transformed(node, is_own))
+    })?;
+    Ok(if scans > 1 { replaced.data } else { step })
 }

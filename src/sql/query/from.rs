@@ -10,6 +10,7 @@ use itertools::Itertools;
 use super::order::Rows;
 use super::scope::{Column, Source};
 use super::table_function::Call;
+use super::uuid::makes_uuids;
 use super::{Planner, nodes};
 use crate::sql::names::make_distinct;
 use crate::sql::{errors, syntax};
@@ -43,7 +44,10 @@ impl Planner<'_> {
                     return Err(errors::at(name.span(), message));
                 }
                 let rows = match self.inputs.get(&last.value) {
-                    Some(plan) => Rows::from(plan.clone()),
+                    Some(plan) => {
+                        self.has_uuids |= makes_uuids(plan)?;
+                        Rows::from(plan.clone())
+                    }
                     None => self.read_cte(&last.value, parts.first().unwrap_or(&last))?,
                 };
                 let name = parts.into_iter().map(|part| part.value).collect();
@@ -142,6 +146,7 @@ impl Planner<'_> {
             alias: unique,
             columns,
             synonym: None,
+            plan: Some(plan.clone()),
         });
         Ok(plan)
     }

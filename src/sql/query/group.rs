@@ -5,7 +5,9 @@ use std::collections::HashSet;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, Result, plan_err};
 use datafusion::functions_aggregate::count::count_udaf;
+use datafusion::functions_aggregate::first_last::first_value_udaf;
 use datafusion::functions_aggregate::grouping::grouping_udaf;
+use datafusion::logical_expr::expr::Case;
 use datafusion::logical_expr::utils::{COUNT_STAR_EXPANSION, find_out_reference_exprs};
 use datafusion::logical_expr::{Expr, GroupingSet, LogicalPlan, cast, lit};
 use datafusion::sql::sqlparser::ast::{Expr as Sql, GroupByExpr};
@@ -15,7 +17,7 @@ use itertools::Itertools;
 use super::call::{is_aggregate, is_window};
 use super::subquery::is_subquery;
 use super::typed::{column_of, lift};
-use super::{Planner, nodes};
+use super::{Names, Planner, nodes};
 use crate::sql::functions::Typed;
 use crate::sql::{errors, syntax};
 
@@ -46,6 +48,26 @@ impl Grouping {
 struct Calls {
     columns: IndexMap<Expr, String>,
     names: HashSet<String>,
+}
+
+impl Calls {
+    fn column(&mut self, call: &Expr, names: &Names) -> Expr {
+        let name = self.columns.entry(call.clone()).or_insert_with(|| {
+            let own = call.schema_name().to_string();
+            match self.names.insert(own.clone()) {
+                true => own,
+                false => names.fresh("aggregate"),
+            }
+        });
+        nodes::column(name)
+    }
+
+    /// One of the equal values that a group has for `key`, or NULL in a set that lacks the key.
+    fn one_form(&mut self, key: &Expr, value: Expr, names: &Names) -> Expr {
+        let first = self.column(&first_value_udaf().call(vec![value]), names);
+        let known = key.clone().is_not_null();
+        Expr::Case(Case::new(None, vec![(known.into(), first.into())], None))
+    }
 }
 
 pub(super) fn count_rows() -> Expr {
@@ -160,12 +182,19 @@ impl Planner<'_> {
         if !sets.is_empty() {
             self.refuse_constant_keys(&keys, &mut later)?;
         }
+        let (mut calls, mut shown) = (Calls::default(), None);
         let mut sources = keys.clone();
         let mut plan = self.unnest(plan, sources.iter_mut().collect(), false)?;
         let (mut exprs, mut columns, mut known) = (Vec::new(), Vec::new(), IndexMap::new());
         for (key, source) in keys.into_iter().zip(sources) {
             let Typed { expr, data_type } = self.evaluate(&mut plan, source)?;
             let (expr, column) = match expr {
+                value if let Some(key) = nodes::key_for(&value, &data_type) => {
+                    let name = self.names.fresh("key");
+                    let column = nodes::column(&name);
+                    shown = Some(calls.one_form(&column, value, &self.names));
+                    (key.alias(name), column)
+                }
                 Expr::Column(_) if !exprs.contains(&expr) => (expr.clone(), expr),
                 computed => {
                     let name = self.names.fresh("key");
@@ -174,7 +203,7 @@ impl Planner<'_> {
             };
             exprs.push(expr);
             columns.push(column.clone());
-            let expr = column;
+            let expr = shown.take().unwrap_or(column);
             known.insert(key, self.stand_in(Typed { expr, data_type }));
         }
         if !sets.is_empty() {
@@ -187,7 +216,6 @@ impl Planner<'_> {
         }
 
         let (state, key_count) = (self.state, known.len());
-        let mut calls = Calls::default();
         for sql in later {
             // A constant within an expression needs no key.
             if let Some(key) = known.get(sql) {
@@ -285,14 +313,7 @@ impl Planner<'_> {
                 nodes::names(input).join(", ")
             );
         }
-        let name = calls.columns.entry(call.clone()).or_insert_with(|| {
-            let own = call.schema_name().to_string();
-            match calls.names.insert(own.clone()) {
-                true => own,
-                false => self.names.fresh("aggregate"),
-            }
-        });
-        Ok(Some(nodes::column(name)))
+        Ok(Some(calls.column(call, &self.names)))
     }
 }
 

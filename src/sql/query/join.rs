@@ -5,7 +5,7 @@ use std::mem;
 use std::sync::Arc;
 
 use datafusion::common::{DataFusionError, Result, plan_err};
-use datafusion::logical_expr::{JoinType, LogicalPlan};
+use datafusion::logical_expr::{JoinType, LogicalPlan, TableScan};
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, Expr as Sql, Ident, Join, JoinConstraint, JoinOperator, Spanned, TableFactor,
     TableWithJoins, Value,
@@ -159,7 +159,9 @@ impl Planner<'_> {
                 true => BinaryOperator::GtEq,
                 false => BinaryOperator::Eq,
             };
-            tests.push(syntax::binary(left, op, right));
+            let mut test = syntax::binary(left, op, right);
+            self.heed_uuids(&mut test);
+            tests.push(test);
         }
         let test = tests.into_iter().reduce(syntax::and);
         test.ok_or_else(|| DataFusionError::Plan("the joined tables share no column name".into()))
@@ -222,7 +224,11 @@ fn is_listed(plan: &LogicalPlan) -> bool {
     use LogicalPlan::{EmptyRelation, Projection, SubqueryAlias, TableScan, Unnest, Values};
     match plan {
         Projection(_) | SubqueryAlias(_) | Unnest(_) => plan.inputs().into_iter().all(is_listed),
-        TableScan(scan) => matches!(scan.table_name.table(), "range()" | "generate_series()"),
+        TableScan(scan) => is_series(scan),
         other => matches!(other, EmptyRelation(_) | Values(_)),
     }
+}
+
+pub(super) fn is_series(scan: &TableScan) -> bool {
+    matches!(scan.table_name.table(), "range()" | "generate_series()")
 }

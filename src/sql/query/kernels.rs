@@ -5,8 +5,9 @@ use std::sync::Arc;
 use datafusion::arrow::array::AsArray;
 use datafusion::arrow::datatypes::{DataType, Int64Type};
 use datafusion::arrow::row::{RowConverter, SortField};
-use datafusion::common::exec_err;
+use datafusion::common::{Result, exec_err};
 
+use crate::sql::functions::compare::comparable;
 use crate::sql::functions::kernel::Kernel;
 
 /// Gives its argument.
@@ -28,10 +29,11 @@ pub(in crate::sql) fn only_row(returns: DataType) -> Kernel {
 /// Bytes that are equal for two rows of arguments that are not distinct.
 pub(in crate::sql) fn row_key() -> Kernel {
     Kernel::over_arrays("row_key", DataType::Binary, |args| {
+        let args = args.iter().map(comparable).collect::<Result<Vec<_>>>()?;
         let fields = args
             .iter()
             .map(|arg| SortField::new(arg.data_type().clone()));
-        let rows = RowConverter::new(fields.collect())?.convert_columns(args)?;
+        let rows = RowConverter::new(fields.collect())?.convert_columns(&args)?;
         Ok(Arc::new(rows.try_into_binary()?))
     })
 }

@@ -21,6 +21,7 @@ mod label;
 mod nodes;
 mod order;
 mod pivot;
+mod reread;
 mod scope;
 mod select;
 mod sets;
@@ -28,7 +29,9 @@ mod star;
 mod subquery;
 mod table_function;
 mod typed;
+mod unknown;
 mod unnest;
+mod uuid;
 mod window;
 
 use std::cell::Cell;
@@ -54,6 +57,10 @@ pub(super) struct Planner<'a> {
     inputs: &'a Inputs,
     /// By their unique names.
     ctes: HashMap<String, cte::Defined>,
+    /// How often the statement names each of them.
+    readers: HashMap<String, usize>,
+    /// The recursive ones whose step is being planned.
+    working_tables: Vec<String>,
     /// The select being planned, and those around it from the outside in.
     scope: Scope,
     outer: Vec<Scope>,
@@ -62,6 +69,8 @@ pub(super) struct Planner<'a> {
     names: Names,
     /// Whether any expression has used a column of an enclosing query. Few do.
     correlated: bool,
+    /// Whether any expression or view has made a UUID.
+    has_uuids: bool,
     volatile_calls: usize,
     answers: std::slice::Iter<'a, RecordBatch>,
     /// A plan whose rows are needed to go on, such as the values of a pivot. Planning cannot wait
@@ -91,12 +100,15 @@ impl<'a> Planner<'a> {
             context: Context::new(state),
             inputs,
             ctes: HashMap::new(),
+            readers: HashMap::new(),
+            working_tables: Vec::new(),
             scope: Scope::default(),
             outer: Vec::new(),
             stand_ins: Vec::new(),
             subqueries: Vec::new(),
             names: Names::default(),
             correlated: false,
+            has_uuids: false,
             volatile_calls: 0,
             answers: answers.iter(),
             question: None,
@@ -105,6 +117,7 @@ impl<'a> Planner<'a> {
 
     /// Plans a query that stands alone.
     pub(super) fn statement(&mut self, query: &Query) -> Result<LogicalPlan> {
+        self.count_readers(query);
         let plan = self.query(query)?.finish()?;
         if let Some(column) = self.outer_column(&plan, None)? {
             return plan_err!("a subquery uses {column}, which is not a key of GROUP BY");

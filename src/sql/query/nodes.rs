@@ -4,17 +4,19 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Column, DFSchema, NullEquality, Result, TableReference, UnnestOptions};
+use datafusion::functions_aggregate::first_last::first_value_udaf;
 use datafusion::functions_window::row_number::row_number_udwf;
 use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{
-    Aggregate, EmptyRelation, Expr, Filter, Join, JoinConstraint, JoinType, LogicalPlan,
+    Aggregate, Distinct, EmptyRelation, Expr, Filter, Join, JoinConstraint, JoinType, LogicalPlan,
     Projection, SortExpr, SubqueryAlias, Union, Unnest, Window, WindowFrame,
 };
 
 use super::kernels;
 use crate::sql::functions::Typed;
 use crate::sql::functions::cast::convert;
+use crate::sql::functions::compare::{needs_key, sort_key};
 
 pub(super) fn one_row() -> LogicalPlan {
     LogicalPlan::EmptyRelation(EmptyRelation {
@@ -116,6 +118,38 @@ pub(super) fn aggregate(
     Aggregate::try_new(Arc::new(input), keys, calls).map(LogicalPlan::Aggregate)
 }
 
+/// What to group by in the place of `value`, if DataFusion would tell its equal values apart.
+pub(super) fn key_for(value: &Expr, data_type: &DataType) -> Option<Expr> {
+    needs_key(data_type).then(|| sort_key(Typed::of(value.clone(), data_type.clone())))
+}
+
+/// One of each set of rows that are not distinct.
+pub(super) fn distinct(input: LogicalPlan) -> Result<LogicalPlan> {
+    let columns = typed_columns(&input);
+    if !columns.iter().any(|column| needs_key(&column.data_type)) {
+        return Ok(LogicalPlan::Distinct(Distinct::All(Arc::new(input))));
+    }
+    let (mut keys, mut calls, mut outputs) = (Vec::new(), Vec::new(), Vec::new());
+    for (at, (value, (qualifier, field))) in
+        columns.into_iter().zip(input.schema().iter()).enumerate()
+    {
+        let Some(key) = key_for(&value.expr, &value.data_type) else {
+            keys.push(value.expr.clone());
+            outputs.push(value.expr);
+            continue;
+        };
+        let first = format!("#first{at}");
+        calls.push(
+            first_value_udaf()
+                .call(vec![value.expr.clone()])
+                .alias(&first),
+        );
+        keys.push(key.alias(format!("#distinct{at}")));
+        outputs.push(column(&first).alias_qualified(qualifier.cloned(), field.name()));
+    }
+    project(aggregate(input, keys, calls)?, outputs)
+}
+
 /// All `calls` must have the same partitions and order.
 pub(super) fn window(input: LogicalPlan, calls: Vec<Expr>) -> Result<LogicalPlan> {
     Window::try_new(calls, Arc::new(input)).map(LogicalPlan::Window)
@@ -130,7 +164,10 @@ pub(super) fn number_rows(
 ) -> Result<LogicalPlan> {
     let mut call = WindowFunction::new(row_number_udwf(), Vec::new());
     call.params.window_frame = WindowFrame::new((!order_by.is_empty()).then_some(true));
-    call.params.partition_by = partition_by;
+    for key in partition_by {
+        let key = sort_key(Typed::new(key, input.schema())?);
+        call.params.partition_by.push(key);
+    }
     call.params.order_by = order_by;
     window(input, vec![Expr::from(call).alias(name)])
 }

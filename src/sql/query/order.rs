@@ -7,9 +7,7 @@
 use std::sync::Arc;
 
 use datafusion::common::{Result, ScalarValue, plan_datafusion_err, plan_err};
-use datafusion::logical_expr::{
-    Distinct as DistinctNode, Expr, Limit, LogicalPlan, Sort, SortExpr, lit,
-};
+use datafusion::logical_expr::{Expr, Limit, LogicalPlan, Sort, SortExpr, lit};
 use datafusion::sql::sqlparser::ast::{
     DataType, Distinct, Expr as Sql, LimitClause, OrderBy, OrderByKind, OrderByOptions,
 };
@@ -194,7 +192,7 @@ impl Planner<'_> {
         };
         match shape.distinct {
             Some(places) if (0..count).all(|place| places.contains(&place)) => {
-                rows.plan = LogicalPlan::Distinct(DistinctNode::All(Arc::new(rows.plan)));
+                rows.plan = nodes::distinct(rows.plan)?;
             }
             Some(places) => {
                 let (columns, order) = (nodes::columns(&rows.plan), rows.keys());

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::common::{DFSchema, DFSchemaRef, DataFusionError, Result};
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::sqlparser::ast::{Expr as Sql, Ident, NamedWindowDefinition, OrderByExpr};
 use itertools::Itertools;
 
@@ -46,6 +47,8 @@ pub(super) struct Source {
     pub columns: Vec<Column>,
     /// The column of `range(3) r` is called `r`, but answers to `range` too.
     pub synonym: Option<Column>,
+    /// Its rows, unless only their schema is known.
+    pub plan: Option<LogicalPlan>,
 }
 
 impl Source {
@@ -95,6 +98,7 @@ impl Scope {
                     name,
                     columns: vec![column],
                     synonym: None,
+                    plan: None,
                 }),
             }
         }
@@ -108,6 +112,8 @@ impl Scope {
             let called = |column: &&Column| same(&column.name, &name.value);
             let sources = self.sources.iter();
             let sources = sources.filter(|source| source.is_called(qualifier));
+            // In `o.address.city`, `o` is no schema of a table that is called `address`.
+            let sources = sources.filter(|source| qualifier.len() <= source.name.len());
             let mut found = if qualifier.is_empty() {
                 self.columns.iter().filter(called).collect_vec()
             } else {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::Field;
 use datafusion::common::{DFSchema, Result, ScalarValue, plan_err};
-use datafusion::logical_expr::{Distinct, JoinType, LogicalPlan, Values, lit};
+use datafusion::logical_expr::{JoinType, LogicalPlan, Values, lit};
 use datafusion::sql::sqlparser::ast::{self, SetExpr, SetOperator, SetQuantifier};
 use itertools::Itertools;
 
@@ -64,7 +64,7 @@ impl Planner<'_> {
         if by_name && op != SetOperator::Union {
             return plan_err!("{op} BY NAME is not supported");
         }
-        let mut branches = aligned(branches, by_name, op)?;
+        let mut branches = self.aligned(branches, by_name, op)?;
         let plan = match op {
             SetOperator::Union => nodes::union(branches)?,
             _ => {
@@ -81,7 +81,7 @@ impl Planner<'_> {
         };
         Ok(Rows::from(match all {
             true => plan,
-            false => LogicalPlan::Distinct(Distinct::All(Arc::new(plan))),
+            false => nodes::distinct(plan)?,
         }))
     }
 
@@ -115,7 +115,8 @@ impl Planner<'_> {
             inputs.push(input);
         }
         let (mut fields, mut rows) = (Vec::new(), vec![Vec::new(); inputs.len()]);
-        for (index, column) in columns.into_iter().enumerate() {
+        for (index, mut column) in columns.into_iter().enumerate() {
+            self.stacked(column.iter_mut().zip(&inputs).collect());
             let to = common_type::required(&column, "VALUES")?;
             for (row, cell) in rows.iter_mut().zip(column) {
                 row.push(convert(cell, &to));
@@ -144,47 +145,54 @@ impl Planner<'_> {
         });
         Ok(nodes::union(selects.try_collect()?)?.into())
     }
-}
 
-/// The branches, with the same names and their common types.
-fn aligned(branches: Vec<LogicalPlan>, by_name: bool, op: SetOperator) -> Result<Vec<LogicalPlan>> {
-    let mut names = branches.first().map(nodes::names).unwrap_or_default();
-    for name in branches.iter().filter(|_| by_name).flat_map(nodes::names) {
-        if !names.iter().any(|known| same(known, &name)) {
-            names.push(name);
+    /// The branches, with the same names and their common types.
+    fn aligned(
+        &self,
+        branches: Vec<LogicalPlan>,
+        by_name: bool,
+        op: SetOperator,
+    ) -> Result<Vec<LogicalPlan>> {
+        let mut names = branches.first().map(nodes::names).unwrap_or_default();
+        for name in branches.iter().filter(|_| by_name).flat_map(nodes::names) {
+            if !names.iter().any(|known| same(known, &name)) {
+                names.push(name);
+            }
         }
-    }
-    let mut table = Vec::new();
-    for branch in &branches {
-        let (own, columns) = (nodes::names(branch), nodes::typed_columns(branch));
-        if !by_name && own.len() != names.len() {
-            let (first, other) = (names.len(), own.len());
-            return plan_err!("the queries of {op} have {first} and {other} columns");
+        let mut table: Vec<Vec<Typed>> = Vec::new();
+        for branch in &branches {
+            let (own, columns) = (nodes::names(branch), nodes::typed_columns(branch));
+            if !by_name && own.len() != names.len() {
+                let (first, other) = (names.len(), own.len());
+                return plan_err!("the queries of {op} have {first} and {other} columns");
+            }
+            let named = |name: &String| match own.iter().position(|own| same(own, name)) {
+                Some(index) => Ok(columns[index].clone()),
+                None => Typed::new(lit(ScalarValue::Null), branch.schema()),
+            };
+            table.push(match by_name {
+                true => names.iter().map(named).try_collect()?,
+                false => columns,
+            });
         }
-        let named = |name: &String| match own.iter().position(|own| same(own, name)) {
-            Some(index) => Ok(columns[index].clone()),
-            None => Typed::new(lit(ScalarValue::Null), branch.schema()),
-        };
-        table.push(match by_name {
-            true => names.iter().map(named).try_collect()?,
-            false => columns,
+        let mut types = Vec::new();
+        for (index, name) in names.iter().enumerate() {
+            let cells = table.iter_mut().map(|row| &mut row[index]);
+            self.stacked(cells.zip(&branches).collect());
+            let column = table.iter().map(|row| row[index].clone());
+            match common_type::for_union(&column.collect_vec()) {
+                Ok(common) => types.push(common),
+                Err(error) => return plan_err!("in the column {name}: {}", error.message()),
+            }
+        }
+        let branches = branches.into_iter().zip(table).map(|(branch, columns)| {
+            let cells = columns.into_iter().zip(names.iter().zip(&types));
+            let exprs = cells.map(|(column, (name, to))| nodes::named(convert(column, to), name));
+            match exprs.collect_vec() {
+                exprs if exprs == nodes::columns(&branch) => Ok(branch),
+                exprs => nodes::project(branch, exprs),
+            }
         });
+        branches.collect()
     }
-    let mut types = Vec::new();
-    for (index, name) in names.iter().enumerate() {
-        let column = table.iter().map(|row: &Vec<Typed>| row[index].clone());
-        match common_type::for_union(&column.collect_vec()) {
-            Ok(common) => types.push(common),
-            Err(error) => return plan_err!("in the column {name}: {}", error.message()),
-        }
-    }
-    let branches = branches.into_iter().zip(table).map(|(branch, columns)| {
-        let cells = columns.into_iter().zip(names.iter().zip(&types));
-        let exprs = cells.map(|(column, (name, to))| nodes::named(convert(column, to), name));
-        match exprs.collect_vec() {
-            exprs if exprs == nodes::columns(&branch) => Ok(branch),
-            exprs => nodes::project(branch, exprs),
-        }
-    });
-    branches.collect()
 }

@@ -230,7 +230,9 @@ impl Planner<'_> {
         if owner.is_empty() {
             return Ok(self.scope.columns.clone());
         }
-        if let Some(source) = self.scope.source(owner) {
+        // `o.address.*` is the struct, even beside a table that is called `address`.
+        let is_column = matches!(self.scope.column(owner), Ok(Some((_, 2..))));
+        if let Some(source) = self.scope.source(owner).filter(|_| !is_column) {
             return Ok(source.columns.clone());
         }
         if self.lookup(owner).is_ok() {

@@ -1,7 +1,7 @@
 //! Subqueries in expressions.
 //!
-//! One that gives a value and uses no outer column stays a subquery, so that it can be computed
-//! first and prune files. Every other becomes a join, as DataFusion's own rewrites take only some
+//! One that gives a value and is computed once stays a subquery, so that it can be computed first
+//! and prune files. Every other becomes a join, as DataFusion's own rewrites take only some
 //! shapes and lose the NULL of `x IN (...)`.
 
 use std::sync::Arc;
@@ -9,9 +9,9 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, Result, ScalarValue, Spans, plan_datafusion_err, plan_err};
 use datafusion::functions_aggregate::count::count_udaf;
-use datafusion::functions_aggregate::first_last::first_value_udaf;
+use datafusion::functions_aggregate::first_last::{first_value, first_value_udaf};
 use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
-use datafusion::logical_expr::utils::{conjunction, disjunction};
+use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{
     Expr, JoinType, LogicalPlan, LogicalPlanBuilder, Subquery, exists, in_subquery, lit, when,
 };
@@ -20,10 +20,12 @@ use datafusion::sql::sqlparser::tokenizer::Span;
 use itertools::Itertools;
 
 use super::group::count_rows;
+use super::reread::repeatable;
 use super::typed::{column_of, is_name};
-use super::{Planner, nodes};
+use super::{Planner, nodes, unknown};
 use crate::sql::errors;
 use crate::sql::functions::cast::convert;
+use crate::sql::functions::compare::sort_key;
 use crate::sql::functions::{Typed, common_type};
 use crate::sql::syntax::{self, binary, call, number};
 
@@ -94,7 +96,10 @@ impl Planner<'_> {
             let message = "comparing several columns with a subquery is not supported, but for IN";
             return Err(errors::at(span, message));
         }
-        let plan = rows.unordered()?;
+        let mut plan = rows.unordered()?;
+        if !operands.is_empty() {
+            plan = self.compared_with_rows(&mut operands, plan)?;
+        }
         self.subqueries.push(Planned { plan, test });
         operands.insert(0, number(self.subqueries.len() - 1));
         Ok(call(SUBQUERY, operands))
@@ -246,14 +251,22 @@ impl Planner<'_> {
     /// The subquery, and its operands with no subqueries left in them.
     fn ready(&mut self, plan: &mut LogicalPlan, call: &Sql) -> Result<(Planned, Vec<Sql>)> {
         let (planned, mut operands) = self.planned(call)?;
+        if operands.len() > 1 || self.outer_column(&planned.plan, None)?.is_some() {
+            *plan = repeatable(plan.clone())?;
+        }
         for operand in &mut operands {
             self.join_subqueries(plan, operand)?;
         }
         Ok((planned, operands))
     }
 
+    /// Whether the subquery is the same for each outer row, and in each step of a recursion.
+    fn is_computed_once(&self, rows: &LogicalPlan) -> Result<bool> {
+        Ok(self.outer_column(rows, None)?.is_none() && !self.reads_working_table(rows)?)
+    }
+
     fn single_value(&mut self, plan: &mut LogicalPlan, rows: LogicalPlan) -> Result<Typed> {
-        if self.outer_column(&rows, None)?.is_none() {
+        if self.is_computed_once(&rows)? {
             return Ok(scalar(rows));
         }
         if let Some(mut values) = self.join_one_row(plan, &rows)? {
@@ -282,7 +295,7 @@ impl Planner<'_> {
     }
 
     fn has_rows(&mut self, plan: &mut LogicalPlan, rows: LogicalPlan) -> Result<Expr> {
-        if self.outer_column(&rows, None)?.is_some() {
+        if !self.is_computed_once(&rows)? {
             return self.mark(plan, &rows, &[]);
         }
         let first = LogicalPlanBuilder::from(rows).limit(0, Some(1))?.build()?;
@@ -302,7 +315,15 @@ impl Planner<'_> {
             return self.mark(plan, rows, operands);
         };
         // If any row passes such a test, the least or the greatest does.
-        let extremes = [min_udaf(), max_udaf()].map(|pick| pick.call(nodes::columns(rows)));
+        let value = nodes::typed_columns(rows).remove(0);
+        let extremes = match sort_key(value.clone()) {
+            key if key == value.expr => {
+                [min_udaf(), max_udaf()].map(|pick| pick.call(vec![key.clone()]))
+            }
+            key => [true, false].map(|ascending| {
+                first_value(value.expr.clone(), vec![key.clone().sort(ascending, false)])
+            }),
+        };
         let [least, greatest] = self
             .summary(plan, rows.clone(), extremes)?
             .map(|extreme| binary(operand.clone(), op.clone(), self.stand_in(extreme)));
@@ -319,50 +340,21 @@ impl Planner<'_> {
         let ours = operands
             .iter()
             .map(|operand| self.typed(operand.clone(), plan.schema()));
-        let ours: Vec<Expr> = ours.map_ok(|operand| operand.expr).try_collect()?;
+        let ours: Vec<Typed> = ours.try_collect()?;
         if let [operand] = &ours[..] {
             let calls = [count_rows(), count_udaf().call(nodes::columns(rows))];
             let [all, known] = self
                 .summary(plan, rows.clone(), calls)?
                 .map(|count| count.expr);
-            let has_null = operand.clone().is_null().or(all.clone().gt(known));
+            let has_null = operand.expr.clone().is_null().or(all.clone().gt(known));
             return Ok(all.gt(lit(0_i64)).and(has_null));
         }
-        // No key can be hashed here, so each side's rows with a NULL, which are few, are picked first.
-        let any_null = |values: &[Expr]| {
-            disjunction(values.iter().cloned().map(Expr::is_null)).unwrap_or(lit(false))
+        let (outer, kind) = (plan.clone(), JoinType::LeftMark);
+        *plan = match self.outer_column(rows, None)? {
+            Some(_) => self.compare_rows(outer, rows, operands, kind, Expr::is_null)?,
+            None => unknown::mark(outer, ours, rows, &self.names)?,
         };
-        let is_correlated = self.outer_column(rows, None)?.is_some();
-        let theirs = match is_correlated {
-            true => rows.clone(),
-            false => nodes::filter(rows.clone(), any_null(&nodes::columns(rows)))?,
-        };
-        let unmarked = plan.clone();
-        *plan = self.compare_rows(
-            plan.clone(),
-            &theirs,
-            operands,
-            JoinType::LeftMark,
-            Expr::is_null,
-        )?;
-        let their_null = last_column(plan);
-        if is_correlated {
-            return Ok(their_null);
-        }
-        let keys = ours
-            .iter()
-            .map(|value| value.clone().alias(self.names.fresh("key")));
-        let keys = keys.collect();
-        let suspects =
-            nodes::aggregate(nodes::filter(unmarked, any_null(&ours))?, keys, Vec::new())?;
-        let keys = nodes::typed_columns(&suspects).into_iter();
-        let keys = keys.map(|key| self.stand_in(key)).collect_vec();
-        let unknown =
-            self.compare_rows(suspects, rows, &keys, JoinType::LeftSemi, Expr::is_null)?;
-        let unknown = nodes::alias(unknown, &self.names.fresh("subquery"))?;
-        let test = nodes::alike(ours, nodes::columns(&unknown));
-        *plan = nodes::join(plan.clone(), unknown, JoinType::LeftMark, vec![test])?;
-        Ok(their_null.or(last_column(plan)))
+        Ok(last_column(plan))
     }
 
     /// Adds a column that tells whether some row of the subquery equals the operands.

@@ -8,8 +8,8 @@ use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{Expr, LogicalPlan, SortExpr};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::sql::sqlparser::ast::{
-    DataType, Expr as Sql, Ident, Interval, NamedWindowDefinition, NamedWindowExpr, OrderByExpr,
-    Value, WindowFrame, WindowFrameBound, WindowFrameUnits, WindowSpec, WindowType,
+    DataType, Expr as Sql, Ident, NamedWindowDefinition, NamedWindowExpr, OrderByExpr, Value,
+    WindowFrame, WindowFrameBound, WindowFrameUnits, WindowSpec, WindowType,
 };
 use datafusion::sql::sqlparser::tokenizer::Span;
 use indexmap::IndexMap;
@@ -43,6 +43,7 @@ impl Planner<'_> {
         }
         window.order_by = self.sort_keys(window.order_by)?;
         if let Some(frame) = &mut window.window_frame {
+            let units = frame.units;
             for bound in [&mut frame.start_bound]
                 .into_iter()
                 .chain(&mut frame.end_bound)
@@ -50,7 +51,7 @@ impl Planner<'_> {
                 if let WindowFrameBound::Preceding(Some(distance))
                 | WindowFrameBound::Following(Some(distance)) = bound
                 {
-                    **distance = self.distance(syntax::take(distance))?;
+                    **distance = self.distance(syntax::take(distance), units)?;
                 }
             }
         }
@@ -78,32 +79,33 @@ impl Planner<'_> {
         Ok(WindowType::WindowSpec(window))
     }
 
-    /// A frame's `n` in `n PRECEDING`, as the literal that DataFusion wants.
-    fn distance(&mut self, sql: Sql) -> Result<Sql> {
-        if syntax::as_number(&sql).is_some() {
-            return Ok(sql);
+    /// A frame's `n` in `n PRECEDING`, as the literal that DataFusion wants. It takes that of a
+    /// `RANGE` as text, whatever its type.
+    fn distance(&mut self, sql: Sql, units: WindowFrameUnits) -> Result<Sql> {
+        if let Some(count) = syntax::as_number(&sql) {
+            return Ok(syntax::number(count));
         }
-        let value = self.bind(sql)?;
-        let is_number = self.type_of(&value)?.is_numeric();
-        let mut value = bind::cast("cast", value, DataType::Text)?;
+        let mut value = self.bind(sql)?;
         let span = syntax::place(&mut value);
         let refuse = || errors::at(span, "a frame's bound must be a constant, and not negative");
         if syntax::contains(&mut value, &is_name) {
             return Err(refuse());
         }
+        if units != WindowFrameUnits::Range {
+            value = bind::cast("cast", value, DataType::BigInt(None))?;
+        }
+        let is_float = self.type_of(&value)?.is_floating();
+        let value = bind::cast("cast", value, DataType::Text)?;
         let values = self.constants(vec![value], "a frame's bound")?;
         let text = values.first().and_then(|value| value.try_as_str()?);
-        let text = text.filter(|text| !text.contains('-')).ok_or_else(refuse)?;
-        if is_number {
-            return Ok(Sql::value(Value::Number(text.to_owned(), false)));
-        }
-        Ok(Sql::Interval(Interval {
-            value: Box::new(syntax::text(&in_words(text))),
-            leading_field: None,
-            leading_precision: None,
-            last_field: None,
-            fractional_seconds_precision: None,
-        }))
+        let text = text
+            .filter(|text| !text.starts_with('-'))
+            .ok_or_else(refuse)?;
+        let text = match text.parse::<f64>() {
+            Ok(number) if is_float => format!("{number:e}"),
+            _ => text.to_owned(),
+        };
+        Ok(Sql::value(Value::Number(text, false)))
     }
 
     /// Computes the window calls in what comes `later`, and puts stand-ins in their place.
@@ -170,18 +172,6 @@ fn as_optimized(call: &Expr, schema: &DFSchemaRef) -> Expr {
     let coerced = simplifier.coerce(call.clone(), schema);
     let simplified = coerced.and_then(|call| simplifier.simplify(call));
     simplified.unwrap_or_else(|_| call.clone())
-}
-
-/// Spells the `02:30:00` in an interval's text as Arrow reads it.
-fn in_words(interval: &str) -> String {
-    let (days, time) = interval.rsplit_once(' ').unwrap_or(("", interval));
-    match time.split(':').collect::<Vec<_>>()[..] {
-        [hours, minutes, seconds] => {
-            let words = format!("{days} {hours} hours {minutes} minutes {seconds} seconds");
-            words.trim_start().to_owned()
-        }
-        _ => interval.to_owned(),
-    }
 }
 
 /// The window that `OVER name` means. It may build on those defined before it.

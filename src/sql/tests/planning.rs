@@ -9,7 +9,7 @@ use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{
     Expr, LogicalPlan, LogicalPlanBuilder, Volatility, col, create_udf, lit,
 };
-use datafusion::physical_plan::displayable;
+use datafusion::physical_plan::{collect, displayable};
 use datafusion::prelude::DataFrame;
 use itertools::Itertools;
 
@@ -216,6 +216,42 @@ async fn subqueries_and_asof_joins_hash_or_sort() {
         );
         assert_eq!(plan.matches("DataSourceExec").count(), scans, "{plan}");
     }
+}
+
+#[tokio::test]
+async fn not_in_pairs_rows_only_with_patterns_of_nulls() {
+    let fixture = Fixture::new().await;
+    let sql = "from range(500) t(i) where (nullif(i % 2, 0), i) not in (select nullif(j % 3, 0), j from range(400) u(j))";
+    let frame = fixture.frame(sql).await.unwrap();
+    let plan = frame.create_physical_plan().await.unwrap();
+    let rows = collect(plan.clone(), fixture.state.task_ctx())
+        .await
+        .unwrap();
+    assert!(rows.iter().map(|batch| batch.num_rows()).sum::<usize>() >= 100);
+    let mut loops = 0;
+    plan.apply(|node| {
+        if node.name() == "NestedLoopJoinExec" {
+            loops += 1;
+            let built = node.metrics().unwrap().sum_by_name("build_input_rows");
+            let probed = node.metrics().unwrap().sum_by_name("input_rows");
+            assert!(built.unwrap().as_usize().min(probed.unwrap().as_usize()) <= 4);
+        }
+        Ok(TreeNodeRecursion::Continue)
+    })
+    .unwrap();
+    assert!(loops > 0);
+}
+
+#[tokio::test]
+async fn a_view_keeps_its_uuids() {
+    let mut fixture = Fixture::new().await;
+    let view = fixture
+        .frame("select md5('a')::uuid as id, id::text as name")
+        .await;
+    let view = view.unwrap().into_unoptimized_plan();
+    fixture.tables.push(("users".to_owned(), view));
+    let rows = fixture.rows("select id = upper(md5('a')), name = upper(name) from users");
+    assert_eq!(rows.await.unwrap(), ["true; false"]);
 }
 
 #[tokio::test]

@@ -105,8 +105,7 @@ impl Typer<'_> {
             }
             Expr::InList(test) => {
                 let sides = std::iter::once(&mut *test.expr).chain(&mut test.list);
-                self.rewrite(sides.collect(), compare::equated)?;
-                compare::add_negative_zero(&mut test.list, self.schema)?;
+                self.rewrite(sides.collect(), compare::listed)?;
             }
             Expr::Case(case) => self.case(case)?,
             Expr::AggregateFunction(_) | Expr::WindowFunction(_) => {
@@ -154,7 +153,7 @@ impl Typer<'_> {
     fn case(&self, case: &mut Case) -> Result<()> {
         let mut tests = case.when_then_expr.iter_mut().map(|(when, _)| &mut **when);
         match case.expr.as_deref_mut() {
-            Some(subject) => self.rewrite(tests.chain([subject]).collect(), compare::equated)?,
+            Some(subject) => self.rewrite(tests.chain([subject]).collect(), compare::matched)?,
             None => tests.try_for_each(|test| self.condition(test))?,
         }
         let results = case.when_then_expr.iter_mut().map(|(_, then)| &mut **then);
@@ -189,16 +188,15 @@ impl Typer<'_> {
     }
 }
 
-/// A number as DuckDB types it: INTEGER if it fits, and DOUBLE beyond 38 digits.
+/// A number as DuckDB types it: INTEGER if it fits without its sign.
 fn literal(value: &ScalarValue) -> Result<ScalarValue> {
     Ok(match *value {
-        ScalarValue::Int64(Some(n)) if let Ok(n) = i32::try_from(n) => n.into(),
+        ScalarValue::Int64(Some(n)) if i32::try_from(n.unsigned_abs()).is_ok() => (n as i32).into(),
         // The zero of 0.5 counts as a digit.
         ScalarValue::Decimal128(n, precision @ ..38, scale) if precision as i8 == scale => {
             ScalarValue::Decimal128(n, precision + 1, scale)
         }
         ScalarValue::UInt64(_) | ScalarValue::Decimal128(_, 19.., 0) => value.cast_to(&HUGEINT)?,
-        ScalarValue::Decimal256(..) => value.cast_to(&DataType::Float64)?,
         _ => value.clone(),
     })
 }

@@ -13,7 +13,7 @@ use itertools::Itertools;
 
 use super::reduce;
 use crate::sql::functions::cast::{convert, implicit};
-use crate::sql::functions::compare::sort_key;
+use crate::sql::functions::compare::{has_several_forms, sort_key};
 use crate::sql::functions::{Typed, take};
 
 #[derive(Clone)]
@@ -98,13 +98,28 @@ impl Call {
         self
     }
 
-    /// Whether it is `DISTINCT` and ordered by more than `value` itself, which DataFusion refuses.
-    pub(super) fn orders_distinct(&self, value: &Expr) -> bool {
+    /// Whether it is `DISTINCT` in a way that DataFusion gets wrong or refuses: over values with
+    /// several forms, or ordered by more than `value` itself.
+    pub(super) fn needs_own_distinct(&self, value: &Expr) -> bool {
         let read = value.column_refs();
         let mut keys = self.order_by.iter().map(|sort| &sort.expr);
-        self.distinct
-            && keys.clone().any(|key| key != value)
-            && keys.all(|key| key.column_refs().is_subset(&read))
+        let is_ordered_otherwise = keys.clone().any(|key| key != value)
+            && keys.all(|key| key.column_refs().is_subset(&read));
+        self.distinct && (is_ordered_otherwise || self.any_argument(has_several_forms))
+    }
+
+    fn any_argument(&self, test: fn(&DataType) -> bool) -> bool {
+        self.args.iter().any(|arg| test(&arg.data_type))
+    }
+
+    /// Whether an order is given for all of the call's rows, on which the rounding of floats depends.
+    pub(super) fn has_order(&self) -> bool {
+        let is_ordered_whole = |over: &Over| {
+            !over.order_by.is_empty()
+                && over.frame.start_bound.is_unbounded()
+                && over.frame.end_bound.is_unbounded()
+        };
+        !self.order_by.is_empty() || self.over.as_ref().is_some_and(is_ordered_whole)
     }
 
     /// The call with all its rows, for a function to which repeated values make no difference.
@@ -119,13 +134,17 @@ impl Call {
         self.ordered(function, args, Vec::new())
     }
 
-    /// Like [`Self::exact`], for a function that has to start afresh in each frame of a moving window.
+    /// Like [`Self::exact`], for a function that has to start afresh in each frame of a moving window,
+    /// and that takes floats in the call's order.
     pub(super) fn apply(&self, function: Arc<AggregateUDF>, args: Vec<Typed>) -> Result<Expr> {
-        if self
-            .over
-            .as_ref()
-            .is_some_and(|over| self.distinct || !over.frame.is_ever_expanding())
-        {
+        let starts_afresh = match &self.over {
+            Some(over) => self.distinct || !over.frame.is_ever_expanding(),
+            None => {
+                (self.has_order() && args.iter().any(|arg| arg.data_type.is_floating()))
+                    || (self.distinct && self.any_argument(has_several_forms))
+            }
+        };
+        if starts_afresh {
             return reduce::afresh(self, function, args);
         }
         Ok(self.exact(function, args.into_iter().map(|arg| arg.expr).collect()))

@@ -36,7 +36,7 @@ pub(super) fn list(mut call: Call) -> Result<Expr> {
     if call.ignore_nulls {
         call = call.without_nulls(&value);
     }
-    if call.over.is_none() && !call.orders_distinct(&value.expr) {
+    if call.over.is_none() && !call.needs_own_distinct(&value.expr) {
         return Ok(call.collect(value.expr));
     }
     let returns = DataType::new_list(value.data_type, true);

@@ -4,6 +4,7 @@
 //! that one definition serves for groups and for windows, with `DISTINCT`, `FILTER` and `ORDER BY`.
 
 mod call;
+mod frame;
 mod gather;
 mod pick;
 mod quantile;
@@ -34,6 +35,7 @@ use quantile::Method;
 #[cfg(feature = "cluster")]
 pub(in crate::sql) use reduce::Frames;
 use statistics::Paired;
+pub(super) use sum::Total;
 
 type Expand = fn(Call) -> Result<Expr>;
 
@@ -224,7 +226,7 @@ pub(in crate::sql) fn expand(mut expr: Expr, schema: &DFSchema) -> Result<Expr> 
     let found = match &mut expr {
         Expr::AggregateFunction(call) => ours(&call.func),
         Expr::WindowFunction(call) => {
-            window::settle_order(&mut call.params, schema)?;
+            frame::settle(&mut call.params, schema)?;
             match &call.fun {
                 WindowFunctionDefinition::AggregateUDF(function) => ours(function),
                 // The planner passes over aggregates named `first_value` and the like.

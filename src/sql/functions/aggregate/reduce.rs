@@ -43,7 +43,7 @@ pub(super) fn reduce(
         return Ok(over_frames(call, over, name, returns, args, function));
     }
     let (paired, nothing) = (args.len() > 1, ScalarValue::try_from(&returns)?);
-    let (to, thins) = (returns.clone(), call.orders_distinct(&args[0]));
+    let (to, thins) = (returns.clone(), call.needs_own_distinct(&args[0]));
     let (name, call) = match thins {
         true => (format!("{name}_distinct"), &call.clone().with_repeats()),
         false => (name, call),

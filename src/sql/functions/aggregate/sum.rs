@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, AsArray};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::DataType::{
     self, Boolean, Decimal128, Decimal256, Float64, Int64,
 };
 use datafusion::arrow::datatypes::{
-    Decimal128Type, Decimal256Type, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType,
-    TimeUnit, i256,
+    Decimal128Type, Decimal256Type, Float64Type, Int64Type, IntervalMonthDayNano,
+    IntervalMonthDayNanoType, TimeUnit, i256,
 };
 use datafusion::common::{Result, ScalarValue, exec_datafusion_err, plan_err};
 use datafusion::functions_aggregate::average::avg_udaf;
@@ -17,6 +17,7 @@ use datafusion::functions_aggregate::count::count_udaf;
 use datafusion::functions_aggregate::sum::sum_udaf;
 use datafusion::logical_expr::utils::COUNT_STAR_EXPANSION;
 use datafusion::logical_expr::{AggregateUDF, Expr, Operator, lit};
+use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 
 use super::Call;
 use super::reduce::reduce;
@@ -25,7 +26,7 @@ use crate::sql::functions::cast::convert;
 use crate::sql::functions::convert::ratio;
 use crate::sql::functions::kernel::Kernel;
 use crate::sql::functions::time::MICROS_PER_DAY;
-use crate::sql::functions::{Typed, compare};
+use crate::sql::functions::{Typed, compare, math};
 use crate::sql::types::{self, HUGEINT, INTERVAL, TIME, is_instant, is_span, is_time, is_zoned};
 
 /// Ten billion values of this many digits cannot overflow 128 bits.
@@ -36,7 +37,7 @@ pub(super) fn count(call: Call) -> Result<Expr> {
         // The form in which the optimizer knows `count(*)`.
         [] => lit(COUNT_STAR_EXPANSION),
         [one] if one.expr == lit(1) => lit(COUNT_STAR_EXPANSION),
-        [value] if call.distinct => compare::with_one_zero(value.clone())?.expr,
+        [value] if call.distinct => compare::sort_key(value.clone()),
         [value] => value.expr.clone(),
         _ => return plan_err!("count takes one argument; for several, write count((a, b))"),
     };
@@ -69,17 +70,17 @@ fn total(call: &Call, value: Typed) -> Result<Typed> {
         _ => number_type(call.name, std::slice::from_ref(&value))?,
     };
     if from.is_floating() {
-        return Ok(Typed::of(of_floats(call, sum_udaf(), value)?, Float64));
+        return Ok(Typed::of(of_floats(call, Total::Sum, value)?, Float64));
     }
     let (precision, scale) = types::digits(&from);
-    let (terms, found) = match from {
-        Decimal128(..) if precision > SAFE_DIGITS => {
-            (widen(value.cast(&from)), Decimal256(48, scale))
-        }
-        Decimal128(..) => (value.cast(&from), Decimal128(precision + 10, scale)),
-        DataType::UInt64 => (value.cast(&HUGEINT), HUGEINT),
-        _ => (widen(value.cast(&Int64)), HUGEINT),
+    // The terms have the most digits of their width, so that a sum of sums has the type of one sum.
+    // The optimizer makes those beside a `count(DISTINCT x)`.
+    let terms = match from {
+        Decimal128(..) if precision > SAFE_DIGITS => widen(value.cast(&from)),
+        Decimal128(..) | DataType::UInt64 => value.cast(&Decimal128(38, scale)),
+        _ => widen(value.cast(&Int64)),
     };
+    let found = terms.data_type.clone();
     let sum = match call.distinct {
         true => call.apply(sum_udaf(), vec![terms])?,
         false => call.exact(sum_udaf(), vec![terms.expr]),
@@ -90,7 +91,7 @@ fn total(call: &Call, value: Typed) -> Result<Typed> {
 /// A BIGINT as 128 bits, or a decimal as 256. Arrow's cast would check each value, at some cost.
 fn widen(value: Typed) -> Typed {
     let to = match value.data_type {
-        Decimal128(_, scale) => Decimal256(38, scale),
+        Decimal128(_, scale) => Decimal256(76, scale),
         _ => HUGEINT,
     };
     let label = to.clone();
@@ -111,13 +112,54 @@ fn widen(value: Typed) -> Typed {
     Typed::of(kernel.call([value.expr]), to)
 }
 
-/// Taking a float out of a sum again leaves an error behind, which only long frames are worth.
-fn of_floats(call: &Call, function: Arc<AggregateUDF>, value: Typed) -> Result<Expr> {
-    let value = value.cast(&Float64);
-    match call.is_open_ended() && !call.distinct {
-        true => Ok(call.exact(function, vec![value.expr])),
-        false => call.apply(function, vec![value]),
+#[derive(Debug, Clone, Copy)]
+pub(in crate::sql::functions) enum Total {
+    Sum,
+    Mean,
+}
+
+impl Total {
+    /// Which of the two `call` is, if it is over floats.
+    pub fn of_floats(call: &AggregateFunctionExpr) -> Option<Self> {
+        match (call.fun().name(), call.field().data_type()) {
+            ("sum", Float64) => Some(Self::Sum),
+            ("avg", Float64) => Some(Self::Mean),
+            _ => None,
+        }
     }
+
+    /// Adds one double after the other, where Arrow keeps several partial sums.
+    pub fn in_order(self, values: &ArrayRef) -> ScalarValue {
+        let values = values.as_primitive::<Float64Type>();
+        let count = values.len() - values.null_count();
+        let sum = values.iter().flatten().fold(0.0, |sum, value| sum + value);
+        ScalarValue::Float64((count > 0).then(|| match self {
+            Self::Sum => sum,
+            Self::Mean => sum / count as f64,
+        }))
+    }
+}
+
+fn of_floats(call: &Call, kind: Total, value: Typed) -> Result<Expr> {
+    let value = value.cast(&Float64);
+    let function = match kind {
+        Total::Sum => sum_udaf(),
+        Total::Mean => avg_udaf(),
+    };
+    let found = if call.has_order() {
+        let function = Box::new(move |columns: &[ArrayRef]| Ok(kind.in_order(&columns[0])));
+        let name = format!("ordered_{kind:?}");
+        reduce(call, name, Float64, vec![value.expr], function)?
+    } else if call.is_open_ended() && !call.distinct {
+        // Taking a float out of a sum again leaves an error behind, which only long frames are worth.
+        call.exact(function, vec![value.expr])
+    } else {
+        call.apply(function, vec![value])?
+    };
+    // Opposite infinities add up to a negative NaN.
+    math::unary("positive_nan", vec![Typed::of(found, Float64)], |total| {
+        total
+    })
 }
 
 pub(super) fn mean(call: Call) -> Result<Expr> {
@@ -127,7 +169,7 @@ pub(super) fn mean(call: Call) -> Result<Expr> {
         return mean_time(call, value);
     }
     if number_type(call.name, std::slice::from_ref(&value))?.is_floating() {
-        return of_floats(&call, avg_udaf(), value);
+        return of_floats(&call, Total::Mean, value);
     }
     let count = call.exact(count_udaf(), vec![value.expr.clone()]);
     let sum = total(&call, value)?;

@@ -1,60 +1,16 @@
-//! Window functions that are no aggregates, and the order of any window.
+//! Window functions that are no aggregates.
 
-use std::mem;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::{DFSchema, Result, ScalarValue, plan_err};
+use datafusion::common::{Result, ScalarValue, plan_err};
 use datafusion::functions::core;
 use datafusion::functions_window::ntile::ntile_udwf;
-use datafusion::logical_expr::expr::WindowFunctionParams;
-use datafusion::logical_expr::{Expr, WindowFrameBound, WindowFrameUnits, WindowUDF, cast, lit};
+use datafusion::logical_expr::{Expr, WindowUDF, cast, lit};
 
 use super::Call;
-use crate::sql::functions::compare::{sort_key, with_one_zero};
 use crate::sql::functions::conditional::case;
 use crate::sql::functions::{Typed, constant};
-use crate::sql::types::{TIMESTAMP, is_instant};
-
-/// Gives the window's keys types in which DataFusion orders them and finds frames as DuckDB does.
-pub(super) fn settle_order(window: &mut WindowFunctionParams, schema: &DFSchema) -> Result<()> {
-    for key in &mut window.partition_by {
-        *key = sort_key(with_one_zero(Typed::new(mem::take(key), schema)?)?);
-    }
-    let frame = &mut window.window_frame;
-    let offsets = [&frame.start_bound, &frame.end_bound].map(|bound| match bound {
-        WindowFrameBound::Preceding(offset) | WindowFrameBound::Following(offset) => offset
-            .try_as_str()
-            .flatten()
-            .map(|text| text.parse::<f64>().is_ok()),
-        WindowFrameBound::CurrentRow => None,
-    });
-    let (by_number, by_interval) = (
-        offsets.contains(&Some(true)),
-        offsets.contains(&Some(false)),
-    );
-    for sort in &mut window.order_by {
-        let key = with_one_zero(Typed::new(mem::take(&mut sort.expr), schema)?)?;
-        let found = key.value_type().clone();
-        let has_offsets = is_instant(&found) || found.is_numeric();
-        sort.expr = match found {
-            _ if frame.units != WindowFrameUnits::Range => sort_key(key),
-            DataType::Date32 if by_number && !by_interval => cast(key.expr, DataType::Int32),
-            DataType::Date32 if by_interval && !by_number => key.cast(&TIMESTAMP).expr,
-            _ if (by_number && !found.is_numeric()) || (by_interval && !is_instant(&found)) => {
-                return plan_err!(
-                    "a RANGE needs numbers for an order by numbers, and intervals for one by timestamps"
-                );
-            }
-            _ => sort_key(key),
-        };
-        // Without offsets the two mean the same, but DataFusion has ranges of few types only.
-        if frame.units == WindowFrameUnits::Range && !(has_offsets || found.is_string()) {
-            frame.units = WindowFrameUnits::Groups;
-        }
-    }
-    Ok(())
-}
 
 /// DataFusion's ranks are unsigned, so `rank - 2` would overflow.
 pub(super) fn rank(call: Call, function: Arc<WindowUDF>) -> Result<Expr> {

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, new_null_array};
 use datafusion::arrow::compute::{CastOptions, cast, cast_with_options};
-use datafusion::arrow::datatypes::{DataType, Decimal128Type, Float32Type, Float64Type};
+use datafusion::arrow::datatypes::{DataType, Decimal128Type, Float32Type, Float64Type, i256};
 use datafusion::common::{DataFusionError, Result};
 
 use super::json;
@@ -115,15 +115,36 @@ fn number(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     Ok(cast(&step, to)?)
 }
 
-/// `dividend / divisor` for a positive divisor, without first rounding a long dividend.
+/// The double that is nearest to `dividend / divisor`, for a positive divisor.
 pub(super) fn ratio(dividend: i128, divisor: i128) -> f64 {
-    const EXACT: u128 = 1 << 53;
-    match i64::try_from(divisor) {
-        Ok(small) if dividend.unsigned_abs() <= EXACT => dividend as i64 as f64 / small as f64,
-        _ => {
-            let (whole, rest) = (dividend / divisor, dividend % divisor);
-            let lost = whole - whole as f64 as i128;
-            whole as f64 + (lost as f64 + rest as f64 / divisor as f64)
+    let bits = |value: i128| 128 - value.unsigned_abs().leading_zeros();
+    let is_exact = |value: i128| bits(value) <= f64::MANTISSA_DIGITS + value.trailing_zeros();
+    if is_exact(dividend) && is_exact(divisor) {
+        return dividend as f64 / divisor as f64;
+    }
+    // A quotient of 55 bits or more, the last of which is set if anything remains, rounds as the
+    // true one does.
+    let shift = (56 + bits(divisor)).saturating_sub(bits(dividend));
+    let scaled = i256::from_parts(dividend.unsigned_abs(), 0) << shift as u8;
+    let divisor = i256::from_i128(divisor);
+    let quotient = scaled / divisor;
+    let digits = quotient.to_parts().0 | u128::from(quotient * divisor != scaled);
+    let power = f64::from_bits(u64::from(1023 + shift) << 52);
+    (digits as f64 / power).copysign(dividend as f64)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::ratio;
+
+    proptest! {
+        #[test]
+        fn a_decimal_becomes_the_double_that_its_text_does(digits: i128, cut in 1..127_u32, scale in 0..=38_u32) {
+            let digits = digits >> cut;
+            let parsed: f64 = format!("{digits}e-{scale}").parse().unwrap();
+            prop_assert_eq!(ratio(digits, 10_i128.pow(scale)), parsed);
         }
     }
 }

@@ -91,6 +91,7 @@ fn accumulate(call: &Expr, schema: &DFSchema, batch: &Batch) -> Result<ArrayRef>
     );
     let inputs: Vec<_> = inputs.iter().map(column).try_collect()?;
     let wanted = call.filter.as_ref().map(column).transpose()?;
+    let total = aggregate::Total::of_floats(&call.aggregate);
     let results = (0..batch.rows).map(|row| {
         let places = lists.get(row).unwrap_or_default();
         let part = |array: &ArrayRef| array.slice(places.start, places.len());
@@ -99,6 +100,9 @@ fn accumulate(call: &Expr, schema: &DFSchema, batch: &Batch) -> Result<ArrayRef>
             None => Ok(part(input)),
         });
         let inputs: Vec<_> = inputs.try_collect()?;
+        if let (Some(total), [values]) = (total, &inputs[..]) {
+            return Ok(total.in_order(values));
+        }
         let mut accumulator = call.aggregate.create_accumulator()?;
         if !places.is_empty() {
             accumulator.update_batch(&inputs)?;

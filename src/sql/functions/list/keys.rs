@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, StructArray};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, BinaryArray, StructArray};
 use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::compute::{SortOptions, cast};
 use datafusion::arrow::datatypes::{
@@ -37,10 +37,16 @@ impl Keys {
         let is_null = self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(at));
         (!is_null).then(|| self.rows.row(at).data())
     }
+
+    /// The keys as blobs, with NULL for NULL.
+    pub fn into_array(self) -> Result<ArrayRef> {
+        let (offsets, bytes, _) = self.rows.try_into_binary()?.into_parts();
+        Ok(Arc::new(BinaryArray::try_new(offsets, bytes, self.nulls)?))
+    }
 }
 
 /// Gives equal values one form: both zeros, all NaNs, and a day and 24 hours.
-fn comparable(values: &ArrayRef) -> Result<ArrayRef> {
+pub(in crate::sql) fn comparable(values: &ArrayRef) -> Result<ArrayRef> {
     Ok(match values.data_type() {
         found if found.is_floating() => {
             let doubles = cast(values, &DataType::Float64)?;

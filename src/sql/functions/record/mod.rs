@@ -8,6 +8,7 @@ use datafusion::arrow::array::{Array, ArrayRef, AsArray, StructArray};
 use datafusion::arrow::compute::{is_null, nullif};
 use datafusion::arrow::datatypes::{DataType, Field, Fields};
 use datafusion::common::{DFSchema, Result, ScalarValue, plan_err};
+use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::{Expr, lit, when};
 use itertools::Itertools;
 
@@ -155,6 +156,21 @@ fn member(record: &Typed, index: usize, field: &Field) -> Typed {
         expr: column.call([record.expr.clone()]),
         data_type,
     }
+}
+
+/// The struct and the name of the field that a typed call takes from it.
+pub(in crate::sql) fn read_field(call: &ScalarFunction) -> Option<(&Expr, &str)> {
+    let name = call.name().strip_prefix("field[")?.strip_suffix(']')?;
+    Some((call.args.first()?, name))
+}
+
+/// The value that a typed call, if it builds a struct, puts in the field `name`.
+pub(in crate::sql) fn packed_field<'c>(call: &'c ScalarFunction, name: &str) -> Option<&'c Expr> {
+    call.name().strip_prefix("struct_pack[")?;
+    let DataType::Struct(fields) = call.func.return_type(&[]).ok()? else {
+        return None;
+    };
+    call.args.get(fields.find(name)?.0)
 }
 
 fn members(record: &Typed, function: &str) -> Result<Members> {

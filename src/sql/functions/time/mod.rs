@@ -12,6 +12,7 @@ mod strftime;
 mod strptime;
 mod truncate;
 mod unit;
+mod year_range;
 pub mod zone;
 
 use datafusion::arrow::datatypes::DataType::{self, Date32};
@@ -25,6 +26,7 @@ pub use civil::MICROS_PER_DAY;
 use operand::micros;
 pub use part::is_finite;
 use unit::Unit;
+pub(in crate::sql) use year_range::YearRanges;
 
 const NANOS: DataType = DataType::Timestamp(TimeUnit::Nanosecond, None);
 

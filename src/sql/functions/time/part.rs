@@ -1,9 +1,8 @@
 //! `date_part`, and the functions that are named after a part.
 
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::{Result, ScalarValue, exec_datafusion_err, exec_err};
+use datafusion::common::{Result, exec_datafusion_err, exec_err};
 use datafusion::logical_expr::Expr;
-use datafusion::logical_expr::interval_arithmetic::Interval;
 
 use super::super::kernel::Kernel;
 use super::super::rows::{Cell, Row};
@@ -62,27 +61,13 @@ fn extract(unit: Unit, value: Typed) -> Result<Typed> {
         Unit::Epoch | Unit::Julian => DataType::Float64,
         _ => DataType::Int64,
     };
-    let mut kernel = Kernel::rows(unit.name(), data_type.clone(), move |row| {
+    let kernel = Kernel::rows(unit.name(), data_type.clone(), move |row| {
         part(unit, kind, ticks, row)
     });
-    if unit == Unit::Year {
-        kernel = kernel.with_preimage(times_in_year);
-    }
     Ok(Typed {
         expr: kernel.call([value.expr]),
         data_type,
     })
-}
-
-fn times_in_year(from: &DataType, year: &ScalarValue) -> Option<Interval> {
-    let (DataType::Timestamp(_, zone), ScalarValue::Int64(Some(year))) = (from, year) else {
-        return None;
-    };
-    let start = |year: i64| {
-        let time = civil::join(civil::checked_days(year, 1, 1)?, 0)?;
-        Some(ScalarValue::TimestampMicrosecond(Some(time), zone.clone()))
-    };
-    Interval::try_new(start(*year)?, start(year.checked_add(1)?)?).ok()
 }
 
 fn part(unit: Unit, kind: Kind, ticks: i64, row: &Row) -> Result<Cell<'static>> {

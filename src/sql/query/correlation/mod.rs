@@ -14,6 +14,7 @@ use datafusion::common::{Column, DFSchema, Result, plan_err};
 use datafusion::functions::core::coalesce;
 use datafusion::logical_expr::{Aggregate, BinaryExpr, Expr, JoinType, LogicalPlan, Operator, lit};
 
+use super::reread::{depends_on_chance, repeatable};
 use super::typed::substitute;
 use super::{Names, Planner, nodes};
 use crate::sql::functions::Typed;
@@ -126,6 +127,7 @@ impl Planner<'_> {
             let joined = nodes::project(plan, ours.chain(nodes::columns(&right)).collect())?;
             return tests.into_iter().try_fold(joined, nodes::filter);
         }
+        let left = repeatable(left)?;
         let domain = self.domain(&left, &right)?;
         let (plan, names) = domain.push(&right)?;
         tests.push(nodes::alike(domain.outer_keys()?, keys_in(&plan, &names)?));
@@ -235,11 +237,17 @@ impl Domain<'_> {
         let names = self.fresh_names();
         let keys = self.outer_keys()?.into_iter().zip(&names);
         let keys = keys.map(|(key, name)| key.alias(name)).collect();
-        let plan = match self.is_whole {
-            true => nodes::project(self.outer.clone(), keys)?,
-            false => nodes::aggregate(self.outer.clone(), keys, Vec::new())?,
-        };
-        Ok((plan, names))
+        let plan = nodes::project(self.outer.clone(), keys)?;
+        if self.is_whole {
+            return Ok((plan, names));
+        }
+        if depends_on_chance(&plan)? {
+            return plan_err!(
+                "a subquery that is tied by more than equalities is not supported over rows \
+                 that depend on random() or uuid(); store those rows as a table"
+            );
+        }
+        Ok((nodes::distinct(plan)?, names))
     }
 
     /// Gives the keyed `core` names that the outer query lacks, and restates what was on `top` of it.
