@@ -20,7 +20,7 @@ const DAY_MICROS: i64 = 86_400_000_000;
 
 #[derive(Clone)]
 enum Value {
-    /// For INT96, the start of that day since 1970.
+    /// For INT96, the start of that day since 1970. For a double, its bits.
     Number(i64),
     Bytes(Vec<u8>),
 }
@@ -47,6 +47,9 @@ fn write(project: &TestProject, columns: &str, keys: &[(&str, &str)], values: &[
                 }
                 (ColumnWriter::Int64ColumnWriter(it), Value::Number(n)) => {
                     it.write_batch(&[n], defined, repeated)
+                }
+                (ColumnWriter::DoubleColumnWriter(it), Value::Number(bits)) => {
+                    it.write_batch(&[f64::from_bits(bits as u64)], defined, repeated)
                 }
                 (ColumnWriter::Int96ColumnWriter(it), Value::Number(day)) => it.write_batch(
                     &[Int96::from(vec![0, 0, (day + 2_440_588) as u32])],
@@ -218,6 +221,17 @@ fn each_type_has_its_value_at_any_depth() {
             "{physical} {annotation}"
         );
     }
+}
+
+#[test]
+fn nans_are_equal_and_greatest_whatever_their_bits() {
+    let project = TestProject::new(&[]);
+    let nan = f64::NAN.to_bits();
+    let values = [nan, nan | (1 << 63), nan | 1].map(|bits| Value::Number(bits as i64));
+    write(&project, &everywhere("double", ""), &[], &values);
+    let sql =
+        "select count(*) from 'f.parquet' where top > 0 and s.x > 0 and l[1] = 'nan' group by top";
+    assert_eq!(project.rows(sql), json!([[3]]));
 }
 
 #[test]

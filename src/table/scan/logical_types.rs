@@ -10,7 +10,8 @@ use datafusion::arrow::array::{
 use datafusion::arrow::compute::kernels::cmp::lt;
 use datafusion::arrow::compute::{cast, nullif};
 use datafusion::arrow::datatypes::{
-    DataType, Date32Type, IntervalMonthDayNano, IntervalUnit, TimeUnit, TimestampMicrosecondType,
+    ArrowPrimitiveType, DataType, Date32Type, Float32Type, Float64Type, IntervalMonthDayNano,
+    IntervalUnit, TimeUnit, TimestampMicrosecondType,
 };
 use datafusion::parquet::arrow::ARROW_SCHEMA_META_KEY;
 use datafusion::parquet::basic::{
@@ -214,17 +215,38 @@ pub(super) struct Converter(pub Vec<Conversion>);
 
 impl Converter {
     pub fn apply(&self, column: &str, decoded: &ArrayRef) -> Result<ArrayRef> {
-        if self.0.iter().all(|conversion| conversion.keeps_values()) {
+        let mut has_floats = false;
+        sql::map_leaf_types(decoded.data_type(), &mut |leaf| {
+            has_floats |= leaf.is_floating();
+            leaf.clone()
+        });
+        if !has_floats && self.0.iter().all(|conversion| conversion.keeps_values()) {
             return Ok(decoded.clone());
         }
         let mut conversions = self.0.iter();
         sql::map_leaves(decoded, &mut |leaf| {
-            conversions
-                .next()
-                .unwrap_or(&Conversion::None)
-                .apply(column, leaf)
+            let conversion = conversions.next().unwrap_or(&Conversion::None);
+            conversion.apply(column, leaf).map(with_one_nan)
         })
     }
+}
+
+/// Arrow compares NaNs by their bits, and puts the negative one that `0.0 / 0.0` gives below every number.
+fn with_one_nan(values: ArrayRef) -> ArrayRef {
+    fn replace<T: ArrowPrimitiveType>(
+        values: &ArrayRef,
+        is_nan: impl Fn(T::Native) -> bool,
+        nan: T::Native,
+    ) -> Option<ArrayRef> {
+        let floats = values.as_primitive_opt::<T>()?;
+        // A count has no early exit, and so is vectorized.
+        let count = floats.values().iter().filter(|it| is_nan(**it)).count();
+        let one = |value| if is_nan(value) { nan } else { value };
+        (count > 0).then(|| Arc::new(floats.unary::<_, T>(one)) as ArrayRef)
+    }
+    replace::<Float64Type>(&values, f64::is_nan, f64::NAN)
+        .or_else(|| replace::<Float32Type>(&values, f32::is_nan, f32::NAN))
+        .unwrap_or(values)
 }
 
 /// Months, days and milliseconds, each as an unsigned little-endian number.
