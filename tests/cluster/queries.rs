@@ -145,3 +145,33 @@ async fn errors_read_as_they_do_in_process() {
         assert!(twins.remote.query("from t").await.is_err());
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn windows_whose_keys_a_filter_has_fixed() {
+    same_rows(&[
+        "select id, rank() over (partition by k order by id) as n from big where k = 3",
+        "from (select id, k, rank() over (partition by k order by x) as n from big) where k = 3",
+        "select id, rank() over (partition by k, name order by x desc) as n from big where k = 3",
+        "select id, rank() over (partition by name, k order by k, id) as n from big where k = 3 and name = 'n3'",
+        "select id, ntile(3) over (partition by k order by id) as a, rank() over (partition by name order by k) as b from big where k = 3",
+        "select id, rank() over (partition by c order by id) as n from (select id, 1 as c from big)",
+        "select id, rank() over (partition by b.k, s.k order by id) as n from big b join small s on b.k = s.k where s.k = 5",
+        "select k, name, rank() over (partition by k order by count(*), name) as n from big where k = 3 group by all",
+        "select distinct on (k) k, id from big where k = 3 order by k, id desc",
+    ])
+    .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn keys_with_several_forms() {
+    same_rows(&[
+        "select count(*) as n from (select distinct if(id % 2 = 0, to_days(k::int), to_hours(k * 24)) from big)",
+        "select count(*) as n from big group by [x * 0 * (id % 3 - 1), k]",
+        "select id, rank() over (order by (k, x) desc) as n from big order by x, id limit 50",
+        "select k, sum(x order by id) as a, count(distinct x) as b from big group by k",
+        "select id, count(*) over (order by id range 2.5 preceding) as n from big",
+        "select id, (k, name) in (select nullif(k, 5), name from small) as found from big",
+        "select count(*) as n from (select md5(name)::uuid from big union select upper(md5(name)) from small)",
+    ])
+    .await;
+}

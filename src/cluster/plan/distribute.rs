@@ -137,13 +137,12 @@ impl Sender<'_> {
         let Some(OrderingRequirements::Hard(orders)) = order else {
             return Ok(input);
         };
-        let known = input.seen.equivalence_properties();
-        for order in &orders {
-            if known.ordering_satisfy_requirement(order.clone())? {
-                return Ok(input);
-            }
+        // A window's second choice leaves out its partition's keys, which only that constant can excuse.
+        let (known, order) = (input.seen.equivalence_properties(), orders[0].clone());
+        if known.ordering_satisfy_requirement(order.clone())? {
+            return Ok(input);
         }
-        let order = LexOrdering::from(orders[0].clone());
+        let order = LexOrdering::from(order);
         self.over(input, |rows| {
             Ok(SortExec::new(order, rows).with_preserve_partitioning(true))
         })
