@@ -5,6 +5,7 @@ use std::path::{Component, Path as FsPath, PathBuf};
 use std::sync::Arc;
 
 use object_store::list::{PaginatedListOptions, PaginatedListStore};
+use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{ListResult, ObjectStore};
 use tokio::sync::OnceCell;
@@ -90,6 +91,14 @@ impl Location {
     /// Whether folders are real here, and not just the prefixes of files' names.
     pub fn is_on_disk(&self) -> bool {
         self.bucket.is_none()
+    }
+
+    /// Where this file or folder lies, if that is on the local disk.
+    pub fn local_path(&self) -> Option<PathBuf> {
+        // The store maps only the paths of files, so a folder's is that of a file in it.
+        let inside = self.is_on_disk().then(|| self.path.clone().join("file"))?;
+        let inside = LocalFileSystem::new().path_to_filesystem(&inside).ok()?;
+        Some(inside.parent()?.to_owned())
     }
 
     /// The text by which another process finds the same place. It holds no credentials.

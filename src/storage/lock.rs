@@ -1,8 +1,7 @@
 //! An advisory lock on a folder of the local disk. Taking it needs no free space.
 
-use std::fs::File;
-
-use object_store::local::LocalFileSystem;
+use std::fs::{File, TryLockError};
+use std::io::{self, ErrorKind};
 
 use super::Location;
 
@@ -22,13 +21,18 @@ impl Location {
         self.lock_by(File::lock).await
     }
 
-    async fn lock_by(&self, lock: fn(&File) -> std::io::Result<()>) -> Option<FolderLock> {
-        if !self.is_on_disk() {
-            return None;
-        }
-        let path = LocalFileSystem::new().path_to_filesystem(self.path());
+    /// Like [`lock`](Self::lock), but does not wait.
+    pub fn try_lock(&self) -> Result<FolderLock, TryLockError> {
+        let path = (self.local_path()).ok_or(io::Error::from(ErrorKind::Unsupported));
+        let folder = path.and_then(File::open).map_err(TryLockError::Error)?;
+        folder.try_lock()?;
+        Ok(FolderLock { _folder: folder })
+    }
+
+    async fn lock_by(&self, lock: fn(&File) -> io::Result<()>) -> Option<FolderLock> {
+        let path = self.local_path()?;
         let taking = tokio::task::spawn_blocking(move || {
-            let folder = File::open(path.ok()?).ok()?;
+            let folder = File::open(path).ok()?;
             lock(&folder).ok()?;
             Some(FolderLock { _folder: folder })
         });

@@ -16,5 +16,6 @@ mod stores;
 pub(crate) use client::Client;
 pub(crate) use durable::dispensable;
 pub(crate) use location::Location;
+pub(crate) use lock::FolderLock;
 pub use meter::Meter;
 pub use stores::Stores;

@@ -1,9 +1,7 @@
 //! Finds symbolic links that lead nowhere. The local store lists them as if they were not there,
 //! though each stands for rows that are missing, as on a volume that is not mounted.
 
-use std::path::{Path, PathBuf};
-
-use object_store::local::LocalFileSystem;
+use std::path::Path;
 
 use crate::error::Error;
 use crate::storage::Location;
@@ -20,13 +18,6 @@ pub(super) fn listing_error(path: &str, error: object_store::Error) -> Error {
         } => Error::file(path, source),
         error => Error::file(path, error),
     }
-}
-
-fn on_disk(location: &Location) -> Option<PathBuf> {
-    let path = location.is_on_disk().then(|| location.path())?;
-    // The store maps only the paths of files, so a folder's is that of a file in it.
-    let inside = LocalFileSystem::new().path_to_filesystem(&path.clone().join("file"));
-    Some(inside.ok()?.parent()?.to_owned())
 }
 
 fn refuse_dangling(link: &Path) -> object_store::Result<()> {
@@ -48,7 +39,9 @@ fn refuse_dangling(link: &Path) -> object_store::Result<()> {
 
 /// Fails if `location` is a dangling link.
 pub(super) fn check(location: &Location) -> object_store::Result<()> {
-    on_disk(location).map_or(Ok(()), |path| refuse_dangling(&path))
+    location
+        .local_path()
+        .map_or(Ok(()), |path| refuse_dangling(&path))
 }
 
 /// Fails if `folder` holds a dangling link whose name is `wanted`.
@@ -56,7 +49,7 @@ pub(super) async fn check_in(
     folder: &Location,
     wanted: impl Fn(&str) -> bool,
 ) -> object_store::Result<()> {
-    let Some(folder) = on_disk(folder) else {
+    let Some(folder) = folder.local_path() else {
         return Ok(());
     };
     // The listing itself reports a folder that cannot be read.

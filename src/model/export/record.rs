@@ -4,17 +4,16 @@
 //! it will create in a pending record, so that they can be deleted however it fails.
 
 use std::collections::BTreeSet;
-use std::fs::{File, TryLockError};
+use std::fs::TryLockError;
 
 use futures::TryStreamExt;
 use itertools::Itertools;
 use object_store::ObjectStoreExt;
-use object_store::local::LocalFileSystem;
 use uuid::Uuid;
 
 use super::Export;
 use crate::error::{Error, Result};
-use crate::storage::{Location, Meter};
+use crate::storage::{FolderLock, Location, Meter};
 
 pub(super) const RECORD: &str = ".accrete-files.json";
 const PENDING: &str = ".accrete-pending-";
@@ -27,7 +26,7 @@ pub(in crate::model) struct Pending {
     folder: Location,
     record: String,
     /// A shared lock on a local folder, by which other writes tell this one from a killed one.
-    _lock: Option<File>,
+    _lock: Option<FolderLock>,
 }
 
 impl Pending {
@@ -40,12 +39,16 @@ impl Pending {
         planned: &Paths,
         meter: &Meter,
     ) -> Result<(Self, Paths)> {
-        let lock = open_on_disk(folder);
-        let is_alone = lock.as_ref().and_then(|folder| match folder.try_lock() {
-            Ok(()) => Some(true),
+        if let Some(path) = folder.local_path() {
+            // The first write into it reports a folder that cannot be made.
+            _ = std::fs::create_dir_all(path);
+        }
+        let alone = folder.try_lock();
+        let is_alone = match &alone {
+            Ok(_) => Some(true),
             Err(TryLockError::WouldBlock) => Some(false),
             Err(TryLockError::Error(_)) => None,
-        });
+        };
         let mut found = files_in(folder).await?;
         let records = found.iter().filter(|path| path.starts_with(PENDING));
         for record in records.cloned().collect_vec() {
@@ -65,12 +68,11 @@ impl Pending {
                 ));
             }
         }
-        let share = move || lock.filter(|folder| folder.lock_shared().is_ok());
-        let lock = tokio::task::spawn_blocking(share).await;
+        drop(alone);
         let pending = Self {
             folder: folder.clone(),
             record: format!("{PENDING}{id}.json"),
-            _lock: lock.map_err(Error::external)?,
+            _lock: folder.lock_shared().await,
         };
         put(folder, &pending.record, &(planned - &found)).await?;
         Ok((pending, found))
@@ -85,13 +87,6 @@ impl Pending {
         };
         undo(folder, record, &created).await
     }
-}
-
-fn open_on_disk(folder: &Location) -> Option<File> {
-    let path = LocalFileSystem::new().path_to_filesystem(folder.path());
-    let path = path.ok().filter(|_| folder.is_on_disk())?;
-    std::fs::create_dir_all(&path).ok()?;
-    File::open(path).ok()
 }
 
 /// The record goes last, so that a later write can finish the job.
