@@ -160,6 +160,33 @@ fn text_files_give_back_the_values_that_were_written() {
 }
 
 #[test]
+fn a_csv_column_with_spaces_around_its_name_keeps_its_values() {
+    let project = project(
+        "format='csv'",
+        r#"select '1.10' as " code ", 2 as "n ", 1.50 as " price""#,
+    );
+    project.ok(&["run"]);
+    assert_eq!(
+        project.rows("select code, n, price::text from reader"),
+        json!([["1.10", 2, "1.50"]])
+    );
+}
+
+#[test]
+fn a_folder_of_csv_files_can_gain_a_column() {
+    let project = project(
+        "location='out', format='csv', options={'partition_by': 'part', 'overwrite_or_ignore': true}",
+        "select '{{ var('part', 'a') }}' as part, 1 as n {% if var('part', 'a') == 'b' %}, '1.10' as code {% endif %}",
+    );
+    project.ok(&["run"]);
+    project.ok(&["run", "--warn-error", "--vars", "part: b"]);
+    assert_eq!(
+        project.rows("select part, n, code from reader order by 1"),
+        json!([["a", 1, null], ["b", 1, "1.10"]])
+    );
+}
+
+#[test]
 fn a_csv_file_of_one_column_keeps_its_null_rows() {
     for config in ["format='csv'", "format='csv', options={'header': false}"] {
         let project = project(

@@ -28,16 +28,25 @@ impl Export {
         if !self.has_own_types() {
             let (keys, values): (Vec<_>, Vec<_>) = columns.iter().partition(|it| self.is_key(it));
             let keys = keys.iter().filter(|key| key.data_type().is_string());
-            own.extend(types("hive_types", keys.map(|key| (key.name(), "varchar"))));
-            let read = values.iter().filter_map(|field| {
+            let keys = keys.map(|key| (key.name().as_str(), "varchar"));
+            own.extend(types("hive_types", keys));
+            // The first file may be from before the model had a column that `types` names.
+            if self.format == Format::Csv && holds == Holds::Others {
+                own.push(("union_by_name", "true".into()));
+            }
+            // Readers make up a name for a column whose own is blank or taken.
+            let named = values.into_iter().map(|it| (self.read_name(it), it));
+            let named = named.filter(|(name, _)| !name.is_empty());
+            let named = named.unique_by(|(name, _)| name.to_lowercase());
+            let read = named.filter_map(|(name, field)| {
                 let (read_as, cast) = self.reading(field)?;
                 // Older files may have had another type here.
                 if cast.is_some() && holds == Holds::Others {
                     return None;
                 }
-                let name = quote(field.name());
-                casts.extend(cast.map(|to| format!("cast({name} as {to}) as {name}")));
-                Some((field.name(), read_as))
+                let column = quote(name);
+                casts.extend(cast.map(|to| format!("cast({column} as {to}) as {column}")));
+                Some((name, read_as))
             });
             own.extend(types("types", read));
         }
@@ -70,6 +79,14 @@ impl Export {
         keys.any(|key| key.to_lowercase() == field.name().to_lowercase())
     }
 
+    /// A CSV header loses the spaces around a name.
+    fn read_name<'a>(&self, field: &'a FieldRef) -> &'a str {
+        match self.format == Format::Csv && self.header {
+            true => field.name().trim(),
+            false => field.name(),
+        }
+    }
+
     /// The type as which a column of a text file is read, and the one to which it is then cast.
     /// A guess would turn the text `1.10` into a number, and an infinite date into text.
     fn reading(&self, field: &FieldRef) -> Option<(&'static str, Option<String>)> {
@@ -80,10 +97,8 @@ impl Export {
             found if found.is_string() => ("varchar", None),
             found if found.is_integer() && *found != DataType::UInt64 => ("bigint", None),
             found if found.is_nested() && self.format == Format::Csv => ("varchar", None),
-            // A CSV header loses the spaces around a name, and a tuple's type has no spelling.
-            _ if field.name().trim() != field.name() || sql::data_type(&name).is_err() => {
-                return None;
-            }
+            // A tuple's type has no spelling.
+            _ if sql::data_type(&name).is_err() => return None,
             found if found.is_nested() => ("json", Some(name)),
             _ => ("varchar", Some(name)),
         })
@@ -118,7 +133,7 @@ impl Export {
 /// An option that gives columns their types, unless there are none.
 fn types<'a>(
     option: &'static str,
-    columns: impl Iterator<Item = (&'a String, &'static str)>,
+    columns: impl Iterator<Item = (&'a str, &'static str)>,
 ) -> Option<(&'static str, String)> {
     let pairs = columns
         .map(|(name, to)| format!("{}: '{to}'", quote_text(name)))
