@@ -8,7 +8,7 @@
 //!    expression with what [`context`] gives it, and [`typing`] settles its types by DuckDB's rules
 //!    and expands the macros of [`functions`].
 //!
-//! The result is an ordinary plan. The session's own rules only keep DataFusion from changing its rows.
+//! The result is an ordinary plan. The session's own rules keep DataFusion from changing its rows, and make a few shapes cheaper.
 
 mod anti_join;
 mod conjuncts;
