@@ -116,7 +116,7 @@ pub(crate) fn remove_credentials(value: &mut Json) {
 
 /// An error, warning or log line as it may be shown anywhere.
 pub(crate) fn message(text: &str) -> String {
-    escape_layout_aside(&without_secrets(text))
+    escape_keeping_layout(&without_secrets(text))
 }
 
 /// Text of any number of lines as a terminal may show it: without the logins and tokens of URLs, and
@@ -124,7 +124,7 @@ pub(crate) fn message(text: &str) -> String {
 ///
 /// An [`Error`](crate::Error) and a warning are already so.
 pub fn printable(text: &str) -> String {
-    escape_layout_aside(&without_credentials(text))
+    escape_keeping_layout(&without_credentials(text))
 }
 
 /// A value with all its control characters spelt out, so that it can neither break a line nor drive a terminal.
@@ -145,7 +145,7 @@ pub fn escape_controls(text: &str) -> Cow<'_, str> {
     escaped.into()
 }
 
-fn escape_layout_aside(text: &str) -> String {
+fn escape_keeping_layout(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     for piece in text.split_inclusive(['\n', '\t']) {
         let content = (piece.strip_suffix("\r\n"))

@@ -21,6 +21,7 @@ const EXTERNAL: &str = "external_location render_write_options write_to_file ext
     external_read_function external_sentinel_filter";
 const INCREMENTAL: &str = "should_full_refresh get_columns_in_relation* \
     incremental_validate_on_schema_change process_schema_changes*";
+const MERGE: &str = "duckdb__merge_join_clause";
 const SCHEMA_CHANGE: &str = "check_for_schema_changes* diff_columns diff_column_data_types* \
     sync_column_schemas* alter_relation_add_remove_columns* alter_column_type*";
 const CONTRACT: &str = "get_assert_columns_equivalent* assert_columns_equivalent \
@@ -32,8 +33,9 @@ const SNAPSHOT: &str = "strategy_dispatch build_snapshot_table* build_snapshot_s
 const SNAPSHOT_BY_TIME: &str = "snapshot_timestamp_strategy";
 const SNAPSHOT_BY_CHECK: &str = "snapshot_check_strategy snapshot_check_all_get_existing_columns";
 const SNAPSHOT_CLOCK: &str = "snapshot_get_time* current_timestamp*";
-const SEED: &str = "create_csv_table* reset_csv_table* load_csv_rows* get_seed_column_quoted_csv truncate_relation*";
-const TEST: &str = "get_test_sql* get_limit_subquery_sql should_store_failures";
+const SEED: &str = "create_csv_table* reset_csv_table* load_csv_rows* get_seed_column_quoted_csv \
+    duckdb__seed_column_type truncate_relation*";
+const TEST: &str = "get_test_sql* get_limit_subquery_sql get_limit_sql* should_store_failures";
 const STORED_FAILURES: &str = "get_create_sql* get_create_table_as_sql* create_table_as*";
 const UNIT_TEST: &str = "get_unit_test_sql* get_fixture_sql get_expected_sql format_row";
 const FRESHNESS: &str = "collect_freshness*";
@@ -140,6 +142,7 @@ impl Replacements<'_> {
             (name == "materialized_view", MATERIALIZED_VIEW),
             (name == "external", EXTERNAL),
             (is_incremental, INCREMENTAL),
+            (is_incremental && is("incremental_strategy", "merge"), MERGE),
             (
                 is_incremental && is_changed_from("on_schema_change", "ignore"),
                 SCHEMA_CHANGE,

@@ -8,14 +8,14 @@ use std::path::Path;
 
 use super::files;
 use crate::error::Error;
-use crate::redact::without_secrets;
+use crate::redact;
 
 /// How many characters of a line are shown.
 const WIDTH: usize = 160;
 
 /// The start of a line. Secrets go first, since one that is cut short no longer looks like one.
 pub(crate) fn excerpt(line: &str) -> String {
-    without_secrets(line.trim()).chars().take(WIDTH).collect()
+    redact::message(line.trim()).chars().take(WIDTH).collect()
 }
 
 /// An error that shows `line` of `text`, counted from 1.

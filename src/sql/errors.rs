@@ -6,6 +6,8 @@ use datafusion::common::DataFusionError;
 use datafusion::sql::sqlparser::ast::Spanned;
 use datafusion::sql::sqlparser::tokenizer::Span;
 
+use crate::redact::without_secrets;
+
 const LONGEST_EXCERPT: usize = 60;
 /// Characters of a long line that are shown on each side of the fault.
 const MARGIN: usize = 60;
@@ -68,6 +70,8 @@ pub(super) fn explain(error: DataFusionError, sql: &str) -> DataFusionError {
     if let DataFusionError::Plan(message) = error.find_root()
         && let Some((_, line, column)) = split_place(message)
         && let Some(text) = sql.lines().nth(line.saturating_sub(1))
+        // A secret that is cut short no longer looks like one.
+        && without_secrets(text) == text
     {
         let before = column.saturating_sub(1);
         let hidden = before.saturating_sub(MARGIN);
@@ -83,7 +87,7 @@ pub(super) fn explain(error: DataFusionError, sql: &str) -> DataFusionError {
 
 /// The start of a piece of SQL, to quote in an error.
 pub(super) fn excerpt(sql: impl Display) -> String {
-    let text = sql.to_string();
+    let text = without_secrets(&sql.to_string());
     match text.char_indices().nth(LONGEST_EXCERPT) {
         Some((end, _)) => format!("{}...", &text[..end]),
         None => text,

@@ -144,6 +144,9 @@ fn in_a_schema(entry: &mut Entry, manifest: &Manifest, node: &Node, config: &Jso
         "build_path": null,
         "doc_blocks": doc_blocks(&node.written.entry),
     }));
+    if node.resource.is_refable() {
+        entry.set("defer_relation", Json::Null);
+    }
     entry.set("columns", columns(node));
     let docs = config.get("docs").cloned();
     entry.set(
