@@ -157,15 +157,5 @@ impl Printer for TablePrinter {
 
 /// Spells out control characters, so that data can neither break a line nor drive the terminal.
 fn visible(text: String) -> String {
-    if !text.contains(char::is_control) {
-        return text;
-    }
-    let spell = |c: char| {
-        if c.is_control() {
-            c.escape_default().to_string()
-        } else {
-            c.to_string()
-        }
-    };
-    text.chars().map(spell).collect()
+    accrete::escape_controls(&text).into_owned()
 }

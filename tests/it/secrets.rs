@@ -292,7 +292,13 @@ fn credentials_in_a_sources_url_reach_no_output_or_artifact() {
                 ],
                 0,
             ),
-            (&["query", &format!("from '{}' a b c", location.replace('\'', ""))], 1),
+            (
+                &[
+                    "query",
+                    &format!("from '{}' a b c", location.replace('\'', "")),
+                ],
+                1,
+            ),
         ] {
             run(&project, args).exits(code);
         }
