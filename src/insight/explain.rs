@@ -13,7 +13,7 @@ use serde::Serialize;
 use super::examine::Examined;
 use super::words::{self, counted};
 use crate::error::{Error, Result};
-use crate::model::{Course, Inspection, LOGIC_CHANGED};
+use crate::model::{Course, Inspection};
 use crate::strategy::{Change, Microbatch};
 use crate::table::{Funnels, PruningStep, TableVersion, show_value};
 use crate::write::{Offload, Workers, count_retired};
@@ -169,7 +169,7 @@ impl Explainer {
                 warnings: table
                     .iter()
                     .filter(|it| model.has_other_logic(it))
-                    .map(|_| LOGIC_CHANGED.to_owned())
+                    .map(|_| model.logic_warning())
                     .collect(),
                 is_incremental,
                 reason,

@@ -4,11 +4,7 @@ use std::collections::HashSet;
 
 use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::logical_expr::simplify::SimplifyContext;
-use datafusion::logical_expr::utils::split_conjunction;
-use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator};
-use datafusion::optimizer::simplify_expressions::ExprSimplifier;
-use itertools::Itertools;
+use datafusion::logical_expr::LogicalPlan;
 
 use super::examine::extremes;
 use super::scale::{DAY, Scale, point};
@@ -16,7 +12,8 @@ use super::words;
 use crate::auto::scans;
 use crate::error::Result;
 use crate::model::Inspection;
-use crate::sql::lineage::{Origin, replace_columns};
+use crate::sql::lineage::Origin;
+use crate::sql::terms::Term;
 use crate::table::TableVersion;
 
 #[derive(Default)]
@@ -67,15 +64,6 @@ impl Mark {
     }
 }
 
-/// One term of a `where`.
-pub(super) struct Term {
-    /// With its constant parts computed.
-    expr: Expr,
-    pub origin: Origin,
-    /// That of each side, if it is a comparison.
-    sides: Vec<Origin>,
-}
-
 impl Filter {
     /// Both plans have their single values folded in.
     pub async fn of(
@@ -102,7 +90,7 @@ impl Filter {
                 continue;
             }
             filter.conditions.push(words::expression(&term.expr));
-            let Some((subject, origin, bound, passes_bound)) = lower_bound(&term) else {
+            let Some((subject, origin, bound, passes_bound)) = term.lower_bound() else {
                 continue;
             };
             let output = outputs
@@ -142,77 +130,14 @@ impl Filter {
     }
 }
 
-/// What a term compares, the value that it must exceed, and whether that value passes itself.
-fn lower_bound(term: &Term) -> Option<(&Expr, &Origin, ScalarValue, bool)> {
-    let Expr::BinaryExpr(BinaryExpr { left, op, right }) = &term.expr else {
-        return None;
-    };
-    let (subject, origin, op, bound) = match (left.as_literal(), right.as_literal()) {
-        (None, Some(bound)) => (left, &term.sides[0], *op, bound),
-        (Some(bound), None) => (right, &term.sides[1], op.swap()?, bound),
-        _ => return None,
-    };
-    matches!(op, Operator::Gt | Operator::GtEq)
-        .then(|| (&**subject, origin, bound.clone(), op == Operator::GtEq))
-}
-
 /// The terms of all filters in `plan`.
 pub(super) fn terms(model: &Inspection, plan: &LogicalPlan) -> Vec<Term> {
     let mut terms = Vec::new();
     _ = plan.apply(|node| {
         if let LogicalPlan::Filter(filter) = node {
-            let (schema, columns) = (filter.input.schema(), Origin::of_columns(&filter.input));
-            let context = SimplifyContext::builder()
-                .with_schema(schema.clone())
-                .with_query_execution_start_time(Some(model.planner().now()));
-            let simplifier = ExprSimplifier::new(context.build());
-            for term in split_conjunction(&filter.predicate) {
-                let inlined = replace_columns(term, |column| {
-                    columns[schema.maybe_index_of_column(column)?]
-                        .constant
-                        .clone()
-                });
-                // Only the constant parts, since a comparison with NULL would vanish whole.
-                let computed =
-                    inlined
-                        .clone()
-                        .transform_down(|part| match part.any_column_refs() {
-                            true => Ok(datafusion::common::tree_node::Transformed::no(part)),
-                            false => Ok(datafusion::common::tree_node::Transformed::new(
-                                simplifier.simplify(part)?,
-                                true,
-                                TreeNodeRecursion::Jump,
-                            )),
-                        });
-                let expr = computed.map_or(inlined, |it| it.data);
-                let sides = match &expr {
-                    Expr::BinaryExpr(sides) => [&sides.left, &sides.right]
-                        .map(|side| Origin::of(without_widening(side), schema, &columns))
-                        .into_iter()
-                        .collect_vec(),
-                    _ => Vec::new(),
-                };
-                terms.push(Term {
-                    origin: Origin::of(term, schema, &columns),
-                    expr,
-                    sides,
-                });
-            }
+            terms.extend(Term::all_of(filter, model.planner().now()));
         }
         Ok(TreeNodeRecursion::Continue)
     });
     terms
-}
-
-/// A date that is compared with a timestamp is still that date, and likewise an integer.
-fn without_widening(side: &Expr) -> &Expr {
-    match side {
-        Expr::Cast(cast) => &cast.expr,
-        Expr::ScalarFunction(call)
-            if call.name().starts_with("to_Timestamp") && call.args.len() == 1 =>
-        {
-            &call.args[0]
-        }
-        other => other,
-    }
 }

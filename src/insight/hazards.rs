@@ -6,11 +6,11 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 use itertools::Itertools;
 
 use super::filter::{Filter, Mark, terms};
-use super::scale::{DAY, Scale, point};
 use crate::drift::DriftKind;
 use crate::error::Result;
 use crate::model::Inspection;
 use crate::sql::lineage::Origin;
+use crate::sql::terms::lies_in_future;
 use crate::table::{TableVersion, find_field};
 
 pub(super) struct Hazard {
@@ -73,10 +73,7 @@ pub(super) async fn find(
                 format!("{text} passes no row; wrap the bound in coalesce"),
             );
         }
-        if mark.scale() == Some(Scale::Time)
-            && point(&mark.bound)
-                .is_some_and(|bound| bound > model.planner().now().timestamp_micros() + DAY)
-        {
+        if lies_in_future(&mark.bound, model.planner().now()) {
             add(
                 &[NeverSelected],
                 format!(

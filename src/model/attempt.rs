@@ -83,13 +83,15 @@ impl Attempt {
             };
             let before = self.table().await?.filter(|_| increments);
             self.warn_of_changed_logic(before.as_deref());
-            let rows = self.rows(self.context(before.clone())).await?;
+            let query = self.unfolded(self.context(before.clone())).await?;
+            let rows = fold(&self.planner(), query.clone()).await?;
             // The model's function may have run statements on the table.
             let stored = self.table().await?.filter(|_| before.is_some());
-            match (strategy.zip(stored), &self.model.script) {
+            let landing = self.landing(stored.as_deref(), &query, &rows).await?;
+            let proposal = match (strategy.zip(stored), &self.model.script) {
                 (Some((strategy, stored)), Some(script)) => {
                     self.scripted(script, strategy, stored, rows).await?;
-                    Ok(None)
+                    return Ok(None);
                 }
                 (Some((strategy, stored)), None) => {
                     let was_empty = stored.files().files.is_empty();
@@ -97,10 +99,11 @@ impl Attempt {
                     if was_empty && proposal.rows.rows_inserted == 0 {
                         self.scope.meter().warn(STILL_EMPTY.into());
                     }
-                    Ok(Some(proposal))
+                    proposal
                 }
-                (None, _) => self.build(strategy, rows).await.map(Some),
-            }
+                (None, _) => self.build(strategy, rows).await?,
+            };
+            self.check_landing(landing, proposal).await.map(Some)
         })
     }
 

@@ -39,6 +39,8 @@ impl From<TableName> for ModelName {
 pub struct Model {
     pub(super) name: ModelName,
     pub(super) query: Arc<Query>,
+    /// The variables that choose which rows a run builds, and are no part of its logic.
+    pub(super) chosen_by: Vec<String>,
     pub(super) materialization: Materialization,
     pub(super) cluster_by: Vec<String>,
     pub(super) cluster_method: ClusterMethod,
@@ -88,6 +90,7 @@ impl Model {
         Self {
             name: name.into(),
             query: Arc::new(move |context| query(context).boxed()),
+            chosen_by: Vec::new(),
             materialization: Materialization::Table,
             cluster_by: Vec::new(),
             cluster_method: ClusterMethod::default(),

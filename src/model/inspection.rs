@@ -217,6 +217,10 @@ impl Inspection {
         self.attempt.model.logic_differs_from(table)
     }
 
+    pub fn logic_warning(&self) -> String {
+        self.attempt.model.logic_warning()
+    }
+
     /// The columns by which the table's files are sorted, partitions first, and how many are partitions.
     pub async fn order(&self, table: &TableVersion) -> Result<(Vec<String>, usize)> {
         let layout = stored_layout(&self.attempt.model, &self.planner(), table.schema()).await?;

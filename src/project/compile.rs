@@ -15,7 +15,8 @@ use crate::error::{Error, Result};
 use crate::sql::quote;
 use crate::strategy::Batch;
 use crate::template::{
-    Dependency, Host, Map, ModelScope, Overrides, Relation, RelationType, Scope, StrategyArguments,
+    Dependency, Host, Map, ModelScope, Overrides, Probe, Relation, RelationType, Scope,
+    StrategyArguments,
 };
 
 /// Receives what a template logs.
@@ -45,6 +46,8 @@ pub(crate) struct Rendering {
     pub(crate) substitute: Option<Substitute>,
     /// Whether the time and the invocation's id are fixed, so that what depends on them shows or does not.
     pub(crate) stops_clock: bool,
+    /// Notes the vars and environment variables that are read, and replaces some.
+    pub(crate) probe: Option<Arc<Probe>>,
 }
 
 /// A node's query.
@@ -159,11 +162,15 @@ impl Manifest {
         let rendering = &resolver.rendering;
         let materialization = node.and_then(Node::model).map(|it| &it.materialization);
         let mut scope = self.scope_of(resolver.package()).clone();
+        if let (Some(id), Purpose::Read | Purpose::Outline) = (id, purpose) {
+            scope = scope.with_more_vars(self.kept_vars(id)?);
+        }
         if rendering.stops_clock {
             scope = scope.with_stopped_clock();
         }
         let scope = scope
             .with_run(Arc::clone(&rendering.globals), rendering.overrides.clone())
+            .with_probe(rendering.probe.clone())
             .with_model(ModelScope {
                 this: resolver.this().map_err(Error::Config)?,
                 has_batches: matches!(

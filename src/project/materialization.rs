@@ -419,7 +419,7 @@ fn incremental(
         }
         (StrategyName::Microbatch, _) => {
             refuse(&PREDICATES, "choose a strategy that has a key")?;
-            let uses_this = || naming.templates.uses_this(template, naming.scope);
+            let uses_this = || naming.templates.uses("this", template, naming.scope);
             Incremental::Microbatch(microbatch::read(config, target, uses_this, warnings)?)
         }
         (StrategyName::InsertOverwrite, _) => {

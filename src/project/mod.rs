@@ -28,6 +28,7 @@ mod place;
 mod profile;
 mod select;
 mod snapshot;
+mod view_vars;
 mod warning;
 mod yaml;
 
@@ -148,6 +149,7 @@ pub(crate) struct Manifest {
     /// By name.
     packages: HashMap<String, Installed>,
     groups: Vec<load::Group>,
+    pub(crate) view_vars: view_vars::ViewVars,
 }
 
 /// A package under `packages-install-path`.

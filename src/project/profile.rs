@@ -130,6 +130,8 @@ pub(super) struct Profile {
     pub(super) file: String,
     pub(super) chosen: Target,
     pub(super) others: Vec<Target>,
+    /// The file's `config:`, which is the older place of a project's `flags:`.
+    pub(super) flags: Map,
 }
 
 /// What reading a profile needs to know of the project.
@@ -143,7 +145,11 @@ pub(super) struct ProfileReader<'a> {
 
 impl ProfileReader<'_> {
     pub(super) fn read(&self, name: &str) -> Result<Profile> {
-        let (file, path, profile) = self.find(name)?;
+        let (file, path, profiles) = self.find(name)?;
+        let section = |key: &str| {
+            yaml::field(&profiles, key, yaml::mapping).map_err(|cause| Error::file(&file, cause))
+        };
+        let (profile, flags) = (section(name)?, section("config")?);
         let base = lake::base_of_paths(self.root, &path);
         let fail = |cause: String| Error::file(&file, format!("profile `{name}`: {cause}"));
         let outputs = yaml::field(&profile, "outputs", yaml::mapping).map_err(fail)?;
@@ -171,10 +177,11 @@ impl ProfileReader<'_> {
             file,
             chosen: target,
             others,
+            flags,
         })
     }
 
-    /// The file for messages, its path, and the profile.
+    /// The file for messages, its path, and its contents, among which is the profile `name`.
     fn find(&self, name: &str) -> Result<(String, PathBuf, Map)> {
         let in_dir = |dir: PathBuf| dir.join("profiles.yml");
         let mut candidates: Vec<PathBuf> = match &self.options.profiles_dir {
@@ -192,10 +199,7 @@ impl ProfileReader<'_> {
             let file = files::display(path, self.root);
             let profiles = yaml::parse(&files::read_text(path, &file)?, &file)?;
             if profiles.contains_key(name) {
-                let profile = yaml::field(&profiles, name, yaml::mapping);
-                return profile
-                    .map_err(|cause| Error::file(&file, cause))
-                    .map(|found| (file, path.clone(), found));
+                return Ok((file, path.clone(), profiles));
             }
         }
         Err(Error::Config(format!(
@@ -225,7 +229,13 @@ impl ProfileReader<'_> {
 
     /// Refuses the DuckDB settings under which the same SQL gives other rows.
     fn check_settings(&self, output: &Map, env: EnvAccess) -> Result<(), String> {
-        let fixed: [(&str, &[&str]); 7] = [
+        let fixed: [(&str, &[&str]); 13] = [
+            ("binary_as_string", &["false"]),
+            ("file_search_path", &[]),
+            ("preserve_identifier_case", &["true"]),
+            ("schema", &["main"]),
+            ("search_path", &["main"]),
+            ("null_order", &["nulls_last", "nulls last"]),
             ("timezone", &["utc", "etc/utc", "gmt"]),
             ("calendar", &["gregorian"]),
             ("default_collation", &[]),

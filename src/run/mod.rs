@@ -187,6 +187,7 @@ impl Project {
     /// The project as the templates and views of one run see it.
     fn task(&self, invocation: Invocation, selected: &[NodeId]) -> Result<Task> {
         let manifest = &self.manifest;
+        manifest.view_vars.forget();
         let arguments = Arguments::new(manifest, &invocation);
         let arguments = serde_json::to_value(arguments).map_err(Error::external)?;
         let flags = json!({

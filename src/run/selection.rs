@@ -34,8 +34,13 @@ impl Plan {
         let is_idle = nodes
             .iter()
             .all(|id| graph.nodes[*id].resource == Resource::Operation);
-        let has_hooks =
-            !nodes.is_empty() && !matches!(command, Command::Compile | Command::Optimize);
+        let freshness_has_hooks = manifest.flags.get("source_freshness_run_project_hooks");
+        let has_hooks = !nodes.is_empty()
+            && match command {
+                Command::Compile | Command::Optimize => false,
+                Command::Freshness => freshness_has_hooks.is_none_or(|on| *on != false),
+                _ => true,
+            };
         let phases = [RunPhase::Start, RunPhase::End]
             .into_iter()
             .filter(|_| has_hooks);

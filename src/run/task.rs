@@ -22,6 +22,7 @@ use crate::project::{
     Compiled, Log, Manifest, Materialization, ModelNode, Node, NodeId, NodeKind,
     ProjectDefinitions, Rendering, Stored, Substitute,
 };
+use crate::template::Probe;
 use crate::{Batches, Connection, Meter, Model, ModelContext, Outcome, RunOptions, redact};
 
 /// What all nodes of a run have in common.
@@ -141,6 +142,10 @@ impl Job {
 
     /// The node's query as a run would render it now.
     pub async fn query(&self) -> Result<String> {
+        self.probed_query(None).await
+    }
+
+    async fn probed_query(&self, probe: Option<Arc<Probe>>) -> Result<String> {
         let invocation = &self.task.invocation;
         let mut is_incremental = false;
         if let Some(model) = self.node().model()
@@ -152,6 +157,7 @@ impl Job {
         }
         let rendering = Rendering {
             is_incremental,
+            probe,
             // As in dbt, a test reads all of its inputs under `--sample`.
             substitute: (self.task.substitute.clone())
                 .filter(|_| invocation.empty || self.node().model().is_some()),
@@ -222,15 +228,20 @@ impl Job {
         let materialization = materialization.map_err(|message| Error::Config(message.clone()))?;
         let contract = Contract::of(self, node)?.map(Arc::new);
         let Materialization::Stored(stored) = materialization else {
+            let probe = Arc::new(Probe::default());
             let query = async {
-                let sql = self.query().await?;
+                let sql = self.probed_query(Some(Arc::clone(&probe))).await?;
                 if let Some(contract) = &contract {
                     contract.check_view(self, &sql).await?;
                 }
                 Ok(sql)
             };
             let (query, trial) = (query.boxed(), invocation.is_trial());
-            return materialize::view(project, self.id, query, trial, &self.log).await;
+            let outcome = materialize::view(project, self.id, query, trial, &self.log).await?;
+            if !trial {
+                self.manifest().keep_vars(self.id, &probe).await?;
+            }
+            return Ok(outcome);
         };
         let model = self.model(node, stored, contract.clone());
         if invocation.command == Command::Optimize {
@@ -275,7 +286,7 @@ impl Job {
             .then(|| self.manifest().logic(self.id))
             .flatten()
         {
-            Some(logic) => model.logic(&logic),
+            Some(logic) => model.logic(&logic.text).chosen_by(logic.chosen_by),
             None => model,
         }
     }

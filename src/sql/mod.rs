@@ -29,9 +29,11 @@ mod pushdown;
 mod query;
 mod recursion;
 mod relation;
+pub(crate) mod row_choice;
 mod size;
 pub(crate) mod statement;
 mod syntax;
+pub(crate) mod terms;
 #[cfg(test)]
 mod tests;
 mod types;

@@ -26,11 +26,13 @@ use serde_json::Value as Json;
 
 pub(crate) use blocks::snapshot_blocks;
 pub(crate) use config_call::{ConfigArgument, config_arguments};
-pub(crate) use dbt::{Relation, RelationType, StrategyArguments};
+pub(crate) use dbt::{Relation, RelationType, StrategyArguments, wait};
 pub(crate) use error::TemplateError;
 pub(crate) use generic_test::generic_test;
 pub(crate) use macros::{Macro, Macros};
-pub(crate) use scope::{Dependency, EnvAccess, Host, ModelScope, Overrides, Scope};
+pub(crate) use scope::{
+    Dependency, EnvAccess, Host, ModelScope, Overrides, Probe, Scope, Variable,
+};
 pub(crate) use suggest::{did_you_mean, nearest};
 
 use dbt::Context;
@@ -160,13 +162,13 @@ impl Templates {
         Ok(value)
     }
 
-    /// Whether any branch of `text`, or of the macros and vars that it may reach, names `this`.
-    pub(crate) fn uses_this(&self, text: &str, scope: &Scope) -> bool {
+    /// Whether any branch of `text`, or of the macros and vars that it may reach, has the word `name`.
+    pub(crate) fn uses(&self, name: &str, text: &str, scope: &Scope) -> bool {
         let (mut pending, mut seen) = (vec![text], HashSet::new());
         while let Some(text) = pending.pop() {
             for word in words_in_tags(text) {
                 match word {
-                    "this" => return true,
+                    _ if word == name => return true,
                     _ if !seen.insert(word) => {}
                     "var" => pending.extend(scope.vars.values().filter_map(Json::as_str)),
                     name => {

@@ -1,9 +1,10 @@
 //! What a template is rendered with: vars, the target and, for a node, the project.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
+use parking_lot::Mutex;
 use serde_json::Value as Json;
 
 use super::{Map, Relation};
@@ -88,6 +89,22 @@ pub(crate) struct Overrides {
     pub(crate) env_vars: Map,
 }
 
+/// What `var` or `env_var` reads.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Variable {
+    Var(String),
+    Env(String),
+}
+
+/// Shows what a template makes of its variables.
+#[derive(Debug, Default)]
+pub(crate) struct Probe {
+    /// Values in the place of the real ones. With `None`, the variable is not set.
+    pub(crate) stand_ins: BTreeMap<Variable, Option<Json>>,
+    /// The real values that the template has read.
+    pub(crate) read: Mutex<BTreeMap<Variable, Json>>,
+}
+
 /// What `env_var` may read.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 pub(crate) enum EnvAccess {
@@ -114,6 +131,7 @@ pub(crate) struct Scope {
     pub(super) env: EnvAccess,
     pub(super) overrides: Option<Arc<Overrides>>,
     pub(super) model: Option<ModelScope>,
+    probe: Option<Arc<Probe>>,
 }
 
 impl Scope {
@@ -154,6 +172,14 @@ impl Scope {
         self
     }
 
+    /// With `vars` laid over its own.
+    pub(crate) fn with_more_vars(mut self, vars: Map) -> Self {
+        if !vars.is_empty() {
+            Arc::make_mut(&mut self.vars).extend(vars);
+        }
+        self
+    }
+
     pub(crate) fn with_env(mut self, env: EnvAccess) -> Self {
         self.env = env;
         self
@@ -167,6 +193,29 @@ impl Scope {
     pub(crate) fn with_model(mut self, model: ModelScope) -> Self {
         self.model = Some(model);
         self
+    }
+
+    pub(crate) fn with_probe(mut self, probe: Option<Arc<Probe>>) -> Self {
+        self.probe = probe;
+        self
+    }
+
+    /// The value that templates see of the variable `kind(name)`, whose own is `real`.
+    pub(super) fn probed<'a>(
+        &'a self,
+        kind: fn(String) -> Variable,
+        name: &str,
+        real: Option<&'a Json>,
+    ) -> Option<&'a Json> {
+        let Some(probe) = &self.probe else {
+            return real;
+        };
+        let variable = kind(name.to_owned());
+        if let Some(stand_in) = probe.stand_ins.get(&variable) {
+            return stand_in.as_ref();
+        }
+        probe.read.lock().insert(variable, real?.clone());
+        real
     }
 
     pub(super) fn global(&self, name: &str) -> Option<&Json> {

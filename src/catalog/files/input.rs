@@ -11,6 +11,7 @@ use object_store::{GetOptions, ObjectMeta};
 use tokio::runtime::Handle;
 
 use super::format::extension;
+use super::greatest::Watched;
 use super::guess::Place;
 use super::listing::SourceFile;
 use crate::error::{Error, Result};
@@ -24,6 +25,7 @@ const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 pub(super) struct TextFile {
     pub source: SourceFile,
+    pub watched: Watched,
     compression: FileCompressionType,
     meter: Arc<Meter>,
 }
@@ -38,6 +40,7 @@ impl TextFile {
         let compression = compression.unwrap_or_else(|| extension(&source.name).1);
         Self {
             source,
+            watched: Watched::default(),
             compression,
             meter: Arc::clone(meter),
         }

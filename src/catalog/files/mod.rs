@@ -6,6 +6,7 @@
 
 mod csv;
 mod format;
+mod greatest;
 mod guess;
 mod hive;
 mod input;
@@ -35,6 +36,8 @@ use crate::error::{Error, Result};
 use crate::sql::Literal;
 use crate::storage::{Meter, Stores};
 use crate::table::{self, FileTable, ParquetColumns, ParquetFile, TableVersion};
+
+pub(crate) use greatest::{ScannedFiles, scanned_files};
 
 /// The table to scan, and what it consists of.
 pub(super) type Opened = (Arc<dyn TableProvider>, Contents);

@@ -11,6 +11,7 @@ use datafusion::catalog::streaming::StreamingTable;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::{DFSchema, Result as DfResult, ScalarValue};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::logical_expr::expr_rewriter::unnormalize_cols;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
@@ -24,7 +25,7 @@ use super::options::{Options, SampleSize};
 use super::same_name;
 use super::typing::{Retry, Typing};
 use crate::error::Result;
-use crate::storage::Meter;
+use crate::storage::{Location, Meter};
 
 /// The default sample: this many bytes, shared among this many of the first and the last files.
 const SAMPLE_BYTES: usize = 8 << 20;
@@ -256,6 +257,28 @@ impl<F: TextFormat> TextTable<F> {
 }
 
 #[async_trait]
+impl<F: TextFormat> super::ScannedFiles for TextTable<F> {
+    fn locations(&self) -> Vec<&Location> {
+        (self.source.files.iter().map(|it| &it.source.location)).collect()
+    }
+
+    fn watch(&self, column: &str) {
+        (self.source.files.iter()).for_each(|file| file.watched.add(column));
+    }
+
+    fn greatest(&self, file: usize, column: &str) -> Option<ScalarValue> {
+        match self.source.constants.column_by_name(column) {
+            Some(constants) => ScalarValue::try_from_array(constants, file).ok(),
+            None => self.source.files[file].watched.greatest(column),
+        }
+    }
+
+    async fn passing(&self, state: &dyn Session, filters: &[Expr]) -> Result<Vec<usize>> {
+        Ok(self.prune(state, &unnormalize_cols(filters.iter().cloned()))?)
+    }
+}
+
+#[async_trait]
 impl<F: TextFormat> TableProvider for TextTable<F> {
     fn schema(&self) -> SchemaRef {
         Arc::clone(&self.schema)
@@ -350,9 +373,11 @@ impl<F: TextFormat> PartitionStream for Partition<F> {
                 Origin::Constant(_) => None,
             };
             let wanted: Vec<_> = origins.iter().filter_map(content).collect();
+            let mut tallies = Vec::new();
             for index in files.into_iter().take_while(|_| !sender.is_closed()) {
                 let file = &source.files[index];
                 file.count_as_read();
+                let tally = tallies.push_mut(file.watched.tally());
                 source
                     .format
                     .read(file, &wanted, batch_size, &mut |mut columns, rows| {
@@ -368,11 +393,15 @@ impl<F: TextFormat> PartitionStream for Partition<F> {
                         let rows = RecordBatchOptions::new().with_row_count(Some(rows));
                         let batch =
                             RecordBatch::try_new_with_options(Arc::clone(&schema), columns, &rows)?;
+                        tally.see(&batch);
                         Ok(sender
                             .blocking_send(Ok(batch))
                             .map_or(ControlFlow::Break(()), ControlFlow::Continue))
                     })
                     .inspect_err(|_| source.retry.iter().for_each(|it| it.sample_everything()))?;
+            }
+            if !sender.is_closed() {
+                tallies.into_iter().for_each(|tally| tally.finish());
             }
             Ok(())
         });

@@ -121,6 +121,7 @@ impl Opened {
                 file: String::new(),
                 chosen: Target::without_profile(&self.name, &self.root),
                 others: Vec::new(),
+                flags: Map::new(),
             },
         };
         // Not only tables lie under the database's folder, so a project with no nodes needs this too.
@@ -230,7 +231,8 @@ impl Manifest {
             scope: &opened.scope,
         };
         opened.raw.warn_of_unknown_keys(&mut warnings);
-        let flags = opened.raw.unrendered("flags", yaml::mapping)?;
+        let mut flags = std::mem::take(&mut profile.flags);
+        flags.extend(opened.raw.unrendered("flags", yaml::mapping)?);
         let quoting = opened.raw.get("quoting", plain, yaml::mapping)?;
         let project = Package::read(&root, opened.raw, opened.separate_vars, plain)?;
         let installed = Package::installed(&root, &packages_dir, plain)?;
@@ -249,7 +251,8 @@ impl Manifest {
             let mut vars = package.vars_for(&package.name);
             vars.extend(project.vars_for(&package.name));
             vars.extend(options.vars.clone());
-            (plain.scope.clone().with_package(&package.name)).with_vars(vars)
+            let scope = (plain.scope.clone().with_package(&package.name)).with_vars(vars);
+            scope.with_global("_project_flags", &flags.clone().into())
         };
         let scope = scope_of(&project);
         let scopes: Vec<Scope> = installed.iter().map(scope_of).collect();
@@ -302,6 +305,7 @@ impl Manifest {
             scope,
             packages,
             groups,
+            view_vars: Default::default(),
         })
     }
 }

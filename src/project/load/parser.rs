@@ -241,7 +241,7 @@ impl Parser<'_> {
                 && findings.is_configured
                 && node.resource.is_refable()
                 && self.guess(node).is_none_or(|guess| guess != table)
-                && (self.naming.templates).uses_this(&node.code, self.scope)
+                && (self.naming.templates).uses("this", &node.code, self.scope)
             {
                 (node.config, this) = (inherited.clone(), Some(table));
                 continue;

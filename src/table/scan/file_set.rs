@@ -97,6 +97,25 @@ impl FileSet {
         }))
     }
 
+    /// What no value of a column in one file exceeds, by a footer that has been read. NULL if it has no value.
+    pub fn upper_bound(&self, file: usize, column: &str) -> Option<ScalarValue> {
+        let (file, field) = (&self.files[file], self.schema.field_with_name(column).ok()?);
+        if let Some(position) = self.constant(column) {
+            return Some(file.constants[position].clone());
+        }
+        let bounds = file.known_footer()?.file_bounds(field).ok()??;
+        let bound = ScalarValue::try_from_array(&bounds.max, 0).ok()?;
+        (!bound.is_null() || bounds.nulls[0] == Nulls::All).then_some(bound)
+    }
+
+    /// Whether two files have the same constants, and footers that have been read and are the same.
+    pub fn have_equal_footers(&self, a: usize, b: usize) -> bool {
+        let (a, b) = (&self.files[a], &self.files[b]);
+        let footers = a.known_footer().zip(b.known_footer());
+        (a.size, &a.constants) == (b.size, &b.constants)
+            && footers.is_some_and(|(a, b)| a.parquet() == b.parquet())
+    }
+
     /// The position of a column among each file's constants.
     pub(super) fn constant(&self, name: &str) -> Option<usize> {
         self.constants.iter().position(|constant| constant == name)

@@ -15,6 +15,7 @@ use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use itertools::Itertools;
 use roaring::RoaringTreemap;
 
 use super::exec::Scan;
@@ -106,6 +107,27 @@ impl FileTable {
         (self.keys.is_none() && self.only.is_none()).then_some(&self.files)
     }
 
+    pub fn files(&self) -> &FileSet {
+        &self.files
+    }
+
+    /// The positions of the files that may have rows which pass all `filters`.
+    pub async fn files_passing(&self, state: &dyn Session, filters: &[Expr]) -> Result<Vec<usize>> {
+        let (_, pieces) = self.pieces(&self.pruner(state, filters)?, None).await?;
+        Ok(pieces.iter().map(|piece| piece.file).dedup().collect())
+    }
+
+    fn pruner(&self, state: &dyn Session, filters: &[Expr]) -> DfResult<Pruner> {
+        let columns = DFSchema::try_from(self.schema.clone())?;
+        // A filter that cannot be planned here, such as one with a subquery, still runs above.
+        let usable = |filter: &Expr| state.create_physical_expr(filter.clone(), &columns).is_ok();
+        let predicate = conjunction(filters.iter().cloned().map(unnormalize_col).filter(usable));
+        let predicate = predicate
+            .map(|predicate| state.create_physical_expr(predicate, &columns))
+            .transpose()?;
+        Ok(Pruner::new(predicate, &self.schema, self.keys.clone()))
+    }
+
     /// The files and the row groups that may hold wanted rows, in the table's order.
     fn pieces<'a>(
         &'a self,
@@ -186,14 +208,7 @@ impl TableProvider for FileTable {
         limit: Option<usize>,
     ) -> DfResult<Arc<dyn ExecutionPlan>> {
         self.files.count_as_stored();
-        let columns = DFSchema::try_from(self.schema.clone())?;
-        // A filter that cannot be planned here, such as one with a subquery, still runs above.
-        let usable = |filter: &Expr| state.create_physical_expr(filter.clone(), &columns).is_ok();
-        let predicate = conjunction(filters.iter().cloned().map(unnormalize_col).filter(usable));
-        let predicate = predicate
-            .map(|predicate| state.create_physical_expr(predicate, &columns))
-            .transpose()?;
-        let pruner = Pruner::new(predicate, &self.schema, self.keys.clone());
+        let pruner = self.pruner(state, filters)?;
         let limit = limit.filter(|_| filters.is_empty() && self.whole().is_some());
         let (files, pieces) = self.pieces(&pruner, limit).await?;
         let lookups = match &self.keys {

@@ -3,7 +3,7 @@
 {# Types #}
 {% macro type_string() %}TEXT{% endmacro %}
 {% macro type_timestamp() %}timestamp{% endmacro %}
-{% macro type_float() %}float{% endmacro %}
+{% macro type_float() %}{{ 'DOUBLE' if (_project_flags | default({})).get('duckdb_float_as_double') else 'float' }}{% endmacro %}
 {% macro type_numeric() %}numeric(28,6){% endmacro %}
 {% macro type_bigint() %}bigint{% endmacro %}
 {% macro type_int() %}integer{% endmacro %}
@@ -15,7 +15,13 @@
 {# Sets and aggregates #}
 {% macro except() %} except {% endmacro %}
 {% macro intersect() %} intersect {% endmacro %}
-{% macro equals(expr1, expr2) %}({{ expr1 }} = {{ expr2 }}){% endmacro %}
+{% macro equals(expr1, expr2) -%}
+  {%- if (_project_flags | default({})).get('enable_truthy_nulls_equals_macro') -%}
+    (({{ expr1 }}) is not distinct from ({{ expr2 }}))
+  {%- else -%}
+    ({{ expr1 }} = {{ expr2 }})
+  {%- endif -%}
+{%- endmacro %}
 {% macro any_value(expression) %}arbitrary({{ expression }}){% endmacro %}
 {% macro bool_or(expression) %}bool_or({{ expression }}){% endmacro %}
 

@@ -23,7 +23,9 @@ pub(super) fn api() -> Value {
 ///
 /// The work gets a thread of its own, since it may render a view whose template comes here again.
 /// It runs on the caller's runtime if that has other threads to go on with, and else on a new one.
-fn wait<T: Send>(work: impl AsyncFnOnce() -> crate::Result<T> + Send) -> crate::Result<T> {
+pub(crate) fn wait<T: Send>(
+    work: impl AsyncFnOnce() -> crate::Result<T> + Send,
+) -> crate::Result<T> {
     let shared = Handle::try_current().ok();
     let shared = shared.filter(|it| it.runtime_flavor() == RuntimeFlavor::MultiThread);
     let run = || match &shared {

@@ -9,7 +9,7 @@ use crate::template::python::{
     Args, Fault, FaultKind, Interpreter, Object, Result, Value, fail, function, itertools, yaml,
 };
 use crate::template::secret;
-use crate::template::{Dependency, EnvAccess, did_you_mean, has_jinja};
+use crate::template::{Dependency, EnvAccess, Variable, did_you_mean, has_jinja};
 
 pub(super) const NAMES: &str = "ref source var env_var return log print doc render load_result \
     store_result store_raw_result write tojson fromjson toyaml fromyaml set set_strict zip zip_strict \
@@ -110,6 +110,8 @@ impl Context {
             .and_then(|it| it.env_vars.get(name));
         let found =
             (fixed.map(|it| Value::from(it).to_string())).or_else(|| std::env::var(name).ok());
+        let found = found.map(serde_json::Value::String);
+        let found = scope.probed(Variable::Env, name, found.as_ref());
         match found.map(Value::from).or(default.value) {
             Some(value) => Ok(value),
             None if scope.env == EnvAccess::Optional => Ok(format!("${{{name}}}").into()),
@@ -242,7 +244,7 @@ impl Var {
     fn find(&self, name: &str) -> Option<&serde_json::Value> {
         let scope = &self.0.scope;
         let fixed = scope.overrides.as_ref().and_then(|it| it.vars.get(name));
-        fixed.or_else(|| scope.vars.get(name))
+        fixed.or_else(|| scope.probed(Variable::Var, name, scope.vars.get(name)))
     }
 }
 

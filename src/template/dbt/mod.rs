@@ -12,6 +12,7 @@ mod table;
 
 use serde_json::Value as Json;
 
+pub(crate) use adapter::wait;
 pub(super) use context::Context;
 pub(crate) use relation::{Relation, RelationType};
 

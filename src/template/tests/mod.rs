@@ -319,7 +319,7 @@ fn this_is_found_in_any_branch_and_macro() {
     let macros = "{% macro a() %}{{ a() }}{{ adapter.dispatch('b')() }}{% endmacro %}
         {% macro default__b() %}{{ this.name[1:] }}{% endmacro %}";
     let templates = templates("duckdb", &[("shop", macros)]);
-    let uses_this = |text| templates.uses_this(text, &scope());
+    let uses_this = |text| templates.uses("this", text, &scope());
     assert!(uses_this("{% if false %}{{ a() }}{% endif %}"));
     assert!(!uses_this("-- this adds {{ var('twice') }} {# this #}"));
 }
