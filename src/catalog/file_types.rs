@@ -57,10 +57,12 @@ pub(crate) struct FileTypes {
     /// Without a memory, the types that other tables remember.
     pub(super) lent: Option<Arc<Vec<SourceTypes>>>,
     pub(super) blank: Blank,
+    /// The patterns of the sources that one query reads side by side.
+    pub(super) beside: BTreeSet<String>,
     /// The sources whose types were guessed, or could not be.
     pub(super) doubtful: Arc<Mutex<HashSet<String>>>,
     /// By the name of the scan, in the order in which they were opened.
-    opened: Arc<Mutex<IndexMap<TableReference, Arc<Typing>>>>,
+    pub(super) opened: Arc<Mutex<IndexMap<TableReference, Arc<Typing>>>>,
 }
 
 impl FileTypes {
@@ -85,6 +87,7 @@ impl FileTypes {
             pattern: short_hash(&paths.join("\n").replace(|c: char| c.is_ascii_digit(), "")),
             adopted: adopted.unwrap_or_default(),
             retry: memory.and_then(|it| it.retry.clone()),
+            beside: self.beside.clone(),
             source,
             blank,
             ..Typing::default()

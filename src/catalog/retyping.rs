@@ -1,4 +1,4 @@
-//! Plans a query again with other types, if it fails with those that a sample of its files gave.
+//! Plans a query again, if the types that its files were first given do not suit it.
 
 use std::sync::Arc;
 
@@ -10,6 +10,7 @@ use itertools::Itertools;
 
 use super::files::{Blank, SourceTypes};
 use super::{Scope, UNTYPED};
+use crate::auto::scans;
 use crate::error::Result;
 use crate::strategy::conform;
 use crate::table::TableVersion;
@@ -27,6 +28,32 @@ impl Scope {
         let plan = self.analyze(planned.as_ref().ok()?.clone()).ok()?;
         let fields = plan.schema().fields().iter();
         Some(fields.map(|field| field.data_type().clone()).collect())
+    }
+
+    /// `planned`, unless a new source in it took the types of another that `query` still reads. It is
+    /// then no new path for that one, however alike their columns are, and gets types of its own.
+    pub(super) async fn or_with_own_types(
+        &self,
+        planned: Result<LogicalPlan>,
+        query: &str,
+    ) -> Result<LogicalPlan> {
+        if !self.types.any(|it| !it.taken_from.is_empty()) {
+            return planned;
+        }
+        let sources = match &planned {
+            Ok(plan) => (scans(plan).iter())
+                .filter_map(|scan| self.types.of_scan(&scan.table_name))
+                .collect_vec(),
+            Err(_) => self.types.opened.lock().values().cloned().collect_vec(),
+        };
+        let patterns = sources.iter().map(|it| it.pattern.clone()).collect_vec();
+        let is_read = |pattern: &String| patterns.contains(pattern);
+        if !sources.iter().any(|it| it.taken_from.iter().any(is_read)) {
+            return planned;
+        }
+        let mut scope = self.clone();
+        scope.types.beside.extend(patterns);
+        scope.plan_once(query).await
     }
 
     /// `planned`, which is the plan of `query`, or else its plan with bare NULLs for the columns that have

@@ -190,6 +190,7 @@ impl Scope {
     pub fn plan<'a>(&'a self, query: &'a str) -> BoxFuture<'a, Result<LogicalPlan>> {
         Box::pin(async move {
             let planned = self.plan_once(query).await;
+            let planned = self.or_with_own_types(planned, query).await;
             let planned = self.or_with_null_columns(planned, query).await;
             match self.open_views.is_empty() {
                 true => self.or_with_lent_types(planned, query).await,
@@ -198,7 +199,7 @@ impl Scope {
         })
     }
 
-    async fn plan_once(&self, query: &str) -> Result<LogicalPlan> {
+    pub(super) async fn plan_once(&self, query: &str) -> Result<LogicalPlan> {
         if self.catalog.macros().await?.is_empty() {
             return Ok(sql::plan_query(&self.state, query, self).await?);
         }
@@ -399,7 +400,8 @@ impl Scope {
                 let identity = format!("{relation:?}");
                 let mut typing = self.types.begin(&identity, paths, blank);
                 let lent = self.types.lent.as_ref().map(|it| it.len());
-                let key = format!("{identity} {blank:?} {lent:?} {:?}", typing.adopted);
+                let (adopted, beside) = (&typing.adopted, &typing.beside);
+                let key = format!("{identity} {blank:?} {lent:?} {adopted:?} {beside:?}");
                 if let Some(opened) = self.files.lock().get(&key) {
                     return Ok::<_, Error>(opened.clone());
                 }

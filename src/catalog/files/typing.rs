@@ -1,5 +1,6 @@
 //! The types that a table remembers of its files, and how one source compares with them.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -139,6 +140,10 @@ pub(crate) struct Typing {
     pub known: Option<Vec<SourceTypes>>,
     /// Columns and the names of their types, which hold as if they were remembered.
     pub adopted: Vec<(String, String)>,
+    /// The patterns of the sources that the query reads too, and whose types this one does not take.
+    pub beside: BTreeSet<String>,
+    /// The patterns of the other sources whose types it has taken.
+    pub taken_from: Vec<String>,
     pub blank: Blank,
     pub retry: Option<Arc<Retry>>,
     /// The types now, where they differ from those that were remembered.
@@ -164,7 +169,7 @@ impl Typing {
 
     /// What is remembered of a source with these columns. A var may choose other paths on each run,
     /// so unknown paths take after a source that shares most of its columns with them.
-    pub(super) fn recall(&self, part: Part, names: &[&str]) -> Columns {
+    pub(super) fn recall(&mut self, part: Part, names: &[&str]) -> Columns {
         let rank = |other: &SourceTypes| {
             let is_shared = |name: &&&str| find(&other.columns, name).is_some();
             let shared = names.iter().filter(is_shared).count();
@@ -176,14 +181,16 @@ impl Typing {
             } else if other.pattern == self.pattern && is_alike {
                 Some((1, 0))
             } else {
-                is_alike.then_some((0, percent))
+                (is_alike && !self.beside.contains(&other.pattern)).then_some((0, percent))
             }
         };
         let known = self.known.iter().flatten().filter(|it| it.of == part);
         // Of equals this gives the last, which is the latest.
         let best = known.filter_map(|it| Some((rank(it)?, it)));
-        let best = best.max_by_key(|(rank, _)| *rank);
-        let mut columns = best.map(|(_, it)| it.columns.clone()).unwrap_or_default();
+        let best = best.max_by_key(|(rank, _)| *rank).map(|(_, it)| it);
+        let mut columns = best.map(|it| it.columns.clone()).unwrap_or_default();
+        let other = best.map(|it| it.pattern.clone());
+        (self.taken_from).extend(other.filter(|it| *it != self.pattern));
         for (column, name) in &self.adopted {
             if names.contains(&column.as_str()) {
                 columns.insert(column.clone(), Type::Scalar(name.clone()));

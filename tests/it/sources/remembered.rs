@@ -398,3 +398,26 @@ fn a_new_column_is_found_in_a_file_whose_name_sorts_first() {
         json!([[1, null], [2, 0.5]])
     );
 }
+
+#[test]
+fn a_source_that_joins_the_model_takes_no_types_from_one_with_the_same_columns() {
+    let config = "{{ config(materialized='incremental', incremental_strategy='auto') }}";
+    for query in [
+        "select max(b.amount) as top from 'sales.csv' a, 'refunds.csv' b",
+        "select max(b.amount) as top from 'refunds.csv' b, 'sales.csv' a",
+        "select max(b.amount * 1) as top from 'refunds.csv' b, {{ ref('v') }} a",
+    ] {
+        let project = TestProject::new(&[
+            ("sales.csv", "id,amount\n1,none\n"),
+            ("refunds.csv", "id,amount\n1,9\n2,100\n"),
+            ("models/v.sql", "from 'sales.csv'"),
+        ]);
+        project.write("models/m.sql", format!("{config} from 'sales.csv'"));
+        project.ok(&["run"]);
+        project.write("models/m.sql", format!("{config} {query}"));
+        for _ in 0..2 {
+            project.ok(&["run"]);
+            assert_eq!(project.rows("from m"), json!([[100]]), "{query}");
+        }
+    }
+}
