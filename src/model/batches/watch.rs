@@ -220,7 +220,16 @@ pub(super) fn look(
         let files = SourceFiles::of(inputs.iter().flat_map(|(input, _)| input), catalog)?;
         let respelt = watch.respell(&files, catalog)?;
         let known = watch.files();
-        let missing = known.missing_in(&files, catalog)?;
+        let mut missing = known.missing_in(&files, catalog)?;
+        // An external model's files do not expire. They go when their rows are deleted.
+        for input in inputs.iter().flat_map(|(input, _)| input) {
+            if let (true, Some(Seen::Files(seen))) = (input.is_output, watch.inputs.get(&input.id))
+            {
+                for key in missing.extract_if(.., |key| seen.contains_key(key.as_str())) {
+                    touched.add(&watch.feeds.remove(&key).unwrap_or_default());
+                }
+            }
+        }
         let untimed = missing.iter().filter(|key| !watch.feeds.contains_key(*key));
         let untimed = untimed.cloned().collect_vec();
         let untimed = known.gone(&untimed, catalog).await;
@@ -265,7 +274,8 @@ pub(super) fn look(
                         if !missing.is_empty() {
                             watch.unwatched.set(&ALWAYS, true);
                         }
-                        if difference.added.is_some() {
+                        let has_deletes = input.is_output && !difference.removed_files.is_empty();
+                        if difference.added.is_some() || has_deletes {
                             touched.set(&ALWAYS, true);
                         }
                     }

@@ -214,3 +214,18 @@ fn mirrors_and_what_reads_them_follow_their_files() {
         assert_eq!(ids(&project), json!([3]), "{config}");
     }
 }
+
+#[test]
+fn batches_lose_the_rows_of_a_partition_that_an_external_model_deletes() {
+    let feed = "{{ config(materialized='external', location='out', options={'partition_by': 'id'}, event_time='day') }} \
+        select id, date '2024-03-09' as day from 'in/*.parquet'";
+    let batches = "{{ config(materialized='incremental', incremental_strategy='microbatch', lookback='auto', \
+        event_time='day', begin='2024-01-01', batch_size='year') }} select id::int as id, day from {{ ref('feed') }}";
+    let project = TestProject::new(&[("models/feed.sql", feed), ("models/m.sql", batches)]);
+    project.land("in/a.parquet", "from (values (1), (2)) r(id)");
+    project.land("in/b.parquet", "select 3 as id");
+    project.ok(&["run"]);
+    expire(&project, "a");
+    project.ok(&["run"]);
+    assert_eq!(ids(&project), json!([3]));
+}
