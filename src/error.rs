@@ -178,6 +178,14 @@ impl Error {
         Self::External(error.into().into())
     }
 
+    /// Whether a store or a cluster failed, which says nothing about the query or its rows.
+    pub(crate) fn is_outage(&self) -> bool {
+        match self {
+            Self::Within { cause, .. } => cause.is_outage(),
+            other => matches!(other, Self::Storage(_) | Self::Cluster(_)),
+        }
+    }
+
     pub(crate) fn file(path: impl ToString, cause: impl ToString) -> Self {
         Self::File {
             path: path.to_string(),

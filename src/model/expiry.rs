@@ -172,9 +172,7 @@ impl Attempt {
                 comparison.cut_to(batch.holds(ident(field.name()), &columns)?)?;
             }
             let drift = match comparison.run().await {
-                Err(error)
-                    if !evolution.retyped.is_empty() && !matches!(error, Error::Storage(_)) =>
-                {
+                Err(error) if !evolution.retyped.is_empty() && !error.is_outage() => {
                     return table.files().live_rows().await;
                 }
                 drift => drift?,

@@ -46,7 +46,7 @@ impl Attempt {
             let partition = match found {
                 Ok(Some(partition)) => partition,
                 Ok(None) => return Ok(()),
-                Err(error @ Error::Storage(_)) => return Err(error),
+                Err(error) if error.is_outage() => return Err(error),
                 // A bad row that the filter keeps out must not stop the model.
                 Err(error) => {
                     self.scope.meter().warn(format!(
@@ -88,7 +88,7 @@ impl Attempt {
             context.is_aside = true;
             let whole = match self.rows(context).await {
                 Ok(whole) => whole,
-                Err(error @ Error::Storage(_)) => return Err(error),
+                Err(error) if error.is_outage() => return Err(error),
                 // A model that cannot be built afresh produces nothing but its batches.
                 Err(_) => return Ok(None),
             };

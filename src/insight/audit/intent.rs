@@ -11,7 +11,7 @@ use futures::future::BoxFuture;
 
 use crate::drift::DriftKind::{Changed, NeverSelected, NoLongerProduced};
 use crate::drift::{Drift, Trace, Unmatched};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::model::{DryRun, Inspection};
 use crate::strategy::Evolution;
 use crate::table::TableVersion;
@@ -142,7 +142,7 @@ impl<'a> Trial<'a> {
 /// `None` if the model's statements fail on the rows that they were given.
 fn unless_refused<T>(tried: Result<T>) -> Result<Option<T>> {
     match tried {
-        Err(error @ (Error::Storage(_) | Error::Cluster(_))) => Err(error),
+        Err(error) if error.is_outage() => Err(error),
         tried => Ok(tried.ok()),
     }
 }
