@@ -38,12 +38,12 @@ static LOGIN: LazyLock<Option<Regex>> = LazyLock::new(|| {
 });
 
 /// The values of a signed URL's parameters, and the password of a connection string. Braces are
-/// left, for a URL that is shown with its Jinja.
+/// left, for a URL that is shown with its Jinja, and so is mere punctuation, as in `like '%?key=%'`.
 static PARAMETER: LazyLock<Option<Regex>> = LazyLock::new(|| {
     Regex::new(
         r#"(?x)
         ([?&](?:amp;)?(?i-u:[\w-]*(?:token|key|key_?id|accessid|sig|signature|secret|password|passwd|pwd|credential|auth))=)
-        [^&\s{}<>'"\\]+
+        [^&\s{}<>'"\\]* [^[:punct:]\s] [^&\s{}<>'"\\]*
         | ((?:(?:host|dbname)=[^'"\n]*\ password|AccountKey|SharedAccessSignature)=)[^;\s{}<>'"\\]+"#,
     )
     .ok()

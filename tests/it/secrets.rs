@@ -331,6 +331,9 @@ fn only_the_credentials_of_a_url_are_left_out() {
         ("s3://key:hunter2@bucket/a", "s3://bucket/a"),
         ("'s3://key:it''s@p@bucket/a@b'", "'s3://bucket/a@b'"),
         ("https://hunter2@h/r.git", "https://h/r.git"),
+        ("h/a?key=%2Bhunter2%3D&b=1", "h/a?key=&b=1"),
+        ("u like '%?token=%'", "u like '%?token=%'"),
+        (r"'\?utm_key=([^&]+)'", r"'\?utm_key=([^&]+)'"),
         (
             "'md:a?motherduck_token=hunter2'",
             "'md:a?motherduck_token='",
