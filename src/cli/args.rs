@@ -72,7 +72,7 @@ pub(super) enum Action {
         /// How many nodes may run at once [default: as in the last command]
         #[arg(long, value_name = "N")]
         threads: Option<usize>,
-        /// Let models drop rows whose source files have gone [default: as in the last command]
+        /// Let models drop rows whose source files have gone, or that an insert_overwrite batch lacks [default: as in the last command]
         #[arg(long)]
         allow_deletes: bool,
     },
@@ -263,7 +263,7 @@ pub(super) struct BuildArgs {
     /// Cut inputs that have an event_time to '3 days' or '{start: .., end: ..}', and write as --empty does
     #[arg(long, value_name = "WINDOW", env = "DBT_SAMPLE")]
     sample: Option<String>,
-    /// Let auto and lookback='auto' models drop rows whose source files have gone
+    /// Let models drop rows whose source files have gone, or that an insert_overwrite batch lacks
     #[arg(long)]
     allow_deletes: bool,
     #[command(flatten)]

@@ -36,7 +36,7 @@ pub(super) struct Attempt {
     pub name: TableName,
     pub scope: Scope,
     pub transaction: Transaction,
-    /// Whether rows may go because their source files have.
+    /// As in [`RunOptions`](super::RunOptions::allow_deletes).
     pub allow_deletes: bool,
     pub untyped: Arc<Mutex<Untyped>>,
 }

@@ -128,7 +128,7 @@ impl Model {
     }
 
     /// Like [`incremental`](Self::incremental) with [`Auto`], but the table also loses the rows of
-    /// source files that have gone, with no need for [leave](crate::RunOptions::allow_deletes).
+    /// source files that have gone, with no need for [`allow_deletes`](crate::RunOptions::allow_deletes).
     pub fn materialized_view(self) -> Self {
         Self {
             mirrors_files: true,

@@ -43,7 +43,8 @@ pub struct RunOptions {
     /// Rebuilds an incremental model's table from its query alone.
     pub full_refresh: bool,
     /// Lets an `auto` model, or a microbatch model that follows its inputs, drop rows whose source
-    /// files have gone. Without it such a run fails, since the table may be their only copy.
+    /// files have gone, and `insert_overwrite` replace a partition by a part of it. Without it such a
+    /// run fails, since the table may be their only copy.
     pub allow_deletes: bool,
     /// Which batches a microbatch model builds.
     pub batches: Batches,

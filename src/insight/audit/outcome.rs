@@ -103,11 +103,11 @@ pub struct Repair {
     pub rows_inserted: u64,
     /// Changed rows.
     pub rows_updated: u64,
-    /// Second copies, and with leave to delete them, rows that are no longer produced.
+    /// Second copies, and under `--allow-deletes` rows that are no longer produced.
     pub rows_deleted: u64,
-    /// Rows that are no longer produced, and stay for want of that leave.
+    /// Rows that are no longer produced, and stay without that flag.
     pub rows_kept: u64,
-    /// Other rows that stay as they are for want of it: totals that may count expired rows, and rows that the model's clauses would treat otherwise.
+    /// Other rows that stay as they are without it: totals that may count expired rows, and rows that the model's clauses would treat otherwise.
     pub rows_left: u64,
     /// The source files that have gone, if any row stays and the model records its files.
     pub gone_files: Vec<String>,

@@ -1,4 +1,4 @@
-//! Writes those of an audit's differences that lose nothing, or with leave all of them.
+//! Writes those of an audit's differences that lose nothing, or under `--allow-deletes` all of them.
 
 use datafusion::logical_expr::lit;
 use futures::future::BoxFuture;
@@ -69,7 +69,7 @@ impl<'a> Mending<'a> {
         })
     }
 
-    /// The differences that cannot be mended without leave.
+    /// The differences that only `--allow-deletes` may mend.
     async fn held(&self, expiring: &Expiring) -> Result<Unmatched> {
         let (drift, expiry) = (self.drift, &expiring.rows);
         let mut held = drift.all(NoLongerProduced);
