@@ -363,6 +363,7 @@ impl Attempt {
         let keeps_rows = matches!(next, NewSchema::Keep(_));
         let mut staged = Staged::new(&location, base, next, self.scope.meter())?;
         self.record_types(&mut staged, keeps_rows).await?;
+        super::statements::drop_unlisted_indexes(&self.model, &mut staged)?;
         if self.transaction.trial {
             staged.pin(TRIAL, Some("true".into()))?;
         }

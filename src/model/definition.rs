@@ -49,6 +49,8 @@ pub struct Model {
     pub(super) on_schema_change: OnSchemaChange,
     pub(super) file_sizes: FileSizes,
     pub(super) hooks: Hooks,
+    /// The names of the unique indexes that its config lists, if it has a config. Its table drops those of earlier configs.
+    pub(crate) configured_indexes: Option<Vec<String>>,
     pub(super) script: Option<Script>,
     pub(super) logic: Option<String>,
     /// The key by which a table that becomes `auto` is checked for rows that it would lose.
@@ -99,6 +101,7 @@ impl Model {
             on_schema_change: OnSchemaChange::default(),
             file_sizes: FileSizes::default(),
             hooks: Hooks::default(),
+            configured_indexes: None,
             script: None,
             logic: None,
             former_key: Vec::new(),

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use crate::error::{Error, Result};
 use crate::model::Model;
+use crate::sql::quote;
 
 #[derive(Deserialize)]
 struct Index {
@@ -14,7 +15,8 @@ struct Index {
     unique: bool,
 }
 
-/// `model`, whose table gets each unique index of `config` that it lacks, before any post-hook runs.
+/// `model`, whose table gets each unique index of `config` that it lacks, before any post-hook runs,
+/// and loses those that only an earlier config had.
 pub(super) fn with_indexes(mut model: Model, config: Option<&Value>) -> Result<Model> {
     let malformed = || {
         Error::Config(
@@ -22,6 +24,7 @@ pub(super) fn with_indexes(mut model: Model, config: Option<&Value>) -> Result<M
                 .into(),
         )
     };
+    model.configured_indexes = Some(Vec::new());
     let Some(config) = config.filter(|config| !config.is_null()) else {
         return Ok(model);
     };
@@ -35,9 +38,12 @@ pub(super) fn with_indexes(mut model: Model, config: Option<&Value>) -> Result<M
             continue;
         }
         let keys: Arc<str> = index.columns.join(", ").into();
+        let name = format!("({keys})");
+        (model.configured_indexes.get_or_insert_default()).push(name.clone());
         model = model.check(move |context, _| {
             let sql = format!(
-                "create unique index on {} ({keys})",
+                "create unique index if not exists {} on {} ({keys})",
+                quote(&name),
                 context.name().quoted()
             );
             async move {

@@ -158,3 +158,48 @@ fn a_contract_binds_the_rows_that_hooks_write() {
     build("{post: insert into m values (3)}").exits(0);
     assert_eq!(project.rows("select count(*) from m"), json!([[3]]));
 }
+
+#[test]
+fn an_index_goes_with_its_entry_in_the_config_but_one_of_a_hook_stays() {
+    for strategy in ["append", "merge", "auto"] {
+        let project = TestProject::new(&[]);
+        let run = |config: &str, rows: &str| {
+            let head = format!(
+                "materialized='incremental', incremental_strategy='{strategy}', unique_key='id'"
+            );
+            project.write(
+                "models/m.sql",
+                format!("{{{{ config({head}, {config}) }}}} from (values {rows}) t(id, a, b, c)"),
+            );
+            project.run(&["run"])
+        };
+        let on = |columns: &[&str]| {
+            let entries = columns
+                .iter()
+                .map(|it| json!({"columns": [it], "unique": true}));
+            format!("indexes={}", json!(entries.collect::<Vec<_>>()))
+        };
+        let hook = "post_hook='create unique index on {{ this }} (c)'";
+        run(&format!("{}, {hook}", on(&["a", "b"])), "(1, 1, 1, 1)").exits(0);
+        let same_a = "(2, 2, 2, 2), (3, 2, 3, 3)";
+        run(&on(&["a", "b"]), same_a)
+            .exits(1)
+            .says(&["index (a)", "remove it from the config `indexes`"]);
+        run(&on(&["b"]), same_a).exits(0);
+        let same_b = "(4, 4, 4, 4), (5, 5, 4, 5)";
+        run(&on(&["b"]), same_b).exits(1).says(&["index (b)"]);
+        run("tags=[]", same_b).exits(0);
+        assert_eq!(
+            project.rows("select count(*) from m where b = 4"),
+            json!([[2]])
+        );
+        // An `auto` table is rebuilt when its SQL changes.
+        if strategy != "auto" {
+            let same_c = "(6, 6, 6, 5)";
+            run("tags=[]", same_c)
+                .exits(1)
+                .says(&["drop index \"(c)\""]);
+            run("pre_hook='drop index \"(c)\"'", same_c).exits(0);
+        }
+    }
+}

@@ -39,7 +39,12 @@ impl Executor<'_> {
                     let catalog = self.scope.catalog();
                     catalog.record_index(&table, &index.name).await?;
                 }
-                rules.indexes.push(index.clone());
+                let model = self.transaction.model_of(&table);
+                let listed = model.and_then(|it| it.configured_indexes.as_ref());
+                rules.indexes.push(Index {
+                    configured: listed.is_some_and(|it| it.contains(&index.name)),
+                    ..index.clone()
+                });
                 self.set_rules(statement, &table, &rules, "create index")
                     .await
             }

@@ -14,7 +14,7 @@ use datafusion::arrow::datatypes::Schema;
 use datafusion::logical_expr::LogicalPlan;
 use futures::future::BoxFuture;
 
-pub(super) use rules::enforce;
+pub(super) use rules::{drop_unlisted_indexes, enforce};
 
 use super::Model;
 use super::export::{Export, Format};
@@ -150,6 +150,9 @@ impl<'a> Executor<'a> {
             let mut staged = Staged::new(&location, base, next, scope.meter())?;
             if self.transaction.trial {
                 staged.pin(TRIAL, Some("true".into()))?;
+            }
+            if let Some(model) = self.transaction.model_of(table) {
+                drop_unlisted_indexes(model, &mut staged)?;
             }
             // Before the model has run, its settings may name columns that the table still lacks.
             let own = match self.transaction.model_of(table) {

@@ -11,8 +11,9 @@ use itertools::Itertools;
 
 use crate::catalog::{Scope, TableName};
 use crate::error::{Error, Result};
-use crate::model::definition::Materialization;
+use crate::model::definition::{Materialization, Model};
 use crate::model::transaction::{Step, Transaction};
+use crate::sql::quote;
 use crate::sql::statement::Rules;
 use crate::strategy::{Planner, repeated_key};
 use crate::table::{FileSet, FileTable, IndexedKey, Staged, TableVersion, find_field};
@@ -31,6 +32,24 @@ pub(super) async fn record(rules: &Rules, staged: &mut Staged, planner: &Planner
             "the key names \"{name}\", which is not a column"
         )));
     }
+    store(rules, staged)
+}
+
+/// Drops the indexes that the `model`'s config made and no longer lists.
+pub(in crate::model) fn drop_unlisted_indexes(model: &Model, staged: &mut Staged) -> Result<()> {
+    let Some(listed) = &model.configured_indexes else {
+        return Ok(());
+    };
+    let mut rules = parse(staged.pinned(SETTING))?;
+    let before = rules.indexes.len();
+    (rules.indexes).retain(|it| !it.configured || listed.iter().any(|name| it.is_named(name)));
+    match rules.indexes.len() < before {
+        true => store(&rules, staged),
+        false => Ok(()),
+    }
+}
+
+fn store(rules: &Rules, staged: &mut Staged) -> Result<()> {
     let text = serde_json::to_string(rules).map_err(Error::external)?;
     staged.repin(SETTING, (*rules != Rules::default()).then_some(text))
 }
@@ -48,6 +67,8 @@ fn parse(text: Option<&str>) -> Result<Rules> {
 struct Key<'a> {
     /// What declares it, for messages.
     origin: String,
+    /// How to be rid of it, for messages.
+    way_out: String,
     /// Columns or SQL expressions.
     parts: &'a [String],
 }
@@ -55,10 +76,18 @@ struct Key<'a> {
 fn keys(rules: &Rules) -> Vec<Key<'_>> {
     let constraints = rules.unique.iter().map(|parts| Key {
         origin: "the unique key".into(),
+        way_out: "create the table without that key".into(),
         parts,
     });
     let indexes = rules.indexes.iter().map(|index| Key {
         origin: format!("the unique index {}", index.name),
+        way_out: match index.configured {
+            true => "remove it from the config `indexes`".into(),
+            false => format!(
+                "remove what creates it, and run `drop index {}`",
+                quote(&index.name)
+            ),
+        },
         parts: &index.keys,
     });
     let keys = constraints.chain(indexes);
@@ -165,12 +194,13 @@ impl Check<'_> {
         if let Some(values) = repeated_key(&self.planner, rivals, parts).await? {
             let parts = key.parts.iter().zip(values);
             return Err(Error::Rows(format!(
-                "{} of {} is violated, so nothing is written: two rows would have {}",
+                "{} of {} is violated, so nothing is written: two rows would have {}. To allow that, {}",
                 key.origin,
                 self.table,
                 parts
                     .map(|(part, value)| format!("{part} = {value}"))
-                    .join(", ")
+                    .join(", "),
+                key.way_out
             )));
         }
         self.index(&columns, is_whole).await

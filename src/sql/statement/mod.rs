@@ -120,6 +120,9 @@ pub(crate) struct Index {
     pub name: String,
     /// The text of each column or expression.
     pub keys: Vec<String>,
+    /// Whether a model's `indexes` config made it, so that it goes when that no longer lists it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub configured: bool,
 }
 
 impl Index {

@@ -240,6 +240,7 @@ impl Reader<'_, '_> {
             index: Index {
                 name: name.unwrap_or_else(|| format!("({})", keys.join(", "))),
                 keys,
+                configured: false,
             },
         })
     }
