@@ -59,10 +59,12 @@ pub(crate) struct FileTypes {
     pub(super) blank: Blank,
     /// The patterns of the sources that one query reads side by side.
     pub(super) beside: BTreeSet<String>,
+    /// As in [`Typing::wanted`].
+    pub(super) wanted: BTreeSet<String>,
     /// The sources whose types were guessed, or could not be.
     pub(super) doubtful: Arc<Mutex<HashSet<String>>>,
     /// By the name of the scan, in the order in which they were opened.
-    pub(super) opened: Arc<Mutex<IndexMap<TableReference, Arc<Typing>>>>,
+    opened: Arc<Mutex<IndexMap<TableReference, Arc<Typing>>>>,
 }
 
 impl FileTypes {
@@ -72,6 +74,10 @@ impl FileTypes {
 
     pub fn any(&self, test: impl Fn(&Typing) -> bool) -> bool {
         self.opened.lock().values().any(|typing| test(typing))
+    }
+
+    pub fn all(&self) -> Vec<Arc<Typing>> {
+        self.opened.lock().values().cloned().collect()
     }
 
     pub(super) fn add(&self, scan: TableReference, typing: Typing) {
@@ -88,6 +94,7 @@ impl FileTypes {
             adopted: adopted.unwrap_or_default(),
             retry: memory.and_then(|it| it.retry.clone()),
             beside: self.beside.clone(),
+            wanted: self.wanted.clone(),
             source,
             blank,
             ..Typing::default()

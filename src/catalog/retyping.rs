@@ -22,6 +22,14 @@ fn has_union(plan: &LogicalPlan) -> bool {
     found.unwrap_or_default()
 }
 
+/// Whether `name` stands in `text`, other than as part of a longer word.
+fn mentions(text: &str, name: &str) -> bool {
+    let is_letter = |c: char| c.is_alphanumeric() || c == '_';
+    text.match_indices(name).any(|(at, _)| {
+        !text[..at].ends_with(is_letter) && !text[at + name.len()..].starts_with(is_letter)
+    })
+}
+
 impl Scope {
     /// The final types of the plan's columns, or `None` if it is faulty.
     fn column_types(&self, planned: &Result<LogicalPlan>) -> Option<Vec<DataType>> {
@@ -44,7 +52,7 @@ impl Scope {
             Ok(plan) => (scans(plan).iter())
                 .filter_map(|scan| self.types.of_scan(&scan.table_name))
                 .collect_vec(),
-            Err(_) => self.types.opened.lock().values().cloned().collect_vec(),
+            Err(_) => self.types.all(),
         };
         let patterns = sources.iter().map(|it| it.pattern.clone()).collect_vec();
         let is_read = |pattern: &String| patterns.contains(pattern);
@@ -54,6 +62,33 @@ impl Scope {
         let mut scope = self.clone();
         scope.types.beside.extend(patterns);
         scope.plan_once(query).await
+    }
+
+    /// `planned`, unless it has failed for want of a remembered column that today's files lack. Those
+    /// that `query` names are then NULL. The others stay away, so that `*` shows them as removed.
+    pub(super) async fn or_with_absent_columns(
+        &self,
+        planned: Result<LogicalPlan>,
+        query: &str,
+    ) -> Result<LogicalPlan> {
+        let Err(error) = &planned else {
+            return planned;
+        };
+        let (message, text) = (error.to_string().to_lowercase(), query.to_lowercase());
+        // The lines after the first quote the SQL.
+        let cause = message.lines().next().unwrap_or_default();
+        let sources = self.types.all();
+        let mut named = sources
+            .iter()
+            .flat_map(|it| it.absent.clone())
+            .collect_vec();
+        named.retain(|it| !self.types.wanted.contains(it) && mentions(&text, it));
+        if !named.iter().any(|name| mentions(cause, name)) {
+            return planned;
+        }
+        let mut scope = self.clone();
+        scope.types.wanted.extend(named);
+        scope.plan(query).await
     }
 
     /// `planned`, which is the plan of `query`, or else its plan with bare NULLs for the columns that have

@@ -191,6 +191,7 @@ impl Scope {
         Box::pin(async move {
             let planned = self.plan_once(query).await;
             let planned = self.or_with_own_types(planned, query).await;
+            let planned = self.or_with_absent_columns(planned, query).await;
             let planned = self.or_with_null_columns(planned, query).await;
             match self.open_views.is_empty() {
                 true => self.or_with_lent_types(planned, query).await,
@@ -400,8 +401,8 @@ impl Scope {
                 let identity = format!("{relation:?}");
                 let mut typing = self.types.begin(&identity, paths, blank);
                 let lent = self.types.lent.as_ref().map(|it| it.len());
-                let (adopted, beside) = (&typing.adopted, &typing.beside);
-                let key = format!("{identity} {blank:?} {lent:?} {adopted:?} {beside:?}");
+                let settings = (&typing.adopted, &typing.beside, &typing.wanted);
+                let key = format!("{identity} {blank:?} {lent:?} {settings:?}");
                 if let Some(opened) = self.files.lock().get(&key) {
                     return Ok::<_, Error>(opened.clone());
                 }

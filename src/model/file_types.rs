@@ -7,9 +7,10 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, FieldRef, Fields, Schema, TimeUnit};
-use datafusion::common::TableReference;
+use datafusion::common::{DataFusionError, TableReference};
 use datafusion::logical_expr::LogicalPlan;
 use futures::future::BoxFuture;
+use itertools::Itertools;
 
 use super::attempt::Attempt;
 use super::definition::Materialization;
@@ -27,7 +28,7 @@ pub(super) struct Untyped {
     selected: BTreeSet<String>,
     /// Those of them that come from a column with no value yet.
     still: BTreeSet<String>,
-    /// The stored type of each column that now has a real one, and that one.
+    /// The stored type of each column that now has a real one, or in a snapshot a wider one, and that one.
     typed: HashMap<String, (DataType, DataType)>,
 }
 
@@ -70,6 +71,13 @@ impl Attempt {
                 .as_deref()
                 .map(TableVersion::untyped_columns)
                 .unwrap_or_default();
+            if let (Materialization::Snapshot(_), Some(table)) =
+                (&self.model.materialization, &table)
+            {
+                for (name, types) in self.wider_columns(rows, table).await? {
+                    self.untyped.lock().typed.insert(name, types);
+                }
+            }
             let mut inputs = self.scope.inputs().into_values();
             if was_untyped.is_empty()
                 && !inputs.any(|it| it.pinned(UNTYPED).is_some())
@@ -193,7 +201,12 @@ impl Attempt {
                 let mut fed = columns
                     .iter()
                     .filter(|it| it.origin.sources.contains(&read));
-                let refusing = fed.find_map(Column::retyped).filter(|_| !may_retype);
+                let follows = |stored: &FieldRef| {
+                    let name = stored.name().to_lowercase();
+                    may_retype
+                        || !widening.to.is_string() && self.untyped.lock().typed.contains_key(&name)
+                };
+                let refusing = fed.find_map(|it| it.retyped().filter(|it| !follows(it)));
                 let is_text = widening.to.is_string();
                 if let Some(stored) = refusing.filter(|_| is_text) {
                     let (name, kept) = (stored.name(), type_name(stored.data_type()));
@@ -209,6 +222,58 @@ impl Attempt {
             }
         }
         Ok(())
+    }
+
+    /// `error`, led by the way out if it may come of treating a column as text that was text only for want of a value.
+    pub(super) async fn blame_first_values(&self, error: Error) -> Error {
+        let (origin, message) = match &error {
+            Error::Query(_) => (None, error.to_string()),
+            Error::Within { origin, cause } if matches!(**cause, Error::Query(_)) => {
+                (Some(origin.clone()), cause.to_string())
+            }
+            _ => return error,
+        };
+        let cause = message.lines().next().unwrap_or_default();
+        let wants_text = cause.contains("needs VARCHAR") || cause.contains("cannot cast ''");
+        if !(wants_text || cause.contains("cannot cast '")) {
+            return error;
+        }
+        let sources = self.scope.types.all();
+        let firsts = (sources.iter().flat_map(|it| &it.first_values))
+            .filter(|it| cause.contains(&type_name(&it.to).to_uppercase()))
+            .unique_by(|it| it.column.clone())
+            .collect_vec();
+        let (facts, declared) = if firsts.is_empty() {
+            let table = self.table().await.ok().flatten().filter(|_| wants_text);
+            let Some(names) = table
+                .map(|it| it.untyped_columns())
+                .filter(|it| !it.is_empty())
+            else {
+                return error;
+            };
+            let names = names.iter().join("`, `");
+            let facts = format!(
+                "the last run had no value for `{names}`, and a first one gives a file's column its type"
+            );
+            (facts, "'column': 'varchar'".to_owned())
+        } else {
+            let mut facts = firsts.iter().map(|it| format!("{}: {it}", it.file()));
+            let mut declared = firsts
+                .iter()
+                .map(|it| format!("'{}': 'varchar'", it.column));
+            (facts.join("; "), declared.join(", "))
+        };
+        let cause = Error::from(DataFusionError::Plan(format!(
+            "{facts}. If text is meant, give read_csv or read_json types={{{declared}}}. \
+             If not, change the SQL that treats it as text: {message}"
+        )));
+        match origin {
+            Some(origin) => Error::Within {
+                origin,
+                cause: Box::new(cause),
+            },
+            None => cause,
+        }
     }
 
     /// Like [`reconcile`], but a column that is untyped on either side has not changed.
@@ -270,7 +335,7 @@ fn each_type(schema: &Schema, other: impl Fn(&FieldRef) -> Option<DataType>) -> 
     Schema::new(fields.collect::<Fields>())
 }
 
-fn with_type(field: &FieldRef, data_type: DataType) -> FieldRef {
+pub(super) fn with_type(field: &FieldRef, data_type: DataType) -> FieldRef {
     Arc::new(field.as_ref().clone().with_data_type(data_type))
 }
 

@@ -66,7 +66,11 @@ impl Attempt {
             for hook in pre {
                 hook(context.clone()).await?;
             }
-            if let Some(proposal) = change.await? {
+            let change = match change.await {
+                Ok(change) => change,
+                Err(error) => return Err(self.blame_first_values(error).await),
+            };
+            if let Some(proposal) = change {
                 let step = self.step(proposal);
                 if checks.is_empty() && post.is_empty() && gates.is_empty() {
                     return self.transaction.add_checked(&self.scope, step).await;

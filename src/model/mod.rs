@@ -30,6 +30,7 @@ mod script;
 mod statements;
 mod transaction;
 mod view;
+mod widening;
 
 pub(crate) use auto::Course;
 pub(crate) use batches::BatchState;

@@ -1,5 +1,6 @@
 //! Source files as users save them: the right values, or a message that names the cause.
 
+mod changing;
 mod csv;
 mod folders;
 mod remembered;

@@ -243,6 +243,18 @@ impl Guess {
         })
     }
 
+    /// The value that has made a column with no type so far other than text, if one has.
+    pub(super) fn first_value(&self, column: &str) -> Option<Widening> {
+        let (witness, to) = (self.witness.as_ref()?, self.narrowest().data_type());
+        (self.is_free() && !to.is_string()).then(|| Widening {
+            column: column.to_owned(),
+            path: column.to_owned(),
+            from: "no value".into(),
+            to,
+            witness: witness.clone(),
+        })
+    }
+
     /// Whether its type is neither declared nor remembered.
     pub(super) fn is_free(&self) -> bool {
         self.declared.is_none() && self.remembered.is_none()

@@ -141,6 +141,11 @@ impl Options {
             .or(self.types_by_position.get(position))
     }
 
+    /// Whether `types` has an entry of this name.
+    pub(super) fn names_type(&self, name: &str) -> bool {
+        self.types.iter().any(|(own, _)| same_name(own, name))
+    }
+
     fn set(&mut self, option: &str, value: &Literal) -> Result<(), String> {
         match (option, value) {
             ("filename", Literal::Text(name)) => self.filename = Some(name.clone()),

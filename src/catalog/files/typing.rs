@@ -144,11 +144,17 @@ pub(crate) struct Typing {
     pub beside: BTreeSet<String>,
     /// The patterns of the other sources whose types it has taken.
     pub taken_from: Vec<String>,
+    /// The remembered columns and keys that are read as NULL if the files lack them, in lower case.
+    pub wanted: BTreeSet<String>,
+    /// The others that the files lack, in lower case.
+    pub absent: Vec<String>,
     pub blank: Blank,
     pub retry: Option<Arc<Retry>>,
     /// The types now, where they differ from those that were remembered.
     pub changed: Vec<SourceTypes>,
     pub widened: Vec<Widening>,
+    /// The columns that had no value so far, and whose first one makes them other than text.
+    pub first_values: Vec<Widening>,
     /// The columns whose type is neither remembered nor declared, each with that type.
     pub guessed: Vec<(String, DataType)>,
     /// The columns that have no value yet, or a key or list with none.
@@ -199,6 +205,14 @@ impl Typing {
         columns
     }
 
+    /// Whether a remembered column or key that the files lack is read all the same.
+    pub(super) fn restores(&mut self, name: &str) -> bool {
+        let name = name.to_lowercase();
+        let is_wanted = self.wanted.contains(&name);
+        self.absent.extend((!is_wanted).then_some(name));
+        is_wanted
+    }
+
     /// Holds each of `guesses` to the type that it has in `before`, and notes the outcome.
     pub(super) fn apply(&mut self, part: Part, before: &Columns, guesses: &mut [(String, Guess)]) {
         let mut columns = Columns::new();
@@ -206,13 +220,23 @@ impl Typing {
             if let Some(Type::Scalar(remembered)) = find(before, name) {
                 guess.remember(remembered);
             }
-            columns.insert(name.clone(), self.conclude(name, name, guess));
+            let now = self.conclude(name, name, find(before, name), guess);
+            columns.insert(name.clone(), now);
         }
         self.note(part, before, columns);
     }
 
     /// Takes note of the guess for the values at `path` in `column`, and gives what to remember of them.
-    pub(super) fn conclude(&mut self, column: &str, path: &str, guess: &mut Guess) -> Type {
+    pub(super) fn conclude(
+        &mut self,
+        column: &str,
+        path: &str,
+        before: Option<&Type>,
+        guess: &mut Guess,
+    ) -> Type {
+        if before == Some(&Type::Unknown) && column == path {
+            self.first_values.extend(guess.first_value(column));
+        }
         self.widened.extend(guess.widening(column, path));
         if guess.is_free() && guess.is_blank() {
             self.untyped.push(column.to_owned());

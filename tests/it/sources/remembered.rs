@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::support::TestProject;
 
 /// A project whose model `m` merges `query` by `id`, under `on_schema_change`.
-fn merging(query: &str, on_schema_change: &str) -> TestProject {
+pub(super) fn merging(query: &str, on_schema_change: &str) -> TestProject {
     let model = format!(
         "{{{{ config(materialized='incremental', unique_key='id', on_schema_change='{on_schema_change}') }}}} {query}"
     );
@@ -14,7 +14,7 @@ fn merging(query: &str, on_schema_change: &str) -> TestProject {
 
 /// Puts each delivery in the place of the last, and runs the project. None may cause a warning.
 #[track_caller]
-fn deliver(project: &TestProject, path: &str, deliveries: &[&str]) {
+pub(super) fn deliver(project: &TestProject, path: &str, deliveries: &[&str]) {
     for text in deliveries {
         project.write(path, text);
         project.ok(&["build", "--warn-error"]);

@@ -14,7 +14,7 @@ use super::options::Options;
 use super::reading::Reading;
 use super::same_name;
 use super::scan::{Emit, Sample, TextFormat};
-use super::typing::{Part, Typing};
+use super::typing::{Part, Typing, find};
 use crate::error::Result;
 use crate::storage::Meter;
 
@@ -85,14 +85,29 @@ impl TextFormat for Csv {
         }
         let names: Vec<_> = guesses.iter().map(|(name, _)| name.as_str()).collect();
         let before = typing.recall(Part::Csv, &names);
-        // A column may be only in files that the sample has left behind.
-        if grows && sample.skips_files {
-            for name in before.keys() {
-                if !guesses.iter().any(|(known, _)| same_name(known, name)) {
-                    guesses.push(start(name, guesses.len()));
-                    required.push(false);
+        let shared = names
+            .iter()
+            .filter(|it| find(&before, it).is_some())
+            .count();
+        // Beside a new column, a missing one looks like a rename, and NULL would stand in for its values.
+        let may_lack = shared > 0 && (shared == names.len() || options.union_by_name);
+        for name in before.keys().filter(|_| grows) {
+            if guesses.iter().any(|(known, _)| same_name(known, name)) {
+                continue;
+            }
+            // It may be only in files that the sample has left behind.
+            if !sample.skips_files {
+                if !(may_lack && (options.names_type(name) || typing.restores(name))) {
+                    continue;
+                }
+                if let Some(file) = files.first().filter(|_| !options.union_by_name) {
+                    file.warn(format!(
+                        "has no column `{name}`, which earlier files had, so it is read as NULL; union_by_name=true says that it is optional"
+                    ));
                 }
             }
+            guesses.push(start(name, guesses.len()));
+            required.push(false);
         }
         typing.apply(Part::Csv, &before, &mut guesses);
         let settle = |(name, guess): (String, Guess)| {

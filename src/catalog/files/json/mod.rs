@@ -15,7 +15,7 @@ use self::shape::Shape;
 use super::input::TextFile;
 use super::options::Options;
 use super::scan::{Emit, Sample, TextFormat};
-use super::typing::{Part, Type, Typing};
+use super::typing::{Part, Type, Typing, find};
 use crate::error::{Error, Result};
 use crate::storage::Meter;
 
@@ -55,7 +55,23 @@ impl TextFormat for Json {
         }
         let before = typing.recall(Part::Json, &shape.keys());
         let remembered = Type::Struct(before.clone());
-        shape.remember(&remembered, sample.skips_files, spelling);
+        let (known, new): (Vec<_>, Vec<_>) =
+            (shape.keys().into_iter()).partition(|key| find(&before, key).is_some());
+        let (is_alike, new) = (!known.is_empty(), new.first().map(|key| key.to_string()));
+        let mut keeps = |key: &str| {
+            // It may be only in files that the sample has left behind.
+            if sample.skips_files {
+                return true;
+            }
+            let is_kept = is_alike && (options.names_type(key) || typing.restores(key));
+            if let Some((new, file)) = new.as_ref().zip(files.first()).filter(|_| is_kept) {
+                file.warn(format!(
+                    "the key `{key}` is missing and is read as NULL, while `{new}` is new; if it was renamed, change the model"
+                ));
+            }
+            is_kept
+        };
+        shape.remember(&remembered, &mut keeps, spelling);
         if let Shape::Object { members, .. } = &mut shape {
             for (name, data_type) in &options.types {
                 if let Some((_, shape)) = members.get_mut(&name.to_lowercase()) {

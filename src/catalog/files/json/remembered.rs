@@ -18,21 +18,26 @@ impl Shape {
     }
 
     /// Where the sample has another structure, the remembered one stays, and the scan refuses what does
-    /// not fit it. `keeps_keys` says that a key which the sample lacks may yet be in other files.
-    pub(super) fn remember(&mut self, remembered: &Type, keeps_keys: bool, spelling: &Spelling) {
+    /// not fit it. `keeps` tells whether a key which the sample lacks is read all the same.
+    pub(super) fn remember(
+        &mut self,
+        remembered: &Type,
+        keeps: &mut dyn FnMut(&str) -> bool,
+        spelling: &Spelling,
+    ) {
         match (&mut *self, remembered) {
             (_, Type::Unknown) | (Self::Declared(_) | Self::Object { declared: true, .. }, _) => {}
             (
                 Self::Number(guess) | Self::String(guess) | Self::Mixed(guess),
                 Type::Scalar(name),
             ) if name != JSON => guess.remember(name),
-            (Self::List(item), Type::List(old)) => item.remember(&old[0], keeps_keys, spelling),
+            (Self::List(item), Type::List(old)) => item.remember(&old[0], keeps, spelling),
             (Self::Object { members, .. }, Type::Struct(old)) => {
-                let keeps_absent = keeps_keys || members.is_empty();
+                let is_empty = members.is_empty();
                 for (name, old) in old {
                     match members.get_mut(&name.to_lowercase()) {
-                        Some((_, member)) => member.remember(old, keeps_keys, spelling),
-                        None if keeps_absent => {
+                        Some((_, member)) => member.remember(old, keeps, spelling),
+                        None if is_empty || keeps(name) => {
                             let member = (name.clone(), Self::of(old, spelling));
                             members.insert(name.to_lowercase(), member);
                         }
@@ -84,7 +89,7 @@ impl Shape {
             Self::Number(guess)
             | Self::String(guess)
             | Self::Mixed(guess)
-            | Self::Declared(guess) => typing.conclude(column, path, guess),
+            | Self::Declared(guess) => typing.conclude(column, path, before, guess),
             Self::List(item) => {
                 let before = match before {
                     Some(Type::List(item)) => Some(&item[0]),
