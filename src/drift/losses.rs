@@ -2,19 +2,24 @@
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::functions::math::expr_fn::abs;
-use datafusion::logical_expr::{Expr, LogicalPlanBuilder, cast, lit};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast, lit};
 
 use super::matching::Unmatched;
 use super::rows::{NEW, OLD, of};
-use super::trend::Trend;
+use super::trend::{Trend, negative_terms};
 use super::{Compared, Drift, DriftKind};
 use crate::error::Result;
 use crate::sql::lineage::replace_columns;
+use crate::strategy::Planner;
 
 /// The stored rows that were made of source files which have gone. Columns have no qualifier.
 pub(crate) struct Expiry {
     pub perhaps: Expr,
     pub surely: Expr,
+    /// Whether files are known to have gone, though not which rows they fed.
+    pub has_happened: bool,
+    /// Whether a sum may rise for the loss of a term.
+    pub has_negative_terms: bool,
 }
 
 impl Expiry {
@@ -23,7 +28,22 @@ impl Expiry {
         Self {
             perhaps: lit(perhaps),
             surely: lit(surely),
+            has_happened: false,
+            has_negative_terms: false,
         }
+    }
+
+    /// For a table of `query`, some of whose files have gone. The signs in those are taken to be like the others'.
+    pub async fn of_some(planner: &Planner, query: &LogicalPlan) -> Result<Self> {
+        let mut has_negative_terms = false;
+        for terms in negative_terms(query)? {
+            has_negative_terms = has_negative_terms || planner.collect(terms).await?.num_rows() > 0;
+        }
+        Ok(Self {
+            has_happened: true,
+            has_negative_terms,
+            ..Self::of_all(true, false)
+        })
     }
 }
 
@@ -69,17 +89,29 @@ impl Drift {
             let [new, old] = [NEW, OLD].map(|side| of(side, &column.name));
             new.is_null().and(old.is_not_null())
         };
+        let is_unclear = |column: &Compared| match column.total {
+            Some(Trend::Sums) => expiry.has_negative_terms,
+            total => total == Some(Trend::Unknown),
+        };
         let has_less = |less, more| {
-            let signs = columns.iter();
+            let signs = columns.iter().filter(|it| !is_unclear(it));
             any(signs.filter_map(|it| Some(it.has_fewer_rows(less, more)?.and(differs(it)))))
         };
         // A mean, say, moves either way. It is taken to have gained rows only if another total has.
-        let unclear = totals().filter(|it| it.total == Some(Trend::Unknown));
+        let unclear = totals().filter(|it| is_unclear(it));
         let needs_rows = |it: &&Compared| it.total.is_some() || it.is_optional;
         let has_none = any(columns.iter().filter(needs_rows).map(is_blanked));
+        // `coalesce` can make any value of an outer join's NULL.
+        let looked_up = columns
+            .iter()
+            .filter(|it| it.is_optional && it.total.is_none());
+        let has_other_match = any(looked_up.map(differs));
         let has_fallen = (has_less(NEW, OLD).or(has_none))
+            .or(has_other_match.clone().and(lit(expiry.has_happened)))
             .or(any(unclear.map(differs)).and(!has_less(OLD, NEW)));
-        let has_moved = any(totals().map(differs)).or(any(columns.iter().map(is_blanked)));
+        let has_moved = any(totals().map(differs))
+            .or(any(columns.iter().map(is_blanked)))
+            .or(has_other_match);
         let is_lost =
             (on(OLD, &expiry.perhaps).and(has_fallen)).or(on(OLD, &expiry.surely).and(has_moved));
         let lost = self.pairs()?.filter(is_lost)?;
@@ -103,7 +135,7 @@ impl Compared {
         let [less, more] = [less, more].map(|side| of(side, &self.name));
         let size = |value| abs(cast(value, DataType::Float64));
         Some(match self.total.or(self.choice)? {
-            Trend::Grows => size(less).lt(size(more)),
+            Trend::Grows | Trend::Sums => size(less).lt(size(more)),
             Trend::Rises => less.lt(more),
             Trend::Falls => less.gt(more),
             Trend::Unknown => return None,

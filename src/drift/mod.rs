@@ -104,7 +104,9 @@ impl Comparison {
                 .find_map(|(own, origin)| is_named(own.name()).then_some(origin));
             let total = origin.filter(|origin| origin.is_total);
             let total = total.map(|origin| match trends.get(&origin.signature) {
-                Some(Trend::Grows) if !field.data_type().is_numeric() => Trend::Unknown,
+                Some(Trend::Grows | Trend::Sums) if !field.data_type().is_numeric() => {
+                    Trend::Unknown
+                }
                 Some(trend) if has_order => *trend,
                 _ => Trend::Unknown,
             });

@@ -3,15 +3,17 @@
 use std::collections::{HashMap, HashSet};
 
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::common::{JoinType, TableReference};
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::common::{JoinType, Result, ScalarValue, TableReference};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, lit};
 
 use crate::sql::lineage::Origin;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub(super) enum Trend {
-    /// Away from zero, as a count or a sum.
+    /// Away from zero, as a count.
     Grows,
+    /// The same, unless its terms have both signs.
+    Sums,
     Rises,
     Falls,
     #[default]
@@ -35,7 +37,8 @@ pub(super) fn trends(query: &LogicalPlan) -> HashMap<u64, Trend> {
                     let origin = below.get(columns.maybe_index_of_column(total)?)?;
                     let trend = *trends.get(&origin.signature)?;
                     // A size survives rounding and scaling, and an order little but a cast.
-                    (trend == Trend::Grows || has_one_operand(value)).then_some(trend)
+                    (matches!(trend, Trend::Grows | Trend::Sums) || has_one_operand(value))
+                        .then_some(trend)
                 };
                 it.expr.iter().map(of).collect()
             }
@@ -107,6 +110,32 @@ pub(super) fn optional_scans(query: &LogicalPlan) -> HashSet<TableReference> {
     below.filter_map(name).collect()
 }
 
+/// For each sum in `query`, a plan for one row that adds a negative term, if any does.
+pub(super) fn negative_terms(query: &LogicalPlan) -> Result<Vec<LogicalPlan>> {
+    let mut plans = Vec::new();
+    for node in nodes(query) {
+        let (input, calls) = match node {
+            LogicalPlan::Aggregate(it) => (&it.input, &it.aggr_expr),
+            LogicalPlan::Window(it) => (&it.input, &it.window_expr),
+            _ => continue,
+        };
+        for call in calls.iter().filter(|it| of_call(it) == Some(Trend::Sums)) {
+            let terms = match call.clone().unalias() {
+                Expr::AggregateFunction(call) => call.params.args,
+                Expr::WindowFunction(call) => call.params.args,
+                _ => continue,
+            };
+            for term in terms {
+                let zero = ScalarValue::new_zero(&term.get_type(input.schema())?)?;
+                let rows =
+                    LogicalPlanBuilder::new_from_arc(input.clone()).filter(term.lt(lit(zero)))?;
+                plans.push(rows.project([lit(true)])?.limit(0, Some(1))?.build()?);
+            }
+        }
+    }
+    Ok(plans)
+}
+
 /// Each before its inputs.
 fn nodes(plan: &LogicalPlan) -> Vec<&LogicalPlan> {
     let mut nodes = Vec::new();
@@ -141,7 +170,8 @@ fn of_call(call: &Expr) -> Option<Trend> {
         _ => return None,
     };
     match name {
-        "count" | "sum" | "row_number" | "rank" | "dense_rank" => Some(Trend::Grows),
+        "sum" => Some(Trend::Sums),
+        "count" | "row_number" | "rank" | "dense_rank" => Some(Trend::Grows),
         "max" => Some(Trend::Rises),
         "min" => Some(Trend::Falls),
         _ => None,

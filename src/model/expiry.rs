@@ -37,7 +37,7 @@ pub(crate) struct Expiring {
     /// Whether any may have gone.
     pub is_possible: bool,
     pub rows: Expiry,
-    /// Only `auto` and `lookback='auto'` record their files.
+    /// Only `auto` and `lookback='auto'` record their files' paths.
     pub gone: GoneFiles,
 }
 
@@ -54,6 +54,14 @@ impl Attempt {
                 return batches::expiring(self, settings, columns).await;
             }
             Materialization::Auto => self.gone_files(table, query).await?,
+            Materialization::Incremental(_) if self.has_lost_files(table, query).await? => {
+                let rows = fold(&self.planner(), query.clone()).await?;
+                return Ok(Expiring {
+                    is_possible: true,
+                    rows: Expiry::of_some(&self.planner(), &rows).await?,
+                    gone: GoneFiles::default(),
+                });
+            }
             _ => None,
         };
         let is_possible = match &recorded {

@@ -382,6 +382,15 @@ impl Inspection {
                     Some(table).filter(|_| keeps_history),
                 );
                 attempt.keep_sources(&staged, &query, kept).await?;
+            } else if !keeps_history
+                && matches!(
+                    attempt.model.materialization,
+                    Materialization::Incremental(_)
+                )
+            {
+                attempt
+                    .reset_landing(&staged, &self.plain_query().await?)
+                    .await?;
             } else {
                 staged.carry_state(crate::table::Edit::Rows).await?;
             }

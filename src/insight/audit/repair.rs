@@ -1,6 +1,8 @@
 //! Writes those of an audit's differences that lose nothing, or under `--allow-deletes` all of them.
 
-use datafusion::logical_expr::lit;
+use datafusion::common::JoinType::{Inner, LeftSemi, RightSemi};
+use datafusion::common::tree_node::TreeNode;
+use datafusion::logical_expr::{Distinct, LogicalPlan, lit};
 use futures::future::BoxFuture;
 
 use super::{Audit, AuditOptions, AuditStatus, Repair};
@@ -99,6 +101,8 @@ impl<'a> Mending<'a> {
             "the model's logic has changed and it has no unique key, so a repair would add each row's new version beside its old one"
         } else if may_double && expiring.is_possible && self.has_totals().await? {
             "the model has totals and no unique key, so if source files have expired, a repair would add lower totals beside the true ones"
+        } else if may_double && expiring.rows.has_happened && self.combines_rows().await? {
+            "source files have gone, and the model combines rows and has no unique key, so a repair would add rows of the remaining files beside those that they replace"
         } else if has(InsertedTwice) && is_stamped && model.kind() == "append" && filter.is_empty()
         {
             "each run appends all rows with the time or a random value, so the copies that a repair would delete may be meant; if they are, set audit=false"
@@ -108,6 +112,18 @@ impl<'a> Mending<'a> {
         Err(Error::Rows(format!(
             "{harm}. Nothing was written; add --allow-deletes to make the table equal to a full refresh"
         )))
+    }
+
+    /// Whether the loss of one source row can make the query give a row that it did not give before.
+    async fn combines_rows(&self) -> Result<bool> {
+        let query = self.examined.model.plain_query().await?;
+        Ok(query.exists(|node| {
+            Ok(match node {
+                LogicalPlan::Join(join) => !matches!(join.join_type, Inner | LeftSemi | RightSemi),
+                LogicalPlan::Window(_) | LogicalPlan::Limit(_) => true,
+                node => matches!(node, LogicalPlan::Distinct(Distinct::On(_))),
+            })
+        })?)
     }
 
     async fn has_totals(&self) -> Result<bool> {

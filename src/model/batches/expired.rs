@@ -163,6 +163,7 @@ pub(in crate::model) fn expiring<'a>(
             rows: Expiry {
                 perhaps: within(&perhaps)?,
                 surely: within(&watch.expired)?,
+                ..Expiry::of_all(false, false)
             },
             gone: watch.gone_files(|_| true),
         })

@@ -2,7 +2,7 @@
 //! file lies wholly below it.
 //!
 //! A file's time does not tell when it landed, since a move keeps it. So the table's state lists the
-//! files that its runs have seen.
+//! files that its runs have seen. The list also tells a repair that some have gone.
 
 mod plan;
 
@@ -24,7 +24,7 @@ use crate::catalog::files::{ScannedFiles, scanned_files};
 use crate::catalog::{Input, Seen};
 use crate::error::Result;
 use crate::sql::terms::lies_in_future;
-use crate::table::{Edit, REPAIR, TableVersion, show_value};
+use crate::table::{Edit, REPAIR, Staged, TableVersion, show_value};
 
 const FILES_SHOWN: usize = 3;
 /// How many commits back a repair is looked for.
@@ -36,6 +36,15 @@ type Files = BTreeMap<String, String>;
 #[derive(Serialize, Deserialize)]
 struct State {
     landed: Option<Files>,
+    /// Whether a file has gone since the table last equalled a rebuild.
+    #[serde(default)]
+    expired: bool,
+}
+
+/// A file that is replaced keeps its path, and one that is renamed or spelt otherwise its edition.
+fn some_left(before: &Files, now: &Files) -> bool {
+    let editions: HashSet<_> = now.values().collect();
+    (before.iter()).any(|(path, edition)| !now.contains_key(path) && !editions.contains(edition))
 }
 
 /// What a run knows of its source files before it reads them.
@@ -46,6 +55,8 @@ pub(super) struct Landing {
     arrivals: Vec<Arrivals>,
     /// Whether a file that the last run saw has gone.
     some_left: bool,
+    /// Whether one had gone before that.
+    expired: bool,
 }
 
 /// A source with new files, each of whose scans is under a mark.
@@ -71,9 +82,8 @@ impl Attempt {
                 return Ok(Landing::default());
             }
             let Some(stored) = stored else {
-                let inputs = scans(rows).into_iter();
                 return Ok(Landing {
-                    files: files_of(inputs.filter_map(|scan| self.scope.input(&scan))),
+                    files: self.files_behind(rows),
                     ..Landing::default()
                 });
             };
@@ -89,13 +99,53 @@ impl Attempt {
             {
                 self.scope.meter().warn(format!(
                     "the high-water mark of {} is {}, which lies in the future, so rows of today are never selected; \
-                     correct the stored rows with such a time, or leave them out of the max(), and then load what was missed with `accrete audit --repair`",
+                     correct such a time in the table and in its source, or leave it out of the max(), and then load what was missed with `accrete audit --repair`",
                     mark.columns().join(", "),
                     shown(&mark.bound),
                 ));
             }
-            self.arrivals(stored, filtered).await
+            self.arrivals(stored, self.files_behind(rows), filtered)
+                .await
         })
+    }
+
+    fn files_behind(&self, query: &LogicalPlan) -> Files {
+        let inputs = scans(query).into_iter();
+        let files = inputs.filter_map(|scan| match self.scope.input(&scan)? {
+            input if input.is_table() => None,
+            input => match input.seen() {
+                Seen::Files(files) => Some(files),
+                Seen::Table { .. } => None,
+            },
+        });
+        files.flatten().collect()
+    }
+
+    /// Whether a file that one of `table`'s runs saw is no longer among those of `query`.
+    pub(super) async fn has_lost_files(
+        &self,
+        table: &TableVersion,
+        query: &LogicalPlan,
+    ) -> Result<bool> {
+        let Some(State {
+            landed: Some(before),
+            expired,
+        }) = table.last_state().await?
+        else {
+            return Ok(false);
+        };
+        let has_left = expired || some_left(&before, &self.files_behind(query));
+        Ok(has_left && !self.source_files(query)?.is_empty())
+    }
+
+    /// Records the files of `query` for a table that now equals it.
+    pub(super) async fn reset_landing(&self, staged: &Staged, query: &LogicalPlan) -> Result<()> {
+        let files = self.files_behind(query);
+        if files.is_empty() || self.model.script.is_some() {
+            return staged.carry_state(Edit::Rows).await;
+        }
+        let (landed, expired) = (Some(files), false);
+        staged.keep_state(State { landed, expired }).await
     }
 
     /// The greatest value of each column by the log's bounds, if only the model's template reads the table.
@@ -117,7 +167,12 @@ impl Attempt {
         greatest.collect()
     }
 
-    async fn arrivals(&self, stored: &TableVersion, filtered: Vec<Filtered>) -> Result<Landing> {
+    async fn arrivals(
+        &self,
+        stored: &TableVersion,
+        files: Files,
+        filtered: Vec<Filtered>,
+    ) -> Result<Landing> {
         let by_input = filtered
             .into_iter()
             .into_group_map_by(|it| it.scan.table_name.clone());
@@ -129,21 +184,22 @@ impl Attempt {
         });
         let inputs = inputs.collect_vec();
         // The statements of a macro's strategy could not bring the list up to date.
-        if self.model.script.is_some() || inputs.iter().all(|(.., is_marked)| !is_marked) {
+        if self.model.script.is_some() || files.is_empty() {
             return Ok(Landing::default());
         }
         let mut landing = Landing {
-            files: files_of(inputs.iter().map(|(input, ..)| input.clone())),
+            files,
             ..Landing::default()
         };
-        let Some(before) = stored.state::<State>().await?.and_then(|it| it.landed) else {
+        let Some(State {
+            landed: Some(before),
+            expired,
+        }) = stored.last_state().await?
+        else {
             return Ok(landing);
         };
-        // A file that is replaced keeps its path, and one that is renamed or spelt otherwise its edition.
-        let [earlier, present] =
-            [&before, &landing.files].map(|files| files.values().collect::<HashSet<_>>());
-        landing.some_left = (before.iter())
-            .any(|(path, edition)| !landing.files.contains_key(path) && !present.contains(edition));
+        (landing.some_left, landing.expired) = (some_left(&before, &landing.files), expired);
+        let earlier: HashSet<_> = before.values().collect();
         let is_new = |path: &String| {
             !before.contains_key(path)
                 && (landing.files.get(path)).is_some_and(|it| !earlier.contains(it))
@@ -192,7 +248,8 @@ impl Attempt {
                 // New files alone are no reason to commit, since the marks stay where they are.
                 if has_warned || !staged.is_empty() {
                     let landed = Some(landing.files.clone());
-                    staged.keep_state(State { landed }).await?;
+                    let expired = landing.expired || landing.some_left;
+                    staged.keep_state(State { landed, expired }).await?;
                 } else {
                     staged.carry_state(Edit::Rows).await?;
                 }
@@ -285,16 +342,6 @@ impl Attempt {
         let repair = last.filter(|it| it.operation == REPAIR);
         Ok(repair.map(|it| it.time.timestamp_millis()))
     }
-}
-
-fn files_of(inputs: impl Iterator<Item = Input>) -> Files {
-    let files = inputs
-        .filter(|it| !it.is_table())
-        .map(|it| match it.seen() {
-            Seen::Files(files) => files,
-            Seen::Table { .. } => Files::new(),
-        });
-    files.flatten().collect()
 }
 
 fn shown(value: &ScalarValue) -> String {

@@ -85,6 +85,69 @@ fn a_value_that_was_joined_from_an_expired_file_stays() {
 }
 
 #[test]
+fn an_expiry_is_remembered_and_holds_what_may_move_either_way() {
+    let lookup = format!(
+        "select id, coalesce(d.v, -1) as a from 'landing/z.parquet' z left join (select * {FEED} where v in (7, 100)) d using (id)
+         {{% if is_incremental() %}} where false {{% endif %}}"
+    );
+    let sums = format!(
+        "select id, sum(v) as a {FEED} {{% if is_incremental() %}} where id > 2 {{% endif %}} group by id"
+    );
+    for (query, first, [kept, rebuilt, last]) in [
+        (lookup, "(1, 1, 7)", [7, -1, 100]),
+        (sums, "(1, 1, -30)", [20, 50, 150]),
+    ] {
+        let project = project("unique_key='id'", &query);
+        land(&project, "a", first);
+        land(&project, "z", "(1, 1, 50), (2, 1, -5)");
+        project.ok(&["run"]);
+        expire(&project, "a");
+        land(&project, "b", "(3, 1, 0)");
+        project.ok(&["run"]);
+        (project.run(&["audit", "--repair"]).exits(1)).prints(&["Left 1 row"]);
+        assert_eq!(
+            project.rows("select a::int from m where id = 1"),
+            json!([[kept]])
+        );
+        project.ok(&["audit", "--repair", "--allow-deletes"]);
+        assert_eq!(
+            project.rows("select a::int from m where id = 1"),
+            json!([[rebuilt]])
+        );
+        // Nothing has gone since.
+        land(&project, "c", "(1, 1, 100)");
+        project.ok(&["audit", "--repair"]);
+        assert_eq!(
+            project.rows("select a::int from m where id = 1"),
+            json!([[last]])
+        );
+    }
+}
+
+#[test]
+fn a_sum_does_not_rise_for_the_loss_of_a_refund() {
+    let project = project("unique_key='day'", &totals("sum(v)::int as a", FEED));
+    land(&project, "a", "(1, 1, -30)");
+    land(&project, "b", "(2, 1, 105), (3, 1, -5)");
+    project.ok(&["run"]);
+    expire(&project, "a");
+    (project.run(&["audit", "--repair"]).exits(1)).prints(&["Left 1 row"]);
+    assert_eq!(project.rows("select a from m"), json!([[70]]));
+}
+
+#[test]
+fn with_no_key_a_first_row_gets_no_second_beside_it() {
+    let query = filtered("false") + " qualify row_number() over (partition by id order by day) = 1";
+    let project = project("incremental_strategy='append'", &query);
+    land(&project, "a", "(1, 1, 5)");
+    land(&project, "b", "(1, 2, 6)");
+    project.ok(&["run"]);
+    expire(&project, "a");
+    (project.run(&["audit", "--repair"]).exits(1)).prints(&["--allow-deletes"]);
+    assert_eq!(project.rows("select v from m"), json!([[5]]));
+}
+
+#[test]
 fn a_total_follows_a_table_that_loses_rows() {
     let project = project(
         "unique_key='day'",
