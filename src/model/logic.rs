@@ -62,7 +62,9 @@ impl Model {
 }
 
 impl Attempt {
+    /// Not in an audit's dry run, where under `--warn-error` it would stop the repair that it advises.
     pub fn warn_of_changed_logic(&self, stored: Option<&TableVersion>) {
+        let stored = stored.filter(|_| !self.transaction.is_dry);
         if stored.is_some_and(|table| self.model.logic_differs_from(table)) {
             self.scope.meter().warn(self.model.logic_warning());
         }

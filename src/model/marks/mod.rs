@@ -78,7 +78,7 @@ impl Attempt {
         Box::pin(async move {
             let is_incremental =
                 matches!(self.model.materialization, Materialization::Incremental(_));
-            if !is_incremental || self.transaction.trial {
+            if !is_incremental || self.transaction.trial || self.transaction.is_dry {
                 return Ok(Landing::default());
             }
             let Some(stored) = stored else {

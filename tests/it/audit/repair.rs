@@ -287,3 +287,23 @@ fn a_hook_excuses_only_what_it_takes_out_for_good() {
         json!([[1], [3]])
     );
 }
+
+#[test]
+fn the_warning_that_advises_a_repair_does_not_stop_it_under_warn_error() {
+    let hook = "{% if is_incremental() %} delete from {{ this }} where id = 1 {% endif %}";
+    let config = format!("unique_key='id', post_hook='{hook}'");
+    let project = project(&config, &filtered(NEW_DAYS));
+    land(&project, "a", "(1, 2, 4), (2, 2, 5)");
+    project.ok(&["run"]);
+    project.ok(&["run"]);
+    land(&project, "b", "(3, 1, 6)");
+    let other_logic = format!("from ({}) where v > 0", filtered(NEW_DAYS));
+    set_model(&project, &config, &other_logic);
+    (project.run(&["run", "--warn-error"]).exits(1)).says(&["logic has changed"]);
+    project.ok(&["audit", "--repair", "--warn-error"]);
+    project.ok(&["run", "--warn-error"]);
+    assert_eq!(
+        project.rows("select id from m order by id"),
+        json!([[2], [3]])
+    );
+}
