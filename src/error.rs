@@ -178,10 +178,13 @@ impl Error {
         Self::External(error.into().into())
     }
 
-    /// Whether a store or a cluster failed, which says nothing about the query or its rows.
+    /// Whether a store or a cluster failed or memory ran out, which says nothing about the query or its rows.
     pub(crate) fn is_outage(&self) -> bool {
         match self {
             Self::Within { cause, .. } => cause.is_outage(),
+            Self::Query(error) => {
+                matches!(error.find_root(), DataFusionError::ResourcesExhausted(_))
+            }
             other => matches!(other, Self::Storage(_) | Self::Cluster(_)),
         }
     }
