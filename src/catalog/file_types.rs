@@ -21,6 +21,9 @@ const FILE_TYPES: &str = "file_types";
 /// The pinned setting that lists a table's untyped columns.
 pub(crate) const UNTYPED: &str = "untyped";
 
+/// Columns, each with the name of its type.
+type Adopted = Vec<(String, String)>;
+
 /// What all attempts of a run share, if its table remembers types.
 #[derive(Clone, Default)]
 pub(crate) struct TypeMemory {
@@ -29,7 +32,7 @@ pub(crate) struct TypeMemory {
     /// `None` unless the run starts again when that is requested.
     pub retry: Option<Arc<Retry>>,
     /// By source.
-    adopted: Arc<Mutex<HashMap<String, Vec<(String, String)>>>>,
+    adopted: Arc<Mutex<HashMap<String, Adopted>>>,
 }
 
 impl TypeMemory {

@@ -6,8 +6,10 @@ use crate::support::TestProject;
 
 const TABLE: &str = "{{ config(materialized='table') }}";
 
+type Files = Vec<(&'static str, String)>;
+
 /// A warning's name and words, and the files of a project whose node `m` gives it.
-fn sources() -> Vec<(&'static str, &'static str, Vec<(&'static str, String)>)> {
+fn sources() -> Vec<(&'static str, &'static str, Files)> {
     let model = |text: &str| ("models/m.sql", format!("{TABLE} {text}"));
     let ephemeral = |text: &str| {
         let own = format!("{{{{ config(materialized='ephemeral') }}}} {text} select 1 as id");

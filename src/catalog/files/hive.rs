@@ -37,9 +37,9 @@ pub(super) struct Gap {
 /// Which of a source's files hold some column themselves.
 #[derive(Clone, Copy)]
 pub(super) enum Held {
-    ByNone,
-    BySome,
-    ByAll,
+    Nowhere,
+    InSome,
+    InAll,
 }
 
 impl Gap {
@@ -110,17 +110,17 @@ impl Constants {
         for (gap, held) in std::mem::take(&mut self.gaps).into_iter().zip(held) {
             let Gap { key, file, .. } = &gap;
             match held {
-                Held::ByNone => meter.warn(format!(
+                Held::Nowhere => meter.warn(format!(
                     "{file}: {}, so its rows have NULL for `{key}`; move it, or set hive_partitioning=false to ignore folders",
                     gap.cause()
                 )),
-                Held::BySome => {
+                Held::InSome => {
                     return Err(gap.error(&format!(
                         "`{key}` is also a column inside some files, so move the file into such a folder, \
                          or set hive_partitioning=false to read only the files' own column"
                     )));
                 }
-                Held::ByAll => {
+                Held::InAll => {
                     let column = self.values.schema().index_of(key)?;
                     self.values.remove_column(column);
                 }

@@ -166,9 +166,9 @@ async fn open_parquet(
         let mut held = Vec::new();
         for gap in &constants.gaps {
             held.push(match all.count_holding(&gap.key).await? {
-                0 => Held::ByNone,
-                some if some < files.len() => Held::BySome,
-                _ => Held::ByAll,
+                0 => Held::Nowhere,
+                some if some < files.len() => Held::InSome,
+                _ => Held::InAll,
             });
         }
         constants.close_gaps(&held, meter)?;

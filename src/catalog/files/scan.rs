@@ -193,9 +193,9 @@ impl<F: TextFormat> TextTable<F> {
             .gaps
             .iter()
             .map(|gap| match position(&fields, &gap.key) {
-                Some(column) if format.is_in_every_file(column) => Held::ByAll,
-                Some(_) => Held::BySome,
-                None => Held::ByNone,
+                Some(column) if format.is_in_every_file(column) => Held::InAll,
+                Some(_) => Held::InSome,
+                None => Held::Nowhere,
             });
         let held = held.collect_vec();
         constants.close_gaps(&held, meter)?;

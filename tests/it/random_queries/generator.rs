@@ -29,7 +29,7 @@ pub fn tables(seed: u64) -> Vec<(String, usize)> {
             // One table has a key, and in another one value makes up most rows.
             match at {
                 3 => cells[0] = id.to_string(),
-                2 if id % 4 > 0 => cells[1] = "1".into(),
+                2 if !id.is_multiple_of(4) => cells[1] = "1".into(),
                 _ => {}
             }
             format!("({})", cells.join(", "))
