@@ -39,9 +39,9 @@ pub struct Connection {
 
 #[derive(Clone)]
 pub(super) enum Lake {
-    Latest(Engine),
+    Latest(Arc<Engine>),
     /// As an attempt at a model sees it.
-    Pinned(Scope),
+    Pinned(Arc<Scope>),
 }
 
 impl fmt::Debug for Connection {
@@ -90,7 +90,7 @@ impl Connection {
             work.boxed()
         };
         let (rows, figures, meter) = match &self.lake {
-            Lake::Pinned(scope) => run(scope.clone(), self.transaction.clone()).await?,
+            Lake::Pinned(scope) => run(Scope::clone(scope), self.transaction.clone()).await?,
             Lake::Latest(engine) => {
                 let meter = Arc::default();
                 let done = commit(&self.transaction, || engine.scope(&meter), run);
@@ -159,7 +159,7 @@ impl Connection {
     fn scope(&self) -> Scope {
         match &self.lake {
             Lake::Latest(engine) => engine.scope(&Arc::default()),
-            Lake::Pinned(scope) => scope.clone(),
+            Lake::Pinned(scope) => Scope::clone(scope),
         }
     }
 }

@@ -93,7 +93,7 @@ impl ModelContext {
     /// Runs statements whose changes this context sees at once, and that commit with the model.
     pub fn connection(&self) -> Connection {
         Connection {
-            lake: Lake::Pinned(self.scope.clone()),
+            lake: Lake::Pinned(Arc::new(self.scope.clone())),
             transaction: self.transaction.clone(),
         }
     }

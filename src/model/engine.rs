@@ -329,7 +329,7 @@ impl Engine {
     /// A new connection, for statements and for questions about tables.
     pub fn connection(&self) -> Connection {
         Connection {
-            lake: Lake::Latest(self.apart()),
+            lake: Lake::Latest(Arc::new(self.apart())),
             transaction: Transaction::default(),
         }
     }
