@@ -22,53 +22,82 @@
 //! # }
 //! ```
 
-mod auto;
 mod catalog;
+#[cfg(feature = "dbt")]
+mod dbt;
+mod delta;
 #[cfg(feature = "cluster")]
-pub mod cluster;
+mod distributed;
 mod drift;
+mod engine;
 mod error;
+mod exec;
 mod figures;
 mod insight;
-mod memory;
-mod model;
-mod project;
+mod ivm;
 mod prune;
 mod redact;
-mod run;
+mod scan;
+mod sources;
 mod sql;
 mod storage;
 pub mod strategy;
 mod table;
 mod task;
-mod template;
 #[cfg(feature = "cluster")]
 mod wire;
 mod write;
 
 pub use async_trait::async_trait;
 pub use catalog::{ColumnInfo, Definition, Definitions, RelationKind, TableName};
+#[cfg(feature = "dbt")]
+pub use dbt::project::packages::{DepsOptions, install as install_packages};
+#[cfg(feature = "dbt")]
+pub use dbt::project::{IndirectSelection, ProjectOptions, WarnError};
+#[cfg(feature = "dbt")]
+pub use dbt::run::{
+    Command, Event, Invocation, ListFormat, Listing, NodeResult, Operation, Preview, Project,
+    RunResults, SourceAge, Status, Unfinished, clean, init,
+};
 pub use drift::DriftKind;
+pub use engine::{
+    Action, Batches, Connection, Engine, Executed, Model, ModelContext, ModelName, Outcome,
+    Restored, RunOptions,
+};
 pub use error::{Error, FailedBatch, FailedBatches, Result};
+pub use exec::memory::{Memory, MemoryLimit};
 pub use figures::Figures;
 pub use insight::{
     Advice, AdviceOptions, Audit, AuditOptions, AuditStatus, Explanation, Finding, LeftOut,
     PrunedScan, Repair, Statement, Topic,
 };
-pub use memory::{Memory, MemoryLimit};
-pub use model::{
-    Action, Batches, Connection, Engine, Executed, Model, ModelContext, ModelName, Outcome,
-    Restored, RunOptions,
-};
-pub use project::packages::{DepsOptions, install as install_packages};
-pub use project::{IndirectSelection, ProjectOptions, WarnError};
 pub use redact::{escape_controls, printable};
-pub use run::{
-    Command, Event, Invocation, ListFormat, Listing, NodeResult, Operation, Preview, Project,
-    RunResults, SourceAge, Status, Unfinished, clean, init,
-};
+pub use scan::PruningStep;
 pub use sql::{to_json, to_text};
 pub use storage::{Meter, Stores};
-pub use table::{AsOf, PruningStep, VacuumOptions, Vacuumed, Version};
+pub use table::{AsOf, VacuumOptions, Vacuumed, Version};
 pub use write::{ClusterMethod, FileSizes};
 pub use {chrono, chrono_tz, datafusion, object_store};
+
+#[cfg(feature = "cluster")]
+pub mod cluster {
+    //! Runs large models on [Apache Ballista](https://datafusion.apache.org/ballista/).
+    //!
+    //! An engine that is [given a cluster](crate::Engine::with_cluster) is its *driver*. It plans and
+    //! prunes as ever, and hands each large plan to the [`Scheduler`] as a job. [`Executor`]s read and
+    //! write the lake themselves, and the driver commits their files.
+    //!
+    //! ```no_run
+    //! use accrete::cluster::Cluster;
+    //! use accrete::{Engine, Model};
+    //!
+    //! # async fn example() -> accrete::Result<()> {
+    //! let engine = Engine::open("s3://analytics/lake")?.with_cluster(Cluster::new("10.0.0.5:50050")?);
+    //! let events = Model::sql("events", "from read_parquet('s3://analytics/raw/*.parquet')");
+    //! println!("{:?}", engine.run(&events).await?.cluster_tasks);
+    //! # Ok(())
+    //! # }
+    //! ```
+
+    pub use crate::distributed::{Cluster, Executor, Scheduler};
+}

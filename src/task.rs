@@ -10,7 +10,7 @@ pub(crate) async fn joined<T: 'static>(task: SpawnedTask<Result<T>>) -> Result<T
 }
 
 /// Runs each future as a task of its own. The first failure cancels the others.
-pub(crate) async fn side_by_side<T: Send + 'static>(
+pub(crate) async fn try_join_spawned<T: Send + 'static>(
     work: impl IntoIterator<Item = impl Future<Output = Result<T>> + Send + 'static>,
 ) -> Result<Vec<T>> {
     let tasks: Vec<_> = work

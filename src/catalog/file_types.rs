@@ -10,10 +10,10 @@ use datafusion::common::TableReference;
 use indexmap::IndexMap;
 use parking_lot::Mutex;
 
-use super::files::{Blank, Retry, SourceTypes, Typing};
-use super::input::short_hash;
 use super::{Scope, TableName};
 use crate::error::{Error, Result};
+use crate::sources::short_hash;
+use crate::sources::{Blank, Retry, SourceTypes, Typing};
 use crate::table::{Staged, TableVersion};
 
 /// The pinned setting that holds the types.

@@ -7,16 +7,11 @@ use datafusion::catalog::TableProvider;
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use itertools::Itertools;
-use object_store::ObjectMeta;
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::xxh3_64;
 
 use crate::error::{Error, Result};
-use crate::storage::Location;
-use crate::table::{FileTable, TableVersion};
-
-/// Gives a table of only the files at some positions.
-pub(super) type Subset = Arc<dyn Fn(&[usize]) -> Arc<dyn TableProvider> + Send + Sync>;
+use crate::scan::FileTable;
+use crate::sources::{Contents, Stamp};
 
 /// A table or a set of files, as one run sees it.
 #[derive(Clone)]
@@ -30,58 +25,10 @@ pub(crate) struct Input {
     pub(super) contents: Contents,
 }
 
-#[derive(Clone)]
-pub(super) enum Contents {
-    Table(Arc<TableVersion>),
-    Files(Arc<Vec<Stamp>>, Subset),
-}
-
-/// Which file a source has, and which edition of it.
-#[derive(Debug, Clone)]
-pub(super) struct Stamp {
-    /// The hash of its path as the query spells it.
-    pub path: String,
-    pub edition: String,
-    /// Where it lies, in full and with no credentials.
-    pub location: String,
-    bytes: u64,
-    milliseconds: i64,
-}
-
-impl Stamp {
-    pub fn new(path: &str, file: &ObjectMeta) -> Self {
-        let tag = file.e_tag.as_deref().unwrap_or_default();
-        Self {
-            path: short_hash(path),
-            // A listing and a single request may give the time in other units, and the tag in quotes.
-            edition: short_hash(&format!(
-                "{} {} {}",
-                file.size,
-                file.last_modified.timestamp(),
-                tag.trim_matches('"')
-            )),
-            location: String::new(),
-            bytes: file.size,
-            milliseconds: file.last_modified.timestamp_millis(),
-        }
-    }
-
-    pub fn at(&self, location: &Location) -> Self {
-        Self {
-            location: location.to_string(),
-            ..self.clone()
-        }
-    }
-}
-
-pub(super) fn short_hash(text: &str) -> String {
-    format!("{:016x}", xxh3_64(text.as_bytes()))
-}
-
 /// What a run has read of an input, as a table's state keeps it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Seen {
+pub(crate) enum InputVersion {
     Table {
         version: u64,
         digest: String,
@@ -105,13 +52,13 @@ pub(crate) struct Difference {
 }
 
 impl Input {
-    pub fn seen(&self) -> Seen {
+    pub fn seen(&self) -> InputVersion {
         match &self.contents {
-            Contents::Table(table) => Seen::Table {
+            Contents::Table(table) => InputVersion::Table {
                 version: table.number(),
                 digest: table.digest(),
             },
-            Contents::Files(files, _) => Seen::Files(
+            Contents::Files(files, _) => InputVersion::Files(
                 files
                     .iter()
                     .map(|it| (it.path.clone(), it.edition.clone()))
@@ -157,12 +104,14 @@ impl Input {
     }
 
     /// An error says why it cannot be told.
-    pub async fn since(&self, seen: &Seen) -> Result<Difference> {
+    pub async fn since(&self, seen: &InputVersion) -> Result<Difference> {
         match (&self.contents, seen) {
-            (Contents::Table(table), Seen::Table { digest, .. }) if table.digest() == *digest => {
+            (Contents::Table(table), InputVersion::Table { digest, .. })
+                if table.digest() == *digest =>
+            {
                 Ok(Difference::default())
             }
-            (Contents::Table(table), Seen::Table { version, digest }) => {
+            (Contents::Table(table), InputVersion::Table { version, digest }) => {
                 let changes = table.changes_since(*version, digest).await?;
                 Ok(Difference {
                     bytes: changes
@@ -182,7 +131,7 @@ impl Input {
                     ..Difference::default()
                 })
             }
-            (Contents::Files(files, _), Seen::Files(seen)) => {
+            (Contents::Files(files, _), InputVersion::Files(seen)) => {
                 let new = files
                     .iter()
                     .positions(|file| seen.get(&file.path) != Some(&file.edition))

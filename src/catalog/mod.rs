@@ -3,7 +3,6 @@
 mod columns;
 mod definitions;
 mod file_types;
-pub(crate) mod files;
 mod information;
 mod input;
 mod macros;
@@ -26,13 +25,14 @@ pub(crate) use columns::sql_type;
 pub use definitions::{Definition, Definitions};
 pub(crate) use file_types::{TypeMemory, UNTYPED};
 pub(crate) use information::{description, table_names};
-pub(crate) use input::{Difference, Input, Seen};
+pub(crate) use input::{Difference, Input, InputVersion};
 pub use name::TableName;
 pub use relations::RelationKind;
 pub(crate) use scope::Scope;
 pub(crate) use source_files::{GoneFiles, Paths, SourceFiles};
 
 use crate::error::{Error, Result};
+use crate::sources::Base;
 use crate::storage::{Location, Stores};
 
 /// Everything that a name can mean.
@@ -101,6 +101,13 @@ impl Catalog {
     /// The file or folder that a path or URL in SQL names.
     pub fn locate(&self, path: &str) -> Result<Location> {
         self.stores.locate(path, &self.base_dir)
+    }
+
+    pub fn base(&self) -> Base<'_> {
+        Base {
+            dir: &self.base_dir,
+            stores: &self.stores,
+        }
     }
 
     /// The table's folder.

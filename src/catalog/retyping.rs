@@ -8,11 +8,10 @@ use datafusion::logical_expr::LogicalPlan;
 use futures::future::join_all;
 use itertools::Itertools;
 
-use super::files::{Blank, SourceTypes};
 use super::{Scope, UNTYPED};
-use crate::auto::scans;
 use crate::error::Result;
-use crate::strategy::conform;
+use crate::exec::{conform, scans};
+use crate::sources::{Blank, SourceTypes};
 use crate::table::TableVersion;
 
 const CONCURRENT_TABLES: usize = 32;

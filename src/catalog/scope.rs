@@ -13,17 +13,19 @@ use futures::future::BoxFuture;
 use parking_lot::{Mutex, RwLock};
 
 use super::file_types::FileTypes;
-use super::files::Blank;
 use super::information::Listing;
-use super::input::short_hash;
-use super::{Catalog, ColumnInfo, Definition, Input, TableName, TypeMemory, files};
+use super::{Catalog, ColumnInfo, Definition, Input, TableName, TypeMemory};
 use crate::error::{Error, Result};
+use crate::exec::memory::Budget;
+use crate::exec::{Offload, Planner, Workers};
+use crate::scan::{FileTable, PruningMetrics, RowGroupCache};
+use crate::sources;
+use crate::sources::Blank;
+use crate::sources::short_hash;
 use crate::sql::statement::Query;
 use crate::sql::{self, Relation, Relations};
 use crate::storage::Meter;
-use crate::strategy::Planner;
-use crate::table::{AsOf, FileTable, Funnels, QUERY, RowGroupCache, TableVersion};
-use crate::write::{Offload, Workers};
+use crate::table::{AsOf, QUERY, TableVersion};
 
 /// The catalog as one run sees it. A table or set of files that is named twice is opened once, so
 /// that both uses see the same rows.
@@ -159,7 +161,8 @@ impl Scope {
     /// If `wanted`, a scope whose scans share the row groups that they decode.
     pub fn keeping_row_groups(mut self, wanted: bool) -> Self {
         if wanted {
-            let cache = RowGroupCache::new(self.state.runtime_env());
+            let budget = Budget::new(self.state.runtime_env());
+            let cache = RowGroupCache::new(budget.limit(), budget.account("row groups"));
             Arc::make_mut(&mut self.state)
                 .config_mut()
                 .set_extension(Arc::new(cache));
@@ -179,11 +182,11 @@ impl Scope {
         Ok(self)
     }
 
-    /// A scope whose scans tell `funnels` what they prune.
-    pub fn telling(mut self, funnels: &Arc<Funnels>) -> Self {
+    /// A scope whose scans tell `pruning_metrics` what they prune.
+    pub fn telling(mut self, pruning_metrics: &Arc<PruningMetrics>) -> Self {
         Arc::make_mut(&mut self.state)
             .config_mut()
-            .set_extension(funnels.clone());
+            .set_extension(pruning_metrics.clone());
         self
     }
 
@@ -308,7 +311,7 @@ impl Scope {
         self.read.lock().insert(table.clone());
         match self.version(&table).await? {
             Some(snapshot) if !snapshot.is_view() => {
-                let opened = files::of_table(snapshot.clone());
+                let opened = sources::of_table(snapshot.clone());
                 let rows =
                     self.scan_input(table.reference(), table.folder(), table.to_string(), opened)?;
                 self.with_null_columns(rows, &snapshot).await
@@ -334,7 +337,7 @@ impl Scope {
         scan_name: TableReference,
         id: String,
         name: String,
-        (table, contents): files::Opened,
+        (table, contents): sources::Opened,
     ) -> Result<LogicalPlan> {
         let input = Input {
             id,
@@ -409,8 +412,15 @@ impl Scope {
                 typing.known = self.known_types(&typing.source).await?;
                 let source = typing.source.clone();
                 let (function, catalog) = (function.as_deref(), &self.catalog);
-                let input =
-                    files::open(function, paths, options, catalog, &mut typing, &self.meter).await;
+                let input = sources::open(
+                    function,
+                    paths,
+                    options,
+                    &catalog.base(),
+                    &mut typing,
+                    &self.meter,
+                )
+                .await;
                 if input.is_err() || !typing.guessed.is_empty() {
                     self.types.doubtful.lock().insert(source);
                 }

@@ -8,8 +8,9 @@ use itertools::Itertools;
 use object_store::ObjectStoreExt;
 
 use super::Catalog;
-use super::input::{Input, Seen, short_hash};
+use super::input::{Input, InputVersion};
 use crate::error::Result;
+use crate::sources::short_hash;
 
 const CONCURRENT_REQUESTS: usize = 16;
 const NAMES_SHOWN: usize = 5;
@@ -53,10 +54,10 @@ impl SourceFiles {
     }
 
     /// As a table's state has them.
-    pub fn recorded<'a>(paths: Paths, inputs: impl IntoIterator<Item = &'a Seen>) -> Self {
+    pub fn recorded<'a>(paths: Paths, inputs: impl IntoIterator<Item = &'a InputVersion>) -> Self {
         let editions = inputs.into_iter().filter_map(|seen| match seen {
-            Seen::Files(files) => Some(files.clone()),
-            Seen::Table { .. } => None,
+            InputVersion::Files(files) => Some(files.clone()),
+            InputVersion::Table { .. } => None,
         });
         Self {
             paths,

@@ -11,7 +11,7 @@ use itertools::Itertools;
 use super::Comparison;
 use crate::error::Result;
 use crate::sql::function;
-use crate::task::side_by_side;
+use crate::task::try_join_spawned;
 
 /// At 30 million rows, each difference brings about a hundred others to the second pass.
 const BUCKETS: usize = 1 << 18;
@@ -93,6 +93,9 @@ async fn sums(
             Ok(rows)
         }
     });
-    let rows = side_by_side(counts.collect_vec()).await?.into_iter().sum();
+    let rows = try_join_spawned(counts.collect_vec())
+        .await?
+        .into_iter()
+        .sum();
     Ok((rows, std::mem::take(&mut *sums.lock())))
 }

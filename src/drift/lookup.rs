@@ -11,7 +11,7 @@ use super::matching::Unmatched;
 use super::rows::{ID, NEW, OLD, of};
 use super::{Drift, DriftKind};
 use crate::error::Result;
-use crate::strategy::{numbered, row_hash};
+use crate::exec::{numbered, row_hash};
 
 const HASH: &str = "__accrete_traced";
 

@@ -9,8 +9,8 @@ use super::rows::{NEW, OLD, of};
 use super::trend::{Trend, negative_terms};
 use super::{Compared, Drift, DriftKind};
 use crate::error::Result;
+use crate::exec::Planner;
 use crate::sql::lineage::replace_columns;
-use crate::strategy::Planner;
 
 /// The stored rows that were made of source files which have gone. Columns have no qualifier.
 pub(crate) struct Expiry {

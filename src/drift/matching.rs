@@ -14,7 +14,7 @@ use super::floats::Tolerance;
 use super::rows::ID;
 use super::{Comparison, DriftKind};
 use crate::error::Result;
-use crate::strategy::{numbered, row_hash};
+use crate::exec::{numbered, row_hash};
 
 /// What makes a stored row and a rebuilt one versions of each other.
 #[derive(Debug, Clone, PartialEq)]

@@ -23,8 +23,9 @@ pub(crate) use matching::Unmatched;
 pub(crate) use rows::Drift;
 
 use crate::error::Result;
+use crate::exec::{Planner, row_hash};
 use crate::sql::lineage::Origin;
-use crate::strategy::{Planner, repeated_key, row_hash};
+use crate::strategy::repeated_key;
 use digest::Digest;
 use matching::Identity;
 use trend::{Trend, choices, optional_scans, trends};

@@ -17,10 +17,11 @@ use super::digest::Digest;
 use super::matching::{Identity, Unmatched, unmatched};
 use super::{Comparison, DriftKind};
 use crate::error::Result;
+use crate::exec::numbered;
+use crate::scan::{FILE, ROW};
 use crate::sql::function;
 use crate::sql::lineage::replace_columns;
-use crate::strategy::{Change, numbered};
-use crate::table::{FILE, ROW};
+use crate::strategy::Change;
 
 /// The column that numbers each side's rows.
 pub(super) const ID: &str = "__accrete_id";

@@ -13,11 +13,12 @@ use futures::future::BoxFuture;
 use super::filter::Filter;
 use super::hazards::{self, Hazard};
 use super::scale::Scale;
+use crate::delta::find_field;
+use crate::engine::Inspection;
 use crate::error::Result;
-use crate::model::Inspection;
+use crate::exec::{Planner, numbered};
 use crate::sql::lineage::Origin;
-use crate::strategy::{Planner, numbered};
-use crate::table::{TableVersion, find_field};
+use crate::table::TableVersion;
 
 /// A model that has a table.
 pub(super) struct Examined {
@@ -106,7 +107,7 @@ pub(super) async fn summary(
 ) -> Result<Vec<ScalarValue>> {
     let row = LogicalPlanBuilder::new(rows).aggregate(Vec::<Expr>::new(), numbered(values))?;
     let row = planner
-        .collect(crate::model::fold(planner, row.build()?).await?)
+        .collect(crate::engine::fold(planner, row.build()?).await?)
         .await?;
     let values = row
         .columns()
@@ -121,7 +122,7 @@ pub(super) async fn extremes(
     rows: LogicalPlan,
     column: &str,
 ) -> Result<Vec<ScalarValue>> {
-    let position = crate::strategy::column_position("the column", column, rows.schema())?;
+    let position = crate::exec::column_position("the column", column, rows.schema())?;
     let column = Expr::from(rows.schema().qualified_field(position));
     summary(planner, rows, vec![min(column.clone()), max(column)]).await
 }

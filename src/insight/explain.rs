@@ -12,12 +12,15 @@ use serde::Serialize;
 
 use super::examine::Examined;
 use super::words::{self, counted};
-use crate::error::{Error, Result};
-use crate::model::{Course, Inspection};
+use crate::delta::show_value;
+use crate::engine::{Inspection, Refresh};
+use crate::error::Result;
+use crate::exec::{Offload, Workers};
+use crate::scan::{PruningMetrics, PruningStep};
 use crate::strategy::{Change, Microbatch};
-use crate::table::{Funnels, PruningStep, TableVersion, show_value};
-use crate::write::{Offload, Workers, count_retired};
-use crate::{Engine, Invocation, Model, Project, RunOptions};
+use crate::table::TableVersion;
+use crate::write::count_retired;
+use crate::{Engine, Model, RunOptions};
 
 /// Planning each batch of a long backfill would take as long as building it.
 const MOST_PLANNED_BATCHES: usize = 62;
@@ -82,48 +85,6 @@ impl Engine {
     }
 }
 
-impl Project {
-    /// [Explains](Engine::explain) each selected model and snapshot. Inputs are taken as they are now.
-    pub async fn explain(
-        &self,
-        invocation: &Invocation,
-        with_plans: bool,
-    ) -> Result<Vec<Explanation>> {
-        let (subjects, mut explanations) = (self.subjects(invocation)?, Vec::new());
-        if subjects.is_empty() {
-            return Err(Error::Config(
-                "no model or snapshot is selected; `accrete ls` shows what a selector picks".into(),
-            ));
-        }
-        for subject in subjects {
-            let Some(stored) = subject.stored()? else {
-                explanations.push(Explanation {
-                    table: subject
-                        .node()
-                        .table()
-                        .map(ToString::to_string)
-                        .unwrap_or_default(),
-                    reason: "the model is a view or ephemeral, and stores no rows".into(),
-                    strategy: "none: its readers plan its query".into(),
-                    ..Explanation::default()
-                });
-                continue;
-            };
-            let (engine, model, options) = subject.typed(stored)?;
-            let explanation = engine.explain(&model, &options, with_plans).await;
-            let mut explanation =
-                explanation.map_err(|error| Error::Config(subject.message(&error)))?;
-            for scan in &mut explanation.scans {
-                let relative = std::path::Path::new(&scan.location).strip_prefix(self.root());
-                scan.location =
-                    relative.map_or(scan.location.clone(), |path| path.display().to_string());
-            }
-            explanations.push(explanation);
-        }
-        Ok(explanations)
-    }
-}
-
 struct Explainer {
     /// Its scans are noted.
     model: Inspection,
@@ -140,9 +101,11 @@ impl Explainer {
         with_plans: bool,
     ) -> BoxFuture<'static, Result<Explanation>> {
         Box::pin(async move {
-            let funnels = Arc::new(Funnels::default());
-            let model =
-                (workers.iter()).fold(aside.clone().telling(&funnels), Inspection::offering);
+            let pruning_metrics = Arc::new(PruningMetrics::default());
+            let model = (workers.iter()).fold(
+                aside.clone().telling(&pruning_metrics),
+                Inspection::offering,
+            );
             let table = model.table().await?;
             let (is_incremental, reason) = match &table {
                 _ if !model.is_incremental() && !model.is_snapshot() => (
@@ -188,7 +151,7 @@ impl Explainer {
                 (_, Some(table)) => own.increment(table).boxed().await?,
                 (_, None) => own.plan("Query", &model.query(None).await?).await?,
             }
-            let scans = funnels
+            let scans = pruning_metrics
                 .steps()
                 .into_iter()
                 .map(|(location, steps)| PrunedScan { location, steps });
@@ -288,15 +251,15 @@ impl Explainer {
         let decision = self.model.decide().await?;
         self.told.filter = decision.reasoning;
         match decision.course {
-            Course::Rest => {
+            Refresh::NoOp => {
                 self.told.reason = "no input has changed, so nothing is read or written".into();
                 self.told.strategy = "auto: has nothing to do".into();
             }
-            Course::Rebuild(reason) => {
+            Refresh::Rebuild(reason) => {
                 (self.told.is_incremental, self.told.reason) = (false, reason);
                 self.plan("Query", &decision.query).await?;
             }
-            Course::Refresh(change) => {
+            Refresh::Refresh(change) => {
                 self.told.strategy = self
                     .model
                     .strategy()

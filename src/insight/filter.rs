@@ -9,15 +9,15 @@ use datafusion::logical_expr::LogicalPlan;
 use super::examine::extremes;
 use super::scale::{DAY, Scale, point};
 use super::words;
-use crate::auto::scans;
+use crate::engine::Inspection;
 use crate::error::Result;
-use crate::model::Inspection;
+use crate::exec::scans;
 use crate::sql::lineage::Origin;
 use crate::sql::terms::Term;
 use crate::table::TableVersion;
 
 #[derive(Default)]
-pub(super) struct Filter {
+pub(crate) struct Filter {
     /// Each condition, with its values folded in.
     pub conditions: Vec<String>,
     pub marks: Vec<Mark>,
@@ -28,7 +28,7 @@ pub(super) struct Filter {
 }
 
 /// A condition that passes the rows above some value, such as `loaded_at > '2024-03-09'`.
-pub(super) struct Mark {
+pub(crate) struct Mark {
     pub text: String,
     /// What is compared, as users know it.
     pub subject: String,
@@ -97,7 +97,7 @@ impl Filter {
                 .iter()
                 .position(|output| output.signature == origin.signature);
             let stored_as = output.and_then(|at| {
-                crate::table::find_field(
+                crate::delta::find_field(
                     table.schema().fields(),
                     increment.schema().field(at).name(),
                 )
@@ -131,7 +131,7 @@ impl Filter {
 }
 
 /// The terms of all filters in `plan`.
-pub(super) fn terms(model: &Inspection, plan: &LogicalPlan) -> Vec<Term> {
+pub(crate) fn terms(model: &Inspection, plan: &LogicalPlan) -> Vec<Term> {
     let mut terms = Vec::new();
     _ = plan.apply(|node| {
         if let LogicalPlan::Filter(filter) = node {

@@ -6,12 +6,13 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 use itertools::Itertools;
 
 use super::filter::{Filter, Mark, terms};
+use crate::delta::find_field;
 use crate::drift::DriftKind;
+use crate::engine::Inspection;
 use crate::error::Result;
-use crate::model::Inspection;
 use crate::sql::lineage::Origin;
 use crate::sql::terms::lies_in_future;
-use crate::table::{TableVersion, find_field};
+use crate::table::TableVersion;
 
 pub(super) struct Hazard {
     /// The differences that it leads to.

@@ -4,12 +4,13 @@ mod advise;
 mod audit;
 mod examine;
 mod explain;
-mod filter;
+pub(crate) mod filter;
 mod hazards;
-mod report;
-mod scale;
-mod words;
+pub(crate) mod scale;
+pub(crate) mod words;
 
 pub use advise::{Advice, AdviceOptions, Statement, Topic};
+pub(crate) use advise::{ConfigArgument, Settings};
+pub(crate) use audit::Hints;
 pub use audit::{Audit, AuditOptions, AuditStatus, Finding, LeftOut, Repair};
 pub use explain::{Explanation, PrunedScan};

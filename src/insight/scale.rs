@@ -9,10 +9,10 @@ use datafusion::common::ScalarValue;
 
 use super::words;
 
-pub(super) const DAY: i64 = 86_400_000_000;
+pub(crate) const DAY: i64 = 86_400_000_000;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Scale {
+pub(crate) enum Scale {
     /// Microseconds.
     Time,
     Number,
@@ -35,7 +35,7 @@ impl Scale {
     }
 }
 
-pub(super) fn points(values: &ArrayRef) -> Option<Int64Array> {
+pub(crate) fn points(values: &ArrayRef) -> Option<Int64Array> {
     let values = match values.data_type() {
         DataType::Date32 => {
             return Some(
@@ -59,6 +59,6 @@ pub(super) fn points(values: &ArrayRef) -> Option<Int64Array> {
     )
 }
 
-pub(super) fn point(value: &ScalarValue) -> Option<i64> {
+pub(crate) fn point(value: &ScalarValue) -> Option<i64> {
     points(&value.to_array().ok()?)?.iter().next()?
 }

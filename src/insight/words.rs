@@ -6,10 +6,10 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, ScalarValue};
 use datafusion::logical_expr::Expr;
 
-use crate::table::show_value;
+use crate::delta::show_value;
 
 /// `1 row`, or `1,204 rows`.
-pub(super) fn counted(count: u64, thing: &str) -> String {
+pub(crate) fn counted(count: u64, thing: &str) -> String {
     let ending = match count {
         1 => "",
         _ if thing.ends_with("ch") => "es",
@@ -18,11 +18,11 @@ pub(super) fn counted(count: u64, thing: &str) -> String {
     format!("{} {thing}{ending}", indicatif::HumanCount(count))
 }
 
-pub(super) fn bytes(bytes: u64) -> String {
+pub(crate) fn bytes(bytes: u64) -> String {
     bytesize::ByteSize(bytes).display().si().to_string()
 }
 
-pub(super) fn percent(part: f64, whole: f64) -> String {
+pub(crate) fn percent(part: f64, whole: f64) -> String {
     match 100.0 * part / whole.max(f64::MIN_POSITIVE) {
         share if share > 0.0 && share < 0.01 => "under 0.01%".into(),
         share if share > 0.0 && share < 1.0 => format!("{share:.2}%"),
@@ -32,7 +32,7 @@ pub(super) fn percent(part: f64, whole: f64) -> String {
 }
 
 /// In its largest unit, such as `2.5 days`.
-pub(super) fn duration(time: Duration) -> String {
+pub(crate) fn duration(time: Duration) -> String {
     let units = [
         (86_400.0, "day"),
         (3600.0, "hour"),
@@ -51,7 +51,7 @@ pub(super) fn duration(time: Duration) -> String {
     }
 }
 
-pub(super) fn value(value: &ScalarValue) -> String {
+pub(crate) fn value(value: &ScalarValue) -> String {
     match value.to_array() {
         Ok(values) if !value.is_null() => show_value(&values, 0),
         _ => "NULL".into(),
@@ -59,7 +59,7 @@ pub(super) fn value(value: &ScalarValue) -> String {
 }
 
 /// With bare column names, and values as they would be written.
-pub(super) fn expression(expr: &Expr) -> String {
+pub(crate) fn expression(expr: &Expr) -> String {
     let plain = expr.clone().transform_up(|part| {
         let name = match &part {
             Expr::Literal(literal, _) => value(literal),

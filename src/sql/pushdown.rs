@@ -18,15 +18,15 @@ pub(super) type Rule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
 /// `rule`, guarded if it moves filters.
 pub(super) fn guarded(rule: Rule) -> Rule {
     match rule.name().starts_with("FilterPushdown") {
-        true => Arc::new(IfNamesDiffer(rule)),
+        true => Arc::new(SafeFilterPushdown(rule)),
         false => rule,
     }
 }
 
 #[derive(Debug)]
-struct IfNamesDiffer(Rule);
+struct SafeFilterPushdown(Rule);
 
-impl PhysicalOptimizerRule for IfNamesDiffer {
+impl PhysicalOptimizerRule for SafeFilterPushdown {
     fn optimize(
         &self,
         plan: Arc<dyn ExecutionPlan>,

@@ -10,7 +10,7 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 
-use crate::table::find_field;
+use crate::delta::find_field;
 
 /// Whether a struct of the type `selected` lacks some field of `stored`, at any depth outside lists.
 pub(super) fn lacks_fields(selected: &DataType, stored: &DataType) -> bool {

@@ -4,7 +4,7 @@ use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, ident};
 
 use super::partitions::{Overwritten, Partitioning};
 use crate::error::{Error, Result};
-use crate::table::{FILE, ROW};
+use crate::scan::{FILE, ROW};
 
 /// The stored rows that retire and the rows that arrive, as plans that have not run yet.
 #[derive(Debug, Clone, Default)]

@@ -5,8 +5,9 @@ use datafusion::logical_expr::LogicalPlan;
 use futures::future::BoxFuture;
 
 use super::matches::{Matcher, Pairing};
-use super::{Change, Increment, Key, Planner, Strategy};
+use super::{Change, Increment, Key, Strategy};
 use crate::error::Result;
+use crate::exec::Planner;
 
 /// Replaces all stored rows of each key in the batch. A key may stand for a group, such as a day.
 #[derive(Debug, Clone)]

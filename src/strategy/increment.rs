@@ -2,17 +2,22 @@
 
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use datafusion::arrow::datatypes::{Fields, SchemaRef};
 use datafusion::common::{ScalarValue, TableReference};
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, ident, lit};
 use roaring::RoaringTreemap;
 
-use super::planner::column_position;
-use super::{Change, KeySet, Planner};
+use super::{Change, KeySet};
+use crate::delta::cast_exact;
 use crate::error::Result;
+use crate::exec::Spool;
+use crate::exec::{Planner, column_position};
 use crate::prune::Pruner;
-use crate::table::{FILE, FileSet, FileTable, ROW, TableVersion, cast_exact};
+use crate::scan::{FILE, FileSet, FileTable, ROW};
+use crate::sql::{Relation, Relations};
+use crate::table::TableVersion;
 
 /// The name that qualifies the batch's columns, as in dbt.
 pub const SOURCE: &str = "dbt_internal_source";
@@ -120,4 +125,35 @@ pub(crate) fn stored_rows(files: Arc<FileSet>) -> Result<LogicalPlan> {
 fn scan(table: FileTable) -> Result<LogicalPlan> {
     let source = provider_as_source(Arc::new(table.with_addresses()));
     Ok(LogicalPlanBuilder::scan(TableReference::bare(DEST), source, None)?.build()?)
+}
+
+impl Planner {
+    /// A planner whose subqueries can read `batch` by the name [`SOURCE`].
+    pub(super) fn with_batch(&self, batch: &Spool) -> Self {
+        let relations = WithBatch {
+            batch: batch.plan(),
+            others: self.relations.clone(),
+        };
+        Self {
+            relations: Arc::new(relations),
+            ..self.clone()
+        }
+    }
+}
+
+struct WithBatch {
+    batch: LogicalPlan,
+    others: Arc<dyn Relations>,
+}
+
+#[async_trait]
+impl Relations for WithBatch {
+    async fn resolve(&self, relation: &Relation) -> datafusion::error::Result<LogicalPlan> {
+        match relation {
+            Relation::Name(parts) if parts.join(".").eq_ignore_ascii_case(SOURCE) => {
+                Ok(self.batch.clone())
+            }
+            _ => self.others.resolve(relation).await,
+        }
+    }
 }

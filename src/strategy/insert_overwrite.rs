@@ -7,13 +7,13 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, ident, lit
 use futures::future::BoxFuture;
 use itertools::Itertools;
 
-use super::conform::stored_as;
 use super::partitions::{Overwritten, Partitioning};
-use super::planner::column_position;
-use super::{Change, Granularity, Increment, Planner, SOURCE, Strategy};
+use super::{Change, Granularity, Increment, SOURCE, Strategy};
+use crate::delta::type_name;
 use crate::error::{Error, Result};
+use crate::exec::conform::stored_as;
+use crate::exec::{Planner, column_position};
 use crate::prune::{Bucket, Calendar};
-use crate::table::type_name;
 
 /// A column, and how its values fall into partitions. NULL is a partition like any other.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -3,15 +3,16 @@
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{Column, DFSchema, JoinConstraint, JoinType, NullEquality};
+use datafusion::common::{Column, DFSchema, JoinType};
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, Join, LogicalPlan, LogicalPlanBuilder, lit};
 use itertools::Itertools;
 
-use super::planner::{select, unquoted};
-use super::{KeySet, Planner};
+use super::KeySet;
+use crate::delta::find_field;
 use crate::error::{Error, Result};
-use crate::table::find_field;
+use crate::exec::join_null_safe;
+use crate::exec::{Planner, select, unquoted};
 
 /// What a key that is NULL in every part does when it meets another.
 ///
@@ -248,24 +249,4 @@ pub(super) fn qualified(expr: Expr, relation: &str) -> Expr {
 
 pub(super) fn column_of(relation: &str, name: &str) -> Expr {
     Expr::Column(Column::new(Some(relation), name))
-}
-
-/// An equijoin in which NULL matches NULL.
-pub(crate) fn join_null_safe(
-    left: LogicalPlan,
-    kind: JoinType,
-    right: LogicalPlan,
-    on: Vec<(Expr, Expr)>,
-) -> Result<LogicalPlan> {
-    let join = Join::try_new(
-        Arc::new(left),
-        Arc::new(right),
-        on,
-        None,
-        kind,
-        JoinConstraint::On,
-        NullEquality::NullEqualsNull,
-        false,
-    )?;
-    Ok(LogicalPlan::Join(join))
 }

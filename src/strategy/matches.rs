@@ -7,11 +7,11 @@ use datafusion::common::{DFSchema, JoinType};
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 
-use super::key::{KeyParts, column_of, join_null_safe, qualified};
-use super::planner::select;
-use super::{DEST, Increment, Key, NullKeys, OutsidePredicates, Planner, SOURCE, Spool};
+use super::key::{KeyParts, column_of, qualified};
+use super::{DEST, Increment, Key, NullKeys, OutsidePredicates, SOURCE};
 use crate::error::{Error, Result};
-use crate::table::{FILE, ROW};
+use crate::exec::{Planner, Spool, join_null_safe, select};
+use crate::scan::{FILE, ROW};
 
 /// What dbt's adapters call the stored rows in predicates, beside [`DEST`].
 const OTHER_DEST_NAMES: [&str; 2] = ["dbt_incremental_target", "dbt_internal_target"];

@@ -14,11 +14,11 @@ use itertools::Itertools;
 use super::carry::{lacks_fields, with_stored_fields};
 use super::key::{KeyParts, column_of, qualified};
 use super::matches::{Matcher, Pairing, condition, keep_columns};
-use super::planner::column_position;
 use super::repeats::{repeated_batch_key, repeated_key};
-use super::{Change, DEST, Increment, Key, NullKeys, Planner, SOURCE, Strategy};
+use super::{Change, DEST, Increment, Key, NullKeys, SOURCE, Strategy};
+use crate::delta::find_field;
 use crate::error::{Error, Result};
-use crate::table::find_field;
+use crate::exec::{Planner, column_position};
 
 /// The columns that a merge takes from the batch for a row that is already stored.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

@@ -12,11 +12,11 @@ use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuil
 use futures::future::BoxFuture;
 
 use super::partitions::Partitioning;
-use super::planner::{column_position, filter};
-use super::{Change, Granularity, Increment, Planner, Strategy};
+use super::{Change, Granularity, Increment, Strategy};
+use crate::delta::type_name;
 use crate::error::{Error, Result};
+use crate::exec::{Planner, column_position, filter};
 use crate::prune::{Bucket, Calendar};
-use crate::table::type_name;
 
 /// Builds a table one time window at a time, each from a run of the model's query of its own.
 #[derive(Debug, Clone)]

@@ -7,24 +7,19 @@ mod append;
 mod auto;
 mod carry;
 mod change;
-mod conform;
 mod delete_insert;
 mod increment;
 mod insert_overwrite;
 mod key;
-mod keys_of;
 mod matches;
 mod merge;
 mod microbatch;
 mod partitions;
-mod planner;
 #[cfg(feature = "cluster")]
 mod portable;
 mod repeats;
-mod row_hash;
 mod schema_change;
 mod snapshot;
-mod spool;
 
 use std::fmt::Debug;
 
@@ -35,30 +30,25 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 pub use append::Append;
 pub use auto::Auto;
 pub use change::Change;
-pub(crate) use conform::conform;
 pub use delete_insert::DeleteInsert;
 pub(crate) use increment::stored_rows;
 pub use increment::{DEST, Increment, SOURCE};
 pub use insert_overwrite::{InsertOverwrite, PartitionBy};
-pub(crate) use key::join_null_safe;
 pub use key::{Key, NullKeys, OutsidePredicates};
 pub use merge::{Merge, UpdateColumns};
 pub use microbatch::{Batch, Microbatch};
 pub(crate) use microbatch::{ReplaceBatches, beyond_calendar, in_microseconds};
 pub(crate) use partitions::Overwritten;
-pub use planner::Planner;
-pub(crate) use planner::{column_position, numbered};
 #[cfg(feature = "cluster")]
 pub(crate) use portable::PortableFunction;
 pub(crate) use repeats::repeated_key;
-pub(crate) use row_hash::row_hash;
 pub use schema_change::OnSchemaChange;
 pub(crate) use schema_change::{Evolution, reconcile};
 pub(crate) use snapshot::Snapshotting;
 pub use snapshot::{CheckColumns, HardDeletes, MetaColumns, Snapshot};
-pub use spool::Spool;
 
 use crate::error::Result;
+pub use crate::exec::{Planner, Spool};
 pub use crate::prune::{Granularity, KeySet};
 
 /// How a model's batch is applied to its table.

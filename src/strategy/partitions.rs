@@ -9,12 +9,12 @@ use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use itertools::Itertools;
 
-use super::key::{column_of, join_null_safe};
-use super::planner::select;
+use super::key::column_of;
 use super::{Change, DEST, Increment, KeySet, SOURCE};
 use crate::error::Result;
+use crate::exec::{join_null_safe, select};
 use crate::prune::{Bounds, Bucket, Nulls};
-use crate::table::{FileSet, FileTable};
+use crate::scan::{FileSet, FileTable};
 
 /// Columns by their stored names, and how each falls into partitions.
 #[derive(Debug, Clone)]

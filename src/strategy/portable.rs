@@ -5,7 +5,7 @@ use datafusion::logical_expr::ScalarUDF;
 use serde::{Deserialize, Serialize};
 
 use super::carry::CarryFields;
-use super::conform::ExactCast;
+use crate::exec::conform::ExactCast;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum PortableFunction {
@@ -22,14 +22,14 @@ impl PortableFunction {
         if let Some(carry) = function.inner().downcast_ref::<CarryFields>() {
             return Some(Self::CarryFields(carry.selected.clone()));
         }
-        (*function == super::row_hash::function()).then_some(Self::RowHash)
+        (*function == crate::exec::row_hash::function()).then_some(Self::RowHash)
     }
 
     pub fn function(self) -> ScalarUDF {
         match self {
             Self::ExactCast(column) => ExactCast::function(column),
             Self::CarryFields(selected) => CarryFields::function(selected),
-            Self::RowHash => super::row_hash::function(),
+            Self::RowHash => crate::exec::row_hash::function(),
         }
     }
 }

@@ -14,13 +14,13 @@ use futures::TryStreamExt;
 use itertools::Itertools;
 
 use super::key::KeyParts;
-use super::planner::select;
-use super::{NullKeys, Planner, SOURCE};
+use super::{NullKeys, SOURCE};
 use crate::error::Result;
-use crate::memory::{Budget, Runs, Spilled, stream_of};
+use crate::exec::memory::{Budget, SpilledRows, stream_of};
+use crate::exec::operators::Runs;
+use crate::exec::{Offload, Planner, select};
 use crate::prune::hash_rows;
-use crate::task::side_by_side;
-use crate::write::Offload;
+use crate::task::try_join_spawned;
 
 /// The parts of some `key` that occurs more than once in `rows`, for a message.
 pub(crate) async fn repeated_key(
@@ -50,7 +50,7 @@ pub(crate) async fn repeated_key(
 async fn repeats_a_hash(planner: &Planner, keys: &LogicalPlan) -> Result<bool> {
     let (budget, partitions) = (planner.budget(), planner.execute(keys).await?);
     let hashing = (partitions.into_iter()).map(|keys| Hashes::of(keys, budget.clone()));
-    let parts = side_by_side(hashing.collect_vec()).await?;
+    let parts = try_join_spawned(hashing.collect_vec()).await?;
     if parts.iter().all(|part| part.spilled.is_empty()) {
         return Ok((0..PILES).any(|pile| has_repeat(parts.iter().map(|part| &part.held[pile]))));
     }
@@ -85,7 +85,7 @@ fn has_repeat<'a>(piles: impl Iterator<Item = &'a Vec<u64>> + Clone) -> bool {
 /// The hashes of one partition's keys, in piles and in sorted runs on disk.
 struct Hashes {
     held: Vec<Vec<u64>>,
-    spilled: Vec<Spilled>,
+    spilled: Vec<SpilledRows>,
     account: MemoryReservation,
 }
 

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use itertools::Itertools;
 
+use crate::delta::{check_distinct_names, find_field, stored_schema, stored_type, type_name};
 use crate::error::{Error, Result};
 use crate::sql::is_json_and_text;
-use crate::table::{check_distinct_names, find_field, stored_schema, stored_type, type_name};
 
 /// What an incremental run does when the model's columns differ from the table's.
 ///

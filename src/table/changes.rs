@@ -10,10 +10,11 @@ use object_store::ObjectStoreExt;
 use roaring::RoaringTreemap;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::deletion_vector::DeletionVector;
-use super::log::{Add, Log, Replay};
-use super::{FileSet, FileTable, TableVersion};
+use super::TableVersion;
+use crate::delta::deletion_vector::DeletionVector;
+use crate::delta::log::{Add, Log, Replay};
 use crate::error::{Error, Result};
+use crate::scan::{FileSet, FileTable};
 
 /// Some rows of a table's files, of which there are at least one.
 pub(crate) struct FileRows {
@@ -78,7 +79,7 @@ impl TableVersion {
             while let Some(entry) = entries.try_next().await? {
                 oldest = oldest.max(entry.sweep().map_or(0, |sweep| sweep.oldest));
                 let actions = entry.actions()?;
-                let columns = |it: &super::log::Metadata| {
+                let columns = |it: &crate::delta::log::Metadata| {
                     (it.schema_string.clone(), it.partition_columns.clone())
                 };
                 if (actions.metadata.iter().chain([&earlier.metadata]))

@@ -20,14 +20,14 @@ use roaring::RoaringTreemap;
 use serde::Serialize;
 use uuid::Uuid;
 
-use super::deletion_vector::VectorFile;
-use super::log::{Add, FilePath, Metadata, Replay};
-use super::protocol::Protocol;
-use super::scan::Footer;
 use super::state::StateFile;
-use super::stats::FileStats;
 use super::version::{TableVersion, VIEW_PROPERTY};
+use crate::delta::deletion_vector::VectorFile;
+use crate::delta::log::{Add, FilePath, Metadata, Replay};
+use crate::delta::protocol::Protocol;
+use crate::delta::stats::FileStats;
 use crate::error::{Error, Result};
+use crate::scan::Footer;
 use crate::storage::{Location, Meter};
 pub(crate) use publish::{BUILD, Commit, OPTIMIZE, REPAIR};
 pub(crate) use steps::{QUERY, TRIAL};
@@ -66,7 +66,7 @@ impl NewFile {
             size: size as i64,
             ..Add::default()
         };
-        FileStats::of_footer(&footer, columns)?.write_to(&mut add)?;
+        footer.stats(columns)?.write_to(&mut add)?;
         Ok(Self {
             add,
             rows: footer.rows(),

@@ -9,8 +9,8 @@ use chrono::{DateTime, Utc};
 use futures::TryStreamExt;
 use futures::future::BoxFuture;
 
-use super::log::{Entry, Log};
 use super::{BUILD, OPTIMIZE, REPAIR, TableVersion};
+use crate::delta::log::{Entry, Log};
 use crate::error::{Error, Result};
 use crate::figures::Figures;
 use crate::storage::{Location, Meter};

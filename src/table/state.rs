@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::TableVersion;
-use super::checksum::{Checksum, Verdict};
-use super::log::{FORMAT, Log, NEWER, read};
+use crate::delta::checksum::{Checksum, Verdict};
+use crate::delta::log::{FORMAT, Log, NEWER, read};
 use crate::error::{Error, Result};
 
 #[derive(Serialize, Deserialize)]

@@ -20,9 +20,11 @@ use itertools::Itertools;
 use object_store::ObjectMeta;
 use regex::Regex;
 
-use super::deletion_vector::{is_our_vector_file, vector_file};
-use super::log::{Entry, FilePath, Log, Note, Sweep, checkpoint_name, checksum_name};
 use super::{Commit, Staged, TableVersion};
+use crate::delta::deletion_vector::{is_our_vector_file, vector_file};
+use crate::delta::log::{
+    CommitMetadata, Entry, FilePath, Log, VacuumMarker, checkpoint_name, checksum_name,
+};
 use crate::error::{Error, Result};
 use crate::figures::Figures;
 use crate::storage::{Location, Meter};
@@ -83,7 +85,7 @@ pub(crate) struct Vacuum {
 struct Summary {
     version: u64,
     time: DateTime<Utc>,
-    sweep: Option<Sweep>,
+    sweep: Option<VacuumMarker>,
     /// The data, vector and state files that it adds or names.
     added: Vec<String>,
     removed: Vec<String>,
@@ -144,9 +146,9 @@ impl Vacuum {
                 return Ok(Some(self.report(files, oldest)));
             }
             let until = self.until;
-            let note = Note {
-                vacuum: Some(Sweep { oldest, until }),
-                ..Note::new(Figures::default(), self.started.elapsed())
+            let note = CommitMetadata {
+                vacuum: Some(VacuumMarker { oldest, until }),
+                ..CommitMetadata::new(Figures::default(), self.started.elapsed())
             };
             let commit = async {
                 staged.carry_state(super::Edit::Layout).await?;

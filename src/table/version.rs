@@ -6,14 +6,14 @@ use datafusion::arrow::datatypes::{Field, SchemaRef};
 use datafusion::common::ScalarValue;
 use tokio::sync::OnceCell;
 
-use super::deletion_vector::DeletionVector;
-use super::log::{Add, Log, Metadata, Replay};
-use super::protocol::Protocol;
-use super::scan::{DataFile, FileSet};
 use super::state::StateFile;
-use super::stats::FileStats;
-use super::types::{find_field, stored_schema};
+use crate::delta::deletion_vector::DeletionVector;
+use crate::delta::log::{Add, Log, Metadata, Replay};
+use crate::delta::protocol::Protocol;
+use crate::delta::stats::FileStats;
+use crate::delta::{find_field, stored_schema};
 use crate::error::{Error, Result};
+use crate::scan::{DataFile, FileSet};
 use crate::storage::{Location, Meter};
 
 /// The table property that marks the empty version left by a model that became a view.

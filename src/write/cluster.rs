@@ -18,9 +18,10 @@ use futures::{StreamExt, TryStreamExt};
 use super::file::{FileWriter, SLAB_ROWS, Sink};
 use super::order::Neighbours;
 use crate::error::{Error, Result};
-use crate::memory::{logical_size, sort_together, stream_of};
+use crate::exec::memory::{logical_size, stream_of};
+use crate::exec::operators::sort_together;
 use crate::table::NewFile;
-use crate::task::side_by_side;
+use crate::task::try_join_spawned;
 
 /// Rows in the table's schema.
 pub(super) type Rows = BoxStream<'static, Result<RecordBatch>>;
@@ -38,7 +39,7 @@ pub(super) async fn write_clustered(sink: &Sink, inputs: Vec<Rows>) -> Result<Ve
         .into_iter()
         .enumerate()
         .map(|(run, input)| write_while_ordered(sink.clone(), run, input, last_run == 1));
-    let (files, leftovers): (Vec<_>, Vec<_>) = side_by_side(runs.collect::<Vec<_>>())
+    let (files, leftovers): (Vec<_>, Vec<_>) = try_join_spawned(runs.collect::<Vec<_>>())
         .await?
         .into_iter()
         .unzip();

@@ -16,11 +16,11 @@ use tokio::io::AsyncWriteExt;
 
 use super::order::Neighbours;
 use super::row_group::{RowGroup, in_pages};
-use super::spark;
-use super::{Layout, encoding};
+use super::{Layout, encoding, spark};
 use crate::error::{Error, Result};
-use crate::memory::{Budget, logical_size};
-use crate::table::{IndexBuilder, IndexedKey, NewFile, Staged};
+use crate::exec::memory::{Budget, logical_size};
+use crate::scan::{IndexBuilder, IndexedKey};
+use crate::table::{NewFile, Staged};
 use crate::task::joined;
 
 const FILE_BYTES: usize = 128 << 20;

@@ -8,7 +8,7 @@ use datafusion::physical_expr::PhysicalSortExpr;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::utils::collect_columns;
 
-use crate::table::IndexedKey;
+use crate::scan::IndexedKey;
 
 /// Columns that have bounds in the log whatever their use, as in Delta's own default.
 const LEADING_COLUMNS: usize = 32;

@@ -2,7 +2,7 @@
 //! deletion vectors, and a little compaction.
 
 mod cluster;
-mod curve;
+mod compaction;
 mod encoding;
 mod file;
 mod layout;
@@ -14,18 +14,15 @@ mod rewrite;
 mod row_group;
 mod spark;
 mod stage;
-mod upkeep;
-mod workers;
+mod z_order;
 
 pub(crate) use layout::Layout;
 pub use layout::{ClusterMethod, FileSizes};
 pub(crate) use retire::count_retired;
 pub(crate) use rewrite::Rewrite;
 pub(crate) use stage::{Fill, Writer};
-pub(crate) use workers::{JOBS_AT_ONCE, Kept, Offload, Workers};
 #[cfg(feature = "cluster")]
 pub(crate) use {
-    curve::PortableCurve,
     portable::{PortableOrder, PortableWrite},
-    workers::{Job, Terms},
+    z_order::PortableCurve,
 };

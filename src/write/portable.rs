@@ -13,13 +13,14 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::cluster::write_clustered;
+use super::compaction::SMALL_BYTES;
 use super::file::Sink;
 use super::stage::as_stored;
-use super::upkeep::SMALL_BYTES;
 use super::{FileSizes, Fill, Layout, Writer};
 use crate::error::Result;
+use crate::scan::{FileTable, IndexedKey};
 use crate::storage::{Meter, Stores};
-use crate::table::{FileTable, IndexedKey, NewFile, NewSchema, Staged};
+use crate::table::{NewFile, NewSchema, Staged};
 use crate::wire::{Blob, Exprs};
 
 /// Sort keys over a table's columns.

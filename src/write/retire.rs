@@ -11,9 +11,9 @@ use datafusion::physical_plan::execute_stream;
 use futures::{StreamExt, TryStreamExt};
 use roaring::RoaringTreemap;
 
-use super::Offload;
 use crate::error::{Error, Result};
-use crate::table::FileSet;
+use crate::exec::Offload;
+use crate::scan::FileSet;
 
 /// Deletion vectors that are fetched at a time.
 const CONCURRENT_READS: usize = 32;

@@ -12,11 +12,12 @@ use futures::{StreamExt, TryStreamExt};
 use roaring::RoaringTreemap;
 
 use super::Writer;
+use super::compaction::{Candidate, rewrites, untidy};
 use super::retire::Loss;
 use super::spark::is_misread;
-use super::upkeep::{Candidate, rewrites, untidy};
 use crate::error::Result;
-use crate::table::{Edit, FileSet, FileTable};
+use crate::scan::{FileSet, FileTable};
+use crate::table::Edit;
 
 /// Which stored files a change rewrites.
 #[derive(Debug, Clone, Copy, PartialEq)]

@@ -10,7 +10,7 @@ use datafusion::parquet::schema::types::SchemaDescriptor;
 use itertools::Itertools;
 
 use crate::error::Result;
-use crate::task::{joined, side_by_side};
+use crate::task::{joined, try_join_spawned};
 
 /// One of the table's columns, with a writer for each of its leaves.
 type Column = (FieldRef, Vec<ArrowColumnWriter>);
@@ -61,7 +61,8 @@ impl RowGroup {
             let writers = joined(column).await?.1.into_iter();
             writers.map(|writer| Ok(writer.close()?)).collect()
         };
-        let chunks: Vec<Vec<_>> = side_by_side(self.0.into_iter().map(close).collect_vec()).await?;
+        let chunks: Vec<Vec<_>> =
+            try_join_spawned(self.0.into_iter().map(close).collect_vec()).await?;
         Ok(chunks.into_iter().flatten().collect())
     }
 }

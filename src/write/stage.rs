@@ -14,12 +14,15 @@ use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
 
 use super::cluster::{Rows, write_clustered};
-use super::curve::z_order;
 use super::file::Sink;
 use super::retire::losses;
-use super::{JOBS_AT_ONCE, Layout, Offload, Rewrite};
+use super::z_order::z_order;
+use super::{Layout, Rewrite};
+use crate::delta::cast_batch;
 use crate::error::{Error, Result};
-use crate::table::{FileSet, NewFile, Staged, cast_batch};
+use crate::exec::{JOBS_AT_ONCE, Offload};
+use crate::scan::FileSet;
+use crate::table::{NewFile, Staged};
 
 /// How rows are divided among files.
 #[derive(Debug, Clone, Copy, Default)]

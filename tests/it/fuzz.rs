@@ -152,7 +152,7 @@ async fn statements() {
 
 #[tokio::test]
 async fn templates() {
-    let answers = include_str!("../../src/template/tests/answers.txt").lines();
+    let answers = include_str!("../../src/dbt/template/tests/answers.txt").lines();
     let corpus = answers.filter(|line| line.contains('{') && !line.starts_with("-->"));
     // Damage easily makes a loop over a growing list endless, and it takes seconds to reach the limit.
     let corpus = corpus.filter(|line| !line.contains("q.append"));

@@ -5,8 +5,6 @@ use itertools::Itertools;
 use super::facts::{Facts, rounded_up};
 use super::rules::Choice;
 use crate::insight::scale::{DAY, Scale};
-use crate::project::{Node, merge_setting};
-use crate::template::{ConfigArgument, config_arguments};
 
 const KEYED: [&str; 5] = [
     "unique_key",
@@ -24,13 +22,21 @@ const BATCHED: [&str; 5] = [
 ];
 const CLUSTERED: [&str; 3] = ["cluster_by", "sorted_by", "sort_by"];
 
+/// The text of one argument's value.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct ConfigArgument {
+    /// `None` for a whole mapping that comes from a variable or a macro.
+    pub(crate) key: Option<String>,
+    pub(crate) value: String,
+}
+
 /// What a project says of a model. The default stands for a model that is in none.
 #[derive(Default)]
-pub(super) struct Settings {
+pub(crate) struct Settings {
     /// As its file has them, so that a `var` stays one and no secret is spelt out.
-    written: Vec<ConfigArgument>,
+    pub written: Vec<ConfigArgument>,
     /// The keys that are set, there or elsewhere.
-    keys: Vec<String>,
+    pub keys: Vec<String>,
     /// Whether it has `full_refresh=false`.
     pub is_protected: bool,
     /// A setting that only a merge can obey.
@@ -38,19 +44,6 @@ pub(super) struct Settings {
 }
 
 impl Settings {
-    pub fn of(node: &Node) -> Self {
-        let keys = node.config.entries().keys();
-        Self {
-            written: config_arguments(&node.code),
-            keys: keys
-                .filter(|key| node.config.is_set(key))
-                .cloned()
-                .collect(),
-            is_protected: node.config.flag("full_refresh") == Ok(Some(false)),
-            of_merge: merge_setting(&node.config),
-        }
-    }
-
     fn has(&self, key: &str) -> bool {
         self.keys.iter().any(|it| it == key)
     }

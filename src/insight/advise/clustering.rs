@@ -10,10 +10,10 @@ use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, ident, lit};
 use itertools::Itertools;
 
 use crate::error::Result;
+use crate::exec::{numbered, row_hash};
 use crate::insight::examine::Examined;
 use crate::insight::scale::Scale;
 use crate::prune::has_bounds;
-use crate::strategy::{numbered, row_hash};
 use crate::table::{AsOf, Version};
 
 const SAMPLE_ROWS: u64 = 200_000;
@@ -55,7 +55,7 @@ pub(super) async fn measure(
     let batch = match run.is_build() {
         // All of a plain table is written each time, so its batch is what differs.
         true => {
-            let rebuild = crate::model::Rebuild {
+            let rebuild = crate::engine::Rebuild {
                 rows: model.model.scan(&after)?,
                 query: model.query.clone(),
             };

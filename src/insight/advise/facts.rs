@@ -13,13 +13,13 @@ use itertools::Itertools;
 use super::AdviceOptions;
 use super::clustering::{self, Clustering};
 use super::lateness::{self, Lateness};
-use crate::auto::{self, Changed};
 use crate::drift::{DriftKind, grouping_key};
+use crate::engine::{Inspection, Rebuild};
 use crate::error::Result;
 use crate::insight::Audit;
 use crate::insight::examine::Examined;
 use crate::insight::scale::{DAY, Scale, points};
-use crate::model::{Inspection, Rebuild};
+use crate::ivm::{self, Changed};
 use crate::prune::{Bucket, Calendar, Granularity};
 use crate::sql::lineage::varying_function;
 use crate::strategy::repeated_key;
@@ -325,7 +325,7 @@ async fn days(model: &Examined, column: &str) -> Result<EventTime> {
 
 async fn suits_auto(model: &Inspection) -> Result<bool> {
     let query = model.plain_query().await?;
-    let scans = auto::scans(&query);
+    let scans = crate::exec::scans(&query);
     let inputs: Option<Vec<_>> = scans
         .iter()
         .map(|scan| {
@@ -346,7 +346,7 @@ async fn suits_auto(model: &Inspection) -> Result<bool> {
     };
     let changes = [(scan.table_name.clone(), Changed::any(input.rows_of(&[])?))].into();
     Ok(varying_function(&query).is_none()
-        && auto::obstacle(&model.tracer().prepare(query)?, &changes).is_none())
+        && ivm::obstacle(&model.tracer().prepare(query)?, &changes).is_none())
 }
 
 /// A lookback that covers `lateness`, in whole days if that is a time.

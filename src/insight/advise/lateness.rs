@@ -7,11 +7,12 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
+use crate::delta::find_field;
 use crate::error::Result;
 use crate::insight::examine::{Examined, each_value};
 use crate::insight::scale::{Scale, points};
 use crate::sql::lineage::Origin;
-use crate::table::{Version, find_field};
+use crate::table::Version;
 
 /// Distances are rounded up to this many leading bits, so that any number of rows fits.
 const PRECISION: u32 = 8;
@@ -80,7 +81,7 @@ pub(super) async fn measure(
     else {
         return Ok(None);
     };
-    let scan = crate::auto::scans(&model.query)
+    let scan = crate::exec::scans(&model.query)
         .into_iter()
         .find(|scan| scan.table_name == table);
     let scale = scan.as_ref().and_then(|scan| {

@@ -16,11 +16,10 @@ use futures::FutureExt;
 use itertools::Itertools;
 use serde::Serialize;
 
-use super::audit::{self, Audit, AuditOptions, AuditStatus};
-use crate::error::{Error, Result};
-use crate::run::Subject;
-use crate::{Engine, Invocation, Model, Project, RunOptions};
-use block::Settings;
+use super::audit::{Audit, AuditOptions, AuditStatus};
+use crate::error::Result;
+use crate::{Engine, Model, RunOptions};
+pub(crate) use block::{ConfigArgument, Settings};
 use facts::Facts;
 
 /// What advice cannot measure.
@@ -111,7 +110,7 @@ impl Engine {
         .await
     }
 
-    async fn advise_with(
+    pub(crate) async fn advise_with(
         &self,
         model: &Model,
         run: &RunOptions,
@@ -121,7 +120,7 @@ impl Engine {
     ) -> Result<Advice> {
         let audit =
             audit.filter(|audit| matches!(audit.status, AuditStatus::Equal | AuditStatus::Drifted));
-        let work = |model: crate::model::Inspection| {
+        let work = |model: crate::engine::Inspection| {
             let advice = async move {
                 let named = Advice {
                     model: model.name().name().into(),
@@ -138,69 +137,6 @@ impl Engine {
         };
         Ok(self.inspect(model, run, work).await?.0)
     }
-}
-
-impl Project {
-    /// [Advises](Engine::advise) on each selected table and incremental model, and tells `on_advice` as each ends.
-    pub async fn advise(
-        &self,
-        invocation: &Invocation,
-        options: &AdviceOptions,
-        mut on_advice: impl FnMut(&Advice),
-    ) -> Result<Vec<Advice>> {
-        let mut all = Vec::new();
-        for subject in self.subjects(invocation)? {
-            let audit = audit::of_subject(&subject, &AuditOptions::default())
-                .boxed()
-                .await;
-            all.extend(
-                of_subject(&subject, options, audit.as_ref())
-                    .boxed()
-                    .await
-                    .inspect(&mut on_advice),
-            );
-        }
-        Ok(all)
-    }
-}
-
-/// `None` for a view, an external model or a snapshot.
-pub(super) async fn of_subject(
-    subject: &Subject,
-    options: &AdviceOptions,
-    audit: Option<&Audit>,
-) -> Option<Advice> {
-    let node = subject.node();
-    let stored = subject
-        .stored()
-        .transpose()
-        .filter(|_| node.resource == crate::project::Resource::Model)?;
-    if stored
-        .as_ref()
-        .is_ok_and(|stored| stored.external.is_some())
-    {
-        return None;
-    }
-    let advice = async {
-        let stored = stored?;
-        let options = AdviceOptions {
-            window: options.window,
-            event_time: node.config.text("event_time").map_err(Error::Config)?,
-            key: subject.key(stored),
-        };
-        let (engine, model, run) = subject.typed(stored)?;
-        engine
-            .advise_with(&model, &run, &Settings::of(node), &options, audit)
-            .await
-    };
-    let advice = advice.await.unwrap_or_else(|error| Advice {
-        error: Some(subject.message(&error)),
-        ..Advice::default()
-    });
-    Some(Advice {
-        model: node.name.clone(),
-        ..advice
-    })
 }
 
 impl fmt::Display for Advice {

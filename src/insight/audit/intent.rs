@@ -11,8 +11,8 @@ use futures::future::BoxFuture;
 
 use crate::drift::DriftKind::{Changed, NeverSelected, NoLongerProduced};
 use crate::drift::{Drift, Trace, Unmatched};
+use crate::engine::{DryRun, Inspection};
 use crate::error::Result;
-use crate::model::{DryRun, Inspection};
 use crate::strategy::Evolution;
 use crate::table::TableVersion;
 

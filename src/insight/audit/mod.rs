@@ -3,7 +3,6 @@
 mod causes;
 mod intent;
 mod outcome;
-mod project;
 mod repair;
 
 use std::ops::Range;
@@ -14,18 +13,18 @@ use futures::future::BoxFuture;
 use itertools::Itertools;
 
 pub use outcome::{Audit, AuditStatus, Finding, LeftOut, Repair};
-pub(super) use project::of as of_subject;
 
 use self::intent::Trial;
 use self::repair::Mending;
 use super::examine::Examined;
+use crate::delta::{find_field, show_value};
 use crate::drift::{Drift, DriftKind};
+use crate::engine::Inspection;
 use crate::error::{Error, Result};
-use crate::model::Inspection;
+use crate::exec::numbered;
 use crate::prune::{Calendar, Granularity};
 use crate::sql::lineage::Origin;
-use crate::strategy::{Batch, beyond_calendar, numbered};
-use crate::table::{find_field, show_value};
+use crate::strategy::{Batch, beyond_calendar};
 use crate::{Engine, Model, RunOptions};
 
 const SAMPLES: usize = 5;
@@ -53,7 +52,7 @@ pub struct AuditOptions {
 
 /// What only a project knows.
 #[derive(Clone, Default)]
-pub(super) struct Hints {
+pub(crate) struct Hints {
     /// Columns into which a template writes the time or the run's id.
     pub stamped: Vec<String>,
     /// Whether a template writes the time into a filter.
@@ -73,7 +72,7 @@ impl Engine {
             .await
     }
 
-    pub(super) async fn audit_with(
+    pub(crate) async fn audit_with(
         &self,
         model: &Model,
         run: &RunOptions,

@@ -116,7 +116,7 @@ pub struct Repair {
 }
 
 impl Audit {
-    pub(super) fn without_result(
+    pub(crate) fn without_result(
         model: &str,
         table: &TableName,
         status: AuditStatus,
@@ -155,12 +155,12 @@ impl Audit {
     }
 
     /// How many rows may be the only record of what the source has lost.
-    pub(in crate::insight) fn history(&self) -> u64 {
+    pub(crate) fn history(&self) -> u64 {
         self.count(DriftKind::NoLongerProduced) + self.fallen_totals
     }
 
     /// The verdict in a few words.
-    pub(in crate::insight) fn headline(&self) -> String {
+    pub(crate) fn headline(&self) -> String {
         let rows = counted(self.rows_stored, "row");
         match self.status {
             AuditStatus::Equal => format!("equal to a full refresh ({rows})"),

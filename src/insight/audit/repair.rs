@@ -8,9 +8,9 @@ use futures::future::BoxFuture;
 use super::{Audit, AuditOptions, AuditStatus, Repair};
 use crate::drift::DriftKind::{Changed, InsertedTwice, NeverSelected, NoLongerProduced};
 use crate::drift::{Drift, Unmatched};
+use crate::engine::Expiring;
 use crate::error::{Error, Result};
 use crate::insight::examine::Examined;
-use crate::model::Expiring;
 use crate::sql::lineage::Origin;
 use crate::strategy::Evolution;
 

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Detail, KeySet};
 use crate::error::Result;
-use crate::memory::logical_size;
+use crate::exec::memory::logical_size;
 use crate::prune::key_filter::Bloom;
 use crate::prune::{Bucket, CoarseKeys};
 use crate::wire::Blob;

@@ -9,9 +9,8 @@ use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 
 use super::reader::{Fault, Parsed, Reader, is_word};
 use super::{Existing, Index, Macro, Query, Rules, Statement, TableBody, tree};
-use crate::sql::depth;
 use crate::sql::parse::Reader as Grammar;
-use crate::sql::size;
+use crate::sql::{depth, size};
 
 /// Statements about permissions, plain indexes, extensions and upkeep. Transactions are ours to begin and end.
 const SKIPPED: [&str; 16] = [

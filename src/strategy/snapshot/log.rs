@@ -12,12 +12,12 @@ use itertools::Itertools;
 
 use super::versions::{Meta, TIME, Versions, earliest};
 use crate::error::{Error, Result};
+use crate::exec::{Planner, Spool, filter, join_null_safe, row_hash};
+use crate::scan::FILE;
 use crate::sql::lineage::Origin;
-use crate::strategy::key::{column_of, join_null_safe};
-use crate::strategy::planner::filter;
+use crate::strategy::key::column_of;
 use crate::strategy::repeats::repeated_key;
-use crate::strategy::{Change, DEST, Increment, NullKeys, Planner, SOURCE, Spool, row_hash};
-use crate::table::FILE;
+use crate::strategy::{Change, DEST, Increment, NullKeys, SOURCE};
 
 /// Where a version ends once the new ones are in the chain.
 const END: &str = "__accrete_end";

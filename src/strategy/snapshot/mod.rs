@@ -11,9 +11,11 @@ use datafusion::common::DFSchema;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use futures::future::BoxFuture;
 
-use super::{Change, Increment, Key, Planner, Strategy};
+use super::{Change, Increment, Key, Strategy};
+use crate::delta::show_value;
 use crate::error::Result;
-use crate::table::{HISTORY, show_value};
+use crate::exec::Planner;
+use crate::table::HISTORY;
 use versions::Versions;
 
 /// Keeps every version of each source row: a slowly changing dimension of type 2.

@@ -13,11 +13,11 @@ use itertools::Itertools;
 use super::versions::{Meta, TIME, Versions, earliest, scd_id, text};
 use super::{CheckColumns, Detection, HardDeletes};
 use crate::error::{Error, Result};
-use crate::strategy::key::{column_of, join_null_safe, qualified};
+use crate::exec::{Planner, Spool, filter, join_null_safe, numbered};
+use crate::strategy::key::{column_of, qualified};
 use crate::strategy::matches::keep_columns;
-use crate::strategy::planner::{filter, numbered};
 use crate::strategy::repeats::repeated_batch_key;
-use crate::strategy::{Change, DEST, Increment, NullKeys, Planner, SOURCE, Spool};
+use crate::strategy::{Change, DEST, Increment, NullKeys, SOURCE};
 
 /// The latest end of a key's earlier versions.
 const LAST_END: &str = "__accrete_last_end";

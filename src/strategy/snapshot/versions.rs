@@ -10,12 +10,13 @@ use datafusion::logical_expr::{
 use itertools::Itertools;
 
 use super::{Detection, HardDeletes, MetaColumns, Snapshot, Snapshotting};
+use crate::delta::{find_field, stored_type};
 use crate::error::{Error, Result};
+use crate::exec::Planner;
+use crate::exec::conform::stored_as;
 use crate::sql;
-use crate::strategy::conform::stored_as;
 use crate::strategy::key::{KeyParts, column_of};
-use crate::strategy::{Increment, NullKeys, Planner, SOURCE, Strategy};
-use crate::table::{find_field, stored_type};
+use crate::strategy::{Increment, NullKeys, SOURCE, Strategy};
 
 /// The column that holds a source row's time, in the type of the table's own.
 pub(super) const TIME: &str = "__accrete_time";

@@ -9,9 +9,9 @@ use object_store::ObjectStoreExt;
 use serde_json::json;
 
 use super::{Edit, Staged};
+use crate::delta::deletion_vector::vector_file;
+use crate::delta::log::{Add, CommitMetadata, Log, Remove};
 use crate::error::Result;
-use crate::table::deletion_vector::vector_file;
-use crate::table::log::{Add, Log, Note, Remove};
 
 /// Commits between checkpoints, and so the most log entries that a run replays.
 const CHECKPOINT_INTERVAL: u64 = 16;
@@ -34,7 +34,11 @@ pub(crate) enum Commit {
 impl Staged {
     /// Makes the change visible, atomically and durably, unless another writer got there first.
     /// After an error the commit may have happened all the same, so its files must stay.
-    pub fn commit<'a>(&'a self, operation: &'a str, note: Note) -> BoxFuture<'a, Result<Commit>> {
+    pub fn commit<'a>(
+        &'a self,
+        operation: &'a str,
+        note: CommitMetadata,
+    ) -> BoxFuture<'a, Result<Commit>> {
         Box::pin(async move {
             let (log, mut version) = (Log(&self.location), self.version());
             // A vacuum that has no room for its own commit deletes under this lock instead.
@@ -104,7 +108,7 @@ impl Staged {
         files
     }
 
-    fn entry(&self, operation: &str, note: Note) -> String {
+    fn entry(&self, operation: &str, note: CommitMetadata) -> String {
         let now = Utc::now().timestamp_millis();
         let (base, (protocol, metadata)) = (self.base.as_ref(), self.declarations());
         let mut actions = Vec::new();
@@ -123,7 +127,7 @@ impl Staged {
         actions.extend(edits.added.iter().map(|add| json!({"add": add})));
         let stored = base.iter().flat_map(|base| &base.files().files);
         let read = stored.positions(|file| self.meter.has_read(&file.location));
-        let note = Note {
+        let note = CommitMetadata {
             read: super::joined(read.map(|file| file..file + 1)),
             actions: Some(actions.len()),
             state: edits.state.as_ref().map(|(name, _)| name.clone()),

@@ -8,11 +8,11 @@ use futures::{FutureExt, StreamExt, TryStreamExt};
 use object_store::ObjectStoreExt;
 
 use super::{Edit, Staged, VECTORS};
+use crate::delta::log::{Add, CommitMetadata, Metadata};
 use crate::error::{Error, Result};
 use crate::figures::Figures;
 use crate::storage::Meter;
 use crate::table::TableVersion;
-use crate::table::log::{Add, Metadata, Note};
 
 const CONCURRENT_CHECKS: usize = 32;
 
@@ -119,7 +119,7 @@ fn restored(latest: &Metadata, earlier: &Metadata) -> Metadata {
     }
 }
 
-impl Note {
+impl CommitMetadata {
     pub fn of_restore(version: u64, figures: Figures, elapsed: Duration) -> Self {
         Self {
             restored: Some(version),

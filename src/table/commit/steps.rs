@@ -11,10 +11,11 @@ use tokio::sync::OnceCell;
 use uuid::Uuid;
 
 use super::{Edit, Edits, LOGIC, PINNED, Staged, VECTORS};
+use crate::delta::log::Replay;
 use crate::error::Result;
-use crate::table::log::Replay;
+use crate::scan::FileTable;
+use crate::table::TableVersion;
 use crate::table::state::StateFile;
-use crate::table::{FileTable, TableVersion};
 
 /// The pinned setting of a table that a trial run built, whose rows are not to be trusted.
 pub(crate) const TRIAL: &str = "trial";

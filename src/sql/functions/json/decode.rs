@@ -18,8 +18,7 @@ use crate::sql::functions::convert::{self, OnFailure};
 use crate::sql::functions::list::arrays::{Batch, Shape, kernel};
 use crate::sql::functions::list::list_type;
 use crate::sql::functions::{Typed, record, take};
-use crate::sql::types;
-use crate::sql::{depth, parse};
+use crate::sql::{depth, parse, types};
 
 /// The deepest type that a structure may describe.
 const MAX_DEPTH: usize = 64;

@@ -1,0 +1,46 @@
+//! Explains a project's models.
+
+use crate::error::{Error, Result};
+use crate::{Explanation, Invocation, Project};
+
+impl Project {
+    /// [Explains](crate::Engine::explain) each selected model and snapshot. Inputs are taken as they are now.
+    pub async fn explain(
+        &self,
+        invocation: &Invocation,
+        with_plans: bool,
+    ) -> Result<Vec<Explanation>> {
+        let (subjects, mut explanations) = (self.subjects(invocation)?, Vec::new());
+        if subjects.is_empty() {
+            return Err(Error::Config(
+                "no model or snapshot is selected; `accrete ls` shows what a selector picks".into(),
+            ));
+        }
+        for subject in subjects {
+            let Some(stored) = subject.stored()? else {
+                explanations.push(Explanation {
+                    table: subject
+                        .node()
+                        .table()
+                        .map(ToString::to_string)
+                        .unwrap_or_default(),
+                    reason: "the model is a view or ephemeral, and stores no rows".into(),
+                    strategy: "none: its readers plan its query".into(),
+                    ..Explanation::default()
+                });
+                continue;
+            };
+            let (engine, model, options) = subject.typed(stored)?;
+            let explanation = engine.explain(&model, &options, with_plans).await;
+            let mut explanation =
+                explanation.map_err(|error| Error::Config(subject.message(&error)))?;
+            for scan in &mut explanation.scans {
+                let relative = std::path::Path::new(&scan.location).strip_prefix(self.root());
+                scan.location =
+                    relative.map_or(scan.location.clone(), |path| path.display().to_string());
+            }
+            explanations.push(explanation);
+        }
+        Ok(explanations)
+    }
+}

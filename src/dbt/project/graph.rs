@@ -1,0 +1,325 @@
+//! Links nodes by name, and checks that they form a graph that can be built.
+
+use std::collections::{HashMap, HashSet};
+
+use itertools::Itertools;
+
+use super::node::{Node, NodeId, NodeKind, Resource, RunPhase};
+use super::warning::Warning;
+use crate::TableName;
+use crate::dbt::template::{Dependency, did_you_mean};
+
+/// The enabled nodes of a project and its packages, with no cycle among them.
+#[derive(Default)]
+pub(crate) struct Graph {
+    pub(crate) nodes: Vec<Node>,
+    pub(crate) children: Vec<Vec<NodeId>>,
+    pub(super) disabled: Vec<Disabled>,
+    project: String,
+    /// Whether a package's `ref` finds its own model before the root project's of that name.
+    own_package_first: bool,
+    ids: HashMap<String, NodeId>,
+    /// Models, snapshots and seeds by lower-case name.
+    refable: HashMap<String, Vec<NodeId>>,
+    /// By lower-case source and table.
+    sources: HashMap<(String, String), Vec<NodeId>>,
+    tables: HashMap<TableName, NodeId>,
+}
+
+/// What is kept of a node that is switched off.
+pub(super) struct Disabled {
+    pub(super) resource: Resource,
+    /// For a source, `source.table`.
+    pub(super) name: String,
+    pub(super) fqn: Vec<String>,
+    pub(super) path: String,
+}
+
+impl Graph {
+    pub(super) fn new(project: &str, own_package_first: bool) -> Self {
+        Self {
+            project: project.to_owned(),
+            own_package_first,
+            ..Self::default()
+        }
+    }
+
+    /// Adds a node with no edges yet. An error says what it clashes with.
+    pub(super) fn add(&mut self, node: Node) -> Result<NodeId, String> {
+        let id = self.nodes.len();
+        if let Some(first) = self.by_id(&node.unique_id) {
+            let (name, first) = (&node.name, &self.nodes[first].path);
+            return Err(match (node.source(), node.generic_test()) {
+                (Some(source), _) => format!(
+                    "the source `{}.{name}` is also defined in {first}; keep one of them",
+                    source.source_name
+                ),
+                (_, Some(_)) => format!(
+                    "the test `{name}` is also defined in {first}; keep one of them, or give one a `name:` of its own"
+                ),
+                _ => format!(
+                    "the {} name `{name}` is also used by {first}; rename one of them",
+                    node.resource.name()
+                ),
+            });
+        }
+        if let Some(table) = node.table() {
+            let first = *self.tables.entry(table.clone()).or_insert(id);
+            // Tests seldom store anything, so those of one name may share a table.
+            if first != id && node.resource.is_refable() {
+                return Err(format!(
+                    "the table {table} is also built by {}; give one of them another `alias` or `schema`",
+                    self.nodes[first].path
+                ));
+            }
+        }
+        if let Some(source) = node.source() {
+            let key = (source.source_name.to_lowercase(), node.name.to_lowercase());
+            self.sources.entry(key).or_default().push(id);
+        } else if node.resource.is_refable() {
+            let key = node.name.to_lowercase();
+            self.refable.entry(key).or_default().push(id);
+        }
+        self.ids.insert(node.unique_id.clone(), id);
+        self.nodes.push(node);
+        self.children.push(Vec::new());
+        Ok(id)
+    }
+
+    pub(super) fn add_edge(&mut self, parent: NodeId, child: NodeId) {
+        if !self.nodes[child].parents.contains(&parent) {
+            self.nodes[child].parents.push(parent);
+            self.children[parent].push(child);
+        }
+    }
+
+    pub(crate) fn by_id(&self, unique_id: &str) -> Option<NodeId> {
+        self.ids.get(unique_id).copied()
+    }
+
+    /// The entries of `on-run-start` or `on-run-end`: those of packages by name, then the project's.
+    pub(crate) fn operations(&self, phase: RunPhase) -> Vec<NodeId> {
+        let in_phase = |node: &Node| matches!(node.kind, NodeKind::Operation(own) if own == phase);
+        (self.nodes.iter().positions(in_phase))
+            .sorted_by_key(|id| {
+                let package = &self.nodes[*id].package;
+                (*package == self.project, package)
+            })
+            .collect()
+    }
+
+    /// The node that a `ref` or `source` in `package` names.
+    pub(crate) fn resolve(&self, dependency: &Dependency, package: &str) -> Result<NodeId, String> {
+        match self.matches(dependency, package).as_slice() {
+            [] => Err(self.explain(dependency)),
+            [id] => Ok(*id),
+            several => Err(format!(
+                "{} could be in any of the packages {}; name one, as in ref('package', 'model')",
+                spell(dependency),
+                several.iter().map(|id| &self.nodes[*id].package).join(", ")
+            )),
+        }
+    }
+
+    /// The node that `dependency` names in the nearest package, or in each that is equally near.
+    pub(super) fn matches(&self, dependency: &Dependency, from: &str) -> Vec<NodeId> {
+        let (name, mut found): (&str, Vec<NodeId>) = match dependency {
+            Dependency::Model {
+                package,
+                name,
+                version,
+            } => {
+                let fits = |node: &Node| {
+                    package.as_ref().is_none_or(|it| *it == node.package)
+                        && match (node.version(), version) {
+                            (Some(own), Some(wanted)) => own.this == *wanted,
+                            (Some(own), None) => own.this == own.latest,
+                            (None, wanted) => wanted.is_none(),
+                        }
+                };
+                let named = self.versions_of(name).iter().copied();
+                (name, named.filter(|id| fits(&self.nodes[*id])).collect())
+            }
+            Dependency::Source { source, table } => {
+                let found = (self.sources).get(&(source.to_lowercase(), table.to_lowercase()));
+                (table, found.cloned().unwrap_or_default())
+            }
+        };
+        if found.len() < 2 {
+            return found;
+        }
+        if found.iter().any(|id| self.nodes[*id].name == name) {
+            found.retain(|id| self.nodes[*id].name == name);
+        }
+        let distance = |id: &NodeId| match self.nodes[*id].package.as_str() {
+            package if package == from && self.own_package_first => 0,
+            package if package == self.project => 1,
+            package if package == from => 2,
+            _ => 3,
+        };
+        // Within a package dbt takes a seed before a snapshot, and that before a model.
+        let nearest = found.into_iter().rev().min_set_by_key(distance).into_iter();
+        nearest.unique_by(|id| &self.nodes[*id].package).collect()
+    }
+
+    /// Every model, snapshot and seed called `name`, of any package and version.
+    pub(super) fn versions_of(&self, name: &str) -> &[NodeId] {
+        let found = self.refable.get(&name.to_lowercase());
+        found.map_or(&[], Vec::as_slice)
+    }
+
+    /// The switched-off node that `dependency` may name.
+    pub(super) fn disabled_as(&self, dependency: &Dependency) -> Option<&Disabled> {
+        let (name, is_source) = match dependency {
+            Dependency::Model { name, .. } => (name.clone(), false),
+            Dependency::Source { source, table } => (format!("{source}.{table}"), true),
+        };
+        self.disabled.iter().find(|node| {
+            let is_kind = match is_source {
+                true => node.resource == Resource::Source,
+                false => node.resource.is_refable(),
+            };
+            is_kind && node.name.eq_ignore_ascii_case(&name)
+        })
+    }
+
+    fn explain(&self, dependency: &Dependency) -> String {
+        let call = spell(dependency);
+        if let Some(Disabled { resource, path, .. }) = self.disabled_as(dependency) {
+            let kind = resource.name();
+            return format!(
+                "{call} names a disabled {kind} ({path}); enable it, or disable this one too"
+            );
+        }
+        match dependency {
+            Dependency::Source { source, table } => {
+                let names: Vec<_> = (self.sources.keys())
+                    .map(|(source, table)| format!("{source}.{table}"))
+                    .collect();
+                let name = format!("{source}.{table}");
+                let hint = did_you_mean(&name, names.iter().map(String::as_str));
+                format!("{call} names no table under `sources:` in a YAML file{hint}")
+            }
+            Dependency::Model { name, .. } if !self.versions_of(name).is_empty() => {
+                let mut choices = self.versions_of(name).iter().map(|id| {
+                    let node = &self.nodes[*id];
+                    spell(&Dependency::Model {
+                        package: Some(node.package.clone()).filter(|it| *it != self.project),
+                        name: node.name.clone(),
+                        version: node.version().map(|version| version.this.clone()),
+                    })
+                });
+                format!("{call} names no model; there is {}", choices.join(" and "))
+            }
+            Dependency::Model { name, .. } => {
+                let nodes = self.nodes.iter().filter(|node| node.resource.is_refable());
+                let hint = did_you_mean(name, nodes.map(|node| node.name.as_str()));
+                format!("{call} names no model, seed or snapshot{hint}")
+            }
+        }
+    }
+
+    /// The model, snapshot or seed that the root project knows as `name`.
+    pub(super) fn model_named(&self, name: &str) -> Option<NodeId> {
+        let dependency = Dependency::Model {
+            package: None,
+            name: name.to_owned(),
+            version: None,
+        };
+        let found = self.matches(&dependency, &self.project);
+        found.into_iter().exactly_one().ok()
+    }
+
+    pub(super) fn source_named(&self, source: &str, table: &str) -> Option<NodeId> {
+        let dependency = Dependency::Source {
+            source: source.to_owned(),
+            table: table.to_owned(),
+        };
+        let found = self.matches(&dependency, &self.project);
+        found.into_iter().exactly_one().ok()
+    }
+
+    /// The node that writes `table`.
+    pub(crate) fn model_of(&self, table: &TableName) -> Option<NodeId> {
+        self.tables.get(table).copied()
+    }
+
+    /// The model, snapshot or seed under whose entry a generic test stands.
+    pub(super) fn attached_node(&self, test: &Node) -> Option<&Node> {
+        let subject = &test.generic_test()?.subject;
+        let found = *self.matches(subject, &test.package).first()?;
+        Some(&self.nodes[found]).filter(|node| node.resource.is_refable())
+    }
+
+    /// A node's group. A generic test is in that of the node that it tests.
+    pub(super) fn group_of<'a>(&'a self, node: &'a Node) -> Option<&'a str> {
+        node.group().or_else(|| self.attached_node(node)?.group())
+    }
+
+    /// The known warnings of a node, and of the ephemeral models that it reads, which never run themselves.
+    pub(crate) fn warnings_of_run(&self, id: NodeId) -> Vec<Warning> {
+        let mut warnings: Vec<Warning> = self.nodes[id].known_warnings().collect();
+        let (mut pending, mut seen) = (vec![id], HashSet::new());
+        while let Some(reader) = pending.pop() {
+            for &parent in &self.nodes[reader].parents {
+                let node = &self.nodes[parent];
+                if node.is_ephemeral() && seen.insert(parent) {
+                    warnings.extend(node.known_warnings().map(|it| it.within(&node.path)));
+                    pending.push(parent);
+                }
+            }
+        }
+        warnings
+    }
+
+    /// The nodes, each after its parents. Those in a cycle or below one are missing.
+    pub(crate) fn sorted(&self) -> Vec<NodeId> {
+        let mut waiting: Vec<usize> = self.nodes.iter().map(|node| node.parents.len()).collect();
+        let mut free: Vec<NodeId> = waiting.iter().positions(|count| *count == 0).collect();
+        let mut sorted = Vec::with_capacity(self.nodes.len());
+        while let Some(id) = free.pop() {
+            sorted.push(id);
+            for &child in &self.children[id] {
+                waiting[child] -= 1;
+                if waiting[child] == 0 {
+                    free.push(child);
+                }
+            }
+        }
+        sorted
+    }
+
+    /// Nodes of which each reads the next, and the last reads the first.
+    pub(super) fn cycle(&self) -> Option<Vec<NodeId>> {
+        let mut is_stuck = vec![true; self.nodes.len()];
+        for id in self.sorted() {
+            is_stuck[id] = false;
+        }
+        // Each node that is stuck has a parent that is, so going up must come round.
+        let mut trail = vec![is_stuck.iter().position(|stuck| *stuck)?];
+        loop {
+            let parents = &self.nodes[*trail.last()?].parents;
+            let next = parents.iter().copied().find(|parent| is_stuck[*parent])?;
+            if let Some(start) = trail.iter().position(|seen| *seen == next) {
+                return Some(trail.split_off(start));
+            }
+            trail.push(next);
+        }
+    }
+}
+
+/// A dependency as it is written in a template.
+pub(super) fn spell(dependency: &Dependency) -> String {
+    match dependency {
+        Dependency::Source { source, table } => format!("source('{source}', '{table}')"),
+        Dependency::Model {
+            package,
+            name,
+            version,
+        } => {
+            let package = package.iter().map(|it| format!("'{it}', ")).join("");
+            let version = (version.iter().map(|it| format!(", version='{it}'"))).join("");
+            format!("ref({package}'{name}'{version})")
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! The root project and its installed packages, each with its files and vars.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use itertools::Itertools;
+use serde_json::Value as Json;
+
+use super::project_file::{FILE, Plain, RawProject, Tree};
+use crate::dbt::project::config::Config;
+use crate::dbt::project::files::{self, Folder, ProjectFile};
+use crate::dbt::project::node::Resource;
+use crate::dbt::project::{packages, yaml};
+use crate::dbt::template::{Macros, Map};
+use crate::error::{Error, Result};
+
+/// A project's folder, listed.
+pub(super) struct Package {
+    pub(super) name: String,
+    pub(super) raw: RawProject,
+    pub(super) project_file: ProjectFile,
+    pub(super) trees: Vec<Tree>,
+    /// As written: those under a package's name are for that package alone.
+    vars: Map,
+    /// Whether other packages may `ref` only its public models.
+    pub(super) restricts_access: bool,
+    pub(super) models: Vec<ProjectFile>,
+    pub(super) seeds: Vec<ProjectFile>,
+    pub(super) snapshots: Vec<ProjectFile>,
+    pub(super) analyses: Vec<ProjectFile>,
+    pub(super) tests: Vec<ProjectFile>,
+    macros: Vec<ProjectFile>,
+    docs: Option<Vec<ProjectFile>>,
+}
+
+impl Package {
+    /// `separate_vars` are those of its `vars.yml`.
+    pub(super) fn read(
+        root: &Path,
+        raw: RawProject,
+        separate_vars: Map,
+        plain: Plain,
+    ) -> Result<Self> {
+        let (paths, dir) = (raw.search_paths(plain)?, raw.dir.clone());
+        let folder = Folder::open(root, &dir)?;
+        let mut vars = raw.unrendered("vars", yaml::mapping)?;
+        vars.extend(separate_vars);
+        Ok(Self {
+            name: raw.name(plain)?,
+            project_file: folder.file(dir.join(FILE), &dir),
+            trees: raw.trees(plain)?,
+            vars,
+            restricts_access: raw.get("restrict-access", plain, yaml::flag)? == Some(true),
+            models: folder.list(&paths.models)?,
+            seeds: folder.list(&paths.seeds)?,
+            snapshots: folder.list(&paths.snapshots)?,
+            analyses: folder.list(&paths.analyses)?,
+            tests: folder.list(&paths.tests)?,
+            macros: folder.list(&paths.macros)?,
+            docs: paths.docs.map(|paths| folder.list(&paths)).transpose()?,
+            raw,
+        })
+    }
+
+    /// The packages in `dir`, by the name of their folder.
+    pub(super) fn installed(root: &Path, dir: &Path, plain: Plain) -> Result<Vec<Self>> {
+        let entries = std::fs::read_dir(dir).into_iter().flatten().flatten();
+        let folders: Vec<_> = (entries.map(|entry| entry.path()))
+            .filter(|path| !files::is_litter(path) && path.join(FILE).is_file())
+            .sorted()
+            .collect();
+        let declared = packages::declared(root)?;
+        if declared.len() > folders.len() {
+            return Err(Error::Config(format!(
+                "the project needs the packages {}, and {} holds {} of them; run `accrete deps` to install them",
+                declared.join(", "),
+                files::display(dir, root),
+                match folders.len() {
+                    0 => "none".to_owned(),
+                    count => format!("at most {count}"),
+                },
+            )));
+        }
+        // What is doubtful in a package's project file is not for its user to mend.
+        let unheard = &mut Vec::new();
+        let mut installed = Vec::new();
+        for folder in folders {
+            let raw = RawProject::read(root, &folder, unheard)?;
+            let vars = raw.separate_vars(unheard)?;
+            installed.push(Self::read(root, raw, vars, plain)?);
+        }
+        Ok(installed)
+    }
+
+    /// Lays the settings that its project file has for a node over `config`.
+    pub(super) fn configure(&self, resource: Resource, fqn: &[String], config: &mut Config) {
+        // dbt gives these the settings of models, so that disabling a package's models silences them too.
+        let follows_models = matches!(resource, Resource::Analysis | Resource::Operation);
+        let applies = |tree: &&Tree| {
+            tree.resource == resource || (follows_models && tree.resource == Resource::Model)
+        };
+        for tree in self.trees.iter().filter(applies) {
+            tree.settings.apply_to(config, fqn);
+        }
+    }
+
+    /// The vars that it gives to `package`. They are rendered where they are used, as in dbt.
+    pub(super) fn vars_for(&self, package: &str) -> Map {
+        let mut vars = self.vars.clone();
+        if let Some(Json::Object(scoped)) = self.vars.get(package) {
+            vars.extend(scoped.clone());
+        }
+        vars
+    }
+
+    fn all_files(&self) -> impl Iterator<Item = &ProjectFile> {
+        let kinds = [
+            &self.models,
+            &self.seeds,
+            &self.snapshots,
+            &self.analyses,
+            &self.tests,
+            &self.macros,
+        ];
+        kinds.into_iter().flatten()
+    }
+
+    /// The names of the files that may each be a node.
+    pub(super) fn node_stems(&self) -> HashSet<&str> {
+        let files = self.all_files().filter(|file| !file.is_yaml());
+        files.map(|file| file.stem.as_str()).collect()
+    }
+
+    pub(super) fn properties_files(&self) -> impl Iterator<Item = &ProjectFile> {
+        let files = self.all_files().filter(|file| file.is_yaml());
+        files.unique_by(|file| &file.path)
+    }
+
+    /// Adds its macros, generic tests and docs blocks.
+    pub(super) fn add_macros(&self, macros: &mut Macros) -> Result<()> {
+        macros.add_package(&self.name);
+        let generic_tests = self.tests.iter().filter(|file| file.is_in("generic"));
+        let files = self.macros.iter().chain(generic_tests);
+        for file in (files.filter(|file| file.is_sql())).unique_by(|file| &file.path) {
+            macros.add_file(&self.name, &file.path, &file.read()?)?;
+        }
+        let files: Vec<&ProjectFile> = match &self.docs {
+            Some(files) => files.iter().collect(),
+            None => self.all_files().collect(),
+        };
+        let files = files.into_iter().filter(|file| file.extension == "md");
+        for file in files.unique_by(|file| &file.path) {
+            macros.add_docs(&self.name, &file.path, &file.read()?)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,167 @@
+//! A dbt project's files, read into a graph of typed nodes.
+//!
+//! A mistake that leaves the graph in doubt (bad YAML, a cycle, a `ref` to nothing) stops the
+//! load. One that belongs to a single node is kept in that node, and fails it alone.
+
+mod artifact;
+mod compile;
+mod config;
+mod config_keys;
+mod definitions;
+mod external;
+mod files;
+mod graph;
+mod guard;
+mod lake;
+mod load;
+mod logic;
+mod macro_strategy;
+mod materialization;
+mod microbatch;
+mod naming;
+mod node;
+mod order;
+mod overrides;
+pub(crate) mod packages;
+mod partition;
+mod place;
+mod profile;
+mod select;
+mod snapshot;
+mod view_vars;
+mod warning;
+mod yaml;
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+
+use chrono::{DateTime, Utc};
+
+pub(crate) use artifact::redact as redact_entry;
+pub(crate) use compile::{Compiled, Log, Rendering, Substitute};
+pub(crate) use definitions::ProjectDefinitions;
+pub(crate) use external::literal;
+pub(crate) use files::display;
+pub(crate) use graph::Graph;
+pub(crate) use load::ProjectPaths;
+pub(crate) use macro_strategy::MacroStrategy;
+pub(crate) use materialization::{Materialization, Stored, merge_setting};
+pub(crate) use naming::relation;
+pub(crate) use node::*;
+pub(crate) use order::Order;
+pub(crate) use place::{at_line, excerpt};
+pub use select::IndirectSelection;
+pub(crate) use select::Selection;
+pub use warning::WarnError;
+pub(crate) use warning::{Warn, Warning};
+pub(crate) use yaml::parse as parse_yaml;
+
+pub(crate) use crate::dbt::template::DBT_VERSION;
+use crate::dbt::template::{Map, Scope, Templates};
+use crate::error::{Error, Result};
+
+/// Where a project lies and how to read it. The default finds it from the current folder.
+#[derive(Debug, Clone, Default)]
+pub struct ProjectOptions {
+    /// The folder of `dbt_project.yml`. By default, the current folder or the nearest above it
+    /// that has one.
+    pub project_dir: Option<PathBuf>,
+    /// The folder of `profiles.yml`. By default the current folder, the project, then `~/.dbt`.
+    pub profiles_dir: Option<PathBuf>,
+    /// The profile to use in place of the one that `dbt_project.yml` names.
+    pub profile: Option<String>,
+    /// The target to use in place of the profile's default.
+    pub target: Option<String>,
+    /// The lake to use in place of the target's. A relative path starts at the current folder.
+    pub lake: Option<String>,
+    /// The scheduler of the cluster to use in place of the target's, or `none`. It needs the `cluster` feature.
+    pub cluster: Option<String>,
+    /// The bytes that a plan must decode to go to the cluster, in place of the target's `cluster_threshold`.
+    pub cluster_threshold: Option<u64>,
+    /// The folder for artifacts, in place of the project's `target-path`.
+    pub target_path: Option<PathBuf>,
+    /// Values for `var()`, which beat those of the project.
+    pub vars: serde_json::Map<String, serde_json::Value>,
+}
+
+impl ProjectOptions {
+    /// The options for the project in `dir`.
+    pub fn new(dir: impl Into<PathBuf>) -> Self {
+        Self {
+            project_dir: Some(dir.into()),
+            ..Self::default()
+        }
+    }
+
+    /// Adds vars written as for `--vars`: a YAML or JSON mapping such as `{month: 3}`.
+    pub fn with_vars(mut self, yaml: &str) -> Result<Self> {
+        let vars = yaml::parse(yaml, "--vars")?;
+        // YAML reads `{month:3}` as one key with no value, which would leave `month` unset.
+        if let Some(key) = vars.keys().find(|key| key.contains([':', '='])) {
+            return Err(Error::file(
+                "--vars",
+                format!("`{key}` is not a name; write `name: value`, with a space after the colon"),
+            ));
+        }
+        self.vars.extend(vars);
+        Ok(self)
+    }
+
+    /// The project's folder: the one given, or else the one found from the current folder.
+    pub fn find_project_dir(&self) -> Option<PathBuf> {
+        let found = || load::find_root(&std::env::current_dir().ok()?);
+        self.project_dir.clone().or_else(found)
+    }
+
+    /// `lake`, made absolute against the current folder.
+    pub(crate) fn absolute_lake(&self) -> Result<Option<String>> {
+        let Some(lake) = &self.lake else {
+            return Ok(None);
+        };
+        let here = std::env::current_dir().map_err(Error::external)?;
+        Ok(Some(profile::locate(lake, &here)))
+    }
+}
+
+/// A project as read for one target and one set of vars.
+pub(crate) struct Manifest {
+    pub(crate) name: String,
+    pub(crate) root: PathBuf,
+    /// What it was loaded with.
+    pub(crate) options: ProjectOptions,
+    /// Where artifacts go.
+    pub(crate) target_dir: PathBuf,
+    pub(crate) target: profile::Target,
+    pub(crate) graph: Graph,
+    pub(crate) invocation_id: String,
+    pub(crate) started_at: DateTime<Utc>,
+    /// Doubts about the project as a whole.
+    pub(crate) warnings: Vec<Warning>,
+    /// `flags:` in `dbt_project.yml`.
+    pub(crate) flags: Map,
+    /// `quoting:` in `dbt_project.yml`.
+    quoting: Map,
+    other_targets: Vec<profile::Target>,
+    profiles_file: String,
+    pub(crate) templates: Templates,
+    /// What the root project's templates see.
+    scope: Scope,
+    /// By name.
+    packages: HashMap<String, Installed>,
+    groups: Vec<load::Group>,
+    pub(crate) view_vars: view_vars::ViewVars,
+}
+
+/// A package under `packages-install-path`.
+struct Installed {
+    dir: PathBuf,
+    scope: Scope,
+}
+
+impl Manifest {
+    /// What the templates of the project or of one of its packages see.
+    fn scope_of(&self, package: &str) -> &Scope {
+        let package = self.packages.get(package);
+        package.map_or(&self.scope, |package| &package.scope)
+    }
+}

@@ -1,0 +1,158 @@
+//! Warnings, and what `--warn-error` and its options make of each.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value as Json;
+
+use super::yaml;
+use crate::dbt::template::Map;
+use crate::error::{Error, Result};
+use crate::redact;
+
+/// Something that the user should know, and that stops nothing by itself.
+#[derive(Debug, Clone)]
+pub(crate) struct Warning {
+    /// That of dbt's event, by which `warn_error_options` chooses it.
+    pub(crate) name: &'static str,
+    pub(crate) message: String,
+}
+
+/// Receives warnings.
+pub(crate) type Warn = Arc<dyn Fn(Warning) + Send + Sync>;
+
+impl Warning {
+    /// About the project's files, where dbt has no event of its own.
+    pub(crate) const PROJECT: &str = "ProjectWarning";
+    /// About a node's config.
+    pub(crate) const CONFIG: &str = "ValidationWarning";
+    /// From `exceptions.warn`.
+    pub(crate) const JINJA: &str = "JinjaLogWarning";
+    /// From the engine: about files, rows or tables.
+    pub(crate) const ENGINE: &str = "AdapterEventWarning";
+    /// A data test beyond its threshold for a warning.
+    pub(crate) const TEST: &str = "LogTestResult";
+
+    pub(crate) fn new(name: &'static str, message: impl ToString) -> Self {
+        let message = redact::message(&message.to_string());
+        Self { name, message }
+    }
+
+    /// The same, told of a node that another reads.
+    pub(crate) fn within(self, file: &str) -> Self {
+        Self::new(self.name, format!("{file}: {}", self.message))
+    }
+}
+
+/// Which warnings fail a run and which are dropped, by the names of dbt's events, such as
+/// `LogTestResult`. `docs/commands.md` lists them. The default leaves every warning a warning.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WarnError {
+    /// Those that become errors. `all` stands for every one.
+    pub error: Vec<String>,
+    /// Those that stay warnings in spite of `all`.
+    pub warn: Vec<String>,
+    /// Those that are not shown.
+    pub silence: Vec<String>,
+}
+
+impl WarnError {
+    /// What `--warn-error` asks for.
+    pub fn all() -> Self {
+        Self {
+            error: vec!["all".to_owned()],
+            ..Self::default()
+        }
+    }
+
+    /// Reads the YAML of `--warn-error-options`, such as `{error: all, warn: [NothingToDo]}`.
+    pub fn parse(yaml: &str) -> Result<Self> {
+        const FLAG: &str = "--warn-error-options";
+        Self::read(&yaml::parse(yaml, FLAG)?).map_err(|cause| Error::file(FLAG, cause))
+    }
+
+    fn read(options: &Map) -> Result<Self, String> {
+        let mut read = Self::default();
+        for (key, value) in options {
+            let names = match key.as_str() {
+                "error" | "include" => &mut read.error,
+                "warn" | "exclude" => &mut read.warn,
+                "silence" => &mut read.silence,
+                _ => return Err(format!("`{key}` is none of error, warn and silence")),
+            };
+            let items = value
+                .as_array()
+                .map_or(std::slice::from_ref(value), Vec::as_slice);
+            names.extend(items.iter().filter_map(Json::as_str).map(str::to_owned));
+        }
+        Ok(read)
+    }
+
+    /// `given`, or else what the project's `flags:` say. What those silence, a plain `--warn-error` leaves silent.
+    pub(crate) fn over(given: Option<&Self>, flags: &Map) -> Result<Option<Self>> {
+        let fail = |cause| Error::file("dbt_project.yml", format!("under `flags`: {cause}"));
+        let options = flags.get("warn_error_options").and_then(Json::as_object);
+        let options = options.map(Self::read).transpose().map_err(fail)?;
+        let is_all = flags.get("warn_error").and_then(Json::as_bool) == Some(true);
+        Ok(match given.cloned().or(is_all.then(Self::all)) {
+            Some(chosen) if chosen == Self::all() => Some(Self {
+                silence: options.unwrap_or_default().silence,
+                ..chosen
+            }),
+            chosen => chosen.or(options),
+        })
+    }
+
+    /// Those of the engine's `warnings` that are to be shown, as from [`Meter::warnings`](crate::Meter::warnings).
+    /// Fails if they are errors.
+    pub fn check(&self, warnings: Vec<String>) -> Result<Vec<String>> {
+        self.judge(
+            warnings
+                .into_iter()
+                .map(|it| Warning::new(Warning::ENGINE, it)),
+        )
+    }
+
+    /// The messages that are to be shown. Fails with all those that are errors.
+    pub(crate) fn judge(&self, warnings: impl IntoIterator<Item = Warning>) -> Result<Vec<String>> {
+        let (mut shown, mut errors) = (Vec::new(), Vec::new());
+        for Warning { name, message } in warnings {
+            if self.is_error(name) {
+                errors.push(format!(
+                    "{message} (a warning, {name}, which --warn-error or its options make an error)"
+                ));
+            } else if !self.is_silenced(name) {
+                shown.push(message);
+            }
+        }
+        match errors.is_empty() {
+            true => Ok(shown),
+            false => Err(Error::Config(errors.join("\n  "))),
+        }
+    }
+
+    pub(crate) fn is_error(&self, name: &str) -> bool {
+        let has = |names: &[String], name: &str| names.iter().any(|it| it == name);
+        let all = has(&self.error, "all") || has(&self.error, "*");
+        !self.is_silenced(name) && (has(&self.error, name) || all && !has(&self.warn, name))
+    }
+
+    pub(crate) fn is_silenced(&self, name: &str) -> bool {
+        self.silence.iter().any(|it| it == name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn warnings_become_errors_by_name() {
+        let is_error = |yaml| WarnError::parse(yaml).unwrap().is_error("NothingToDo");
+        assert!(is_error("{error: all}"));
+        assert!(is_error("{include: [NothingToDo]}"));
+        assert!(!is_error("{error: all, warn: [NothingToDo]}"));
+        assert!(!is_error("{error: '*', silence: [NothingToDo]}"));
+        assert!(!is_error("{error: [LogTestResult]}"));
+    }
+}

@@ -1,0 +1,101 @@
+//! Deletes a project's `clean-targets`.
+
+use std::path::{Path, PathBuf};
+
+use crate::ProjectOptions;
+use crate::dbt::project::display;
+use crate::error::{Error, Result};
+
+/// What makes a folder a project, and its history.
+const PROJECT_FILES: [&str; 7] = [
+    "dbt_project.yml",
+    "profiles.yml",
+    "packages.yml",
+    "dependencies.yml",
+    "selectors.yml",
+    "vars.yml",
+    ".git",
+];
+
+/// Deletes the `clean-targets` of `dbt_project.yml`, or else the `target-path`, and gives those that existed.
+///
+/// Nothing is deleted if one of them lies outside the project, or touches its own files or a lake.
+pub fn clean(options: &ProjectOptions) -> Result<Vec<PathBuf>> {
+    let paths = options.paths()?;
+    let real = |path: &Path| paths.root.join(path).canonicalize().ok();
+    let root = real(&paths.root).unwrap_or_else(|| paths.root.clone());
+    let outputs = [real(&paths.target_dir), real(&paths.packages_dir)];
+    let own = (paths.source_dirs.iter().map(PathBuf::as_path)).chain(PROJECT_FILES.map(Path::new));
+    let own: Vec<_> = own.filter_map(real).collect();
+    let lake = options
+        .absolute_lake()?
+        .and_then(|lake| real(Path::new(&lake)));
+    let mut doomed = Vec::new();
+    for entry in &paths.clean_targets {
+        let Some(path) = locate(&root.join(entry)) else {
+            continue;
+        };
+        let overlaps = |other: &PathBuf| other.starts_with(&path) || path.starts_with(other);
+        // Where models lie in the project's own folder, every path is among them.
+        let is_output = outputs.iter().flatten().any(|it| *it == path);
+        let obstacle = if root.starts_with(&path) {
+            "holds the project itself"
+        } else if !path.starts_with(&root) {
+            "lies outside the project"
+        } else if own
+            .iter()
+            .any(|it| overlaps(it) && !(is_output && *it == root))
+        {
+            "holds the project's own files"
+        } else if lake.iter().any(overlaps) || touches_table(&path, &root) {
+            "holds tables of a lake"
+        } else {
+            doomed.push(path);
+            continue;
+        };
+        return Err(Error::file(
+            "dbt_project.yml",
+            format!(
+                "`{entry}` {obstacle}, so nothing is deleted; list only build outputs under `clean-targets`"
+            ),
+        ));
+    }
+    for path in &doomed {
+        let removed = match path.symlink_metadata() {
+            Ok(found) if found.is_dir() => std::fs::remove_dir_all(path),
+            Ok(_) => std::fs::remove_file(path),
+            // It lay in an earlier one.
+            Err(_) => Ok(()),
+        };
+        removed.map_err(|error| {
+            Error::file(
+                display(path, &root),
+                format!("could not be deleted: {error}"),
+            )
+        })?;
+    }
+    Ok(doomed)
+}
+
+/// The real place of what `path` names, if that exists. A link at its end is not followed.
+fn locate(path: &Path) -> Option<PathBuf> {
+    let real = match path.parent().zip(path.file_name()) {
+        Some((folder, name)) => folder.canonicalize().ok()?.join(name),
+        None => path.canonicalize().ok()?,
+    };
+    real.symlink_metadata().is_ok().then_some(real)
+}
+
+/// Whether `path` holds a Delta table or lies in one. This knows the lake of every target, with no profile.
+fn touches_table(path: &Path, root: &Path) -> bool {
+    let mut above = path
+        .ancestors()
+        .take_while(|folder| folder.starts_with(root));
+    let mut below = walkdir::WalkDir::new(path).into_iter().flatten();
+    above.any(|folder| folder.join("_delta_log").exists())
+        || below.any(|entry| {
+            ["_delta_log", ".accrete-target"]
+                .iter()
+                .any(|name| entry.file_name() == *name)
+        })
+}

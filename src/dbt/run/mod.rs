@@ -1,0 +1,262 @@
+//! Runs a dbt project: the library's counterpart of `accrete build`.
+
+mod arguments;
+mod artifacts;
+mod clean;
+mod contract;
+mod data_test;
+mod freshness;
+mod hooks;
+mod indexes;
+mod init;
+mod inspect;
+mod invocation;
+mod locate;
+mod materialize;
+mod operations;
+mod recovery;
+mod results;
+mod retry;
+mod schedule;
+mod seed;
+mod selection;
+mod subjects;
+mod task;
+mod unit_test;
+mod warnings;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Instant;
+
+use serde_json::json;
+
+pub use clean::clean;
+pub use freshness::SourceAge;
+pub use init::init;
+pub use inspect::{ListFormat, Listing, Preview};
+pub use invocation::{Command, Invocation, Operation, Unfinished};
+pub use results::{Event, NodeResult, RunResults, Status};
+pub(crate) use subjects::Subject;
+
+use crate::dbt::project::{
+    Log, Manifest, NodeId, ProjectDefinitions, ProjectOptions, Rendering, RunPhase, WarnError,
+};
+use crate::dbt::template::Map;
+use crate::error::{Error, Result};
+use crate::{Connection, Engine};
+use arguments::Arguments;
+use task::Task;
+use warnings::NodeWarnings;
+
+/// A dbt project, read for one target and one set of vars.
+///
+/// ```no_run
+/// use accrete::{Invocation, Project, ProjectOptions};
+///
+/// # async fn example() -> accrete::Result<()> {
+/// let project = Project::load(&ProjectOptions::new("shop").with_vars("{month: 3}")?)?;
+/// let results = project.run(&Invocation::default().select("orders+")).await?;
+/// assert!(results.is_success());
+/// project.engine().query("select count(*) from orders").await?.show().await?;
+/// # Ok(())
+/// # }
+/// ```
+///
+/// Loading fixes `invocation_id` and `run_started_at`, so load the project again for each run
+/// whose models use them.
+#[derive(Clone)]
+pub struct Project {
+    manifest: Arc<Manifest>,
+    engine: Engine,
+    /// What templates know of the run that is going on.
+    globals: Arc<Map>,
+    stops_clock: bool,
+    /// Those of the node that is running.
+    warnings: Option<Arc<NodeWarnings>>,
+}
+
+impl Project {
+    /// Reads the project's files and checks its graph. Touches no table.
+    pub fn load(options: &ProjectOptions) -> Result<Self> {
+        let manifest = Arc::new(Manifest::load(options)?);
+        let target = &manifest.target;
+        let engine = Engine::open_with(&target.lake, target.stores.clone())?
+            .with_defaults(&target.database, &target.schema)
+            .with_base_dir(&manifest.root);
+        let engine = match &target.cluster {
+            Some(url) => on_cluster(engine, url, target.cluster_threshold)?,
+            None => engine,
+        };
+        Ok(Self {
+            engine: ProjectDefinitions::install(&manifest, engine, Rendering::default()),
+            manifest,
+            globals: Arc::default(),
+            stops_clock: false,
+            warnings: None,
+        })
+    }
+
+    /// The engine that runs the models. Functions and data registered with it are visible to
+    /// them, and its queries can name the project's models and sources.
+    pub fn engine(&self) -> &Engine {
+        &self.engine
+    }
+
+    /// The project's name.
+    pub fn name(&self) -> &str {
+        &self.manifest.name
+    }
+
+    /// The project's folder.
+    pub fn root(&self) -> &Path {
+        &self.manifest.root
+    }
+
+    /// The name of the target in use.
+    pub fn target(&self) -> &str {
+        &self.manifest.target.name
+    }
+
+    /// Where the tables lie.
+    pub fn lake(&self) -> &str {
+        &self.manifest.target.lake
+    }
+
+    /// The scheduler of the cluster that large models go to, if there is one.
+    pub fn cluster(&self) -> Option<&str> {
+        self.manifest.target.cluster.as_deref()
+    }
+
+    /// The id that templates, logs and artifacts give for this load of the project.
+    pub fn invocation_id(&self) -> &str {
+        &self.manifest.invocation_id
+    }
+
+    /// Runs the selected nodes in the graph's order, between the project's `on-run-start` and
+    /// `on-run-end`, and writes dbt's artifacts and the compiled SQL under its `target-path`.
+    ///
+    /// A node that fails is reported in the results, and its descendants are skipped. An error means
+    /// that no node was started, or under `--warn-error` that the artifacts could not be written.
+    pub async fn run(&self, invocation: &Invocation) -> Result<RunResults> {
+        self.run_with(invocation, |_| {}).await
+    }
+
+    /// As [`Self::run`], and tells `on_event` what happens as it happens.
+    pub async fn run_with(
+        &self,
+        invocation: &Invocation,
+        mut on_event: impl FnMut(Event),
+    ) -> Result<RunResults> {
+        let started = Instant::now();
+        let invocation = invocation.over(&self.manifest.flags)?;
+        let plan = selection::Plan::new(&self.manifest, &invocation).await?;
+        on_event(plan.event(&self.manifest));
+        (plan.warnings.iter().cloned().map(Event::Warning)).for_each(&mut on_event);
+
+        let task = self.task(invocation, &plan.nodes)?;
+        let mut results = Vec::new();
+        if task.invocation.command == Command::RunOperation {
+            results.push(operations::call(&task, &mut on_event).await?);
+        } else {
+            // Temporary tables last from the first hook to the last.
+            let connection = task.connection();
+            let hooks = operations::RunHooks::new(&task, &connection, &plan.hooks);
+            hooks
+                .run(RunPhase::Start, &mut results, &mut on_event)
+                .await;
+            schedule::run(&task, &plan.nodes, &mut results, &mut on_event).await;
+            hooks.run(RunPhase::End, &mut results, &mut on_event).await;
+        }
+        let mut run = RunResults {
+            results,
+            warnings: plan.warnings,
+            elapsed: started.elapsed(),
+        };
+        // The tables are committed by now, and a full disk under `target/` must not deny that.
+        if let Err(error) = artifacts::write_json(&self.manifest, &task.invocation, &run) {
+            let options = task.invocation.warning_options();
+            for warning in options.check(vec![error.to_string()])? {
+                on_event(Event::Warning(warning.clone()));
+                run.warnings.push(warning);
+            }
+        }
+        Ok(run)
+    }
+
+    /// The project as the templates and views of one run see it.
+    fn task(&self, invocation: Invocation, selected: &[NodeId]) -> Result<Task> {
+        let manifest = &self.manifest;
+        manifest.view_vars.forget();
+        let arguments = Arguments::new(manifest, &invocation);
+        let arguments = serde_json::to_value(arguments).map_err(Error::external)?;
+        let flags = json!({
+            "WHICH": invocation.command,
+            "EMPTY": invocation.empty,
+            "STORE_FAILURES": invocation.store_failures,
+            "FAIL_FAST": invocation.fail_fast == Some(true),
+            "WARN_ERROR": invocation.warning_options().error == WarnError::all().error,
+            "WRITE_JSON": invocation.write_json != Some(false),
+        });
+        let selected = selected
+            .iter()
+            .map(|id| manifest.graph.nodes[*id].unique_id.as_str());
+        let globals = Arc::new(Map::from_iter([
+            ("flags".to_owned(), flags),
+            ("invocation_args_dict".to_owned(), arguments),
+            ("selected_resources".to_owned(), selected.collect()),
+        ]));
+        let substitute = task::narrowing(manifest, &invocation);
+        let views = Rendering {
+            globals: Arc::clone(&globals),
+            substitute: substitute.clone(),
+            stops_clock: self.stops_clock,
+            ..Rendering::default()
+        };
+        Ok(Task {
+            project: Self {
+                engine: ProjectDefinitions::install(manifest, self.engine.clone(), views.clone()),
+                globals,
+                ..self.clone()
+            },
+            invocation: Arc::new(invocation),
+            substitute,
+            views,
+            passed: Arc::default(),
+        })
+    }
+
+    /// Fails if the node that is running has had a warning that is an error.
+    fn check_warnings(&self) -> Result<()> {
+        (self.warnings.iter()).try_for_each(|warnings| warnings.check().map(drop))
+    }
+
+    /// What every template of the run is rendered with.
+    fn rendering(&self, connection: &Connection, log: &Log) -> Rendering {
+        Rendering {
+            connection: Some(connection.clone()),
+            log: Some(Arc::clone(log)),
+            warn: self.warnings.as_ref().map(NodeWarnings::sink),
+            globals: Arc::clone(&self.globals),
+            stops_clock: self.stops_clock,
+            ..Rendering::default()
+        }
+    }
+}
+
+#[cfg(feature = "cluster")]
+fn on_cluster(engine: Engine, url: &str, threshold: Option<u64>) -> Result<Engine> {
+    let cluster = crate::distributed::Cluster::new(url)?;
+    Ok(engine.with_cluster(match threshold {
+        Some(bytes) => cluster.with_threshold(bytes),
+        None => cluster,
+    }))
+}
+
+#[cfg(not(feature = "cluster"))]
+fn on_cluster(_: Engine, _: &str, _: Option<u64>) -> Result<Engine> {
+    Err(Error::Config(
+        "a cluster is named, and this build of accrete has no cluster support; install it with `--features cluster`, \
+         or run in process with `--cluster none`".into(),
+    ))
+}

@@ -1,0 +1,128 @@
+//! A project's models as typed ones, for the commands that examine them.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use super::contract::Contract;
+use super::task::Job;
+use super::warnings::Warnings;
+use super::{Invocation, Project, locate, materialize};
+use crate::dbt::project::{Log, Manifest, Materialization, Node, Stored};
+use crate::error::{Error, Result};
+use crate::{Engine, Model, RunOptions};
+
+/// A selected model or snapshot.
+pub(crate) struct Subject {
+    job: Job,
+    /// The same node, in a project whose templates see a stopped clock.
+    twin: Job,
+}
+
+impl Project {
+    pub(crate) fn manifest(&self) -> &Arc<Manifest> {
+        &self.manifest
+    }
+
+    /// The selected models and snapshots, each after those that it reads. A selector that picks nothing is an error.
+    pub(crate) fn subjects(&self, invocation: &Invocation) -> Result<Vec<Subject>> {
+        let (graph, invocation) = (&self.manifest.graph, invocation.over(&self.manifest.flags)?);
+        Warnings::of_project(&self.manifest, &invocation)?;
+        let mut unmatched = Vec::new();
+        let selected: HashSet<_> = self
+            .manifest
+            .select(&invocation.selection(), &mut unmatched)?
+            .into_iter()
+            .collect();
+        if !unmatched.is_empty() {
+            return Err(Error::Config(unmatched.join("; ")));
+        }
+        let mut ids = graph.sorted();
+        ids.retain(|id| selected.contains(id) && graph.nodes[*id].model().is_some());
+        let stopped = Self {
+            stops_clock: true,
+            ..self.clone()
+        };
+        let (task, twin) = (
+            self.task(invocation.clone(), &ids)?,
+            stopped.task(invocation, &ids)?,
+        );
+        let log: Log = Arc::new(drop);
+        let subject = |id| Subject {
+            job: task.job(id, Arc::default(), log.clone()),
+            twin: twin.job(id, Arc::default(), log.clone()),
+        };
+        Ok(ids.into_iter().map(subject).collect())
+    }
+}
+
+impl Subject {
+    pub fn node(&self) -> &Node {
+        self.job.node()
+    }
+
+    /// `None` for a view or an ephemeral model.
+    pub fn stored(&self) -> Result<Option<&Stored>> {
+        let node = self.node();
+        match (&node.fault, node.model().map(|it| &it.materialization)) {
+            (Some(fault), _) | (_, Some(Err(fault))) => Err(Error::Config(fault.clone())),
+            (_, Some(Ok(Materialization::Stored(stored)))) => Ok(Some(stored)),
+            _ => Ok(None),
+        }
+    }
+
+    /// The engine, the model and the options of its next run.
+    pub fn typed(&self, stored: &Stored) -> Result<(Engine, Model, RunOptions)> {
+        typed(&self.job, stored)
+    }
+
+    /// Like [`typed`](Self::typed), on a stopped clock.
+    pub fn twin(&self, stored: &Stored) -> Result<(Engine, Model, RunOptions)> {
+        typed(&self.twin, stored)
+    }
+
+    /// What tells the model's rows apart, by its config or else by a `unique` test.
+    pub fn key(&self, stored: &Stored) -> Vec<String> {
+        if !stored.unique_key.is_empty() {
+            return stored.unique_key.clone();
+        }
+        let graph = &self.job.manifest().graph;
+        let tests = graph.children[self.job.id]
+            .iter()
+            .map(|id| &graph.nodes[*id]);
+        let mut tests = tests
+            .filter(|test| !test.config.is_set("where"))
+            .filter_map(Node::generic_test);
+        let unique = tests.find(|test| test.name == "unique");
+        unique
+            .and_then(|test| test.column.clone())
+            .into_iter()
+            .collect()
+    }
+
+    /// `error` as a run would word it.
+    pub fn message(&self, error: &Error) -> String {
+        Project::without_secrets(&locate::message(
+            self.job.manifest(),
+            self.node(),
+            self.job.last_sql().as_deref(),
+            error,
+        ))
+    }
+}
+
+fn typed(job: &Job, stored: &Stored) -> Result<(Engine, Model, RunOptions)> {
+    let (project, options) = (&job.task.project, job.options(stored));
+    let no_model = || Error::Config(format!("{} is no model", job.node().name));
+    let node = job.node().model().ok_or_else(no_model)?;
+    let contract = Contract::of(job, node)?.map(Arc::new);
+    let model = job.guarded(job.model(node, stored, contract.clone()), contract)?;
+    let (hooks, model) = materialize::configured(
+        project,
+        job.id,
+        stored,
+        model,
+        options.full_refresh,
+        &job.log,
+    )?;
+    Ok((project.engine.clone(), hooks.attach(model), options))
+}

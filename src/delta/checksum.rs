@@ -1,0 +1,60 @@
+//! Checksums inside the JSON files that we write. Most changed bits leave JSON valid.
+//!
+//! The checksum is the file's first key, and covers all that follows it. A file may have none, so
+//! one that only nearly starts like a file that has one counts as damaged.
+
+use xxhash_rust::xxh3::Xxh3;
+
+const KEY: &str = r#""checksum":"xxh3:"#;
+/// The digits, a quote and a comma.
+const VALUE_BYTES: usize = 18;
+/// A start that differs in more bytes than this never held a checksum.
+const NEARLY: usize = 3;
+
+/// Where a kind of file has its checksum: the text that comes before the key.
+#[derive(Clone, Copy)]
+pub(crate) struct Checksum(&'static str);
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Verdict {
+    Sound,
+    Damaged,
+    /// The file has no checksum.
+    Unknown,
+}
+
+impl Checksum {
+    /// In a file that is one object.
+    pub const OBJECT: Self = Self("{");
+    /// In an entry of the log.
+    pub const ENTRY: Self = Self(r#"{"commitInfo":{"accrete":{"#);
+
+    /// `text` with its checksum, in an object that has other keys already.
+    pub fn add(self, text: &str) -> String {
+        match text.strip_prefix(self.0) {
+            Some(rest) => self.start(rest.as_bytes()) + rest,
+            None => text.to_owned(),
+        }
+    }
+
+    pub fn verify(self, file: &[u8]) -> Verdict {
+        let length = self.0.len() + KEY.len();
+        let expected = self.0.bytes().chain(KEY.bytes());
+        if expected.zip(file).filter(|(a, b)| a == *b).count() + NEARLY < length {
+            return Verdict::Unknown;
+        }
+        match file.get(length + VALUE_BYTES..) {
+            Some(rest) if file.starts_with(self.start(rest).as_bytes()) => Verdict::Sound,
+            _ => Verdict::Damaged,
+        }
+    }
+
+    /// What comes before `rest`. Line ends are left out, since Git and editors change them.
+    fn start(self, rest: &[u8]) -> String {
+        let mut hash = Xxh3::new();
+        for line in rest.split(|byte| *byte == b'\n') {
+            hash.update(line.trim_ascii_end());
+        }
+        format!("{}{KEY}{:016x}\",", self.0, hash.digest())
+    }
+}

@@ -1,0 +1,129 @@
+//! The log's `add` and `remove` actions. Those of delta-rs do not keep a path's spelling.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::ops::Deref;
+use std::str::Utf8Error;
+
+use deltalake_core::kernel::DeletionVectorDescriptor;
+use percent_encoding::percent_decode_str;
+use serde::{Deserialize, Serialize, Serializer};
+
+/// A data file's path in the table's folder, which the log holds as a URI.
+///
+/// Writers differ in what they escape, and other readers match a `remove` to its `add` by the text.
+/// So a path goes back into the log exactly as it came.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(try_from = "String")]
+pub(crate) struct FilePath {
+    decoded: String,
+    /// The URI, if it has escapes.
+    escaped: Option<String>,
+}
+
+impl FilePath {
+    /// The path of a file whose name needs no escapes.
+    pub fn plain(name: String) -> Self {
+        Self {
+            decoded: name,
+            escaped: None,
+        }
+    }
+}
+
+impl TryFrom<String> for FilePath {
+    type Error = Utf8Error;
+
+    fn try_from(uri: String) -> Result<Self, Utf8Error> {
+        if !uri.contains('%') {
+            return Ok(Self::plain(uri));
+        }
+        Ok(Self {
+            decoded: percent_decode_str(&uri).decode_utf8()?.into_owned(),
+            escaped: Some(uri),
+        })
+    }
+}
+
+impl Serialize for FilePath {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.escaped.as_ref().unwrap_or(&self.decoded))
+    }
+}
+
+impl Deref for FilePath {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.decoded
+    }
+}
+
+impl fmt::Display for FilePath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self)
+    }
+}
+
+/// Two spellings of one path name one file.
+impl PartialEq for FilePath {
+    fn eq(&self, other: &Self) -> bool {
+        self.decoded == other.decoded
+    }
+}
+
+impl Eq for FilePath {}
+
+impl Hash for FilePath {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.decoded.hash(state);
+    }
+}
+
+type Texts = HashMap<String, Option<String>>;
+
+/// It lacks the fields of row tracking and clustering, since we write to no table that has them.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Add {
+    pub path: FilePath,
+    pub partition_values: Texts,
+    pub size: i64,
+    pub modification_time: i64,
+    pub data_change: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stats: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tags: Option<Texts>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deletion_vector: Option<DeletionVectorDescriptor>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Remove {
+    pub path: FilePath,
+    pub data_change: bool,
+    deletion_timestamp: Option<i64>,
+    extended_file_metadata: Option<bool>,
+    partition_values: Option<Texts>,
+    size: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deletion_vector: Option<DeletionVectorDescriptor>,
+}
+
+impl Remove {
+    /// Takes out what `add` put in, which the protocol knows by its path together with its vector.
+    pub fn of(add: &Add, data_change: bool, now: i64) -> Self {
+        Self {
+            path: add.path.clone(),
+            data_change,
+            deletion_timestamp: Some(now),
+            extended_file_metadata: Some(true),
+            partition_values: Some(add.partition_values.clone()),
+            size: Some(add.size),
+            deletion_vector: add.deletion_vector.clone(),
+        }
+    }
+}

@@ -1,0 +1,214 @@
+//! One entry of a log, checked to be whole, and what we note in our own.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use chrono::{DateTime, Utc};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use uuid::Uuid;
+
+use super::{Add, FilePath, Metadata, Remove};
+use crate::delta::checksum::{Checksum, Verdict};
+use crate::delta::protocol::Protocol;
+use crate::error::{Error, Result};
+use crate::figures::Figures;
+use crate::storage::Location;
+
+/// What a commit of ours keeps in its info, under `accrete`.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct CommitMetadata {
+    #[serde(flatten)]
+    pub(crate) figures: Figures,
+    pub(crate) milliseconds: u64,
+    /// The lines of the entry after this one. An entry that is cut at a line's end is still valid JSON.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) actions: Option<usize>,
+    /// The path of the table's state.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) state: Option<String>,
+    /// The stretches of event time that a microbatch model replaced, in microseconds.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) windows: Vec<Range<i64>>,
+    /// The positions of the files that the run read, among those of the version before.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) read: Vec<Range<usize>>,
+    /// The version whose rows this one has again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) restored: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) vacuum: Option<VacuumMarker>,
+}
+
+impl CommitMetadata {
+    pub fn new(figures: Figures, elapsed: std::time::Duration) -> Self {
+        Self {
+            figures,
+            milliseconds: elapsed.as_millis() as u64,
+            ..Self::default()
+        }
+    }
+}
+
+/// What a vacuum is about to delete.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct VacuumMarker {
+    /// The versions before this one lose their files.
+    pub oldest: u64,
+    /// No file that was written after this time is deleted.
+    pub until: DateTime<Utc>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Entry {
+    pub version: u64,
+    /// By the writer's clock.
+    pub time: DateTime<Utc>,
+    /// By the store's.
+    pub written: DateTime<Utc>,
+    /// `None` in the entries of other tools.
+    pub note: Option<CommitMetadata>,
+    bytes: Bytes,
+    file: Location,
+    /// Any JSON is allowed here.
+    info: Value,
+}
+
+/// What an entry declares, and the data files that it adds and removes.
+#[derive(Default)]
+pub(crate) struct Actions {
+    pub protocol: Option<Protocol>,
+    pub metadata: Option<Metadata>,
+    pub added: Vec<Add>,
+    pub removed: Vec<Remove>,
+    /// The files in which a checkpoint keeps more actions.
+    pub(super) sidecars: Vec<FilePath>,
+    /// How many data files a checkpoint says that it has.
+    pub(super) promised_files: Option<usize>,
+}
+
+impl Entry {
+    pub(super) fn new(
+        file: Location,
+        version: u64,
+        written: DateTime<Utc>,
+        bytes: Bytes,
+    ) -> Result<Self> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Line {
+            commit_info: Option<Value>,
+        }
+        let lines: Vec<Line> = lines(&bytes).map_err(|cause| damaged(&file, &cause.to_string()))?;
+        let Some(actions) = lines.len().checked_sub(1) else {
+            return Err(damaged(&file, "it is empty"));
+        };
+        let info = lines.into_iter().find_map(|line| line.commit_info);
+        let info = info.unwrap_or_default();
+        // One that cannot be read is of a newer format, which the table's properties say.
+        let note =
+            (info.get("accrete")).map(|note| CommitMetadata::deserialize(note).unwrap_or_default());
+        if let Some(expected) = note.as_ref().and_then(|note| note.actions)
+            && expected != actions
+        {
+            let cause = format!("it has {actions} of its {expected} actions");
+            return Err(damaged(&file, &cause));
+        }
+        if Checksum::ENTRY.verify(&bytes) == Verdict::Damaged {
+            return Err(damaged(&file, "its checksum does not match"));
+        }
+        let time = ["inCommitTimestamp", "timestamp"]
+            .into_iter()
+            .find_map(|name| DateTime::from_timestamp_millis(info[name].as_i64()?));
+        Ok(Self {
+            version,
+            time: time.unwrap_or(written),
+            written,
+            note,
+            bytes,
+            file,
+            info,
+        })
+    }
+
+    pub fn has_id(&self, id: Uuid) -> bool {
+        self.info["txnId"] == id.to_string()
+    }
+
+    pub fn operation(&self) -> &str {
+        self.info["operation"].as_str().unwrap_or_default()
+    }
+
+    /// The name and version of the program that wrote it.
+    pub fn writer(&self) -> &str {
+        let name = self.info["engineInfo"].as_str();
+        name.or(self.info["clientVersion"].as_str())
+            .unwrap_or_default()
+    }
+
+    pub fn sweep(&self) -> Option<VacuumMarker> {
+        self.note.as_ref()?.vacuum
+    }
+
+    pub fn actions(&self) -> Result<Actions> {
+        Actions::parse(&self.bytes).map_err(|cause| damaged(&self.file, &cause.to_string()))
+    }
+}
+
+impl Actions {
+    pub(super) fn parse(text: &[u8]) -> serde_json::Result<Self> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Line {
+            protocol: Option<Protocol>,
+            meta_data: Option<Metadata>,
+            add: Option<Add>,
+            remove: Option<Remove>,
+            sidecar: Option<Sidecar>,
+            checkpoint_metadata: Option<Value>,
+        }
+        #[derive(Deserialize)]
+        struct Sidecar {
+            path: FilePath,
+        }
+        let mut actions = Self::default();
+        for line in lines::<Line>(text)? {
+            actions.protocol = line.protocol.or(actions.protocol);
+            actions.metadata = line.meta_data.or(actions.metadata);
+            actions.added.extend(line.add);
+            actions.removed.extend(line.remove);
+            actions.sidecars.extend(line.sidecar.map(|it| it.path));
+            if let Some(checkpoint) = line.checkpoint_metadata {
+                let count = checkpoint["tags"]["numOfAddFiles"].as_str();
+                actions.promised_files = count.and_then(|count| count.parse().ok());
+            }
+        }
+        Ok(actions)
+    }
+
+    /// Adds those in another file of the same checkpoint.
+    pub(super) fn extend(&mut self, part: Self) {
+        self.protocol = self.protocol.take().or(part.protocol);
+        self.metadata = self.metadata.take().or(part.metadata);
+        self.added.extend(part.added);
+        self.sidecars.extend(part.sidecars);
+        self.promised_files = self.promised_files.or(part.promised_files);
+    }
+}
+
+pub(super) fn lines<T: DeserializeOwned>(text: &[u8]) -> serde_json::Result<Vec<T>> {
+    serde_json::Deserializer::from_slice(text)
+        .into_iter()
+        .collect()
+}
+
+fn damaged(file: &Location, cause: &str) -> Error {
+    Error::file(
+        file,
+        format!(
+            "this entry of the table's log is cut short or damaged ({cause}); restore it from a backup"
+        ),
+    )
+}

@@ -1,0 +1,171 @@
+//! The `_delta_log` folder: reading and adding its entries, and replaying them.
+
+mod action;
+mod annotations;
+mod checkpoint;
+mod entry;
+mod json_columns;
+mod listing;
+mod metadata;
+mod replay;
+
+use bytes::Bytes;
+use futures::stream::BoxStream;
+use futures::{FutureExt, StreamExt};
+use object_store::{ObjectMeta, ObjectStoreExt, PutMode};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+pub(crate) use action::{Add, FilePath, Remove};
+pub(crate) use checkpoint::{checkpoint_name, checksum_name};
+pub(crate) use entry::CommitMetadata;
+pub(crate) use entry::{Entry, VacuumMarker};
+pub(crate) use listing::Listing;
+pub(crate) use metadata::{FORMAT, Metadata, NEWER};
+pub(crate) use replay::Replay;
+
+use super::checksum::{Checksum, Verdict};
+use crate::error::{Error, Result};
+use crate::storage::{Location, dispensable};
+
+const FOLDER: &str = "_delta_log";
+const LAST_CHECKPOINT: &str = "_delta_log/_last_checkpoint";
+/// Names a version that was committed. In plain Delta, a log that has lost its last entry passes
+/// for the version before.
+const HEAD: &str = "_accrete/head.json";
+
+const CONCURRENT_READS: usize = 16;
+
+/// The contents of [`HEAD`], and what we use of [`LAST_CHECKPOINT`].
+#[derive(Serialize, Deserialize)]
+struct Pointer {
+    version: u64,
+}
+
+/// The log of the table at a location.
+#[derive(Clone, Copy)]
+pub(crate) struct Log<'a>(pub &'a Location);
+
+impl<'a> Log<'a> {
+    /// Adds `text` as the entry for `version`, or returns the entry of the writer that was first.
+    /// After an error it may have been added all the same.
+    pub async fn add(self, version: u64, id: Uuid, text: String) -> Result<Option<Entry>> {
+        let file = self.entry_file(version)?;
+        let text = Checksum::ENTRY.add(&text);
+        let put = (file.store()).put_opts(file.path(), text.into(), PutMode::Create.into());
+        let Err(cause) = put.await else {
+            return Ok(None);
+        };
+        // A store can report a failure after it succeeded, so the entry itself decides.
+        if let Ok(Some(entry)) = self.entry(version).await {
+            return Ok((!entry.has_id(id)).then_some(entry));
+        }
+        // A put that timed out can still land.
+        let cause = format!(
+            "the commit failed: {cause}; before running it again, see in `accrete history` that it has not gone through after all"
+        );
+        Err(Error::file(&file, cause))
+    }
+
+    /// Records that `version` exists. Racing writers may leave an earlier one there, which is still true.
+    pub async fn mark_head(self, version: u64) -> Result<()> {
+        self.put_hint(HEAD, &Pointer { version }).await
+    }
+
+    /// `None` if there is no entry for `version`.
+    pub async fn entry(self, version: u64) -> Result<Option<Entry>> {
+        let file = self.entry_file(version)?;
+        let found = read(&file).await?;
+        found
+            .map(|(meta, bytes)| Entry::new(file, version, meta.last_modified, bytes))
+            .transpose()
+    }
+
+    /// The entries for `versions`, in their order. One that is missing is an error.
+    pub fn entries(
+        self,
+        versions: impl Iterator<Item = u64> + Send + 'a,
+    ) -> BoxStream<'a, Result<Entry>> {
+        let entry = move |version| {
+            let read = async move {
+                match self.entry(version).await? {
+                    Some(entry) => Ok(entry),
+                    None => Err(self.missing(version).await),
+                }
+            };
+            read.boxed()
+        };
+        let entries = futures::stream::iter(versions).map(entry);
+        entries.buffered(CONCURRENT_READS).boxed()
+    }
+
+    /// The version of the checkpoint at which other readers start.
+    pub async fn last_checkpoint(self) -> Result<Option<u64>> {
+        self.pointer(LAST_CHECKPOINT).await
+    }
+
+    async fn pointer(self, name: &str) -> Result<Option<u64>> {
+        let pointer = self.hint::<Pointer>(name).await?;
+        Ok(pointer.map(|pointer| pointer.version))
+    }
+
+    /// A small file that the table can do without, so that one that is damaged counts as none.
+    async fn hint<T: DeserializeOwned>(self, name: &str) -> Result<Option<T>> {
+        let found = read(&self.0.join(name)?).await?.map(|(_, bytes)| bytes);
+        let found = found.filter(|bytes| Checksum::OBJECT.verify(bytes) != Verdict::Damaged);
+        Ok(found.and_then(|bytes| serde_json::from_slice(&bytes).ok()))
+    }
+
+    async fn put_hint(self, name: &str, hint: &(impl Serialize + Sync)) -> Result<()> {
+        let text = serde_json::to_string(hint).map_err(Error::external)?;
+        let (file, text) = (self.0.join(name)?, Checksum::OBJECT.add(&text));
+        (file.store())
+            .put_opts(file.path(), text.into(), dispensable())
+            .await?;
+        Ok(())
+    }
+
+    /// The error for an entry that is not there. That is damage only if no checkpoint has taken its place.
+    pub async fn missing(self, version: u64) -> Error {
+        let cause = match self.list(0).await {
+            Ok(listing) if version < listing.first() => format!(
+                "this entry of the table's log has been cleaned up, and the oldest version left is {}",
+                listing.oldest()
+            ),
+            Ok(listing) if version == 0 && !listing.entries.is_empty() => format!(
+                "this entry of the table's log is missing, and no checkpoint takes its place; restore from a backup the \
+                 entries before version {}, or the checkpoint that summed them up",
+                listing.entries.first().unwrap_or(&0)
+            ),
+            Ok(_) => format!(
+                "this entry of the table's log is missing; restore it from a backup. To give up this \
+                 version and all later ones instead, delete their files in {FOLDER}, and also \
+                 {LAST_CHECKPOINT} and {HEAD}"
+            ),
+            Err(error) => return error,
+        };
+        Error::file(format!("{}/{}", self.0, entry_name(version)), cause)
+    }
+
+    fn entry_file(self, version: u64) -> Result<Location> {
+        self.0.join(&entry_name(version))
+    }
+}
+
+fn entry_name(version: u64) -> String {
+    format!("{FOLDER}/{version:020}.json")
+}
+
+/// A whole file, or `None` if it does not exist.
+pub(crate) async fn read(file: &Location) -> Result<Option<(ObjectMeta, Bytes)>> {
+    let unreadable = |cause| Error::file(file, format!("cannot read the file: {cause}"));
+    match file.store().get(file.path()).await {
+        Err(object_store::Error::NotFound { .. }) => Ok(None),
+        found => {
+            let found = found.map_err(unreadable)?;
+            let meta = found.meta.clone();
+            Ok(Some((meta, found.bytes().await.map_err(unreadable)?)))
+        }
+    }
+}

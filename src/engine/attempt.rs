@@ -1,0 +1,446 @@
+//! One attempt at a model: from its query to a staged change.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{Fields, Schema};
+use datafusion::common::TableReference;
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use itertools::Itertools;
+use parking_lot::Mutex;
+
+use super::file_types::Untyped;
+use super::fold::fold;
+use super::layout::{layout, stored_layout};
+use super::model::Materialization;
+use super::transaction::{StagedWrite, Transaction};
+use super::view::view_mark;
+use super::{Action, Export, Model, ModelContext};
+use crate::catalog::{Scope, TableName};
+use crate::delta::{find_field, stored_schema};
+use crate::error::{Error, Result};
+use crate::exec::{Planner, conform};
+use crate::figures::Figures;
+use crate::scan::FileSet;
+use crate::strategy::{Change, Evolution, Increment, SOURCE, Strategy};
+use crate::table::{Edit, NewSchema, Staged, TRIAL, TableVersion};
+use crate::write::{Rewrite, Writer};
+
+const STILL_EMPTY: &str = "the table is still empty; if the model filters by a max of its own rows, that is NULL and passes nothing, \
+                           so wrap it in coalesce, or run with --full-refresh";
+
+/// A model, and one version of each table.
+#[derive(Clone)]
+pub(super) struct Attempt {
+    pub model: Model,
+    pub name: TableName,
+    pub scope: Scope,
+    pub transaction: Transaction,
+    /// As in [`RunOptions`](super::RunOptions::allow_deletes).
+    pub allow_deletes: bool,
+    pub untyped: Arc<Mutex<Untyped>>,
+}
+
+impl Attempt {
+    /// The same model, on other versions and in another transaction.
+    pub fn within(&self, scope: Scope, transaction: Transaction) -> Self {
+        Self {
+            model: self.model.clone(),
+            name: self.name.clone(),
+            scope: scope.remembering(self.scope.types.memory.clone()),
+            untyped: self.untyped.clone(),
+            transaction,
+            allow_deletes: self.allow_deletes,
+        }
+    }
+
+    pub fn planner(&self) -> Planner {
+        self.scope.planner()
+    }
+
+    /// The model's table, unless there is none, it only marks a view, or a trial built it and this is none.
+    pub async fn table(&self) -> Result<Option<Arc<TableVersion>>> {
+        let table = self.scope.version(&self.name).await?;
+        Ok(table.filter(|it| !it.is_view() && (self.transaction.trial || !it.is_trial())))
+    }
+
+    /// What the model's function is given. `stored` is the table that the run adds to.
+    pub fn context(&self, stored: Option<Arc<TableVersion>>) -> ModelContext {
+        let (scope, transaction) = (self.scope.clone(), self.transaction.clone());
+        ModelContext::new(scope, transaction, self.name.clone(), stored)
+    }
+
+    /// Runs the query of any model but a microbatch one, and stages what becomes of its rows.
+    pub fn stage(self, increments: bool) -> BoxFuture<'static, Result<Option<StagedWrite>>> {
+        Box::pin(async move {
+            let strategy: Option<&dyn Strategy> = match &self.model.materialization {
+                Materialization::View => return self.view().await,
+                Materialization::Files(export) => return self.export(export).await,
+                Materialization::Auto => return self.stage_auto(increments).await,
+                Materialization::Incremental(strategy) => Some(strategy.as_ref()),
+                Materialization::Snapshot(snapshot) => Some(snapshot.as_ref()),
+                Materialization::Table | Materialization::Microbatch(_) => None,
+            };
+            let before = self.table().await?.filter(|_| increments);
+            self.warn_of_changed_logic(before.as_deref());
+            let query = self.unfolded(self.context(before.clone())).await?;
+            let rows = fold(&self.planner(), query.clone()).await?;
+            // The model's function may have run statements on the table.
+            let stored = self.table().await?.filter(|_| before.is_some());
+            let landing = self.landing(stored.as_deref(), &query, &rows).await?;
+            let proposal = match (strategy.zip(stored), &self.model.script) {
+                (Some((strategy, stored)), Some(script)) => {
+                    self.scripted(script, strategy, stored, rows).await?;
+                    return Ok(None);
+                }
+                (Some((strategy, stored)), None) => {
+                    let was_empty = stored.files().files.is_empty();
+                    let proposal = self.increment(strategy, stored, rows).await?;
+                    if was_empty && proposal.rows.rows_inserted == 0 {
+                        self.scope.meter().warn(STILL_EMPTY.into());
+                    }
+                    proposal
+                }
+                (None, _) => self.build(strategy, rows).await?,
+            };
+            self.check_landing(landing, proposal).await.map(Some)
+        })
+    }
+
+    /// Checks that the query can be planned, and marks whatever the lake holds under the name as gone.
+    async fn view(&self) -> Result<Option<StagedWrite>> {
+        let checking = self.within(self.scope.clone().checking_view(), self.transaction.clone());
+        let rows = (self.model.query)(checking.context(None)).await?;
+        self.scope.analyze(rows.into_unoptimized_plan())?;
+        let stored = self.scope.version(&self.name).await?;
+        if !stored.is_some_and(|stored| stored.is_readable()) {
+            return Ok(None);
+        }
+        let mark = view_mark(&self.scope, &self.name, None, self.transaction.trial);
+        mark.await.map(Some)
+    }
+
+    /// Writes the files, and stages the view that reads them.
+    async fn export(&self, export: &Export) -> Result<Option<StagedWrite>> {
+        let (rows, trial) = (self.rows(self.context(None)).await?, self.transaction.trial);
+        let written = export.write(&self.scope, rows, trial, self.transaction.id);
+        let Some(written) = written.await? else {
+            return Ok(None);
+        };
+        *self.transaction.exported.lock() = written.pending;
+        let mut mark = view_mark(&self.scope, &self.name, Some(written.query), trial).await?;
+        mark.rows.rows_inserted = written.rows;
+        Ok(Some(mark))
+    }
+
+    /// The model's plan, with its types final and its single values folded in.
+    pub async fn rows(&self, context: ModelContext) -> Result<LogicalPlan> {
+        fold(&self.planner(), self.unfolded(context).await?).await
+    }
+
+    pub async fn unfolded(&self, context: ModelContext) -> Result<LogicalPlan> {
+        loop {
+            let rows = (self.model.query)(context.clone()).await?;
+            let rows = self.scope.analyze(context.plan_of(rows)?)?;
+            if !self.settle_types(&rows).await? {
+                return Ok(rows);
+            }
+            context.timed_inputs.lock().clear();
+        }
+    }
+
+    /// What `strategy` stores of the model's `rows` in a first build.
+    pub async fn first_rows(
+        &self,
+        strategy: Option<&dyn Strategy>,
+        rows: LogicalPlan,
+    ) -> Result<LogicalPlan> {
+        let schema = stored_schema(rows.schema().as_arrow())?;
+        let rows = as_source(conform(rows, &schema)?)?;
+        match strategy {
+            Some(strategy) => self
+                .scope
+                .analyze(strategy.build(&self.planner(), rows).await?),
+            None => Ok(rows),
+        }
+    }
+
+    /// Stages `rows` as the whole table.
+    pub async fn build(
+        &self,
+        strategy: Option<&dyn Strategy>,
+        rows: LogicalPlan,
+    ) -> Result<StagedWrite> {
+        let rows = self.first_rows(strategy, rows).await?;
+        // A strategy may add columns of its own.
+        let writer = self
+            .writer(
+                strategy,
+                NewSchema::Replace(stored_schema(rows.schema().as_arrow())?),
+            )
+            .await?;
+        let written = async {
+            let rows_inserted = writer.build(&rows).await?;
+            if let Some(strategy) = strategy {
+                let staged = as_source(Scope::scan(&self.name, &writer.staged.preview()?)?)?;
+                strategy.check_build(&self.planner(), staged).await?;
+            }
+            Ok(Figures {
+                rows_inserted,
+                ..Figures::default()
+            })
+        };
+        StagedWrite::of(&writer.staged, Action::Built, written.await).await
+    }
+
+    /// How a table of `stored` columns follows a model that selects `rows`. The columns that
+    /// `strategy` maintains itself are no change, and count as missing from the batch.
+    pub fn evolution(
+        &self,
+        strategy: &dyn Strategy,
+        stored: &Schema,
+        rows: &LogicalPlan,
+    ) -> Result<Evolution> {
+        let selected = rows.schema().fields();
+        let own = strategy.own_columns();
+        let own = own
+            .iter()
+            .filter(|name| find_field(selected, name).is_none());
+        let own: Vec<_> = own
+            .filter_map(|name| Some(find_field(stored.fields(), name)?.1))
+            .collect();
+        let expected = Schema::new(
+            selected
+                .iter()
+                .chain(own.iter().copied())
+                .cloned()
+                .collect::<Fields>(),
+        );
+        let mut evolution = self.reconcile(
+            stored,
+            &expected,
+            self.model.on_schema_change,
+            strategy.keeps_missing_columns(),
+        )?;
+        evolution
+            .missing
+            .extend(own.iter().map(|field| field.name().clone()));
+        evolution
+            .warnings
+            .drain(..)
+            .for_each(|warning| self.scope.meter().warn(warning));
+        Ok(evolution)
+    }
+
+    /// What `strategy` is given for the batch `rows`, and which stored files must be rewritten.
+    pub fn incrementing(
+        &self,
+        strategy: &dyn Strategy,
+        stored: &Arc<TableVersion>,
+        rows: LogicalPlan,
+    ) -> Result<(Increment, Rewrite)> {
+        stored.files().count_as_stored();
+        let Evolution {
+            schema,
+            rewrite,
+            added,
+            missing,
+            ..
+        } = self.evolution(strategy, stored.schema(), &rows)?;
+        let uses_index = self.model.key_index && !strategy.key_columns().is_empty();
+        let increment = Increment {
+            planner: self.planner(),
+            table: stored.clone(),
+            selected: rows.schema().fields().clone(),
+            batch: as_source(conform(rows, &schema)?)?,
+            files: Arc::new(stored.files().read_as(schema, uses_index)),
+            added,
+            missing,
+        };
+        Ok((
+            increment,
+            if rewrite {
+                Rewrite::All
+            } else {
+                Rewrite::AsNeeded
+            },
+        ))
+    }
+
+    /// Stages what `strategy` makes of the batch `rows`.
+    pub async fn increment(
+        &self,
+        strategy: &dyn Strategy,
+        stored: Arc<TableVersion>,
+        rows: LogicalPlan,
+    ) -> Result<StagedWrite> {
+        let (increment, rewrite) = self.incrementing(strategy, &stored, rows.clone())?;
+        let (mut change, schema) = (strategy.plan(&increment).await?, increment.schema());
+        let stored_rows = |rows| arrivals(strategy, self.scope.analyze(rows)?, schema);
+        change.arrive = change.arrive.map(stored_rows).transpose()?;
+        let replace = match change.replace.take() {
+            Some((partitions, rows)) => Some((partitions, stored_rows(rows)?)),
+            None => None,
+        };
+        let writer = self
+            .writer(Some(strategy), NewSchema::Keep(schema.clone()))
+            .await?;
+        let action = Action::Incremented {
+            strategy: strategy.name().into(),
+        };
+        let written = async {
+            let replacing = writer.arrive(replace.as_ref().map(|it| &it.1)).await?;
+            if let Some((partitions, _)) = replace.filter(|_| replacing > 0) {
+                let added = writer.staged.preview_added()?;
+                let retiring = partitions
+                    .retire_those_of(&increment, added.files())
+                    .await?;
+                change.retire.extend(retiring.retire);
+                change.overwritten = retiring.overwritten;
+            }
+            let overwritten = change
+                .overwritten
+                .take()
+                .filter(|_| !self.transaction.is_dry);
+            let figures = write(&writer, &increment.files, change, replacing, rewrite).await?;
+            if let Some(overwritten) = overwritten.filter(|_| figures.rows_deleted > 0) {
+                self.refuse_partial_overwrite(&increment, &rows, &overwritten)
+                    .await?;
+            }
+            Ok(figures)
+        };
+        StagedWrite::of(&writer.staged, action, written.await).await
+    }
+
+    /// Stages `change`, whose addresses are in `files` and whose rows have the table's columns.
+    pub async fn apply(
+        &self,
+        writer: Writer,
+        files: &Arc<FileSet>,
+        change: Change,
+        rewrite: Rewrite,
+        action: Action,
+    ) -> Result<StagedWrite> {
+        files.count_as_stored();
+        let written = write(&writer, files, change, 0, rewrite).await;
+        StagedWrite::of(&writer.staged, action, written).await
+    }
+
+    /// Stages the table with all its upkeep done.
+    pub async fn optimize(&self) -> Result<StagedWrite> {
+        let missing = || {
+            Error::NotFound(format!(
+                "the table {} does not exist; build it first",
+                self.name
+            ))
+        };
+        let stored = self.table().await?.ok_or_else(missing)?;
+        stored.files().count_as_stored();
+        let next = NewSchema::Keep(stored.schema().clone());
+        let layout = stored_layout(&self.model, &self.planner(), stored.schema()).await?;
+        let writer = Writer {
+            layout: Arc::new(layout),
+            ..self.writer(None, next).await?
+        };
+        let written = futures::try_join!(
+            writer.optimize(stored.files()),
+            writer.staged.carry_state(Edit::Layout)
+        );
+        let files_after = writer.staged.preview()?.files().files.len();
+        let action = Action::Optimized {
+            files_before: stored.files().files.len(),
+            files_after,
+        };
+        StagedWrite::of(&writer.staged, action, written.map(|_| Figures::default())).await
+    }
+
+    /// The start of the table's next version.
+    pub async fn staged(&self, next: NewSchema) -> Result<Staged> {
+        let (base, location) = (
+            self.scope.version(&self.name).await?,
+            self.scope.catalog().location(&self.name)?,
+        );
+        let keeps_rows = matches!(next, NewSchema::Keep(_));
+        let mut staged = Staged::new(&location, base, next, self.scope.meter())?;
+        self.record_types(&mut staged, keeps_rows).await?;
+        super::statements::drop_unlisted_indexes(&self.model, &mut staged)?;
+        if self.transaction.trial {
+            staged.pin(TRIAL, Some("true".into()))?;
+        }
+        Ok(staged)
+    }
+
+    pub async fn writer(&self, strategy: Option<&dyn Strategy>, next: NewSchema) -> Result<Writer> {
+        let keeps_rows = matches!(next, NewSchema::Keep(_));
+        let mut staged = self.staged(next).await?;
+        // Upkeep has no strategy, and writes no rows of the model's.
+        let kept = staged.base().filter(|_| keeps_rows).cloned();
+        if let Some(logic) = strategy.and(self.model.logic_after(kept.as_deref())) {
+            staged.set_logic(&logic);
+        }
+        if let Some(strategy) = strategy {
+            for (name, value) in strategy
+                .pinned_settings(&self.planner(), &staged.schema().clone().try_into()?)
+                .await?
+            {
+                staged.pin(&name, value)?;
+            }
+        }
+        let layout = layout(&self.model, strategy, &self.planner(), staged.schema()).await?;
+        Ok(Writer {
+            state: self.scope.state().clone(),
+            staged: Arc::new(staged),
+            layout: Arc::new(layout),
+        })
+    }
+}
+
+/// Writes `change`, beside the `written` rows of it that are staged already, and counts its rows.
+fn write<'a>(
+    writer: &'a Writer,
+    files: &'a Arc<FileSet>,
+    change: Change,
+    written: u64,
+    rewrite: Rewrite,
+) -> BoxFuture<'a, Result<Figures>> {
+    Box::pin(async move {
+        let arriving = writer.arrive(change.arrive.as_ref());
+        let arriving = arriving.map(move |rows| Ok(rows? + written)).boxed();
+        let (retired, arrived) = writer
+            .increment(files, &change.retire, arriving, rewrite)
+            .await?;
+        let rows_updated = if change.updates {
+            retired.min(arrived)
+        } else {
+            0
+        };
+        Ok(Figures {
+            rows_inserted: arrived - rows_updated,
+            rows_updated,
+            rows_deleted: retired - rows_updated,
+            ..Figures::default()
+        })
+    })
+}
+
+/// A strategy's arriving rows in the table's order and types. None may be left to default to NULL.
+fn arrivals(strategy: &dyn Strategy, rows: LogicalPlan, table: &Schema) -> Result<LogicalPlan> {
+    let names = table.fields().iter().map(|field| field.name());
+    let lacking = names
+        .filter(|name| find_field(rows.schema().fields(), name).is_none())
+        .join(", ");
+    if !lacking.is_empty() {
+        return Err(Error::Config(format!(
+            "the rows that the strategy {} adds lack {lacking}",
+            strategy.name()
+        )));
+    }
+    conform(rows, table)
+}
+
+pub(super) fn as_source(rows: LogicalPlan) -> Result<LogicalPlan> {
+    Ok(LogicalPlanBuilder::new(rows)
+        .alias(TableReference::bare(SOURCE))?
+        .build()?)
+}

@@ -1,0 +1,103 @@
+//! Sets a model's stored rows beside those of its query.
+
+use std::sync::Arc;
+
+use datafusion::logical_expr::{Expr, LogicalPlan, ident};
+
+use super::attempt::Attempt;
+use super::model::Materialization;
+use crate::delta::find_field;
+use crate::drift::{Comparison, grouping_key};
+use crate::error::Result;
+use crate::exec::conform;
+use crate::sql::lineage::{Origin, replace_columns};
+use crate::strategy::{Evolution, OnSchemaChange, stored_rows};
+use crate::table::TableVersion;
+
+impl Attempt {
+    /// Sets the stored rows beside `rows`, which come from `query`. Columns that depend on the clock or
+    /// on chance are left out. Also gives the columns that the table would have with those of `rows`, and the key.
+    pub(super) async fn compare(
+        &self,
+        table: &TableVersion,
+        query: &LogicalPlan,
+        rows: LogicalPlan,
+        key: &[String],
+    ) -> Result<(Comparison, Evolution, Vec<String>)> {
+        let selected = rows.schema().clone();
+        let evolution = self.reconcile(
+            table.schema(),
+            selected.as_arrow(),
+            OnSchemaChange::AppendNewColumns,
+            true,
+        )?;
+        let files = Arc::new(table.files().read_as(evolution.schema.clone(), false));
+        let (planner, rebuilt) = (self.planner(), conform(rows, &evolution.schema)?);
+        let columns = rebuilt.schema().clone();
+        let mut comparison = Comparison::new(&planner, query, rebuilt, stored_rows(files)?);
+        let varying = query
+            .schema()
+            .fields()
+            .iter()
+            .zip(Origin::of_columns(query));
+        let varying = varying.filter(|(_, origin)| origin.varies.is_some());
+        let varying = varying.filter_map(|(field, _)| {
+            Some(
+                find_field(evolution.schema.fields(), field.name())?
+                    .1
+                    .name(),
+            )
+        });
+        let left_out: Vec<_> = varying.chain(&evolution.missing).collect();
+        left_out.iter().for_each(|name| comparison.leave_out(name));
+
+        let own = match &self.model.materialization {
+            Materialization::Incremental(strategy) => {
+                comparison.key_may_be_group = strategy.name() == "delete+insert";
+                strategy.key_columns()
+            }
+            _ => &[],
+        };
+        let mut implied = grouping_key(query.schema());
+        // Each batch has groups of its own.
+        if let Materialization::Microbatch(settings) = &self.model.materialization
+            && !implied.is_empty()
+        {
+            let time = settings.column(query.schema())?.1.name().clone();
+            implied.extend(Some(time).filter(|time| !implied.contains(time)));
+        }
+        // A model that groups its rows knows better than a key that stands for many of them.
+        let own = if comparison.key_may_be_group && !implied.is_empty() {
+            &[]
+        } else {
+            own
+        };
+        let key = if own.is_empty() && comparison.key_may_be_group {
+            &[]
+        } else {
+            key
+        };
+        let names = [key, own, &implied]
+            .into_iter()
+            .find(|names| !names.is_empty())
+            .unwrap_or_default();
+        for name in names {
+            let part = planner.column_or_expr("unique_key", name, &columns).await?;
+            comparison
+                .key
+                .push(replace_columns(&part, |column| Some(ident(&column.name))));
+        }
+        let mut used = comparison.key.iter().flat_map(Expr::column_refs);
+        if used.any(|column| {
+            left_out.contains(&&column.name) || evolution.added.contains(&column.name)
+        }) {
+            comparison.key.clear();
+        }
+        let names = if comparison.key.is_empty() {
+            Vec::new()
+        } else {
+            names.to_vec()
+        };
+        Ok((comparison, evolution, names))
+    }
+}

@@ -1,0 +1,138 @@
+//! Tries a model's statements and hooks on its table, and keeps nothing.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::logical_expr::LogicalPlan;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+
+use super::Action;
+use super::attempt::Attempt;
+use super::hooks::Place;
+use super::model::Materialization;
+use super::transaction::StagedWrite;
+use crate::error::Result;
+use crate::strategy::{Batch, Change, OnSchemaChange, beyond_calendar, stored_rows};
+use crate::table::{NewSchema, TableVersion};
+use crate::write::Rewrite;
+
+/// Each step sees the table as the one before left it, and gives the table's rows afterwards.
+pub(crate) struct DryRun {
+    attempt: Attempt,
+    /// The columns with which rows are read.
+    schema: SchemaRef,
+}
+
+impl DryRun {
+    /// `attempt` has a transaction that will be given up.
+    pub(super) fn new(attempt: &Attempt, table: &Arc<TableVersion>, schema: SchemaRef) -> Self {
+        let scope = attempt.scope.seeing(&attempt.name, Some(table.clone()));
+        let mut attempt = attempt.within(scope.frozen(), attempt.transaction.clone());
+        attempt.model.on_schema_change = OnSchemaChange::AppendNewColumns;
+        // The rows that are tried are no batch of the model's, and need not meet the rules for one.
+        if let Some(script) = &mut attempt.model.script {
+            script.guard = None;
+        }
+        Self { attempt, schema }
+    }
+
+    /// Applies `batch` as the model's strategy would.
+    pub fn merge(&self, batch: LogicalPlan) -> BoxFuture<'_, Result<LogicalPlan>> {
+        Box::pin(async move {
+            self.apply(batch).await?;
+            self.rows().await
+        })
+    }
+
+    /// Writes `change`, whose addresses are in the table as it stands.
+    pub fn edit(&self, change: Change) -> BoxFuture<'_, Result<()>> {
+        Box::pin(async move {
+            let (attempt, table) = (&self.attempt, self.table().await?);
+            let files = Arc::new(table.files().read_as(self.schema.clone(), false));
+            let next = NewSchema::Keep(self.schema.clone());
+            let writer = attempt.writer(None, next).await?;
+            let edited = attempt.apply(writer, &files, change, Rewrite::AsNeeded, Action::Repaired);
+            self.advance(Some(edited.await?)).await
+        })
+    }
+
+    /// Runs the hooks of an incremental run, around the batch `no_rows` if statements apply the model's batches.
+    pub fn idle(&self, no_rows: LogicalPlan) -> BoxFuture<'_, Result<LogicalPlan>> {
+        self.between_hooks(Box::pin(async move {
+            match self.attempt.model.script {
+                Some(_) => self.apply(no_rows).await,
+                None => Ok(()),
+            }
+        }))
+    }
+
+    /// The next incremental run of any model but a microbatch one.
+    pub fn run(&self) -> BoxFuture<'_, Result<LogicalPlan>> {
+        self.between_hooks(Box::pin(async move {
+            let proposal = self.attempt.clone().stage(true).await?;
+            self.advance(proposal).await
+        }))
+    }
+
+    fn between_hooks<'a>(
+        &'a self,
+        change: BoxFuture<'a, Result<()>>,
+    ) -> BoxFuture<'a, Result<LogicalPlan>> {
+        Box::pin(async move {
+            // The hooks may create them again.
+            self.attempt.scope.catalog().temporary.write().clear();
+            let place = Place {
+                is_first: true,
+                is_last: true,
+                increments: true,
+                batch: self.current_batch()?,
+            };
+            let change = change.map(|done| done.map(|()| None)).boxed();
+            self.attempt.clone().between_hooks(place, change).await?;
+            self.rows().await
+        })
+    }
+
+    fn current_batch(&self) -> Result<Option<Batch>> {
+        let Materialization::Microbatch(settings) = &self.attempt.model.materialization else {
+            return Ok(None);
+        };
+        let now = self.attempt.planner().now().timestamp_micros();
+        let period = settings.calendar.period(now).ok_or_else(beyond_calendar)?;
+        Batch::new(settings.calendar, period).map(Some)
+    }
+
+    fn apply(&self, batch: LogicalPlan) -> BoxFuture<'_, Result<()>> {
+        Box::pin(async move {
+            let (attempt, table) = (&self.attempt, self.table().await?);
+            let Materialization::Incremental(strategy) = &attempt.model.materialization else {
+                return Ok(());
+            };
+            if let Some(script) = &attempt.model.script {
+                return (attempt.scripted(script, strategy.as_ref(), table, batch)).await;
+            }
+            let proposal = attempt.increment(strategy.as_ref(), table, batch).await?;
+            self.advance(Some(proposal)).await
+        })
+    }
+
+    async fn advance(&self, proposal: Option<StagedWrite>) -> Result<()> {
+        let attempt = &self.attempt;
+        match proposal.map(|it| attempt.step(it)) {
+            Some(step) => attempt.transaction.advance(&attempt.scope, step).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn table(&self) -> Result<Arc<TableVersion>> {
+        let attempt = &self.attempt;
+        let table = attempt.table().await?;
+        table.ok_or_else(|| attempt.scope.missing(&attempt.name))
+    }
+
+    async fn rows(&self) -> Result<LogicalPlan> {
+        let table = self.table().await?;
+        stored_rows(Arc::new(table.files().read_as(self.schema.clone(), false)))
+    }
+}

@@ -1,0 +1,194 @@
+//! Keeps a run from dropping rows because their source files have gone.
+//!
+//! The table may be the only copy of such rows. So where files have gone, or may have, the rows
+//! that a rebuild would give are compared with the stored ones before anything is written.
+
+use std::sync::Arc;
+
+use datafusion::common::DFSchema;
+use datafusion::logical_expr::{LogicalPlan, ident};
+use futures::future::BoxFuture;
+use indicatif::HumanCount;
+
+use super::attempt::Attempt;
+use super::auto::recorded_files;
+use super::fold::fold;
+use super::logic::AUTO;
+use super::microbatch;
+use super::model::Materialization;
+use crate::catalog::{GoneFiles, Input, SourceFiles};
+use crate::drift::Expiry;
+use crate::error::{Error, Result};
+use crate::exec::scans;
+use crate::strategy::Batch;
+use crate::table::TableVersion;
+
+/// How sure it is that some rows came from source files that have gone.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Expired {
+    /// No record says. Differences count only if they look like a loss.
+    Perhaps,
+    /// Any difference counts, since new rows can hide a loss in a total.
+    Surely,
+}
+
+/// What is known of the files behind a table's rows.
+pub(crate) struct Expiring {
+    /// Whether any may have gone.
+    pub is_possible: bool,
+    pub rows: Expiry,
+    /// Only `auto` and `lookback='auto'` record their files' paths.
+    pub gone: GoneFiles,
+}
+
+impl Attempt {
+    /// `query` is that of a full refresh, and `columns` are those that the table is read with.
+    pub(super) async fn expiring(
+        &self,
+        table: &TableVersion,
+        query: &LogicalPlan,
+        columns: &DFSchema,
+    ) -> Result<Expiring> {
+        let recorded = match &self.model.materialization {
+            Materialization::Microbatch(settings) if settings.follows_inputs => {
+                return microbatch::expiring(self, settings, columns).await;
+            }
+            Materialization::Auto => self.gone_files(table, query).await?,
+            Materialization::Incremental(_) if self.has_lost_files(table, query).await? => {
+                let rows = fold(&self.planner(), query.clone()).await?;
+                return Ok(Expiring {
+                    is_possible: true,
+                    rows: Expiry::of_some(&self.planner(), &rows).await?,
+                    gone: GoneFiles::default(),
+                });
+            }
+            _ => None,
+        };
+        let is_possible = match &recorded {
+            Some(gone) => !gone.is_empty(),
+            None => !self.source_files(query)?.is_empty(),
+        };
+        Ok(Expiring {
+            is_possible,
+            rows: Expiry::of_all(is_possible, is_possible && recorded.is_some()),
+            gone: recorded.unwrap_or_default(),
+        })
+    }
+
+    /// The source files that `query` reads, but for those that are a model's own output.
+    pub(super) fn source_files(&self, query: &LogicalPlan) -> Result<SourceFiles> {
+        let inputs = scans(query).into_iter();
+        let inputs = inputs.filter_map(|scan| self.scope.input(&scan));
+        let inputs: Vec<Input> = inputs.filter(|input| !input.is_output).collect();
+        SourceFiles::of(&inputs, self.scope.catalog())
+    }
+
+    /// The files that an `auto` table was built from and that have gone. `None` if it has no record of them.
+    async fn gone_files(
+        &self,
+        table: &TableVersion,
+        query: &LogicalPlan,
+    ) -> Result<Option<GoneFiles>> {
+        let Some(recorded) = recorded_files(table).await? else {
+            return Ok(None);
+        };
+        let catalog = self.scope.catalog();
+        let missing = recorded.missing_in(&self.source_files(query)?, catalog)?;
+        Ok(Some(recorded.gone(&missing, catalog).await))
+    }
+
+    /// Whether the run may drop rows whose files have gone. A trial commits none of its rows to a real table.
+    pub(super) fn may_lose_history(&self) -> bool {
+        self.allow_deletes || self.transaction.trial
+    }
+
+    /// Fails if `query` would lose history, were its rows to replace those of an `auto` model's table.
+    pub(super) fn refuse_to_lose_history<'a>(
+        &'a self,
+        table: &'a Arc<TableVersion>,
+        query: &'a LogicalPlan,
+    ) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move {
+            let was_auto = table.logic() == Some(AUTO);
+            if self.may_lose_history() || was_auto && self.model.mirrors_files {
+                return Ok(());
+            }
+            if !was_auto {
+                return self.refuse_to_take_over(table, query).await;
+            }
+            let (expired, cause) = match self.gone_files(table, query).await? {
+                Some(gone) if gone.is_empty() => return Ok(()),
+                Some(gone) => (Expired::Surely, format!("source files have gone ({gone})")),
+                None if self.source_files(query)?.is_empty() => return Ok(()),
+                None => (
+                    Expired::Perhaps,
+                    "the table's record of its source files is lost, so some may have gone".into(),
+                ),
+            };
+            let rows = fold(&self.planner(), query.clone()).await?;
+            match self.rows_lost(table, &rows, None, expired).await? {
+                0 => Ok(()),
+                rows => Err(Error::Rows(format!(
+                    "{cause}, and a rebuild would drop or change {} of the table's rows, of which it may hold the only copy. \
+                     Nothing was written; bring the files back, or run with --allow-deletes to give those rows up. \
+                     A materialized_view always follows its files, and merge or microbatch keeps their history",
+                    HumanCount(rows)
+                ))),
+            }
+        })
+    }
+
+    /// The table of another strategy may be the only copy of rows whose source has expired.
+    async fn refuse_to_take_over(&self, table: &TableVersion, query: &LogicalPlan) -> Result<()> {
+        let runs = table.history(1).await?;
+        if table.logic().is_none() && runs.first().is_some_and(|last| last.is_build()) {
+            return Ok(());
+        }
+        let rows = fold(&self.planner(), query.clone()).await?;
+        let compared = self.compare(table, &rows, rows.clone(), &self.model.former_key);
+        let (comparison, ..) = compared.await?;
+        match comparison.run().await?.history().await? {
+            0 => Ok(()),
+            rows => Err(Error::Rows(format!(
+                "the query no longer produces {rows} of the table's rows, or gives lower totals for them; the table may be their only copy, and an auto model would drop them; \
+                 keep the earlier strategy, or run once with --allow-deletes or --full-refresh to give them up"
+            ))),
+        }
+    }
+
+    /// How many of the table's rows, or of those in `batch`, would be lost if `rows` took their place.
+    pub(super) fn rows_lost<'a>(
+        &'a self,
+        table: &'a TableVersion,
+        rows: &'a LogicalPlan,
+        batch: Option<&'a Batch>,
+        expired: Expired,
+    ) -> BoxFuture<'a, Result<u64>> {
+        Box::pin(async move {
+            let compared = self.compare(table, rows, rows.clone(), &self.model.former_key);
+            let (mut comparison, evolution, _) = match compared.await {
+                // Rows that cannot be compared are not known to stay.
+                Err(Error::SchemaChange(_)) => return table.files().live_rows().await,
+                compared => compared?,
+            };
+            (evolution.added.iter()).for_each(|column| comparison.leave_out(column));
+            if let (Some(batch), Materialization::Microbatch(settings)) =
+                (batch, &self.model.materialization)
+            {
+                let columns = evolution.schema.clone().try_into()?;
+                let (_, field) = settings.column(&columns)?;
+                comparison.cut_to(batch.holds(ident(field.name()), &columns)?)?;
+            }
+            let drift = match comparison.run().await {
+                Err(error) if !evolution.retyped.is_empty() && !error.is_outage() => {
+                    return table.files().live_rows().await;
+                }
+                drift => drift?,
+            };
+            Ok(match expired {
+                Expired::Perhaps => drift.history().await? + drift.keyless_copies(),
+                Expired::Surely => drift.not_rebuilt(),
+            })
+        })
+    }
+}

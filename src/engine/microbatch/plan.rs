@@ -1,0 +1,159 @@
+//! What a run of a microbatch model is to build, and how its batches stand.
+
+use std::sync::Arc;
+
+use datafusion::logical_expr::LogicalPlan;
+use futures::future::BoxFuture;
+
+use super::expired::spare;
+use super::groups::Groups;
+use super::lookback::{Watch, look};
+use super::schedule::{Batches, Schedule, all_batches};
+use super::source::BatchSource;
+use super::state::{BatchState, Spans};
+use crate::catalog::Scope;
+use crate::engine::attempt::Attempt;
+use crate::error::{Error, Result};
+use crate::exec::Spool;
+use crate::strategy::{Batch, Microbatch};
+
+pub(super) struct BatchPlan {
+    pub schedule: Schedule,
+    pub news: Option<InputChanges>,
+}
+
+/// What a run with `lookback='auto'` has learnt of its inputs. It commits with the first batches.
+pub(super) struct InputChanges {
+    /// The watch from which it started.
+    pub before: Option<Watch>,
+    pub watch: Watch,
+    pub touched: Spans,
+    /// The part of it in which new or replaced source files have rows.
+    pub landed: Spans,
+}
+
+impl InputChanges {
+    pub fn of<'a>(
+        attempt: &'a Attempt,
+        settings: &'a Microbatch,
+        ledger: &'a BatchState,
+        has_table: bool,
+    ) -> BoxFuture<'a, Result<Self>> {
+        Box::pin(async move {
+            let mut news = match look(attempt, settings.clone(), ledger.watch.clone()).await {
+                // The query may read what a pre-hook has yet to create.
+                Err(_) if !attempt.model.hooks.pre.is_empty() => {
+                    let (settings, watch) = (settings.clone(), ledger.watch.clone());
+                    attempt
+                        .after_dry_hooks(move |dry| look(dry, settings, watch))
+                        .await?
+                }
+                seen => seen?,
+            };
+            if news.before.is_none() && has_table {
+                let all = all_batches(settings, &attempt.planner())?;
+                let current = Batch::new(settings.calendar, all.end - 1)?.span;
+                if news.watch.has_files() {
+                    news.watch.unwatched.set(&(i64::MIN..current.end), true);
+                }
+                // The watch commits with a batch.
+                news.touched.set(&current, true);
+            }
+            Ok(news)
+        })
+    }
+}
+
+impl BatchPlan {
+    pub fn new<'a>(source: &'a BatchSource, choice: &'a Batches) -> BoxFuture<'a, Result<Self>> {
+        Box::pin(async move {
+            let (attempt, settings, stored) =
+                (&source.attempt, &source.settings, source.stored.as_ref());
+            let mut ledger = BatchState::of(stored.map(Arc::as_ref), settings).await?;
+            let mut news = None;
+            if settings.follows_inputs {
+                let learnt = InputChanges::of(attempt, settings, &ledger, stored.is_some()).await?;
+                ledger.take_in(&learnt);
+                news = Some(learnt);
+            }
+            let rows = stored
+                .map(|table| Scope::scan(&attempt.name, table))
+                .transpose()?;
+            let mut schedule = Schedule::new(
+                settings,
+                choice,
+                &attempt.planner(),
+                rows.map(|rows| (rows, &ledger)),
+            )
+            .await?;
+            if let Some(news) = news.as_ref().filter(|_| !attempt.may_lose_history()) {
+                schedule.build = spare(source, choice, news, schedule.build).await?;
+            }
+            Ok(Self { schedule, news })
+        })
+    }
+}
+
+/// The batches that a run would build.
+pub(in crate::engine) async fn due(
+    attempt: &Attempt,
+    settings: &Microbatch,
+    choice: &Batches,
+    rebuild: bool,
+) -> Result<Vec<Batch>> {
+    let source = BatchSource::new(attempt.clone(), settings, rebuild).await?;
+    Ok(BatchPlan::new(&source, choice).await?.schedule.build)
+}
+
+/// The rows that a full refresh of the batches `choice` would give.
+pub(in crate::engine) fn whole<'a>(
+    attempt: &'a Attempt,
+    settings: &'a Microbatch,
+    choice: &'a Batches,
+) -> BoxFuture<'a, Result<LogicalPlan>> {
+    Box::pin(async move {
+        let batches = Schedule::new(settings, choice, &attempt.planner(), None)
+            .await?
+            .build;
+        let mut source = BatchSource::new(attempt.clone(), settings, true).await?;
+        source.attempt.scope = source.attempt.scope.keeping_row_groups(batches.len() > 1);
+        let (mut groups, mut rows) = (Groups::new(source, batches), Vec::new());
+        while let Some(group) = groups.next().await {
+            if let Some((batch, cause)) = group.failed.into_iter().next() {
+                return Err(Error::Within {
+                    origin: format!("the batch {batch}"),
+                    cause: Box::new(cause),
+                });
+            }
+            rows.extend(group.rows);
+        }
+        Ok(Spool::concat(&rows)?.plan())
+    })
+}
+
+/// How a batch stands in its table's ledger.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum BatchStatus {
+    Finished,
+    /// Built or tried, and due again.
+    Open,
+    Missing,
+}
+
+pub(in crate::engine) async fn states(
+    attempt: &Attempt,
+    settings: &Microbatch,
+    most: usize,
+) -> Result<Vec<(Batch, BatchStatus)>> {
+    let ledger = BatchState::of(attempt.table().await?.as_deref(), settings).await?;
+    let all = all_batches(settings, &attempt.planner())?;
+    let state = |batch: Batch| match (ledger.is_finished(&batch), ledger.has_record(&batch)) {
+        (true, _) => (batch, BatchStatus::Finished),
+        (_, true) => (batch, BatchStatus::Open),
+        _ => (batch, BatchStatus::Missing),
+    };
+    let periods = all.start.max(all.end - most as i64)..all.end;
+    periods
+        .map(|period| Batch::new(settings.calendar, period).map(state))
+        .collect()
+}

@@ -1,0 +1,350 @@
+//! Warns of rows that a high-water mark keeps out for good: the mark lies in the future, or a new
+//! file lies wholly below it.
+//!
+//! A file's time does not tell when it landed, since a move keeps it. So the table's state lists the
+//! files that its runs have seen. The list also tells a repair that some have gone.
+
+mod plan;
+
+use std::collections::{BTreeMap, HashSet};
+
+use datafusion::common::ScalarValue;
+use datafusion::datasource::source_as_provider;
+use datafusion::logical_expr::LogicalPlan;
+use futures::future::BoxFuture;
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+use self::plan::{Filtered, Finder, Mark};
+use super::attempt::Attempt;
+use super::model::Materialization;
+use super::transaction::StagedWrite;
+use crate::catalog::{Input, InputVersion};
+use crate::delta::show_value;
+use crate::error::Result;
+use crate::exec::scans;
+use crate::sources::{ScannedFiles, scanned_files};
+use crate::sql::terms::lies_in_future;
+use crate::table::{Edit, REPAIR, Staged, TableVersion};
+
+const FILES_SHOWN: usize = 3;
+/// How many commits back a repair is looked for.
+const RECENT_COMMITS: usize = 10;
+
+/// Each file's edition, by its path. Both are hashes.
+type Files = BTreeMap<String, String>;
+
+#[derive(Serialize, Deserialize)]
+struct State {
+    landed: Option<Files>,
+    /// Whether a file has gone since the table last equalled a rebuild.
+    #[serde(default)]
+    expired: bool,
+}
+
+/// A file that is replaced keeps its path, and one that is renamed or spelt otherwise its edition.
+fn some_left(before: &Files, now: &Files) -> bool {
+    let editions: HashSet<_> = now.values().collect();
+    (before.iter()).any(|(path, edition)| !now.contains_key(path) && !editions.contains(edition))
+}
+
+/// What a run knows of its source files before it reads them.
+#[derive(Default)]
+pub(super) struct Landing {
+    /// Those that the table is to record.
+    files: Files,
+    arrivals: Vec<Arrivals>,
+    /// Whether a file that the last run saw has gone.
+    some_left: bool,
+    /// Whether one had gone before that.
+    expired: bool,
+}
+
+/// A source with new files, each of whose scans is under a mark.
+struct Arrivals {
+    input: Input,
+    scans: Vec<Filtered>,
+    new: Vec<usize>,
+}
+
+impl Attempt {
+    /// Warns of a mark in the future, and prepares to [check the new files](Self::check_landing).
+    /// `rows` is `query` with its values folded in, and `stored` the table that it adds to.
+    pub(super) fn landing<'a>(
+        &'a self,
+        stored: Option<&'a TableVersion>,
+        query: &'a LogicalPlan,
+        rows: &'a LogicalPlan,
+    ) -> BoxFuture<'a, Result<Landing>> {
+        Box::pin(async move {
+            let is_incremental =
+                matches!(self.model.materialization, Materialization::Incremental(_));
+            if !is_incremental || self.transaction.trial || self.transaction.is_dry {
+                return Ok(Landing::default());
+            }
+            let Some(stored) = stored else {
+                return Ok(Landing {
+                    files: self.files_behind(rows),
+                    ..Landing::default()
+                });
+            };
+            let now = self.planner().now();
+            let finder = Finder::new(&self.name, query, self.looked_up(stored, query), now);
+            let (marks, filtered) = finder.find(rows);
+            // A calendar that reads no input is meant to reach ahead.
+            let is_series = |it: &Filtered| it.scan.table_name.table().ends_with("()");
+            let reads_rows = !filtered.iter().all(is_series);
+            for mark in marks
+                .iter()
+                .filter(|it| reads_rows && lies_in_future(&it.bound, now))
+            {
+                self.scope.meter().warn(format!(
+                    "the high-water mark of {} is {}, which lies in the future, so rows of today are never selected; \
+                     correct such a time in the table and in its source, or leave it out of the max(), and then load what was missed with `accrete audit --repair`",
+                    mark.columns().join(", "),
+                    shown(&mark.bound),
+                ));
+            }
+            self.arrivals(stored, self.files_behind(rows), filtered)
+                .await
+        })
+    }
+
+    fn files_behind(&self, query: &LogicalPlan) -> Files {
+        let inputs = scans(query).into_iter();
+        let files = inputs.filter_map(|scan| match self.scope.input(&scan)? {
+            input if input.is_table() => None,
+            input => match input.seen() {
+                InputVersion::Files(files) => Some(files),
+                InputVersion::Table { .. } => None,
+            },
+        });
+        files.flatten().collect()
+    }
+
+    /// Whether a file that one of `table`'s runs saw is no longer among those of `query`.
+    pub(super) async fn has_lost_files(
+        &self,
+        table: &TableVersion,
+        query: &LogicalPlan,
+    ) -> Result<bool> {
+        let Some(State {
+            landed: Some(before),
+            expired,
+        }) = table.last_state().await?
+        else {
+            return Ok(false);
+        };
+        let has_left = expired || some_left(&before, &self.files_behind(query));
+        Ok(has_left && !self.source_files(query)?.is_empty())
+    }
+
+    /// Records the files of `query` for a table that now equals it.
+    pub(super) async fn reset_landing(&self, staged: &Staged, query: &LogicalPlan) -> Result<()> {
+        let files = self.files_behind(query);
+        if files.is_empty() || self.model.script.is_some() {
+            return staged.carry_state(Edit::Rows).await;
+        }
+        let (landed, expired) = (Some(files), false);
+        staged.keep_state(State { landed, expired }).await
+    }
+
+    /// The greatest value of each column by the log's bounds, if only the model's template reads the table.
+    fn looked_up(&self, table: &TableVersion, query: &LogicalPlan) -> Vec<(String, ScalarValue)> {
+        if !self.scope.inputs().contains_key(&self.name)
+            || scans(query).iter().any(|it| self.name.is_scanned_by(it))
+        {
+            return Vec::new();
+        }
+        let greatest = table.schema().fields().iter().filter_map(|field| {
+            let bounds = table.files().bounds(field)?.max;
+            let values = (0..bounds.len()).flat_map(|at| ScalarValue::try_from_array(&bounds, at));
+            let values = values.filter(|it| !it.is_null());
+            Some((
+                field.name().clone(),
+                values.reduce(|a, b| if b > a { b } else { a })?,
+            ))
+        });
+        greatest.collect()
+    }
+
+    async fn arrivals(
+        &self,
+        stored: &TableVersion,
+        files: Files,
+        filtered: Vec<Filtered>,
+    ) -> Result<Landing> {
+        let by_input = filtered
+            .into_iter()
+            .into_group_map_by(|it| it.scan.table_name.clone());
+        let inputs = by_input.into_values().filter_map(|scans| {
+            let input = self.scope.input(&scans.first()?.scan)?;
+            // Another scan of the same files may select what the mark does not.
+            let is_marked = !input.is_table() && scans.iter().all(|it| !it.marks.is_empty());
+            Some((input, scans, is_marked))
+        });
+        let inputs = inputs.collect_vec();
+        // The statements of a macro's strategy could not bring the list up to date.
+        if self.model.script.is_some() || files.is_empty() {
+            return Ok(Landing::default());
+        }
+        let mut landing = Landing {
+            files,
+            ..Landing::default()
+        };
+        let Some(State {
+            landed: Some(before),
+            expired,
+        }) = stored.last_state().await?
+        else {
+            return Ok(landing);
+        };
+        (landing.some_left, landing.expired) = (some_left(&before, &landing.files), expired);
+        let earlier: HashSet<_> = before.values().collect();
+        let is_new = |path: &String| {
+            !before.contains_key(path)
+                && (landing.files.get(path)).is_some_and(|it| !earlier.contains(it))
+        };
+        let (seen, mut arrivals) = (InputVersion::Files(before.clone()), Vec::new());
+        for (input, scans, _) in inputs.into_iter().filter(|(.., is_marked)| *is_marked) {
+            let changed = input.since(&seen).await?.new_files.into_iter();
+            let new = changed.filter(|(_, path)| is_new(path));
+            let new = new.map(|(file, _)| file).collect_vec();
+            if new.is_empty() {
+                continue;
+            }
+            for Filtered { scan, marks, .. } in &scans {
+                if let Some(files) = scanned_files(&source_as_provider(&scan.source)?) {
+                    (marks.iter().flat_map(Mark::columns)).for_each(|column| files.watch(column));
+                }
+            }
+            arrivals.push(Arrivals { input, scans, new });
+        }
+        Ok(Landing {
+            arrivals,
+            ..landing
+        })
+    }
+
+    /// Warns of the new files that the marks kept out, and has `proposal` record the files.
+    pub(super) fn check_landing(
+        &self,
+        landing: Landing,
+        proposal: StagedWrite,
+    ) -> BoxFuture<'_, Result<StagedWrite>> {
+        Box::pin(async move {
+            let StagedWrite {
+                staged,
+                action,
+                rows,
+            } = proposal;
+            let checked = async {
+                if landing.files.is_empty() || self.model.script.is_some() {
+                    return Ok(rows);
+                }
+                let mut has_warned = false;
+                for arrivals in &landing.arrivals {
+                    has_warned |= self.warn_of(arrivals, landing.some_left).await?;
+                }
+                // New files alone are no reason to commit, since the marks stay where they are.
+                if has_warned || !staged.is_empty() {
+                    let landed = Some(landing.files.clone());
+                    let expired = landing.expired || landing.some_left;
+                    staged.keep_state(State { landed, expired }).await?;
+                } else {
+                    staged.carry_state(Edit::Rows).await?;
+                }
+                Ok(rows)
+            };
+            StagedWrite::of(&staged, action, checked.await).await
+        })
+    }
+
+    async fn warn_of(&self, arrivals: &Arrivals, some_left: bool) -> Result<bool> {
+        let Some(first) = arrivals.scans.first() else {
+            return Ok(false);
+        };
+        let table = source_as_provider(&first.scan.source)?;
+        let Some(files) = scanned_files(&table) else {
+            return Ok(false);
+        };
+        let (locations, now) = (files.locations(), self.planner().now());
+        let highest = |mark: &Mark, file| mark.highest(&|it| files.greatest(file, it), now);
+        let is_stopped = |mark: &Mark, file| highest(mark, file).is_some_and(|it| mark.stops(&it));
+        let mut late = arrivals.new.clone();
+        late.retain(|&file| {
+            let stops = |scan: &Filtered| scan.marks.iter().any(|it| is_stopped(it, file));
+            arrivals.scans.iter().all(stops)
+        });
+        let mut marks = first.marks.iter();
+        let Some(mark) = marks.find(|it| late.iter().any(|&file| is_stopped(it, file))) else {
+            return Ok(false);
+        };
+        let new: HashSet<_> = arrivals.new.iter().collect();
+        let known = (0..locations.len())
+            .filter(|it| !new.contains(it))
+            .collect_vec();
+        late.retain(|&file| !known.iter().any(|&other| files.are_copies(file, other)));
+        // Where files have gone, new ones may hold their rows, as after an overwrite or a compaction.
+        let reaches = |file| highest(mark, file).is_none_or(|it| it >= mark.bound);
+        if some_left && (0..locations.len()).any(reaches) {
+            let folder = |file: usize| {
+                let path = locations[file].path().as_ref();
+                path.rsplit_once('/').map(|(folder, _)| folder)
+            };
+            late.retain(|&file| {
+                let own = highest(mark, file);
+                let is_older = |other| highest(mark, other).is_some_and(|it| Some(it) < own);
+                (known.iter()).any(|&other| folder(other) == folder(file) && is_older(other))
+            });
+        }
+        let wanted = self.wanted(files, &arrivals.scans).await?;
+        let (repaired, times) = (self.last_repair().await?, arrivals.input.file_times());
+        late.retain(|file| wanted.contains(file) && times.get(*file).copied() > repaired);
+        if late.is_empty() {
+            return Ok(false);
+        }
+        let names = late
+            .iter()
+            .take(FILES_SHOWN)
+            .map(|&it| locations[it])
+            .join(", ");
+        let names = match (late.len(), late.len().saturating_sub(FILES_SHOWN)) {
+            (1, _) => format!("the new file {names} lies"),
+            (_, 0) => format!("the new files {names} lie"),
+            (_, more) => format!("the new files {names} and {more} more lie"),
+        };
+        self.scope.meter().warn(format!(
+            "{names} wholly below the high-water mark, which passes only {} {} {}, so no run selects those rows; \
+             load them with `accrete audit --repair`, and give the filter a lookback or use incremental_strategy='auto'",
+            mark.columns().join(", "),
+            if mark.passes_bound { ">=" } else { ">" },
+            shown(&mark.bound),
+        ));
+        Ok(true)
+    }
+
+    /// The files that the query's other conditions do not rule out.
+    async fn wanted(&self, files: &dyn ScannedFiles, scans: &[Filtered]) -> Result<HashSet<usize>> {
+        let mut wanted = HashSet::new();
+        for scan in scans {
+            wanted.extend(files.passing(&**self.scope.state(), &scan.others).await?);
+        }
+        Ok(wanted)
+    }
+
+    /// When a repair has loaded all rows since the last run, in milliseconds since 1970.
+    async fn last_repair(&self) -> Result<Option<i64>> {
+        let Some(table) = self.table().await? else {
+            return Ok(None);
+        };
+        let mut commits = table.history(RECENT_COMMITS).await?.into_iter();
+        let last = commits.find(|it| it.is_run() || it.operation == REPAIR);
+        let repair = last.filter(|it| it.operation == REPAIR);
+        Ok(repair.map(|it| it.time.timestamp_millis()))
+    }
+}
+
+fn shown(value: &ScalarValue) -> String {
+    (value.to_array()).map_or_else(|_| value.to_string(), |values| show_value(&values, 0))
+}

@@ -1,0 +1,18 @@
+//! Our physical operators, which keep joins, sorts and windows within the memory limit.
+//!
+//! DataFusion's own fail, or ignore the limit, when their input is too large. Here each is given
+//! its input in parts that are known to fit, which is one part unless memory is short. DataFusion's
+//! aggregates spill by themselves when the pool refuses them.
+
+mod distinct;
+mod existence;
+mod feed;
+mod join;
+mod sort;
+mod spilling;
+mod window;
+
+#[cfg(feature = "cluster")]
+pub(crate) use join::follows_each_row;
+pub(crate) use sort::{Runs, sort_together};
+pub(crate) use spilling::EnableSpilling;

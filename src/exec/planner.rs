@@ -1,0 +1,213 @@
+//! What a strategy needs to turn its settings into expressions, and to look at rows as it plans.
+
+use std::fmt;
+use std::sync::Arc;
+
+use chrono::{DateTime, Utc};
+use datafusion::arrow::array::AsArray;
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::compute::concat_batches;
+use datafusion::arrow::datatypes::Int64Type;
+use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::execution::{SendableRecordBatchStream, SessionState};
+use datafusion::functions_aggregate::count::count_all;
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use datafusion::physical_plan::execute_stream_partitioned;
+use datafusion::physical_plan::filter::batch_filter;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use futures::future::BoxFuture;
+use futures::{StreamExt, TryStreamExt};
+use itertools::Itertools;
+
+use super::Spool;
+use super::{select, unquoted};
+use crate::delta::{find_field, show_value};
+use crate::error::{Error, Result};
+use crate::exec::Offload;
+use crate::exec::memory::Budget;
+use crate::sql::{self, Relations};
+use crate::storage::Meter;
+use crate::task::try_join_spawned;
+
+/// Plans and runs SQL within one run of a model, on the same table versions and the same clock.
+#[derive(Clone)]
+pub struct Planner {
+    pub(crate) state: Arc<SessionState>,
+    pub(crate) relations: Arc<dyn Relations>,
+    pub(crate) meter: Arc<Meter>,
+}
+
+impl fmt::Debug for Planner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Planner").finish_non_exhaustive()
+    }
+}
+
+impl Planner {
+    /// Plans a user's SQL expression over `schema`. An error names `setting` as its origin.
+    pub fn expr<'a>(
+        &'a self,
+        setting: &'a str,
+        text: &'a str,
+        schema: &'a DFSchema,
+    ) -> BoxFuture<'a, Result<Expr>> {
+        Box::pin(async move {
+            let planned = sql::plan_expr(&self.state, text, schema, self.relations.as_ref()).await;
+            planned.map_err(|cause| {
+                Error::Config(format!("{setting} \"{text}\": {}", Error::from(cause)))
+            })
+        })
+    }
+
+    /// Like [`expr`](Self::expr), but a column's bare name needs no quotes, whatever it holds.
+    pub async fn column_or_expr(
+        &self,
+        setting: &str,
+        text: &str,
+        schema: &DFSchema,
+    ) -> Result<Expr> {
+        match find_field(schema.fields(), unquoted(text)) {
+            Some((position, _)) => Ok(Expr::from(schema.qualified_field(position))),
+            None => self.expr(setting, text, schema).await,
+        }
+    }
+
+    /// The time of the run, which `now()` gives too.
+    pub fn now(&self) -> DateTime<Utc> {
+        self.state
+            .execution_props()
+            .query_execution_start_time
+            .unwrap_or_else(Utc::now)
+    }
+
+    /// Adds a warning to the run's outcome.
+    pub fn warn(&self, warning: String) {
+        self.meter.warn(warning);
+    }
+
+    pub(crate) fn budget(&self) -> Budget {
+        Budget::new(self.state.runtime_env())
+    }
+
+    /// The value of a user's SQL expression that uses no column, after `convert`.
+    pub(crate) async fn value(
+        &self,
+        setting: &str,
+        text: &str,
+        convert: impl FnOnce(Expr) -> Expr,
+    ) -> Result<ScalarValue> {
+        let value = convert(self.expr(setting, text, &DFSchema::empty()).await?);
+        let row = self
+            .collect(select(LogicalPlanBuilder::empty(true).build()?, vec![value])?.build()?)
+            .await;
+        let row = row.map_err(|cause| match cause {
+            Error::Column { column, .. } => Error::Config(format!(
+                "{setting} \"{text}\" is no value of the column \"{column}\"; it is SQL, so write a date as \"date '2024-01-02'\""
+            )),
+            _ => Error::Config(format!("{setting} \"{text}\": {cause}")),
+        })?;
+        Ok(ScalarValue::try_from_array(row.column(0), 0)?)
+    }
+
+    /// Runs `plan` once and keeps its rows, on disk if they are many, for use in several plans.
+    pub async fn evaluate(&self, plan: LogicalPlan) -> Result<Spool> {
+        if let Some(job) = Offload::job(&self.state, &plan).await? {
+            let kept = job.keep(Spool::schema(plan.schema()), None).await?;
+            return Spool::of_kept(plan.schema(), kept);
+        }
+        let inputs = self.execute_here(&plan).await?;
+        Spool::fill(plan.schema().clone(), inputs, &self.budget()).await
+    }
+
+    /// Like [`evaluate`](Self::evaluate), but this process has the rows, which may so outlast the run.
+    pub(crate) async fn hold(&self, plan: LogicalPlan) -> Result<Spool> {
+        let inputs = self.execute(&plan).await?;
+        Spool::fill(plan.schema().clone(), inputs, &self.budget()).await
+    }
+
+    /// Like [`evaluate`](Self::evaluate), but rows that fail `condition` are left out and counted on
+    /// the meter. In the plan, the optimizer would mix the condition with the model's own filters.
+    pub(crate) async fn evaluate_where(&self, plan: LogicalPlan, condition: Expr) -> Result<Spool> {
+        let condition = self.state.create_physical_expr(condition, plan.schema())?;
+        if let Some(job) = Offload::job(&self.state, &plan).await? {
+            let kept = job
+                .keep(Spool::schema(plan.schema()), Some(condition))
+                .await?;
+            return Spool::of_kept(plan.schema(), kept);
+        }
+        let inputs =
+            self.execute_here(&plan)
+                .await?
+                .into_iter()
+                .map(|rows| -> SendableRecordBatchStream {
+                    let (schema, condition, meter) =
+                        (rows.schema(), condition.clone(), self.meter.clone());
+                    let kept = rows.map(move |all| {
+                        let all = all?;
+                        let kept = batch_filter(&all, &condition)?;
+                        meter.left_out_rows(all.num_rows() - kept.num_rows());
+                        Ok(kept)
+                    });
+                    Box::pin(RecordBatchStreamAdapter::new(schema, kept))
+                });
+        let inputs = inputs.collect();
+        Spool::fill(plan.schema().clone(), inputs, &self.budget()).await
+    }
+
+    /// Runs `plan` and returns all its rows in memory.
+    pub fn collect(&self, plan: LogicalPlan) -> BoxFuture<'_, Result<RecordBatch>> {
+        Box::pin(async move {
+            let partitions = self.execute(&plan).await?;
+            let schema = partitions
+                .first()
+                .map_or_else(|| plan.schema().inner().clone(), |rows| rows.schema());
+            let partitions = partitions
+                .into_iter()
+                .map(|rows| async { Ok(rows.try_collect::<Vec<_>>().await?) });
+            let batches = try_join_spawned(partitions.collect_vec()).await?;
+            Ok(concat_batches(&schema, batches.iter().flatten())?)
+        })
+    }
+
+    /// How many rows `rows` has.
+    pub(crate) async fn count(&self, rows: LogicalPlanBuilder) -> Result<u64> {
+        let count = rows.aggregate(Vec::<Expr>::new(), [count_all()])?;
+        let count = self.collect(count.build()?).await?;
+        Ok(count.column(0).as_primitive::<Int64Type>().value(0) as u64)
+    }
+
+    /// The values of `columns` in some row of `rows`, for a message. `None` if it has no rows.
+    pub(crate) async fn example(
+        &self,
+        rows: LogicalPlan,
+        columns: Vec<Expr>,
+    ) -> Result<Option<Vec<String>>> {
+        let row = self
+            .collect(select(rows, columns)?.limit(0, Some(1))?.build()?)
+            .await?;
+        Ok((row.num_rows() > 0).then(|| {
+            row.columns()
+                .iter()
+                .map(|values| show_value(values, 0))
+                .collect()
+        }))
+    }
+
+    pub(crate) async fn execute(
+        &self,
+        plan: &LogicalPlan,
+    ) -> Result<Vec<SendableRecordBatchStream>> {
+        if let Some(job) = Offload::job(&self.state, plan).await? {
+            return job.rows().await;
+        }
+        self.execute_here(plan).await
+    }
+
+    /// Runs `plan` in this process, without sizing it for a cluster.
+    async fn execute_here(&self, plan: &LogicalPlan) -> Result<Vec<SendableRecordBatchStream>> {
+        Ok(execute_stream_partitioned(
+            self.state.create_physical_plan(plan).await?,
+            self.state.task_ctx(),
+        )?)
+    }
+}

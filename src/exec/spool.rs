@@ -1,0 +1,209 @@
+//! Rows that were computed once and are read several times.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::datatypes::{Field, Fields, Schema, SchemaRef};
+use datafusion::catalog::streaming::StreamingTable;
+use datafusion::catalog::{MemTable, Session, TableProvider};
+use datafusion::common::{DFSchema, DFSchemaRef};
+use datafusion::datasource::provider_as_source;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableType, Union, ident};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::streaming::PartitionStream;
+use futures::StreamExt;
+use itertools::Itertools;
+
+use crate::delta::cast_batch;
+use crate::error::Result;
+use crate::exec::Kept;
+use crate::exec::memory::{Budget, BufferedRows, SpilledRows, logical_size, stream_of};
+use crate::task::try_join_spawned;
+
+/// The rows of a plan, from [`Planner::evaluate`](super::Planner::evaluate).
+#[derive(Debug, Clone)]
+pub struct Spool {
+    plan: LogicalPlan,
+    parts: Vec<Arc<Part>>,
+    /// The rows that workers have computed.
+    kept: Vec<Kept>,
+}
+
+impl Spool {
+    /// How many rows it holds.
+    pub fn rows(&self) -> usize {
+        let parts = self.parts.iter().map(|part| part.rows);
+        parts.chain(self.kept.iter().map(|kept| kept.rows)).sum()
+    }
+
+    /// A plan that reads the rows, with the columns and qualifiers of the plan that gave them.
+    pub fn plan(&self) -> LogicalPlan {
+        self.plan.clone()
+    }
+
+    /// Roughly how much room the rows take in this process.
+    pub(crate) fn bytes(&self) -> usize {
+        self.parts.iter().map(|part| part.bytes).sum()
+    }
+
+    /// The rows of `spools`, which have the same columns.
+    pub(crate) fn concat(spools: &[Self]) -> Result<Self> {
+        let columns = spools
+            .first()
+            .map(|first| first.plan.schema().clone())
+            .unwrap_or_else(|| DFSchema::empty().into());
+        Self::new(
+            &columns,
+            spools.iter().flat_map(|it| it.parts.clone()).collect(),
+            spools.iter().flat_map(|it| it.kept.clone()).collect(),
+        )
+    }
+
+    pub(crate) async fn fill(
+        columns: DFSchemaRef,
+        inputs: Vec<SendableRecordBatchStream>,
+        budget: &Budget,
+    ) -> Result<Self> {
+        let schema = Self::schema(&columns);
+        let parts = try_join_spawned(
+            inputs
+                .into_iter()
+                .map(|input| Part::fill(schema.clone(), input, budget.clone()))
+                .collect_vec(),
+        )
+        .await?;
+        Self::new(
+            &columns,
+            parts.into_iter().map(Arc::new).collect(),
+            Vec::new(),
+        )
+    }
+
+    pub(crate) fn of_kept(columns: &DFSchema, kept: Kept) -> Result<Self> {
+        Self::new(columns, Vec::new(), vec![kept])
+    }
+
+    /// The columns as they are held. A join's two sides may share names, which a table's may not.
+    pub(crate) fn schema(columns: &DFSchema) -> SchemaRef {
+        let field = |(position, field): (usize, &Arc<Field>)| {
+            Field::new(format!("_{position}"), field.data_type().clone(), true)
+        };
+        let fields = columns.fields().iter().enumerate().map(field);
+        Arc::new(Schema::new(fields.collect::<Fields>()))
+    }
+
+    fn new(columns: &DFSchema, parts: Vec<Arc<Part>>, mut kept: Vec<Kept>) -> Result<Self> {
+        let schema = Self::schema(columns);
+        kept.retain(|kept| kept.rows > 0);
+        let mut tables = kept.iter().map(|kept| kept.table.clone()).collect_vec();
+        if tables.is_empty() || parts.iter().any(|part| part.rows > 0) {
+            tables.push(table_of(&schema, &parts)?);
+        }
+        let scan = |table| {
+            // Plans compare scans by name alone, and may share work between those that look equal.
+            let name = format!("spool_{}", uuid::Uuid::new_v4().simple());
+            LogicalPlanBuilder::scan(name, provider_as_source(table), None)?.build()
+        };
+        let mut scans: Vec<_> = tables.into_iter().map(scan).try_collect()?;
+        let rows = match scans.len() {
+            1 => scans.remove(0),
+            _ => LogicalPlan::Union(Union::try_new(scans.into_iter().map(Arc::new).collect())?),
+        };
+        let named = columns.iter().zip(schema.fields());
+        let named = named.map(|((qualifier, field), own)| {
+            ident(own.name()).alias_qualified(qualifier.cloned(), field.name())
+        });
+        let plan = LogicalPlanBuilder::new(rows).project(named)?.build()?;
+        Ok(Self { plan, parts, kept })
+    }
+}
+
+fn table_of(schema: &SchemaRef, parts: &[Arc<Part>]) -> Result<Arc<dyn TableProvider>> {
+    if parts.iter().any(|part| part.spill.is_some()) {
+        let parts = parts
+            .iter()
+            .map(|part| part.clone() as Arc<dyn PartitionStream>);
+        return Ok(Arc::new(StreamingTable::try_new(
+            schema.clone(),
+            parts.collect(),
+        )?));
+    }
+    let batches = parts
+        .iter()
+        .filter(|part| part.rows > 0)
+        .map(|part| part.held.batches.clone())
+        .pad_using(1, |_| Vec::new());
+    Ok(Arc::new(InMemory {
+        table: MemTable::try_new(schema.clone(), batches.collect())?,
+        _parts: parts.to_vec(),
+    }))
+}
+
+/// Rows that count against the memory limit for as long as a plan can read them.
+#[derive(Debug)]
+struct InMemory {
+    table: MemTable,
+    _parts: Vec<Arc<Part>>,
+}
+
+#[async_trait]
+impl TableProvider for InMemory {
+    fn schema(&self) -> SchemaRef {
+        self.table.schema()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Temporary
+    }
+
+    async fn scan(
+        &self,
+        state: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> datafusion::error::Result<Arc<dyn ExecutionPlan>> {
+        self.table.scan(state, projection, filters, limit).await
+    }
+}
+
+/// One partition's rows: the first in memory, then any more on disk.
+#[derive(Debug)]
+struct Part {
+    held: BufferedRows,
+    spill: Option<SpilledRows>,
+    rows: usize,
+    bytes: usize,
+}
+
+impl Part {
+    async fn fill(
+        schema: SchemaRef,
+        input: SendableRecordBatchStream,
+        budget: Budget,
+    ) -> Result<Self> {
+        let own = schema.clone();
+        let batches = input.map(move |batch| Ok(cast_batch(&batch?, &own)?));
+        let (held, spill) = budget.keep(stream_of(schema, batches)).await?;
+        let (rows, bytes) = spill.as_ref().map_or((0, 0), |it| (it.rows, it.bytes));
+        Ok(Self {
+            rows: rows + held.rows(),
+            bytes: bytes + held.batches.iter().map(logical_size).sum::<usize>(),
+            held,
+            spill,
+        })
+    }
+}
+
+impl PartitionStream for Part {
+    fn schema(&self) -> &SchemaRef {
+        &self.held.schema
+    }
+
+    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let held = futures::stream::iter(self.held.batches.clone()).map(Ok);
+        let spilled = futures::stream::iter(self.spill.as_ref().map(SpilledRows::read));
+        stream_of(self.held.schema.clone(), held.chain(spilled.flatten()))
+    }
+}

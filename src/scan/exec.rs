@@ -1,0 +1,169 @@
+//! The physical scan: row groups dealt out to partitions.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::Statistics;
+use datafusion::common::stats::Precision;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::datasource::source::DataSource;
+use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::projection::ProjectionExprs;
+use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{DisplayFormatType, Partitioning};
+use futures::{StreamExt, TryStreamExt};
+use itertools::Itertools;
+
+use super::footer::with_codes;
+use super::read::{Reader, RowGroupScan};
+
+#[derive(Debug)]
+pub(super) struct Scan {
+    pub reader: Arc<Reader>,
+    pub partitions: Vec<Vec<RowGroupScan>>,
+}
+
+/// Each partition gets one run of neighbouring row groups, so that ordered files give ordered
+/// partitions that do not overlap, and a clustered write needs no sort.
+pub(super) fn assign_partitions(
+    pieces: Vec<RowGroupScan>,
+    partitions: usize,
+) -> Vec<Vec<RowGroupScan>> {
+    let total: u64 = pieces.iter().map(RowGroupScan::len).sum();
+    let mut before = 0;
+    let shares = pieces.into_iter().chunk_by(|piece| {
+        let middle = before + piece.len() / 2;
+        before += piece.len();
+        u128::from(middle) * partitions as u128 / u128::from(total)
+    });
+    let shares = shares.into_iter().map(|(_, share)| share.collect());
+    shares.pad_using(1, |_| Vec::new()).collect()
+}
+
+impl Scan {
+    pub fn new(reader: Reader, pieces: Vec<RowGroupScan>, partitions: usize) -> Self {
+        Self {
+            reader: Arc::new(reader),
+            partitions: assign_partitions(pieces, partitions),
+        }
+    }
+
+    /// The same scan with a text column as dictionary codes, if every row group holds it so.
+    pub fn coded(&self, column: usize) -> Option<Self> {
+        let Reader {
+            files,
+            output,
+            key_filter: None,
+            lookups: None,
+            cache: None,
+            ..
+        } = self.reader.as_ref()
+        else {
+            return None;
+        };
+        let field = output.field(column);
+        let is_coded = |piece: &RowGroupScan| {
+            let footer = files.files[piece.file].known_footer();
+            footer.is_some_and(|footer| footer.has_few_texts(field.name(), piece.group))
+        };
+        if *field.data_type() != DataType::Utf8View
+            || files.constant(field.name()).is_some()
+            || !self.partitions.iter().flatten().all(is_coded)
+        {
+            return None;
+        }
+        let reader = Reader {
+            pruner: self.reader.pruner.clone(),
+            left_out: self.reader.left_out.clone(),
+            batch_rows: self.reader.batch_rows,
+            coded: Some(field.name().clone()),
+            ..Reader::plain(files.clone(), with_codes(output, column))
+        };
+        Some(Self {
+            reader: Arc::new(reader),
+            partitions: self.partitions.clone(),
+        })
+    }
+}
+
+impl DataSource for Scan {
+    fn open(&self, partition: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let reader = self.reader.clone();
+        let pieces = futures::stream::iter(self.partitions[partition].clone());
+        let batches = pieces
+            .then(move |piece| reader.clone().read(piece))
+            .try_flatten();
+        let batches = batches.map_err(DataFusionError::from);
+        Ok(Box::pin(RecordBatchStreamAdapter::new(
+            self.reader.output.clone(),
+            batches,
+        )))
+    }
+
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        let pieces = || self.partitions.iter().flatten();
+        let files = pieces().map(|piece| piece.file).dedup().count();
+        let columns = self
+            .reader
+            .output
+            .fields()
+            .iter()
+            .map(|field| field.name())
+            .join(", ");
+        let stored = self.reader.files.files.len();
+        write!(
+            f,
+            "files={files} of {stored}, row_groups={}, columns=[{columns}]",
+            pieces().count()
+        )
+    }
+
+    fn output_partitioning(&self) -> Partitioning {
+        Partitioning::UnknownPartitioning(self.partitions.len())
+    }
+
+    fn eq_properties(&self) -> EquivalenceProperties {
+        EquivalenceProperties::new(self.reader.output.clone())
+    }
+
+    /// Estimates only: the counts include dead rows, and DataFusion answers from exact ones.
+    fn partition_statistics(&self, partition: Option<usize>) -> Result<Arc<Statistics>> {
+        let partitions = partition.map_or(&self.partitions[..], |partition| {
+            &self.partitions[partition..=partition]
+        });
+        let rows = partitions
+            .iter()
+            .flatten()
+            .map(RowGroupScan::len)
+            .sum::<u64>() as usize;
+        let statistics = Statistics::new_unknown(&self.reader.output)
+            .with_num_rows(Precision::Inexact(rows))
+            .with_total_byte_size(Precision::Inexact(rows * self.reader.row_width()));
+        Ok(Arc::new(statistics))
+    }
+
+    fn with_fetch(&self, _: Option<usize>) -> Option<Arc<dyn DataSource>> {
+        None
+    }
+
+    fn fetch(&self) -> Option<usize> {
+        None
+    }
+
+    fn try_swapping_with_projection(
+        &self,
+        _: &ProjectionExprs,
+    ) -> Result<Option<Arc<dyn DataSource>>> {
+        Ok(None)
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+}

@@ -1,0 +1,145 @@
+//! The data files of a table or source, and their bounds as whole files.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::Array;
+use datafusion::arrow::compute::concat;
+use datafusion::arrow::datatypes::{Field, SchemaRef};
+use datafusion::common::ScalarValue;
+
+use super::{DataFile, load_footers};
+use crate::delta::stats;
+use crate::error::Result;
+use crate::prune::{Bounds, Nulls, Pruner, Zones};
+use crate::storage::Meter;
+
+/// Files that are read as one table.
+#[derive(Debug, Clone)]
+pub(crate) struct FileSet {
+    /// The columns of a scan. Each file's own are matched by name and cast; those it lacks are NULL.
+    pub schema: SchemaRef,
+    pub files: Vec<Arc<DataFile>>,
+    pub use_key_indexes: bool,
+    /// The schema to which the log's statistics refer, if the files come from a log.
+    pub(crate) logged_schema: Option<SchemaRef>,
+    /// The columns whose value each file carries outside its rows.
+    pub(crate) constants: Vec<String>,
+    pub(crate) meter: Arc<Meter>,
+}
+
+impl FileSet {
+    /// The same files, read as `schema`, with or without their key indexes.
+    pub fn read_as(&self, schema: SchemaRef, use_key_indexes: bool) -> Self {
+        Self {
+            schema,
+            use_key_indexes,
+            ..self.clone()
+        }
+    }
+
+    /// Counts the files among those that the run could have read.
+    pub fn count_as_stored(&self) {
+        self.files
+            .iter()
+            .for_each(|file| self.meter.saw_file(&file.location));
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.files.iter().map(|file| file.size).sum()
+    }
+
+    pub async fn live_rows(&self) -> Result<u64> {
+        let mut rows = 0;
+        for file in &self.files {
+            rows += file.live_rows().await?;
+        }
+        Ok(rows)
+    }
+
+    /// The files as zones, with the bounds that `pruner` can use.
+    pub fn zones(&self, pruner: &Pruner) -> Zones {
+        pruner.zones(self.files.len(), |name| {
+            self.bounds(self.schema.field_with_name(name).ok()?)
+        })
+    }
+
+    /// A column's bounds in each file, as far as they are known without opening it.
+    pub fn bounds(&self, field: &Field) -> Option<Bounds> {
+        if let Some(position) = self.constant(field.name()) {
+            return constant_bounds(self.files.iter().map(|file| &file.constants[position]));
+        }
+        let logged = self
+            .logged_schema
+            .as_ref()?
+            .field_with_name(field.name())
+            .ok()?;
+        let files: Vec<_> = self.files.iter().map(|file| &file.stats).collect();
+        (logged.data_type() == field.data_type()).then(|| stats::bounds(&files, field).ok())?
+    }
+
+    /// A column's bounds in each file, from their footers.
+    pub(super) async fn footer_bounds(&self, field: &Field) -> Result<Option<Bounds>> {
+        let footers = load_footers(&self.files).await?;
+        let each = footers
+            .iter()
+            .map(|footer| footer.file_bounds(field))
+            .collect::<Result<Option<Vec<_>>>>()?;
+        let Some(each) = each.filter(|each| !each.is_empty()) else {
+            return Ok(None);
+        };
+        let all =
+            |side: fn(&Bounds) -> &dyn Array| concat(&each.iter().map(side).collect::<Vec<_>>());
+        let nulls = each.iter().map(|bounds| bounds.nulls[0]).collect();
+        Ok(Some(Bounds {
+            min: all(|bounds| &bounds.min)?,
+            max: all(|bounds| &bounds.max)?,
+            nulls,
+        }))
+    }
+
+    /// What no value of a column in one file exceeds, by a footer that has been read. NULL if it has no value.
+    pub fn upper_bound(&self, file: usize, column: &str) -> Option<ScalarValue> {
+        let (file, field) = (&self.files[file], self.schema.field_with_name(column).ok()?);
+        if let Some(position) = self.constant(column) {
+            return Some(file.constants[position].clone());
+        }
+        let bounds = file.known_footer()?.file_bounds(field).ok()??;
+        let bound = ScalarValue::try_from_array(&bounds.max, 0).ok()?;
+        (!bound.is_null() || bounds.nulls[0] == Nulls::All).then_some(bound)
+    }
+
+    /// Whether two files have the same constants, and footers that have been read and are the same.
+    pub fn have_equal_footers(&self, a: usize, b: usize) -> bool {
+        let (a, b) = (&self.files[a], &self.files[b]);
+        let footers = a.known_footer().zip(b.known_footer());
+        (a.size, &a.constants) == (b.size, &b.constants)
+            && footers.is_some_and(|(a, b)| a.parquet() == b.parquet())
+    }
+
+    /// The position of a column among each file's constants.
+    pub(super) fn constant(&self, name: &str) -> Option<usize> {
+        self.constants.iter().position(|constant| constant == name)
+    }
+}
+
+/// The bounds of zones that each hold one value.
+pub(super) fn constant_bounds<'a>(
+    values: impl Iterator<Item = &'a ScalarValue> + Clone,
+) -> Option<Bounds> {
+    let nulls = values
+        .clone()
+        .map(|value| {
+            if value.is_null() {
+                Nulls::All
+            } else {
+                Nulls::None
+            }
+        })
+        .collect();
+    let values = ScalarValue::iter_to_array(values.cloned()).ok()?;
+    Some(Bounds {
+        min: values.clone(),
+        max: values,
+        nulls,
+    })
+}

@@ -1,0 +1,38 @@
+//! Scans over Parquet files that skip what a predicate or key set rules out, and dead rows.
+//!
+//! Pruning goes from coarse to fine: files by the log's bounds, row groups by their footers, then
+//! pages by the page index. A scan for keys decodes the key columns first, and the others only in
+//! the rows that may match.
+
+mod cache;
+mod calendar;
+mod dictionary;
+mod exec;
+mod file;
+mod file_set;
+mod footer;
+mod indexed;
+pub(crate) mod key_index;
+mod logical_types;
+mod min_max;
+#[cfg(feature = "cluster")]
+mod portable;
+mod provider;
+mod pruning_metrics;
+mod read;
+mod values;
+
+pub(crate) use cache::RowGroupCache;
+pub(crate) use dictionary::GroupByCodes;
+pub(crate) use file::DataFile;
+pub(crate) use file::load_footers;
+pub(crate) use file_set::FileSet;
+pub(crate) use footer::Footer;
+pub(crate) use key_index::{IndexBuilder, IndexedKey};
+pub(crate) use logical_types::annotated;
+pub(crate) use min_max::MinMax;
+#[cfg(feature = "cluster")]
+pub(crate) use portable::{PlannedScan, PortableScan};
+pub(crate) use provider::{FILE, FileTable, ROW};
+pub(crate) use pruning_metrics::PruningMetrics;
+pub use pruning_metrics::PruningStep;

@@ -1,0 +1,253 @@
+//! Data files as a DataFusion table, which prunes files and row groups as a scan is planned.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::DFSchema;
+use datafusion::datasource::source::DataSourceExec;
+use datafusion::error::Result as DfResult;
+use datafusion::logical_expr::expr_rewriter::unnormalize_col;
+use datafusion::logical_expr::utils::conjunction;
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use itertools::Itertools;
+use roaring::RoaringTreemap;
+
+use super::exec::Scan;
+use super::file_set::constant_bounds;
+use super::indexed::Lookups;
+use super::read::{Reader, RowGroupScan};
+use super::{FileSet, PruningMetrics, load_footers};
+use crate::error::Result;
+use crate::prune::{KeyFilter, KeySet, Pruner};
+
+/// The column that holds the position of a row's file in its table's version.
+pub(crate) const FILE: &str = "__accrete_file";
+/// The column that holds a row's number in its file.
+pub(crate) const ROW: &str = "__accrete_row";
+
+/// A table over data files.
+#[derive(Debug, Clone)]
+pub(crate) struct FileTable {
+    files: Arc<FileSet>,
+    schema: SchemaRef,
+    keys: Option<Arc<KeySet>>,
+    /// If set, the only files to read, each with rows to leave out beside its dead ones.
+    only: Option<Arc<BTreeMap<usize, RoaringTreemap>>>,
+}
+
+impl FileTable {
+    pub fn new(files: Arc<FileSet>) -> Self {
+        Self {
+            schema: files.schema.clone(),
+            files,
+            keys: None,
+            only: None,
+        }
+    }
+
+    /// Adds the columns [`FILE`] and [`ROW`].
+    pub fn with_addresses(self) -> Self {
+        let address = [
+            Field::new(FILE, DataType::UInt32, false),
+            Field::new(ROW, DataType::UInt64, false),
+        ];
+        let fields: Fields = self
+            .files
+            .schema
+            .fields()
+            .iter()
+            .cloned()
+            .chain(address.map(Arc::new))
+            .collect();
+        Self {
+            schema: Arc::new(Schema::new(fields)),
+            ..self
+        }
+    }
+
+    /// Leaves out most rows whose key is not in `keys`, and none whose key is.
+    pub fn near(self, keys: Arc<KeySet>) -> Self {
+        Self {
+            keys: Some(keys),
+            ..self
+        }
+    }
+
+    /// Reads only the files at these positions, without the rows given for each.
+    pub fn only(self, files: BTreeMap<usize, RoaringTreemap>) -> Self {
+        Self {
+            only: Some(Arc::new(files)),
+            ..self
+        }
+    }
+
+    /// Reads only the files at these positions.
+    pub fn of_files(self, files: &[usize]) -> Self {
+        self.only(
+            files
+                .iter()
+                .map(|&file| (file, RoaringTreemap::new()))
+                .collect(),
+        )
+    }
+
+    /// The size of all the files that it could read.
+    pub fn bytes(&self) -> u64 {
+        self.files.bytes()
+    }
+
+    /// The files, if a scan returns all their live rows.
+    pub fn whole(&self) -> Option<&Arc<FileSet>> {
+        (self.keys.is_none() && self.only.is_none()).then_some(&self.files)
+    }
+
+    pub fn files(&self) -> &FileSet {
+        &self.files
+    }
+
+    /// The positions of the files that may have rows which pass all `filters`.
+    pub async fn files_passing(&self, state: &dyn Session, filters: &[Expr]) -> Result<Vec<usize>> {
+        let (_, pieces) = self.pieces(&self.pruner(state, filters)?, None).await?;
+        Ok(pieces.iter().map(|piece| piece.file).dedup().collect())
+    }
+
+    fn pruner(&self, state: &dyn Session, filters: &[Expr]) -> DfResult<Pruner> {
+        let columns = DFSchema::try_from(self.schema.clone())?;
+        // A filter that cannot be planned here, such as one with a subquery, still runs above.
+        let usable = |filter: &Expr| state.create_physical_expr(filter.clone(), &columns).is_ok();
+        let predicate = conjunction(filters.iter().cloned().map(unnormalize_col).filter(usable));
+        let predicate = predicate
+            .map(|predicate| state.create_physical_expr(predicate, &columns))
+            .transpose()?;
+        Ok(Pruner::new(predicate, &self.schema, self.keys.clone()))
+    }
+
+    /// The files and the row groups that may hold wanted rows, in the table's order.
+    fn pieces<'a>(
+        &'a self,
+        pruner: &'a Pruner,
+        limit: Option<usize>,
+    ) -> BoxFuture<'a, Result<(Vec<usize>, Vec<RowGroupScan>)>> {
+        Box::pin(async move {
+            let set = &self.files;
+            let keep = pruner.keep(&set.zones(pruner))?;
+            let wanted = |file: &usize| {
+                keep[*file]
+                    && self
+                        .only
+                        .as_ref()
+                        .is_none_or(|only| only.contains_key(file))
+            };
+            let mut positions: Vec<_> = (0..set.files.len()).filter(wanted).collect();
+            if let Some(limit) = limit {
+                let (mut rows, mut enough) = (0, 0);
+                while enough < positions.len() && rows < limit as u64 {
+                    rows += set.files[positions[enough]].live_rows().await?;
+                    enough += 1;
+                }
+                positions.truncate(enough);
+            }
+            let files: Vec<_> = positions
+                .iter()
+                .map(|&file| set.files[file].clone())
+                .collect();
+            let mut pieces = Vec::new();
+            for (&file, footer) in positions.iter().zip(load_footers(&files).await?) {
+                let zones = pruner.zones(footer.row_groups(), |name| match set.constant(name) {
+                    Some(position) => constant_bounds(std::iter::repeat_n(
+                        &set.files[file].constants[position],
+                        footer.row_groups(),
+                    )),
+                    None => footer.row_group_bounds(set.schema.field_with_name(name).ok()?),
+                });
+                let kept = pruner
+                    .keep(&zones)?
+                    .into_iter()
+                    .enumerate()
+                    .filter(|(_, keep)| *keep);
+                pieces.extend(kept.map(|(group, _)| RowGroupScan {
+                    file,
+                    group,
+                    rows: footer.rows_of(group),
+                }));
+            }
+            pieces.retain(|piece| !piece.rows.is_empty());
+            Ok((positions, pieces))
+        })
+    }
+}
+
+#[async_trait]
+impl TableProvider for FileTable {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> DfResult<Vec<TableProviderFilterPushDown>> {
+        Ok(vec![TableProviderFilterPushDown::Inexact; filters.len()])
+    }
+
+    async fn scan(
+        &self,
+        state: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> DfResult<Arc<dyn ExecutionPlan>> {
+        self.files.count_as_stored();
+        let pruner = self.pruner(state, filters)?;
+        let limit = limit.filter(|_| filters.is_empty() && self.whole().is_some());
+        let (files, pieces) = self.pieces(&pruner, limit).await?;
+        let lookups = match &self.keys {
+            Some(keys) => Lookups::new(&self.files, keys, &pieces).await?,
+            None => None,
+        };
+        let reader = Reader {
+            lookups,
+            coded: None,
+            files: self.files.clone(),
+            output: match projection {
+                Some(projection) => Arc::new(self.schema.project(projection)?),
+                None => self.schema.clone(),
+            },
+            key_filter: self
+                .keys
+                .as_deref()
+                .filter(|_| !pieces.is_empty())
+                .map(KeyFilter::new)
+                .transpose()?
+                .flatten(),
+            pruner,
+            left_out: self.only.clone().unwrap_or_default(),
+            batch_rows: state.config().batch_size(),
+            cache: state
+                .config()
+                .get_extension()
+                .filter(|_| self.whole().is_some()),
+        };
+        if let Some(pruning_metrics) = state.config().get_extension::<PruningMetrics>() {
+            pruning_metrics
+                .note(&reader, &files, &pieces)
+                .boxed()
+                .await?;
+        }
+        Ok(DataSourceExec::from_data_source(Scan::new(
+            reader,
+            pieces,
+            state.config().target_partitions(),
+        )))
+    }
+}

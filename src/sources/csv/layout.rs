@@ -1,0 +1,375 @@
+//! Finds one file's separator and header from its first rows.
+
+use std::io::{BufRead, Cursor, Read};
+
+use csv::StringRecord;
+use itertools::Itertools;
+
+use super::records::{Dialect, Records};
+use crate::error::Result;
+use crate::sources::format::extension;
+use crate::sources::guess::looks_typed;
+use crate::sources::input::TextFile;
+use crate::sources::options::Options;
+use crate::sources::same_name;
+
+const SEPARATORS: [u8; 4] = *b",\t;|";
+const HEAD_ROWS: usize = 100;
+const HEAD_BYTES: u64 = 32 << 10;
+/// How far down a header is looked for, below what seems to be a title.
+const TITLE_ROWS: usize = 20;
+
+/// A file's rows below its header.
+pub(super) struct Rows<'a> {
+    pub names: Vec<String>,
+    file: &'a TextFile,
+    options: &'a Options,
+    records: Records<Box<dyn BufRead>>,
+    record: StringRecord,
+    /// The usual number of fields, which counts empty ones after the last column.
+    width: usize,
+    /// Whether a space follows each separator, as in `id, name`.
+    spaced: bool,
+}
+
+impl<'a> Rows<'a> {
+    /// `None` for a file with nothing in it.
+    pub(super) fn open(file: &'a TextFile, options: &'a Options) -> Result<Option<Self>> {
+        let mut input = file.open()?;
+        let mut bytes = Vec::new();
+        let head = loop {
+            let wanted = HEAD_BYTES.max(bytes.len() as u64);
+            let got = input
+                .by_ref()
+                .take(wanted)
+                .read_to_end(&mut bytes)
+                .map_err(|e| file.unreadable(e))?;
+            let is_whole = (got as u64) < wanted;
+            let head = Head::best(&bytes, is_whole, file, options)?;
+            if is_whole || head.rows.len() > TITLE_ROWS || head.is_broken {
+                break head;
+            }
+        };
+        let input: Box<dyn BufRead> = Box::new(Cursor::new(bytes).chain(input));
+        let (mut records, mut record) = (Records::new(input, head.dialect), StringRecord::new());
+        let Some((_, first)) = head.rows.first() else {
+            return records
+                .next(&mut record)
+                .map(|_| None)
+                .map_err(|cause| file.error(cause));
+        };
+        if options.skip.is_none() {
+            head.refuse_title(file, options)?;
+        }
+        let has_header = options
+            .header
+            .map_or_else(|| head.has_header(file, options), Ok)?;
+        if has_header {
+            records
+                .next(&mut record)
+                .map_err(|cause| file.error(cause))?;
+        }
+        Ok(Some(Self {
+            names: head.names(has_header, file, options)?,
+            width: head.width,
+            spaced: !options.exact_nulls
+                && first.len() > 1
+                && first.iter().skip(1).all(|cell| cell.starts_with(' ')),
+            file,
+            options,
+            records,
+            record,
+        }))
+    }
+
+    /// Moves to the next row, and gives its line.
+    pub(super) fn advance(&mut self) -> Result<Option<u64>> {
+        let Some(line) = self
+            .records
+            .next(&mut self.record)
+            .map_err(|cause| self.file.error(cause))?
+        else {
+            return Ok(None);
+        };
+        let (found, expected) = (self.record.len(), self.names.len());
+        let way_out = if found < expected && !self.options.null_padding {
+            "Complete or remove the line, or set null_padding=true to fill it with NULL"
+        } else if found > expected && (found != self.width || used(&self.record) > expected) {
+            "Put quotes around values that hold the separator, or set delim if it is another one"
+        } else {
+            return Ok(Some(line));
+        };
+        Err(self.file.error_at(
+            line,
+            format!("expected {expected} fields, found {found}. {way_out}"),
+        ))
+    }
+
+    /// A field of the current row, or `None` for NULL.
+    pub(super) fn value(&self, field: usize) -> Option<&str> {
+        let cell = self.record.get(field)?;
+        let cell = if self.spaced && field > 0 {
+            cell.strip_prefix(' ').unwrap_or(cell)
+        } else {
+            cell
+        };
+        let is_null = self.options.nullstr.iter().any(|null| null == cell);
+        (!is_null || self.records.is_quoted(field)).then_some(cell)
+    }
+
+    /// About how many bytes the current row takes.
+    pub(super) fn length(&self) -> usize {
+        self.record.as_slice().len() + self.record.len()
+    }
+}
+
+/// The first rows of a file under one separator, with their lines.
+pub(super) struct Head {
+    pub dialect: Dialect,
+    pub rows: Vec<(u64, StringRecord)>,
+    /// The most common number of fields above one, or else one.
+    pub width: usize,
+    /// Whether the rows end at a fault, not at the end of the bytes.
+    is_broken: bool,
+}
+
+impl Head {
+    pub(super) fn split(bytes: &[u8], is_whole: bool, delim: u8, options: &Options) -> Self {
+        let escape = options
+            .escape
+            .filter(|&escape| Some(escape) != options.quote);
+        let dialect = Dialect {
+            delim,
+            quote: options.quote,
+            escape,
+            skip: options.skip.unwrap_or(0),
+            is_adjustable: true,
+            exact_nulls: options.exact_nulls,
+        };
+        let mut unread = bytes;
+        let (mut records, mut record) = (Records::new(&mut unread, dialect), StringRecord::new());
+        let mut rows: Vec<_> =
+            std::iter::from_fn(|| Some((records.next(&mut record).ok()??, record.clone())))
+                .take(HEAD_ROWS)
+                .collect();
+        let is_broken = rows.len() < HEAD_ROWS && !unread.is_empty();
+        if !is_whole && unread.is_empty() {
+            rows.pop();
+        }
+        let first = rows.first().map_or(1, |(_, row)| row.len());
+        let counts = rows
+            .iter()
+            .map(|(_, row)| row.len())
+            .filter(|&width| width > 1)
+            .counts();
+        let width = counts
+            .into_iter()
+            .max_by_key(|&(width, count)| (count, width == first, width))
+            // A separator that only a few values hold is part of their text.
+            .filter(|&(_, count)| first > 1 || count * 2 >= rows.len())
+            .map_or(1, |(width, _)| width);
+        Self {
+            dialect,
+            rows,
+            width,
+            is_broken,
+        }
+    }
+
+    /// Under the separator that is given, or else the one that splits the most rows alike.
+    fn best(bytes: &[u8], is_whole: bool, file: &TextFile, options: &Options) -> Result<Self> {
+        if let Some(delim) = options.delim {
+            return Ok(Self::split(bytes, is_whole, delim, options));
+        }
+        let is_tsv = extension(&file.source.name).0 == "tsv";
+        Self::detect(bytes, is_whole, is_tsv, options).map_err(|tie| {
+            let [one, other] = tie.map(u8::escape_ascii);
+            file.error(format!(
+                "its separator may be '{one}' or '{other}'; set delim='{one}' or delim='{other}'"
+            ))
+        })
+    }
+
+    /// Under the separator that splits the most rows alike. An error holds two that do equally well.
+    pub(super) fn detect(
+        bytes: &[u8],
+        is_whole: bool,
+        is_tsv: bool,
+        options: &Options,
+    ) -> Result<Self, [u8; 2]> {
+        let merit = |head: &Self| {
+            let alike = head
+                .rows
+                .iter()
+                .filter(|(_, row)| row.len() == head.width)
+                .count();
+            let splits_header = head.rows.first().is_some_and(|(_, row)| row.len() > 1);
+            // A header with broken quotes must be reported, not read as one wide column.
+            (
+                head.width > 1,
+                head.rows.is_empty(),
+                alike,
+                splits_header,
+                is_tsv && head.dialect.delim == b'\t',
+            )
+        };
+        let mut heads = SEPARATORS.map(|delim| Self::split(bytes, is_whole, delim, options));
+        heads.sort_by_key(|head| std::cmp::Reverse(merit(head)));
+        let [best, second, ..] = heads;
+        if best.width > 1
+            && merit(&best) == merit(&second)
+            && (is_whole || best.rows.len() > TITLE_ROWS)
+        {
+            return Err([best.dialect.delim, second.dialect.delim]);
+        }
+        Ok(best)
+    }
+
+    /// The row that seems to be the header, if the first is a title: narrower than the table, or
+    /// mostly empty above a row of names.
+    pub(super) fn header_below_title(&self, options: &Options) -> Option<&(u64, StringRecord)> {
+        let ((_, first), below) = self.rows.split_first()?;
+        // pandas leaves the name of its index empty.
+        let has_gaps = options.header != Some(false)
+            && first.iter().skip(1).any(|cell| cell.trim().is_empty());
+        let is_narrow = first.len() < self.width && !options.null_padding;
+        below.iter().take(TITLE_ROWS).find(|(_, row)| {
+            let is_names =
+                has_gaps && filled(row) >= 2 * filled(first) && !row.iter().any(is_typed);
+            row.len() == self.width && (is_names || (is_narrow && used(row) > first.len()))
+        })
+    }
+
+    fn refuse_title(&self, file: &TextFile, options: &Options) -> Result<()> {
+        match self.rows.first().zip(self.header_below_title(options)) {
+            None => Ok(()),
+            Some(((first_line, first), (line, row))) => Err(file.error_at(
+                *first_line,
+                format!(
+                    "this looks like a title, not a header: it fills {} of the {} fields of line {line}. Set skip={} if the \
+                     header is line {line}; otherwise set skip=0, and delim if the separator is not '{}'",
+                    filled(first),
+                    row.len(),
+                    line - 1,
+                    self.dialect.delim.escape_ascii()
+                ),
+            )),
+        }
+    }
+
+    fn has_header(&self, file: &TextFile, options: &Options) -> Result<bool> {
+        let [(line, first), below @ ..] = &self.rows[..] else {
+            return Ok(false);
+        };
+        let is_value = |cell: &str| {
+            !cell.trim().is_empty() && !options.nullstr.iter().any(|null| null == cell)
+        };
+        let names_typed_column = first.iter().enumerate().any(|(field, cell)| {
+            let mut values = below
+                .iter()
+                .filter_map(|(_, row)| row.get(field))
+                .filter(|cell| is_value(cell))
+                .peekable();
+            is_value(cell) && !is_typed(cell) && values.peek().is_some() && values.all(is_typed)
+        });
+        if names_typed_column
+            || first.iter().any(|cell| {
+                options
+                    .names
+                    .iter()
+                    .any(|name| same_name(name, cell.trim()))
+            })
+        {
+            return Ok(true);
+        }
+        match (first.iter().any(is_typed), options.names.is_empty()) {
+            (false, true) => Ok(true),
+            (false, false) => Err(file.error_at(
+                *line,
+                "this may be a header or a row; set header=true or header=false",
+            )),
+            (true, unnamed) => {
+                if unnamed {
+                    file.warn(format!("line {line} holds values, so it is read as a row; header=true or header=false settles it"));
+                }
+                Ok(false)
+            }
+        }
+    }
+
+    /// The columns' names, as DuckDB makes them: `column2` for none, and `a_1` for a second `a`.
+    fn names(&self, has_header: bool, file: &TextFile, options: &Options) -> Result<Vec<String>> {
+        let Some((line, first)) = self.rows.first() else {
+            return Ok(vec![]);
+        };
+        let mut written = vec![""; first.len()];
+        if has_header {
+            // Spreadsheets leave empty columns at the end.
+            let count = self
+                .rows
+                .iter()
+                .map(|(_, row)| used(row))
+                .max()
+                .unwrap_or(0)
+                .max(options.names.len());
+            written = first.iter().take(count).map(str::trim).collect();
+        } else if options.null_padding {
+            written.resize(
+                self.rows
+                    .iter()
+                    .map(|(_, row)| row.len())
+                    .max()
+                    .unwrap_or(0),
+                "",
+            );
+        }
+        let given = options.names.len();
+        if given > written.len() || (!options.columns.is_empty() && given < written.len()) {
+            let cause = format!(
+                "found {} fields, but the options name {given} columns; name each one, or set delim",
+                written.len()
+            );
+            return Err(file.error_at(*line, cause));
+        }
+        // Given names go by position, unless the header has them all, in whatever order.
+        if !options
+            .names
+            .iter()
+            .all(|name| written.iter().any(|cell| same_name(name, cell)))
+        {
+            written.splice(..given, options.names.iter().map(String::as_str));
+        }
+        let digits = written.len().saturating_sub(1).to_string().len();
+        let mut names: Vec<String> = Vec::new();
+        for (field, name) in written.into_iter().enumerate() {
+            let stem = if name.is_empty() {
+                format!("column{field:0digits$}")
+            } else {
+                name.to_owned()
+            };
+            let mut spellings =
+                std::iter::once(stem.clone()).chain((1..).map(|n| format!("{stem}_{n}")));
+            let free = spellings.find(|name| !names.iter().any(|taken| same_name(taken, name)));
+            names.extend(free);
+        }
+        Ok(names)
+    }
+}
+
+fn is_typed(cell: &str) -> bool {
+    looks_typed(cell.trim())
+}
+
+fn filled(row: &StringRecord) -> usize {
+    row.iter().filter(|cell| !cell.trim().is_empty()).count()
+}
+
+/// The number of fields up to the last one that is not blank.
+pub(super) fn used(row: &StringRecord) -> usize {
+    row.len()
+        - row
+            .iter()
+            .rev()
+            .take_while(|cell| cell.trim().is_empty())
+            .count()
+}

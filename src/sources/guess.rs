@@ -1,0 +1,497 @@
+//! Settles a column's type from sampled values, by striking out every reading that a value rules out.
+
+use std::sync::LazyLock;
+
+use datafusion::arrow::datatypes::DataType;
+use regex::Regex;
+
+use super::reading::{self, Pattern, Reading, Spelling, quoted};
+use super::typing::Widening;
+use crate::delta::type_name;
+use crate::error::{Error, Result};
+use crate::storage::Meter;
+
+/// How many values decide whether a text column looks as if it was meant to be typed.
+const LOOKS: usize = 100;
+
+const COMMA_DOUBLE: Reading = Reading::Double {
+    decimal_comma: true,
+};
+
+/// ISO comes first. Both orders of day and month are here, so that neither wins by default.
+static DATE_PATTERNS: LazyLock<Vec<Pattern>> = LazyLock::new(|| {
+    [
+        "%Y-%m-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d.%m.%Y",
+        "%m.%d.%Y", "%d %b %Y", "%d-%b-%Y",
+    ]
+    .into_iter()
+    .flat_map(Pattern::new)
+    .collect()
+});
+
+static NUMBER_LIKE: LazyLock<Option<Regex>> = LazyLock::new(|| {
+    let number = r"-?[$€£]?([0-9]+|[0-9]{1,3}([,.' \xA0\u202F][0-9]{3})+)([.,][0-9]+)?([eE][-+]?[0-9]+)?( ?[%€]| [a-zA-Z]{1,3})?";
+    Regex::new(&format!("^({number}|true|false|TRUE|FALSE)$")).ok()
+});
+
+static DATE_LIKE: LazyLock<Option<Regex>> = LazyLock::new(|| {
+    Regex::new(r"^([0-9]{1,4}[-/][0-9]{1,2}[-/]|[0-9]{2}\.[0-9]{2}\.)[0-9]{2,4}($|[ T])").ok()
+});
+
+fn is_like(pattern: &Option<Regex>, value: &str) -> bool {
+    pattern
+        .as_ref()
+        .is_some_and(|pattern| pattern.is_match(value))
+}
+
+/// Whether a value looks like a number, a date or a boolean, and so not like a column's name.
+pub(super) fn looks_typed(value: &str) -> bool {
+    is_like(&NUMBER_LIKE, value) || is_like(&DATE_LIKE, value)
+}
+
+/// Where a value stands.
+#[derive(Clone, Copy)]
+pub(super) struct Place<'a> {
+    pub file: &'a str,
+    pub line: u64,
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Witness {
+    pub file: String,
+    pub line: u64,
+    pub value: String,
+}
+
+impl Witness {
+    fn new(value: &str, place: Place<'_>) -> Self {
+        Self {
+            file: place.file.to_owned(),
+            line: place.line,
+            value: value.to_owned(),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default)]
+pub(super) struct Guess {
+    /// The readings that all values so far allow, narrowest first.
+    candidates: Vec<Reading>,
+    /// What a declared type is read as when no value tells its spelling.
+    declared: Option<Reading>,
+    numeric: bool,
+    /// The first value, or else the one that struck out the last candidate.
+    witness: Option<Witness>,
+    /// Whether a false and a true value were seen.
+    truths: [bool; 2],
+    looks: usize,
+    typed_looks: usize,
+    /// More readings that all values allow, but that only a remembered type can choose.
+    spare: Vec<Reading>,
+    has_values: bool,
+    /// How the column is read if it has no value, other than as text.
+    blank: Option<Reading>,
+    /// The readings that are ruled out, each with the value that did so.
+    struck: Vec<(Reading, Witness)>,
+    /// The [name](name_of) of the reading that earlier files had.
+    remembered: Option<String>,
+}
+
+impl Guess {
+    /// For text that may be of any type, as in CSV.
+    pub(super) fn any(spelling: &Spelling) -> Self {
+        let mut guess = Self::number(spelling.decimal_comma);
+        guess.candidates.insert(0, Reading::Boolean);
+        guess.candidates.extend(temporal(spelling, false));
+        guess
+    }
+
+    pub(super) fn number(decimal_comma: bool) -> Self {
+        let candidates = vec![
+            Reading::BigInt,
+            Reading::HugeInt,
+            Reading::Double { decimal_comma },
+        ];
+        Self {
+            candidates,
+            numeric: true,
+            spare: Vec::from_iter((!decimal_comma).then_some(Reading::Whole { padded: false })),
+            ..Self::default()
+        }
+    }
+
+    /// The same guess for a column that is text, unless another type is remembered.
+    pub(super) fn into_text(mut self) -> Self {
+        self.spare.append(&mut self.candidates);
+        self
+    }
+
+    /// For text that is known not to be a number, as a JSON string is.
+    pub(super) fn temporal(spelling: &Spelling) -> Self {
+        Self {
+            candidates: temporal(spelling, false),
+            numeric: false,
+            ..Self::number(false).into_text()
+        }
+    }
+
+    /// The types that DuckDB gives to the values of Hive folders.
+    pub(super) fn partition() -> Self {
+        let mut candidates = temporal(&Spelling::default(), false);
+        candidates.retain(|reading| reading.pattern() == DATE_PATTERNS.first());
+        candidates.push(Reading::BigInt);
+        Self {
+            candidates,
+            spare: vec![Reading::Whole { padded: true }],
+            ..Self::default()
+        }
+    }
+
+    /// For a declared type, where only the spelling of dates is left to find.
+    pub(super) fn declared(data_type: &DataType, spelling: &Spelling) -> Self {
+        let mut candidates = temporal(spelling, true);
+        candidates.retain(|reading| reading.data_type() == *data_type);
+        let declared = candidates
+            .first()
+            .cloned()
+            .unwrap_or_else(|| match data_type {
+                DataType::Utf8 | DataType::Utf8View => Reading::Text,
+                _ => Reading::Cast {
+                    to: data_type.clone(),
+                    decimal_comma: spelling.decimal_comma,
+                },
+            });
+        Self {
+            candidates,
+            declared: Some(declared),
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn observe(&mut self, value: &str, place: Place<'_>) {
+        self.has_values = true;
+        let value = value.trim();
+        if value.is_empty() {
+            return;
+        }
+        if self.looks < LOOKS && self.declared.is_none() {
+            self.looks += 1;
+            self.typed_looks += usize::from(if self.numeric {
+                looks_typed(value)
+            } else {
+                is_like(&DATE_LIKE, value)
+            });
+        }
+        let had_candidates = !self.candidates.is_empty();
+        let misfits = self.candidates.extract_if(.., |it| !it.fits(value));
+        let misfits = misfits.chain(self.spare.extract_if(.., |it| !it.fits(value)));
+        self.struck
+            .extend(misfits.map(|reading| (reading, Witness::new(value, place))));
+        if had_candidates && (self.witness.is_none() || self.candidates.is_empty()) {
+            self.witness = Some(Witness::new(value, place));
+        }
+        if self.candidates.first() == Some(&Reading::Boolean) {
+            self.truths[usize::from(reading::boolean(value) == Some(true))] = true;
+        }
+    }
+
+    /// Once all values are observed, keeps the reading that earlier files had, which is called
+    /// `name`. If a value has ruled that out, keeps those that hold all which it held.
+    pub(super) fn remember(&mut self, name: &str) {
+        if self.declared.is_some() {
+            return;
+        }
+        // Whatever made it text was named when it was new.
+        (self.remembered, self.typed_looks) = (Some(name.to_owned()), 0);
+        let mut allowed = self.spare.iter().chain(&self.candidates);
+        if let Some(same) = allowed.find(|it| name_of(it) == name).cloned() {
+            self.candidates = vec![same];
+            return;
+        }
+        let rival = (self.misfit()).and_then(|(reading, _)| Some(swapped(reading.pattern()?)));
+        let wider: &[&str] = match type_in(name) {
+            "bigint" => &["decimal(38,0)", "double"],
+            "decimal(38,0)" => &["double"],
+            "date" => &["timestamp", "timestamptz"],
+            "timestamp" => &["timestamptz"],
+            _ => &[],
+        };
+        self.candidates.append(&mut self.spare);
+        self.candidates.retain(|reading| {
+            let own = type_name(&reading.data_type());
+            (own == type_in(name) || wider.contains(&own.as_str()))
+                && (reading.pattern()).is_none_or(|it| Some(&it.text) != rival.as_ref())
+        });
+    }
+
+    /// The remembered reading and the value that ruled it out, if one did.
+    fn misfit(&self) -> Option<&(Reading, Witness)> {
+        let name = self.remembered.as_ref()?;
+        self.struck.iter().rfind(|(it, _)| name_of(it) == *name)
+    }
+
+    /// Why the values at `path` in `column` do not have the remembered type, if they do not.
+    pub(super) fn widening(&self, column: &str, path: &str) -> Option<Widening> {
+        let (from, to) = (self.remembered.as_ref()?, self.narrowest().data_type());
+        let witness = self.misfit().map(|it| &it.1).or(self.witness.as_ref())?;
+        (type_name(&to) != type_in(from)).then(|| Widening {
+            column: column.to_owned(),
+            path: path.to_owned(),
+            from: from.clone(),
+            to,
+            witness: witness.clone(),
+        })
+    }
+
+    /// The value that has made a column with no type so far other than text, if one has.
+    pub(super) fn first_value(&self, column: &str) -> Option<Widening> {
+        let (witness, to) = (self.witness.as_ref()?, self.narrowest().data_type());
+        (self.is_free() && !to.is_string()).then(|| Widening {
+            column: column.to_owned(),
+            path: column.to_owned(),
+            from: "no value".into(),
+            to,
+            witness: witness.clone(),
+        })
+    }
+
+    /// Whether its type is neither declared nor remembered.
+    pub(super) fn is_free(&self) -> bool {
+        self.declared.is_none() && self.remembered.is_none()
+    }
+
+    /// Whether no value has been observed.
+    pub(super) fn is_blank(&self) -> bool {
+        !self.has_values
+    }
+
+    /// Has a column with no value be of `data_type`, and any value in it an error.
+    pub(super) fn expect_no_value(&mut self, data_type: DataType) {
+        self.blank = Some(Reading::Blank(data_type));
+    }
+
+    /// The name of its reading, if later files are to be held to it.
+    pub(super) fn to_remember(&self) -> Option<String> {
+        let is_known = match &self.declared {
+            Some(declared) => *declared == Reading::Text,
+            None => self.remembered.is_some() || !self.is_blank(),
+        };
+        is_known.then(|| name_of(&self.narrowest()))
+    }
+
+    /// The narrowest reading left, or text.
+    pub(super) fn narrowest(&self) -> Reading {
+        if self.remembered.is_some() {
+            return self.candidates.first().cloned().unwrap_or(Reading::Text);
+        }
+        let left = self.witness.as_ref().zip(self.candidates.first());
+        match left {
+            // A column of nothing but `F` or `NO` is more likely a sex or a country.
+            Some((first, Reading::Boolean))
+                if first.value.len() < "true".len() && self.truths != [true; 2] =>
+            {
+                Reading::Text
+            }
+            Some((_, reading)) => reading.clone(),
+            None => (self.declared.clone().or(self.blank.clone())).unwrap_or(Reading::Text),
+        }
+    }
+
+    /// The patterns with the day first and with the month first, if all values fit both.
+    pub(super) fn rival_patterns(&self) -> Option<[&Pattern; 2]> {
+        self.witness.as_ref()?;
+        let one = self.candidates.first()?.pattern()?;
+        let swapped = swapped(one);
+        let mut patterns = self.candidates.iter().filter_map(Reading::pattern);
+        let other = patterns.find(|pattern| pattern.text == swapped)?;
+        (DATE_PATTERNS.contains(one) && DATE_PATTERNS.contains(other)).then_some([one, other])
+    }
+
+    /// Like [`Self::narrowest`], but refuses dates that can be read in two ways, and warns of a
+    /// column that stays text although most of it looks typed.
+    pub(super) fn settle(&self, column: &str, meter: &Meter) -> Result<Reading> {
+        let reading = self.narrowest();
+        let Some(Witness { file, line, value }) = &self.witness else {
+            return Ok(reading);
+        };
+        let shown = quoted(value);
+        if let Some([one, other]) = self.rival_patterns() {
+            let cause = format!(
+                "line {line}: {shown} in column `{column}` may have the day or the month first. Set dateformat='{}' or \
+                 dateformat='{}', or keep it as text with types={{'{column}': 'varchar'}}",
+                one.text, other.text
+            );
+            return Err(Error::file(file, cause));
+        }
+        if reading == Reading::Text
+            && self.typed_looks * 2 > self.looks
+            && (!reading::is_code(value) || is_like(&DATE_LIKE, value))
+        {
+            let option = if is_like(&DATE_LIKE, value) {
+                "dateformat or timestampformat says how dates are written"
+            } else if value.contains(',') && COMMA_DOUBLE.fits(value) {
+                "decimal_separator=',' reads decimal commas"
+            } else if looks_typed(value) {
+                "SQL can strip its units or separators and cast it"
+            } else {
+                "nullstr names what stands for a missing value"
+            };
+            meter.warn(format!(
+                "{file}: line {line}: column `{column}` is read as text because of {shown}; {option}, \
+                 and types={{'{column}': 'varchar'}} says that text is meant"
+            ));
+        }
+        Ok(reading)
+    }
+}
+
+/// The pattern's text with the day and the month in each other's place.
+fn swapped(pattern: &Pattern) -> String {
+    (pattern.text.replace("%d", "\0"))
+        .replace("%m", "%d")
+        .replace('\0', "%m")
+}
+
+/// A reading's type in SQL, followed by its pattern if it has one.
+fn name_of(reading: &Reading) -> String {
+    let name = type_name(&reading.data_type());
+    match reading.pattern() {
+        Some(pattern) => format!("{name} {}", pattern.text),
+        None => name,
+    }
+}
+
+/// The type in a reading's [name](name_of).
+fn type_in(name: &str) -> &str {
+    name.split_once(' ')
+        .map_or(name, |(data_type, _)| data_type)
+}
+
+/// Dates, then timestamps without and with a zone, in the user's spelling or else the usual ones.
+fn temporal(spelling: &Spelling, declared: bool) -> Vec<Reading> {
+    let usual = if spelling.date.is_some() {
+        1
+    } else {
+        DATE_PATTERNS.len()
+    };
+    let dates = || {
+        spelling
+            .date
+            .iter()
+            .chain(DATE_PATTERNS.iter().take(usual))
+            .cloned()
+    };
+    let mut readings: Vec<_> = dates().map(Reading::Date).collect();
+    for zoned in [false, true] {
+        let patterns = spelling.timestamp.clone().into_iter().chain(dates());
+        readings.extend(patterns.map(|pattern| Reading::Timestamp {
+            pattern,
+            zoned,
+            declared,
+        }));
+    }
+    readings
+}
+
+#[cfg(test)]
+mod tests {
+    use datafusion::arrow::array::StringViewArray;
+    use datafusion::arrow::util::display::array_value_to_string;
+
+    use super::*;
+
+    /// The type and the values that a column of these texts gets.
+    fn read(values: &[&str]) -> Result<String> {
+        let mut guess = Guess::any(&Spelling::default());
+        for value in values {
+            guess.observe(
+                value,
+                Place {
+                    file: "f.csv",
+                    line: 2,
+                },
+            );
+        }
+        let reading = guess.settle("c", &Meter::default())?;
+        let array = reading
+            .convert(&StringViewArray::from(values.to_vec()))
+            .unwrap();
+        let shown: Vec<_> = (0..values.len())
+            .map(|row| array_value_to_string(&array, row).unwrap())
+            .collect();
+        Ok(format!("{}: {}", array.data_type(), shown.join(" | ")))
+    }
+
+    #[test]
+    fn values_get_the_narrowest_type_that_holds_them() {
+        let cases: &[(&[&str], &str)] = &[
+            (&["1", " -2 "], "Int64: 1 | -2"),
+            (
+                &["1", "2.5", "1e3", "0.0"],
+                "Float64: 1.0 | 2.5 | 1000.0 | 0.0",
+            ),
+            (&["1700000000.25", "NaN"], "Float64: 1700000000.25 | NaN"),
+            (
+                &["1", "12345678901234567890"],
+                "Decimal128(38, 0): 1 | 12345678901234567890",
+            ),
+            (&["TRUE", "false"], "Boolean: true | false"),
+            (&["yes", "no"], "Boolean: true | false"),
+            (
+                &["9999-12-31", "0001-01-01"],
+                "Date32: 9999-12-31 | 0001-01-01",
+            ),
+            (
+                &["01/02/2024", "25/03/2024"],
+                "Date32: 2024-02-01 | 2024-03-25",
+            ),
+            (&["1/31/2024 1:05 PM"], "Timestamp(µs): 2024-01-31T13:05:00"),
+            (
+                &["2024-01-02", "2024-01-02T03:04"],
+                "Timestamp(µs): 2024-01-02T00:00:00 | 2024-01-02T03:04:00",
+            ),
+            (
+                &["2024-01-02 03:04:05.5+02"],
+                "Timestamp(µs, \"UTC\"): 2024-01-02T01:04:05.500Z",
+            ),
+        ];
+        for (values, expected) in cases {
+            assert_eq!(read(values).unwrap(), *expected);
+        }
+    }
+
+    #[test]
+    fn values_that_a_type_would_change_stay_text() {
+        let cases: &[&[&str]] = &[
+            &["10001", "02134"],
+            &["+4930123"],
+            &["1,5"],
+            &["12%"],
+            &["0.5", "9007199254740993"],
+            &["1234567890123456.78"],
+            &["1e999"],
+            &["1e-999"],
+            &["NO", "NO"],
+            &["1.2.3"],
+            &["1/2/24"],
+            &["2024-02-30"],
+            &["2024-01-02 03:04:05.123456789"],
+            &["25/03/2024", "03/25/2024"],
+        ];
+        for values in cases {
+            assert_eq!(
+                read(values).unwrap(),
+                format!("Utf8View: {}", values.join(" | "))
+            );
+        }
+    }
+
+    #[test]
+    fn the_order_of_day_and_month_is_never_guessed() {
+        let error = read(&["01/02/2024", "03/04/2024"]).unwrap_err().to_string();
+        assert!(
+            error.contains("dateformat='%d/%m/%Y' or dateformat='%m/%d/%Y'"),
+            "{error}"
+        );
+    }
+}

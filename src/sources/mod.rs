@@ -1,0 +1,233 @@
+//! Source files as tables: Parquet, CSV, JSON and Delta, named by paths, globs or folders.
+//!
+//! Parquet and Delta are scanned by [`crate::scan`]. Text formats are read here, in two passes:
+//! a sample settles each column's type, and the scan holds every value to that type, so a value
+//! that the sample did not foresee is an error and never another value.
+
+mod contents;
+mod csv;
+mod format;
+mod greatest;
+mod guess;
+mod hive;
+mod input;
+mod json;
+mod links;
+mod listing;
+mod options;
+mod parquet;
+mod reading;
+mod scan;
+pub(crate) mod seed;
+mod typing;
+
+use std::sync::Arc;
+
+use datafusion::catalog::TableProvider;
+
+use self::format::Format;
+use self::hive::{Constants, Held};
+use self::input::TextFile;
+use self::listing::SourceFile;
+use self::options::Options;
+use self::scan::{TextFormat, TextTable};
+pub(crate) use self::typing::{Blank, Retry, SourceTypes, Typing};
+use crate::error::{Error, Result};
+use crate::scan::FileTable;
+use crate::sources::parquet::{ParquetColumns, ParquetFile};
+use crate::sql::Literal;
+use crate::storage::{Meter, Stores};
+use crate::table::TableVersion;
+
+pub(crate) use contents::{Contents, Stamp, short_hash};
+pub(crate) use greatest::{ScannedFiles, scanned_files};
+
+/// Where the paths of source files start, and how their URLs are reached.
+pub(crate) struct Base<'a> {
+    pub dir: &'a std::path::Path,
+    pub stores: &'a Stores,
+}
+
+impl Base<'_> {
+    fn locate(&self, path: &str) -> Result<crate::storage::Location> {
+        self.stores.locate(path, self.dir)
+    }
+}
+
+/// The table to scan, and what it consists of.
+pub(crate) type Opened = (Arc<dyn TableProvider>, Contents);
+
+/// Opens what `from 'path'` or a function such as `read_csv(paths, options)` names.
+pub(crate) async fn open(
+    function: Option<&str>,
+    paths: &[String],
+    options: &[(String, Literal)],
+    base: &Base<'_>,
+    typing: &mut Typing,
+    meter: &Arc<Meter>,
+) -> Result<Opened> {
+    // An unset variable would otherwise stand for every file of the project.
+    if paths.iter().any(|path| path.trim().is_empty()) {
+        return Err(Error::Config("the path of a source file is empty".into()));
+    }
+    for path in paths {
+        Stores::check(path)?;
+    }
+    if function == Some("delta_scan") {
+        return delta_scan(paths, options, base, meter).await;
+    }
+    let asked = function.map(Format::of_function).transpose()?;
+    let mut files = Vec::new();
+    for path in paths {
+        if let Some(file) = listing::single_file(path, base).await? {
+            files.push(file);
+            continue;
+        }
+        if function.is_none()
+            && paths.len() == 1
+            && !listing::is_glob(path)
+            && let Some(table) = parquet::delta_table(&base.locate(path)?, meter).await?
+        {
+            return Ok(of_table(table));
+        }
+        files.extend(listing::matches(path, base, asked).await?);
+    }
+    let format = match asked {
+        Some(format) if !files.is_empty() => format,
+        _ => Format::of_files(files.iter().map(|file| file.name.as_str()))?,
+    };
+    let options = Options::parse(format, options)?;
+    let constants = Constants::of(&files, &options, typing)?;
+    match format {
+        Format::Parquet => open_parquet(files, constants, &options, typing, meter).await,
+        Format::Csv => open_text::<csv::Csv>(files, constants, options, typing, meter).await,
+        Format::Json => open_text::<json::Json>(files, constants, options, typing, meter).await,
+    }
+}
+
+async fn delta_scan(
+    paths: &[String],
+    options: &[(String, Literal)],
+    base: &Base<'_>,
+    meter: &Arc<Meter>,
+) -> Result<Opened> {
+    if let Some((name, _)) = options.first() {
+        return Err(Error::Config(format!(
+            "delta_scan takes no options, so remove `{name}`"
+        )));
+    }
+    let [path] = paths else {
+        return Err(Error::Config(
+            "delta_scan takes the folder of one table".into(),
+        ));
+    };
+    parquet::delta_table(&base.locate(path)?, meter)
+        .await?
+        .map(of_table)
+        .ok_or_else(|| {
+            Error::file(
+                path,
+                "not a Delta table: there is no _delta_log in this folder",
+            )
+        })
+}
+
+pub(crate) fn of_table(table: Arc<TableVersion>) -> Opened {
+    (
+        Arc::new(FileTable::new(table.files().clone())),
+        Contents::Table(table),
+    )
+}
+
+fn stamps(files: &[SourceFile]) -> Arc<Vec<Stamp>> {
+    Arc::new(
+        files
+            .iter()
+            .map(|file| file.stamp.at(&file.location))
+            .collect(),
+    )
+}
+
+async fn open_parquet(
+    files: Vec<SourceFile>,
+    mut constants: Constants,
+    options: &Options,
+    typing: &mut Typing,
+    meter: &Arc<Meter>,
+) -> Result<Opened> {
+    let stamps = stamps(&files);
+    let columns = match (options.union_by_name, typing.is_remembered()) {
+        (true, _) => ParquetColumns::ByName,
+        (false, true) => ParquetColumns::Growing(listing::oldest(files.iter())),
+        (false, false) => ParquetColumns::OfFirst,
+    };
+    let with = |constants: &Constants| -> Result<Vec<ParquetFile>> {
+        let files = files.iter().zip(constants.rows()?);
+        let files = files.map(|(file, constants)| ParquetFile {
+            location: file.location.clone(),
+            size: file.size,
+            constants,
+        });
+        Ok(files.collect())
+    };
+    if !constants.gaps.is_empty() {
+        let all = parquet::parquet_files(
+            with(&constants)?,
+            constants.fields(),
+            ParquetColumns::ByName,
+            meter,
+        )
+        .await?;
+        let mut held = Vec::new();
+        for gap in &constants.gaps {
+            held.push(match all.count_holding(&gap.key).await? {
+                0 => Held::Nowhere,
+                some if some < files.len() => Held::InSome,
+                _ => Held::InAll,
+            });
+        }
+        constants.close_gaps(&held, meter)?;
+    }
+    let files =
+        parquet::parquet_files(with(&constants)?, constants.fields(), columns, meter).await?;
+    // A writer that guesses types, such as pandas, gives this one to a column with no value.
+    let blank = files
+        .schema
+        .fields()
+        .iter()
+        .filter(|it| it.data_type().is_null());
+    typing.untyped.extend(blank.map(|it| it.name().clone()));
+    let table = FileTable::new(Arc::new(files));
+    let all = Arc::new(table.clone());
+    let subset = move |files: &[usize]| Arc::new(table.clone().of_files(files)) as _;
+    Ok((all, Contents::Files(stamps, Arc::new(subset))))
+}
+
+async fn open_text<F: TextFormat>(
+    files: Vec<SourceFile>,
+    constants: Constants,
+    options: Options,
+    typing: &mut Typing,
+    meter: &Arc<Meter>,
+) -> Result<Opened> {
+    let stamps = stamps(&files);
+    let files: Vec<_> = files
+        .into_iter()
+        .map(|file| TextFile::new(file, options.compression, meter))
+        .collect();
+    let (meter, mut own) = (Arc::clone(meter), std::mem::take(typing));
+    let sampled = tokio::task::spawn_blocking(move || {
+        TextTable::<F>::new(files, constants, options, &mut own, &meter).map(|table| (table, own))
+    });
+    let (table, own) = sampled.await.map_err(Error::external)??;
+    *typing = own;
+    let table = Arc::new(table);
+    let all = table.clone();
+    let subset = move |files: &[usize]| Arc::new(table.of_files(files)) as _;
+    Ok((all, Contents::Files(stamps, Arc::new(subset))))
+}
+
+/// Names of columns and keys match ignoring case.
+fn same_name(a: &str, b: &str) -> bool {
+    a.eq_ignore_ascii_case(b) || (!a.is_ascii() && a.to_lowercase() == b.to_lowercase())
+}
