@@ -1,6 +1,6 @@
-"""Draws the plots of docs/performance.md from the files that `cargo bench` saves. Needs matplotlib.
+"""Draws the plots of docs/internals/performance.md from the files that `cargo bench` saves. Needs matplotlib.
 
-Usage: plot.py target/tmp docs/experiments.png
+Usage: plot.py target/tmp docs/internals/experiments.png
 """
 
 import csv

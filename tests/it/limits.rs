@@ -1,4 +1,4 @@
-//! The limits of `docs/limits.md`: what is just within one works, and what is past it is refused.
+//! The limits of `docs/reference/limits.md`: what is just within one works, and what is past it is refused.
 //!
 //! The library's tests run on the test's own thread, whose stack is Rust's default of 2 MB.
 

@@ -1,6 +1,6 @@
 //! One suite for every kind of store: a disk, memory, and the servers that variables name.
 //!
-//! `.ci/s3-server` sets `ACCRETE_TEST_S3`. docs/stores.md tells how to set `ACCRETE_TEST_AZURE`.
+//! `.ci/s3-server` sets `ACCRETE_TEST_S3`. docs/guides/object-stores.md tells how to set `ACCRETE_TEST_AZURE`.
 //! Every client here has an endpoint and credentials, so none asks a cloud's metadata service.
 
 mod conditional;

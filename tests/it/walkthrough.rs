@@ -1,4 +1,4 @@
-//! Runs `docs/late-flight.md`: its files are written, its commands run, and what it shows must be printed.
+//! Runs `docs/getting-started/late-flight.md`: its files are written, its commands run, and what it shows must be printed.
 
 use crate::support::TestProject;
 
@@ -6,7 +6,7 @@ use crate::support::TestProject;
 fn the_late_flight_is_lost_found_and_repaired() {
     let (project, page) = (
         TestProject::new(&[]),
-        include_str!("../../docs/late-flight.md"),
+        include_str!("../../docs/getting-started/late-flight.md"),
     );
     let (mut printed, mut commands) = (String::new(), 0);
     let parts: Vec<_> = page.split("```").collect();

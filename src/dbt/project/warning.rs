@@ -45,7 +45,7 @@ impl Warning {
 }
 
 /// Which warnings fail a run and which are dropped, by the names of dbt's events, such as
-/// `LogTestResult`. `docs/commands.md` lists them. The default leaves every warning a warning.
+/// `LogTestResult`. `docs/reference/commands.md` lists them. The default leaves every warning a warning.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct WarnError {
     /// Those that become errors. `all` stands for every one.

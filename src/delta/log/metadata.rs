@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::json_columns;
 use crate::error::{Error, Result};
 
-/// The version of all that we store beyond Delta, which `docs/format.md` specifies.
+/// The version of all that we store beyond Delta, which `docs/internals/format.md` specifies.
 pub(crate) const FORMAT: u32 = 1;
 const FORMAT_PROPERTY: &str = "accrete.format";
 

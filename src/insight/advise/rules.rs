@@ -1,4 +1,4 @@
-//! From measurements to advice. `docs/trust.md` gives the same thresholds.
+//! From measurements to advice. `docs/guides/audit.md` gives the same thresholds.
 
 use std::time::Duration;
 
