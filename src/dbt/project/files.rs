@@ -5,7 +5,7 @@ use std::path::{Component, Path, PathBuf};
 use globset::{GlobBuilder, GlobMatcher};
 use walkdir::WalkDir;
 
-use super::place;
+use super::error_location;
 use crate::error::{Error, Result};
 
 const MAX_BYTES: u64 = 16 << 20;
@@ -87,8 +87,9 @@ impl<'a> Folder<'a> {
             let name = display(&file, root);
             let text = read_text(&file, &name)?;
             for (index, line) in text.lines().enumerate() {
-                let pattern = ignore_pattern(line)
-                    .map_err(|error| place::at_line(&name, &text, Some(index + 1), error.kind()))?;
+                let pattern = ignore_pattern(line).map_err(|error| {
+                    error_location::at_line(&name, &text, Some(index + 1), error.kind())
+                })?;
                 patterns.extend(pattern);
             }
         }

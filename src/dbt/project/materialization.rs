@@ -1,13 +1,20 @@
 //! A model's config, checked and typed for the engine.
 
+mod external;
+mod microbatch;
+mod partition;
+mod snapshot;
+
+pub(crate) use external::literal;
+
+use self::external::External;
+use self::partition::partition_by;
 use super::config::Config;
-use super::external::External;
+use super::config_keys;
 use super::macro_strategy::{CLAUSES, MacroStrategy};
 use super::naming::Naming;
 use super::node::Resource;
-use super::partition::partition_by;
 use super::profile::Target;
-use super::{config_keys, microbatch, snapshot};
 use crate::strategy::{
     Append, Auto, Batch, DeleteInsert, Granularity, InsertOverwrite, Key, Merge, Microbatch,
     NullKeys, OnSchemaChange, OutsidePredicates, Snapshot, UpdateColumns,

@@ -4,6 +4,7 @@
 
 mod aws;
 mod azure;
+mod default_lake;
 mod fields;
 mod secrets;
 
@@ -12,7 +13,7 @@ use std::path::{Path, PathBuf};
 use itertools::Itertools;
 use serde_json::Value as Json;
 
-use super::{ProjectOptions, files, lake, yaml};
+use super::{ProjectOptions, files, yaml};
 use crate::dbt::template::{EnvAccess, Map, Scope, Templates, secret};
 use crate::error::{Error, Result};
 use crate::redact::{SECRET_PREFIX, without_credentials};
@@ -148,7 +149,7 @@ impl ProfileReader<'_> {
             yaml::field(&profiles, key, yaml::mapping).map_err(|cause| Error::file(&file, cause))
         };
         let (profile, flags) = (section(name)?, section("config")?);
-        let base = lake::base_of_paths(self.root, &path);
+        let base = default_lake::base_of_paths(self.root, &path);
         let fail = |cause: String| Error::file(&file, format!("profile `{name}`: {cause}"));
         let outputs = yaml::field(&profile, "outputs", yaml::mapping).map_err(fail)?;
         let chosen = match &self.options.target {
@@ -288,7 +289,7 @@ impl ProfileReader<'_> {
         };
         let schema = first(&SCHEMA_KEYS)?.unwrap_or_else(|| "main".to_owned());
         let file = path.as_deref().filter(|_| adapter == "duckdb");
-        let database_file = file.and_then(|path| lake::database_file(path, base));
+        let database_file = file.and_then(|path| default_lake::database_file(path, base));
         let lake = get("lake")?;
         let (names_lake, lake) = (lake.is_some(), lake.unwrap_or_else(|| "lake".to_owned()));
 

@@ -7,7 +7,7 @@ use serde_json::Value as Json;
 use serde_saphyr::budget::BudgetBreach;
 use serde_saphyr::{DuplicateKeyPolicy, NonFiniteFloatPolicy};
 
-use super::place;
+use super::error_location;
 use crate::dbt::template::Map;
 use crate::error::{Error, Result};
 use crate::redact::MASK;
@@ -40,12 +40,17 @@ pub(crate) fn parse(text: &str, file: &str) -> Result<Map> {
 pub(super) fn parse_public(text: &str, file: &str, warnings: &mut Vec<String>) -> Result<Map> {
     let document = read(text, DuplicateKeyPolicy::Error).or_else(|repeated| {
         if repeated.is_too_large {
-            return Err(place::at_line(file, text, repeated.line, repeated.cause));
+            return Err(error_location::at_line(
+                file,
+                text,
+                repeated.line,
+                repeated.cause,
+            ));
         }
         let document = read(text, DuplicateKeyPolicy::LastWins)
-            .map_err(|invalid| place::at_line(file, text, invalid.line, invalid.cause))?;
+            .map_err(|invalid| error_location::at_line(file, text, invalid.line, invalid.cause))?;
         let cause = "this key stands twice in its mapping, and only the last one counts";
-        warnings.push(place::at_line(file, text, repeated.line, cause).to_string());
+        warnings.push(error_location::at_line(file, text, repeated.line, cause).to_string());
         Ok::<_, Error>(document)
     })?;
     top_level(document, text, file)

@@ -7,7 +7,7 @@ use datafusion::arrow::array::RecordBatch;
 use serde_json::Value as Json;
 
 use super::warnings::{NodeWarnings, Warnings};
-use super::{Invocation, Project, locate, seed};
+use super::{Invocation, Project, seed, sql_error};
 use crate::Meter;
 use crate::dbt::project::{
     IndirectSelection, Log, NodeKind, Rendering, Resource, WarnError, Warning, redact_entry,
@@ -214,7 +214,7 @@ impl Project {
                 NodeKind::Model(_) | NodeKind::Test(_) | NodeKind::Analysis => {
                     let sql = job.query().await?;
                     self.head(&sql, limit, &job.meter).await.map_err(|cause| {
-                        Error::Config(locate::message(&self.manifest, node, Some(&sql), &cause))
+                        Error::Config(sql_error::message(&self.manifest, node, Some(&sql), &cause))
                     })?
                 }
                 _ => continue,

@@ -11,7 +11,6 @@ mod indexes;
 mod init;
 mod inspect;
 mod invocation;
-mod locate;
 mod materialize;
 mod operations;
 mod recovery;
@@ -19,8 +18,9 @@ mod results;
 mod retry;
 mod schedule;
 mod seed;
+mod selected_models;
 mod selection;
-mod subjects;
+mod sql_error;
 mod task;
 mod unit_test;
 mod warnings;
@@ -37,7 +37,7 @@ pub use init::init;
 pub use inspect::{ListFormat, Listing, Preview};
 pub use invocation::{Command, Invocation, Operation, Unfinished};
 pub use results::{Event, NodeResult, RunResults, Status};
-pub(crate) use subjects::Subject;
+pub(crate) use selected_models::Subject;
 
 use crate::dbt::project::{
     Log, Manifest, NodeId, ProjectDefinitions, ProjectOptions, Rendering, RunPhase, WarnError,

@@ -14,7 +14,7 @@ use super::contract::Contract;
 use super::results::{NodeResult, Status};
 use super::warnings::NodeWarnings;
 use super::{
-    Command, Invocation, Project, artifacts, data_test, freshness, locate, materialize, seed,
+    Command, Invocation, Project, artifacts, data_test, freshness, materialize, seed, sql_error,
     unit_test,
 };
 use crate::dbt::project::{
@@ -183,7 +183,7 @@ impl Job {
         let (node, invocation) = (self.node(), &self.task.invocation);
         let sql = self.sql.lock().take();
         let mut result = ended.unwrap_or_else(|error| {
-            let message = locate::message(self.manifest(), node, sql.as_deref(), &error);
+            let message = sql_error::message(self.manifest(), node, sql.as_deref(), &error);
             failure(node, error, message)
         });
         result.compiled_sql = sql.map(|sql| redact::without_credentials(&sql).into_owned());

@@ -10,11 +10,11 @@ use serde_json::{Value as Json, json};
 use super::package::Package;
 use crate::TableName;
 use crate::dbt::project::config::Config;
+use crate::dbt::project::error_location;
 use crate::dbt::project::files::ProjectFile;
 use crate::dbt::project::graph::Disabled;
 use crate::dbt::project::naming::{self, Named, Naming};
 use crate::dbt::project::node::{Node, NodeKind, Resource, Written};
-use crate::dbt::project::place;
 use crate::dbt::template::{
     Dependency, Host, Map, ModelScope, Relation, Scope, TemplateError, nearest,
 };
@@ -134,7 +134,7 @@ impl Parser<'_> {
 
     /// An error at the names that lead to it in `file`.
     pub(super) fn fail(&self, file: &str, trail: &[&str], cause: impl std::fmt::Display) -> Error {
-        place::at_names(self.root, file, trail, cause)
+        error_location::at_names(self.root, file, trail, cause)
     }
 
     /// An error in `node`, which is named if its file may define several.

@@ -6,7 +6,7 @@ use serde_json::Value as Json;
 
 use crate::dbt::project::config::ConfigTree;
 use crate::dbt::project::node::Resource;
-use crate::dbt::project::{files, place, yaml};
+use crate::dbt::project::{error_location, files, yaml};
 use crate::dbt::template::{Map, Scope, Templates, did_you_mean};
 use crate::error::{Error, Result};
 
@@ -91,7 +91,7 @@ impl RawProject {
     }
 
     fn fail(&self, trail: &[&str], cause: String) -> Error {
-        place::at_names(&self.root, &self.path, trail, cause)
+        error_location::at_names(&self.root, &self.path, trail, cause)
     }
 
     /// The value of `key`, rendered and read with one of the readers in [`yaml`].

@@ -7,7 +7,7 @@ use serde_json::Value as Json;
 
 use super::spec::{Criterion, Spec};
 use crate::dbt::project::config::Config;
-use crate::dbt::project::{Manifest, files, place, yaml};
+use crate::dbt::project::{Manifest, error_location, files, yaml};
 use crate::dbt::template::{Map, did_you_mean};
 use crate::error::{Error, Result};
 
@@ -233,7 +233,7 @@ fn items<'a>(fields: &'a Map, key: &str) -> Result<&'a [Json], String> {
 
 fn fail(manifest: &Manifest, name: &str, cause: String) -> Error {
     let trail = [name, cause.split('`').nth(1).unwrap_or_default()];
-    place::at_names(
+    error_location::at_names(
         &manifest.root,
         FILE,
         &trail,

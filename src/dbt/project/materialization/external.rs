@@ -3,10 +3,10 @@
 use itertools::Itertools;
 use serde_json::Value as Json;
 
-use super::config::Config;
-use super::profile::Target;
-use super::yaml;
 use crate::TableName;
+use crate::dbt::project::config::Config;
+use crate::dbt::project::profile::Target;
+use crate::dbt::project::yaml;
 use crate::engine::{Export, Format};
 use crate::error::{Error, Result};
 use crate::sql::quote_text;

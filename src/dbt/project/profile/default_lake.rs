@@ -3,8 +3,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::guard;
-use super::profile::{Target, locate};
+use super::{Target, locate};
+use crate::dbt::project::target_guard;
 
 const FOLDER: &str = "lake";
 
@@ -52,18 +52,18 @@ pub(super) fn base_of_paths(root: &Path, profiles_file: &Path) -> PathBuf {
 impl Target {
     /// Moves a lake that nothing names from the project in `root` to the database file, unless it
     /// holds this target's tables already or the file lies in one of the `disposable` folders.
-    pub(super) fn settle_lake(&mut self, root: &Path, disposable: &[PathBuf]) {
+    pub(in crate::dbt::project) fn settle_lake(&mut self, root: &Path, disposable: &[PathBuf]) {
         let folder = self.database_file.as_deref().and_then(Path::parent);
         if let Some(folder) = folder.filter(|it| !self.names_lake && *it != root)
             && !disposable.iter().any(|it| folder.starts_with(real(it)))
-            && !guard::holds_tables_of(self, &root.join(FOLDER))
+            && !target_guard::holds_tables_of(self, &root.join(FOLDER))
         {
             self.lake = locate(FOLDER, folder);
         }
     }
 
     /// The database file's folder and name, if the lake lies beside it.
-    pub(super) fn file_beside_lake(&self) -> Option<(&Path, String)> {
+    pub(in crate::dbt::project) fn file_beside_lake(&self) -> Option<(&Path, String)> {
         let file = self.database_file.as_deref()?;
         let lake = Some(Path::new(&self.lake)).filter(|it| it.is_absolute())?;
         let name = file.file_name()?.to_string_lossy().into_owned();

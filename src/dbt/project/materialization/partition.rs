@@ -2,9 +2,9 @@
 
 use serde_json::Value as Json;
 
-use super::config::Config;
-use super::materialization::{GRANULARITIES, expressions};
-use super::yaml;
+use super::{GRANULARITIES, expressions};
+use crate::dbt::project::config::Config;
+use crate::dbt::project::yaml;
 use crate::strategy::{Granularity, PartitionBy};
 
 pub(super) fn partition_by(config: &Config) -> Result<Vec<PartitionBy>, String> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::contract::Contract;
 use super::task::Job;
 use super::warnings::Warnings;
-use super::{Invocation, Project, locate, materialize};
+use super::{Invocation, Project, materialize, sql_error};
 use crate::dbt::project::{Log, Manifest, Materialization, Node, Stored};
 use crate::error::{Error, Result};
 use crate::{Engine, Model, RunOptions};
@@ -101,7 +101,7 @@ impl Subject {
 
     /// `error` as a run would word it.
     pub fn message(&self, error: &Error) -> String {
-        Project::without_secrets(&locate::message(
+        Project::without_secrets(&sql_error::message(
             self.job.manifest(),
             self.node(),
             self.job.last_sql().as_deref(),

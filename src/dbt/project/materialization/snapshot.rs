@@ -3,9 +3,9 @@
 use itertools::Itertools;
 use serde_json::Value as Json;
 
-use super::config::Config;
-use super::materialization::{expressions, key};
-use super::yaml;
+use super::{expressions, key};
+use crate::dbt::project::config::Config;
+use crate::dbt::project::yaml;
 use crate::strategy::{CheckColumns, HardDeletes, MetaColumns, Snapshot};
 
 #[derive(Clone, Copy, PartialEq, Eq)]

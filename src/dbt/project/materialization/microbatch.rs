@@ -3,9 +3,9 @@
 use chrono::{Datelike, NaiveDate, NaiveDateTime, NaiveTime};
 use chrono_tz::{TZ_VARIANTS, Tz};
 
-use super::config::Config;
-use super::materialization::{GRANULARITIES, expressions};
-use super::profile::Target;
+use super::{GRANULARITIES, expressions};
+use crate::dbt::project::config::Config;
+use crate::dbt::project::profile::Target;
 use crate::dbt::template::did_you_mean;
 use crate::strategy::Microbatch;
 
