@@ -20,7 +20,7 @@ use crate::exec::conform;
 use crate::ivm::{self, AffectedKeys, Changed, Changes, DeltaPlanner};
 use crate::scan::{FILE, ROW};
 use crate::sql::lineage::varying_function;
-use crate::strategy::{Auto, Change, stored_rows};
+use crate::strategy::{Auto, Change, RebuildReason, stored_rows};
 use crate::table::{NewSchema, Staged, TableVersion};
 use crate::write::Rewrite;
 
@@ -65,7 +65,7 @@ pub(crate) enum Refresh {
     /// No input has changed.
     NoOp,
     Refresh(Box<Change>),
-    Rebuild(String),
+    Rebuild(RebuildReason),
 }
 
 impl Refresh {
@@ -174,7 +174,7 @@ impl Attempt {
             }
             let seen = inputs.iter().filter_map(|(input, _)| input.as_ref());
             let mut decision = Decision {
-                course: Refresh::Rebuild("the table is built anew".into()),
+                course: Refresh::Rebuild(RebuildReason::FullBuild),
                 reasoning: Vec::new(),
                 consumed: Consumed {
                     logic: ivm::fingerprint(&query)
@@ -188,22 +188,16 @@ impl Attempt {
             };
             let before = stored.state::<State>().await?.and_then(|state| state.auto);
             let untracked = inputs.iter().find(|(input, _)| input.is_none());
-            let rebuild = |reason: &str| Refresh::Rebuild(reason.to_owned());
+            let rebuild = Refresh::Rebuild;
             decision.course = match (before, varying_function(&decision.query), untracked) {
-                _ if stored.logic() != Some(AUTO) => {
-                    rebuild("the table was not built as an auto model")
-                }
-                (None, ..) => {
-                    rebuild("something other than the model has changed the table's rows")
-                }
-                (_, Some(function), _) => rebuild(&format!(
-                    "the query calls {function}(), which depends on the clock or on chance"
-                )),
-                (.., Some((_, name))) => rebuild(&format!(
-                    "{name} is neither a table nor files, so its changes are not known"
-                )),
+                _ if stored.logic() != Some(AUTO) => rebuild(RebuildReason::StrategyChanged),
+                (None, ..) => rebuild(RebuildReason::TableChanged),
+                (_, Some(function), _) => rebuild(RebuildReason::VolatileFunction { function }),
+                (.., Some((_, name))) => rebuild(RebuildReason::UntrackedInput {
+                    input: name.to_string(),
+                }),
                 (Some(before), ..) if before.logic != decision.consumed.logic => {
-                    rebuild("the model's logic, an input's columns or accrete itself has changed")
+                    rebuild(RebuildReason::LogicChanged)
                 }
                 (Some(before), ..) => {
                     let inputs = inputs
@@ -217,7 +211,9 @@ impl Attempt {
                     {
                         Err(error @ (Error::Storage(_) | Error::Cluster(_))) => return Err(error),
                         course => course.unwrap_or_else(|error| {
-                            rebuild(&format!("the changes could not be followed: {error}"))
+                            rebuild(RebuildReason::RefreshFailed {
+                                cause: error.to_string(),
+                            })
                         }),
                     }
                 }
@@ -250,10 +246,10 @@ impl Attempt {
             let (tracer, mut differences) = (self.tracer(), Vec::new());
             for (scan, input) in &inputs {
                 let unknown = |cause: &dyn std::fmt::Display| {
-                    Ok(Refresh::Rebuild(format!(
-                        "the changes to {} are not known: {cause}",
-                        input.name
-                    )))
+                    Ok(Refresh::Rebuild(RebuildReason::UnknownChanges {
+                        input: input.name.to_string(),
+                        cause: cause.to_string(),
+                    }))
                 };
                 let difference = match before.inputs.get(&input.id) {
                     Some(seen) => input.since(seen).await,
@@ -282,9 +278,7 @@ impl Attempt {
             // Below that size either way is quick, and the finer one spares the models downstream.
             let large = 4 * tracer.small_bytes.max(1 << 20);
             if changed > large && changed as f64 > all as f64 * MOST_CHANGED_INPUT {
-                return Ok(Refresh::Rebuild(
-                    "so much of its inputs has changed that a rebuild is cheaper".into(),
-                ));
+                return Ok(Refresh::Rebuild(RebuildReason::LargeChange));
             }
             let mut changes = Changes::new();
             for (scan, Difference { added, retired, .. }) in differences {
@@ -307,9 +301,9 @@ impl Attempt {
             }
             let (keys, columns) = match tracer.trace(&query, &changes).await? {
                 AffectedKeys::Unbounded(obstacle) => {
-                    return Ok(Refresh::Rebuild(format!(
-                        "a change can reach any row through {obstacle}"
-                    )));
+                    return Ok(Refresh::Rebuild(RebuildReason::Unbounded {
+                        operator: obstacle.into(),
+                    }));
                 }
                 AffectedKeys::Added(rows) => {
                     reasoning.push("each new row gives rows of its own, which are added".into());
@@ -346,9 +340,7 @@ impl Attempt {
                 && retired.rows() as f64
                     > stored.files().live_rows().await? as f64 * MOST_REACHED_ROWS
             {
-                return Ok(Refresh::Rebuild(
-                    "the changes reach so many of its rows that a rebuild is cheaper".into(),
-                ));
+                return Ok(Refresh::Rebuild(RebuildReason::ManyRowsAffected));
             }
             let arriving = tracer.rows_with(&query, &keys, values(&query)).await?;
             Change::none()

@@ -7,6 +7,7 @@ use chrono::{DateTime, Utc};
 
 use crate::figures::Figures;
 use crate::storage::Meter;
+use crate::strategy::RebuildReason;
 
 /// The result of a model that ran.
 #[derive(Debug, Clone)]
@@ -35,7 +36,7 @@ pub enum Action {
     /// An [`Auto`](crate::strategy::Auto) model's rows became the table again.
     Rebuilt {
         /// Why it could not compute less.
-        reason: String,
+        reason: RebuildReason,
     },
     /// What an audit had found was mended.
     Repaired,

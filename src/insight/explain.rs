@@ -256,7 +256,7 @@ impl Explainer {
                 self.told.strategy = "auto: has nothing to do".into();
             }
             Refresh::Rebuild(reason) => {
-                (self.told.is_incremental, self.told.reason) = (false, reason);
+                (self.told.is_incremental, self.told.reason) = (false, reason.to_string());
                 self.plan("Query", &decision.query).await?;
             }
             Refresh::Refresh(change) => {

@@ -17,6 +17,7 @@ mod microbatch;
 mod partitions;
 #[cfg(feature = "cluster")]
 mod portable;
+mod rebuild_reason;
 mod repeats;
 mod schema_change;
 mod snapshot;
@@ -41,6 +42,7 @@ pub(crate) use microbatch::{ReplaceBatches, beyond_calendar, in_microseconds};
 pub(crate) use partitions::Overwritten;
 #[cfg(feature = "cluster")]
 pub(crate) use portable::PortableFunction;
+pub use rebuild_reason::RebuildReason;
 pub(crate) use repeats::repeated_key;
 pub use schema_change::OnSchemaChange;
 pub(crate) use schema_change::{Evolution, reconcile};

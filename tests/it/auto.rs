@@ -50,7 +50,7 @@ async fn refresh(lake: &Lake, query: &str) -> Outcome {
 #[track_caller]
 fn rebuilt(outcome: Outcome, words: &str) {
     assert!(
-        matches!(&outcome.action, Action::Rebuilt { reason } if reason.contains(words)),
+        matches!(&outcome.action, Action::Rebuilt { reason } if reason.to_string().contains(words)),
         "{:?}",
         outcome.action
     );

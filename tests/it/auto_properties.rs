@@ -305,7 +305,8 @@ async fn sequence(seed: u64) {
                 .unwrap_or_else(|error| panic!("{error}\n{story}"));
             if let Action::Rebuilt { reason } = &outcome.action {
                 assert!(
-                    !queries.keeps_to_key && reason.contains("can reach any row"),
+                    !queries.keeps_to_key
+                        && matches!(reason, accrete::strategy::RebuildReason::Unbounded { .. }),
                     "{reason}\n{story}"
                 );
             }

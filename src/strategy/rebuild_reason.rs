@@ -1,0 +1,62 @@
+//! Why a model that can be refreshed incrementally was built whole.
+
+/// Why an [`Auto`](super::Auto) model, or one with a strategy of the caller's own, was built whole.
+///
+/// It displays as a clause that can follow "rebuilt, since".
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum RebuildReason {
+    /// There is no table yet, or a full refresh was asked for.
+    #[error("the table is built anew")]
+    FullBuild,
+    /// Another strategy or materialization built the table.
+    #[error("the table was not built as an auto model")]
+    StrategyChanged,
+    /// A statement or another tool has written to the table.
+    #[error("something other than the model has changed the table's rows")]
+    TableChanged,
+    /// The query's plan is not the one that gave the stored rows.
+    #[error("the model's logic, an input's columns or accrete itself has changed")]
+    LogicChanged,
+    /// The query may give other rows for the same inputs.
+    #[error("the query calls {function}(), which depends on the clock or on chance")]
+    VolatileFunction {
+        /// Such as `now` or `random`.
+        function: String,
+    },
+    /// An input has no versions, as registered data has none.
+    #[error("{input} is neither a table nor files, so its changes are not known")]
+    UntrackedInput {
+        /// Its name.
+        input: String,
+    },
+    /// An input's changes since the last run cannot be read.
+    #[error("the changes to {input} are not known: {cause}")]
+    UnknownChanges {
+        /// Its name.
+        input: String,
+        /// Such as a removed file, or a vacuumed version.
+        cause: String,
+    },
+    /// No key bounds the rows that a change can affect.
+    #[error("a change can reach any row through {operator}")]
+    Unbounded {
+        /// The part of the query, such as `a limit`.
+        operator: String,
+    },
+    /// A large share of the inputs has changed.
+    #[error("so much of its inputs has changed that a rebuild is cheaper")]
+    LargeChange,
+    /// The changes affect a large share of the table.
+    #[error("the changes reach so many of its rows that a rebuild is cheaper")]
+    ManyRowsAffected,
+    /// The incremental plan failed, as it may on rows that the query never sees together.
+    #[error("the changes could not be followed: {cause}")]
+    RefreshFailed {
+        /// The error's message.
+        cause: String,
+    },
+    /// The reason of a strategy of the caller's own.
+    #[error("{0}")]
+    Other(String),
+}
