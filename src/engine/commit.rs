@@ -6,7 +6,6 @@
 
 use std::time::Instant;
 
-use futures::FutureExt;
 use futures::future::BoxFuture;
 use indexmap::IndexMap;
 
@@ -40,13 +39,13 @@ pub(super) async fn commit<'a, T>(
             }
             Err(error) => {
                 discard(&steps).await;
-                let lost = backoff.vacuumed(&scope, &steps).boxed().await;
+                let lost = Box::pin(backoff.vacuumed(&scope, &steps)).await;
                 lost.map(Err).ok_or(error)
             }
         };
         let exported = transaction.exported.lock().take();
         let settled = match exported {
-            Some(files) => files.settle(matches!(ending, Ok(Ok(_)))).boxed().await,
+            Some(files) => Box::pin(files.settle(matches!(ending, Ok(Ok(_))))).await,
             None => Ok(()),
         };
         let ending = ending?;

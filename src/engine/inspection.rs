@@ -75,17 +75,21 @@ impl Engine {
                 options: options.clone(),
                 transaction,
             });
+            let clean_up = discard_later(dry);
             let stage = async move {
                 let done = work.await;
-                discard(&dry.end()).await;
+                clean_up.await;
                 done
             };
             stage.boxed()
         };
-        commit(&base.transaction, || engine.scope(&options.meter), stage)
-            .boxed()
-            .await
+        let scope = || engine.scope(&options.meter);
+        Box::pin(commit(&base.transaction, scope, stage)).await
     }
+}
+
+fn discard_later(transaction: Transaction) -> BoxFuture<'static, ()> {
+    Box::pin(async move { discard(&transaction.end()).await })
 }
 
 impl Inspection {

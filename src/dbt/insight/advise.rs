@@ -1,7 +1,5 @@
 //! Advises on a project's models.
 
-use futures::FutureExt;
-
 use super::audit;
 use crate::dbt::project::{Node, Resource, merge_setting};
 use crate::dbt::run::Subject;
@@ -20,12 +18,9 @@ impl Project {
     ) -> Result<Vec<Advice>> {
         let mut all = Vec::new();
         for subject in self.subjects(invocation)? {
-            let audit = audit::of_subject(&subject, &AuditOptions::default())
-                .boxed()
-                .await;
+            let audit = Box::pin(audit::of_subject(&subject, &AuditOptions::default())).await;
             all.extend(
-                of_subject(&subject, options, audit.as_ref())
-                    .boxed()
+                Box::pin(of_subject(&subject, options, audit.as_ref()))
                     .await
                     .inspect(&mut on_advice),
             );

@@ -27,8 +27,7 @@ impl Project {
         let mut audits = Vec::new();
         for subject in self.subjects(invocation)? {
             audits.extend(
-                of_subject(&subject, options)
-                    .boxed()
+                Box::pin(of_subject(&subject, options))
                     .await
                     .inspect(&mut on_audit),
             );
