@@ -13,13 +13,17 @@ use itertools::Itertools;
 
 use crate::figures::Figures;
 use crate::redact;
+pub(crate) use crate::warning::Warning;
 
 /// The result of an engine call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a model or query failed. A failed model leaves its table as it was, but for [`Error::Batches`].
 ///
-/// Its `Display` and `Debug` hold no secret and no control character but line breaks and tabs, so it can be logged as it is.
+/// Match on [`find_root`](Self::find_root), which looks through the errors that only say where another arose.
+///
+/// Its `Display`, its `Debug` and its chain of sources hold no secret and no control character but line
+/// breaks and tabs, so it can be logged as it is. Its fields are not masked.
 #[derive(Clone)]
 #[non_exhaustive]
 pub enum Error {
@@ -41,9 +45,88 @@ pub enum Error {
     },
     /// The model's columns differ from the table's in a way that its settings forbid.
     SchemaChange(String),
-    /// Rows that the strategy could only write by losing or doubling some.
+    /// Several rows have a key that must stand for one.
+    DuplicateKey {
+        /// The table. A strategy may leave it empty, and the engine fills it in.
+        table: String,
+        /// One such key: each part's name and value.
+        key: Vec<(String, String)>,
+        /// The cause and the way out.
+        message: String,
+    },
+    /// Several rows have a wholly NULL key, and [`NullKeys`](crate::strategy::NullKeys) does not say what that means.
+    NullKey {
+        /// The table. A strategy may leave it empty, and the engine fills it in.
+        table: String,
+        /// The key's parts.
+        columns: Vec<String>,
+        /// The cause and the way out.
+        message: String,
+    },
+    /// A row breaks `NOT NULL`, a unique key or index, or a constraint of a model's contract.
+    Constraint {
+        /// The table.
+        table: String,
+        /// The constraint, such as `not null` or `the unique index by_email`.
+        constraint: String,
+        /// Names and values of a row that breaks it.
+        row: Vec<(String, String)>,
+        /// The cause and the way out.
+        message: String,
+    },
+    /// A model's new rows fail its tests, and are not published.
+    TestsFailed {
+        /// The table.
+        table: String,
+        /// Each test that failed, with the failures that it counted.
+        tests: Vec<(String, i64)>,
+        /// What the tests said, and the way out.
+        message: String,
+    },
+    /// The run would drop rows of which the table may hold the only copy.
+    HistoryLoss {
+        /// The table.
+        table: String,
+        /// How many rows, if they were counted.
+        rows: Option<u64>,
+        /// The source files that have gone, as far as they are known.
+        files: Vec<String>,
+        /// The cause and the way out.
+        message: String,
+    },
+    /// `insert_overwrite` would replace a partition with only a part of its rows.
+    PartialPartition {
+        /// The table.
+        table: String,
+        /// One such partition.
+        partition: String,
+        /// The cause and the way out.
+        message: String,
+    },
+    /// Other rows that could only be written by losing or doubling some.
     Rows(String),
-    /// A name that is no table, view or registered data.
+    /// Warnings that a project's options make errors.
+    Warnings {
+        /// The warnings.
+        warnings: Vec<Warning>,
+        /// Their messages, each with the name by which the options chose it.
+        message: String,
+    },
+    /// SQL, a setting or a table's feature that accrete does not implement.
+    Unsupported {
+        /// The form, and what to use in its place if there is something.
+        message: String,
+        /// The planner's error, if the form is SQL.
+        source: Option<Arc<DataFusionError>>,
+    },
+    /// A panic, or a fault in accrete or DataFusion that no input should cause.
+    Internal {
+        /// What went wrong.
+        message: String,
+        /// The error itself.
+        source: Arc<dyn std::error::Error + Send + Sync>,
+    },
+    /// A name that is no table, view or registered data, or a version that a table does not have.
     NotFound(String),
     /// Some batches of a microbatch model failed. The others are committed.
     Batches(Box<FailedBatches>),
@@ -54,10 +137,17 @@ pub enum Error {
         /// How often the model was planned and staged.
         attempts: u32,
     },
-    /// An error inside a view or ephemeral model that was being read.
+    /// An error inside a view, hook, batch or setting.
     Within {
-        /// The file that defines it.
+        /// Which one, such as the file that defines the view.
         origin: String,
+        /// The error itself.
+        cause: Box<Error>,
+    },
+    /// An error with a fuller message, such as one that quotes a line of a project's file.
+    Context {
+        /// The whole message, which includes that of `cause`.
+        message: String,
         /// The error itself.
         cause: Box<Error>,
     },
@@ -78,7 +168,18 @@ impl fmt::Display for Error {
             | Self::SchemaChange(message)
             | Self::Rows(message)
             | Self::NotFound(message)
-            | Self::Cluster(message) => message.clone(),
+            | Self::Cluster(message)
+| Self::DuplicateKey { message, .. }
+| Self::NullKey { message, .. }
+| Self::Constraint { message, .. }
+| Self::TestsFailed { message, .. }
+| Self::HistoryLoss { message, .. }
+| Self::PartialPartition { message, .. }
+| Self::Warnings { message, .. }
+| Self::Unsupported { message, .. }
+| Self::Internal { message, .. }
+| Self::Context { message, .. }
+ => message.clone(),
             Self::File { path, cause } => format!("{}: {cause}", redact::escape_controls(path)),
             Self::Column { column, cause } => {
                 format!("column \"{}\" {cause}", redact::escape_controls(column))
@@ -104,15 +205,19 @@ impl fmt::Debug for Error {
 
 impl std::error::Error for Error {
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-        let first = match self {
-            Self::Storage(error) => error.source(),
-            Self::External(error) => error.source(),
-            _ => None,
-        }?;
+        let first: &(dyn std::error::Error + 'static) = match self {
+            Self::Within { cause, .. } | Self::Context { cause, .. } => return Some(&**cause),
+            Self::Query(error) => &**error,
+            Self::Unsupported { source, .. } => source.as_deref()?,
+            Self::Internal { source, .. } => &**source,
+            Self::Storage(error) => error.source()?,
+            Self::External(error) => error.source()?,
+            _ => return None,
+        };
         // A reporter prints the whole chain, so it ends here if any part of it is not safe to show.
         let mut causes = std::iter::successors(Some(first), |cause| (*cause).source());
         let is_safe = |text: String| redact::message(&text) == text;
-        causes.all(|it| is_safe(it.to_string())).then_some(first)
+        (causes.all(|it| is_safe(format!("{it}\n{it:?}")))).then_some(first)
     }
 }
 
@@ -127,7 +232,7 @@ pub struct FailedBatches {
     /// What the committed ones changed, and what the run cost.
     pub figures: Figures,
     /// What else the user should know.
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Warning>,
 }
 
 /// A batch whose window still holds the rows that it held before.
@@ -178,10 +283,17 @@ impl Error {
         Self::External(error.into().into())
     }
 
+    /// The error itself, without any [`Within`](Self::Within) or [`Context`](Self::Context) around it.
+    pub fn find_root(&self) -> &Self {
+        match self {
+            Self::Within { cause, .. } | Self::Context { cause, .. } => cause.find_root(),
+            root => root,
+        }
+    }
+
     /// Whether a store or a cluster failed or memory ran out, which says nothing about the query or its rows.
     pub(crate) fn is_outage(&self) -> bool {
-        match self {
-            Self::Within { cause, .. } => cause.is_outage(),
+        match self.find_root() {
             Self::Query(error) => {
                 matches!(error.find_root(), DataFusionError::ResourcesExhausted(_))
             }
@@ -195,6 +307,55 @@ impl Error {
             cause: cause.to_string(),
         }
     }
+
+    pub(crate) fn within(self, origin: impl Into<String>) -> Self {
+        Self::Within {
+            origin: origin.into(),
+            cause: Box::new(self),
+        }
+    }
+
+    pub(crate) fn with_message(self, message: String) -> Self {
+        Self::Context {
+            message,
+            cause: Box::new(self),
+        }
+    }
+
+    /// Names the table in the error of a strategy, which does not know it.
+    pub(crate) fn in_table(mut self, name: impl ToString) -> Self {
+        if let Self::DuplicateKey { table, .. } | Self::NullKey { table, .. } = &mut self
+            && table.is_empty()
+        {
+            *table = name.to_string();
+        }
+        self
+    }
+
+    pub(crate) fn unsupported(message: impl Into<String>) -> Self {
+        Self::Unsupported {
+            message: message.into(),
+            source: None,
+        }
+    }
+
+    pub(crate) fn internal(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        let source = error.into();
+        Self::Internal {
+            message: source.to_string(),
+            source: source.into(),
+        }
+    }
+
+    /// The failure of an upload, which `object_store` reports as an I/O error.
+    pub(crate) fn upload(error: std::io::Error) -> Self {
+        (error.downcast::<object_store::Error>()).map_or_else(Self::internal, Self::from)
+    }
+}
+
+/// Names and values for a message, such as `id = 7, day = 2024-01-02`.
+pub(crate) fn show_row(row: &[(String, String)]) -> String {
+    (row.iter().map(|(name, value)| format!("{name} = {value}"))).join(", ")
 }
 
 /// The root cause without the names of the optimizer rules and error classes that wrap it.
@@ -211,7 +372,20 @@ impl From<DataFusionError> for Error {
         let ours = std::iter::successors(Some(first), |cause| cause.source())
             .find_map(|cause| cause.downcast_ref::<Self>())
             .cloned();
-        ours.unwrap_or_else(|| Self::Query(Arc::new(error)))
+        ours.unwrap_or_else(|| match error.find_root() {
+            DataFusionError::NotImplemented(_) => Self::Unsupported {
+                message: query_message(&error),
+                source: Some(Arc::new(error)),
+            },
+            DataFusionError::Internal(_) => Self::Internal {
+                message: query_message(&error),
+                source: Arc::new(error),
+            },
+            _ => match error {
+                DataFusionError::ObjectStore(error) => Self::Storage(error.into()),
+                error => Self::Query(Arc::new(error)),
+            },
+        })
     }
 }
 

@@ -44,6 +44,7 @@ mod storage;
 pub mod strategy;
 mod table;
 mod task;
+mod warning;
 #[cfg(feature = "cluster")]
 mod wire;
 mod write;
@@ -76,6 +77,7 @@ pub use scan::PruningStep;
 pub use sql::{to_json, to_text};
 pub use storage::{Meter, Stores};
 pub use table::{AsOf, VacuumOptions, Vacuumed, Version};
+pub use warning::Warning;
 pub use write::{ClusterMethod, FileSizes};
 pub use {chrono, chrono_tz, datafusion, object_store};
 

@@ -6,7 +6,7 @@ use crate::error::{Error, Result};
 
 /// The result of a task. A panic in it becomes an error.
 pub(crate) async fn joined<T: 'static>(task: SpawnedTask<Result<T>>) -> Result<T> {
-    task.join().await.map_err(Error::external)?
+    task.join().await.map_err(Error::internal)?
 }
 
 /// Runs each future as a task of its own. The first failure cancels the others.

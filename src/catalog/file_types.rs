@@ -150,7 +150,7 @@ impl Scope {
         for typing in self.types.opened.lock().values() {
             typing.update(&mut known);
         }
-        let text = serde_json::to_string(&known).map_err(Error::external)?;
+        let text = serde_json::to_string(&known).map_err(Error::internal)?;
         staged.repin(FILE_TYPES, (!known.is_empty()).then_some(text))
     }
 }
@@ -165,7 +165,7 @@ impl TableVersion {
     pub(super) fn file_types(&self) -> Result<Vec<SourceTypes>> {
         serde_json::from_str(self.pinned(FILE_TYPES).unwrap_or("[]")).map_err(|cause| {
             Error::Config(format!(
-                "the table's property accrete.pinned.{FILE_TYPES} is damaged ({cause}); remove it, or run with --full-refresh"
+                "the table's property accrete.pinned.{FILE_TYPES} is damaged ({cause}); remove it, or run with RunOptions::full_refresh"
             ))
         })
     }

@@ -70,7 +70,7 @@ impl Listing {
                 ),
             ),
             _ => {
-                return Err(Error::NotFound(format!(
+                return Err(Error::unsupported(format!(
                     "information_schema.{name} is not supported; there are tables, columns and schemata"
                 )));
             }

@@ -34,7 +34,7 @@ impl Catalog {
             let file = format!("{:032x}.json", xxh3_128(name.as_bytes()));
             let file = self.macro_folder()?.join(&file)?;
             if let Some(definition) = definition {
-                let text = serde_json::to_vec(&(name, definition)).map_err(Error::external)?;
+                let text = serde_json::to_vec(&(name, definition)).map_err(Error::internal)?;
                 file.store().put(file.path(), text.into()).await?;
                 macros.insert(name.to_owned(), definition.clone());
             } else {

@@ -357,7 +357,7 @@ impl Scope {
     pub fn missing(&self, table: &TableName) -> Error {
         Error::NotFound(format!(
             "the table {table} does not exist in the lake at {}; check its name, or build it first \
-             (a model can read its own table only under is_incremental())",
+             (a model can read its own table only under ModelContext::is_incremental)",
             self.catalog.lake,
         ))
     }
@@ -380,10 +380,7 @@ impl Scope {
         }
         inner.plan(query).await.map_err(|cause| match cause {
             Error::Within { .. } => cause,
-            _ => Error::Within {
-                origin,
-                cause: Box::new(cause),
-            },
+            _ => cause.within(origin),
         })
     }
 

@@ -154,11 +154,12 @@ impl PolicyArgs {
     /// What every command starts from.
     pub(super) fn invocation(self) -> accrete::Result<Invocation> {
         if self.defer && !self.no_defer {
-            return Err(accrete::Error::Config(
-                "--defer and --favor-state are not supported; leave them and DBT_DEFER out, and select the \
-                 parents too, as in +state:modified"
-                    .to_owned(),
-            ));
+            let message = "--defer and --favor-state are not supported; leave them and DBT_DEFER out, and select the \
+                 parents too, as in +state:modified";
+            return Err(accrete::Error::Unsupported {
+                message: message.to_owned(),
+                source: None,
+            });
         }
         let warn_error = match self.warn_error_options {
             _ if self.warn_error => Some(WarnError::all()),

@@ -31,7 +31,7 @@ impl Output {
     /// As text, each result is printed as it comes.
     fn each(&self, result: &impl Display) {
         if self.output == Form::Text {
-            output(&Project::without_secrets(&result.to_string()));
+            output(&Project::reword(result));
         }
     }
 
@@ -39,7 +39,7 @@ impl Output {
     fn all(&self, results: &[impl Serialize]) -> Result<(), Failure> {
         if self.output == Form::Json {
             let text = serde_json::to_string_pretty(results).map_err(Failure::query)?;
-            output(&Project::without_secrets(&text));
+            output(&Project::reword(text));
         }
         Ok(())
     }

@@ -85,7 +85,7 @@ impl Logger {
         if !self.shows(level) {
             return;
         }
-        let line = format!("{label}{}", printable(&Project::without_secrets(line)));
+        let line = format!("{label}{}", printable(&Project::reword(line)));
         let line = match self.format {
             LogFormat::Text => format!("{line}\n"),
             LogFormat::Json => {
@@ -108,7 +108,7 @@ impl Logger {
                 });
                 let mut data = data();
                 if let Some(Json::String(message)) = data.get_mut("msg") {
-                    *message = Project::without_secrets(message);
+                    *message = Project::reword(&message);
                 }
                 printable(&json!({"data": data, "info": info}).to_string()) + "\n"
             }

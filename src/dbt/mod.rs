@@ -8,3 +8,4 @@ pub(crate) mod project;
 mod report;
 pub(crate) mod run;
 mod template;
+mod wording;

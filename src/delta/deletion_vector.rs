@@ -96,10 +96,9 @@ fn relative_path(table: &Location, text: &str) -> Result<String> {
 }
 
 fn outside(table: &Location) -> Error {
-    Error::file(
-        table,
-        "deletion vectors outside the table's folder are not supported",
-    )
+    Error::unsupported(format!(
+        "{table}: deletion vectors outside the table's folder are not supported"
+    ))
 }
 
 fn file_name(id: Uuid) -> String {
@@ -152,9 +151,9 @@ impl VectorFile {
 
     pub fn push(&mut self, dead: &RoaringTreemap) -> Result<DeletionVectorDescriptor> {
         let mut body = MAGIC.to_vec();
-        dead.serialize_into(&mut body).map_err(Error::external)?;
-        let offset = i32::try_from(self.bytes.len()).map_err(Error::external)?;
-        let size_in_bytes = i32::try_from(body.len()).map_err(Error::external)?;
+        dead.serialize_into(&mut body).map_err(Error::internal)?;
+        let offset = i32::try_from(self.bytes.len()).map_err(Error::internal)?;
+        let size_in_bytes = i32::try_from(body.len()).map_err(Error::internal)?;
         self.bytes.extend(size_in_bytes.to_be_bytes());
         self.bytes.extend(&body);
         self.bytes.extend(crc32fast::hash(&body).to_be_bytes());

@@ -73,7 +73,7 @@ impl FileStats {
         bounds: Option<Bounds>,
     ) -> Result<()> {
         if let Some(nulls) = nulls {
-            let nulls = to_raw_value(&nulls).map_err(Error::external)?;
+            let nulls = to_raw_value(&nulls).map_err(Error::internal)?;
             self.null_count.insert(name.into(), nulls);
         }
         if let Some(bounds) = bounds
@@ -86,7 +86,7 @@ impl FileStats {
     }
 
     pub fn write_to(&self, add: &mut Add) -> Result<()> {
-        let text = serde_json::to_string(self).map_err(Error::external)?;
+        let text = serde_json::to_string(self).map_err(Error::internal)?;
         if self.exact {
             add.tags
                 .get_or_insert_default()

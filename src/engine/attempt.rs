@@ -19,16 +19,13 @@ use super::view::view_mark;
 use super::{Action, Export, Model, ModelContext};
 use crate::catalog::{Scope, TableName};
 use crate::delta::{find_field, stored_schema};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, Warning};
 use crate::exec::{Planner, conform};
 use crate::figures::Figures;
 use crate::scan::FileSet;
 use crate::strategy::{Change, Evolution, Increment, SOURCE, Strategy};
 use crate::table::{Edit, NewSchema, Staged, TRIAL, TableVersion};
 use crate::write::{Rewrite, Writer};
-
-const STILL_EMPTY: &str = "the table is still empty; if the model filters by a max of its own rows, that is NULL and passes nothing, \
-                           so wrap it in coalesce, or run with --full-refresh";
 
 /// A model, and one version of each table.
 #[derive(Clone)]
@@ -98,7 +95,7 @@ impl Attempt {
                     let was_empty = stored.files().files.is_empty();
                     let proposal = self.increment(strategy, stored, rows).await?;
                     if was_empty && proposal.rows.rows_inserted == 0 {
-                        self.scope.meter().warn(STILL_EMPTY.into());
+                        self.scope.meter().warn(Warning::StillEmpty);
                     }
                     proposal
                 }

@@ -170,7 +170,7 @@ impl Attempt {
                 .map(|scan| (self.scope.input(scan), scan.table_name.clone()));
             let inputs = inputs.collect_vec();
             if scans.iter().any(|scan| self.name.is_scanned_by(scan)) {
-                return Err(Error::Config("an auto model cannot read its own table; remove the use of {{ this }}, since it needs no filter".into()));
+                return Err(Error::Config("an auto model cannot read its own table; remove the use of its name or ModelContext::this, since it needs no filter".into()));
             }
             let seen = inputs.iter().filter_map(|(input, _)| input.as_ref());
             let mut decision = Decision {

@@ -15,7 +15,7 @@ use super::transaction::{Step, Transaction};
 use super::{Action, Outcome};
 use crate::catalog::{Scope, TableName};
 use crate::delta::CommitMetadata;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, Warning};
 use crate::figures::Figures;
 use crate::table::{BUILD, Commit, OPTIMIZE, REPAIR, Staged};
 
@@ -123,9 +123,10 @@ impl Publisher<'_> {
                 self.table(table, steps).await?
             } else {
                 let done = self.persist(table, steps).await;
-                Some(done.map_err(|cause| Error::Within {
-                    origin: format!("the change to {table}, after those before it had committed"),
-                    cause: Box::new(cause),
+                Some(done.map_err(|cause| {
+                    cause.within(format!(
+                        "the change to {table}, after those before it had committed"
+                    ))
                 })?)
             };
             let Some(done) = done else {
@@ -210,9 +211,9 @@ impl Publisher<'_> {
         }
         let is_real = (whole.base()).is_some_and(|base| base.is_readable() && !base.is_trial());
         if self.settings.trial && is_real {
-            meter.warn(format!(
+            meter.warn(Warning::TrialNotWritten(format!(
                 "{table} holds the rows of an ordinary run, so this trial leaves it as it is"
-            ));
+            )));
             self.unused.push(steps);
             return Ok(unchanged(whole.base_version(), Figures::default()));
         }
@@ -254,7 +255,7 @@ async fn replaced_rows(staged: &Staged) -> u64 {
 /// Rows that an ordinary run takes from a trial's table would be wrong, and those it adds would be erased.
 pub(super) fn only_a_trial(table: &TableName) -> Error {
     Error::Config(format!(
-        "{table} was built under --empty or --sample, and lacks its real rows; build it without them first"
+        "{table} was built under RunOptions::trial, and lacks its real rows; build it in an ordinary run first"
     ))
 }
 

@@ -11,7 +11,7 @@ use super::statements::Executor;
 use super::transaction::Transaction;
 use super::{Engine, Model, Outcome, RunOptions};
 use crate::catalog::{ColumnInfo, RelationKind, Scope, TableName};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, Warning};
 use crate::figures::Figures;
 use crate::sql::statement;
 
@@ -60,7 +60,7 @@ pub struct Executed {
     /// What all its statements changed and cost.
     pub figures: Figures,
     /// What the user should know.
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Warning>,
 }
 
 impl Connection {

@@ -118,10 +118,7 @@ impl ModelContext {
     ) -> Result<Self> {
         let mut rows = self.plan_of(rows)?;
         if let Some(batch) = &self.batch {
-            let within = |cause| Error::Within {
-                origin: name.to_owned(),
-                cause: Box::new(cause),
-            };
+            let within = |cause: Error| cause.within(name);
             let event_time = self
                 .scope
                 .planner()

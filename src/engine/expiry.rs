@@ -116,7 +116,8 @@ impl Attempt {
             if !was_auto {
                 return self.refuse_to_take_over(table, query).await;
             }
-            let (expired, cause) = match self.gone_files(table, query).await? {
+            let gone = self.gone_files(table, query).await?;
+            let (expired, cause) = match &gone {
                 Some(gone) if gone.is_empty() => return Ok(()),
                 Some(gone) => (Expired::Surely, format!("source files have gone ({gone})")),
                 None if self.source_files(query)?.is_empty() => return Ok(()),
@@ -128,12 +129,17 @@ impl Attempt {
             let rows = fold(&self.planner(), query.clone()).await?;
             match self.rows_lost(table, &rows, None, expired).await? {
                 0 => Ok(()),
-                rows => Err(Error::Rows(format!(
-                    "{cause}, and a rebuild would drop or change {} of the table's rows, of which it may hold the only copy. \
-                     Nothing was written; bring the files back, or run with --allow-deletes to give those rows up. \
+                rows => Err(Error::HistoryLoss {
+                    table: self.name.to_string(),
+                    rows: Some(rows),
+                    files: gone.map(|it| it.paths).unwrap_or_default(),
+                    message: format!(
+                        "{cause}, and a rebuild would drop or change {} of the table's rows, of which it may hold the only copy. \
+                     Nothing was written; bring the files back, or run with RunOptions::allow_deletes to give those rows up. \
                      A materialized_view always follows its files, and merge or microbatch keeps their history",
-                    HumanCount(rows)
-                ))),
+                        HumanCount(rows)
+                    ),
+                }),
             }
         })
     }
@@ -149,10 +155,15 @@ impl Attempt {
         let (comparison, ..) = compared.await?;
         match comparison.run().await?.history().await? {
             0 => Ok(()),
-            rows => Err(Error::Rows(format!(
-                "the query no longer produces {rows} of the table's rows, or gives lower totals for them; the table may be their only copy, and an auto model would drop them; \
-                 keep the earlier strategy, or run once with --allow-deletes or --full-refresh to give them up"
-            ))),
+            rows => Err(Error::HistoryLoss {
+                table: self.name.to_string(),
+                rows: Some(rows),
+                files: Vec::new(),
+                message: format!(
+                    "the query no longer produces {rows} of the table's rows, or gives lower totals for them; the table may be their only copy, and an auto model would drop them; \
+                 keep the earlier strategy, or run once with RunOptions::allow_deletes or RunOptions::full_refresh to give them up"
+                ),
+            }),
         }
     }
 

@@ -17,7 +17,7 @@ use super::model::Materialization;
 use super::{Model, RunOptions};
 use crate::catalog::{TableName, TypeMemory, UNTYPED};
 use crate::delta::{find_field, stored_type, type_name};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, Warning};
 use crate::scan::FileSet;
 use crate::sql::lineage::Origin;
 use crate::strategy::{Evolution, OnSchemaChange, reconcile};
@@ -105,8 +105,8 @@ impl Attempt {
                 // The model's function may have run statements, which must not take effect twice.
                 if let Some(retry) = types.memory.as_ref().and_then(|it| it.retry.as_ref()) {
                     retry.request();
-                    return Err(Error::SchemaChange(
-                        "the files must be read again, with the table's types".into(),
+                    return Err(Error::internal(
+                        "the files must be read again, with the table's types",
                     ));
                 }
                 return Ok(true);
@@ -192,7 +192,7 @@ impl Attempt {
             || matches!(self.model.materialization, Materialization::Auto);
         let way_out = match self.model.materialization {
             Materialization::Snapshot(_) => "select it under another name",
-            _ => "retype it with on_schema_change='sync_all_columns' or --full-refresh",
+            _ => "retype it with on_schema_change='sync_all_columns' or RunOptions::full_refresh",
         };
         for scan in crate::exec::scans(rows) {
             let Some(source) = self.scope.types.of_scan(&scan.table_name) else {
@@ -219,7 +219,7 @@ impl Attempt {
                     return Err(Error::file(widening.file(), cause));
                 }
                 if is_text || refusing.is_some() {
-                    (self.scope.meter()).warn(format!("{}: {widening}", widening.file()));
+                    (self.scope.meter()).warn(Warning::file(widening.file(), widening));
                 }
             }
         }
@@ -270,10 +270,7 @@ impl Attempt {
              If not, change the SQL that treats it as text: {message}"
         )));
         match origin {
-            Some(origin) => Error::Within {
-                origin,
-                cause: Box::new(cause),
-            },
+            Some(origin) => cause.within(origin),
             None => cause,
         }
     }
@@ -322,7 +319,7 @@ impl Attempt {
         let names = untyped.still.iter().filter(|name| !has_type(name));
         let names = names.chain(before.difference(&untyped.selected));
         let names: BTreeSet<_> = names.filter(is_stored).collect();
-        let text = serde_json::to_string(&names).map_err(Error::external)?;
+        let text = serde_json::to_string(&names).map_err(Error::internal)?;
         let text = (!names.is_empty()).then_some(text);
         staged.repin(UNTYPED, text)
     }

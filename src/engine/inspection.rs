@@ -21,7 +21,7 @@ use super::transaction::Transaction;
 use super::{Action, DryRun, Engine, Expiring, Model, Outcome, RunOptions};
 use crate::catalog::{Input, Scope, TableName};
 use crate::drift::Comparison;
-use crate::error::Result;
+use crate::error::{Result, Warning};
 use crate::exec::{Planner, Workers};
 use crate::ivm::DeltaPlanner;
 use crate::scan::PruningMetrics;
@@ -221,7 +221,7 @@ impl Inspection {
         self.attempt.model.logic_differs_from(table)
     }
 
-    pub fn logic_warning(&self) -> String {
+    pub fn logic_warning(&self) -> Warning {
         self.attempt.model.logic_warning()
     }
 

@@ -9,7 +9,7 @@ use datafusion::physical_expr::PhysicalSortExpr;
 use super::Model;
 use super::model::Materialization;
 use crate::delta::find_field;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, Warning};
 use crate::exec::Planner;
 use crate::scan::IndexedKey;
 use crate::strategy::{ReplaceBatches, Strategy};
@@ -75,9 +75,9 @@ pub(super) async fn layout(
             None => with_direction(term),
         };
         if curved && options != ASCENDING {
-            planner.warn(format!(
+            planner.warn(Warning::Config(format!(
                 "cluster_by \"{term}\": a Z-order curve has no direction; remove it, or set cluster_method='sort'"
-            ));
+            )));
         }
         keys.push((
             planner.column_or_expr("cluster_by", text, &columns).await?,

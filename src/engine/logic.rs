@@ -3,6 +3,7 @@
 use super::Model;
 use super::attempt::Attempt;
 use super::model::Materialization;
+use crate::error::Warning;
 use crate::table::TableVersion;
 
 /// What an incremental table records in the place of its logic, if its model gives none.
@@ -47,17 +48,10 @@ impl Model {
             .is_some_and(|(recorded, own)| recorded != own)
     }
 
-    pub(super) fn logic_warning(&self) -> String {
-        let way_out = match self.chosen_by.join(" and ").as_str() {
-            "" => "rebuild them with --full-refresh, or see them with `accrete audit` and mend them with --repair".to_owned(),
-            variables => format!(
-                "--full-refresh would keep only the rows chosen by {variables} now. If the table has others, \
-                 run again with each value whose rows should change, and then end this warning with `accrete audit --repair`"
-            ),
-        };
-        format!(
-            "the model's logic has changed since some of its rows were built, and they keep their old values; {way_out}"
-        )
+    pub(super) fn logic_warning(&self) -> Warning {
+        Warning::LogicChanged {
+            variables: self.chosen_by.clone(),
+        }
     }
 }
 

@@ -303,7 +303,7 @@ impl Engine {
                 match commit(&base.transaction, scope, stage).await {
                     // The attempt has learnt how to read its files.
                     Err(_) if retry.as_ref().is_some_and(|it| it.take()) => {}
-                    committed => break committed?,
+                    committed => break committed.map_err(|it| it.in_table(&base.name))?,
                 }
             };
             match &model.materialization {

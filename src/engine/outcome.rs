@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use chrono::{DateTime, Utc};
 
+use crate::error::Warning;
 use crate::figures::Figures;
 use crate::storage::Meter;
 use crate::strategy::RebuildReason;
@@ -20,7 +21,7 @@ pub struct Outcome {
     /// What it changed and cost.
     pub figures: Figures,
     /// What the user should know, though the run succeeded.
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Warning>,
     /// The windows that a microbatch model built.
     pub batches: Vec<Range<DateTime<Utc>>>,
     /// How many tasks each executor of a cluster did. Empty if the model ran in process.

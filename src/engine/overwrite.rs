@@ -23,7 +23,7 @@ use itertools::Itertools;
 use super::attempt::{Attempt, as_source};
 use super::commit::discard;
 use crate::delta::{find_field, show_value};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, Warning};
 use crate::exec::{conform, numbered, row_hash};
 use crate::ivm::{DeltaPlanner, Keys, whole_partitions};
 use crate::sql::lineage::Origin;
@@ -50,19 +50,16 @@ impl Attempt {
                 Err(error) if error.is_outage() => return Err(error),
                 // A bad row that the filter keeps out must not stop the model.
                 Err(error) => {
-                    self.scope.meter().warn(format!(
-                        "it is not known whether the batch holds whole partitions, since the query of a full refresh fails: {error}"
-                    ));
+                    self.scope
+                        .meter()
+                        .warn(Warning::UncheckedPartitions(error.to_string()));
                     return Ok(());
                 }
             };
-            let cause = format!(
-                "insert_overwrite replaces all of the partition {partition}, but the batch has only a part of what the query produces for it"
-            );
             if self.allow_deletes {
-                self.scope.meter().warn(format!(
-                    "{cause}; the rest is deleted, under --allow-deletes"
-                ));
+                self.scope
+                    .meter()
+                    .warn(Warning::PartialPartition(partition));
                 return Ok(());
             }
             let or_list = if overwritten.is_listed {
@@ -70,10 +67,16 @@ impl Attempt {
             } else {
                 ""
             };
-            Err(Error::Rows(format!(
-                "{cause}, so the rest would be lost. Nothing was written; have the incremental filter select each partition whole{or_list}, \
-                 or make partition_by finer, or merge on a unique_key, or run with --allow-deletes"
-            )))
+            let message = format!(
+                "insert_overwrite replaces all of the partition {partition}, but the batch has only a part of what the query produces for it, \
+                 so the rest would be lost. Nothing was written; have the incremental filter select each partition whole{or_list}, \
+                 or make partition_by finer, or merge on a unique_key, or run with RunOptions::allow_deletes"
+            );
+            Err(Error::PartialPartition {
+                table: self.name.to_string(),
+                partition,
+                message,
+            })
         })
     }
 

@@ -11,7 +11,7 @@ use super::transaction::StagedWrite;
 use super::{Action, ModelContext};
 use crate::catalog::ColumnInfo;
 use crate::delta::{check_distinct_names, find_field};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::exec::conform;
 use crate::figures::Figures;
 use crate::strategy::{Increment, Merge, OnSchemaChange, Strategy};
@@ -109,10 +109,9 @@ impl Attempt {
             let sql = (script.statements)(&context, &name, columns)?;
             let executed = context.connection().execute(&sql).await;
             self.scope.catalog().temporary.write().remove(&name);
-            executed.map(drop).map_err(|cause| Error::Within {
-                origin: script.origin.clone(),
-                cause: Box::new(cause),
-            })
+            executed
+                .map(drop)
+                .map_err(|cause| cause.within(script.origin.clone()))
         })
     }
 }

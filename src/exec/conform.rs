@@ -75,7 +75,7 @@ impl ScalarUDFImpl for ExactCast {
             && let Some(text) = sql::malformed_json(&values)?
         {
             let cause = format!(
-                "is JSON in the table, but the value {} is not; select to_json({column}), or make the column text with --full-refresh",
+                "is JSON in the table, but the value {} is not; select to_json({column}), or make the column text with RunOptions::full_refresh",
                 show_value(&StringArray::from(vec![text]), 0)
             );
             let column = column.clone();

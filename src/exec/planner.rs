@@ -22,7 +22,7 @@ use itertools::Itertools;
 use super::Spool;
 use super::{select, unquoted};
 use crate::delta::{find_field, show_value};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, Warning};
 use crate::exec::Offload;
 use crate::exec::memory::Budget;
 use crate::sql::{self, Relations};
@@ -43,6 +43,15 @@ impl fmt::Debug for Planner {
     }
 }
 
+/// Faulty SQL is a fault of the setting that holds it. Any other `cause` keeps its kind.
+fn in_setting(setting: &str, text: &str, cause: Error) -> Error {
+    let message = format!("{setting} \"{text}\": {cause}");
+    match cause {
+        Error::Query(_) if !cause.is_outage() => Error::Config(message),
+        _ => cause.with_message(message),
+    }
+}
+
 impl Planner {
     /// Plans a user's SQL expression over `schema`. An error names `setting` as its origin.
     pub fn expr<'a>(
@@ -53,9 +62,7 @@ impl Planner {
     ) -> BoxFuture<'a, Result<Expr>> {
         Box::pin(async move {
             let planned = sql::plan_expr(&self.state, text, schema, self.relations.as_ref()).await;
-            planned.map_err(|cause| {
-                Error::Config(format!("{setting} \"{text}\": {}", Error::from(cause)))
-            })
+            planned.map_err(|cause| in_setting(setting, text, cause.into()))
         })
     }
 
@@ -80,8 +87,8 @@ impl Planner {
             .unwrap_or_else(Utc::now)
     }
 
-    /// Adds a warning to the run's outcome.
-    pub fn warn(&self, warning: String) {
+    /// Adds a [`Warning`], or any text, to the run's outcome.
+    pub fn warn(&self, warning: impl Into<Warning>) {
         self.meter.warn(warning);
     }
 
@@ -104,7 +111,7 @@ impl Planner {
             Error::Column { column, .. } => Error::Config(format!(
                 "{setting} \"{text}\" is no value of the column \"{column}\"; it is SQL, so write a date as \"date '2024-01-02'\""
             )),
-            _ => Error::Config(format!("{setting} \"{text}\": {cause}")),
+            _ => in_setting(setting, text, cause),
         })?;
         Ok(ScalarValue::try_from_array(row.column(0), 0)?)
     }

@@ -14,7 +14,7 @@ use super::examine::Examined;
 use super::words::{self, counted};
 use crate::delta::show_value;
 use crate::engine::{Inspection, Refresh};
-use crate::error::Result;
+use crate::error::{Result, Warning};
 use crate::exec::{Offload, Workers};
 use crate::scan::{PruningMetrics, PruningStep};
 use crate::strategy::{Change, Microbatch};
@@ -53,7 +53,7 @@ pub struct Explanation {
     /// What pruning leaves of each table and Parquet source.
     pub scans: Vec<PrunedScan>,
     /// What may give wrong rows.
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Warning>,
     /// DataFusion's plans, each with its title, if they were asked for.
     pub plans: Vec<(String, String)>,
 }
@@ -115,7 +115,7 @@ impl Explainer {
                 None => (false, "the table does not exist yet".into()),
                 Some(_) if model.is_full_refresh() && !model.is_snapshot() => (
                     false,
-                    "a full refresh is asked for, by --full-refresh or the model's config".into(),
+                    "a full refresh is asked for, by RunOptions::full_refresh".into(),
                 ),
                 Some(table) => (
                     true,
@@ -169,7 +169,7 @@ impl Explainer {
         } = Examined::new(self.aside.clone(), table.clone(), whole).await?;
         self.told
             .warnings
-            .extend(hazards.into_iter().map(|hazard| hazard.text));
+            .extend(hazards.into_iter().map(|it| Warning::Filter(it.text)));
         self.told.filter = filter.conditions;
         if filter.looks_up_stored_rows {
             self.told
@@ -226,9 +226,9 @@ impl Explainer {
         }
         self.told.batches = batches.iter().map(ToString::to_string).collect();
         if batches.len() > MOST_PLANNED_BATCHES {
-            self.told.warnings.push(format!(
+            self.told.warnings.push(Warning::Other(format!(
                 "pruning is shown for the last {MOST_PLANNED_BATCHES} batches only"
-            ));
+            )));
         }
         for (turn, batch) in batches
             .into_iter()

@@ -128,7 +128,7 @@ impl DeltaPlanner {
                     );
                     continue;
                 }
-                let unlinked = || Error::Config("a join's sides are not linked".into());
+                let unlinked = || Error::internal("a join's sides are not linked");
                 let link = Link::new(join, &node.inputs).ok_or_else(unlinked)?;
                 let own_needed = merged(&own_wanted, &link.columns_of(own.plan));
                 let other_needed = merged(&other_wanted, &link.columns_of(other.plan));

@@ -120,7 +120,7 @@ impl KeyFilter {
     /// The rows that may have a key in the set.
     pub fn test(&self, rows: &RecordBatch) -> Result<BooleanBuffer> {
         let part = |(name, bucket): &(String, Bucket)| {
-            let missing = || Error::Config(format!("the key column \"{name}\" was not read"));
+            let missing = || Error::internal(format!("the key column \"{name}\" was not read"));
             bucket.apply(rows.column_by_name(name).ok_or_else(missing)?)
         };
         let parts = self.parts.iter().map(part).collect::<Result<Vec<_>>>()?;

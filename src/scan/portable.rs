@@ -136,7 +136,7 @@ impl<'a> PlannedScan<'a> {
                 None => None,
             },
             vector: file.vector.as_ref().map(|it| it.descriptor.clone()),
-            left_out: left_out.transpose().map_err(Error::external)?,
+            left_out: left_out.transpose().map_err(Error::internal)?,
             groups: (pieces.iter().map(|it| (it.group, it.rows.clone()))).collect(),
         })
     }
@@ -161,7 +161,7 @@ impl PortableScan {
             }));
             if let Some(Blob(rows)) = &shared.left_out {
                 let rows = RoaringTreemap::deserialize_from(&rows[..]);
-                left_out.insert(own, rows.map_err(Error::external)?);
+                left_out.insert(own, rows.map_err(Error::internal)?);
             }
         }
         let files = Arc::new(FileSet {

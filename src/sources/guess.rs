@@ -8,7 +8,7 @@ use regex::Regex;
 use super::reading::{self, Pattern, Reading, Spelling, quoted};
 use super::typing::Widening;
 use crate::delta::type_name;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, Warning};
 use crate::storage::Meter;
 
 /// How many values decide whether a text column looks as if it was meant to be typed.
@@ -336,9 +336,12 @@ impl Guess {
             } else {
                 "nullstr names what stands for a missing value"
             };
-            meter.warn(format!(
-                "{file}: line {line}: column `{column}` is read as text because of {shown}; {option}, \
+            meter.warn(Warning::file(
+                file,
+                format!(
+                    "line {line}: column `{column}` is read as text because of {shown}; {option}, \
                  and types={{'{column}': 'varchar'}} says that text is meant"
+                ),
             ));
         }
         Ok(reading)

@@ -15,7 +15,7 @@ use super::options::Options;
 use super::reading::quoted;
 use super::same_name;
 use super::typing::{Part, Typing};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, Warning};
 use crate::storage::Meter;
 
 /// One row for each file.
@@ -110,10 +110,13 @@ impl Constants {
         for (gap, held) in std::mem::take(&mut self.gaps).into_iter().zip(held) {
             let Gap { key, file, .. } = &gap;
             match held {
-                Held::Nowhere => meter.warn(format!(
-                    "{file}: {}, so its rows have NULL for `{key}`; move it, or set hive_partitioning=false to ignore folders",
-                    gap.cause()
-                )),
+                Held::Nowhere => {
+                    let cause = format!(
+                        "{}, so its rows have NULL for `{key}`; move it, or set hive_partitioning=false to ignore folders",
+                        gap.cause()
+                    );
+                    meter.warn(Warning::file(file, cause));
+                }
                 Held::InSome => {
                     return Err(gap.error(&format!(
                         "`{key}` is also a column inside some files, so move the file into such a folder, \

@@ -14,7 +14,7 @@ use super::format::extension;
 use super::greatest::Watched;
 use super::guess::Place;
 use super::listing::SourceFile;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, Warning};
 use crate::storage::{Location, Meter};
 
 /// Ranges grow from the first size to the last, so that a short sample fetches little.
@@ -55,7 +55,7 @@ impl TextFile {
     pub(super) fn open(&self) -> Result<impl BufRead + use<>> {
         let ranges = Ranges {
             location: self.source.location.metered(&self.meter),
-            runtime: Handle::try_current().map_err(Error::external)?,
+            runtime: Handle::try_current().map_err(Error::internal)?,
             left: 0..self.source.size,
             current: Cursor::default(),
             version: None,
@@ -101,7 +101,7 @@ impl TextFile {
     }
 
     pub(super) fn warn(&self, warning: impl fmt::Display) {
-        self.meter.warn(format!("{}: {warning}", self.source.name));
+        self.meter.warn(Warning::file(&self.source.name, warning));
     }
 }
 

@@ -219,7 +219,7 @@ async fn open_text<F: TextFormat>(
     let sampled = tokio::task::spawn_blocking(move || {
         TextTable::<F>::new(files, constants, options, &mut own, &meter).map(|table| (table, own))
     });
-    let (table, own) = sampled.await.map_err(Error::external)??;
+    let (table, own) = sampled.await.map_err(Error::internal)??;
     *typing = own;
     let table = Arc::new(table);
     let all = table.clone();

@@ -7,7 +7,7 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::type_coercion::binary::binary_numeric_coercion;
 
 use crate::delta::find_field;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, Warning};
 use crate::scan::{DataFile, FileSet, load_footers};
 use crate::storage::{Location, Meter};
 use crate::table::TableVersion;
@@ -92,10 +92,10 @@ pub(crate) async fn parquet_files(
             if wanted != ParquetColumns::OfFirst || position == 0 {
                 merged.push(added.as_ref().clone());
             } else {
-                meter.warn(format!(
-                    "the column \"{}\" is left out, since {} lacks it; to read it, use read_parquet(..., union_by_name = true)",
-                    added.name(), files[0].location,
-                ));
+                meter.warn(Warning::SourceColumnIgnored {
+                    column: added.name().clone(),
+                    path: files[0].location.to_string(),
+                });
             }
         }
         columns = merged.into();

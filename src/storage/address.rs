@@ -55,7 +55,7 @@ impl<'a> Address<'a> {
         if bucket.contains(['@', ':']) || QUERY.as_ref().is_some_and(|it| it.is_match(rest)) {
             return refuse(
                 "holds a login, a port or a query; give credentials and endpoints \
-                 under `secrets:` in profiles.yml, or in environment variables",
+                 in the options of Stores, or in environment variables",
             );
         }
         if !is_name(bucket) || account.is_some_and(|(name, _)| !is_name(name)) {

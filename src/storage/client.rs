@@ -64,7 +64,7 @@ impl Client {
             "r2" => Self::Refused("r2:// needs a secret of `type: r2` in profiles.yml".into()),
             _ => {
                 let scheme = Some(scheme).filter(|it| is_name(it)).unwrap_or("such");
-                return Err(Error::Config(format!(
+                return Err(Error::unsupported(format!(
                     "{scheme}:// locations are not supported; use s3://, gs://, az:// or a path on a local disk"
                 )));
             }
@@ -234,7 +234,7 @@ fn azure_options(
     }
     if options.get(AccountName).is_none() && !options.is_on(UseEmulator) {
         return Err(
-            "no storage account is named; set AZURE_STORAGE_ACCOUNT_NAME, or add a secret of `type: azure` to profiles.yml".into(),
+            "no storage account is named; set AZURE_STORAGE_ACCOUNT_NAME, or give one to Stores::with_azure".into(),
         );
     }
     Ok(options)

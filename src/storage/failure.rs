@@ -47,11 +47,9 @@ impl Service {
 
     fn login(self) -> &'static str {
         match self {
-            Self::S3 => {
-                "`secrets:` in profiles.yml, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
-            }
-            Self::Gcs => "`secrets:` in profiles.yml, or GOOGLE_APPLICATION_CREDENTIALS",
-            Self::Azure => "`secrets:` in profiles.yml, or AZURE_STORAGE_ACCOUNT_KEY",
+            Self::S3 => "the options of Stores, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY",
+            Self::Gcs => "the options of Stores, or GOOGLE_APPLICATION_CREDENTIALS",
+            Self::Azure => "the options of Stores, or AZURE_STORAGE_ACCOUNT_KEY",
         }
     }
 }

@@ -9,8 +9,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use parking_lot::Mutex;
 
 use super::Location;
+use crate::error::Warning;
 use crate::figures::Figures;
-use crate::redact;
 
 /// What a run has read and written so far. Poll it from another task to show progress.
 #[derive(Debug, Default)]
@@ -24,7 +24,7 @@ pub struct Meter {
     batches_total: AtomicU64,
     files_seen: Mutex<HashSet<String>>,
     files_read: Mutex<HashSet<String>>,
-    warnings: Mutex<Vec<String>>,
+    warnings: Mutex<Vec<Warning>>,
     tasks: Mutex<BTreeMap<String, u64>>,
 }
 
@@ -60,7 +60,7 @@ impl Meter {
     }
 
     /// What the run wants its user to know, each thing once.
-    pub fn warnings(&self) -> Vec<String> {
+    pub fn warnings(&self) -> Vec<Warning> {
         self.warnings.lock().clone()
     }
 
@@ -103,8 +103,8 @@ impl Meter {
         self.batches_done.fetch_add(1, Relaxed);
     }
 
-    pub(crate) fn warn(&self, warning: String) {
-        let warning = redact::message(&warning);
+    pub(crate) fn warn(&self, warning: impl Into<Warning>) {
+        let warning = warning.into();
         let mut warnings = self.warnings.lock();
         if !warnings.contains(&warning) {
             warnings.push(warning);

@@ -134,7 +134,7 @@ impl Stores {
     pub(crate) fn lake(&self, text: &str, base: &FsPath) -> Result<Location> {
         if Self::check(text)? && text.contains('?') {
             return Err(Error::Config(
-                "the URL of a lake cannot hold a query; give credentials under `secrets:` in profiles.yml, or in environment variables".into(),
+                "the URL of a lake cannot hold a query; give credentials in the options of Stores, or in environment variables".into(),
             ));
         }
         Ok(self.locate(text, base)?.for_commits())

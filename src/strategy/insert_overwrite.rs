@@ -93,7 +93,7 @@ impl InsertOverwrite {
     fn fields(&self, columns: &DFSchema) -> Result<Vec<FieldRef>> {
         if self.partition_by.is_empty() {
             return Err(Error::Config(
-                "insert_overwrite needs partition_by; to replace the whole table, use materialized='table'".into(),
+                "insert_overwrite needs partition_by; to replace the whole table, leave out Model::incremental".into(),
             ));
         }
         if self.partition_by.len() > 1 && !self.partitions.is_empty() {

@@ -10,7 +10,7 @@ use itertools::Itertools;
 
 use super::KeySet;
 use crate::delta::find_field;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, show_row};
 use crate::exec::join_null_safe;
 use crate::exec::{Planner, select, unquoted};
 
@@ -218,21 +218,40 @@ impl KeyParts {
         planner.keys_of(plan, stored).await
     }
 
+    /// Each part's name and value.
+    fn row(&self, values: &[String]) -> Vec<(String, String)> {
+        self.names.iter().cloned().zip(values.to_vec()).collect()
+    }
+
     /// A key for a message, such as `id = 7`.
     pub fn describe(&self, values: &[String]) -> String {
-        self.names
-            .iter()
-            .zip(values)
-            .map(|(name, value)| format!("{name} = {value}"))
-            .join(", ")
+        show_row(&self.row(values))
+    }
+
+    /// `message` is given the key [in words](Self::describe).
+    pub fn duplicate_error(
+        &self,
+        values: &[String],
+        message: impl FnOnce(String) -> String,
+    ) -> Error {
+        Error::DuplicateKey {
+            table: String::new(),
+            key: self.row(values),
+            message: message(self.describe(values)),
+        }
     }
 
     pub fn null_key_error(&self, meets: &str) -> Error {
-        Error::Rows(format!(
+        let message = format!(
             "a row of the batch whose unique_key ({}) is NULL meets {meets}; filter such rows out, or set \
              null_keys='match' to treat them as one key, or null_keys='append' to insert each of them",
             self.names.join(", "),
-        ))
+        );
+        Error::NullKey {
+            table: String::new(),
+            columns: self.names.clone(),
+            message,
+        }
     }
 }
 

@@ -9,7 +9,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 
 use super::key::{KeyParts, column_of, qualified};
 use super::{DEST, Increment, Key, NullKeys, OutsidePredicates, SOURCE};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::exec::{Planner, Spool, join_null_safe, select};
 use crate::scan::{FILE, ROW};
 
@@ -138,10 +138,10 @@ impl Matcher {
         let hidden = join_null_safe(all.plan(), JoinType::LeftAnti, seen, on)?;
         match planner.example(hidden, self.key.of(DEST)).await? {
             None => Ok(()),
-            Some(key) => Err(Error::Rows(format!(
+            Some(key) => Err(self.key.duplicate_error(&key, |key| format!(
                 "incremental_predicates hide {}; drop the predicates, since accrete prunes without them, or set \
                  outside_predicates='insert' to do as dbt does",
-                harm.replace("{key}", &self.key.describe(&key)),
+                harm.replace("{key}", &key),
             ))),
         }
     }

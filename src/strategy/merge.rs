@@ -312,12 +312,14 @@ fn updated_value(field: &Field, kept: bool, increment: &Increment) -> Expr {
 
 /// The error for a key that `batch` holds twice.
 async fn repeat(planner: &Planner, key: &KeyParts, batch: LogicalPlan) -> Result<Option<Error>> {
-    Ok(repeated_batch_key(planner, key, batch).await?.map(|key| {
-        Error::Rows(format!(
+    let message = |key| {
+        format!(
             "the batch holds more than one row with {key}; make the model select each key once, set keep_latest_by='<column>' \
              to keep the row with the greatest value, or use delete+insert if a key stands for a group"
-        ))
-    }))
+        )
+    };
+    let values = repeated_batch_key(planner, key, batch).await?;
+    Ok(values.map(|values| key.duplicate_error(&values, message)))
 }
 
 /// The row of each key with the greatest `recency`.

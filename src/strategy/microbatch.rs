@@ -246,7 +246,7 @@ pub(crate) fn in_microseconds(event_time: Expr, columns: &DFSchema) -> Result<Ex
 }
 
 pub(crate) fn beyond_calendar() -> Error {
-    Error::Config("a batch lies beyond the calendar; check begin and the event-time flags".into())
+    Error::Config("a batch lies beyond the calendar; check begin and Batches::Between".into())
 }
 
 /// Replaces the rows of `batches` with the batch, which must lie within them.

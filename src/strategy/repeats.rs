@@ -129,7 +129,7 @@ pub(super) async fn repeated_batch_key(
     planner: &Planner,
     key: &KeyParts,
     batch: LogicalPlan,
-) -> Result<Option<String>> {
+) -> Result<Option<Vec<String>>> {
     let Some(values) = repeated_key(
         planner,
         key.matchable(batch.clone(), SOURCE)?,
@@ -150,5 +150,5 @@ pub(super) async fn repeated_batch_key(
             return Err(key.null_key_error("another"));
         }
     }
-    Ok(Some(key.describe(&values)))
+    Ok(Some(values))
 }

@@ -6,7 +6,7 @@ use datafusion::arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use itertools::Itertools;
 
 use crate::delta::{check_distinct_names, find_field, stored_schema, stored_type, type_name};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, Warning};
 use crate::sql::is_json_and_text;
 
 /// What an incremental run does when the model's columns differ from the table's.
@@ -39,7 +39,7 @@ pub(crate) struct Evolution {
     pub missing: Vec<String>,
     /// Each column whose type differs, with both types.
     pub retyped: Vec<String>,
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Warning>,
 }
 
 /// `keeps_missing` says that the strategy can do without a stored column under `Ignore`. Beside a
@@ -80,7 +80,7 @@ pub(crate) fn reconcile(
     match mode {
         OnSchemaChange::Fail if changed => {
             return refuse(
-                "on_schema_change is 'fail', so run with --full-refresh, or set it to 'append_new_columns' or 'sync_all_columns'",
+                "on_schema_change is 'fail', so run with RunOptions::full_refresh, or set it to 'append_new_columns' or 'sync_all_columns'",
             );
         }
         OnSchemaChange::Ignore
@@ -89,18 +89,15 @@ pub(crate) fn reconcile(
         {
             return refuse(
                 "select the removed columns again, set on_schema_change to 'append_new_columns' to keep them or \
-                 'sync_all_columns' to drop them, or run with --full-refresh",
+                 'sync_all_columns' to drop them, or run with RunOptions::full_refresh",
             );
         }
         OnSchemaChange::Ignore => {
             if !walk.added.is_empty() {
-                warnings.push(format!(
-                    "new columns are left out of the table: {}; to store them, set on_schema_change='append_new_columns' or run with --full-refresh",
-                    walk.added.join(", "),
-                ));
+                warnings.push(Warning::NewColumnsIgnored(walk.added.clone()));
             }
             if !missing.is_empty() {
-                warnings.push(format!("the model no longer selects {}: stored rows keep their values, and new rows get NULL", missing.join(", ")));
+                warnings.push(Warning::ColumnsNotSelected(missing.clone()));
             }
         }
         _ => {}

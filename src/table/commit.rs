@@ -166,7 +166,13 @@ impl Staged {
                 base.check_extendable()?;
             } else if base.pinned(HISTORY).is_some() && !base.is_trial() {
                 let cause = "this table is a snapshot, and replacing it would erase its history; give the model another name, or delete the folder";
-                return Err(Error::file(location, cause));
+                let (table, message) = (location.to_string(), format!("{location}: {cause}"));
+                return Err(Error::HistoryLoss {
+                    table,
+                    rows: None,
+                    files: Vec::new(),
+                    message,
+                });
             } else {
                 edits.removed = (0..base.adds.len())
                     .map(|file| (file, Edit::Rows))

@@ -102,8 +102,10 @@ impl TableVersion {
         Box::pin(async move {
             let (log, latest) = (Log(&self.location), self.version);
             let refuse = |cause: String| {
-                let cause = format!("{cause}; `accrete history` lists the table's versions");
-                Error::file(&self.location, cause)
+                let table = &self.location;
+                Error::NotFound(format!(
+                    "{table}: {cause}; Engine::history lists the table's versions"
+                ))
             };
             if matches!(wanted, AsOf::Version(version) if version > latest) {
                 return Err(refuse(format!(

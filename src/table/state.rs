@@ -71,7 +71,7 @@ impl StateFile {
             format: FORMAT,
             state,
         })
-        .map_err(Error::external)?;
+        .map_err(Error::internal)?;
         Ok(Self {
             name: format!("_accrete/state-{}.json", uuid::Uuid::new_v4()),
             text: Checksum::OBJECT.add(&text),

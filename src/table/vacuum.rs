@@ -25,7 +25,7 @@ use crate::delta::deletion_vector::{is_our_vector_file, vector_file};
 use crate::delta::log::{
     CommitMetadata, Entry, FilePath, Log, VacuumMarker, checkpoint_name, checksum_name,
 };
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, Warning};
 use crate::figures::Figures;
 use crate::storage::{Location, Meter};
 
@@ -64,7 +64,7 @@ pub struct Vacuumed {
     /// The oldest version that is sure to have its files.
     pub oldest_version: u64,
     /// What else the user should know.
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Warning>,
 }
 
 /// One vacuum of one table. It keeps what it has read between its attempts.
@@ -168,9 +168,9 @@ impl Vacuum {
                     }
                     return Ok(None);
                 }
-                (Err(cause), true) => warnings.push(format!(
+                (Err(cause), true) => warnings.push(Warning::LogMaintenance(format!(
                     "the files are deleted, but the log cannot note that, so `history` shows the versions before {oldest} as kept: {cause}"
-                )),
+                ))),
             }
             Ok(Some(Vacuumed {
                 warnings,
@@ -298,7 +298,7 @@ async fn usual_retention(table: &Location) -> Result<Duration> {
     let unclear = |_| {
         Error::file(
             table,
-            format!("cannot read {PROPERTY} = {text}; give --retain"),
+            format!("cannot read {PROPERTY} = {text}; give VacuumOptions::retain"),
         )
     };
     Ok(own.map_err(unclear)?.max(week))

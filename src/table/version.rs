@@ -51,7 +51,13 @@ impl TableVersion {
         } = replay;
         // Oldest first, so that a scan returns rows in the order in which they were written.
         adds.sort_by(|a, b| (a.modification_time, &*a.path).cmp(&(b.modification_time, &*b.path)));
-        let schema = stored_schema(&metadata.schema()?)?;
+        let unreadable = |cause| {
+            Error::file(
+                &location,
+                format!("the table's schema cannot be read: {cause}"),
+            )
+        };
+        let schema = stored_schema(&metadata.schema().map_err(unreadable)?)?;
         let partitions = metadata
             .partition_columns
             .iter()
@@ -101,12 +107,10 @@ impl TableVersion {
             .protocol
             .unwritable(&self.metadata.configuration, &self.metadata.schema_string)
         {
-            Some(feature) => Err(Error::file(
-                &self.location,
-                format!(
-                    "this table uses {feature}, which accrete cannot write; build the model under another name"
-                ),
-            )),
+            Some(feature) => Err(Error::unsupported(format!(
+                "{}: this table uses {feature}, which accrete cannot write; build the model under another name",
+                self.location
+            ))),
             None => Ok(()),
         }
     }
@@ -119,18 +123,17 @@ impl TableVersion {
             None => return Ok(()),
         };
         let cause = format!(
-            "another tool gave this table {obstacle}, which accrete does not maintain; build the model under another name, or give that up with --full-refresh"
+            "another tool gave this table {obstacle}, which accrete does not maintain; build the model under another name, or give that up with RunOptions::full_refresh"
         );
-        Err(Error::file(&self.location, cause))
+        Err(Error::unsupported(format!("{}: {cause}", self.location)))
     }
 }
 
 fn data_file(table: &Location, add: &Add, partitions: &[&Field]) -> Result<DataFile> {
     if add.path.starts_with('/') || add.path.contains(":/") && url::Url::parse(&add.path).is_ok() {
-        return Err(Error::file(
-            table,
-            "data files outside the table's folder are not supported",
-        ));
+        return Err(Error::unsupported(format!(
+            "{table}: data files outside the table's folder are not supported"
+        )));
     }
     let location = table.join(&add.path)?;
     let constant = |field: &&Field| match add.partition_values.get(field.name()) {

@@ -307,7 +307,7 @@ impl FileWriter {
             file.upload
                 .put(std::mem::take(file.parquet.inner_mut()).into())
                 .await?;
-            let uploading = async { file.upload.shutdown().await.map_err(Error::external) };
+            let uploading = async { file.upload.shutdown().await.map_err(Error::upload) };
             let indexing = async {
                 let Some(key) = &sink.layout.indexed_key else {
                     return Ok(());

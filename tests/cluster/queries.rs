@@ -118,7 +118,7 @@ async fn the_driver_computes_what_executors_cannot() {
     let query = "with recursive steps(id) as (select id from big union all select id + 2000 from steps where id < 2000) from steps";
     let outcome = twins.run_with("steps", &model("steps", query), false).await;
     assert!(
-        outcome.warnings[0].contains("recursive"),
+        matches!(&outcome.warnings[0], accrete::Warning::RanLocally(cause) if cause.contains("recursive")),
         "{:?}",
         outcome.warnings
     );

@@ -178,7 +178,7 @@ async fn a_backfill_spreads_batches_that_are_each_too_small() {
     let outcome = twins.run("daily", &daily).await;
     assert_eq!(outcome.batches.len(), 10);
     assert!(
-        outcome.warnings[0].starts_with("240 of the model's rows"),
+        outcome.warnings[0] == accrete::Warning::OutsideBatch { rows: 240 },
         "{:?}",
         outcome.warnings
     );

@@ -115,7 +115,10 @@ impl Twins {
     pub async fn run(&self, name: &str, model: &Model) -> Outcome {
         let outcome = self.run_with(name, model, false).await;
         assert!(
-            outcome.warnings.iter().all(|it| !it.contains("cluster")),
+            outcome
+                .warnings
+                .iter()
+                .all(|it| !matches!(it, accrete::Warning::RanLocally(_))),
             "{name}: {:?}",
             outcome.warnings
         );
@@ -138,7 +141,10 @@ impl Twins {
                 it.figures.rows_updated,
                 it.figures.rows_deleted,
             ];
-            let warnings = it.warnings.iter().filter(|it| !it.contains("cluster"));
+            let warnings = it
+                .warnings
+                .iter()
+                .filter(|it| !matches!(it, accrete::Warning::RanLocally(_)));
             (
                 it.action.clone(),
                 rows,

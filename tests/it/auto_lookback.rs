@@ -150,7 +150,7 @@ fn a_batch_whose_files_have_expired_keeps_its_rows() {
             for words in [
                 "2024-01-01 has late",
                 "(landing/a.parquet)",
-                "--allow-deletes",
+                "allow_deletes",
             ] {
                 assert!(refusal.contains(words), "{refusal}");
             }
@@ -164,14 +164,14 @@ fn a_batch_whose_files_have_expired_keeps_its_rows() {
                 outcome
                     .warnings
                     .iter()
-                    .any(|it| it.contains("the batch 2024-01-01 has late rows")),
+                    .any(|it| matches!(it, accrete::Warning::HistoryKept { message, .. } if message.contains("2024-01-01"))),
                 "{outcome:?}"
             );
             assert_eq!(lake.rows("select id from m").await, ["1", "2", "4"]);
         }
         let refusal = lake.engine.run_with(&model, backfill(false)).await;
         let refusal = refusal.unwrap_err().to_string();
-        for words in ["2024-01-01", "(landing/a.parquet)", "--allow-deletes"] {
+        for words in ["2024-01-01", "(landing/a.parquet)", "allow_deletes"] {
             assert!(refusal.contains(words), "{refusal}");
         }
         assert_eq!(lake.rows("select id from m").await, ["1", "2", "4"]);

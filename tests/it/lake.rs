@@ -79,9 +79,13 @@ impl Lake {
         self.engine.execute(sql).await.unwrap();
     }
 
+    pub async fn error(&self, model: &Model) -> accrete::Error {
+        self.engine.run(model).await.unwrap_err()
+    }
+
     /// The message with which `model` fails.
     pub async fn refusal(&self, model: &Model) -> String {
-        self.engine.run(model).await.unwrap_err().to_string()
+        self.error(model).await.to_string()
     }
 
     /// The rows of a query as sorted lines, such as `1|a|NULL`.

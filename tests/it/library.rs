@@ -246,7 +246,7 @@ async fn the_usual_mistakes_with_a_high_water_mark_are_named() {
     let stuck = lake
         .run(&model("range > (select max(renamed) from t)"))
         .await;
-    assert!(stuck.warnings[0].contains("coalesce"), "{stuck:?}");
+    assert_eq!(stuck.warnings[0], accrete::Warning::StillEmpty);
     let message = lake
         .refusal(&model("range > (select max(range) from t)"))
         .await;

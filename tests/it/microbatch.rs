@@ -171,7 +171,10 @@ async fn an_idle_run_writes_nothing_and_counts_rows_with_no_event_time() {
     );
     assert_eq!(
         idle.warnings,
-        ["in src, 1 row has a NULL event time, and so no batch"]
+        [accrete::Warning::NullEventTime {
+            input: "src".into(),
+            rows: 1
+        }]
     );
 }
 
@@ -382,8 +385,7 @@ async fn rows_that_leave_their_batch_are_counted() {
     assert!(
         outcome
             .warnings
-            .iter()
-            .any(|warning| warning.starts_with("2 of the model's rows")),
+            .contains(&accrete::Warning::OutsideBatch { rows: 2 }),
         "{outcome:?}"
     );
 }

@@ -175,7 +175,8 @@ async fn ignore_names_what_it_leaves_out_and_changes_no_value() {
         )
         .await
         .unwrap();
-        assert!(outcome.warnings[0].contains("s.y, c"), "{outcome:?}");
+        let ignored = accrete::Warning::NewColumnsIgnored(vec!["s.y".into(), "c".into()]);
+        assert_eq!(outcome.warnings[0], ignored);
         let message = add(&lake, strategy, mode, 3, "1 as a, {'x': 2.5} as s")
             .await
             .unwrap_err()

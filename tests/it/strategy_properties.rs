@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use accrete::Model;
 use accrete::datafusion::arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
 use accrete::strategy::{
     Append, DeleteInsert, InsertOverwrite, Key, Merge, NullKeys, OutsidePredicates, PartitionBy,
     UpdateColumns,
 };
+use accrete::{Error, Model};
 use itertools::Itertools;
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -418,7 +418,15 @@ async fn play(scenario: Scenario) {
                     expected.len() as u64
                 );
             }
-            (Err(accrete::Error::Rows(_)), None) => assert_eq!(lake.files("t", "parquet"), files),
+            (
+                Err(
+                    Error::DuplicateKey { .. }
+                    | Error::NullKey { .. }
+                    | Error::PartialPartition { .. }
+                    | Error::Rows(_),
+                ),
+                None,
+            ) => assert_eq!(lake.files("t", "parquet"), files),
             (got, expected) => panic!("got {got:?}, expected {expected:?}"),
         }
         if let Some(expected) = &table {

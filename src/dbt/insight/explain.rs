@@ -33,7 +33,7 @@ impl Project {
             let (engine, model, options) = subject.typed(stored)?;
             let explanation = engine.explain(&model, &options, with_plans).await;
             let mut explanation =
-                explanation.map_err(|error| Error::Config(subject.message(&error)))?;
+                explanation.map_err(|error| error.clone().with_message(subject.message(&error)))?;
             for scan in &mut explanation.scans {
                 let relative = std::path::Path::new(&scan.location).strip_prefix(self.root());
                 scan.location =

@@ -318,8 +318,8 @@ impl Host for Resolver {
         (self.rendering.warn.iter()).for_each(|warn| warn(Warning::new(Warning::JINJA, &message)));
     }
 
-    fn warn_of_query(&self, message: String) {
-        (self.rendering.warn.iter()).for_each(|warn| warn(Warning::new(Warning::ENGINE, &message)));
+    fn warn_of_query(&self, warning: Warning) {
+        (self.rendering.warn.iter()).for_each(|warn| warn(warning.clone()));
     }
 
     fn model(&self) -> Json {

@@ -112,7 +112,7 @@ impl ProjectOptions {
         let Some(lake) = &self.lake else {
             return Ok(None);
         };
-        let here = std::env::current_dir().map_err(Error::external)?;
+        let here = std::env::current_dir().map_err(|cause| Error::file(".", cause))?;
         Ok(Some(profile::locate(lake, &here)))
     }
 }

@@ -166,7 +166,7 @@ impl Manifest {
         let (store, path) = (file.store(), file.path());
         let found = match store.get(path).await {
             Err(object_store::Error::NotFound { .. }) => {
-                let bytes = serde_json::to_vec(&ours).map_err(Error::external)?;
+                let bytes = serde_json::to_vec(&ours).map_err(Error::internal)?;
                 match store
                     .put_opts(path, bytes.into(), PutMode::Create.into())
                     .await

@@ -60,7 +60,7 @@ impl Manifest {
         }
         let is_known = self.kept(id).is_ok_and(|before| before == kept);
         if let Some(file) = self.file_of_vars(id)?.filter(|_| !is_known) {
-            let bytes = serde_json::to_vec(&kept).map_err(Error::external)?;
+            let bytes = serde_json::to_vec(&kept).map_err(Error::internal)?;
             let saved = file.store().put(file.path(), bytes.into()).await;
             saved.map_err(|cause| Error::file(&file, cause))?;
             self.view_vars.0.lock().insert(id, kept);

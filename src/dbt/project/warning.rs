@@ -6,17 +6,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
 use super::yaml;
+use crate::Project;
 use crate::dbt::template::Map;
 use crate::error::{Error, Result};
-use crate::redact;
-
-/// Something that the user should know, and that stops nothing by itself.
-#[derive(Debug, Clone)]
-pub(crate) struct Warning {
-    /// That of dbt's event, by which `warn_error_options` chooses it.
-    pub(crate) name: &'static str,
-    pub(crate) message: String,
-}
+pub(crate) use crate::warning::Warning;
 
 /// Receives warnings.
 pub(crate) type Warn = Arc<dyn Fn(Warning) + Send + Sync>;
@@ -33,14 +26,22 @@ impl Warning {
     /// A data test beyond its threshold for a warning.
     pub(crate) const TEST: &str = "LogTestResult";
 
-    pub(crate) fn new(name: &'static str, message: impl ToString) -> Self {
-        let message = redact::message(&message.to_string());
-        Self { name, message }
+    pub(crate) fn new(event: &'static str, message: impl ToString) -> Self {
+        let message = message.to_string();
+        Self::Project { event, message }
+    }
+
+    /// The name of dbt's event, by which `warn_error_options` chooses it.
+    pub(crate) fn event(&self) -> &'static str {
+        match self {
+            Self::Project { event, .. } => event,
+            _ => Self::ENGINE,
+        }
     }
 
     /// The same, told of a node that another reads.
     pub(crate) fn within(self, file: &str) -> Self {
-        Self::new(self.name, format!("{file}: {}", self.message))
+        Self::new(self.event(), format!("{file}: {self}"))
     }
 }
 
@@ -103,32 +104,21 @@ impl WarnError {
         })
     }
 
-    /// Those of the engine's `warnings` that are to be shown, as from [`Meter::warnings`](crate::Meter::warnings).
-    /// Fails if they are errors.
-    pub fn check(&self, warnings: Vec<String>) -> Result<Vec<String>> {
-        self.judge(
-            warnings
-                .into_iter()
-                .map(|it| Warning::new(Warning::ENGINE, it)),
-        )
-    }
-
-    /// The messages that are to be shown. Fails with all those that are errors.
-    pub(crate) fn judge(&self, warnings: impl IntoIterator<Item = Warning>) -> Result<Vec<String>> {
-        let (mut shown, mut errors) = (Vec::new(), Vec::new());
-        for Warning { name, message } in warnings {
-            if self.is_error(name) {
-                errors.push(format!(
-                    "{message} (a warning, {name}, which --warn-error or its options make an error)"
-                ));
-            } else if !self.is_silenced(name) {
-                shown.push(message);
-            }
+    /// The [reworded](Project::reword) messages of the `warnings` that are to be shown. Fails with all those that are errors.
+    pub fn check(&self, warnings: impl IntoIterator<Item = Warning>) -> Result<Vec<String>> {
+        let heard = warnings
+            .into_iter()
+            .filter(|it| !self.is_silenced(it.event()));
+        let (warnings, shown): (Vec<_>, Vec<_>) = heard.partition(|it| self.is_error(it.event()));
+        if warnings.is_empty() {
+            return Ok(shown.iter().map(Project::reword).collect());
         }
-        match errors.is_empty() {
-            true => Ok(shown),
-            false => Err(Error::Config(errors.join("\n  "))),
-        }
+        let lines = warnings.iter().map(|it| {
+            let event = it.event();
+            format!("{it} (a warning, {event}, which --warn-error or its options make an error)")
+        });
+        let message = lines.collect::<Vec<_>>().join("\n  ");
+        Err(Error::Warnings { warnings, message })
     }
 
     pub(crate) fn is_error(&self, name: &str) -> bool {

@@ -33,7 +33,7 @@ impl Project {
             models.extend(ModelFacts::of(&subject, audit, advice).boxed().await);
         }
         let timeline = Timeline::of_last_run(self.manifest());
-        Ok(Self::without_secrets(
+        Ok(Self::reword(
             &page::page(self, timeline.as_ref(), &models).into_string(),
         ))
     }

@@ -60,7 +60,7 @@ pub(super) fn write_json(
     } else {
         document["results"] = results.map(|it| node_result(it, invocation)).collect();
         document["args"] =
-            serde_json::to_value(Arguments::new(manifest, invocation)).map_err(Error::external)?;
+            serde_json::to_value(Arguments::new(manifest, invocation)).map_err(Error::internal)?;
         // dbt's schema allows no keys of our own but here and in an `adapter_response`.
         if !run.warnings.is_empty() {
             document["args"]["warnings"] = json!(run.warnings);
@@ -121,7 +121,7 @@ pub(super) fn node_result(result: &NodeResult, invocation: &Invocation) -> Json 
 pub(super) fn adapter_response(result: &NodeResult) -> Json {
     let mut response = result.figures().map_or_else(|| json!({}), |it| json!(it));
     if !result.warnings.is_empty() {
-        response["warnings"] = json!(result.warnings);
+        response["warnings"] = result.warnings.iter().map(crate::Project::reword).collect();
     }
     let Some(figures) = result.figures() else {
         return response;

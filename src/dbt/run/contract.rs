@@ -15,7 +15,7 @@ use super::task::Job;
 use crate::ModelContext;
 use crate::dbt::project::{Constraint, ConstraintKind, Materialization, ModelNode};
 use crate::delta::{find_field, show_value, type_name};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, show_row};
 use crate::sql::quote;
 
 /// The name under which a rule reads the rows that the run adds.
@@ -173,20 +173,24 @@ impl Contract {
                 let found = rule
                     .example(&context)
                     .await
-                    .map_err(|cause| Error::Within {
-                        origin: format!("the constraint {}", rule.label),
-                        cause: Box::new(cause),
-                    })?;
+                    .map_err(|cause| cause.within(format!("the constraint {}", rule.label)))?;
                 if found.num_rows() > 0 {
                     let values = found.schema_ref().fields().iter().zip(found.columns());
                     let values = values
-                        .map(|(field, it)| format!("{} = {}", field.name(), show_value(it, 0)));
-                    return Err(Error::Rows(format!(
+                        .map(|(field, it)| (field.name().clone(), show_value(it, 0).to_string()));
+                    let row = values.take(12).collect_vec();
+                    let message = format!(
                         "the constraint {} is violated, so nothing is written: {} ({})",
                         rule.label,
                         rule.fault,
-                        values.take(12).join(", ")
-                    )));
+                        show_row(&row)
+                    );
+                    return Err(Error::Constraint {
+                        table: context.name().to_string(),
+                        constraint: rule.label.trim_end_matches(',').to_owned(),
+                        row,
+                        message,
+                    });
                 }
             }
             Ok(())

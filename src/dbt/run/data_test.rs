@@ -29,7 +29,7 @@ pub(super) async fn run(job: &Job, test: &TestNode) -> Result<NodeResult> {
     }
     match judge(job, test, &sql, None).await {
         // The query alone gives the same mistake at its own place.
-        Err(error @ Error::Query(_)) => Err(job
+        Err(error @ (Error::Query(_) | Error::Unsupported { .. })) => Err(job
             .task
             .connection()
             .describe(&sql)
@@ -66,10 +66,7 @@ fn test_staged(
             let NodeKind::Test(test) = &job.node().kind else {
                 continue;
             };
-            let within = |cause| Error::Within {
-                origin: format!("the test {}", job.node().name),
-                cause: Box::new(cause),
-            };
+            let within = |cause: Error| cause.within(format!("the test {}", job.node().name));
             let sql = job
                 .compile(id, job.rendering(&staged.connection()))
                 .map_err(within)?
@@ -78,7 +75,7 @@ fn test_staged(
                 .await
                 .map_err(within)?;
             match &result.status {
-                Status::Fail(message) => failures.push(format!("\n  {}: {message}", result.name)),
+                Status::Fail(_) => failures.push(result),
                 Status::Warn(message) if model.task.invocation.command != Command::Build => {
                     let message = format!("the test {}: {message}", result.name);
                     model.warnings.add(Warning::new(Warning::TEST, message));
@@ -90,10 +87,21 @@ fn test_staged(
             results
                 .iter()
                 .for_each(|(id, _)| drop(model.task.passed.lock().remove(id)));
-            return Err(Error::Rows(format!(
+            let lines = failures
+                .iter()
+                .map(|it| format!("\n  {}: {}", it.name, it.message()));
+            let message = format!(
                 "the new rows fail the model's tests and are not published, so the table is as it was; mend the source or the model, and run again{}",
-                failures.concat()
-            )));
+                lines.collect::<Vec<_>>().concat()
+            );
+            let tests = failures
+                .into_iter()
+                .map(|it| (it.name, it.failures.unwrap_or_default()));
+            return Err(Error::TestsFailed {
+                table: staged.name().to_string(),
+                tests: tests.collect(),
+                message,
+            });
         }
         // What a trial stages may not be committed.
         if !model.task.invocation.is_trial() {

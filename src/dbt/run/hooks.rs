@@ -105,10 +105,7 @@ impl Hooks {
                 if phase == Phase::After && !inside {
                     origin.push_str(", after the model had committed");
                 }
-                let within = |cause| Error::Within {
-                    origin: origin.clone(),
-                    cause: Box::new(cause),
-                };
+                let within = |cause: Error| cause.within(origin.clone());
                 let sql = self.render(template, rendering.clone()).map_err(within)?;
                 // After the commit, a warning has nothing left to stop.
                 if inside || phase == Phase::Before {
@@ -116,7 +113,7 @@ impl Hooks {
                 }
                 let executed = connection.execute(&sql).await.map_err(within)?;
                 if let Some(warnings) = &self.project.warnings {
-                    warnings.add_from_engine(executed.warnings);
+                    warnings.extend(executed.warnings);
                 }
             }
             Ok(())

@@ -48,10 +48,9 @@ pub(super) fn with_indexes(mut model: Model, config: Option<&Value>) -> Result<M
             );
             async move {
                 let created = context.connection().execute(&sql).await;
-                created.map(drop).map_err(|cause| Error::Within {
-                    origin: "the config `indexes`".into(),
-                    cause: Box::new(cause),
-                })
+                created
+                    .map(drop)
+                    .map_err(|cause| cause.within("the config `indexes`"))
             }
         });
     }

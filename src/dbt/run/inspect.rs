@@ -12,7 +12,7 @@ use crate::Meter;
 use crate::dbt::project::{
     IndirectSelection, Log, NodeKind, Rendering, Resource, WarnError, Warning, redact_entry,
 };
-use crate::error::{Error, Result};
+use crate::error::Result;
 
 /// What `ls --output json` gives by default.
 const LISTED_KEYS: [&str; 10] = [
@@ -181,7 +181,7 @@ impl Project {
         let (log, meter): (Log, Arc<Meter>) = (Arc::new(log), Arc::default());
         let (sql, warnings) = self.inline(invocation, template, &log)?;
         let rows = self.head(&sql, limit, &meter).await?;
-        warnings.add_from_engine(meter.warnings());
+        warnings.extend(meter.warnings());
         warnings.check()?.into_iter().for_each(log.as_ref());
         Ok(Preview { name: None, rows })
     }
@@ -214,7 +214,8 @@ impl Project {
                 NodeKind::Model(_) | NodeKind::Test(_) | NodeKind::Analysis => {
                     let sql = job.query().await?;
                     self.head(&sql, limit, &job.meter).await.map_err(|cause| {
-                        Error::Config(sql_error::message(&self.manifest, node, Some(&sql), &cause))
+                        let message = sql_error::message(&self.manifest, node, Some(&sql), &cause);
+                        cause.with_message(message)
                     })?
                 }
                 _ => continue,

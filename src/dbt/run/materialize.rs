@@ -98,11 +98,16 @@ async fn refuse_to_replace(hooks: &Hooks) -> Result<()> {
     }
     match hooks.project.engine.incremental_rows(table).await? {
         0 => Ok(()),
-        rows => Err(Error::Config(format!(
-            "{table} was built incrementally, and full_refresh=false protects its rows ({}), which another materialization would drop. \
+        rows => Err(Error::HistoryLoss {
+            table: table.to_string(),
+            rows: Some(rows),
+            files: Vec::new(),
+            message: format!(
+                "{table} was built incrementally, and full_refresh=false protects its rows ({}), which another materialization would drop. \
              Nothing was written; set materialized='incremental' again, or give them up with full_refresh=true for one run",
-            HumanCount(rows)
-        ))),
+                HumanCount(rows)
+            ),
+        }),
     }
 }
 

@@ -176,7 +176,7 @@ impl Project {
         // The tables are committed by now, and a full disk under `target/` must not deny that.
         if let Err(error) = artifacts::write_json(&self.manifest, &task.invocation, &run) {
             let options = task.invocation.warning_options();
-            for warning in options.check(vec![error.to_string()])? {
+            for warning in options.check([error.to_string().into()])? {
                 on_event(Event::Warning(warning.clone()));
                 run.warnings.push(warning);
             }
@@ -189,7 +189,7 @@ impl Project {
         let manifest = &self.manifest;
         manifest.view_vars.forget();
         let arguments = Arguments::new(manifest, &invocation);
-        let arguments = serde_json::to_value(arguments).map_err(Error::external)?;
+        let arguments = serde_json::to_value(arguments).map_err(Error::internal)?;
         let flags = json!({
             "WHICH": invocation.command,
             "EMPTY": invocation.empty,
@@ -255,8 +255,8 @@ fn on_cluster(engine: Engine, url: &str, threshold: Option<u64>) -> Result<Engin
 
 #[cfg(not(feature = "cluster"))]
 fn on_cluster(_: Engine, _: &str, _: Option<u64>) -> Result<Engine> {
-    Err(Error::Config(
+    Err(Error::unsupported(
         "a cluster is named, and this build of accrete has no cluster support; install it with `--features cluster`, \
-         or run in process with `--cluster none`".into(),
+         or run in process with `--cluster none`",
     ))
 }

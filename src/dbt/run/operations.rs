@@ -106,7 +106,7 @@ async fn hook(job: Job, connection: Connection, globals: Arc<Map>) -> NodeResult
         let executed = connection.execute(&sql).await?;
         // Only now, since the statements that we refuse, such as `create secret`, hold passwords.
         job.keep_sql(&sql)?;
-        job.warnings.add_from_engine(executed.warnings);
+        job.warnings.extend(executed.warnings);
         Ok(NodeResult {
             cost: Some(executed.figures),
             ..NodeResult::new(node, Status::Executed)
@@ -138,12 +138,13 @@ pub(super) async fn call(task: &Task, on_event: &mut impl FnMut(Event)) -> Resul
     let task = task.warning(&warnings);
     let start = |log: Log| async move {
         let rendering = task.project.rendering(&task.connection(), &log);
-        let status = match (task.project.manifest).run_macro(&full_name, &operation.args, rendering)
+        let mut result = NodeResult::operation(&unique_id, &name, &path, Status::Executed);
+        if let Err(error) =
+            (task.project.manifest).run_macro(&full_name, &operation.args, rendering)
         {
-            Ok(_) => Status::Executed,
-            Err(error) => Status::Error(error.to_string()),
-        };
-        warnings.conclude(NodeResult::operation(&unique_id, &name, &path, status))
+            result = result.failed(error.clone(), error);
+        }
+        warnings.conclude(result)
     };
     let mut result = watch(blank, start, on_event).await;
     result.failures = Some(i64::from(!result.is_success()));
@@ -175,9 +176,9 @@ async fn watch<F: Future<Output = NodeResult> + Send + 'static>(
             joined = &mut running => break joined,
         }
     };
-    let panicked = |error: tokio::task::JoinError| NodeResult {
-        status: Status::Error(format!("{}: {error}", blank.name)),
-        ..blank
+    let panicked = |error: tokio::task::JoinError| {
+        let message = format!("{}: {error}", blank.name);
+        blank.failed(Error::internal(error), message)
     };
     NodeResult {
         started_at,

@@ -9,7 +9,7 @@ use chrono::{DateTime, Utc};
 use super::{Project, SourceAge};
 use crate::dbt::project::Node;
 use crate::redact;
-use crate::{Action, FailedBatches, Figures, Meter, Outcome, TableName};
+use crate::{Action, Error, FailedBatches, Figures, Meter, Outcome, TableName, Warning};
 
 /// Something that happens during a run.
 #[non_exhaustive]
@@ -107,8 +107,10 @@ pub struct NodeResult {
     pub age: Option<SourceAge>,
     /// Which batches of a microbatch model were built and which were not, if any failed.
     pub failed_batches: Option<FailedBatches>,
+    /// Why it could not be run, if its status is [`Status::Error`] or [`Status::PartialSuccess`].
+    pub error: Option<Error>,
     /// Doubts from its config, its templates and the engine.
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Warning>,
     /// Its SQL, if it came that far, without the logins and tokens of URLs.
     pub compiled_sql: Option<String>,
     /// Where that SQL was saved.
@@ -144,6 +146,7 @@ impl NodeResult {
             failures: None,
             age: None,
             failed_batches: None,
+            error: None,
             warnings: Vec::new(),
             compiled_sql: None,
             compiled_path: None,
@@ -152,6 +155,20 @@ impl NodeResult {
             thread: 0,
             cost: None,
         }
+    }
+
+    /// The same node, stopped by `error`. `message` tells that with the file to blame.
+    pub(super) fn failed(mut self, error: Error, message: impl ToString) -> Self {
+        let message = Project::reword(message);
+        self.status = match &error {
+            Error::Batches(batches) if !batches.built.is_empty() => Status::PartialSuccess(message),
+            _ => Status::Error(message),
+        };
+        if let Error::Batches(batches) = &error {
+            self.failed_batches = Some(FailedBatches::clone(batches));
+        }
+        self.error = Some(error);
+        self
     }
 
     /// What the engine did, if the node was built.
@@ -195,7 +212,7 @@ impl NodeResult {
 
     /// A few words on how it ended, such as `merge` or `unchanged`, or the error. They hold no secret.
     pub fn message(&self) -> String {
-        redact::message(&self.words())
+        redact::message(&Project::reword(self.words()))
     }
 
     fn words(&self) -> String {

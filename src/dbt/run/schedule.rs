@@ -119,7 +119,9 @@ pub(super) async fn run(
                 Ok((_, result)) => result,
                 // A panic, as in a caller's own function, fails one node and not the run.
                 Err(error) => {
-                    NodeResult::new(node, Status::Error(format!("{}: {error}", node.path)))
+                    let message = format!("{}: {error}", node.path);
+                    NodeResult::new(node, Status::Executed)
+                        .failed(crate::Error::internal(error), message)
                 }
             };
             result.thread = slot;

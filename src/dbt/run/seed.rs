@@ -12,7 +12,7 @@ use super::task::Job;
 use super::{Command, materialize};
 use crate::dbt::project::{NodeId, SeedNode, Stored};
 use crate::delta::{cast_exact, show_value, stored_schema, stored_type};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, Warning};
 use crate::sources::seed::Seed;
 use crate::sql::quote;
 use crate::{Action, Figures, Model, Outcome, sql};
@@ -78,7 +78,7 @@ pub(super) async fn read(job: &Job, id: NodeId, seed: &SeedNode) -> Result<Recor
     let bytes = bytes.map_err(|error| fail(format!("cannot be read: {error}")))?;
     let file = Seed::read(&bytes, seed.delimiter.as_deref(), &types).map_err(fail)?;
     for warning in &file.warnings {
-        job.meter.warn(format!("{}: {warning}", node.path));
+        job.meter.warn(Warning::file(&node.path, warning));
     }
     let fields = file.rows.schema_ref().fields();
     let casts: Vec<Option<&str>> = (fields.iter().zip(&file.declared))

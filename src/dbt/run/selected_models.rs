@@ -101,7 +101,7 @@ impl Subject {
 
     /// `error` as a run would word it.
     pub fn message(&self, error: &Error) -> String {
-        Project::without_secrets(&sql_error::message(
+        Project::reword(sql_error::message(
             self.job.manifest(),
             self.node(),
             self.job.last_sql().as_deref(),

@@ -22,7 +22,7 @@ use crate::dbt::project::{
     ProjectDefinitions, Rendering, Stored, Substitute,
 };
 use crate::dbt::template::Probe;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, Warning};
 use crate::{Batches, Connection, Meter, Model, ModelContext, Outcome, RunOptions, redact};
 
 /// What all nodes of a run have in common.
@@ -184,7 +184,7 @@ impl Job {
         let sql = self.sql.lock().take();
         let mut result = ended.unwrap_or_else(|error| {
             let message = sql_error::message(self.manifest(), node, sql.as_deref(), &error);
-            failure(node, error, message)
+            NodeResult::new(node, Status::Executed).failed(error, message)
         });
         result.compiled_sql = sql.map(|sql| redact::without_credentials(&sql).into_owned());
         if let Some(sql) = &result.compiled_sql {
@@ -192,9 +192,9 @@ impl Job {
                 Ok(path) => result.compiled_path = Some(path),
                 // The file is all that `compile` is for.
                 Err(error) if invocation.command == Command::Compile => {
-                    result.status = Status::Error(error.to_string())
+                    result = result.failed(error.clone(), error)
                 }
-                Err(error) => self.warnings.add_from_engine([error.to_string()]),
+                Err(error) => self.warnings.add(Warning::Other(error.to_string())),
             }
         }
         self.warnings.conclude(result)
@@ -357,21 +357,6 @@ impl Job {
             trial: invocation.is_trial(),
             meter: Arc::clone(&self.meter),
         }
-    }
-}
-
-fn failure(node: &Node, error: Error, message: String) -> NodeResult {
-    let Error::Batches(batches) = error else {
-        return NodeResult::new(node, Status::Error(message));
-    };
-    let status = if batches.built.is_empty() {
-        Status::Error(message)
-    } else {
-        Status::PartialSuccess(message)
-    };
-    NodeResult {
-        failed_batches: Some(*batches),
-        ..NodeResult::new(node, status)
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 use parking_lot::Mutex;
 
-use super::{Invocation, NodeResult, Status};
+use super::{Invocation, NodeResult};
 use crate::dbt::project::{Manifest, NodeId, Warn, WarnError, Warning};
 use crate::error::Result;
 use crate::{Meter, Model};
@@ -18,7 +18,7 @@ pub(super) struct Warnings<'a> {
 
 impl<'a> Warnings<'a> {
     pub fn of_project(manifest: &Manifest, invocation: &'a Invocation) -> Result<Self> {
-        let kept = (invocation.warning_options()).judge(manifest.warnings.clone())?;
+        let kept = (invocation.warning_options()).check(manifest.warnings.clone())?;
         Ok(Self { invocation, kept })
     }
 
@@ -28,7 +28,7 @@ impl<'a> Warnings<'a> {
     }
 
     pub fn extend(&mut self, warnings: impl IntoIterator<Item = Warning>) -> Result<()> {
-        let shown = self.invocation.warning_options().judge(warnings)?;
+        let shown = self.invocation.warning_options().check(warnings)?;
         self.kept.extend(shown);
         Ok(())
     }
@@ -62,15 +62,13 @@ impl NodeWarnings {
 
     pub fn add(&self, warning: Warning) {
         let mut added = self.added.lock();
-        if added.iter().all(|it| it.message != warning.message) {
+        if !added.contains(&warning) {
             added.push(warning);
         }
     }
 
-    pub fn add_from_engine(&self, messages: impl IntoIterator<Item = String>) {
-        for message in messages {
-            self.add(Warning::new(Warning::ENGINE, message));
-        }
+    pub fn extend(&self, warnings: impl IntoIterator<Item = Warning>) {
+        warnings.into_iter().for_each(|it| self.add(it));
     }
 
     /// What templates are given.
@@ -80,13 +78,13 @@ impl NodeWarnings {
     }
 
     fn all(&self) -> Vec<Warning> {
-        self.add_from_engine(self.meter.warnings());
+        self.extend(self.meter.warnings());
         self.added.lock().clone()
     }
 
     /// Those so far that are to be shown. Fails if any is an error.
     pub fn check(&self) -> Result<Vec<String>> {
-        self.options.judge(self.all())
+        self.options.check(self.all())
     }
 
     /// `model`, which does not commit after a warning that is an error.
@@ -102,10 +100,10 @@ impl NodeWarnings {
     pub fn conclude(&self, mut result: NodeResult) -> NodeResult {
         let from_engine = (result.outcome().map(|outcome| &outcome.warnings))
             .or(result.failed_batches.as_ref().map(|it| &it.warnings));
-        self.add_from_engine(from_engine.into_iter().flatten().cloned());
+        self.extend(from_engine.into_iter().flatten().cloned());
         let heard = self.all().into_iter();
-        let heard = heard.filter(|it| !self.options.is_silenced(it.name));
-        result.warnings = heard.map(|it| it.message).collect_vec();
+        let heard = heard.filter(|it| !self.options.is_silenced(it.event()));
+        result.warnings = heard.collect_vec();
         if let (true, Err(error)) = (result.is_success(), self.check()) {
             let stands = match result.figures() {
                 Some(figures) if figures.bytes_written > 0 => {
@@ -114,7 +112,8 @@ impl NodeWarnings {
                 _ => "",
             };
             result.cost = result.figures().copied();
-            result.status = Status::Error(format!("{}: {error}{stands}", result.path));
+            let message = format!("{}: {error}{stands}", result.path);
+            result = result.failed(error, message);
         }
         result
     }

@@ -16,6 +16,7 @@ pub(crate) struct TemplateError {
     /// `file:line`.
     place: String,
     cause: String,
+    source: Option<Box<Error>>,
     /// Whether the template is malformed or asked to stop. Anything else may be a part of dbt's
     /// context that we lack, which should not keep other models from running.
     pub(crate) is_fatal: bool,
@@ -45,6 +46,7 @@ impl TemplateError {
         Self {
             place,
             cause,
+            source: fault.source.clone().map(Box::new),
             is_fatal: match fault.kind {
                 FaultKind::Raised => true,
                 FaultKind::Syntax => fault.trace.len() == 1,
@@ -89,9 +91,10 @@ fn excerpt(Place { source, at }: &Place) -> String {
 
 impl From<TemplateError> for Error {
     fn from(error: TemplateError) -> Self {
-        Error::File {
-            path: error.place,
-            cause: error.cause,
+        let placed = Error::file(error.place, error.cause);
+        match error.source {
+            Some(source) => source.with_message(placed.to_string()),
+            None => placed,
         }
     }
 }

@@ -42,7 +42,7 @@ pub(crate) trait Host: Send + Sync {
     /// `exceptions.warn(message)`.
     fn warn(&self, _message: String) {}
     /// The engine's warning about a statement that the template ran.
-    fn warn_of_query(&self, _message: String) {}
+    fn warn_of_query(&self, _warning: crate::Warning) {}
     /// `model`: the node, or as much as is known of it. Asked for only on use.
     fn model(&self) -> Json {
         Json::Null

@@ -30,7 +30,7 @@ impl Metadata {
     }
 
     fn schema_json(&self) -> Result<Value> {
-        serde_json::from_str(&self.schema_string).map_err(Error::external)
+        serde_json::from_str(&self.schema_string).map_err(Error::internal)
     }
 }
 

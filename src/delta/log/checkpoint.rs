@@ -66,9 +66,9 @@ impl Log<'_> {
             Err(cause) => return Err(cause.into()),
         }
         let mut table = DeltaTable::new(self.log_store()?);
-        table.load_version(version).await.map_err(Error::external)?;
+        table.load_version(version).await.map_err(Error::internal)?;
         let written = checkpoints::create_checkpoint(&table, None).await;
-        written.map_err(Error::external)?;
+        written.map_err(Error::internal)?;
         match read(&self.0.join(&checkpoint_name(version))?).await? {
             Some((_, bytes)) => {
                 let fingerprint = Fingerprint::of(&bytes);
@@ -126,7 +126,7 @@ impl Log<'_> {
     pub(super) fn log_store(self) -> Result<LogStoreRef> {
         let (store, path) = (self.0.store().clone(), self.0.path().clone());
         let table: Arc<dyn ObjectStore> = Arc::new(PrefixStore::new(store, path));
-        let root = Url::parse("file:///").map_err(Error::external)?;
+        let root = Url::parse("file:///").map_err(Error::internal)?;
         let config = StorageConfig::default();
         Ok(default_logstore(table.clone(), table, &root, &config))
     }

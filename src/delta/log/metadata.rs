@@ -59,14 +59,14 @@ impl Metadata {
 
     pub fn schema(&self) -> Result<Schema> {
         let schema: StructType =
-            serde_json::from_str(&self.schema_string).map_err(Error::external)?;
+            serde_json::from_str(&self.schema_string).map_err(Error::internal)?;
         let schema: Schema = (&schema).try_into_arrow()?;
         Ok(Schema::new(json_columns::restored(schema.fields())))
     }
 
     pub fn set_schema(&mut self, schema: &SchemaRef) -> Result<()> {
         let logged: StructType = schema.as_ref().try_into_kernel()?;
-        let mut logged = serde_json::to_value(&logged).map_err(Error::external)?;
+        let mut logged = serde_json::to_value(&logged).map_err(Error::internal)?;
         json_columns::mark(&mut logged, schema.fields());
         self.schema_string = logged.to_string();
         Ok(())

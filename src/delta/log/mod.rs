@@ -63,7 +63,7 @@ impl<'a> Log<'a> {
         }
         // A put that timed out can still land.
         let cause = format!(
-            "the commit failed: {cause}; before running it again, see in `accrete history` that it has not gone through after all"
+            "the commit failed: {cause}; before running it again, see in Engine::history that it has not gone through after all"
         );
         Err(Error::file(&file, cause))
     }
@@ -118,7 +118,7 @@ impl<'a> Log<'a> {
     }
 
     async fn put_hint(self, name: &str, hint: &(impl Serialize + Sync)) -> Result<()> {
-        let text = serde_json::to_string(hint).map_err(Error::external)?;
+        let text = serde_json::to_string(hint).map_err(Error::internal)?;
         let (file, text) = (self.0.join(name)?, Checksum::OBJECT.add(&text));
         (file.store())
             .put_opts(file.path(), text.into(), dispensable())

@@ -80,10 +80,10 @@ impl<'a> Log<'a> {
                 return Err(Error::file(self.0, NEWER));
             }
             if let Some(feature) = protocol.unreadable(&metadata.configuration) {
-                return Err(Error::file(
-                    self.0,
-                    format!("this table uses {feature}, which accrete cannot read"),
-                ));
+                return Err(Error::unsupported(format!(
+                    "{}: this table uses {feature}, which accrete cannot read",
+                    self.0
+                )));
             }
             Ok(Replay {
                 version,

@@ -89,7 +89,7 @@ pub(super) async fn await_executors(cluster: &Cluster) -> Result<()> {
 fn unreachable(cluster: &Cluster, cause: &dyn std::error::Error) -> Error {
     let root = std::iter::successors(Some(cause), |cause| cause.source()).last();
     Error::Cluster(format!(
-        "cannot reach the scheduler at {cluster}: {}; start it with `accrete scheduler`, or run with `--cluster none`",
+        "cannot reach the scheduler at {cluster}: {}; start it with `accrete scheduler`, or run without Engine::with_cluster",
         root.unwrap_or(cause)
     ))
 }

@@ -17,7 +17,7 @@ use tokio::sync::OnceCell;
 
 use super::Cluster;
 use super::plan::{Draft, Site};
-use crate::error::Result;
+use crate::error::{Result, Warning};
 use crate::exec::{Job, Terms, Workers};
 use crate::storage::{Location, Meter, Stores};
 
@@ -116,9 +116,7 @@ impl Run {
             ),
         };
         if let Some(obstacle) = draft.obstacle.as_ref().filter(|_| is_worth(all - bytes)) {
-            self.meter.warn(format!(
-                "work that is large enough for the cluster runs in this process, since {obstacle}"
-            ));
+            self.meter.warn(Warning::RanLocally(obstacle.to_string()));
         }
         let mut latest = self.verdict.lock();
         if (is_taken, all) >= latest.0 {

@@ -13,7 +13,7 @@ use super::file::OpenFile;
 use super::record::{self, Paths, Pending, RECORD};
 use super::{Export, PARTITION, file_columns, stream};
 use crate::catalog::Scope;
-use crate::error::Result;
+use crate::error::{Result, Warning};
 use crate::storage::Location;
 
 const NULL_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";
@@ -139,10 +139,13 @@ impl Folder<'_> {
         }
         record::put(&self.place, RECORD, &ours).await?;
         if let Some(path) = foreign.first().filter(|_| !export.keeps_earlier) {
-            self.scope.meter().warn(format!(
-                "{} holds files that accrete did not write, such as {path}; they are left, and are read with the new rows",
-                export.location
-            ));
+            let cause = format!(
+                "that accrete did not write, such as {path}; they are left, and are read with the new rows"
+            );
+            let location = export.location.clone();
+            self.scope
+                .meter()
+                .warn(Warning::StrayFiles { location, cause });
         }
         let has_others =
             !foreign.is_empty() || (&ours - &written).iter().any(|path| export.is_read(path));

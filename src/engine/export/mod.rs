@@ -29,7 +29,7 @@ use self::folder::{Folder, Holds};
 use self::record::files_in;
 use crate::catalog::{Scope, TableName};
 use crate::delta::{cast_exact, check_distinct_names, find_field};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, Warning};
 use crate::sql;
 use crate::storage::Location;
 
@@ -61,10 +61,10 @@ impl Export {
             check_outside_tables(scope, &place).await?;
             let place = place.metered(scope.meter());
             if trial && (self.keeps_earlier || self.is_taken(&place).await?) {
-                scope.meter().warn(format!(
+                scope.meter().warn(Warning::TrialNotWritten(format!(
                     "{} is for the files of ordinary runs, so this trial leaves it as it is",
                     self.location
-                ));
+                )));
                 return Ok(None);
             }
             let (rows, schema) = self.shaped(rows)?;

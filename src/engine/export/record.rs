@@ -12,7 +12,7 @@ use object_store::ObjectStoreExt;
 use uuid::Uuid;
 
 use super::Export;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, Warning};
 use crate::storage::{FolderLock, Location, Meter};
 
 pub(super) const RECORD: &str = ".accrete-files.json";
@@ -62,10 +62,11 @@ impl Pending {
                 undo(folder, &record, &created).await?;
                 found = &found - &created;
             } else if let (None, Some(path)) = (is_alone, created.first()) {
-                meter.warn(format!(
-                    "{} holds files of a run that has not finished, such as {path}; if it was killed, delete {record} and the files that it lists",
-                    export.location
-                ));
+                let cause = format!(
+                    "of a run that has not finished, such as {path}; if it was killed, delete {record} and the files that it lists"
+                );
+                let location = export.location.clone();
+                meter.warn(Warning::StrayFiles { location, cause });
             }
         }
         drop(alone);
@@ -108,7 +109,7 @@ pub(super) async fn get(folder: &Location, record: &str) -> Result<Paths> {
 
 pub(super) async fn put(folder: &Location, record: &str, paths: &Paths) -> Result<()> {
     let file = folder.join(record)?;
-    let text = serde_json::to_vec_pretty(paths).map_err(Error::external)?;
+    let text = serde_json::to_vec_pretty(paths).map_err(Error::internal)?;
     file.store().put(file.path(), text.into()).await?;
     Ok(())
 }

@@ -14,7 +14,7 @@ use crate::catalog::Scope;
 use crate::drift::Expiry;
 use crate::engine::attempt::Attempt;
 use crate::engine::expiry::{Expired, Expiring};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, Warning};
 use crate::strategy::{Batch, Microbatch};
 
 /// More spans than this are taken as one, to keep an expression shallow.
@@ -49,34 +49,47 @@ pub(super) fn spare<'a>(
         if spared.is_empty() {
             return Ok(build);
         }
+        let loss = |files, message| Error::HistoryLoss {
+            table: source.attempt.name.to_string(),
+            rows: None,
+            files,
+            message,
+        };
         if matches!(choice, Batches::Between(_)) {
-            let (which, cause) = describe(&spared, watch);
-            return Err(Error::Rows(format!(
-                "{which} rows that would be dropped or changed, since {cause}, and the table may hold their only copy. Nothing was written; \
-                 bring the files back, leave that time out of --event-time-start and --event-time-end, or add --allow-deletes to give those rows up"
-            )));
+            let (which, cause, files) = describe(&spared, watch);
+            return Err(loss(
+                files,
+                format!(
+                    "{which} rows that would be dropped or changed, since {cause}, and the table may hold their only copy. Nothing was written; \
+                 bring the files back, leave that time out of Batches::Between, or add RunOptions::allow_deletes to give those rows up"
+                ),
+            ));
         }
         let late = spared.iter().filter(|it| news.landed.overlaps(&it.span));
         let late = late.cloned().collect_vec();
         if !late.is_empty() {
-            let (which, cause) = describe(&late, watch);
-            return Err(Error::Rows(format!(
-                "{which} late rows, but {cause}, and building it again would lose rows of which the table may hold the only copy. Nothing was written; \
-                 bring the files back, or run with --allow-deletes to give the stored rows up. \
-                 To go on without the late rows, run once with an --event-time-start and --event-time-end that leave that time out"
-            )));
+            let (which, cause, files) = describe(&late, watch);
+            return Err(loss(
+                files,
+                format!(
+                    "{which} late rows, but {cause}, and building it again would lose rows of which the table may hold the only copy. Nothing was written; \
+                 bring the files back, or run with RunOptions::allow_deletes to give the stored rows up. \
+                 To go on without the late rows, run once with a Batches::Between that leaves that time out"
+                ),
+            ));
         }
-        let (which, cause) = describe(&spared, watch);
-        source.attempt.scope.meter().warn(format!(
+        let (which, cause, files) = describe(&spared, watch);
+        let message = format!(
             "{which} late rows or other changes, which are left out, since {cause} and building it again would lose their rows; \
-             bring the files back, or run with --allow-deletes to give those rows up"
-        ));
+             bring the files back, or run with RunOptions::allow_deletes to give those rows up"
+        );
+        (source.attempt.scope.meter()).warn(Warning::HistoryKept { files, message });
         Ok(build)
     })
 }
 
-/// The start of a sentence about `batches`, and the reason why they would lose rows.
-fn describe(batches: &[Batch], watch: &Watch) -> (String, String) {
+/// The start of a sentence about `batches`, the reason why they would lose rows, and the files that have gone.
+fn describe(batches: &[Batch], watch: &Watch) -> (String, String, Vec<String>) {
     let which = match batches {
         [first, .., last] => format!("{} batches from {first} to {last} have", batches.len()),
         _ => format!("the batch {} has", batches.iter().format("")),
@@ -86,7 +99,7 @@ fn describe(batches: &[Batch], watch: &Watch) -> (String, String) {
         true => "source files of that time may have gone".to_owned(),
         false => format!("source files of that time have gone ({gone})"),
     };
-    (which, cause)
+    (which, cause, gone.paths)
 }
 
 async fn has_rows(source: &BatchSource, batch: &Batch) -> Result<bool> {

@@ -13,7 +13,7 @@ use super::source::BatchSource;
 use super::state::{BatchState, Spans};
 use crate::catalog::Scope;
 use crate::engine::attempt::Attempt;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::exec::Spool;
 use crate::strategy::{Batch, Microbatch};
 
@@ -120,10 +120,7 @@ pub(in crate::engine) fn whole<'a>(
         let (mut groups, mut rows) = (Groups::new(source, batches), Vec::new());
         while let Some(group) = groups.next().await {
             if let Some((batch, cause)) = group.failed.into_iter().next() {
-                return Err(Error::Within {
-                    origin: format!("the batch {batch}"),
-                    cause: Box::new(cause),
-                });
+                return Err(cause.within(format!("the batch {batch}")));
             }
             rows.extend(group.rows);
         }

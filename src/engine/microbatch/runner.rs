@@ -20,7 +20,7 @@ use crate::engine::hooks::Place;
 use crate::engine::retry::Backoff;
 use crate::engine::transaction::StagedWrite;
 use crate::engine::{Action, Outcome};
-use crate::error::{Error, FailedBatch, FailedBatches, Result};
+use crate::error::{Error, FailedBatch, FailedBatches, Result, Warning};
 use crate::exec::Spool;
 use crate::figures::Figures;
 use crate::strategy::{Batch, Microbatch, ReplaceBatches};
@@ -87,11 +87,11 @@ impl<'a> Runner<'a> {
         }
         attempt.scope.meter().expect_batches(build.len());
         if let (Some(first), Some(last)) = (inherited.first(), inherited.last()) {
-            attempt.scope.meter().warn(format!(
-                "{} of the batches from {first} to {last} hold rows that microbatch did not build, and are left as they are; \
-                 --event-time-start and --event-time-end rebuild them",
-                inherited.len(),
-            ));
+            attempt.scope.meter().warn(Warning::InheritedBatches {
+                count: inherited.len(),
+                first: first.to_string(),
+                last: last.to_string(),
+            });
         }
         let mut runner = Self {
             attempt,
@@ -408,10 +408,10 @@ impl<'a> Runner<'a> {
 
     fn finish(mut self) -> Result<Outcome> {
         if let rows @ 1.. = self.attempt.scope.meter().rows_left_out() {
-            self.attempt.scope.meter().warn(format!(
-                "{rows} of the model's rows had an event time outside the batch that gave them, or none, and are left out; \
-                 keep the event time within the batch, in its zone and at its size"
-            ));
+            self.attempt
+                .scope
+                .meter()
+                .warn(Warning::OutsideBatch { rows });
         }
         let (action, version, rows) = self
             .outcome
@@ -476,8 +476,5 @@ async fn write_batches(writer: &Writer, batches: &[Spool]) -> Result<u64> {
 }
 
 fn in_batch(batch: &Batch, error: Error) -> Error {
-    Error::Within {
-        origin: format!("the batch {batch}"),
-        cause: Box::new(error),
-    }
+    error.within(format!("the batch {batch}"))
 }

@@ -12,7 +12,7 @@ use crate::catalog::Scope;
 use crate::delta::stored_schema;
 use crate::engine::attempt::Attempt;
 use crate::engine::context::TimedInput;
-use crate::error::Result;
+use crate::error::{Result, Warning};
 use crate::exec::{Offload, Spool, conform};
 use crate::strategy::{Batch, Microbatch, ReplaceBatches};
 use crate::table::TableVersion;
@@ -76,10 +76,8 @@ impl BatchSource {
         for input in inputs.iter().unique_by(|input| &input.name) {
             // An error here is one that a batch will report.
             if let Ok(rows @ 1..) = self.count_undated(input).await {
-                let (name, verb) = (&input.name, if rows == 1 { "row has" } else { "rows have" });
-                self.attempt.scope.meter().warn(format!(
-                    "in {name}, {rows} {verb} a NULL event time, and so no batch"
-                ));
+                let input = input.name.to_string();
+                (self.attempt.scope.meter()).warn(Warning::NullEventTime { input, rows });
             }
         }
         Ok(())

@@ -178,8 +178,8 @@ impl<'a> Executor<'a> {
             ));
         };
         if matches!(body, TableBody::Columns(_, rules) if *rules != Rules::default()) {
-            return Err(Error::Config(
-                "a temporary table with defaults or constraints is not supported".into(),
+            return Err(Error::unsupported(
+                "a temporary table with defaults or constraints is not supported",
             ));
         }
         let exists = catalog.temporary.read().contains_key(&name);

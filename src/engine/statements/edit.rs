@@ -19,7 +19,7 @@ use crate::delta::{show_value, stored_schema};
 use crate::engine::layout::layout;
 use crate::engine::transaction::StagedWrite;
 use crate::engine::{Action, Model};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, show_row};
 use crate::exec::{Planner, Spool, conform};
 use crate::figures::Figures;
 use crate::scan::{FILE, FileTable, ROW};
@@ -284,13 +284,19 @@ impl<'a> Editor<'a> {
             .iter()
             .zip(stored.columns())
             .filter(|it| !it.1.is_empty());
-        Err(Error::Rows(format!(
-            "more than one source row changes the row of {} with {}, each in its own way; make the source give each key once",
-            self.table,
-            values
-                .map(|(name, value)| format!("{name} = {}", show_value(value, 0)))
-                .join(", ")
-        )))
+        let key = values
+            .map(|(name, value)| (name.clone(), show_value(value, 0).to_string()))
+            .collect_vec();
+        let table = self.table.to_string();
+        let message = format!(
+            "more than one source row changes the row of {table} with {}, each in its own way; make the source give each key once",
+            show_row(&key)
+        );
+        Err(Error::DuplicateKey {
+            table,
+            key,
+            message,
+        })
     }
 
     /// The address of a row that is updated twice, or both updated and deleted.

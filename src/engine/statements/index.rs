@@ -20,8 +20,8 @@ impl Executor<'_> {
         if_not_exists: bool,
     ) -> Result<()> {
         if self.scope.catalog().temporary_table(table).is_some() {
-            return Err(Error::Config(
-                "a unique index on a temporary table is not supported".into(),
+            return Err(Error::unsupported(
+                "a unique index on a temporary table is not supported",
             ));
         }
         let table = self.table(table)?;

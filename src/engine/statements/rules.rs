@@ -13,7 +13,7 @@ use crate::catalog::{Scope, TableName};
 use crate::delta::find_field;
 use crate::engine::model::{Materialization, Model};
 use crate::engine::transaction::{Step, Transaction};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, show_row};
 use crate::exec::Planner;
 use crate::scan::{FileSet, FileTable, IndexedKey};
 use crate::sql::quote;
@@ -53,7 +53,7 @@ pub(in crate::engine) fn drop_unlisted_indexes(model: &Model, staged: &mut Stage
 }
 
 fn store(rules: &Rules, staged: &mut Staged) -> Result<()> {
-    let text = serde_json::to_string(rules).map_err(Error::external)?;
+    let text = serde_json::to_string(rules).map_err(Error::internal)?;
     staged.repin(SETTING, (*rules != Rules::default()).then_some(text))
 }
 
@@ -63,7 +63,12 @@ pub(super) fn of(table: &TableVersion) -> Result<Rules> {
 
 fn parse(text: Option<&str>) -> Result<Rules> {
     let rules = text.map(serde_json::from_str::<Rules>).transpose();
-    Ok(rules.map_err(Error::external)?.unwrap_or_default())
+    let damaged = |cause| {
+        Error::Config(format!(
+            "the table's property accrete.pinned.{SETTING} is damaged: {cause}"
+        ))
+    };
+    Ok(rules.map_err(damaged)?.unwrap_or_default())
 }
 
 /// Values that no two rows may share. A key with a NULL in it repeats no other.
@@ -160,9 +165,11 @@ impl Check<'_> {
         let null = nulls.limit(0, Some(1))?.build()?;
         match self.planner.collect(null).await?.num_rows() {
             0 => Ok(()),
-            _ => Err(Error::Column {
-                column: column.to_owned(),
-                cause: "is declared NOT NULL, and would get a NULL".into(),
+            _ => Err(Error::Constraint {
+                table: self.table.to_string(),
+                constraint: "not null".into(),
+                row: vec![(column.to_owned(), "NULL".into())],
+                message: format!("column \"{column}\" is declared NOT NULL, and would get a NULL"),
             }),
         }
     }
@@ -195,16 +202,19 @@ impl Check<'_> {
         }
         let rivals = self.keyed(rivals, &parts)?;
         if let Some(values) = repeated_key(&self.planner, rivals, parts).await? {
-            let parts = key.parts.iter().zip(values);
-            return Err(Error::Rows(format!(
-                "{} of {} is violated, so nothing is written: two rows would have {}. To allow that, {}",
-                key.origin,
-                self.table,
-                parts
-                    .map(|(part, value)| format!("{part} = {value}"))
-                    .join(", "),
+            let row = key.parts.iter().cloned().zip(values).collect_vec();
+            let (table, constraint) = (self.table.to_string(), key.origin.clone());
+            let message = format!(
+                "{constraint} of {table} is violated, so nothing is written: two rows would have {}. To allow that, {}",
+                show_row(&row),
                 key.way_out
-            )));
+            );
+            return Err(Error::Constraint {
+                table,
+                constraint,
+                row,
+                message,
+            });
         }
         self.index(&columns, is_whole).await
     }

@@ -21,13 +21,12 @@ use super::model::Materialization;
 use super::transaction::StagedWrite;
 use crate::catalog::{Input, InputVersion};
 use crate::delta::show_value;
-use crate::error::Result;
+use crate::error::{Result, Warning};
 use crate::exec::scans;
 use crate::sources::{ScannedFiles, scanned_files};
 use crate::sql::terms::lies_in_future;
 use crate::table::{Edit, REPAIR, Staged, TableVersion};
 
-const FILES_SHOWN: usize = 3;
 /// How many commits back a repair is looked for.
 const RECENT_COMMITS: usize = 10;
 
@@ -98,12 +97,10 @@ impl Attempt {
                 .iter()
                 .filter(|it| reads_rows && lies_in_future(&it.bound, now))
             {
-                self.scope.meter().warn(format!(
-                    "the high-water mark of {} is {}, which lies in the future, so rows of today are never selected; \
-                     correct such a time in the table and in its source, or leave it out of the max(), and then load what was missed with `accrete audit --repair`",
-                    mark.columns().join(", "),
-                    shown(&mark.bound),
-                ));
+                self.scope.meter().warn(Warning::FutureWatermark {
+                    columns: mark.columns().iter().map(ToString::to_string).collect(),
+                    watermark: shown(&mark.bound).to_string(),
+                });
             }
             self.arrivals(stored, self.files_behind(rows), filtered)
                 .await
@@ -304,23 +301,12 @@ impl Attempt {
         if late.is_empty() {
             return Ok(false);
         }
-        let names = late
-            .iter()
-            .take(FILES_SHOWN)
-            .map(|&it| locations[it])
-            .join(", ");
-        let names = match (late.len(), late.len().saturating_sub(FILES_SHOWN)) {
-            (1, _) => format!("the new file {names} lies"),
-            (_, 0) => format!("the new files {names} lie"),
-            (_, more) => format!("the new files {names} and {more} more lie"),
-        };
-        self.scope.meter().warn(format!(
-            "{names} wholly below the high-water mark, which passes only {} {} {}, so no run selects those rows; \
-             load them with `accrete audit --repair`, and give the filter a lookback or use incremental_strategy='auto'",
-            mark.columns().join(", "),
-            if mark.passes_bound { ">=" } else { ">" },
-            shown(&mark.bound),
-        ));
+        let (columns, bound) = (mark.columns().join(", "), shown(&mark.bound));
+        let comparison = if mark.passes_bound { ">=" } else { ">" };
+        self.scope.meter().warn(Warning::BelowWatermark {
+            files: late.iter().map(|&it| locations[it].to_string()).collect(),
+            condition: format!("{columns} {comparison} {bound}"),
+        });
         Ok(true)
     }
 

@@ -81,7 +81,7 @@ impl Disk {
         Error::file(
             self.folder().display(),
             format!(
-                "cannot spill rows here ({cause}); set --spill-dir to a folder with room, or raise --memory-limit"
+                "cannot spill rows here ({cause}); set Memory::with_spill_dir to a folder with room, or raise the MemoryLimit"
             ),
         )
     }

@@ -85,7 +85,7 @@ impl MemoryPool for Pool {
         };
         Err(error(format!(
             "{} needs at least {} at once, which does not fit beside other work in the memory limit of {}; \
-             raise --memory-limit, or run fewer models at once with --threads",
+             raise the MemoryLimit, or run fewer models at once",
             describe(reservation.consumer().name()),
             ByteSize((own + more) as u64).display().si(),
             ByteSize(self.limit as u64).display().si(),

@@ -219,7 +219,7 @@ fn should_be_incremental(advice: &mut Advice, facts: &Facts, settings: &Settings
         (changed > MOSTLY_APPENDED).then_some("it is not mostly appended to"),
         match of_window {
             None => Some(
-                "it is not known whether its rebuild approaches the schedule window, which --window gives",
+                "it is not known whether its rebuild approaches the schedule window, which AdviceOptions::window gives",
             ),
             Some(share) => {
                 (share < APPROACHING).then_some("its rebuild is far from the schedule window")

@@ -27,7 +27,7 @@ pub(super) fn of<'a>(
             .collect();
         if !new.is_empty() {
             causes.push(format!(
-                "the table lacks the new column {}, which --repair adds and fills",
+                "the table lacks the new column {}, which AuditOptions::repair adds and fills",
                 new.join(", ")
             ));
         }

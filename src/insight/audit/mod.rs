@@ -203,7 +203,7 @@ fn audit<'a>(
             _ if evolution.retyped.is_empty() => error,
             _ => Error::SchemaChange(format!(
                 "the model has changed the type of {}, and its values do not fit the table; \
-                 run it with --full-refresh, or once with on_schema_change='sync_all_columns', and audit it then",
+                 run it with RunOptions::full_refresh, or once with on_schema_change='sync_all_columns', and audit it then",
                 evolution.retyped.join(", ")
             )),
         })?;

@@ -242,7 +242,7 @@ impl fmt::Display for Audit {
             if repair.rows_kept > 0 {
                 writeln!(
                     f,
-                    "  Kept {} that the source no longer has, since this may be the only copy; --allow-deletes removes such rows",
+                    "  Kept {} that the source no longer has, since this may be the only copy; AuditOptions::allow_deletes removes such rows",
                     counted(repair.rows_kept, "row")
                 )?;
             }
@@ -250,7 +250,7 @@ impl fmt::Display for Audit {
                 writeln!(
                     f,
                     "  Left {} unmended, whose stored values may count source rows that have expired, or come from a merge clause; \
-                     bring any such files back, or add --allow-deletes to take the rebuild's",
+                     bring any such files back, or add AuditOptions::allow_deletes to take the rebuild's",
                     counted(repair.rows_left, "row")
                 )?;
             }

@@ -110,7 +110,7 @@ impl<'a> Mending<'a> {
             return Ok(());
         };
         Err(Error::Rows(format!(
-            "{harm}. Nothing was written; add --allow-deletes to make the table equal to a full refresh"
+            "{harm}. Nothing was written; add AuditOptions::allow_deletes to make the table equal to a full refresh"
         )))
     }
 

@@ -149,10 +149,9 @@ async fn unstored(
         .iter()
         .zip(differences)
         .filter(|(_, differs)| *differs == "true");
-    Err(Error::Rows(format!(
-        "the log holds a row with {} at {} that differs in {} from the stored version of that key and time; \
+    Err(key.duplicate_error(identity, |key| format!(
+        "the log holds a row with {key} at {} that differs in {} from the stored version of that key and time; \
          make updated_at finer, or filter the row out",
-        key.describe(identity),
         identity[identity.len() - 1],
         columns.map(|(name, _)| name).join(", "),
     )))
@@ -227,9 +226,8 @@ async fn entries(versions: &Versions<'_>, planner: &Planner, batch: LogicalPlan)
             )
             .await?;
         if let Some(values) = repeated_key(planner, entries.plan(), identity()).await? {
-            return Err(Error::Rows(format!(
-                "the log holds different rows with {} at the same time, {}; keep one of them, or make updated_at finer",
-                key.describe(&values),
+            return Err(key.duplicate_error(&values, |key| format!(
+                "the log holds different rows with {key} at the same time, {}; keep one of them, or make updated_at finer",
                 values[values.len() - 1],
             )));
         }

@@ -7,12 +7,11 @@ use datafusion::logical_expr::utils::disjunction;
 use datafusion::logical_expr::{
     Expr, LogicalPlan, LogicalPlanBuilder, Operator, binary_expr, ident, lit,
 };
-use indicatif::HumanCount;
 use itertools::Itertools;
 
 use super::versions::{Meta, TIME, Versions, earliest, scd_id, text};
 use super::{CheckColumns, Detection, HardDeletes};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, Warning};
 use crate::exec::{Planner, Spool, filter, join_null_safe, numbered};
 use crate::strategy::key::{column_of, qualified};
 use crate::strategy::matches::keep_columns;
@@ -97,11 +96,9 @@ pub(super) async fn advance(versions: &Versions<'_>, increment: &Increment) -> R
         let gone = planner.evaluate(gone).await?;
         if gone.rows() > 0 {
             if is_empty {
-                planner.warn(format!(
-                    "the snapshot's query returned no rows, so hard_deletes closes every open version ({}); \
-                     if the source is empty by mistake, undo this run with `accrete restore`, and use --warn-error to stop such runs",
-                    HumanCount(gone.rows() as u64)
-                ));
+                planner.warn(Warning::EmptySnapshot {
+                    closed: gone.rows() as u64,
+                });
             }
             change = close_deleted(versions, increment, change, gone.plan()).await?;
         }
@@ -231,7 +228,7 @@ async fn checked_source(
 ) -> Result<Spool> {
     let source = planner.evaluate(versions.timed(batch)?).await?;
     if let Some(key) = repeated_batch_key(planner, &versions.key, source.plan()).await? {
-        return Err(Error::Rows(format!(
+        return Err(versions.key.duplicate_error(&key, |key| format!(
             "the snapshot's source holds more than one row with {key}; select each key once, add a column to unique_key, \
              or use strategy='changes' if the source is a log"
         )));
@@ -244,10 +241,9 @@ async fn checked_source(
             )
             .await?
     {
-        planner.warn(format!(
-            "updated_at is NULL in the row with {}, so its changes are not seen",
-            versions.key.describe(&key)
-        ));
+        planner.warn(Warning::NullUpdatedAt {
+            key: versions.key.describe(&key),
+        });
     }
     Ok(source)
 }

@@ -11,7 +11,7 @@ use itertools::Itertools;
 
 use super::{Detection, HardDeletes, MetaColumns, Snapshot, Snapshotting};
 use crate::delta::{find_field, stored_type};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, Warning};
 use crate::exec::Planner;
 use crate::exec::conform::stored_as;
 use crate::sql;
@@ -179,7 +179,7 @@ impl<'a> Versions<'a> {
         };
         let now = sql::cast(now, &source, field.data_type())?;
         if field.data_type().is_string() {
-            planner.warn("updated_at is text, and is compared letter by letter, so '10/1' comes before '9/1'; cast it to a timestamp".into());
+            planner.warn(Warning::Config("updated_at is text, and is compared letter by letter, so '10/1' comes before '9/1'; cast it to a timestamp".into()));
         }
         let dated = field.data_type().is_temporal() || field.data_type().is_string();
         if !dated && (settings.hard_deletes != HardDeletes::Ignore || settings.updated_at.is_none())

@@ -11,7 +11,7 @@ use serde_json::json;
 use super::{Edit, Staged};
 use crate::delta::deletion_vector::vector_file;
 use crate::delta::log::{Add, CommitMetadata, Log, Remove};
-use crate::error::Result;
+use crate::error::{Result, Warning};
 
 /// Commits between checkpoints, and so the most log entries that a run replays.
 const CHECKPOINT_INTERVAL: u64 = 16;
@@ -67,9 +67,9 @@ impl Staged {
             };
             let (marked, checkpointed) = futures::join!(log.mark_head(version), checkpoint);
             if let Err(cause) = marked.and(checkpointed) {
-                self.meter.warn(format!(
+                self.meter.warn(Warning::LogMaintenance(format!(
                     "the rows are committed, but the log's upkeep failed: {cause}"
-                ));
+                )));
             }
             Ok(Commit::Done { version })
         })

@@ -148,7 +148,7 @@ async fn a_column_that_stays_text_against_its_looks_is_named_in_a_warning() {
     let folder = Folder::with(&[("f.csv", "zip;price\n02134;1,5\n10001;2,25\n")]);
     let warnings = folder.build("from 'f.csv'").await.warnings;
     assert!(
-        matches!(&warnings[..], [one] if one.contains("`price`") && one.contains("decimal_separator")),
+        matches!(&warnings[..], [accrete::Warning::File { cause, .. }] if cause.contains("`price`") && cause.contains("decimal_separator")),
         "{warnings:?}"
     );
     folder

@@ -34,10 +34,10 @@ async fn a_file_at_another_depth_lacks_only_its_own_folders() {
 #[tokio::test]
 async fn a_file_outside_the_folders_is_named_and_keeps_its_own_values() {
     let folder = Folder::with(&[("in/k=1/a.csv", "v\n1\n"), ("in/z.csv", "v\n2\n")]);
-    let warnings = folder.build("from 'in'").await.warnings.join("\n");
+    let warnings = folder.build("from 'in'").await.warnings;
     assert!(
-        warnings.contains("in/z.csv") && warnings.contains("NULL for `k`"),
-        "{warnings}"
+        matches!(&warnings[..], [accrete::Warning::File { path, cause }] if path.ends_with("in/z.csv") && cause.contains("`k`")),
+        "{warnings:?}"
     );
 
     folder.write("in/k=1/a.csv", "v,k\n1,1\n");

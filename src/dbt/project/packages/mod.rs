@@ -98,7 +98,7 @@ pub async fn install(
     };
     let packages = resolver.resolve(&specs).boxed().await?;
     let warn_error = WarnError::over(deps.warn_error.as_ref(), &paths.flags)?.unwrap_or_default();
-    let warnings = warn_error.judge(std::mem::take(&mut resolver.warnings))?;
+    let warnings = warn_error.check(std::mem::take(&mut resolver.warnings))?;
     warnings.into_iter().unique().for_each(&mut *report);
     check_names(&packages, &reader.project_name(root, ".")?)?;
     if !deps.lock_only {

@@ -228,7 +228,7 @@ impl Resolver<'_> {
         };
         let top = checkout.into.clone();
         let commit = tokio::task::spawn_blocking(move || checkout.run()).await;
-        let commit = commit.map_err(Error::external)??;
+        let commit = commit.map_err(Error::internal)??;
         let folder = git::folder_in(&top, subdirectory).ok_or_else(|| {
             let cause = format!("it has no folder `{}`", subdirectory.unwrap_or_default());
             Error::file(&url.label, cause)

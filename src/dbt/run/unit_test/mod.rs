@@ -52,10 +52,7 @@ pub(super) async fn run(job: &Job, test: &UnitTestNode) -> Result<NodeResult> {
     }
     let rendering = shapes.rendering(test.model, given, test.overrides.clone());
     let model = &nodes[test.model];
-    let within = |cause| Error::Within {
-        origin: model.path.clone(),
-        cause: Box::new(cause),
-    };
+    let within = |cause: Error| cause.within(model.path.clone());
     let sql = job.compile(test.model, rendering)?.sql;
     let selected = shapes.describe(&sql).await.map_err(within)?;
     let in_expect = |cause| Error::Config(format!("under `expect`, {cause}"));
@@ -158,10 +155,10 @@ impl Shapes<'_> {
             ..self.rendering(id, inputs, overrides)
         };
         let sql = self.job.manifest().compile(id, rendering)?.sql;
-        let mut columns = self.describe(&sql).await.map_err(|cause| Error::Within {
-            origin: node.path.clone(),
-            cause: Box::new(cause),
-        })?;
+        let mut columns = self
+            .describe(&sql)
+            .await
+            .map_err(|cause| cause.within(node.path.clone()))?;
         if node.resource == Resource::Snapshot {
             columns.extend(SNAPSHOT_COLUMNS.map(|(name, it)| (name.to_owned(), it.to_owned())));
         }

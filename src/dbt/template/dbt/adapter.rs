@@ -31,7 +31,7 @@ pub(crate) fn wait<T: Send>(
         Some(runtime) => runtime.block_on(work()),
         None => {
             let runtime = Builder::new_current_thread().enable_all().build();
-            runtime.map_err(Error::external)?.block_on(work())
+            runtime.map_err(Error::internal)?.block_on(work())
         }
     };
     let on_thread = || {
@@ -39,8 +39,8 @@ pub(crate) fn wait<T: Send>(
             let thread = std::thread::Builder::new()
                 .stack_size(STACK)
                 .spawn_scoped(scope, run);
-            let ended = thread.map_err(Error::external)?.join();
-            ended.unwrap_or_else(|_| Err(Error::external("a query of this template panicked")))
+            let ended = thread.map_err(Error::internal)?.join();
+            ended.unwrap_or_else(|_| Err(Error::internal("a query of this template panicked")))
         })
     };
     match shared.is_some() {
@@ -50,7 +50,9 @@ pub(crate) fn wait<T: Send>(
 }
 
 fn fault(error: Error) -> Box<Fault> {
-    Fault::error(error.to_string())
+    let mut fault = Fault::error(error.to_string());
+    fault.source = Some(error);
+    fault
 }
 
 fn is_missing(error: &Error) -> bool {

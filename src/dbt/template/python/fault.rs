@@ -50,6 +50,8 @@ pub enum FaultKind {
 pub struct Fault {
     pub kind: FaultKind,
     pub message: String,
+    /// The engine's error, if a query of the template failed.
+    pub source: Option<crate::Error>,
     /// Where it arose, then each call that led there.
     pub trace: Vec<Place>,
     /// Whether the template that is running has added its place yet.
@@ -61,6 +63,7 @@ impl Fault {
         Box::new(Self {
             kind,
             message: message.into(),
+            source: None,
             trace: Vec::new(),
             is_placed: false,
         })
