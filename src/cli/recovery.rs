@@ -11,6 +11,7 @@ use datafusion::arrow::error::ArrowError;
 
 use super::args::{HistoryArgs, RestoreArgs, VacuumArgs};
 use super::log::output;
+use super::report::plural;
 use super::{Failure, Session, query};
 
 pub(super) async fn history(session: &Session, args: HistoryArgs) -> Result<(), Failure> {
@@ -118,10 +119,9 @@ pub(super) async fn vacuum(
         (files, bytes) = (files + done.files.len(), bytes + done.bytes);
     }
     session.log.note(&format!(
-        "Vacuum {verb} {} in {} table{}",
+        "Vacuum {verb} {} in {}",
         amount(files, bytes),
-        tables.len(),
-        plural(tables.len()),
+        plural(tables.len(), "table"),
     ));
     if files == 0 && !failed {
         session.log.note(match tables.is_empty() {
@@ -148,9 +148,5 @@ async fn tables(
 
 fn amount(files: usize, bytes: u64) -> String {
     let bytes = ByteSize(bytes).display().si();
-    format!("{files} file{} ({bytes})", plural(files))
-}
-
-fn plural(count: usize) -> &'static str {
-    if count == 1 { "" } else { "s" }
+    format!("{} ({bytes})", plural(files, "file"))
 }

@@ -304,8 +304,7 @@ fn detail(result: &NodeResult) -> String {
             };
             let executors = match outcome.cluster_tasks.len() {
                 0 => String::new(),
-                1 => " on 1 executor".to_owned(),
-                count => format!(" on {count} executors"),
+                count => format!(" on {}", plural(count, "executor")),
             };
             format!(
                 "{}{batches}: {} inserted, {} updated, {} deleted{}; read {} of {} files; {time}{executors}",
@@ -328,7 +327,8 @@ fn detail(result: &NodeResult) -> String {
 /// A rebuild deletes every stored row, so only the difference tells whether the table has shrunk.
 fn net_change(outcome: &Outcome) -> String {
     let (after, before) = (outcome.figures.rows_inserted, outcome.figures.rows_deleted);
-    if before == 0 || !outcome.action.replaces_all_rows() {
+    // A first build replaces nothing, though its hooks may delete rows.
+    if before == 0 || outcome.version == Some(0) || !outcome.action.replaces_all_rows() {
         return String::new();
     }
     let change = match after.cmp(&before) {
@@ -370,6 +370,6 @@ fn seconds(time: Duration) -> String {
     }
 }
 
-fn plural(count: usize, noun: &str) -> String {
+pub(super) fn plural(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

@@ -150,8 +150,11 @@ impl Printer for TablePrinter {
 
     fn finish(&mut self, out: &mut dyn Write) -> Result<(), PrintError> {
         self.print_held(out)?;
-        let plural = if self.rows == 1 { "" } else { "s" };
-        Ok(writeln!(out, "({} row{plural})", self.rows)?)
+        Ok(writeln!(
+            out,
+            "({})",
+            super::report::plural(self.rows, "row")
+        )?)
     }
 }
 

@@ -77,7 +77,7 @@ impl TableVersion {
             let (mut added, mut retired, mut oldest) = (Vec::new(), Vec::new(), 0);
             let mut entries = log.entries(number + 1..=self.version);
             while let Some(entry) = entries.try_next().await? {
-                oldest = oldest.max(entry.sweep().map_or(0, |sweep| sweep.oldest));
+                oldest = oldest.max(entry.oldest_kept());
                 let actions = entry.actions()?;
                 let columns = |it: &crate::delta::log::Metadata| {
                     (it.schema_string.clone(), it.partition_columns.clone())

@@ -79,7 +79,7 @@ impl TableVersion {
             let mut entries = log.entries((listing.first()..=self.version).rev().take(limit));
             let (mut versions, mut oldest) = (Vec::new(), listing.oldest());
             while let Some(entry) = entries.try_next().await? {
-                oldest = oldest.max(entry.sweep().map_or(0, |sweep| sweep.oldest));
+                oldest = oldest.max(entry.oldest_kept());
                 let note = entry.note.as_ref();
                 versions.push(Version {
                     number: entry.version,
@@ -117,7 +117,7 @@ impl TableVersion {
             let versions = (first.max(listing.first())..=latest).rev();
             let (mut entries, mut oldest) = (log.entries(versions), 0);
             while let Some(entry) = entries.try_next().await? {
-                oldest = oldest.max(entry.sweep().map_or(0, |sweep| sweep.oldest));
+                oldest = oldest.max(entry.oldest_kept());
                 if entry.version < oldest {
                     return Err(refuse(format!(
                         "a vacuum has deleted the table as of {wanted}, and the oldest version left is {oldest}"

@@ -34,6 +34,18 @@ fn a_rebuild_counts_the_rows_that_it_replaces_without_reading_them() {
 }
 
 #[test]
+fn a_first_build_replaces_no_rows_though_its_hook_deletes_some() {
+    let config = "materialized='table', post_hook='delete from {{ this }} where n < 5'";
+    let project = TestProject::new(&[("models/m.sql", &model(config, 12))]);
+    project
+        .ok(&["run"])
+        .says(&["12 inserted, 0 updated, 5 deleted; read"]);
+    project
+        .ok(&["run"])
+        .says(&["(all rows replaced, by as many)"]);
+}
+
+#[test]
 fn a_view_counts_the_rows_of_the_table_that_it_replaces() {
     let project = TestProject::new(&[("models/m.sql", &model("materialized='table'", 12))]);
     project.ok(&["run"]);

@@ -221,12 +221,7 @@ impl Graph {
 
     /// The model, snapshot or seed that the root project knows as `name`.
     pub(super) fn model_named(&self, name: &str) -> Option<NodeId> {
-        let dependency = Dependency::Model {
-            package: None,
-            name: name.to_owned(),
-            version: None,
-        };
-        let found = self.matches(&dependency, &self.project);
+        let found = self.matches(&Dependency::model(name, None), &self.project);
         found.into_iter().exactly_one().ok()
     }
 
@@ -274,19 +269,7 @@ impl Graph {
 
     /// The nodes, each after its parents. Those in a cycle or below one are missing.
     pub(crate) fn sorted(&self) -> Vec<NodeId> {
-        let mut waiting: Vec<usize> = self.nodes.iter().map(|node| node.parents.len()).collect();
-        let mut free: Vec<NodeId> = waiting.iter().positions(|count| *count == 0).collect();
-        let mut sorted = Vec::with_capacity(self.nodes.len());
-        while let Some(id) = free.pop() {
-            sorted.push(id);
-            for &child in &self.children[id] {
-                waiting[child] -= 1;
-                if waiting[child] == 0 {
-                    free.push(child);
-                }
-            }
-        }
-        sorted
+        topological_order(&self.children)
     }
 
     /// Nodes of which each reads the next, and the last reads the first.
@@ -306,6 +289,25 @@ impl Graph {
             trail.push(next);
         }
     }
+}
+
+/// The nodes of the graph with these edges, each after its parents. Those in or below a cycle are left out.
+pub(crate) fn topological_order(children: &[Vec<NodeId>]) -> Vec<NodeId> {
+    let mut waiting = vec![0_usize; children.len()];
+    children
+        .iter()
+        .flatten()
+        .for_each(|child| waiting[*child] += 1);
+    let mut ready: Vec<NodeId> = waiting.iter().positions(|count| *count == 0).collect();
+    let mut sorted = Vec::with_capacity(children.len());
+    while let Some(id) = ready.pop() {
+        sorted.push(id);
+        for &child in &children[id] {
+            waiting[child] -= 1;
+            ready.extend((waiting[child] == 0).then_some(child));
+        }
+    }
+    sorted
 }
 
 /// A dependency as it is written in a template.

@@ -37,7 +37,7 @@ pub(crate) use compile::{Compiled, Log, Rendering, Substitute};
 pub(crate) use definitions::ProjectDefinitions;
 pub(crate) use error_location::{at_line, excerpt};
 pub(crate) use files::display;
-pub(crate) use graph::Graph;
+pub(crate) use graph::{Graph, topological_order};
 pub(crate) use load::ProjectPaths;
 pub(crate) use macro_strategy::MacroStrategy;
 pub(crate) use materialization::{Materialization, Stored, literal, merge_setting};

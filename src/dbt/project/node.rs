@@ -429,7 +429,7 @@ impl Node {
 
 impl ModelNode {
     /// A model whose config is at fault counts too, so that the fault is reported.
-    pub(crate) fn is_stored(&self) -> bool {
+    pub(crate) fn may_be_stored(&self) -> bool {
         matches!(
             self.materialization,
             Ok(Materialization::Stored(_)) | Err(_)

@@ -55,20 +55,19 @@ impl Graph {
     /// The data tests that must pass before the node `id` commits: none, unless it has `publish='after_tests'`.
     /// One that reads a node which waits for this one, or that is as much another node's, runs afterwards as usual.
     pub(crate) fn tests_before_publishing(&self, id: NodeId) -> Result<Vec<NodeId>, String> {
-        let waits = |other: NodeId| {
-            let (mut seen, mut pending) = (RoaringTreemap::new(), vec![other]);
-            while let Some(node) = pending.pop() {
-                let tests = self.own_tests(node).unwrap_or_default();
-                let readers = tests.into_iter().chain([node]);
-                let inputs = readers.flat_map(|reader| &self.nodes[reader].parents);
-                pending.extend(inputs.filter(|input| seen.insert(**input as u64)));
-            }
-            seen.contains(id as u64)
+        // A node waits for its parents, and for those of the tests that hold back its own commit.
+        let waits_for = |node: NodeId| {
+            let readers = self
+                .own_tests(node)
+                .unwrap_or_default()
+                .into_iter()
+                .chain([node]);
+            readers.flat_map(|reader| self.nodes[reader].parents.iter().copied())
         };
         let mut tests = self.own_tests(id)?;
         tests.retain(|test| {
             let mut inputs = self.nodes[*test].parents.iter();
-            inputs.all(|input| *input == id || !waits(*input))
+            inputs.all(|input| *input == id || !reaches(*input, id, waits_for))
         });
         Ok(tests)
     }
@@ -179,13 +178,18 @@ impl Graph {
 
 /// Whether `to` is `from`, or comes after it.
 fn leads(children: &[Vec<NodeId>], from: NodeId, to: NodeId) -> bool {
+    reaches(from, to, |id| children[id].iter().copied())
+}
+
+/// Whether `to` is `from`, or can be reached from it along `edges`.
+fn reaches<I: Iterator<Item = NodeId>>(
+    from: NodeId,
+    to: NodeId,
+    edges: impl Fn(NodeId) -> I,
+) -> bool {
     let (mut seen, mut pending) = (RoaringTreemap::from_iter([from as u64]), vec![from]);
     while let Some(id) = pending.pop() {
-        pending.extend(
-            children[id]
-                .iter()
-                .filter(|child| seen.insert(**child as u64)),
-        );
+        pending.extend(edges(id).filter(|next| seen.insert(*next as u64)));
     }
     seen.contains(to as u64)
 }

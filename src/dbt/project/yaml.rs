@@ -116,17 +116,14 @@ impl Invalid {
             let line = text.lines().nth(number.checked_sub(1)?)?;
             Some((number, slip(line)?))
         });
-        match slips.next() {
-            Some((line, hint)) => Self {
-                line: Some(line),
-                cause: format!("invalid YAML: {cause}; {hint}"),
-                is_too_large: false,
-            },
-            None => Self {
-                line,
-                cause: format!("invalid YAML: {cause}"),
-                is_too_large: false,
-            },
+        let (line, cause) = match slips.next() {
+            Some((line, hint)) => (Some(line), format!("invalid YAML: {cause}; {hint}")),
+            None => (line, format!("invalid YAML: {cause}")),
+        };
+        Self {
+            line,
+            cause,
+            is_too_large: false,
         }
     }
 }
@@ -217,15 +214,21 @@ fn look_alike(document: &Map, text: &str) -> Option<(usize, &'static str)> {
     Some((text.lines().position(is_odd)? + 1, cause))
 }
 
-fn has_boolean_word(value: &Json) -> bool {
+/// Whether `test` holds for any string in `value`, at any depth.
+pub(super) fn any_string(value: &Json, test: fn(&str) -> bool) -> bool {
     match value {
-        Json::String(text) => ["yes", "no", "on", "off"]
-            .iter()
-            .any(|word| text.eq_ignore_ascii_case(word)),
-        Json::Array(items) => items.iter().any(has_boolean_word),
-        Json::Object(entries) => entries.values().any(has_boolean_word),
+        Json::String(text) => test(text),
+        Json::Array(items) => items.iter().any(|it| any_string(it, test)),
+        Json::Object(entries) => entries.values().any(|it| any_string(it, test)),
         _ => false,
     }
+}
+
+fn has_boolean_word(value: &Json) -> bool {
+    const WORDS: [&str; 4] = ["yes", "no", "on", "off"];
+    any_string(value, |text| {
+        WORDS.iter().any(|word| text.eq_ignore_ascii_case(word))
+    })
 }
 
 fn adopt_booleans(strict: &mut Json, lenient: &Json) {

@@ -11,7 +11,7 @@ use futures::FutureExt;
 use itertools::Itertools;
 use serde::Deserialize;
 
-use crate::dbt::project::{Manifest, NodeId};
+use crate::dbt::project::{Manifest, NodeId, topological_order};
 use crate::dbt::run::Subject;
 use crate::delta::show_value;
 use crate::engine::{BatchStatus, Inspection};
@@ -95,25 +95,16 @@ fn critical_path(manifest: &Manifest, seconds: &HashMap<NodeId, f64>) -> Vec<Nod
     let order = manifest
         .graph
         .order(&seconds.keys().copied().sorted().collect_vec(), true);
-    let mut waiting = order.parents.iter().map(Vec::len).collect_vec();
-    let mut ready = waiting
-        .iter()
-        .positions(|parents| *parents == 0)
-        .collect_vec();
-    let mut ends = vec![0.0_f64; waiting.len()];
+    let mut ends = vec![0.0_f64; order.parents.len()];
     let latest = |ends: &[f64], nodes: &[NodeId]| {
         nodes
             .iter()
             .copied()
             .max_by(|a, b| ends[*a].total_cmp(&ends[*b]))
     };
-    while let Some(id) = ready.pop() {
+    for id in topological_order(&order.children) {
         ends[id] = latest(&ends, &order.parents[id]).map_or(0.0, |parent| ends[parent])
             + seconds.get(&id).unwrap_or(&0.0);
-        for &child in &order.children[id] {
-            waiting[child] -= 1;
-            ready.extend((waiting[child] == 0).then_some(child));
-        }
     }
     let last = latest(&ends, &(0..ends.len()).collect_vec());
     std::iter::successors(last, |id| latest(&ends, &order.parents[*id])).collect()

@@ -200,14 +200,7 @@ impl Contract {
 
 impl Rule {
     fn of(job: &Job, table: &str, constraint: &Constraint) -> Result<Vec<Self>> {
-        let kind = match constraint.kind {
-            ConstraintKind::NotNull => "not_null",
-            ConstraintKind::Unique => "unique",
-            ConstraintKind::PrimaryKey => "primary_key",
-            ConstraintKind::ForeignKey => "foreign_key",
-            ConstraintKind::Check => "check",
-            ConstraintKind::Custom => "custom",
-        };
+        let kind = constraint.kind.name();
         let expression = constraint.expression.as_deref().map(str::trim);
         let expression = expression.filter(|text| !text.is_empty());
         let subject = match (constraint.kind, expression) {

@@ -161,7 +161,11 @@ impl Project {
         } else {
             // Temporary tables last from the first hook to the last.
             let connection = task.connection();
-            let hooks = operations::RunHooks::new(&task, &connection, &plan.hooks);
+            let hooks = operations::RunHooks {
+                task: &task,
+                connection: &connection,
+                hooks: &plan.hooks,
+            };
             hooks
                 .run(RunPhase::Start, &mut results, &mut on_event)
                 .await;

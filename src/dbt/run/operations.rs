@@ -19,20 +19,12 @@ use crate::{Connection, redact};
 
 /// The hooks of one run.
 pub(super) struct RunHooks<'a> {
-    task: &'a Task,
-    connection: &'a Connection,
-    hooks: &'a [NodeId],
+    pub task: &'a Task,
+    pub connection: &'a Connection,
+    pub hooks: &'a [NodeId],
 }
 
-impl<'a> RunHooks<'a> {
-    pub fn new(task: &'a Task, connection: &'a Connection, hooks: &'a [NodeId]) -> Self {
-        Self {
-            task,
-            connection,
-            hooks,
-        }
-    }
-
+impl RunHooks<'_> {
     /// Runs those of `phase` in turn, until one fails, and adds to `results`.
     pub async fn run(
         &self,

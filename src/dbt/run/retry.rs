@@ -49,7 +49,7 @@ impl Project {
     /// The project as the last run loaded it, and the invocation that does what that run left
     /// undone; `None` if it succeeded. The vars of `options` are laid over that run's.
     pub fn load_retry(options: &ProjectOptions) -> Result<Option<(Self, Invocation)>> {
-        let target_dir = options.find_target_dir()?;
+        let target_dir = options.paths()?.target_dir;
         let path = target_dir.join(RUN_RESULTS);
         let fail = |cause: String| Error::file(path.display(), cause);
         let bytes = std::fs::read(&path).map_err(|error| match error.kind() {

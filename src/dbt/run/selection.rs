@@ -136,7 +136,7 @@ fn acts_on(command: Command, node: &Node) -> bool {
             source.freshness.warn_after.is_some() || source.freshness.error_after.is_some()
         }),
         Command::Optimize => {
-            resource == Resource::Seed || node.model().is_some_and(|model| model.is_stored())
+            resource == Resource::Seed || node.model().is_some_and(|model| model.may_be_stored())
         }
         Command::Compile => {
             node.model().is_some() || matches!(resource, Resource::Test | Resource::Analysis)

@@ -166,7 +166,8 @@ impl Templates {
     pub(crate) fn uses(&self, name: &str, text: &str, scope: &Scope) -> bool {
         let (mut pending, mut seen) = (vec![text], HashSet::new());
         while let Some(text) = pending.pop() {
-            for word in words_in_tags(text) {
+            let is_separator = |c: char| !c.is_alphanumeric() && c != '_';
+            for word in tag_bodies(text).flat_map(|tag| tag.split(is_separator)) {
                 match word {
                     _ if word == name => return true,
                     _ if !seen.insert(word) => {}
@@ -242,17 +243,27 @@ fn call(
         .map_err(|fault| TemplateError::new(origin, &fault))
 }
 
+/// Python's `repr` of a value.
+pub(crate) fn python_repr(value: &Json) -> String {
+    Value::from(value).repr()
+}
+
+/// Python's `json.dumps(value, sort_keys=True)`.
+pub(crate) fn python_json(value: &Json) -> String {
+    let (sort_keys, indent) = (true, None);
+    let dump = python::json::Dump { sort_keys, indent };
+    dump.text(&value.into()).unwrap_or_default()
+}
+
 fn has_jinja(text: &str) -> bool {
     jinja::next_tag(text).is_some()
 }
 
-/// Every name that `text` may look up, and some other words, such as those in quotes.
-fn words_in_tags(text: &str) -> impl Iterator<Item = &str> {
-    let tags = [("{{", "}}"), ("{%", "%}")]
-        .into_iter()
-        .flat_map(move |(open, close)| {
-            let pieces = text.split(open).skip(1);
-            pieces.map(move |piece| piece.rsplit_once(close).map_or(piece, |(tag, _)| tag))
-        });
-    tags.flat_map(|tag| tag.split(|c: char| !c.is_alphanumeric() && c != '_'))
+/// The text inside each `{{ }}` and `{% %}` tag, found without parsing. It may include some other text.
+pub(crate) fn tag_bodies(text: &str) -> impl Iterator<Item = &str> {
+    let tags = [("{{", "}}"), ("{%", "%}")].into_iter();
+    tags.flat_map(move |(open, close)| {
+        let pieces = text.split(open).skip(1);
+        pieces.map(move |piece| piece.rsplit_once(close).map_or(piece, |(tag, _)| tag))
+    })
 }

@@ -25,6 +25,23 @@ pub(crate) enum Dependency {
     },
 }
 
+impl Dependency {
+    /// `ref(name, version=...)`, in any package.
+    pub(crate) fn model(name: &str, version: Option<&str>) -> Self {
+        Self::Model {
+            package: None,
+            name: name.to_owned(),
+            version: version.map(str::to_owned),
+        }
+    }
+
+    /// The name of the model, or of the source's table.
+    pub(crate) fn name(&self) -> &str {
+        let (Self::Model { name, .. } | Self::Source { table: name, .. }) = self;
+        name
+    }
+}
+
 /// The project's side of a node's template. Errors are messages for the user.
 pub(crate) trait Host: Send + Sync {
     /// What `ref` or `source` gives.

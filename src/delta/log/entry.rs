@@ -152,6 +152,11 @@ impl Entry {
         self.note.as_ref()?.vacuum
     }
 
+    /// The oldest version that this commit left readable: 0, unless it is a vacuum.
+    pub fn oldest_kept(&self) -> u64 {
+        self.sweep().map_or(0, |vacuum| vacuum.oldest)
+    }
+
     pub fn actions(&self) -> Result<Actions> {
         Actions::parse(&self.bytes).map_err(|cause| damaged(&self.file, &cause.to_string()))
     }

@@ -3,7 +3,6 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use futures::StreamExt;
 use object_store::ObjectStoreExt;
 use parking_lot::Mutex;
 use roaring::RoaringTreemap;
@@ -101,12 +100,10 @@ impl Staged {
             let unused = unused.filter_map(|add| self.location.join(&add.path).ok());
             unused
                 .filter(|file| edits.written.iter().any(|own| own.path() == file.path()))
-                .map(|file| Ok(file.path().clone()))
                 .collect()
         };
         if !unused.is_empty() {
-            let paths = futures::stream::iter(unused).boxed();
-            self.location.store().delete_stream(paths).count().await;
+            self.delete_files(unused).await;
         }
     }
 

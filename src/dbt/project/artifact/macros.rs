@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use crate::dbt::project::Manifest;
 use crate::dbt::project::node::Node;
-use crate::dbt::template::Macro;
+use crate::dbt::template::{Macro, tag_bodies};
 
 /// The macros of the project and its packages.
 pub(in crate::dbt::project) struct MacroIndex<'a> {
@@ -141,14 +141,9 @@ fn variants<'a>(candidates: &[&'a Macro], stem: &str) -> Vec<&'a Macro> {
 
 /// The dotted names that are followed by `(` inside the Jinja tags of `text`.
 pub(in crate::dbt::project) fn calls(text: &str) -> impl Iterator<Item = &str> {
-    let tags = [("{{", "}}"), ("{%", "%}")]
-        .into_iter()
-        .flat_map(move |(open, close)| {
-            let pieces = text.split(open).skip(1);
-            pieces.map(move |piece| piece.rsplit_once(close).map_or(piece, |(tag, _)| tag))
-        });
     let is_in_name = |c: char| c.is_alphanumeric() || c == '_' || c == '.';
-    tags.flat_map(|tag| tag.rsplit('(').skip(1))
+    tag_bodies(text)
+        .flat_map(|tag| tag.rsplit('(').skip(1))
         .filter_map(move |before| before.trim_end().rsplit(|c| !is_in_name(c)).next())
         .filter(|name| !name.is_empty())
 }

@@ -428,11 +428,8 @@ fn columns(node: &Node) -> Json {
 }
 
 fn constraint(constraint: &Constraint) -> Json {
-    let kind = ConstraintKind::NAMES
-        .iter()
-        .find(|(_, kind)| *kind == constraint.kind);
     json!({
-        "type": kind.map(|(name, _)| *name),
+        "type": constraint.kind.name(),
         "name": constraint.name,
         "expression": constraint.expression,
         "warn_unenforced": constraint.warns[0],

@@ -23,7 +23,7 @@ pub(super) struct Attached {
 }
 
 impl ConstraintKind {
-    pub(in crate::dbt::project) const NAMES: [(&str, Self); 6] = [
+    const NAMES: [(&str, Self); 6] = [
         ("not_null", Self::NotNull),
         ("unique", Self::Unique),
         ("primary_key", Self::PrimaryKey),
@@ -31,6 +31,11 @@ impl ConstraintKind {
         ("check", Self::Check),
         ("custom", Self::Custom),
     ];
+
+    pub(crate) fn name(self) -> &'static str {
+        let found = Self::NAMES.into_iter().find(|(_, kind)| *kind == self);
+        found.map_or("", |(name, _)| name)
+    }
 }
 
 /// Takes the columns and all tests out of an entry.

@@ -52,15 +52,6 @@ pub(super) struct Subject<'a> {
     pub(super) tags: Vec<String>,
 }
 
-impl Subject<'_> {
-    fn name(&self) -> &str {
-        match &self.dependency {
-            Dependency::Model { name, .. } => name,
-            Dependency::Source { table, .. } => table,
-        }
-    }
-}
-
 /// An item of `data_tests:`, taken apart.
 struct Call {
     /// Such as `unique` or `dbt_utils.equality`.
@@ -157,11 +148,7 @@ impl Parser<'_> {
                 file: described.entry.file,
                 label: version.map_or_else(|| name.clone(), |it| format!("{name}_v{}", it.this)),
                 file_key: format!("{}s.{name}", resource.name()),
-                dependency: Dependency::Model {
-                    package: None,
-                    name: name.clone(),
-                    version: version.map(|version| version.this.clone()),
-                },
+                dependency: Dependency::model(name, version.map(|it| it.this.as_str())),
                 tags: Vec::new(),
             };
             self.generic_tests(&subject, &described.tests, found)?;
@@ -188,7 +175,7 @@ impl Parser<'_> {
     ) -> Result<()> {
         let fail = |cause: String| {
             let column = attached.column.as_deref().unwrap_or_default();
-            let trail = [subject.name(), column.trim_matches('"')];
+            let trail = [subject.dependency.name(), column.trim_matches('"')];
             self.fail(&subject.file.path, &trail, cause)
         };
         let mut call = Call::read(attached).map_err(fail)?;

@@ -171,17 +171,13 @@ impl Linker<'_> {
 
     /// An error at the place where `node` names `dependency`.
     fn fail(&self, node: &Node, dependency: &Dependency, cause: String) -> Error {
-        let name = |dependency: &Dependency| match dependency {
-            Dependency::Model { name, .. } => name.clone(),
-            Dependency::Source { table, .. } => table.clone(),
-        };
         let entry = match node.generic_test() {
-            Some(test) => name(&test.subject),
-            None if node.path.ends_with(".sql") => String::new(),
-            None => node.name.clone(),
+            Some(test) => test.subject.name(),
+            None if node.path.ends_with(".sql") => "",
+            None => node.name.as_str(),
         };
         self.root
-            .fail(&node.path, &[&entry, &name(dependency)], cause)
+            .fail(&node.path, &[entry, dependency.name()], cause)
     }
 
     fn link(&mut self, id: NodeId) -> Result<()> {
@@ -298,11 +294,7 @@ impl Linker<'_> {
             let (name, kind) = (described.entry.name.as_str(), resource.name());
             let cause = match &described.version {
                 Some(version) => {
-                    let dependency = Dependency::Model {
-                        package: None,
-                        name: name.to_owned(),
-                        version: Some(version.this.clone()),
-                    };
+                    let dependency = Dependency::model(name, Some(version.this.as_str()));
                     let is_there = !self
                         .graph
                         .matches(&dependency, &self.root.package.name)

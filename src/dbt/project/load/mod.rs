@@ -207,11 +207,6 @@ impl ProjectOptions {
             opened.paths(self)
         })
     }
-
-    /// Where artifacts go.
-    pub(crate) fn find_target_dir(&self) -> Result<PathBuf> {
-        Ok(self.paths()?.target_dir)
-    }
 }
 
 impl Manifest {

@@ -79,8 +79,7 @@ impl Host for Recorder {
                 version: Some(version),
                 ..
             } => format!("{name}_v{}", version.replace('.', "_")),
-            Dependency::Model { name, .. } => name.clone(),
-            Dependency::Source { table, .. } => table.clone(),
+            other => other.name().to_owned(),
         };
         let sql = match &dependency {
             Dependency::Model { .. } => quote(&identifier),

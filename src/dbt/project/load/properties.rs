@@ -170,7 +170,8 @@ impl<'a> Parser<'a> {
             fields.insert("doc_blocks".to_owned(), blocks.into());
         }
         for (key, value) in fields {
-            if !has_braces(value) || UNRENDERED.contains(&canonical(key).as_str()) {
+            let may_hold_jinja = yaml::any_string(value, |text| text.contains('{'));
+            if !may_hold_jinja || UNRENDERED.contains(&canonical(key).as_str()) {
                 continue;
             }
             match (key.as_str(), value) {
@@ -267,16 +268,6 @@ fn describe(mut entry: Entry<'_>, version: Option<Version>) -> Result<Described<
         columns,
         tests,
     })
-}
-
-/// Whether `value` may hold Jinja.
-fn has_braces(value: &Json) -> bool {
-    match value {
-        Json::String(text) => text.contains('{'),
-        Json::Array(items) => items.iter().any(has_braces),
-        Json::Object(entries) => entries.values().any(has_braces),
-        _ => false,
-    }
 }
 
 /// Takes a list such as `models:` or `tables:` out of `parent`, each entry with its name.

@@ -5,7 +5,7 @@ use itertools::Itertools;
 use md5::{Digest, Md5};
 use serde_json::{Value as Json, json};
 
-use crate::dbt::template::Map;
+use crate::dbt::template::{Map, python_repr};
 
 /// dbt keeps a name below this many characters where it becomes a file or a table.
 const LONG: usize = 64;
@@ -40,7 +40,10 @@ pub(super) fn hash(
     arguments: &Map,
 ) -> String {
     let metadata = json!({"kwargs": arguments, "name": test, "namespace": namespace});
-    let mut hash = md5(&format!("{full_name}{}", repr(&sorted_texts(&metadata))));
+    let mut hash = md5(&format!(
+        "{full_name}{}",
+        python_repr(&sorted_texts(&metadata))
+    ));
     hash.split_off(hash.len() - 10)
 }
 
@@ -68,44 +71,9 @@ fn sorted_texts(value: &Json) -> Json {
 
 /// Python's `str`.
 fn text(value: &Json) -> String {
-    value.as_str().map_or_else(|| repr(value), str::to_owned)
-}
-
-/// Python's `repr`.
-fn repr(value: &Json) -> String {
-    match value {
-        Json::Null => "None".to_owned(),
-        Json::Bool(true) => "True".to_owned(),
-        Json::Bool(false) => "False".to_owned(),
-        Json::Number(number) => match number.as_f64() {
-            Some(float) if number.is_f64() && float != 0.0 && float.abs() < 1e-4 => {
-                let text = format!("{float:e}");
-                let (digits, exponent) = text.split_once("e-").unwrap_or((&text, ""));
-                format!("{digits}e-{exponent:0>2}")
-            }
-            _ => number.to_string(),
-        },
-        Json::String(text) => quoted(text),
-        Json::Array(items) => format!("[{}]", items.iter().map(repr).join(", ")),
-        Json::Object(entries) => {
-            let pair = |(key, value): (&String, &Json)| format!("{}: {}", quoted(key), repr(value));
-            format!("{{{}}}", entries.iter().map(pair).join(", "))
-        }
-    }
-}
-
-fn quoted(text: &str) -> String {
-    let mark = match text.contains('\'') && !text.contains('"') {
-        true => "\"",
-        false => "'",
-    };
-    let escaped = (text
-        .replace('\\', "\\\\")
-        .replace(mark, &format!("\\{mark}")))
-    .replace('\n', "\\n")
-    .replace('\r', "\\r")
-    .replace('\t', "\\t");
-    format!("{mark}{escaped}{mark}")
+    value
+        .as_str()
+        .map_or_else(|| python_repr(value), str::to_owned)
 }
 
 #[cfg(test)]

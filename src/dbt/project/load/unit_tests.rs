@@ -60,12 +60,7 @@ impl Parser<'_> {
         let mut models = graph.versions_of(name).to_vec();
         models.retain(|id| is_own(&graph.nodes[*id]));
         if models.is_empty() {
-            let dependency = Dependency::Model {
-                package: None,
-                name: name.to_owned(),
-                version: None,
-            };
-            if graph.disabled_as(&dependency).is_some() {
+            if graph.disabled_as(&Dependency::model(name, None)).is_some() {
                 return Ok(models);
             }
             let names = graph.nodes.iter().filter(|node| is_own(node));

@@ -9,7 +9,7 @@ use sha1::{Digest, Sha1};
 
 use super::spec::{Address, Source, Spec};
 use crate::dbt::project::{files, yaml};
-use crate::dbt::template::Map;
+use crate::dbt::template::{Map, python_json};
 use crate::error::{Error, Result};
 use crate::redact::without_secrets;
 
@@ -146,25 +146,6 @@ pub(super) fn hash(specs: &[Spec]) -> String {
         python_json(&entry.into())
     });
     hex::encode(Sha1::digest(lines.sorted().join("\n").as_bytes()))
-}
-
-fn python_json(value: &Json) -> String {
-    match value {
-        Json::Array(items) => format!("[{}]", items.iter().map(python_json).join(", ")),
-        Json::Object(entries) => {
-            let entries = entries.iter().sorted_by_key(|entry| entry.0);
-            let mut entries =
-                entries.map(|(key, it)| format!("{}: {}", json!(key), python_json(it)));
-            format!("{{{}}}", entries.join(", "))
-        }
-        scalar => {
-            let ascii = |unit: u16| match u8::try_from(unit) {
-                Ok(byte) if byte.is_ascii() => char::from(byte).to_string(),
-                _ => format!("\\u{unit:04x}"),
-            };
-            scalar.to_string().encode_utf16().map(ascii).collect()
-        }
-    }
 }
 
 #[cfg(test)]

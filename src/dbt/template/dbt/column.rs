@@ -4,6 +4,7 @@ use crate::ColumnInfo;
 use crate::dbt::template::python::{Args, Interpreter, Module, Object, Result, Value, fail};
 use crate::sql::quote;
 use datafusion::arrow::datatypes::DataType;
+use itertools::Itertools;
 
 const STRINGS: [&str; 4] = ["text", "character varying", "character", "varchar"];
 const FLOATS: [&str; 5] = ["real", "float", "float4", "float8", "double"];
@@ -26,6 +27,15 @@ const INTEGERS: [&str; 17] = [
     "int",
     "signed",
     "long",
+];
+
+/// The parameters of dbt's `Column`, in order.
+const PARAMETERS: [&str; 5] = [
+    "column",
+    "dtype",
+    "char_size",
+    "numeric_precision",
+    "numeric_scale",
 ];
 
 #[derive(Clone, Default)]
@@ -118,15 +128,8 @@ impl Object for Column {
     }
 
     fn text(&self) -> String {
-        let names = [
-            "column",
-            "dtype",
-            "char_size",
-            "numeric_precision",
-            "numeric_scale",
-            "fields",
-        ];
-        let shown = names.map(|it| format!("{it}={}", Value::from(self.attribute(it)).repr()));
+        let names = PARAMETERS.into_iter().chain(["fields"]);
+        let mut shown = names.map(|it| format!("{it}={}", Value::from(self.attribute(it)).repr()));
         format!("DuckDBColumn({})", shown.join(", "))
     }
 
@@ -222,14 +225,7 @@ fn call_class(_: &mut dyn Interpreter, name: &str, args: Args) -> Result<Value> 
             Value::object(column)
         }
         _ => {
-            let names = [
-                "column",
-                "dtype",
-                "char_size",
-                "numeric_precision",
-                "numeric_scale",
-            ];
-            let [name, dtype, char_size, precision, scale] = args.bind(names)?;
+            let [name, dtype, char_size, precision, scale] = args.bind(PARAMETERS)?;
             Value::object(Column {
                 char_size: size(char_size.given()),
                 precision: size(precision.given()),

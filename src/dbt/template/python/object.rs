@@ -47,10 +47,6 @@ pub trait Object: Any + Send + Sync {
     }
 
     fn call_method(&self, _: &mut dyn Interpreter, name: &str, _: Args) -> Result<Value> {
-        self.no_method(name)
-    }
-
-    fn no_method(&self, name: &str) -> Result<Value> {
         fail(format!("{} has no method `{name}`", self.type_name()))
     }
 
