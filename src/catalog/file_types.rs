@@ -22,7 +22,7 @@ const FILE_TYPES: &str = "file_types";
 pub(crate) const UNTYPED: &str = "untyped";
 
 /// Columns, each with the name of its type.
-type Adopted = Vec<(String, String)>;
+type AdoptedTypes = Vec<(String, String)>;
 
 /// What all attempts of a run share, if its table remembers types.
 #[derive(Clone, Default)]
@@ -32,7 +32,7 @@ pub(crate) struct TypeMemory {
     /// `None` unless the run starts again when that is requested.
     pub retry: Option<Arc<Retry>>,
     /// By source.
-    adopted: Arc<Mutex<HashMap<String, Adopted>>>,
+    adopted: Arc<Mutex<HashMap<String, AdoptedTypes>>>,
 }
 
 impl TypeMemory {
@@ -58,7 +58,7 @@ impl TypeMemory {
 pub(crate) struct FileTypes {
     pub memory: Option<TypeMemory>,
     /// Without a memory, the types that other tables remember.
-    pub(super) lent: Option<Arc<Vec<SourceTypes>>>,
+    pub(super) borrowed: Option<Arc<Vec<SourceTypes>>>,
     pub(super) blank: Blank,
     /// The patterns of the sources that one query reads side by side.
     pub(super) beside: BTreeSet<String>,
@@ -121,8 +121,8 @@ impl Scope {
         if self.types.memory.is_some() {
             return self.remembered().await.map(Some);
         }
-        let lent = self.types.lent.as_ref();
-        Ok(lent.map(|all| {
+        let borrowed = self.types.borrowed.as_ref();
+        Ok(borrowed.map(|all| {
             all.iter()
                 .filter(|it| it.source == source)
                 .cloned()
@@ -137,7 +137,7 @@ impl Scope {
 
     /// A scope in which to check a view. It has the columns of later files, as for an incremental reader.
     pub fn checking_view(mut self) -> Self {
-        self.types.lent = Some(Arc::default());
+        self.types.borrowed = Some(Arc::default());
         self
     }
 

@@ -32,24 +32,24 @@ const NUMBERS: [&str; 5] = [
 ];
 
 /// How many listings are planning each view just now.
-pub(crate) type Described = Arc<Mutex<HashMap<TableName, usize>>>;
+pub(crate) type ViewsBeingPlanned = Arc<Mutex<HashMap<TableName, usize>>>;
 /// More than this, and the view's own template must be asking for the listing.
-const MOST_AT_ONCE: usize = 16;
+const MAX_CONCURRENT: usize = 16;
 
 #[derive(Clone, Copy)]
-enum Topic {
+enum InformationKind {
     Schemata,
     Tables,
     Columns,
 }
 
-pub(super) struct Listing {
+pub(super) struct InformationTable {
     scope: Scope,
-    topic: Topic,
+    topic: InformationKind,
     schema: SchemaRef,
 }
 
-impl fmt::Debug for Listing {
+impl fmt::Debug for InformationTable {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("information_schema")
     }
@@ -57,13 +57,16 @@ impl fmt::Debug for Listing {
 
 type Row = Vec<ScalarValue>;
 
-impl Listing {
+impl InformationTable {
     pub fn new(scope: &Scope, name: &str) -> Result<Self> {
         let (topic, columns) = match name.to_lowercase().as_str() {
-            "schemata" => (Topic::Schemata, "catalog_name schema_name".to_owned()),
-            "tables" => (Topic::Tables, format!("{NAME} table_type")),
+            "schemata" => (
+                InformationKind::Schemata,
+                "catalog_name schema_name".to_owned(),
+            ),
+            "tables" => (InformationKind::Tables, format!("{NAME} table_type")),
             "columns" => (
-                Topic::Columns,
+                InformationKind::Columns,
                 format!(
                     "{NAME} column_name ordinal_position column_default is_nullable data_type \
                      character_maximum_length numeric_precision numeric_precision_radix numeric_scale"
@@ -85,7 +88,7 @@ impl Listing {
     fn rows<'a>(&'a self, filters: &'a [Expr]) -> BoxFuture<'a, Result<RecordBatch>> {
         Box::pin(async move {
             let mut rows = Vec::new();
-            if let Topic::Schemata = self.topic {
+            if let InformationKind::Schemata = self.topic {
                 let schemas = self.scope.schemas().await?;
                 rows.extend(schemas.iter().map(|it| vec![text(&it.0), text(&it.1)]));
                 return batch(&self.schema, &rows);
@@ -93,7 +96,7 @@ impl Listing {
             let names = self.wanted(self.scope.candidates().await?, filters)?;
             for (name, kind) in self.scope.existing(names).await? {
                 let own: Vec<Row> = match (self.topic, kind) {
-                    (Topic::Columns, _) => {
+                    (InformationKind::Columns, _) => {
                         let columns = self.columns(&name, kind).await?;
                         columns.iter().zip(1..).map(column_row).collect()
                     }
@@ -130,14 +133,14 @@ impl Listing {
             return self.scope.columns(name).await;
         }
         let count = |change: isize| {
-            let mut described = self.scope.catalog().described.lock();
-            let count = described.entry(name.clone()).or_default();
-            if *count <= MOST_AT_ONCE {
+            let mut views_being_planned = self.scope.catalog().views_being_planned.lock();
+            let count = views_being_planned.entry(name.clone()).or_default();
+            if *count <= MAX_CONCURRENT {
                 *count = count.saturating_add_signed(change);
             }
             *count
         };
-        if count(1) > MOST_AT_ONCE {
+        if count(1) > MAX_CONCURRENT {
             return Ok(Vec::new());
         }
         let columns = self.scope.columns(name).await;
@@ -160,7 +163,7 @@ impl Listing {
 }
 
 #[async_trait]
-impl TableProvider for Listing {
+impl TableProvider for InformationTable {
     fn schema(&self) -> SchemaRef {
         self.schema.clone()
     }

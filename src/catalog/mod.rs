@@ -51,7 +51,7 @@ pub(crate) struct Catalog {
     /// One connection's temporary tables, by lower-case name.
     pub temporary: Arc<RwLock<HashMap<String, LogicalPlan>>>,
     macros: macros::KnownMacros,
-    described: information::Described,
+    views_being_planned: information::ViewsBeingPlanned,
 }
 
 impl Catalog {
@@ -66,7 +66,7 @@ impl Catalog {
             registered: Arc::default(),
             temporary: Arc::default(),
             macros: Arc::default(),
-            described: Arc::default(),
+            views_being_planned: Arc::default(),
         }
     }
 

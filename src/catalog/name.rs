@@ -23,7 +23,7 @@ impl TableName {
     /// Refuses a part that cannot be the name of one folder.
     pub fn new(database: &str, schema: &str, name: &str) -> Result<Self> {
         for part in [database, schema, name] {
-            if let Some(wanted) = lack(part) {
+            if let Some(wanted) = unmet_rule(part) {
                 let shown: String = part.chars().take(MAX_BYTES).collect();
                 return Err(Error::Config(format!(
                     "{shown:?} cannot name a database, schema or table, since each is a folder in the lake; \
@@ -74,7 +74,7 @@ impl TableName {
 }
 
 /// What keeps `part` from being a folder of its own.
-fn lack(part: &str) -> Option<String> {
+fn unmet_rule(part: &str) -> Option<String> {
     let folder = part.to_lowercase();
     let separates = |c: char| c.is_control() || matches!(c, '/' | '\\');
     if folder.contains(separates) || folder.trim_matches(['.', ' ']).is_empty() {

@@ -148,7 +148,7 @@ impl Scope {
 
     /// `planned`, unless it has failed and `query` can be planned with the types that the lake's tables
     /// remember of its files. A view or a test would otherwise stop the model that remembers them.
-    pub(super) async fn or_with_lent_types(
+    pub(super) async fn or_with_borrowed_types(
         &self,
         planned: Result<LogicalPlan>,
         query: &str,
@@ -159,17 +159,17 @@ impl Scope {
             || !has_guessed
             || types.memory.is_some()
             || types.blank != Blank::Text
-            || types.lent.as_ref().is_some_and(|it| !it.is_empty())
+            || types.borrowed.as_ref().is_some_and(|it| !it.is_empty())
         {
             return planned;
         }
-        let mut lent = self.unpinned().all_file_types().await;
-        lent.retain(|it| types.doubtful.lock().contains(&it.source));
-        if lent.is_empty() {
+        let mut borrowed = self.unpinned().all_file_types().await;
+        borrowed.retain(|it| types.doubtful.lock().contains(&it.source));
+        if borrowed.is_empty() {
             return planned;
         }
         let mut scope = self.clone();
-        scope.types.lent = Some(Arc::new(lent));
+        scope.types.borrowed = Some(Arc::new(borrowed));
         scope.plan(query).await.or(planned)
     }
 

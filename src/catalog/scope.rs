@@ -13,7 +13,7 @@ use futures::future::BoxFuture;
 use parking_lot::{Mutex, RwLock};
 
 use super::file_types::FileTypes;
-use super::information::Listing;
+use super::information::InformationTable;
 use super::{Catalog, ColumnInfo, Definition, Input, TableName, TypeMemory};
 use crate::error::{Error, Result};
 use crate::exec::memory::Budget;
@@ -197,7 +197,7 @@ impl Scope {
             let planned = self.or_with_absent_columns(planned, query).await;
             let planned = self.or_with_null_columns(planned, query).await;
             match self.open_views.is_empty() {
-                true => self.or_with_lent_types(planned, query).await,
+                true => self.or_with_borrowed_types(planned, query).await,
                 false => planned,
             }
         })
@@ -294,7 +294,7 @@ impl Scope {
             && schema.eq_ignore_ascii_case("information_schema")
         {
             let reference = TableReference::partial("information_schema", name.to_lowercase());
-            return scan(reference, Arc::new(Listing::new(self, name)?));
+            return scan(reference, Arc::new(InformationTable::new(self, name)?));
         }
         let definition = self
             .catalog
@@ -400,9 +400,9 @@ impl Scope {
             let open = |blank| async move {
                 let identity = format!("{relation:?}");
                 let mut typing = self.types.begin(&identity, paths, blank);
-                let lent = self.types.lent.as_ref().map(|it| it.len());
+                let borrowed = self.types.borrowed.as_ref().map(|it| it.len());
                 let settings = (&typing.adopted, &typing.beside, &typing.wanted);
-                let key = format!("{identity} {blank:?} {lent:?} {settings:?}");
+                let key = format!("{identity} {blank:?} {borrowed:?} {settings:?}");
                 if let Some(opened) = self.files.lock().get(&key) {
                     return Ok::<_, Error>(opened.clone());
                 }

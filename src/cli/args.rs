@@ -161,14 +161,14 @@ pub(super) enum Action {
         shell: clap_complete::Shell,
     },
     #[command(hide = true)]
-    Docs(Unread),
+    Docs(IgnoredArgs),
     #[command(hide = true)]
-    Clone(Unread),
+    Clone(IgnoredArgs),
 }
 
 /// The arguments of a command of dbt's that is refused.
 #[derive(Args)]
-pub(super) struct Unread {
+pub(super) struct IgnoredArgs {
     #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
     rest: Vec<String>,
 }

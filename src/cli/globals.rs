@@ -7,7 +7,7 @@ use clap::builder::{FalseyValueParser, NonEmptyStringValueParser};
 use clap::{ArgAction, Args, ValueEnum};
 
 /// dbt's switches for caches, parsers, telemetry and log files, none of which accrete has.
-const IDLE_SWITCHES: &str = "cache-selected-only no-cache-selected-only log-cache-events no-log-cache-events macro-debugging \
+const IGNORED_SWITCHES: &str = "cache-selected-only no-cache-selected-only log-cache-events no-log-cache-events macro-debugging \
     no-macro-debugging partial-parse no-partial-parse partial-parse-file-diff no-partial-parse-file-diff \
     populate-cache no-populate-cache print no-print send-anonymous-usage-stats \
     no-send-anonymous-usage-stats single-threaded no-single-threaded show-all-deprecations \
@@ -18,7 +18,7 @@ const IDLE_SWITCHES: &str = "cache-selected-only no-cache-selected-only log-cach
     no-upload-to-artifacts-ingest-api clean-project-files-only show";
 
 /// The same, with a value.
-const IDLE_OPTIONS: &str = "log-file-max-bytes log-format-file log-level-file partial-parse-file-path \
+const IGNORED_OPTIONS: &str = "log-file-max-bytes log-format-file log-level-file partial-parse-file-path \
     printer-width sqlparse defer-state";
 
 #[derive(Args)]
@@ -144,9 +144,9 @@ pub(super) struct PolicyArgs {
     #[arg(long, global = true, hide = true)]
     no_defer: bool,
     #[arg(short = 'd', long = "debug", global = true, hide = true, action = ArgAction::Count)]
-    #[arg(aliases = IDLE_SWITCHES.split(' '))]
+    #[arg(aliases = IGNORED_SWITCHES.split(' '))]
     idle_switches: u8,
-    #[arg(long = "log-path", global = true, hide = true, aliases = IDLE_OPTIONS.split(' '))]
+    #[arg(long = "log-path", global = true, hide = true, aliases = IGNORED_OPTIONS.split(' '))]
     idle_options: Vec<String>,
 }
 

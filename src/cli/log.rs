@@ -11,9 +11,9 @@ use serde_json::{Value as Json, json};
 use super::globals::{Level, LogArgs, LogFormat};
 
 /// An event's name and code in dbt's logs.
-pub(super) type Kind = (&'static str, &'static str);
+pub(super) type DbtEvent = (&'static str, &'static str);
 
-pub(super) const NOTE: Kind = ("Note", "Z050");
+pub(super) const NOTE: DbtEvent = ("Note", "Z050");
 
 #[derive(Clone)]
 pub(super) struct Logger {
@@ -57,7 +57,7 @@ impl Logger {
         self.labelled(Level::Warn, NOTE, &format!("{label} "), message, data);
     }
 
-    pub(super) fn error(&self, kind: Kind, message: &str) {
+    pub(super) fn error(&self, kind: DbtEvent, message: &str) {
         let label = format!("{} ", paint(Style::new().red().bold(), "error:"));
         self.labelled(
             Level::Error,
@@ -69,7 +69,13 @@ impl Logger {
     }
 
     /// Writes `line`, or in JSON the event that holds it and `data`.
-    pub(super) fn event(&self, level: Level, kind: Kind, line: &str, data: impl FnOnce() -> Json) {
+    pub(super) fn event(
+        &self,
+        level: Level,
+        kind: DbtEvent,
+        line: &str,
+        data: impl FnOnce() -> Json,
+    ) {
         self.labelled(level, kind, "", line, data);
     }
 
@@ -77,7 +83,7 @@ impl Logger {
     pub(super) fn labelled(
         &self,
         level: Level,
-        kind: Kind,
+        kind: DbtEvent,
         label: &str,
         line: &str,
         data: impl FnOnce() -> Json,

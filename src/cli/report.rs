@@ -16,7 +16,7 @@ use itertools::Itertools;
 use serde_json::{Value as Json, json};
 
 use super::globals::Level;
-use super::log::{Kind, Logger, output, paint};
+use super::log::{DbtEvent, Logger, output, paint};
 
 /// How often a long node gets a line where there is no terminal to draw on.
 const PLAIN_INTERVAL: Duration = Duration::from_secs(10);
@@ -340,7 +340,7 @@ fn net_change(outcome: &Outcome) -> String {
 }
 
 /// The event with which dbt reports such a node.
-fn kind(result: &NodeResult) -> Kind {
+fn kind(result: &NodeResult) -> DbtEvent {
     match result.resource_type {
         _ if matches!(result.status, Status::Skipped { .. }) => ("SkippingDetails", "Q034"),
         "test" | "unit_test" => ("LogTestResult", "Q007"),

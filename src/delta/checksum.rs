@@ -9,15 +9,15 @@ const KEY: &str = r#""checksum":"xxh3:"#;
 /// The digits, a quote and a comma.
 const VALUE_BYTES: usize = 18;
 /// A start that differs in more bytes than this never held a checksum.
-const NEARLY: usize = 3;
+const MAX_DAMAGED_BYTES: usize = 3;
 
 /// Where a kind of file has its checksum: the text that comes before the key.
 #[derive(Clone, Copy)]
 pub(crate) struct Checksum(&'static str);
 
 #[derive(Debug, PartialEq)]
-pub(crate) enum Verdict {
-    Sound,
+pub(crate) enum Integrity {
+    Valid,
     Damaged,
     /// The file has no checksum.
     Unknown,
@@ -37,15 +37,15 @@ impl Checksum {
         }
     }
 
-    pub fn verify(self, file: &[u8]) -> Verdict {
+    pub fn verify(self, file: &[u8]) -> Integrity {
         let length = self.0.len() + KEY.len();
         let expected = self.0.bytes().chain(KEY.bytes());
-        if expected.zip(file).filter(|(a, b)| a == *b).count() + NEARLY < length {
-            return Verdict::Unknown;
+        if expected.zip(file).filter(|(a, b)| a == *b).count() + MAX_DAMAGED_BYTES < length {
+            return Integrity::Unknown;
         }
         match file.get(length + VALUE_BYTES..) {
-            Some(rest) if file.starts_with(self.start(rest).as_bytes()) => Verdict::Sound,
-            _ => Verdict::Damaged,
+            Some(rest) if file.starts_with(self.start(rest).as_bytes()) => Integrity::Valid,
+            _ => Integrity::Damaged,
         }
     }
 

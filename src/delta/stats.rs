@@ -25,15 +25,15 @@ use crate::prune::{Bounds, Nulls, has_bounds};
 
 const EXACT_TAG: &str = "accrete.exactStats";
 
-type Values = IndexMap<String, Box<RawValue>>;
+type ColumnValues = IndexMap<String, Box<RawValue>>;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub(crate) struct FileStats {
     pub num_records: Option<u64>,
-    min_values: Values,
-    max_values: Values,
-    null_count: Values,
+    min_values: ColumnValues,
+    max_values: ColumnValues,
+    null_count: ColumnValues,
     /// False once the bounds may belong to dead rows.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tight_bounds: Option<bool>,
@@ -96,7 +96,7 @@ impl FileStats {
         Ok(())
     }
 
-    fn text<'a>(&self, values: &'a Values, field: &Field) -> Option<Cow<'a, str>> {
+    fn text<'a>(&self, values: &'a ColumnValues, field: &Field) -> Option<Cow<'a, str>> {
         let json = values.get(field.name())?.get();
         match field.data_type() {
             DataType::Decimal128(..) if !self.exact => None,
@@ -121,7 +121,7 @@ pub(crate) fn bounds(files: &[&FileStats], field: &Field) -> Result<Bounds> {
         .iter()
         .map(|stats| match stats.text(&stats.min_values, field) {
             Some(text) if data_type.is_string() && !stats.exact => {
-                Some(sure_prefix(&text).to_owned().into())
+                Some(reliable_prefix(&text).to_owned().into())
             }
             other => other,
         })
@@ -130,7 +130,7 @@ pub(crate) fn bounds(files: &[&FileStats], field: &Field) -> Result<Bounds> {
         .iter()
         .map(|stats| match stats.text(&stats.max_values, field) {
             Some(text) if data_type.is_string() && !stats.exact => {
-                above_prefix(sure_prefix(&text)).map(Cow::Owned)
+                above_prefix(reliable_prefix(&text)).map(Cow::Owned)
             }
             other => other,
         });
@@ -164,7 +164,7 @@ pub(crate) fn bounds(files: &[&FileStats], field: &Field) -> Result<Bounds> {
 /// After a cut, writers add U+007F, U+FFFD or U+10FFFF to a maximum, whether or not that sorts above
 /// the rest, and half a character becomes U+FFFD or `?`. Those that compare UTF-16 also put all from
 /// U+E000 on in another order than we do.
-fn sure_prefix(bound: &str) -> &str {
+fn reliable_prefix(bound: &str) -> &str {
     let end = bound.find(|it| it >= '\u{e000}').unwrap_or(bound.len());
     bound[..end].trim_end_matches(['\u{7f}', '?'])
 }

@@ -31,7 +31,7 @@ impl Bloom {
 
     pub fn extend(&mut self, hashes: Vec<u64>) {
         for hash in hashes {
-            let (word, bits) = place(hash, self.0.len());
+            let (word, bits) = word_and_bits(hash, self.0.len());
             self.0[word] |= bits;
         }
     }
@@ -54,7 +54,7 @@ impl Bloom {
     }
 
     fn may_hold(&self, hash: u64) -> bool {
-        let (word, bits) = place(hash, self.0.len());
+        let (word, bits) = word_and_bits(hash, self.0.len());
         self.0[word] & bits == bits
     }
 }
@@ -166,7 +166,7 @@ fn search(keys: &[i64], rows: &[i64]) -> Option<BooleanBuffer> {
     Some(found.finish())
 }
 
-fn place(hash: u64, words: usize) -> (usize, u64) {
+fn word_and_bits(hash: u64, words: usize) -> (usize, u64) {
     let mixed = hash.wrapping_mul(0x9E37_79B9_7F4A_7C15);
     let bits = 1 << (mixed >> 58) | 1 << (mixed >> 52 & 63) | 1 << (mixed >> 46 & 63);
     ((mixed >> 16) as usize & (words - 1), bits)

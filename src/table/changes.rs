@@ -30,7 +30,7 @@ pub(crate) struct RowChanges {
 }
 
 /// A file, and the only rows of it that count if not all the live ones do.
-type Part = (Add, Option<RoaringTreemap>);
+type FileSelection = (Add, Option<RoaringTreemap>);
 
 impl TableVersion {
     /// Equal for two versions only if they have the same files, and so the same rows.
@@ -101,8 +101,10 @@ impl TableVersion {
                         files.insert(add.path.clone(), add.clone()),
                     ) {
                         (Some(before), _) | (_, Some(before)) => {
-                            let (then, now) =
-                                futures::try_join!(self.dead_in(&before), self.dead_in(&add))?;
+                            let (then, now) = futures::try_join!(
+                                self.deleted_rows(&before),
+                                self.deleted_rows(&add)
+                            )?;
                             // Tight bounds cover only the live rows, so each row is read under an action in which it lives.
                             let whole = |file: Add| Add {
                                 deletion_vector: None,
@@ -119,9 +121,9 @@ impl TableVersion {
             }
             // The files that the table still has outlast any vacuum, be it another tool's.
             let needed = added.iter().chain(&retired).map(|(add, _)| add);
-            let former = needed.filter(|add| !files.contains_key(&add.path));
-            let former = former.map(|add| (add.clone(), None)).collect_vec();
-            if !former.is_empty() && (oldest > number || !self.are_there(former).await?) {
+            let dropped = needed.filter(|add| !files.contains_key(&add.path));
+            let dropped = dropped.map(|add| (add.clone(), None)).collect_vec();
+            if !dropped.is_empty() && (oldest > number || !self.all_exist(dropped).await?) {
                 return Err(Error::NotFound(format!(
                     "its history since version {number} has been vacuumed"
                 )));
@@ -133,7 +135,7 @@ impl TableVersion {
         })
     }
 
-    async fn dead_in(&self, file: &Add) -> Result<RoaringTreemap> {
+    async fn deleted_rows(&self, file: &Add) -> Result<RoaringTreemap> {
         let Some(descriptor) = file.deletion_vector.clone() else {
             return Ok(RoaringTreemap::new());
         };
@@ -141,7 +143,7 @@ impl TableVersion {
         DeletionVector { table, descriptor }.read().await
     }
 
-    fn with_only(&self, parts: &[Part]) -> Result<Arc<FileSet>> {
+    fn file_set(&self, parts: &[FileSelection]) -> Result<Arc<FileSet>> {
         // A version orders its files by their times, and a file may come more than once.
         let files = parts
             .iter()
@@ -160,8 +162,8 @@ impl TableVersion {
         Ok(Arc::clone(version.files()))
     }
 
-    async fn are_there(&self, parts: Vec<Part>) -> Result<bool> {
-        let files = self.with_only(&parts)?;
+    async fn all_exist(&self, parts: Vec<FileSelection>) -> Result<bool> {
+        let files = self.file_set(&parts)?;
         let heads =
             (files.files.iter()).map(|file| file.location.store().head(file.location.path()));
         match futures::future::try_join_all(heads).await {
@@ -170,12 +172,12 @@ impl TableVersion {
         }
     }
 
-    async fn rows_of(&self, mut parts: Vec<Part>) -> Result<Option<FileRows>> {
+    async fn rows_of(&self, mut parts: Vec<FileSelection>) -> Result<Option<FileRows>> {
         parts.retain(|(_, rows)| rows.as_ref().is_none_or(|rows| !rows.is_empty()));
         if parts.is_empty() {
             return Ok(None);
         }
-        let files = self.with_only(&parts)?;
+        let files = self.file_set(&parts)?;
         let (mut left_out, mut bytes) = (BTreeMap::new(), 0.0);
         for (position, (file, (_, wanted))) in files.files.iter().zip(parts).enumerate() {
             let (rows, mut others) = (file.rows().await?, RoaringTreemap::new());

@@ -33,7 +33,7 @@ pub(crate) use publish::{BUILD, Commit, OPTIMIZE, REPAIR};
 pub(crate) use steps::{QUERY, TRIAL};
 
 /// The start of the table properties that hold a strategy's pinned settings.
-const PINNED: &str = "accrete.pinned.";
+const PINNED_PREFIX: &str = "accrete.pinned.";
 
 /// The pinned setting of a table whose rows cannot be computed again, and which is never replaced.
 pub(crate) const HISTORY: &str = "history";
@@ -42,7 +42,7 @@ pub(crate) const HISTORY: &str = "history";
 const LOGIC: &str = "accrete.logic";
 
 /// The table property without which no writer may write a deletion vector.
-const VECTORS: &str = "delta.enableDeletionVectors";
+const ENABLE_VECTORS: &str = "delta.enableDeletionVectors";
 
 /// A data file that no version holds yet.
 #[derive(Debug)]
@@ -121,7 +121,7 @@ struct Edits {
     /// Whether the base version's state is dropped on purpose, which is a change in itself.
     ends_state: bool,
     /// Whether the state file is new only because it holds the remains of the base version's.
-    only_ends_state: bool,
+    only_retains_state: bool,
     /// The stretches of event time that the change replaces.
     windows: Vec<Range<i64>>,
     /// Every file that was begun, to be deleted if the change is given up.
@@ -186,9 +186,9 @@ impl Staged {
                 metadata.keep_annotations(&base.metadata)?;
             }
         }
-        metadata
-            .configuration
-            .retain(|property, _| keeps_rows || !property.starts_with(PINNED) && property != LOGIC);
+        metadata.configuration.retain(|property, _| {
+            keeps_rows || !property.starts_with(PINNED_PREFIX) && property != LOGIC
+        });
         match next {
             NewSchema::View => metadata
                 .configuration
@@ -233,7 +233,7 @@ impl Staged {
 
     /// Records a setting by which the stored rows are understood, and refuses to change it afterwards.
     pub fn pin(&mut self, setting: &str, value: Option<String>) -> Result<()> {
-        let property = format!("{PINNED}{setting}");
+        let property = format!("{PINNED_PREFIX}{setting}");
         if let Some(stored) = self
             .metadata
             .configuration
@@ -252,7 +252,7 @@ impl Staged {
 
     /// Changes or drops a setting that lasts until the table is rebuilt.
     pub fn repin(&mut self, setting: &str, value: Option<String>) -> Result<()> {
-        (self.metadata.configuration).remove(&format!("{PINNED}{setting}"));
+        (self.metadata.configuration).remove(&format!("{PINNED_PREFIX}{setting}"));
         self.pin(setting, value)
     }
 
@@ -356,7 +356,7 @@ impl Staged {
 
     /// Tells other writers in which stretches of event time, given in order, rows change.
     pub fn replaces_windows(&self, windows: impl Iterator<Item = Range<i64>>) {
-        self.edits.lock().windows = joined(windows);
+        self.edits.lock().windows = merge_adjacent(windows);
     }
 
     /// Commits the base version's state unchanged if it outlasts such an `edit`, and else what remains of it.
@@ -370,10 +370,10 @@ impl Staged {
                 self.edits.lock().state = Some((file.name.clone(), false));
             }
             file => {
-                if let Some(remains) = file.and_then(StateFile::remains) {
-                    self.keep_state(remains).await?;
+                if let Some(retained_part) = file.and_then(StateFile::retained_part) {
+                    self.keep_state(retained_part).await?;
                     // That is no reason to commit.
-                    self.edits.lock().only_ends_state = true;
+                    self.edits.lock().only_retains_state = true;
                 }
             }
         }
@@ -392,7 +392,7 @@ impl Staged {
     /// Whether committing would change nothing.
     pub fn is_empty(&self) -> bool {
         let edits = self.edits.lock();
-        (edits.only_ends_state || !matches!(edits.state, Some((_, true))))
+        (edits.only_retains_state || !matches!(edits.state, Some((_, true))))
             && !edits.ends_state
             && edits.added.is_empty()
             && edits.removed.is_empty()
@@ -483,17 +483,19 @@ impl Staged {
             .unwrap_or_default();
         let mut metadata = self.metadata.clone();
         if vectors {
-            metadata.configuration.insert(VECTORS.into(), "true".into());
+            metadata
+                .configuration
+                .insert(ENABLE_VECTORS.into(), "true".into());
         }
         (protocol.supporting(&self.schema, vectors), metadata)
     }
 }
 
 /// Ranges that are given in order, with those that touch made one.
-fn joined<T: Copy + PartialEq>(ranges: impl Iterator<Item = Range<T>>) -> Vec<Range<T>> {
-    let joined = ranges.coalesce(|a, b| match a.end == b.start {
+fn merge_adjacent<T: Copy + PartialEq>(ranges: impl Iterator<Item = Range<T>>) -> Vec<Range<T>> {
+    let merge_adjacent = ranges.coalesce(|a, b| match a.end == b.start {
         true => Ok(a.start..b.end),
         false => Err((a, b)),
     });
-    joined.collect()
+    merge_adjacent.collect()
 }

@@ -10,7 +10,7 @@ use futures::TryStreamExt;
 use futures::future::BoxFuture;
 
 use super::{BUILD, OPTIMIZE, REPAIR, TableVersion};
-use crate::delta::log::{Entry, Log};
+use crate::delta::log::{Log, LogEntry};
 use crate::error::{Error, Result};
 use crate::figures::Figures;
 use crate::storage::{Location, Meter};
@@ -192,7 +192,7 @@ impl TableVersion {
     }
 }
 
-fn changes_rows(entry: &Entry) -> Result<bool> {
+fn changes_rows(entry: &LogEntry) -> Result<bool> {
     let files = entry.actions()?;
     Ok(files.added.iter().any(|add| add.data_change)
         || files.removed.iter().any(|remove| remove.data_change))
@@ -202,7 +202,7 @@ fn changes_rows(entry: &Entry) -> Result<bool> {
 pub(crate) async fn vacuumed_since(location: &Location, seen: Option<u64>) -> Result<bool> {
     let mut version = seen.map_or(0, |seen| seen + 1);
     while let Some(entry) = Log(location).entry(version).await? {
-        if entry.sweep().is_some() {
+        if entry.vacuum().is_some() {
             return Ok(true);
         }
         version += 1;

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::TableVersion;
-use crate::delta::checksum::{Checksum, Verdict};
+use crate::delta::checksum::{Checksum, Integrity};
 use crate::delta::log::{FORMAT, Log, NEWER, read};
 use crate::error::{Error, Result};
 
@@ -33,7 +33,7 @@ pub(super) struct StateFile {
 
 /// What outlasts the end of a state.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Remains {
+pub(super) struct RetainedState {
     sources: Value,
 }
 
@@ -42,10 +42,10 @@ impl StateFile {
     pub fn of_bytes(name: String, bytes: &[u8]) -> Self {
         let text = String::from_utf8_lossy(bytes);
         let text = match Checksum::OBJECT.verify(bytes) {
-            Verdict::Sound => text.into_owned(),
+            Integrity::Valid => text.into_owned(),
             // So that it equals the same state when we write it.
-            Verdict::Unknown => Checksum::OBJECT.add(&text),
-            Verdict::Damaged => String::new(),
+            Integrity::Unknown => Checksum::OBJECT.add(&text),
+            Integrity::Damaged => String::new(),
         };
         Self {
             name,
@@ -62,7 +62,7 @@ impl StateFile {
         serde_json::from_str(&self.text).is_ok_and(|flag: Flag| flag.fragile)
     }
 
-    pub fn remains(&self) -> Option<Remains> {
+    pub fn retained_part(&self) -> Option<RetainedState> {
         serde_json::from_str(&self.text).ok()
     }
 

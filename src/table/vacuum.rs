@@ -23,14 +23,14 @@ use regex::Regex;
 use super::{Commit, Staged, TableVersion};
 use crate::delta::deletion_vector::{is_our_vector_file, vector_file};
 use crate::delta::log::{
-    CommitMetadata, Entry, FilePath, Log, VacuumMarker, checkpoint_name, checksum_name,
+    CommitMetadata, FilePath, Log, LogEntry, VacuumMarker, checkpoint_name, checksum_name,
 };
 use crate::error::{Error, Result, Warning};
 use crate::figures::Figures;
 use crate::storage::{Location, Meter};
 
 /// The names of the files that we write, vectors apart. Any other is deleted only if the log once held it.
-static OURS: LazyLock<Option<Regex>> = LazyLock::new(|| {
+static OUR_FILES: LazyLock<Option<Regex>> = LazyLock::new(|| {
     let id = "[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}";
     let names = [
         format!(r"part-[0-9]+-[0-9]+-{id}\.parquet"),
@@ -76,16 +76,16 @@ pub(crate) struct Vacuum {
     dry_run: bool,
     /// The files that are old enough, by their path in the folder.
     old: BTreeMap<String, ObjectMeta>,
-    commits: Vec<Summary>,
+    commits: Vec<CommitSummary>,
     /// What has been deleted to make room for the commit, and the oldest version left by that.
     deleted: Option<(Vec<String>, u64)>,
 }
 
 /// What a vacuum must know of a commit.
-struct Summary {
+struct CommitSummary {
     version: u64,
     time: DateTime<Utc>,
-    sweep: Option<VacuumMarker>,
+    vacuum: Option<VacuumMarker>,
     /// The data, vector and state files that it adds or names.
     added: Vec<String>,
     removed: Vec<String>,
@@ -97,7 +97,7 @@ impl Vacuum {
     pub async fn new(table: &Location, options: VacuumOptions) -> Result<Self> {
         let retain = match options.retain {
             Some(retain) => retain,
-            None => usual_retention(table).await?,
+            None => default_retention(table).await?,
         };
         let retain = TimeDelta::from_std(retain).unwrap_or(TimeDelta::MAX);
         let until = Utc::now().checked_sub_signed(retain).unwrap_or_default();
@@ -161,8 +161,8 @@ impl Vacuum {
                 (Ok(_), true) => {}
                 (Err(cause), false) => {
                     let _lock = self.location.lock().await.ok_or(cause)?;
-                    let rival = Log(&self.location).entry(latest.version + 1).await?;
-                    if rival.is_none() {
+                    let winner = Log(&self.location).entry(latest.version + 1).await?;
+                    if winner.is_none() {
                         self.delete(&files).await?;
                         self.deleted = Some((files, oldest));
                     }
@@ -188,7 +188,7 @@ impl Vacuum {
         };
         let mut entries = log.entries(first..=latest);
         while let Some(entry) = entries.try_next().await? {
-            self.commits.push(Summary::of(&self.location, entry)?);
+            self.commits.push(CommitSummary::of(&self.location, entry)?);
         }
         Ok(())
     }
@@ -197,8 +197,8 @@ impl Vacuum {
     fn oldest_kept(&self, latest: u64) -> u64 {
         let recent = self.commits.iter().find(|it| it.time > self.until);
         let oldest = recent.map_or(latest, |commit| commit.version.saturating_sub(1));
-        let sweeps = self.commits.iter().filter_map(|commit| commit.sweep);
-        sweeps.map(|sweep| sweep.oldest).fold(oldest, u64::max)
+        let vacuums = self.commits.iter().filter_map(|commit| commit.vacuum);
+        vacuums.map(|vacuum| vacuum.oldest).fold(oldest, u64::max)
     }
 
     /// The files of the versions from `oldest` on: those of the latest, and those that came or went since.
@@ -222,7 +222,7 @@ impl Vacuum {
             needed.contains(name) || indexed_file(name).is_some_and(|data| needed.contains(&data))
         };
         let is_ours = |name: &String| {
-            is_our_vector_file(name) || OURS.as_ref().is_some_and(|ours| ours.is_match(name))
+            is_our_vector_file(name) || OUR_FILES.as_ref().is_some_and(|ours| ours.is_match(name))
         };
         let names = self.old.keys();
         names
@@ -269,8 +269,8 @@ impl Vacuum {
     }
 }
 
-impl Summary {
-    fn of(table: &Location, entry: Entry) -> Result<Self> {
+impl CommitSummary {
+    fn of(table: &Location, entry: LogEntry) -> Result<Self> {
         let files = entry.actions()?;
         let added = files.added.iter().map(|it| (&it.path, &it.deletion_vector));
         let removed = files.removed.iter();
@@ -278,7 +278,7 @@ impl Summary {
             version: entry.version,
             // The writer's clock may be slow, and a copy of the lake has new files.
             time: entry.time.max(entry.written),
-            sweep: entry.sweep(),
+            vacuum: entry.vacuum(),
             added: paths(table, added)?,
             removed: paths(table, removed.map(|it| (&it.path, &it.deletion_vector)))?,
             is_ours: entry.note.is_some(),
@@ -287,7 +287,7 @@ impl Summary {
     }
 }
 
-async fn usual_retention(table: &Location) -> Result<Duration> {
+async fn default_retention(table: &Location) -> Result<Duration> {
     const PROPERTY: &str = "delta.deletedFileRetentionDuration";
     let week = Duration::from_secs(7 * 24 * 3600);
     let latest = Log(table).latest().await?;

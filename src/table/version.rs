@@ -117,7 +117,7 @@ impl TableVersion {
 
     /// Refuses a table to which we cannot add rows without replacing it.
     pub fn check_extendable(&self) -> Result<()> {
-        let obstacle = match self.metadata.unkept_rule()? {
+        let obstacle = match self.metadata.unenforced_constraint()? {
             _ if !self.metadata.partition_columns.is_empty() => "Delta partition columns".into(),
             Some(rule) => rule,
             None => return Ok(()),

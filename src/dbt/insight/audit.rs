@@ -92,9 +92,10 @@ async fn audit(subject: &Subject, stored: &Stored, options: &AuditOptions) -> Re
         ..Hints::default()
     };
     // What a template takes from the clock is a plain value in the plan, and shows only beside another time.
-    if let (Ok((columns, filters)), Ok((other_columns, other_filters))) =
-        (shape(&typed).await, shape(&subject.twin(stored)?).await)
-    {
+    if let (Ok((columns, filters)), Ok((other_columns, other_filters))) = (
+        signatures(&typed).await,
+        signatures(&subject.twin(stored)?).await,
+    ) {
         hints.stamped = columns
             .into_iter()
             .filter(|column| {
@@ -110,12 +111,12 @@ async fn audit(subject: &Subject, stored: &Stored, options: &AuditOptions) -> Re
     engine.audit_with(&model, &run, &options, &hints).await
 }
 
-type Shape = (Vec<(String, u64)>, Vec<u64>);
+type Signatures = (Vec<(String, u64)>, Vec<u64>);
 
 /// The signature of each of a query's columns, and of its filters' terms.
-async fn shape((engine, model, options): &(Engine, Model, RunOptions)) -> Result<Shape> {
+async fn signatures((engine, model, options): &(Engine, Model, RunOptions)) -> Result<Signatures> {
     let work = |model: crate::engine::Inspection| {
-        let shape = async move {
+        let signatures = async move {
             model.prepare(None).await?;
             let query = model.plain_query().await?;
             let columns = query
@@ -133,7 +134,7 @@ async fn shape((engine, model, options): &(Engine, Model, RunOptions)) -> Result
                 filters.collect_vec(),
             ))
         };
-        shape.boxed()
+        signatures.boxed()
     };
     Ok(engine.inspect(model, options, work).await?.0)
 }

@@ -149,9 +149,9 @@ impl Manifest {
         purpose: Purpose,
         id: Option<NodeId>,
         rendering: Rendering,
-    ) -> Result<(Scope, Arc<Resolver>)> {
+    ) -> Result<(Scope, Arc<GraphHost>)> {
         let node = id.map(|id| &self.graph.nodes[id]);
-        let resolver = Arc::new(Resolver {
+        let resolver = Arc::new(GraphHost {
             manifest: Arc::clone(self),
             id,
             purpose,
@@ -199,7 +199,7 @@ fn relation_of(node: &Node, quoting: &Map) -> Option<Result<Relation, String>> {
 }
 
 /// Answers a template's questions from the linked graph.
-struct Resolver {
+struct GraphHost {
     manifest: Arc<Manifest>,
     id: Option<NodeId>,
     purpose: Purpose,
@@ -207,7 +207,7 @@ struct Resolver {
     inputs: Mutex<Vec<BatchInput>>,
 }
 
-impl Resolver {
+impl GraphHost {
     fn node(&self) -> Option<&Node> {
         Some(&self.manifest.graph.nodes[self.id?])
     }
@@ -289,7 +289,7 @@ impl Resolver {
     }
 }
 
-impl Host for Resolver {
+impl Host for GraphHost {
     fn relation(&self, dependency: Dependency) -> Result<Relation, String> {
         let graph = &self.manifest.graph;
         let id = graph.resolve(&dependency, self.package())?;

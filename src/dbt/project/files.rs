@@ -73,14 +73,14 @@ pub(super) fn read_text(path: &Path, name: &str) -> Result<String> {
 }
 
 /// The folder of the project or of a package, less what its `.dbtignore` names.
-pub(super) struct Folder<'a> {
+pub(super) struct ProjectDir<'a> {
     root: &'a Path,
     dir: &'a Path,
     /// Each with whether it ignores; the last one that matches decides.
     patterns: Vec<(GlobMatcher, bool)>,
 }
 
-impl<'a> Folder<'a> {
+impl<'a> ProjectDir<'a> {
     pub(super) fn open(root: &'a Path, dir: &'a Path) -> Result<Self> {
         let (file, mut patterns) = (dir.join(".dbtignore"), Vec::new());
         if file.is_file() {
@@ -117,11 +117,11 @@ impl<'a> Folder<'a> {
             }
             let walk = WalkDir::new(&top).follow_links(true).sort_by_file_name();
             let walk = walk.min_depth(1).into_iter();
-            for entry in walk.filter_entry(|entry| !is_litter(entry.path())) {
+            for entry in walk.filter_entry(|entry| !is_hidden(entry.path())) {
                 let entry = match entry {
                     Ok(entry) => entry,
                     // Emacs locks a file with a dangling link named `.#file`.
-                    Err(error) if error.path().is_some_and(is_litter) => continue,
+                    Err(error) if error.path().is_some_and(is_hidden) => continue,
                     Err(error) => return Err(Error::file(display(&top, self.root), error)),
                 };
                 if entry.file_type().is_file() {
@@ -173,7 +173,7 @@ fn ignore_pattern(line: &str) -> Result<Vec<(GlobMatcher, bool)>, globset::Error
 }
 
 /// Hidden files and what editors leave behind.
-pub(super) fn is_litter(path: &Path) -> bool {
+pub(super) fn is_hidden(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     name.starts_with(['.', '#', '~']) || name.ends_with('~')
 }

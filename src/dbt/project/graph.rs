@@ -115,7 +115,7 @@ impl Graph {
             [id] => Ok(*id),
             several => Err(format!(
                 "{} could be in any of the packages {}; name one, as in ref('package', 'model')",
-                spell(dependency),
+                call_text(dependency),
                 several.iter().map(|id| &self.nodes[*id].package).join(", ")
             )),
         }
@@ -184,7 +184,7 @@ impl Graph {
     }
 
     fn explain(&self, dependency: &Dependency) -> String {
-        let call = spell(dependency);
+        let call = call_text(dependency);
         if let Some(Disabled { resource, path, .. }) = self.disabled_as(dependency) {
             let kind = resource.name();
             return format!(
@@ -203,7 +203,7 @@ impl Graph {
             Dependency::Model { name, .. } if !self.versions_of(name).is_empty() => {
                 let mut choices = self.versions_of(name).iter().map(|id| {
                     let node = &self.nodes[*id];
-                    spell(&Dependency::Model {
+                    call_text(&Dependency::Model {
                         package: Some(node.package.clone()).filter(|it| *it != self.project),
                         name: node.name.clone(),
                         version: node.version().map(|version| version.this.clone()),
@@ -311,7 +311,7 @@ pub(crate) fn topological_order(children: &[Vec<NodeId>]) -> Vec<NodeId> {
 }
 
 /// A dependency as it is written in a template.
-pub(super) fn spell(dependency: &Dependency) -> String {
+pub(super) fn call_text(dependency: &Dependency) -> String {
     match dependency {
         Dependency::Source { source, table } => format!("source('{source}', '{table}')"),
         Dependency::Model {

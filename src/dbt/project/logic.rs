@@ -45,7 +45,7 @@ pub(crate) struct Logic {
 
 /// The query of a model, or of a view under it.
 #[derive(Clone)]
-struct Part {
+struct RenderedQuery {
     id: NodeId,
     purpose: Purpose,
     sql: String,
@@ -122,11 +122,12 @@ impl Manifest {
         variable: &Variable,
         value: &Json,
         key: &[String],
-        parts: &mut Vec<Part>,
+        parts: &mut Vec<RenderedQuery>,
         stand_ins: &mut StandIns,
     ) -> Option<()> {
-        let choice = |parts: &[Part]| {
-            let name = |part: &Part| Some(self.graph.nodes[part.id].table()?.parts().join("."));
+        let choice = |parts: &[RenderedQuery]| {
+            let name =
+                |part: &RenderedQuery| Some(self.graph.nodes[part.id].table()?.parts().join("."));
             let names: Vec<_> = parts.iter().map(name).collect::<Option<_>>()?;
             let queries = (names.iter().zip(parts)).map(|(name, it)| (&**name, &*it.sql));
             RowChoice::of(queries, key, is_time(value))
@@ -159,7 +160,12 @@ impl Manifest {
         None
     }
 
-    fn part(self: &Arc<Self>, id: NodeId, purpose: Purpose, stand_ins: &StandIns) -> Option<Part> {
+    fn part(
+        self: &Arc<Self>,
+        id: NodeId,
+        purpose: Purpose,
+        stand_ins: &StandIns,
+    ) -> Option<RenderedQuery> {
         let node = &self.graph.nodes[id];
         let probe = Arc::new(Probe {
             stand_ins: stand_ins.clone(),
@@ -183,7 +189,7 @@ impl Manifest {
             sql = sql.replace(&source.sql, &crate::sql::quote(&parent.unique_id));
         }
         let read = std::mem::take(&mut *probe.read.lock());
-        Some(Part {
+        Some(RenderedQuery {
             id,
             purpose,
             sql,
@@ -191,7 +197,7 @@ impl Manifest {
         })
     }
 
-    fn words(&self, part: &Part) -> Option<String> {
+    fn words(&self, part: &RenderedQuery) -> Option<String> {
         let nodes = &self.graph.nodes;
         let inputs = (nodes[part.id].parents.iter())
             .filter(|_| part.purpose == Purpose::Outline)

@@ -110,12 +110,12 @@ pub(crate) struct Node {
     pub(crate) kind: NodeKind,
     /// Its calls of `ref` and `source`, in order.
     pub(super) dependencies: Vec<Dependency>,
-    pub(super) written: Written,
+    pub(super) written: ManifestFields,
 }
 
 /// What only the manifest and `state:modified` need to know of a node.
 #[derive(Default)]
-pub(super) struct Written {
+pub(super) struct ManifestFields {
     /// The properties file that describes it, from its package's folder.
     pub(super) patch_path: Option<String>,
     /// Its entry there, rendered, without the keys that have a place of their own in [`Node`].
@@ -213,12 +213,12 @@ pub(crate) struct ModelNode {
     pub(crate) contract_enforced: bool,
     /// Those of the model as a whole. A column's own are in [`Column::constraints`].
     pub(crate) constraints: Vec<Constraint>,
-    pub(crate) version: Option<Version>,
+    pub(crate) version: Option<ModelVersion>,
 }
 
 /// Which version of a model this is, as text.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Version {
+pub(crate) struct ModelVersion {
     pub(crate) this: String,
     pub(crate) latest: String,
 }
@@ -361,7 +361,7 @@ impl Node {
         }
     }
 
-    pub(crate) fn version(&self) -> Option<&Version> {
+    pub(crate) fn version(&self) -> Option<&ModelVersion> {
         self.model()?.version.as_ref()
     }
 

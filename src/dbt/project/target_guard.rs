@@ -22,9 +22,9 @@ use crate::error::{Error, Result};
 const CLAIM_FILE: &str = ".accrete-target";
 
 /// A schema's folder in the lake.
-type Folder = (String, String);
+type SchemaFolder = (String, String);
 
-fn folder(table: &TableName) -> Folder {
+fn folder(table: &TableName) -> SchemaFolder {
     (
         table.database().to_lowercase(),
         table.schema().to_lowercase(),
@@ -38,7 +38,7 @@ struct Claim {
     warehouse: String,
 }
 
-fn spell(warehouse: u64) -> String {
+fn to_hex(warehouse: u64) -> String {
     format!("{warehouse:016x}")
 }
 
@@ -55,7 +55,7 @@ pub(super) fn holds_tables_of(target: &Target, lake: &Path) -> bool {
             match claim.and_then(|bytes| serde_json::from_slice::<Claim>(&bytes).ok()) {
                 // If its `path` has changed, the run is refused rather than begun in an empty lake.
                 Some(claim) => {
-                    Some(claim.warehouse) == target.warehouse.map(spell)
+                    Some(claim.warehouse) == target.warehouse.map(to_hex)
                         || is_its_database && claim.target == target.name
                 }
                 None => {
@@ -76,7 +76,7 @@ impl Manifest {
             return Ok(());
         };
         let tables = nodes.iter().filter_map(|id| self.graph.nodes[*id].table());
-        let folders: BTreeSet<Folder> = tables.map(folder).collect();
+        let folders: BTreeSet<SchemaFolder> = tables.map(folder).collect();
         for other in &self.other_targets {
             if other.warehouse != Some(warehouse)
                 && same_place(&other.lake, &self.target.lake)
@@ -113,11 +113,11 @@ impl Manifest {
                 names.push(warehouse_of_file(name));
             }
         }
-        names.into_iter().map(spell).collect()
+        names.into_iter().map(to_hex).collect()
     }
 
     /// One of `ours` that `other` would write to as well.
-    fn shared_folder(&self, other: &Target, ours: &BTreeSet<Folder>) -> Option<Folder> {
+    fn shared_folder(&self, other: &Target, ours: &BTreeSet<SchemaFolder>) -> Option<SchemaFolder> {
         let suspect = self.folders_of(other).intersection(ours).next()?.clone();
         // Our configs were rendered for this target, and one such as `target_schema=target.schema`
         // only looks shared. Loading the project for the other tells, if its variables are set.
@@ -133,7 +133,7 @@ impl Manifest {
     }
 
     /// The folders that the project's tables would have under `other`, with our configs.
-    fn folders_of(&self, other: &Target) -> BTreeSet<Folder> {
+    fn folders_of(&self, other: &Target) -> BTreeSet<SchemaFolder> {
         let naming = Naming {
             templates: &self.templates,
             scope: &(self.scope_of(&self.name).clone()).with_global("target", &other.context()),
@@ -156,7 +156,7 @@ impl Manifest {
             .collect()
     }
 
-    async fn claim(&self, (database, schema): &Folder, names: &[String]) -> Result<()> {
+    async fn claim(&self, (database, schema): &SchemaFolder, names: &[String]) -> Result<()> {
         let ours = Claim {
             target: self.target.name.clone(),
             warehouse: names.first().cloned().unwrap_or_default(),

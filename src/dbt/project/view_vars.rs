@@ -17,7 +17,7 @@ use crate::error::{Error, Result};
 use crate::storage::Location;
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-struct Kept {
+struct SavedVars {
     vars: Map,
     /// The names of those whose values are left out.
     secret_vars: Vec<String>,
@@ -25,7 +25,7 @@ struct Kept {
 
 /// Those that have been looked up in this command.
 #[derive(Default)]
-pub(crate) struct ViewVars(Mutex<HashMap<NodeId, Kept>>);
+pub(crate) struct ViewVars(Mutex<HashMap<NodeId, SavedVars>>);
 
 impl ViewVars {
     pub(crate) fn forget(&self) {
@@ -50,7 +50,7 @@ impl Manifest {
 
     /// Saves those of this command's `--vars` that the template of the view `id` read under `probe`.
     pub(crate) async fn keep_vars(&self, id: NodeId, probe: &Probe) -> Result<()> {
-        let mut kept = Kept::default();
+        let mut kept = SavedVars::default();
         for (name, value) in &self.options.vars {
             match probe.read.lock().contains_key(&Variable::Var(name.clone())) {
                 true if secret::is_var(name, value) => kept.secret_vars.push(name.clone()),
@@ -68,13 +68,13 @@ impl Manifest {
         Ok(())
     }
 
-    fn kept(&self, id: NodeId) -> Result<Kept> {
+    fn kept(&self, id: NodeId) -> Result<SavedVars> {
         if let Some(kept) = self.view_vars.0.lock().get(&id) {
             return Ok(kept.clone());
         }
         let kept = match self.file_of_vars(id)? {
             Some(file) => wait(async || read(&file).await)?,
-            None => Kept::default(),
+            None => SavedVars::default(),
         };
         Ok(self.view_vars.0.lock().entry(id).or_insert(kept).clone())
     }
@@ -98,9 +98,9 @@ impl Manifest {
     }
 }
 
-async fn read(file: &Location) -> Result<Kept> {
+async fn read(file: &Location) -> Result<SavedVars> {
     let found = match file.store().get(file.path()).await {
-        Err(object_store::Error::NotFound { .. }) => return Ok(Kept::default()),
+        Err(object_store::Error::NotFound { .. }) => return Ok(SavedVars::default()),
         found => found.map_err(|cause| Error::file(file, cause))?,
     };
     serde_json::from_slice(&found.bytes().await?).map_err(|_| {

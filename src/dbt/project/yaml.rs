@@ -19,7 +19,7 @@ const MAX_NODES: usize = 1_000_000;
 const NO_BREAK: char = '\u{a0}';
 
 /// Why a text is not YAML.
-struct Invalid {
+struct YamlError {
     line: Option<usize>,
     cause: String,
     /// Whether it is past a limit, which a second reading would only reach again.
@@ -56,11 +56,11 @@ pub(super) fn parse_public(text: &str, file: &str, warnings: &mut Vec<String>) -
     top_level(document, text, file)
 }
 
-fn read(text: &str, duplicate_keys: DuplicateKeyPolicy) -> Result<Json, Invalid> {
+fn read(text: &str, duplicate_keys: DuplicateKeyPolicy) -> Result<Json, YamlError> {
     if text.len() > MAX_BYTES {
         let limit = MAX_BYTES >> 20;
         let cause = format!("the YAML is longer than {limit} MB; split it");
-        return Err(Invalid {
+        return Err(YamlError {
             line: None,
             cause,
             is_too_large: true,
@@ -85,7 +85,7 @@ fn read(text: &str, duplicate_keys: DuplicateKeyPolicy) -> Result<Json, Invalid>
         };
         // The parser recurses, and the caller's stack may be small.
         let parse = || serde_saphyr::from_str_with_options::<Json>(text, options);
-        stacker::maybe_grow(4 << 20, 8 << 20, parse).map_err(|error| Invalid::new(text, &error))
+        stacker::maybe_grow(4 << 20, 8 << 20, parse).map_err(|error| YamlError::new(text, &error))
     };
     // dbt takes a bare `yes` or `off` as a boolean, but not `y` or `n`, which are fine names for
     // columns. The parser takes all of them or none, so only the longer words get its second opinion.
@@ -96,7 +96,7 @@ fn read(text: &str, duplicate_keys: DuplicateKeyPolicy) -> Result<Json, Invalid>
     Ok(document)
 }
 
-impl Invalid {
+impl YamlError {
     /// The parser's complaint, with the usual reason for it where the text shows one. It may notice
     /// a slip a line before or after the one that has it.
     fn new(text: &str, error: &serde_saphyr::Error) -> Self {
@@ -112,11 +112,11 @@ impl Invalid {
         let near = line
             .into_iter()
             .flat_map(|line| [line, line + 1, line.saturating_sub(1)]);
-        let mut slips = near.filter_map(|number| {
+        let mut hints = near.filter_map(|number| {
             let line = text.lines().nth(number.checked_sub(1)?)?;
-            Some((number, slip(line)?))
+            Some((number, hint_for(line)?))
         });
-        let (line, cause) = match slips.next() {
+        let (line, cause) = match hints.next() {
             Some((line, hint)) => (Some(line), format!("invalid YAML: {cause}; {hint}")),
             None => (line, format!("invalid YAML: {cause}")),
         };
@@ -159,9 +159,9 @@ fn without_words_of(text: &str, cause: &str) -> String {
     runs.map(shown).collect()
 }
 
-fn slip(line: &str) -> Option<&'static str> {
+fn hint_for(line: &str) -> Option<&'static str> {
     let start = line.trim_start_matches(' ');
-    let slips = [
+    let hints = [
         (start.starts_with('\t'), "indent with spaces, not tabs"),
         (start.starts_with("```"), "remove the Markdown fence"),
         (
@@ -177,7 +177,7 @@ fn slip(line: &str) -> Option<&'static str> {
             "replace the no-break spaces with ordinary ones",
         ),
     ];
-    slips
+    hints
         .into_iter()
         .find_map(|(is_there, hint)| is_there.then_some(hint))
 }
@@ -185,7 +185,7 @@ fn slip(line: &str) -> Option<&'static str> {
 fn top_level(document: Json, text: &str, file: &str) -> Result<Map> {
     match document {
         Json::Null => Ok(Map::new()),
-        Json::Object(entries) => match look_alike(&entries, text) {
+        Json::Object(entries) => match no_break_indent(&entries, text) {
             Some((line, cause)) => Err(Error::file(format!("{file}:{line}"), cause)),
             None => Ok(entries),
         },
@@ -195,7 +195,7 @@ fn top_level(document: Json, text: &str, file: &str) -> Result<Map> {
 
 /// Text pasted from a web page may be indented with no-break spaces, which YAML reads as part of
 /// a key, so that the setting would be lost in silence.
-fn look_alike(document: &Map, text: &str) -> Option<(usize, &'static str)> {
+fn no_break_indent(document: &Map, text: &str) -> Option<(usize, &'static str)> {
     fn has_odd_key(entries: &Map) -> bool {
         fn within(value: &Json) -> bool {
             match value {

@@ -30,7 +30,7 @@ pub fn clean(options: &ProjectOptions) -> Result<Vec<PathBuf>> {
     let lake = options
         .absolute_lake()?
         .and_then(|lake| real(Path::new(&lake)));
-    let mut doomed = Vec::new();
+    let mut to_delete = Vec::new();
     for entry in &paths.clean_targets {
         let Some(path) = locate(&root.join(entry)) else {
             continue;
@@ -50,7 +50,7 @@ pub fn clean(options: &ProjectOptions) -> Result<Vec<PathBuf>> {
         } else if lake.iter().any(overlaps) || touches_table(&path, &root) {
             "holds tables of a lake"
         } else {
-            doomed.push(path);
+            to_delete.push(path);
             continue;
         };
         return Err(Error::file(
@@ -60,7 +60,7 @@ pub fn clean(options: &ProjectOptions) -> Result<Vec<PathBuf>> {
             ),
         ));
     }
-    for path in &doomed {
+    for path in &to_delete {
         let removed = match path.symlink_metadata() {
             Ok(found) if found.is_dir() => std::fs::remove_dir_all(path),
             Ok(_) => std::fs::remove_file(path),
@@ -74,7 +74,7 @@ pub fn clean(options: &ProjectOptions) -> Result<Vec<PathBuf>> {
             )
         })?;
     }
-    Ok(doomed)
+    Ok(to_delete)
 }
 
 /// The real place of what `path` names, if that exists. A link at its end is not followed.

@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 use crate::sql::quote;
 
 #[derive(Deserialize)]
-struct Index {
+struct IndexConfig {
     columns: Vec<String>,
     unique: bool,
 }
@@ -33,7 +33,7 @@ pub(super) fn with_indexes(mut model: Model, config: Option<&Value>) -> Result<M
         if entry["unique"].is_null() {
             continue;
         }
-        let index = Index::deserialize(entry).map_err(|_| malformed())?;
+        let index = IndexConfig::deserialize(entry).map_err(|_| malformed())?;
         if !index.unique {
             continue;
         }

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::python::{Fault, FaultKind, Place};
+use super::python::{Fault, FaultKind, SourcePos};
 use crate::error::Error;
 use crate::redact::without_secrets;
 
@@ -56,11 +56,11 @@ impl TemplateError {
     }
 }
 
-fn line_number(Place { source, at }: &Place) -> Option<usize> {
+fn line_number(SourcePos { source, at }: &SourcePos) -> Option<usize> {
     (source.is_whole_file).then(|| source.text[..*at].matches('\n').count() + 1)
 }
 
-fn name(place: &Place) -> String {
+fn name(place: &SourcePos) -> String {
     match line_number(place) {
         Some(line) => format!("{}:{line}", place.source.path),
         None => place.source.path.clone(),
@@ -68,7 +68,7 @@ fn name(place: &Place) -> String {
 }
 
 /// The line of a place, or the part of a long one that is around it.
-fn excerpt(Place { source, at }: &Place) -> String {
+fn excerpt(SourcePos { source, at }: &SourcePos) -> String {
     let (before, after) = source.text.split_at(*at);
     let before = before.rsplit('\n').next().unwrap_or_default().trim_start();
     let after = after.lines().next().unwrap_or_default();

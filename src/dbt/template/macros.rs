@@ -10,16 +10,16 @@ use std::sync::{Arc, LazyLock, OnceLock};
 use indexmap::IndexMap;
 
 use super::blocks::{Block, blocks};
-use super::jinja::{Definition, parse_definition};
+use super::jinja::{MacroDefinition, parse_definition};
 use super::python::{self, Fault, FaultKind, Source};
 use crate::error::{Error, Result};
 
 /// The package of the built-in macros.
 pub(super) const DBT: &str = "dbt";
 
-type Package = IndexMap<String, Macro>;
+type MacrosByName = IndexMap<String, Macro>;
 
-static BUILTIN: LazyLock<Package> = LazyLock::new(|| {
+static BUILTIN: LazyLock<MacrosByName> = LazyLock::new(|| {
     let mut macros = Macros::default();
     for text in [
         include_str!("builtin/context.sql"),
@@ -42,7 +42,7 @@ pub(crate) struct Macro {
     whole: Range<usize>,
     body: Range<usize>,
     /// An error is a message and its offset.
-    parsed: OnceLock<Result<Arc<Definition>, (String, usize)>>,
+    parsed: OnceLock<Result<Arc<MacroDefinition>, (String, usize)>>,
 }
 
 impl Macro {
@@ -72,7 +72,7 @@ impl Macro {
         &self.source.text[self.body.clone()]
     }
 
-    pub(super) fn definition(&self) -> python::Result<Arc<Definition>> {
+    pub(super) fn definition(&self) -> python::Result<Arc<MacroDefinition>> {
         let parsed = self.parsed.get_or_init(|| {
             let parsed = parse_definition(&self.source, self.whole.clone(), &self.name);
             parsed.map(Arc::new).map_err(|fault| {
@@ -93,8 +93,8 @@ impl Macro {
 pub(crate) struct Macros {
     root: String,
     adapter: String,
-    packages: IndexMap<String, Package>,
-    docs: IndexMap<String, Package>,
+    packages: IndexMap<String, MacrosByName>,
+    docs: IndexMap<String, MacrosByName>,
     search_orders: HashMap<String, Vec<String>>,
     materializations: Vec<CustomMaterialization>,
 }
@@ -126,7 +126,7 @@ fn source(package: &str, path: &str, text: &str) -> Arc<Source> {
     })
 }
 
-fn insert(package: &mut Package, kind: &str, new: Macro) -> Result<()> {
+fn insert(package: &mut MacrosByName, kind: &str, new: Macro) -> Result<()> {
     if let Some(first) = package.get(&new.name) {
         let (name, first) = (&new.name, &first.path);
         let cause = format!("the {kind} `{name}` is also defined in {first}; rename one of them");
@@ -198,7 +198,7 @@ impl Macros {
 
     /// Those of the project and its packages.
     pub(crate) fn iter(&self) -> impl Iterator<Item = &Macro> {
-        self.packages.values().flat_map(Package::values)
+        self.packages.values().flat_map(MacrosByName::values)
     }
 
     pub(crate) fn built_in(&self, name: &str) -> Option<&Macro> {
@@ -206,7 +206,7 @@ impl Macros {
     }
 
     pub(crate) fn docs(&self) -> impl Iterator<Item = &Macro> {
-        self.docs.values().flat_map(Package::values)
+        self.docs.values().flat_map(MacrosByName::values)
     }
 
     pub(crate) fn materializations(&self) -> &[CustomMaterialization] {
@@ -228,7 +228,7 @@ impl Macros {
         self.packages.keys().map(String::as_str).chain([DBT])
     }
 
-    pub(super) fn package(&self, name: &str) -> Option<&Package> {
+    pub(super) fn package(&self, name: &str) -> Option<&MacrosByName> {
         match name {
             DBT => Some(&BUILTIN),
             _ => self.packages.get(name),

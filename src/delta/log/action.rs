@@ -81,21 +81,21 @@ impl Hash for FilePath {
     }
 }
 
-type Texts = HashMap<String, Option<String>>;
+type StringMap = HashMap<String, Option<String>>;
 
 /// It lacks the fields of row tracking and clustering, since we write to no table that has them.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Add {
     pub path: FilePath,
-    pub partition_values: Texts,
+    pub partition_values: StringMap,
     pub size: i64,
     pub modification_time: i64,
     pub data_change: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stats: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub tags: Option<Texts>,
+    pub tags: Option<StringMap>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deletion_vector: Option<DeletionVectorDescriptor>,
 }
@@ -107,7 +107,7 @@ pub(crate) struct Remove {
     pub data_change: bool,
     deletion_timestamp: Option<i64>,
     extended_file_metadata: Option<bool>,
-    partition_values: Option<Texts>,
+    partition_values: Option<StringMap>,
     size: Option<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deletion_vector: Option<DeletionVectorDescriptor>,

@@ -25,7 +25,7 @@ impl Metadata {
     }
 
     /// A rule of the schema that rows which we write could break, with the column that has it.
-    pub fn unkept_rule(&self) -> Result<Option<String>> {
+    pub fn unenforced_constraint(&self) -> Result<Option<String>> {
         Ok(rule(&self.schema_json()?, ""))
     }
 

@@ -21,7 +21,7 @@ use url::Url;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::entry::{Actions, lines};
-use super::{CONCURRENT_READS, FOLDER, Listing, Log, read};
+use super::{CONCURRENT_READS, FOLDER, Log, LogListing, read};
 use crate::error::{Error, Result};
 use crate::storage::Location;
 
@@ -78,7 +78,11 @@ impl Log<'_> {
         }
     }
 
-    pub(super) async fn checkpointed(self, listing: &Listing, version: u64) -> Result<Actions> {
+    pub(super) async fn read_checkpoint(
+        self,
+        listing: &LogListing,
+        version: u64,
+    ) -> Result<Actions> {
         let names = listing.checkpoint_files(version);
         let checksum = checksum_name(version);
         let (files, ours) = futures::try_join!(self.parts(names), self.hint(&checksum))?;
@@ -96,7 +100,7 @@ impl Log<'_> {
         for (file, bytes) in self.parts(sidecars).await? {
             all.extend(actions(&file, bytes)?);
         }
-        match (files.first(), all.promised_files) {
+        match (files.first(), all.expected_files) {
             (Some((file, _)), Some(promised)) if all.added.len() < promised => {
                 let cause = format!("it has {} of its {promised} files", all.added.len());
                 Err(damaged(file, cause))
@@ -184,10 +188,10 @@ fn is_wanted(leaf: &ColumnDescriptor) -> bool {
 fn typed_stats(text: &[u8]) -> serde_json::Result<Vec<Option<String>>> {
     #[derive(Deserialize)]
     struct Line {
-        add: Option<Typed>,
+        add: Option<ParsedStats>,
     }
     #[derive(Deserialize)]
-    struct Typed {
+    struct ParsedStats {
         stats_parsed: Option<Box<RawValue>>,
     }
     let adds = lines::<Line>(text)?.into_iter().filter_map(|line| line.add);

@@ -10,7 +10,7 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use super::{Add, FilePath, Metadata, Remove};
-use crate::delta::checksum::{Checksum, Verdict};
+use crate::delta::checksum::{Checksum, Integrity};
 use crate::delta::protocol::Protocol;
 use crate::error::{Error, Result};
 use crate::figures::Figures;
@@ -62,7 +62,7 @@ pub(crate) struct VacuumMarker {
 }
 
 #[derive(Debug)]
-pub(crate) struct Entry {
+pub(crate) struct LogEntry {
     pub version: u64,
     /// By the writer's clock.
     pub time: DateTime<Utc>,
@@ -86,10 +86,10 @@ pub(crate) struct Actions {
     /// The files in which a checkpoint keeps more actions.
     pub(super) sidecars: Vec<FilePath>,
     /// How many data files a checkpoint says that it has.
-    pub(super) promised_files: Option<usize>,
+    pub(super) expected_files: Option<usize>,
 }
 
-impl Entry {
+impl LogEntry {
     pub(super) fn new(
         file: Location,
         version: u64,
@@ -116,7 +116,7 @@ impl Entry {
             let cause = format!("it has {actions} of its {expected} actions");
             return Err(damaged(&file, &cause));
         }
-        if Checksum::ENTRY.verify(&bytes) == Verdict::Damaged {
+        if Checksum::ENTRY.verify(&bytes) == Integrity::Damaged {
             return Err(damaged(&file, "its checksum does not match"));
         }
         let time = ["inCommitTimestamp", "timestamp"]
@@ -148,13 +148,13 @@ impl Entry {
             .unwrap_or_default()
     }
 
-    pub fn sweep(&self) -> Option<VacuumMarker> {
+    pub fn vacuum(&self) -> Option<VacuumMarker> {
         self.note.as_ref()?.vacuum
     }
 
     /// The oldest version that this commit left readable: 0, unless it is a vacuum.
     pub fn oldest_kept(&self) -> u64 {
-        self.sweep().map_or(0, |vacuum| vacuum.oldest)
+        self.vacuum().map_or(0, |vacuum| vacuum.oldest)
     }
 
     pub fn actions(&self) -> Result<Actions> {
@@ -187,7 +187,7 @@ impl Actions {
             actions.sidecars.extend(line.sidecar.map(|it| it.path));
             if let Some(checkpoint) = line.checkpoint_metadata {
                 let count = checkpoint["tags"]["numOfAddFiles"].as_str();
-                actions.promised_files = count.and_then(|count| count.parse().ok());
+                actions.expected_files = count.and_then(|count| count.parse().ok());
             }
         }
         Ok(actions)
@@ -199,7 +199,7 @@ impl Actions {
         self.metadata = self.metadata.take().or(part.metadata);
         self.added.extend(part.added);
         self.sidecars.extend(part.sidecars);
-        self.promised_files = self.promised_files.or(part.promised_files);
+        self.expected_files = self.expected_files.or(part.expected_files);
     }
 }
 

@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 
 /// The versions that have files. While others commit, a listing may show an entry and miss the one before.
 #[derive(Default)]
-pub(crate) struct Listing {
+pub(crate) struct LogListing {
     pub entries: BTreeSet<u64>,
     /// Those that are one Parquet file with the classic name, as ours are.
     pub checkpoints: BTreeSet<u64>,
@@ -19,7 +19,7 @@ pub(crate) struct Listing {
     parts: BTreeMap<(u64, usize), Vec<String>>,
 }
 
-impl Listing {
+impl LogListing {
     /// The entry from which on none has been cleaned up. Other tools delete those before a checkpoint.
     pub fn first(&self) -> u64 {
         let Some(checkpoint) = self.checkpoint_for(u64::MAX) else {
@@ -85,7 +85,7 @@ impl Listing {
 
 impl Log<'_> {
     /// The files of version `from` and later. Some stores list nothing past an offset, but all do from 0.
-    pub async fn list(self, from: u64) -> Result<Listing> {
+    pub async fn list(self, from: u64) -> Result<LogListing> {
         let folder = self.0.join(FOLDER)?;
         let offset = folder.join(&format!("{from:020}"))?;
         let mut files = match from {
@@ -93,7 +93,7 @@ impl Log<'_> {
             _ => (folder.store()).list_with_offset(Some(folder.path()), offset.path()),
         };
         let unlisted = |cause| Error::file(&folder, format!("cannot list the log: {cause}"));
-        let mut listing = Listing::default();
+        let mut listing = LogListing::default();
         while let Some(file) = files.try_next().await.map_err(unlisted)? {
             let below = file.location.prefix_match(folder.path());
             if let [name] = &below.into_iter().flatten().collect::<Vec<_>>()[..] {

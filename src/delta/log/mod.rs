@@ -20,12 +20,12 @@ use uuid::Uuid;
 pub(crate) use action::{Add, FilePath, Remove};
 pub(crate) use checkpoint::{checkpoint_name, checksum_name};
 pub(crate) use entry::CommitMetadata;
-pub(crate) use entry::{Entry, VacuumMarker};
-pub(crate) use listing::Listing;
+pub(crate) use entry::{LogEntry, VacuumMarker};
+pub(crate) use listing::LogListing;
 pub(crate) use metadata::{FORMAT, Metadata, NEWER};
 pub(crate) use replay::Replay;
 
-use super::checksum::{Checksum, Verdict};
+use super::checksum::{Checksum, Integrity};
 use crate::error::{Error, Result};
 use crate::storage::{Location, dispensable};
 
@@ -39,7 +39,7 @@ const CONCURRENT_READS: usize = 16;
 
 /// The contents of [`HEAD`], and what we use of [`LAST_CHECKPOINT`].
 #[derive(Serialize, Deserialize)]
-struct Pointer {
+struct VersionPointer {
     version: u64,
 }
 
@@ -50,7 +50,7 @@ pub(crate) struct Log<'a>(pub &'a Location);
 impl<'a> Log<'a> {
     /// Adds `text` as the entry for `version`, or returns the entry of the writer that was first.
     /// After an error it may have been added all the same.
-    pub async fn add(self, version: u64, id: Uuid, text: String) -> Result<Option<Entry>> {
+    pub async fn add(self, version: u64, id: Uuid, text: String) -> Result<Option<LogEntry>> {
         let file = self.entry_file(version)?;
         let text = Checksum::ENTRY.add(&text);
         let put = (file.store()).put_opts(file.path(), text.into(), PutMode::Create.into());
@@ -70,15 +70,15 @@ impl<'a> Log<'a> {
 
     /// Records that `version` exists. Racing writers may leave an earlier one there, which is still true.
     pub async fn mark_head(self, version: u64) -> Result<()> {
-        self.put_hint(HEAD, &Pointer { version }).await
+        self.put_hint(HEAD, &VersionPointer { version }).await
     }
 
     /// `None` if there is no entry for `version`.
-    pub async fn entry(self, version: u64) -> Result<Option<Entry>> {
+    pub async fn entry(self, version: u64) -> Result<Option<LogEntry>> {
         let file = self.entry_file(version)?;
         let found = read(&file).await?;
         found
-            .map(|(meta, bytes)| Entry::new(file, version, meta.last_modified, bytes))
+            .map(|(meta, bytes)| LogEntry::new(file, version, meta.last_modified, bytes))
             .transpose()
     }
 
@@ -86,7 +86,7 @@ impl<'a> Log<'a> {
     pub fn entries(
         self,
         versions: impl Iterator<Item = u64> + Send + 'a,
-    ) -> BoxStream<'a, Result<Entry>> {
+    ) -> BoxStream<'a, Result<LogEntry>> {
         let entry = move |version| {
             let read = async move {
                 match self.entry(version).await? {
@@ -106,14 +106,14 @@ impl<'a> Log<'a> {
     }
 
     async fn pointer(self, name: &str) -> Result<Option<u64>> {
-        let pointer = self.hint::<Pointer>(name).await?;
+        let pointer = self.hint::<VersionPointer>(name).await?;
         Ok(pointer.map(|pointer| pointer.version))
     }
 
     /// A small file that the table can do without, so that one that is damaged counts as none.
     async fn hint<T: DeserializeOwned>(self, name: &str) -> Result<Option<T>> {
         let found = read(&self.0.join(name)?).await?.map(|(_, bytes)| bytes);
-        let found = found.filter(|bytes| Checksum::OBJECT.verify(bytes) != Verdict::Damaged);
+        let found = found.filter(|bytes| Checksum::OBJECT.verify(bytes) != Integrity::Damaged);
         Ok(found.and_then(|bytes| serde_json::from_slice(&bytes).ok()))
     }
 

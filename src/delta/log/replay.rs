@@ -11,7 +11,7 @@ use futures::future::{BoxFuture, OptionFuture};
 use futures::{FutureExt, TryStreamExt};
 
 use super::entry::Actions;
-use super::{Add, Entry, FOLDER, HEAD, Listing, Log, Metadata, NEWER};
+use super::{Add, FOLDER, HEAD, Log, LogEntry, LogListing, Metadata, NEWER};
 use crate::delta::protocol::Protocol;
 use crate::error::{Error, Result};
 
@@ -53,7 +53,7 @@ impl<'a> Log<'a> {
     }
 
     /// The version `version`, from the files of `listing`.
-    pub fn replay<'b>(self, listing: &'b Listing, version: u64) -> BoxFuture<'b, Result<Replay>>
+    pub fn replay<'b>(self, listing: &'b LogListing, version: u64) -> BoxFuture<'b, Result<Replay>>
     where
         'a: 'b,
     {
@@ -62,13 +62,13 @@ impl<'a> Log<'a> {
             let entries = self.entries(start.map_or(0, |start| start + 1)..=version);
             let checkpoint = async {
                 match start {
-                    Some(start) => self.checkpointed(listing, start).await,
+                    Some(start) => self.read_checkpoint(listing, start).await,
                     None => Ok(Actions::default()),
                 }
             };
             let (checkpoint, entries) =
-                futures::try_join!(checkpoint.boxed(), entries.try_collect::<Vec<Entry>>())?;
-            let mut sum = Sum::default();
+                futures::try_join!(checkpoint.boxed(), entries.try_collect::<Vec<LogEntry>>())?;
+            let mut sum = ReplayState::default();
             sum.apply(checkpoint);
             for entry in entries {
                 sum.apply(entry.actions()?);
@@ -102,7 +102,7 @@ impl<'a> Log<'a> {
 
 /// What some actions add up to.
 #[derive(Default)]
-struct Sum {
+struct ReplayState {
     protocol: Option<Protocol>,
     metadata: Option<Metadata>,
     files: HashMap<FileKey, Add>,
@@ -117,7 +117,7 @@ fn key(path: &str, vector: Option<&DeletionVectorDescriptor>) -> FileKey {
     (path.to_owned(), vector)
 }
 
-impl Sum {
+impl ReplayState {
     fn apply(&mut self, actions: Actions) {
         self.protocol = actions.protocol.or(self.protocol.take());
         self.metadata = actions.metadata.or(self.metadata.take());

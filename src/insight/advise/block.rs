@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::facts::{Facts, rounded_up};
+use super::facts::{Measurements, rounded_up};
 use super::rules::Choice;
 use crate::insight::scale::{DAY, Scale};
 
@@ -77,7 +77,7 @@ impl Settings {
 pub(super) fn config(
     choice: Choice,
     current: &str,
-    facts: &Facts,
+    facts: &Measurements,
     settings: &Settings,
     cluster_by: Option<&str>,
 ) -> String {

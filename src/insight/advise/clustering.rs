@@ -19,7 +19,7 @@ use crate::table::{AsOf, Version};
 const SAMPLE_ROWS: u64 = 200_000;
 /// The sample is cut into this many parts, which stand for row groups.
 const PARTS: usize = 100;
-const MOST_CANDIDATES: usize = 6;
+const MAX_CANDIDATES: usize = 6;
 
 pub(super) struct Clustering {
     /// The column that the table is sorted by now.
@@ -93,7 +93,7 @@ pub(super) async fn measure(
         .chain(key.iter().copied())
         .chain(times)
         .unique()
-        .take(MOST_CANDIDATES)
+        .take(MAX_CANDIDATES)
         .collect_vec();
     let sample = |rows: LogicalPlan, count: u64, columns: &[&String]| {
         let is_picked = (row_hash(key.iter().map(|name| ident(*name)).collect())

@@ -31,7 +31,7 @@ const RUNS: usize = 20;
 const COMPARED_BUILDS: usize = 3;
 
 #[derive(Default)]
-pub(super) struct Facts {
+pub(super) struct Measurements {
     pub is_incremental: bool,
     /// Whether statements from a macro apply its batches.
     pub is_scripted: bool,
@@ -41,7 +41,7 @@ pub(super) struct Facts {
     /// The last full build's time and rows.
     pub build: Option<(Duration, u64)>,
     /// The latest runs after the first, newest first.
-    pub runs: Vec<Run>,
+    pub runs: Vec<RunSummary>,
     /// Empty unless it is unique in the table.
     pub key: Vec<String>,
     /// Whether the model replaces periods or groups of rows whole.
@@ -60,7 +60,7 @@ pub(super) struct Facts {
 }
 
 /// What one run did.
-pub(super) struct Run {
+pub(super) struct RunSummary {
     /// How many rows the table had before.
     pub stored: u64,
     pub added: u64,
@@ -79,7 +79,7 @@ pub(super) struct EventTime {
     pub largest_day: u64,
 }
 
-impl Facts {
+impl Measurements {
     /// `None` if the model has no table.
     pub fn measure<'a>(
         model: Inspection,
@@ -229,7 +229,7 @@ fn reach(model: &Examined) -> Option<i64> {
 }
 
 /// The runs since the last full build.
-fn increments(history: &[Version], mut rows: u64) -> Vec<Run> {
+fn increments(history: &[Version], mut rows: u64) -> Vec<RunSummary> {
     let mut runs = Vec::new();
     for version in history
         .iter()
@@ -240,7 +240,7 @@ fn increments(history: &[Version], mut rows: u64) -> Vec<Run> {
         };
         rows = (rows + figures.rows_deleted).saturating_sub(figures.rows_inserted);
         if version.is_run() && rows > 0 {
-            runs.push(Run {
+            runs.push(RunSummary {
                 stored: rows,
                 added: figures.rows_inserted.saturating_sub(figures.rows_deleted),
                 retired: figures.rows_updated + figures.rows_deleted,
@@ -253,7 +253,7 @@ fn increments(history: &[Version], mut rows: u64) -> Vec<Run> {
 }
 
 /// What each of a plain table's latest builds changed.
-async fn builds(model: &Examined, runs: &[&Version], key: &[String]) -> Result<Vec<Run>> {
+async fn builds(model: &Examined, runs: &[&Version], key: &[String]) -> Result<Vec<RunSummary>> {
     let (mut found, mut newer) = (Vec::new(), model.table.clone());
     for (run, earlier) in runs.iter().tuple_windows().take(COMPARED_BUILDS) {
         let Ok(older) = model
@@ -281,7 +281,7 @@ async fn builds(model: &Examined, runs: &[&Version], key: &[String]) -> Result<V
             + drift.count(DriftKind::NoLongerProduced)
             + drift.count(DriftKind::InsertedTwice);
         if retired + drift.count(DriftKind::NeverSelected) > 0 {
-            found.push(Run {
+            found.push(RunSummary {
                 stored: drift.stored_rows,
                 added: drift.rebuilt_rows.saturating_sub(drift.stored_rows),
                 retired,

@@ -20,7 +20,7 @@ use super::audit::{Audit, AuditOptions, AuditStatus};
 use crate::error::Result;
 use crate::{Engine, Model, RunOptions};
 pub(crate) use block::{ConfigArgument, Settings};
-use facts::Facts;
+use facts::Measurements;
 
 /// What advice cannot measure.
 #[derive(Debug, Clone, Default)]
@@ -129,7 +129,7 @@ impl Engine {
                 };
                 Ok(rules::advise(
                     named,
-                    Facts::measure(model, options, audit).await?.as_ref(),
+                    Measurements::measure(model, options, audit).await?.as_ref(),
                     settings,
                 ))
             };

@@ -5,14 +5,14 @@ use std::time::Duration;
 use itertools::Itertools;
 
 use super::block::{self, Settings};
-use super::facts::{EventTime, Facts, Run, rounded_up};
+use super::facts::{EventTime, Measurements, RunSummary, rounded_up};
 use super::{Advice, Statement, Topic};
 use crate::drift::DriftKind;
 use crate::insight::Audit;
 use crate::insight::words::{self, counted, duration, percent};
 
 /// Fewer runs than this, after the first, show no habit.
-const LEAST_RUNS: usize = 2;
+const MIN_RUNS: usize = 2;
 /// The most of its stored rows that a typical run changes in a table that is mostly appended to.
 const MOSTLY_APPENDED: f64 = 0.1;
 const KEEPS_CHANGING: f64 = 0.5;
@@ -22,7 +22,7 @@ const APPROACHING: f64 = 0.5;
 const SMALL: Duration = Duration::from_secs(60);
 const LONG_SERIES_DAYS: u64 = 365;
 /// By how much the largest day may exceed the median one.
-const MOST_SKEW: u64 = 10;
+const MAX_SKEW: u64 = 10;
 /// A better order must skip this much more of the table to be worth a rebuild.
 const WORTH_SORTING: f64 = 0.1;
 
@@ -37,7 +37,11 @@ pub(super) enum Choice {
 }
 
 /// `facts` is `None` for a model that has not been built.
-pub(super) fn advise(mut advice: Advice, facts: Option<&Facts>, settings: &Settings) -> Advice {
+pub(super) fn advise(
+    mut advice: Advice,
+    facts: Option<&Measurements>,
+    settings: &Settings,
+) -> Advice {
     let Some(facts) = facts else {
         advice.say(
             Topic::Incremental,
@@ -46,12 +50,12 @@ pub(super) fn advise(mut advice: Advice, facts: Option<&Facts>, settings: &Setti
         );
         return advice;
     };
-    let has_history = facts.runs.len() >= LEAST_RUNS;
+    let has_history = facts.runs.len() >= MIN_RUNS;
     let is_incremental = match has_history {
         true => should_be_incremental(&mut advice, facts, settings),
         false => {
             let runs = format!(
-                "{} after the last full build changed rows, and {LEAST_RUNS} are needed",
+                "{} after the last full build changed rows, and {MIN_RUNS} are needed",
                 counted(facts.runs.len() as u64, "run")
             );
             advice.say(
@@ -120,7 +124,7 @@ impl Choice {
     }
 }
 
-fn median(facts: &Facts, value: impl Fn(&Run) -> f64) -> f64 {
+fn median(facts: &Measurements, value: impl Fn(&RunSummary) -> f64) -> f64 {
     let values = facts
         .runs
         .iter()
@@ -130,7 +134,7 @@ fn median(facts: &Facts, value: impl Fn(&Run) -> f64) -> f64 {
     values.get(values.len() / 2).copied().unwrap_or(0.0)
 }
 
-fn size(facts: &Facts) -> String {
+fn size(facts: &Measurements) -> String {
     let size = format!(
         "it has {} in {}",
         counted(facts.rows, "row"),
@@ -147,13 +151,13 @@ fn size(facts: &Facts) -> String {
     )
 }
 
-fn should_be_incremental(advice: &mut Advice, facts: &Facts, settings: &Settings) -> bool {
+fn should_be_incremental(advice: &mut Advice, facts: &Measurements, settings: &Settings) -> bool {
     let changed = median(facts, |run| run.retired as f64 / run.stored.max(1) as f64);
     let of_window = facts
         .rebuild_time()
         .zip(facts.window)
         .map(|(time, window)| time.div_duration_f64(window));
-    let habit = format!(
+    let typical_run = format!(
         "over {}, a typical one added {}, changed {} of the stored rows, and took {}",
         counted(facts.runs.len() as u64, "run"),
         counted(median(facts, |run| run.added as f64) as u64, "row"),
@@ -162,7 +166,7 @@ fn should_be_incremental(advice: &mut Advice, facts: &Facts, settings: &Settings
             .elapsed
             .as_secs_f64()))),
     );
-    let mut figures = vec![habit, size(facts)];
+    let mut figures = vec![typical_run, size(facts)];
     figures.extend(of_window.zip(facts.window).map(|(share, window)| {
         format!(
             "that is {} of the window of {}",
@@ -242,7 +246,7 @@ fn should_be_incremental(advice: &mut Advice, facts: &Facts, settings: &Settings
 
 fn strategy(
     advice: &mut Advice,
-    facts: &Facts,
+    facts: &Measurements,
     settings: &Settings,
     is_advised: bool,
 ) -> Option<Choice> {
@@ -271,7 +275,7 @@ fn strategy(
                 .join(", ")
         ));
     }
-    let is_skewed = |time: &EventTime| time.largest_day > MOST_SKEW * time.median_day;
+    let is_skewed = |time: &EventTime| time.largest_day > MAX_SKEW * time.median_day;
     // Past a date, `>` loses the rest of the last day and `>=` appends it again.
     let goes_by_date = facts
         .event_time
@@ -321,7 +325,7 @@ fn strategy(
 }
 
 /// The column to sort by, if any helps.
-fn clustering<'a>(advice: &mut Advice, facts: &'a Facts) -> Option<&'a str> {
+fn clustering<'a>(advice: &mut Advice, facts: &'a Measurements) -> Option<&'a str> {
     let found = facts.clustering.as_ref()?;
     let (best, most) = found.skipped.first()?;
     let now = found
@@ -343,7 +347,7 @@ fn clustering<'a>(advice: &mut Advice, facts: &'a Facts) -> Option<&'a str> {
     column.map(String::as_str)
 }
 
-fn lookback(advice: &mut Advice, facts: &Facts) {
+fn lookback(advice: &mut Advice, facts: &Measurements) {
     let never = facts
         .audit
         .as_ref()

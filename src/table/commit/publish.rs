@@ -51,8 +51,8 @@ impl Staged {
                 .await?
             {
                 // A vacuum changes no row, and a long run should not start again for one.
-                match winner.sweep() {
-                    Some(sweep) if note.vacuum.is_none() && self.has_files(sweep.until).await => {
+                match winner.vacuum() {
+                    Some(vacuum) if note.vacuum.is_none() && self.has_files(vacuum.until).await => {
                         version += 1;
                     }
                     _ => return Ok(Commit::Lost),
@@ -128,7 +128,7 @@ impl Staged {
         let stored = base.iter().flat_map(|base| &base.files().files);
         let read = stored.positions(|file| self.meter.has_read(&file.location));
         let note = CommitMetadata {
-            read: super::joined(read.map(|file| file..file + 1)),
+            read: super::merge_adjacent(read.map(|file| file..file + 1)),
             actions: Some(actions.len()),
             state: edits.state.as_ref().map(|(name, _)| name.clone()),
             windows: edits.windows.clone(),

@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use object_store::ObjectStoreExt;
 
-use super::{Edit, Staged, VECTORS};
+use super::{ENABLE_VECTORS, Edit, Staged};
 use crate::delta::log::{Add, CommitMetadata, Metadata};
 use crate::error::{Error, Result};
 use crate::figures::Figures;
@@ -52,7 +52,7 @@ impl Staged {
             }
             if add.deletion_vector.is_some() && !may_write_vectors {
                 let cause = format!(
-                    "version {} has deletion vectors, which have been switched off since; set {VECTORS} again with the tool that did so, or choose another version",
+                    "version {} has deletion vectors, which have been switched off since; set {ENABLE_VECTORS} again with the tool that did so, or choose another version",
                     earlier.version
                 );
                 return Err(Error::file(&latest.location, cause));

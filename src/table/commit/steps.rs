@@ -9,7 +9,7 @@ use roaring::RoaringTreemap;
 use tokio::sync::OnceCell;
 use uuid::Uuid;
 
-use super::{Edit, Edits, LOGIC, PINNED, Staged, VECTORS};
+use super::{ENABLE_VECTORS, Edit, Edits, LOGIC, PINNED_PREFIX, Staged};
 use crate::delta::log::Replay;
 use crate::error::Result;
 use crate::scan::FileTable;
@@ -49,7 +49,7 @@ impl Staged {
         let last = later.last().copied().unwrap_or(self);
         let (mut edits, mut metadata) = (Edits::default(), last.metadata.clone());
         edits.state.clone_from(&last.edits.lock().state);
-        edits.only_ends_state = !(later.iter().copied().chain([self])).any(Self::brings_state);
+        edits.only_retains_state = !(later.iter().copied().chain([self])).any(Self::brings_state);
         if later.is_empty() {
             let own = self.edits.lock();
             (edits.added, edits.removed) = (own.added.clone(), own.removed.clone());
@@ -73,8 +73,8 @@ impl Staged {
             }
             // A vector may have come and gone, and the feature is listed only with one.
             let before = self.base.as_ref().map(|base| &base.metadata.configuration);
-            if !before.is_some_and(|before| before.contains_key(VECTORS)) {
-                metadata.configuration.remove(VECTORS);
+            if !before.is_some_and(|before| before.contains_key(ENABLE_VECTORS)) {
+                metadata.configuration.remove(ENABLE_VECTORS);
             }
         }
         Ok(Self {
@@ -116,7 +116,7 @@ impl Staged {
     /// made, and only once: whoever switches them off has readers that do not know them.
     pub fn may_write_vectors(&self) -> bool {
         self.base.as_ref().is_none_or(|base| {
-            let is_undecided = !base.metadata.configuration.contains_key(VECTORS)
+            let is_undecided = !base.metadata.configuration.contains_key(ENABLE_VECTORS)
                 && !base.protocol.lists_vectors();
             base.allows_vectors() || is_undecided && base.metadata.is_ours()
         })
@@ -125,7 +125,7 @@ impl Staged {
     /// A setting that [`pin`](Self::pin) has recorded, now or earlier.
     pub fn pinned(&self, setting: &str) -> Option<&str> {
         let properties = &self.metadata.configuration;
-        Some(properties.get(&format!("{PINNED}{setting}"))?)
+        Some(properties.get(&format!("{PINNED_PREFIX}{setting}"))?)
     }
 
     /// Whether any stored file goes, or loses rows.
@@ -134,7 +134,7 @@ impl Staged {
     }
 
     fn brings_state(&self) -> bool {
-        self.has_new_state() && !self.edits.lock().only_ends_state
+        self.has_new_state() && !self.edits.lock().only_retains_state
     }
 
     fn has_new_state(&self) -> bool {
@@ -146,7 +146,7 @@ impl TableVersion {
     /// A setting that [`Staged::pin`] recorded.
     pub fn pinned(&self, setting: &str) -> Option<&str> {
         let properties = &self.metadata.configuration;
-        Some(properties.get(&format!("{PINNED}{setting}"))?)
+        Some(properties.get(&format!("{PINNED_PREFIX}{setting}"))?)
     }
 
     /// What [`Staged::set_logic`] recorded.
@@ -165,7 +165,7 @@ impl TableVersion {
 
     /// Whether deletion vectors are switched on, so that the table's readers know them.
     pub fn allows_vectors(&self) -> bool {
-        let value = self.metadata.configuration.get(VECTORS);
+        let value = self.metadata.configuration.get(ENABLE_VECTORS);
         value.is_some_and(|value| value.eq_ignore_ascii_case("true"))
     }
 

@@ -18,9 +18,9 @@ use crate::dbt::template::{Dependency, Map};
 const LARGEST_HASHED_SEED: u64 = 1 << 20;
 
 /// A JSON object under construction.
-struct Entry(Map);
+struct JsonObject(Map);
 
-impl Entry {
+impl JsonObject {
     fn set(&mut self, key: &str, value: impl Into<Json>) {
         self.0.insert(key.to_owned(), value.into());
     }
@@ -39,7 +39,7 @@ pub(in crate::dbt::project) fn node(
     compiled: Option<&str>,
 ) -> Json {
     let (graph, config) = (&manifest.graph, config(node));
-    let mut entry = Entry(Map::with_capacity(48));
+    let mut entry = JsonObject(Map::with_capacity(48));
     entry.add(json!({
         "name": node.name,
         "resource_type": node.resource.name(),
@@ -95,10 +95,10 @@ pub(in crate::dbt::project) fn node(
             entry.set("version", model.version().map(|it| version(&it.this)));
         }
         kind => {
-            in_a_schema(&mut entry, manifest, node, &config);
+            common_fields(&mut entry, manifest, node, &config);
             match kind {
                 NodeKind::Seed(own) => seed(&mut entry, manifest, node, own),
-                _ => templated(&mut entry, manifest, node, &config, compiled),
+                _ => code_fields(&mut entry, manifest, node, &config, compiled),
             }
             match kind {
                 NodeKind::Model(own) if node.resource == Resource::Model => {
@@ -127,7 +127,7 @@ fn unrendered_config(node: &Node) -> Json {
 }
 
 /// What all entries under `nodes` have.
-fn in_a_schema(entry: &mut Entry, manifest: &Manifest, node: &Node, config: &Json) {
+fn common_fields(entry: &mut JsonObject, manifest: &Manifest, node: &Node, config: &Json) {
     let target = &manifest.target;
     let table = node.table();
     let has_relation = match &node.kind {
@@ -159,7 +159,7 @@ fn in_a_schema(entry: &mut Entry, manifest: &Manifest, node: &Node, config: &Jso
     );
 }
 
-fn seed(entry: &mut Entry, manifest: &Manifest, node: &Node, seed: &SeedNode) {
+fn seed(entry: &mut JsonObject, manifest: &Manifest, node: &Node, seed: &SeedNode) {
     let is_small = std::fs::metadata(&seed.file).is_ok_and(|it| it.len() <= LARGEST_HASHED_SEED);
     let checksum = match is_small.then(|| std::fs::read(&seed.file)) {
         Some(Ok(bytes)) => json!({"name": "sha256", "checksum": sha256(bytes.trim_ascii())}),
@@ -174,8 +174,8 @@ fn seed(entry: &mut Entry, manifest: &Manifest, node: &Node, seed: &SeedNode) {
 }
 
 /// What the entries that have a template have.
-fn templated(
-    entry: &mut Entry,
+fn code_fields(
+    entry: &mut JsonObject,
     manifest: &Manifest,
     node: &Node,
     config: &Json,
@@ -242,7 +242,7 @@ fn without_padding(code: &str) -> &str {
         .unwrap_or(code)
 }
 
-fn references(entry: &mut Entry, node: &Node) {
+fn references(entry: &mut JsonObject, node: &Node) {
     let (mut refs, mut sources) = (Vec::new(), Vec::new());
     for dependency in &node.dependencies {
         match dependency {
@@ -259,7 +259,7 @@ fn references(entry: &mut Entry, node: &Node) {
     entry.set("metrics", json!([]));
 }
 
-fn model(entry: &mut Entry, manifest: &Manifest, node: &Node, model: &ModelNode) {
+fn model(entry: &mut JsonObject, manifest: &Manifest, node: &Node, model: &ModelNode) {
     let constraints = model.constraints.iter().map(|own| {
         let mut listed = constraint(own);
         listed["columns"] = json!(own.columns);
@@ -316,7 +316,7 @@ fn doc_blocks(written: &Map) -> Json {
 
 /// `defaults`, under what is written.
 fn over(defaults: Json, written: Option<&Json>) -> Json {
-    let mut entry = Entry(Map::new());
+    let mut entry = JsonObject(Map::new());
     entry.add(defaults);
     entry.add(written.cloned().unwrap_or_default());
     Json::Object(entry.0)
@@ -350,7 +350,7 @@ fn primary_key(manifest: &Manifest, node: &Node, model: &ModelNode) -> Vec<Strin
     if both.is_empty() { unique } else { both }
 }
 
-fn generic_test(entry: &mut Entry, manifest: &Manifest, node: &Node, test: &TestNode) {
+fn generic_test(entry: &mut JsonObject, manifest: &Manifest, node: &Node, test: &TestNode) {
     if let Some(test) = &test.generic {
         entry.add(json!({
             "column_name": test.column,
@@ -361,7 +361,7 @@ fn generic_test(entry: &mut Entry, manifest: &Manifest, node: &Node, test: &Test
     }
 }
 
-fn source(entry: &mut Entry, node: &Node, source: &SourceNode, config: &Json) {
+fn source(entry: &mut JsonObject, node: &Node, source: &SourceNode, config: &Json) {
     let written = |key: &str| node.written.entry.get(key).filter(|it| !it.is_null());
     let external = written("external").filter(|it| it.is_object()).map(|own| {
         let unset = json!({"location": null, "file_format": null, "row_format": null, "tbl_properties": null, "partitions": null});
@@ -387,7 +387,7 @@ fn source(entry: &mut Entry, node: &Node, source: &SourceNode, config: &Json) {
     entry.set("columns", columns(node));
 }
 
-fn exposure(entry: &mut Entry, node: &Node) {
+fn exposure(entry: &mut JsonObject, node: &Node) {
     let text = |key: &str| node.written.entry.get(key).and_then(Json::as_str);
     references(entry, node);
     let metrics = load::metrics_of_exposure(node).map(|name| json!([name]));

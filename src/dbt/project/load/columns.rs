@@ -14,7 +14,7 @@ use crate::sql::quote;
 const READ: &str = "name data_type description quote tags meta config constraints tests data_tests";
 
 /// One item of `data_tests:` or `tests:`, not yet read.
-pub(super) struct Attached {
+pub(super) struct DeclaredTest {
     /// As SQL, so quoted if the entry asks for that.
     pub(super) column: Option<String>,
     /// Those of the column.
@@ -39,7 +39,7 @@ impl ConstraintKind {
 }
 
 /// Takes the columns and all tests out of an entry.
-pub(super) fn take(fields: &mut Map) -> Result<(Vec<Column>, Vec<Attached>), String> {
+pub(super) fn take(fields: &mut Map) -> Result<(Vec<Column>, Vec<DeclaredTest>), String> {
     let quote_all = fields
         .get("quoting")
         .and_then(|quoting| quoting.get("column"));
@@ -54,7 +54,7 @@ pub(super) fn take(fields: &mut Map) -> Result<(Vec<Column>, Vec<Attached>), Str
             _ => name.clone(),
         };
         for test in take_tests(&mut own).map_err(within)? {
-            tests.push(Attached {
+            tests.push(DeclaredTest {
                 column: Some(sql.clone()),
                 tags: column.tags.clone(),
                 test,
@@ -62,7 +62,7 @@ pub(super) fn take(fields: &mut Map) -> Result<(Vec<Column>, Vec<Attached>), Str
         }
         columns.insert(name, column);
     }
-    tests.extend(take_tests(fields)?.into_iter().map(|test| Attached {
+    tests.extend(take_tests(fields)?.into_iter().map(|test| DeclaredTest {
         column: None,
         tags: Vec::new(),
         test,

@@ -3,16 +3,16 @@
 use itertools::Itertools;
 use serde_json::Value as Json;
 
-use super::columns::Attached;
-use super::models::Lookup;
-use super::parser::{Finish, Found, Parser, warn_of_slips};
+use super::columns::DeclaredTest;
+use super::models::PatchLookup;
+use super::parser::{NodeParser, ParseOptions, ParsedNodes, warn_of_typos};
 use super::properties::{self, Properties};
 use super::test_names;
 use crate::TableName;
 use crate::dbt::project::artifact::macro_id;
 use crate::dbt::project::config::Config;
 use crate::dbt::project::files::ProjectFile;
-use crate::dbt::project::graph::spell;
+use crate::dbt::project::graph::call_text;
 use crate::dbt::project::node::{
     GenericTest, Node, NodeKind, Resource, Severity, StoreFailures, TestNode,
 };
@@ -41,7 +41,7 @@ const SETTINGS: [&str; 14] = [
 const BUILT_IN: [&str; 4] = ["unique", "not_null", "accepted_values", "relationships"];
 
 /// What generic tests stand under.
-pub(super) struct Subject<'a> {
+pub(super) struct TestSubject<'a> {
     pub(super) file: &'a ProjectFile,
     /// As it appears in the names of its tests.
     pub(super) label: String,
@@ -53,7 +53,7 @@ pub(super) struct Subject<'a> {
 }
 
 /// An item of `data_tests:`, taken apart.
-struct Call {
+struct TestCall {
     /// Such as `unique` or `dbt_utils.equality`.
     test: String,
     arguments: Map,
@@ -62,8 +62,8 @@ struct Call {
     description: Option<Json>,
 }
 
-impl Call {
-    fn read(attached: &Attached) -> Result<Self, String> {
+impl TestCall {
+    fn read(attached: &DeclaredTest) -> Result<Self, String> {
         let (test, mut arguments) = match &attached.test {
             Json::String(test) => (test.clone(), Map::new()),
             Json::Object(fields) if fields.contains_key("test_name") => {
@@ -121,8 +121,12 @@ impl Call {
     }
 }
 
-impl Parser<'_> {
-    pub(super) fn singular_tests(&self, described: Lookup, found: &mut Found) -> Result<()> {
+impl NodeParser<'_> {
+    pub(super) fn singular_tests(
+        &self,
+        described: PatchLookup,
+        found: &mut ParsedNodes,
+    ) -> Result<()> {
         for file in &self.package.tests {
             if !file.is_sql() || file.is_in("generic") || file.is_in("fixtures") {
                 continue;
@@ -132,19 +136,23 @@ impl Parser<'_> {
             if let Some(described) = described(Resource::Test, &file.stem) {
                 described.apply_to(&mut node);
             }
-            self.data_test(node, None, Finish::default(), found)?;
+            self.data_test(node, None, ParseOptions::default(), found)?;
         }
         Ok(())
     }
 
     /// The tests under models, seeds and snapshots.
-    pub(super) fn described_tests(&self, properties: &Properties, found: &mut Found) -> Result<()> {
+    pub(super) fn described_tests(
+        &self,
+        properties: &Properties,
+        found: &mut ParsedNodes,
+    ) -> Result<()> {
         for ((resource, _), described) in &properties.described {
             if described.tests.is_empty() || !resource.is_refable() {
                 continue;
             }
             let (name, version) = (&described.entry.name, described.version.as_ref());
-            let subject = Subject {
+            let subject = TestSubject {
                 file: described.entry.file,
                 label: version.map_or_else(|| name.clone(), |it| format!("{name}_v{}", it.this)),
                 file_key: format!("{}s.{name}", resource.name()),
@@ -158,9 +166,9 @@ impl Parser<'_> {
 
     pub(super) fn generic_tests(
         &self,
-        subject: &Subject,
-        tests: &[Attached],
-        found: &mut Found,
+        subject: &TestSubject,
+        tests: &[DeclaredTest],
+        found: &mut ParsedNodes,
     ) -> Result<()> {
         tests
             .iter()
@@ -169,16 +177,16 @@ impl Parser<'_> {
 
     fn generic_test(
         &self,
-        subject: &Subject,
-        attached: &Attached,
-        found: &mut Found,
+        subject: &TestSubject,
+        attached: &DeclaredTest,
+        found: &mut ParsedNodes,
     ) -> Result<()> {
         let fail = |cause: String| {
             let column = attached.column.as_deref().unwrap_or_default();
             let trail = [subject.dependency.name(), column.trim_matches('"')];
             self.fail(&subject.file.path, &trail, cause)
         };
-        let mut call = Call::read(attached).map_err(fail)?;
+        let mut call = TestCall::read(attached).map_err(fail)?;
         let (templates, scope) = (self.naming.templates, self.scope);
         let mut settings = Config::render(&call.settings, templates, scope).map_err(fail)?;
         let (namespace, test) = match call.test.split_once('.') {
@@ -187,7 +195,7 @@ impl Parser<'_> {
         };
         let model = format!(
             "{{{{ get_where_subquery({}) }}}}",
-            spell(&subject.dependency)
+            call_text(&subject.dependency)
         );
         call.arguments.insert("model".to_owned(), model.into());
         let (name, short_name) = match &call.name {
@@ -225,10 +233,10 @@ impl Parser<'_> {
         let prefix = namespace.map(|it| format!("{it}.")).unwrap_or_default();
         let defined = (templates.macros()).find(&node.package, &format!("{prefix}test_{test}"));
         node.written.macros.extend(defined.map(macro_id));
-        let finish = Finish {
+        let finish = ParseOptions {
             settings: Some(&settings),
             // The two most common tests need no rendering to be understood.
-            is_known: defined
+            skips_render: defined
                 .is_none_or(|it| it.package == "dbt" && matches!(test, "unique" | "not_null")),
             version: None,
         };
@@ -276,14 +284,14 @@ impl Parser<'_> {
         &self,
         mut node: Node,
         generic: Option<GenericTest>,
-        finish: Finish,
-        found: &'f mut Found,
+        finish: ParseOptions,
+        found: &'f mut ParsedNodes,
     ) -> Result<Option<&'f mut Node>> {
         node.config.set_default("schema", "dbt_test__audit");
         let Some(table) = self.parse(&mut node, finish, found)? else {
             return Ok(None);
         };
-        warn_of_slips(&mut node, &SETTINGS);
+        warn_of_typos(&mut node, &SETTINGS);
         let mut test = plain_test(table, generic);
         if let (Err(cause), None) = (read_settings(&node.config, &mut test), &node.fault) {
             node.fault = Some(self.fail_node(&node, cause).to_string());

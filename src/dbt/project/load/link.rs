@@ -6,10 +6,10 @@ use itertools::Itertools;
 use serde_json::Value as Json;
 
 use super::others::Group;
-use super::parser::{Found, Parser};
-use super::properties::{Described, Key, Properties};
+use super::parser::{NodeParser, ParsedNodes};
+use super::properties::{NodePatch, PatchKey, Properties};
 use super::{semantic, sources};
-use crate::dbt::project::graph::{Graph, spell};
+use crate::dbt::project::graph::{Graph, call_text};
 use crate::dbt::project::node::{Node, NodeId, NodeKind, Resource, StoreFailures};
 use crate::dbt::project::overrides::Replacements;
 use crate::dbt::project::{Warning, yaml};
@@ -18,18 +18,18 @@ use crate::error::{Error, Result};
 
 /// `parsers` has one for each package, with the root project's first.
 pub(super) fn read_graph(
-    parsers: &[Parser],
+    parsers: &[NodeParser],
     flags: &Map,
     warnings: &mut Vec<Warning>,
 ) -> Result<(Graph, Vec<Group>)> {
-    let (mut properties, mut found) = (Vec::new(), Found::default());
+    let (mut properties, mut found) = (Vec::new(), ParsedNodes::default());
     for parser in parsers {
         // What is doubtful in a package is not for its user to mend.
-        let unheard = &mut Vec::new();
+        let ignored = &mut Vec::new();
         properties.push(parser.properties(if parser.is_root() {
             &mut found.warnings
         } else {
-            unheard
+            ignored
         })?);
     }
     let (Some(root), Some(root_properties)) = (parsers.first(), properties.first()) else {
@@ -39,7 +39,7 @@ pub(super) fn read_graph(
     // An entry may describe another package's node, unless it has one of that name at home.
     let root_files = root.package.node_stems();
     for (parser, own) in installed() {
-        let by_root = |key: &Key| {
+        let by_root = |key: &PatchKey| {
             root_properties
                 .described
                 .get(key)
@@ -48,7 +48,7 @@ pub(super) fn read_graph(
         read_package(parser, own, &by_root, root_properties, &mut found)?;
     }
     let taken: HashSet<String> = found.nodes.iter().map(|node| node.name.clone()).collect();
-    let by_package = |key: &Key| {
+    let by_package = |key: &PatchKey| {
         let described = installed().find_map(|(_, own)| own.described.get(key));
         described.filter(|it| !taken.contains(&it.entry.name))
     };
@@ -111,11 +111,11 @@ pub(super) fn read_graph(
 
 /// `elsewhere` finds the entries for its nodes in other packages.
 fn read_package<'a>(
-    parser: &Parser,
+    parser: &NodeParser,
     own: &'a Properties,
-    elsewhere: &dyn Fn(&Key) -> Option<&'a Described<'a>>,
+    elsewhere: &dyn Fn(&PatchKey) -> Option<&'a NodePatch<'a>>,
     root: &Properties,
-    found: &mut Found,
+    found: &mut ParsedNodes,
 ) -> Result<()> {
     let described = |resource: Resource, stem: &str| {
         let key = (resource, stem.to_owned());
@@ -150,8 +150,8 @@ fn read_package<'a>(
 
 struct Linker<'a> {
     graph: Graph,
-    parsers: &'a [Parser<'a>],
-    root: &'a Parser<'a>,
+    parsers: &'a [NodeParser<'a>],
+    root: &'a NodeParser<'a>,
     replacements: Replacements<'a>,
 }
 
@@ -208,8 +208,9 @@ impl Linker<'_> {
             return Ok(id);
         }
         let (name, package) = (&model.name, &model.package);
-        let restricts =
-            |parser: &Parser| parser.package.name == *package && parser.package.restricts_access;
+        let restricts = |parser: &NodeParser| {
+            parser.package.name == *package && parser.package.restricts_access
+        };
         if *package != node.package && self.parsers.iter().any(restricts) {
             return Err(format!(
                 "the package {package} has `restrict-access`, and its model `{name}` is not `access: public`"
@@ -302,7 +303,7 @@ impl Linker<'_> {
                     if is_there || self.graph.disabled_as(&dependency).is_some() {
                         continue;
                     }
-                    format!("there is no {stem}.sql for {}", spell(&dependency))
+                    format!("there is no {stem}.sql for {}", call_text(&dependency))
                 }
                 None if known.contains(&(*resource, name)) => continue,
                 None => match Resource::ALL

@@ -34,7 +34,7 @@ use crate::TableName;
 use crate::dbt::template::{Macros, Map, Scope, Templates};
 use crate::error::{Error, Result};
 use package::Package;
-use project_file::{FILE, Plain, RawProject};
+use project_file::{BaseContext, FILE, RawProject};
 
 /// The folders of a project that are known without loading it.
 pub(crate) struct ProjectPaths {
@@ -50,7 +50,7 @@ pub(crate) struct ProjectPaths {
 }
 
 /// The root project's file, and what is needed to render it.
-struct Opened {
+struct RootProject {
     root: PathBuf,
     name: String,
     raw: RawProject,
@@ -61,7 +61,7 @@ struct Opened {
     started_at: DateTime<Utc>,
 }
 
-impl Opened {
+impl RootProject {
     fn new(options: &ProjectOptions, warnings: &mut Vec<String>) -> Result<Self> {
         let root = root(options)?;
         let (invocation_id, started_at) = (uuid::Uuid::new_v4().to_string(), Utc::now());
@@ -74,7 +74,7 @@ impl Opened {
             .with_invocation(&invocation_id, started_at)
             .with_vars(vars);
         Ok(Self {
-            name: raw.name(Plain {
+            name: raw.name(BaseContext {
                 templates: &templates,
                 scope: &scope,
             })?,
@@ -88,8 +88,8 @@ impl Opened {
         })
     }
 
-    fn plain(&self) -> Plain<'_> {
-        Plain {
+    fn plain(&self) -> BaseContext<'_> {
+        BaseContext {
             templates: &self.templates,
             scope: &self.scope,
         }
@@ -201,7 +201,7 @@ impl Opened {
 impl ProjectOptions {
     /// The project's folders. The profile is read only if one of them depends on the target.
     pub(crate) fn paths(&self) -> Result<ProjectPaths> {
-        let mut opened = Opened::new(self, &mut Vec::new())?;
+        let mut opened = RootProject::new(self, &mut Vec::new())?;
         opened.paths(self).or_else(|_| {
             opened.choose_target(self)?;
             opened.paths(self)
@@ -212,16 +212,16 @@ impl ProjectOptions {
 impl Manifest {
     pub(crate) fn load(options: &ProjectOptions) -> Result<Self> {
         let mut warnings = Vec::new();
-        let mut opened = Opened::new(options, &mut warnings)?;
+        let mut opened = RootProject::new(options, &mut warnings)?;
         let mut profile = opened.choose_target(options)?;
         let disposable = opened.disposable_dirs()?;
         for target in [&mut profile.chosen].into_iter().chain(&mut profile.others) {
             target.settle_lake(&opened.root, &disposable);
         }
         let (target_dir, packages_dir) = (opened.target_dir(options)?, opened.packages_dir()?);
-        let Opened { root, name, .. } = &opened;
+        let RootProject { root, name, .. } = &opened;
         let (root, name) = (root.clone(), name.clone());
-        let plain = Plain {
+        let plain = BaseContext {
             templates: &opened.templates,
             scope: &opened.scope,
         };
@@ -231,7 +231,7 @@ impl Manifest {
         let quoting = opened.raw.get("quoting", plain, yaml::mapping)?;
         let project = Package::read(&root, opened.raw, opened.separate_vars, plain)?;
         let installed = Package::installed(&root, &packages_dir, plain)?;
-        refuse_namesakes(&project, &installed)?;
+        check_package_names(&project, &installed)?;
 
         let mut macros = Macros::new(&name, profile.chosen.adapter_type());
         for package in installed.iter().chain([&project]) {
@@ -259,7 +259,7 @@ impl Manifest {
         let parsers = [(&project, &scope)].into_iter();
         let parsers = parsers.chain(installed.iter().zip(&scopes));
         let parsers: Vec<_> = parsers
-            .map(|(package, scope)| parser::Parser {
+            .map(|(package, scope)| parser::NodeParser {
                 root: &root,
                 project: &project,
                 package,
@@ -305,7 +305,7 @@ impl Manifest {
     }
 }
 
-fn refuse_namesakes(project: &Package, installed: &[Package]) -> Result<()> {
+fn check_package_names(project: &Package, installed: &[Package]) -> Result<()> {
     let all = [project].into_iter().chain(installed);
     match all.duplicates_by(|package| &package.name).next() {
         Some(package) => Err(Error::file(

@@ -4,25 +4,25 @@ use itertools::Itertools;
 use serde_json::Value as Json;
 
 use super::columns;
-use super::parser::{Finish, Found, Parser, warn_of_slips};
-use super::properties::{Described, Properties};
+use super::parser::{NodeParser, ParseOptions, ParsedNodes, warn_of_typos};
+use super::properties::{NodePatch, Properties};
 use crate::TableName;
 use crate::dbt::project::config::Config;
 use crate::dbt::project::files::ProjectFile;
 use crate::dbt::project::materialization::Materialization;
 use crate::dbt::project::naming::Naming;
 use crate::dbt::project::node::{
-    Hook, Hooks, ModelNode, Node, NodeKind, Resource, SeedNode, Version,
+    Hook, Hooks, ModelNode, ModelVersion, Node, NodeKind, Resource, SeedNode,
 };
 use crate::dbt::project::yaml;
 use crate::dbt::template::{Dependency, Map, snapshot_blocks};
 use crate::error::Result;
 
 /// Finds the entry that describes a node, by its kind and the stem of its file.
-pub(super) type Lookup<'a> = &'a dyn Fn(Resource, &str) -> Option<&'a Described<'a>>;
+pub(super) type PatchLookup<'a> = &'a dyn Fn(Resource, &str) -> Option<&'a NodePatch<'a>>;
 
-impl Parser<'_> {
-    pub(super) fn models(&self, described: Lookup, found: &mut Found) -> Result<()> {
+impl NodeParser<'_> {
+    pub(super) fn models(&self, described: PatchLookup, found: &mut ParsedNodes) -> Result<()> {
         for file in &self.package.models {
             if !file.is_sql() && file.extension != "py" {
                 continue;
@@ -49,8 +49,8 @@ impl Parser<'_> {
     pub(super) fn snapshots(
         &self,
         properties: &Properties,
-        described: Lookup,
-        found: &mut Found,
+        described: PatchLookup,
+        found: &mut ParsedNodes,
     ) -> Result<()> {
         for file in self.package.snapshots.iter().filter(|file| file.is_sql()) {
             let text = file.read()?;
@@ -94,9 +94,9 @@ impl Parser<'_> {
     fn model(
         &self,
         mut node: Node,
-        described: Option<&Described>,
-        version: Option<Version>,
-        found: &mut Found,
+        described: Option<&NodePatch>,
+        version: Option<ModelVersion>,
+        found: &mut ParsedNodes,
     ) -> Result<()> {
         if let Some(described) = described {
             described.apply_to(&mut node);
@@ -112,10 +112,10 @@ impl Parser<'_> {
             let calls = self.record(&node, &python_calls(&node.code), None);
             node.dependencies = calls.dependencies;
         }
-        let finish = Finish {
+        let finish = ParseOptions {
             version: version.as_ref().map(|version| version.this.as_str()),
-            is_known: is_python,
-            ..Finish::default()
+            skips_render: is_python,
+            ..ParseOptions::default()
         };
         let Some(mut table) = self.parse(&mut node, finish, found)? else {
             return Ok(());
@@ -187,16 +187,16 @@ impl Parser<'_> {
         Ok(())
     }
 
-    pub(super) fn seeds(&self, described: Lookup, found: &mut Found) -> Result<()> {
+    pub(super) fn seeds(&self, described: PatchLookup, found: &mut ParsedNodes) -> Result<()> {
         for file in (self.package.seeds.iter()).filter(|file| file.extension == "csv") {
             let mut node = self.node(Resource::Seed, file, &[&file.stem]);
             if let Some(described) = described(Resource::Seed, &file.stem) {
                 described.apply_to(&mut node);
             }
-            let Some(table) = self.parse(&mut node, Finish::default(), found)? else {
+            let Some(table) = self.parse(&mut node, ParseOptions::default(), found)? else {
                 continue;
             };
-            warn_of_slips(
+            warn_of_typos(
                 &mut node,
                 &[
                     "column_types",
@@ -244,9 +244,9 @@ impl Parser<'_> {
         };
         for hook in hooks.pre.iter().chain(&hooks.post) {
             // A hook that cannot be rendered says so when it runs.
-            let findings = self.record(node, &hook.sql, Some(table));
-            node.written.macros.extend(findings.macros);
-            depend_on_others(node, findings.dependencies);
+            let recorded = self.record(node, &hook.sql, Some(table));
+            node.written.macros.extend(recorded.macros);
+            depend_on_others(node, recorded.dependencies);
         }
         Ok(hooks)
     }

@@ -1,8 +1,8 @@
 //! What builds no table: analyses, `on-run-*` operations, exposures and groups.
 
-use super::models::Lookup;
-use super::parser::{Finish, Found, Parser};
-use super::properties::{self, Entry};
+use super::models::PatchLookup;
+use super::parser::{NodeParser, ParseOptions, ParsedNodes};
+use super::properties::{self, YamlEntry};
 use crate::dbt::project::node::{NodeKind, Resource, RunPhase};
 use crate::dbt::project::yaml;
 use crate::dbt::template::Map;
@@ -18,8 +18,8 @@ pub(in crate::dbt::project) struct Group {
     pub(in crate::dbt::project) entry: Map,
 }
 
-impl Parser<'_> {
-    pub(super) fn analyses(&self, described: Lookup, found: &mut Found) -> Result<()> {
+impl NodeParser<'_> {
+    pub(super) fn analyses(&self, described: PatchLookup, found: &mut ParsedNodes) -> Result<()> {
         for file in self.package.analyses.iter().filter(|file| file.is_sql()) {
             let mut node = self.node(Resource::Analysis, file, &[&file.stem]);
             node.fqn.insert(1, "analysis".to_owned());
@@ -28,14 +28,17 @@ impl Parser<'_> {
             if let Some(described) = described(Resource::Analysis, &file.stem) {
                 described.apply_to(&mut node);
             }
-            if self.parse(&mut node, Finish::default(), found)?.is_some() {
+            if self
+                .parse(&mut node, ParseOptions::default(), found)?
+                .is_some()
+            {
                 found.nodes.push(node);
             }
         }
         Ok(())
     }
 
-    pub(super) fn operations(&self, found: &mut Found) -> Result<()> {
+    pub(super) fn operations(&self, found: &mut ParsedNodes) -> Result<()> {
         for (key, phase) in [
             ("on-run-start", RunPhase::Start),
             ("on-run-end", RunPhase::End),
@@ -49,27 +52,27 @@ impl Parser<'_> {
                 node.original_file_path.insert_str(0, "./");
                 node.tags = vec![key.to_owned()];
                 node.kind = NodeKind::Operation(phase);
-                if !self.settle(&mut node, found)? {
+                if !self.finish_config(&mut node, found)? {
                     continue;
                 }
                 node.written.entry.insert("index".to_owned(), index.into());
                 // It may need `results`, so a mistake in it can only be told when it runs.
-                let findings = self.record(&node, &code, None);
-                node.written.macros = findings.macros;
-                (node.code, node.dependencies) = (code, findings.dependencies);
+                let recorded = self.record(&node, &code, None);
+                node.written.macros = recorded.macros;
+                (node.code, node.dependencies) = (code, recorded.dependencies);
                 found.nodes.push(node);
             }
         }
         Ok(())
     }
 
-    pub(super) fn exposure(&self, entry: &Entry, found: &mut Found) -> Result<()> {
-        let Entry { file, name, fields } = entry;
+    pub(super) fn exposure(&self, entry: &YamlEntry, found: &mut ParsedNodes) -> Result<()> {
+        let YamlEntry { file, name, fields } = entry;
         let fail = |cause| self.fail_entry(file, "exposure", name, cause);
         let mut node = self.node(Resource::Exposure, file, &[name]);
         node.config
             .apply(&properties::settings(fields).map_err(fail)?);
-        if !self.settle(&mut node, found)? {
+        if !self.finish_config(&mut node, found)? {
             return Ok(());
         }
         for call in yaml::field(fields, "depends_on", yaml::texts).map_err(fail)? {
@@ -85,7 +88,7 @@ impl Parser<'_> {
         Ok(())
     }
 
-    pub(super) fn group(&self, entry: &Entry) -> Group {
+    pub(super) fn group(&self, entry: &YamlEntry) -> Group {
         Group {
             name: entry.name.clone(),
             package: self.package.name.clone(),

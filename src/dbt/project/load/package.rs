@@ -6,9 +6,9 @@ use std::path::Path;
 use itertools::Itertools;
 use serde_json::Value as Json;
 
-use super::project_file::{FILE, Plain, RawProject, Tree};
+use super::project_file::{BaseContext, FILE, RawProject, ResourceTree};
 use crate::dbt::project::config::Config;
-use crate::dbt::project::files::{self, Folder, ProjectFile};
+use crate::dbt::project::files::{self, ProjectDir, ProjectFile};
 use crate::dbt::project::node::Resource;
 use crate::dbt::project::{packages, yaml};
 use crate::dbt::template::{Macros, Map};
@@ -19,7 +19,7 @@ pub(super) struct Package {
     pub(super) name: String,
     pub(super) raw: RawProject,
     pub(super) project_file: ProjectFile,
-    pub(super) trees: Vec<Tree>,
+    pub(super) trees: Vec<ResourceTree>,
     /// As written: those under a package's name are for that package alone.
     vars: Map,
     /// Whether other packages may `ref` only its public models.
@@ -39,10 +39,10 @@ impl Package {
         root: &Path,
         raw: RawProject,
         separate_vars: Map,
-        plain: Plain,
+        plain: BaseContext,
     ) -> Result<Self> {
         let (paths, dir) = (raw.search_paths(plain)?, raw.dir.clone());
-        let folder = Folder::open(root, &dir)?;
+        let folder = ProjectDir::open(root, &dir)?;
         let mut vars = raw.unrendered("vars", yaml::mapping)?;
         vars.extend(separate_vars);
         Ok(Self {
@@ -63,10 +63,10 @@ impl Package {
     }
 
     /// The packages in `dir`, by the name of their folder.
-    pub(super) fn installed(root: &Path, dir: &Path, plain: Plain) -> Result<Vec<Self>> {
+    pub(super) fn installed(root: &Path, dir: &Path, plain: BaseContext) -> Result<Vec<Self>> {
         let entries = std::fs::read_dir(dir).into_iter().flatten().flatten();
         let folders: Vec<_> = (entries.map(|entry| entry.path()))
-            .filter(|path| !files::is_litter(path) && path.join(FILE).is_file())
+            .filter(|path| !files::is_hidden(path) && path.join(FILE).is_file())
             .sorted()
             .collect();
         let declared = packages::declared(root)?;
@@ -82,11 +82,11 @@ impl Package {
             )));
         }
         // What is doubtful in a package's project file is not for its user to mend.
-        let unheard = &mut Vec::new();
+        let ignored = &mut Vec::new();
         let mut installed = Vec::new();
         for folder in folders {
-            let raw = RawProject::read(root, &folder, unheard)?;
-            let vars = raw.separate_vars(unheard)?;
+            let raw = RawProject::read(root, &folder, ignored)?;
+            let vars = raw.separate_vars(ignored)?;
             installed.push(Self::read(root, raw, vars, plain)?);
         }
         Ok(installed)
@@ -96,7 +96,7 @@ impl Package {
     pub(super) fn configure(&self, resource: Resource, fqn: &[String], config: &mut Config) {
         // dbt gives these the settings of models, so that disabling a package's models silences them too.
         let follows_models = matches!(resource, Resource::Analysis | Resource::Operation);
-        let applies = |tree: &&Tree| {
+        let applies = |tree: &&ResourceTree| {
             tree.resource == resource || (follows_models && tree.resource == Resource::Model)
         };
         for tree in self.trees.iter().filter(applies) {

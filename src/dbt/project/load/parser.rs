@@ -14,7 +14,7 @@ use crate::dbt::project::error_location;
 use crate::dbt::project::files::ProjectFile;
 use crate::dbt::project::graph::Disabled;
 use crate::dbt::project::naming::{self, Named, Naming};
-use crate::dbt::project::node::{Node, NodeKind, Resource, Written};
+use crate::dbt::project::node::{ManifestFields, Node, NodeKind, Resource};
 use crate::dbt::template::{
     Dependency, Host, Map, ModelScope, Relation, Scope, TemplateError, nearest,
 };
@@ -22,7 +22,7 @@ use crate::error::{Error, Result};
 use crate::sql::quote;
 
 /// Reads the nodes of the root project or of one package.
-pub(super) struct Parser<'a> {
+pub(super) struct NodeParser<'a> {
     pub(super) root: &'a Path,
     /// The root project.
     pub(super) project: &'a Package,
@@ -34,7 +34,7 @@ pub(super) struct Parser<'a> {
 
 /// The nodes read so far, whose dependencies are still names.
 #[derive(Default)]
-pub(super) struct Found {
+pub(super) struct ParsedNodes {
     pub(super) nodes: Vec<Node>,
     pub(super) disabled: Vec<Disabled>,
     pub(super) warnings: Vec<String>,
@@ -42,17 +42,17 @@ pub(super) struct Found {
 
 /// How a node is finished once its template has had its say.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Finish<'a> {
+pub(super) struct ParseOptions<'a> {
     pub(super) version: Option<&'a str>,
     /// Settings that beat the template's own.
     pub(super) settings: Option<&'a Map>,
     /// Whether the template is known to set nothing, and to read only what the node lists.
-    pub(super) is_known: bool,
+    pub(super) skips_render: bool,
 }
 
 /// What a template asked for.
 #[derive(Default)]
-pub(super) struct Findings {
+pub(super) struct RecordedCalls {
     config: Config,
     is_configured: bool,
     pub(super) dependencies: Vec<Dependency>,
@@ -68,7 +68,7 @@ pub(super) struct Findings {
 struct Recorder {
     this: Relation,
     model: Json,
-    findings: Mutex<Findings>,
+    recorded: Mutex<RecordedCalls>,
 }
 
 impl Host for Recorder {
@@ -85,7 +85,7 @@ impl Host for Recorder {
             Dependency::Model { .. } => quote(&identifier),
             Dependency::Source { source, table } => format!("{}.{}", quote(source), quote(table)),
         };
-        self.findings.lock().dependencies.push(dependency);
+        self.recorded.lock().dependencies.push(dependency);
         Ok(Relation {
             identifier,
             sql,
@@ -94,28 +94,28 @@ impl Host for Recorder {
     }
 
     fn configure(&self, settings: Map) {
-        let mut findings = self.findings.lock();
-        findings.config.apply(&settings);
-        findings.is_configured = true;
+        let mut recorded = self.recorded.lock();
+        recorded.config.apply(&settings);
+        recorded.is_configured = true;
     }
 
     fn setting(&self, key: &str) -> Option<Json> {
-        self.findings.lock().config.get(key).cloned()
+        self.recorded.lock().config.get(key).cloned()
     }
 
     fn missing_var(&self, message: String) {
-        self.findings.lock().missing_var.get_or_insert(message);
+        self.recorded.lock().missing_var.get_or_insert(message);
     }
 
     fn called(&self, package: &str, name: &str) {
-        let (id, mut findings) = (format!("macro.{package}.{name}"), self.findings.lock());
-        if !findings.macros.contains(&id) {
-            findings.macros.push(id);
+        let (id, mut recorded) = (format!("macro.{package}.{name}"), self.recorded.lock());
+        if !recorded.macros.contains(&id) {
+            recorded.macros.push(id);
         }
     }
 
     fn warn(&self, message: String) {
-        let warnings = &mut self.findings.lock().warnings;
+        let warnings = &mut self.recorded.lock().warnings;
         if !warnings.contains(&message) {
             warnings.push(message);
         }
@@ -126,7 +126,7 @@ impl Host for Recorder {
     }
 }
 
-impl Parser<'_> {
+impl NodeParser<'_> {
     pub(super) fn is_root(&self) -> bool {
         self.package.name == self.project.name
     }
@@ -181,7 +181,7 @@ impl Parser<'_> {
             template_warnings: Vec::new(),
             kind: NodeKind::Analysis,
             dependencies: Vec::new(),
-            written: Written::default(),
+            written: ManifestFields::default(),
         };
         (self.package).configure(resource, &node.fqn, &mut node.config);
         node
@@ -189,7 +189,7 @@ impl Parser<'_> {
 
     /// Applies the root project's settings for a package's node, which beat all others, and says
     /// whether the node is enabled.
-    pub(super) fn settle(&self, node: &mut Node, found: &mut Found) -> Result<bool> {
+    pub(super) fn finish_config(&self, node: &mut Node, found: &mut ParsedNodes) -> Result<bool> {
         if !self.is_root() {
             (self.project).configure(node.resource, &node.fqn, &mut node.config);
         }
@@ -217,29 +217,29 @@ impl Parser<'_> {
     pub(super) fn parse(
         &self,
         node: &mut Node,
-        finish: Finish,
-        found: &mut Found,
+        finish: ParseOptions,
+        found: &mut ParsedNodes,
     ) -> Result<Option<TableName>> {
         let inherited = node.config.clone();
         let mut this = None;
         loop {
-            let mut findings = match finish.is_known {
-                true => Findings::default(),
+            let mut recorded = match finish.skips_render {
+                true => RecordedCalls::default(),
                 false => self.record(node, &node.code, this.as_ref()),
             };
-            if findings.is_configured {
-                node.config = std::mem::take(&mut findings.config);
+            if recorded.is_configured {
+                node.config = std::mem::take(&mut recorded.config);
             }
             if let Some(settings) = finish.settings {
                 node.config.apply(settings);
             }
-            if !self.settle(node, found)? {
+            if !self.finish_config(node, found)? {
                 return Ok(None);
             }
             let table = self.table(node, finish.version)?;
             // A config may mention `this`, which is not known until the config is.
             if this.is_none()
-                && findings.is_configured
+                && recorded.is_configured
                 && node.resource.is_refable()
                 && self.guess(node).is_none_or(|guess| guess != table)
                 && (self.naming.templates).uses("this", &node.code, self.scope)
@@ -247,10 +247,10 @@ impl Parser<'_> {
                 (node.config, this) = (inherited.clone(), Some(table));
                 continue;
             }
-            node.dependencies.append(&mut findings.dependencies);
-            node.written.macros.append(&mut findings.macros);
-            node.template_warnings = findings.warnings;
-            node.fault = match (findings.error, findings.missing_var) {
+            node.dependencies.append(&mut recorded.dependencies);
+            node.written.macros.append(&mut recorded.macros);
+            node.template_warnings = recorded.warnings;
+            node.fault = match (recorded.error, recorded.missing_var) {
                 (Some(error), _) if error.is_fatal => return Err(error.into()),
                 // The none that stood in for the var is the likely cause.
                 (Some(_), Some(missing)) => Some(self.fail_node(node, missing).to_string()),
@@ -283,9 +283,14 @@ impl Parser<'_> {
     }
 
     /// Renders `text` for `node`, whose table is `this` if that is known by now.
-    pub(super) fn record(&self, node: &Node, text: &str, this: Option<&TableName>) -> Findings {
+    pub(super) fn record(
+        &self,
+        node: &Node,
+        text: &str,
+        this: Option<&TableName>,
+    ) -> RecordedCalls {
         if !text.contains('{') {
-            return Findings::default();
+            return RecordedCalls::default();
         }
         let this = this.cloned().or_else(|| self.guess(node));
         let recorder = Arc::new(Recorder {
@@ -306,9 +311,9 @@ impl Parser<'_> {
                 "sources": [],
                 "depends_on": {"nodes": [], "macros": []},
             }),
-            findings: Mutex::new(Findings {
+            recorded: Mutex::new(RecordedCalls {
                 config: node.config.clone(),
-                ..Findings::default()
+                ..RecordedCalls::default()
             }),
         });
         let scope = self.scope.clone().with_model(ModelScope {
@@ -326,23 +331,23 @@ impl Parser<'_> {
             true => templates.render(&node.path, text, &scope).err(),
             false => templates.render_setting(&node.path, text, &scope).err(),
         };
-        let findings = std::mem::take(&mut *recorder.findings.lock());
-        Findings { error, ..findings }
+        let recorded = std::mem::take(&mut *recorder.recorded.lock());
+        RecordedCalls { error, ..recorded }
     }
 
     /// The node that YAML names as `ref('model')` or `source('source', 'table')`.
     pub(super) fn reference(&self, node: &Node, text: &str) -> Result<Dependency, String> {
         let call = text.trim().trim_start_matches("{{").trim_end_matches("}}");
-        let findings = self.record(node, &format!("{{{{ {call} }}}}"), None);
-        let named = findings.dependencies.into_iter().exactly_one().ok();
+        let recorded = self.record(node, &format!("{{{{ {call} }}}}"), None);
+        let named = recorded.dependencies.into_iter().exactly_one().ok();
         named
-            .filter(|_| findings.error.is_none())
+            .filter(|_| recorded.error.is_none())
             .ok_or_else(|| format!("`{text}` must be ref('model') or source('source', 'table')"))
     }
 }
 
 /// Warns of each setting that is a slip away from one of `known`. Macros may read any other key.
-pub(super) fn warn_of_slips(node: &mut Node, known: &[&str]) {
+pub(super) fn warn_of_typos(node: &mut Node, known: &[&str]) {
     for (key, value) in node.config.entries() {
         if !value.is_null()
             && !known.contains(&key.as_str())

@@ -53,7 +53,7 @@ pub(super) struct RawProject {
 
 /// What the values of a project file are rendered with: no macros, and only the vars passed in.
 #[derive(Clone, Copy)]
-pub(super) struct Plain<'a> {
+pub(super) struct BaseContext<'a> {
     pub(super) templates: &'a Templates,
     pub(super) scope: &'a Scope,
 }
@@ -71,7 +71,7 @@ pub(super) struct SearchPaths {
 }
 
 /// One of the config trees, under its key.
-pub(super) struct Tree {
+pub(super) struct ResourceTree {
     pub(super) key: &'static str,
     pub(super) resource: Resource,
     pub(super) settings: ConfigTree,
@@ -98,7 +98,7 @@ impl RawProject {
     pub(super) fn get<T>(
         &self,
         key: &str,
-        plain: Plain,
+        plain: BaseContext,
         reader: fn(Option<&Json>) -> Result<T, String>,
     ) -> Result<T> {
         let value = self.document.get(key).unwrap_or(&Json::Null);
@@ -116,7 +116,7 @@ impl RawProject {
         yaml::field(&self.document, key, reader).map_err(|cause| self.fail(&[], cause))
     }
 
-    pub(super) fn name(&self, plain: Plain) -> Result<String> {
+    pub(super) fn name(&self, plain: BaseContext) -> Result<String> {
         match self.get("name", plain, yaml::text)? {
             None => Err(Error::file(
                 &self.path,
@@ -131,20 +131,20 @@ impl RawProject {
     }
 
     /// The absolute folder that `key` names.
-    pub(super) fn folder(&self, key: &str, default: &str, plain: Plain) -> Result<PathBuf> {
+    pub(super) fn folder(&self, key: &str, default: &str, plain: BaseContext) -> Result<PathBuf> {
         let path = self.get(key, plain, yaml::text)?;
         let path = self.dir.join(path.as_deref().unwrap_or(default));
         Ok(files::normalize(&path))
     }
 
     /// The list under the first of `keys` that the file has.
-    pub(super) fn list(&self, keys: &[&str], plain: Plain) -> Result<Option<Vec<String>>> {
+    pub(super) fn list(&self, keys: &[&str], plain: BaseContext) -> Result<Option<Vec<String>>> {
         let is_there = |key: &&&str| self.document.get(**key).is_some_and(|it| !it.is_null());
         let key = keys.iter().find(is_there);
         key.map(|key| self.get(key, plain, yaml::texts)).transpose()
     }
 
-    pub(super) fn search_paths(&self, plain: Plain) -> Result<SearchPaths> {
+    pub(super) fn search_paths(&self, plain: BaseContext) -> Result<SearchPaths> {
         let paths = |keys: &[&str], default: &str| {
             let paths = self.list(keys, plain)?;
             Ok::<_, Error>(paths.unwrap_or_else(|| vec![default.to_owned()]))
@@ -160,13 +160,13 @@ impl RawProject {
         })
     }
 
-    pub(super) fn trees(&self, plain: Plain) -> Result<Vec<Tree>> {
+    pub(super) fn trees(&self, plain: BaseContext) -> Result<Vec<ResourceTree>> {
         let mut trees = Vec::new();
         for (key, resource) in TREES {
             let tree = self.unrendered(key, yaml::mapping)?;
             if !tree.is_empty() {
                 let settings = ConfigTree::new(&tree, plain.templates, plain.scope);
-                trees.push(Tree {
+                trees.push(ResourceTree {
                     key,
                     resource,
                     settings: settings.map_err(|cause| self.fail(&[key], cause))?,
@@ -194,7 +194,7 @@ impl RawProject {
     }
 
     /// Each `macro_namespace` under `dispatch`, with its `search_order`.
-    pub(super) fn dispatch(&self, plain: Plain) -> Result<Vec<(String, Vec<String>)>> {
+    pub(super) fn dispatch(&self, plain: BaseContext) -> Result<Vec<(String, Vec<String>)>> {
         self.get("dispatch", plain, |value| {
             let entry = |entry: &Json| {
                 let namespace = yaml::text(entry.get("macro_namespace")).ok()??;

@@ -3,12 +3,12 @@
 use indexmap::IndexMap;
 use serde_json::Value as Json;
 
-use super::columns::{self, Attached};
-use super::parser::Parser;
+use super::columns::{self, DeclaredTest};
+use super::parser::NodeParser;
 use super::versions;
 use crate::dbt::project::config::{Config, canonical};
 use crate::dbt::project::files::ProjectFile;
-use crate::dbt::project::node::{Column, Node, Resource, Version};
+use crate::dbt::project::node::{Column, ModelVersion, Node, Resource};
 use crate::dbt::project::{config_keys, yaml};
 use crate::dbt::template::{Map, nearest};
 use crate::error::Result;
@@ -44,39 +44,39 @@ const UNRENDERED: [&str; 9] = [
 
 /// An entry of a list such as `models:`, rendered.
 #[derive(Clone)]
-pub(super) struct Entry<'a> {
+pub(super) struct YamlEntry<'a> {
     pub(super) file: &'a ProjectFile,
     pub(super) name: String,
     pub(super) fields: Map,
 }
 
 /// What a properties file says of one node, or of one version of a model.
-pub(super) struct Described<'a> {
+pub(super) struct NodePatch<'a> {
     /// Without what the fields below hold.
-    pub(super) entry: Entry<'a>,
-    pub(super) version: Option<Version>,
+    pub(super) entry: YamlEntry<'a>,
+    pub(super) version: Option<ModelVersion>,
     pub(super) config: Map,
     pub(super) columns: Vec<Column>,
-    pub(super) tests: Vec<Attached>,
+    pub(super) tests: Vec<DeclaredTest>,
 }
 
 /// A node's kind, and the stem of its own file or a snapshot's name.
-pub(super) type Key = (Resource, String);
+pub(super) type PatchKey = (Resource, String);
 
 /// All properties files of one package.
 #[derive(Default)]
 pub(super) struct Properties<'a> {
-    pub(super) described: IndexMap<Key, Described<'a>>,
-    pub(super) sources: Vec<Entry<'a>>,
-    pub(super) unit_tests: Vec<Entry<'a>>,
-    pub(super) exposures: Vec<Entry<'a>>,
-    pub(super) groups: Vec<Entry<'a>>,
-    pub(super) semantic: Vec<(Resource, Entry<'a>)>,
+    pub(super) described: IndexMap<PatchKey, NodePatch<'a>>,
+    pub(super) sources: Vec<YamlEntry<'a>>,
+    pub(super) unit_tests: Vec<YamlEntry<'a>>,
+    pub(super) exposures: Vec<YamlEntry<'a>>,
+    pub(super) groups: Vec<YamlEntry<'a>>,
+    pub(super) semantic: Vec<(Resource, YamlEntry<'a>)>,
 }
 
-impl Described<'_> {
+impl NodePatch<'_> {
     pub(super) fn apply_to(&self, node: &mut Node) {
-        let Entry { file, fields, .. } = &self.entry;
+        let YamlEntry { file, fields, .. } = &self.entry;
         node.config.apply(&self.config);
         node.description = description(fields);
         node.columns = self.columns.clone();
@@ -85,13 +85,13 @@ impl Described<'_> {
     }
 }
 
-impl<'a> Parser<'a> {
+impl<'a> NodeParser<'a> {
     pub(super) fn properties(&self, warnings: &mut Vec<String>) -> Result<Properties<'a>> {
         let mut properties = Properties::default();
         let stems = self.package.node_stems();
         for file in self.package.properties_files() {
             let mut document = yaml::parse_public(&file.read()?, &file.path, warnings)?;
-            self.warn_of_slips(file, &document, warnings);
+            self.warn_of_typos(file, &document, warnings);
             for (key, resource) in DESCRIBED {
                 for entry in self.entries(file, &mut document, key, warnings)? {
                     self.warn_of_misplaced(&entry, resource, warnings);
@@ -143,18 +143,22 @@ impl<'a> Parser<'a> {
         document: &mut Map,
         key: &str,
         warnings: &mut Vec<String>,
-    ) -> Result<Vec<Entry<'a>>> {
+    ) -> Result<Vec<YamlEntry<'a>>> {
         let listed =
             take_named(document, key).map_err(|cause| self.fail(&file.path, &[], cause))?;
         let mut entries = Vec::with_capacity(listed.len());
         for (name, mut fields) in listed {
-            let mut doubts = Vec::new();
-            let rendered = self.render_fields(&mut fields, &mut doubts);
+            let mut problems = Vec::new();
+            let rendered = self.render_fields(&mut fields, &mut problems);
             let fail = |cause| self.fail_entry(file, "the entry", &name, cause);
             rendered.map_err(fail)?;
-            warnings.extend(doubts.into_iter().map(|doubt| fail(doubt).to_string()));
+            warnings.extend(
+                problems
+                    .into_iter()
+                    .map(|problem| fail(problem).to_string()),
+            );
             let name = yaml::field(&fields, "name", yaml::text).map_err(fail)?;
-            entries.push(Entry {
+            entries.push(YamlEntry {
                 file,
                 name: name.unwrap_or_default(),
                 fields,
@@ -164,7 +168,7 @@ impl<'a> Parser<'a> {
     }
 
     /// A description changes no rows, so one that cannot be rendered is a doubt and not an error.
-    fn render_fields(&self, fields: &mut Map, doubts: &mut Vec<String>) -> Result<(), String> {
+    fn render_fields(&self, fields: &mut Map, problems: &mut Vec<String>) -> Result<(), String> {
         let blocks = self.doc_blocks(fields.get("description"));
         if !blocks.is_empty() {
             fields.insert("doc_blocks".to_owned(), blocks.into());
@@ -175,16 +179,16 @@ impl<'a> Parser<'a> {
                 continue;
             }
             match (key.as_str(), value) {
-                ("config", Json::Object(fields)) => self.render_fields(fields, doubts)?,
+                ("config", Json::Object(fields)) => self.render_fields(fields, problems)?,
                 ("columns" | "tables" | "versions", Json::Array(entries)) => {
                     for fields in entries.iter_mut().filter_map(Json::as_object_mut) {
-                        self.render_fields(fields, doubts)?;
+                        self.render_fields(fields, problems)?;
                     }
                 }
                 (key, value) => match self.naming.templates.render_value(value, self.scope) {
                     Ok(rendered) => *value = rendered,
                     Err(cause) if key == "description" => {
-                        doubts.push(format!("in `{key}`: {cause}"))
+                        problems.push(format!("in `{key}`: {cause}"))
                     }
                     Err(cause) => return Err(format!("in `{key}`: {cause}")),
                 },
@@ -217,7 +221,7 @@ impl<'a> Parser<'a> {
         text.split("doc(").skip(1).filter_map(id).collect()
     }
 
-    fn warn_of_slips(&self, file: &ProjectFile, document: &Map, warnings: &mut Vec<String>) {
+    fn warn_of_typos(&self, file: &ProjectFile, document: &Map, warnings: &mut Vec<String>) {
         let lists = || DESCRIBED.iter().map(|(key, _)| *key).chain(DEFINED);
         for key in document.keys() {
             if let Some(meant) = nearest(key, lists()).filter(|meant| meant != key) {
@@ -229,8 +233,8 @@ impl<'a> Parser<'a> {
         }
     }
 
-    fn warn_of_misplaced(&self, entry: &Entry, resource: Resource, warnings: &mut Vec<String>) {
-        let Entry { file, name, fields } = entry;
+    fn warn_of_misplaced(&self, entry: &YamlEntry, resource: Resource, warnings: &mut Vec<String>) {
+        let YamlEntry { file, name, fields } = entry;
         let mut warn = |cause: String| {
             warnings.push(self.fail(&file.path, &[name], cause).to_string());
         };
@@ -258,10 +262,13 @@ impl<'a> Parser<'a> {
     }
 }
 
-fn describe(mut entry: Entry<'_>, version: Option<Version>) -> Result<Described<'_>, String> {
+fn describe(
+    mut entry: YamlEntry<'_>,
+    version: Option<ModelVersion>,
+) -> Result<NodePatch<'_>, String> {
     let config = settings(&entry.fields)?;
     let (columns, tests) = columns::take(&mut entry.fields)?;
-    Ok(Described {
+    Ok(NodePatch {
         entry,
         version,
         config,

@@ -5,8 +5,8 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::{Value as Json, json};
 
-use super::parser::{Found, Parser};
-use super::properties::{self, Entry};
+use super::parser::{NodeParser, ParsedNodes};
+use super::properties::{self, YamlEntry};
 use crate::dbt::project::files::ProjectFile;
 use crate::dbt::project::graph::Graph;
 use crate::dbt::project::node::{Node, NodeId, NodeKind, Resource};
@@ -19,14 +19,14 @@ const LISTS: [(&str, Resource); 3] = [
     ("saved_queries", Resource::SavedQuery),
 ];
 
-impl<'a> Parser<'a> {
+impl<'a> NodeParser<'a> {
     /// Takes the three lists out of `document`.
     pub(super) fn semantic_entries(
         &self,
         file: &'a ProjectFile,
         document: &mut Map,
         warnings: &mut Vec<String>,
-    ) -> Vec<(Resource, Entry<'a>)> {
+    ) -> Vec<(Resource, YamlEntry<'a>)> {
         let mut entries = Vec::new();
         for (key, resource) in LISTS {
             let listed = properties::take_named(document, key).unwrap_or_else(|cause| {
@@ -39,7 +39,7 @@ impl<'a> Parser<'a> {
                     .ok()
                     .flatten()
                     .unwrap_or(name);
-                entries.push((resource, Entry { file, name, fields }));
+                entries.push((resource, YamlEntry { file, name, fields }));
             }
         }
         entries
@@ -64,16 +64,18 @@ impl<'a> Parser<'a> {
         }
     }
 
-    pub(super) fn semantic(&self, resource: Resource, entry: &Entry, found: &mut Found) {
-        let Entry { file, name, fields } = entry;
+    pub(super) fn semantic(&self, resource: Resource, entry: &YamlEntry, found: &mut ParsedNodes) {
+        let YamlEntry { file, name, fields } = entry;
         let mut node = self.node(resource, file, &[name]);
         node.config
             .apply(&yaml::mapping(fields.get("config")).unwrap_or_default());
         node.tags = yaml::texts(fields.get("tags")).unwrap_or_default();
-        let is_enabled = self.settle(&mut node, found).unwrap_or_else(|error| {
-            found.warnings.push(error.to_string());
-            false
-        });
+        let is_enabled = self
+            .finish_config(&mut node, found)
+            .unwrap_or_else(|error| {
+                found.warnings.push(error.to_string());
+                false
+            });
         if !is_enabled {
             return;
         }
@@ -87,7 +89,7 @@ impl<'a> Parser<'a> {
         found.nodes.push(node);
         for measure in items(fields.get("measures")).filter(|it| it["create_metric"] == true) {
             if let Some((name, fields)) = metric_of(measure, meta.clone()) {
-                self.semantic(Resource::Metric, &Entry { file, name, fields }, found);
+                self.semantic(Resource::Metric, &YamlEntry { file, name, fields }, found);
             }
         }
     }

@@ -2,9 +2,9 @@
 
 use serde_json::Value as Json;
 
-use super::data_tests::Subject;
-use super::parser::{Found, Parser};
-use super::properties::{self, Entry};
+use super::data_tests::TestSubject;
+use super::parser::{NodeParser, ParsedNodes};
+use super::properties::{self, YamlEntry};
 use super::{columns, freshness};
 use crate::TableName;
 use crate::dbt::project::config::Config;
@@ -16,9 +16,9 @@ use crate::error::Result;
 
 const LOCATION: &str = "external_location";
 
-impl Parser<'_> {
+impl NodeParser<'_> {
     /// Adds the tables of one entry of `sources:`, and their tests.
-    pub(super) fn source(&self, mut source: Entry, found: &mut Found) -> Result<()> {
+    pub(super) fn source(&self, mut source: YamlEntry, found: &mut ParsedNodes) -> Result<()> {
         let tables = properties::take_named(&mut source.fields, "tables");
         let fail = |cause| self.fail_entry(source.file, "source", &source.name, cause);
         for (name, table) in tables.map_err(fail)? {
@@ -29,10 +29,10 @@ impl Parser<'_> {
 
     fn source_table(
         &self,
-        source: &Entry,
+        source: &YamlEntry,
         name: &str,
         mut table: Map,
-        found: &mut Found,
+        found: &mut ParsedNodes,
     ) -> Result<()> {
         let (file, source_name) = (source.file, source.name.as_str());
         let fail = |cause: String| {
@@ -56,7 +56,7 @@ impl Parser<'_> {
         let (from_source, from_table) = (from_source.map_err(fail)?, from_table.map_err(fail)?);
         node.config.apply(&from_source);
         node.config.apply(&from_table);
-        let is_enabled = self.settle(&mut node, found)?;
+        let is_enabled = self.finish_config(&mut node, found)?;
         if !is_enabled {
             return Ok(());
         }
@@ -65,7 +65,7 @@ impl Parser<'_> {
             table.entry("quoting").or_insert(quoting.clone());
         }
         let (columns, tests) = columns::take(&mut table).map_err(fail)?;
-        let subject = Subject {
+        let subject = TestSubject {
             file,
             label: format!("{source_name}_{name}"),
             file_key: format!("sources.{source_name}"),
@@ -145,7 +145,7 @@ impl Parser<'_> {
 }
 
 /// Lays an entry that has `overrides: <package>` over that package's source of the same name.
-pub(super) fn apply_override(source: &mut Entry, patch: &Entry) {
+pub(super) fn apply_override(source: &mut YamlEntry, patch: &YamlEntry) {
     let table_of = |table: &Json| {
         let tables = patch.fields.get("tables")?.as_array()?;
         let own = tables

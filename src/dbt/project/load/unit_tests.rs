@@ -3,18 +3,23 @@
 use itertools::Itertools;
 use serde_json::{Value as Json, json};
 
-use super::parser::{Found, Parser};
-use super::properties::{self, Entry};
+use super::parser::{NodeParser, ParsedNodes};
+use super::properties::{self, YamlEntry};
 use crate::dbt::project::graph::Graph;
 use crate::dbt::project::node::{Fixture, Given, Node, NodeId, NodeKind, Resource, UnitTestNode};
 use crate::dbt::project::{files, yaml};
 use crate::dbt::template::{Dependency, Map, Overrides, did_you_mean};
 use crate::error::Result;
 
-impl Parser<'_> {
+impl NodeParser<'_> {
     /// Adds one node for each version of the model that the entry tests.
-    pub(super) fn unit_test(&self, entry: &Entry, graph: &Graph, found: &mut Found) -> Result<()> {
-        let Entry { file, name, fields } = entry;
+    pub(super) fn unit_test(
+        &self,
+        entry: &YamlEntry,
+        graph: &Graph,
+        found: &mut ParsedNodes,
+    ) -> Result<()> {
+        let YamlEntry { file, name, fields } = entry;
         let fail = |cause: String| self.fail_entry(file, "unit test", name, cause);
         let model = yaml::field(fields, "model", yaml::text).map_err(fail)?;
         let model = model
@@ -29,7 +34,7 @@ impl Parser<'_> {
             node.unique_id = format!("unit_test.{}.{model}.{name}{suffix}", node.package);
             node.description = properties::description(fields);
             node.config.apply(&settings);
-            if !self.settle(&mut node, found)? {
+            if !self.finish_config(&mut node, found)? {
                 continue;
             }
             let mut test = UnitTestNode {

@@ -5,13 +5,13 @@ use std::collections::HashSet;
 
 use serde_json::Value as Json;
 
-use super::properties::Entry;
+use super::properties::YamlEntry;
 use crate::dbt::project::config::Config;
-use crate::dbt::project::node::Version;
+use crate::dbt::project::node::ModelVersion;
 use crate::dbt::project::yaml;
 use crate::dbt::template::Map;
 
-impl Version {
+impl ModelVersion {
     /// Numbers compare as numbers, and other versions as text.
     pub(in crate::dbt::project) fn compare(a: &str, b: &str) -> Ordering {
         match (a.parse::<f64>(), b.parse::<f64>()) {
@@ -23,9 +23,9 @@ impl Version {
 
 /// One entry for each version, with the stem of the file that holds it. `stems` are the files there are.
 pub(super) fn expand<'a>(
-    mut entry: Entry<'a>,
+    mut entry: YamlEntry<'a>,
     stems: &HashSet<&str>,
-) -> Result<Vec<(String, Option<Version>, Entry<'a>)>, String> {
+) -> Result<Vec<(String, Option<ModelVersion>, YamlEntry<'a>)>, String> {
     let shape = "`versions` must be a list of entries that each start with `- v: ...`";
     let listed = match entry.fields.remove("versions") {
         None | Some(Json::Null) => Vec::new(),
@@ -40,7 +40,7 @@ pub(super) fn expand<'a>(
         }
     }
     let numbers = || versions.iter().map(|(number, _)| number);
-    let Some(greatest) = numbers().max_by(|a, b| Version::compare(a, b)) else {
+    let Some(greatest) = numbers().max_by(|a, b| ModelVersion::compare(a, b)) else {
         return Ok(vec![(entry.name.clone(), None, entry)]);
     };
     let latest = yaml::field(&entry.fields, "latest_version", yaml::text)?;
@@ -57,13 +57,13 @@ pub(super) fn expand<'a>(
         if this == latest && !stems.contains(stem.as_str()) && stems.contains(entry.name.as_str()) {
             stem.clone_from(&entry.name);
         }
-        let entry = Entry {
+        let entry = YamlEntry {
             file: entry.file,
             name: entry.name.clone(),
             fields: overlay(entry.fields.clone(), own)?,
         };
         let latest = latest.clone();
-        expanded.push((stem, Some(Version { this, latest }), entry));
+        expanded.push((stem, Some(ModelVersion { this, latest }), entry));
     }
     Ok(expanded)
 }

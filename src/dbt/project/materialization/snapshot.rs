@@ -9,7 +9,7 @@ use crate::dbt::project::yaml;
 use crate::strategy::{CheckColumns, HardDeletes, MetaColumns, Snapshot};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum StrategyName {
+enum SnapshotStrategy {
     Timestamp,
     Check,
     Changes,
@@ -20,17 +20,17 @@ pub(super) fn read(config: &Config) -> Result<Snapshot, String> {
         return Err("`keep_latest_by` works only in an incremental merge; strategy='changes' takes several rows for a key".to_owned());
     }
     let strategies = [
-        ("timestamp", StrategyName::Timestamp),
-        ("check", StrategyName::Check),
-        ("changes", StrategyName::Changes),
+        ("timestamp", SnapshotStrategy::Timestamp),
+        ("check", SnapshotStrategy::Check),
+        ("changes", SnapshotStrategy::Changes),
     ];
     let strategy = (config.choice("strategy", &strategies)?)
         .ok_or("`strategy` is missing; set it to timestamp, check or changes")?;
     let key =
         key(config)?.ok_or("`unique_key` is missing; name the columns that identify a row")?;
     let mut snapshot = match (strategy, config.text("updated_at")?) {
-        (StrategyName::Check, None) => Snapshot::check(key, check_columns(config)?),
-        (StrategyName::Check, Some(time)) => {
+        (SnapshotStrategy::Check, None) => Snapshot::check(key, check_columns(config)?),
+        (SnapshotStrategy::Check, Some(time)) => {
             Snapshot::check(key, check_columns(config)?).updated_at(time)
         }
         _ if config.is_set("check_cols") => {
@@ -42,8 +42,8 @@ pub(super) fn read(config: &Config) -> Result<Snapshot, String> {
         (_, None) => {
             return Err("`updated_at` is missing; name the column that tells when a row changed, or set strategy='check'".to_owned());
         }
-        (StrategyName::Timestamp, Some(time)) => Snapshot::timestamp(key, time),
-        (StrategyName::Changes, Some(time)) => Snapshot::changes(key, time),
+        (SnapshotStrategy::Timestamp, Some(time)) => Snapshot::timestamp(key, time),
+        (SnapshotStrategy::Changes, Some(time)) => Snapshot::changes(key, time),
     };
     if let Some(value) = config.text("dbt_valid_to_current")? {
         // SQL would subtract its parts.

@@ -9,7 +9,7 @@ use itertools::Itertools;
 use walkdir::WalkDir;
 
 /// No package comes near this, and a damaged archive must not fill the disk.
-const MOST_BYTES: u64 = 2 << 30;
+const MAX_BYTES: u64 = 2 << 30;
 
 /// Unpacks into the new folder `into`, and gives the project's folder there.
 pub(super) fn unpack(bytes: &[u8], into: &Path) -> io::Result<PathBuf> {
@@ -18,7 +18,7 @@ pub(super) fn unpack(bytes: &[u8], into: &Path) -> io::Result<PathBuf> {
         true => Box::new(MultiGzDecoder::new(bytes)),
         false => Box::new(bytes),
     };
-    for entry in tar::Archive::new(input.take(MOST_BYTES)).entries()? {
+    for entry in tar::Archive::new(input.take(MAX_BYTES)).entries()? {
         let mut entry = entry?;
         let (path, kind) = (entry.path()?.into_owned(), entry.header().entry_type());
         let stays = |part| matches!(part, Component::Normal(_) | Component::CurDir);

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use super::spec::Address;
+use super::spec::PackageUrl;
 use crate::error::{Error, Result};
 
 /// A git hook that runs us sets these for its own repository.
@@ -17,7 +17,7 @@ const INHERITED: [&str; 5] = [
 ];
 
 pub(super) struct Checkout {
-    pub url: Address,
+    pub url: PackageUrl,
     pub revision: String,
     /// Where a relative path in `url` starts.
     pub root: PathBuf,

@@ -11,8 +11,8 @@ use semver::Version;
 use serde::Deserialize;
 use serde_json::Value as Json;
 
-use super::spec::Address;
-use super::version::{Range, parse_version};
+use super::spec::PackageUrl;
+use super::version::{VersionRange, parse_version};
 use crate::dbt::project::yaml;
 use crate::dbt::template::DBT_VERSION;
 use crate::error::{Error, Result};
@@ -21,7 +21,7 @@ const ATTEMPTS: u32 = 3;
 
 /// What the hub says of one package.
 #[derive(Deserialize)]
-pub(super) struct Listing {
+pub(super) struct HubListing {
     #[serde(default)]
     versions: IndexMap<String, Release>,
     redirectnamespace: Option<String>,
@@ -43,7 +43,7 @@ pub(super) struct Downloads {
     pub tarball: String,
 }
 
-impl Listing {
+impl HubListing {
     /// The name under which `package` goes on, if it has moved.
     pub fn moved(&self, package: &str) -> Option<String> {
         let (owner, name) = package.split_once('/')?;
@@ -72,7 +72,7 @@ impl Release {
     /// Whether it is made for our version of dbt.
     pub fn suits(&self) -> bool {
         let range = yaml::texts(self.require_dbt_version.as_ref());
-        let range = range.and_then(|texts| Range::parse(&texts));
+        let range = range.and_then(|texts| VersionRange::parse(&texts));
         parse_version(DBT_VERSION).is_none_or(|ours| range.unwrap_or_default().allows(&ours))
     }
 }
@@ -81,7 +81,7 @@ pub(super) struct Hub {
     url: String,
     /// Made at the first request, since most of its cost is reading certificates.
     client: Option<reqwest::Client>,
-    listings: HashMap<String, Arc<Listing>>,
+    listings: HashMap<String, Arc<HubListing>>,
 }
 
 impl Hub {
@@ -95,19 +95,19 @@ impl Hub {
         }
     }
 
-    pub async fn listing(&mut self, package: &str) -> Result<Arc<Listing>> {
+    pub async fn listing(&mut self, package: &str) -> Result<Arc<HubListing>> {
         if let Some(listing) = self.listings.get(package) {
             return Ok(listing.clone());
         }
         let url = format!("{}/api/v1/{package}.json", self.url.trim_end_matches('/'));
-        let url = Address::new(&url, &url);
+        let url = PackageUrl::new(&url, &url);
         let Some(bytes) = self.get(&url).await? else {
             return Err(Error::NotFound(format!(
                 "the hub has no package {package} at {}; check its name",
                 url.label
             )));
         };
-        let listing: Arc<Listing> = serde_json::from_slice(&bytes).map_err(|cause| {
+        let listing: Arc<HubListing> = serde_json::from_slice(&bytes).map_err(|cause| {
             Error::file(
                 &url.label,
                 format!("this is not a package's listing: {cause}"),
@@ -117,13 +117,13 @@ impl Hub {
         Ok(listing)
     }
 
-    pub async fn download(&mut self, url: &Address) -> Result<Bytes> {
+    pub async fn download(&mut self, url: &PackageUrl) -> Result<Bytes> {
         let bytes = self.get(url).await?;
         bytes.ok_or_else(|| Error::file(&url.label, "the server has no such file (404)"))
     }
 
     /// `None` if the server says that there is no such thing.
-    async fn get(&mut self, url: &Address) -> Result<Option<Bytes>> {
+    async fn get(&mut self, url: &PackageUrl) -> Result<Option<Bytes>> {
         let fail = |error: reqwest::Error| {
             let error = error.without_url();
             let first: &dyn std::error::Error = &error;

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use serde_json::{Value as Json, json};
 use sha1::{Digest, Sha1};
 
-use super::spec::{Address, Source, Spec};
+use super::spec::{PackageSource, PackageSpec, PackageUrl};
 use crate::dbt::project::{files, yaml};
 use crate::dbt::template::{Map, python_json};
 use crate::error::{Error, Result};
@@ -48,7 +48,7 @@ impl Lock {
     }
 
     /// The commit to which the repository at `url` is locked.
-    pub fn commit(&self, url: &Address, subdirectory: Option<&str>) -> Option<String> {
+    pub fn commit(&self, url: &PackageUrl, subdirectory: Option<&str>) -> Option<String> {
         // Older versions of dbt lock the rendered address.
         let spellings = [repository(&url.label), repository(&url.value)];
         let is_it = |entry: &&Map| {
@@ -129,12 +129,12 @@ fn scalar(text: &str) -> String {
 }
 
 /// dbt's hash of a project's entries: each as Python's JSON with its defaults filled in, in order.
-pub(super) fn hash(specs: &[Spec]) -> String {
+pub(super) fn hash(specs: &[PackageSpec]) -> String {
     let lines = specs.iter().map(|spec| {
         let mut entry = spec.rendered.clone();
         let defaults = match spec.source {
-            Source::Hub { .. } => vec![("install_prerelease", json!(false))],
-            Source::Git { .. } => ["revision", "subdirectory", "warn-unpinned"]
+            PackageSource::Hub { .. } => vec![("install_prerelease", json!(false))],
+            PackageSource::Git { .. } => ["revision", "subdirectory", "warn-unpinned"]
                 .map(|key| (key, Json::Null))
                 .to_vec(),
             _ => Vec::new(),
@@ -150,7 +150,7 @@ pub(super) fn hash(specs: &[Spec]) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::super::spec::Reader;
+    use super::super::spec::SpecReader;
     use super::*;
 
     #[test]
@@ -163,7 +163,7 @@ mod tests {
             {"local": "../l"},
             {"tarball": "http://t", "name": "t"},
         ]);
-        let reader = Reader::new(Map::new());
+        let reader = SpecReader::new(Map::new());
         let specs = entries.as_array().unwrap().iter();
         let specs: Vec<_> = specs.map(|entry| reader.spec(entry).unwrap()).collect();
         assert_eq!(hash(&specs), "f94f66f4df45314c165c6891d315cdcdb855dfb4");

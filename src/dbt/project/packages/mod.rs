@@ -22,8 +22,8 @@ use super::{ProjectOptions, ProjectPaths, WarnError, files};
 use crate::error::{Error, Result};
 use hub::Hub;
 use lock::Lock;
-use resolve::{Files, Package, Resolver};
-use spec::Reader;
+use resolve::{PackageFiles, PackageResolver, ResolvedPackage};
+use spec::SpecReader;
 
 /// Settings for [`install_packages`](crate::install_packages).
 #[derive(Debug, Clone, Default)]
@@ -56,7 +56,7 @@ pub async fn install(
 ) -> Result<()> {
     let paths = options.paths()?;
     let (root, dir) = (paths.root.as_path(), paths.packages_dir.as_path());
-    let reader = Reader::new(options.vars.clone());
+    let reader = SpecReader::new(options.vars.clone());
     let specs = reader.specs(root, "")?;
     // A damaged lock is no obstacle to making a new one.
     let old = match Lock::read(root) {
@@ -84,7 +84,7 @@ pub async fn install(
     let scratch = scratch.map_err(fail)?;
 
     let (hash, old, unpinned) = (lock::hash(&specs), old.unwrap_or_default(), Lock::default());
-    let mut resolver = Resolver {
+    let mut resolver = PackageResolver {
         root,
         reader: &reader,
         hub: Hub::new(deps.hub_url.clone()),
@@ -125,9 +125,9 @@ pub async fn install(
     Ok(())
 }
 
-fn check_names(packages: &[Package], project: &str) -> Result<()> {
+fn check_names(packages: &[ResolvedPackage], project: &str) -> Result<()> {
     for (position, package) in packages.iter().enumerate() {
-        let Package { name, label, .. } = package;
+        let ResolvedPackage { name, label, .. } = package;
         let other = match packages[..position].iter().find(|it| it.name == *name) {
             Some(other) => other.label.as_str(),
             None if name == project => "the project",
@@ -144,11 +144,11 @@ fn check_names(packages: &[Package], project: &str) -> Result<()> {
 fn exchange(
     paths: &ProjectPaths,
     scratch: &Path,
-    ready: &[(&Package, PathBuf)],
+    ready: &[(&ResolvedPackage, PathBuf)],
     old: &Lock,
 ) -> io::Result<()> {
     let dir = paths.packages_dir.canonicalize()?;
-    let is_linked = |package: &Package| matches!(package.files, Files::Linked(_));
+    let is_linked = |package: &ResolvedPackage| matches!(package.files, PackageFiles::Linked(_));
     let holds_a_source = |place: &Path| {
         (ready.iter()).any(|(package, folder)| is_linked(package) && folder.starts_with(place))
     };

@@ -12,45 +12,45 @@ use super::archive;
 use super::git::{self, Checkout};
 use super::hub::{Hub, Release};
 use super::lock::{self, Lock};
-use super::spec::{Address, Reader, Source, Spec};
-use super::version::Range;
+use super::spec::{PackageSource, PackageSpec, PackageUrl, SpecReader};
+use super::version::VersionRange;
 use crate::dbt::project::Warning;
 use crate::dbt::template::{DBT_VERSION, Map};
 use crate::error::{Error, Result};
 use crate::redact::without_credentials;
 
-const MOST_PACKAGES: usize = 500;
+const MAX_PACKAGES: usize = 500;
 
-pub(super) struct Package {
+pub(super) struct ResolvedPackage {
     /// Its folder's name.
     pub name: String,
     /// Where it comes from, for messages.
     pub label: String,
     /// Its entry in the lock file.
     pub locked: Map,
-    pub files: Files,
-    needs: Vec<Spec>,
+    pub files: PackageFiles,
+    needs: Vec<PackageSpec>,
 }
 
-pub(super) enum Files {
+pub(super) enum PackageFiles {
     /// A folder of the user's own.
     Linked(PathBuf),
     Fetched(PathBuf),
     /// A tarball that is fetched only once its version is final.
-    Remote(Address),
+    Remote(PackageUrl),
 }
 
 /// An entry, and who has it.
-struct Demand {
-    source: Source,
+struct Requirement {
+    source: PackageSource,
     by: String,
     /// The folder at which a local path starts.
     base: PathBuf,
 }
 
-pub(super) struct Resolver<'a> {
+pub(super) struct PackageResolver<'a> {
     pub root: &'a Path,
-    pub reader: &'a Reader,
+    pub reader: &'a SpecReader,
     pub hub: Hub,
     /// The versions and commits to keep.
     pub pins: &'a Lock,
@@ -59,10 +59,10 @@ pub(super) struct Resolver<'a> {
     pub warnings: Vec<Warning>,
 }
 
-impl Resolver<'_> {
-    pub async fn resolve(&mut self, specs: &[Spec]) -> Result<Vec<Package>> {
-        let mut demands: IndexMap<String, Vec<Demand>> = IndexMap::new();
-        let mut chosen: IndexMap<String, Package> = IndexMap::new();
+impl PackageResolver<'_> {
+    pub async fn resolve(&mut self, specs: &[PackageSpec]) -> Result<Vec<ResolvedPackage>> {
+        let mut demands: IndexMap<String, Vec<Requirement>> = IndexMap::new();
+        let mut chosen: IndexMap<String, ResolvedPackage> = IndexMap::new();
         let mut pending = demands_of(specs, "the project", self.root);
         while !pending.is_empty() {
             let mut touched = Vec::new();
@@ -73,9 +73,9 @@ impl Resolver<'_> {
                     .or_default()
                     .push(demand);
             }
-            if demands.len() > MOST_PACKAGES {
+            if demands.len() > MAX_PACKAGES {
                 return Err(Error::Config(format!(
-                    "the packages need more than {MOST_PACKAGES} others"
+                    "the packages need more than {MAX_PACKAGES} others"
                 )));
             }
             for key in touched.into_iter().unique() {
@@ -85,7 +85,7 @@ impl Resolver<'_> {
                     .is_none_or(|earlier| earlier.locked != package.locked)
                 {
                     let base = match &package.files {
-                        Files::Linked(folder) => folder.as_path(),
+                        PackageFiles::Linked(folder) => folder.as_path(),
                         _ => self.root,
                     };
                     pending.extend(demands_of(&package.needs, &package.label, base));
@@ -97,10 +97,10 @@ impl Resolver<'_> {
     }
 
     /// Gives a package's folder, and downloads it first if that is still to do.
-    pub async fn fetch(&mut self, files: &Files) -> Result<PathBuf> {
+    pub async fn fetch(&mut self, files: &PackageFiles) -> Result<PathBuf> {
         match files {
-            Files::Linked(folder) | Files::Fetched(folder) => Ok(folder.clone()),
-            Files::Remote(url) => {
+            PackageFiles::Linked(folder) | PackageFiles::Fetched(folder) => Ok(folder.clone()),
+            PackageFiles::Remote(url) => {
                 let bytes = self.hub.download(url).await?;
                 archive::unpack(&bytes, &self.new_folder()).map_err(|cause| {
                     Error::file(&url.label, format!("cannot unpack this archive: {cause}"))
@@ -114,22 +114,22 @@ impl Resolver<'_> {
     }
 
     /// Equal for demands that are for one package.
-    fn identity(&self, demand: &Demand) -> String {
+    fn identity(&self, demand: &Requirement) -> String {
         match &demand.source {
-            Source::Hub { package, .. } => format!("hub {package}"),
-            Source::Git {
+            PackageSource::Hub { package, .. } => format!("hub {package}"),
+            PackageSource::Git {
                 url, subdirectory, ..
             } => format!(
                 "git {} {subdirectory:?}",
                 without_credentials(&url.value).trim_end_matches(".git")
             ),
-            Source::Tarball { name, .. } => format!("tarball {name}"),
-            Source::Local(path) => format!("local {}", self.local(demand, path).display()),
+            PackageSource::Tarball { name, .. } => format!("tarball {name}"),
+            PackageSource::Local(path) => format!("local {}", self.local(demand, path).display()),
         }
     }
 
     /// dbt starts every local path at the root project, so that is tried too.
-    fn local(&self, demand: &Demand, path: &Address) -> PathBuf {
+    fn local(&self, demand: &Requirement, path: &PackageUrl) -> PathBuf {
         let places = [demand.base.as_path(), self.root].map(|base| base.join(&path.value));
         let found = places
             .iter()
@@ -139,11 +139,11 @@ impl Resolver<'_> {
     }
 
     /// `demands` are for one package, and there is at least one.
-    async fn choose(&mut self, demands: &[Demand]) -> Result<Package> {
+    async fn choose(&mut self, demands: &[Requirement]) -> Result<ResolvedPackage> {
         let first = &demands[0];
         match &first.source {
-            Source::Hub { package, .. } => self.choose_release(package, demands).await,
-            Source::Git {
+            PackageSource::Hub { package, .. } => self.choose_release(package, demands).await,
+            PackageSource::Git {
                 url,
                 subdirectory,
                 warns,
@@ -152,33 +152,38 @@ impl Resolver<'_> {
                 self.choose_commit(url, subdirectory.as_deref(), *warns, demands)
                     .await
             }
-            Source::Tarball { url, name } => {
-                let folder = self.fetch(&Files::Remote(url.clone())).await?;
+            PackageSource::Tarball { url, name } => {
+                let folder = self.fetch(&PackageFiles::Remote(url.clone())).await?;
                 let fields = [("tarball", url.label.as_str()), ("name", name.as_str())];
                 let package = self.open(&folder, url.label.clone(), &fields)?;
-                Ok(Package {
+                Ok(ResolvedPackage {
                     name: name.clone(),
                     ..package
                 })
             }
-            Source::Local(path) => {
+            PackageSource::Local(path) => {
                 let folder = self.local(first, path);
                 let fields = [("local", path.label.as_str())];
                 let package = self.open(&folder, path.label.clone(), &fields)?;
-                Ok(Package {
-                    files: Files::Linked(folder),
+                Ok(ResolvedPackage {
+                    files: PackageFiles::Linked(folder),
                     ..package
                 })
             }
         }
     }
 
-    fn open(&self, folder: &Path, label: String, fields: &[(&str, &str)]) -> Result<Package> {
+    fn open(
+        &self,
+        folder: &Path,
+        label: String,
+        fields: &[(&str, &str)],
+    ) -> Result<ResolvedPackage> {
         let name = self.reader.project_name(folder, &label)?;
-        Ok(Package {
+        Ok(ResolvedPackage {
             locked: entry(&name, fields),
             needs: self.reader.specs(folder, &format!("{label}/"))?,
-            files: Files::Fetched(folder.to_owned()),
+            files: PackageFiles::Fetched(folder.to_owned()),
             name,
             label,
         })
@@ -186,14 +191,14 @@ impl Resolver<'_> {
 
     async fn choose_commit(
         &mut self,
-        url: &Address,
+        url: &PackageUrl,
         subdirectory: Option<&str>,
         warns: bool,
-        demands: &[Demand],
-    ) -> Result<Package> {
+        demands: &[Requirement],
+    ) -> Result<ResolvedPackage> {
         let mut asked: Vec<(&str, &str)> = Vec::new();
         for demand in demands {
-            if let Source::Git {
+            if let PackageSource::Git {
                 revision: Some(revision),
                 ..
             } = &demand.source
@@ -239,10 +244,15 @@ impl Resolver<'_> {
         self.open(&folder, label, &fields)
     }
 
-    async fn choose_release(&mut self, package: &str, demands: &[Demand]) -> Result<Package> {
-        let (mut ranges, mut takes_prereleases): (Vec<(&Range, &str)>, _) = (Vec::new(), false);
+    async fn choose_release(
+        &mut self,
+        package: &str,
+        demands: &[Requirement],
+    ) -> Result<ResolvedPackage> {
+        let (mut ranges, mut takes_prereleases): (Vec<(&VersionRange, &str)>, _) =
+            (Vec::new(), false);
         for demand in demands {
-            if let Source::Hub {
+            if let PackageSource::Hub {
                 range, prereleases, ..
             } = &demand.source
             {
@@ -306,25 +316,30 @@ impl Resolver<'_> {
         )))
     }
 
-    fn released(&self, listed_as: &str, version: &str, release: &Release) -> Result<Package> {
+    fn released(
+        &self,
+        listed_as: &str,
+        version: &str,
+        release: &Release,
+    ) -> Result<ResolvedPackage> {
         let label = format!("{listed_as} {version}");
         let fail =
             |cause: String| Error::Config(format!("in the hub's listing of {label}: {cause}"));
         let name = super::spec::folder_name(&release.name).map_err(fail)?;
         let needs = release.packages.iter().map(|entry| self.reader.spec(entry));
         let url = &release.downloads.tarball;
-        Ok(Package {
+        Ok(ResolvedPackage {
             locked: entry(&name, &[("package", listed_as), ("version", version)]),
             needs: needs.collect::<Result<_, String>>().map_err(fail)?,
-            files: Files::Remote(Address::new(url, url)),
+            files: PackageFiles::Remote(PackageUrl::new(url, url)),
             name,
             label,
         })
     }
 }
 
-fn demands_of(specs: &[Spec], by: &str, base: &Path) -> Vec<Demand> {
-    let demand = |spec: &Spec| Demand {
+fn demands_of(specs: &[PackageSpec], by: &str, base: &Path) -> Vec<Requirement> {
+    let demand = |spec: &PackageSpec| Requirement {
         source: spec.source.clone(),
         by: by.to_owned(),
         base: base.to_owned(),

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::Value as Json;
 
-use super::version::Range;
+use super::version::VersionRange;
 use crate::dbt::project::{files, yaml};
 use crate::dbt::template::{EnvAccess, Macros, Map, Scope, Templates};
 use crate::error::{Error, Result};
@@ -22,13 +22,13 @@ const KINDS: [(&str, &[&str]); 4] = [
 
 /// A URL or path that may hold a token. Only its label is ever shown or stored.
 #[derive(Clone, PartialEq)]
-pub(super) struct Address {
+pub(super) struct PackageUrl {
     pub value: String,
     /// As it is written, with its Jinja and without a password.
     pub label: String,
 }
 
-impl Address {
+impl PackageUrl {
     pub fn new(value: &str, written: &str) -> Self {
         Self {
             value: value.to_owned(),
@@ -50,40 +50,40 @@ impl Address {
 }
 
 #[derive(Clone)]
-pub(super) enum Source {
+pub(super) enum PackageSource {
     Hub {
         package: String,
-        range: Range,
+        range: VersionRange,
         prereleases: bool,
     },
     Git {
-        url: Address,
+        url: PackageUrl,
         revision: Option<String>,
         subdirectory: Option<String>,
         warns: bool,
     },
     Tarball {
-        url: Address,
+        url: PackageUrl,
         name: String,
     },
-    Local(Address),
+    Local(PackageUrl),
 }
 
 /// One entry.
 #[derive(Clone)]
-pub(super) struct Spec {
-    pub source: Source,
+pub(super) struct PackageSpec {
+    pub source: PackageSource,
     pub rendered: Map,
     pub written: Map,
 }
 
 /// Reads the files of projects. Their Jinja sees `env_var`, secrets included, and `var`.
-pub(super) struct Reader {
+pub(super) struct SpecReader {
     templates: Templates,
     scope: Scope,
 }
 
-impl Reader {
+impl SpecReader {
     pub fn new(vars: Map) -> Self {
         Self {
             templates: Templates::new(Macros::default()),
@@ -92,18 +92,18 @@ impl Reader {
     }
 
     /// What the project in `dir` depends on. Errors put `prefix` before a file's name.
-    pub fn specs(&self, dir: &Path, prefix: &str) -> Result<Vec<Spec>> {
+    pub fn specs(&self, dir: &Path, prefix: &str) -> Result<Vec<PackageSpec>> {
         let (file, entries) = entries(dir, prefix)?;
         let specs = entries.iter().map(|entry| self.spec(entry));
         (specs.collect::<Result<_, String>>()).map_err(|cause| Error::file(file, cause))
     }
 
-    pub fn spec(&self, entry: &Json) -> Result<Spec, String> {
+    pub fn spec(&self, entry: &Json) -> Result<PackageSpec, String> {
         let written = yaml::mapping(Some(entry)).map_err(|cause| format!("a package {cause}"))?;
         let rendered = self.templates.render_value(entry, &self.scope);
         let rendered = rendered.map_err(|cause| without_secrets(&cause.to_string()))?;
         let rendered = yaml::mapping(Some(&rendered))?;
-        Ok(Spec {
+        Ok(PackageSpec {
             source: source(&rendered, &written)?,
             rendered,
             written,
@@ -163,7 +163,7 @@ pub(super) fn folder_name(name: &str) -> Result<String, String> {
     }
 }
 
-fn source(entry: &Map, written: &Map) -> Result<Source, String> {
+fn source(entry: &Map, written: &Map) -> Result<PackageSource, String> {
     if entry.contains_key("private") {
         return Err("`private` packages need dbt's platform; give the repository as `git`".into());
     }
@@ -181,7 +181,7 @@ fn source(entry: &Map, written: &Map) -> Result<Source, String> {
     let value = text(kind)?.filter(|value| !value.trim().is_empty());
     let value = value.ok_or_else(|| format!("`{kind}` is empty"))?;
     let as_written = written.get(*kind).and_then(Json::as_str);
-    let address = Address::new(&value, as_written.unwrap_or_default());
+    let address = PackageUrl::new(&value, as_written.unwrap_or_default());
     Ok(match *kind {
         "package" => {
             let is_part =
@@ -201,23 +201,24 @@ fn source(entry: &Map, written: &Map) -> Result<Source, String> {
                     "{value} needs a `version`, such as [\">=1.0.0\", \"<2.0.0\"]"
                 ));
             }
-            Source::Hub {
-                range: Range::parse(&versions).map_err(|cause| format!("{value}: {cause}"))?,
+            PackageSource::Hub {
+                range: VersionRange::parse(&versions)
+                    .map_err(|cause| format!("{value}: {cause}"))?,
                 package: value,
                 prereleases: flag("install_prerelease")?.unwrap_or(false),
             }
         }
-        "git" => Source::Git {
+        "git" => PackageSource::Git {
             url: address,
             revision: text("revision")?,
             subdirectory: text("subdirectory")?,
             warns: flag("warn-unpinned")?.unwrap_or(true),
         },
-        "tarball" => Source::Tarball {
+        "tarball" => PackageSource::Tarball {
             url: address,
             name: folder_name(&text("name")?.unwrap_or_default())?,
         },
-        _ => Source::Local(address),
+        _ => PackageSource::Local(address),
     })
 }
 
@@ -227,7 +228,7 @@ mod tests {
 
     #[test]
     fn labels_keep_templates_and_lose_passwords() {
-        let label = |written: &str| Address::new("", written).label;
+        let label = |written: &str| PackageUrl::new("", written).label;
         assert_eq!(label("https://me:hunter2@h/r.git"), "https://h/r.git");
         assert_eq!(
             label("https://h/p.tgz?v=1&token=hunter2"),
@@ -236,7 +237,7 @@ mod tests {
         for kept in ["git@h:r.git", "https://{{ env_var('T') }}@h/r.git"] {
             assert_eq!(label(kept), kept);
         }
-        let address = Address::new("https://h/hunter2/r", "https://h/{{ env_var('T') }}/r");
+        let address = PackageUrl::new("https://h/hunter2/r", "https://h/{{ env_var('T') }}/r");
         assert_eq!(address.scrub("no /hunter2/ here"), "no /*****/ here");
     }
 }

@@ -7,7 +7,7 @@ use semver::Version;
 
 /// Conditions that must all hold. A bare version means exactly that one, unlike in Cargo.
 #[derive(Debug, Clone, Default)]
-pub(super) struct Range(Vec<Bound>);
+pub(super) struct VersionRange(Vec<Bound>);
 
 #[derive(Debug, Clone)]
 struct Bound {
@@ -33,7 +33,7 @@ pub(super) fn parse_version(text: &str) -> Option<Version> {
     Version::parse(&format!("{numbers}{padding}{dash}{rest}")).ok()
 }
 
-impl Range {
+impl VersionRange {
     pub fn parse(texts: &[String]) -> Result<Self, String> {
         use Ordering::{Equal, Greater, Less};
         let operators: [(&str, &'static [Ordering]); 5] = [
@@ -75,7 +75,7 @@ impl Range {
     }
 }
 
-impl fmt::Display for Range {
+impl fmt::Display for VersionRange {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let texts: Vec<_> = self.0.iter().map(|bound| bound.text.as_str()).collect();
         f.write_str(&texts.join(", "))
@@ -89,13 +89,13 @@ mod tests {
     #[test]
     fn bounds_mean_what_they_do_in_dbt() {
         let allows = |range: &str, version| {
-            let range = Range::parse(&[range.to_owned()]).unwrap();
+            let range = VersionRange::parse(&[range.to_owned()]).unwrap();
             range.allows(&parse_version(version).unwrap())
         };
         assert!(allows(">=1.0.0,<1.10.0", "1.9.9") && !allows(">=1.0.0, <1.10.0", "1.10.0"));
         assert!(allows("1.2.3", "1.2.3") && !allows("1.2.3", "1.2.4"));
         assert!(allows("1.2", "1.2.4") && !allows("1.2", "1.3.0"));
         assert!(allows("<1.0.0", "1.0.0rc1") && allows("=1.0.0-b2", "1.0.0b2"));
-        assert!(Range::parse(&["^1.2".to_owned()]).is_err());
+        assert!(VersionRange::parse(&["^1.2".to_owned()]).is_err());
     }
 }

@@ -3,10 +3,10 @@
 use object_store::ClientConfigKey::ProxyUrl;
 use object_store::azure::AzureConfigKey as AzureKey;
 
-use super::fields::{Fields, on, value_of};
+use super::fields::{SecretFields, on, value_of};
 use crate::storage::Client;
 
-pub(super) fn azure(mut fields: Fields) -> Result<Client, String> {
+pub(super) fn azure(mut fields: SecretFields) -> Result<Client, String> {
     let mut options = fields.options(&[
         ("account_name", AzureKey::AccountName),
         ("tenant_id", AzureKey::AuthorityId),
@@ -88,7 +88,7 @@ fn connection_string(text: &str) -> Result<Vec<(AzureKey, String)>, String> {
     Ok(options)
 }
 
-pub(super) fn adlfs(mut fields: Fields) -> Result<Client, String> {
+pub(super) fn adlfs(mut fields: SecretFields) -> Result<Client, String> {
     let mut options = fields.options(&[
         ("account_name", AzureKey::AccountName),
         ("account_key", AzureKey::AccessKey),

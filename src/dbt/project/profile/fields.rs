@@ -13,12 +13,12 @@ pub(super) type Render<'a> = &'a dyn Fn(&Json) -> Result<Json, String>;
 const LOGIN: [&str; 3] = ["key_id", "secret", "session_token"];
 
 /// The fields of one entry that have not been read yet. No error quotes a value.
-pub(super) struct Fields<'a> {
+pub(super) struct SecretFields<'a> {
     left: BTreeMap<String, Json>,
     render: Render<'a>,
 }
 
-impl<'a> Fields<'a> {
+impl<'a> SecretFields<'a> {
     pub fn new(entry: &Map, render: Render<'a>) -> Self {
         let mut fields = Self {
             left: BTreeMap::new(),

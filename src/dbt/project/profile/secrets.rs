@@ -11,7 +11,7 @@ use serde_json::{Value as Json, json};
 
 use super::aws;
 use super::azure::{adlfs, azure};
-use super::fields::{Fields, Render, on, value_of};
+use super::fields::{Render, SecretFields, on, value_of};
 use crate::dbt::template::Map;
 use crate::storage::{Client, Stores};
 
@@ -51,7 +51,7 @@ pub(super) fn stores(output: &Map, render: Render) -> Stores {
     }
     let (mut secrets, filesystems) = (lists.remove(1), lists.remove(0));
     for entry in filesystems.iter().filter_map(Json::as_object) {
-        let mut fields = Fields::new(entry, render);
+        let mut fields = SecretFields::new(entry, render);
         let (scope, client) = match fields.take("fs").as_ref().map(|it| it.as_deref()) {
             Ok(Some("s3" | "s3a")) => ("s3://", s3fs(fields)),
             Ok(Some("gs" | "gcs")) => ("gs://", gcsfs(fields)),
@@ -80,7 +80,7 @@ pub(super) fn stores(output: &Map, render: Render) -> Stores {
     // Of two secrets with one scope, DuckDB takes the first by name.
     secrets.sort_by_cached_key(|it| it["name"].as_str().unwrap_or("_").to_lowercase());
     for entry in secrets.iter().filter_map(Json::as_object) {
-        let mut fields = Fields::new(entry, render);
+        let mut fields = SecretFields::new(entry, render);
         fields.ignore(&["name", "persistent"]);
         let kind = fields.take("type");
         let kind = kind.map(|kind| kind.unwrap_or_default().to_lowercase());
@@ -101,7 +101,7 @@ pub(super) fn stores(output: &Map, render: Render) -> Stores {
     }
 
     if !s3_defaults.is_empty() {
-        let client = or_refused(s3(Fields::new(&s3_defaults, render)), "settings");
+        let client = or_refused(s3(SecretFields::new(&s3_defaults, render)), "settings");
         // The way to reach Google's storage, before DuckDB had secrets.
         let endpoint = s3_defaults.get("endpoint").and_then(Json::as_str);
         if endpoint == Some("storage.googleapis.com") {
@@ -110,7 +110,7 @@ pub(super) fn stores(output: &Map, render: Render) -> Stores {
         stores = stores.with("s3://", client);
     }
     if !azure_defaults.is_empty() {
-        let client = azure(Fields::new(&azure_defaults, render));
+        let client = azure(SecretFields::new(&azure_defaults, render));
         stores = stores.with("az://", or_refused(client, "settings"));
     }
     stores
@@ -120,7 +120,7 @@ fn or_refused(client: Result<Client, String>, list: &str) -> Client {
     client.unwrap_or_else(|cause| Client::Refused(format!("in `{list}` of profiles.yml: {cause}")))
 }
 
-fn s3(mut fields: Fields) -> Result<Client, String> {
+fn s3(mut fields: SecretFields) -> Result<Client, String> {
     let mut options = fields.options(&[
         ("key_id", S3Key::AccessKeyId),
         ("secret", S3Key::SecretAccessKey),
@@ -181,7 +181,7 @@ fn s3(mut fields: Fields) -> Result<Client, String> {
     fields.finish(Client::S3(options))
 }
 
-fn r2(mut fields: Fields) -> Result<Client, String> {
+fn r2(mut fields: SecretFields) -> Result<Client, String> {
     let account = fields.take("account_id")?;
     let endpoint = account.map(|account| format!("{account}.r2.cloudflarestorage.com"));
     if endpoint.is_none() && !fields.has("endpoint") {
@@ -191,7 +191,7 @@ fn r2(mut fields: Fields) -> Result<Client, String> {
 }
 
 /// DuckDB reaches Google's storage through S3's protocol, with an HMAC key.
-fn gcs(mut fields: Fields) -> Result<Client, String> {
+fn gcs(mut fields: SecretFields) -> Result<Client, String> {
     if fields.has("key_id") || fields.has("endpoint") {
         let endpoint = "storage.googleapis.com";
         return s3(fields.or(json!({"endpoint": endpoint, "region": "auto", "url_style": "path"})));
@@ -200,7 +200,7 @@ fn gcs(mut fields: Fields) -> Result<Client, String> {
     fields.finish(Client::Gcs(Vec::new()))
 }
 
-fn s3fs(mut fields: Fields) -> Result<Client, String> {
+fn s3fs(mut fields: SecretFields) -> Result<Client, String> {
     fields.flatten("client_kwargs");
     let mut options = fields.options(&[
         ("key", S3Key::AccessKeyId),
@@ -223,7 +223,7 @@ fn s3fs(mut fields: Fields) -> Result<Client, String> {
     fields.finish(Client::S3(options))
 }
 
-fn gcsfs(mut fields: Fields) -> Result<Client, String> {
+fn gcsfs(mut fields: SecretFields) -> Result<Client, String> {
     fields.ignore(&["project", "access"]);
     let mut options = fields.options(&[("endpoint_url", GcsKey::BaseUrl)])?;
     if let Some(key) = fields.document("token")? {

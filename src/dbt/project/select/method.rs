@@ -7,8 +7,8 @@ use globset::{GlobBuilder, GlobMatcher};
 use itertools::Itertools;
 use serde_json::Value as Json;
 
-use super::state::State;
-use crate::dbt::project::node::{Node, NodeKind, Resource, Version};
+use super::state::PreviousState;
+use crate::dbt::project::node::{ModelVersion, Node, NodeKind, Resource};
 use crate::dbt::project::{Manifest, artifact, files};
 use crate::dbt::template::did_you_mean;
 
@@ -85,7 +85,7 @@ impl FromStr for Method {
 }
 
 /// Whether a node is among those that a method and its value name.
-pub(super) type Matcher<'a> = Box<dyn Fn(&Node) -> bool + 'a>;
+pub(super) type NodeMatcher<'a> = Box<dyn Fn(&Node) -> bool + 'a>;
 
 impl Method {
     /// The method of a value that stands alone.
@@ -102,8 +102,8 @@ impl Method {
         &'a self,
         value: &'a str,
         manifest: &'a Manifest,
-        state: &'a State,
-    ) -> Result<Matcher<'a>, String> {
+        state: &'a PreviousState,
+    ) -> Result<NodeMatcher<'a>, String> {
         let pattern = Pattern::new(value, false)?;
         Ok(match self {
             Self::Fqn => Box::new(move |node| matches_fqn(node, &pattern)),
@@ -195,7 +195,7 @@ fn matches_fqn(node: &Node, pattern: &Pattern) -> bool {
 }
 
 /// The node's file, a folder that holds it, or the properties file that describes it.
-fn path<'a>(value: &str, manifest: &Manifest) -> Result<Matcher<'a>, String> {
+fn path<'a>(value: &str, manifest: &Manifest) -> Result<NodeMatcher<'a>, String> {
     let absolute = files::normalize(&manifest.root.join(value.replace('\\', "/")));
     let pattern = Pattern::new(&files::display(&absolute, &manifest.root), true)?;
     Ok(Box::new(move |node| {
@@ -211,7 +211,7 @@ fn path<'a>(value: &str, manifest: &Manifest) -> Result<Matcher<'a>, String> {
 }
 
 /// `[package.]source[.table]` for a source, and else `[package.]name`.
-fn qualified<'a>(value: &str, resource: Resource) -> Result<Matcher<'a>, String> {
+fn qualified<'a>(value: &str, resource: Resource) -> Result<NodeMatcher<'a>, String> {
     let parts: Vec<&str> = value.split('.').collect();
     let [package, source, name] = match (resource, parts.as_slice()) {
         (Resource::Source, &[source]) => ["*", source, "*"],
@@ -248,7 +248,7 @@ pub(super) fn resource_type(name: &str) -> Result<Option<Resource>, String> {
     Ok(found)
 }
 
-fn test_type<'a>(value: &str) -> Result<Matcher<'a>, String> {
+fn test_type<'a>(value: &str) -> Result<NodeMatcher<'a>, String> {
     Ok(match value {
         "generic" | "schema" => Box::new(|node| node.generic_test().is_some()),
         "singular" => {
@@ -260,7 +260,7 @@ fn test_type<'a>(value: &str) -> Result<Matcher<'a>, String> {
     })
 }
 
-fn version<'a>(value: &str) -> Result<Matcher<'a>, String> {
+fn version<'a>(value: &str) -> Result<NodeMatcher<'a>, String> {
     let wanted = match value {
         "latest" => Some(Ordering::Equal),
         "prerelease" => Some(Ordering::Greater),
@@ -271,7 +271,7 @@ fn version<'a>(value: &str) -> Result<Matcher<'a>, String> {
     Ok(Box::new(move |node| {
         let standing = node
             .version()
-            .map(|it| Version::compare(&it.this, &it.latest));
+            .map(|it| ModelVersion::compare(&it.this, &it.latest));
         node.resource == Resource::Model && standing == wanted
     }))
 }

@@ -16,8 +16,8 @@ use super::{Manifest, artifact, yaml};
 use crate::dbt::template::did_you_mean;
 use crate::error::{Error, Result};
 use selectors::Selectors;
-use spec::{Criterion, Spec};
-use state::State;
+use spec::{Criterion, SelectionSpec};
+use state::PreviousState;
 
 type Nodes = BTreeSet<NodeId>;
 
@@ -53,7 +53,7 @@ impl Manifest {
         let (included, excluded) = self.specs(selection, warnings)?;
         let mut evaluator = Evaluator {
             manifest: self,
-            state: State::new(self, selection.state.as_deref()),
+            state: PreviousState::new(self, selection.state.as_deref()),
             indirect: indirect.map_err(|cause| Error::file("dbt_project.yml", cause))?,
             warnings,
         };
@@ -74,8 +74,8 @@ impl Manifest {
         &self,
         selection: &Selection,
         warnings: &mut Vec<String>,
-    ) -> Result<(Option<Spec>, Spec)> {
-        let excluded = Spec::arguments(&selection.exclude).map_err(Error::Config)?;
+    ) -> Result<(Option<SelectionSpec>, SelectionSpec)> {
+        let excluded = SelectionSpec::arguments(&selection.exclude).map_err(Error::Config)?;
         let included = match (&selection.selector, selection.select.is_empty()) {
             (Some(name), true) => Some(Selectors::read(self, warnings)?.spec(self, name)?),
             (Some(name), false) => {
@@ -83,7 +83,9 @@ impl Manifest {
                     "--select and --selector {name} each say what to run; pass one of them"
                 )));
             }
-            (None, false) => Some(Spec::arguments(&selection.select).map_err(Error::Config)?),
+            (None, false) => {
+                Some(SelectionSpec::arguments(&selection.select).map_err(Error::Config)?)
+            }
             (None, true) if !selection.exclude.is_empty() => None,
             (None, true) => {
                 let selectors = Selectors::read(self, warnings)?;
@@ -155,7 +157,7 @@ fn resource_types(selection: &Selection) -> Result<Vec<Resource>, String> {
 
 /// What a part of a selection gives.
 #[derive(Default)]
-struct Chosen {
+struct Selected {
     direct: Nodes,
     /// Those, and the tests that still lack a parent.
     possible: Nodes,
@@ -163,28 +165,28 @@ struct Chosen {
 
 struct Evaluator<'a> {
     manifest: &'a Manifest,
-    state: State<'a>,
+    state: PreviousState<'a>,
     indirect: IndirectSelection,
     warnings: &'a mut Vec<String>,
 }
 
 impl Evaluator<'_> {
-    fn evaluate(&mut self, spec: &Spec) -> Result<Chosen, String> {
+    fn evaluate(&mut self, spec: &SelectionSpec) -> Result<Selected, String> {
         Ok(match spec {
-            Spec::Criterion(criterion) => (self.criterion(criterion))
+            SelectionSpec::Criterion(criterion) => (self.criterion(criterion))
                 .map_err(|cause| format!("cannot select `{}`: {cause}", criterion.text))?,
-            Spec::Union(parts) => self.combine(parts, |all, part| all.extend(part))?,
-            Spec::Intersection(parts) => {
+            SelectionSpec::Union(parts) => self.combine(parts, |all, part| all.extend(part))?,
+            SelectionSpec::Intersection(parts) => {
                 self.combine(parts, |all, part| all.retain(|id| part.contains(id)))?
             }
-            Spec::Difference(kept, dropped) => {
+            SelectionSpec::Difference(kept, dropped) => {
                 let (kept, dropped) = (self.evaluate(kept)?, self.evaluate(dropped)?);
-                Chosen {
+                Selected {
                     direct: &kept.direct - &dropped.direct,
                     possible: &kept.possible - &dropped.possible,
                 }
             }
-            Spec::Argument { spec, text } => {
+            SelectionSpec::Argument { spec, text } => {
                 let mut chosen = self.evaluate(spec)?;
                 let waiting = &chosen.possible - &chosen.direct;
                 if !waiting.is_empty() {
@@ -205,20 +207,24 @@ impl Evaluator<'_> {
         })
     }
 
-    fn combine(&mut self, parts: &[Spec], add: fn(&mut Nodes, Nodes)) -> Result<Chosen, String> {
+    fn combine(
+        &mut self,
+        parts: &[SelectionSpec],
+        add: fn(&mut Nodes, Nodes),
+    ) -> Result<Selected, String> {
         let Some((first, rest)) = parts.split_first() else {
-            return Ok(Chosen::default());
+            return Ok(Selected::default());
         };
         let mut all = self.evaluate(first)?;
         for part in rest {
-            let Chosen { direct, possible } = self.evaluate(part)?;
+            let Selected { direct, possible } = self.evaluate(part)?;
             add(&mut all.direct, direct);
             add(&mut all.possible, possible);
         }
         Ok(all)
     }
 
-    fn criterion(&self, criterion: &Criterion) -> Result<Chosen, String> {
+    fn criterion(&self, criterion: &Criterion) -> Result<Selected, String> {
         let graph = &self.manifest.graph;
         let matcher = (criterion.method).matcher(&criterion.value, self.manifest, &self.state)?;
         let matched: Nodes = (0..graph.nodes.len())
@@ -239,7 +245,7 @@ impl Evaluator<'_> {
         let possible = &direct | &tests;
         let complete = graph.complete_tests(&direct, tests, mode);
         direct.extend(complete);
-        Ok(Chosen { direct, possible })
+        Ok(Selected { direct, possible })
     }
 }
 

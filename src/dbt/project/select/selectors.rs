@@ -5,7 +5,7 @@ use std::cell::Cell;
 use indexmap::IndexMap;
 use serde_json::Value as Json;
 
-use super::spec::{Criterion, Spec};
+use super::spec::{Criterion, SelectionSpec};
 use crate::dbt::project::config::Config;
 use crate::dbt::project::{Manifest, error_location, files, yaml};
 use crate::dbt::template::{Map, did_you_mean};
@@ -65,19 +65,19 @@ impl Selectors {
         Ok(selectors)
     }
 
-    pub(super) fn spec(&self, manifest: &Manifest, name: &str) -> Result<Spec> {
-        let Some((place, _, definition)) = self.definitions.get_full(name) else {
+    pub(super) fn spec(&self, manifest: &Manifest, name: &str) -> Result<SelectionSpec> {
+        let Some((position, _, definition)) = self.definitions.get_full(name) else {
             let hint = did_you_mean(name, self.definitions.keys().map(String::as_str));
             return Err(Error::file(
                 FILE,
                 format!("there is no selector `{name}`{hint}"),
             ));
         };
-        (self.definition(definition, place)).map_err(|cause| fail(manifest, name, cause))
+        (self.definition(definition, position)).map_err(|cause| fail(manifest, name, cause))
     }
 
-    /// Reads a part of the selector at `place`, which may use those above it.
-    fn definition(&self, definition: &Json, place: usize) -> Result<Spec, String> {
+    /// Reads a part of the selector at `position`, which may use those above it.
+    fn definition(&self, definition: &Json, position: usize) -> Result<SelectionSpec, String> {
         self.parts.update(|parts| parts + 1);
         let depth = self.depth.replace(self.depth.get() + 1);
         if self.parts.get() > MAX_PARTS || depth > MAX_DEPTH {
@@ -85,18 +85,18 @@ impl Selectors {
                 "with the selectors that it names, it has more than {MAX_PARTS} parts or {MAX_DEPTH} levels; select by a tag instead"
             ));
         }
-        let spec = self.part(definition, place);
+        let spec = self.part(definition, position);
         self.depth.set(depth);
         spec
     }
 
-    fn part(&self, definition: &Json, place: usize) -> Result<Spec, String> {
+    fn part(&self, definition: &Json, position: usize) -> Result<SelectionSpec, String> {
         let fields = match definition {
-            Json::String(text) => return Spec::shorthand(text),
+            Json::String(text) => return SelectionSpec::shorthand(text),
             Json::Object(fields) => fields,
             other => return Err(format!("a definition is text or a mapping, not {other}")),
         };
-        let mut excluded = self.list(fields, "exclude", place)?;
+        let mut excluded = self.list(fields, "exclude", position)?;
         let spec = match ["union", "intersection"].map(|key| fields.contains_key(key)) {
             [true, true] => {
                 return Err(
@@ -104,22 +104,29 @@ impl Selectors {
                         .to_owned(),
                 );
             }
-            [true, false] => Spec::Union(self.members(fields, "union", place, &mut excluded)?),
-            [false, true] => {
-                Spec::Intersection(self.members(fields, "intersection", place, &mut excluded)?)
+            [true, false] => {
+                SelectionSpec::Union(self.members(fields, "union", position, &mut excluded)?)
             }
-            [false, false] => self.criterion(fields, place)?,
+            [false, true] => SelectionSpec::Intersection(self.members(
+                fields,
+                "intersection",
+                position,
+                &mut excluded,
+            )?),
+            [false, false] => self.criterion(fields, position)?,
         };
         Ok(match excluded.is_empty() {
             true => spec,
-            false => Spec::Difference(Box::new(spec), Box::new(Spec::Union(excluded))),
+            false => {
+                SelectionSpec::Difference(Box::new(spec), Box::new(SelectionSpec::Union(excluded)))
+            }
         })
     }
 
-    fn list(&self, fields: &Map, key: &str, place: usize) -> Result<Vec<Spec>, String> {
+    fn list(&self, fields: &Map, key: &str, position: usize) -> Result<Vec<SelectionSpec>, String> {
         items(fields, key)?
             .iter()
-            .map(|item| self.definition(item, place))
+            .map(|item| self.definition(item, position))
             .collect()
     }
 
@@ -128,23 +135,23 @@ impl Selectors {
         &self,
         fields: &Map,
         key: &str,
-        place: usize,
-        excluded: &mut Vec<Spec>,
-    ) -> Result<Vec<Spec>, String> {
+        position: usize,
+        excluded: &mut Vec<SelectionSpec>,
+    ) -> Result<Vec<SelectionSpec>, String> {
         let mut members = Vec::new();
         for item in items(fields, key)? {
             match item
                 .as_object()
                 .filter(|it| it.len() == 1 && it.contains_key("exclude"))
             {
-                Some(exclusion) => excluded.extend(self.list(exclusion, "exclude", place)?),
-                None => members.push(self.definition(item, place)?),
+                Some(exclusion) => excluded.extend(self.list(exclusion, "exclude", position)?),
+                None => members.push(self.definition(item, position)?),
             }
         }
         Ok(members)
     }
 
-    fn criterion(&self, fields: &Map, place: usize) -> Result<Spec, String> {
+    fn criterion(&self, fields: &Map, position: usize) -> Result<SelectionSpec, String> {
         let (method, value, options) = match (fields.get("method"), fields.iter().next()) {
             (Some(Json::String(method)), _) => (method, fields.get("value"), Config::from(fields)),
             (None, Some((method, value))) if fields.len() == 1 => {
@@ -166,10 +173,10 @@ impl Selectors {
             let earlier = self
                 .definitions
                 .get_full(&value)
-                .filter(|(at, ..)| *at < place);
-            let (place, _, definition) = earlier
+                .filter(|(at, ..)| *at < position);
+            let (position, _, definition) = earlier
                 .ok_or_else(|| format!("`{value}` is not a selector that stands above this one"))?;
-            return self.definition(definition, place);
+            return self.definition(definition, position);
         }
         let depth = |direction: &str| -> Result<usize, String> {
             let key = format!("{direction}_depth");
@@ -181,7 +188,7 @@ impl Selectors {
                     .map_err(|_| format!("`{key}` must be a whole number")),
             }
         };
-        Ok(Spec::Criterion(Criterion {
+        Ok(SelectionSpec::Criterion(Criterion {
             text: format!("{method}:{value}"),
             method: method.parse()?,
             value,
@@ -213,7 +220,7 @@ impl Manifest {
     }
 }
 
-impl Spec {
+impl SelectionSpec {
     /// A definition that is written as on the command line.
     fn shorthand(text: &str) -> Result<Self, String> {
         match text.trim().contains([' ', ',']) {

@@ -51,14 +51,14 @@ impl FromStr for IndirectSelection {
 }
 
 #[derive(Clone)]
-pub(super) enum Spec {
+pub(super) enum SelectionSpec {
     Criterion(Criterion),
-    Union(Vec<Spec>),
-    Intersection(Vec<Spec>),
-    Difference(Box<Spec>, Box<Spec>),
+    Union(Vec<SelectionSpec>),
+    Intersection(Vec<SelectionSpec>),
+    Difference(Box<SelectionSpec>, Box<SelectionSpec>),
     /// A part of the command line. A test joins it once the parts inside have all its parents together.
     Argument {
-        spec: Box<Spec>,
+        spec: Box<SelectionSpec>,
         /// What to warn of if it finds nothing.
         text: Option<String>,
     },
@@ -80,7 +80,7 @@ pub(super) struct Criterion {
     pub(super) indirect: Option<IndirectSelection>,
 }
 
-impl Spec {
+impl SelectionSpec {
     /// `--select` or `--exclude`: spaces unite and commas intersect.
     pub(super) fn arguments(arguments: &[String]) -> Result<Self, String> {
         let mut terms = Vec::new();

@@ -10,7 +10,7 @@ use chrono::{DateTime, FixedOffset};
 use itertools::Itertools;
 use serde_json::Value as Json;
 
-use super::method::Matcher;
+use super::method::NodeMatcher;
 use crate::dbt::project::artifact::{self, MacroIndex};
 use crate::dbt::project::config::canonical;
 use crate::dbt::project::node::{Node, Resource};
@@ -56,13 +56,13 @@ const TEST_SETTINGS: [&str; 8] = [
     "store_failures_as",
 ];
 
-pub(super) struct State<'a> {
+pub(super) struct PreviousState<'a> {
     manifest: &'a Manifest,
     dir: Option<PathBuf>,
     earlier: OnceCell<Result<Json, String>>,
 }
 
-impl<'a> State<'a> {
+impl<'a> PreviousState<'a> {
     /// As in dbt, a relative `dir` starts at the project.
     pub(super) fn new(manifest: &'a Manifest, dir: Option<&Path>) -> Self {
         Self {
@@ -97,7 +97,7 @@ impl<'a> State<'a> {
     }
 
     /// `state:<value>`.
-    pub(super) fn changes(&self, value: &str) -> Result<Matcher<'_>, String> {
+    pub(super) fn changes(&self, value: &str) -> Result<NodeMatcher<'_>, String> {
         let all = || {
             ASPECTS
                 .iter()
@@ -153,7 +153,7 @@ impl<'a> State<'a> {
     }
 
     /// `result:<status>`.
-    pub(super) fn results(&self, status: &str) -> Result<Matcher<'static>, String> {
+    pub(super) fn results(&self, status: &str) -> Result<NodeMatcher<'static>, String> {
         let document = self.read("run_results.json", "results")?;
         let results = document["results"].as_array().into_iter().flatten();
         let ids: HashSet<String> = (results.filter(|result| result["status"] == status))
@@ -163,7 +163,7 @@ impl<'a> State<'a> {
     }
 
     /// `source_status:fresher`: the sources with newer rows at the last check than at the earlier one.
-    pub(super) fn fresher_sources(&self, value: &str) -> Result<Matcher<'static>, String> {
+    pub(super) fn fresher_sources(&self, value: &str) -> Result<NodeMatcher<'static>, String> {
         if value != "fresher" {
             return Err("the only source status is `fresher`".to_owned());
         }

@@ -29,7 +29,7 @@ const SNAPSHOT_COLUMNS: [(&str, &str); 4] = [
 
 pub(super) async fn run(job: &Job, test: &UnitTestNode) -> Result<NodeResult> {
     let nodes = &job.manifest().graph.nodes;
-    let mut shapes = Shapes {
+    let mut input_columns = InputColumns {
         job,
         test,
         connection: job.task.connection().trial(true),
@@ -39,26 +39,25 @@ pub(super) async fn run(job: &Job, test: &UnitTestNode) -> Result<NodeResult> {
     for input in &test.given {
         let sql = match &input.rows {
             Fixture::Sql(sql) => subquery(sql),
-            Fixture::Rows(rows) => {
-                fixture::query(&shapes.of(input.input).await?, rows).map_err(|cause| {
+            Fixture::Rows(rows) => fixture::query(&input_columns.of(input.input).await?, rows)
+                .map_err(|cause| {
                     Error::Config(format!(
                         "in the rows given for {}, {cause}",
                         call(&nodes[input.input])
                     ))
-                })?
-            }
+                })?,
         };
         given.insert(input.input, sql);
     }
-    let rendering = shapes.rendering(test.model, given, test.overrides.clone());
+    let rendering = input_columns.rendering(test.model, given, test.overrides.clone());
     let model = &nodes[test.model];
     let within = |cause: Error| cause.within(model.path.clone());
     let sql = job.compile(test.model, rendering)?.sql;
-    let selected = shapes.describe(&sql).await.map_err(within)?;
+    let selected = input_columns.describe(&sql).await.map_err(within)?;
     let in_expect = |cause| Error::Config(format!("under `expect`, {cause}"));
     let (compared, expected) = match &test.expect {
         Fixture::Sql(expected) => {
-            let columns = shapes.describe(expected).await?;
+            let columns = input_columns.describe(expected).await?;
             let compared = fixture::among(&selected, columns.iter().map(|(name, _)| name));
             (compared.map_err(in_expect)?, subquery(expected))
         }
@@ -76,7 +75,11 @@ pub(super) async fn run(job: &Job, test: &UnitTestNode) -> Result<NodeResult> {
         "select true as \"is actual\", {list} from {} union all select false, {list} from {expected}",
         subquery(&sql)
     );
-    let both = shapes.connection.execute(&both).await.map_err(within)?;
+    let both = input_columns
+        .connection
+        .execute(&both)
+        .await
+        .map_err(within)?;
     let status = diff::describe(&both.rows)?.map_or(Status::Pass, Status::Fail);
     Ok(NodeResult {
         failures: Some(i64::from(!matches!(status, Status::Pass))),
@@ -94,14 +97,14 @@ fn call(node: &Node) -> String {
 }
 
 /// Finds the columns of a test's inputs, whether or not they have been built.
-struct Shapes<'a> {
+struct InputColumns<'a> {
     job: &'a Job,
     test: &'a UnitTestNode,
     connection: Connection,
     known: HashMap<NodeId, Columns>,
 }
 
-impl Shapes<'_> {
+impl InputColumns<'_> {
     /// Those of the relation, or else those that it would be built with.
     fn of(&mut self, id: NodeId) -> BoxFuture<'_, Result<Columns>> {
         Box::pin(async move {

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use tokio::runtime::{Builder, Handle, RuntimeFlavor};
 
-use super::table::Table;
+use super::table::AgateTable;
 use super::{Context, Relation, RelationType, column, relation};
 use crate::dbt::template::did_you_mean;
 use crate::dbt::template::python::{Arg, Args, Fault, Interpreter, Object, Result, Value, fail};
@@ -133,7 +133,7 @@ impl Adapter {
 
     /// The response and the rows.
     fn execute(&self, sql: &str, fetch: bool) -> Result<Value> {
-        let (mut table, mut rows_affected) = (Table::empty(&self.0), Value::None);
+        let (mut table, mut rows_affected) = (AgateTable::empty(&self.0), Value::None);
         if let (Some(connection), Some(host)) = (self.connection()?, self.0.host())
             && (host.may_write() || !writes(sql))
         {
@@ -146,7 +146,7 @@ impl Adapter {
             let count = figures.rows_inserted + figures.rows_updated + figures.rows_deleted;
             rows_affected = Value::Int(count.into());
             if fetch {
-                table = Table::of(&self.0, &executed.rows)?;
+                table = AgateTable::of(&self.0, &executed.rows)?;
             }
         }
         let response = Value::object(Response(rows_affected));

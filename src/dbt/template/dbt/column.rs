@@ -39,18 +39,19 @@ const PARAMETERS: [&str; 5] = [
 ];
 
 #[derive(Clone, Default)]
-struct Column {
+struct ColumnObject {
     name: String,
     dtype: String,
     char_size: Option<i64>,
     precision: Option<i64>,
     scale: Option<i64>,
     /// Those of a struct.
-    fields: Vec<Column>,
+    fields: Vec<ColumnObject>,
 }
 
 pub(super) fn list(columns: &[ColumnInfo]) -> Value {
-    let column = |it: &ColumnInfo| Column::typed(&it.name, it.sql_type.clone(), &it.data_type);
+    let column =
+        |it: &ColumnInfo| ColumnObject::typed(&it.name, it.sql_type.clone(), &it.data_type);
     Value::list(columns.iter().map(column).map(Value::object))
 }
 
@@ -69,7 +70,7 @@ fn translate_type(dtype: &str) -> &str {
     }
 }
 
-impl Column {
+impl ColumnObject {
     fn new(name: &str, dtype: &str) -> Self {
         Self {
             name: name.to_owned(),
@@ -122,7 +123,7 @@ impl Column {
     }
 }
 
-impl Object for Column {
+impl Object for ColumnObject {
     fn type_name(&self) -> &'static str {
         "a column"
     }
@@ -208,12 +209,15 @@ fn call_class(_: &mut dyn Interpreter, name: &str, args: Args) -> Result<Value> 
         }
         "create" => {
             let [name, dtype] = args.bind(["name", "label_or_dtype"])?;
-            Value::object(Column::new(name.text()?, translate_type(dtype.text()?)))
+            Value::object(ColumnObject::new(
+                name.text()?,
+                translate_type(dtype.text()?),
+            ))
         }
         "from_description" => {
             let [name, described] = args.bind(["name", "raw_data_type"])?;
             let mut parts = described.text()?.split(['(', ',', ')']);
-            let mut column = Column::new(name.text()?, parts.next().unwrap_or_default());
+            let mut column = ColumnObject::new(name.text()?, parts.next().unwrap_or_default());
             let sizes: Vec<i64> = parts.filter_map(|it| it.trim().parse().ok()).collect();
             match sizes[..] {
                 [size] => column.char_size = Some(size),
@@ -226,11 +230,11 @@ fn call_class(_: &mut dyn Interpreter, name: &str, args: Args) -> Result<Value> 
         }
         _ => {
             let [name, dtype, char_size, precision, scale] = args.bind(PARAMETERS)?;
-            Value::object(Column {
+            Value::object(ColumnObject {
                 char_size: size(char_size.given()),
                 precision: size(precision.given()),
                 scale: size(scale.given()),
-                ..Column::new(name.text()?, dtype.text()?)
+                ..ColumnObject::new(name.text()?, dtype.text()?)
             })
         }
     })

@@ -11,12 +11,12 @@ use crate::dbt::template::python::{
 use crate::dbt::template::{Host, ModelScope};
 use crate::strategy::Batch;
 
-pub(super) struct Config {
+pub(super) struct ConfigObject {
     host: Arc<dyn Host>,
     is_parsing: bool,
 }
 
-impl Config {
+impl ConfigObject {
     pub(super) fn new(model: &ModelScope) -> Self {
         Self {
             host: Arc::clone(&model.host),
@@ -69,7 +69,7 @@ impl Config {
     }
 }
 
-impl Object for Config {
+impl Object for ConfigObject {
     fn type_name(&self) -> &'static str {
         "the config"
     }
@@ -136,7 +136,7 @@ pub(super) fn model(scope: &ModelScope) -> Value {
     });
     // While parsing, the settings are still coming in.
     let is_settled = scope.execute && node.get("config").is_some_and(Json::is_object);
-    let config = (!is_settled).then(|| ("config", Value::object(Config::new(scope))));
+    let config = (!is_settled).then(|| ("config", Value::object(ConfigObject::new(scope))));
     Value::dict(
         (place.map(|(key, part)| (key, Value::from(part.as_str()))))
             .chain(known)

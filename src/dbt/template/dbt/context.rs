@@ -6,9 +6,9 @@ use std::sync::{Arc, OnceLock};
 use serde_json::Value as Json;
 
 use super::adapter::{self, Adapter};
-use super::config::{self, Config};
+use super::config::{self, ConfigObject};
 use super::functions;
-use super::namespace::Namespace;
+use super::namespace::MacroNamespace;
 use crate::dbt::template::jinja::{self, Closure, Globals};
 use crate::dbt::template::macros::DBT;
 use crate::dbt::template::python::datetime::{self, Moment};
@@ -150,7 +150,7 @@ impl Context {
         let global = |name| self.scope.global(name).map(Value::from);
         Some(match name {
             "ref" | "source" => functions::get(self, name).filter(|_| model.is_some())?,
-            "config" => Value::object(Config::new(model?)),
+            "config" => Value::object(ConfigObject::new(model?)),
             "this" => this?.clone().into(),
             "database" | "schema" => match this {
                 Some(this) if name == "schema" => this.schema.as_str().into(),
@@ -181,8 +181,8 @@ impl Context {
             "adapter" => Value::object(Adapter(self.clone())),
             "api" => adapter::api(),
             "exceptions" => Value::object(functions::Exceptions(self.clone())),
-            "context" => Value::object(Namespace::Everything(self.clone())),
-            "builtins" => Value::object(Namespace::Builtins(self.clone())),
+            "context" => Value::object(MacroNamespace::Everything(self.clone())),
+            "builtins" => Value::object(MacroNamespace::Builtins(self.clone())),
             "modules" => Value::dict([
                 ("datetime", datetime::module()),
                 ("pytz", datetime::pytz()),
@@ -263,7 +263,7 @@ impl Globals for Context {
             return Some(value);
         }
         if self.macros.package_names().any(|it| it == name) {
-            return Some(Value::object(Namespace::Package(
+            return Some(Value::object(MacroNamespace::Package(
                 self.clone(),
                 name.to_owned(),
             )));

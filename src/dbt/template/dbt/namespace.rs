@@ -4,13 +4,13 @@ use super::Context;
 use crate::dbt::template::jinja::Globals;
 use crate::dbt::template::python::{Args, Interpreter, Iter, Object, Result, Value};
 
-pub(super) enum Namespace {
+pub(super) enum MacroNamespace {
     Package(Context, String),
     Everything(Context),
     Builtins(Context),
 }
 
-impl Object for Namespace {
+impl Object for MacroNamespace {
     fn type_name(&self) -> &'static str {
         match self {
             Self::Package(..) => "the package",

@@ -62,10 +62,10 @@ impl Relation {
     /// Without quotes around the parts for which `quoting`, the project's setting, is false. One
     /// that needs them keeps them.
     pub(crate) fn quoted_as(self, quoting: &Map) -> Self {
-        let mut printed = Printed::new(self);
+        let mut printed = RelationObject::new(self);
         let parts = printed.relation.parts();
-        printed.quote = [0, 1, 2].map(|place| {
-            quoting.get(PARTS[place]) != Some(&false.into()) || !is_identifier(parts[place])
+        printed.quote = [0, 1, 2].map(|index| {
+            quoting.get(PARTS[index]) != Some(&false.into()) || !is_identifier(parts[index])
         });
         Self {
             sql: printed.name(),
@@ -85,7 +85,7 @@ impl Relation {
     /// The relation that was passed for `arg`.
     pub(super) fn from_arg(arg: &Arg) -> Result<Self> {
         let value = arg.value()?;
-        match (value.defined()?, value.downcast::<Printed>()) {
+        match (value.defined()?, value.downcast::<RelationObject>()) {
             (_, Some(printed)) => Ok(printed.relation.clone()),
             (Value::Str(sql), _) => Ok(Self {
                 sql: sql.to_string(),
@@ -107,19 +107,19 @@ impl fmt::Display for Relation {
 
 impl From<Relation> for Value {
     fn from(relation: Relation) -> Self {
-        Self::object(Printed::new(relation))
+        Self::object(RelationObject::new(relation))
     }
 }
 
 /// A relation, and how each part of its name prints.
 #[derive(Clone)]
-struct Printed {
+struct RelationObject {
     relation: Relation,
     include: [bool; 3],
     quote: [bool; 3],
 }
 
-impl Printed {
+impl RelationObject {
     fn new(relation: Relation) -> Self {
         Self {
             include: [true; 3],
@@ -209,7 +209,7 @@ fn given<const N: usize>(mut args: Args, names: [&'static str; N]) -> Result<Val
     Ok(Value::dict(first.chain(rest)))
 }
 
-impl Object for Printed {
+impl Object for RelationObject {
     fn type_name(&self) -> &'static str {
         "a relation"
     }
@@ -329,7 +329,7 @@ fn constant(name: &str) -> Option<Value> {
 
 fn call_class(_: &mut dyn Interpreter, name: &str, args: Args) -> Result<Value> {
     match name {
-        "create" => Printed::new(Relation::default())
+        "create" => RelationObject::new(Relation::default())
             .changed(&given(args, ["database", "schema", "identifier", "type"])?),
         _ => Ok(format!("{EPHEMERAL_PREFIX}{}", args.one("name")?).into()),
     }

@@ -12,7 +12,7 @@ use crate::dbt::template::python::{
 use crate::dbt::template::{Host, did_you_mean};
 
 #[derive(Clone)]
-pub(super) struct Table {
+pub(super) struct AgateTable {
     /// Prints it.
     host: Option<Arc<dyn Host>>,
     names: Arc<[Value]>,
@@ -20,7 +20,7 @@ pub(super) struct Table {
     rows: Arc<[Arc<[Value]>]>,
 }
 
-impl Table {
+impl AgateTable {
     pub(super) fn empty(context: &Context) -> Self {
         Self {
             host: context.host().cloned(),
@@ -57,7 +57,7 @@ impl Table {
     }
 
     fn row(&self, values: &Arc<[Value]>) -> Value {
-        Value::object(Series {
+        Value::object(AgateSequence {
             class: "Row",
             keys: Arc::clone(&self.names),
             values: Arc::clone(values),
@@ -65,32 +65,32 @@ impl Table {
         })
     }
 
-    fn cells(&self, place: usize) -> impl Iterator<Item = Value> {
+    fn cells(&self, index: usize) -> impl Iterator<Item = Value> {
         self.rows
             .iter()
-            .filter_map(move |row| row.get(place).cloned())
+            .filter_map(move |row| row.get(index).cloned())
     }
 
     fn columns(&self) -> Value {
         let described = self.names.iter().zip(&self.types).enumerate();
-        let columns = described.map(|(place, (name, kind))| {
-            Value::object(Series {
+        let columns = described.map(|(index, (name, kind))| {
+            Value::object(AgateSequence {
                 class: "Column",
                 keys: Arc::default(),
-                values: self.cells(place).collect(),
+                values: self.cells(index).collect(),
                 column: Some((name.clone(), *kind)),
             })
         });
-        Series::mapped(Arc::clone(&self.names), columns.collect())
+        AgateSequence::mapped(Arc::clone(&self.names), columns.collect())
     }
 
     /// The places of the columns that are named by one name or a list.
-    fn places(&self, key: &Arg) -> Result<Vec<usize>> {
+    fn indexes(&self, key: &Arg) -> Result<Vec<usize>> {
         let keys = match key.value()? {
             one @ (Value::Str(_) | Value::Int(_)) => vec![one],
             several => several.to_vec()?,
         };
-        let place = |key: &Value| {
+        let index = |key: &Value| {
             let named = self.names.iter().position(|name| name.equals(key));
             named.or(key.as_index(self.names.len())).map_or_else(
                 || {
@@ -103,12 +103,12 @@ impl Table {
                 Ok,
             )
         };
-        keys.iter().map(place).collect()
+        keys.iter().map(index).collect()
     }
 
-    fn select(&self, places: &[usize]) -> Self {
+    fn select(&self, indexes: &[usize]) -> Self {
         let pick = |all: &[Value]| {
-            places
+            indexes
                 .iter()
                 .filter_map(|it| all.get(*it).cloned())
                 .collect()
@@ -116,7 +116,7 @@ impl Table {
         Self {
             host: self.host.clone(),
             names: pick(&self.names),
-            types: places
+            types: indexes
                 .iter()
                 .filter_map(|it| self.types.get(*it).copied())
                 .collect(),
@@ -124,10 +124,10 @@ impl Table {
         }
     }
 
-    fn with_rows(&self, places: impl IntoIterator<Item = Value>) -> Self {
-        let row = |place: Value| self.rows.get(place.as_index(self.rows.len())?).cloned();
+    fn with_rows(&self, indexes: impl IntoIterator<Item = Value>) -> Self {
+        let row = |index: Value| self.rows.get(index.as_index(self.rows.len())?).cloned();
         Self {
-            rows: places.into_iter().filter_map(row).collect(),
+            rows: indexes.into_iter().filter_map(row).collect(),
             ..self.clone()
         }
     }
@@ -135,7 +135,7 @@ impl Table {
     /// For each row, its values in the columns `key` or else in all, and its place.
     fn keyed(&self, key: &Arg) -> Result<Vec<(Value, Value)>> {
         let table = match key.given() {
-            Some(_) => self.select(&self.places(key)?),
+            Some(_) => self.select(&self.indexes(key)?),
             None => self.clone(),
         };
         // Nulls sort last.
@@ -166,9 +166,9 @@ impl Table {
         let cut_rows = (self.rows.len() > rows).then(|| "...".to_owned());
         let mut lines =
             vec![String::from("|"); 2 + self.rows.len().min(rows) + cut_rows.iter().len()];
-        for (place, (name, kind)) in self.names.iter().zip(&self.types).enumerate().take(columns) {
+        for (index, (name, kind)) in self.names.iter().zip(&self.types).enumerate().take(columns) {
             let values = self
-                .cells(place)
+                .cells(index)
                 .take(rows)
                 .map(cell)
                 .chain(cut_rows.clone());
@@ -197,7 +197,7 @@ impl Table {
     }
 }
 
-impl Object for Table {
+impl Object for AgateTable {
     fn type_name(&self) -> &'static str {
         "a query's result"
     }
@@ -209,7 +209,7 @@ impl Object for Table {
     fn attribute(&self, name: &str) -> Option<Value> {
         Some(match name {
             "columns" => self.columns(),
-            "rows" => Series::mapped(Arc::default(), self.iter()?.collect()),
+            "rows" => AgateSequence::mapped(Arc::default(), self.iter()?.collect()),
             "column_names" => Value::tuple(&*self.names),
             "column_types" => {
                 Value::tuple(self.types.iter().map(|it| Value::from(*it)).collect_vec())
@@ -235,7 +235,7 @@ impl Object for Table {
     fn iter(&self) -> Option<Iter> {
         let table = self.clone();
         Some(Box::new(
-            (0_usize..).map_while(move |place| table.item(&place.into())),
+            (0_usize..).map_while(move |index| table.item(&index.into())),
         ))
     }
 
@@ -250,9 +250,9 @@ impl Object for Table {
                 self.host.iter().for_each(|host| host.log(text.clone()));
                 return Ok(Value::None);
             }
-            "select" => self.select(&self.places(&args.bind(["key"])?[0])?),
+            "select" => self.select(&self.indexes(&args.bind(["key"])?[0])?),
             "exclude" => {
-                let unwanted = self.places(&args.bind(["key"])?[0])?;
+                let unwanted = self.indexes(&args.bind(["key"])?[0])?;
                 self.select(
                     &(0..self.names.len())
                         .filter(|it| !unwanted.contains(it))
@@ -276,7 +276,7 @@ impl Object for Table {
                 self.with_rows(
                     keyed
                         .unique_by(|(key, _)| key.repr())
-                        .map(|(_, place)| place),
+                        .map(|(_, index)| index),
                 )
             }
         }))
@@ -284,7 +284,7 @@ impl Object for Table {
 }
 
 /// Values that are found by place or by key: a row, a column, or a table's rows or columns.
-struct Series {
+struct AgateSequence {
     class: &'static str,
     /// Empty if only places count.
     keys: Arc<[Value]>,
@@ -293,7 +293,7 @@ struct Series {
     column: Option<(Value, &'static str)>,
 }
 
-impl Series {
+impl AgateSequence {
     fn mapped(keys: Arc<[Value]>, values: Arc<[Value]>) -> Value {
         Value::object(Self {
             class: "MappedSequence",
@@ -304,7 +304,7 @@ impl Series {
     }
 }
 
-impl Object for Series {
+impl Object for AgateSequence {
     fn type_name(&self) -> &'static str {
         match self.class {
             "Row" => "the row",
@@ -333,9 +333,9 @@ impl Object for Series {
     }
 
     fn item(&self, key: &Value) -> Option<Value> {
-        let place = key.as_index(self.values.len());
-        let place = place.or_else(|| self.keys.iter().position(|it| it.equals(key)))?;
-        self.values.get(place).cloned()
+        let index = key.as_index(self.values.len());
+        let index = index.or_else(|| self.keys.iter().position(|it| it.equals(key)))?;
+        self.values.get(index).cloned()
     }
 
     fn pairs(&self) -> Option<Vec<(Value, Value)>> {
@@ -355,7 +355,7 @@ impl Object for Series {
     fn iter(&self) -> Option<Iter> {
         let values = Arc::clone(&self.values);
         Some(Box::new(
-            (0_usize..).map_while(move |place| values.get(place).cloned()),
+            (0_usize..).map_while(move |index| values.get(index).cloned()),
         ))
     }
 

@@ -11,15 +11,15 @@ pub enum Statement {
     /// The branches of `if` and `elif`, and that of `else`.
     If(Vec<(Expr, Vec<Statement>)>, Vec<Statement>),
     For(Arc<For>),
-    Set(Target, Expr),
-    With(Vec<(Target, Expr)>, Vec<Statement>),
-    Macro(Arc<Definition>),
+    Set(AssignTarget, Expr),
+    With(Vec<(AssignTarget, Expr)>, Vec<Statement>),
+    Macro(Arc<MacroDefinition>),
     Break,
     Continue,
 }
 
 pub struct For {
-    pub target: Target,
+    pub target: AssignTarget,
     pub items: Expr,
     pub condition: Option<Expr>,
     pub is_recursive: bool,
@@ -28,25 +28,25 @@ pub struct For {
 }
 
 /// What a value is assigned to.
-pub enum Target {
+pub enum AssignTarget {
     Name(Name),
     /// `namespace.attribute`.
     Attribute(Name, Name),
-    Tuple(Vec<Target>),
+    Tuple(Vec<AssignTarget>),
 }
 
 /// A macro, or the body of a `{% call %}`.
-pub struct Definition {
+pub struct MacroDefinition {
     pub name: Name,
     /// With their defaults.
     pub parameters: Vec<(Name, Option<Expr>)>,
     pub body: Vec<Statement>,
-    pub takes: Extras,
+    pub takes: SpecialParams,
 }
 
 /// A macro takes arguments beyond its parameters only if its body names them.
 #[derive(Clone, Copy, Default)]
-pub struct Extras {
+pub struct SpecialParams {
     pub varargs: bool,
     pub kwargs: bool,
     pub caller: bool,
@@ -54,10 +54,10 @@ pub struct Extras {
 
 pub struct Expr {
     pub at: usize,
-    pub kind: Kind,
+    pub kind: ExprKind,
 }
 
-pub enum Kind {
+pub enum ExprKind {
     Constant(Value),
     Name(Name),
     List(Vec<Expr>),
@@ -82,7 +82,7 @@ pub enum Kind {
     /// The text of a `{% set %}` or `{% filter %}` block.
     Block(Vec<Statement>),
     /// The `caller` that a `{% call %}` passes.
-    Caller(Arc<Definition>),
+    Caller(Arc<MacroDefinition>),
 }
 
 pub enum Argument {

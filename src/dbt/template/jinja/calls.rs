@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::ast::Definition;
+use super::ast::MacroDefinition;
 use super::loops::Loop;
 use super::parse;
 use super::render::{Output, Renderer, Site};
@@ -17,21 +17,25 @@ const MAX_DEPTH: usize = 250;
 /// A macro as a value.
 pub struct Closure {
     site: Site,
-    definition: Arc<Definition>,
+    definition: Arc<MacroDefinition>,
     /// Runs in place of its body, with the values of its parameters in order.
     stand_in: Option<Value>,
 }
 
 impl Closure {
     /// A macro from a file of macros, which sees no variables around it.
-    pub fn new(source: Arc<Source>, definition: Arc<Definition>, stand_in: Option<Value>) -> Self {
+    pub fn new(
+        source: Arc<Source>,
+        definition: Arc<MacroDefinition>,
+        stand_in: Option<Value>,
+    ) -> Self {
         Self {
             stand_in,
             ..Self::within(Site::top(source), definition)
         }
     }
 
-    pub(super) fn within(site: Site, definition: Arc<Definition>) -> Self {
+    pub(super) fn within(site: Site, definition: Arc<MacroDefinition>) -> Self {
         Self {
             site,
             definition,
@@ -41,7 +45,7 @@ impl Closure {
 
     /// Sets its parameters in the innermost scope, which is `site`.
     fn bind(&self, run: &mut Renderer, site: &Site, args: Args) -> Result<()> {
-        let Definition {
+        let MacroDefinition {
             name,
             parameters,
             takes,
@@ -49,8 +53,8 @@ impl Closure {
         } = &*self.definition;
         let (mut positional, mut named) = (args.positional.into_iter(), args.named);
         let mut take = |wanted: &str| {
-            let place = named.iter().position(|(name, _)| &**name == wanted)?;
-            Some(named.remove(place).1)
+            let index = named.iter().position(|(name, _)| &**name == wanted)?;
+            Some(named.remove(index).1)
         };
         let mut missing = Vec::new();
         for (parameter, default) in parameters {

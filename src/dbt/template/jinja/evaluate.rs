@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::ast::{Argument, Expr, Kind};
+use super::ast::{Argument, Expr, ExprKind};
 use super::calls::Closure;
 use super::loops::Loop;
 use super::render::{Renderer, Site};
@@ -30,44 +30,44 @@ impl Renderer<'_> {
         Ok(value)
     }
 
-    fn compute(&mut self, site: &Site, kind: &Kind) -> Result<Value> {
+    fn compute(&mut self, site: &Site, kind: &ExprKind) -> Result<Value> {
         let made = match kind {
-            Kind::Constant(value) => return Ok(value.clone()),
-            Kind::Name(name) => return Ok(self.get(site, name)),
-            Kind::Attribute(owner, name) => {
+            ExprKind::Constant(value) => return Ok(value.clone()),
+            ExprKind::Name(name) => return Ok(self.get(site, name)),
+            ExprKind::Attribute(owner, name) => {
                 let owner = self.owner(site, owner)?;
                 return self.attribute(&owner, name);
             }
-            Kind::Item(owner, key) => {
+            ExprKind::Item(owner, key) => {
                 let owner = self.owner(site, owner)?;
                 return Ok(owner.subscript(&self.evaluate(site, key)?));
             }
-            Kind::And(left, right) | Kind::Or(left, right) => {
+            ExprKind::And(left, right) | ExprKind::Or(left, right) => {
                 let left = self.evaluate(site, left)?;
-                return match left.is_true() == matches!(kind, Kind::Or(..)) {
+                return match left.is_true() == matches!(kind, ExprKind::Or(..)) {
                     true => Ok(left),
                     false => self.evaluate(site, right),
                 };
             }
-            Kind::Conditional(condition, then, otherwise) => {
+            ExprKind::Conditional(condition, then, otherwise) => {
                 return match (self.evaluate(site, condition)?.is_true(), otherwise) {
                     (true, _) => self.evaluate(site, then),
                     (false, Some(otherwise)) => self.evaluate(site, otherwise),
                     (false, None) => Ok(Value::undefined(|| "this `if` has no `else`".to_owned())),
                 };
             }
-            Kind::List(items) => self.each(site, items)?.into(),
-            Kind::Tuple(items) => Value::tuple(self.each(site, items)?),
-            Kind::Dict(pairs) => {
+            ExprKind::List(items) => self.each(site, items)?.into(),
+            ExprKind::Tuple(items) => Value::tuple(self.each(site, items)?),
+            ExprKind::Dict(pairs) => {
                 let entries = Entries::default();
                 for (key, value) in pairs {
                     entries.insert(self.evaluate(site, key)?, self.evaluate(site, value)?)?;
                 }
                 Value::Dict(Arc::new(entries))
             }
-            Kind::Slice(owner, bounds) => self.slice(site, owner, bounds)?,
-            Kind::Call(callee, arguments) => return self.call_expr(site, callee, arguments),
-            Kind::Filter(value, name, arguments) => {
+            ExprKind::Slice(owner, bounds) => self.slice(site, owner, bounds)?,
+            ExprKind::Call(callee, arguments) => return self.call_expr(site, callee, arguments),
+            ExprKind::Filter(value, name, arguments) => {
                 let (value, args) = (
                     self.evaluate(site, value)?,
                     self.arguments(site, arguments)?,
@@ -76,22 +76,24 @@ impl Renderer<'_> {
                 self.spend(value.as_str().map_or(0, |text| text.len() / 1024))?;
                 filters::apply(self, name, value, args)?
             }
-            Kind::Test(value, name, arguments) => {
+            ExprKind::Test(value, name, arguments) => {
                 let (value, args) = (
                     self.evaluate(site, value)?,
                     self.arguments(site, arguments)?,
                 );
                 predicates::apply(name, &value, args)?.into()
             }
-            Kind::Not(value) => (!self.evaluate(site, value)?.is_true()).into(),
-            Kind::Negative(value) => self.evaluate(site, value)?.negate()?,
-            Kind::Binary(left, operator, right) => {
+            ExprKind::Not(value) => (!self.evaluate(site, value)?.is_true()).into(),
+            ExprKind::Negative(value) => self.evaluate(site, value)?.negate()?,
+            ExprKind::Binary(left, operator, right) => {
                 (self.evaluate(site, left)?).operate(*operator, &self.evaluate(site, right)?)?
             }
-            Kind::Compare(first, rest) => self.comparisons(site, first, rest)?.into(),
-            Kind::Concat(parts) => strings::join(&self.each(site, parts)?, "")?.into(),
-            Kind::Block(body) => self.capture(site.clone(), body)?.text.into(),
-            Kind::Caller(body) => Value::object(Closure::within(site.clone(), Arc::clone(body))),
+            ExprKind::Compare(first, rest) => self.comparisons(site, first, rest)?.into(),
+            ExprKind::Concat(parts) => strings::join(&self.each(site, parts)?, "")?.into(),
+            ExprKind::Block(body) => self.capture(site.clone(), body)?.text.into(),
+            ExprKind::Caller(body) => {
+                Value::object(Closure::within(site.clone(), Arc::clone(body)))
+            }
         };
         self.made(made)
     }
@@ -134,7 +136,7 @@ impl Renderer<'_> {
 
     fn call_expr(&mut self, site: &Site, callee: &Expr, arguments: &[Argument]) -> Result<Value> {
         let callee = match &callee.kind {
-            Kind::Attribute(owner, name) => {
+            ExprKind::Attribute(owner, name) => {
                 let owner = self.owner(site, owner)?;
                 if owner.has_method(name) {
                     let args = self.arguments(site, arguments)?;

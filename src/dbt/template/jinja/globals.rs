@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use crate::dbt::template::python::{
-    Args, Entries, Interpreter, Kept, Object, Result, Value, fail, function, update,
+    Args, Entries, Interpreter, Object, Result, SafeDrop, Value, fail, function, update,
 };
 
 pub const FUNCTIONS: [&str; 5] = ["range", "dict", "namespace", "cycler", "joiner"];
@@ -29,7 +29,7 @@ pub(super) fn get(name: &str) -> Option<Value> {
         }),
         "joiner" => function(|_, args| {
             let (separator, is_used) = (
-                Kept(args.bind(["sep"])?[0].or(", ")),
+                SafeDrop(args.bind(["sep"])?[0].or(", ")),
                 AtomicBool::new(false),
             );
             Ok(function(move |_, _| match is_used.swap(true, Relaxed) {
@@ -84,8 +84,8 @@ struct Cycler(Value, AtomicUsize);
 
 impl Cycler {
     fn at(&self, turn: usize) -> Value {
-        let place = self.0.len().and_then(|len| turn.checked_rem(len));
-        place.and_then(|place| self.0.item(&place.into())).into()
+        let index = self.0.len().and_then(|len| turn.checked_rem(len));
+        index.and_then(|index| self.0.item(&index.into())).into()
     }
 }
 

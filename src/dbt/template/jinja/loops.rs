@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use super::ast::For;
 use super::render::{Flow, Output, Renderer, Site};
 use crate::dbt::template::python::{
-    Args, Interpreter, Iter, Kept, Name, Object, Result, Value, check_length, check_size, fail,
+    Args, Interpreter, Iter, Name, Object, Result, SafeDrop, Value, check_length, check_size, fail,
 };
 
 const ATTRIBUTES: [&str; 11] = [
@@ -31,10 +31,10 @@ pub(super) struct Loop {
     node: Arc<For>,
     site: Site,
     depth: usize,
-    state: Mutex<State>,
+    state: Mutex<LoopState>,
 }
 
-struct State {
+struct LoopState {
     untested: Iter,
     ahead: VecDeque<Value>,
     /// How many turns have begun.
@@ -45,13 +45,13 @@ struct State {
     watched: Option<Value>,
 }
 
-impl Drop for State {
+impl Drop for LoopState {
     /// An item may be the `loop` of another loop, and so on.
     fn drop(&mut self) {
         let items = [self.current.take(), self.previous.take()]
             .into_iter()
             .flatten();
-        (items.chain(self.ahead.drain(..))).for_each(|item| drop(Kept(item)));
+        (items.chain(self.ahead.drain(..))).for_each(|item| drop(SafeDrop(item)));
     }
 }
 
@@ -146,7 +146,7 @@ impl Object for Loop {
         }
         let turn = self.state.lock().turns.saturating_sub(1);
         match turn.checked_rem(args.positional.len()) {
-            Some(place) => Ok(args.positional[place].clone()),
+            Some(index) => Ok(args.positional[index].clone()),
             None => fail("loop.cycle() needs values to cycle through"),
         }
     }
@@ -165,7 +165,7 @@ impl Renderer<'_> {
             node: Arc::clone(node),
             site: site.clone(),
             depth,
-            state: Mutex::new(State {
+            state: Mutex::new(LoopState {
                 untested: items.iter()?,
                 ahead: VecDeque::new(),
                 turns: 0,

@@ -11,12 +11,12 @@ use crate::dbt::template::python::{Result, Value, fail};
 
 pub(super) const MAX_BYTES: usize = 512 << 20;
 /// Smaller values are bounded by the steps that it takes to make them.
-const LEAST_BYTES: usize = 256;
+const MIN_BYTES: usize = 256;
 /// About what a member takes, with a short text of its own.
 const MEMBER_BYTES: usize = 64;
 
 #[derive(Default)]
-pub(super) struct Memory {
+pub(super) struct MemoryTracker {
     /// By address, each with its size.
     values: IndexMap<usize, (Value, usize)>,
     bytes: usize,
@@ -24,7 +24,7 @@ pub(super) struct Memory {
     live: usize,
 }
 
-impl Memory {
+impl MemoryTracker {
     /// Notes a value that is new or has grown.
     pub fn note(&mut self, value: &Value) -> Result<()> {
         let bytes = match value {
@@ -33,7 +33,7 @@ impl Memory {
             Value::Dict(_) | Value::Set(_) => value.len().unwrap_or(0) * 2 * MEMBER_BYTES,
             _ => 0,
         };
-        if bytes < LEAST_BYTES {
+        if bytes < MIN_BYTES {
             return Ok(());
         }
         let before = self.values.insert(sharing(value).0, (value.clone(), bytes));

@@ -15,7 +15,7 @@ mod parse;
 mod predicates;
 mod render;
 
-pub use ast::{Definition, Statement};
+pub use ast::{MacroDefinition, Statement};
 pub use calls::Closure;
 pub use globals::FUNCTIONS;
 pub use lexer::{Token, next_tag, tokenize};

@@ -3,10 +3,10 @@
 use std::fmt::Write;
 use std::sync::Arc;
 
-use super::ast::{Statement, Target};
+use super::ast::{AssignTarget, Statement};
 use super::calls::Closure;
 use super::globals::{self, Namespace};
-use super::memory::Memory;
+use super::memory::MemoryTracker;
 use crate::dbt::template::did_you_mean;
 use crate::dbt::template::python::{Name, Result, Source, Value, check_length, check_size, fail};
 
@@ -30,7 +30,7 @@ pub struct Renderer<'a> {
     frames: Vec<Frame>,
     frames_made: usize,
     steps: usize,
-    pub(super) memory: Memory,
+    pub(super) memory: MemoryTracker,
     /// How many calls are open.
     pub(super) depth: usize,
     /// Whether anything may be asked of an undefined value, as in dbt while it parses.
@@ -87,7 +87,7 @@ impl<'a> Renderer<'a> {
             frames: Vec::new(),
             frames_made: 0,
             steps: 0,
-            memory: Memory::default(),
+            memory: MemoryTracker::default(),
             depth: 0,
             is_lenient,
             is_native: false,
@@ -137,8 +137,8 @@ impl<'a> Renderer<'a> {
 
     fn variables(&self, site: &Site) -> impl Iterator<Item = &(Name, Value)> {
         let frame = |site: &Site| {
-            let (place, id) = site.frame?;
-            self.frames.get(place).filter(|frame| frame.id == id)
+            let (index, id) = site.frame?;
+            self.frames.get(index).filter(|frame| frame.id == id)
         };
         let frames = std::iter::successors(frame(site), move |inner| frame(&inner.within));
         frames.flat_map(|frame| &frame.variables)
@@ -166,10 +166,15 @@ impl<'a> Renderer<'a> {
         }
     }
 
-    pub(super) fn assign(&mut self, site: &Site, target: &Target, value: Value) -> Result<()> {
+    pub(super) fn assign(
+        &mut self,
+        site: &Site,
+        target: &AssignTarget,
+        value: Value,
+    ) -> Result<()> {
         match target {
-            Target::Name(name) => self.set(name, value),
-            Target::Attribute(owner, name) => {
+            AssignTarget::Name(name) => self.set(name, value),
+            AssignTarget::Attribute(owner, name) => {
                 match self.get(site, owner).defined()?.downcast::<Namespace>() {
                     Some(namespace) => namespace.0.insert(Value::Str(name.clone()), value)?,
                     None => {
@@ -179,7 +184,7 @@ impl<'a> Renderer<'a> {
                     }
                 }
             }
-            Target::Tuple(targets) => {
+            AssignTarget::Tuple(targets) => {
                 let values = value.to_vec()?;
                 if values.len() != targets.len() && !(value.is_undefined() && self.is_lenient) {
                     let (wanted, found) = (targets.len(), values.len());

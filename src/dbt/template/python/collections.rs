@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::sync::Arc;
 
 use super::value::Items;
-use super::{Args, Entries, Fault, Interpreter, Key, Result, Value, check_length, fail};
+use super::{Args, DictKey, Entries, Fault, Interpreter, Result, Value, check_length, fail};
 
 pub(super) const LIST_METHODS: &str =
     "append clear copy count extend index insert pop remove reverse sort";
@@ -153,7 +153,7 @@ pub(super) fn of_dict(dict: &Arc<Entries>, method: &str, args: Args) -> Result<V
         "pop" => {
             let [key, default] = args.bind(["key", "default"])?;
             let key = key.value()?;
-            let removed = dict.lock().shift_remove(&Key::new(key.clone())?);
+            let removed = dict.lock().shift_remove(&DictKey::new(key.clone())?);
             match removed.or(default.value) {
                 Some(value) => value,
                 None => Value::Dict(dict.clone()).lacking(key).defined()?.clone(),
@@ -186,7 +186,7 @@ pub(super) fn of_set(set: &Entries, method: &str, args: Args) -> Result<Value> {
     match method {
         "add" => set.insert(args.one("element")?, Value::None)?,
         "discard" | "remove" => {
-            let key = Key::new(args.one("element")?)?;
+            let key = DictKey::new(args.one("element")?)?;
             if set.lock().shift_remove(&key).is_none() && method == "remove" {
                 return fail("remove() did not find the value in the set");
             }

@@ -33,7 +33,7 @@ impl Source {
 }
 
 /// A byte of a source.
-pub struct Place {
+pub struct SourcePos {
     pub source: Arc<Source>,
     pub at: usize,
 }
@@ -53,7 +53,7 @@ pub struct Fault {
     /// The engine's error, if a query of the template failed.
     pub source: Option<crate::Error>,
     /// Where it arose, then each call that led there.
-    pub trace: Vec<Place>,
+    pub trace: Vec<SourcePos>,
     /// Whether the template that is running has added its place yet.
     pub is_placed: bool,
 }
@@ -77,7 +77,7 @@ impl Fault {
     pub fn at(mut self: Box<Self>, source: &Arc<Source>, at: usize) -> Box<Self> {
         if !std::mem::replace(&mut self.is_placed, true) {
             let source = Arc::clone(source);
-            self.trace.push(Place { source, at });
+            self.trace.push(SourcePos { source, at });
         }
         self
     }

@@ -10,7 +10,7 @@ const MAX_PRECISION: usize = 2000;
 
 /// How one value is laid out.
 #[derive(Default)]
-struct Spec {
+struct FormatSpec {
     fill: Option<char>,
     align: Option<char>,
     sign: Option<char>,
@@ -35,7 +35,7 @@ fn eat_number(rest: &mut &str) -> usize {
     })
 }
 
-impl Spec {
+impl FormatSpec {
     fn parse(text: &str) -> Result<Self> {
         let (mut spec, mut rest) = (Self::default(), text);
         let mut chars = text.chars();
@@ -193,14 +193,14 @@ pub fn percent(template: &str, values: &Value) -> Result<String> {
                 .ok_or_else(|| Fault::error("the text has more `%` formats than values"))?,
         };
         let flags: String = std::iter::from_fn(|| eat(&mut rest, "-+ #0")).collect();
-        let mut spec = Spec {
+        let mut spec = FormatSpec {
             align: Some(if flags.contains('-') { '<' } else { '>' }),
             sign: ['+', ' '].into_iter().find(|sign| flags.contains(*sign)),
             has_prefix: flags.contains('#'),
             width: eat_number(&mut rest),
             precision: eat(&mut rest, ".").map(|_| eat_number(&mut rest)),
             kind: eat(&mut rest, "sradiuoxXeEfFgGc"),
-            ..Spec::default()
+            ..FormatSpec::default()
         };
         let value = match spec.kind {
             None => return fail("a `%` in the text starts no format; write `%%` for the sign"),
@@ -265,7 +265,7 @@ fn fill(template: &str, args: &Args, next: &mut usize, may_nest: bool) -> Result
         out.push_str(&match value.downcast::<Moment>() {
             _ if spec.is_empty() => value.to_string(),
             Some(moment) => moment.strftime(&spec)?,
-            None => Spec::parse(&spec)?.apply(&value)?,
+            None => FormatSpec::parse(&spec)?.apply(&value)?,
         });
         check_size(out.len())?;
     }

@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use super::fault::MAX_ITEMS;
 use super::{
-    Args, Interpreter, Iter, Kept, Module, Object, Operator, Result, Value, check_length,
+    Args, Interpreter, Iter, Module, Object, Operator, Result, SafeDrop, Value, check_length,
     check_size, fail,
 };
 
@@ -103,7 +103,7 @@ fn call(run: &mut dyn Interpreter, name: &str, mut args: Args) -> Result<Value> 
         }
         "count" => {
             let [start, step] = args.bind(["start", "step"])?;
-            let (start, step) = (Kept(start.or(0_i64)), Kept(step.or(1_i64)));
+            let (start, step) = (SafeDrop(start.or(0_i64)), SafeDrop(step.or(1_i64)));
             Ok(endless(move |index| {
                 let gone = step.operate(Operator::Multiply, &index.into()).ok()?;
                 start.operate(Operator::Add, &gone).ok()
@@ -121,7 +121,7 @@ fn call(run: &mut dyn Interpreter, name: &str, mut args: Args) -> Result<Value> 
             match times.given() {
                 Some(times) => Value::list([item]).operate(Operator::Multiply, times),
                 None => {
-                    let item = Kept(item);
+                    let item = SafeDrop(item);
                     Ok(endless(move |_| Some(Value::clone(&item))))
                 }
             }

@@ -22,7 +22,7 @@ pub mod yaml;
 
 pub use args::{Arg, Args};
 pub use collections::{sorted, update};
-pub use fault::{Fault, FaultKind, Place, Result, Source, check_length, check_size, fail};
+pub use fault::{Fault, FaultKind, Result, Source, SourcePos, check_length, check_size, fail};
 pub use object::{Interpreter, Module, Object, function};
 pub use operators::Operator;
-pub use value::{Entries, Iter, Kept, Key, Name, Value};
+pub use value::{DictKey, Entries, Iter, Name, SafeDrop, Value};

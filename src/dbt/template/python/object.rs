@@ -3,7 +3,9 @@
 use std::any::Any;
 use std::cmp::Ordering;
 
-use super::{Args, Iter, Kept, Name, Operator, Result, Value, collections, fail, number, strings};
+use super::{
+    Args, Iter, Name, Operator, Result, SafeDrop, Value, collections, fail, number, strings,
+};
 
 /// What a callable value may ask of the evaluator that called it.
 pub trait Interpreter {
@@ -198,7 +200,7 @@ impl Value {
     /// Python's `getattr`.
     pub fn attribute(&self, name: &Name) -> Option<Value> {
         if self.has_method(name) {
-            let (owner, name) = (Kept(self.clone()), name.clone());
+            let (owner, name) = (SafeDrop(self.clone()), name.clone());
             return Some(function(move |run, args| {
                 owner.call_method(run, &name, args)
             }));

@@ -242,14 +242,14 @@ impl Match {
     }
 
     /// The place of a group that is given by number or by name.
-    fn place(&self, key: &str) -> Result<usize> {
+    fn group_index(&self, key: &str) -> Result<usize> {
         let named = || {
             self.regex
                 .capture_names()
                 .position(|name| name == Some(key))
         };
-        let place = key.parse().ok().or_else(named);
-        (place.filter(|place| *place < self.groups.len()))
+        let group_index = key.parse().ok().or_else(named);
+        (group_index.filter(|group_index| *group_index < self.groups.len()))
             .ok_or_else(|| Fault::error(format!("the pattern has no group `{key}`")))
     }
 
@@ -261,7 +261,7 @@ impl Match {
             let digits = after.bytes().take(2).take_while(u8::is_ascii_digit).count();
             let named = after.strip_prefix("g<").and_then(|it| it.split_once('>'));
             if let Some((key, after)) = named.or((digits > 0).then(|| after.split_at(digits))) {
-                out.push_str(self.group(self.place(key)?).unwrap_or_default());
+                out.push_str(self.group(self.group_index(key)?).unwrap_or_default());
                 check_size(out.len())?;
                 rest = after;
                 continue;
@@ -290,7 +290,7 @@ impl Object for Match {
     }
 
     fn item(&self, key: &Value) -> Option<Value> {
-        Some(self.group(self.place(&key.to_string()).ok()?).into())
+        Some(self.group(self.group_index(&key.to_string()).ok()?).into())
     }
 
     fn methods(&self) -> &'static str {
@@ -298,7 +298,7 @@ impl Object for Match {
     }
 
     fn call_method(&self, _: &mut dyn Interpreter, name: &str, args: Args) -> Result<Value> {
-        let group = |key: &Value| Ok(Value::from(self.group(self.place(&key.to_string())?)));
+        let group = |key: &Value| Ok(Value::from(self.group(self.group_index(&key.to_string())?)));
         if name == "group" {
             return match args.positional.as_slice() {
                 [] => Ok(self.group(0).into()),
@@ -320,7 +320,7 @@ impl Object for Match {
             }
             "expand" => self.expand(only.text()?)?.into(),
             _ => {
-                let range = self.range(self.place(&only.or(0_i64).to_string())?);
+                let range = self.range(self.group_index(&only.or(0_i64).to_string())?);
                 let [start, end] = range.map_or([Value::Int(-1), Value::Int(-1)], |range| {
                     [range.start, range.end].map(|at| self.text[..at].chars().count().into())
                 });

@@ -39,7 +39,7 @@ pub struct Items(Mutex<Vec<Value>>);
 
 /// Like [`Items`], by key and in the order of insertion.
 #[derive(Default)]
-pub struct Entries(Mutex<IndexMap<Key, Value>>);
+pub struct Entries(Mutex<IndexMap<DictKey, Value>>);
 
 impl Items {
     pub fn lock(&self) -> MutexGuard<'_, Vec<Value>> {
@@ -52,17 +52,17 @@ impl Items {
 }
 
 impl Entries {
-    pub fn lock(&self) -> MutexGuard<'_, IndexMap<Key, Value>> {
+    pub fn lock(&self) -> MutexGuard<'_, IndexMap<DictKey, Value>> {
         self.0.lock()
     }
 
     pub fn get(&self, key: &Value) -> Option<Value> {
-        let key = Key::new(key.clone()).ok()?;
+        let key = DictKey::new(key.clone()).ok()?;
         self.lock().get(&key).cloned()
     }
 
     pub fn insert(&self, key: Value, value: Value) -> Result<()> {
-        let (key, mut entries) = (Key::new(key)?, self.lock());
+        let (key, mut entries) = (DictKey::new(key)?, self.lock());
         entries.insert(key, value);
         check_length(entries.len())
     }
@@ -96,9 +96,9 @@ impl Drop for Entries {
 }
 
 /// A value that a function or an object holds, which a loop can nest like a container.
-pub struct Kept(pub Value);
+pub struct SafeDrop(pub Value);
 
-impl Deref for Kept {
+impl Deref for SafeDrop {
     type Target = Value;
 
     fn deref(&self) -> &Value {
@@ -106,7 +106,7 @@ impl Deref for Kept {
     }
 }
 
-impl Drop for Kept {
+impl Drop for SafeDrop {
     fn drop(&mut self) {
         drop_on_any_stack(std::mem::replace(&mut self.0, Value::None));
     }
@@ -114,9 +114,9 @@ impl Drop for Kept {
 
 /// A value that cannot change, and so can be a key.
 #[derive(Clone)]
-pub struct Key(pub(super) Value);
+pub struct DictKey(pub(super) Value);
 
-impl Key {
+impl DictKey {
     pub fn new(value: Value) -> Result<Self> {
         let mut parts = 0;
         if !is_fixed(&value, 4, &mut parts) {
@@ -143,15 +143,15 @@ fn is_fixed(value: &Value, depth: usize, parts: &mut usize) -> bool {
     }
 }
 
-impl PartialEq for Key {
+impl PartialEq for DictKey {
     fn eq(&self, other: &Self) -> bool {
         self.0.equals(&other.0)
     }
 }
 
-impl Eq for Key {}
+impl Eq for DictKey {}
 
-impl Hash for Key {
+impl Hash for DictKey {
     fn hash<H: Hasher>(&self, state: &mut H) {
         let mut flat = |value: &Value| match value {
             Value::Str(text) => text.hash(state),
@@ -177,7 +177,7 @@ impl Value {
         if matches!(owner, Self::Undefined(_)) {
             return owner;
         }
-        let (owner, key) = (Kept(owner), Kept(key));
+        let (owner, key) = (SafeDrop(owner), SafeDrop(key));
         Self::undefined(move || match key.as_str() {
             Some(name) => {
                 let members = owner.members();
@@ -198,7 +198,7 @@ impl Value {
 
     pub fn dict<K: Into<Name>>(pairs: impl IntoIterator<Item = (K, Value)>) -> Self {
         let pairs = pairs.into_iter();
-        let entries = pairs.map(|(key, value)| (Key(Self::Str(key.into())), value));
+        let entries = pairs.map(|(key, value)| (DictKey(Self::Str(key.into())), value));
         Self::Dict(Arc::new(Entries(Mutex::new(entries.collect()))))
     }
 
@@ -375,7 +375,7 @@ impl Value {
         if step == 0 {
             return fail("a slice's step cannot be zero");
         }
-        let places = |len: usize| {
+        let indexes = |len: usize| {
             let len = len as i64;
             let (low, high) = if step > 0 { (0, len) } else { (-1, len - 1) };
             let clamp = |at: i64| (if at < 0 { at + len } else { at }).clamp(low, high);
@@ -387,14 +387,14 @@ impl Value {
         };
         if let Self::Str(text) = self {
             let chars: Vec<char> = text.chars().collect();
-            let picked = places(chars.len()).filter_map(|at| chars.get(at));
+            let picked = indexes(chars.len()).filter_map(|at| chars.get(at));
             return Ok(picked.collect::<String>().into());
         }
         if matches!(self.defined()?, Self::Dict(_) | Self::Set(_)) || self.len().is_none() {
             return fail(format!("{} cannot be sliced", self.type_name()));
         }
         let items = self.to_vec()?;
-        let picked = places(items.len()).filter_map(|at| items.get(at).cloned());
+        let picked = indexes(items.len()).filter_map(|at| items.get(at).cloned());
         Ok(match self {
             Self::List(_) => Self::list(picked),
             _ => Self::tuple(picked.collect::<Vec<_>>()),

@@ -3,7 +3,7 @@
 mod sequences;
 mod text;
 
-use super::ast::{Expr, Kind, Statement};
+use super::ast::{Expr, ExprKind, Statement};
 use super::render::{Renderer, unknown};
 use crate::dbt::template::python::json::Dump;
 use crate::dbt::template::python::{Args, Name, Operator, Result, Source, Value, fail, number};
@@ -114,11 +114,11 @@ fn literal(text: &str) -> Option<Value> {
 fn constant(expr: &Expr) -> Option<Value> {
     let each = |items: &[Expr]| items.iter().map(constant).collect::<Option<Vec<_>>>();
     match &expr.kind {
-        Kind::Constant(value) => Some(value.clone()),
-        Kind::Negative(value) => constant(value)?.negate().ok(),
-        Kind::List(items) => each(items).map(Value::from),
-        Kind::Tuple(items) => each(items).map(Value::tuple),
-        Kind::Dict(pairs) => {
+        ExprKind::Constant(value) => Some(value.clone()),
+        ExprKind::Negative(value) => constant(value)?.negate().ok(),
+        ExprKind::List(items) => each(items).map(Value::from),
+        ExprKind::Tuple(items) => each(items).map(Value::tuple),
+        ExprKind::Dict(pairs) => {
             let pair = |(key, it): &(Expr, Expr)| Some((constant(key)?.to_string(), constant(it)?));
             pairs
                 .iter()

@@ -78,10 +78,10 @@ pub(super) fn apply(
         "last" => or_empty(items.pop()),
         "reverse" => Value::list(items.into_iter().rev()),
         "random" => {
-            let place = uuid::Uuid::new_v4()
+            let index = uuid::Uuid::new_v4()
                 .as_u128()
                 .checked_rem(items.len() as u128);
-            or_empty(place.and_then(|place| items.get(place as usize).cloned()))
+            or_empty(index.and_then(|index| items.get(index as usize).cloned()))
         }
         "join" => {
             let [separator, attribute] = args.bind(["d", "attribute"])?;
@@ -298,8 +298,8 @@ fn divide(name: &str, items: &[Value], args: Args) -> Result<Value> {
     let (parts, full): (Vec<&[Value]>, _) = match name {
         "batch" => (items.chunks(count).collect(), count),
         _ => {
-            let start = |place: usize| place * short + place.min(longer);
-            let parts = (0..count).map(|place| &items[start(place)..start(place + 1)]);
+            let start = |index: usize| index * short + index.min(longer);
+            let parts = (0..count).map(|index| &items[start(index)..start(index + 1)]);
             (parts.collect(), short + 1)
         }
     };

@@ -1,7 +1,7 @@
 //! Expressions, from the loosest operator to the tightest.
 
 use super::Parser;
-use crate::dbt::template::jinja::ast::{Argument, Expr, Kind};
+use crate::dbt::template::jinja::ast::{Argument, Expr, ExprKind};
 use crate::dbt::template::jinja::lexer::Token;
 use crate::dbt::template::python::{Operator, Result, Value};
 
@@ -20,7 +20,7 @@ impl Parser<'_> {
         while self.eat(",") && !["}}", "%}", ")"].iter().any(|end| self.sees(end)) {
             items.push(item(self)?);
         }
-        let kind = Kind::Tuple(items);
+        let kind = ExprKind::Tuple(items);
         Ok(Expr { at, kind })
     }
 
@@ -33,7 +33,8 @@ impl Parser<'_> {
                     .eat("else")
                     .then(|| parser.expression())
                     .transpose()?;
-                let kind = Kind::Conditional(condition, Box::new(value), otherwise.map(Box::new));
+                let kind =
+                    ExprKind::Conditional(condition, Box::new(value), otherwise.map(Box::new));
                 value = Expr { at, kind };
             }
             Ok(value)
@@ -51,7 +52,7 @@ impl Parser<'_> {
     fn or(&mut self) -> Result<Expr> {
         let mut left = self.and()?;
         while let Some(at) = self.operator("or")? {
-            let kind = Kind::Or(Box::new(left), Box::new(self.nested(Self::and)?));
+            let kind = ExprKind::Or(Box::new(left), Box::new(self.nested(Self::and)?));
             left = Expr { at, kind };
         }
         Ok(left)
@@ -60,7 +61,7 @@ impl Parser<'_> {
     fn and(&mut self) -> Result<Expr> {
         let mut left = self.not()?;
         while let Some(at) = self.operator("and")? {
-            let kind = Kind::And(Box::new(left), Box::new(self.nested(Self::not)?));
+            let kind = ExprKind::And(Box::new(left), Box::new(self.nested(Self::not)?));
             left = Expr { at, kind };
         }
         Ok(left)
@@ -70,7 +71,7 @@ impl Parser<'_> {
         let Some(at) = self.operator("not")? else {
             return self.comparison();
         };
-        let kind = Kind::Not(Box::new(self.nested(Self::not)?));
+        let kind = ExprKind::Not(Box::new(self.nested(Self::not)?));
         Ok(Expr { at, kind })
     }
 
@@ -91,7 +92,7 @@ impl Parser<'_> {
             self.next();
             rest.push((symbol, self.nested(Self::sum)?));
         }
-        let kind = Kind::Compare(Box::new(first), rest);
+        let kind = ExprKind::Compare(Box::new(first), rest);
         Ok(Expr { at, kind })
     }
 
@@ -104,7 +105,7 @@ impl Parser<'_> {
         while let Some(operator) = operators.iter().find(|it| self.sees(it.symbol()))
             && let Some(at) = self.operator(operator.symbol())?
         {
-            let kind = Kind::Binary(Box::new(left), *operator, Box::new(self.nested(operand)?));
+            let kind = ExprKind::Binary(Box::new(left), *operator, Box::new(self.nested(operand)?));
             left = Expr { at, kind };
         }
         Ok(left)
@@ -123,7 +124,7 @@ impl Parser<'_> {
         while self.eat("~") {
             parts.push(self.nested(Self::product)?);
         }
-        let kind = Kind::Concat(parts);
+        let kind = ExprKind::Concat(parts);
         Ok(Expr { at, kind })
     }
 
@@ -141,7 +142,7 @@ impl Parser<'_> {
         loop {
             value = if let Some(at) = self.operator("|")? {
                 let (name, arguments) = (self.name()?, self.optional_arguments()?);
-                let kind = Kind::Filter(Box::new(value), name, arguments);
+                let kind = ExprKind::Filter(Box::new(value), name, arguments);
                 Expr { at, kind }
             } else if let Some(at) = self.operator("is")? {
                 self.test(at, value)?
@@ -164,16 +165,16 @@ impl Parser<'_> {
             true => vec![Argument::Positional(self.nested(Self::signed)?)],
             false => self.optional_arguments()?,
         };
-        let mut kind = Kind::Test(Box::new(value), name, arguments);
+        let mut kind = ExprKind::Test(Box::new(value), name, arguments);
         if is_negated {
-            kind = Kind::Not(Box::new(Expr { at, kind }));
+            kind = ExprKind::Not(Box::new(Expr { at, kind }));
         }
         Ok(Expr { at, kind })
     }
 
     fn signed(&mut self) -> Result<Expr> {
         if let Some(at) = self.operator("-")? {
-            let kind = Kind::Negative(Box::new(self.nested(Self::signed)?));
+            let kind = ExprKind::Negative(Box::new(self.nested(Self::signed)?));
             return Ok(Expr { at, kind });
         }
         if self.eat("+") {
@@ -188,14 +189,14 @@ impl Parser<'_> {
             let at = self.at();
             let kind = if self.operator(".")?.is_some() {
                 match self.peek() {
-                    Token::Int(_) => Kind::Item(Box::new(value), Box::new(self.primary()?)),
-                    _ => Kind::Attribute(Box::new(value), self.name()?),
+                    Token::Int(_) => ExprKind::Item(Box::new(value), Box::new(self.primary()?)),
+                    _ => ExprKind::Attribute(Box::new(value), self.name()?),
                 }
             } else if self.operator("[")?.is_some() {
                 self.subscript(Box::new(value))?
             } else if self.sees("(") {
                 self.deepen()?;
-                Kind::Call(Box::new(value), self.optional_arguments()?)
+                ExprKind::Call(Box::new(value), self.optional_arguments()?)
             } else {
                 return Ok(value);
             };
@@ -203,18 +204,18 @@ impl Parser<'_> {
         }
     }
 
-    fn subscript(&mut self, owner: Box<Expr>) -> Result<Kind> {
+    fn subscript(&mut self, owner: Box<Expr>) -> Result<ExprKind> {
         let bound = |parser: &mut Self| {
             let is_given = !parser.sees(":") && !parser.sees("]");
             is_given.then(|| parser.tuple(true)).transpose()
         };
         let kind = match (bound(self)?, self.eat(":")) {
-            (Some(key), false) => Kind::Item(owner, Box::new(key)),
+            (Some(key), false) => ExprKind::Item(owner, Box::new(key)),
             (None, false) => return Err(self.unexpected("an index")),
             (start, true) => {
                 let stop = bound(self)?;
                 let step = if self.eat(":") { bound(self)? } else { None };
-                Kind::Slice(owner, Box::new([start, stop, step]))
+                ExprKind::Slice(owner, Box::new([start, stop, step]))
             }
         };
         self.expect("]")?;
@@ -251,31 +252,31 @@ impl Parser<'_> {
             return Err(self.unexpected("a value"));
         }
         let kind = match self.next() {
-            Token::Name("true" | "True") => Kind::Constant(Value::Bool(true)),
-            Token::Name("false" | "False") => Kind::Constant(Value::Bool(false)),
-            Token::Name("none" | "None") => Kind::Constant(Value::None),
+            Token::Name("true" | "True") => ExprKind::Constant(Value::Bool(true)),
+            Token::Name("false" | "False") => ExprKind::Constant(Value::Bool(false)),
+            Token::Name("none" | "None") => ExprKind::Constant(Value::None),
             Token::Name(name) => {
                 self.named.varargs |= name == "varargs";
                 self.named.kwargs |= name == "kwargs";
                 self.named.caller |= name == "caller";
-                Kind::Name(name.into())
+                ExprKind::Name(name.into())
             }
-            Token::Int(value) => Kind::Constant(Value::Int(value)),
-            Token::Float(value) => Kind::Constant(Value::Float(value)),
+            Token::Int(value) => ExprKind::Constant(Value::Int(value)),
+            Token::Float(value) => ExprKind::Constant(Value::Float(value)),
             Token::Str(mut text) => {
                 while let Token::Str(more) = self.peek() {
                     text.push_str(more);
                     self.next();
                 }
-                Kind::Constant(text.into())
+                ExprKind::Constant(text.into())
             }
-            Token::Symbol("[") => Kind::List(self.separated("]", Self::expression)?),
-            Token::Symbol("{") => Kind::Dict(self.separated("}", |parser| {
+            Token::Symbol("[") => ExprKind::List(self.separated("]", Self::expression)?),
+            Token::Symbol("{") => ExprKind::Dict(self.separated("}", |parser| {
                 let key = parser.expression()?;
                 parser.expect(":")?;
                 Ok((key, parser.expression()?))
             })?),
-            _ if self.eat(")") => Kind::Tuple(Vec::new()),
+            _ if self.eat(")") => ExprKind::Tuple(Vec::new()),
             _ => {
                 let inner = self.tuple(true)?;
                 self.expect(")")?;

@@ -5,7 +5,9 @@ mod expression;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::ast::{Argument, Definition, Expr, Extras, For, Kind, Statement, Target};
+use super::ast::{
+    Argument, AssignTarget, Expr, ExprKind, For, MacroDefinition, SpecialParams, Statement,
+};
 use super::lexer::{Token, syntax_error, tokenize};
 use crate::dbt::template::did_you_mean;
 use crate::dbt::template::python::{Fault, Name, Result, Source};
@@ -30,7 +32,7 @@ pub fn parse_definition(
     source: &Arc<Source>,
     range: Range<usize>,
     name: &str,
-) -> Result<Definition> {
+) -> Result<MacroDefinition> {
     let mut parser = Parser::new(source, range)?;
     parser.expect("{%")?;
     let (at, keyword) = (parser.at(), parser.word("a tag")?);
@@ -50,7 +52,7 @@ struct Parser<'a> {
     /// Whether `break` has a loop to leave.
     is_in_loop: bool,
     /// What the macro that is being parsed has named so far.
-    named: Extras,
+    named: SpecialParams,
 }
 
 impl<'a> Parser<'a> {
@@ -67,7 +69,7 @@ impl<'a> Parser<'a> {
             tokens,
             depth: 0,
             is_in_loop: false,
-            named: Extras::default(),
+            named: SpecialParams::default(),
         })
     }
 
@@ -300,10 +302,10 @@ impl<'a> Parser<'a> {
             self.deepen()?;
             filters.push((self.name()?, self.optional_arguments()?));
         }
-        let mut kind = Kind::Block(self.enclosed(opening)?);
+        let mut kind = ExprKind::Block(self.enclosed(opening)?);
         let at = opening.0;
         for (name, arguments) in filters {
-            kind = Kind::Filter(Box::new(Expr { at, kind }), name, arguments);
+            kind = ExprKind::Filter(Box::new(Expr { at, kind }), name, arguments);
         }
         Ok(Expr { at, kind })
     }
@@ -311,11 +313,11 @@ impl<'a> Parser<'a> {
     fn call_block(&mut self, opening: Opening) -> Result<Expr> {
         let parameters = self.sees("(").then(|| self.parameters()).transpose()?;
         let mut call = self.expression()?;
-        let Kind::Call(_, arguments) = &mut call.kind else {
+        let ExprKind::Call(_, arguments) = &mut call.kind else {
             return Err(self.unexpected("the call of a macro"));
         };
         let caller = self.definition(opening, "caller".into(), parameters.unwrap_or_default())?;
-        let (at, kind) = (opening.0, Kind::Caller(Arc::new(caller)));
+        let (at, kind) = (opening.0, ExprKind::Caller(Arc::new(caller)));
         arguments.push(Argument::Named("caller".into(), Expr { at, kind }));
         Ok(call)
     }
@@ -348,20 +350,20 @@ impl<'a> Parser<'a> {
         opening: Opening,
         name: Name,
         parameters: Vec<(Name, Option<Expr>)>,
-    ) -> Result<Definition> {
+    ) -> Result<MacroDefinition> {
         let outer = std::mem::take(&mut self.named);
         let body = self.enclosed(opening)?;
         let mut takes = self.named;
-        self.named = Extras {
+        self.named = SpecialParams {
             varargs: outer.varargs || takes.varargs,
             kwargs: outer.kwargs || takes.kwargs,
             caller: outer.caller || takes.caller,
         };
         if opening.1 == "call" {
             // Within the block, these names are still those of the macro around it.
-            takes = Extras::default();
+            takes = SpecialParams::default();
         }
-        Ok(Definition {
+        Ok(MacroDefinition {
             name,
             parameters,
             body,
@@ -385,7 +387,7 @@ impl<'a> Parser<'a> {
         Ok(items)
     }
 
-    fn targets(&mut self) -> Result<Target> {
+    fn targets(&mut self) -> Result<AssignTarget> {
         let first = self.target()?;
         if !self.sees(",") {
             return Ok(first);
@@ -394,10 +396,10 @@ impl<'a> Parser<'a> {
         while self.eat(",") && !self.sees("in") && !self.sees("=") && !self.sees(")") {
             targets.push(self.target()?);
         }
-        Ok(Target::Tuple(targets))
+        Ok(AssignTarget::Tuple(targets))
     }
 
-    fn target(&mut self) -> Result<Target> {
+    fn target(&mut self) -> Result<AssignTarget> {
         if self.eat("(") {
             let targets = self.nested(Self::targets)?;
             self.expect(")")?;
@@ -405,8 +407,8 @@ impl<'a> Parser<'a> {
         }
         let name = self.name()?;
         Ok(match self.eat(".") {
-            true => Target::Attribute(name, self.name()?),
-            false => Target::Name(name),
+            true => AssignTarget::Attribute(name, self.name()?),
+            false => AssignTarget::Name(name),
         })
     }
 }

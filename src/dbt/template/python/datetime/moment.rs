@@ -25,7 +25,7 @@ const FIELDS: [&str; 8] = [
 
 /// Which of the three classes a [`Moment`] is of.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Shape {
+enum MomentKind {
     DateTime,
     Date,
     Time,
@@ -33,7 +33,7 @@ enum Shape {
 
 #[derive(Clone, Copy)]
 pub struct Moment {
-    shape: Shape,
+    shape: MomentKind,
     pub(super) local: NaiveDateTime,
     pub(super) zone: Option<Zone>,
 }
@@ -62,7 +62,7 @@ impl From<DateTime<Utc>> for Moment {
 impl Moment {
     pub(super) fn at(local: NaiveDateTime, zone: Option<Zone>) -> Self {
         Self {
-            shape: Shape::DateTime,
+            shape: MomentKind::DateTime,
             local: local.trunc_subsecs(6),
             zone,
         }
@@ -70,14 +70,14 @@ impl Moment {
 
     pub fn date(day: NaiveDate) -> Self {
         Self {
-            shape: Shape::Date,
+            shape: MomentKind::Date,
             ..Self::at(day.into(), None)
         }
     }
 
     pub fn time(time: NaiveTime) -> Self {
         Self {
-            shape: Shape::Time,
+            shape: MomentKind::Time,
             ..Self::at(NaiveDate::default().and_time(time), None)
         }
     }
@@ -144,14 +144,14 @@ impl Moment {
     /// The places in [`FIELDS`] that its class has.
     fn fields(self) -> std::ops::Range<usize> {
         match self.shape {
-            Shape::DateTime => 0..8,
-            Shape::Date => 0..3,
-            Shape::Time => 3..8,
+            MomentKind::DateTime => 0..8,
+            MomentKind::Date => 0..3,
+            MomentKind::Time => 3..8,
         }
     }
 
     pub(super) fn replace(self, mut args: Args) -> Result<Self> {
-        if self.shape == Shape::Time {
+        if self.shape == MomentKind::Time {
             args.positional
                 .splice(..0, [Value::None, Value::None, Value::None]);
         }
@@ -203,9 +203,9 @@ impl Moment {
         });
         let offset = self.zone.map(|it| it.offset_text(":")).unwrap_or_default();
         match self.shape {
-            Shape::DateTime => format!("{}{separator}{clock}{offset}", self.local.date()),
-            Shape::Date => self.local.date().to_string(),
-            Shape::Time => format!("{clock}{offset}"),
+            MomentKind::DateTime => format!("{}{separator}{clock}{offset}", self.local.date()),
+            MomentKind::Date => self.local.date().to_string(),
+            MomentKind::Time => format!("{clock}{offset}"),
         }
     }
 }
@@ -213,10 +213,10 @@ impl Moment {
 impl Object for Moment {
     fn type_name(&self) -> &'static str {
         match (self.shape, self.zone) {
-            (Shape::DateTime, None) => "a datetime",
-            (Shape::DateTime, Some(_)) => "a datetime with a zone",
-            (Shape::Date, _) => "a date",
-            (Shape::Time, _) => "a time",
+            (MomentKind::DateTime, None) => "a datetime",
+            (MomentKind::DateTime, Some(_)) => "a datetime with a zone",
+            (MomentKind::Date, _) => "a date",
+            (MomentKind::Time, _) => "a time",
         }
     }
 
@@ -231,9 +231,9 @@ impl Object for Moment {
             .rposition(|it| *it != 0)
             .map_or(5, |at| 5.max(at + 1));
         let (class, shown) = match self.shape {
-            Shape::DateTime => ("datetime", &numbers[..end]),
-            Shape::Date => ("date", &numbers[..3]),
-            Shape::Time => ("time", &numbers[3..end]),
+            MomentKind::DateTime => ("datetime", &numbers[..end]),
+            MomentKind::Date => ("date", &numbers[..3]),
+            MomentKind::Time => ("time", &numbers[3..end]),
         };
         let mut parts: Vec<String> = shown.iter().map(i64::to_string).collect();
         parts.extend(self.zone.map(|zone| format!("tzinfo={}", zone.repr())));
@@ -241,8 +241,8 @@ impl Object for Moment {
     }
 
     fn attribute(&self, name: &str) -> Option<Value> {
-        let place = self.fields().find(|place| FIELDS[*place] == name)?;
-        Some(match self.numbers().get(place) {
+        let index = self.fields().find(|index| FIELDS[*index] == name)?;
+        Some(match self.numbers().get(index) {
             Some(number) => Value::from(*number),
             None => self.zone.map(Value::object).into(),
         })
@@ -250,20 +250,20 @@ impl Object for Moment {
 
     fn attributes(&self) -> Vec<String> {
         self.fields()
-            .map(|place| FIELDS[place].to_owned())
+            .map(|index| FIELDS[index].to_owned())
             .collect()
     }
 
     fn methods(&self) -> &'static str {
         match self.shape {
-            Shape::DateTime => {
+            MomentKind::DateTime => {
                 "strftime isoformat replace weekday isoweekday isocalendar toordinal ctime \
                  date time timestamp astimezone utcoffset tzname"
             }
-            Shape::Date => {
+            MomentKind::Date => {
                 "strftime isoformat replace weekday isoweekday isocalendar toordinal ctime"
             }
-            Shape::Time => "strftime isoformat replace",
+            MomentKind::Time => "strftime isoformat replace",
         }
     }
 
@@ -273,7 +273,7 @@ impl Object for Moment {
             "strftime" => self.strftime(args.bind(["format"])?[0].text()?)?.into(),
             "ctime" => self.strftime("%c")?.into(),
             "isoformat" => {
-                if self.shape == Shape::Time {
+                if self.shape == MomentKind::Time {
                     args.positional.insert(0, Value::None);
                 }
                 let [separator, precision] = args.bind(["sep", "timespec"])?;
@@ -311,9 +311,9 @@ impl Object for Moment {
         }
         let delta = other.downcast::<Delta>()?;
         let by = match self.shape {
-            Shape::DateTime => delta.0,
-            Shape::Date => TimeDelta::try_days(delta.attribute("days")?.as_int()?)?,
-            Shape::Time => return None,
+            MomentKind::DateTime => delta.0,
+            MomentKind::Date => TimeDelta::try_days(delta.attribute("days")?.as_int()?)?,
+            MomentKind::Time => return None,
         };
         match operator {
             Operator::Add => Some(self.shifted(by).map(Value::object)),
@@ -342,8 +342,8 @@ impl Object for IsoDate {
                 .iter()
                 .position(|it| *it == name)
         };
-        let place = key.as_index(3).or_else(|| named(key.as_str()?))?;
-        Some(self.0[place].into())
+        let index = key.as_index(3).or_else(|| named(key.as_str()?))?;
+        Some(self.0[index].into())
     }
 
     fn len(&self) -> Option<usize> {
