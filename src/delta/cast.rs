@@ -1,7 +1,7 @@
-//! Casts that change no value.
+//! Lossless casts, for writing rows into a table's column types.
 //!
-//! A value that was rounded or cut on its way into a table would differ from its source for good,
-//! and pass a filter such as `ts > max(ts)` again on every run.
+//! A value that was rounded or truncated on write would differ from its source for ever, and would pass a filter such
+//! as `ts > max(ts)` again on every run.
 
 use std::sync::Arc;
 
@@ -35,7 +35,7 @@ pub(crate) fn show_value(values: &dyn Array, row: usize) -> String {
     }
 }
 
-/// The leading columns of `batch` as those of `schema`, each by [`cast_exact`].
+/// Casts the leading columns of `batch` to the types of `schema`, with [`cast_exact`].
 pub(crate) fn cast_batch(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
     let columns = schema.fields().iter().zip(batch.columns());
     let columns =
@@ -87,7 +87,7 @@ pub(crate) fn cast_exact(column: &str, values: &ArrayRef, to: &DataType) -> Resu
 fn cast_struct(column: &str, values: &StructArray, fields: &Fields) -> Result<StructArray> {
     let member = |field: &Arc<Field>| match find_field(values.fields(), field.name()) {
         Some((index, _)) => {
-            // What lies under a NULL struct is no value, and must not fail the cast.
+            // The fields of a NULL struct hold arbitrary values, which must not fail the cast.
             let member = values.column(index);
             let member = match values.nulls() {
                 Some(nulls)
@@ -131,7 +131,7 @@ fn cast_map(column: &str, map: &MapArray, entries: &Arc<Field>) -> Result<ArrayR
     )?))
 }
 
-/// Types between which a cast keeps the meaning. Arrow would also turn a number into a date.
+/// Types within which a cast keeps the meaning. Arrow alone would also turn a number into a date.
 #[derive(PartialEq)]
 pub(crate) enum Family {
     Number,
@@ -207,7 +207,7 @@ fn cast_scalars(column: &str, values: &ArrayRef, to: &DataType) -> Result<ArrayR
     row.map_or(Ok(result), |row| Err(refuse(row)))
 }
 
-/// Arrow's cast would overflow on `infinity`, which SQL's keeps. Neither may round.
+/// Casts between dates and timestamps without rounding. It uses SQL's cast, since Arrow's overflows on `infinity`.
 fn cast_instants(
     values: &ArrayRef,
     to: &DataType,
@@ -224,7 +224,7 @@ fn cast_instants(
     })
 }
 
-/// The same instants without their display zone, which Arrow would apply in casts to dates.
+/// Sets the time zone to UTC, since Arrow would otherwise apply the zone in a cast to a date.
 fn in_utc(values: &ArrayRef) -> Result<ArrayRef> {
     Ok(match values.data_type() {
         DataType::Timestamp(unit, Some(_)) => {
@@ -253,7 +253,7 @@ fn differs(left: &ArrayRef, right: &ArrayRef) -> Result<BooleanArray> {
     Ok(pairs.map(|pair| Some(!same(pair))).collect())
 }
 
-/// Text has many spellings of one value, so compare it with its cast at a finer precision.
+/// Which rows lost precision when parsed. `'1.5'` and `'1.50'` are one value, so compare with a more precise cast.
 fn parsed_differently(text: &ArrayRef, parsed: &ArrayRef) -> Result<BooleanArray> {
     let (finer, parsed) = match parsed.data_type() {
         DataType::Boolean | DataType::Binary => return Ok(BooleanArray::from(Vec::<bool>::new())),
@@ -265,7 +265,7 @@ fn parsed_differently(text: &ArrayRef, parsed: &ArrayRef) -> Result<BooleanArray
             parsed.clone(),
         ),
     };
-    // Nanoseconds span too few years to compare by, so look for them in the text.
+    // Nanosecond timestamps cover too few years to compare by, so look for extra digits in the text.
     let spelled = cast(text, &DataType::Utf8View)?;
     let past_micros = |row| {
         let fraction = spelled

@@ -1,17 +1,17 @@
-//! Checksums inside the JSON files that we write. Most changed bits leave JSON valid.
+//! Checksums inside the JSON files that we write, since most bit flips leave JSON valid.
 //!
-//! The checksum is the file's first key, and covers all that follows it. A file may have none, so
-//! one that only nearly starts like a file that has one counts as damaged.
+//! The checksum is the file's first key, and covers everything after it. It is optional, so damage to the key itself
+//! must not look like its absence: a file whose start nearly matches the key counts as damaged.
 
 use xxhash_rust::xxh3::Xxh3;
 
 const KEY: &str = r#""checksum":"xxh3:"#;
 /// The digits, a quote and a comma.
 const VALUE_BYTES: usize = 18;
-/// A start that differs in more bytes than this never held a checksum.
+/// If more bytes than this differ from the expected start, the file never had a checksum.
 const MAX_DAMAGED_BYTES: usize = 3;
 
-/// Where a kind of file has its checksum: the text that comes before the key.
+/// Where a kind of file has its checksum, given as the text before the key.
 #[derive(Clone, Copy)]
 pub(crate) struct Checksum(&'static str);
 
@@ -29,7 +29,7 @@ impl Checksum {
     /// In an entry of the log.
     pub const ENTRY: Self = Self(r#"{"commitInfo":{"accrete":{"#);
 
-    /// `text` with its checksum, in an object that has other keys already.
+    /// Inserts the checksum into `text`, whose object must have at least one other key.
     pub fn add(self, text: &str) -> String {
         match text.strip_prefix(self.0) {
             Some(rest) => self.start(rest.as_bytes()) + rest,
@@ -49,7 +49,8 @@ impl Checksum {
         }
     }
 
-    /// What comes before `rest`. Line ends are left out, since Git and editors change them.
+    /// The file's start up to `rest`, with the checksum. Line endings are not hashed, since Git and editors change
+    /// them.
     fn start(self, rest: &[u8]) -> String {
         let mut hash = Xxh3::new();
         for line in rest.split(|byte| *byte == b'\n') {

@@ -1,7 +1,7 @@
-//! Deletion vectors: the numbers of a data file's dead rows, in Delta's on-disk form.
+//! Deletion vectors: the row numbers deleted from a data file, in Delta's on-disk format.
 //!
-//! A vector file is a version byte, then for each vector its length (big-endian), the magic number
-//! (little-endian), a portable 64-bit roaring bitmap, and a CRC-32 of the magic and the bitmap.
+//! A vector file is a version byte, then for each vector its length (big-endian), the magic number (little-endian), a
+//! portable 64-bit roaring bitmap, and a CRC-32 of the magic and the bitmap.
 
 use deltalake_core::kernel::{DeletionVectorDescriptor, StorageType};
 use object_store::ObjectStoreExt;
@@ -17,7 +17,7 @@ const VERSION: u8 = 1;
 /// The length of a UUID in Z85.
 const ENCODED_ID: usize = 20;
 
-/// Where one file's vector lies.
+/// The location of one data file's deletion vector.
 #[derive(Debug, Clone)]
 pub(crate) struct DeletionVector {
     pub table: Location,
@@ -65,7 +65,7 @@ impl DeletionVector {
     }
 }
 
-/// The path in the table's folder of the file that holds `vector`, if it lies in one.
+/// The path in the table's folder of the file that holds `vector`. `None` for an inline vector.
 pub(crate) fn vector_file(
     table: &Location,
     vector: &DeletionVectorDescriptor,
@@ -105,8 +105,8 @@ fn file_name(id: Uuid) -> String {
     format!("deletion_vector_{id}.bin")
 }
 
-/// `id`, ending in a hash of its start. All writers name vector files alike, and only by this can
-/// a vacuum tell those that a run of ours left from those that another tool is about to commit.
+/// Replaces the last bytes of `id` with a hash of the others. All writers name vector files alike, so this is how a
+/// vacuum tells our leftovers from files that another tool is about to commit.
 fn signed(id: Uuid) -> Uuid {
     let mut bytes = id.into_bytes();
     let hash = xxh3_64(&bytes[..12]).to_be_bytes();
@@ -121,7 +121,7 @@ pub(crate) fn is_our_vector_file(path: &str) -> bool {
     id.is_some_and(|id| signed(id) == id)
 }
 
-/// The body of a frame whose checksum holds.
+/// The body of a frame, if its CRC matches.
 fn checked(frame: &[u8]) -> Option<&[u8]> {
     let (body, checksum) = frame.get(4..)?.split_last_chunk()?;
     (crc32fast::hash(body) == u32::from_be_bytes(*checksum)).then_some(body)

@@ -1,4 +1,4 @@
-//! Which Delta features we honour, and which a commit must declare.
+//! Delta's table features: which ones we can read and write, and which a commit must declare.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -9,11 +9,11 @@ const DELETION_VECTORS: &str = "deletionVectors";
 const COLUMN_MAPPING: &str = "columnMapping";
 const TIMESTAMP_NTZ: &str = "timestampNtz";
 
-/// The highest versions, in which a protocol lists its features by name.
+/// The protocol versions at which features are listed by name.
 const READER_VERSION: u32 = 3;
 const WRITER_VERSION: u32 = 7;
 
-/// Features that ask nothing more of a reader than we do, or nothing unless they are in use.
+/// The reader features that we support, or that need no support while they are unused.
 const READABLE: [&str; 6] = [
     DELETION_VECTORS,
     TIMESTAMP_NTZ,
@@ -22,7 +22,7 @@ const READABLE: [&str; 6] = [
     "vacuumProtocolCheck",
     "variantType",
 ];
-/// The same for a writer, beside those.
+/// The writer features that need no support while they are unused.
 const WRITABLE: [&str; 6] = [
     "appendOnly",
     "invariants",
@@ -56,7 +56,7 @@ impl Default for Protocol {
 }
 
 impl Protocol {
-    /// The version or first feature that stops us from reading the table right.
+    /// The protocol version or first feature that prevents us from reading the table.
     pub fn unreadable(&self, properties: &HashMap<String, String>) -> Option<String> {
         if self.min_reader_version > READER_VERSION {
             return Some(format!(
@@ -77,7 +77,7 @@ impl Protocol {
             .map(|feature| feature_name(feature))
     }
 
-    /// The version or first feature whose rules a commit of ours would break.
+    /// The protocol version or first feature that prevents us from writing the table.
     pub fn unwritable(
         &self,
         properties: &HashMap<String, String>,
@@ -127,8 +127,8 @@ impl Protocol {
         (self.writer_features.as_ref()).is_some_and(|features| features.contains(DELETION_VECTORS))
     }
 
-    /// This protocol with what a table of `schema` needs. Some readers refuse a table that merely
-    /// lists deletion vectors, so they are listed only once one is written.
+    /// This protocol, upgraded as far as `schema` needs. Some readers refuse a table that merely lists deletion
+    /// vectors, so that feature is added only when the first one is written.
     pub fn supporting(&self, schema: &Schema, deletion_vectors: bool) -> Self {
         let zoneless = schema
             .flattened_fields()
@@ -150,7 +150,7 @@ impl Protocol {
             needed.push(COLUMN_MAPPING.to_owned());
         }
         let mut readers = self.reader_features.clone().unwrap_or_default();
-        // A numbered writer version implies features, which must be spelled out from here on.
+        // A legacy writer version implies features, which must now be listed by name.
         let implied = [0, 0, 2, 3, 5, 5, 6]
             .get(self.min_writer_version as usize)
             .copied()

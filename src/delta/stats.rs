@@ -1,8 +1,8 @@
-//! A data file's statistics in the log.
+//! A data file's statistics in the log: row count, min/max and null counts.
 //!
-//! Other writers cut timestamps to milliseconds, strings to a prefix and decimals to a float, so
-//! their bounds are widened or dropped. Ours are exact, strings apart, and say so with a tag that
-//! holds their hash: a tool that rewrites the statistics and keeps the tag does not inherit it.
+//! Other writers truncate timestamps to milliseconds, strings to a prefix and decimals to a float, so we widen or drop
+//! their min/max. Ours are exact, except for strings. A tag with their hash says so, and stops matching if another tool
+//! rewrites the statistics but keeps the tag.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -34,7 +34,7 @@ pub(crate) struct FileStats {
     min_values: ColumnValues,
     max_values: ColumnValues,
     null_count: ColumnValues,
-    /// False once the bounds may belong to dead rows.
+    /// False if the min or max may come from a deleted row.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tight_bounds: Option<bool>,
     #[serde(skip)]
@@ -57,7 +57,7 @@ impl FileStats {
         }
     }
 
-    /// The exact statistics of a file that we wrote, as yet without columns.
+    /// Starts the statistics of a file that we wrote.
     pub fn exact(rows: u64) -> Self {
         Self {
             num_records: Some(rows),
@@ -107,7 +107,7 @@ impl FileStats {
     }
 }
 
-/// One column's bounds in each of `files`.
+/// One column's min/max statistics for each of `files`.
 pub(crate) fn bounds(files: &[&FileStats], field: &Field) -> Result<Bounds> {
     let data_type = field.data_type();
     let nulls = files.iter().map(|stats| {
@@ -159,17 +159,16 @@ pub(crate) fn bounds(files: &[&FileStats], field: &Field) -> Result<Bounds> {
     })
 }
 
-/// The start of another writer's bound that the value itself is sure to have.
+/// The prefix of another writer's string min or max that the real value is sure to start with.
 ///
-/// After a cut, writers add U+007F, U+FFFD or U+10FFFF to a maximum, whether or not that sorts above
-/// the rest, and half a character becomes U+FFFD or `?`. Those that compare UTF-16 also put all from
-/// U+E000 on in another order than we do.
+/// After truncating, writers append U+007F, U+FFFD or U+10FFFF to a maximum, even if that does not sort last, and half
+/// a character becomes U+FFFD or `?`. Writers that compare UTF-16 also order U+E000 and above differently.
 fn reliable_prefix(bound: &str) -> &str {
     let end = bound.find(|it| it >= '\u{e000}').unwrap_or(bound.len());
     bound[..end].trim_end_matches(['\u{7f}', '?'])
 }
 
-/// A string above every string that starts with `prefix`.
+/// A string greater than every string that starts with `prefix`.
 fn above_prefix(prefix: &str) -> Option<String> {
     let mut rest = prefix.chars();
     let next = char::from_u32(u32::from(rest.next_back()?) + 1)?;
@@ -180,7 +179,7 @@ fn hash(text: &str) -> String {
     format!("{:x}", xxhash_rust::xxh3::xxh3_64(text.as_bytes()))
 }
 
-/// The single value in `bound`, if every reader can parse it.
+/// The single value in `bound` as JSON. `None` if some reader could not parse it, as with the year 10000.
 fn to_json(bound: &ArrayRef) -> Option<Box<RawValue>> {
     let ordinary = |year: i32| (1..=9999).contains(&year);
     let text = match ScalarValue::try_from_array(bound, 0).ok()? {

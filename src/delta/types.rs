@@ -1,4 +1,4 @@
-//! The types that a table can store, and the wider type that stands in for each one Delta lacks.
+//! The column types that a table can store. A type that Delta lacks is widened, as `UInt8` is to `Int16`.
 
 use std::sync::Arc;
 
@@ -34,13 +34,14 @@ pub(crate) fn stored_schema(schema: &Schema) -> Result<SchemaRef> {
 /// The type of a stored column that holds values of `data_type`.
 pub(crate) fn stored_type(column: &str, data_type: &DataType) -> Result<DataType> {
     Ok(match stored(column, data_type)? {
-        // Views make scans and filters cheaper, but few nested functions take them.
+        // String views make scans and filters cheaper. Nested strings stay `Utf8`, since few nested functions take
+        // views.
         DataType::Utf8 => DataType::Utf8View,
         other => other,
     })
 }
 
-/// Refuses fields that SQL could not tell apart.
+/// Fails if two fields have the same name, ignoring case.
 pub(crate) fn check_distinct_names(fields: &Fields) -> Result<()> {
     if let Some(twice) = fields
         .iter()

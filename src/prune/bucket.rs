@@ -1,4 +1,4 @@
-//! Maps values to the partition that holds them.
+//! Partition transforms: map a value to its partition, such as a timestamp to its day.
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -16,16 +16,16 @@ use datafusion::logical_expr::{
 use super::Calendar;
 use crate::error::Result;
 
-/// How a column's values fall into partitions.
+/// How a column's values map to partitions.
 ///
-/// Every bucket keeps order (`a <= b` gives `bucket(a) <= bucket(b)`), so the buckets of a zone's
-/// bounds enclose the buckets of its rows.
+/// Every transform is monotonic (`a <= b` implies `bucket(a) <= bucket(b)`), so applying it to a zone's min and max
+/// gives the range of partitions that the zone's rows can be in.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "cluster", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) enum Bucket {
     /// Each value is its own partition.
     Value,
-    /// Dates or timestamps, cut to the start of their period.
+    /// Dates or timestamps, truncated to the start of their hour, day, month or year.
     Time(Calendar),
     /// Integers, rounded down to `start` plus a multiple of `interval`.
     Range {
@@ -37,7 +37,7 @@ pub(crate) enum Bucket {
 }
 
 impl Bucket {
-    /// Whether a column of this type can be partitioned so.
+    /// Whether the transform applies to this type.
     pub(crate) fn accepts(self, data_type: &DataType) -> bool {
         match self {
             Self::Value => !data_type.is_nested(),
@@ -52,7 +52,7 @@ impl Bucket {
     /// The partition of each value.
     pub(crate) fn apply(self, values: &ArrayRef) -> Result<ArrayRef> {
         Ok(match (self, values.data_type()) {
-            // A value beyond the calendar stands alone.
+            // A date outside chrono's range is its own partition.
             (Self::Time(calendar), DataType::Date32) => {
                 let first = |day| {
                     Some(
@@ -65,7 +65,7 @@ impl Bucket {
                 Arc::new(days.unary::<_, Date32Type>(|day| first(day).unwrap_or(day)))
             }
             (Self::Time(calendar), DataType::Timestamp(TimeUnit::Microsecond, zone)) => {
-                // Neighbours mostly share a period, which spares the calendar.
+                // Adjacent rows usually share a period, so cache the last one.
                 let latest = Cell::new((0, 0));
                 let times = values.as_primitive::<TimestampMicrosecondType>();
                 let starts = times.unary::<_, TimestampMicrosecondType>(|time| {
@@ -136,7 +136,7 @@ impl Bucket {
         self.function().call(vec![value])
     }
 
-    /// The bucket that `function` applies, if it is one.
+    /// The transform that `function` applies, if it is one of these.
     pub(crate) fn of(function: &ScalarUDF) -> Option<Self> {
         Some(function.inner().downcast_ref::<BucketFunction>()?.bucket)
     }

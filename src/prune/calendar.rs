@@ -1,4 +1,4 @@
-//! Hours, days, months or years in a time zone, numbered so that counting them takes no walk.
+//! Hours, days, months or years in a time zone. Periods are numbered, so counting them is a subtraction.
 
 use std::ops::Range;
 
@@ -22,8 +22,8 @@ pub enum Granularity {
 
 /// Consecutive periods that cover all time. Instants are microseconds since 1970, in UTC.
 ///
-/// A period runs from one local midnight to another, so a day has 23 or 25 hours where the clock
-/// changes. `None` means a time beyond the calendar's 262,000 years.
+/// Days start at local midnight, so a day has 23 or 25 hours when daylight saving time changes. Methods return `None`
+/// for a time outside chrono's range of 262,000 years.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "cluster", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct Calendar {
@@ -46,7 +46,7 @@ impl Calendar {
             return Some(instant.checked_add(self.hour_offset())?.div_euclid(HOUR));
         }
         let period = self.period_of_date(self.local(instant)?.date());
-        // Where the clock is set back across midnight, the next day has begun all the same.
+        // If the clock was set back across midnight, it shows yesterday although the next day has begun.
         Some(if self.start(period + 1)? <= instant {
             period + 1
         } else {
@@ -66,7 +66,7 @@ impl Calendar {
 
     /// The first instant at which the zone's clocks show `local`, or the first after it if they skip it.
     pub fn instant(self, local: NaiveDateTime) -> Option<i64> {
-        // Clocks jump by quarters of an hour, and once by a whole day.
+        // Step over a gap in quarter hours. The longest gap is a day, which Samoa skipped.
         let later = (0..=100)
             .map_while(|quarters| local.checked_add_signed(TimeDelta::minutes(15 * quarters)));
         later
@@ -107,8 +107,8 @@ impl Calendar {
         }
     }
 
-    /// How far the zone's hours are off UTC's, as India's are by half. Taken at one fixed time, so
-    /// that every hour is an hour long.
+    /// The zone's offset from UTC's whole hours, such as India's 30 minutes. It is taken at one fixed date, so that
+    /// every hour has the same length.
     fn hour_offset(self) -> i64 {
         const YEAR_2020: i64 = 1_577_836_800_000_000;
         self.local(YEAR_2020).map_or(0, |local| {

@@ -1,4 +1,4 @@
-//! A summary of keys that are too many to hold: each part's range, and a Bloom filter of fixed size.
+//! Summarizes a key set that is too large for memory, as each column's min/max and a Bloom filter of fixed size.
 
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use super::key_filter::Bloom;
 use super::{KeySet, hash_rows};
 use crate::error::Result;
 
-/// Takes keys a batch at a time, in memory that does not grow.
+/// Accumulates keys batch by batch, in constant memory.
 #[derive(Debug)]
 pub(crate) struct CoarseKeys {
     bloom: Bloom,
@@ -56,7 +56,7 @@ fn ends_of(values: &ArrayRef) -> Result<ArrayRef> {
         };
         sort_limit(values, Some(options), Some(1))
     };
-    // Every part of a key set has as many values.
+    // Always three values, since all columns of a key set must have the same length.
     let null_or_least = match values.null_count() {
         0 => end(false)?,
         _ => new_null_array(values.data_type(), 1),

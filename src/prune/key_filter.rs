@@ -1,4 +1,4 @@
-//! Drops, inside a scan, nearly all rows whose key is not in a [`KeySet`].
+//! Row-level key pushdown: drops, inside a scan, nearly all rows whose key is not in a [`KeySet`].
 
 use std::sync::Arc;
 
@@ -65,13 +65,13 @@ impl std::fmt::Debug for Bloom {
     }
 }
 
-/// A filter over whole keys. About one stranger in a thousand passes, or more if the set is coarse;
-/// the join above the scan removes them.
+/// A Bloom filter over whole keys. It has about 0.1% false positives, or more if the set is coarse. The join above the
+/// scan removes them.
 #[derive(Debug)]
 pub(crate) struct KeyFilter {
     parts: Vec<(String, Bucket)>,
     bloom: Arc<Bloom>,
-    /// The keys in order, if each is one plain integer and none is NULL.
+    /// The sorted keys, if the key is a single integer column without NULLs.
     integers: Option<Int64Array>,
 }
 
@@ -144,8 +144,7 @@ fn as_integers(values: &ArrayRef) -> Option<Int64Array> {
     Some(wide.as_primitive().clone())
 }
 
-/// Rising ids meet few keys, which are quicker to look for among the rows than each row is to hash.
-/// `None` where the rows are not like that.
+/// With sorted rows and few keys, a binary search for each key beats hashing every row. `None` otherwise.
 fn search(keys: &[i64], rows: &[i64]) -> Option<BooleanBuffer> {
     let (first, last) = (rows.first()?, rows.last()?);
     let keys =

@@ -1,7 +1,7 @@
-//! The keys of a batch, sorted so that a zone's bounds are checked by binary search.
+//! Key pruning: the keys that a scan looks for, sorted so that a zone's min/max is checked by binary search.
 //!
-//! A batch with keys 3 and 900 has the range 3..=900, which overlaps a zone of 100..=200. The set
-//! knows better: its first key at or above 100 is 900, which is past the zone's end.
+//! A set prunes more than its range would. The keys 3 and 900 have the range 3..=900, which overlaps a zone of
+//! 100..=200. But the first key at or above 100 is 900, which is past the zone's max, so the zone is skipped.
 
 #[cfg(feature = "cluster")]
 pub(super) mod portable;
@@ -20,7 +20,7 @@ use super::key_filter::Bloom;
 use super::{Bounds, Bucket, Nulls, Zones, has_bounds};
 use crate::error::{Error, Result};
 
-/// The keys that a scan is looking for. It is plain Arrow data, and holds no plan or file.
+/// The keys that a scan looks for, so that it can skip the files, row groups and pages that hold none of them.
 #[derive(Debug, Clone, Default)]
 pub struct KeySet {
     columns: Vec<KeyColumn>,
@@ -35,7 +35,7 @@ pub struct KeySet {
 pub(super) enum Detail {
     #[default]
     Exact,
-    /// The columns hold only each part's extremes, and any value between them may be in a key.
+    /// The columns hold only their min and max, and any value between them may be in a key.
     Coarse(Option<Arc<Bloom>>),
 }
 
@@ -43,19 +43,19 @@ pub(super) enum Detail {
 pub(super) struct KeyColumn {
     pub name: String,
     pub bucket: Bucket,
-    /// This part of each key, in the same order in every column.
+    /// This column's value for each key, in the same order in every column.
     pub values: ArrayRef,
-    /// The values without their NULLs, ascending, once they are needed.
+    /// The values sorted and without NULLs, computed on first use.
     sorted: OnceLock<ArrayRef>,
 }
 
 impl KeySet {
-    /// Adds one part of the key: the stored column's name, and its value in each key.
+    /// Adds one column of the key: its name in the table, and its value for each key.
     pub fn with_column(self, name: &str, values: ArrayRef) -> Result<Self> {
         self.with_buckets(name, Bucket::Value, values)
     }
 
-    /// Adds a part whose `values` are partitions of the stored column.
+    /// Adds a key column whose `values` are partitions of the stored column.
     pub(crate) fn with_buckets(
         mut self,
         name: &str,
@@ -107,14 +107,14 @@ impl KeySet {
         matches!(self.detail, Detail::Coarse(_))
     }
 
-    /// The set with each plain part's name and values as `stored` gives them, where it gives any.
+    /// Renames and casts the key columns: `stored` returns a column's new name and values, or `None` to keep it.
     pub(crate) fn adapted(
         mut self,
         stored: impl Fn(&str, &ArrayRef) -> Result<Option<(String, ArrayRef)>>,
     ) -> Result<Self> {
         for column in std::mem::take(&mut self.columns) {
             match stored(&column.name, &column.values)? {
-                // A cast can change the hashes of the keys, and which of them are the extremes.
+                // A cast can change the keys' hashes and their min and max, so a coarse set must drop this column.
                 Some(_) if self.is_coarse() => self.detail = Detail::Coarse(None),
                 Some((name, values)) => self = self.with_buckets(&name, column.bucket, values)?,
                 None => self.columns.push(column),
@@ -123,7 +123,7 @@ impl KeySet {
         Ok(self)
     }
 
-    /// Each part's column and values, unless some part is a partition or the set is coarse.
+    /// Each key column's name and values. `None` if any holds partitions, or the set is coarse.
     pub(crate) fn plain_parts(&self) -> Option<impl Iterator<Item = (&str, &ArrayRef)>> {
         let plain = self
             .columns
@@ -152,7 +152,7 @@ impl KeySet {
         Ok(())
     }
 
-    /// For each zone, whether every one of its rows is sure to have a key in the set.
+    /// For each zone, whether all its rows certainly have a key in the set.
     pub(crate) fn covers(&self, zones: &Zones) -> Result<Vec<bool>> {
         let mut covered = vec![!self.partial && !self.columns.is_empty(); zones.count];
         let mut constants = Vec::new();
@@ -174,7 +174,7 @@ impl KeySet {
             }
             constants.push(min);
         }
-        // Each such zone holds one key. Its parts must occur together, not only each on its own.
+        // Each such zone holds a single key, whose columns must match one and the same key of the set.
         self.prune(zones, &mut covered)?;
         if self.columns.len() > 1 && covered.contains(&true) {
             let values = self
@@ -213,7 +213,7 @@ impl KeyColumn {
         Ok(self.sorted.get_or_init(|| sorted))
     }
 
-    /// Keys with no locality fall into every zone, which a few of them show without a sort.
+    /// Random keys overlap every zone. Trying the first few detects that, and saves sorting them all.
     fn first_keys_overlap_all(&self, min: &ArrayRef, max: &ArrayRef) -> Result<bool> {
         let to_min = make_comparator(&self.values, min, SortOptions::default())?;
         let to_max = make_comparator(&self.values, max, SortOptions::default())?;
@@ -224,7 +224,7 @@ impl KeyColumn {
         Ok((0..min.len()).all(hit))
     }
 
-    /// With `as_range`, every value between the least and the greatest counts as a key.
+    /// For each zone, whether it may hold a key. With `as_range`, any value between the min and max keys counts.
     fn overlaps(&self, bounds: &Bounds, as_range: bool) -> Result<Vec<bool>> {
         let (min, max) = (
             self.bucket.apply(&bounds.min)?,

@@ -1,7 +1,7 @@
-//! Decides, from bounds alone, which files, row groups and pages a scan can skip.
+//! Data skipping: decides from min/max statistics which files, row groups and pages a scan can skip.
 //!
-//! Nothing here does I/O. A *zone* is any run of rows that has bounds. Whatever is unknown keeps
-//! the zone: pruning may cost time, never rows.
+//! Nothing here does I/O. As in a zone map, a *zone* is any run of rows with statistics: a file, a row group or a page.
+//! A zone with unknown statistics is kept, so pruning never loses rows.
 
 mod bucket;
 mod calendar;

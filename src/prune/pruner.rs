@@ -13,7 +13,7 @@ use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicate
 use super::{Bounds, KeySet, Zones};
 use crate::error::Result;
 
-/// What a scan is looking for.
+/// A scan's predicate and key set, prepared for testing zones.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Pruner {
     predicate: Option<PruningPredicate>,
@@ -68,7 +68,7 @@ impl Pruner {
         self.columns.iter().map(String::as_str)
     }
 
-    /// Gathers the bounds that it can use.
+    /// Collects the statistics of those columns for `count` zones.
     pub fn zones(&self, count: usize, mut bounds: impl FnMut(&str) -> Option<Bounds>) -> Zones {
         let known = self
             .columns()
@@ -81,7 +81,7 @@ impl Pruner {
 
     /// For each zone, whether it may hold a wanted row.
     pub fn keep(&self, zones: &Zones) -> Result<Vec<bool>> {
-        // A predicate can fail on a bound that is no real value, such as a cut string.
+        // A predicate can fail on a min or max that is not a real value, such as a truncated string.
         let pruned = self
             .predicate
             .as_ref()
@@ -94,8 +94,8 @@ impl Pruner {
     }
 }
 
-/// DataFusion applies a predicate's casts to the bounds. That is sound only for casts that keep
-/// order: 0 lies between -1 and 1, but `false` does not lie between `true` and `true`.
+/// DataFusion applies a predicate's casts to the min and max, which is sound only for monotonic casts. For example 0
+/// lies between -1 and 1, but cast to boolean, `false` does not lie between `true` and `true`.
 fn keeps_order(term: &Arc<dyn PhysicalExpr>, schema: &SchemaRef) -> bool {
     let unordered = term.exists(|expr| {
         let input = match (

@@ -1,4 +1,4 @@
-//! Seeded comparisons of key-set pruning with looking at every row.
+//! Property tests: pruning by a key set must agree with checking every row.
 
 use std::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! The bounds of some columns over a list of zones.
+//! Min/max statistics of some columns, for a list of zones.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -11,9 +11,9 @@ use datafusion::common::{Column, ScalarValue};
 
 use crate::error::Result;
 
-/// Whether stored bounds of this type can be trusted to enclose every value.
+/// Whether stored min/max statistics of this type can be trusted.
 ///
-/// Floats cannot: Parquet leaves NaN out of their bounds, while comparisons order it.
+/// Those of floats cannot: Parquet leaves NaN out of them, while SQL sorts it above all numbers.
 pub(crate) fn has_bounds(data_type: &DataType) -> bool {
     use DataType::*;
     data_type.is_integer()
@@ -41,7 +41,7 @@ impl Nulls {
     }
 }
 
-/// One column's bounds, one entry per zone. A NULL bound is unknown, and a known one may be wide.
+/// One column's min/max statistics, one entry per zone. NULL means unknown, and a known range may be too wide.
 #[derive(Debug, Clone)]
 pub(crate) struct Bounds {
     pub min: ArrayRef,
@@ -50,7 +50,7 @@ pub(crate) struct Bounds {
 }
 
 impl Bounds {
-    /// The bounds of the zones at `indices`, which also hold for any part of those zones.
+    /// The statistics of the zones at `indices`. They also hold for any part of those zones.
     pub fn take(&self, indices: &UInt32Array) -> Result<Self> {
         Ok(Self {
             min: take(&self.min, indices, None)?,
@@ -64,15 +64,14 @@ impl Bounds {
     }
 }
 
-/// Zones with the bounds of those columns that have any.
+/// A list of zones, with statistics for the columns that have any.
 #[derive(Debug)]
 pub(crate) struct Zones {
     pub count: usize,
     pub columns: HashMap<String, Bounds>,
 }
 
-/// DataFusion only asks whether a null count is zero or equals the row count, so each zone poses
-/// as a single row.
+/// DataFusion only asks whether a null count is zero or equals the row count, so each zone reports one row.
 impl PruningStatistics for Zones {
     fn min_values(&self, column: &Column) -> Option<ArrayRef> {
         Some(self.columns.get(&column.name)?.min.clone())

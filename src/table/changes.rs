@@ -1,4 +1,4 @@
-//! The rows that a table has gained and lost between two of its versions.
+//! A table's change feed: the rows added and removed between two versions, derived from the log.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -16,24 +16,24 @@ use crate::delta::log::{Add, Log, Replay};
 use crate::error::{Error, Result};
 use crate::scan::{FileSet, FileTable};
 
-/// Some rows of a table's files, of which there are at least one.
+/// A non-empty selection of rows from a table's files.
 pub(crate) struct FileRows {
     pub table: FileTable,
-    /// Their share of those files' size.
+    /// Their estimated stored size.
     pub bytes: u64,
 }
 
-/// A row that was only written again is among both.
+/// A row that was rewritten with the same values appears in both.
 pub(crate) struct RowChanges {
     pub added: Option<FileRows>,
     pub retired: Option<FileRows>,
 }
 
-/// A file, and the only rows of it that count if not all the live ones do.
+/// A file, and the row numbers to read from it. `None` reads all its live rows.
 type FileSelection = (Add, Option<RoaringTreemap>);
 
 impl TableVersion {
-    /// Equal for two versions only if they have the same files, and so the same rows.
+    /// A hash of the files and their deletion vectors. Two versions with the same digest have the same rows.
     pub fn digest(&self) -> String {
         let files = self.adds.iter().map(|add| {
             let vector = add.deletion_vector.as_ref();
@@ -43,7 +43,7 @@ impl TableVersion {
         format!("{:032x}", files.fold(0, u128::wrapping_add))
     }
 
-    /// What has changed since the version `number`, whose [digest](Self::digest) is given. Moving rows between files is no change.
+    /// The rows changed since version `number`, which must have this [digest](Self::digest). Compaction changes none.
     pub fn changes_since<'a>(
         &'a self,
         number: u64,
@@ -59,7 +59,7 @@ impl TableVersion {
             if number >= self.version {
                 return Err(unrelated());
             }
-            // A listing from near the version holds its checkpoint, unless another tool wrote it.
+            // A listing from 64 versions back finds a checkpoint of ours. Another tool may write them less often.
             let mut listing = log.list(number.saturating_sub(64)).await?;
             if number > 64 && listing.checkpoint_for(number).is_none() {
                 listing = log.list(0).await?;
@@ -105,7 +105,8 @@ impl TableVersion {
                                 self.deleted_rows(&before),
                                 self.deleted_rows(&add)
                             )?;
-                            // Tight bounds cover only the live rows, so each row is read under an action in which it lives.
+                            // Statistics may cover only live rows, so read each row through the `add` in which it is
+                            // live.
                             let whole = |file: Add| Add {
                                 deletion_vector: None,
                                 ..file
@@ -119,7 +120,7 @@ impl TableVersion {
                 }
                 retired.extend(gone.into_values().map(|add| (add, None)));
             }
-            // The files that the table still has outlast any vacuum, be it another tool's.
+            // No vacuum deletes a file that the table still has, so only the dropped files need checking.
             let needed = added.iter().chain(&retired).map(|(add, _)| add);
             let dropped = needed.filter(|add| !files.contains_key(&add.path));
             let dropped = dropped.map(|add| (add.clone(), None)).collect_vec();
@@ -144,7 +145,7 @@ impl TableVersion {
     }
 
     fn file_set(&self, parts: &[FileSelection]) -> Result<Arc<FileSet>> {
-        // A version orders its files by their times, and a file may come more than once.
+        // A version sorts its files by modification time, so number them to keep this order. A file may repeat.
         let files = parts
             .iter()
             .zip(0..)

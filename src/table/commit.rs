@@ -1,4 +1,4 @@
-//! Staged changes: a table's next version, before any reader sees it.
+//! Stages a table's next version: data files are written first, and no reader sees them until the commit.
 
 #[cfg(feature = "cluster")]
 mod adopt;
@@ -32,16 +32,16 @@ use crate::storage::{Location, Meter};
 pub(crate) use publish::{BUILD, Commit, OPTIMIZE, REPAIR};
 pub(crate) use steps::{QUERY, TRIAL};
 
-/// The start of the table properties that hold a strategy's pinned settings.
+/// The prefix of the table properties that hold pinned settings. See [`Staged::pin`].
 const PINNED_PREFIX: &str = "accrete.pinned.";
 
-/// The pinned setting of a table whose rows cannot be computed again, and which is never replaced.
+/// The pinned setting that marks a snapshot. Its rows cannot be recomputed, so it is never replaced.
 pub(crate) const HISTORY: &str = "history";
 
-/// The table property that says what logic the stored rows come from.
+/// The table property that identifies the model logic which produced the stored rows.
 const LOGIC: &str = "accrete.logic";
 
-/// The table property without which no writer may write a deletion vector.
+/// Delta allows deletion vectors only in a table with this property.
 const ENABLE_VECTORS: &str = "delta.enableDeletionVectors";
 
 /// A data file that no version holds yet.
@@ -53,7 +53,7 @@ pub(crate) struct NewFile {
 }
 
 impl NewFile {
-    /// Describes a written file, with the bounds of `columns`.
+    /// Describes a written file, with min/max statistics for `columns`.
     pub fn new<'a>(
         name: String,
         size: u64,
@@ -78,25 +78,25 @@ impl NewFile {
     }
 }
 
-/// Whether an edit changes the table's rows, or only moves them between files.
+/// Whether an edit changes rows or only moves them between files: Delta's `dataChange`.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Edit {
     Rows,
     Layout,
 }
 
-/// What the table is after a change.
+/// The schema of the next version, and what happens to the stored rows.
 #[derive(Debug)]
 pub(crate) enum NewSchema {
-    /// The stored rows stay, under this schema.
+    /// Keep the stored rows, under this schema.
     Keep(SchemaRef),
-    /// The stored rows go.
+    /// Remove all stored rows.
     Replace(SchemaRef),
-    /// The stored rows go, and the empty table is marked as a view.
+    /// Remove all stored rows, and mark the empty table as a view.
     View,
 }
 
-/// A table's next version: files on storage that can be scanned, but that no reader sees yet.
+/// A table's next version. Its files are on storage and can be scanned, but no reader sees them yet.
 #[derive(Debug)]
 pub(crate) struct Staged {
     id: Uuid,
@@ -112,19 +112,19 @@ pub(crate) struct Staged {
 #[derive(Debug, Default)]
 struct Edits {
     added: Vec<Add>,
-    /// Those of `added` whose rows are new, rather than moved.
+    /// The positions in `added` of the files with new rows, as opposed to rewritten ones.
     arrived: Vec<Range<usize>>,
     /// By the file's position in the base version.
     removed: BTreeMap<usize, Edit>,
-    /// The state file that the commit names, and whether it differs from the base version's.
+    /// The name of the commit's state file, and whether it differs from the base version's.
     state: Option<(String, bool)>,
-    /// Whether the base version's state is dropped on purpose, which is a change in itself.
+    /// Whether the base version's state is dropped on purpose. That alone is worth a commit.
     ends_state: bool,
-    /// Whether the state file is new only because it holds the remains of the base version's.
+    /// Whether the new state file holds only the part retained from an invalidated one. That is not worth a commit.
     only_retains_state: bool,
-    /// The stretches of event time that the change replaces.
+    /// The event-time ranges that this change replaces.
     windows: Vec<Range<i64>>,
-    /// Every file that was begun, to be deleted if the change is given up.
+    /// Every file that was started, so that all can be deleted on rollback.
     written: Vec<Location>,
 }
 
@@ -136,7 +136,7 @@ impl Staged {
         next: NewSchema,
         meter: &Arc<Meter>,
     ) -> Result<Self> {
-        // A file's time orders scans, so it must not run backwards with the clock.
+        // Scans read files in order of modification time, so it must increase even if the clock goes back.
         let latest = base
             .iter()
             .flat_map(|base| &base.adds)
@@ -152,7 +152,7 @@ impl Staged {
         let schema = &match (&next, &base) {
             (NewSchema::Keep(schema) | NewSchema::Replace(schema), _) => schema.clone(),
             (NewSchema::View, Some(base)) => base.schema().clone(),
-            // Delta wants some column.
+            // A Delta schema needs at least one column.
             (NewSchema::View, None) => Arc::new(Schema::new(vec![Field::new(
                 "view",
                 DataType::Boolean,
@@ -208,7 +208,7 @@ impl Staged {
         })
     }
 
-    /// Starts a version that is like `base` in all but its state, and to which no rows will be added.
+    /// Starts a version with the same schema and properties as `base`. No new rows may be written to it.
     pub(super) fn unchanged(base: Arc<TableVersion>, meter: &Arc<Meter>) -> Result<Self> {
         base.check_writable()?;
         Ok(Self {
@@ -231,7 +231,8 @@ impl Staged {
         &self.meter
     }
 
-    /// Records a setting by which the stored rows are understood, and refuses to change it afterwards.
+    /// Records a setting that the stored rows depend on, such as a snapshot's `dbt_valid_to_current`. Fails if the
+    /// table already has another value for it. A rebuild clears all pinned settings.
     pub fn pin(&mut self, setting: &str, value: Option<String>) -> Result<()> {
         let property = format!("{PINNED_PREFIX}{setting}");
         if let Some(stored) = self
@@ -250,20 +251,20 @@ impl Staged {
         Ok(())
     }
 
-    /// Changes or drops a setting that lasts until the table is rebuilt.
+    /// Like [`Self::pin`], but replaces or drops any earlier value.
     pub fn repin(&mut self, setting: &str, value: Option<String>) -> Result<()> {
         (self.metadata.configuration).remove(&format!("{PINNED_PREFIX}{setting}"));
         self.pin(setting, value)
     }
 
-    /// Records what logic the rows come from. That alone is no reason to commit.
+    /// Records which model logic produced the rows. That alone is not worth a commit.
     pub fn set_logic(&mut self, logic: &str) {
         self.metadata
             .configuration
             .insert(LOGIC.into(), logic.into());
     }
 
-    /// Reserves a file in the table's folder, which is deleted again unless the change commits.
+    /// The location for a new file in the table's folder. The file is deleted on rollback.
     pub fn reserve(&self, name: &str) -> Result<Location> {
         let file = self.location.join(name)?;
         self.edits.lock().written.push(file.clone());
@@ -273,7 +274,7 @@ impl Staged {
     /// Adds files that hold new rows.
     pub fn add(&self, files: Vec<NewFile>) {
         let mut edits = self.edits.lock();
-        // Each call's files sort after the last's.
+        // Each call's files sort after those of the previous call.
         let modification_time = edits
             .added
             .iter()
@@ -288,7 +289,7 @@ impl Staged {
         }));
     }
 
-    /// Puts `files` in the place of the base version's files at the positions `old`.
+    /// Replaces the base version's files at the positions `old` with `files`.
     pub fn replace(&self, old: &[usize], files: Vec<NewFile>, edit: Edit) {
         let times = self
             .base
@@ -354,12 +355,12 @@ impl Staged {
         Ok(())
     }
 
-    /// Tells other writers in which stretches of event time, given in order, rows change.
+    /// Records the sorted event-time ranges in which rows change, so that concurrent writers can detect conflicts.
     pub fn replaces_windows(&self, windows: impl Iterator<Item = Range<i64>>) {
         self.edits.lock().windows = merge_adjacent(windows);
     }
 
-    /// Commits the base version's state unchanged if it outlasts such an `edit`, and else what remains of it.
+    /// Carries the base version's state over. If `edit` invalidates it, only its list of source files is kept.
     pub async fn carry_state(&self, edit: Edit) -> Result<()> {
         let file = match &self.base {
             Some(base) => base.last_state_file().await?,
@@ -372,7 +373,6 @@ impl Staged {
             file => {
                 if let Some(retained_part) = file.and_then(StateFile::retained_part) {
                     self.keep_state(retained_part).await?;
-                    // That is no reason to commit.
                     self.edits.lock().only_retains_state = true;
                 }
             }
@@ -404,7 +404,7 @@ impl Staged {
             })
     }
 
-    /// The table as it will be once this commits.
+    /// The table as it will be after the commit.
     pub fn preview(&self) -> Result<TableVersion> {
         let stored = self
             .base
@@ -419,13 +419,13 @@ impl Staged {
         self.version_of(files)
     }
 
-    /// The files that have been added so far, as a table.
+    /// A table of just the files added so far.
     pub fn preview_added(&self) -> Result<TableVersion> {
         let files = self.edits.lock().added.clone();
         self.version_of(files)
     }
 
-    /// The rows that arrive, without those that only move, as a table.
+    /// A table of just the new rows, without those that were only rewritten.
     pub fn preview_arrived(&self) -> Result<TableVersion> {
         let edits = self.edits.lock();
         let files = (edits.arrived.iter()).flat_map(|files| &edits.added[files.clone()]);
@@ -446,7 +446,7 @@ impl Staged {
         TableVersion::new(self.location.clone(), replay, &Arc::default())
     }
 
-    /// Deletes what was written. A file that cannot be deleted harms no reader.
+    /// Rolls back by deleting the written files. Failures are ignored, since no reader sees these files.
     pub async fn discard(&self) {
         let written = std::mem::take(&mut self.edits.lock().written);
         self.delete_files(written).await;
@@ -491,7 +491,7 @@ impl Staged {
     }
 }
 
-/// Ranges that are given in order, with those that touch made one.
+/// Merges sorted ranges that touch: `0..2` and `2..5` become `0..5`.
 fn merge_adjacent<T: Copy + PartialEq>(ranges: impl Iterator<Item = Range<T>>) -> Vec<Range<T>> {
     let merge_adjacent = ranges.coalesce(|a, b| match a.end == b.start {
         true => Ok(a.start..b.end),

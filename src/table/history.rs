@@ -1,4 +1,4 @@
-//! A table's earlier versions: listing them, finding one, and what happened since.
+//! Time travel: lists a table's versions, opens an earlier one, and tells what happened since.
 
 use std::fmt;
 use std::ops::Range;
@@ -18,9 +18,9 @@ use crate::storage::{Location, Meter};
 /// Names an earlier version of a table.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum AsOf {
-    /// The one with this number.
+    /// The version with this number.
     Version(u64),
-    /// The one that was the latest at this time.
+    /// The version that was the latest at this time.
     Time(DateTime<Utc>),
 }
 
@@ -41,19 +41,19 @@ pub struct Version {
     pub number: u64,
     /// When it was committed.
     pub time: DateTime<Utc>,
-    /// What made it, such as `MERGE`, `OPTIMIZE` or `RESTORE`.
+    /// The operation that made it, such as `MERGE`, `OPTIMIZE` or `RESTORE`.
     pub operation: String,
     /// The program that committed it, with its version.
     pub writer: String,
-    /// What the run had changed and cost by then. Other tools give none.
+    /// The rows changed and the I/O done up to the commit. `None` for commits by other tools.
     pub figures: Option<Figures>,
-    /// How long the run had worked on it.
+    /// How long the run took up to the commit.
     pub elapsed: Option<Duration>,
-    /// The version that it restored.
+    /// For a `RESTORE`, the version that was restored.
     pub restored: Option<u64>,
-    /// False once a vacuum has given up its files, or another tool has cleaned up the log before it.
+    /// Whether it can still be read. False once it is vacuumed, or another tool has cleaned up the log it needs.
     pub is_kept: bool,
-    /// The positions of the files that the run read, among those of the version before.
+    /// The files that the run read, as positions in the previous version's file list.
     pub(crate) read: Vec<Range<usize>>,
 }
 
@@ -63,7 +63,7 @@ impl Version {
         self.operation == BUILD
     }
 
-    /// Whether it is a run of the model, rather than upkeep or recovery.
+    /// Whether it is a run of the model, as opposed to compaction, vacuum, restore or repair.
     pub(crate) fn is_run(&self) -> bool {
         self.figures.is_some()
             && ![OPTIMIZE, "VACUUM", "RESTORE", REPAIR].contains(&self.operation.as_str())
@@ -97,7 +97,7 @@ impl TableVersion {
         })
     }
 
-    /// The version up to this one that `wanted` names, unless its files are gone.
+    /// Opens the version that `wanted` names, which is this one or an earlier one. Fails if it has been vacuumed.
     pub fn as_of<'a>(&'a self, wanted: AsOf, meter: &'a Arc<Meter>) -> BoxFuture<'a, Result<Self>> {
         Box::pin(async move {
             let (log, latest) = (Log(&self.location), self.version);
@@ -132,7 +132,7 @@ impl TableVersion {
                     return Self::new(self.location.clone(), replay, meter);
                 }
             }
-            // A checkpoint outlasts its own entry in some clean-ups.
+            // Some tools' log clean-up keeps a checkpoint but deletes the entry of the same version.
             if wanted == AsOf::Version(first) && first >= oldest {
                 let replay = log.replay(&listing, first).await?;
                 return Self::new(self.location.clone(), replay, meter);
@@ -147,7 +147,7 @@ impl TableVersion {
         })
     }
 
-    /// The columns that the table has gained since its last full build, as far as its log still tells.
+    /// The columns added since the last full build, as far back as the log reaches.
     pub fn later_columns(&self) -> BoxFuture<'_, Result<Vec<String>>> {
         Box::pin(async move {
             let (log, mut first) = (Log(&self.location), self.metadata.clone());
@@ -173,7 +173,7 @@ impl TableVersion {
         })
     }
 
-    /// The stretches of event time in which the commits after `seen`, up to this one, may have changed rows.
+    /// The event-time ranges in which commits after version `seen` may have changed rows.
     pub fn windows_since(&self, seen: Option<u64>) -> BoxFuture<'_, Result<Vec<Range<i64>>>> {
         Box::pin(async move {
             let versions = seen.map_or(0, |seen| seen + 1)..=self.version;
@@ -198,7 +198,7 @@ fn changes_rows(entry: &LogEntry) -> Result<bool> {
         || files.removed.iter().any(|remove| remove.data_change))
 }
 
-/// Whether the table at `location` has been vacuumed since the version `seen`, or since it had none.
+/// Whether the table at `location` has been vacuumed after version `seen`, or ever if that is `None`.
 pub(crate) async fn vacuumed_since(location: &Location, seen: Option<u64>) -> Result<bool> {
     let mut version = seen.map_or(0, |seen| seen + 1);
     while let Some(entry) = Log(location).entry(version).await? {

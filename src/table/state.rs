@@ -1,10 +1,12 @@
-//! A table's state: what accrete must know of it beyond its rows, committed together with them.
+//! A table's state: what a model must remember between runs, committed atomically with the rows.
 //!
-//! The state is an immutable JSON file under `_accrete/`. Each commit that keeps it names the file
-//! in its info, so a commit of ours that names none ends it. Another tool's commits leave it
-//! standing, unless one of them removes rows. A state that says `"fragile": true` ends with any
-//! change of rows that does not bring a new one. Only its `sources` outlast its end, since the rows
-//! that stay still come from those files.
+//! The state is an immutable JSON file under `_accrete/`, named in the `commitInfo` of each commit that keeps it. It
+//! becomes invalid ("ends") when:
+//! - a commit of ours names no state;
+//! - another tool's commit removes rows;
+//! - it says `"fragile": true`, and any commit changes rows without writing a new state.
+//!
+//! Its `sources` are retained even then, since the remaining rows still come from those files.
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -27,23 +29,23 @@ struct Envelope<T> {
 pub(super) struct StateFile {
     pub name: String,
     pub text: String,
-    /// Whether another tool has changed the rows in a way that ends it.
+    /// Whether another tool's commit has invalidated it.
     pub has_ended: bool,
 }
 
-/// What outlasts the end of a state.
+/// The part of a state that is kept after the rest has become invalid.
 #[derive(Serialize, Deserialize)]
 pub(super) struct RetainedState {
     sources: Value,
 }
 
 impl StateFile {
-    /// Damage matters only to those who want the state, so here it leaves a text that cannot be parsed.
+    /// A damaged file gets empty text, so that only callers who parse the state fail.
     pub fn of_bytes(name: String, bytes: &[u8]) -> Self {
         let text = String::from_utf8_lossy(bytes);
         let text = match Checksum::OBJECT.verify(bytes) {
             Integrity::Valid => text.into_owned(),
-            // So that it equals the same state when we write it.
+            // Add the missing checksum, so that an unchanged state compares equal when we write it.
             Integrity::Unknown => Checksum::OBJECT.add(&text),
             Integrity::Damaged => String::new(),
         };
@@ -81,12 +83,12 @@ impl StateFile {
 }
 
 impl TableVersion {
-    /// The state that holds for this version, if any.
+    /// This version's state, if it has a valid one.
     pub async fn state<T: DeserializeOwned>(&self) -> Result<Option<T>> {
         self.parsed(self.state_file().await?)
     }
 
-    /// The state that our latest commit names, even if another tool has ended it since.
+    /// The state of our latest commit, even if another tool has invalidated it since.
     pub async fn last_state<T: DeserializeOwned>(&self) -> Result<Option<T>> {
         self.parsed(self.last_state_file().await?)
     }
@@ -134,7 +136,7 @@ impl TableVersion {
         Ok(self.state.get_or_try_init(load).await?.as_ref())
     }
 
-    /// Walks the log back to the latest commit of ours. Also tells whether others have added rows since, and removed any.
+    /// The state file that our latest commit names, and whether other tools have since added rows and removed rows.
     async fn state_name(&self) -> Result<Option<(String, bool, bool)>> {
         let (log, mut has_grown, mut has_shrunk) = (Log(&self.location), false, false);
         for version in (0..=self.version).rev() {
@@ -149,7 +151,7 @@ impl TableVersion {
             }
             let actions = entry.actions()?;
             has_shrunk |= actions.removed.iter().any(|file| file.data_change);
-            // No model has built such a table, and its whole log may be another tool's.
+            // No model built this table, so searching on could mean reading another tool's whole log.
             if has_shrunk && self.logic().is_none() {
                 break;
             }

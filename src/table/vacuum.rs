@@ -1,12 +1,11 @@
-//! Deletes the files that no kept version needs.
+//! Vacuum: deletes the files that no retained version needs.
 //!
-//! A running writer's files are in no version yet, and their age is no proof that it has ended. So
-//! a vacuum lists the folder, then commits an empty version, and only then deletes. Whoever wrote a
-//! listed file began before that commit, and must now lose to it: it starts again, or goes on if
-//! all its files are too young to be deleted. The same holds for a restore.
+//! A running writer's files are in no version yet, and may be of any age. So a vacuum lists the folder, commits an
+//! empty version, and only then deletes. A writer of any listed file started before that commit, and so conflicts with
+//! it. It then retries, unless all its files are too new to be deleted. The same holds for a restore.
 //!
-//! A full disk has no room for that commit. There the vacuum deletes first, under a lock on the
-//! folder. A writer commits under the same lock, once it has seen that its files are still there.
+//! On a full disk that commit fails. The vacuum then deletes first, under a lock on the folder. Writers commit under
+//! the same lock, after checking that their files still exist.
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, LazyLock};
@@ -29,7 +28,7 @@ use crate::error::{Error, Result, Warning};
 use crate::figures::Figures;
 use crate::storage::{Location, Meter};
 
-/// The names of the files that we write, vectors apart. Any other is deleted only if the log once held it.
+/// Matches the files that we write, except deletion vectors. Other files are deleted only if the log removed them.
 static OUR_FILES: LazyLock<Option<Regex>> = LazyLock::new(|| {
     let id = "[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}";
     let names = [
@@ -42,46 +41,45 @@ static OUR_FILES: LazyLock<Option<Regex>> = LazyLock::new(|| {
     Regex::new(&format!("^({})$", names.join("|"))).ok()
 });
 
-/// What a vacuum keeps, and whether it deletes the rest.
+/// Options for [`Engine::vacuum`](crate::Engine::vacuum).
 #[derive(Debug, Clone, Copy, Default)]
 pub struct VacuumOptions {
-    /// Every version that was the latest within this time stays readable, and no younger file is
-    /// deleted. A query that runs for longer may fail. By default seven days, or the table's
-    /// `delta.deletedFileRetentionDuration` if that is longer.
+    /// The retention period. Every version that was current within it stays readable, and no newer file is deleted. A
+    /// query that runs for longer may fail. By default seven days, or the table's `delta.deletedFileRetentionDuration`
+    /// if that is longer.
     pub retain: Option<Duration>,
-    /// Only says what would be deleted.
+    /// Report what would be deleted, and delete nothing.
     pub dry_run: bool,
 }
 
-/// What a vacuum deleted, or in a dry run would.
+/// What a vacuum deleted, or what a dry run would delete.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Vacuumed {
     /// The files' paths in the table's folder, sorted.
     pub files: Vec<String>,
-    /// Their size in all.
+    /// Their total size.
     pub bytes: u64,
-    /// The oldest version that is sure to have its files.
+    /// The oldest version that is sure to be readable.
     pub oldest_version: u64,
     /// What else the user should know.
     pub warnings: Vec<Warning>,
 }
 
-/// One vacuum of one table. It keeps what it has read between its attempts.
+/// One vacuum of one table. It keeps the listing and the log entries between attempts.
 pub(crate) struct Vacuum {
     location: Location,
     meter: Arc<Meter>,
     started: Instant,
     until: DateTime<Utc>,
     dry_run: bool,
-    /// The files that are old enough, by their path in the folder.
+    /// The files older than the retention period, by their path in the folder.
     old: BTreeMap<String, ObjectMeta>,
     commits: Vec<CommitSummary>,
-    /// What has been deleted to make room for the commit, and the oldest version left by that.
+    /// On a full disk: the files deleted before the commit, and the oldest version that is left.
     deleted: Option<(Vec<String>, u64)>,
 }
 
-/// What a vacuum must know of a commit.
 struct CommitSummary {
     version: u64,
     time: DateTime<Utc>,
@@ -123,11 +121,11 @@ impl Vacuum {
         })
     }
 
-    /// `None` if it is to be made again, as when another writer committed first.
+    /// Returns `None` if the caller must try again, as when another writer committed first.
     pub fn attempt(&mut self) -> BoxFuture<'_, Result<Option<Vacuumed>>> {
         Box::pin(async move {
             let latest = TableVersion::load(&self.location, &self.meter).await?;
-            // With no log, the files of a first build that died look like those of a table whose log is lost.
+            // Delete nothing without a log: the leftovers of a crashed first build look like a table that lost its log.
             let Some(latest) = latest.map(Arc::new) else {
                 return Ok(Some(Vacuumed::default()));
             };
@@ -179,7 +177,7 @@ impl Vacuum {
         })
     }
 
-    /// Reads the commits up to `latest`, from the first that other tools have left.
+    /// Reads the commits up to `latest` that have not been read yet.
     async fn catch_up(&mut self, latest: u64) -> Result<()> {
         let log = Log(&self.location);
         let first = match self.commits.last() {
@@ -193,7 +191,7 @@ impl Vacuum {
         Ok(())
     }
 
-    /// The version that was the latest when the retention began, unless an earlier vacuum kept less.
+    /// The version that was current at the start of the retention period, unless it is vacuumed already.
     fn oldest_kept(&self, latest: u64) -> u64 {
         let recent = self.commits.iter().find(|it| it.time > self.until);
         let oldest = recent.map_or(latest, |commit| commit.version.saturating_sub(1));
@@ -201,7 +199,7 @@ impl Vacuum {
         vacuums.map(|vacuum| vacuum.oldest).fold(oldest, u64::max)
     }
 
-    /// The files of the versions from `oldest` on: those of the latest, and those that came or went since.
+    /// The files of the versions from `oldest` on: those of the latest, and those added or removed since.
     fn needed(&self, latest: &TableVersion, oldest: u64) -> Result<HashSet<String>> {
         let live = (latest.adds.iter()).map(|add| (&add.path, &add.deletion_vector));
         let mut needed: HashSet<_> = paths(&self.location, live)?.into_iter().collect();
@@ -231,7 +229,7 @@ impl Vacuum {
             .collect()
     }
 
-    /// Those before the one from which `oldest` is replayed. The entries stay, as the table's history.
+    /// The checkpoints older than the one that `oldest` is replayed from. Log entries are kept, as the table's history.
     async fn stale_checkpoints(&self, oldest: u64) -> Result<Vec<String>> {
         let log = Log(&self.location);
         let (listing, hinted) = futures::try_join!(log.list(0), log.last_checkpoint())?;
@@ -247,7 +245,7 @@ impl Vacuum {
         let paths = futures::stream::iter(paths.collect_vec()).boxed();
         let mut deleted = self.location.store().delete_stream(paths);
         while let Some(result) = deleted.next().await {
-            // A writer that lost to us deletes its own files.
+            // A file may be gone already, since a writer that lost the race deletes its own.
             if let Err(cause) = result
                 && !matches!(cause, object_store::Error::NotFound { .. })
             {
@@ -276,7 +274,7 @@ impl CommitSummary {
         let removed = files.removed.iter();
         Ok(Self {
             version: entry.version,
-            // The writer's clock may be slow, and a copy of the lake has new files.
+            // Take the later time, which keeps more: the writer's clock may lag, and a copied lake has new file times.
             time: entry.time.max(entry.written),
             vacuum: entry.vacuum(),
             added: paths(table, added)?,
@@ -304,7 +302,7 @@ async fn default_retention(table: &Location) -> Result<Duration> {
     Ok(own.map_err(unclear)?.max(week))
 }
 
-/// The paths of data files and of their vectors' files.
+/// The paths of data files and of their deletion vector files.
 fn paths<'a>(
     table: &Location,
     files: impl Iterator<Item = (&'a FilePath, &'a Option<DeletionVectorDescriptor>)>,

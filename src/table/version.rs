@@ -1,4 +1,4 @@
-//! One version of a table.
+//! One version of a table: what Delta calls a snapshot.
 
 use std::sync::Arc;
 
@@ -26,7 +26,7 @@ pub(crate) struct TableVersion {
     pub(super) version: u64,
     pub(super) protocol: Protocol,
     pub(super) metadata: Metadata,
-    /// The action behind each of `files`.
+    /// The `add` action of each of `files`, in the same order.
     pub(super) adds: Vec<Add>,
     files: Arc<FileSet>,
     pub(super) state: OnceCell<Option<StateFile>>,
@@ -96,12 +96,12 @@ impl TableVersion {
         &self.files
     }
 
-    /// Whether this version only marks that the model is now a view.
+    /// Whether this is the empty version that marks the name as a view.
     pub fn is_view(&self) -> bool {
         self.metadata.configuration.contains_key(VIEW_PROPERTY)
     }
 
-    /// Refuses a table whose rules a commit of ours would break.
+    /// Fails if the table uses a Delta feature that we cannot write.
     pub fn check_writable(&self) -> Result<()> {
         match self
             .protocol
@@ -115,7 +115,7 @@ impl TableVersion {
         }
     }
 
-    /// Refuses a table to which we cannot add rows without replacing it.
+    /// Fails if adding rows could break the table's partitioning or constraints. Replacing it is still allowed.
     pub fn check_extendable(&self) -> Result<()> {
         let obstacle = match self.metadata.unenforced_constraint()? {
             _ if !self.metadata.partition_columns.is_empty() => "Delta partition columns".into(),

@@ -1,4 +1,4 @@
-//! The log's `add` and `remove` actions. Those of delta-rs do not keep a path's spelling.
+//! The log's `add` and `remove` actions. We cannot use those of delta-rs, which re-encode paths.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -83,7 +83,7 @@ impl Hash for FilePath {
 
 type StringMap = HashMap<String, Option<String>>;
 
-/// It lacks the fields of row tracking and clustering, since we write to no table that has them.
+/// An `add` action, without the fields for row tracking and clustering. We never write to tables that use those.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Add {
@@ -114,7 +114,7 @@ pub(crate) struct Remove {
 }
 
 impl Remove {
-    /// Takes out what `add` put in, which the protocol knows by its path together with its vector.
+    /// The action that undoes `add`. Delta identifies a file by its path together with its deletion vector.
     pub fn of(add: &Add, data_change: bool, now: i64) -> Self {
         Self {
             path: add.path.clone(),

@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 use super::Metadata;
 use crate::error::{Error, Result};
 
-/// The keys by which arrays and maps give their parts' types, and whether a part can be NULL.
+/// The keys for the element, key and value types of arrays and maps, each with its key for nullability.
 const PARTS: [(&str, &str); 3] = [
     ("elementType", "containsNull"),
     ("keyType", ""),
@@ -13,7 +13,7 @@ const PARTS: [(&str, &str); 3] = [
 ];
 
 impl Metadata {
-    /// Gives the columns that `earlier` has too what other tools have said of them there.
+    /// Copies what other tools recorded in `earlier`, such as comments, to the columns of the same names.
     pub fn keep_annotations(&mut self, earlier: &Self) -> Result<()> {
         let (mut schema, before) = (self.schema_json()?, earlier.schema_json()?);
         inherit(&mut schema, &before);
@@ -24,7 +24,7 @@ impl Metadata {
         Ok(())
     }
 
-    /// A rule of the schema that rows which we write could break, with the column that has it.
+    /// Describes a constraint in the schema that our writer does not enforce, such as NOT NULL, with its column.
     pub fn unenforced_constraint(&self) -> Result<Option<String>> {
         Ok(rule(&self.schema_json()?, ""))
     }
@@ -65,7 +65,7 @@ fn inherit_field(field: &mut Value, before: &Value) {
     inherit(&mut field["type"], &before["type"]);
     let kind = |field: &Value| field["type"].get("type").unwrap_or(&field["type"]).clone();
     let is_retyped = kind(field) != kind(before);
-    // Our own keys follow the new schema, and all but a comment may depend on the type.
+    // Our own keys come from the new schema. Of the others, only a comment survives a change of type.
     let is_kept = |key: &str| key == "comment" || !(is_retyped || key.starts_with("accrete."));
     let entries = |field: &Value| field["metadata"].as_object().cloned().unwrap_or_default();
     let mut metadata: Map<_, _> = entries(before);
@@ -76,7 +76,7 @@ fn inherit_field(field: &mut Value, before: &Value) {
     field["metadata"] = metadata.into();
 }
 
-/// Whether this is the struct as which a `variant` is read.
+/// Whether this is the struct that a `variant` column is read as.
 fn is_variant(data_type: &Value) -> bool {
     let members = fields(data_type).iter();
     let members = members.map(|field| (name(field), field["type"].as_str()));

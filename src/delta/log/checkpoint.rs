@@ -1,4 +1,4 @@
-//! Has delta-rs write checkpoints, and reads any writer's as the actions that they sum up.
+//! Checkpoints. delta-rs writes ours, and we read those of any writer, including multi-part and V2 ones.
 
 use std::fmt::Display;
 use std::sync::Arc;
@@ -27,7 +27,7 @@ use crate::storage::Location;
 
 const TYPED_STATS: &str = "stats_parsed";
 
-/// What we keep beside a checkpoint of ours, since its pages have no checksums.
+/// The size and hash of a checkpoint of ours, kept in a separate file because its pages have no checksums.
 #[derive(Serialize, Deserialize)]
 struct Fingerprint {
     size: usize,
@@ -42,7 +42,7 @@ impl Fingerprint {
         }
     }
 
-    /// A file of another size is another writer's, or else too short to be read.
+    /// A file of another size is not checked: either another writer replaced it, or it is truncated and fails to parse.
     fn contradicts(&self, bytes: &[u8]) -> bool {
         self.size == bytes.len() && self.xxh3 != Self::of(bytes).xxh3
     }
@@ -59,7 +59,7 @@ pub(crate) fn checksum_name(version: u64) -> String {
 
 impl Log<'_> {
     pub async fn checkpoint(self, version: u64) -> Result<()> {
-        // One may be left from a version of the same number that was given up.
+        // A checksum may be left over from an earlier version with this number, whose log files the user deleted.
         let stale = self.0.join(&checksum_name(version))?;
         match stale.store().delete(stale.path()).await {
             Ok(()) | Err(object_store::Error::NotFound { .. }) => {}
@@ -93,7 +93,7 @@ impl Log<'_> {
             }
             all.extend(actions(file, bytes.clone())?);
         }
-        // A sidecar lies in this folder, whatever else its path says.
+        // Sidecars are always in `_sidecars`, so only the file name matters.
         let sidecars = all.sidecars.iter().filter_map(|it| it.rsplit('/').next());
         let sidecars = sidecars.map(|name| format!("{FOLDER}/_sidecars/{name}"));
         let sidecars: Vec<_> = sidecars.collect();
@@ -125,8 +125,8 @@ impl Log<'_> {
         parts.buffered(CONCURRENT_READS).boxed().try_collect().await
     }
 
-    /// delta-rs sees the table as the root of a store of its own, so that no folder name passes
-    /// through a URL. The `file` scheme tells it not to count on sorted listings.
+    /// Gives delta-rs a store rooted at the table, so that folder names are never URL-encoded. The `file` scheme tells
+    /// it not to rely on sorted listings.
     pub(super) fn log_store(self) -> Result<LogStoreRef> {
         let (store, path) = (self.0.store().clone(), self.0.path().clone());
         let table: Arc<dyn ObjectStore> = Arc::new(PrefixStore::new(store, path));
@@ -155,7 +155,7 @@ fn actions(file: &Location, bytes: Bytes) -> Result<Actions> {
     Ok(actions)
 }
 
-/// The rows of a Parquet file in the form of an entry, and whether their statistics have typed columns.
+/// A Parquet checkpoint as JSON lines, like a log entry, and whether it has `stats_parsed` columns.
 fn as_lines(bytes: Bytes) -> Result<(Vec<u8>, bool), ParquetError> {
     let reader = ParquetRecordBatchReaderBuilder::try_new(bytes)?;
     let leaves = reader.parquet_schema().columns();
@@ -173,7 +173,7 @@ fn as_lines(bytes: Bytes) -> Result<(Vec<u8>, bool), ParquetError> {
 fn is_wanted(leaf: &ColumnDescriptor) -> bool {
     let path: Vec<_> = leaf.path().parts().iter().map(String::as_str).collect();
     match path[..] {
-        // INT96 wraps around outside five centuries, and bytes would pass for text in hex.
+        // Skip INT96, which overflows outside 1677 to 2262, and binary, whose hex would be taken for text.
         ["add", TYPED_STATS, ..] => match leaf.physical_type() {
             Type::BOOLEAN | Type::INT32 | Type::INT64 => true,
             _ => leaf.converted_type() == ConvertedType::UTF8,
@@ -184,7 +184,7 @@ fn is_wanted(leaf: &ColumnDescriptor) -> bool {
     }
 }
 
-/// The typed statistics of each `add`, as the text that `stats` would hold.
+/// The `stats_parsed` of each `add`, as the JSON text that `stats` would hold.
 fn typed_stats(text: &[u8]) -> serde_json::Result<Vec<Option<String>>> {
     #[derive(Deserialize)]
     struct Line {

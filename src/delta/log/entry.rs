@@ -1,4 +1,4 @@
-//! One entry of a log, checked to be whole, and what we note in our own.
+//! One log entry, checked for damage, and the metadata that we add to our own.
 
 use std::ops::Range;
 
@@ -16,26 +16,26 @@ use crate::error::{Error, Result};
 use crate::figures::Figures;
 use crate::storage::Location;
 
-/// What a commit of ours keeps in its info, under `accrete`.
+/// What our commits record in `commitInfo`, under the key `accrete`.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct CommitMetadata {
     #[serde(flatten)]
     pub(crate) figures: Figures,
     pub(crate) milliseconds: u64,
-    /// The lines of the entry after this one. An entry that is cut at a line's end is still valid JSON.
+    /// How many lines follow the `commitInfo`. It detects an entry truncated at a line end, which is still valid JSON.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) actions: Option<usize>,
     /// The path of the table's state.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) state: Option<String>,
-    /// The stretches of event time that a microbatch model replaced, in microseconds.
+    /// The event-time ranges that a microbatch model replaced, in microseconds.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) windows: Vec<Range<i64>>,
-    /// The positions of the files that the run read, among those of the version before.
+    /// The files that the run read, as positions in the previous version's file list.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) read: Vec<Range<usize>>,
-    /// The version whose rows this one has again.
+    /// For a restore, the version that was restored.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) restored: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -52,7 +52,7 @@ impl CommitMetadata {
     }
 }
 
-/// What a vacuum is about to delete.
+/// What a vacuum will delete once its commit has succeeded.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct VacuumMarker {
     /// The versions before this one lose their files.
@@ -64,19 +64,19 @@ pub(crate) struct VacuumMarker {
 #[derive(Debug)]
 pub(crate) struct LogEntry {
     pub version: u64,
-    /// By the writer's clock.
+    /// The commit time by the writer's clock.
     pub time: DateTime<Utc>,
-    /// By the store's.
+    /// The entry's modification time by the store's clock.
     pub written: DateTime<Utc>,
     /// `None` in the entries of other tools.
     pub note: Option<CommitMetadata>,
     bytes: Bytes,
     file: Location,
-    /// Any JSON is allowed here.
+    /// The `commitInfo`, in which Delta allows any JSON.
     info: Value,
 }
 
-/// What an entry declares, and the data files that it adds and removes.
+/// The actions of a log entry or checkpoint.
 #[derive(Default)]
 pub(crate) struct Actions {
     pub protocol: Option<Protocol>,
@@ -107,7 +107,7 @@ impl LogEntry {
         };
         let info = lines.into_iter().find_map(|line| line.commit_info);
         let info = info.unwrap_or_default();
-        // One that cannot be read is of a newer format, which the table's properties say.
+        // Metadata that does not parse is from a newer format. Replay reports that, from the table's properties.
         let note =
             (info.get("accrete")).map(|note| CommitMetadata::deserialize(note).unwrap_or_default());
         if let Some(expected) = note.as_ref().and_then(|note| note.actions)
@@ -193,7 +193,7 @@ impl Actions {
         Ok(actions)
     }
 
-    /// Adds those in another file of the same checkpoint.
+    /// Adds the actions from another file of the same checkpoint.
     pub(super) fn extend(&mut self, part: Self) {
         self.protocol = self.protocol.take().or(part.protocol);
         self.metadata = self.metadata.take().or(part.metadata);

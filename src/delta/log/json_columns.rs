@@ -1,7 +1,7 @@
-//! Which of a table's strings are JSON, a type that Delta lacks.
+//! Marks which string columns are JSON, a type that Delta lacks.
 //!
-//! A field's metadata lists the places that hold JSON: `$` is the field itself, and `.element`,
-//! `.key` and `.value` step into arrays and maps. The members of a struct have their own metadata.
+//! A field's metadata lists the paths that hold JSON: `$` is the field itself, and `.element`, `.key` and `.value` step
+//! into arrays and maps. The members of a struct have their own metadata.
 
 use std::sync::Arc;
 
@@ -38,7 +38,7 @@ fn restored_at(field: &Field, path: &str, places: &[&str]) -> FieldRef {
     Arc::new(field.clone().with_data_type(data_type))
 }
 
-/// Notes in `schema`, which is the Delta struct type for `fields`, where they hold JSON.
+/// Records in `schema`, the Delta struct type for `fields`, which paths hold JSON.
 pub(super) fn mark(schema: &mut Value, fields: &Fields) {
     let logged = schema.get_mut("fields").and_then(Value::as_array_mut);
     for (logged, field) in logged.into_iter().flatten().zip(fields) {

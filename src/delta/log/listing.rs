@@ -7,20 +7,20 @@ use futures::TryStreamExt;
 use super::{FOLDER, Log, checkpoint_name};
 use crate::error::{Error, Result};
 
-/// The versions that have files. While others commit, a listing may show an entry and miss the one before.
+/// The versions in the log's folder. During concurrent commits, a listing may show an entry but miss the previous one.
 #[derive(Default)]
 pub(crate) struct LogListing {
     pub entries: BTreeSet<u64>,
-    /// Those that are one Parquet file with the classic name, as ours are.
+    /// Classic checkpoints: one Parquet file named by its version, as ours are.
     pub checkpoints: BTreeSet<u64>,
-    /// The files of those that are named by an id, or in several parts.
+    /// The files of V2 and multi-part checkpoints.
     other_checkpoints: BTreeMap<u64, Vec<String>>,
-    /// The parts found so far, by their version and the number of parts in all.
+    /// The parts of multi-part checkpoints found so far, by version and total number of parts.
     parts: BTreeMap<(u64, usize), Vec<String>>,
 }
 
 impl LogListing {
-    /// The entry from which on none has been cleaned up. Other tools delete those before a checkpoint.
+    /// The first version after the entries that log clean-up has deleted. Other tools delete those before a checkpoint.
     pub fn first(&self) -> u64 {
         let Some(checkpoint) = self.checkpoint_for(u64::MAX) else {
             return 0;
@@ -29,7 +29,7 @@ impl LogListing {
         gone.map_or(0, |gone| gone + 1)
     }
 
-    /// The version from which on each can be replayed.
+    /// The oldest version that can still be replayed.
     pub fn oldest(&self) -> u64 {
         let Some(gone) = self.first().checked_sub(1) else {
             return 0;
@@ -68,7 +68,7 @@ impl LogListing {
             ["", "checkpoint", _id, "parquet" | "json"] => {
                 self.other_checkpoints.insert(version, vec![path()]);
             }
-            // One that lacks a part is still being written, or never was finished.
+            // A checkpoint counts only once all its parts are there.
             ["", "checkpoint", _part, count, "parquet"] => {
                 let count = count.parse().ok()?;
                 let found = self.parts.entry((version, count)).or_default();
@@ -84,7 +84,7 @@ impl LogListing {
 }
 
 impl Log<'_> {
-    /// The files of version `from` and later. Some stores list nothing past an offset, but all do from 0.
+    /// Lists the files of version `from` and later. Some stores fail to list from an offset, so callers fall back to 0.
     pub async fn list(self, from: u64) -> Result<LogListing> {
         let folder = self.0.join(FOLDER)?;
         let offset = folder.join(&format!("{from:020}"))?;

@@ -31,8 +31,7 @@ use crate::storage::{Location, dispensable};
 
 const FOLDER: &str = "_delta_log";
 const LAST_CHECKPOINT: &str = "_delta_log/_last_checkpoint";
-/// Names a version that was committed. In plain Delta, a log that has lost its last entry passes
-/// for the version before.
+/// Names a recently committed version. Without it, a log that lost its last entry would look like the previous version.
 const HEAD: &str = "_accrete/head.json";
 
 const CONCURRENT_READS: usize = 16;
@@ -48,8 +47,8 @@ struct VersionPointer {
 pub(crate) struct Log<'a>(pub &'a Location);
 
 impl<'a> Log<'a> {
-    /// Adds `text` as the entry for `version`, or returns the entry of the writer that was first.
-    /// After an error it may have been added all the same.
+    /// Adds `text` as the entry for `version`, with a conditional put. If another writer was first, returns its entry.
+    /// An error does not prove that the entry was not added.
     pub async fn add(self, version: u64, id: Uuid, text: String) -> Result<Option<LogEntry>> {
         let file = self.entry_file(version)?;
         let text = Checksum::ENTRY.add(&text);
@@ -68,7 +67,7 @@ impl<'a> Log<'a> {
         Err(Error::file(&file, cause))
     }
 
-    /// Records that `version` exists. Racing writers may leave an earlier one there, which is still true.
+    /// Records that `version` exists. Racing writers may leave an older version there, which is harmless.
     pub async fn mark_head(self, version: u64) -> Result<()> {
         self.put_hint(HEAD, &VersionPointer { version }).await
     }
@@ -110,7 +109,7 @@ impl<'a> Log<'a> {
         Ok(pointer.map(|pointer| pointer.version))
     }
 
-    /// A small file that the table can do without, so that one that is damaged counts as none.
+    /// Reads an optional JSON file. A damaged one is treated as absent.
     async fn hint<T: DeserializeOwned>(self, name: &str) -> Result<Option<T>> {
         let found = read(&self.0.join(name)?).await?.map(|(_, bytes)| bytes);
         let found = found.filter(|bytes| Checksum::OBJECT.verify(bytes) != Integrity::Damaged);
@@ -126,7 +125,7 @@ impl<'a> Log<'a> {
         Ok(())
     }
 
-    /// The error for an entry that is not there. That is damage only if no checkpoint has taken its place.
+    /// The error for a missing entry. It tells log clean-up, which leaves a checkpoint, from damage.
     pub async fn missing(self, version: u64) -> Error {
         let cause = match self.list(0).await {
             Ok(listing) if version < listing.first() => format!(

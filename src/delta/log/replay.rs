@@ -1,7 +1,7 @@
-//! From a checkpoint and the entries after it to a version's files.
+//! Log replay: computes a version's files from a checkpoint and the entries after it.
 //!
-//! delta-rs could do it, but takes an entry that is cut at the end of a line for a whole one with
-//! fewer files. Since we must parse each entry to check it, we apply it too.
+//! delta-rs could do this, but would accept an entry truncated at a line end as one with fewer files. We must parse
+//! each entry to check it anyway, so we apply it too.
 
 use std::collections::HashMap;
 use std::fmt::Display;
@@ -15,7 +15,7 @@ use super::{Add, FOLDER, HEAD, Log, LogEntry, LogListing, Metadata, NEWER};
 use crate::delta::protocol::Protocol;
 use crate::error::{Error, Result};
 
-/// What the log says of one version.
+/// The result of replaying the log up to one version.
 pub(crate) struct Replay {
     pub version: u64,
     pub protocol: Protocol,
@@ -32,7 +32,7 @@ impl<'a> Log<'a> {
             if hinted.is_some() && listing.checkpoint_for(u64::MAX).is_none() {
                 listing = self.list(0).await?;
             }
-            // A listing may lag, and so may the head. Only an entry that is not there ends the log.
+            // The listing and the head file may both lag, so also probe for later entries.
             let known = listing.latest().max(head);
             let replay = OptionFuture::from(known.map(|version| self.replay(&listing, version)));
             let (replay, later) = futures::join!(replay, self.last_after(known));
@@ -52,7 +52,7 @@ impl<'a> Log<'a> {
         Ok(last)
     }
 
-    /// The version `version`, from the files of `listing`.
+    /// Replays the log up to `version`, from the latest suitable checkpoint in `listing`.
     pub fn replay<'b>(self, listing: &'b LogListing, version: u64) -> BoxFuture<'b, Result<Replay>>
     where
         'a: 'b,
@@ -100,7 +100,7 @@ impl<'a> Log<'a> {
     }
 }
 
-/// What some actions add up to.
+/// The table after the actions applied so far.
 #[derive(Default)]
 struct ReplayState {
     protocol: Option<Protocol>,

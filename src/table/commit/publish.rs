@@ -1,4 +1,4 @@
-//! The log entry that makes a staged change visible.
+//! Commits a staged version by adding its entry to the log.
 
 use std::collections::HashSet;
 
@@ -16,15 +16,15 @@ use crate::error::{Result, Warning};
 /// Commits between checkpoints, and so the most log entries that a run replays.
 const CHECKPOINT_INTERVAL: u64 = 16;
 
-/// The operation that moves rows between files and changes none. It is always checkpointed.
+/// The operation name of a compaction. A checkpoint always follows it.
 pub(crate) const OPTIMIZE: &str = "OPTIMIZE";
 
-/// The operation that replaces all rows.
+/// The operation name of a build that replaces all rows.
 pub(crate) const BUILD: &str = "CREATE OR REPLACE TABLE AS SELECT";
-/// The operation that writes what an audit has found.
+/// The operation name of `audit --repair`.
 pub(crate) const REPAIR: &str = "REPAIR";
 
-/// How a commit ended. Losing to another writer is an outcome, not an error.
+/// How a commit ended. Losing a race to another writer is not an error: the caller retries.
 #[derive(Debug, PartialEq)]
 pub(crate) enum Commit {
     Done { version: u64 },
@@ -32,8 +32,8 @@ pub(crate) enum Commit {
 }
 
 impl Staged {
-    /// Makes the change visible, atomically and durably, unless another writer got there first.
-    /// After an error the commit may have happened all the same, so its files must stay.
+    /// Commits atomically, unless another writer committed first. An error does not prove that the commit failed, so
+    /// the caller must not delete the files.
     pub fn commit<'a>(
         &'a self,
         operation: &'a str,
@@ -41,7 +41,7 @@ impl Staged {
     ) -> BoxFuture<'a, Result<Commit>> {
         Box::pin(async move {
             let (log, mut version) = (Log(&self.location), self.version());
-            // A vacuum that has no room for its own commit deletes under this lock instead.
+            // On a full disk a vacuum cannot commit before it deletes, and holds this lock instead.
             let lock = self.location.lock_shared().await;
             if lock.is_some() && !self.has_files(DateTime::<Utc>::MIN_UTC).await {
                 return Ok(Commit::Lost);
@@ -50,7 +50,7 @@ impl Staged {
                 .add(version, self.id, self.entry(operation, note.clone()))
                 .await?
             {
-                // A vacuum changes no row, and a long run should not start again for one.
+                // A vacuum changes no rows, so take the next version if it cannot have deleted our files.
                 match winner.vacuum() {
                     Some(vacuum) if note.vacuum.is_none() && self.has_files(vacuum.until).await => {
                         version += 1;
@@ -75,7 +75,7 @@ impl Staged {
         })
     }
 
-    /// Whether all the files that this change adds to the base version are there, and were written after `since`.
+    /// Whether all the files that this change adds still exist, and were written after `since`.
     async fn has_files(&self, since: DateTime<Utc>) -> bool {
         for name in self.files_beyond_base() {
             let Ok(file) = self.location.join(&name) else {
@@ -94,7 +94,7 @@ impl Staged {
         let paths = |adds: &[Add]| {
             let mut paths: HashSet<_> = adds.iter().map(|add| add.path.to_string()).collect();
             for vector in adds.iter().filter_map(|add| add.deletion_vector.as_ref()) {
-                // One outside the folder is not ours to lose.
+                // No vacuum of ours deletes a vector outside the table's folder.
                 paths.extend(vector_file(&self.location, vector).unwrap_or_default());
             }
             paths
@@ -135,7 +135,7 @@ impl Staged {
             ..note
         };
         let info = json!({"commitInfo": {
-            // First, since the entry's checksum goes there.
+            // This key comes first, because the entry's checksum is inserted into it.
             "accrete": note,
             "timestamp": now,
             "operation": operation,

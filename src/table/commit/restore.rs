@@ -1,4 +1,4 @@
-//! A change that gives a table the rows, columns, settings and state of an earlier version.
+//! `restore`: stages an earlier version's rows, columns, settings and state as the next version.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -17,8 +17,8 @@ use crate::table::TableVersion;
 const CONCURRENT_CHECKS: usize = 32;
 
 impl Staged {
-    /// Stages `earlier` as the version after `latest`, and returns the rows that come and go. No
-    /// file is written, and none is read but the state.
+    /// Stages `earlier` as the version after `latest`, and counts the rows inserted and deleted. It writes no file, and
+    /// reads only the state.
     pub async fn restore(
         latest: Arc<TableVersion>,
         earlier: &TableVersion,
@@ -72,7 +72,7 @@ impl Staged {
         Ok((staged, rows))
     }
 
-    /// Another tool's vacuum leaves no word of what it deleted.
+    /// Checks that the files still exist, since another tool's vacuum does not log what it deletes.
     async fn check_files(&self, version: u64) -> Result<()> {
         let sizes: HashMap<_, _> = (self.edits.lock().added.iter())
             .map(|add| (add.path.to_string(), add.size as u64))
@@ -103,7 +103,7 @@ impl Staged {
     }
 }
 
-/// The columns and our own properties of `earlier`. All else is for the table's owner to change.
+/// `latest` with the columns and `accrete.*` properties of `earlier`. Other properties belong to the table's owner.
 fn restored(latest: &Metadata, earlier: &Metadata) -> Metadata {
     let is_ours = |key: &String| key.starts_with("accrete.");
     let theirs = latest.configuration.iter().filter(|it| !is_ours(it.0));

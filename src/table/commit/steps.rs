@@ -1,4 +1,4 @@
-//! Changes that are staged one on top of another, and commit as one.
+//! Multi-statement transactions: each step is staged on top of the previous one, and all commit as one version.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -16,13 +16,13 @@ use crate::scan::FileTable;
 use crate::table::TableVersion;
 use crate::table::state::StateFile;
 
-/// The pinned setting of a table that a trial run built, whose rows are not to be trusted.
+/// The pinned setting that marks a table built by `--empty` or `--sample`, whose rows are incomplete.
 pub(crate) const TRIAL: &str = "trial";
-/// The pinned setting that holds the query of a view that is kept in the lake.
+/// The pinned setting that holds the SQL of a view stored in the lake.
 pub(crate) const QUERY: &str = "query";
 
 impl Staged {
-    /// The table as it will be once this commits, as the base for one more change.
+    /// The table as it will be after the commit, to serve as the base of the next step.
     pub async fn next(&self) -> Result<Arc<TableVersion>> {
         let preview = self.preview()?;
         let replay = Replay {
@@ -32,7 +32,7 @@ impl Staged {
             files: preview.adds,
         };
         let mut next = TableVersion::new(self.location.clone(), replay, &self.meter)?;
-        // The log knows nothing of this version, and so could not name its state.
+        // This version is not in the log, so its state cannot be looked up there later.
         let (name, mut state) = (self.edits.lock().state.clone(), None);
         if let Some((name, _)) = name {
             let file = self.location.join(&name)?;
@@ -43,8 +43,8 @@ impl Staged {
         Ok(Arc::new(next))
     }
 
-    /// One change with the effect of `self` and then of `later`, each of which is staged on the
-    /// [`next`](Self::next) of the one before. Their files stay theirs to discard.
+    /// Combines `self` and the `later` steps, each staged on the [`next`](Self::next) of the previous one, into one
+    /// change. Each step still owns its files, and must discard them on rollback.
     pub fn and_then(&self, later: &[&Self]) -> Result<Self> {
         let last = later.last().copied().unwrap_or(self);
         let (mut edits, mut metadata) = (Edits::default(), last.metadata.clone());
@@ -71,7 +71,7 @@ impl Staged {
             if let Some((_, is_new)) = &mut edits.state {
                 *is_new = self.has_new_state() || later.iter().any(|step| step.has_new_state());
             }
-            // A vector may have come and gone, and the feature is listed only with one.
+            // A later step may have removed the only deletion vector. The property is set again if one remains.
             let before = self.base.as_ref().map(|base| &base.metadata.configuration);
             if !before.is_some_and(|before| before.contains_key(ENABLE_VECTORS)) {
                 metadata.configuration.remove(ENABLE_VECTORS);
@@ -89,7 +89,7 @@ impl Staged {
         })
     }
 
-    /// Deletes those of this step's data files that later steps took out again before `whole` committed.
+    /// Deletes this step's data files that a later step removed, and that the committed `whole` therefore lacks.
     pub async fn discard_outside(&self, whole: &Self) {
         let kept: HashSet<_> = (whole.edits.lock().added.iter())
             .map(|add| add.path.clone())
@@ -107,13 +107,12 @@ impl Staged {
         }
     }
 
-    /// The version that this change follows.
     pub fn base(&self) -> Option<&Arc<TableVersion>> {
         self.base.as_ref()
     }
 
-    /// Whether this change may write deletion vectors. We switch them on only in a table that we
-    /// made, and only once: whoever switches them off has readers that do not know them.
+    /// Whether this change may write deletion vectors. We enable them only on a table that we created, and never again
+    /// once someone has disabled them, since their readers may not support them.
     pub fn may_write_vectors(&self) -> bool {
         self.base.as_ref().is_none_or(|base| {
             let is_undecided = !base.metadata.configuration.contains_key(ENABLE_VECTORS)
@@ -128,7 +127,7 @@ impl Staged {
         Some(properties.get(&format!("{PINNED_PREFIX}{setting}"))?)
     }
 
-    /// Whether any stored file goes, or loses rows.
+    /// Whether this change removes a stored file, or deletes rows from one.
     pub fn takes_out(&self) -> bool {
         !self.edits.lock().removed.is_empty()
     }
@@ -158,12 +157,12 @@ impl TableVersion {
         self.pinned(TRIAL).is_some()
     }
 
-    /// Whether this is a table, or a view that is kept here, rather than the mark of one that is gone.
+    /// False for the empty version left by a dropped table, or by a model that became a view defined in the project.
     pub fn is_readable(&self) -> bool {
         !self.is_view() || self.pinned(QUERY).is_some()
     }
 
-    /// Whether deletion vectors are switched on, so that the table's readers know them.
+    /// Whether deletion vectors are enabled on the table.
     pub fn allows_vectors(&self) -> bool {
         let value = self.metadata.configuration.get(ENABLE_VECTORS);
         value.is_some_and(|value| value.eq_ignore_ascii_case("true"))
