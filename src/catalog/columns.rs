@@ -7,7 +7,7 @@ use itertools::Itertools;
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ColumnInfo {
-    /// Its name, as it is spelled there.
+    /// Its name, in its original case.
     pub name: String,
     /// Its type in Arrow.
     pub data_type: DataType,

@@ -1,4 +1,4 @@
-//! Names that a project defines.
+//! The hook through which a project tells the engine of its views, sources and aliases.
 
 use super::TableName;
 use crate::error::Result;
@@ -17,7 +17,7 @@ pub enum Definition {
     },
 }
 
-/// Tells the engine of views and aliases. It is asked after registered data and before the lake.
+/// Resolves the names of views and aliases. The engine looks in registered data first, then here, then in the lake.
 pub trait Definitions: Send + Sync {
     /// What a name of one to three parts stands for, if it is defined here.
     fn lookup(&self, parts: &[String]) -> Result<Option<Definition>>;

@@ -1,7 +1,7 @@
-//! The types with which one run reads CSV and JSON files.
+//! Remembered types for CSV and JSON sources.
 //!
-//! A sample alone would give a column another type whenever the files change. So a table that
-//! grows from run to run keeps the types in a property, and its model reads the files with them.
+//! Inferring from a sample alone would change a column's type whenever the files change. So an incremental table stores
+//! the types in a table property, and later runs of its model read the files with them.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
@@ -18,20 +18,20 @@ use crate::table::{Staged, TableVersion};
 
 /// The pinned setting that holds the types.
 const FILE_TYPES: &str = "file_types";
-/// The pinned setting that lists a table's untyped columns.
+/// The pinned setting that lists the columns whose type is unknown, because they have had no value yet.
 pub(crate) const UNTYPED: &str = "untyped";
 
 /// Columns, each with the name of its type.
 type AdoptedTypes = Vec<(String, String)>;
 
-/// What all attempts of a run share, if its table remembers types.
+/// The type memory that all attempts of a run share. Only a run whose table remembers types has one.
 #[derive(Clone, Default)]
 pub(crate) struct TypeMemory {
-    /// The table whose types hold. `None` in a full refresh, which guesses anew.
+    /// The table whose remembered types apply. `None` in a full refresh, which infers them again.
     table: Option<TableName>,
-    /// `None` unless the run starts again when that is requested.
+    /// Lets a reader ask for the run to restart with other types. `None` if the run cannot restart.
     pub retry: Option<Arc<Retry>>,
-    /// By source.
+    /// The types set by [`Self::adopt`], by source.
     adopted: Arc<Mutex<HashMap<String, AdoptedTypes>>>,
 }
 
@@ -43,7 +43,7 @@ impl TypeMemory {
         }
     }
 
-    /// Has `column` of `source` be read as the type called `name` from now on. Tells whether that is new.
+    /// Reads `column` of `source` as the type `name` from now on. Returns false if it already had an adopted type.
     pub fn adopt(&self, source: &Typing, column: &str, name: String) -> bool {
         let mut adopted = self.adopted.lock();
         let columns = adopted.entry(source.source.clone()).or_default();
@@ -53,18 +53,18 @@ impl TypeMemory {
     }
 }
 
-/// A scope's part in this.
+/// What a [`Scope`] knows about the types of the files that it opens.
 #[derive(Clone, Default)]
 pub(crate) struct FileTypes {
     pub memory: Option<TypeMemory>,
-    /// Without a memory, the types that other tables remember.
+    /// For a query with no `memory`, such as a view or test: the types that the lake's tables remember.
     pub(super) borrowed: Option<Arc<Vec<SourceTypes>>>,
     pub(super) blank: Blank,
-    /// The patterns of the sources that one query reads side by side.
+    /// As in [`Typing::beside`].
     pub(super) beside: BTreeSet<String>,
     /// As in [`Typing::wanted`].
     pub(super) wanted: BTreeSet<String>,
-    /// The sources whose types were guessed, or could not be.
+    /// The sources whose types were inferred, or could not be.
     pub(super) doubtful: Arc<Mutex<HashSet<String>>>,
     /// By the name of the scan, in the order in which they were opened.
     opened: Arc<Mutex<IndexMap<TableReference, Arc<Typing>>>>,
@@ -87,7 +87,7 @@ impl FileTypes {
         self.opened.lock().insert(scan, Arc::new(typing));
     }
 
-    /// The start of the typing of a source, which the query reads as `identity` says.
+    /// The initial [`Typing`] for a source. `identity` is the call that reads it, with its paths and options.
     pub(super) fn begin(&self, identity: &str, paths: &[String], blank: Blank) -> Typing {
         let source = short_hash(identity);
         let memory = self.memory.as_ref();
@@ -106,7 +106,7 @@ impl FileTypes {
 }
 
 impl Scope {
-    /// The table whose remembered types hold, if there is one.
+    /// The table whose remembered types apply, if there is one.
     pub async fn remembering_table(&self) -> Result<Option<Arc<TableVersion>>> {
         let memory = self.types.memory.as_ref();
         let Some(table) = memory.and_then(|it| it.table.as_ref()) else {
@@ -116,7 +116,7 @@ impl Scope {
         Ok(table.filter(|it| !it.is_view() && !it.is_trial()))
     }
 
-    /// What is remembered for `source`. `None` if it is read for nothing that remembers types.
+    /// The remembered or borrowed types to read `source` with. `None` if this scope uses neither.
     pub(super) async fn known_types(&self, source: &str) -> Result<Option<Vec<SourceTypes>>> {
         if self.types.memory.is_some() {
             return self.remembered().await.map(Some);
@@ -135,13 +135,13 @@ impl Scope {
         table.map_or(Ok(Vec::new()), |table| table.file_types())
     }
 
-    /// A scope in which to check a view. It has the columns of later files, as for an incremental reader.
+    /// A scope for checking a view. Like an incremental model, it sees columns that only later files have.
     pub fn checking_view(mut self) -> Self {
         self.types.borrowed = Some(Arc::default());
         self
     }
 
-    /// Has the table's next version remember the types of the files that this scope has opened.
+    /// Records in `staged` the types of the files that this scope has opened.
     pub async fn remember_types(&self, staged: &mut Staged) -> Result<()> {
         if self.types.memory.is_none() || !self.types.any(|_| true) {
             return Ok(());
@@ -156,7 +156,7 @@ impl Scope {
 }
 
 impl TableVersion {
-    /// The columns that come from one with no value yet, in lower case.
+    /// The lower-case names of the columns that come from a source column with no value yet.
     pub fn untyped_columns(&self) -> BTreeSet<String> {
         let names = self.pinned(UNTYPED).map(serde_json::from_str);
         names.and_then(Result::ok).unwrap_or_default()

@@ -31,9 +31,9 @@ const NUMBERS: [&str; 5] = [
     "numeric_scale",
 ];
 
-/// How many listings are planning each view just now.
+/// For each view, how many `information_schema` queries are planning it right now.
 pub(crate) type ViewsBeingPlanned = Arc<Mutex<HashMap<TableName, usize>>>;
-/// More than this, and the view's own template must be asking for the listing.
+/// Beyond this, assume recursion: the view's own template queries `information_schema`.
 const MAX_CONCURRENT: usize = 16;
 
 #[derive(Clone, Copy)]
@@ -127,7 +127,7 @@ impl InformationTable {
         Ok(names)
     }
 
-    /// A view that cannot be planned, as when its inputs are not built yet, has none.
+    /// A view that cannot be planned, as when its inputs are not built yet, is listed with no columns.
     async fn columns(&self, name: &TableName, kind: RelationKind) -> Result<Vec<ColumnInfo>> {
         if kind == RelationKind::Table {
             return self.scope.columns(name).await;

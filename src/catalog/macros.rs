@@ -1,6 +1,6 @@
-//! The SQL macros of the default database. They are kept in the lake, since views call them.
+//! SQL macros (`create macro`) of the default database. They are stored in the lake, since views call them.
 //!
-//! Each has a file of its own, so that writers of different ones need not know of each other.
+//! Each has its own file, so that concurrent writers of different macros do not conflict.
 
 use std::sync::Arc;
 
@@ -64,7 +64,7 @@ impl Catalog {
     }
 }
 
-/// `None` if it has just been dropped.
+/// `None` if the macro was dropped after the listing.
 async fn read_macro(file: Location) -> Result<Option<(String, Macro)>> {
     let bytes = match file.store().get(file.path()).await {
         Err(object_store::Error::NotFound { .. }) => return Ok(None),

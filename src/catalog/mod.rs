@@ -1,4 +1,4 @@
-//! From names in SQL to the lake's tables, views, registered data and source files.
+//! Name resolution: from names in SQL to the lake's tables, views, registered data and source files.
 
 mod columns;
 mod definitions;
@@ -35,15 +35,15 @@ use crate::error::{Error, Result};
 use crate::sources::Base;
 use crate::storage::{Location, Stores};
 
-/// Everything that a name can mean.
+/// Everything that a name can refer to. A [`Scope`] adds the table versions that one run sees.
 #[derive(Clone)]
 pub(crate) struct Catalog {
     pub lake: Location,
-    /// The database and schema of a name that gives none.
+    /// The database and schema of an unqualified name.
     pub defaults: (String, String),
     /// Where relative file paths start.
     pub base_dir: PathBuf,
-    /// How the URLs of files are reached.
+    /// The object stores for URLs.
     pub stores: Stores,
     pub definitions: Option<Arc<dyn Definitions>>,
     /// The caller's own data, by lower-case name.
@@ -55,7 +55,7 @@ pub(crate) struct Catalog {
 }
 
 impl Catalog {
-    /// A lake in which a bare name lies in `lake.main`.
+    /// A catalog whose default schema is `lake.main`.
     pub fn new(lake: Location, stores: Stores) -> Self {
         Self {
             lake,

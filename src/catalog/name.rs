@@ -8,7 +8,7 @@ use itertools::Itertools;
 
 use crate::error::{Error, Result};
 
-/// What file systems allow a folder's name.
+/// The longest folder name that file systems allow.
 const MAX_BYTES: usize = 255;
 /// A table named `_delta_log` would make its schema's folder a table to other readers.
 const RESERVED: [&str; 2] = ["_delta_log", "_macros"];
@@ -20,7 +20,7 @@ pub struct TableName {
 }
 
 impl TableName {
-    /// Refuses a part that cannot be the name of one folder.
+    /// Fails if a part is not a valid folder name.
     pub fn new(database: &str, schema: &str, name: &str) -> Result<Self> {
         for part in [database, schema, name] {
             if let Some(wanted) = unmet_rule(part) {
@@ -36,22 +36,22 @@ impl TableName {
         })
     }
 
-    /// The first part.
+    /// The database.
     pub fn database(&self) -> &str {
         &self.parts[0]
     }
 
-    /// The second part.
+    /// The schema.
     pub fn schema(&self) -> &str {
         &self.parts[1]
     }
 
-    /// The last part.
+    /// The table's own name.
     pub fn name(&self) -> &str {
         &self.parts[2]
     }
 
-    /// The name as it can be put into SQL.
+    /// The full name, quoted for SQL.
     pub fn quoted(&self) -> String {
         self.parts
             .iter()
@@ -73,7 +73,7 @@ impl TableName {
     }
 }
 
-/// What keeps `part` from being a folder of its own.
+/// The rule for folder names that `part` breaks, worded to follow "use a name".
 fn unmet_rule(part: &str) -> Option<String> {
     let folder = part.to_lowercase();
     let separates = |c: char| c.is_control() || matches!(c, '/' | '\\');

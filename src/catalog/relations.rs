@@ -11,10 +11,10 @@ use super::{Catalog, Definition, Scope, TableName};
 use crate::error::Result;
 use crate::storage::Location;
 
-/// A schema needs no creating, but one that was created is listed while it is still empty.
+/// Marks a schema made by `create schema`, so that it is listed while empty. Other schemas exist by having tables.
 const SCHEMA_FILE: &str = ".accrete-schema";
 
-/// What a name is.
+/// Whether a name is a table or a view.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum RelationKind {
     /// Stored rows.
@@ -24,7 +24,7 @@ pub enum RelationKind {
 }
 
 impl Catalog {
-    /// The views that definitions give.
+    /// The views that the [`Definitions`](super::Definitions) declare.
     pub(super) fn views(&self) -> Vec<TableName> {
         self.definitions.iter().flat_map(|it| it.names()).collect()
     }
@@ -51,7 +51,7 @@ impl Catalog {
         Ok(tables)
     }
 
-    /// The table that a statement means by `parts`, or `None` for a view or source that is defined elsewhere.
+    /// The table that `parts` names. `None` for a view or source that the project defines.
     pub fn table(&self, parts: &[String]) -> Result<Option<TableName>> {
         let definition = self.definitions.as_ref().map(|it| it.lookup(parts));
         match definition.transpose()?.flatten() {
@@ -61,7 +61,7 @@ impl Catalog {
         }
     }
 
-    /// Like [`Self::table`], but a view or source gives the name under which it would be stored.
+    /// Like [`Self::table`], but gives a view's or source's full name instead of `None`.
     pub fn table_or_view(&self, parts: &[String]) -> Result<TableName> {
         let (plain, views) = (self.complete(parts)?, self.views());
         let is_named = |view: &&TableName| {
@@ -82,7 +82,7 @@ impl Catalog {
         mark(&self.beside(table, &index_file(index))?, true).await
     }
 
-    /// Whether any table in the schema of `table` has ever had such an index. That spares opening them all.
+    /// Whether any table in the schema of `table` ever had an index of this name. If not, no table need be opened.
     pub async fn knows_index(&self, table: &TableName, index: &str) -> Result<bool> {
         is_file(&self.beside(table, &index_file(index))?).await
     }
@@ -93,7 +93,7 @@ impl Catalog {
         self.lake.join(&file.to_lowercase())
     }
 
-    /// A folder's name as the defaults spell it.
+    /// Restores the case of a folder name, if it is the default database or schema.
     fn spelled(&self, folder: &str) -> String {
         let mut defaults = [&self.defaults.0, &self.defaults.1].into_iter();
         let found = defaults.find(|name| name.to_lowercase() == folder);
@@ -126,7 +126,7 @@ impl Scope {
             stored.extend(catalog.table_folders().await?);
             let mut names: HashSet<_> = catalog.views().into_iter().collect();
             for name in stored {
-                // A folder's name has lost its case, which a definition still knows.
+                // Folder names are in lower case, so take the spelling from the definition.
                 if !names.contains(&name) {
                     names.extend(catalog.table(name.parts()).ok().flatten());
                 }
@@ -172,7 +172,7 @@ impl Scope {
         self.existing(names).await
     }
 
-    /// The database and name of the default schema, of those that were created, and of those that hold something.
+    /// The database and name of each schema: the default one, those that were created, and those with a table or view.
     pub fn schemas(&self) -> BoxFuture<'_, Result<BTreeSet<(String, String)>>> {
         Box::pin(async move {
             let catalog = self.catalog();

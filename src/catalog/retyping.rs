@@ -1,4 +1,6 @@
-//! Plans a query again, if the types that its files were first given do not suit it.
+//! Fallbacks that plan a query again when the first types chosen for its CSV or JSON files do not fit it.
+//!
+//! Each `or_with_*` takes the result so far, `planned`, and returns it unchanged unless its own case applies.
 
 use std::sync::Arc;
 
@@ -21,7 +23,7 @@ fn has_union(plan: &LogicalPlan) -> bool {
     found.unwrap_or_default()
 }
 
-/// Whether `name` stands in `text`, other than as part of a longer word.
+/// Whether `text` contains `name` as a whole word.
 fn mentions(text: &str, name: &str) -> bool {
     let is_letter = |c: char| c.is_alphanumeric() || c == '_';
     text.match_indices(name).any(|(at, _)| {
@@ -30,15 +32,15 @@ fn mentions(text: &str, name: &str) -> bool {
 }
 
 impl Scope {
-    /// The final types of the plan's columns, or `None` if it is faulty.
+    /// The types of the plan's columns after analysis. `None` if planning or analysis failed.
     fn column_types(&self, planned: &Result<LogicalPlan>) -> Option<Vec<DataType>> {
         let plan = self.analyze(planned.as_ref().ok()?.clone()).ok()?;
         let fields = plan.schema().fields().iter();
         Some(fields.map(|field| field.data_type().clone()).collect())
     }
 
-    /// `planned`, unless a new source in it took the types of another that `query` still reads. It is
-    /// then no new path for that one, however alike their columns are, and gets types of its own.
+    /// Plans again if a new source took the remembered types of another that `query` still reads. It is then not that
+    /// source under a new path, however alike their columns are, and must get its own types.
     pub(super) async fn or_with_own_types(
         &self,
         planned: Result<LogicalPlan>,
@@ -63,8 +65,8 @@ impl Scope {
         scope.plan_once(query).await
     }
 
-    /// `planned`, unless it has failed for want of a remembered column that today's files lack. Those
-    /// that `query` names are then NULL. The others stay away, so that `*` shows them as removed.
+    /// Plans again if planning failed on a remembered column that the current files lack. The missing columns that
+    /// `query` names are read as NULL. The others stay absent, so that `*` shows them as removed.
     pub(super) async fn or_with_absent_columns(
         &self,
         planned: Result<LogicalPlan>,
@@ -74,7 +76,7 @@ impl Scope {
             return planned;
         };
         let (message, text) = (error.to_string().to_lowercase(), query.to_lowercase());
-        // The lines after the first quote the SQL.
+        // Only the first line: the rest quotes the SQL.
         let cause = message.lines().next().unwrap_or_default();
         let sources = self.types.all();
         let mut named = sources
@@ -90,8 +92,8 @@ impl Scope {
         scope.plan(query).await
     }
 
-    /// `planned`, which is the plan of `query`, or else its plan with bare NULLs for the columns that have
-    /// no value. As text they fail `rebate * 2`, and make text of the numbers that a union sets beside them.
+    /// Plans again with the NULL type for columns that have no value yet, if that helps. Read as text, such a column
+    /// fails `rebate * 2`, and turns a union with a numeric column into text.
     pub(super) async fn or_with_null_columns(
         &self,
         planned: Result<LogicalPlan>,
@@ -107,7 +109,7 @@ impl Scope {
             return planned;
         }
         let mut scope = self.clone();
-        // A query that gains nothing must not cost a reading of all files.
+        // Try with the sample first. Proving that a column has no value reads every file.
         scope.types.blank = Blank::Null;
         let tried = scope.plan(query).await;
         let is_freed = |(text, other): (&DataType, &DataType)| {
@@ -124,7 +126,7 @@ impl Scope {
         scope.plan(query).await.or(planned)
     }
 
-    /// The `rows` of `table`, whose untyped columns are bare NULLs if this scope reads them so.
+    /// Gives the untyped columns of `table` the NULL type, if this scope reads such columns that way.
     pub(super) async fn with_null_columns(
         &self,
         rows: LogicalPlan,
@@ -146,8 +148,8 @@ impl Scope {
         conform(rows, &Schema::new(fields))
     }
 
-    /// `planned`, unless it has failed and `query` can be planned with the types that the lake's tables
-    /// remember of its files. A view or a test would otherwise stop the model that remembers them.
+    /// If planning failed, tries the types that the lake's tables remember for the same files. Otherwise a view or test
+    /// over those files would fail, and block the model that reads them without trouble.
     pub(super) async fn or_with_borrowed_types(
         &self,
         planned: Result<LogicalPlan>,
@@ -173,7 +175,7 @@ impl Scope {
         scope.plan(query).await.or(planned)
     }
 
-    /// A table that cannot be read has nothing to lend.
+    /// The types that all tables remember. Unreadable tables are skipped.
     async fn all_file_types(&self) -> Vec<SourceTypes> {
         let names = self.catalog().table_folders().await.unwrap_or_default();
         let mut all = Vec::new();

@@ -1,4 +1,4 @@
-//! Resolves the names of one run or query, each to one version.
+//! Snapshot isolation for a run: resolves each name once, to one version.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -27,8 +27,8 @@ use crate::sql::{self, Relation, Relations};
 use crate::storage::Meter;
 use crate::table::{AsOf, QUERY, TableVersion};
 
-/// The catalog as one run sees it. A table or set of files that is named twice is opened once, so
-/// that both uses see the same rows.
+/// The catalog as one run sees it. A table or set of files that is named twice is opened once ("pinned"), so that both
+/// uses see the same rows.
 #[derive(Clone)]
 pub(crate) struct Scope {
     catalog: Catalog,
@@ -41,13 +41,13 @@ pub(crate) struct Scope {
     pub types: FileTypes,
     /// What each scan that was planned reads, by its name.
     scanned: Arc<Mutex<HashMap<TableReference, Input>>>,
-    /// Names that only the outermost query can use, in lower case.
+    /// Names that only the outermost query can use, not its views. In lower case.
     locals: HashMap<String, LogicalPlan>,
     /// The views that are being planned, outermost first.
     open_views: Vec<String>,
-    /// Which version of each table is opened, if not the latest.
+    /// For time travel, the version at which tables are opened.
     as_of: Option<AsOf>,
-    /// Whether the query of an external model's name is being planned.
+    /// Whether the scope is planning the query that reads an external model's files.
     reads_output: bool,
 }
 
@@ -96,13 +96,13 @@ impl Scope {
         scope
     }
 
-    /// A scope for reading only, that opens tables as they were.
+    /// A read-only scope that opens tables as of an earlier version or time.
     pub fn rewound(self, as_of: AsOf) -> Self {
         let as_of = Some(as_of);
         Self { as_of, ..self }
     }
 
-    /// The same inputs, but with `table` at `version`, or else to be opened anew.
+    /// A copy that sees `table` at `version`. With `None`, it opens the table again.
     pub fn seeing(&self, table: &TableName, version: Option<Arc<TableVersion>>) -> Self {
         let mut tables = self.tables.lock().clone();
         match version {
@@ -115,7 +115,7 @@ impl Scope {
         }
     }
 
-    /// The same lake, with every table and file to be opened anew.
+    /// A copy that opens every table and file again.
     pub fn unpinned(&self) -> Self {
         Self::new(self.catalog.clone(), self.state.clone(), self.meter.clone())
             .remembering(self.types.memory.clone())
@@ -127,7 +127,7 @@ impl Scope {
         self
     }
 
-    /// A scope that keeps seeing the tables as they are now.
+    /// A copy that later calls of [`Self::pin`] and changes to temporary tables do not affect.
     pub fn frozen(&self) -> Self {
         let mut scope = self.clone();
         scope.tables = Arc::new(Mutex::new(self.tables.lock().clone()));
@@ -135,7 +135,7 @@ impl Scope {
         scope
     }
 
-    /// Has this scope and its clones see `table` at `version` from now on.
+    /// Makes this scope and its clones see `table` at `version` from now on.
     pub fn pin(&self, table: &TableName, version: Arc<TableVersion>) {
         self.tables.lock().insert(table.clone(), Some(version));
     }
@@ -147,18 +147,18 @@ impl Scope {
         found.map(|(name, _)| name.clone()).collect()
     }
 
-    /// The number of the version of each table that has been looked for, if it has one.
+    /// The version number of each table that was looked up. `None` for one that does not exist.
     pub fn pinned_versions(&self) -> HashMap<TableName, Option<u64>> {
         let tables = self.tables.lock().clone().into_iter();
         (tables.map(|(name, version)| (name, version.map(|it| it.number())))).collect()
     }
 
-    /// Has files be listed anew, since some were written.
+    /// Forgets the file listings, because files have been written since.
     pub fn forget_files(&self) {
         self.files.lock().clear();
     }
 
-    /// If `wanted`, a scope whose scans share the row groups that they decode.
+    /// If `wanted`, a scope whose scans cache decoded row groups for each other.
     pub fn keeping_row_groups(mut self, wanted: bool) -> Self {
         if wanted {
             let budget = Budget::new(self.state.runtime_env());
@@ -226,7 +226,7 @@ impl Scope {
         Box::pin(async move { self.describe(self.named(name.parts()).await?) })
     }
 
-    /// Applies the session's rules of meaning, after which a plan's types are final.
+    /// Runs DataFusion's analyzer, after which the plan's types are final.
     pub fn analyze(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
         Ok(self
             .state
@@ -234,7 +234,7 @@ impl Scope {
             .execute_and_check(plan, self.state.config_options(), |_, _| {})?)
     }
 
-    /// The table's version for this run, be it only the mark of a view.
+    /// The table's version for this run. It may be only the marker of a view.
     pub async fn version(&self, table: &TableName) -> Result<Option<Arc<TableVersion>>> {
         if let Some(pinned) = self.tables.lock().get(table) {
             return Ok(pinned.clone());
@@ -251,7 +251,7 @@ impl Scope {
             .clone())
     }
 
-    /// The versions pinned so far, but for that of `table`.
+    /// The pinned versions of all tables except `table`.
     pub fn tables_beside(&self, table: &TableName) -> Vec<Arc<TableVersion>> {
         self.tables
             .lock()
@@ -423,7 +423,7 @@ impl Scope {
                 }
                 let input = input?;
                 let mut opened = self.files.lock();
-                // Plans compare scans by name alone, and may share work between those that look equal.
+                // Plans compare scans by name alone, and may merge those that look equal, so each gets a unique name.
                 let name =
                     TableReference::bare(format!("{} #{}", paths.join(", "), opened.len() + 1));
                 self.types.add(name.clone(), typing);

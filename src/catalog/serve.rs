@@ -59,7 +59,7 @@ struct LakeSchema {
     catalog: Catalog,
     state: Arc<SessionState>,
     path: [String; 2],
-    /// Those that existed when the schema was registered. Later ones can be read too.
+    /// The tables that existed when the schema was registered. Later ones are not listed, but can be read.
     tables: Vec<String>,
 }
 

@@ -1,4 +1,4 @@
-//! What explain, audit and advise all need to know of a model's table and query.
+//! The analysis of a model's table and query that explain, audit and advise share.
 
 use std::sync::Arc;
 
@@ -20,13 +20,12 @@ use crate::exec::{Planner, numbered};
 use crate::sql::lineage::Origin;
 use crate::table::TableVersion;
 
-/// A model that has a table.
+/// A model that has been built, with its incremental filter and the hazards in it.
 pub(super) struct Examined {
     pub model: Inspection,
     pub table: Arc<TableVersion>,
-    /// That of a full refresh.
+    /// The query of a full refresh.
     pub query: LogicalPlan,
-    /// What an incremental run selects by.
     pub filter: Filter,
     pub hazards: Vec<Hazard>,
 }
@@ -73,8 +72,8 @@ impl Examined {
         )
     }
 
-    /// The column that says when a row happened: `given`, or else the one that the model is batched,
-    /// partitioned, clustered or filtered by, or else its first date or timestamp that is not the clock's.
+    /// The event-time column: `given`, or else the one that the model is batched, partitioned, clustered or filtered
+    /// by, or else its first date or timestamp that is neither constant nor the current time.
     pub async fn event_time(&self, given: Option<&str>) -> Result<Option<String>> {
         let (order, _) = self.model.order(&self.table).await?;
         let filtered = self
@@ -99,7 +98,7 @@ impl Examined {
     }
 }
 
-/// The one row that the aggregates `values` give for `rows`.
+/// Computes the aggregates `values` over all of `rows`.
 pub(super) async fn summary(
     planner: &Planner,
     rows: LogicalPlan,

@@ -23,7 +23,7 @@ pub(crate) struct Filter {
     pub marks: Vec<Mark>,
     /// Whether rows are compared one by one with the stored ones, as by an anti-join.
     pub looks_up_stored_rows: bool,
-    /// Those of the conditions, by which they are found again in the plan.
+    /// The signatures of the conditions.
     signatures: HashSet<u64>,
 }
 
@@ -47,14 +47,14 @@ impl Mark {
         Scale::of(&self.bound.data_type())
     }
 
-    /// Whether it passes some stored rows again.
+    /// Whether it selects some already stored rows again.
     pub fn overlaps(&self) -> bool {
         self.lookback.map_or(self.passes_bound, |lookback| {
             lookback > 0 || lookback == 0 && self.passes_bound
         })
     }
 
-    /// Whether it passes either all rows or none of each value of `group`.
+    /// Whether it never splits a group: for each value of `group`, it selects all rows or none.
     pub fn keeps_whole(&self, group: &Origin) -> bool {
         let is_date = self.bound.data_type() == datafusion::arrow::datatypes::DataType::Date32;
         let starts_a_day = self.scale() == Some(Scale::Time)
@@ -65,7 +65,7 @@ impl Mark {
 }
 
 impl Filter {
-    /// Both plans have their single values folded in.
+    /// Compares the plans of a full refresh and an incremental run. Their scalar subqueries must be folded to values.
     pub async fn of(
         model: &Inspection,
         table: &TableVersion,

@@ -1,4 +1,4 @@
-//! Pairs of filter and strategy that give wrong rows, found from the plan.
+//! Detects, from the plan, combinations of filter and strategy that give wrong rows.
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
@@ -15,7 +15,7 @@ use crate::sql::terms::lies_in_future;
 use crate::table::TableVersion;
 
 pub(super) struct Hazard {
-    /// The differences that it leads to.
+    /// The kinds of drift that it causes.
     pub causes: &'static [DriftKind],
     pub text: String,
 }
@@ -111,7 +111,7 @@ pub(super) async fn find(
     Ok(found)
 }
 
-/// Of the columns whose values the strategy replaces whole.
+/// The lineage of the partition columns that the strategy overwrites.
 async fn partition_origins(
     model: &Inspection,
     table: &TableVersion,
@@ -124,7 +124,7 @@ async fn partition_origins(
     let origin = |partition: &Expr| {
         let column = partition.column_refs().into_iter().next()?;
         let own = origins[find_field(columns, &column.name)?.0].clone();
-        // A period of a column is not the column.
+        // A partition such as the day of a column must not compare equal to the column itself.
         Some(if partition.try_as_col().is_some() {
             own
         } else {
@@ -137,7 +137,7 @@ async fn partition_origins(
     Ok(partitions.iter().filter_map(origin).collect())
 }
 
-/// A kind of node above `mark` that needs rows which it may keep out.
+/// Names an aggregate or window above `mark` whose groups the filter may cut in two, if there is one.
 fn splits_groups(model: &Inspection, plan: &LogicalPlan, mark: &Mark) -> Option<&'static str> {
     let mut found = None;
     _ = plan.apply(|node| {

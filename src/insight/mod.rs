@@ -1,4 +1,5 @@
-//! What a green run does not say: what the next one will do, whether the table is right, and what would suit it better.
+//! `explain`, `audit` and `advise`: what a model's next run will do, whether its table is right, and what would suit it
+//! better.
 
 mod advise;
 mod audit;

@@ -1,4 +1,4 @@
-//! Times and whole numbers as points on one line, so that distances between them can be told.
+//! Converts dates, timestamps and integers to `i64`, so that distances between values can be computed.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! Figures and expressions as users read them.
+//! Formats counts, sizes, durations and expressions for messages.
 
 use std::time::Duration;
 
@@ -58,7 +58,7 @@ pub(crate) fn value(value: &ScalarValue) -> String {
     }
 }
 
-/// With bare column names, and values as they would be written.
+/// An expression with unqualified column names, and literals as SQL writes them.
 pub(crate) fn expression(expr: &Expr) -> String {
     let plain = expr.clone().transform_up(|part| {
         let name = match &part {

@@ -1,4 +1,4 @@
-//! The config block to paste: the model's own, changed only where the advice needs it.
+//! Writes the recommended `config()` block: the model's own, changed only where the advice needs it.
 
 use itertools::Itertools;
 
@@ -22,7 +22,7 @@ const BATCHED: [&str; 5] = [
 ];
 const CLUSTERED: [&str; 3] = ["cluster_by", "sorted_by", "sort_by"];
 
-/// The text of one argument's value.
+/// One argument of a `config()` call, with its value as source text.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct ConfigArgument {
     /// `None` for a whole mapping that comes from a variable or a macro.
@@ -30,16 +30,16 @@ pub(crate) struct ConfigArgument {
     pub(crate) value: String,
 }
 
-/// What a project says of a model. The default stands for a model that is in none.
+/// A dbt model's config, as far as advice needs it. A model outside a project has the default.
 #[derive(Default)]
 pub(crate) struct Settings {
-    /// As its file has them, so that a `var` stays one and no secret is spelt out.
+    /// The arguments as source text, so that a `var()` stays a call and no secret is printed.
     pub written: Vec<ConfigArgument>,
-    /// The keys that are set, there or elsewhere.
+    /// The keys that are set, in the model's file or elsewhere.
     pub keys: Vec<String>,
     /// Whether it has `full_refresh=false`.
     pub is_protected: bool,
-    /// A setting that only a merge can obey.
+    /// A setting that only the merge strategy supports, if the model has one.
     pub of_merge: Option<&'static str>,
 }
 
@@ -48,7 +48,7 @@ impl Settings {
         self.keys.iter().any(|it| it == key)
     }
 
-    /// Its `config()`, with `advised` first and without `unsuited`.
+    /// The model's `config()` call, with `advised` first and without `unsuited`.
     fn with(&self, advised: &[(&str, String)], unsuited: &[&str]) -> String {
         let is_advised = |key: &str| advised.iter().any(|(own, _)| *own == key);
         let mut arguments = advised
@@ -63,7 +63,7 @@ impl Settings {
                 None => earlier += &format!("{{{{ config({value}) }}}} "),
             }
         }
-        // These would still come from the project's other files.
+        // A key set in `dbt_project.yml` or a properties file must be overridden with `none`.
         let is_written = |key: &str| self.written.iter().any(|it| it.key.as_deref() == Some(key));
         let inherited = unsuited
             .iter()
@@ -73,7 +73,7 @@ impl Settings {
     }
 }
 
-/// `current` is what the model is now.
+/// The block that switches the model from its `current` strategy to `choice`.
 pub(super) fn config(
     choice: Choice,
     current: &str,
@@ -106,7 +106,7 @@ pub(super) fn config(
     }
     let (mut unsuited, mut filter) = (unsuited(choice, stays), None);
     match (choice, &facts.event_time) {
-        // Partitions and batches that give the right rows stay as they are.
+        // Keep the partition or batch settings if they give the right rows.
         (Choice::Overwrite | Choice::Microbatch, _)
             if keeps("materialized") && !facts.is_wrong() => {}
         (Choice::Overwrite, Some(time)) => {
@@ -129,7 +129,7 @@ pub(super) fn config(
                 ("begin", text(&time.first_day.to_string())),
             ];
             advised.extend(batches.into_iter().filter(|(key, _)| !keeps(key)));
-            // Its batches need not be days.
+            // `lookback` counts batches, which need not be days.
             let span = facts.batch_span.filter(|_| stays).unwrap_or(DAY);
             if !stays
                 || facts.reach.is_some_and(|reach| reach < days * DAY)
@@ -171,7 +171,7 @@ pub(super) fn config(
     settings.with(&advised, &unsuited) + &filter.unwrap_or_default()
 }
 
-/// The settings of other strategies, which `choice` would refuse or has no use for.
+/// The settings of other strategies, which `choice` would refuse or ignore.
 fn unsuited(choice: Choice, stays: bool) -> Vec<&'static str> {
     let owners: [(Choice, &[&str]); 3] = [
         (Choice::Merge, &KEYED),
@@ -186,7 +186,7 @@ fn unsuited(choice: Choice, stays: bool) -> Vec<&'static str> {
         .collect()
 }
 
-/// `name` as a string of Jinja's, which reads JSON's too.
+/// `name` as a Jinja string literal. Jinja accepts JSON's escapes.
 fn text(name: &str) -> String {
     match name.contains(['\'', '\\']) {
         true => serde_json::json!(name).to_string(),

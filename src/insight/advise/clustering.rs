@@ -1,4 +1,4 @@
-//! What the last run's keys would have pruned, had the table been sorted by each of a few columns.
+//! Estimates how much the last run's keys would have pruned, had the table been sorted by each candidate column.
 
 use std::sync::Arc;
 
@@ -24,11 +24,11 @@ const MAX_CANDIDATES: usize = 6;
 pub(super) struct Clustering {
     /// The column that the table is sorted by now.
     pub current: Option<String>,
-    /// Each candidate, with the share of the table that the search would have skipped. The best is first.
+    /// Each candidate column, best first, with the share of the table that would have been skipped.
     pub skipped: Vec<(String, f64)>,
 }
 
-/// `runs` are newest first. `None` without a key, or a run that wrote some rows and kept others.
+/// `runs` are newest first. Returns `None` if there is no key, or no last run to compare with its previous version.
 pub(super) async fn measure(
     model: &Examined,
     key: &[String],
@@ -53,7 +53,7 @@ pub(super) async fn measure(
         return Ok(None);
     }
     let batch = match run.is_build() {
-        // All of a plain table is written each time, so its batch is what differs.
+        // A full build writes every row, so take the rows that differ from the previous version.
         true => {
             let rebuild = crate::engine::Rebuild {
                 rows: model.model.scan(&after)?,
@@ -130,7 +130,7 @@ pub(super) async fn measure(
     for (name, values) in candidates.into_iter().zip(&stored.columns()[key.len()..]) {
         let order = sort_to_indices(values, None, None)?;
         let parts = order.values().chunks(order.len().div_ceil(PARTS));
-        // As in a scan, a part is skipped if its bounds on any column of the key hold no wanted value.
+        // As in a scan, a part is skipped if the min/max of any key column excludes all wanted values.
         let is_skipped = |rows: &&[u32]| {
             ranks.iter().any(|(stored, wanted)| {
                 let (least, most) = rows
@@ -153,11 +153,11 @@ pub(super) async fn measure(
     Ok(Some(Clustering { current, skipped }))
 }
 
-/// The rank of each stored value, and the sorted ranks of the wanted ones, on one scale.
+/// Ranks both arrays together. Returns the rank of each stored value, and the sorted ranks of the wanted ones.
 fn ranks(stored: &ArrayRef, wanted: &ArrayRef) -> Result<(Vec<u32>, Vec<u32>)> {
     let mut all = concat(&[stored, wanted])?;
     if all.data_type().is_string() {
-        // Arrow ranks no views.
+        // Arrow cannot rank string views.
         all = cast(&all, &DataType::Utf8)?;
     }
     let mut ranks = rank(&all, None)?;

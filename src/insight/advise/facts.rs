@@ -1,4 +1,4 @@
-//! Measures what advice rests on.
+//! Collects the measurements that advice is based on.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,9 +25,9 @@ use crate::sql::lineage::varying_function;
 use crate::strategy::repeated_key;
 use crate::table::{AsOf, Version};
 
-/// Older runs say little of the model as it is now.
+/// How many runs are considered. Older ones say little about the model as it is now.
 const RUNS: usize = 20;
-/// Of a plain table, each earlier version must be compared with the next.
+/// Fewer for a non-incremental table, since each build must be compared with the previous one.
 const COMPARED_BUILDS: usize = 3;
 
 #[derive(Default)]
@@ -42,20 +42,20 @@ pub(super) struct Measurements {
     pub build: Option<(Duration, u64)>,
     /// The latest runs after the first, newest first.
     pub runs: Vec<RunSummary>,
-    /// Empty unless it is unique in the table.
+    /// The model's key. Empty unless it is unique in the table.
     pub key: Vec<String>,
-    /// Whether the model replaces periods or groups of rows whole.
+    /// Whether the strategy replaces whole partitions or groups of rows.
     pub replaces_groups: bool,
     pub event_time: Option<EventTime>,
     pub lateness: Option<Lateness>,
-    /// How far below the greatest stored value a run still finds a row. `None` if it finds any.
+    /// The effective lookback: how far below the greatest stored value a row is still selected. `None` if unlimited.
     pub reach: Option<i64>,
     /// How long one batch of a microbatch model is.
     pub batch_span: Option<i64>,
     pub clustering: Option<Clustering>,
     pub audit: Option<Audit>,
     pub hazards: Vec<String>,
-    /// Whether `auto` could bound a change to the largest input.
+    /// Whether `auto` could apply a change to the largest input incrementally.
     pub suits_auto: bool,
 }
 
@@ -148,7 +148,7 @@ impl Measurements {
         )
     }
 
-    /// Whether the table has drifted, or its filter is unsafe.
+    /// Whether the table has drifted, or its filter and strategy are unsafe together.
     pub fn is_wrong(&self) -> bool {
         !self.hazards.is_empty()
             || self
@@ -162,7 +162,7 @@ impl Measurements {
     }
 }
 
-/// A microbatch model's first build is many commits, each of which only adds rows.
+/// The time and rows of a full build. That of a microbatch model spans many commits, each of which only adds rows.
 fn first_build(build: &Version, history: &[Version]) -> Option<(Duration, u64)> {
     let later = history.iter().rev().filter(|it| it.number > build.number);
     let follows = |(a, b): &(&Version, &Version)| {
@@ -252,7 +252,7 @@ fn increments(history: &[Version], mut rows: u64) -> Vec<RunSummary> {
     runs
 }
 
-/// What each of a plain table's latest builds changed.
+/// What each of a non-incremental table's latest builds changed.
 async fn builds(model: &Examined, runs: &[&Version], key: &[String]) -> Result<Vec<RunSummary>> {
     let (mut found, mut newer) = (Vec::new(), model.table.clone());
     for (run, earlier) in runs.iter().tuple_windows().take(COMPARED_BUILDS) {
@@ -349,7 +349,7 @@ async fn suits_auto(model: &Inspection) -> Result<bool> {
         && ivm::obstacle(&model.tracer().prepare(query)?, &changes).is_none())
 }
 
-/// A lookback that covers `lateness`, in whole days if that is a time.
+/// Rounds `lateness` up to whole days, if it is a time.
 pub(super) fn rounded_up(lateness: i64, scale: Scale) -> i64 {
     match scale {
         Scale::Time => (lateness.saturating_add(DAY - 1) / DAY).saturating_mul(DAY),

@@ -1,7 +1,7 @@
-//! How late rows arrive: how far each lies below the greatest value that earlier runs could see.
+//! Measures late-arriving rows: how far each lies below the greatest value that earlier runs had seen.
 //!
-//! The table cannot tell, since it lacks the very rows that came too late. So this reads the input,
-//! whose files say when they arrived.
+//! The table lacks exactly the rows that came too late. So this reads the input, and takes each file's modification
+//! time as its arrival.
 
 use std::collections::BTreeMap;
 
@@ -14,7 +14,7 @@ use crate::insight::scale::{Scale, points};
 use crate::sql::lineage::Origin;
 use crate::table::Version;
 
-/// Distances are rounded up to this many leading bits, so that any number of rows fits.
+/// The histogram groups distances by this many leading bits, which bounds its size.
 const PRECISION: u32 = 8;
 
 pub(super) struct Lateness {
@@ -27,7 +27,8 @@ pub(super) struct Lateness {
     pub rows: u64,
     /// How many times files arrived between two runs.
     pub arrivals: usize,
-    /// For each rounded distance, how many rows were that late and the greatest true distance among them. 0 is a tie.
+    /// A histogram: for each rounded distance, the row count and the greatest exact distance. 0 is a tie with the
+    /// maximum.
     late: BTreeMap<i64, (u64, i64)>,
 }
 
@@ -38,7 +39,7 @@ impl Lateness {
         (*rows, *most) = (*rows + 1, distance.max(*most));
     }
 
-    /// How many rows lie further below than `reach`.
+    /// How many rows were later than `reach`.
     pub fn beyond(&self, reach: i64) -> u64 {
         self.late
             .values()
@@ -47,7 +48,7 @@ impl Lateness {
             .sum()
     }
 
-    /// The distance that this share of the late rows stay within. `None` if none is late.
+    /// The lateness that covers this share of the late rows. `None` if no row was late.
     pub fn quantile(&self, share: f64) -> Option<i64> {
         let mut left = (self.beyond(-1) as f64 * share).ceil();
         let mut buckets = self.late.values();
@@ -59,8 +60,8 @@ impl Lateness {
     }
 }
 
-/// Of the column that the model filters by, or else its event time. `runs` are newest first. `None` if no
-/// file has arrived since one of them, or the column comes from no single input.
+/// Measures the column that the model filters by, or else its event time. `runs` are newest first. Returns `None` if no
+/// file arrived after a run, or the column does not come from exactly one input.
 pub(super) async fn measure(
     model: &Examined,
     event_time: Option<&str>,
@@ -96,7 +97,7 @@ pub(super) async fn measure(
     let (Some(input), Some(scale)) = (scan.and_then(|scan| model.model.input(&scan)), scale) else {
         return Ok(None);
     };
-    // A run lists its files as it starts, and the store's clock may lag a little.
+    // A run lists its files when it starts, but the store's clock may lag, so take the middle of the run.
     let times = runs
         .iter()
         .rev()

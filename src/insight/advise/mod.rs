@@ -1,7 +1,6 @@
-//! `advise`: what would suit a model, from its measured history and its data.
+//! `advise`: recommends a materialization, strategy, clustering and lookback from a model's history and data.
 //!
-//! Measuring (`facts`, `lateness`, `clustering`) is apart from judging (`rules`), and from
-//! writing the config to paste (`block`).
+//! `facts`, `lateness` and `clustering` measure, `rules` decides, and `block` writes the config to paste.
 
 mod block;
 mod clustering;
@@ -22,10 +21,10 @@ use crate::{Engine, Model, RunOptions};
 pub(crate) use block::{ConfigArgument, Settings};
 use facts::Measurements;
 
-/// What advice cannot measure.
+/// Options for [`Engine::advise`].
 #[derive(Debug, Clone, Default)]
 pub struct AdviceOptions {
-    /// How long a run may take.
+    /// The schedule window: how long a run may take.
     pub window: Option<Duration>,
     /// As in [`AuditOptions::event_time`].
     pub event_time: Option<String>,
@@ -41,23 +40,23 @@ pub struct Advice {
     pub model: String,
     /// What it is now: `table`, or the name of its strategy.
     pub current: String,
-    /// What it should be, if there is enough to go by.
+    /// What it should be. `None` if there is too little history, or no strategy fits.
     pub recommended: Option<String>,
-    /// The answers.
+    /// The conclusions, by topic.
     pub statements: Vec<Statement>,
-    /// A config block to paste in place of the model's own, whose other settings it keeps, with the filter that goes with it.
+    /// A `config()` block to replace the model's own, with its other settings kept, and the filter that goes with it.
     pub config: Option<String>,
-    /// Why it could not be examined.
+    /// The error, if the model could not be examined.
     pub error: Option<String>,
 }
 
-/// One answer, and what it rests on.
+/// One conclusion, with its evidence.
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct Statement {
-    /// The question.
+    /// What it is about.
     pub topic: Topic,
-    /// The answer.
+    /// The conclusion, as a sentence.
     pub text: String,
     /// The measurements behind it.
     pub figures: Vec<String>,
@@ -93,7 +92,7 @@ impl fmt::Display for Topic {
 }
 
 impl Engine {
-    /// Advises on a model that stores a table. It audits an incremental one first, and writes nothing.
+    /// Advises on a model that stores a table. An incremental model is audited first. Nothing is written.
     pub async fn advise(&self, model: &Model, options: &AdviceOptions) -> Result<Advice> {
         let of_audit = AuditOptions {
             key: options.key.clone(),

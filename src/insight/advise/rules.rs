@@ -11,17 +11,17 @@ use crate::drift::DriftKind;
 use crate::insight::Audit;
 use crate::insight::words::{self, counted, duration, percent};
 
-/// Fewer runs than this, after the first, show no habit.
+/// The fewest runs after the first that show a pattern.
 const MIN_RUNS: usize = 2;
-/// The most of its stored rows that a typical run changes in a table that is mostly appended to.
+/// A table is "mostly appended to" if a typical run changes at most this share of its stored rows.
 const MOSTLY_APPENDED: f64 = 0.1;
 const KEEPS_CHANGING: f64 = 0.5;
-/// The share of the window from which a rebuild is approaching it.
+/// A rebuild is "approaching" the schedule window once it takes this share of it.
 const APPROACHING: f64 = 0.5;
-/// A rebuild that is this quick, and takes under a tenth of the window, makes a table small.
+/// A table is "small" if its rebuild is quicker than this, and takes under a tenth of the window.
 const SMALL: Duration = Duration::from_secs(60);
 const LONG_SERIES_DAYS: u64 = 365;
-/// By how much the largest day may exceed the median one.
+/// Days are skewed if the largest has more than this many times the rows of the median.
 const MAX_SKEW: u64 = 10;
 /// A better order must skip this much more of the table to be worth a rebuild.
 const WORTH_SORTING: f64 = 0.1;
@@ -66,7 +66,7 @@ pub(super) fn advise(
             facts.is_incremental
         }
     };
-    // While it is incremental, it should be so in the right way.
+    // An incremental model gets advice on its strategy even if it should become a table.
     let choice = (has_history && (is_incremental || facts.is_incremental))
         .then(|| strategy(&mut advice, facts, settings, is_incremental))
         .flatten();
@@ -276,7 +276,7 @@ fn strategy(
         ));
     }
     let is_skewed = |time: &EventTime| time.largest_day > MAX_SKEW * time.median_day;
-    // Past a date, `>` loses the rest of the last day and `>=` appends it again.
+    // With a date as the watermark, `>` loses the rest of the last day and `>=` appends that day again.
     let goes_by_date = facts
         .event_time
         .as_ref()

@@ -1,4 +1,4 @@
-//! What has likely led to each kind of difference.
+//! Suggests likely causes for each kind of difference that an audit finds.
 
 use futures::future::BoxFuture;
 
@@ -44,7 +44,7 @@ pub(super) fn of<'a>(
             .marks
             .iter()
             .find(|mark| mark.stored_as.is_some());
-        // With no key, a changed row counts as never selected.
+        // Without a key, a changed row counts as never selected, so these may not be new rows.
         let are_new = kind == DriftKind::NeverSelected
             && (drift.is_keyed()
                 || drift.count(DriftKind::NoLongerProduced) == 0
@@ -86,7 +86,7 @@ pub(super) fn of<'a>(
     })
 }
 
-/// Where rows lie in relation to the filter's bound.
+/// Sorts the differing rows by where they lie relative to the filter's watermark, and gives a cause for each group.
 async fn against_mark(
     model: &Examined,
     drift: &Drift,

@@ -1,8 +1,8 @@
-//! Finds the differences that a model makes on purpose.
+//! Finds the differences from a rebuild that a model makes on purpose.
 //!
-//! A full refresh passes through no merge clause and no hook under `is_incremental()`, so it has
-//! rows that those remove, and lacks values that they set. Their SQL is not read here. It is run
-//! on the rows that differ, in a transaction that is given up.
+//! A full refresh runs neither merge clauses nor hooks under `is_incremental()`. So it has rows that those would
+//! remove, and lacks values that they would set. Instead of analysing their SQL, this runs it on the differing rows, in
+//! a transaction that is rolled back.
 
 use std::sync::Arc;
 
@@ -16,12 +16,12 @@ use crate::error::Result;
 use crate::strategy::Evolution;
 use crate::table::TableVersion;
 
-/// What the model's own statements say to the differences.
+/// The differences, sorted by what the model's own clauses and hooks do to them.
 #[derive(Default)]
 pub(super) struct Intent {
-    /// They make these, which are so no drift.
+    /// Differences that they cause on purpose. These are not drift.
     pub meant: Unmatched,
-    /// They would not mend these as a repair does, or refuse the rows.
+    /// Differences that they would resolve otherwise than a repair does, or fail on.
     pub unclear: Unmatched,
     /// Changed rows that they would delete.
     pub deleted: Unmatched,
@@ -34,7 +34,7 @@ pub(super) struct Trial<'a> {
     pub drift: &'a Drift,
     /// The columns in which a repair keeps the stored values.
     pub kept: &'a [String],
-    /// Whether the strategy has conditions or clauses, and so may pass over a row that it is given.
+    /// Whether the strategy has conditions or clauses, and so may ignore a row of its batch.
     pub has_clauses: bool,
 }
 
@@ -61,23 +61,24 @@ impl<'a> Trial<'a> {
         })
     }
 
-    /// The missing rows that the clauses do not insert, or delete once they match.
+    /// The missing rows that the clauses do not insert, or that they delete on the next run.
     async fn never_inserted(&self) -> Result<Unmatched> {
         let (dry, batch) = (self.dry_run(), self.batch(self.drift.rows(NeverSelected)?)?);
         let once = dry.merge(batch.clone()).await?;
-        // A clause may make it an error that a row comes again.
+        // The second merge may fail, since a clause can raise an error for a matched row.
         let rows = unless_refused(dry.merge(batch).await)?.unwrap_or(once);
         self.drift.absent(NeverSelected, Trace::Key, &rows).await
     }
 
-    /// Sorts the changed rows by what the clauses make of their new versions.
+    /// Merges the new versions of the changed rows, and sorts the rows by the result.
     async fn updates(&self, intent: &mut Intent) -> Result<()> {
         let (drift, dry) = (self.drift, self.dry_run());
         let rows = dry.merge(self.batch(drift.rows(Changed)?)?).await?;
         let deleted = drift.absent(Changed, Trace::Key, &rows).await?;
         let mut others = drift.absent(Changed, Trace::NewValues, &rows).await?;
         others.remove(&deleted);
-        // A condition such as "the row is newer" says nothing against a row of new logic.
+        // After a change of logic, a failed condition such as "the row is newer" does not show that the old row is
+        // meant.
         if !self.model.has_other_logic(self.table) && self.evolution.added.is_empty() {
             let mut left = drift.present(Changed, Trace::OldValues, &rows).await?;
             left.retain(&others);
@@ -89,7 +90,7 @@ impl<'a> Trial<'a> {
         Ok(())
     }
 
-    /// What the next run would undo of a repair, whatever its batch.
+    /// The repairs that the next run would undo, even with an empty batch.
     async fn undone(&self) -> Result<Unmatched> {
         let drift = self.drift;
         if drift.count(NeverSelected) + drift.count(Changed) + drift.count(NoLongerProduced) == 0 {
@@ -101,7 +102,7 @@ impl<'a> Trial<'a> {
             return Ok(Unmatched::default());
         };
         let mut undone = self.as_before_in(&rows).await?;
-        // A hook may clear the very rows that the batch then brings.
+        // A hook may delete rows that the real batch then inserts again, so check with a real run too.
         if undone.rows() > 0 && self.model.microbatch().is_none() {
             let dry = self.repaired().await?;
             if let Some(rows) = unless_refused(dry.run().await)? {
@@ -111,7 +112,7 @@ impl<'a> Trial<'a> {
         Ok(undone)
     }
 
-    /// The differences in which `rows` side with the table.
+    /// The differences in which `rows` agree with the stored table rather than the rebuild.
     async fn as_before_in(&self, rows: &LogicalPlan) -> Result<Unmatched> {
         let mut same = self.drift.absent(NeverSelected, Trace::Key, rows).await?;
         for kind in [Changed, NoLongerProduced] {

@@ -1,4 +1,4 @@
-//! `audit`: compares a table with what a full refresh would give, and mends it if asked.
+//! `audit`: compares a table with what a full refresh would give, and repairs it on request.
 
 mod causes;
 mod intent;
@@ -31,33 +31,34 @@ const SAMPLES: usize = 5;
 /// With no key, a sample shows this many columns.
 const SAMPLE_COLUMNS: usize = 6;
 
-/// What an audit compares, and whether it mends.
+/// Options for [`Engine::audit`].
 #[derive(Debug, Clone, Default)]
 pub struct AuditOptions {
-    /// Only rows with an event time in this stretch count. It is in UTC, but a microbatch model
-    /// takes the whole batches that overlap it, in its own zone.
+    /// Compare only the rows with an event time in this range, in UTC. A microbatch model takes it in its own time
+    /// zone, and widens it to whole batches.
     pub window: Option<Range<NaiveDateTime>>,
     /// The column that holds the event time. By default, the one that the model is partitioned,
     /// clustered or filtered by.
     pub event_time: Option<String>,
-    /// What tells rows apart. By default the strategy's key, or the columns that the query groups by.
+    /// The columns that identify a row. By default the strategy's key, or the columns that the query groups by.
     pub key: Vec<String>,
-    /// Columns that are meant to differ. A repair leaves their stored values.
+    /// Columns that are expected to differ. They are not compared, and a repair keeps their stored values.
     pub ignore: Vec<LeftOut>,
-    /// Whether to write the difference, in one commit.
+    /// Whether to fix the differences, in one commit.
     pub repair: bool,
-    /// Whether a repair also removes the rows that are no longer produced, and lowers totals whose source files may have gone.
+    /// Whether a repair may also delete rows that the query no longer produces, and lower aggregates whose source files
+    /// may have expired.
     pub allow_deletes: bool,
 }
 
-/// What only a project knows.
+/// What a dbt project knows about a model and the engine cannot see.
 #[derive(Clone, Default)]
 pub(crate) struct Hints {
-    /// Columns into which a template writes the time or the run's id.
+    /// Columns into which a template writes the current time or the invocation id.
     pub stamped: Vec<String>,
     /// Whether a template writes the time into a filter.
     pub filters_by_clock: bool,
-    /// The only columns beside the key that a merge updates, if it names them.
+    /// `merge_update_columns`: if not empty, the only columns that a merge updates.
     pub updated: Vec<String>,
     /// Whether a merge updates only the rows that meet a condition.
     pub has_update_condition: bool,
@@ -281,7 +282,7 @@ fn audit<'a>(
     })
 }
 
-/// The stretch of event time that `window` stands for.
+/// The event-time range to audit: `window`, widened to whole batches for a microbatch model.
 fn span(model: &Inspection, window: &Range<NaiveDateTime>) -> Result<Batch> {
     let calendar = model
         .microbatch()

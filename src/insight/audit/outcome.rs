@@ -1,4 +1,4 @@
-//! What an audit has found.
+//! The result of an audit, and how it prints.
 
 use std::fmt;
 
@@ -22,25 +22,29 @@ pub struct Audit {
     pub status: AuditStatus,
     /// Why it was skipped, or the error.
     pub message: String,
-    /// The table's rows in the window, before any repair.
+    /// The number of stored rows within the window, before any repair.
     pub rows_stored: u64,
-    /// Those that a full refresh would give.
+    /// The number of rows that a full refresh would give.
     pub rows_rebuilt: u64,
-    /// The key by which rows were matched. With none they count as multisets, and a changed row is one that is gone and one that is missing.
+    /// The key by which rows were matched. Without one, whole rows are compared, and a changed row counts as one that
+    /// is no longer produced and one that was never selected.
     pub key: Vec<String>,
     /// The columns that the model selects and the table lacks.
     pub new_columns: Vec<String>,
-    /// The columns that the model gives another type, as `v from integer to double`. They are compared as the table has them.
+    /// The columns whose type the model has changed, such as `v from integer to double`. They are compared in the
+    /// table's type.
     pub retyped_columns: Vec<String>,
-    /// How many changed rows have a lower total, an older version or no joined value in the rebuild, as when some of their source rows have expired.
+    /// How many changed rows have a lower aggregate, an older version or a missing joined value in the rebuild. This
+    /// suggests that some of their source rows have expired.
     pub fallen_totals: u64,
-    /// How many rows differ because the model's merge clauses or hooks make them. They are no findings, and a repair leaves them.
+    /// How many rows differ on purpose, through the model's merge clauses or hooks. They are not findings, and a repair
+    /// leaves them.
     pub rows_meant: u64,
     /// The columns that were not compared.
     pub left_out: Vec<LeftOut>,
     /// The differences, by kind.
     pub findings: Vec<Finding>,
-    /// What a repair made of them.
+    /// What the repair did, if one was asked for and the table had drifted.
     pub repair: Option<Repair>,
 }
 
@@ -48,11 +52,11 @@ pub struct Audit {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum AuditStatus {
-    /// It has the rows of a full refresh.
+    /// The table equals a full refresh.
     Equal,
-    /// It has not, even after any repair.
+    /// The table differs from a full refresh, even after any repair.
     Drifted,
-    /// It has them now.
+    /// The table differed, and equals a full refresh after the repair.
     Repaired,
     /// It was not compared.
     Skipped,
@@ -65,7 +69,7 @@ pub enum AuditStatus {
 pub struct LeftOut {
     /// Its name.
     pub column: String,
-    /// Why not.
+    /// Why it is not compared.
     pub reason: String,
 }
 
@@ -91,7 +95,7 @@ pub struct Finding {
     pub samples: Vec<String>,
     /// The columns in which changed rows differ.
     pub columns: Vec<String>,
-    /// What has likely led to it.
+    /// The likely causes.
     pub causes: Vec<String>,
 }
 
@@ -99,17 +103,19 @@ pub struct Finding {
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct Repair {
-    /// Rows that were never selected.
+    /// Missing rows that were inserted.
     pub rows_inserted: u64,
-    /// Changed rows.
+    /// Changed rows that were updated.
     pub rows_updated: u64,
-    /// Second copies, and under `--allow-deletes` rows that are no longer produced.
+    /// Duplicates that were deleted. With [`allow_deletes`](crate::AuditOptions::allow_deletes), also rows that are no
+    /// longer produced.
     pub rows_deleted: u64,
-    /// Rows that are no longer produced, and stay without that flag.
+    /// Rows that are no longer produced, and were kept because `allow_deletes` was off.
     pub rows_kept: u64,
-    /// Other rows that stay as they are without it: totals that may count expired rows, and rows that the model's clauses would treat otherwise.
+    /// Other rows left unchanged for that reason: aggregates that may include expired rows, and rows that the model's
+    /// merge clauses would treat differently.
     pub rows_left: u64,
-    /// The source files that have gone, if any row stays and the model records its files.
+    /// The source files that no longer exist, if any row was kept or left and the model records its files.
     pub gone_files: Vec<String>,
     /// The version that it committed, if it had anything to write.
     pub version: Option<u64>,
@@ -154,7 +160,7 @@ impl Audit {
             .sum()
     }
 
-    /// How many rows may be the only record of what the source has lost.
+    /// How many stored rows may be the only record of data that the source has lost.
     pub(crate) fn history(&self) -> u64 {
         self.count(DriftKind::NoLongerProduced) + self.fallen_totals
     }

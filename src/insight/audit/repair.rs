@@ -1,4 +1,4 @@
-//! Writes those of an audit's differences that lose nothing, or under `--allow-deletes` all of them.
+//! Repairs the differences whose repair loses no data, or all of them with `allow_deletes`.
 
 use datafusion::common::JoinType::{Inner, LeftSemi, RightSemi};
 use datafusion::common::tree_node::TreeNode;
@@ -18,15 +18,15 @@ pub(super) struct Mending<'a> {
     pub examined: &'a Examined,
     pub evolution: &'a Evolution,
     pub drift: &'a Drift,
-    /// The differences that the model's clauses would not mend in the same way.
+    /// The differences that the model's clauses would resolve otherwise than a repair.
     pub unclear: Unmatched,
-    /// The columns that are left out for another reason than the clock or chance.
+    /// The columns whose stored values are kept: those not compared, except the ones that vary by time or chance.
     pub kept: &'a [String],
     pub options: &'a AuditOptions,
 }
 
 impl<'a> Mending<'a> {
-    /// Stages the repair, and tells `audit` of it.
+    /// Stages the repair, and records it in `audit`.
     pub fn write(self, audit: &'a mut Audit) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
             let (model, table, drift) = (&self.examined.model, &self.examined.table, self.drift);
@@ -45,7 +45,8 @@ impl<'a> Mending<'a> {
                 || !self.evolution.added.is_empty()
                 || is_whole && rows_left == 0 && model.has_other_logic(table)
             {
-                // Rows that only history has are of no logic any more, so they do not keep the warning alive.
+                // Rows that are kept as history match no current logic, so they do not keep the "changed logic" warning
+                // alive.
                 let is_whole = is_whole && rows_left == 0 && (rows_kept == 0 || drift.is_keyed());
                 let (change, keeps_rows) = (mended.repair(self.kept)?, held.rows() > 0);
                 let keeps_history = keeps_rows || self.options.window.is_some();
