@@ -29,7 +29,7 @@ pub(super) struct Cli {
 }
 
 impl Cli {
-    /// Reads the process's arguments. As in dbt, `DBT_ENGINE_X` beats `DBT_X`.
+    /// Parses the process's arguments. As in dbt, `DBT_ENGINE_X` overrides `DBT_X`.
     pub(super) fn read() -> Self {
         let mut command = Self::command();
         if std::env::vars_os().any(|(name, _)| name.to_string_lossy().starts_with("DBT_ENGINE_")) {
@@ -106,7 +106,7 @@ pub(super) enum Action {
         #[arg(short, long, value_name = "FILE")]
         output: Option<PathBuf>,
     },
-    /// Merge small and overlapping files, drop dead rows and mend indexes, changing no row
+    /// Compact small and overlapping files, purge deleted rows and repair indexes, changing no row
     Optimize(RunArgs),
     /// List a table's versions, with what each run changed and cost
     History(HistoryArgs),
@@ -166,7 +166,7 @@ pub(super) enum Action {
     Clone(IgnoredArgs),
 }
 
-/// The arguments of a command of dbt's that is refused.
+/// The arguments of a dbt command that is not supported.
 #[derive(Args)]
 pub(super) struct IgnoredArgs {
     #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
@@ -432,7 +432,7 @@ fn as_of(text: &str) -> Result<AsOf, &'static str> {
 }
 
 pub(super) fn duration(text: &str) -> Result<Duration, &'static str> {
-    // `1m` is a minute, and as a retention would delete nearly all the history of someone who meant a month.
+    // `1m` would be a minute. As a retention, that deletes nearly all the history of someone who meant a month.
     let is_ambiguous = |word: &str| word.eq_ignore_ascii_case("m");
     if text.split(|c: char| !c.is_alphabetic()).any(is_ambiguous) {
         return Err("m could be minutes or months; write min or months");

@@ -6,7 +6,7 @@ use accrete::{IndirectSelection, Invocation, Memory, MemoryLimit, ProjectOptions
 use clap::builder::{FalseyValueParser, NonEmptyStringValueParser};
 use clap::{ArgAction, Args, ValueEnum};
 
-/// dbt's switches for caches, parsers, telemetry and log files, none of which accrete has.
+/// dbt's flags for caches, parsers, telemetry and log files. They are accepted and ignored.
 const IGNORED_SWITCHES: &str = "cache-selected-only no-cache-selected-only log-cache-events no-log-cache-events macro-debugging \
     no-macro-debugging partial-parse no-partial-parse partial-parse-file-diff no-partial-parse-file-diff \
     populate-cache no-populate-cache print no-print send-anonymous-usage-stats \
@@ -112,7 +112,7 @@ pub(super) struct PolicyArgs {
     /// Make every warning an error
     #[arg(long, global = true, env = "DBT_WARN_ERROR", value_parser = FalseyValueParser::new())]
     warn_error: bool,
-    /// Do so by name, as in '{error: all, warn: [NothingToDo]}'
+    /// Make warnings errors by name, as in '{error: all, warn: [NothingToDo]}'
     #[arg(
         long,
         global = true,
@@ -151,7 +151,7 @@ pub(super) struct PolicyArgs {
 }
 
 impl PolicyArgs {
-    /// What every command starts from.
+    /// The options that all commands share.
     pub(super) fn invocation(self) -> accrete::Result<Invocation> {
         if self.defer && !self.no_defer {
             let message = "--defer and --favor-state are not supported; leave them and DBT_DEFER out, and select the \
@@ -189,7 +189,7 @@ pub(super) struct LogArgs {
     quiet: bool,
     #[arg(long, global = true, hide = true)]
     no_quiet: bool,
-    /// The least that is logged
+    /// The lowest level to log
     #[arg(
         long,
         global = true,

@@ -1,4 +1,5 @@
-//! Ctrl-C and SIGTERM. Tables are safe however the process ends; ending in order also removes unfinished files.
+//! Handles Ctrl-C and SIGTERM. Tables are safe however the process ends, but a clean exit also removes unfinished
+//! files.
 
 use std::time::Duration;
 
@@ -8,12 +9,12 @@ pub(super) const GRACE: Duration = Duration::from_secs(2);
 /// dbt's code for a command that was interrupted.
 pub(super) const EXIT_CODE: u8 = 2;
 
-/// Returns once the process is told to stop, and ends it if it is still running after the [`GRACE`].
+/// Returns when the process is told to stop, and exits it if it is still running after [`GRACE`].
 pub(super) async fn interrupted() {
     let Ok(signalled) = signals() else {
         return std::future::pending().await;
     };
-    // A task of its own, since the command's thread may be busy in a template.
+    // A separate task, since the command's thread may be busy rendering a template.
     let watch = tokio::spawn(async {
         signalled.await;
         std::thread::spawn(|| {

@@ -79,7 +79,7 @@ impl Logger {
         self.labelled(level, kind, "", line, data);
     }
 
-    /// As [`Self::event`], after a `label` of our own. Only that may hold colours.
+    /// Like [`Self::event`], with a `label` in front. Only the label may hold colour codes.
     pub(super) fn labelled(
         &self,
         level: Level,
@@ -119,7 +119,7 @@ impl Logger {
                 printable(&json!({"data": data, "info": info}).to_string()) + "\n"
             }
         };
-        // Unlike `eprintln!`, this lets a run finish after its reader has gone.
+        // Unlike `eprintln!`, this does not panic on a closed pipe.
         drop(std::io::stderr().write_all(line.as_bytes()));
     }
 }
@@ -129,7 +129,7 @@ pub(super) fn paint(style: Style, text: &str) -> StyledObject<&str> {
     style.for_stderr().apply_to(text)
 }
 
-/// Writes a line of results. A reader that has left, as `head` does, wants no more of them.
+/// Writes a line to stdout. A closed pipe, as after `| head`, is ignored.
 pub(super) fn output(line: &str) {
     drop(writeln!(std::io::stdout(), "{}", printable(line)));
 }

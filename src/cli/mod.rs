@@ -62,7 +62,7 @@ impl From<accrete::Error> for Failure {
 pub(crate) fn main() -> ExitCode {
     let cli = Cli::read();
     let logger = Logger::new(&cli.log);
-    // The main thread's stack is not ours to size, and `query` plans on the thread that waits.
+    // Run on a new thread: `query` plans on the calling thread, and the main thread's stack size is fixed.
     let (thread, log) = (
         std::thread::Builder::new().stack_size(STACK_BYTES),
         logger.clone(),
@@ -100,7 +100,7 @@ fn start(cli: Cli, log: Logger) -> Result<(), Failure> {
         .build()
         .map_err(Failure::invocation)?;
     let ended = runtime.block_on(async {
-        // An executor hears signals itself, and takes leave of its scheduler.
+        // The services handle signals themselves, so that an executor can deregister.
         if matches!(cli.action, Action::Scheduler(_) | Action::Executor(_)) {
             return session.act(cli.action, base).await;
         }
@@ -111,16 +111,14 @@ fn start(cli: Cli, log: Logger) -> Result<(), Failure> {
         }
     });
     if let Err(Failure::Interrupted) = ended {
-        // The cancelled tasks remove their unfinished files.
+        // Give the cancelled tasks time to remove their unfinished files.
         std::thread::sleep(interrupt::GRACE / 10);
     }
-    // Reads may be left behind, as by a closed pipe. They are not worth the wait, and delta-rs's
-    // panic if their runtime is shut down.
+    // Leak the runtime. Reads may still be running, as after a closed pipe, and those of delta-rs panic on shutdown.
     std::mem::forget(runtime);
     ended
 }
 
-/// What every command has.
 struct Session {
     options: ProjectOptions,
     log: Logger,
@@ -250,7 +248,7 @@ impl Session {
         Ok(project)
     }
 
-    /// The project with its engine, or outside any project an engine on the lake alone.
+    /// The project and its engine, or outside a project, an engine on the lake alone.
     fn engine(&self) -> Result<(Engine, Option<Project>), Failure> {
         if self.options.find_project_dir().is_none() {
             let lake = self.options.lake.as_deref().unwrap_or("lake");
@@ -260,7 +258,7 @@ impl Session {
         Ok((project.engine().clone(), Some(project)))
     }
 
-    /// What `given` sets is laid over the last command's.
+    /// The options set in `given` override those of the last command.
     async fn retry(&self, given: Invocation) -> Result<(), Failure> {
         let Some((project, last)) = Project::load_retry(&self.options)? else {
             self.log
@@ -295,7 +293,7 @@ impl Session {
             return Ok(());
         }
         let run = self.run(&project, &invocation).await?;
-        // A model's tests come along with it, but are not what was asked for.
+        // Selecting a model also selects its tests, but only the model's SQL is wanted.
         let asked =
             (run.results.iter()).filter(|it| it.resource_type != "test" || run.results.len() == 1);
         if !invocation.select.is_empty()

@@ -113,7 +113,7 @@ fn printer(format: Format, schema: &Schema) -> Box<dyn Printer> {
 
 fn finish(printed: Result<(), PrintError>) -> Result<(), Failure> {
     match printed {
-        // The reader has all that it wants, as with `| head`.
+        // A closed pipe, as after `| head`, is not an error.
         Err(PrintError::Output(error)) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         printed => printed.map_err(Failure::query),
     }

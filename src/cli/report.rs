@@ -1,4 +1,4 @@
-//! A run on the terminal: one line for each node, and progress for those that take long.
+//! Prints a run's progress: one line for each node, and updates for those that take long.
 
 use std::cmp::Ordering;
 use std::io::IsTerminal;
@@ -18,7 +18,7 @@ use serde_json::{Value as Json, json};
 use super::globals::Level;
 use super::log::{DbtEvent, Logger, output, paint};
 
-/// How often a long node gets a line where there is no terminal to draw on.
+/// How often a long-running node gets a progress line when stderr is not a terminal.
 const PLAIN_INTERVAL: Duration = Duration::from_secs(10);
 
 struct Running {
@@ -100,7 +100,7 @@ impl<'a> Reporter<'a> {
                     bar: None,
                 });
             }
-            // What such a macro prints is its result, as with generated code.
+            // Under `run-operation`, what the macro prints is its result, such as generated code, so it goes to stdout.
             Event::Log { message, .. } if is_operation => self.above_bars(|| output(&message)),
             Event::Log { name, message } => self.above_bars(|| {
                 let line = format!("{name}: {message}");
@@ -324,7 +324,7 @@ fn detail(result: &NodeResult) -> String {
     }
 }
 
-/// A rebuild deletes every stored row, so only the difference tells whether the table has shrunk.
+/// A rebuild counts every old row as deleted, so also say whether the table grew or shrank.
 fn net_change(outcome: &Outcome) -> String {
     let (after, before) = (outcome.figures.rows_inserted, outcome.figures.rows_deleted);
     // A first build replaces nothing, though its hooks may delete rows.

@@ -8,7 +8,7 @@ use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use datafusion::arrow::datatypes::{DataType, Schema};
 use itertools::Itertools;
 
-/// How many rows a table holds back to size its columns. Later values may stick out.
+/// How many rows are buffered to size the columns. Wider values in later rows break the alignment.
 const SIZING_ROWS: usize = 1000;
 
 #[derive(Debug, thiserror::Error)]
@@ -46,7 +46,7 @@ fn cells(batch: &RecordBatch, null: &str) -> Result<Vec<Vec<String>>, accrete::E
 }
 
 pub(super) struct CsvPrinter {
-    /// Until it has been printed.
+    /// `None` once it has been printed.
     header: Option<Vec<String>>,
 }
 
@@ -58,7 +58,7 @@ impl CsvPrinter {
     }
 
     fn print(&mut self, rows: Vec<Vec<String>>, out: &mut dyn Write) -> Result<(), PrintError> {
-        // Through memory, because the csv crate would hide a closed pipe inside its own error.
+        // Write to a buffer first, because the csv crate would hide a closed pipe inside its own error.
         let mut text = Vec::new();
         let mut writer = csv::Writer::from_writer(&mut text);
         for row in self.header.take().into_iter().chain(rows) {
@@ -158,7 +158,7 @@ impl Printer for TablePrinter {
     }
 }
 
-/// Spells out control characters, so that data can neither break a line nor drive the terminal.
+/// Escapes control characters, so that data can neither break a line nor control the terminal.
 fn visible(text: String) -> String {
     accrete::escape_controls(&text).into_owned()
 }

@@ -9,7 +9,8 @@ use crate::insight::Settings;
 use crate::{Advice, AdviceOptions, Audit, AuditOptions, Invocation, Project};
 
 impl Project {
-    /// [Advises](crate::Engine::advise) on each selected table and incremental model, and tells `on_advice` as each ends.
+    /// [Advises](crate::Engine::advise) on each selected table and incremental model. `on_advice` gets each result when
+    /// it is ready.
     pub async fn advise(
         &self,
         invocation: &Invocation,

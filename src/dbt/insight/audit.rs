@@ -12,9 +12,10 @@ use crate::sql::lineage::Origin;
 use crate::{Engine, Invocation, Model, Project, RunOptions};
 
 impl Project {
-    /// [Audits](Engine::audit) each selected incremental model, those upstream first, and tells `on_audit` as each ends.
+    /// [Audits](Engine::audit) each selected incremental model, parents first. `on_audit` gets each result when it is
+    /// ready.
     ///
-    /// A model's config and tests give its key, its event time and the columns to leave out, beside those of `options`.
+    /// A model's config and tests supply its key, its event time and the columns to ignore, in addition to `options`.
     pub async fn audit(
         &self,
         invocation: &Invocation,
@@ -91,7 +92,8 @@ async fn audit(subject: &Subject, stored: &Stored, options: &AuditOptions) -> Re
         has_update_condition: subject.node().config.is_set("merge_update_condition"),
         ..Hints::default()
     };
-    // What a template takes from the clock is a plain value in the plan, and shows only beside another time.
+    // A time that a template inserts is just a literal in the plan. Find those by comparing with a render at another
+    // time.
     if let (Ok((columns, filters)), Ok((other_columns, other_filters))) = (
         signatures(&typed).await,
         signatures(&subject.twin(stored)?).await,

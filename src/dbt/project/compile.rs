@@ -21,11 +21,11 @@ use crate::strategy::Batch;
 /// Receives what a template logs.
 pub(crate) type Log = Arc<dyn Fn(String) + Send + Sync>;
 
-/// Given a node that is read and its usual SQL, gives the SQL to read in its place, if any.
+/// Takes a referenced node and the SQL that reads it, and may return other SQL to read instead.
 pub(crate) type Substitute =
     Arc<dyn Fn(NodeId, &str) -> Result<Option<String>, String> + Send + Sync>;
 
-/// The state that a template is rendered for.
+/// The run-time inputs of one render.
 #[derive(Clone, Default)]
 pub(crate) struct Rendering {
     pub(crate) is_incremental: bool,
@@ -34,29 +34,29 @@ pub(crate) struct Rendering {
     pub(crate) log: Option<Log>,
     /// Receives `exceptions.warn`, and the warnings of the template's queries.
     pub(crate) warn: Option<Warn>,
-    /// Answers `run_query` and `adapter`.
+    /// Runs the queries of `run_query` and `adapter`.
     pub(crate) connection: Option<Connection>,
-    /// More names, such as `flags` and `results`.
+    /// Extra Jinja globals, such as `flags` and `results`.
     pub(crate) globals: Arc<Map>,
-    /// Those of a unit test.
+    /// A unit test's `overrides`.
     pub(crate) overrides: Option<Arc<Overrides>>,
-    /// Asked for each `ref` and `source`. `.render()` bypasses it, except in a unit test, where it
-    /// is asked for `this` too.
+    /// Called for each `ref` and `source`. `.render()` bypasses it, except in a unit test, where it also replaces
+    /// `this`.
     pub(crate) substitute: Option<Substitute>,
-    /// Whether the time and the invocation's id are fixed, so that what depends on them shows or does not.
+    /// Freezes the time and the invocation id. Comparing with a normal render shows what depends on them.
     pub(crate) stops_clock: bool,
-    /// Notes the vars and environment variables that are read, and replaces some.
+    /// Records the vars and environment variables that are read, and can replace their values.
     pub(crate) probe: Option<Arc<Probe>>,
 }
 
 /// A node's query.
 pub(crate) struct Compiled {
     pub(crate) sql: String,
-    /// The names in it that must be bound to the batch's rows.
+    /// The placeholder names in `sql`, which the caller must bind to each input's rows for the batch.
     pub(crate) inputs: Vec<BatchInput>,
 }
 
-/// A `ref` or `source` that has an `event_time`, as one batch reads it.
+/// A `ref` or `source` with an `event_time`, which a microbatch model reads one batch at a time.
 pub(crate) struct BatchInput {
     pub(crate) name: String,
     /// Selects all of its rows.
@@ -69,16 +69,16 @@ pub(crate) struct BatchInput {
 pub(super) enum Purpose {
     /// For the node's query.
     Build,
-    /// For the query of a view that is being read. Its writes ran when it was built.
+    /// For the query of a view that is being read. Statements that write are skipped, since they ran when it was built.
     Read,
-    /// For the text of its logic, as while parsing: with `execute` false, and no query run.
+    /// For the text of its logic. As in parsing, `execute` is false and no query runs.
     Outline,
-    /// For a hook or a macro, which may name any node and is not cut to a batch.
+    /// For a hook or a macro, which may `ref` any node, and whose inputs are not filtered to a batch.
     Aside,
 }
 
 impl Manifest {
-    /// The query that a node stands for.
+    /// Renders a node's query.
     pub(crate) fn compile(self: &Arc<Self>, id: NodeId, rendering: Rendering) -> Result<Compiled> {
         self.compile_to(Purpose::Build, id, rendering)
     }
@@ -104,12 +104,12 @@ impl Manifest {
         let (scope, resolver) = self.scope_for(purpose, Some(id), rendering)?;
         let sql = self.templates.render(&node.path, &node.code, &scope)?;
         let mut inputs = std::mem::take(&mut *resolver.inputs.lock());
-        // One that is only read through `.render()` is not cut to the batch.
+        // An input that is only read through `.render()` is not filtered to the batch.
         inputs.retain(|input| sql.contains(&quote(&input.name)));
         Ok(Compiled { sql, inputs })
     }
 
-    /// Renders `text`, which stands in `file`, for a node or else for the project as a whole.
+    /// Renders `text` from `file`, in the context of the node `id` or else of the project.
     pub(crate) fn render(
         self: &Arc<Self>,
         id: Option<NodeId>,
@@ -240,7 +240,7 @@ impl GraphHost {
         Ok(relation)
     }
 
-    /// What stands for `input` within a batch, if there is one and the input has an event time.
+    /// The placeholder for the batch's rows of `input`. `None` outside a batch, or if the input has no `event_time`.
     fn batch_sql(&self, input: &Node, relation: &Relation) -> Result<Option<String>, String> {
         if self.rendering.batch.is_none() || self.purpose != Purpose::Build {
             return Ok(None);
@@ -250,7 +250,7 @@ impl GraphHost {
         else {
             return Ok(None);
         };
-        // The suffix keeps it apart from the model's own CTEs.
+        // The suffix avoids a clash with the model's own CTEs.
         let name = match input.source() {
             Some(source) => format!("{}.{} (batch)", source.source_name, input.name),
             None => format!("{} (batch)", input.name),
@@ -266,7 +266,7 @@ impl GraphHost {
         Ok(Some(sql))
     }
 
-    /// A node's query may only name what the run knew to build before it.
+    /// A node's query may only `ref` nodes that parsing found, since only those are built before it.
     fn check_order(&self, input: NodeId) -> Result<(), String> {
         let Some(node) = self.node().filter(|_| self.purpose != Purpose::Aside) else {
             return Ok(());

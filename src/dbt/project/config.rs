@@ -1,4 +1,4 @@
-//! A node's config, gathered from the project's tree, its properties and its own `config()`.
+//! A node's config, merged from `dbt_project.yml`, its properties file and its own `config()`.
 
 use indexmap::IndexMap;
 use serde_json::Value as Json;
@@ -6,14 +6,14 @@ use serde_json::Value as Json;
 use super::yaml;
 use crate::dbt::template::{Map, Scope, Templates};
 
-/// Settings that are rendered when they run, not when they are read.
+/// Settings whose Jinja is rendered at run time, not while parsing.
 const LATE: [&str; 4] = ["pre_hook", "post_hook", "sql_header", "loaded_at_query"];
 
 /// Untyped settings. Errors are messages that name the key.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Config {
     settings: Map,
-    /// The last value of each key, with those of `dbt_project.yml` as they are written there.
+    /// dbt's `unrendered_config`: the last value of each key, unrendered if it is from `dbt_project.yml`.
     unrendered: Map,
 }
 
@@ -38,8 +38,8 @@ impl Config {
         Ok(rendered)
     }
 
-    /// Lays settings of higher precedence over these. Tags and hooks add up, a few mappings
-    /// merge, and the rest are replaced.
+    /// Applies settings of higher precedence. Tags and hooks are appended, a few mappings are merged, and the rest
+    /// replaced.
     pub(super) fn apply(&mut self, settings: &Map) {
         self.apply_rendered(settings, settings);
     }
@@ -100,7 +100,7 @@ impl Config {
         self.get(key).is_some_and(yaml::is_set)
     }
 
-    /// The first of several spellings of a setting that is set.
+    /// The first of `keys` that is set. They are alternative spellings of one setting.
     pub(super) fn first_set<'a>(&self, keys: &[&'a str]) -> Option<&'a str> {
         keys.iter().copied().find(|key| self.is_set(key))
     }
@@ -157,7 +157,7 @@ impl From<&Map> for Config {
     }
 }
 
-/// The one spelling of a key that the rest of the code looks for.
+/// Normalizes a key: `+pre-hook` becomes `pre_hook`.
 pub(super) fn canonical(key: &str) -> String {
     match key.trim().trim_start_matches('+').trim() {
         "pre-hook" => "pre_hook",
@@ -193,7 +193,7 @@ impl ConfigTree {
         })
     }
 
-    /// Lays the settings along `fqn` over `config`, the deeper beating the shallower.
+    /// Applies the settings along the path `fqn` to `config`. Deeper levels win.
     pub(super) fn apply_to(&self, config: &mut Config, fqn: &[String]) {
         config.apply_rendered(&self.settings, &self.unrendered);
         if let Some((first, rest)) = fqn.split_first()
@@ -203,7 +203,7 @@ impl ConfigTree {
         }
     }
 
-    /// The dotted paths that lead to none of `fqns`.
+    /// The dotted paths in the tree that match none of `fqns`.
     pub(super) fn unused(&self, fqns: &[&[String]]) -> Vec<String> {
         let mut unused = Vec::new();
         for (name, child) in &self.children {

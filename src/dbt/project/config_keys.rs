@@ -1,4 +1,4 @@
-//! Which config keys of a model or snapshot we act on, refuse or can safely ignore.
+//! Which config keys of a model or snapshot are implemented, refused or safely ignored.
 
 use super::config::Config;
 use super::node::Resource;
@@ -16,16 +16,16 @@ const IMPLEMENTED: &str = "materialized enabled alias schema database tags full_
 const SNAPSHOT: &str = "strategy updated_at check_cols hard_deletes invalidate_hard_deletes \
     dbt_valid_to_current snapshot_meta_column_names target_schema target_database";
 
-/// Would change the rows of any model.
+/// Not implemented, and ignoring them could change the rows of any model.
 const REFUSED: &str = "plugin glue_register";
 
-/// Would change the rows of an incremental model.
+/// Likewise, for an incremental model.
 const REFUSED_IF_INCREMENTAL: &str = "overwrite_columns matched_condition \
     not_matched_condition not_matched_by_source_action not_matched_by_source_condition \
     skip_matched_step skip_not_matched_step merge_with_schema_evolution source_alias target_alias \
     partition_expiration_days";
 
-/// Documentation, access, a warehouse's own tuning, or read only by an `external` model.
+/// Keys for documentation, access or a warehouse's tuning, and those that only an `external` model reads.
 const HARMLESS: &str = "meta docs description persist_docs grants copy_grants group access quoting \
     column_types quote_columns freshness \
     static_analysis on_configuration_change merge_returning_columns indexes unlogged sort dist \
@@ -35,7 +35,7 @@ const HARMLESS: &str = "meta docs description persist_docs grants copy_grants gr
     buckets tblproperties liquid_clustered_by zorder databricks_compute retries delimiter \
     parquet_read_options csv_read_options json_read_options partition_columns";
 
-/// Words that people reach for in place of a key, and that are too far from it to count as slips.
+/// Common wrong names for a key, which are too different from it for "did you mean" to find.
 const SYNONYMS: [(&str, &str); 4] = [
     ("materialization", "materialized"),
     ("materialisation", "materialized"),
@@ -59,8 +59,8 @@ pub(super) fn is_significant(key: &str, resource: Resource) -> bool {
     significant(resource).any(|known| known == key)
 }
 
-/// Refuses what we would get wrong, and warns of keys that nobody reads. `has_own_strategy` says
-/// that a macro of the project may read any.
+/// Fails on unsupported or misspelt keys, and warns of unknown ones. A custom strategy macro may read any key, so with
+/// `has_own_strategy` unknown keys are accepted.
 pub(super) fn check(
     config: &Config,
     resource: Resource,
@@ -79,7 +79,7 @@ pub(super) fn check(
         return Ok(());
     }
     for (key, value) in config.entries() {
-        // A folder with nothing under it in the project's tree reads as a null setting.
+        // An empty folder entry in `dbt_project.yml` parses as a setting that is null.
         if value.is_null()
             || is_significant(key, resource)
             || words(HARMLESS).any(|known| known == key)

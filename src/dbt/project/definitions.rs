@@ -18,18 +18,18 @@ use crate::{Definition, Definitions, Engine, TableName};
 #[derive(Clone)]
 pub(crate) struct ProjectDefinitions {
     manifest: Arc<Manifest>,
-    /// Without these definitions, which it would keep alive in a cycle.
+    /// The engine without these definitions, to avoid a reference cycle.
     engine: Engine,
     rendering: Rendering,
-    /// The views whose templates are waiting for the query that is being planned.
+    /// The views whose templates are running the query that is being planned. It detects recursion.
     open: Vec<NodeId>,
-    /// The views rendered for those templates. In a chain of views that each ask for the columns
-    /// of the one before, the work would otherwise double with each.
+    /// Caches the views rendered for those templates. Otherwise the work would double with each view in a chain where
+    /// each asks for the columns of the previous one.
     rendered: Option<Arc<Mutex<HashMap<NodeId, String>>>>,
 }
 
 impl ProjectDefinitions {
-    /// `engine`, knowing the project's names. Views are rendered with `rendering` when they are read.
+    /// Adds the project's names to `engine`. Views are rendered with `rendering` when they are read.
     pub(crate) fn install(
         manifest: &Arc<Manifest>,
         engine: Engine,
@@ -49,7 +49,7 @@ impl ProjectDefinitions {
         self.engine.clone().with_definitions(Arc::new(self.clone()))
     }
 
-    /// A model's table comes first, then a model's name or alias in any schema, or `source.table`.
+    /// Tries the name as a node's table, then as a model's name or alias in any schema, or as `source.table`.
     fn find(&self, parts: &[String]) -> Result<Option<NodeId>> {
         let Manifest { graph, target, .. } = self.manifest.as_ref();
         let (database, schema, name) = match parts {
@@ -101,7 +101,7 @@ impl ProjectDefinitions {
             rendered: Some(Arc::clone(&rendered)),
             ..self.clone()
         };
-        // A view has warned when it was built. An ephemeral model has only its readers to warn for it.
+        // A view gave its warnings when it was built. An ephemeral model is never built, so its readers give them.
         let node = &self.manifest.graph.nodes[id];
         let warn = self.rendering.warn.clone().filter(|_| node.is_ephemeral());
         let warn = warn.map(|warn| -> Warn {

@@ -13,7 +13,7 @@ use crate::redact;
 /// How many characters of a line are shown.
 const WIDTH: usize = 160;
 
-/// The start of a line. Secrets go first, since one that is cut short no longer looks like one.
+/// The start of a line. Secrets are redacted first, since a truncated one would not be recognized.
 pub(crate) fn excerpt(line: &str) -> String {
     redact::message(line.trim()).chars().take(WIDTH).collect()
 }
@@ -34,8 +34,8 @@ pub(crate) fn at_line(file: &str, text: &str, line: Option<usize>, cause: impl D
     }
 }
 
-/// An error at the last name of `trail` that `file` has, each after the one before. The name that
-/// `cause` starts with, if it does, ends the trail.
+/// An error at the line found by searching `file` for each name of `trail` in turn. If `cause` starts with a name in
+/// backticks, that is searched for last.
 pub(super) fn at_names(root: &Path, file: &str, trail: &[&str], cause: impl Display) -> Error {
     let cause = cause.to_string();
     let text = files::read_text(&root.join(file), file).unwrap_or_default();

@@ -18,7 +18,7 @@ pub(super) struct ProjectFile {
     pub(super) path: String,
     /// From its package's folder.
     pub(super) package_path: String,
-    /// The folders between the search path and the file.
+    /// The folders between the search path, such as `models/`, and the file.
     pub(super) folders: Vec<String>,
     pub(super) stem: String,
     /// In lower case.
@@ -27,7 +27,7 @@ pub(super) struct ProjectFile {
 
 impl ProjectFile {
     pub(super) fn read(&self) -> Result<String> {
-        // Refused unread, since it is likely a dump of data.
+        // Do not even read it: it is probably a data dump.
         if (self.full_path.metadata()).is_ok_and(|file| file.len() > MAX_BYTES) {
             let limit = MAX_BYTES >> 20;
             let cause =
@@ -37,7 +37,7 @@ impl ProjectFile {
         read_text(&self.full_path, &self.path)
     }
 
-    /// From its search path.
+    /// The path below its search path.
     pub(super) fn relative_path(&self) -> String {
         let name = self.path.rsplit('/').next().unwrap_or_default();
         let parts = self.folders.iter().map(String::as_str).chain([name]);
@@ -57,7 +57,7 @@ impl ProjectFile {
     }
 }
 
-/// The text of the file that the user knows as `name`.
+/// Reads a UTF-8 file, without its byte order mark and CRLFs. Errors call it `name`.
 pub(super) fn read_text(path: &Path, name: &str) -> Result<String> {
     let not_utf8 = || Error::file(name, "the file is not UTF-8; save it as UTF-8");
     match std::fs::read_to_string(path) {
@@ -72,11 +72,11 @@ pub(super) fn read_text(path: &Path, name: &str) -> Result<String> {
     }
 }
 
-/// The folder of the project or of a package, less what its `.dbtignore` names.
+/// The folder of the project or of a package, without the files that its `.dbtignore` excludes.
 pub(super) struct ProjectDir<'a> {
     root: &'a Path,
     dir: &'a Path,
-    /// Each with whether it ignores; the last one that matches decides.
+    /// Each pattern, and false if it is negated with `!`. The last match decides.
     patterns: Vec<(GlobMatcher, bool)>,
 }
 
@@ -172,13 +172,13 @@ fn ignore_pattern(line: &str) -> Result<Vec<(GlobMatcher, bool)>, globset::Error
         .collect()
 }
 
-/// Hidden files and what editors leave behind.
+/// Whether it is a hidden file, or an editor's backup or lock file.
 pub(super) fn is_hidden(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     name.starts_with(['.', '#', '~']) || name.ends_with('~')
 }
 
-/// `path` as the user knows it: relative to the project where it lies inside.
+/// `path` for messages: relative to the project, if it is inside.
 pub(crate) fn display(path: &Path, root: &Path) -> String {
     let path = path.strip_prefix(root).unwrap_or(path).to_string_lossy();
     path.replace(std::path::MAIN_SEPARATOR, "/")

@@ -1,4 +1,4 @@
-//! Links nodes by name, and checks that they form a graph that can be built.
+//! The DAG of nodes: resolves `ref` and `source`, and finds clashing names and cycles.
 
 use std::collections::{HashMap, HashSet};
 
@@ -16,7 +16,7 @@ pub(crate) struct Graph {
     pub(crate) children: Vec<Vec<NodeId>>,
     pub(super) disabled: Vec<Disabled>,
     project: String,
-    /// Whether a package's `ref` finds its own model before the root project's of that name.
+    /// Whether a package's `ref` prefers its own model to the root project's of the same name.
     own_package_first: bool,
     ids: HashMap<String, NodeId>,
     /// Models, snapshots and seeds by lower-case name.
@@ -26,7 +26,7 @@ pub(crate) struct Graph {
     tables: HashMap<TableName, NodeId>,
 }
 
-/// What is kept of a node that is switched off.
+/// A node with `enabled: false`.
 pub(super) struct Disabled {
     pub(super) resource: Resource,
     /// For a source, `source.table`.
@@ -44,7 +44,7 @@ impl Graph {
         }
     }
 
-    /// Adds a node with no edges yet. An error says what it clashes with.
+    /// Adds a node without edges. Fails if its name or table clashes with another node's.
     pub(super) fn add(&mut self, node: Node) -> Result<NodeId, String> {
         let id = self.nodes.len();
         if let Some(first) = self.by_id(&node.unique_id) {
@@ -65,7 +65,7 @@ impl Graph {
         }
         if let Some(table) = node.table() {
             let first = *self.tables.entry(table.clone()).or_insert(id);
-            // Tests seldom store anything, so those of one name may share a table.
+            // Tests rarely store rows, so two of the same name may share a table.
             if first != id && node.resource.is_refable() {
                 return Err(format!(
                     "the table {table} is also built by {}; give one of them another `alias` or `schema`",
@@ -121,7 +121,7 @@ impl Graph {
         }
     }
 
-    /// The node that `dependency` names in the nearest package, or in each that is equally near.
+    /// The nodes that `dependency` may name. There are several if equally preferred packages each have one.
     pub(super) fn matches(&self, dependency: &Dependency, from: &str) -> Vec<NodeId> {
         let (name, mut found): (&str, Vec<NodeId>) = match dependency {
             Dependency::Model {
@@ -157,7 +157,7 @@ impl Graph {
             package if package == from => 2,
             _ => 3,
         };
-        // Within a package dbt takes a seed before a snapshot, and that before a model.
+        // Within a package, dbt prefers a seed to a snapshot, and a snapshot to a model.
         let nearest = found.into_iter().rev().min_set_by_key(distance).into_iter();
         nearest.unique_by(|id| &self.nodes[*id].package).collect()
     }
@@ -168,7 +168,7 @@ impl Graph {
         found.map_or(&[], Vec::as_slice)
     }
 
-    /// The switched-off node that `dependency` may name.
+    /// The disabled node that `dependency` may name.
     pub(super) fn disabled_as(&self, dependency: &Dependency) -> Option<&Disabled> {
         let (name, is_source) = match dependency {
             Dependency::Model { name, .. } => (name.clone(), false),
@@ -239,7 +239,7 @@ impl Graph {
         self.tables.get(table).copied()
     }
 
-    /// The model, snapshot or seed under whose entry a generic test stands.
+    /// dbt's `attached_node`: the model, snapshot or seed on which a generic test is declared.
     pub(super) fn attached_node(&self, test: &Node) -> Option<&Node> {
         let subject = &test.generic_test()?.subject;
         let found = *self.matches(subject, &test.package).first()?;
@@ -267,18 +267,17 @@ impl Graph {
         warnings
     }
 
-    /// The nodes, each after its parents. Those in a cycle or below one are missing.
     pub(crate) fn sorted(&self) -> Vec<NodeId> {
         topological_order(&self.children)
     }
 
-    /// Nodes of which each reads the next, and the last reads the first.
+    /// A cycle, if there is one: each node reads the next, and the last reads the first.
     pub(super) fn cycle(&self) -> Option<Vec<NodeId>> {
         let mut is_stuck = vec![true; self.nodes.len()];
         for id in self.sorted() {
             is_stuck[id] = false;
         }
-        // Each node that is stuck has a parent that is, so going up must come round.
+        // Every unsorted node has an unsorted parent, so following parents must reach a cycle.
         let mut trail = vec![is_stuck.iter().position(|stuck| *stuck)?];
         loop {
             let parents = &self.nodes[*trail.last()?].parents;

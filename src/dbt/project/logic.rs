@@ -1,8 +1,8 @@
-//! A model's logic as text, which stays the same for as long as each row would be computed in the same way.
+//! A fingerprint of a model's logic: text that changes only when some row would be computed differently.
 //!
-//! A variable that only chooses rows, as the day of a daily run does, is no logic. So each one is
-//! tried with a fixed value in its place. If the query then agrees with the real one on every row
-//! that both select, the fixed value stays.
+//! A variable that only selects rows, such as the day of a daily run, is not logic. To find such variables, each is
+//! replaced by a fixed value. If the query then agrees with the real one on every row that both select, the fingerprint
+//! uses the fixed value.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -17,7 +17,7 @@ use crate::dbt::template::{Probe, Variable};
 use crate::sql::row_choice::RowChoice;
 use crate::sql::without_layout;
 
-/// The fixed values for text and for numbers. A template may parse its variable, so the first that it accepts is taken.
+/// The fixed values to try. A template may parse its variable, so the first one that renders is used.
 const TEXTS: [&str; 6] = [
     "2001-02-03",
     "2001-02-03 04:05:06",
@@ -39,11 +39,11 @@ type StandIns = BTreeMap<Variable, Option<Json>>;
 
 pub(crate) struct Logic {
     pub(crate) text: String,
-    /// The variables that only choose rows, as messages name them.
+    /// The variables that only select rows, worded for messages.
     pub(crate) chosen_by: Vec<String>,
 }
 
-/// The query of a model, or of a view under it.
+/// The query of a model, or of a view that it reads.
 #[derive(Clone)]
 struct RenderedQuery {
     id: NodeId,
@@ -54,13 +54,14 @@ struct RenderedQuery {
 }
 
 impl Manifest {
-    /// The words of the queries of the model and of the views under it, as a full refresh renders
-    /// them on a stopped clock. It runs no query. `None` if some template cannot be rendered so.
+    /// The normalized SQL of the model and of the views that it reads, rendered for a full refresh with a frozen clock.
+    /// It runs no query. `None` if a template cannot be rendered that way.
     pub(crate) fn logic(self: &Arc<Self>, id: NodeId) -> Option<Logic> {
         let mut order = Vec::new();
         self.with_views(id, &mut BTreeSet::new(), &mut order);
         let mut stand_ins = StandIns::new();
-        // With no connection, a template that asks the lake fails. Its answers are data, not logic.
+        // A template that queries the lake fails without a connection. Query results are data, not logic, so fall back
+        // to parsing.
         let parts = order.into_iter().rev().map(|id| {
             (self.part(id, Purpose::Read, &stand_ins))
                 .or_else(|| self.part(id, Purpose::Outline, &stand_ins))
@@ -84,7 +85,7 @@ impl Manifest {
         })
     }
 
-    /// Adds the views under `id` to `order`, each before its readers, and then `id`.
+    /// Adds to `order` the views that `id` reads, each before its readers, and then `id`.
     #[recursive::recursive]
     fn with_views(&self, id: NodeId, seen: &mut BTreeSet<NodeId>, order: &mut Vec<NodeId>) {
         let nodes = &self.graph.nodes;
@@ -96,7 +97,7 @@ impl Manifest {
         order.push(id);
     }
 
-    /// The words of a model's key and partitions. `None` for a microbatch model, whose rows the batch chooses.
+    /// The identifiers in a model's key and partitions. `None` for a microbatch model, whose batch selects its rows.
     fn key_words(&self, id: NodeId) -> Option<Vec<String>> {
         let node = &self.graph.nodes[id];
         let Ok(Materialization::Stored(stored)) = &node.model()?.materialization else {
@@ -116,7 +117,7 @@ impl Manifest {
         (!stored.is_microbatch()).then(|| words.collect())
     }
 
-    /// If `variable` only chooses rows, renders `parts` with a fixed value for it, and adds that to `stand_ins`.
+    /// If `variable` only selects rows, renders `parts` again with a fixed value for it, and adds that to `stand_ins`.
     fn stand_in_for(
         self: &Arc<Self>,
         variable: &Variable,
@@ -132,7 +133,7 @@ impl Manifest {
             let queries = (names.iter().zip(parts)).map(|(name, it)| (&**name, &*it.sql));
             RowChoice::of(queries, key, is_time(value))
         };
-        // Leaving it out comes first, so that a run which does so has the same logic.
+        // Try it unset first, so that runs with and without the variable get the same fingerprint.
         let fixed = (0..TEXTS.len()).map(|attempt| Some(fixed(value, attempt)));
         for stand_in in std::iter::once(None).chain(fixed) {
             let (mut tried, is_fixed) = (stand_ins.clone(), stand_in.is_some());
@@ -181,7 +182,7 @@ impl Manifest {
             ..Rendering::default()
         };
         let mut sql = self.compile_to(purpose, id, rendering).ok()?.sql;
-        // Nor is it logic where a source's files lie.
+        // The location of a source's files is not logic either.
         let parents = node.parents.iter().map(|parent| &self.graph.nodes[*parent]);
         for (parent, source) in
             parents.filter_map(|it| Some((it, it.source()?.relation.as_ref().ok()?)))
@@ -208,7 +209,7 @@ impl Manifest {
     }
 }
 
-/// A value that depends only on the kind of `value`.
+/// A fixed value of the same type and shape as `value`.
 fn fixed(value: &Json, attempt: usize) -> Json {
     match value {
         Json::Null | Json::Bool(_) => true.into(),
@@ -222,7 +223,7 @@ fn fixed(value: &Json, attempt: usize) -> Json {
     }
 }
 
-/// Whether `value` starts as a month does, as in `2024-03` or `202403`.
+/// Whether `value` starts with a year and month, as `2024-03` and `202403` do.
 fn is_time(value: &Json) -> bool {
     let text = match value {
         Json::Array(items) => return items.iter().any(is_time),

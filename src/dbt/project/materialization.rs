@@ -1,4 +1,4 @@
-//! A model's config, checked and typed for the engine.
+//! Turns a model's config into typed settings for the engine, and checks it.
 
 mod external;
 mod microbatch;
@@ -27,7 +27,7 @@ const MERGE_OPTIONS: [&str; 4] = [
     "merge_update_condition",
     "keep_latest_by",
 ];
-/// The first beats the second, and is only for a merge.
+/// The keys that give the unique key. The first wins, and is valid only for a merge.
 const KEYS: [&str; 2] = ["merge_on_using_columns", "unique_key"];
 pub(super) const PREDICATES: [&str; 2] = ["predicates", "incremental_predicates"];
 pub(super) const GRANULARITIES: [(&str, Granularity); 4] = [
@@ -37,7 +37,7 @@ pub(super) const GRANULARITIES: [(&str, Granularity); 4] = [
     ("year", Granularity::Year),
 ];
 
-/// What becomes of a model's query.
+/// dbt's `materialized`.
 #[derive(Clone)]
 pub(crate) enum Materialization {
     View,
@@ -58,13 +58,13 @@ pub(crate) struct Stored {
     deletion_vectors: Option<bool>,
     on_schema_change: Option<OnSchemaChange>,
     full_refresh: Option<bool>,
-    /// Whatever the strategy makes of it.
+    /// The configured key, even if the strategy ignores it.
     pub(crate) unique_key: Vec<String>,
-    /// False for a model that is meant to differ from its rebuild.
+    /// False for a model that is expected to differ from its rebuild.
     pub(crate) audit: Option<bool>,
-    /// The columns that are meant to, each with the reason.
+    /// The columns that an audit ignores, each with the reason.
     pub(crate) unaudited: Vec<(String, &'static str)>,
-    /// The only columns that a merge updates, if it names them.
+    /// `merge_update_columns`.
     pub(crate) updated_columns: Vec<String>,
 }
 
@@ -111,12 +111,12 @@ const STRATEGIES: [(&str, StrategyName); 6] = [
 ];
 
 impl Stored {
-    /// Those of a plain table.
+    /// The settings of a plain table.
     pub(crate) fn table() -> Self {
         Self::default()
     }
 
-    /// Gives `model` these settings.
+    /// Applies these settings to `model`.
     pub(crate) fn configure(&self, mut model: Model) -> Model {
         model = match self.strategy.clone() {
             None => model,
@@ -146,7 +146,7 @@ impl Stored {
         model.cluster_by(self.cluster_by.clone())
     }
 
-    /// Whether `is_incremental()` can be true. As in dbt, it never is in a snapshot. Nor is it under `auto`.
+    /// Whether `is_incremental()` can be true. It never is in a snapshot, as in dbt, nor under `auto`.
     pub(crate) fn is_incremental(&self) -> bool {
         !matches!(
             self.strategy,
@@ -156,7 +156,7 @@ impl Stored {
         )
     }
 
-    /// Whether it is a model whose runs keep stored rows.
+    /// Whether runs keep the stored rows. False for a snapshot.
     pub(crate) fn keeps_rows(&self) -> bool {
         self.is_incremental()
             || matches!(
@@ -165,7 +165,7 @@ impl Stored {
             )
     }
 
-    /// For a microbatch model, a batch that no setting moves.
+    /// For a microbatch model, a dummy batch that is the same whatever the config.
     pub(super) fn fixed_batch(&self) -> Option<Batch> {
         let calendar = crate::prune::Calendar::utc(Granularity::Day);
         self.is_microbatch()
@@ -176,7 +176,7 @@ impl Stored {
         matches!(self.strategy, Some(Incremental::Microbatch(_)))
     }
 
-    /// The model's own `full_refresh` beats the flag, in both directions.
+    /// The model's own `full_refresh`, whether true or false, overrides the flag.
     pub(crate) fn full_refresh(&self, flag: bool) -> bool {
         self.full_refresh.unwrap_or(flag)
     }
@@ -209,7 +209,7 @@ impl Materialization {
             Kind::Incremental => own_strategy(config, naming)?,
             _ => None,
         };
-        // A project's own strategy reads what keys it likes.
+        // A custom strategy macro may read any config key.
         let is_own = in_macro.is_some();
         config_keys::check(
             config,
@@ -350,7 +350,7 @@ fn own_strategy(config: &Config, naming: &Naming) -> Result<Option<MacroStrategy
     }
 }
 
-/// What builds the table of a project's own strategy. A key of plain columns gets its bounds and index.
+/// The strategy for the first build under a custom strategy macro. A key of plain columns gets statistics and an index.
 fn first_build(config: &Config) -> Incremental {
     let parts = expressions(config, &["unique_key"]).unwrap_or_default();
     let is_column = |part: &String| part.chars().all(|c| c.is_alphanumeric() || c == '_');

@@ -1,7 +1,7 @@
-//! A dbt project's files, read into a graph of typed nodes.
+//! Parses a dbt project's files into a graph of typed nodes.
 //!
-//! A mistake that leaves the graph in doubt (bad YAML, a cycle, a `ref` to nothing) stops the
-//! load. One that belongs to a single node is kept in that node, and fails it alone.
+//! An error that affects the graph (bad YAML, a cycle, a `ref` to nothing) fails the load. An error in a single node is
+//! stored in that node, and fails only that node when it runs.
 
 mod artifact;
 mod compile;
@@ -54,7 +54,7 @@ pub(crate) use crate::dbt::template::DBT_VERSION;
 use crate::dbt::template::{Map, Scope, Templates};
 use crate::error::{Error, Result};
 
-/// Where a project lies and how to read it. The default finds it from the current folder.
+/// Where a dbt project is and how to load it. The default searches from the current folder.
 #[derive(Debug, Clone, Default)]
 pub struct ProjectOptions {
     /// The folder of `dbt_project.yml`. By default, the current folder or the nearest above it
@@ -68,13 +68,13 @@ pub struct ProjectOptions {
     pub target: Option<String>,
     /// The lake to use in place of the target's. A relative path starts at the current folder.
     pub lake: Option<String>,
-    /// The scheduler of the cluster to use in place of the target's, or `none`. It needs the `cluster` feature.
+    /// The cluster's scheduler URL, or `none`, overriding the target's. It needs the `cluster` feature.
     pub cluster: Option<String>,
-    /// The bytes that a plan must decode to go to the cluster, in place of the target's `cluster_threshold`.
+    /// Overrides the target's `cluster_threshold`: plans that decode fewer bytes run in process.
     pub cluster_threshold: Option<u64>,
     /// The folder for artifacts, in place of the project's `target-path`.
     pub target_path: Option<PathBuf>,
-    /// Values for `var()`, which beat those of the project.
+    /// Values for `var()`, which override the project's.
     pub vars: serde_json::Map<String, serde_json::Value>,
 }
 
@@ -117,11 +117,10 @@ impl ProjectOptions {
     }
 }
 
-/// A project as read for one target and one set of vars.
+/// A parsed project, for one target and one set of vars.
 pub(crate) struct Manifest {
     pub(crate) name: String,
     pub(crate) root: PathBuf,
-    /// What it was loaded with.
     pub(crate) options: ProjectOptions,
     /// Where artifacts go.
     pub(crate) target_dir: PathBuf,
@@ -129,7 +128,7 @@ pub(crate) struct Manifest {
     pub(crate) graph: Graph,
     pub(crate) invocation_id: String,
     pub(crate) started_at: DateTime<Utc>,
-    /// Doubts about the project as a whole.
+    /// Warnings about the project as a whole.
     pub(crate) warnings: Vec<Warning>,
     /// `flags:` in `dbt_project.yml`.
     pub(crate) flags: Map,

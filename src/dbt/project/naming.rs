@@ -1,4 +1,4 @@
-//! Where a node's table lies: dbt's rules for database, schema and alias.
+//! Names a node's table, by dbt's rules for database, schema and alias.
 
 use serde_json::{Value as Json, json};
 
@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 /// Names tables for one target.
 pub(super) struct Naming<'a> {
     pub(super) templates: &'a Templates,
-    /// Its `target` is the one below.
+    /// A scope in which Jinja's `target` is [`Self::target`].
     pub(super) scope: &'a Scope,
     pub(super) target: &'a Target,
 }
@@ -39,7 +39,7 @@ impl Named<'_> {
         (self.config.text(key)).map_err(|cause| Error::file(self.path, cause))
     }
 
-    /// A snapshot's `target_database` and `target_schema` are taken as they are.
+    /// A snapshot's `target_database` and `target_schema` bypass the naming macros.
     fn literal(&self, key: &str) -> Result<Option<String>> {
         match self.resource_type {
             "snapshot" => self.setting(&[key]),
@@ -117,7 +117,7 @@ impl Naming<'_> {
         TableName::new(&database, &schema, &alias).map_err(|error| Error::file(node.path, error))
     }
 
-    /// What the user's own `naming_macro` gives. Most projects have none, and then run no Jinja here.
+    /// Calls the user's `naming_macro`, or returns `default` without running Jinja if there is none.
     fn part(
         &self,
         naming_macro: &str,

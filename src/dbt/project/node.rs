@@ -1,4 +1,4 @@
-//! The vertices of a project's graph.
+//! The nodes of a project's graph.
 
 use std::path::PathBuf;
 
@@ -8,7 +8,7 @@ use super::warning::Warning;
 use crate::TableName;
 use crate::dbt::template::{Dependency, Map, Overrides, Relation};
 
-/// A node's place in [`super::Graph::nodes`].
+/// An index into [`super::Graph::nodes`].
 pub(crate) type NodeId = usize;
 
 /// dbt's `resource_type`.
@@ -101,9 +101,9 @@ pub(crate) struct Node {
     /// As declared in a properties file.
     pub(crate) columns: Vec<Column>,
     pub(crate) parents: Vec<NodeId>,
-    /// A message, with its file, that fails this node alone when it is run or read.
+    /// An error message, with its file. It fails this node when it is run or read, and not the whole load.
     pub(crate) fault: Option<String>,
-    /// About its config. Shown when the node runs.
+    /// Warnings about its config, shown when the node runs.
     pub(crate) warnings: Vec<String>,
     /// What its template gave to `exceptions.warn` while it was parsed.
     pub(super) template_warnings: Vec<String>,
@@ -113,14 +113,14 @@ pub(crate) struct Node {
     pub(super) written: ManifestFields,
 }
 
-/// What only the manifest and `state:modified` need to know of a node.
+/// The fields that only `manifest.json` and `state:modified` need.
 #[derive(Default)]
 pub(super) struct ManifestFields {
     /// The properties file that describes it, from its package's folder.
     pub(super) patch_path: Option<String>,
-    /// Its entry there, rendered, without the keys that have a place of their own in [`Node`].
+    /// Its rendered entry in that file, without the keys that are parsed into [`Node`].
     pub(super) entry: Map,
-    /// The ids of the macros that its code and hooks called while they were parsed, some perhaps twice.
+    /// The ids of the macros that its code and hooks called during parsing. They may repeat.
     pub(super) macros: Vec<String>,
     /// The name that an ephemeral model's table would have.
     pub(super) alias: Option<String>,
@@ -204,14 +204,14 @@ pub(crate) struct Hooks {
 /// A model or a snapshot.
 pub(crate) struct ModelNode {
     pub(crate) table: TableName,
-    /// Whether readers get the stored table. They do even if the model cannot be built just now.
+    /// Whether a `ref` reads a stored table, as opposed to a query. That holds even if the config is invalid.
     pub(crate) is_stored: bool,
-    /// An error repeats [`Node::fault`].
+    /// An `Err` holds the same message as [`Node::fault`].
     pub(crate) materialization: Result<Materialization, String>,
     pub(crate) hooks: Hooks,
     /// Whether the query must give exactly [`Node::columns`], with their types and constraints.
     pub(crate) contract_enforced: bool,
-    /// Those of the model as a whole. A column's own are in [`Column::constraints`].
+    /// The model-level constraints. Column-level ones are in [`Column::constraints`].
     pub(crate) constraints: Vec<Constraint>,
     pub(crate) version: Option<ModelVersion>,
 }
@@ -227,7 +227,7 @@ pub(crate) struct SeedNode {
     pub(crate) table: TableName,
     /// Absolute.
     pub(crate) file: PathBuf,
-    /// SQL types by the header's names.
+    /// SQL types, by column name.
     pub(crate) column_types: Vec<(String, String)>,
     /// `None` unless the config sets one.
     pub(crate) delimiter: Option<String>,
@@ -240,7 +240,7 @@ pub(crate) struct TestNode {
     /// Where failures are stored, and what `this` is.
     pub(crate) table: TableName,
     pub(crate) severity: Severity,
-    /// Completes a condition on the result of `fail_calc`, as in `!= 0`.
+    /// The rest of a condition on the result of `fail_calc`, such as `!= 0`.
     pub(crate) warn_if: String,
     pub(crate) error_if: String,
     pub(crate) fail_calc: String,
@@ -275,7 +275,7 @@ pub(crate) struct GenericTest {
     pub(crate) kwargs: Map,
     /// The settings in its entry.
     pub(super) settings: Map,
-    /// The entry that it stands under, such as `models.orders`.
+    /// The YAML entry that declares it, such as `models.orders`.
     pub(super) file_key: String,
     /// The call of `ref` or `source` for that entry.
     pub(super) subject: Dependency,
@@ -289,14 +289,14 @@ pub(crate) struct UnitTestNode {
     pub(crate) overrides: Overrides,
 }
 
-/// What stands in for one input of the model under test.
+/// The mock rows for one input of the model under test.
 pub(crate) struct Given {
     /// A model, snapshot, seed or source. For `input: this`, the model under test.
     pub(crate) input: NodeId,
     pub(crate) rows: Fixture,
 }
 
-/// Rows of a unit test. Fixture files are read by now, and so is a seed that is given with no rows.
+/// Rows of a unit test. Fixture files, and seeds given without rows, have already been read.
 #[derive(Debug, Clone)]
 pub(crate) enum Fixture {
     /// From the formats `dict` and `csv`. A CSV cell is text, or null where it is empty.
@@ -320,7 +320,7 @@ pub(crate) struct SourceNode {
 pub(crate) struct Freshness {
     pub(crate) warn_after: Option<Age>,
     pub(crate) error_after: Option<Age>,
-    /// Whether the last word on it is `freshness: null`.
+    /// Whether the setting of highest precedence is `freshness: null`.
     pub(crate) is_off: bool,
     /// A SQL condition on the rows that count.
     pub(crate) filter: Option<String>,
@@ -401,10 +401,10 @@ impl Node {
         access.unwrap_or("protected")
     }
 
-    /// Where dbt keeps its compiled SQL, below `target/compiled/`. It never leads out of there.
+    /// The path of its compiled SQL below `target/compiled/`. Parts such as `..` are dropped, so it stays inside.
     pub(crate) fn compiled_path(&self) -> String {
         let own_file = match &self.kind {
-            // Their file may define several.
+            // Their file may define several nodes.
             NodeKind::Test(TestNode {
                 generic: Some(_), ..
             })
@@ -428,7 +428,7 @@ impl Node {
 }
 
 impl ModelNode {
-    /// A model whose config is at fault counts too, so that the fault is reported.
+    /// Also true if the config is invalid, so that the command runs the node and reports the error.
     pub(crate) fn may_be_stored(&self) -> bool {
         matches!(
             self.materialization,

@@ -1,4 +1,4 @@
-//! The order of a run: the graph's edges, and those by which tests guard what comes after them.
+//! The order of a run: the graph's edges, plus edges that make nodes wait for tests.
 
 use roaring::RoaringTreemap;
 
@@ -21,8 +21,8 @@ impl Order {
 }
 
 impl Graph {
-    /// With `gate_on_tests`, as in `build`, a node also waits for each selected data test that reads
-    /// only its ancestors, and a model for its selected unit tests.
+    /// With `gate_on_tests`, as in `build`, a node also waits for each selected data test that reads only its
+    /// ancestors, and a model waits for its selected unit tests.
     pub(crate) fn order(&self, selected: &[NodeId], gate_on_tests: bool) -> Order {
         let mut order = Order {
             parents: self.nodes.iter().map(|node| node.parents.clone()).collect(),
@@ -37,7 +37,7 @@ impl Graph {
         order
     }
 
-    /// Projects often declare a seed's table as a source, and would otherwise race to read it.
+    /// Projects often declare a seed's table as a source. Its readers must wait for the seed.
     fn seeds_before_their_sources(&self, order: &mut Order) {
         for (id, node) in self.nodes.iter().enumerate() {
             if let Some(source) = node.source()
@@ -52,8 +52,8 @@ impl Graph {
         }
     }
 
-    /// The data tests that must pass before the node `id` commits: none, unless it has `publish='after_tests'`.
-    /// One that reads a node which waits for this one, or that is as much another node's, runs afterwards as usual.
+    /// The data tests that must pass before the node `id` commits, if it has `publish='after_tests'`. A test that reads
+    /// a node which waits for `id` would deadlock, so it runs afterwards as usual.
     pub(crate) fn tests_before_publishing(&self, id: NodeId) -> Result<Vec<NodeId>, String> {
         // A node waits for its parents, and for those of the tests that hold back its own commit.
         let waits_for = |node: NodeId| {
@@ -72,7 +72,8 @@ impl Graph {
         Ok(tests)
     }
 
-    /// Those tests, before any that would wait in a circle are taken out.
+    /// The candidates: tests declared on the node that read none of its descendants, and singular tests that read only
+    /// it and its ancestors. Waits that come from other nodes' `publish` are not considered here.
     fn own_tests(&self, id: NodeId) -> Result<Vec<NodeId>, String> {
         let node = &self.nodes[id];
         if !node.resource.is_refable() || !publishes_after_tests(&node.config)? {
@@ -96,7 +97,7 @@ impl Graph {
         Ok(self.children[id].iter().copied().filter(is_own).collect())
     }
 
-    /// A test of a relationship would otherwise run against a table that is yet to be built.
+    /// A node waits for the other inputs of its publishing tests, such as the parent in a `relationships` test.
     fn inputs_of_tests_before_publishing(&self, order: &mut Order) {
         for id in 0..self.nodes.len() {
             for test in self.tests_before_publishing(id).unwrap_or_default() {
@@ -113,7 +114,7 @@ impl Graph {
         let is_test = |id: &NodeId| self.nodes[*id].resource == Resource::Test;
         let mut descendants = None;
         for test in selected.iter().copied().filter(is_test) {
-            // Edges to the nearest nodes are enough, since failure passes on from there.
+            // Edges to the nearest descendants are enough, since a skip propagates from there.
             let guarded: Vec<NodeId> = match self.nodes[test].parents.as_slice() {
                 [] => continue,
                 [only] => self.built_children(*only).collect(),
@@ -149,7 +150,7 @@ impl Graph {
                 gates.push((test, unit.model));
             }
         }
-        // Only now, so that the tests of one model do not wait for each other.
+        // Added last, so that the unit tests of one model do not wait for each other.
         for (test, model) in gates {
             order.add(test, model);
         }
@@ -161,7 +162,7 @@ impl Graph {
         children.filter(|child| !self.nodes[*child].resource.is_test())
     }
 
-    /// For each node, all that are built from it.
+    /// For each node, all its descendants except tests.
     fn descendants(&self) -> Vec<RoaringTreemap> {
         let mut descendants = vec![RoaringTreemap::new(); self.nodes.len()];
         for id in self.sorted().into_iter().rev() {
@@ -176,7 +177,7 @@ impl Graph {
     }
 }
 
-/// Whether `to` is `from`, or comes after it.
+/// Whether `to` is `from` or one of its descendants.
 fn leads(children: &[Vec<NodeId>], from: NodeId, to: NodeId) -> bool {
     reaches(from, to, |id| children[id].iter().copied())
 }

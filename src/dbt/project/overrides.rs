@@ -1,8 +1,8 @@
-//! Refuses a node that dbt would build through a materialization or macro of the user's own.
+//! Refuses a node that dbt would build with a custom materialization, or with an overridden internal macro.
 //!
-//! dbt builds nodes by macros, any of which a project may replace. The engine takes their place, so a
-//! replacement that could change rows or verdicts must not go unnoticed. One that dbt would not call
-//! for the node is no obstacle. Those that templates call, and a strategy's, are honoured elsewhere.
+//! dbt builds nodes with macros, any of which a project may override. Our engine replaces those macros, so an override
+//! that could change rows or test results must not be silently ignored. One that dbt would not call for the node is
+//! fine. Overrides of strategy macros, and of macros that templates call, are supported elsewhere.
 
 use super::node::{Node, Resource};
 use super::profile::Target;
@@ -10,8 +10,8 @@ use super::{Manifest, yaml};
 use crate::dbt::template::{Macros, Map};
 use crate::error::{Error, Result};
 
-// Each list holds dbt's macros for one piece of work. A `*` marks those that it dispatches, whose
-// `default__` and adapter's forms replace them too.
+// Each list holds dbt's macros for one task. A `*` marks a dispatched macro, which `default__<name>` and
+// `<adapter>__<name>` override too.
 const TABLE: &str = "create_table_as*";
 const TABLE_ELSEWHERE: &str = "get_create_table_as_sql*";
 const VIEW: &str = "get_create_view_as_sql* create_view_as*";
@@ -42,11 +42,11 @@ const FRESHNESS_BY_QUERY: &str = "collect_freshness_custom_sql*";
 const HOOKS: &str = "run_hooks";
 const ANY: &str = "statement";
 
-/// The materializations that dbt has for every adapter, and those that dbt-duckdb has of its own.
+/// The materializations that dbt has for every adapter, and those that dbt-duckdb defines.
 const OF_DBT: &str = "view table incremental materialized_view snapshot seed test unit";
 const OF_DUCKDB: &str = "view table incremental external table_function";
 
-/// Finds what the project and its packages put in the place of dbt's own code.
+/// Finds the user's overrides of dbt's own macros and materializations.
 pub(super) struct Replacements<'a> {
     pub(super) macros: &'a Macros,
     pub(super) project: &'a str,
@@ -56,7 +56,7 @@ pub(super) struct Replacements<'a> {
 }
 
 impl Replacements<'_> {
-    /// Why `node` cannot be built as dbt would, if it cannot.
+    /// The reason to refuse `node`, if there is one.
     pub(super) fn refusal(&self, node: &Node) -> Option<String> {
         let materialized = node.config.text("materialized").ok().flatten();
         let name = match node.resource {
@@ -73,7 +73,7 @@ impl Replacements<'_> {
         (self.materialization(name)).or_else(|| self.among(node, &self.macros_of(node, name)))
     }
 
-    /// The target's type, those that it builds on, and `default`.
+    /// The dispatch prefixes: the target's adapter, its parent adapter if any, and `default`.
     fn prefixes(&self) -> Vec<&str> {
         let adapter = self.target.adapter_type();
         let parent = match adapter {
@@ -88,7 +88,8 @@ impl Replacements<'_> {
             .collect()
     }
 
-    /// dbt takes the one for the nearest adapter, and of those the project's before a package's before its own.
+    /// The refusal, if dbt would pick a user's materialization. It prefers the most specific adapter, and then the
+    /// project over a package over its own.
     fn materialization(&self, name: &str) -> Option<String> {
         let has = |names: &str| names.split(' ').any(|it| it == name);
         let is_of_adapter = self.target.adapter.as_deref() == Some("duckdb") && has(OF_DUCKDB);
@@ -166,9 +167,9 @@ impl Replacements<'_> {
         used.map(|(_, list)| list).collect()
     }
 
-    /// The refusal of the first macro in `lists` that is replaced for `node`.
+    /// The refusal for the first macro in `lists` that is overridden for `node`.
     fn among(&self, node: &Node, lists: &[&str]) -> Option<String> {
-        // Most projects have no macros, or none of these.
+        // A fast path for projects without macros.
         self.macros.iter().next()?;
         let prefixes = self.prefixes();
         let mut names = lists.iter().flat_map(|list| list.split_whitespace());

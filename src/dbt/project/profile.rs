@@ -1,6 +1,6 @@
-//! `profiles.yml`: which target a run uses, and where its tables lie.
+//! `profiles.yml`: which target a run uses, and where its tables are.
 //!
-//! Only the fields that we use are rendered. Of passwords and tokens, only object stores' are read.
+//! Only the fields that we use are rendered. The only credentials that are read are those of object stores.
 
 mod aws;
 mod azure;
@@ -23,10 +23,10 @@ const DATABASE_KEYS: [&str; 4] = ["database", "dbname", "project", "catalog"];
 const SCHEMA_KEYS: [&str; 2] = ["schema", "dataset"];
 /// With `type` and `path`, these tell one warehouse from another.
 const SERVER_KEYS: [&str; 4] = ["host", "server", "port", "account"];
-/// Shown to templates where they can be rendered, but not needed for a run.
+/// Available as `target.<key>` if they can be rendered, but not needed for a run.
 const DESCRIPTIVE_KEYS: [&str; 5] = ["user", "role", "warehouse", "location", "external_root"];
 
-/// One output of a profile, or the stand-in for a project that has none.
+/// One of a profile's `outputs`, or the defaults for a project without a profile.
 #[derive(Debug, Clone)]
 pub(crate) struct Target {
     pub(crate) name: String,
@@ -37,14 +37,14 @@ pub(crate) struct Target {
     pub(crate) threads: Option<usize>,
     /// An absolute path or a URL.
     pub(crate) lake: String,
-    /// Whether `lake:` or `--lake` gave it.
+    /// Whether the lake was set explicitly, by `lake:` or `--lake`.
     pub(super) names_lake: bool,
     /// The file in which dbt-duckdb would keep the tables.
     pub(super) database_file: Option<PathBuf>,
     /// The scheduler of its cluster.
     pub(crate) cluster: Option<String>,
     pub(crate) cluster_threshold: Option<u64>,
-    /// How the URLs of the lake and of files are reached.
+    /// The object stores for the URLs of the lake and of source files.
     pub(crate) stores: Stores,
     /// Equal for two targets that dbt would send to the same warehouse; `None` without a profile.
     pub(crate) warehouse: Option<u64>,
@@ -82,7 +82,7 @@ impl Target {
         self.adapter.as_deref().unwrap_or("duckdb")
     }
 
-    /// Refuses a database that only DuckDB's `attach` would give.
+    /// Fails for a database that exists only through DuckDB's `attach`.
     pub(super) fn check_database(&self, database: &str) -> Result<(), String> {
         let is_attached = self.attached.contains(&database.to_lowercase());
         if is_attached && !database.eq_ignore_ascii_case(&self.database) {
@@ -168,7 +168,7 @@ impl ProfileReader<'_> {
         let mut target = (self.target(&chosen, output, &base, EnvAccess::Secrets))
             .map_err(|cause| fail(format!("target `{chosen}`: {cause}")))?;
         target.fields.insert("profile_name".to_owned(), name.into());
-        // A target too broken to read cannot be run either, so it has nothing to protect.
+        // Skip other targets that cannot be read. They cannot run, so they have no tables to protect.
         let others = (outputs.iter().filter(|(name, _)| **name != chosen))
             .filter_map(|(name, output)| self.target(name, output, &base, EnvAccess::Optional).ok())
             .collect();
@@ -180,7 +180,7 @@ impl ProfileReader<'_> {
         })
     }
 
-    /// The file for messages, its path, and its contents, among which is the profile `name`.
+    /// Finds the `profiles.yml` that has the profile `name`. Returns its name for messages, its path and its contents.
     fn find(&self, name: &str) -> Result<(String, PathBuf, Map)> {
         let in_dir = |dir: PathBuf| dir.join("profiles.yml");
         let mut candidates: Vec<PathBuf> = match &self.options.profiles_dir {
@@ -280,7 +280,7 @@ impl ProfileReader<'_> {
         let adapter = get("type")?
             .ok_or("`type` is missing; add `type: duckdb`")?
             .to_lowercase();
-        // What follows `?` is options, MotherDuck's token among them.
+        // Drop the options after `?`, which may include a MotherDuck token.
         let path = get("path")?.map(|path| path.split('?').next().unwrap_or_default().to_owned());
         let database = match first(&DATABASE_KEYS)? {
             Some(database) => database,
@@ -394,12 +394,12 @@ impl ProfileReader<'_> {
     }
 }
 
-/// `identity` is the type, the path and the values of [`SERVER_KEYS`].
+/// Hashes a warehouse's identity: its type, its path and the values of [`SERVER_KEYS`].
 fn warehouse(identity: &[String]) -> u64 {
     xxhash_rust::xxh3::xxh3_64(identity.join("\n").as_bytes())
 }
 
-/// That of the DuckDB file at `path`.
+/// The warehouse hash of the DuckDB file at `path`.
 pub(super) fn warehouse_of_file(path: String) -> u64 {
     let mut identity = vec!["duckdb".to_owned(), path];
     identity.extend(SERVER_KEYS.map(|_| String::new()));

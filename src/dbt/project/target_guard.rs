@@ -1,10 +1,9 @@
-//! Keeps one target's run out of another's tables.
+//! Keeps one target from overwriting another's tables.
 //!
 //! dbt tells `dev/shop.duckdb` from `prod/shop.duckdb`, and one host from another. A lake has only
-//! `<database>/<schema>` folders, so such targets would overwrite each other. Two checks prevent
-//! it: the profile's targets are compared before a run, and each schema's folder records the
-//! warehouse that writes to it, which covers what the profile does not show, such as `--lake` and
-//! variables that are set only in production.
+//! `<database>/<schema>` folders, so such targets would collide. Two checks prevent that. First, the profile's targets
+//! are compared before a run. Second, each schema's folder has a claim file that names its warehouse. That covers what
+//! the profile does not show, such as `--lake` and variables that are set only in production.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -42,7 +41,7 @@ fn to_hex(warehouse: u64) -> String {
     format!("{warehouse:016x}")
 }
 
-/// Whether the folder `lake` has a schema that `target` has written, or may have.
+/// Whether the folder `lake` has a schema that `target` has written, or may have written.
 pub(super) fn holds_tables_of(target: &Target, lake: &Path) -> bool {
     let within = |folder: &Path| -> Vec<PathBuf> {
         let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
@@ -53,7 +52,8 @@ pub(super) fn holds_tables_of(target: &Target, lake: &Path) -> bool {
         within(database).iter().any(|schema| {
             let claim = std::fs::read(schema.join(CLAIM_FILE)).ok();
             match claim.and_then(|bytes| serde_json::from_slice::<Claim>(&bytes).ok()) {
-                // If its `path` has changed, the run is refused rather than begun in an empty lake.
+                // Match by name too: if the target's `path` has changed, refuse the run rather than start an empty
+                // lake.
                 Some(claim) => {
                     Some(claim.warehouse) == target.warehouse.map(to_hex)
                         || is_its_database && claim.target == target.name
@@ -99,10 +99,11 @@ impl Manifest {
         Ok(())
     }
 
-    /// The hashes by which a claim may know this target's `warehouse`, with the one to write first.
+    /// The hashes that identify this target's `warehouse` in a claim. New claims use the first.
     fn names_of_warehouse(&self, warehouse: u64) -> Vec<String> {
         let mut names = vec![warehouse];
-        // A file beside the lake is known by its name, so that all projects that use it agree, and the two can move together.
+        // Identify a database file next to the lake by its name alone. Then all projects that use it agree, and the
+        // file and the lake can be moved together.
         if let Some((folder, name)) = self.target.file_beside_lake() {
             let position = usize::from(folder == self.root);
             names.insert(
@@ -116,11 +117,11 @@ impl Manifest {
         names.into_iter().map(to_hex).collect()
     }
 
-    /// One of `ours` that `other` would write to as well.
+    /// A folder in `ours` that the target `other` would also write to.
     fn shared_folder(&self, other: &Target, ours: &BTreeSet<SchemaFolder>) -> Option<SchemaFolder> {
         let suspect = self.folders_of(other).intersection(ours).next()?.clone();
-        // Our configs were rendered for this target, and one such as `target_schema=target.schema`
-        // only looks shared. Loading the project for the other tells, if its variables are set.
+        // Our configs were rendered for this target, so `target_schema=target.schema` only looks shared. Load the
+        // project for the other target to be sure. That fails if its variables are not set.
         let options = ProjectOptions {
             target: Some(other.name.clone()),
             ..self.options.clone()

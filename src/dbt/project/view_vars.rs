@@ -1,7 +1,7 @@
 //! The `--vars` that each view was built with.
 //!
-//! dbt stores a view's SQL with their values in it. Here a view is rendered when it is read, so the
-//! lake keeps them for the later commands that give none of their own.
+//! dbt stores a view's SQL with the values filled in. We render a view when it is read, so the lake stores the values
+//! for later commands that do not pass them.
 
 use std::collections::HashMap;
 
@@ -19,11 +19,11 @@ use crate::storage::Location;
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 struct SavedVars {
     vars: Map,
-    /// The names of those whose values are left out.
+    /// The names of the vars that look like secrets, whose values are not saved.
     secret_vars: Vec<String>,
 }
 
-/// Those that have been looked up in this command.
+/// A cache of the saved vars, for one command.
 #[derive(Default)]
 pub(crate) struct ViewVars(Mutex<HashMap<NodeId, SavedVars>>);
 
@@ -34,7 +34,7 @@ impl ViewVars {
 }
 
 impl Manifest {
-    /// The vars that `id` was built with and that this command does not give, if it is a view.
+    /// If `id` is a view, its saved vars that this command does not override.
     pub(super) fn kept_vars(&self, id: NodeId) -> Result<Map> {
         let (kept, given) = (self.kept(id)?, &self.options.vars);
         if let Some(name) = kept.secret_vars.iter().find(|it| !given.contains_key(*it)) {
@@ -48,7 +48,7 @@ impl Manifest {
         Ok(vars.filter(|(name, _)| !given.contains_key(name)).collect())
     }
 
-    /// Saves those of this command's `--vars` that the template of the view `id` read under `probe`.
+    /// Saves those of this command's `--vars` that the view's template read, as `probe` recorded.
     pub(crate) async fn keep_vars(&self, id: NodeId, probe: &Probe) -> Result<()> {
         let mut kept = SavedVars::default();
         for (name, value) in &self.options.vars {

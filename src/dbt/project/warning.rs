@@ -1,4 +1,4 @@
-//! Warnings, and what `--warn-error` and its options make of each.
+//! Warnings, and how `--warn-error` and `--warn-error-options` treat them.
 
 use std::sync::Arc;
 
@@ -39,7 +39,7 @@ impl Warning {
         }
     }
 
-    /// The same, told of a node that another reads.
+    /// Prefixes the message with `file`, for a warning that is reported by another node.
     pub(crate) fn within(self, file: &str) -> Self {
         Self::new(self.event(), format!("{file}: {self}"))
     }
@@ -49,11 +49,11 @@ impl Warning {
 /// `LogTestResult`. `docs/reference/commands.md` lists them. The default leaves every warning a warning.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct WarnError {
-    /// Those that become errors. `all` stands for every one.
+    /// The warnings that become errors. `all` means every one.
     pub error: Vec<String>,
-    /// Those that stay warnings in spite of `all`.
+    /// The warnings that stay warnings despite `all`.
     pub warn: Vec<String>,
-    /// Those that are not shown.
+    /// The warnings that are not shown.
     pub silence: Vec<String>,
 }
 
@@ -89,7 +89,8 @@ impl WarnError {
         Ok(read)
     }
 
-    /// `given`, or else what the project's `flags:` say. What those silence, a plain `--warn-error` leaves silent.
+    /// `given`, or else the setting in the project's `flags:`. A plain `--warn-error` keeps the project's `silence`
+    /// list.
     pub(crate) fn over(given: Option<&Self>, flags: &Map) -> Result<Option<Self>> {
         let fail = |cause| Error::file("dbt_project.yml", format!("under `flags`: {cause}"));
         let options = flags.get("warn_error_options").and_then(Json::as_object);

@@ -14,15 +14,14 @@ use crate::redact::MASK;
 
 const MAX_BYTES: usize = 16 << 20;
 const MAX_DEPTH: usize = 64;
-/// Keys, values, lists and mappings, with a copy of an anchor's for each alias.
+/// The limit on keys, values, lists and mappings, after aliases are expanded.
 const MAX_NODES: usize = 1_000_000;
 const NO_BREAK: char = '\u{a0}';
 
-/// Why a text is not YAML.
 struct YamlError {
     line: Option<usize>,
     cause: String,
-    /// Whether it is past a limit, which a second reading would only reach again.
+    /// Whether a size limit was exceeded, so that parsing again is pointless.
     is_too_large: bool,
 }
 
@@ -35,8 +34,8 @@ pub(crate) fn parse(text: &str, file: &str) -> Result<Map> {
     top_level(document, text, file)
 }
 
-/// As [`parse`], for a file that holds no secrets: errors show their line, and a key that stands
-/// twice gets a warning, since its first value is lost.
+/// Like [`parse`], for a file without secrets: errors quote their line. A duplicate key gets a warning, since its first
+/// value is lost.
 pub(super) fn parse_public(text: &str, file: &str, warnings: &mut Vec<String>) -> Result<Map> {
     let document = read(text, DuplicateKeyPolicy::Error).or_else(|repeated| {
         if repeated.is_too_large {
@@ -87,8 +86,8 @@ fn read(text: &str, duplicate_keys: DuplicateKeyPolicy) -> Result<Json, YamlErro
         let parse = || serde_saphyr::from_str_with_options::<Json>(text, options);
         stacker::maybe_grow(4 << 20, 8 << 20, parse).map_err(|error| YamlError::new(text, &error))
     };
-    // dbt takes a bare `yes` or `off` as a boolean, but not `y` or `n`, which are fine names for
-    // columns. The parser takes all of them or none, so only the longer words get its second opinion.
+    // dbt reads a bare `yes` or `off` as a boolean, but not `y` or `n`, which are fine column names. The parser
+    // converts all of these or none, so parse both ways and take only the longer words as booleans.
     let mut document = read(true)?;
     if has_boolean_word(&document) {
         adopt_booleans(&mut document, &read(false)?);
@@ -97,8 +96,7 @@ fn read(text: &str, duplicate_keys: DuplicateKeyPolicy) -> Result<Json, YamlErro
 }
 
 impl YamlError {
-    /// The parser's complaint, with the usual reason for it where the text shows one. It may notice
-    /// a slip a line before or after the one that has it.
+    /// The parser's error, with a hint if a common mistake is on that line or next to it.
     fn new(text: &str, error: &serde_saphyr::Error) -> Self {
         let line = (error.location()).and_then(|at| usize::try_from(at.line()).ok());
         if let Some(cause) = past_limit(error) {
@@ -146,7 +144,7 @@ fn past_limit(error: &serde_saphyr::Error) -> Option<String> {
     })
 }
 
-/// The parser names what it does not know, such as the alias in `password: *x7f`.
+/// Masks the words of `text` in the parser's error, which may quote a secret, as for `password: *x7f`.
 fn without_words_of(text: &str, cause: &str) -> String {
     let is_word = |c: char| c.is_alphanumeric() || c == '_';
     let words: HashSet<_> = text.split(|c| !is_word(c)).collect();
@@ -193,8 +191,8 @@ fn top_level(document: Json, text: &str, file: &str) -> Result<Map> {
     }
 }
 
-/// Text pasted from a web page may be indented with no-break spaces, which YAML reads as part of
-/// a key, so that the setting would be lost in silence.
+/// Finds indentation with no-break spaces, as in text pasted from a web page. YAML reads them as part of the key, so
+/// the setting would be silently lost.
 fn no_break_indent(document: &Map, text: &str) -> Option<(usize, &'static str)> {
     fn has_odd_key(entries: &Map) -> bool {
         fn within(value: &Json) -> bool {
@@ -243,8 +241,7 @@ fn adopt_booleans(strict: &mut Json, lenient: &Json) {
     }
 }
 
-// The readers below take an absent value and a null alike. Their errors complete a sentence that
-// starts with the key.
+// A mapping. This and the readers below treat an absent value like null, and their errors are worded to follow the key.
 
 pub(super) fn mapping(value: Option<&Json>) -> Result<Map, String> {
     match value {
@@ -288,7 +285,7 @@ pub(super) fn flag(value: Option<&Json>) -> Result<Option<bool>, String> {
     }
 }
 
-/// Whether a value asks for anything: it is not null, false, blank or empty.
+/// Whether a value is anything but null, false, blank or empty.
 pub(super) fn is_set(value: &Json) -> bool {
     match value {
         Json::Null | Json::Bool(false) => false,

@@ -60,7 +60,7 @@ pub(super) fn timeline(timeline: &Timeline, graph: &Graph) -> Markup {
     }
 }
 
-/// One figure of each run, beside that of the last full refresh.
+/// A bar chart of one figure for each run, with the last full refresh as a reference line.
 pub(super) fn runs(
     title: &str,
     runs: &[Version],
@@ -102,7 +102,7 @@ pub(super) fn runs(
     }
 }
 
-/// Files that overlap lie on different lines.
+/// Draws each file as a bar from its min to its max. Overlapping files go on different lines.
 pub(super) fn files(map: &FileMap) -> Markup {
     const LEAST_WIDTH: f64 = 3.0;
     let mut ends: Vec<f64> = Vec::new();
@@ -139,7 +139,8 @@ pub(super) fn files(map: &FileMap) -> Markup {
     }
 }
 
-/// Days stand in weeks, and hours count by their day. Months and years stand in a column for each year.
+/// A calendar of batch states. Hourly and daily batches get a cell per day and a column per week. Monthly and yearly
+/// ones get a line per year.
 pub(super) fn calendar(batches: &[(Batch, BatchStatus)], size: Granularity) -> Markup {
     const CELL: f64 = 17.0;
     const LEFT: f64 = 40.0;

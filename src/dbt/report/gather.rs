@@ -90,7 +90,7 @@ impl Timeline {
     }
 }
 
-/// The chain that would still take longest with any number of threads.
+/// The critical path: the chain of nodes that would take longest even with unlimited threads.
 fn critical_path(manifest: &Manifest, seconds: &HashMap<NodeId, f64>) -> Vec<NodeId> {
     let order = manifest
         .graph
@@ -129,7 +129,7 @@ pub(super) struct ModelFacts {
     pub error: Option<String>,
 }
 
-/// The files that the last run found and those that it wrote, by their bounds on one column.
+/// The files that the last run found or wrote, with their min and max on one column.
 pub(super) struct FileMap {
     pub column: String,
     pub least: String,
@@ -253,7 +253,7 @@ impl FileMap {
                 .filter(|file| !known.contains_key(&file.location.to_string()))
                 .cloned(),
         );
-        // A key index finds the rows to retire without reading their file, which counts as read all the same.
+        // A key index finds the rows to delete without reading their file. Show such a file as read anyway.
         let mut lost_rows = vec![false; found];
         for now in &after.files().files {
             if let Some(&at) = known.get(&now.location.to_string()) {
@@ -266,7 +266,7 @@ impl FileMap {
             return Ok(None);
         };
         let ends = concat(&[&bounds.min, &bounds.max])?;
-        // Text has an order, but no distances.
+        // Text has no distances, so place it by rank.
         let places: Vec<Option<f64>> = match points(&ends) {
             Some(points) => points.iter().map(|point| Some(point? as f64)).collect(),
             None if ends.null_count() == ends.len() => return Ok(None),

@@ -1,4 +1,4 @@
-//! The lineage: each node in the column after its furthest parent, near its parents' lines.
+//! The lineage graph. Each node is one column right of its deepest parent, and near its parents' lines.
 
 use std::collections::HashMap;
 
@@ -28,7 +28,7 @@ pub(super) fn lineage(graph: &Graph, models: &[ModelFacts]) -> Markup {
             .filter_map(|parent| depths.get(parent));
         depths.insert(id, parents.max().map_or(0, |depth| depth + 1));
     }
-    // An input stands just before its first reader, so that its line crosses no box.
+    // Move a root node next to its first reader, so that its edge crosses no box.
     for id in depths
         .keys()
         .copied()

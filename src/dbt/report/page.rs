@@ -11,7 +11,7 @@ use crate::insight::words::{bytes, counted, duration};
 use crate::insight::{Advice, Audit, AuditStatus};
 use crate::table::Version;
 
-/// The place of the model at this position. A name could be anything.
+/// The HTML id of a model's section. It uses the position, since a name may hold any character.
 pub(super) fn anchor(model: usize) -> String {
     format!("model-{model}")
 }

@@ -25,13 +25,13 @@ pub(super) struct Arguments {
     target: Option<String>,
     lake: Option<String>,
     vars: Map,
-    /// The names of the vars whose values are left out.
+    /// The names of the vars that look like secrets, whose values are not saved.
     secret_vars: Vec<String>,
     #[serde(flatten)]
     flags: Flags,
 }
 
-/// Those that a file may lack.
+/// The arguments that are optional in the file.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 struct Flags {
@@ -122,9 +122,9 @@ impl Arguments {
         })
     }
 
-    /// The run's options, with the vars and folders of `given` laid over them.
+    /// The run's options, overridden by the vars and folders of `given`.
     pub(super) fn options(self, given: &ProjectOptions) -> Result<ProjectOptions> {
-        // What failed in one lake says nothing about another.
+        // A retry must write to the same lake as the run that failed.
         for (flag, now, before) in [
             ("--profile", &given.profile, &self.profile),
             ("--target", &given.target, &self.target),

@@ -18,7 +18,7 @@ pub(super) const RUN_RESULTS: &str = "run_results.json";
 
 /// Saves a node's SQL where dbt does, and returns the path.
 pub(super) fn write_compiled(manifest: &Manifest, node: &Node, sql: &str) -> Result<PathBuf> {
-    // A model path outside the project must not lead out of `target/`, and onto the model itself.
+    // For a model path outside the project, `..` could lead out of `target/` and overwrite the model itself.
     let below = node.compiled_path();
     let parts = Path::new(&below).components();
     let mut path = manifest.target_dir.join("compiled");
@@ -94,7 +94,7 @@ fn batch_results(result: &NodeResult, invocation: &Invocation) -> Option<BatchRe
                 .collect();
             BatchResults::new(&batches.built, &failed)
         }
-        // A retry that did not get as far as its batches leaves them to the next.
+        // A retry that failed before its batches started passes them on to the next retry.
         (None, None) => BatchResults::new(&[], invocation.failed_batches(&result.unique_id)),
     }
 }
@@ -130,7 +130,7 @@ pub(super) fn adapter_response(result: &NodeResult) -> Json {
     if let Some(outcome) = result.outcome().filter(|it| !it.cluster_tasks.is_empty()) {
         response["cluster_tasks"] = json!(outcome.cluster_tasks);
     }
-    // As in dbt, a rebuild affects the rows that it writes.
+    // As in dbt, `rows_affected` of a rebuild counts only the rows written.
     let deleted = match result.outcome() {
         Some(outcome) if outcome.action.replaces_all_rows() => 0,
         _ => figures.rows_deleted,

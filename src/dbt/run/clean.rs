@@ -6,7 +6,7 @@ use crate::ProjectOptions;
 use crate::dbt::project::display;
 use crate::error::{Error, Result};
 
-/// What makes a folder a project, and its history.
+/// Files and folders that `clean` must never delete.
 const PROJECT_FILES: [&str; 7] = [
     "dbt_project.yml",
     "profiles.yml",
@@ -17,9 +17,9 @@ const PROJECT_FILES: [&str; 7] = [
     ".git",
 ];
 
-/// Deletes the `clean-targets` of `dbt_project.yml`, or else the `target-path`, and gives those that existed.
+/// Deletes the `clean-targets` of `dbt_project.yml`, or else the `target-path`, and returns the deleted paths.
 ///
-/// Nothing is deleted if one of them lies outside the project, or touches its own files or a lake.
+/// If any of them is outside the project, or overlaps the project's own files or a lake, it fails and deletes nothing.
 pub fn clean(options: &ProjectOptions) -> Result<Vec<PathBuf>> {
     let paths = options.paths()?;
     let real = |path: &Path| paths.root.join(path).canonicalize().ok();
@@ -36,7 +36,7 @@ pub fn clean(options: &ProjectOptions) -> Result<Vec<PathBuf>> {
             continue;
         };
         let overlaps = |other: &PathBuf| other.starts_with(&path) || path.starts_with(other);
-        // Where models lie in the project's own folder, every path is among them.
+        // With `model-paths: [.]` every path overlaps the models, so exempt the known output folders.
         let is_output = outputs.iter().flatten().any(|it| *it == path);
         let obstacle = if root.starts_with(&path) {
             "holds the project itself"
@@ -64,7 +64,7 @@ pub fn clean(options: &ProjectOptions) -> Result<Vec<PathBuf>> {
         let removed = match path.symlink_metadata() {
             Ok(found) if found.is_dir() => std::fs::remove_dir_all(path),
             Ok(_) => std::fs::remove_file(path),
-            // It lay in an earlier one.
+            // It was inside a folder that has just been deleted.
             Err(_) => Ok(()),
         };
         removed.map_err(|error| {
@@ -77,7 +77,7 @@ pub fn clean(options: &ProjectOptions) -> Result<Vec<PathBuf>> {
     Ok(to_delete)
 }
 
-/// The real place of what `path` names, if that exists. A link at its end is not followed.
+/// The canonical form of `path`, if it exists. A symlink in the last component is not followed.
 fn locate(path: &Path) -> Option<PathBuf> {
     let real = match path.parent().zip(path.file_name()) {
         Some((folder, name)) => folder.canonicalize().ok()?.join(name),
@@ -86,7 +86,7 @@ fn locate(path: &Path) -> Option<PathBuf> {
     real.symlink_metadata().is_ok().then_some(real)
 }
 
-/// Whether `path` holds a Delta table or lies in one. This knows the lake of every target, with no profile.
+/// Whether `path` contains a Delta table or is inside one. This protects every target's lake without reading a profile.
 fn touches_table(path: &Path, root: &Path) -> bool {
     let mut above = path
         .ancestors()

@@ -1,5 +1,5 @@
-//! Holds a model to its enforced contract: its columns before any row is computed, and its
-//! constraints on the staged table, before the commit.
+//! Enforces a model's contract: checks its columns before any row is computed, and its constraints on the staged table
+//! before the commit.
 
 use std::sync::Arc;
 
@@ -18,22 +18,22 @@ use crate::delta::{find_field, show_value, type_name};
 use crate::error::{Error, Result, show_row};
 use crate::sql::quote;
 
-/// The name under which a rule reads the rows that the run adds.
+/// The name under which a constraint's query reads the rows that the run adds.
 const WRITTEN: &str = "written rows";
 
 pub(super) struct Contract {
-    /// With their types as SQL spells them.
+    /// Each column's name and SQL type.
     columns: Vec<(String, String)>,
     rules: Vec<Rule>,
     /// Whether the rows go to files outside the lake, and so are never staged.
     is_external: bool,
 }
 
-/// A constraint, or a part of one.
+/// One check. A primary key has two: not null, and unique.
 struct Rule {
     /// The constraint as a message names it.
     label: String,
-    /// Selects what breaks it.
+    /// Selects the violating rows.
     query: String,
     /// What is wrong with such a row.
     fault: &'static str,
@@ -107,7 +107,7 @@ impl Contract {
         self.check_columns(columns.iter().map(|it| (it.name.as_str(), &it.data_type)))
     }
 
-    /// `rows` with the contract's order of columns, if they have its names and types.
+    /// Checks the names and types of `rows`, and puts its columns in the contract's order.
     pub async fn conform(
         self: Arc<Self>,
         context: ModelContext,
@@ -288,7 +288,7 @@ impl Rule {
         })
     }
 
-    /// At most one row that breaks it.
+    /// At most one violating row.
     async fn example(&self, context: &ModelContext) -> Result<RecordBatch> {
         collect(context.sql(&self.query).await?.limit(0, Some(1))?).await
     }

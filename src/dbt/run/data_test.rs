@@ -40,7 +40,7 @@ pub(super) async fn run(job: &Job, test: &TestNode) -> Result<NodeResult> {
     }
 }
 
-/// `model`, which commits only if its tests pass, where its config says so.
+/// Under `publish='after_tests'`, makes `model` commit only if its tests pass.
 pub(super) fn before_publishing(job: &Job, model: Model) -> Result<Model> {
     let tests = job
         .manifest()
@@ -103,7 +103,7 @@ fn test_staged(
                 message,
             });
         }
-        // What a trial stages may not be committed.
+        // A trial run may not commit what it staged, so its tests must run again.
         if !model.task.invocation.is_trial() {
             model.task.passed.lock().extend(results);
         }
@@ -111,7 +111,7 @@ fn test_staged(
     })
 }
 
-/// With `staged`, the test sees the lake as that model's run does.
+/// Runs the test's query and applies its thresholds. With `staged`, it sees that model's uncommitted rows.
 async fn judge(
     job: &Job,
     test: &TestNode,
@@ -158,7 +158,7 @@ async fn judge(
                 rows = test.table.quoted();
             }
         }
-        // This empties the table of an earlier run, which a trial must leave alone.
+        // This would empty the failures table of an earlier run, which a trial run must not touch.
         StoreFailures::View if !invocation.is_trial() => {
             engine.run_view(&test.table, &failing).await?;
         }

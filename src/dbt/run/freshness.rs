@@ -18,9 +18,9 @@ const NEVER_SECONDS: i64 = -62_135_596_800;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct SourceAge {
-    /// The time of its newest row; `None` if it has none. A time with no zone is taken for UTC.
+    /// The time of its newest row, or `None` if it has no rows. A time without a zone is taken as UTC.
     pub loaded_at: Option<DateTime<Utc>>,
-    /// When that was read.
+    /// When the check ran.
     pub checked_at: DateTime<Utc>,
 }
 

@@ -22,7 +22,7 @@ pub(super) struct Hooks {
     pub id: NodeId,
     pub log: Log,
     pub full_refresh: bool,
-    /// Whether `is_incremental()` is true of a table that exists.
+    /// Whether `is_incremental()` is true once the table exists.
     pub may_increment: bool,
 }
 
@@ -66,7 +66,7 @@ impl Hooks {
             .collect()
     }
 
-    /// Gives `model` the hooks that commit with it.
+    /// Adds the hooks that run inside the model's transaction to `model`.
     pub fn attach(self: &Arc<Self>, mut model: Model) -> Model {
         for phase in [Phase::Before, Phase::After] {
             if self.templates(phase, true).is_empty() {
@@ -92,7 +92,7 @@ impl Hooks {
         model
     }
 
-    /// Each hook is rendered only once those before it have run.
+    /// Runs the hooks in order. Each is rendered only after the previous ones have run.
     pub fn run<'a>(
         &'a self,
         phase: Phase,
@@ -107,7 +107,7 @@ impl Hooks {
                 }
                 let within = |cause: Error| cause.within(origin.clone());
                 let sql = self.render(template, rendering.clone()).map_err(within)?;
-                // After the commit, a warning has nothing left to stop.
+                // After the commit, it is too late for `--warn-error` to stop anything.
                 if inside || phase == Phase::Before {
                     self.project.check_warnings()?;
                 }

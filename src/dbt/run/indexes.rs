@@ -1,4 +1,4 @@
-//! The `indexes` config, of which only the unique ones can change a result.
+//! The `indexes` config. Only unique indexes are created, since only they can change a result.
 
 use std::sync::Arc;
 
@@ -15,8 +15,8 @@ struct IndexConfig {
     unique: bool,
 }
 
-/// `model`, whose table gets each unique index of `config` that it lacks, before any post-hook runs,
-/// and loses those that only an earlier config had.
+/// Makes `model` create the missing unique indexes of `config` before any post-hook runs, and drop those that only an
+/// earlier config had.
 pub(super) fn with_indexes(mut model: Model, config: Option<&Value>) -> Result<Model> {
     let malformed = || {
         Error::Config(

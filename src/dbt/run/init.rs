@@ -28,9 +28,9 @@ const FILES: [(&str, &str); 6] = [
     (IGNORE_FILE, "/lake\n/target\n/dbt_packages\n"),
 ];
 
-/// Writes a small working project into `folder`, which names it, and gives the new files.
+/// Writes a small working project into `folder`, named after the folder, and returns the new files.
 ///
-/// If one of them exists, nothing is written. A `.gitignore` is left as it is.
+/// If any of them already exists, it fails and writes nothing. An existing `.gitignore` is just kept.
 pub fn init(folder: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
     let folder = folder.as_ref();
     let mut files = Vec::new();
@@ -58,7 +58,7 @@ pub fn init(folder: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
     Ok(files.into_iter().map(|(path, _)| path).collect())
 }
 
-/// dbt takes letters, digits and underscores, with no digit first, and keeps `dbt` for itself.
+/// dbt allows letters, digits and underscores, with no leading digit, and reserves the name `dbt`.
 fn project_name(folder: &Path) -> String {
     let name = folder.file_name().unwrap_or_default().to_string_lossy();
     let name = name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");

@@ -44,13 +44,13 @@ pub enum ListFormat {
     Json(Vec<String>),
 }
 
-/// The selected nodes.
+/// The result of [`Project::list`].
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Listing {
-    /// One for each node, in the order of their ids.
+    /// One line per selected node, sorted by unique id.
     pub lines: Vec<String>,
-    /// Doubts about the project or the selection.
+    /// Warnings about the project or the selection.
     pub warnings: Vec<String>,
 }
 
@@ -100,8 +100,7 @@ impl Project {
         })
     }
 
-    /// Writes `manifest.json`, and gives the doubts about the project, with the faults that will
-    /// fail single nodes.
+    /// Writes `manifest.json` and returns the project's warnings, including the errors that will fail single nodes.
     pub fn parse(&self, invocation: &Invocation) -> Result<Vec<String>> {
         let invocation = invocation.over(&self.manifest.flags)?;
         let mut warnings = Warnings::of_project(&self.manifest, &invocation)?;
@@ -119,7 +118,7 @@ impl Project {
         Ok(warnings.kept)
     }
 
-    /// What `invocation` and the project's `flags:` make of warnings.
+    /// Which warnings are errors, according to `invocation` and the project's `flags:`.
     pub fn warn_error(&self, invocation: &Invocation) -> Result<WarnError> {
         let options = WarnError::over(invocation.warn_error.as_ref(), &self.manifest.flags)?;
         Ok(options.unwrap_or_default())

@@ -1,4 +1,4 @@
-//! What a run is asked to do.
+//! The command, selection and flags of a run.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -33,17 +33,16 @@ pub enum Command {
     Freshness,
     /// Call the macro of [`Invocation::operation`].
     RunOperation,
-    /// Tidy the files of their tables, as [`Engine::optimize`](crate::Engine::optimize) does.
+    /// Compact their tables, as [`Engine::optimize`](crate::Engine::optimize) does.
     Optimize,
     /// Render their SQL, and write nothing to the lake.
     Compile,
 }
 
-/// What a run left undone, by dbt's id of each node. A microbatch model that got as far as its
-/// batches has the windows of those that failed.
+/// The nodes that a retry must run, by unique id. A microbatch model has the time ranges of its failed batches, if any.
 pub type Unfinished = BTreeMap<String, Vec<Range<DateTime<Utc>>>>;
 
-/// The call of a macro.
+/// The macro call for `run-operation`.
 #[derive(Debug, Clone, Default)]
 pub struct Operation {
     /// `name` or `package.name`.
@@ -83,17 +82,18 @@ pub struct Invocation {
     pub indirect_selection: Option<IndirectSelection>,
     /// The folder of an earlier run's artifacts, for `state:` and `result:`.
     pub state: Option<PathBuf>,
-    /// Whether incremental models are rebuilt from nothing.
+    /// Whether incremental models are rebuilt from scratch.
     pub full_refresh: bool,
     /// Whether models may [drop rows whose source files have gone](crate::RunOptions::allow_deletes).
     pub allow_deletes: bool,
-    /// The stretch that microbatch models build, in each one's own time zone. By default, what is due.
+    /// The event-time range that microbatch models build, in each model's time zone. By default, the batches that are
+    /// due.
     pub event_time: Option<Range<NaiveDateTime>>,
-    /// Whether every `ref` and `source` has no rows. Only tables that are new, or that such a run
-    /// built, are written.
+    /// `--empty`: every `ref` and `source` has no rows. Only new tables, and those built by such a trial run, are
+    /// written.
     pub empty: bool,
-    /// The stretch, in UTC, to which inputs with an `event_time` are cut. Tables are written as
-    /// under [`empty`](Self::empty).
+    /// `--sample`: inputs with an `event_time` are filtered to this range, in UTC. Tables are written as under
+    /// [`empty`](Self::empty).
     pub sample: Option<Range<NaiveDateTime>>,
     /// Whether data tests keep their failing rows, unless their config says otherwise.
     pub store_failures: bool,
@@ -120,7 +120,7 @@ impl Invocation {
         self
     }
 
-    /// Sets [`sample`](Self::sample) from the text of `--sample`: `3 days`, which end now, or
+    /// Sets [`sample`](Self::sample) from the text of `--sample`: `3 days`, meaning the last three, or
     /// `{start: 2024-03-01, end: 2024-03-09}`.
     pub fn with_sample(self, text: &str) -> Result<Self> {
         let window = match text.trim_start().starts_with('{') {
@@ -152,14 +152,14 @@ impl Invocation {
             .filter(|_| text.find('-') == Some(4))
     }
 
-    /// Whether nothing narrows the choice of nodes.
+    /// Whether no selector or resource type is given.
     pub fn selects_all(&self) -> bool {
         let (kinds, other_kinds) = (&self.resource_types, &self.exclude_resource_types);
         let lists = [&self.select, &self.exclude, kinds, other_kinds];
         self.selector.is_none() && lists.iter().all(|list| list.is_empty())
     }
 
-    /// With what is unset taken from the project's `flags:`.
+    /// Fills in the unset options from the project's `flags:`.
     pub(super) fn over(&self, flags: &Map) -> Result<Self> {
         let flag = |name: &str| flags.get(name).and_then(Json::as_bool);
         let indirect = flags.get("indirect_selection").and_then(Json::as_str);
@@ -184,12 +184,11 @@ impl Invocation {
         }
     }
 
-    /// Whether the rows are only a stand-in, and so must never replace real ones.
+    /// Whether this is a trial run (`--empty` or `--sample`), whose rows must never replace real ones.
     pub(super) fn is_trial(&self) -> bool {
         self.empty || self.sample.is_some()
     }
 
-    /// What becomes of warnings.
     pub(super) fn warning_options(&self) -> &WarnError {
         static NONE: WarnError = WarnError {
             error: Vec::new(),
@@ -214,7 +213,7 @@ impl Invocation {
     }
 }
 
-/// The stretch that `3 days` stands for.
+/// Parses text such as `3 days` as the range that ends at `end`.
 fn ending_at(text: &str, end: NaiveDateTime) -> Option<Range<NaiveDateTime>> {
     let (count, unit) = text.trim().split_once(' ')?;
     let count: u32 = count.parse().ok()?;

@@ -32,7 +32,7 @@ pub(super) fn stored<'a>(
     })
 }
 
-/// `model` with all the node's settings but its hooks, and those.
+/// Applies all the node's settings to `model`. The hooks are returned separately.
 pub(super) fn configured(
     project: &Project,
     id: NodeId,
@@ -62,7 +62,7 @@ pub(super) fn configured(
     Ok((hooks, model))
 }
 
-/// Checks the view whose SQL `query` gives. As in dbt, that is rendered before any hook runs.
+/// Builds a view, which only checks its SQL. As in dbt, `query` is rendered before any hook runs.
 pub(super) fn view<'a>(
     project: &'a Project,
     id: NodeId,
@@ -117,7 +117,7 @@ fn table(hooks: &Hooks) -> Result<&TableName> {
         .ok_or_else(|| Error::Config(format!("{} has no table", node.unique_id)))
 }
 
-/// Hooks with `transaction: false` come first and last, and each commits by itself.
+/// Hooks with `transaction: false` run first and last, each in its own commit.
 async fn run(hooks: &Arc<Hooks>, model: Model, options: RunOptions) -> Result<Outcome> {
     let engine = &hooks.project.engine;
     let connection = engine.connection().trial(options.trial);

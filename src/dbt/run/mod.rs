@@ -69,10 +69,10 @@ use warnings::NodeWarnings;
 pub struct Project {
     manifest: Arc<Manifest>,
     engine: Engine,
-    /// What templates know of the run that is going on.
+    /// The Jinja globals of the current run.
     globals: Arc<Map>,
     stops_clock: bool,
-    /// Those of the node that is running.
+    /// The warnings of the node that is running.
     warnings: Option<Arc<NodeWarnings>>,
 }
 
@@ -118,7 +118,7 @@ impl Project {
         &self.manifest.target.name
     }
 
-    /// Where the tables lie.
+    /// The lake's path or URL.
     pub fn lake(&self) -> &str {
         &self.manifest.target.lake
     }
@@ -142,7 +142,7 @@ impl Project {
         self.run_with(invocation, |_| {}).await
     }
 
-    /// As [`Self::run`], and tells `on_event` what happens as it happens.
+    /// Like [`Self::run`], and calls `on_event` as the run progresses.
     pub async fn run_with(
         &self,
         invocation: &Invocation,
@@ -177,7 +177,7 @@ impl Project {
             warnings: plan.warnings,
             elapsed: started.elapsed(),
         };
-        // The tables are committed by now, and a full disk under `target/` must not deny that.
+        // The tables are already committed, so failing to write artifacts is only a warning.
         if let Err(error) = artifacts::write_json(&self.manifest, &task.invocation, &run) {
             let options = task.invocation.warning_options();
             for warning in options.check([error.to_string().into()])? {
@@ -188,7 +188,7 @@ impl Project {
         Ok(run)
     }
 
-    /// The project as the templates and views of one run see it.
+    /// The context that all nodes of one run share.
     fn task(&self, invocation: Invocation, selected: &[NodeId]) -> Result<Task> {
         let manifest = &self.manifest;
         manifest.view_vars.forget();
@@ -230,7 +230,7 @@ impl Project {
         })
     }
 
-    /// Fails if the node that is running has had a warning that is an error.
+    /// Fails if the running node has had a warning that `--warn-error` makes an error.
     fn check_warnings(&self) -> Result<()> {
         (self.warnings.iter()).try_for_each(|warnings| warnings.check().map(drop))
     }

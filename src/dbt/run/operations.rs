@@ -59,7 +59,7 @@ impl RunHooks<'_> {
         }
     }
 
-    /// The run's, and at its end `results`, `schemas` and `database_schemas`.
+    /// The Jinja globals for a phase. `on-run-end` also gets `results`, `schemas` and `database_schemas`.
     fn globals(&self, phase: RunPhase, results: &[NodeResult]) -> Arc<Map> {
         let (project, invocation) = (&self.task.project, &self.task.invocation);
         if phase == RunPhase::Start {
@@ -96,7 +96,7 @@ async fn hook(job: Job, connection: Connection, globals: Arc<Map>) -> NodeResult
         let sql = (job.manifest()).render(Some(job.id), &node.path, &node.code, rendering)?;
         job.warnings.check()?;
         let executed = connection.execute(&sql).await?;
-        // Only now, since the statements that we refuse, such as `create secret`, hold passwords.
+        // Save the SQL only after it succeeded: statements that we refuse, such as `create secret`, may hold passwords.
         job.keep_sql(&sql)?;
         job.warnings.extend(executed.warnings);
         Ok(NodeResult {
@@ -144,8 +144,7 @@ pub(super) async fn call(task: &Task, on_event: &mut impl FnMut(Event)) -> Resul
     Ok(result)
 }
 
-/// Times what `start` gives, as a task of its own so that its messages are passed on as they come.
-/// `blank` is the same node's result before anything has happened.
+/// Spawns `start` and times it, forwarding its log messages as they come. `blank` is the node's initial result.
 async fn watch<F: Future<Output = NodeResult> + Send + 'static>(
     blank: NodeResult,
     start: impl FnOnce(Log) -> F,

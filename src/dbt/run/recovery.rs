@@ -24,7 +24,7 @@ impl Project {
         let invocation = invocation.over(&manifest.flags)?;
         let mut unmatched = Vec::new();
         let selected = manifest.select(&invocation.selection(), &mut unmatched)?;
-        // A mistyped `--exclude` would otherwise cost the history that it was to spare.
+        // A mistyped `--exclude` would otherwise vacuum the very table that it was meant to protect.
         if !unmatched.is_empty() {
             return Err(Error::Config(unmatched.join("; ")));
         }

@@ -14,7 +14,7 @@ use crate::{Action, Error, FailedBatches, Figures, Meter, Outcome, TableName, Wa
 /// Something that happens during a run.
 #[non_exhaustive]
 pub enum Event<'a> {
-    /// The selection is known, and nodes are about to start. Each will finish, one way or another.
+    /// The selection is known, and nodes are about to start. Each will get a [`Finished`](Self::Finished) event.
     Planned {
         /// How many models there are. An analysis counts as one.
         models: usize,
@@ -29,7 +29,7 @@ pub enum Event<'a> {
         /// How many entries of `on-run-start` and `on-run-end`.
         hooks: usize,
     },
-    /// A doubt about the project or the selection.
+    /// A warning about the project or the selection.
     Warning(String),
     /// A node has started.
     Started {
@@ -52,9 +52,9 @@ pub enum Event<'a> {
 }
 
 impl Project {
-    /// `text` without the values of `DBT_ENV_SECRET*` variables, and without the logins and tokens of URLs.
+    /// Removes from `text` the values of `DBT_ENV_SECRET*` variables, and the credentials in URLs.
     ///
-    /// Errors, warnings, events and results have been through this. It is for a program's own text.
+    /// Errors, warnings, events and results are already redacted. Use this for text of your own.
     pub fn without_secrets(text: &str) -> String {
         redact::without_secrets(text)
     }
@@ -65,17 +65,17 @@ impl Project {
 pub enum Status {
     /// It was built.
     Success(Outcome),
-    /// Its SQL was rendered, which is all that was asked.
+    /// Its SQL was rendered, and the command does not run it.
     Compiled,
     /// The hook or macro ran.
     Executed,
     /// The test passed, or the source is fresh.
     Pass,
-    /// The test or the source is beyond its threshold for a warning.
+    /// The test or freshness check reached its warning threshold.
     Warn(String),
     /// The test failed, or the source is stale.
     Fail(String),
-    /// It could not be run, and its table is as it was. The message names the file and the cause.
+    /// It could not be run, and its table is unchanged. The message names the file and the cause.
     Error(String),
     /// Some of its batches are committed. The message names those that failed.
     PartialSuccess(String),
@@ -86,7 +86,7 @@ pub enum Status {
     },
 }
 
-/// One node's part in a run.
+/// The result of one node.
 #[non_exhaustive]
 pub struct NodeResult {
     /// dbt's id, such as `model.<package>.<name>`.
@@ -101,7 +101,7 @@ pub struct NodeResult {
     pub relation: Option<TableName>,
     /// How it ended.
     pub status: Status,
-    /// What a test counted, if that made it warn or fail, and else 0.
+    /// The test's failure count if it warned or failed, and 0 if it passed.
     pub failures: Option<i64>,
     /// How old a source's rows are.
     pub age: Option<SourceAge>,
@@ -121,7 +121,7 @@ pub struct NodeResult {
     pub elapsed: Duration,
     /// Which of the run's slots it took, from 1; 0 if it took none.
     pub(super) thread: usize,
-    /// What a node with no [`Outcome`] changed and cost.
+    /// The rows and I/O of a node that has no [`Outcome`].
     pub(super) cost: Option<Figures>,
 }
 
@@ -179,7 +179,7 @@ impl NodeResult {
         }
     }
 
-    /// What it changed and cost, if it came as far as the lake.
+    /// The rows that it changed and the I/O that it did, if it reached the lake.
     pub fn figures(&self) -> Option<&Figures> {
         (self.outcome().map(|outcome| &outcome.figures))
             .or(self.failed_batches.as_ref().map(|batches| &batches.figures))
@@ -210,7 +210,7 @@ impl NodeResult {
         }
     }
 
-    /// A few words on how it ended, such as `merge` or `unchanged`, or the error. They hold no secret.
+    /// A short description of how it ended, such as `merge` or `unchanged`, or the error. Secrets are redacted.
     pub fn message(&self) -> String {
         redact::message(&Project::reword(self.words()))
     }
@@ -243,12 +243,12 @@ impl NodeResult {
     }
 }
 
-/// A whole run.
+/// The results of a whole run.
 #[non_exhaustive]
 pub struct RunResults {
     /// The selected nodes and the project's hooks, in the order in which they ended.
     pub results: Vec<NodeResult>,
-    /// Doubts about the project or the selection.
+    /// Warnings about the project or the selection.
     pub warnings: Vec<String>,
     /// How long the run took.
     pub elapsed: Duration,

@@ -1,4 +1,4 @@
-//! Reads what the last run left undone.
+//! `retry`: finds the failed and skipped nodes in the last `run_results.json`.
 
 use std::ops::Range;
 
@@ -46,8 +46,8 @@ struct LastResult {
 }
 
 impl Project {
-    /// The project as the last run loaded it, and the invocation that does what that run left
-    /// undone; `None` if it succeeded. The vars of `options` are laid over that run's.
+    /// Loads the project as the last run did, with an invocation for its failed and skipped nodes. `None` if that run
+    /// succeeded. The vars of `options` override that run's.
     pub fn load_retry(options: &ProjectOptions) -> Result<Option<(Self, Invocation)>> {
         let target_dir = options.paths()?.target_dir;
         let path = target_dir.join(RUN_RESULTS);

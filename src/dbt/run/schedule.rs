@@ -1,4 +1,4 @@
-//! Walks the graph: a node starts once its ancestors are done and a slot is free.
+//! The scheduler: a node starts once its ancestors are done and a thread is free.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -12,8 +12,8 @@ use super::task::Task;
 use crate::dbt::project::{NodeId, Order};
 use crate::{Meter, redact};
 
-/// Which nodes may start. Those that are not selected pass through it too, so that order and
-/// failure carry across a view that lies between two selected models.
+/// Tracks which nodes may start. Unselected nodes pass through it too, so that order and failures propagate across
+/// them.
 struct Frontier {
     children: Vec<Vec<NodeId>>,
     unfinished_parents: Vec<usize>,
@@ -46,7 +46,7 @@ impl Frontier {
     }
 }
 
-/// Runs `selected`, which is sorted, and adds to `results`. After a failure in those, nothing starts.
+/// Runs the sorted nodes `selected`, and appends to `results`. If `results` already has a failed hook, all are skipped.
 pub(super) async fn run(
     task: &Task,
     selected: &[NodeId],
@@ -129,7 +129,7 @@ pub(super) async fn run(
             if !result.is_success() && invocation.fail_fast == Some(true) {
                 stopped_by.get_or_insert_with(|| node.name.clone());
             }
-            // Rendering needs no ancestor, so `compile` can report every mistake at once.
+            // `compile` and `optimize` do not depend on ancestors, so they go on and report every error.
             let blocks = !result.is_success()
                 && !matches!(invocation.command, Command::Compile | Command::Optimize);
             frontier.finish(id, blocks.then_some(id));

@@ -28,7 +28,7 @@ pub(super) async fn load(job: &Job, seed: &SeedNode) -> Result<Outcome> {
     }
     let has_hooks = !seed.hooks.pre.is_empty() || !seed.hooks.post.is_empty();
     let rebuilds = has_hooks || seed.full_refresh.unwrap_or(invocation.full_refresh);
-    // A table that cannot be read is one to replace.
+    // If the table cannot be read, replace it.
     if !rebuilds && is_stored(job, seed, &rows).await.unwrap_or(false) {
         return Ok(unchanged(job));
     }
@@ -94,7 +94,7 @@ pub(super) async fn read(job: &Job, id: NodeId, seed: &SeedNode) -> Result<Recor
         let name = quote(field.name());
         match cast {
             None => name,
-            // `try_cast` would give NULL for a single item, which no check of the whole value sees.
+            // `try_cast` would turn a bad element into a nested NULL, which the check below would miss.
             Some(to) if declared_type(to).is_ok_and(|it| it.is_nested()) => {
                 format!("cast({name} as {to}\n) as {name}")
             }
@@ -126,7 +126,7 @@ pub(super) async fn read(job: &Job, id: NodeId, seed: &SeedNode) -> Result<Recor
     Ok(rows)
 }
 
-/// A seed is loaded only when it changes, so nothing else would rewrite its files.
+/// Compacts a seed's table. An unchanged seed is never reloaded, so nothing else would.
 async fn optimize(job: &Job, seed: &SeedNode) -> Result<Outcome> {
     let engine = &job.task.project.engine;
     if !engine.is_table(&seed.table).await? {

@@ -1,4 +1,4 @@
-//! A project's models as typed ones, for the commands that examine them.
+//! The selected models as engine [`Model`]s, for `explain`, `audit`, `advise` and `report`.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use crate::{Engine, Model, RunOptions};
 /// A selected model or snapshot.
 pub(crate) struct Subject {
     job: Job,
-    /// The same node, in a project whose templates see a stopped clock.
+    /// The same node, rendered with a frozen clock.
     twin: Job,
 }
 
@@ -23,7 +23,7 @@ impl Project {
         &self.manifest
     }
 
-    /// The selected models and snapshots, each after those that it reads. A selector that picks nothing is an error.
+    /// The selected models and snapshots, parents first. A selector that matches nothing is an error.
     pub(crate) fn subjects(&self, invocation: &Invocation) -> Result<Vec<Subject>> {
         let (graph, invocation) = (&self.manifest.graph, invocation.over(&self.manifest.flags)?);
         Warnings::of_project(&self.manifest, &invocation)?;
@@ -75,12 +75,12 @@ impl Subject {
         typed(&self.job, stored)
     }
 
-    /// Like [`typed`](Self::typed), on a stopped clock.
+    /// Like [`typed`](Self::typed), with a frozen clock.
     pub fn twin(&self, stored: &Stored) -> Result<(Engine, Model, RunOptions)> {
         typed(&self.twin, stored)
     }
 
-    /// What tells the model's rows apart, by its config or else by a `unique` test.
+    /// The model's key: its `unique_key`, or else a column with a `unique` test.
     pub fn key(&self, stored: &Stored) -> Vec<String> {
         if !stored.unique_key.is_empty() {
             return stored.unique_key.clone();

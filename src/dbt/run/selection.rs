@@ -1,4 +1,4 @@
-//! Settles what a command will run, and that it is safe to run it.
+//! Decides which nodes and hooks a command runs, and checks that their target may write them.
 
 use std::ops::Range;
 

@@ -1,4 +1,4 @@
-//! Points a SQL error at the user's file, though SQL knows only the lines of the compiled text.
+//! Maps a SQL error's position in the compiled SQL back to a line of the user's template.
 
 use std::cmp::Reverse;
 use std::collections::HashSet;
@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use crate::dbt::project::{Manifest, Node, at_line, excerpt};
 use crate::error::Error;
 
-/// The message for `error`, with the line to blame. `sql` is what the node rendered to.
+/// The message for `error`, with its line. `sql` is the node's compiled SQL.
 pub(super) fn message(
     manifest: &Manifest,
     node: &Node,
@@ -17,7 +17,7 @@ pub(super) fn message(
     if message.starts_with(&node.path) {
         return message;
     }
-    // An error within a view or a hook counts the lines of another text.
+    // An error inside a view or a hook has a position in some other SQL, so leave it alone.
     let placed = sql
         .filter(|_| matches!(error, Error::Query(_)))
         .and_then(|sql| {

@@ -25,21 +25,21 @@ use crate::dbt::template::Probe;
 use crate::error::{Error, Result, Warning};
 use crate::{Batches, Connection, Meter, Model, ModelContext, Outcome, RunOptions, redact};
 
-/// What all nodes of a run have in common.
+/// The context that all nodes of a run share.
 #[derive(Clone)]
 pub(super) struct Task {
     pub project: Project,
     pub invocation: Arc<Invocation>,
-    /// Narrows the inputs of models, under `--empty` and `--sample`.
+    /// Filters the inputs of models, under `--empty` and `--sample`.
     pub substitute: Option<Substitute>,
     /// What views and ephemeral models are rendered with when they are read.
     pub views: Rendering,
-    /// The results of the tests that have run before their model committed, and need not run again.
+    /// The results of tests that ran before their model committed, and need not run again.
     pub passed: Arc<Mutex<HashMap<NodeId, NodeResult>>>,
 }
 
 impl Task {
-    /// One on which each statement commits by itself.
+    /// A connection in autocommit mode.
     pub fn connection(&self) -> Connection {
         let connection = self.project.engine.connection();
         connection.trial(self.invocation.is_trial())
@@ -58,7 +58,7 @@ impl Task {
         }
     }
 
-    /// The same, with the warnings of its templates and hooks going to `warnings`.
+    /// A copy whose templates and hooks send their warnings to `warnings`.
     pub fn warning(&self, warnings: &Arc<NodeWarnings>) -> Self {
         let mut task = self.clone();
         let views = Rendering {
@@ -73,7 +73,7 @@ impl Task {
     }
 }
 
-/// What stands for each input under `--empty` or `--sample`.
+/// The subquery that replaces each input under `--empty` or `--sample`.
 pub(super) fn narrowing(manifest: &Arc<Manifest>, invocation: &Invocation) -> Option<Substitute> {
     if invocation.empty {
         return Some(Arc::new(|_: NodeId, sql: &str| {
@@ -103,7 +103,7 @@ pub(super) struct Job {
     pub log: Log,
     pub meter: Arc<Meter>,
     pub warnings: Arc<NodeWarnings>,
-    /// The last that was rendered.
+    /// The SQL that was rendered last.
     sql: Arc<Mutex<Option<String>>>,
 }
 
@@ -130,7 +130,7 @@ impl Job {
         Ok(compiled)
     }
 
-    /// Keeps what was just rendered. A warning that is an error stops the node here.
+    /// Saves rendered SQL for the artifacts. Fails if rendering gave a warning that `--warn-error` makes an error.
     pub fn keep_sql(&self, sql: &str) -> Result<()> {
         *self.sql.lock() = Some(sql.to_owned());
         self.warnings.check().map(drop)
@@ -190,7 +190,7 @@ impl Job {
         if let Some(sql) = &result.compiled_sql {
             match artifacts::write_compiled(self.manifest(), node, sql) {
                 Ok(path) => result.compiled_path = Some(path),
-                // The file is all that `compile` is for.
+                // Writing the file is the whole purpose of `compile`, so there it is an error.
                 Err(error) if invocation.command == Command::Compile => {
                     result = result.failed(error.clone(), error)
                 }
@@ -261,7 +261,7 @@ impl Job {
         .await
     }
 
-    /// `model`, with the constraints and tests that its staged rows must pass.
+    /// Adds to `model` the constraints and tests that its staged rows must pass.
     pub fn guarded(&self, mut model: Model, contract: Option<Arc<Contract>>) -> Result<Model> {
         if let Some(contract) = contract.filter(|contract| contract.checks_staged_rows()) {
             model = model
@@ -270,7 +270,7 @@ impl Job {
         data_test::before_publishing(self, model)
     }
 
-    /// The model's query and the name of its logic, with none of its settings.
+    /// The model with its query and logic fingerprint, but none of its settings.
     pub fn model(
         &self,
         node: &ModelNode,
@@ -291,8 +291,8 @@ impl Job {
         }
     }
 
-    /// A model's rows. It is rendered for each batch, and on each attempt, since a lost commit
-    /// may have changed `is_incremental()`.
+    /// Renders and plans the model. This runs for each batch and each attempt, since a commit conflict may change
+    /// `is_incremental()`.
     fn rows(
         self,
         mut context: ModelContext,
@@ -341,7 +341,7 @@ impl Job {
         let invocation = &self.task.invocation;
         let failed = invocation.failed_batches(&self.node().unique_id);
         let (batches, full_refresh) = if stored.is_microbatch() && !failed.is_empty() {
-            // A full refresh of these alone would drop all the others.
+            // Never a full refresh: with only the failed batches, it would drop all the others.
             (Batches::Only(failed.to_vec()), false)
         } else {
             let event_time = invocation.sample.clone().or(invocation.event_time.clone());

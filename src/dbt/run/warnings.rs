@@ -1,4 +1,4 @@
-//! Gathers the warnings of a command and of each node, so that every one is reported and obeys `--warn-error`.
+//! Collects the warnings of a command and of each node, and applies `--warn-error` to them.
 
 use std::sync::Arc;
 
@@ -44,7 +44,7 @@ impl<'a> Warnings<'a> {
     }
 }
 
-/// The warnings of one node's run: those that are added here, and those of its meter.
+/// The warnings of one node's run: those added here, and those on its meter.
 pub(super) struct NodeWarnings {
     options: WarnError,
     meter: Arc<Meter>,
@@ -71,7 +71,7 @@ impl NodeWarnings {
         warnings.into_iter().for_each(|it| self.add(it));
     }
 
-    /// What templates are given.
+    /// A callback for templates, which adds to these warnings.
     pub fn sink(self: &Arc<Self>) -> Warn {
         let warnings = Arc::clone(self);
         Arc::new(move |warning| warnings.add(warning))
@@ -82,12 +82,12 @@ impl NodeWarnings {
         self.added.lock().clone()
     }
 
-    /// Those so far that are to be shown. Fails if any is an error.
+    /// The warnings so far that are not silenced. Fails if any is an error.
     pub fn check(&self) -> Result<Vec<String>> {
         self.options.check(self.all())
     }
 
-    /// `model`, which does not commit after a warning that is an error.
+    /// Keeps `model` from committing after a warning that is an error.
     pub fn guard(self: &Arc<Self>, model: Model) -> Model {
         if self.options.error.is_empty() {
             return model;
@@ -96,7 +96,7 @@ impl NodeWarnings {
         model.publish_after(move |_| std::future::ready(warnings.check().map(drop)))
     }
 
-    /// `result` with its warnings. One that is an error, and came too late to stop the node, still fails it.
+    /// Adds the warnings to `result`. One that is an error fails the node, even if it came too late to stop the commit.
     pub fn conclude(&self, mut result: NodeResult) -> NodeResult {
         let from_engine = (result.outcome().map(|outcome| &outcome.warnings))
             .or(result.failed_batches.as_ref().map(|it| &it.warnings));

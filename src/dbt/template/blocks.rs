@@ -40,11 +40,11 @@ fn find_closing(text: &str, closing: &str) -> Option<usize> {
             _ => {}
         }
     }
-    // A quote without a partner is reported when its macro is used.
+    // An unbalanced quote is reported later, when the macro is parsed.
     text.find(closing)
 }
 
-/// The tags of `text`, but for those in comments, quotes and raw blocks.
+/// The `{% %}` tags of `text`, except those in comments, strings and raw blocks.
 fn tags(text: &str) -> impl Iterator<Item = Tag<'_>> {
     let (mut at, mut is_raw) = (0, false);
     std::iter::from_fn(move || {
@@ -130,8 +130,8 @@ pub(super) fn blocks<'a>(file: &str, text: &'a str, keywords: &[&str]) -> Result
     }
 }
 
-/// The name and the template of each `{% snapshot %}` block in the user's `file`. A template starts
-/// with a comment of as many lines as stand above it, so that its line numbers are the file's.
+/// The name and template of each `{% snapshot %}` block in `file`. Each template starts with a comment of blank lines,
+/// so that its line numbers match the file's.
 pub(crate) fn snapshot_blocks(file: &str, text: &str) -> Result<Vec<(String, String)>> {
     let template = |Block { name, body, .. }: Block| {
         let padding = "\n".repeat(text[..body.start].matches('\n').count());

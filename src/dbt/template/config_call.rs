@@ -6,7 +6,7 @@ use crate::insight::ConfigArgument;
 
 type Tokens<'a, 'b> = &'a [(usize, Token<'b>)];
 
-/// Those of the call in `code` that says how it is materialized, or else of the first.
+/// The arguments of the `config()` call in `code` that sets the materialization, or else of the first call.
 pub(crate) fn config_arguments(code: &str) -> Vec<ConfigArgument> {
     let source = Source::unnamed(code);
     let tokens = tokenize(&source, 0..code.len()).unwrap_or_default();
@@ -46,7 +46,7 @@ fn arguments(code: &str, tokens: Tokens<'_, '_>) -> Vec<ConfigArgument> {
     found
 }
 
-/// One item, which ends at the offset `end`. A dict stands for its entries.
+/// One argument, which ends at the offset `end`. A dict is expanded to its entries.
 fn argument(code: &str, tokens: Tokens<'_, '_>, end: usize) -> Vec<ConfigArgument> {
     let (key, start) = match tokens {
         [] => return Vec::new(),

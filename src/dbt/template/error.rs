@@ -1,4 +1,4 @@
-//! A fault in a template, as the user reads it.
+//! Formats a template's error with its file, line and call stack.
 
 use itertools::Itertools;
 
@@ -6,7 +6,7 @@ use super::python::{Fault, FaultKind, SourcePos};
 use crate::error::Error;
 use crate::redact::without_secrets;
 
-/// How many of the calls that led to a fault are named, and how much of its line is shown.
+/// How many callers an error lists, and how many characters of its line it shows.
 const CALLERS: usize = 4;
 const LINE_WIDTH: usize = 160;
 
@@ -23,7 +23,7 @@ pub(crate) struct TemplateError {
 }
 
 impl TemplateError {
-    /// `origin` is named if the fault lies in none of the user's files.
+    /// `origin` is given as the location if the error is in none of the user's files.
     pub(super) fn new(origin: &str, fault: &Fault) -> Self {
         let mut places = fault.trace.iter().filter(|it| !it.source.path.is_empty());
         let mut cause = fault.message.trim().to_owned();
@@ -67,12 +67,12 @@ fn name(place: &SourcePos) -> String {
     }
 }
 
-/// The line of a place, or the part of a long one that is around it.
+/// The source line at a position. A long line is cut to the part around it.
 fn excerpt(SourcePos { source, at }: &SourcePos) -> String {
     let (before, after) = source.text.split_at(*at);
     let before = before.rsplit('\n').next().unwrap_or_default().trim_start();
     let after = after.lines().next().unwrap_or_default();
-    // A secret that is cut short no longer looks like one.
+    // Redact first, since a truncated secret would not be recognized.
     let line = format!("{before}{after}");
     let clean = without_secrets(&line);
     if clean != line {

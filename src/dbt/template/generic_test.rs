@@ -1,4 +1,4 @@
-//! Writes the use of a generic test as a template, which is then parsed and run like any other.
+//! Turns a generic test's YAML into a template that calls its macro.
 
 use itertools::Itertools;
 use serde_json::Value as Json;
@@ -58,7 +58,7 @@ fn is_call(text: &str) -> bool {
         && rest.ends_with(')')
 }
 
-/// What stands between the braces, if that is all there is. It keeps its type.
+/// The expression inside the braces, if `text` is a single `{{ }}`. Passing it directly keeps its type.
 fn lone_expression(text: &str) -> Option<String> {
     let inside = text
         .trim_end_matches('\n')
@@ -67,7 +67,7 @@ fn lone_expression(text: &str) -> Option<String> {
     let inside = inside.strip_prefix('-').unwrap_or(inside);
     let inside = inside.strip_suffix('-').unwrap_or(inside).trim();
     let parsed = jinja::parse(&Source::unnamed(text)).ok()?;
-    // These filters convert only in YAML files, and the call is in none.
+    // These filters convert only in YAML files, and the generated call is not in one.
     let converts = ["as_bool", "as_number", "as_native"]
         .iter()
         .any(|it| inside.contains(it));

@@ -27,7 +27,7 @@ static BUILTIN: LazyLock<MacrosByName> = LazyLock::new(|| {
         include_str!("builtin/strategies.sql"),
         include_str!("builtin/tests.sql"),
     ] {
-        // A test parses all of them.
+        // This cannot fail: a unit test parses every built-in macro.
         let _ = macros.add_file(DBT, "", text);
     }
     macros.packages.swap_remove(DBT).unwrap_or_default()
@@ -235,7 +235,7 @@ impl Macros {
         }
     }
 
-    /// A built-in macro is its own `default__` and `duckdb__` form.
+    /// Looks up a macro. A built-in one also answers to `default__<name>` and `duckdb__<name>`.
     pub(super) fn get(&self, package: &str, name: &str) -> Option<&Macro> {
         let plain = match name.split_once("__") {
             Some(("default" | "duckdb", plain)) if package == DBT => plain,
@@ -244,7 +244,8 @@ impl Macros {
         self.package(package)?.get(plain)
     }
 
-    /// The project's or `package`'s own macro that a plain `name` means in `package`'s nodes.
+    /// The user's macro for an unqualified `name` in the nodes of `package`: the package's own, or else the root
+    /// project's.
     pub(super) fn own(&self, package: &str, name: &str) -> Option<&Macro> {
         (self.packages.get(package).and_then(|it| it.get(name)))
             .or_else(|| self.get(&self.root, name))
@@ -275,8 +276,8 @@ impl Macros {
             .find_map(|package| self.docs.get(*package)?.get(name))
     }
 
-    /// The forms of `name` that `package` may have, best first. The SQL that runs is DuckDB's, so
-    /// a package's form for another adapter is its last. The project's own was written for its target.
+    /// The dispatch candidates for `name` in `package`, best first. The root project was written for its target's
+    /// adapter, so that variant comes first. In a package it comes last, since the SQL runs in DuckDB's dialect.
     pub(super) fn forms(&self, package: &str, name: &str) -> [String; 3] {
         let prefixes = match package == self.root {
             true => [self.adapter(), "duckdb", "default"],
@@ -310,7 +311,7 @@ impl Macros {
         })
     }
 
-    /// The user's form of a built-in macro, such as `duckdb__dateadd`.
+    /// The user's override of a built-in macro, such as `duckdb__dateadd`.
     pub(super) fn stand_in(&self, name: &str) -> Option<&Macro> {
         let order = self.search_order(&self.root, Some(DBT));
         self.dispatch(order.into_iter().take_while(|it| *it != DBT), name)
@@ -321,8 +322,8 @@ impl Macros {
         self.own(package, name).or_else(|| self.stand_in(name))
     }
 
-    /// The user's macro that dbt's own code would call for `name` while it builds a node of `package`.
-    /// `prefixes` are those by which dbt dispatches it, best first, and none if it does not.
+    /// The user's macro that dbt would call instead of its own `name` while building a node of `package`. `prefixes`
+    /// are the dispatch prefixes, best first, or empty if dbt does not dispatch it.
     pub(crate) fn overriding(
         &self,
         package: &str,

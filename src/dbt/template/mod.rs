@@ -48,7 +48,7 @@ pub(crate) type Map = serde_json::Map<String, Json>;
 /// Renders the templates of one project.
 pub(crate) struct Templates {
     macros: Arc<Macros>,
-    /// By their text, since a node is rendered when it is parsed and again when it runs.
+    /// A cache by source text, since a node is rendered both when it is parsed and when it runs.
     parsed: Mutex<HashMap<Arc<str>, Arc<[Statement]>>>,
     graph: Arc<OnceLock<Value>>,
 }
@@ -79,7 +79,7 @@ impl Templates {
         Ok(parsed)
     }
 
-    /// Renders `text`, which is that of the user's `file` or, if that is YAML, stands in it.
+    /// Renders `text`, which is the whole of `file`, or one value in it if it is a YAML file.
     pub(crate) fn render(
         &self,
         file: &str,
@@ -90,7 +90,7 @@ impl Templates {
         self.render_text(file, !is_yaml, text, scope)
     }
 
-    /// Renders `text`, which stands somewhere in the user's `file`, as a hook does.
+    /// Renders `text`, which is only part of `file`, such as a hook. Errors get no line number.
     pub(crate) fn render_setting(
         &self,
         file: &str,
@@ -162,7 +162,7 @@ impl Templates {
         Ok(value)
     }
 
-    /// Whether any branch of `text`, or of the macros and vars that it may reach, has the word `name`.
+    /// Whether the word `name` occurs in `text`, or in any macro or var that it may reach.
     pub(crate) fn uses(&self, name: &str, text: &str, scope: &Scope) -> bool {
         let (mut pending, mut seen) = (vec![text], HashSet::new());
         while let Some(text) = pending.pop() {

@@ -42,7 +42,7 @@ impl Dependency {
     }
 }
 
-/// The project's side of a node's template. Errors are messages for the user.
+/// The callbacks through which a node's template reaches the project. Errors are messages for the user.
 pub(crate) trait Host: Send + Sync {
     /// What `ref` or `source` gives.
     fn relation(&self, dependency: Dependency) -> Result<Relation, String>;
@@ -50,9 +50,9 @@ pub(crate) trait Host: Send + Sync {
     fn setting(&self, key: &str) -> Option<Json>;
     /// `config(...)`, while parsing.
     fn configure(&self, _settings: Map) {}
-    /// A var with no value and no default was read while parsing, where it counts as none.
+    /// Called while parsing when a var has no value and no default. It then reads as none.
     fn missing_var(&self, _message: String) {}
-    /// The template calls a macro, not from within another.
+    /// Called for each macro that the template calls directly.
     fn called(&self, _package: &str, _name: &str) {}
     /// `log(message, info=true)` or `print(message)`.
     fn log(&self, _message: String) {}
@@ -72,11 +72,11 @@ pub(crate) trait Host: Send + Sync {
     fn connection(&self) -> Option<Connection> {
         None
     }
-    /// If not, statements that would change the lake are skipped.
+    /// If false, statements that would change the lake are skipped.
     fn may_write(&self) -> bool {
         true
     }
-    /// `sql` without the names that only the model's own query can use for a batch's rows.
+    /// Replaces the batch placeholders in `sql` with subqueries, since only the model's own query can resolve them.
     fn unbatched(&self, sql: &str) -> String {
         sql.to_owned()
     }
@@ -97,7 +97,7 @@ pub(crate) struct ModelScope {
     pub(crate) full_refresh: bool,
 }
 
-/// What a unit test fixes.
+/// A unit test's `overrides`.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Overrides {
     /// What each macro returns, by `name` or `package.name`.
@@ -113,10 +113,10 @@ pub(crate) enum Variable {
     Env(String),
 }
 
-/// Shows what a template makes of its variables.
+/// Records which variables a template reads, and can replace their values.
 #[derive(Debug, Default)]
 pub(crate) struct Probe {
-    /// Values in the place of the real ones. With `None`, the variable is not set.
+    /// Replacement values. `None` makes the variable unset.
     pub(crate) stand_ins: BTreeMap<Variable, Option<Json>>,
     /// The real values that the template has read.
     pub(crate) read: Mutex<BTreeMap<Variable, Json>>,
@@ -138,11 +138,11 @@ pub(crate) enum EnvAccess {
 #[derive(Clone, Default)]
 pub(crate) struct Scope {
     globals: Arc<HashMap<String, Json>>,
-    /// Those of one command, which beat the others.
+    /// The globals of one command, which override the others.
     run_globals: Option<Arc<Map>>,
     pub(super) started_at: Option<DateTime<Utc>>,
     pub(super) stopped_clock: Option<DateTime<Utc>>,
-    /// The root project, unless it is set.
+    /// `None` means the root project.
     pub(super) package: Option<Arc<str>>,
     pub(super) vars: Arc<Map>,
     pub(super) env: EnvAccess,
@@ -166,9 +166,9 @@ impl Scope {
         self.with_global("invocation_id", &id.into())
     }
 
-    /// As for a run at a time and with an id that no real run has, and that never change.
+    /// Freezes the time and the invocation id, at values that no real run has.
     pub(crate) fn with_stopped_clock(mut self) -> Self {
-        // Every part of it differs from today's in most years, and dates can be counted back from it.
+        // 2001-02-03 04:05:06.789012: each field is distinct, and dates before it are still valid.
         let time = DateTime::from_timestamp(981_173_106, 789_012_000).unwrap_or_default();
         self.stopped_clock = Some(time);
         self.with_invocation(&uuid::Uuid::nil().to_string(), time)
@@ -189,7 +189,7 @@ impl Scope {
         self
     }
 
-    /// With `vars` laid over its own.
+    /// Adds `vars`, overriding those of the same names.
     pub(crate) fn with_more_vars(mut self, vars: Map) -> Self {
         if !vars.is_empty() {
             Arc::make_mut(&mut self.vars).extend(vars);
@@ -217,7 +217,7 @@ impl Scope {
         self
     }
 
-    /// The value that templates see of the variable `kind(name)`, whose own is `real`.
+    /// The value that templates see for the variable `kind(name)`: the probe's replacement, or else `real`.
     pub(super) fn probed<'a>(
         &'a self,
         kind: fn(String) -> Variable,

@@ -1,4 +1,4 @@
-//! Which variables and vars hold secrets, and how a template uses one without seeing it.
+//! Recognizes secrets in vars and environment variables, and hides their values from templates.
 
 use serde_json::Value as Json;
 
@@ -8,8 +8,8 @@ use crate::redact::{SECRET_PREFIX, SECRETS, is_secret_variable};
 const WORDS: &str =
     "secret password passwd passphrase pwd token credential apikey accesskey privatekey salt";
 
-/// The values of the secret variables that `source` may read. A short one may equal a name by
-/// chance, so the others do not count, unless the source computes a variable's name.
+/// The values of the secret variables that `source` names. Other secrets are left out, since a short one may match a
+/// name by chance. If `source` computes a variable's name, all are returned.
 pub(crate) fn named_in(source: &str) -> Vec<String> {
     let is_word = |c: char| c.is_alphanumeric() || c == '_';
     let is_computed = source.split("env_var").skip(1).any(|call| {
@@ -45,13 +45,13 @@ pub(crate) fn is_var(name: &str, value: &Json) -> bool {
 const OPEN: &str = "$$$DBT_SECRET_START$$$";
 const CLOSE: &str = "$$$DBT_SECRET_END$$$";
 
-/// What a template gets for the secret variable `name`. As in dbt, it never sees the value, which a
-/// filter could change into something that no longer looks like it.
+/// The placeholder that a template gets for the secret variable `name`. As in dbt, it never sees the value, since a
+/// filter could transform that so that redaction misses it.
 pub(crate) fn placeholder(name: &str) -> String {
     format!("{OPEN}{name}{CLOSE}")
 }
 
-/// Puts the values in the places of the placeholders in what a template gave.
+/// Replaces the placeholders in a template's result with the secrets' values.
 pub(crate) fn fill(value: &mut Json) -> Result<(), String> {
     match value {
         Json::Array(items) => items.iter_mut().try_for_each(fill),

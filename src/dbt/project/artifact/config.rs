@@ -1,4 +1,4 @@
-//! A node's config as the manifest lists it: every key of dbt's, with the types that its schema demands.
+//! A node's config in `manifest.json`: every key that dbt writes, with the types that its schema requires.
 
 use serde_json::{Value as Json, json};
 

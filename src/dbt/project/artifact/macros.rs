@@ -1,4 +1,4 @@
-//! Which macros a template may call, as far as its text shows.
+//! Finds the macros that a template may call, by scanning its text.
 
 use std::collections::HashMap;
 
@@ -11,7 +11,7 @@ use crate::dbt::template::{Macro, tag_bodies};
 /// The macros of the project and its packages.
 pub(in crate::dbt::project) struct MacroIndex<'a> {
     manifest: &'a Manifest,
-    /// By name, less a prefix such as `default__` by which `dispatch` finds them.
+    /// By name, without a dispatch prefix such as `default__`.
     by_stem: HashMap<&'a str, Vec<&'a Macro>>,
 }
 
@@ -42,7 +42,7 @@ impl<'a> MacroIndex<'a> {
         macros.sorted_by_key(|own| (&own.package, &own.name))
     }
 
-    /// Those for the manifest: all of them, and each of dbt's own that one of them or a node calls.
+    /// The macros for the manifest: all the user's, and the built-in ones that a macro or node calls.
     pub(in crate::dbt::project) fn listed(&self) -> Vec<&'a Macro> {
         let (macros, nodes) = (self.manifest.templates.macros(), &self.manifest.graph.nodes);
         let by_nodes = nodes.iter().flat_map(|node| &node.written.macros);
@@ -56,7 +56,7 @@ impl<'a> MacroIndex<'a> {
             .collect()
     }
 
-    /// Whether an earlier manifest's macro was a user's, and no longer exists.
+    /// Whether `id`, from an earlier manifest, was a user's macro that no longer exists.
     pub(in crate::dbt::project) fn is_gone(&self, id: &str) -> bool {
         let name = id.trim_start_matches("macro.");
         let package = name.split('.').next().unwrap_or_default();
@@ -71,7 +71,7 @@ impl<'a> MacroIndex<'a> {
                 .is_none()
     }
 
-    /// The ids of those that a node's code and hooks call in any branch.
+    /// The ids of the macros that a node's code and hooks call, in any branch.
     pub(in crate::dbt::project) fn of_node(&self, node: &Node) -> Vec<String> {
         let hooks = node.hooks().into_iter();
         let hooks = hooks.flat_map(|hooks| hooks.pre.iter().chain(&hooks.post));
@@ -111,7 +111,7 @@ impl<'a> MacroIndex<'a> {
             };
             match direct {
                 Some(own) => found.push(*own),
-                // One of dbt's own macros, which a `default__` or `<adapter>__` one replaces.
+                // A built-in macro, which the user's `default__` or `<adapter>__` variant overrides.
                 None if matches!(package, "" | "dbt") => {
                     found.extend(self.manifest.templates.macros().built_in(name));
                     found.extend(variants(candidates, stem));

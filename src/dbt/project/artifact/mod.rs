@@ -28,7 +28,7 @@ use crate::error::{Error, Result};
 
 const FILE: &str = "manifest.json";
 
-/// The sections of nodes that both the manifest and Jinja's `graph` have. Functions are not read, so theirs is empty.
+/// The sections that both the manifest and Jinja's `graph` have. `functions` is always empty.
 const SECTIONS: [&str; 7] = [
     "nodes",
     "sources",
@@ -73,8 +73,7 @@ impl Manifest {
         self.write_artifact(&path, |out| self.write_sections(out, compiled))
     }
 
-    /// Replaces the file at `path`, and makes its folders. An orchestrator may read it at any time,
-    /// and never sees half of it.
+    /// Writes a temporary file and renames it to `path`, so that an orchestrator never reads half a file.
     pub(crate) fn write_artifact(
         &self,
         path: &Path,
@@ -90,7 +89,7 @@ impl Manifest {
             contents(&mut out)?;
             out.flush()?;
             drop(out);
-            // ext4 flushes a file that is renamed over another, which takes up to 10 ms.
+            // Delete first: ext4 flushes a file that is renamed over another, which takes up to 10 ms.
             std::fs::remove_file(path).ok();
             std::fs::rename(&draft, path)
         };
@@ -102,7 +101,7 @@ impl Manifest {
         })
     }
 
-    /// Entry by entry, so that a large project's manifest is never in memory whole.
+    /// Streams entry by entry, so that a large manifest is never in memory as a whole.
     fn write_sections(
         &self,
         out: &mut dyn Write,

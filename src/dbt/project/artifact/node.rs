@@ -17,7 +17,6 @@ use crate::dbt::template::{Dependency, Map};
 /// dbt hashes no seed above this size, and compares its path instead.
 const LARGEST_HASHED_SEED: u64 = 1 << 20;
 
-/// A JSON object under construction.
 struct JsonObject(Map);
 
 impl JsonObject {
@@ -62,7 +61,7 @@ pub(in crate::dbt::project) fn node(
         let macros = node.written.macros.iter().unique().collect_vec();
         let mut depends_on = json!({"macros": macros});
         if node.resource != Resource::Seed {
-            // dbt lists sources first, and packages take the last parent for a test's subject.
+            // dbt lists sources first, and packages assume that a test's last parent is the node it tests.
             let parents = node.parents.iter().map(|id| &graph.nodes[*id]);
             depends_on["nodes"] = (parents.sorted_by_key(|it| it.source().is_none()))
                 .map(|it| it.unique_id.as_str())
@@ -82,7 +81,7 @@ pub(in crate::dbt::project) fn node(
         }
         NodeKind::UnitTest(test) => {
             let model = &graph.nodes[test.model];
-            // One that is at fault has no fixtures.
+            // Defaults for an invalid unit test, which has no fixtures.
             entry.add(json!({"given": [], "expect": {"rows": []}, "overrides": null}));
             entry.add(Json::Object(node.written.entry.clone()));
             entry.0.remove("doc_blocks");
@@ -126,7 +125,7 @@ fn unrendered_config(node: &Node) -> Json {
         .collect()
 }
 
-/// What all entries under `nodes` have.
+/// Adds the fields that every entry under `nodes` has.
 fn common_fields(entry: &mut JsonObject, manifest: &Manifest, node: &Node, config: &Json) {
     let target = &manifest.target;
     let table = node.table();
@@ -173,7 +172,7 @@ fn seed(entry: &mut JsonObject, manifest: &Manifest, node: &Node, seed: &SeedNod
     );
 }
 
-/// What the entries that have a template have.
+/// Adds the fields of a node that has SQL.
 fn code_fields(
     entry: &mut JsonObject,
     manifest: &Manifest,
@@ -182,7 +181,7 @@ fn code_fields(
     compiled: Option<&str>,
 ) {
     let (code, checksum) = match node.generic_test() {
-        // dbt's own text, by which some tools tell the test's macro.
+        // Exactly dbt's text, from which some tools read the test's macro.
         Some(test) => {
             let namespace = test.namespace.iter().map(|it| format!("{it}.")).join("");
             let mut code = format!(
@@ -233,7 +232,7 @@ fn code_fields(
     }
 }
 
-/// A snapshot's template starts with a comment of blank lines, which keeps its file's line numbers.
+/// Strips the comment of blank lines that keeps a snapshot block at its line numbers in the file.
 fn without_padding(code: &str) -> &str {
     let rest = code
         .strip_prefix("{#")
@@ -314,7 +313,7 @@ fn doc_blocks(written: &Map) -> Json {
         .unwrap_or_else(|| json!([]))
 }
 
-/// `defaults`, under what is written.
+/// `defaults`, overridden by the keys of `written`.
 fn over(defaults: Json, written: Option<&Json>) -> Json {
     let mut entry = JsonObject(Map::new());
     entry.add(defaults);
@@ -322,7 +321,7 @@ fn over(defaults: Json, written: Option<&Json>) -> Json {
     Json::Object(entry.0)
 }
 
-/// A declared primary key, or else the columns that are tested to be unique and, if any are, not null.
+/// As dbt infers it: the declared primary key, or else the columns tested `unique` and `not_null`, or else `unique`.
 fn primary_key(manifest: &Manifest, node: &Node, model: &ModelNode) -> Vec<String> {
     let of_columns = node.columns.iter().flat_map(|column| &column.constraints);
     let mut constraints = model.constraints.iter().chain(of_columns);

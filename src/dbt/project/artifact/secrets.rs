@@ -1,10 +1,10 @@
-//! Keeps the credentials of URLs out of the manifest. Jinja's `graph` has them, since SQL is built from it.
+//! Removes the credentials of URLs from the manifest. Jinja's `graph` keeps them, since SQL is built from it.
 
 use serde_json::Value as Json;
 
 use crate::redact::{MASK, remove_credentials, without_credentials};
 
-/// Makes an entry of the manifest fit to be written or printed.
+/// Removes credentials from a manifest entry, before it is written or printed.
 pub(crate) fn redact(entry: &mut Json) {
     let location = entry["relation_name"].as_str().unwrap_or_default();
     let clean = without_credentials(location);

@@ -1,5 +1,5 @@
-//! Semantic models, metrics and saved queries as the manifest lists them: with each of dbt's
-//! defaults, and each short form spelt out.
+//! Semantic models, metrics and saved queries in `manifest.json`, with dbt's defaults filled in and shorthands
+//! expanded.
 
 use itertools::Itertools;
 use serde_json::{Value as Json, json};
@@ -7,7 +7,7 @@ use serde_json::{Value as Json, json};
 use crate::dbt::project::node::{Node, Resource};
 use crate::dbt::project::{Manifest, load, yaml};
 
-/// The keys that `node` has beyond those of every entry.
+/// The fields that are specific to this kind of node.
 pub(super) fn fields(manifest: &Manifest, node: &Node, config: &Json) -> Json {
     let written = Json::Object(node.written.entry.clone());
     let mut fields = match node.resource {
@@ -62,7 +62,7 @@ fn filter(written: &Json) -> Json {
     }
 }
 
-/// Such as `7 days`.
+/// A time window, such as `7 days`.
 fn window(written: &Json) -> Json {
     let Some((count, unit)) = written.as_str().and_then(|it| it.trim().split_once(' ')) else {
         return Json::Null;
@@ -169,7 +169,7 @@ fn semantic_model(manifest: &Manifest, node: &Node, written: &Json, config: &Jso
     let measure = |own: &Json| {
         let mut measure = element(own, json!({"agg_time_dimension": null}));
         measure["agg"] = lower(&own["agg"]);
-        // As in dbt, where only the metric remembers it.
+        // Always false, as in dbt, which has already created the metric.
         measure["create_metric"] = false.into();
         measure["agg_params"] = filled(
             &own["agg_params"],

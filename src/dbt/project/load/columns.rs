@@ -1,4 +1,4 @@
-//! `columns:` and `constraints:`, and the tests that stand under an entry or its columns.
+//! Reads `columns:` and `constraints:`, and collects the tests declared on an entry or its columns.
 
 use indexmap::IndexMap;
 use serde_json::Value as Json;
@@ -10,14 +10,14 @@ use crate::dbt::project::yaml;
 use crate::dbt::template::Map;
 use crate::sql::quote;
 
-/// The keys of a column that have a place of their own.
+/// The keys of a column that are parsed into fields, or into tests.
 const READ: &str = "name data_type description quote tags meta config constraints tests data_tests";
 
-/// One item of `data_tests:` or `tests:`, not yet read.
+/// One unparsed item of `data_tests:` or `tests:`.
 pub(super) struct DeclaredTest {
-    /// As SQL, so quoted if the entry asks for that.
+    /// The column as SQL: quoted, if the entry asks for that.
     pub(super) column: Option<String>,
-    /// Those of the column.
+    /// The column's tags.
     pub(super) tags: Vec<String>,
     pub(super) test: Json,
 }
@@ -104,7 +104,7 @@ fn take_tests(fields: &mut Map) -> Result<Vec<Json>, String> {
     Ok(tests)
 }
 
-/// The constraints of a model's entry, or of that of its `column`.
+/// The constraints in a model's entry, or with `column` in that column's entry.
 pub(super) fn constraints(fields: &Map, column: Option<&str>) -> Result<Vec<Constraint>, String> {
     let shape = "`constraints` must be a list of entries that each start with `- type: ...`";
     let listed = match fields.get("constraints") {

@@ -1,4 +1,4 @@
-//! Data tests: SQL files of their own, and generic tests under the entries of properties files.
+//! Parses data tests: singular ones in SQL files, and generic ones in properties files.
 
 use itertools::Itertools;
 use serde_json::Value as Json;
@@ -20,7 +20,7 @@ use crate::dbt::project::yaml;
 use crate::dbt::template::{Dependency, Map, did_you_mean, generic_test};
 use crate::error::Result;
 
-/// Settings that may stand among a test's arguments as well as under its `config`.
+/// Configs that may be written among a test's arguments, as well as under `config`.
 const SETTINGS: [&str; 14] = [
     "severity",
     "tags",
@@ -40,19 +40,19 @@ const SETTINGS: [&str; 14] = [
 
 const BUILT_IN: [&str; 4] = ["unique", "not_null", "accepted_values", "relationships"];
 
-/// What generic tests stand under.
+/// The model, seed, snapshot or source on which generic tests are declared.
 pub(super) struct TestSubject<'a> {
     pub(super) file: &'a ProjectFile,
-    /// As it appears in the names of its tests.
+    /// Its part of the tests' generated names.
     pub(super) label: String,
     /// Such as `models.orders`.
     pub(super) file_key: String,
     pub(super) dependency: Dependency,
-    /// Those that its tests inherit.
+    /// The tags that its tests inherit.
     pub(super) tags: Vec<String>,
 }
 
-/// An item of `data_tests:`, taken apart.
+/// A parsed item of `data_tests:`.
 struct TestCall {
     /// Such as `unique` or `dbt_utils.equality`.
     test: String,
@@ -141,7 +141,7 @@ impl NodeParser<'_> {
         Ok(())
     }
 
-    /// The tests under models, seeds and snapshots.
+    /// Adds the generic tests of models, seeds and snapshots.
     pub(super) fn described_tests(
         &self,
         properties: &Properties,
@@ -235,7 +235,7 @@ impl NodeParser<'_> {
         node.written.macros.extend(defined.map(macro_id));
         let finish = ParseOptions {
             settings: Some(&settings),
-            // The two most common tests need no rendering to be understood.
+            // The two most common tests are not rendered while parsing, which saves time.
             skips_render: defined
                 .is_none_or(|it| it.package == "dbt" && matches!(test, "unique" | "not_null")),
             version: None,
@@ -279,7 +279,7 @@ impl NodeParser<'_> {
         format!("`{test}` is not a generic test of dbt, the project or an installed package{hint}")
     }
 
-    /// Adds the test to `found` if it is enabled, and gives it back.
+    /// Adds the test to `found` and returns it, unless it is disabled.
     fn data_test<'f>(
         &self,
         mut node: Node,

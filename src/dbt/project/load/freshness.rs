@@ -1,4 +1,4 @@
-//! How a source's `freshness` and `loaded_at_*` pass from the project to the source to the table.
+//! Merges a source's `freshness` and `loaded_at_*` from the project, source and table levels.
 
 use serde_json::Value as Json;
 

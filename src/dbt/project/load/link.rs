@@ -24,7 +24,7 @@ pub(super) fn read_graph(
 ) -> Result<(Graph, Vec<Group>)> {
     let (mut properties, mut found) = (Vec::new(), ParsedNodes::default());
     for parser in parsers {
-        // What is doubtful in a package is not for its user to mend.
+        // Drop a package's warnings, since the user cannot fix them.
         let ignored = &mut Vec::new();
         properties.push(parser.properties(if parser.is_root() {
             &mut found.warnings
@@ -36,7 +36,7 @@ pub(super) fn read_graph(
         return Ok(Default::default());
     };
     let installed = || parsers.iter().zip(&properties).skip(1);
-    // An entry may describe another package's node, unless it has one of that name at home.
+    // A YAML entry may describe another package's node, unless its own package has a node of that name.
     let root_files = root.package.node_stems();
     for (parser, own) in installed() {
         let by_root = |key: &PatchKey| {
@@ -109,7 +109,7 @@ pub(super) fn read_graph(
     Ok((linker.graph, groups.collect()))
 }
 
-/// `elsewhere` finds the entries for its nodes in other packages.
+/// Parses one package's nodes. `elsewhere` finds their YAML entries in other packages.
 fn read_package<'a>(
     parser: &NodeParser,
     own: &'a Properties,
@@ -159,7 +159,7 @@ impl Linker<'_> {
     fn add(&mut self, mut node: Node) -> Result<NodeId> {
         let path = node.path.clone();
         if let Some(cause) = self.replacements.refusal(&node) {
-            // It beats any other fault, which may be a config that only the user's own code knows.
+            // This replaces any other error, which may be about a config that only the user's macro knows.
             let fault = Error::file(&path, cause).to_string();
             if let NodeKind::Model(model) = &mut node.kind {
                 model.materialization = Err(fault.clone());
@@ -230,7 +230,7 @@ impl Linker<'_> {
         let is_missing = |it: &&Dependency| self.graph.matches(it, &test.package).is_empty();
         let missing: Vec<&Dependency> = test.dependencies.iter().filter(is_missing).collect();
         if let Some(&first) = missing.first() {
-            // An entry for no node has a warning of its own.
+            // A YAML entry without a node gets its own warning later.
             let subject = test.generic_test().map(|generic| &generic.subject);
             let is_said =
                 |it: &&Dependency| subject == Some(*it) || self.graph.disabled_as(it).is_some();
@@ -278,7 +278,7 @@ impl Linker<'_> {
         }
     }
 
-    /// Warns of entries that describe nothing, since a slip in a name would drop their tests unseen.
+    /// Warns of YAML entries that match no node, since a typo in a name would silently drop their tests.
     fn warn_of_stray_entries(&self, properties: &Properties, warnings: &mut Vec<Warning>) {
         let enabled = self
             .graph
@@ -329,7 +329,7 @@ impl Linker<'_> {
         }
     }
 
-    /// Warns of paths in the project file's trees that reach no node.
+    /// Warns of config paths in `dbt_project.yml` that match no node.
     fn warn_of_stray_settings(&self, warnings: &mut Vec<Warning>) {
         let project = self.root.package;
         for tree in &project.trees {

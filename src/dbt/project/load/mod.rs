@@ -41,15 +41,15 @@ pub(crate) struct ProjectPaths {
     pub(crate) root: PathBuf,
     pub(crate) packages_dir: PathBuf,
     pub(crate) target_dir: PathBuf,
-    /// As written.
+    /// As written in `dbt_project.yml`.
     pub(crate) clean_targets: Vec<String>,
-    /// Those that hold the project's own files.
+    /// The folders that hold the project's own files.
     pub(crate) source_dirs: Vec<PathBuf>,
     /// `flags:` in `dbt_project.yml`.
     pub(crate) flags: Map,
 }
 
-/// The root project's file, and what is needed to render it.
+/// The root project's `dbt_project.yml`, and the context to render it with.
 struct RootProject {
     root: PathBuf,
     name: String,
@@ -110,7 +110,7 @@ impl RootProject {
             &options.target,
         ) {
             (Some(name), _) => reader.read(&name)?,
-            // Going on would write every target to the same tables.
+            // Ignoring the target would make all targets write the same tables.
             (None, Some(target)) => {
                 let cause = format!(
                     "the target `{target}` was asked for, but the project names no `profile:`"
@@ -124,7 +124,7 @@ impl RootProject {
                 flags: Map::new(),
             },
         };
-        // Not only tables lie under the database's folder, so a project with no nodes needs this too.
+        // Check the names even if there are no nodes: macros and other files are stored in these folders too.
         TableName::new(&profile.chosen.database, &profile.chosen.schema, "table").map_err(
             |cause| {
                 let file = Some(profile.file.as_str()).filter(|file| !file.is_empty());

@@ -18,7 +18,7 @@ use crate::dbt::project::yaml;
 use crate::dbt::template::{Dependency, Map, snapshot_blocks};
 use crate::error::Result;
 
-/// Finds the entry that describes a node, by its kind and the stem of its file.
+/// Finds a node's YAML entry, by its resource type and the stem of its file.
 pub(super) type PatchLookup<'a> = &'a dyn Fn(Resource, &str) -> Option<&'a NodePatch<'a>>;
 
 impl NodeParser<'_> {
@@ -62,7 +62,7 @@ impl NodeParser<'_> {
                 ));
             }
             for (name, code) in blocks {
-                // A file may hold several, so dbt counts its name as one more folder.
+                // A file may hold several snapshots, so dbt adds the file's name to the fqn.
                 let mut node = self.node(Resource::Snapshot, file, &[&file.stem, &name]);
                 node.code = code;
                 self.model(node, described(Resource::Snapshot, &name), None, found)?;
@@ -148,7 +148,7 @@ impl NodeParser<'_> {
         };
         if model.is_ephemeral() {
             node.written.alias = Some(table.name().to_owned());
-            // It has no table, so it must neither clash with one nor hide one.
+            // An ephemeral model has no table, so give it a name that cannot clash with one.
             let own = node
                 .unique_id
                 .split('.')
@@ -236,14 +236,14 @@ impl NodeParser<'_> {
         Ok(())
     }
 
-    /// Reads a node's hooks, and makes it wait for what they name.
+    /// Reads a node's hooks, and adds their refs to its dependencies.
     fn hooks(&self, node: &mut Node, table: &TableName) -> Result<Hooks, String> {
         let hooks = Hooks {
             pre: hook_list(&node.config, "pre_hook")?,
             post: hook_list(&node.config, "post_hook")?,
         };
         for hook in hooks.pre.iter().chain(&hooks.post) {
-            // A hook that cannot be rendered says so when it runs.
+            // Ignore render errors here. The hook reports them when it runs.
             let recorded = self.record(node, &hook.sql, Some(table));
             node.written.macros.extend(recorded.macros);
             depend_on_others(node, recorded.dependencies);
@@ -263,14 +263,15 @@ fn plain_seed(file: &ProjectFile, table: TableName) -> SeedNode {
     }
 }
 
-/// A hook or a foreign key may name its own model, which is no cycle.
+/// Adds dependencies, except on the node itself, which a hook or foreign key may name.
 fn depend_on_others(node: &mut Node, named: Vec<Dependency>) {
     let is_own = |dependency: &Dependency| matches!(dependency, Dependency::Model { name, .. } if *name == node.name);
     let others: Vec<_> = named.into_iter().filter(|it| !is_own(it)).collect();
     node.dependencies.extend(others);
 }
 
-/// SQL, `{sql, transaction}`, that as JSON text (which `after_commit` gives), or a list of those.
+/// Reads hooks given as SQL, as `{sql, transaction}`, as that in JSON text (from `after_commit`), or as a list of
+/// those.
 fn hook_list(config: &Config, key: &str) -> Result<Vec<Hook>, String> {
     fn add(value: &Json, hooks: &mut Vec<Hook>) -> Option<()> {
         match value {
@@ -297,8 +298,8 @@ fn hook_list(config: &Config, key: &str) -> Result<Vec<Hook>, String> {
     Ok(hooks)
 }
 
-/// The `dbt.ref(...)` and `dbt.source(...)` of a Python model as a template. It cannot run, but it
-/// keeps its place in the graph, so that selecting around it works.
+/// The `dbt.ref(...)` and `dbt.source(...)` calls of a Python model, as Jinja. The model cannot run, but needs its
+/// edges so that selectors work.
 fn python_calls(code: &str) -> String {
     let lines = code.lines().filter(|line| !line.trim().starts_with('#'));
     (lines.flat_map(|line| line.split("dbt.").skip(1)))

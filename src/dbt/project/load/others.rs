@@ -1,4 +1,4 @@
-//! What builds no table: analyses, `on-run-*` operations, exposures and groups.
+//! Parses what builds no table: analyses, `on-run-*` operations, exposures and groups.
 
 use super::models::PatchLookup;
 use super::parser::{NodeParser, ParseOptions, ParsedNodes};
@@ -56,7 +56,7 @@ impl NodeParser<'_> {
                     continue;
                 }
                 node.written.entry.insert("index".to_owned(), index.into());
-                // It may need `results`, so a mistake in it can only be told when it runs.
+                // Ignore render errors here, since the hook may need `results`, which exists only at run time.
                 let recorded = self.record(&node, &code, None);
                 node.written.macros = recorded.macros;
                 (node.code, node.dependencies) = (code, recorded.dependencies);

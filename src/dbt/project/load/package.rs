@@ -14,13 +14,13 @@ use crate::dbt::project::{packages, yaml};
 use crate::dbt::template::{Macros, Map};
 use crate::error::{Error, Result};
 
-/// A project's folder, listed.
+/// The root project or an installed package, with its files listed.
 pub(super) struct Package {
     pub(super) name: String,
     pub(super) raw: RawProject,
     pub(super) project_file: ProjectFile,
     pub(super) trees: Vec<ResourceTree>,
-    /// As written: those under a package's name are for that package alone.
+    /// `vars:`, unrendered. Those nested under a package's name apply only to that package.
     vars: Map,
     /// Whether other packages may `ref` only its public models.
     pub(super) restricts_access: bool,
@@ -81,7 +81,7 @@ impl Package {
                 },
             )));
         }
-        // What is doubtful in a package's project file is not for its user to mend.
+        // Drop a package's warnings, since the user cannot fix them.
         let ignored = &mut Vec::new();
         let mut installed = Vec::new();
         for folder in folders {
@@ -92,9 +92,9 @@ impl Package {
         Ok(installed)
     }
 
-    /// Lays the settings that its project file has for a node over `config`.
+    /// Applies this package's `dbt_project.yml` settings for a node to `config`.
     pub(super) fn configure(&self, resource: Resource, fqn: &[String], config: &mut Config) {
-        // dbt gives these the settings of models, so that disabling a package's models silences them too.
+        // dbt applies `models:` to these too, so disabling a package's models also disables them.
         let follows_models = matches!(resource, Resource::Analysis | Resource::Operation);
         let applies = |tree: &&ResourceTree| {
             tree.resource == resource || (follows_models && tree.resource == Resource::Model)
@@ -104,7 +104,7 @@ impl Package {
         }
     }
 
-    /// The vars that it gives to `package`. They are rendered where they are used, as in dbt.
+    /// The vars that this project sets for `package`. As in dbt, they are rendered where they are used.
     pub(super) fn vars_for(&self, package: &str) -> Map {
         let mut vars = self.vars.clone();
         if let Some(Json::Object(scoped)) = self.vars.get(package) {
@@ -125,7 +125,7 @@ impl Package {
         kinds.into_iter().flatten()
     }
 
-    /// The names of the files that may each be a node.
+    /// The stems of all files that may define a node.
     pub(super) fn node_stems(&self) -> HashSet<&str> {
         let files = self.all_files().filter(|file| !file.is_yaml());
         files.map(|file| file.stem.as_str()).collect()

@@ -40,31 +40,30 @@ pub(super) struct ParsedNodes {
     pub(super) warnings: Vec<String>,
 }
 
-/// How a node is finished once its template has had its say.
 #[derive(Clone, Copy, Default)]
 pub(super) struct ParseOptions<'a> {
     pub(super) version: Option<&'a str>,
-    /// Settings that beat the template's own.
+    /// Settings that override the template's `config()`.
     pub(super) settings: Option<&'a Map>,
-    /// Whether the template is known to set nothing, and to read only what the node lists.
+    /// Skip rendering: the template is known to set no config, and the caller adds its dependencies.
     pub(super) skips_render: bool,
 }
 
-/// What a template asked for.
+/// What a template called while it was parsed.
 #[derive(Default)]
 pub(super) struct RecordedCalls {
     config: Config,
     is_configured: bool,
     pub(super) dependencies: Vec<Dependency>,
-    /// The ids of the macros that it called itself.
+    /// The ids of the macros that it called directly.
     pub(super) macros: Vec<String>,
     warnings: Vec<String>,
     missing_var: Option<String>,
     pub(super) error: Option<TemplateError>,
 }
 
-/// Notes what a template asks for. Tables have no names yet, so `ref` and `source` give the short
-/// names that the project's definitions resolve too; they are used if they end up in a config.
+/// Records a template's calls. Table names are not known yet, so `ref` and `source` return unqualified names. Those
+/// still resolve later, which matters if they end up in a config.
 struct Recorder {
     this: Relation,
     model: Json,
@@ -131,12 +130,12 @@ impl NodeParser<'_> {
         self.package.name == self.project.name
     }
 
-    /// An error at the names that lead to it in `file`.
+    /// An error at the line of `file` that the names in `trail` lead to.
     pub(super) fn fail(&self, file: &str, trail: &[&str], cause: impl std::fmt::Display) -> Error {
         error_location::at_names(self.root, file, trail, cause)
     }
 
-    /// An error in `node`, which is named if its file may define several.
+    /// An error in `node`. It names the node if the file may define several.
     pub(super) fn fail_node(&self, node: &Node, cause: String) -> Error {
         let is_yaml = node.path.ends_with(".yml") || node.path.ends_with(".yaml");
         let is_whole_file = !is_yaml && node.resource != Resource::Snapshot;
@@ -153,8 +152,8 @@ impl NodeParser<'_> {
         )
     }
 
-    /// A node in `file` with the settings of its package's project file. `below` is its place under
-    /// the file's folder, name included. Its kind is for the caller to set.
+    /// A new node with the settings from `dbt_project.yml`. `below` is the end of its fqn, after the file's folders.
+    /// The caller sets its `kind`.
     pub(super) fn node(&self, resource: Resource, file: &ProjectFile, below: &[&str]) -> Node {
         let (package, name) = (
             &self.package.name,
@@ -187,8 +186,8 @@ impl NodeParser<'_> {
         node
     }
 
-    /// Applies the root project's settings for a package's node, which beat all others, and says
-    /// whether the node is enabled.
+    /// Applies the root project's settings to a package's node, since they override all others. Returns whether the
+    /// node is enabled.
     pub(super) fn finish_config(&self, node: &mut Node, found: &mut ParsedNodes) -> Result<bool> {
         if !self.is_root() {
             (self.project).configure(node.resource, &node.fqn, &mut node.config);
@@ -213,7 +212,7 @@ impl NodeParser<'_> {
         Ok(true)
     }
 
-    /// Renders the node's code, settles its config and names its table; `None` if it is disabled.
+    /// Renders the node's code, finishes its config and returns its table. `None` if it is disabled.
     pub(super) fn parse(
         &self,
         node: &mut Node,
@@ -237,7 +236,7 @@ impl NodeParser<'_> {
                 return Ok(None);
             }
             let table = self.table(node, finish.version)?;
-            // A config may mention `this`, which is not known until the config is.
+            // A config may use `this`, which itself depends on the config. If the guess was wrong, render again.
             if this.is_none()
                 && recorded.is_configured
                 && node.resource.is_refable()
@@ -252,7 +251,7 @@ impl NodeParser<'_> {
             node.template_warnings = recorded.warnings;
             node.fault = match (recorded.error, recorded.missing_var) {
                 (Some(error), _) if error.is_fatal => return Err(error.into()),
-                // The none that stood in for the var is the likely cause.
+                // A missing var reads as none, which probably caused the error.
                 (Some(_), Some(missing)) => Some(self.fail_node(node, missing).to_string()),
                 (Some(error), None) => Some(Error::from(error).to_string()),
                 (None, _) => None,
@@ -264,7 +263,7 @@ impl NodeParser<'_> {
     fn table(&self, node: &Node, version: Option<&str>) -> Result<TableName> {
         self.naming.table(&Named {
             resource_type: node.resource.name(),
-            // A test's name is free text, and seldom becomes a folder.
+            // A test's name is free text, and may hold slashes.
             name: &match node.resource {
                 Resource::Test => node.name.replace(['/', '\\'], "_"),
                 _ => node.name.clone(),
@@ -276,13 +275,13 @@ impl NodeParser<'_> {
         })
     }
 
-    /// The node's table if no setting moves it.
+    /// The node's table under the default database, schema and alias.
     fn guess(&self, node: &Node) -> Option<TableName> {
         let target = self.naming.target;
         TableName::new(&target.database, &target.schema, &node.name).ok()
     }
 
-    /// Renders `text` for `node`, whose table is `this` if that is known by now.
+    /// Renders `text` for `node`, and records its calls. `this` is the node's table, if known.
     pub(super) fn record(
         &self,
         node: &Node,
@@ -346,7 +345,8 @@ impl NodeParser<'_> {
     }
 }
 
-/// Warns of each setting that is a slip away from one of `known`. Macros may read any other key.
+/// Warns of each config key that looks like a typo of one in `known`. Other keys are allowed, since macros may read
+/// them.
 pub(super) fn warn_of_typos(node: &mut Node, known: &[&str]) {
     for (key, value) in node.config.entries() {
         if !value.is_null()

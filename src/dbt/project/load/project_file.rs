@@ -41,8 +41,8 @@ pub(crate) fn find_root(start: &Path) -> Option<PathBuf> {
     root.map(Path::to_owned)
 }
 
-/// The file as written. Its values are rendered as they are asked for, because most may use
-/// `target`, which is not known until `profile` has been read.
+/// An unrendered `dbt_project.yml`. Values are rendered on demand, because most may use `target`, which is not known
+/// until `profile` has been read.
 pub(super) struct RawProject {
     root: PathBuf,
     pub(super) dir: PathBuf,
@@ -51,7 +51,7 @@ pub(super) struct RawProject {
     document: Map,
 }
 
-/// What the values of a project file are rendered with: no macros, and only the vars passed in.
+/// The Jinja context for `dbt_project.yml`: no macros, and only the vars from `--vars` and `vars.yml`.
 #[derive(Clone, Copy)]
 pub(super) struct BaseContext<'a> {
     pub(super) templates: &'a Templates,
@@ -66,11 +66,11 @@ pub(super) struct SearchPaths {
     pub(super) analyses: Vec<String>,
     pub(super) tests: Vec<String>,
     pub(super) macros: Vec<String>,
-    /// `None` stands for all of the above.
+    /// `None` means all of the above.
     pub(super) docs: Option<Vec<String>>,
 }
 
-/// One of the config trees, under its key.
+/// The settings under a key such as `models:`.
 pub(super) struct ResourceTree {
     pub(super) key: &'static str,
     pub(super) resource: Resource,

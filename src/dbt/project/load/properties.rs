@@ -1,4 +1,4 @@
-//! The YAML files beside the models.
+//! Properties files: the YAML files that describe models, sources, tests and more.
 
 use indexmap::IndexMap;
 use serde_json::Value as Json;
@@ -13,7 +13,7 @@ use crate::dbt::project::{config_keys, yaml};
 use crate::dbt::template::{Map, nearest};
 use crate::error::Result;
 
-/// The lists whose entries describe a node that has a file of its own.
+/// The lists whose entries describe a node that is defined in another file.
 const DESCRIBED: [(&str, Resource); 6] = [
     ("models", Resource::Model),
     ("seeds", Resource::Seed),
@@ -23,10 +23,10 @@ const DESCRIBED: [(&str, Resource); 6] = [
     ("tests", Resource::Test),
 ];
 
-/// The lists whose entries define something.
+/// The lists whose entries define something themselves.
 const DEFINED: [&str; 4] = ["sources", "unit_tests", "exposures", "groups"];
 
-/// Settings that older projects write beside `config:`.
+/// Settings that older projects write next to `config:` instead of under it.
 const BESIDE_CONFIG: [&str; 6] = ["meta", "tags", "docs", "group", "access", "contract"];
 
 /// Keys whose Jinja is rendered later, or is the semantic layer's own.
@@ -50,9 +50,9 @@ pub(super) struct YamlEntry<'a> {
     pub(super) fields: Map,
 }
 
-/// What a properties file says of one node, or of one version of a model.
+/// What a properties file says about one node, or one version of a model. dbt calls this a patch.
 pub(super) struct NodePatch<'a> {
-    /// Without what the fields below hold.
+    /// The entry, without its columns and tests.
     pub(super) entry: YamlEntry<'a>,
     pub(super) version: Option<ModelVersion>,
     pub(super) config: Map,
@@ -60,7 +60,7 @@ pub(super) struct NodePatch<'a> {
     pub(super) tests: Vec<DeclaredTest>,
 }
 
-/// A node's kind, and the stem of its own file or a snapshot's name.
+/// A node's resource type, and the stem of its file or a snapshot's name.
 pub(super) type PatchKey = (Resource, String);
 
 /// All properties files of one package.
@@ -167,7 +167,7 @@ impl<'a> NodeParser<'a> {
         Ok(entries)
     }
 
-    /// A description changes no rows, so one that cannot be rendered is a doubt and not an error.
+    /// A description changes no rows, so failing to render one is only a warning.
     fn render_fields(&self, fields: &mut Map, problems: &mut Vec<String>) -> Result<(), String> {
         let blocks = self.doc_blocks(fields.get("description"));
         if !blocks.is_empty() {
@@ -295,7 +295,7 @@ pub(super) fn take_named(parent: &mut Map, key: &str) -> Result<Vec<(String, Map
     entries.into_iter().map(named).collect()
 }
 
-/// An entry's `config`, over the settings that may also stand beside it.
+/// An entry's `config`, merged over the settings written next to it.
 pub(super) fn settings(fields: &Map) -> Result<Map, String> {
     let beside: Map = (fields.iter())
         .filter(|(key, value)| BESIDE_CONFIG.contains(&key.as_str()) && !value.is_null())

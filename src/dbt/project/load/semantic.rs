@@ -45,7 +45,7 @@ impl<'a> NodeParser<'a> {
         entries
     }
 
-    /// The Jinja of filters is the semantic layer's own. What cannot be rendered stays as it is.
+    /// Renders all but filters, whose Jinja belongs to the semantic layer. Text that fails to render is left as it is.
     fn render_semantic(&self, fields: &mut Map) {
         let rendered = fields
             .iter_mut()
@@ -95,7 +95,7 @@ impl<'a> NodeParser<'a> {
     }
 }
 
-/// The name and the entry that a measure's `create_metric` stands for. `meta` is its semantic model's.
+/// The name and entry of the metric that a measure's `create_metric` implies. `meta` is its semantic model's.
 fn metric_of(measure: &Json, mut meta: Map) -> Option<(String, Map)> {
     let name = measure["name"].as_str()?;
     let given = |key: &str| yaml::text(measure.get(key)).ok().flatten();
@@ -177,7 +177,7 @@ fn metrics_of(node: &Node) -> Vec<&str> {
     }
 }
 
-/// Joins each metric to the semantic models of its measures, and each reader of a metric to that.
+/// Adds the edges from semantic models to the metrics that use their measures, and from metrics to their readers.
 pub(super) fn link(graph: &mut Graph) {
     let (mut metrics, mut measures) = (HashMap::new(), HashMap::new());
     for (id, node) in graph.nodes.iter().enumerate() {

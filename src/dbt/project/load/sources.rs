@@ -144,7 +144,7 @@ impl NodeParser<'_> {
     }
 }
 
-/// Lays an entry that has `overrides: <package>` over that package's source of the same name.
+/// Applies an entry with `overrides: <package>` to that package's source of the same name.
 pub(super) fn apply_override(source: &mut YamlEntry, patch: &YamlEntry) {
     let table_of = |table: &Json| {
         let tables = patch.fields.get("tables")?.as_array()?;
@@ -207,7 +207,7 @@ fn locate(
     let formatter = values
         .choice("formatter", &formatters)?
         .unwrap_or(Formatter::Braces);
-    // dbt-duckdb takes any `(` for a call; a folder may well be named `exports (old)`.
+    // dbt-duckdb takes any `(` for a function call. We are stricter, since a folder may be named `exports (old)`.
     let is_call = location.split_once('(').is_some_and(|(function, _)| {
         location.ends_with(')')
             && function

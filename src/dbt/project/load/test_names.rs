@@ -1,5 +1,5 @@
-//! The names and ids that dbt gives generic tests. Orchestrators keep history by them, so they
-//! match to the letter, and therefore depend on how Python prints the test's arguments.
+//! The names and unique ids of generic tests. Orchestrators keep history by them, so they must match dbt's exactly,
+//! which depends on how Python prints the test's arguments.
 
 use itertools::Itertools;
 use md5::{Digest, Md5};
@@ -7,7 +7,7 @@ use serde_json::{Value as Json, json};
 
 use crate::dbt::template::{Map, python_repr};
 
-/// dbt keeps a name below this many characters where it becomes a file or a table.
+/// dbt shortens a name of this length or more before using it for a file or table.
 const LONG: usize = 64;
 
 /// The full name of the test `stem`, such as `unique_orders`, and its short form.
@@ -51,7 +51,7 @@ fn md5(text: &str) -> String {
     hex::encode(Md5::digest(text.as_bytes()))
 }
 
-/// `text` with one underscore for each run of other characters than a name may have.
+/// Replaces each run of characters other than letters, digits and `_` with one `_`.
 fn word(text: &str) -> String {
     let is_kept = |c: &char| c.is_ascii_alphanumeric() || *c == '_';
     let runs = text.chars().dedup_by(|a, b| !is_kept(a) && !is_kept(b));

@@ -12,7 +12,7 @@ use crate::dbt::template::{Dependency, Map, Overrides, did_you_mean};
 use crate::error::Result;
 
 impl NodeParser<'_> {
-    /// Adds one node for each version of the model that the entry tests.
+    /// Adds one unit test node for each tested version of the model.
     pub(super) fn unit_test(
         &self,
         entry: &YamlEntry,
@@ -53,7 +53,7 @@ impl NodeParser<'_> {
         Ok(())
     }
 
-    /// None if the model is disabled.
+    /// The versions of the model to test. Empty if the model is disabled.
     fn tested_models(
         &self,
         name: &str,
@@ -208,7 +208,7 @@ impl NodeParser<'_> {
     }
 }
 
-/// A test of an incremental model must say which of its two queries it means.
+/// A unit test of a model that calls `is_incremental()` must override it.
 fn check_incremental(model: &Node, test: &UnitTestNode) -> Result<(), String> {
     if !crate::dbt::project::artifact::calls(&model.code).any(|call| call == "is_incremental") {
         return Ok(());

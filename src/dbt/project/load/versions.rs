@@ -21,7 +21,7 @@ impl ModelVersion {
     }
 }
 
-/// One entry for each version, with the stem of the file that holds it. `stems` are the files there are.
+/// Expands a model's entry to one per version, each with the stem of its file. `stems` are those of the existing files.
 pub(super) fn expand<'a>(
     mut entry: YamlEntry<'a>,
     stems: &HashSet<&str>,
@@ -68,7 +68,7 @@ pub(super) fn expand<'a>(
     Ok(expanded)
 }
 
-/// What a version says of itself, over what its model says.
+/// Merges a version's own properties over its model's.
 fn overlay(mut fields: Map, own: Map) -> Result<Map, String> {
     for (key, value) in own {
         let value = match (key.as_str(), value) {

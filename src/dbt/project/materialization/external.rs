@@ -11,7 +11,7 @@ use crate::engine::{Export, Format};
 use crate::error::{Error, Result};
 use crate::sql::quote_text;
 
-/// As written. Its texts are templates, which dbt renders when the model runs.
+/// The settings of an `external` model. Its strings are templates, rendered when the model runs.
 #[derive(Clone)]
 pub(crate) struct External {
     location: Option<String>,
@@ -69,7 +69,7 @@ impl External {
         let mut options = Vec::new();
         for (name, value) in &self.options {
             let value = render(value)?;
-            // dbt pastes a value into SQL, so it may come in quotes.
+            // dbt pastes the value into SQL, so users may have quoted it.
             let inside = value
                 .strip_prefix('\'')
                 .and_then(|it| it.strip_suffix('\''));

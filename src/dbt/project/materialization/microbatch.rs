@@ -45,7 +45,7 @@ pub(super) fn read(
     Ok(microbatch)
 }
 
-/// Batches replace windows and use no key. What dbt does with one depends on the adapter.
+/// Checks `unique_key` on a microbatch model. We never use it, while dbt does on some adapters.
 fn check_key(
     config: &Config,
     event_time: &str,

@@ -46,7 +46,7 @@ pub(super) fn read(config: &Config) -> Result<Snapshot, String> {
         (SnapshotStrategy::Changes, Some(time)) => Snapshot::changes(key, time),
     };
     if let Some(value) = config.text("dbt_valid_to_current")? {
-        // SQL would subtract its parts.
+        // Unquoted, `9999-12-31` would be a subtraction.
         if value.parse::<chrono::NaiveDate>().is_ok() {
             return Err(format!(
                 "`dbt_valid_to_current` is SQL, so a date needs quotes of its own: \"date '{value}'\""

@@ -1,4 +1,4 @@
-//! Unpacks a package's tarball, and nothing outside its folder.
+//! Unpacks a package's tarball, refusing entries that would escape its folder.
 
 use std::fs;
 use std::io::{self, Read};
@@ -38,7 +38,7 @@ pub(super) fn unpack(bytes: &[u8], into: &Path) -> io::Result<PathBuf> {
             match entry.path().canonicalize() {
                 Ok(target) if target.starts_with(&top) => {}
                 Ok(_) => return Err(leaves(entry.path().strip_prefix(into).unwrap_or(into))),
-                // It might lead somewhere once the package has been moved.
+                // Remove a dangling link, since it might resolve once the package has been moved.
                 Err(_) => fs::remove_file(entry.path())?,
             }
         }

@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use super::spec::PackageUrl;
 use crate::error::{Error, Result};
 
-/// A git hook that runs us sets these for its own repository.
+/// Variables to unset. If a git hook runs us, they point to its own repository.
 const INHERITED: [&str; 5] = [
     "GIT_DIR",
     "GIT_WORK_TREE",
@@ -21,7 +21,7 @@ pub(super) struct Checkout {
     pub revision: String,
     /// Where a relative path in `url` starts.
     pub root: PathBuf,
-    /// A new folder for the files. The repository, which remembers the URL, lies beside it.
+    /// A new folder for the files. The `.git` folder is kept outside it, since it records the URL.
     pub into: PathBuf,
 }
 
@@ -42,7 +42,7 @@ impl Checkout {
         self.git(&["init", "--quiet"])?;
         let wanted = match self.git(&["fetch", "--quiet", "--depth=1", "--", url, revision]) {
             Ok(_) => "FETCH_HEAD",
-            // A server gives a commit only by its whole id, and some not even then.
+            // A commit can be fetched only by its full id, and from some servers not at all. Fetch everything instead.
             Err(_) if revision.chars().all(|c| c.is_ascii_hexdigit()) => {
                 let all = [
                     "+refs/heads/*:refs/remotes/origin/*",

@@ -44,7 +44,7 @@ pub(super) struct Downloads {
 }
 
 impl HubListing {
-    /// The name under which `package` goes on, if it has moved.
+    /// The new name of `package`, if it has been renamed.
     pub fn moved(&self, package: &str) -> Option<String> {
         let (owner, name) = package.split_once('/')?;
         let owner = self.redirectnamespace.as_deref().unwrap_or(owner);
@@ -52,7 +52,7 @@ impl HubListing {
         (moved != package).then_some(moved)
     }
 
-    /// The releases that are made for our version of dbt, oldest first.
+    /// The releases that are compatible with our dbt version, oldest first.
     pub fn releases(&self) -> Vec<(Version, &str, &Release)> {
         let releases = self.versions.iter().filter(|(_, release)| release.suits());
         let releases =
@@ -60,7 +60,7 @@ impl HubListing {
         releases.sorted_by(|a, b| a.0.cmp(&b.0)).collect()
     }
 
-    /// The release `version`, whichever dbt it is made for, with its number as the hub spells it.
+    /// The release `version`, compatible or not, with its number as the hub spells it.
     pub fn release(&self, version: &str) -> Option<(&str, &Release)> {
         let wanted = parse_version(version)?;
         let mut releases = self.versions.iter().map(|(text, it)| (text.as_str(), it));
@@ -69,7 +69,7 @@ impl HubListing {
 }
 
 impl Release {
-    /// Whether it is made for our version of dbt.
+    /// Whether it is compatible with our dbt version.
     pub fn suits(&self) -> bool {
         let range = yaml::texts(self.require_dbt_version.as_ref());
         let range = range.and_then(|texts| VersionRange::parse(&texts));

@@ -18,7 +18,7 @@ pub(super) const FILE: &str = "package-lock.yml";
 #[derive(Default)]
 pub(super) struct Lock {
     pub entries: Vec<Map>,
-    /// Of the entries of `packages.yml` that were locked.
+    /// The hash of the `packages.yml` entries that were locked.
     pub hash: String,
 }
 
@@ -59,7 +59,7 @@ impl Lock {
         text(self.entries.iter().find(is_it)?, "revision")
     }
 
-    /// `entry`, with its address as this lock spells it. dbt locks the `user@` that we leave out, and fetches with it.
+    /// `entry` with its URL as this lock file spells it. dbt keeps the `user@` that we strip, and needs it to fetch.
     pub fn respell(&self, mut entry: Map) -> Map {
         for key in ["git", "tarball"] {
             let ours = text(&entry, key);
@@ -71,7 +71,7 @@ impl Lock {
         entry
     }
 
-    /// In whatever order.
+    /// Whether both have the same hash and entries, in any order.
     pub fn locks_the_same_as(&self, other: &Self) -> bool {
         self.hash == other.hash
             && self.entries.len() == other.entries.len()
@@ -102,7 +102,7 @@ impl Lock {
     }
 }
 
-/// Equal for the addresses of one repository, with any login.
+/// Normalizes a repository URL: no credentials, and no `.git` at the end.
 fn repository(url: &str) -> String {
     let url = without_secrets(url);
     url.trim_end_matches('/')
@@ -128,7 +128,7 @@ fn scalar(text: &str) -> String {
     }
 }
 
-/// dbt's hash of a project's entries: each as Python's JSON with its defaults filled in, in order.
+/// dbt's `sha1_hash`: each entry as Python's JSON with its defaults filled in, sorted.
 pub(super) fn hash(specs: &[PackageSpec]) -> String {
     let lines = specs.iter().map(|spec| {
         let mut entry = spec.rendered.clone();

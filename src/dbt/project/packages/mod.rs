@@ -28,9 +28,9 @@ use spec::SpecReader;
 /// Settings for [`install_packages`](crate::install_packages).
 #[derive(Debug, Clone, Default)]
 pub struct DepsOptions {
-    /// Takes the newest versions that are allowed, rather than those in `package-lock.yml`.
+    /// Take the newest allowed versions, instead of those in `package-lock.yml`.
     pub upgrade: bool,
-    /// Writes `package-lock.yml` and installs nothing.
+    /// Write `package-lock.yml` and install nothing.
     pub lock_only: bool,
     /// The package hub. By default `DBT_PACKAGE_HUB_URL`, or else dbt's own.
     pub hub_url: Option<String>,
@@ -47,8 +47,8 @@ pub(crate) fn declared(root: &Path) -> Result<Vec<String>> {
     Ok(entries.map(spec::label).collect())
 }
 
-/// Installs a project's packages and those that they need, as `dbt deps` does, and tells `report`
-/// of each. If it fails, the packages and the lock file stay as they were.
+/// Installs a project's packages and their dependencies, as `dbt deps` does. `report` receives progress messages. On
+/// failure, the installed packages and the lock file are unchanged.
 pub async fn install(
     options: &ProjectOptions,
     deps: &DepsOptions,
@@ -58,7 +58,7 @@ pub async fn install(
     let (root, dir) = (paths.root.as_path(), paths.packages_dir.as_path());
     let reader = SpecReader::new(options.vars.clone());
     let specs = reader.specs(root, "")?;
-    // A damaged lock is no obstacle to making a new one.
+    // `--upgrade` ignores a damaged lock file, since it writes a new one.
     let old = match Lock::read(root) {
         Err(_) if deps.upgrade => None,
         old => old?,
@@ -140,7 +140,7 @@ fn check_names(packages: &[ResolvedPackage], project: &str) -> Result<()> {
     Ok(())
 }
 
-/// Moves the packages that go into `scratch`, and those that come into place. A failure undoes the moves.
+/// Moves the old packages into `scratch` and the new ones into place. A failure undoes the moves.
 fn exchange(
     paths: &ProjectPaths,
     scratch: &Path,

@@ -1,7 +1,7 @@
-//! Chooses one version of each package that a project needs, directly or through another.
+//! Resolves one version of each direct and transitive dependency.
 //!
-//! As in dbt, every demand that has been seen stays in force, and the newest version that meets
-//! them all is taken. Nothing is tried again with an older version of the package that demanded it.
+//! As in dbt, every requirement seen so far stays in force, and the newest version that meets them all is chosen. There
+//! is no backtracking.
 
 use std::path::{Path, PathBuf};
 
@@ -33,14 +33,14 @@ pub(super) struct ResolvedPackage {
 }
 
 pub(super) enum PackageFiles {
-    /// A folder of the user's own.
+    /// A local package, which is symlinked.
     Linked(PathBuf),
     Fetched(PathBuf),
     /// A tarball that is fetched only once its version is final.
     Remote(PackageUrl),
 }
 
-/// An entry, and who has it.
+/// One entry of a `packages.yml`, and the package that has it.
 struct Requirement {
     source: PackageSource,
     by: String,
@@ -54,7 +54,7 @@ pub(super) struct PackageResolver<'a> {
     pub hub: Hub,
     /// The versions and commits to keep.
     pub pins: &'a Lock,
-    /// A folder that goes when the command ends.
+    /// A temporary folder, deleted when the command ends.
     pub scratch: &'a Path,
     pub warnings: Vec<Warning>,
 }
@@ -113,7 +113,7 @@ impl PackageResolver<'_> {
         self.scratch.join(uuid::Uuid::new_v4().simple().to_string())
     }
 
-    /// Equal for demands that are for one package.
+    /// A key that is equal for all requirements on the same package.
     fn identity(&self, demand: &Requirement) -> String {
         match &demand.source {
             PackageSource::Hub { package, .. } => format!("hub {package}"),
@@ -128,7 +128,7 @@ impl PackageResolver<'_> {
         }
     }
 
-    /// dbt starts every local path at the root project, so that is tried too.
+    /// The folder of a local package. dbt resolves every such path from the root project, so that is the fallback.
     fn local(&self, demand: &Requirement, path: &PackageUrl) -> PathBuf {
         let places = [demand.base.as_path(), self.root].map(|base| base.join(&path.value));
         let found = places
@@ -266,14 +266,14 @@ impl PackageResolver<'_> {
             let message = format!("{package} has moved to {moved}; use that name");
             self.warnings
                 .push(Warning::new("PackageRedirectDeprecation", message));
-            // What the old name lists may be all that is needed.
+            // Ignore a failure: the listing under the old name may be enough.
             let listing = self.hub.listing(moved).await.ok();
             listings.extend(listing.map(|listing| (moved.clone(), listing)));
         }
-        // A locked release is installed or the command fails: no other takes its place.
+        // Install the locked release or fail. Never substitute another.
         let pin = |name: &str| self.pins.pinned(&[("package", Some(name))], "version");
         if let Some(locked) = pin(package).or_else(|| pin(moved.as_deref()?)) {
-            // Where both names list it, the lock says which is meant.
+            // If both names list the version, prefer the name in the lock file.
             let mut named = listings
                 .iter()
                 .sorted_by_key(|(name, _)| pin(name).is_none());

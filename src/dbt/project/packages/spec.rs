@@ -36,7 +36,7 @@ impl PackageUrl {
         }
     }
 
-    /// Another program's message, without whatever the label hides.
+    /// Removes from another program's message the parts of the URL that the label hides.
     pub fn scrub(&self, message: &str) -> String {
         let mut message = message.replace(&self.value, &self.label);
         let is_separator = |c: char| !c.is_alphanumeric() && !"-_".contains(c);
@@ -69,7 +69,7 @@ pub(super) enum PackageSource {
     Local(PackageUrl),
 }
 
-/// One entry.
+/// One entry of `packages.yml`.
 #[derive(Clone)]
 pub(super) struct PackageSpec {
     pub source: PackageSource,
@@ -77,7 +77,7 @@ pub(super) struct PackageSpec {
     pub written: Map,
 }
 
-/// Reads the files of projects. Their Jinja sees `env_var`, secrets included, and `var`.
+/// Reads `packages.yml` files. Their Jinja can use `var` and `env_var`, including secrets.
 pub(super) struct SpecReader {
     templates: Templates,
     scope: Scope,

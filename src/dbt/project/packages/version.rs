@@ -12,7 +12,7 @@ pub(super) struct VersionRange(Vec<Bound>);
 #[derive(Debug, Clone)]
 struct Bound {
     text: String,
-    /// How a version may compare to this one.
+    /// The allowed results of comparing a version with this one.
     orders: &'static [Ordering],
     version: Version,
     /// Whether this is a bare `1.2`, which takes any `1.2.x`.

@@ -1,4 +1,4 @@
-//! The link of AWS's credential chain that `object_store` lacks: the files under `~/.aws`.
+//! The step of AWS's credential chain that `object_store` lacks: the files under `~/.aws`.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -7,9 +7,9 @@ use object_store::aws::AmazonS3ConfigKey as Key;
 
 use super::fields::value_of;
 
-/// The links that are followed here or by `object_store`.
+/// The steps of the chain that this file or `object_store` supports.
 const LINKS: [&str; 5] = ["env", "config", "sts", "web_identity", "instance"];
-/// A profile with one of these acts as someone whom its keys alone do not name.
+/// An AWS profile with one of these keys needs more than its access keys, such as assuming a role.
 const UNSUPPORTED: [&str; 5] = [
     "role_arn",
     "sso_session",
@@ -27,7 +27,7 @@ pub(super) fn has_key_in_environment() -> bool {
     variable("AWS_ACCESS_KEY_ID").is_some()
 }
 
-/// Adds what the AWS profile says, where `options` and the environment say nothing.
+/// Fills in from the AWS profile whatever `options` and the environment leave unset.
 pub(super) fn follow_chain(
     chain: Option<&str>,
     profile: Option<String>,
@@ -81,7 +81,7 @@ pub(super) fn follow_chain(
     Ok(())
 }
 
-/// The settings of `profile` in `~/.aws/<file>`, or in the file that `moved_by` names.
+/// The settings of `profile` in `~/.aws/<file>`, or in the file that the environment variable `moved_by` names.
 fn section(moved_by: &str, file: &str, profile: &str) -> HashMap<String, String> {
     let usual = || Some(std::env::home_dir()?.join(".aws").join(file));
     let path = variable(moved_by).map(PathBuf::from).or_else(usual);

@@ -17,7 +17,7 @@ pub(super) fn azure(mut fields: SecretFields) -> Result<Client, String> {
         ("resource_id", AzureKey::MsiResourceId),
         ("http_proxy", AzureKey::Client(ProxyUrl)),
     ])?;
-    // Here it is what follows the account in the host.
+    // In DuckDB, `endpoint` is the part of the host after the account name.
     if let Some(suffix) = fields.take("endpoint")? {
         options.push((
             AzureKey::Endpoint,
@@ -37,7 +37,7 @@ pub(super) fn azure(mut fields: SecretFields) -> Result<Client, String> {
         (None | Some("config"), None, None) => options.push(on(AzureKey::SkipSignature)),
         (None | Some("credential_chain"), None, chain) => {
             let links = chain.as_deref().unwrap_or("default").split(';');
-            // The other links are what `object_store` tries by itself.
+            // Only `cli` needs an option. `object_store` tries the other steps by itself.
             let is_first = |link: &&str| link.trim() != "env" || std::env::var_os("AZURE_CLIENT_ID").is_some();
             if links.into_iter().find(is_first).map(str::trim) == Some("cli") {
                 options.push(on(AzureKey::UseAzureCli));
@@ -62,7 +62,7 @@ fn connection_string(text: &str) -> Result<Vec<(AzureKey, String)>, String> {
             "defaultendpointsprotocol" => protocol = value,
             "endpointsuffix" => suffix = Some(value),
             "queueendpoint" | "tableendpoint" | "fileendpoint" => {}
-            // The name may be the start of a key that lost its own.
+            // Do not quote the part's name: in a malformed string it may be the start of a key.
             _ => return Err("`connection_string` has a part other than AccountName, AccountKey, SharedAccessSignature, \
                 DefaultEndpointsProtocol, EndpointSuffix, UseDevelopmentStorage and the services' endpoints".into()),
         }
@@ -74,7 +74,7 @@ fn connection_string(text: &str) -> Result<Vec<(AzureKey, String)>, String> {
             let endpoint = format!("{protocol}://{account}.blob.{suffix}");
             options.push((AzureKey::Endpoint, endpoint));
         }
-        // That of a signature names the account only in its host.
+        // A connection string for a shared access signature names the account only in its endpoint.
         (None, Some(endpoint)) => {
             let account = endpoint.split(['/', '.', ':']).nth(3).unwrap_or_default();
             options.push((AzureKey::AccountName, account.to_owned()));

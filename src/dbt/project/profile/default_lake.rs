@@ -1,5 +1,5 @@
-//! Where the lake lies when nothing says so: beside DuckDB's database file, which lasts as long as
-//! dbt's tables would. The project's folder may be a copy that goes with one task.
+//! The default location of the lake: next to the profile's DuckDB file, where dbt would keep the tables. The project's
+//! folder is a poor default, since an orchestrator may run a temporary copy of it.
 
 use std::path::{Path, PathBuf};
 
@@ -30,7 +30,7 @@ pub(super) fn database_file(path: &str, base: &Path) -> Option<PathBuf> {
     Some(real(file.parent()?).join(file.file_name()?))
 }
 
-/// With the links followed in as much of it as exists.
+/// Resolves symlinks in the part of `folder` that exists.
 fn real(folder: &Path) -> PathBuf {
     let found = folder.ancestors().find_map(|above| {
         let below = folder.strip_prefix(above).ok()?;
@@ -39,8 +39,8 @@ fn real(folder: &Path) -> PathBuf {
     found.unwrap_or_else(|| folder.to_owned())
 }
 
-/// The folder at which a relative `path` starts. dbt-duckdb takes the current one. A profile that
-/// lies in the project, and a command that is given within it, mean the project's.
+/// The base for a relative `path` in a profile. It is the current folder, as in dbt-duckdb, unless the profile or the
+/// current folder is inside the project. Then it is the project's folder.
 pub(super) fn base_of_paths(root: &Path, profiles_file: &Path) -> PathBuf {
     let is_within = |path: &Path| path.canonicalize().is_ok_and(|it| it.starts_with(root));
     match std::env::current_dir() {
@@ -50,8 +50,8 @@ pub(super) fn base_of_paths(root: &Path, profiles_file: &Path) -> PathBuf {
 }
 
 impl Target {
-    /// Moves a lake that nothing names from the project in `root` to the database file, unless it
-    /// holds this target's tables already or the file lies in one of the `disposable` folders.
+    /// Points a default lake next to the database file. It stays in the project if it already holds this target's
+    /// tables there, or if the file is in one of the `disposable` folders.
     pub(in crate::dbt::project) fn settle_lake(&mut self, root: &Path, disposable: &[PathBuf]) {
         let folder = self.database_file.as_deref().and_then(Path::parent);
         if let Some(folder) = folder.filter(|it| !self.names_lake && *it != root)

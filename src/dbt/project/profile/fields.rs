@@ -28,7 +28,7 @@ impl<'a> SecretFields<'a> {
         fields
     }
 
-    /// Adds those of `entry` that are not here.
+    /// Adds the fields of `entry` that are not set yet.
     fn add(&mut self, entry: &Map) {
         for (name, value) in entry.iter().filter(|(_, value)| !value.is_null()) {
             self.left
@@ -42,7 +42,7 @@ impl<'a> SecretFields<'a> {
         self
     }
 
-    /// With `settings` as defaults, but for their credentials if this entry has its own.
+    /// Adds `settings` as defaults. Their credentials are left out if this entry has its own.
     pub fn over(mut self, settings: &Map) -> Self {
         let has_login = self.has("key_id") || self.has("provider");
         let mut settings = settings.clone();
@@ -51,7 +51,7 @@ impl<'a> SecretFields<'a> {
         self
     }
 
-    /// Lifts the fields of the mapping `name` among the others.
+    /// Moves the fields of the nested mapping `name` to the top level.
     pub fn flatten(&mut self, name: &str) {
         if let Some(inner) = self.left.get(name).and_then(Json::as_object).cloned() {
             self.left.remove(name);
@@ -122,7 +122,7 @@ impl<'a> SecretFields<'a> {
         Ok(options)
     }
 
-    /// Refuses what is left, since requests could go elsewhere without it, or as someone else.
+    /// Fails if any field is unread. Ignoring it could send requests to another host, or with another identity.
     pub fn finish(self, client: Client) -> Result<Client, String> {
         if self.left.is_empty() {
             return Ok(client);

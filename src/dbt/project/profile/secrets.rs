@@ -1,6 +1,6 @@
-//! dbt-duckdb's ways to reach object stores: `secrets`, `filesystems` and the older `settings`.
+//! Configures object stores from dbt-duckdb's `secrets`, `filesystems` and older `settings`.
 //!
-//! An entry with a field that we cannot honour is refused, but only once a URL in its scope is used.
+//! An entry with an unsupported field is an error, but only when a URL in its scope is used.
 
 use std::net::IpAddr;
 
@@ -102,7 +102,7 @@ pub(super) fn stores(output: &Map, render: Render) -> Stores {
 
     if !s3_defaults.is_empty() {
         let client = or_refused(s3(SecretFields::new(&s3_defaults, render)), "settings");
-        // The way to reach Google's storage, before DuckDB had secrets.
+        // This is how DuckDB reached Google Cloud Storage before it had secrets.
         let endpoint = s3_defaults.get("endpoint").and_then(Json::as_str);
         if endpoint == Some("storage.googleapis.com") {
             stores = stores.with("gs://", client.clone());
@@ -145,12 +145,12 @@ fn s3(mut fields: SecretFields) -> Result<Client, String> {
         Some("path") => Some(false),
         Some("vhost") => Some(true),
         Some(_) => return Err("`url_style` must be path or vhost".into()),
-        // DuckDB's default, where it can work.
+        // DuckDB defaults to virtual-hosted style, which works only for a host with subdomains.
         None => endpoint.as_deref().map(has_subdomains),
     };
     options.extend(is_virtual.map(|it| (S3Key::VirtualHostedStyleRequest, it.to_string())));
     let endpoint = endpoint.map(|url| match url.as_str() {
-        // DuckDB's default endpoint stands for that of the region, and still beats the environment's.
+        // DuckDB's default endpoint means the region's. An empty one says so, and overrides the environment.
         "https://s3.amazonaws.com" => String::new(),
         // DuckDB puts the bucket before a host even if that starts with the same name.
         _ if is_virtual == Some(true) && has_subdomains(&url) => {
@@ -176,7 +176,7 @@ fn s3(mut fields: SecretFields) -> Result<Client, String> {
         }
         Some(_) => return Err("`provider` must be config or credential_chain".into()),
     }
-    // URLs are always taken as spelled, and credentials that expire are always renewed.
+    // These change nothing here: URLs are always taken literally, and credentials always renewed.
     fields.ignore(&["url_compatibility_mode", "refresh", "validation"]);
     fields.finish(Client::S3(options))
 }
@@ -242,7 +242,7 @@ fn gcsfs(mut fields: SecretFields) -> Result<Client, String> {
     fields.finish(Client::Gcs(options))
 }
 
-/// Not so for an address, or a bare name such as `localhost`.
+/// False for an IP address, or a bare name such as `localhost`.
 fn has_subdomains(endpoint: &str) -> bool {
     let url = url::Url::parse(endpoint).ok();
     let host = url.as_ref().and_then(|url| url.host_str());

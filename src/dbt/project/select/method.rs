@@ -1,4 +1,4 @@
-//! The methods of selection, such as `tag:` and `path:`: which nodes a value names.
+//! Selector methods, such as `tag:` and `path:`.
 
 use std::cmp::Ordering;
 use std::str::FromStr;
@@ -31,7 +31,7 @@ pub(super) enum Method {
     State,
     Result,
     SourceStatus,
-    /// One for a kind of node in dbt's semantic layer.
+    /// `metric:`, `semantic_model:` or `saved_query:`.
     Semantic(Resource),
     /// With its keys, as in `config.meta.owner`.
     Config(Vec<String>),
@@ -60,7 +60,7 @@ const METHODS: [(&str, Method); 20] = [
     ("saved_query", Method::Semantic(Resource::SavedQuery)),
 ];
 
-/// dbt's kinds of node that a project may define and that we do not read.
+/// Resource types that dbt has and we do not parse.
 const UNREAD_TYPES: [&str; 1] = ["function"];
 
 impl FromStr for Method {
@@ -84,11 +84,11 @@ impl FromStr for Method {
     }
 }
 
-/// Whether a node is among those that a method and its value name.
+/// Tests whether a node matches a method and its value.
 pub(super) type NodeMatcher<'a> = Box<dyn Fn(&Node) -> bool + 'a>;
 
 impl Method {
-    /// The method of a value that stands alone.
+    /// The method of a selector that names none.
     pub(super) fn implied_by(value: &str) -> Self {
         let extension = value.rsplit_once('.').map(|(_, it)| it.to_lowercase());
         match extension.as_deref() {
@@ -168,7 +168,7 @@ impl Pattern {
     }
 }
 
-/// The node's name, or a leading part of its dotted path, with or without the package.
+/// Matches the node's name, or a prefix of its fqn, with or without the package.
 fn matches_fqn(node: &Node, pattern: &Pattern) -> bool {
     if node.resource == Resource::Source {
         return false;
@@ -194,7 +194,7 @@ fn matches_fqn(node: &Node, pattern: &Pattern) -> bool {
     })
 }
 
-/// The node's file, a folder that holds it, or the properties file that describes it.
+/// Matches the node's file, a folder above it, or the properties file that describes it.
 fn path<'a>(value: &str, manifest: &Manifest) -> Result<NodeMatcher<'a>, String> {
     let absolute = files::normalize(&manifest.root.join(value.replace('\\', "/")));
     let pattern = Pattern::new(&files::display(&absolute, &manifest.root), true)?;
@@ -227,7 +227,7 @@ fn qualified<'a>(value: &str, resource: Resource) -> Result<NodeMatcher<'a>, Str
     let [package, source, name] = [package, source, name].map(|part| Pattern::new(part, false));
     let (package, source, name) = (package?, source?, name?);
     Ok(Box::new(move |node| {
-        // A unit test of a versioned model has the version in its id alone.
+        // The unit test of a versioned model has the version only in its id.
         let with_version = node.unique_id.rsplit('.').next().unwrap_or_default();
         node.resource == resource
             && package.is(&node.package)

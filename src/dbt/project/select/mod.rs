@@ -38,7 +38,7 @@ pub(crate) struct Selection {
 }
 
 impl Manifest {
-    /// The chosen nodes of every kind but operations.
+    /// The selected nodes. Operations are never selected.
     pub(crate) fn select(
         &self,
         selection: &Selection,
@@ -69,7 +69,7 @@ impl Manifest {
         Ok(chosen)
     }
 
-    /// What to take, if not everything, and what to leave out of it.
+    /// The specs to include (`None` for everything) and to exclude.
     fn specs(
         &self,
         selection: &Selection,
@@ -127,7 +127,7 @@ impl Manifest {
     }
 }
 
-/// dbt passes over a SQL file with nothing in it.
+/// dbt ignores an empty SQL file.
 fn is_blank(node: &Node) -> bool {
     node.path.ends_with(".sql") && node.code.trim().is_empty()
 }
@@ -155,11 +155,11 @@ fn resource_types(selection: &Selection) -> Result<Vec<Resource>, String> {
     Ok(kinds)
 }
 
-/// What a part of a selection gives.
+/// The result of evaluating part of a selection.
 #[derive(Default)]
 struct Selected {
     direct: Nodes,
-    /// Those, and the tests that still lack a parent.
+    /// `direct`, plus the tests that would be selected if their other parents were.
     possible: Nodes,
 }
 
@@ -250,7 +250,7 @@ impl Evaluator<'_> {
 }
 
 impl Graph {
-    /// Those of `tests` that have enough of their parents in `chosen` for `mode`.
+    /// Those of `tests` that indirect selection adds to `chosen` in this `mode`.
     fn complete_tests(&self, chosen: &Nodes, mut tests: Nodes, mode: IndirectSelection) -> Nodes {
         let parents = |test: &NodeId| self.nodes[*test].parents.iter();
         match mode {

@@ -1,4 +1,4 @@
-//! `selectors.yml`: selections that have a name.
+//! `selectors.yml`: named selections.
 
 use std::cell::Cell;
 
@@ -12,16 +12,16 @@ use crate::dbt::template::{Map, did_you_mean};
 use crate::error::{Error, Result};
 
 const FILE: &str = "selectors.yml";
-/// With a copy of a selector for each that names it.
+/// The limit on a selector's size once its references to other selectors are expanded.
 const MAX_PARTS: usize = 100_000;
 const MAX_DEPTH: usize = 64;
 
-/// The selectors as written. Only the one in use is read further, with those that it names.
+/// The unparsed selectors. Only the one in use is parsed, with those that it references.
 #[derive(Default)]
 pub(super) struct Selectors {
     definitions: IndexMap<String, Json>,
     pub(super) default: Option<String>,
-    /// How many parts of definitions have been read, and how many are open.
+    /// The parts parsed so far and the current depth, for the limits.
     parts: Cell<usize>,
     depth: Cell<usize>,
 }
@@ -76,7 +76,7 @@ impl Selectors {
         (self.definition(definition, position)).map_err(|cause| fail(manifest, name, cause))
     }
 
-    /// Reads a part of the selector at `position`, which may use those above it.
+    /// Parses part of the selector at `position`, which may reference only the selectors above it.
     fn definition(&self, definition: &Json, position: usize) -> Result<SelectionSpec, String> {
         self.parts.update(|parts| parts + 1);
         let depth = self.depth.replace(self.depth.get() + 1);
@@ -130,7 +130,7 @@ impl Selectors {
             .collect()
     }
 
-    /// The members of a union or intersection. One that is only `exclude:` is taken from the whole.
+    /// The members of a union or intersection. A member with only `exclude:` is subtracted from the whole.
     fn members(
         &self,
         fields: &Map,
@@ -201,7 +201,7 @@ impl Selectors {
 }
 
 impl Manifest {
-    /// The selectors as the manifest lists them. A fault in the file is reported where it is used.
+    /// The selectors as the manifest lists them. Errors in the file are reported only when a selector is used.
     pub(in crate::dbt::project) fn selector_entries(&self) -> Vec<(String, Json)> {
         let selectors = Selectors::read(self, &mut Vec::new()).unwrap_or_default();
         let entry = |(name, definition): (String, Json)| {

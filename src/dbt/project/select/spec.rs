@@ -7,18 +7,18 @@ use serde::{Deserialize, Serialize};
 
 use super::method::Method;
 
-/// Which tests come along with the nodes that a selection names.
+/// Which tests are selected along with the nodes that they read, as in dbt's `--indirect-selection`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum IndirectSelection {
-    /// Those that read any selected node.
+    /// Tests that read any selected node.
     #[default]
     Eager,
-    /// Those that read only selected nodes.
+    /// Tests that read only selected nodes.
     Cautious,
-    /// Those that read only selected nodes, their ancestors and sources.
+    /// Tests that read only selected nodes, their ancestors and sources.
     Buildable,
-    /// None.
+    /// No tests, unless they are selected themselves.
     Empty,
 }
 
@@ -56,15 +56,15 @@ pub(super) enum SelectionSpec {
     Union(Vec<SelectionSpec>),
     Intersection(Vec<SelectionSpec>),
     Difference(Box<SelectionSpec>, Box<SelectionSpec>),
-    /// A part of the command line. A test joins it once the parts inside have all its parents together.
+    /// A command-line argument. Indirect selection is applied again to its combined result.
     Argument {
         spec: Box<SelectionSpec>,
-        /// What to warn of if it finds nothing.
+        /// The text for the warning if it matches nothing.
         text: Option<String>,
     },
 }
 
-/// One method and value, with the relatives that come along.
+/// One method and value, with its graph operators.
 #[derive(Clone)]
 pub(super) struct Criterion {
     /// For messages.
@@ -81,7 +81,7 @@ pub(super) struct Criterion {
 }
 
 impl SelectionSpec {
-    /// `--select` or `--exclude`: spaces unite and commas intersect.
+    /// Parses `--select` or `--exclude`: a space means union, and a comma intersection.
     pub(super) fn arguments(arguments: &[String]) -> Result<Self, String> {
         let mut terms = Vec::new();
         for term in arguments.iter().flat_map(|it| it.split_whitespace()) {

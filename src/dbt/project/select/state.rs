@@ -1,6 +1,6 @@
-//! Selection by what an earlier run left in `--state`: its manifest, results and source freshness.
+//! The `state:`, `result:` and `source_status:` methods, which read an earlier run's artifacts from `--state`.
 //!
-//! Nodes are compared in their form in the manifest, so the earlier one may be dbt's or ours.
+//! Nodes are compared as manifest entries, so the earlier manifest may come from dbt or from us.
 
 use std::cell::OnceCell;
 use std::collections::{HashMap, HashSet};
@@ -80,7 +80,7 @@ impl<'a> PreviousState<'a> {
         self.read_in(dir, file, section)
     }
 
-    /// An artifact, which must have `section`.
+    /// Reads an artifact, which must have the key `section`.
     fn read_in(&self, dir: &Path, file: &str, section: &str) -> Result<Json, String> {
         let path = dir.join(file);
         let name = files::display(&path, &self.manifest.root);
@@ -177,7 +177,7 @@ impl<'a> PreviousState<'a> {
     }
 }
 
-/// An earlier manifest as we would have written it, which dbt may have.
+/// Removes credentials from an earlier manifest, as we do from ours. dbt's may have them.
 fn redacted(mut manifest: Json) -> Json {
     let sections = manifest.as_object_mut().into_iter().flatten();
     let sections = sections.filter_map(|(_, section)| section.as_object_mut());
@@ -200,7 +200,7 @@ fn changed_macros(macros: &MacroIndex, earlier: &Json) -> HashSet<String> {
     for own in macros.all() {
         let (id, called) = (artifact::macro_id(own), macros.of_macro(own));
         let old = &earlier["macros"][&id];
-        // One that was called and is gone leaves its call to another, or to nothing.
+        // A macro also changes if one that it called was deleted, since the call now resolves differently.
         let old_calls = old["depends_on"]["macros"].as_array().into_iter().flatten();
         let mut old_calls = old_calls.filter_map(Json::as_str);
         if code(&old["macro_sql"]) != without_credentials(own.text()).trim()
@@ -220,7 +220,7 @@ fn changed_macros(macros: &MacroIndex, earlier: &Json) -> HashSet<String> {
     changed
 }
 
-/// Code as we read it: dbt keeps a byte order mark and Windows' line ends.
+/// Normalizes code from a manifest, in which dbt keeps byte order marks and CRLFs.
 fn code(value: &Json) -> String {
     let text = value.as_str().unwrap_or_default();
     text.trim_start_matches('\u{feff}')
@@ -313,7 +313,7 @@ fn view(aspect: Aspect, node: &Node, entry: &Json) -> Vec<Json> {
     }
 }
 
-/// A node's settings as they were written, so that those which follow the target compare equal.
+/// A node's unrendered settings, so that those which depend on the target compare equal.
 fn settings(node: &Node, entry: &Json) -> Vec<Json> {
     let counts = |key: &str| match node.resource {
         Resource::Test => TEST_SETTINGS.contains(&key),
@@ -330,7 +330,7 @@ fn settings(node: &Node, entry: &Json) -> Vec<Json> {
     let written = written.map(|(key, value)| (canonical(key), value.clone()));
     let written = written.filter(|(key, value)| counts(key) && !value.is_null());
     let mut settings = vec![Json::Object(written.collect())];
-    // These add up over all levels, and their last level alone would not show a change.
+    // These accumulate over all config levels, so the unrendered value of the last level could hide a change.
     match node.resource {
         Resource::Source => settings.push(entry["meta"].clone()),
         _ => settings.extend(["pre-hook", "post-hook"].map(|key| entry["config"][key].clone())),

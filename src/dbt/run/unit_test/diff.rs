@@ -1,4 +1,4 @@
-//! Shows how two sets of rows differ, in whatever order each came.
+//! Shows how a unit test's actual and expected rows differ, ignoring order.
 
 use std::collections::BTreeMap;
 
@@ -58,7 +58,7 @@ pub(super) fn describe(both: &RecordBatch) -> Result<Option<String>> {
     let mut lines = vec![(' ', &header)];
     lines.extend(missing.iter().take(SHOWN).map(|row| ('-', *row)));
     lines.extend(unexpected.iter().take(SHOWN).map(|row| ('+', *row)));
-    // A wrong row then stands next to the row that it should have been.
+    // Sort by the first column, so that a wrong row is next to the expected one.
     lines[1..].sort_by_key(|(_, row)| row.first().cloned());
     let width = |column: usize| {
         lines

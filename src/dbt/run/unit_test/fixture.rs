@@ -31,7 +31,7 @@ pub(super) fn query(columns: &Columns, rows: &[Map]) -> Result<String, String> {
     ))
 }
 
-/// Those of `columns` that `names` name. A name that is none of them is an error.
+/// The `columns` that are in `names`. An unknown name is an error.
 pub(super) fn among<'a>(
     columns: &Columns,
     names: impl Iterator<Item = &'a String>,

@@ -19,7 +19,7 @@ use crate::dbt::template::Overrides;
 use crate::error::{Error, Result};
 use crate::sql::quote;
 
-/// Those that a snapshot adds to its query's.
+/// The columns that a snapshot adds to those of its query.
 const SNAPSHOT_COLUMNS: [(&str, &str); 4] = [
     ("dbt_scd_id", "VARCHAR"),
     ("dbt_updated_at", "TIMESTAMP"),
@@ -105,7 +105,7 @@ struct InputColumns<'a> {
 }
 
 impl InputColumns<'_> {
-    /// Those of the relation, or else those that it would be built with.
+    /// The columns of the node's relation, or else those that it would be built with.
     fn of(&mut self, id: NodeId) -> BoxFuture<'_, Result<Columns>> {
         Box::pin(async move {
             if let Some(columns) = self.known.get(&id) {
@@ -137,7 +137,7 @@ impl InputColumns<'_> {
         })
     }
 
-    /// Those of a model's query over inputs with no rows.
+    /// The columns of a model's query, planned over empty inputs.
     async fn planned(&mut self, id: NodeId, node: &Node) -> Result<Columns> {
         let (mut inputs, test) = (HashMap::new(), self.test);
         for &parent in &node.parents {
@@ -168,7 +168,7 @@ impl InputColumns<'_> {
         Ok(columns)
     }
 
-    /// For the model `id`, which may read nothing but `inputs`.
+    /// The rendering for the model `id`, which may read only `inputs`.
     fn rendering(
         &self,
         id: NodeId,

@@ -1,4 +1,4 @@
-//! `adapter`: dispatch, and the template's way to the lake.
+//! Jinja's `adapter`: macro dispatch, and queries from templates.
 
 use itertools::Itertools;
 use tokio::runtime::{Builder, Handle, RuntimeFlavor};
@@ -18,10 +18,10 @@ pub(super) fn api() -> Value {
     Value::dict([("Relation", relation::class()), ("Column", column::class())])
 }
 
-/// Waits for the engine, which is asynchronous, from within a template, which is not.
+/// Blocks a synchronous template on the asynchronous engine.
 ///
-/// The work gets a thread of its own, since it may render a view whose template comes here again.
-/// It runs on the caller's runtime if that has other threads to go on with, and else on a new one.
+/// The work gets its own thread, since it may render a view whose template calls this again. It uses the caller's
+/// runtime if that is multi-threaded, and otherwise a new one.
 pub(crate) fn wait<T: Send>(
     work: impl AsyncFnOnce() -> crate::Result<T> + Send,
 ) -> crate::Result<T> {
@@ -92,7 +92,7 @@ fn writes(mut sql: &str) -> bool {
 pub(super) struct Adapter(pub Context);
 
 impl Adapter {
-    /// `None` while parsing, when every answer is empty.
+    /// `None` while parsing, when every method returns an empty result.
     fn connection(&self) -> Result<Option<Connection>> {
         let Some(host) = self.0.host().filter(|_| self.0.is_executing()) else {
             return Ok(None);
@@ -109,7 +109,7 @@ impl Adapter {
         }
         let (name, macros) = (name.text()?, &self.0.macros);
         let order = macros.search_order(self.0.package(), namespace.optional_text()?);
-        // dbt finds a package's forms without its namespace only for that package's own tests.
+        // Without a namespace, also search all packages. dbt does so only for a package's own tests.
         let elsewhere = macros
             .package_names()
             .filter(|_| namespace.given().is_none());
@@ -161,7 +161,7 @@ impl Adapter {
         Ok(wait(async || connection.describe(&query).await))
     }
 
-    /// None, as in dbt, of a relation that has not been built.
+    /// The relation's columns. As in dbt, one that has not been built has none.
     fn columns(&self, relation: &Arg) -> Result<Vec<ColumnInfo>> {
         if !self.0.is_executing() {
             return Ok(Vec::new());
@@ -348,13 +348,13 @@ impl Object for Adapter {
             _ if name.ends_with("_schema") || name.ends_with("_relation") => {
                 self.change(name, args)?
             }
-            // Statements commit by themselves, text has no length to widen, and nothing is cached.
+            // No-ops: statements autocommit, strings have no length to widen, and there is no relation cache.
             _ => "".into(),
         })
     }
 }
 
-/// What a statement reports, which is how many rows it changed.
+/// dbt's `AdapterResponse`, with the number of rows affected.
 struct Response(Value);
 
 impl Object for Response {

@@ -45,7 +45,7 @@ struct ColumnObject {
     char_size: Option<i64>,
     precision: Option<i64>,
     scale: Option<i64>,
-    /// Those of a struct.
+    /// The fields of a struct.
     fields: Vec<ColumnObject>,
 }
 
@@ -98,7 +98,7 @@ impl ColumnObject {
         types.iter().any(|it| self.dtype.eq_ignore_ascii_case(it))
     }
 
-    /// dbt takes text without a length to be 256 long.
+    /// dbt assumes a length of 256 for text that has none.
     fn string_size(&self) -> i64 {
         self.char_size
             .filter(|_| self.dtype != "text")

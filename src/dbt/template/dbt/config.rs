@@ -26,7 +26,7 @@ impl ConfigObject {
 
     fn get(&self, key: &str) -> Option<Value> {
         let set = self.host.setting(key).or_else(|| match key {
-            // These have a value in every node's config, though no one set it.
+            // These have a default in every node's config.
             "materialized" | "enabled" | "meta" | "tags" | "on_schema_change" | "contract"
             | "grants" | "persist_docs" | "column_types" | "quoting" | "severity" => {
                 self.host.model().get("config")?.get(key).cloned()
@@ -134,7 +134,7 @@ pub(super) fn model(scope: &ModelScope) -> Value {
             ("alias", &this.identifier),
         ]
     });
-    // While parsing, the settings are still coming in.
+    // While parsing, the config is still changing, so use a live view of it.
     let is_settled = scope.execute && node.get("config").is_some_and(Json::is_object);
     let config = (!is_settled).then(|| ("config", Value::object(ConfigObject::new(scope))));
     Value::dict(
@@ -156,8 +156,8 @@ fn batch(batch: &Batch) -> Value {
     ])
 }
 
-/// `model.batch` before there is one. It is false, and as in dbt anything may be asked of it, so
-/// that a model which only ever runs in batches need not test for it.
+/// `model.batch` outside a batch. It is false, and as in dbt any attribute or call on it succeeds, so that a microbatch
+/// model can use it without a check.
 struct NoBatchYet;
 
 impl Object for NoBatchYet {

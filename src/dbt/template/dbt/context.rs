@@ -1,4 +1,4 @@
-//! Decides what a name means. Nothing is built until a template asks for it.
+//! Resolves the global names of a dbt template. Values are built on first use.
 
 use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
@@ -52,7 +52,7 @@ impl Context {
         }))
     }
 
-    /// That of the node.
+    /// The package of the node that is rendered.
     pub(super) fn package(&self) -> &str {
         self.scope.package.as_deref().unwrap_or(self.macros.root())
     }
@@ -65,7 +65,7 @@ impl Context {
         self.scope.model.as_ref().is_some_and(|model| model.execute)
     }
 
-    /// What a unit test has put in the place of a name.
+    /// A unit test's override for a macro.
     fn overridden(&self, package: &str, name: &str) -> Option<Value> {
         let fixed = &self.scope.overrides.as_ref()?.macros;
         let is_plain = [DBT, self.package(), self.macros.root()].contains(&package);
@@ -76,7 +76,7 @@ impl Context {
             .map(Value::from)
     }
 
-    /// A macro as it is, which parses it if that has not happened yet.
+    /// A macro as a callable value, without dispatch. It is parsed on first use.
     pub fn macro_value(&self, found: &Macro) -> Value {
         self.closure(found, None)
     }
@@ -90,7 +90,7 @@ impl Context {
                 let stand_in = stand_in.map(|it| self.macro_value(it));
                 Value::object(Closure::new(found.source.clone(), definition, stand_in))
             }
-            // A mistake in a macro matters only to those who call it.
+            // A syntax error in a macro is raised only when the macro is called.
             Err(_) => {
                 let (context, package, name) =
                     (self.clone(), found.package.clone(), found.name.clone());
@@ -105,8 +105,7 @@ impl Context {
         }
     }
 
-    /// `package.name`. A built-in macro that is asked for by its plain name gives way to the
-    /// user's form of it, as each of dbt's own does through `adapter.dispatch`.
+    /// `package.name`. A built-in macro dispatches to the user's override, such as `duckdb__<name>`, as dbt's own do.
     pub(super) fn member(&self, package: &str, name: &str) -> Option<Value> {
         let found = self.macros.get(package, name)?;
         let is_dispatched = package == DBT && found.name == name && name != "is_incremental";
@@ -132,7 +131,7 @@ impl Context {
         fail(format!("there is no macro `{name}`{hint}"))
     }
 
-    /// What a name means unless a macro has taken it: `builtins.<name>`.
+    /// `builtins.<name>`: the meaning of a name, ignoring any macro that overrides it.
     pub(super) fn builtin(&self, name: &str) -> Option<Value> {
         let value = self.provided(name)?;
         Some(match self.overridden(DBT, name) {
@@ -253,12 +252,12 @@ impl Globals for Context {
         self.scope.stopped_clock.unwrap_or_else(chrono::Utc::now)
     }
 
-    /// dbt's order, and then the package of the macro that asks.
+    /// Looks `name` up in dbt's order, and last in the package of the calling macro.
     fn get(&self, name: &str, asking: &str) -> Option<Value> {
         if let Some(own) = self.macros.own(self.package(), name) {
             return Some(self.macro_value(own));
         }
-        // dbt has this as a macro, which counts among those that a node calls.
+        // In dbt `is_incremental` is a macro, so it must be recorded among a node's macro calls.
         if let Some(value) = self.builtin(name).filter(|_| name != "is_incremental") {
             return Some(value);
         }

@@ -22,7 +22,7 @@ pub(super) fn get(context: &Context, name: &str) -> Option<Value> {
     })
 }
 
-/// An error that stops the whole project when it is met while parsing, as it does in dbt.
+/// An error that fails the whole project if it is raised while parsing, as in dbt.
 fn raise<T>(message: impl Into<String>) -> Result<T> {
     Err(Fault::new(FaultKind::Raised, message))
 }
@@ -219,7 +219,7 @@ fn convert(name: &str, mut args: Args) -> Result<Value> {
     })
 }
 
-/// For each key, those of our items that they lack, whatever the case.
+/// `diff_of_two_dicts`: for each key, the items in `ours` that `theirs` lacks, ignoring case.
 fn difference(ours: &Value, theirs: &Value) -> Result<Value> {
     let same = |a: &Value, b: &Value| a.to_string().to_lowercase() == b.to_string().to_lowercase();
     let (theirs, mut left) = (theirs.pairs().unwrap_or_default(), Vec::new());

@@ -19,7 +19,7 @@ pub(crate) use relation::{Relation, RelationType};
 use super::python::Value;
 use crate::ColumnInfo;
 
-/// What a `get_incremental_<strategy>_sql` macro is told.
+/// The `arg_dict` of a `get_incremental_<strategy>_sql` macro.
 pub(crate) struct StrategyArguments {
     pub(crate) target: Relation,
     /// The batch.

@@ -35,15 +35,15 @@ const TYPES: [(RelationType, &str, &str); 5] = [
     (RelationType::External, "external", "External"),
 ];
 
-/// Something to select from. A part of its name that it lacks is empty.
+/// dbt's `Relation`: something to select from. Missing parts of its name are empty.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Relation {
     pub(crate) database: String,
     pub(crate) schema: String,
     pub(crate) identifier: String,
-    /// What stands after `from`.
+    /// The SQL that follows `from`.
     pub(crate) sql: String,
-    /// What stands there instead for a batch or sample of its rows, unless `.render()` is called.
+    /// The SQL for just a batch or sample of its rows. It is printed instead, unless `.render()` is called.
     pub(crate) filtered_sql: Option<String>,
     pub(crate) kind: Option<RelationType>,
 }
@@ -59,8 +59,7 @@ impl Relation {
         }
     }
 
-    /// Without quotes around the parts for which `quoting`, the project's setting, is false. One
-    /// that needs them keeps them.
+    /// Applies the project's `quoting`: a part set to false loses its quotes, unless it needs them.
     pub(crate) fn quoted_as(self, quoting: &Map) -> Self {
         let mut printed = RelationObject::new(self);
         let parts = printed.relation.parts();
@@ -192,7 +191,7 @@ impl RelationObject {
                     .map_or(*flag, |it| it.is_true());
             }
         }
-        // Files and fixtures stay what they are, however their name would print.
+        // Keep the SQL of a relation that reads files or a fixture, unless its name parts were changed.
         let is_name = self.relation.sql == self.name();
         if new.relation.parts() != self.relation.parts() || (is_name && new.name() != self.name()) {
             (new.relation.sql, new.relation.filtered_sql) = (new.name(), None);

@@ -1,4 +1,4 @@
-//! Arrow's values as those that dbt's result tables hold.
+//! Converts Arrow arrays to the Python values that dbt's result tables hold.
 
 use bigdecimal::BigDecimal;
 use chrono::TimeDelta;
@@ -72,7 +72,7 @@ fn values(array: &dyn Array) -> std::result::Result<Vec<Value>, ArrowError> {
         DataType::Dictionary(_, plain) => values(&cast(array, plain)?),
         DataType::Float16 | DataType::Float32 => values(&cast(array, &DataType::Float64)?),
         DataType::Float64 => read(|text| text.parse().ok().map(Value::Float)),
-        // A sum of integers is a decimal without places here, and an integer in Python.
+        // A sum of integers is a decimal with scale 0 here, but an integer in Python.
         other if other.is_numeric() => read(|text| {
             (text.parse().ok().map(Value::Int))
                 .or_else(|| text.parse::<BigDecimal>().ok().map(Value::from))

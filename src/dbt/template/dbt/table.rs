@@ -13,7 +13,7 @@ use crate::dbt::template::{Host, did_you_mean};
 
 #[derive(Clone)]
 pub(super) struct AgateTable {
-    /// Prints it.
+    /// Receives the output of `print_table`.
     host: Option<Arc<dyn Host>>,
     names: Arc<[Value]>,
     types: Vec<&'static str>,
@@ -84,7 +84,7 @@ impl AgateTable {
         AgateSequence::mapped(Arc::clone(&self.names), columns.collect())
     }
 
-    /// The places of the columns that are named by one name or a list.
+    /// The indexes of the columns in `key`, which is one name or a list.
     fn indexes(&self, key: &Arg) -> Result<Vec<usize>> {
         let keys = match key.value()? {
             one @ (Value::Str(_) | Value::Int(_)) => vec![one],
@@ -132,7 +132,7 @@ impl AgateTable {
         }
     }
 
-    /// For each row, its values in the columns `key` or else in all, and its place.
+    /// For each row, its sort key (the columns in `key`, or else all) and its index.
     fn keyed(&self, key: &Arg) -> Result<Vec<(Value, Value)>> {
         let table = match key.given() {
             Some(_) => self.select(&self.indexes(key)?),
@@ -283,10 +283,10 @@ impl Object for AgateTable {
     }
 }
 
-/// Values that are found by place or by key: a row, a column, or a table's rows or columns.
+/// agate's `MappedSequence`, indexed by position or key: a row, a column, or a table's rows or columns.
 struct AgateSequence {
     class: &'static str,
-    /// Empty if only places count.
+    /// Empty if it is indexed only by position.
     keys: Arc<[Value]>,
     values: Arc<[Value]>,
     /// A column's name and type.

@@ -44,7 +44,7 @@ pub struct MacroDefinition {
     pub takes: SpecialParams,
 }
 
-/// A macro takes arguments beyond its parameters only if its body names them.
+/// A macro accepts `varargs`, `kwargs` or `caller` only if its body uses that name.
 #[derive(Clone, Copy, Default)]
 pub struct SpecialParams {
     pub varargs: bool,

@@ -11,19 +11,19 @@ use crate::dbt::template::python::{
     Args, FaultKind, Interpreter, Object, Result, Source, Value, fail,
 };
 
-/// How many calls may be open at once. Python's stack ends before this.
+/// The limit on nested calls. Python's own recursion limit is reached earlier.
 const MAX_DEPTH: usize = 250;
 
 /// A macro as a value.
 pub struct Closure {
     site: Site,
     definition: Arc<MacroDefinition>,
-    /// Runs in place of its body, with the values of its parameters in order.
+    /// A dispatched override, which is called instead of the body with the same arguments.
     stand_in: Option<Value>,
 }
 
 impl Closure {
-    /// A macro from a file of macros, which sees no variables around it.
+    /// A top-level macro, which has no enclosing scope.
     pub fn new(
         source: Arc<Source>,
         definition: Arc<MacroDefinition>,
@@ -153,7 +153,7 @@ impl Object for Closure {
 }
 
 impl Renderer<'_> {
-    /// Runs a template or macro from within another, which then adds its own place to any fault.
+    /// Runs a nested template or macro, within the depth limit. The caller then adds its own position to any error.
     pub(super) fn descend<T>(
         &mut self,
         name: &str,

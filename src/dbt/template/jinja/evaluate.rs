@@ -21,7 +21,7 @@ impl Renderer<'_> {
         exprs.iter().map(|it| self.evaluate(site, it)).collect()
     }
 
-    /// A value that is about to be looked into.
+    /// Evaluates the operand of an attribute access, index or slice.
     fn owner(&mut self, site: &Site, expr: &Expr) -> Result<Value> {
         let value = self.evaluate(site, expr)?;
         if !self.is_lenient {
@@ -143,7 +143,7 @@ impl Renderer<'_> {
                     self.spend(cost_of_method(&owner, name, &args))?;
                     let result = owner.call_method(self, name, args)?;
                     self.memory.note(&owner)?;
-                    // `get` only hands over what is there already.
+                    // `get` returns an existing value, so it allocates nothing.
                     return if &**name == "get" {
                         Ok(result)
                     } else {
@@ -194,7 +194,7 @@ fn cost_of_search(within: &Value) -> usize {
     }
 }
 
-/// Text that a list keeps costs more than text that is made and dropped, which bounds memory.
+/// The steps that a method call costs. Appending text costs more, since the list keeps it, which bounds memory.
 fn cost_of_method(owner: &Value, name: &str, args: &Args) -> usize {
     let texts = args.positional.iter().filter_map(Value::as_str);
     match name {

@@ -79,7 +79,7 @@ impl Object for Namespace {
     }
 }
 
-/// A tuple, and the turn.
+/// The items, and the index of the next one.
 struct Cycler(Value, AtomicUsize);
 
 impl Cycler {

@@ -145,7 +145,7 @@ impl<'a> Lexer<'a> {
                         Token::Symbol(symbol)
                     }
                     None => {
-                        // The parser has more to say of a tag that was left open.
+                        // Stop here and let the parser report it, since the likely cause is an unclosed tag.
                         self.tokens
                             .push((at, Token::Text(&self.rest[..other.len_utf8()])));
                         self.rest = "";
@@ -227,8 +227,8 @@ impl<'a> Lexer<'a> {
     }
 }
 
-/// What a backslash before `rest` stands for, and how many bytes of `rest` that takes. One that
-/// starts no escape stays, which is why `'\d+'` is a pattern.
+/// The character that a backslash before `rest` stands for, and how many bytes of `rest` it uses. An unknown escape
+/// keeps its backslash, so `'\d+'` works as a regex.
 fn escape(rest: &str) -> (Option<char>, usize) {
     let code = |digits: Range<usize>, base| {
         let number = u32::from_str_radix(rest.get(digits.clone())?, base).ok()?;

@@ -37,7 +37,7 @@ pub(super) struct Loop {
 struct LoopState {
     untested: Iter,
     ahead: VecDeque<Value>,
-    /// How many turns have begun.
+    /// How many iterations have begun.
     turns: usize,
     current: Option<Value>,
     previous: Option<Value>,
@@ -46,7 +46,7 @@ struct LoopState {
 }
 
 impl Drop for LoopState {
-    /// An item may be the `loop` of another loop, and so on.
+    /// An item may be another loop's `loop`, to any depth, so drop them without overflowing the stack.
     fn drop(&mut self) {
         let items = [self.current.take(), self.previous.take()]
             .into_iter()

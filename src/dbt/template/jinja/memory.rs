@@ -1,7 +1,7 @@
-//! Bounds the memory that one render holds.
+//! Limits the memory that one render holds.
 //!
-//! No one text or list may be huge, but a loop can keep any number of large ones. So each large
-//! value is noted here when it is made, and forgotten once nothing else refers to it.
+//! Each string and list has a size limit, but a loop could keep any number of large ones. So each large value is
+//! tracked here from when it is made until nothing else refers to it.
 
 use std::sync::Arc;
 
@@ -10,9 +10,9 @@ use indexmap::IndexMap;
 use crate::dbt::template::python::{Result, Value, fail};
 
 pub(super) const MAX_BYTES: usize = 512 << 20;
-/// Smaller values are bounded by the steps that it takes to make them.
+/// Smaller values are not tracked. The step limit bounds their total.
 const MIN_BYTES: usize = 256;
-/// About what a member takes, with a short text of its own.
+/// The approximate size of one element, including a short string.
 const MEMBER_BYTES: usize = 64;
 
 #[derive(Default)]
@@ -20,7 +20,7 @@ pub(super) struct MemoryTracker {
     /// By address, each with its size.
     values: IndexMap<usize, (Value, usize)>,
     bytes: usize,
-    /// What was still in use when that was last looked into.
+    /// The bytes still in use at the last sweep.
     live: usize,
 }
 
@@ -60,7 +60,7 @@ impl MemoryTracker {
     }
 }
 
-/// A value's address, and how many refer to it.
+/// A value's address and reference count.
 fn sharing(value: &Value) -> (usize, usize) {
     fn of<T: ?Sized>(shared: &Arc<T>) -> (usize, usize) {
         (Arc::as_ptr(shared).addr(), Arc::strong_count(shared))

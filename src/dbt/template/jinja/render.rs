@@ -10,17 +10,17 @@ use super::memory::MemoryTracker;
 use crate::dbt::template::did_you_mean;
 use crate::dbt::template::python::{Name, Result, Source, Value, check_length, check_size, fail};
 
-/// How many steps one render may take. A step is about one operation or turn of a loop.
+/// The step limit for one render. A step is roughly one operation or loop iteration.
 const MAX_STEPS: usize = if cfg!(test) { 300_000 } else { 20_000_000 };
 
 /// The names that a template does not set itself.
 pub trait Globals {
     /// `package` is that of the template or macro that asks.
     fn get(&self, name: &str, package: &str) -> Option<Value>;
-    /// Why `name` is not defined, with the nearest that is, among these and `locals`.
+    /// An undefined value for `name`, whose error suggests the nearest global or one of `locals`.
     fn explain(&self, name: Name, locals: Vec<Name>) -> Value;
     fn now(&self) -> chrono::DateTime<chrono::Utc>;
-    /// The template itself, and not a macro, calls this macro of a file of macros.
+    /// Reports a macro call made directly by the template, not by another macro.
     fn called(&self, _package: &str, _name: &str) {}
 }
 
@@ -33,24 +33,24 @@ pub struct Renderer<'a> {
     pub(super) memory: MemoryTracker,
     /// How many calls are open.
     pub(super) depth: usize,
-    /// Whether anything may be asked of an undefined value, as in dbt while it parses.
+    /// Whether attributes and calls on an undefined value succeed, as they do while dbt parses.
     pub(super) is_lenient: bool,
-    /// Whether `as_bool` and its kin convert, as they do in dbt's YAML files.
+    /// Whether `as_bool`, `as_number` and `as_native` convert, as they do in dbt's YAML files.
     pub(super) is_native: bool,
 }
 
-/// The variables of one macro call, turn of a loop or block.
+/// The variables of one macro call, loop iteration or block.
 struct Frame {
     id: usize,
     variables: Vec<(Name, Value)>,
     within: Site,
 }
 
-/// Where code stands: its source, and the scope around it if there is one.
+/// The lexical environment of some code: its source, and its enclosing frame if any.
 #[derive(Clone)]
 pub struct Site {
     pub source: Arc<Source>,
-    /// A frame's place and id. Its variables are out of reach once it has ended.
+    /// The frame's index and id. The id detects that the frame has ended and its slot was reused.
     frame: Option<(usize, usize)>,
 }
 
@@ -209,7 +209,7 @@ impl<'a> Renderer<'a> {
         }
     }
 
-    /// Counts the work of making a value, and refuses one that is too large.
+    /// Charges the steps for creating a value, and fails if it is too large.
     pub(super) fn made(&mut self, value: Value) -> Result<Value> {
         let steps = match &value {
             Value::Str(text) => check_size(text.len()).map(|()| text.len() / 256)?,
@@ -251,7 +251,7 @@ impl<'a> Renderer<'a> {
                 let value = self.evaluate(site, expr)?;
                 let before = out.text.len();
                 let _ = write!(out.text, "{value}");
-                // Each open call has an output of its own, so this bounds their sum.
+                // Each active call has its own output buffer, so charging steps here bounds their total size.
                 let spent = self.spend((out.text.len() - before) / 32);
                 (check_size(out.text.len()).and(spent))
                     .map_err(|fault| fault.at(&site.source, expr.at))?;
@@ -296,7 +296,7 @@ impl<'a> Renderer<'a> {
     }
 }
 
-/// The message for a filter or test that does not exist. `known` are apart by spaces.
+/// The error for an unknown filter or test. `known` is separated by spaces.
 pub(super) fn unknown<T>(what: &str, name: &str, known: &str) -> Result<T> {
     let hint = did_you_mean(name, known.split(' '));
     fail(format!("Jinja has no {what} `{name}`{hint}"))

@@ -70,7 +70,7 @@ impl Arg {
         self.value.clone().ok_or_else(missing)
     }
 
-    /// Unless it is absent or none.
+    /// The value, unless it is absent or none.
     pub fn given(&self) -> Option<&Value> {
         self.value.as_ref().filter(|value| !value.is_none())
     }
@@ -113,14 +113,14 @@ impl Arg {
         self.given().map_or(Ok(default), |_| self.int())
     }
 
-    /// A number of things, where a negative one means none.
+    /// A count. A negative one means zero.
     pub fn count_or(&self, default: usize) -> Result<usize> {
         self.given().map_or(Ok(default), |_| {
             Ok(usize::try_from(self.int()?).unwrap_or(0))
         })
     }
 
-    /// A most that things may number, where a negative one means no limit.
+    /// A limit. A negative or absent one means no limit.
     pub fn limit(&self) -> Result<usize> {
         Ok(usize::try_from(self.int_or(-1)?).unwrap_or(usize::MAX))
     }

@@ -15,7 +15,7 @@ pub(super) const SET_METHODS: &str = "add clear copy difference difference_updat
     intersection intersection_update isdisjoint issubset issuperset pop remove \
     symmetric_difference union update";
 
-/// The second of each pair, in the order of the first. Equal ones keep their order.
+/// Stably sorts pairs of key and item by key, and returns the items.
 pub fn sorted(keyed: Vec<(Value, Value)>, reverse: bool) -> Result<Vec<Value>> {
     let before = if reverse {
         Ordering::Greater
@@ -26,7 +26,7 @@ pub fn sorted(keyed: Vec<(Value, Value)>, reverse: bool) -> Result<Vec<Value>> {
     Ok(sorted.into_iter().map(|(_, item)| item).collect())
 }
 
-/// The standard sort can neither fail nor bear an order that is not total, as NaN makes it.
+/// Rust's sort cannot be used: comparisons here may fail, and NaN makes the order partial.
 fn merge_sort(mut left: Vec<(Value, Value)>, before: Ordering) -> Result<Vec<(Value, Value)>> {
     if left.len() < 2 {
         return Ok(left);

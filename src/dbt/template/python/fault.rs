@@ -1,10 +1,10 @@
-//! Why evaluation stopped, and where.
+//! Evaluation errors with their positions, and the size limits of values.
 
 use std::sync::Arc;
 
 use super::Value;
 
-/// The most bytes in one text, and the most items in one list.
+/// The limits on the bytes in one string, and the items in one list.
 pub(super) const MAX_TEXT: usize = 64 << 20;
 pub(super) const MAX_ITEMS: usize = 2_000_000;
 
@@ -32,7 +32,7 @@ impl Source {
     }
 }
 
-/// A byte of a source.
+/// A byte offset in a source.
 pub struct SourcePos {
     pub source: Arc<Source>,
     pub at: usize,
@@ -41,9 +41,9 @@ pub struct SourcePos {
 pub enum FaultKind {
     Error,
     Syntax,
-    /// The template asked to stop.
+    /// Raised on purpose, as by `exceptions.raise_compiler_error`.
     Raised,
-    /// Jinja has no early exit, so `return` travels as a fault up to its macro's call.
+    /// Jinja has no early exit, so `return` propagates as an error up to its macro's call.
     Return(Value),
 }
 
@@ -54,7 +54,7 @@ pub struct Fault {
     pub source: Option<crate::Error>,
     /// Where it arose, then each call that led there.
     pub trace: Vec<SourcePos>,
-    /// Whether the template that is running has added its place yet.
+    /// Whether the current template or macro has added its position to `trace` yet.
     pub is_placed: bool,
 }
 
@@ -73,7 +73,7 @@ impl Fault {
         Self::new(FaultKind::Error, message)
     }
 
-    /// Notes the place, unless a part of the expression there has done so.
+    /// Records the position, unless a subexpression already has.
     pub fn at(mut self: Box<Self>, source: &Arc<Source>, at: usize) -> Box<Self> {
         if !std::mem::replace(&mut self.is_placed, true) {
             let source = Arc::clone(source);

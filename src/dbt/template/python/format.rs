@@ -5,7 +5,7 @@ use bigdecimal::RoundingMode;
 use super::datetime::Moment;
 use super::{Args, Fault, Result, Value, check_size, fail, number};
 
-/// Rust's formatter takes no more, and no float has as many digits.
+/// Rust's formatter panics on a huge precision, and no float has this many digits.
 const MAX_PRECISION: usize = 2000;
 
 /// How one value is laid out.
@@ -232,7 +232,7 @@ pub fn braces(template: &str, args: &Args) -> Result<String> {
     fill(template, args, &mut 0, true)
 }
 
-/// `next` is the place of the argument for the next `{}`.
+/// `next` is the index of the argument for the next `{}`.
 fn fill(template: &str, args: &Args, next: &mut usize, may_nest: bool) -> Result<String> {
     let (mut out, mut rest) = (String::new(), template);
     while let Some(at) = rest.find(['{', '}']) {

@@ -1,4 +1,4 @@
-//! `modules.itertools` and `zip`. Results that end are lists.
+//! `modules.itertools` and `zip`. Finite results are lists.
 
 use itertools::Itertools;
 
@@ -18,7 +18,7 @@ pub fn module() -> Value {
     })
 }
 
-/// Items without end, by their place.
+/// An infinite sequence, as a function of the index.
 struct Endless(std::sync::Arc<dyn Fn(usize) -> Option<Value> + Send + Sync>);
 
 impl Object for Endless {

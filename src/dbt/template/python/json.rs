@@ -34,7 +34,7 @@ pub(super) fn check_depth(depth: usize) -> Result<()> {
 }
 
 impl Value {
-    /// As a setting. Dates, relations and the like become their text.
+    /// Converts to JSON, as for a config value. Dates, relations and other objects become strings.
     pub fn to_json(&self) -> Result<Json> {
         self.to_json_within(0, &mut (0, 0))
     }

@@ -1,4 +1,4 @@
-//! Values other than Python's basic ones, and the attributes of all.
+//! The trait for objects beyond Python's basic types, and attribute lookup for all values.
 
 use std::any::Any;
 use std::cmp::Ordering;
@@ -16,7 +16,7 @@ pub trait Interpreter {
     fn now(&self) -> chrono::DateTime<chrono::Utc>;
 }
 
-/// A value of a class. Each default means that the class lacks that ability.
+/// An instance of a Python class. Each default method means that the class does not support that operation.
 pub trait Object: Any + Send + Sync {
     /// With an article, for messages: `a relation`.
     fn type_name(&self) -> &'static str;
@@ -43,7 +43,7 @@ pub trait Object: Any + Send + Sync {
         Vec::new()
     }
 
-    /// The names that [`Self::call_method`] answers to, apart by spaces.
+    /// The names that [`Self::call_method`] accepts, separated by spaces.
     fn methods(&self) -> &'static str {
         ""
     }
@@ -121,7 +121,7 @@ pub fn function(
 
 /// A module or class: functions and constants by name.
 pub struct Module {
-    /// Apart by spaces.
+    /// Separated by spaces.
     pub functions: &'static str,
     pub call: fn(&mut dyn Interpreter, &str, Args) -> Result<Value>,
     pub constant: fn(&str) -> Option<Value>,

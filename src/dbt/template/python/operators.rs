@@ -57,8 +57,8 @@ impl Value {
         self.equals_within(other, MAX_DEPTH, &mut None)
     }
 
-    /// `met` has the pairs of inner containers that have come up. Had one differed, the answer
-    /// would be known, so none is compared twice, however often the two values repeat it.
+    /// `met` holds the pairs of containers compared so far. They were all equal, or the comparison would have ended, so
+    /// none is compared twice.
     fn equals_within(
         &self,
         other: &Self,

@@ -58,7 +58,7 @@ impl Value {
         } else {
             open.push(address);
             for (index, (first, second)) in members.iter().enumerate() {
-                // Whoever asked refuses a text of this length.
+                // Stop early, since the caller rejects a string of this length anyway.
                 if out.len() > MAX_TEXT {
                     break;
                 }

@@ -79,7 +79,7 @@ struct Pattern {
 }
 
 impl Pattern {
-    /// Compiling takes far longer than matching, and a macro runs for many nodes.
+    /// Compiles the pattern, with a cache: compiling takes far longer than matching, and a macro runs for many nodes.
     fn regex(&self, before: &str, after: &str) -> Result<Arc<Regex>> {
         static COMPILED: LazyLock<Mutex<HashMap<String, Arc<Regex>>>> =
             LazyLock::new(Mutex::default);
@@ -241,7 +241,7 @@ impl Match {
         (1..self.groups.len()).map(group).collect()
     }
 
-    /// The place of a group that is given by number or by name.
+    /// The index of a group that is given by number or by name.
     fn group_index(&self, key: &str) -> Result<usize> {
         let named = || {
             self.regex

@@ -33,7 +33,7 @@ pub fn call(text: &str, method: &str, args: Args) -> Result<Value> {
         "islower" => (any(char::is_lowercase) && !any(char::is_uppercase)).into(),
         "isupper" => (any(char::is_uppercase) && !any(char::is_lowercase)).into(),
         "istitle" => (any(char::is_uppercase) && title(text) == text).into(),
-        // There are no bytes here, and the two are used as a pair.
+        // There is no bytes type here. Templates use these two as a pair, so both do nothing.
         "encode" | "decode" => text.into(),
         "strip" | "lstrip" | "rstrip" => {
             let [chars] = args.bind(["chars"])?;
@@ -261,7 +261,7 @@ fn pad(text: &str, method: &str, args: Args) -> Result<String> {
         }
         "ljust" => 0,
         "rjust" => gap,
-        // An odd gap leaves its extra place on the left only if the width is odd too.
+        // As in Python, an odd gap puts its extra character on the left only if the width is odd too.
         _ => gap / 2 + (gap & width & 1),
     };
     Ok(format!(

@@ -16,7 +16,7 @@ use crate::dbt::template::did_you_mean;
 pub type Name = Arc<str>;
 pub type Iter = Box<dyn Iterator<Item = Value> + Send>;
 
-/// Cheap to clone. Clones of a list, dict or set are the same one, as in Python.
+/// A Python value. Cheap to clone: as in Python, clones of a list, dict or set share its contents.
 #[derive(Clone)]
 pub enum Value {
     /// Prints as nothing, is false and empty, and fails any other use with this message.
@@ -34,7 +34,7 @@ pub enum Value {
     Object(Arc<dyn Object>),
 }
 
-/// A lock is never held while a member is looked into, since a container can hold itself.
+/// The elements of a list or tuple. Never hold the lock while visiting one, since a container can contain itself.
 pub struct Items(Mutex<Vec<Value>>);
 
 /// Like [`Items`], by key and in the order of insertion.
@@ -78,7 +78,7 @@ impl Entries {
     }
 }
 
-/// A loop can nest containers deeper than the stack could unwind them.
+/// Grows the stack as needed, since a loop can nest containers deeply enough to overflow it when they are dropped.
 fn drop_on_any_stack<T>(members: T) {
     stacker::maybe_grow(32 << 10, 1 << 20, || drop(members));
 }
@@ -95,7 +95,7 @@ impl Drop for Entries {
     }
 }
 
-/// A value that a function or an object holds, which a loop can nest like a container.
+/// A value held by a function or object. These can nest deeply too, so it is dropped like a container.
 pub struct SafeDrop(pub Value);
 
 impl Deref for SafeDrop {
@@ -112,7 +112,7 @@ impl Drop for SafeDrop {
     }
 }
 
-/// A value that cannot change, and so can be a key.
+/// A hashable value: a dict key or set member.
 #[derive(Clone)]
 pub struct DictKey(pub(super) Value);
 
@@ -171,7 +171,7 @@ impl Value {
         Self::Undefined(Arc::new(why))
     }
 
-    /// What stands for a missing attribute or item.
+    /// The undefined value for a missing attribute or item.
     pub fn lacking(&self, key: Value) -> Self {
         let owner = self.clone();
         if matches!(owner, Self::Undefined(_)) {
@@ -282,7 +282,7 @@ impl Value {
         }
     }
 
-    /// An integer, cut to the range of indexes and counts.
+    /// An integer, clamped to the range of `i64`.
     pub fn as_int(&self) -> Option<i64> {
         let wide = self.as_wide_int()?;
         Some(wide.clamp(-i128::from(i64::MAX), i64::MAX.into()) as i64)
@@ -357,7 +357,7 @@ impl Value {
         }
     }
 
-    /// The place that it names among `len` items, where a negative one counts from the end.
+    /// This value as an index into `len` items. A negative one counts from the end.
     pub fn as_index(&self, len: usize) -> Option<usize> {
         let index = self.as_int()?;
         let index = if index < 0 { index + len as i64 } else { index };

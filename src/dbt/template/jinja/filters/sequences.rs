@@ -61,7 +61,7 @@ pub(super) fn apply(
         "reverse" if let Some(text) = value.as_str() => {
             return Ok(text.chars().rev().collect::<String>().into());
         }
-        // Jinja lets these pass over none.
+        // In Jinja these accept none, and return an empty list.
         "map" | "select" | "reject" | "selectattr" | "rejectattr" if !value.is_true() => {
             return Ok(Vec::new().into());
         }
@@ -69,7 +69,7 @@ pub(super) fn apply(
     }
     let mut items = value.to_vec()?;
     run.spend(items.len() / 4)?;
-    // These keep each text in lower case, and a list may hold the same one many times.
+    // These make a lower-case copy of each string, and a list may hold the same one many times.
     if matches!(name, "sort" | "groupby" | "unique" | "min" | "max") {
         check_size(items.iter().filter_map(Value::as_str).map(str::len).sum())?;
     }
@@ -132,7 +132,7 @@ pub(super) fn apply(
     })
 }
 
-/// `unique`, `min` and `max`, of items that come after their keys.
+/// `unique`, `min` and `max`, over pairs of key and item.
 fn pick(name: &str, keyed: Vec<(Value, Value)>) -> Result<Value> {
     if name == "unique" {
         let firsts = Entries::default();
@@ -253,7 +253,7 @@ impl Object for Group {
     }
 
     fn text(&self) -> String {
-        // Its list can be made to hold the group itself, which `repr` cannot see from outside.
+        // The list can be mutated to contain the group itself. The lock detects that cycle, which `repr` cannot.
         let Some(_open) = self.1.try_lock() else {
             return "(...)".to_owned();
         };
@@ -282,7 +282,7 @@ impl Object for Group {
     }
 }
 
-/// `batch` makes lists of so many items, and `slice` so many lists.
+/// `batch(n)` makes lists of n items, and `slice(n)` makes n lists.
 fn divide(name: &str, items: &[Value], args: Args) -> Result<Value> {
     let first = if name == "batch" {
         "linecount"

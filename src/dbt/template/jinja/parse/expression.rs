@@ -41,7 +41,7 @@ impl Parser<'_> {
         })
     }
 
-    /// Takes `symbol` if it comes next, and gives its place. It puts the tree one level deeper.
+    /// Consumes `symbol` if it is next, and returns its offset. This counts as one more level of nesting.
     fn operator(&mut self, symbol: &str) -> Result<Option<usize>> {
         let at = self.at();
         self.eat(symbol)

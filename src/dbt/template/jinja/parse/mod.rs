@@ -51,7 +51,7 @@ struct Parser<'a> {
     depth: usize,
     /// Whether `break` has a loop to leave.
     is_in_loop: bool,
-    /// What the macro that is being parsed has named so far.
+    /// Which of `varargs`, `kwargs` and `caller` the current macro has used so far.
     named: SpecialParams,
 }
 
@@ -209,7 +209,7 @@ impl<'a> Parser<'a> {
         }
     }
 
-    /// A body that runs as a function does, and so cannot leave a loop around it.
+    /// Parses a body that runs like a function, so that `break` in it cannot leave an enclosing loop.
     fn enclosed(&mut self, opening: Opening) -> Result<Vec<Statement>> {
         let outer = std::mem::take(&mut self.is_in_loop);
         let (body, _) = self.body(Some(opening), &[&format!("end{}", opening.1)])?;

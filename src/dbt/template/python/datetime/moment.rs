@@ -115,7 +115,7 @@ impl Moment {
         Self::at(self.utc(), Some(zone)).shifted(zone.offset())
     }
 
-    /// What is compared and subtracted, if the two are alike enough for that.
+    /// Both times in comparable form. `None` if their classes differ, or only one has a zone.
     fn beside(self, other: &Value) -> Option<(NaiveDateTime, NaiveDateTime)> {
         let other = other
             .downcast::<Self>()
@@ -141,7 +141,7 @@ impl Moment {
         [time.year().into(), month, day, hour, minute, second, micros]
     }
 
-    /// The places in [`FIELDS`] that its class has.
+    /// The indexes in [`FIELDS`] that its class has.
     fn fields(self) -> std::ops::Range<usize> {
         match self.shape {
             MomentKind::DateTime => 0..8,

@@ -43,7 +43,7 @@ impl Zone {
         }
     }
 
-    /// With the offset that it has at a local time. Where clocks change, that of standard time.
+    /// With the offset that it has at a local time. Around a clock change, `is_dst` chooses.
     fn at_local(self, local: NaiveDateTime, is_dst: bool) -> Self {
         let Self::Named(tz, _) = self else {
             return self;
