@@ -301,6 +301,17 @@ impl Error {
         }
     }
 
+    /// Where in the SQL text it lies. That of an error within a view is in another text, and not given.
+    pub(crate) fn sql_position(&self) -> Option<crate::sql::Position> {
+        let error: &DataFusionError = match self {
+            Self::Query(error) => error,
+            Self::Unsupported { source, .. } => source.as_deref()?,
+            Self::Internal { source, .. } => source.downcast_ref::<DataFusionError>()?,
+            _ => return None,
+        };
+        crate::sql::Position::of(error)
+    }
+
     pub(crate) fn file(path: impl ToString, cause: impl ToString) -> Self {
         Self::File {
             path: path.to_string(),

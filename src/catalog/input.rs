@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
-use datafusion::datasource::provider_as_source;
-use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::LogicalPlan;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
@@ -160,7 +159,5 @@ impl Input {
 }
 
 fn scan(table: Arc<dyn TableProvider>) -> Result<LogicalPlan> {
-    // Plans compare scans by name alone, and may share work between those that look equal.
-    let name = format!("changes_{}", uuid::Uuid::new_v4().simple());
-    Ok(LogicalPlanBuilder::scan(name, provider_as_source(table), None)?.build()?)
+    Ok(crate::sql::unique_scan("changes", table)?)
 }

@@ -20,8 +20,8 @@ use std::sync::Arc;
 use datafusion::logical_expr::LogicalPlan;
 use parking_lot::RwLock;
 
+pub(crate) use crate::sql::sql_type;
 pub use columns::ColumnInfo;
-pub(crate) use columns::sql_type;
 pub use definitions::{Definition, Definitions};
 pub(crate) use file_types::{TypeMemory, UNTYPED};
 pub(crate) use information::{description, table_names};

@@ -10,6 +10,7 @@ pub(crate) mod protocol;
 pub(crate) mod stats;
 mod types;
 
+pub(crate) use crate::sql::type_name;
 pub(crate) use cast::{Family, cast_batch, cast_exact, show_value};
 pub(crate) use log::CommitMetadata;
-pub(crate) use types::{check_distinct_names, find_field, stored_schema, stored_type, type_name};
+pub(crate) use types::{check_distinct_names, find_field, stored_schema, stored_type};

@@ -8,6 +8,7 @@ use datafusion::arrow::datatypes::{
 use itertools::Itertools;
 
 use crate::error::{Error, Result};
+use crate::sql::type_name;
 
 /// Finds a field as SQL does: by its exact name, or else ignoring case.
 pub(crate) fn find_field<'a>(fields: &'a Fields, name: &str) -> Option<(usize, &'a FieldRef)> {
@@ -130,38 +131,4 @@ fn stored(column: &str, data_type: &DataType) -> Result<DataType> {
             return Err(refuse(&format!("select cast({column} as varchar) instead")));
         }
     })
-}
-
-/// A type as users write it in SQL.
-pub(crate) fn type_name(data_type: &DataType) -> String {
-    use DataType::*;
-    let name = match data_type {
-        Int8 => "tinyint",
-        Int16 => "smallint",
-        Int32 => "integer",
-        Int64 => "bigint",
-        Float32 => "float",
-        Float64 => "double",
-        Utf8 | LargeUtf8 | Utf8View => "varchar",
-        Binary | LargeBinary | BinaryView => "blob",
-        Date32 | Date64 => "date",
-        Time32(_) | Time64(_) => "time",
-        Duration(_) | Interval(_) => "interval",
-        Timestamp(_, Some(_)) => "timestamptz",
-        Timestamp(TimeUnit::Nanosecond, None) => "timestamp_ns",
-        Timestamp(_, None) => "timestamp",
-        Decimal128(digits, scale) | Decimal256(digits, scale) => {
-            return format!("decimal({digits},{scale})");
-        }
-        List(item) | LargeList(item) => return format!("{}[]", type_name(item.data_type())),
-        Struct(fields) => {
-            let mut members = fields
-                .iter()
-                .map(|field| format!("{} {}", field.name(), type_name(field.data_type())));
-            return format!("struct({})", members.join(", "));
-        }
-        Map(entries, _) => return type_name(entries.data_type()).replacen("struct", "map", 1),
-        other => return other.to_string().to_lowercase(),
-    };
-    name.into()
 }

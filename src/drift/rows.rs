@@ -226,7 +226,7 @@ fn with(rows: LogicalPlanBuilder, more: Expr) -> Built {
 
 fn among(rows: &LogicalPlan, ids: RoaringTreemap) -> Built {
     // Functions of one name count as the same.
-    let name = format!("is_among_{}", uuid::Uuid::new_v4().simple());
+    let name = crate::sql::unique_name("is_among");
     LogicalPlanBuilder::new(rows.clone()).filter(function(
         name,
         DataType::Boolean,

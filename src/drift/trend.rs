@@ -6,6 +6,7 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{JoinType, Result, ScalarValue, TableReference};
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, lit};
 
+use crate::sql::FunctionId;
 use crate::sql::lineage::Origin;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -163,17 +164,12 @@ fn order_of(call: &Expr) -> Option<(&Expr, Trend)> {
 }
 
 fn of_call(call: &Expr) -> Option<Trend> {
-    let name = match call {
-        Expr::Alias(alias) => return of_call(&alias.expr),
-        Expr::AggregateFunction(call) => call.func.name(),
-        Expr::WindowFunction(call) => call.fun.name(),
-        _ => return None,
-    };
-    match name {
-        "sum" => Some(Trend::Sums),
-        "count" | "row_number" | "rank" | "dense_rank" => Some(Trend::Grows),
-        "max" => Some(Trend::Rises),
-        "min" => Some(Trend::Falls),
+    match FunctionId::of(call) {
+        _ if let Expr::Alias(alias) = call => of_call(&alias.expr),
+        FunctionId::Sum => Some(Trend::Sums),
+        FunctionId::Count | FunctionId::RowNumber | FunctionId::Rank => Some(Trend::Grows),
+        FunctionId::Max => Some(Trend::Rises),
+        FunctionId::Min => Some(Trend::Falls),
         _ => None,
     }
 }

@@ -265,10 +265,14 @@ impl Attempt {
                 .map(|it| format!("'{}': 'varchar'", it.column));
             (facts.join("; "), declared.join(", "))
         };
-        let cause = Error::from(DataFusionError::Plan(format!(
+        let cause = DataFusionError::Plan(format!(
             "{facts}. If text is meant, give read_csv or read_json types={{{declared}}}. \
              If not, change the SQL that treats it as text: {message}"
-        )));
+        ));
+        let cause = Error::from(match error.sql_position() {
+            Some(position) => position.attach(cause),
+            None => cause,
+        });
         match origin {
             Some(origin) => cause.within(origin),
             None => cause,

@@ -24,6 +24,7 @@ use itertools::Itertools;
 use crate::error::Result;
 use crate::exec::Planner;
 use crate::scan::{FileSet, FileTable, MinMax};
+use crate::sql::FunctionId;
 
 type Row = Vec<ScalarValue>;
 
@@ -248,18 +249,19 @@ fn literals(columns: &DFSchema, row: Row) -> DfResult<Vec<Expr>> {
 
 fn summary(aggregate: &Aggregate) -> Option<Vec<Statistic>> {
     let statistic = |expr: &Expr| {
-        let Expr::AggregateFunction(call) = expr.clone().unalias_nested().data else {
+        let expr = expr.clone().unalias_nested().data;
+        let Expr::AggregateFunction(call) = &expr else {
             return None;
         };
         if call.params.filter.is_some() || call.params.distinct {
             return None;
         }
-        let (column, extreme) = match (call.func.name(), call.params.args.as_slice()) {
-            ("count", [Expr::Literal(value, _)]) if !value.is_null() => {
+        let (column, extreme) = match (FunctionId::of(&expr), call.params.args.as_slice()) {
+            (FunctionId::Count, [Expr::Literal(value, _)]) if !value.is_null() => {
                 return Some(Statistic::Count(origin(&aggregate.input, None)?.0));
             }
-            ("max", [Expr::Column(column)]) => (column, MinMax::Max),
-            ("min", [Expr::Column(column)]) => (column, MinMax::Min),
+            (FunctionId::Max, [Expr::Column(column)]) => (column, MinMax::Max),
+            (FunctionId::Min, [Expr::Column(column)]) => (column, MinMax::Min),
             _ => return None,
         };
         let (files, field) = origin(&aggregate.input, Some(column))?;

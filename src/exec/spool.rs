@@ -7,7 +7,6 @@ use datafusion::arrow::datatypes::{Field, Fields, Schema, SchemaRef};
 use datafusion::catalog::streaming::StreamingTable;
 use datafusion::catalog::{MemTable, Session, TableProvider};
 use datafusion::common::{DFSchema, DFSchemaRef};
-use datafusion::datasource::provider_as_source;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableType, Union, ident};
 use datafusion::physical_plan::ExecutionPlan;
@@ -100,11 +99,7 @@ impl Spool {
         if tables.is_empty() || parts.iter().any(|part| part.rows > 0) {
             tables.push(table_of(&schema, &parts)?);
         }
-        let scan = |table| {
-            // Plans compare scans by name alone, and may share work between those that look equal.
-            let name = format!("spool_{}", uuid::Uuid::new_v4().simple());
-            LogicalPlanBuilder::scan(name, provider_as_source(table), None)?.build()
-        };
+        let scan = |table| crate::sql::unique_scan("spool", table);
         let mut scans: Vec<_> = tables.into_iter().map(scan).try_collect()?;
         let rows = match scans.len() {
             1 => scans.remove(0),

@@ -10,6 +10,7 @@ use crate::delta::find_field;
 use crate::drift::DriftKind;
 use crate::engine::Inspection;
 use crate::error::Result;
+use crate::sql::FunctionId;
 use crate::sql::lineage::Origin;
 use crate::sql::terms::lies_in_future;
 use crate::table::TableVersion;
@@ -149,9 +150,8 @@ fn splits_groups(model: &Inspection, plan: &LogicalPlan, mark: &Mark) -> Option<
                 let calls = node.window_expr.iter().filter_map(|call| {
                     match call.clone().unalias_nested().data {
                         // Keeping each key's latest row needs only the new rows.
-                        Expr::WindowFunction(call) if call.fun.name() != "row_number" => {
-                            Some(call.params.partition_by)
-                        }
+                        call if *FunctionId::of(&call) == FunctionId::RowNumber => None,
+                        Expr::WindowFunction(call) => Some(call.params.partition_by),
                         _ => None,
                     }
                 });

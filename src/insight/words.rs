@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, ScalarValue};
 use datafusion::logical_expr::Expr;
 
 use crate::delta::show_value;
+use crate::sql::FunctionId;
 
 /// `1 row`, or `1,204 rows`.
 pub(crate) fn counted(count: u64, thing: &str) -> String {
@@ -68,7 +70,9 @@ pub(crate) fn expression(expr: &Expr) -> String {
             Expr::Cast(cast) if cast.field.data_type().is_string() => {
                 return Ok(Transformed::yes(*cast.expr.clone()));
             }
-            Expr::ScalarFunction(call) if call.name() == "to_Utf8View" => {
+            Expr::ScalarFunction(call)
+                if *FunctionId::of(&part) == FunctionId::Cast(DataType::Utf8View) =>
+            {
                 return Ok(Transformed::yes(call.args[0].clone()));
             }
             _ => return Ok(Transformed::no(part)),

@@ -10,6 +10,7 @@ use itertools::Itertools;
 use super::plans;
 use super::tree::Node;
 use crate::error::Result;
+use crate::sql::FunctionId;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Side {
@@ -87,7 +88,7 @@ impl Side {
         let pairs = on.iter().flat_map(|pair| match pair {
             // This is how SQL's planner has NULL match NULL.
             (Expr::ScalarFunction(a), Expr::ScalarFunction(b))
-                if a.name() == "row_key" && a.func == b.func =>
+                if *FunctionId::of(&pair.0) == FunctionId::RowKey && a.func == b.func =>
             {
                 a.args.iter().cloned().zip(b.args.iter().cloned()).collect()
             }

@@ -10,6 +10,7 @@ use super::DeltaPlanner;
 use crate::error::Result;
 use crate::exec::Spool;
 use crate::prune::{Bucket, Calendar, Granularity, KeySet};
+use crate::sql::{FunctionId, Unit};
 
 /// Rows of key values, each once.
 #[derive(Clone)]
@@ -42,11 +43,11 @@ impl Keys {
 impl DeltaPlanner {
     /// The distinct `values` among `rows`.
     pub async fn keys(&self, rows: LogicalPlan, values: &[Expr]) -> Result<Keys> {
-        let id = uuid::Uuid::new_v4().simple();
+        let id = crate::sql::unique_name("key");
         let named = values
             .iter()
             .enumerate()
-            .map(|(at, value)| value.clone().alias(format!("key_{id}_{at}")));
+            .map(|(at, value)| value.clone().alias(format!("{id}_{at}")));
         let keys = LogicalPlanBuilder::new(rows).project(named)?.distinct()?;
         Ok(Keys(self.planner.evaluate(keys.build()?).await?))
     }
@@ -108,7 +109,6 @@ pub(super) fn source<'a>(value: &'a Expr, stored: &Schema) -> Option<(&'a str, B
                 (&*cast.expr, None)
             }
             Expr::ScalarFunction(call) => {
-                let widened = format!("to_{}", DataType::Timestamp(TimeUnit::Microsecond, None));
                 let partition = Bucket::of(&call.func);
                 if let (Some(range @ Bucket::Range { .. }), None) = (partition, unit) {
                     let (column, bucket) = source(call.args.first()?, stored)?;
@@ -117,14 +117,14 @@ pub(super) fn source<'a>(value: &'a Expr, stored: &Schema) -> Option<(&'a str, B
                 let period = [Hour, Day, Month, Year]
                     .into_iter()
                     .find(|unit| partition == Some(Bucket::Time(Calendar::utc(*unit))));
-                let cut = match call.name() {
+                let cut = match FunctionId::of(value) {
                     _ if period.is_some() => period?,
-                    "date_trunc_second" | "date_trunc_minute" | "date_trunc_hour" => Hour,
+                    FunctionId::Truncate(Unit::Second | Unit::Minute | Unit::Hour) => Hour,
                     // With a zone or without, since the session's is UTC.
-                    name if name.starts_with(widened.trim_end_matches(')')) => Hour,
-                    "date_trunc_day" | "to_Date32" => Day,
-                    "date_trunc_month" => Month,
-                    "date_trunc_quarter" | "date_trunc_year" => Year,
+                    FunctionId::Cast(DataType::Timestamp(TimeUnit::Microsecond, _)) => Hour,
+                    FunctionId::Truncate(Unit::Day) | FunctionId::Cast(DataType::Date32) => Day,
+                    FunctionId::Truncate(Unit::Month) => Month,
+                    FunctionId::Truncate(Unit::Quarter | Unit::Year) => Year,
                     _ => return None,
                 };
                 (call.args.first()?, Some(cut))

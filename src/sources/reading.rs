@@ -6,16 +6,16 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use chrono::format::{Item, Parsed, StrftimeItems};
-use chrono::{Datelike, NaiveDate, NaiveTime, Timelike};
+use chrono::format::{Parsed, StrftimeItems};
+use chrono::{NaiveTime, Timelike};
 use datafusion::arrow::array::{
     Array, ArrayRef, BooleanArray, Date32Array, Decimal128Array, Float64Array, Int64Array,
     LargeStringArray, StringViewArray, TimestampMicrosecondArray, new_null_array,
 };
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{DataType, Date32Type, TimeUnit};
+use datafusion::arrow::datatypes::{DataType, TimeUnit};
 
-use crate::sql;
+use crate::sql::{self, TimeDialect, TimeFormat};
 
 pub(super) const HUGE_DIGITS: u8 = 38;
 
@@ -31,7 +31,10 @@ pub(super) struct Spelling {
 #[derive(Debug, Clone, PartialEq)]
 pub(super) struct Pattern {
     pub text: String,
-    items: Vec<Item<'static>>,
+    format: TimeFormat,
+    has_time: bool,
+    /// Whether it leaves out no part of the date, or of the time that it has. If not, nothing fits it.
+    is_complete: bool,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -268,50 +271,54 @@ pub(super) fn double(value: &str, decimal_comma: bool) -> Option<f64> {
 
 impl Pattern {
     pub(super) fn new(text: &str) -> Result<Self, String> {
-        // DuckDB has a code for each length of fraction, where chrono has one for all.
-        let format = [".%f", ".%g", ".%n"]
-            .iter()
-            .fold(text.replace("%z", "%#z"), |f, code| f.replace(code, "%.f"));
-        let items = StrftimeItems::new(&format).parse_to_owned().ok();
-        // A bare %f would count nanoseconds, and %Z would drop the zone.
-        let items = items
-            .filter(|_| !format.contains("%f") && !format.contains("%Z"))
-            .ok_or_else(|| {
-                format!("is not a format that can be read: '{text}'; an example is '%d/%m/%Y'")
-            })?;
+        // The length of a fraction without a point is a guess, and %Z would drop the zone.
+        let format = TimeFormat::new(text, TimeDialect::File).ok();
+        let format = format.filter(|it| !it.has("fZ")).ok_or_else(|| {
+            format!("is not a format that can be read: '{text}'; an example is '%d/%m/%Y'")
+        })?;
+        let has_all = |parts: &[&str]| parts.iter().all(|letters| format.has(letters));
+        let has_date = has_all(&["Yy", "mbB", "d"])
+            || has_all(&["Yy", "j"])
+            || has_all(&["YyG", "UVW", "aAuw"]);
+        let has_time = format.has("HI");
         Ok(Self {
             text: text.to_owned(),
-            items,
+            is_complete: has_date && (!has_time || has_all(&["Hp", "M"])),
+            has_time,
+            format,
         })
     }
 
-    fn parse<'a>(&self, value: &'a str) -> Option<(NaiveDate, Parsed, &'a str)> {
-        let mut parsed = Parsed::new();
-        let rest =
-            chrono::format::parse_and_remainder(&mut parsed, value, self.items.iter()).ok()?;
-        let date = parsed.to_naive_date().ok()?;
-        // %Y takes any number of digits, but `1/2/24` and `1.2.3` are not dates of antiquity.
-        (date.year() >= 1000 || value.contains(&format!("{:04}", date.year())))
-            .then_some((date, parsed, rest))
+    fn days(&self, value: &str) -> Option<i32> {
+        let (fields, rest) = self.format.parse_start(value)?;
+        let fits = rest.is_empty() && !self.has_time && self.is_whole_date(fields.year, value);
+        fields.days().filter(|_| fits)?.try_into().ok()
     }
 
-    fn days(&self, value: &str) -> Option<i32> {
-        let (date, parsed, rest) = self.parse(value)?;
-        (rest.is_empty() && parsed.hour_mod_12().is_none())
-            .then(|| Date32Type::from_naive_date(date))
+    /// %Y takes fewer than four digits too, but `1/2/24` and `1.2.3` are not dates of antiquity.
+    fn is_whole_date(&self, year: Option<i64>, value: &str) -> bool {
+        self.is_complete && year.is_none_or(|it| it >= 1000 || value.contains(&format!("{it:04}")))
     }
 
     fn micros(&self, value: &str, zoned: bool, declared: bool) -> Option<i64> {
-        let (date, parsed, rest) = self.parse(value)?;
-        let (time, offset) = match (parsed.hour_mod_12(), rest) {
-            (Some(_), "") => (parsed.to_naive_time().ok()?, parsed.offset()),
-            (Some(_), _) => return None,
-            (None, "") => (NaiveTime::MIN, None),
-            (None, _) => time_of_day(rest.strip_prefix([' ', 'T'])?)?,
+        let (fields, rest) = self.format.parse_start(value)?;
+        let days = fields
+            .days()
+            .filter(|_| self.is_whole_date(fields.year, value))?;
+        let (seconds, nanos, offset) = match (self.has_time, rest) {
+            (true, "") => (fields.seconds()?, fields.nanos, fields.offset()),
+            (true, _) => return None,
+            (false, "") => (0, 0, None),
+            (false, _) => {
+                let (time, offset) = time_of_day(rest.strip_prefix([' ', 'T'])?)?;
+                let seconds = i64::from(time.num_seconds_from_midnight());
+                (seconds, i64::from(time.nanosecond()), offset)
+            }
         };
-        let is_exact = time.nanosecond() % 1000 == 0 && (zoned || offset.is_none());
-        let local = date.and_time(time).and_utc().timestamp_micros();
-        (is_exact || declared).then(|| local - i64::from(offset.unwrap_or(0)) * 1_000_000)
+        let is_exact = nanos % 1000 == 0 && (zoned || offset.is_none());
+        let seconds = days * 86_400 + seconds - i64::from(offset.unwrap_or(0));
+        let micros = seconds.checked_mul(1_000_000)?.checked_add(nanos / 1000);
+        micros.filter(|_| is_exact || declared)
     }
 }
 

@@ -1,43 +1,30 @@
 //! SQL with DuckDB's meaning, planned by DataFusion.
 //!
-//! A query goes through three steps:
+//! A query goes through these steps:
 //!
-//! 1. [`parse`] reads the text with DuckDB's grammar.
-//! 2. [`relation`] finds the tables and files that it reads, and the caller resolves them.
-//! 3. [`query`] binds its names and builds the plan, node by node. DataFusion's planner reads each
-//!    expression with what [`context`] gives it, and [`typing`] settles its types by DuckDB's rules
-//!    and expands the macros of [`functions`].
+//! 1. [`parse`] reads the text with DuckDB's grammar. [`statement`] reads what is not a query.
+//! 2. [`query`] has the caller resolve its tables, binds its names and builds the plan, node by node.
+//! 3. [`typing`] types each expression by DuckDB's rules, and expands the macros of [`functions`].
+//! 4. DataFusion optimizes the plan, with the rules of [`optimizer`] and [`workarounds`] added.
 //!
-//! The result is an ordinary plan. The session's own rules keep DataFusion from changing its rows, and make a few shapes cheaper.
+//! This folder imports nothing from the rest of the crate.
 
-mod anti_join;
-mod conjuncts;
-mod context;
-mod depth;
-mod equivalence;
+mod analysis;
 mod errors;
 mod functions;
-mod json_type;
-mod leaves;
-pub(crate) mod lineage;
+mod limits;
 mod names;
+mod optimizer;
 mod parse;
 #[cfg(feature = "cluster")]
 pub(crate) mod portable;
-mod printing;
-mod pushdown;
 mod query;
-mod recursion;
-mod relation;
-pub(crate) mod row_choice;
-mod size;
 pub(crate) mod statement;
-mod syntax;
-pub(crate) mod terms;
 #[cfg(test)]
 mod tests;
 mod types;
 mod typing;
+mod workarounds;
 
 use std::sync::Arc;
 
@@ -47,30 +34,36 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, Result};
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::{Expr, LogicalPlan, ScalarUDF};
-use datafusion::physical_optimizer::PhysicalOptimizerRule;
-use datafusion::physical_optimizer::join_selection::JoinSelection;
-use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::prelude::{DataFrame, SessionConfig};
 use datafusion::sql::sqlparser::ast::Query;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
-#[cfg(feature = "cluster")]
-pub(crate) use conjuncts::{Conjuncts, GuardConjuncts};
-#[cfg(feature = "cluster")]
-pub(crate) use equivalence::{BarrierExec, GuardEquivalences, Passes};
-pub(crate) use names::{quote, quote_text};
+pub(crate) use analysis::{lineage, row_choice, terms};
+pub(crate) use errors::{Position, secrets};
+pub(crate) use functions::id::FunctionId;
+pub(crate) use functions::time::{TimeDialect, TimeFormat, Unit};
+use limits::{depth, size};
+#[cfg(feature = "dbt")]
+pub(crate) use names::nearest_within;
+pub(crate) use names::{quote, quote_text, unique_name, unique_scan};
+use parse::syntax;
 pub(crate) use parse::without_layout;
 use query::Planner;
-use relation::{Inputs, Use};
-pub(crate) use relation::{Literal, Relation, Relations};
-
-pub(crate) use json_type::{
+use query::relation::{self, Inputs, Use};
+pub(crate) use query::relation::{Literal, Relation, Relations};
+pub(crate) use types::json::{
     JSON, has_json, has_json_column, is_json, is_json_and_text, json_as_text, malformed_json,
 };
-pub(crate) use leaves::{map_leaf_types, map_leaves};
-pub(crate) use printing::printable;
-pub use printing::to_json;
+pub(crate) use types::leaves::{map_leaf_types, map_leaves};
+pub(crate) use types::name::{sql_type, type_name};
+pub(crate) use types::printing::printable;
+pub use types::printing::to_json;
+#[cfg(feature = "cluster")]
+pub(crate) use workarounds::{
+    conjuncts::{Conjuncts, GuardConjuncts},
+    equivalences::{BarrierExec, GuardEquivalences, Passes},
+};
 
 /// A session in UTC that sorts NULL last. `now()` has a value once `mark_start_execution` has been
 /// called on it, as `SessionContext::state` does.
@@ -85,24 +78,11 @@ pub(crate) fn session() -> SessionStateBuilder {
     options.execution.skip_physical_aggregate_schema_check = true;
     SessionStateBuilder::new()
         .with_config(config)
-        .with_optimizer_rule(Arc::new(functions::time::YearRanges))
-        .with_physical_optimizer_rule(Arc::new(recursion::ShareWorkTable))
+        .with_optimizer_rule(Arc::new(optimizer::YearRanges))
+        .with_physical_optimizer_rule(Arc::new(workarounds::work_table::ShareWorkTable))
         .with_default_features()
-        .with_optimizer_rule(Arc::new(anti_join::OuterToAntiJoin))
-        .with_physical_optimizer_rules(physical_rules())
-}
-
-/// DataFusion's rules, and ours against its wrong results.
-fn physical_rules() -> Vec<pushdown::Rule> {
-    let mut rules: Vec<pushdown::Rule> = vec![Arc::new(conjuncts::GuardConjuncts)];
-    for rule in PhysicalOptimizer::new().rules {
-        let settles_joins = rule.name() == JoinSelection::new().name();
-        rules.push(pushdown::guarded(rule));
-        if settles_joins {
-            rules.push(Arc::new(equivalence::GuardEquivalences));
-        }
-    }
-    rules
+        .with_optimizer_rule(Arc::new(optimizer::OuterToAntiJoin))
+        .with_physical_optimizer_rules(workarounds::physical_rules())
 }
 
 /// Plans one query, without optimizing it. Its columns keep their spelling and have distinct names.

@@ -1,6 +1,11 @@
-//! Names as DuckDB compares them: ignoring case, quoted or not.
+//! Names: comparing and quoting them as DuckDB does, making unique ones, and suggesting one for a typo.
 
 use std::collections::HashSet;
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::datasource::{TableProvider, provider_as_source};
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 
 /// Whether two names are equal but for case. As in DuckDB, only ASCII letters have one.
 pub(super) fn same(a: &str, b: &str) -> bool {
@@ -30,15 +35,33 @@ pub(super) fn make_distinct<'a>(names: impl IntoIterator<Item = &'a mut String>)
     }
 }
 
-/// The one of `known` that `wanted` is likely a slip for: at most one letter in three is off.
+/// `prefix` with a suffix that no other name has.
+pub(crate) fn unique_name(prefix: &str) -> String {
+    format!("{prefix}_{}", uuid::Uuid::new_v4().simple())
+}
+
+/// A scan under a name of its own. Plans compare scans by name alone, and may share work between equal ones.
+pub(crate) fn unique_scan(prefix: &str, table: Arc<dyn TableProvider>) -> Result<LogicalPlan> {
+    LogicalPlanBuilder::scan(unique_name(prefix), provider_as_source(table), None)?.build()
+}
+
+/// The first of the closest `candidates`, if it is at most `max_edits` from `name`, ignoring case.
+pub(crate) fn nearest_within<'a>(
+    name: &str,
+    candidates: impl IntoIterator<Item = &'a str>,
+    max_edits: usize,
+) -> Option<&'a str> {
+    let name = name.to_lowercase();
+    let edits = |candidate: &&str| strsim::osa_distance(&candidate.to_lowercase(), &name);
+    let best = candidates.into_iter().min_by_key(edits);
+    best.filter(|best| edits(best) <= max_edits)
+}
+
+/// The one of `known` that `wanted` is likely a typo of: at most one letter in three is off.
 pub(super) fn nearest<'a>(
     known: impl IntoIterator<Item = &'a str>,
     wanted: &str,
 ) -> Option<&'a str> {
-    let wanted = wanted.to_lowercase();
-    let distance = |name: &str| strsim::osa_distance(&name.to_lowercase(), &wanted);
-    let best = known.into_iter().min_by_key(|name| distance(name))?;
-    (1..=wanted.chars().count() / 3)
-        .contains(&distance(best))
-        .then_some(best)
+    let best = nearest_within(wanted, known, wanted.chars().count() / 3);
+    best.filter(|best| best.to_lowercase() != wanted.to_lowercase())
 }

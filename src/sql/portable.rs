@@ -14,8 +14,9 @@ use datafusion::logical_expr::{
 use super::functions::convert::OnFailure;
 use super::functions::kernel::Kernel;
 use super::functions::{self, aggregate, cast, compare, list, lookup, uuid};
-use super::query::kernels;
+use super::query::only_row;
 pub(crate) use super::typing::recipe::{Node, Recipe};
+use super::workarounds::{null_keys, opaque};
 
 /// A function that SQL gives with nothing registered.
 #[derive(Debug, Clone)]
@@ -90,9 +91,9 @@ fn plain(name: &str, returns: &DataType) -> Option<Kernel> {
     let kernels = [
         cast::kernel(returns, OnFailure::Error),
         compare::key_kernel(returns.clone()),
-        kernels::same(returns.clone()),
-        kernels::only_row(returns.clone()),
-        kernels::row_key(),
+        opaque::kernel(returns.clone()),
+        only_row(returns.clone()),
+        null_keys::row_key(),
         uuid::respelling(),
     ];
     kernels

@@ -6,8 +6,6 @@ use std::sync::Arc;
 
 use datafusion::arrow::compute::{cast, concat, rank};
 use datafusion::arrow::datatypes::DataType;
-use datafusion::datasource::provider_as_source;
-use datafusion::logical_expr::LogicalPlanBuilder;
 use futures::{StreamExt, TryStreamExt};
 use roaring::RoaringTreemap;
 
@@ -134,10 +132,8 @@ impl Writer {
         let (mut edits, mut plans) = (Vec::new(), Vec::new());
         for (files, edit) in groups {
             edits.push((files.keys().copied().collect::<Vec<_>>(), edit));
-            let table = provider_as_source(Arc::new(FileTable::new(stored.clone()).only(files)));
-            // Plans compare scans by name alone.
-            let name = format!("survivors_{}", plans.len());
-            plans.push(LogicalPlanBuilder::scan(name, table, None)?.build()?);
+            let table = Arc::new(FileTable::new(stored.clone()).only(files));
+            plans.push(crate::sql::unique_scan("survivors", table)?);
         }
         for ((old, edit), new) in edits.into_iter().zip(self.write_again(plans).await?) {
             self.staged.replace(&old, new, edit);

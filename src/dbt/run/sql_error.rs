@@ -5,6 +5,7 @@ use std::collections::HashSet;
 
 use crate::dbt::project::{Manifest, Node, at_line, excerpt};
 use crate::error::Error;
+use crate::sql::Position;
 
 /// The message for `error`, with its line. `sql` is the node's compiled SQL.
 pub(super) fn message(
@@ -19,20 +20,13 @@ pub(super) fn message(
     }
     // An error inside a view or a hook has a position in some other SQL, so leave it alone.
     let placed = sql
-        .filter(|_| matches!(error, Error::Query(_)))
-        .and_then(|sql| {
-            let (cause, line, column, rest) = split_place(&message)?;
-            Some((
-                cause,
-                line,
-                column,
-                rest,
-                sql.lines().nth(line.checked_sub(1)?)?,
-            ))
-        });
-    let Some((cause, line, column, rest, code)) = placed else {
+        .zip(error.sql_position())
+        .and_then(|(sql, at)| Some((at, at.split(&message)?, sql.lines().nth(at.line - 1)?)));
+    let Some((Position { line, column }, (cause, rest), code)) = placed else {
         return format!("{}: {message}", node.path);
     };
+    // After the first line comes the SQL's own excerpt, which ours replaces.
+    let rest = rest.lines().next().unwrap_or_default();
     let source = Some(manifest.root.join(&node.path))
         .filter(|path| path.extension().is_some_and(|it| it == "sql"))
         .and_then(|path| std::fs::read_to_string(path).ok())
@@ -50,16 +44,6 @@ pub(super) fn message(
             )
         }
     }
-}
-
-/// Splits `cause (line 3, column 8) rest`.
-fn split_place(message: &str) -> Option<(&str, usize, usize, &str)> {
-    let (cause, place) = message.rsplit_once(" (line ")?;
-    let (place, rest) = place.split_once(')')?;
-    // After the first line comes the SQL's own excerpt, whose place ours takes.
-    let rest = rest.split_once('\n').map_or(rest, |(first, _)| first);
-    let (line, column) = place.split_once(", column ")?;
-    Some((cause, line.parse().ok()?, column.parse().ok()?, rest))
 }
 
 /// The line of `source`, from 1, that rendered to `code`: one that reads the same, or else the

@@ -5,19 +5,8 @@ pub(crate) fn nearest<'a>(
     name: &str,
     candidates: impl IntoIterator<Item = &'a str>,
 ) -> Option<&'a str> {
-    let name = name.to_lowercase();
-    let slips = if name.len() < 8 { 1 } else { 2 };
-    candidates
-        .into_iter()
-        .map(|candidate| {
-            (
-                strsim::osa_distance(&name, &candidate.to_lowercase()),
-                candidate,
-            )
-        })
-        .filter(|(distance, _)| *distance <= slips)
-        .min()
-        .map(|(_, candidate)| candidate)
+    let max_edits = if name.len() < 8 { 1 } else { 2 };
+    crate::sql::nearest_within(name, itertools::sorted(candidates), max_edits)
 }
 
 /// The end of a message about an unknown `name`; empty if no candidate is near.

@@ -11,20 +11,12 @@ use itertools::Itertools;
 
 use crate::catalog::TableName;
 use crate::exec::scans;
+use crate::sql::FunctionId;
 use crate::sql::lineage::{Origin, replace_columns};
 use crate::sql::terms::{Term, computed};
 
 /// A condition that grows past this many parts on its way down to a scan is not followed further.
 const MOST_PARTS: usize = 200;
-/// The starts of the names of functions that never give less for more.
-const RISING: [&str; 6] = [
-    "to_Timestamp",
-    "to_Date32",
-    "try_to_Timestamp",
-    "try_to_Date32",
-    "date_trunc",
-    "timezone",
-];
 
 /// A lower bound that comes from the model's own table, as in `ts > (select max(ts) from this)`.
 #[derive(Clone)]
@@ -239,10 +231,15 @@ fn highest(
             let results = case.when_then_expr.iter().map(|(_, then)| &**then);
             return of_any(results.chain(case.else_expr.as_deref()).collect());
         }
-        Expr::ScalarFunction(call) if ["coalesce", "greatest"].contains(&call.name()) => {
+        Expr::ScalarFunction(call)
+            if matches!(
+                FunctionId::of(value),
+                FunctionId::Coalesce | FunctionId::Greatest
+            ) =>
+        {
             return of_any(call.args.iter().collect());
         }
-        Expr::ScalarFunction(call) if RISING.iter().any(|it| call.name().starts_with(it)) => {}
+        _ if FunctionId::of(value).keeps_order() => {}
         Expr::BinaryExpr(BinaryExpr {
             op: Operator::Plus | Operator::Minus,
             right,

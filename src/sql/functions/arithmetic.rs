@@ -82,7 +82,7 @@ pub(super) fn binary(op: Operator, args: Vec<Typed>) -> Result<Expr> {
         _ => ("remainder", numeric::rem),
     };
     let fallible = op == Operator::Modulo && args[1].expr.any_column_refs();
-    let kernel = |returns| kernel(name, returns, operation).fallible(fallible);
+    let kernel = |returns| kernel(name, returns, operation).with_may_fail(fallible);
     let mut to = number_type(&symbol, &args)?;
     if to.is_decimal() {
         // Each side keeps its own scale.
@@ -160,7 +160,7 @@ fn divide_whole(args: Vec<Typed>) -> Result<Expr> {
         });
         (kernel, to)
     };
-    let kernel = kernel.fallible(args[1].expr.any_column_refs());
+    let kernel = kernel.with_may_fail(args[1].expr.any_column_refs());
     Ok(kernel.call(args.map(|arg| convert(arg, &to))))
 }
 

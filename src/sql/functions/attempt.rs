@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::{ArrayRef, RecordBatch};
 use datafusion::arrow::datatypes::{Field, Schema};
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{DFSchema, Result, ScalarValue, plan_err};
+use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::simplify::SimplifyContext;
@@ -15,6 +15,7 @@ use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::create_physical_expr;
 
 use super::kernel::Kernel;
+use crate::sql::errors::unsupported_err;
 
 /// A kernel that evaluates `expr` itself: a batch at once, or if that fails a row at a time.
 pub(in crate::sql) fn or_null(expr: Expr, schema: &DFSchema) -> Result<Expr> {
@@ -27,7 +28,9 @@ pub(in crate::sql) fn or_null(expr: Expr, schema: &DFSchema) -> Result<Expr> {
             Expr::ScalarFunction(call) => {
                 call.args.is_empty() && call.func.signature().volatility != Volatility::Immutable
             }
-            Expr::HigherOrderFunction(_) => return plan_err!("a lambda in try() is not supported"),
+            Expr::HigherOrderFunction(_) => {
+                return unsupported_err!("a lambda in try() is not supported");
+            }
             _ => false,
         };
         if !is_input {

@@ -7,8 +7,9 @@ use datafusion::logical_expr::{Expr, Operator, binary_expr, cast, lit};
 use super::convert::{self, OnFailure};
 use super::kernel::Kernel;
 use super::{Expand, Typed, list, take, uuid};
-use crate::sql::parse;
+use crate::sql::errors::unsupported_err;
 use crate::sql::types::{self, HUGEINT, JSON, TEXT, is_instant, is_span, is_time, is_whole};
+use crate::sql::{FunctionId, parse};
 
 pub(super) const MACROS: &[(&str, Expand)] = &[
     ("cast", |args| written(args, OnFailure::Error)),
@@ -65,7 +66,9 @@ fn written(args: Vec<Typed>, on_failure: OnFailure) -> Result<Expr> {
 fn to(args: Vec<Typed>, to: DataType, on_failure: OnFailure) -> Result<Expr> {
     match <[Typed; 1]>::try_from(args) {
         Ok([value]) => Ok(choose(value, &to, on_failure)),
-        Err(_) => plan_err!("a conversion with a format or a scale is not supported; use a cast"),
+        Err(_) => {
+            unsupported_err!("a conversion with a format or a scale is not supported; use a cast")
+        }
     }
 }
 
@@ -117,20 +120,21 @@ fn choose(value: Typed, to: &DataType, on_failure: OnFailure) -> Expr {
     }
     let plain = from.clone();
     kernel(to, on_failure)
-        .fallible(on_failure == OnFailure::Error && plain.is_string())
+        .with_may_fail(on_failure == OnFailure::Error && plain.is_string())
         .call([convert(value, &plain)])
 }
 
 /// The cast of any value.
 pub(in crate::sql) fn kernel(to: &DataType, on_failure: OnFailure) -> Kernel {
-    let name = match on_failure {
-        OnFailure::Error => format!("to_{to}"),
-        OnFailure::Null => format!("try_to_{to}"),
+    let (name, id) = match on_failure {
+        OnFailure::Error => (format!("to_{to}"), FunctionId::Cast(to.clone())),
+        OnFailure::Null => (format!("try_to_{to}"), FunctionId::TryCast(to.clone())),
     };
     let target = to.clone();
     Kernel::over_arrays(name, to.clone(), move |args| {
         convert::array(&args[0], &target, on_failure)
     })
+    .with_id(id)
     .with_preimage(convert::instant::preimage)
 }
 

@@ -15,6 +15,7 @@ use super::kernel::Kernel;
 use super::list::keys::Keys;
 pub(in crate::sql) use super::list::keys::comparable;
 use super::{Typed, constant, take};
+use crate::sql::FunctionId;
 use crate::sql::types::{self, is_span};
 
 /// Arrow compares intervals field by field, so that 48 hours would be less than a day.
@@ -119,9 +120,9 @@ pub(super) fn comparator(left: &ArrayRef, right: &ArrayRef) -> Result<DynCompara
 
 /// `greatest` or `least`, which pass over NULLs.
 pub(super) fn extreme(args: Vec<Typed>, greatest: bool) -> Result<Expr> {
-    let (name, built_in) = match greatest {
-        true => ("greatest", core::greatest()),
-        false => ("least", core::least()),
+    let (name, id, built_in) = match greatest {
+        true => ("greatest", FunctionId::Greatest, core::greatest()),
+        false => ("least", FunctionId::Least, core::least()),
     };
     let to = required(&args, name)?;
     let args: Vec<Expr> = args.into_iter().map(|arg| convert(arg, &to)).collect();
@@ -147,5 +148,5 @@ pub(super) fn extreme(args: Vec<Typed>, greatest: bool) -> Result<Expr> {
         }
         Ok(best)
     });
-    Ok(kernel.call(args))
+    Ok(kernel.with_id(id).call(args))
 }

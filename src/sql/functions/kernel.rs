@@ -15,6 +15,7 @@ use datafusion::logical_expr::{
 };
 
 use super::any_arguments;
+use super::id::FunctionId;
 use super::rows::{self, Cell, Nulls, Row};
 
 type Run = dyn Fn(&[ColumnarValue]) -> Result<ColumnarValue> + Send + Sync;
@@ -28,7 +29,8 @@ pub(in crate::sql) struct Kernel {
     returns: DataType,
     run: Arc<Run>,
     preimage: Option<Arc<Preimage>>,
-    fallible: bool,
+    pub id: FunctionId,
+    may_fail: bool,
     #[cfg(feature = "cluster")]
     pub stamp: crate::sql::typing::recipe::Stamp,
 }
@@ -44,7 +46,8 @@ impl Kernel {
             returns,
             run: Arc::new(run),
             preimage: None,
-            fallible: false,
+            id: FunctionId::Other,
+            may_fail: false,
             #[cfg(feature = "cluster")]
             stamp: Default::default(),
         }
@@ -104,14 +107,24 @@ impl Kernel {
         }
     }
 
-    /// Says whether it fails on such values as a query may test for beside it, like `''` or zero.
-    pub fn fallible(self, fallible: bool) -> Self {
-        Self { fallible, ..self }
+    pub fn with_id(self, id: FunctionId) -> Self {
+        Self { id, ..self }
     }
 
-    pub fn is_fallible(expr: &Expr) -> bool {
-        matches!(expr, Expr::ScalarFunction(call)
-            if call.func.inner().downcast_ref::<Self>().is_some_and(|kernel| kernel.fallible))
+    /// Says whether it fails on values that a query may rule out beside it, such as `''` or zero.
+    pub fn with_may_fail(self, may_fail: bool) -> Self {
+        Self { may_fail, ..self }
+    }
+
+    pub fn called_by(expr: &Expr) -> Option<&Self> {
+        match expr {
+            Expr::ScalarFunction(call) => call.func.inner().downcast_ref(),
+            _ => None,
+        }
+    }
+
+    pub fn may_fail(expr: &Expr) -> bool {
+        Self::called_by(expr).is_some_and(|kernel| kernel.may_fail)
     }
 
     #[cfg(feature = "cluster")]

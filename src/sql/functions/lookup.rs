@@ -10,8 +10,11 @@ use std::sync::{Arc, LazyLock};
 use datafusion::common::{Result, plan_err};
 use datafusion::execution::{SessionState, SessionStateDefaults as Defaults};
 use datafusion::logical_expr::{AggregateUDF, HigherOrderUDF, ScalarUDF, WindowUDF};
+use itertools::Itertools;
 
 use super::{Expand, Macro, VERIFIED, list, macros, named};
+use crate::sql::errors::unsupported_err;
+use crate::sql::names::nearest_within;
 
 fn duckdb_has(name: &str) -> bool {
     let lines = include_str!("duckdb_names.txt").lines().skip(1);
@@ -113,15 +116,15 @@ pub(in crate::sql) fn check(state: &SessionState, name: &str) -> Result<()> {
         return Ok(());
     }
     if duckdb_has(name) {
-        return plan_err!("the function {name} is not supported");
+        return unsupported_err!("the function {name} is not supported");
     }
-    let candidates = names(state).into_iter();
-    let nearest = candidates
-        .map(|known| (strsim::damerau_levenshtein(name, &known), known))
-        .filter(|(distance, _)| *distance <= 1 + name.len() / 5)
-        .min();
-    match nearest {
-        Some((_, known)) => plan_err!("the function {name} does not exist; did you mean {known}?"),
+    let names = names(state);
+    match nearest_within(
+        name,
+        names.iter().map(String::as_str).sorted(),
+        1 + name.len() / 5,
+    ) {
+        Some(known) => plan_err!("the function {name} does not exist; did you mean {known}?"),
         None => plan_err!("the function {name} does not exist"),
     }
 }

@@ -12,6 +12,7 @@ pub(super) mod compare;
 mod conditional;
 pub(super) mod constant;
 pub(super) mod convert;
+pub(super) mod id;
 pub(super) mod json;
 pub(super) mod kernel;
 pub(super) mod list;
@@ -33,6 +34,8 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr, ExprSchemable, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF,
     ScalarUDFImpl, Signature, TypeSignature, Volatility, lit,
 };
+
+use crate::sql::errors::unsupported_err;
 
 /// An expression with its type.
 #[derive(Clone)]
@@ -159,7 +162,7 @@ impl ScalarUDFImpl for Macro {
     }
 
     fn invoke_with_args(&self, _: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        plan_err!("{} is not supported in this place", self.name)
+        unsupported_err!("{} is not supported in this place", self.name)
     }
 }
 

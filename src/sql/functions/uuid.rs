@@ -14,8 +14,8 @@ use super::kernel::Kernel;
 use super::rows::{self, Cell};
 use super::{Expand, Typed, bind, take};
 use crate::sql::errors::excerpt;
-use crate::sql::map_leaves;
 use crate::sql::types::{self, TEXT};
+use crate::sql::{FunctionId, map_leaves};
 
 /// Macros that the planner adds where it knows a value to be a UUID.
 pub(in crate::sql) const RESPELL: &str = "__respell_uuid";
@@ -58,13 +58,8 @@ pub(in crate::sql) fn is_generator(name: &str) -> bool {
 /// Whether the typed expression makes a UUID, rather than passing one on.
 pub(in crate::sql) fn is_made_by(expr: &Expr) -> bool {
     match expr {
-        Expr::Cast(cast) => {
-            matches!(&*cast.expr, Expr::ScalarFunction(call) if call.name() == "uuid")
-        }
-        Expr::ScalarFunction(call) => {
-            call.name().starts_with("to_uuid_") || call.name() == "uuidv7"
-        }
-        _ => false,
+        Expr::Cast(cast) => *FunctionId::of(&cast.expr) == FunctionId::RandomUuid,
+        other => *FunctionId::of(other) == FunctionId::ToUuid,
     }
 }
 
@@ -86,18 +81,18 @@ pub(super) fn from(value: Typed, on_failure: OnFailure) -> Expr {
         };
         cell(parsed, on_failure)
     });
-    kernel.call([if is_blob {
-        value.expr
-    } else {
-        convert(value, &TEXT)
-    }])
+    let value = if is_blob { value } else { value.cast(&TEXT) };
+    kernel.with_id(FunctionId::ToUuid).call([value.expr])
 }
 
 /// Finishes a cast to a nested type, some of whose `leaves` are UUIDs.
 pub(super) fn within(value: Typed, leaves: Vec<bool>, on_failure: OnFailure) -> Expr {
-    let name = match leaves.contains(&false) {
-        true => format!("some_to_uuid_{on_failure:?}_{leaves:?}"),
-        false => format!("to_uuid_leaves_{on_failure:?}"),
+    let (name, id) = match leaves.contains(&false) {
+        true => (
+            format!("some_to_uuid_{on_failure:?}_{leaves:?}"),
+            FunctionId::Other,
+        ),
+        false => (format!("to_uuid_leaves_{on_failure:?}"), FunctionId::ToUuid),
     };
     let kernel = Kernel::over_arrays(name, value.data_type, move |args| {
         // A slice of lists still holds the items of other rows, which must not fail.
@@ -109,7 +104,7 @@ pub(super) fn within(value: Typed, leaves: Vec<bool>, on_failure: OnFailure) -> 
             _ => Ok(leaf.clone()),
         })
     });
-    kernel.call([value.expr])
+    kernel.with_id(id).call([value.expr])
 }
 
 fn cell(parsed: Result<Uuid>, on_failure: OnFailure) -> Result<Cell<'static>> {
@@ -142,6 +137,7 @@ pub(in crate::sql) fn respelling() -> Kernel {
         }
         Ok(parse(text).map_or(text.into(), |id| id.to_string().into()))
     })
+    .with_id(FunctionId::ToUuid)
 }
 
 fn bytes(args: Vec<Typed>) -> Result<Expr> {
@@ -164,7 +160,7 @@ fn timed(args: Vec<Typed>) -> Result<Expr> {
         let bits = (millis << 80) | (7 << 76) | rest;
         Ok(Uuid::from_u128(bits).to_string().into())
     });
-    Ok(kernel.call([random(args)?]))
+    Ok(kernel.with_id(FunctionId::ToUuid).call([random(args)?]))
 }
 
 fn version(args: Vec<Typed>) -> Result<Expr> {

@@ -8,6 +8,7 @@
 mod call;
 mod operator;
 mod query;
+pub(super) mod syntax;
 mod table;
 mod term;
 
@@ -17,7 +18,7 @@ use datafusion::common::{DataFusionError, Result, plan_err};
 use datafusion::sql::sqlparser::ast::{DataType, Expr, Ident, Query, VisitMut};
 use datafusion::sql::sqlparser::dialect::{Dialect, DuckDbDialect};
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
-use datafusion::sql::sqlparser::tokenizer::{Span, Token, Tokenizer};
+use datafusion::sql::sqlparser::tokenizer::{Location, Span, Token, Tokenizer};
 
 use super::names::same;
 use super::{depth, errors, size};
@@ -121,21 +122,26 @@ fn syntax_error(error: ParserError, last: Span) -> DataFusionError {
     let (ParserError::TokenizerError(message) | ParserError::ParserError(message)) = error else {
         return too_deep(last);
     };
+    // sqlparser's errors are strings, so the position has to be read back from one.
     let place = message
         .rsplit_once(" at Line: ")
         .and_then(|(cause, place)| {
             let (line, column) = place.split_once(", Column: ")?;
-            Some((cause, line.parse().ok()?, column.parse().ok()?))
+            Some((
+                cause,
+                Location::new(line.parse().ok()?, column.parse().ok()?),
+            ))
         });
-    let (cause, line, column) = place.unwrap_or((&message, last.end.line, last.end.column));
+    let (cause, place) = place.unwrap_or((&message, last.end));
+    let span = Span::new(place, place);
     if cause.contains(UNSUPPORTED) {
-        return errors::placed(line, column, cause);
+        return errors::unsupported_at(span, cause);
     }
     let cause = cause
         .replace("Expected:", "expected")
         .replace("found: EOF", "found the end")
         .replace("found:", "found");
-    errors::placed(line, column, format!("syntax error: {cause}"))
+    errors::at(span, format!("syntax error: {cause}"))
 }
 
 fn too_deep(place: Span) -> DataFusionError {

@@ -16,6 +16,7 @@ use itertools::Itertools;
 
 use super::subquery::is_subquery;
 use super::{Planner, nodes};
+use crate::sql::errors::unsupported_err;
 use crate::sql::functions::Typed;
 use crate::sql::functions::compare::sort_key;
 use crate::sql::syntax;
@@ -81,12 +82,14 @@ impl Planner<'_> {
         mut test: Sql,
     ) -> Result<LogicalPlan> {
         if matches!(kind, JoinType::Right | JoinType::Full) {
-            return plan_err!("ASOF RIGHT JOIN and ASOF FULL JOIN are not supported");
+            return unsupported_err!("ASOF RIGHT JOIN and ASOF FULL JOIN are not supported");
         }
         if syntax::contains(&mut test, &is_subquery)
             || self.outer_column(&right, Some(left.schema()))?.is_some()
         {
-            return plan_err!("an ASOF join that is lateral or has a subquery is not supported");
+            return unsupported_err!(
+                "an ASOF join that is lateral or has a subquery is not supported"
+            );
         }
         let both = left.schema().join(right.schema())?;
         let terms = Terms::new(self.condition(test, &both)?, left.schema(), right.schema())?;

@@ -11,6 +11,7 @@ use super::Planner;
 use super::call::{deferred, is_volatile};
 use super::scope::{Column, Scope};
 use super::subquery::{Test, is_subquery};
+use crate::sql::errors::unsupported_err;
 use crate::sql::names::same;
 use crate::sql::syntax::{self, binary, call, not_if, text};
 use crate::sql::{depth, errors, size, types};
@@ -57,7 +58,9 @@ impl Planner<'_> {
             } => {
                 let lenient = matches!(kind, CastKind::TryCast | CastKind::SafeCast);
                 if lenient && types::has_length(&data_type) {
-                    return plan_err!("TRY_CAST to {data_type} is not supported; cast to a list");
+                    return unsupported_err!(
+                        "TRY_CAST to {data_type} is not supported; cast to a list"
+                    );
                 }
                 let function = if lenient { "try_cast" } else { "cast" };
                 cast(function, self.bind(*expr)?, data_type)
@@ -258,7 +261,7 @@ pub(super) fn field(owner: Sql, name: &str) -> Sql {
 /// A call of the macro `cast`. The NULL carries the type, and the text its spelling.
 pub(super) fn cast(function: &str, mut value: Sql, data_type: DataType) -> Result<Sql> {
     if let Err(error) = types::to_arrow(&data_type) {
-        return Err(errors::at(syntax::place(&mut value), error.message()));
+        return Err(errors::locate(error, syntax::place(&mut value)));
     }
     let label = text(&data_type.to_string());
     let null = syntax::cast(CastKind::Cast, Sql::value(Value::Null), data_type);
@@ -276,7 +279,9 @@ fn number_type(digits: &str) -> Result<Option<DataType>> {
         return match digits.trim_start_matches('0').len() {
             ..=38 => Ok(None),
             _ => {
-                plan_err!("an integer of more than 38 digits is not supported; add e0 for a DOUBLE")
+                unsupported_err!(
+                    "an integer of more than 38 digits is not supported; add e0 for a DOUBLE"
+                )
             }
         };
     };

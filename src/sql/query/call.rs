@@ -96,7 +96,10 @@ impl Planner<'_> {
             "columns" | Star::CALL => {
                 return match &self.scope.expanding {
                     Some(column) => Ok(column.value.clone()),
-                    None => refuse("* and COLUMNS are not supported in this place"),
+                    None => Err(errors::unsupported_at(
+                        span,
+                        "* and COLUMNS are not supported in this place",
+                    )),
                 };
             }
             "unnest" | "unlist" => return self.bind_unnest(args, span),

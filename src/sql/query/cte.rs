@@ -21,7 +21,8 @@ use super::reread::repeatable;
 use super::{Planner, nodes};
 use crate::sql::functions::compare::needs_key;
 use crate::sql::types::TEXT;
-use crate::sql::{depth, errors, recursion, size, syntax};
+use crate::sql::workarounds::{equal_values, work_table};
+use crate::sql::{depth, errors, size, syntax};
 
 pub(super) struct Defined {
     rows: Rows,
@@ -40,7 +41,7 @@ impl Planner<'_> {
         });
     }
 
-    /// [`find`](crate::sql::relation::find) has given the CTE a name that no other has.
+    /// [`find`](crate::sql::query::relation::find) has given the CTE a name that no other has.
     pub(super) fn define(&mut self, cte: &Cte, recursive: bool) -> Result<()> {
         let before = self.volatile_calls;
         let rows = match recursive {
@@ -72,7 +73,10 @@ impl Planner<'_> {
         cte.reads += 1;
         // DuckDB computes a CTE once. Each reader here would draw other values.
         if cte.is_volatile && cte.reads > 1 {
-            return refuse("draws random values, so reading it twice is not supported; store it");
+            let message = format!(
+                "{written} draws random values, so reading it twice is not supported; store it"
+            );
+            return Err(errors::unsupported_at(written.span, message));
         }
         // Only a second read makes the plan grow faster than the text.
         if cte.reads == 2 {
@@ -131,7 +135,7 @@ impl Planner<'_> {
         let plan = LogicalPlan::RecursiveQuery(query);
         // The recursion itself tells rows apart by their bits.
         Ok(Rows::from(if distinct && has_forms {
-            nodes::distinct(plan)?
+            equal_values::distinct(plan)?
         } else {
             plan
         }))
@@ -151,7 +155,7 @@ fn is_scan_of(node: &LogicalPlan, name: &str) -> bool {
 
 /// `step` with a working table that can be scanned as often as it does so.
 fn shared(step: LogicalPlan, name: &str, schema: SchemaRef) -> Result<LogicalPlan> {
-    let source = provider_as_source(recursion::shared_table(name, schema)?);
+    let source = provider_as_source(work_table::shared_table(name, schema)?);
     let mut scans = 0;
     let replaced = step.clone().transform_up(|mut node| {
         let is_own = is_scan_of(&node, name);

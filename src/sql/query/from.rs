@@ -41,7 +41,7 @@ impl Planner<'_> {
                 }
                 if *with_ordinality {
                     let message = "WITH ORDINALITY is not supported for files";
-                    return Err(errors::at(name.span(), message));
+                    return Err(errors::unsupported_at(name.span(), message));
                 }
                 let rows = match self.inputs.get(&last.value) {
                     Some(plan) => {

@@ -18,7 +18,9 @@ use super::call::{is_aggregate, is_window};
 use super::subquery::is_subquery;
 use super::typed::{column_of, lift};
 use super::{Names, Planner, nodes};
+use crate::sql::errors::unsupported_err;
 use crate::sql::functions::Typed;
+use crate::sql::workarounds::equal_values;
 use crate::sql::{errors, syntax};
 
 const MOST_SETS: usize = 4096;
@@ -189,7 +191,7 @@ impl Planner<'_> {
         for (key, source) in keys.into_iter().zip(sources) {
             let Typed { expr, data_type } = self.evaluate(&mut plan, source)?;
             let (expr, column) = match expr {
-                value if let Some(key) = nodes::key_for(&value, &data_type) => {
+                value if let Some(key) = equal_values::key_for(&value, &data_type) => {
                     let name = self.names.fresh("key");
                     let column = nodes::column(&name);
                     shown = Some(calls.one_form(&column, value, &self.names));
@@ -274,7 +276,7 @@ impl Planner<'_> {
         for sql in later.iter_mut().filter(|sql| !keys.contains(sql)) {
             let found = syntax::find(sql, &|part| is_window(part) || is_settled(part));
             if (found.iter()).any(|part| is_window(part) || is_constant_key(part)) {
-                return plan_err!(
+                return unsupported_err!(
                     "a constant key of ROLLUP, CUBE or GROUPING SETS is not supported in an expression or beside a window; \
                      select the constant in a subquery"
                 );

@@ -17,6 +17,7 @@ use super::scope::{Column, unknown_column};
 use super::subquery::is_subquery;
 use super::typed::with_hashable_keys;
 use super::{Planner, nodes};
+use crate::sql::errors::unsupported_err;
 use crate::sql::names::same;
 use crate::sql::size::{MAX_TABLES, check_width};
 use crate::sql::{errors, syntax};
@@ -128,7 +129,7 @@ impl Planner<'_> {
             order.push(sort_by(self.typed(key.expr, plan.schema())?, key.options));
         }
         if (order.is_empty() && !is_listed(&plan)) || self.outer_column(&plan, None)?.is_some() {
-            return plan_err!(
+            return unsupported_err!(
                 "POSITIONAL JOIN is not supported over rows with no order; give each side an ORDER BY"
             );
         }

@@ -11,16 +11,17 @@
 mod asof;
 mod bind;
 mod call;
+mod context;
 mod correlation;
 mod cte;
 mod from;
 mod group;
 mod join;
-pub(super) mod kernels;
 mod label;
-mod nodes;
+pub(super) mod nodes;
 mod order;
 mod pivot;
+pub(super) mod relation;
 mod reread;
 mod scope;
 mod select;
@@ -44,12 +45,16 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::sql::sqlparser::ast::{Expr as Sql, Query, SetExpr};
 
-use super::context::Context;
 use super::functions::{Typed, constant};
-use super::relation::Inputs;
 use super::typing;
+use context::Context;
 use order::Rows;
+use relation::Inputs;
 use scope::Scope;
+
+use crate::sql::errors::unsupported_err;
+#[cfg(feature = "cluster")]
+pub(super) use subquery::only_row;
 
 pub(super) struct Planner<'a> {
     state: &'a SessionState,
@@ -147,7 +152,7 @@ impl<'a> Planner<'a> {
         combine: &dyn Fn(&mut Self, &SetExpr) -> Result<Rows>,
     ) -> Result<Rows> {
         if query.fetch.is_some() || query.for_clause.is_some() || !query.locks.is_empty() {
-            return plan_err!("FETCH and FOR are not supported in this place");
+            return unsupported_err!("FETCH and FOR are not supported in this place");
         }
         if let Some(with) = &query.with {
             for cte in &with.cte_tables {

@@ -4,19 +4,18 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Column, DFSchema, NullEquality, Result, TableReference, UnnestOptions};
-use datafusion::functions_aggregate::first_last::first_value_udaf;
 use datafusion::functions_window::row_number::row_number_udwf;
 use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{
-    Aggregate, Distinct, EmptyRelation, Expr, Filter, Join, JoinConstraint, JoinType, LogicalPlan,
+    Aggregate, EmptyRelation, Expr, Filter, Join, JoinConstraint, JoinType, LogicalPlan,
     Projection, SortExpr, SubqueryAlias, Union, Unnest, Window, WindowFrame,
 };
 
-use super::kernels;
 use crate::sql::functions::Typed;
 use crate::sql::functions::cast::convert;
-use crate::sql::functions::compare::{needs_key, sort_key};
+use crate::sql::functions::compare::sort_key;
+use crate::sql::workarounds::opaque;
 
 pub(super) fn one_row() -> LogicalPlan {
     LogicalPlan::EmptyRelation(EmptyRelation {
@@ -31,7 +30,7 @@ pub(super) fn is_one_row(plan: &LogicalPlan) -> bool {
 }
 
 /// The column of this name, letter for letter, that has no qualifier.
-pub(super) fn column(name: &str) -> Expr {
+pub(in crate::sql) fn column(name: &str) -> Expr {
     Expr::Column(Column::new_unqualified(name))
 }
 
@@ -39,7 +38,7 @@ pub(super) fn columns(plan: &LogicalPlan) -> Vec<Expr> {
     plan.schema().iter().map(Expr::from).collect()
 }
 
-pub(super) fn typed_columns(plan: &LogicalPlan) -> Vec<Typed> {
+pub(in crate::sql) fn typed_columns(plan: &LogicalPlan) -> Vec<Typed> {
     let columns = plan.schema().iter().map(|column| Typed {
         expr: Expr::from(column),
         data_type: column.1.data_type().clone(),
@@ -60,7 +59,7 @@ pub(super) fn named(expr: Expr, name: &str) -> Expr {
     }
 }
 
-pub(super) fn project(input: LogicalPlan, exprs: Vec<Expr>) -> Result<LogicalPlan> {
+pub(in crate::sql) fn project(input: LogicalPlan, exprs: Vec<Expr>) -> Result<LogicalPlan> {
     Projection::try_new(exprs, Arc::new(input)).map(LogicalPlan::Projection)
 }
 
@@ -110,44 +109,12 @@ pub(super) fn filter(input: LogicalPlan, test: Expr) -> Result<LogicalPlan> {
     Filter::try_new(test, Arc::new(input)).map(LogicalPlan::Filter)
 }
 
-pub(super) fn aggregate(
+pub(in crate::sql) fn aggregate(
     input: LogicalPlan,
     keys: Vec<Expr>,
     calls: Vec<Expr>,
 ) -> Result<LogicalPlan> {
     Aggregate::try_new(Arc::new(input), keys, calls).map(LogicalPlan::Aggregate)
-}
-
-/// What to group by in the place of `value`, if DataFusion would tell its equal values apart.
-pub(super) fn key_for(value: &Expr, data_type: &DataType) -> Option<Expr> {
-    needs_key(data_type).then(|| sort_key(Typed::of(value.clone(), data_type.clone())))
-}
-
-/// One of each set of rows that are not distinct.
-pub(super) fn distinct(input: LogicalPlan) -> Result<LogicalPlan> {
-    let columns = typed_columns(&input);
-    if !columns.iter().any(|column| needs_key(&column.data_type)) {
-        return Ok(LogicalPlan::Distinct(Distinct::All(Arc::new(input))));
-    }
-    let (mut keys, mut calls, mut outputs) = (Vec::new(), Vec::new(), Vec::new());
-    for (at, (value, (qualifier, field))) in
-        columns.into_iter().zip(input.schema().iter()).enumerate()
-    {
-        let Some(key) = key_for(&value.expr, &value.data_type) else {
-            keys.push(value.expr.clone());
-            outputs.push(value.expr);
-            continue;
-        };
-        let first = format!("#first{at}");
-        calls.push(
-            first_value_udaf()
-                .call(vec![value.expr.clone()])
-                .alias(&first),
-        );
-        keys.push(key.alias(format!("#distinct{at}")));
-        outputs.push(column(&first).alias_qualified(qualifier.cloned(), field.name()));
-    }
-    project(aggregate(input, keys, calls)?, outputs)
 }
 
 /// All `calls` must have the same partitions and order.
@@ -201,32 +168,12 @@ pub(super) fn union(mut branches: Vec<LogicalPlan>) -> Result<LogicalPlan> {
     Union::try_new_with_loose_types(branches).map(LogicalPlan::Union)
 }
 
-/// The same value, of which DataFusion assumes nothing: it may be NULL, and may repeat.
-pub(super) fn opaque(value: Typed) -> Expr {
-    kernels::same(value.data_type).call([value.expr])
-}
-
 /// Replaces each of the `lists` with its items, side by side.
 pub(super) fn unnest(
-    mut input: LogicalPlan,
+    input: LogicalPlan,
     lists: Vec<Column>,
     options: UnnestOptions,
 ) -> Result<LogicalPlan> {
-    // DataFusion believes that a unique key is still unique afterwards, and would skip a DISTINCT.
-    if !input.schema().functional_dependencies().is_empty() {
-        let exprs = typed_columns(&input).into_iter().zip(input.schema().iter());
-        let exprs = exprs.map(|(column, (qualifier, field))| {
-            opaque(column).alias_qualified(qualifier.cloned(), field.name())
-        });
-        let exprs = exprs.collect();
-        input = project(input, exprs)?;
-    }
+    let input = opaque::without_unique_keys(input)?;
     Unnest::try_new(Arc::new(input), lists, options).map(LogicalPlan::Unnest)
-}
-
-/// Whether each value on the left is not distinct from its like on the right, as a key that a join
-/// can hash. DataFusion forgets that NULL matches NULL when it reorders inner joins.
-pub(super) fn alike(left: Vec<Expr>, right: Vec<Expr>) -> Expr {
-    let key = |values: Vec<Expr>| kernels::row_key().call(values);
-    key(left).eq(key(right))
 }

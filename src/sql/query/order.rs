@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use datafusion::common::{Result, ScalarValue, plan_datafusion_err, plan_err};
+use datafusion::common::{Result, ScalarValue, plan_datafusion_err};
 use datafusion::logical_expr::{Expr, Limit, LogicalPlan, Sort, SortExpr, lit};
 use datafusion::sql::sqlparser::ast::{
     DataType, Distinct, Expr as Sql, LimitClause, OrderBy, OrderByKind, OrderByOptions,
@@ -14,9 +14,11 @@ use datafusion::sql::sqlparser::ast::{
 
 use super::scope::Column;
 use super::{Planner, bind, nodes};
+use crate::sql::errors::unsupported_err;
 use crate::sql::functions::Typed;
 use crate::sql::functions::compare::sort_key;
 use crate::sql::names::make_distinct;
+use crate::sql::workarounds::equal_values;
 use crate::sql::{errors, syntax};
 
 /// A query's result.
@@ -192,7 +194,7 @@ impl Planner<'_> {
         };
         match shape.distinct {
             Some(places) if (0..count).all(|place| places.contains(&place)) => {
-                rows.plan = nodes::distinct(rows.plan)?;
+                rows.plan = equal_values::distinct(rows.plan)?;
             }
             Some(places) => {
                 let (columns, order) = (nodes::columns(&rows.plan), rows.keys());
@@ -236,7 +238,7 @@ impl Planner<'_> {
                 offset,
                 limit_by,
             } if limit_by.is_empty() => (limit.as_ref(), offset.as_ref().map(|skip| &skip.value)),
-            other => return plan_err!("{other} is not supported"),
+            other => return unsupported_err!("{other} is not supported"),
         };
         let plan = LogicalPlan::Limit(Limit {
             fetch: self.row_count(fetch)?,

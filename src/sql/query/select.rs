@@ -15,6 +15,7 @@ use super::subquery::is_subquery;
 use super::typed::with_hashable_keys;
 use super::unnest::is_unnest;
 use super::{Planner, nodes};
+use crate::sql::errors::unsupported_err;
 use crate::sql::syntax::{self, Star};
 use crate::sql::{errors, size};
 
@@ -202,7 +203,7 @@ fn refuse_foreign_clauses(select: &Select) -> Result<()> {
         ("FROM without SELECT", select.projection.is_empty()),
     ];
     match clauses.iter().find(|(_, present)| *present) {
-        Some((clause, _)) => plan_err!("{clause} is not supported in this place"),
+        Some((clause, _)) => unsupported_err!("{clause} is not supported in this place"),
         None => Ok(()),
     }
 }

@@ -13,9 +13,11 @@ use super::order::Rows;
 use super::subquery::is_subquery;
 use super::typed::is_name;
 use super::{Planner, nodes};
+use crate::sql::errors::unsupported_err;
 use crate::sql::functions::cast::convert;
 use crate::sql::functions::{Typed, common_type};
 use crate::sql::names::same;
+use crate::sql::workarounds::{equal_values, null_keys};
 use crate::sql::{errors, syntax};
 
 impl Planner<'_> {
@@ -62,7 +64,7 @@ impl Planner<'_> {
         let by_name = matches!(quantifier, ByName | AllByName | DistinctByName);
         let all = matches!(quantifier, All | AllByName);
         if by_name && op != SetOperator::Union {
-            return plan_err!("{op} BY NAME is not supported");
+            return unsupported_err!("{op} BY NAME is not supported");
         }
         let mut branches = self.aligned(branches, by_name, op)?;
         let plan = match op {
@@ -75,13 +77,13 @@ impl Planner<'_> {
                 };
                 let names = nodes::names(&left);
                 let (left, right) = (self.counted(left, all)?, self.counted(right, all)?);
-                let test = nodes::alike(nodes::columns(&left), nodes::columns(&right));
+                let test = null_keys::not_distinct(nodes::columns(&left), nodes::columns(&right));
                 nodes::rename(nodes::join(left, right, kind, vec![test])?, names)?
             }
         };
         Ok(Rows::from(match all {
             true => plan,
-            false => nodes::distinct(plan)?,
+            false => equal_values::distinct(plan)?,
         }))
     }
 

@@ -6,8 +6,9 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::DataType;
-use datafusion::common::{DFSchema, Result, ScalarValue, Spans, plan_datafusion_err, plan_err};
+use datafusion::arrow::array::AsArray;
+use datafusion::arrow::datatypes::{DataType, Int64Type};
+use datafusion::common::{DFSchema, Result, ScalarValue, Spans, exec_err, plan_datafusion_err};
 use datafusion::functions_aggregate::count::count_udaf;
 use datafusion::functions_aggregate::first_last::{first_value, first_value_udaf};
 use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
@@ -23,11 +24,14 @@ use super::group::count_rows;
 use super::reread::repeatable;
 use super::typed::{column_of, is_name};
 use super::{Planner, nodes, unknown};
-use crate::sql::errors;
+use crate::sql::FunctionId;
+use crate::sql::errors::{self, unsupported_err};
 use crate::sql::functions::cast::convert;
 use crate::sql::functions::compare::sort_key;
+use crate::sql::functions::kernel::Kernel;
 use crate::sql::functions::{Typed, common_type};
 use crate::sql::syntax::{self, binary, call, number};
+use crate::sql::workarounds::opaque;
 
 /// Bound syntax holds a subquery as a call of this, with its number and then its operands.
 const SUBQUERY: &str = "#subquery";
@@ -68,7 +72,7 @@ fn scalar(plan: LogicalPlan) -> Typed {
     };
     // DataFusion overlooks that no row gives NULL, even of a column that has none.
     if !has_row {
-        value.expr = nodes::opaque(value.clone());
+        value.expr = opaque::value(value.clone());
     }
     value
 }
@@ -94,7 +98,7 @@ impl Planner<'_> {
         }
         if wanted > 1 && test != Test::Any(BinaryOperator::Eq) {
             let message = "comparing several columns with a subquery is not supported, but for IN";
-            return Err(errors::at(span, message));
+            return Err(errors::unsupported_at(span, message));
         }
         let mut plan = rows.unordered()?;
         if !operands.is_empty() {
@@ -145,7 +149,7 @@ impl Planner<'_> {
                     boolean(in_subquery(convert(sides.remove(1), &to), Arc::new(plan)))
                 }
                 _ => {
-                    return plan_err!(
+                    return unsupported_err!(
                         "ANY, ALL and IN over several columns are not supported here"
                     );
                 }
@@ -191,7 +195,7 @@ impl Planner<'_> {
                 self.needs(call, right.schema())?,
             ) {
                 (true, true) => {
-                    return plan_err!(
+                    return unsupported_err!(
                         "in an outer join's condition, a subquery that uses both sides is not supported"
                     );
                 }
@@ -275,7 +279,7 @@ impl Planner<'_> {
         let first = first_value_udaf().call(nodes::columns(&rows));
         let [value, count] = self.summary(plan, rows, [first, count_rows()])?;
         // The check comes after the join, so that it sees only the keys that the outer query has.
-        let kernel = super::kernels::only_row(value.data_type.clone());
+        let kernel = only_row(value.data_type.clone());
         let expr = kernel.call([value.expr, count.expr]);
         Ok(Typed { expr, ..value })
     }
@@ -291,7 +295,7 @@ impl Planner<'_> {
         let row = nodes::aggregate(rows, Vec::new(), calls.into())?;
         let values = self.join_one_row(plan, &row)?;
         let values = values.and_then(|values| values.try_into().ok());
-        values.ok_or_else(|| plan_datafusion_err!("this subquery is not supported"))
+        values.map_or_else(|| unsupported_err!("this subquery is not supported"), Ok)
     }
 
     fn has_rows(&mut self, plan: &mut LogicalPlan, rows: LogicalPlan) -> Result<Expr> {
@@ -400,4 +404,16 @@ impl Planner<'_> {
 
 fn last_column(plan: &LogicalPlan) -> Expr {
     nodes::columns(plan).pop().unwrap_or_default()
+}
+
+/// Gives its first argument, and fails if the second counts more than one row.
+pub(in crate::sql) fn only_row(returns: DataType) -> Kernel {
+    Kernel::over_arrays("only_row", returns, |args| {
+        let mut counts = args[1].as_primitive::<Int64Type>().iter();
+        if counts.any(|count| count > Some(1)) {
+            return exec_err!("a subquery that is used as a value gave more than one row");
+        }
+        Ok(Arc::clone(&args[0]))
+    })
+    .with_id(FunctionId::FirstArgument)
 }

@@ -12,7 +12,7 @@ use super::typed::is_name;
 use super::{Planner, bind, nodes};
 use crate::sql::errors;
 use crate::sql::names::nearest;
-use crate::sql::relation::FILE_FUNCTIONS;
+use crate::sql::query::relation::FILE_FUNCTIONS;
 use crate::sql::syntax::{self, call, number};
 
 const FUNCTIONS: [&str; 5] = [
@@ -39,7 +39,7 @@ impl Planner<'_> {
             let near = nearest(FUNCTIONS.into_iter().chain(FILE_FUNCTIONS), &name);
             let hint = near.map_or(String::new(), |near| format!("; did you mean {near}?"));
             let message = format!("the table function {name}() is not supported{hint}");
-            return Err(errors::at(span, message));
+            return Err(errors::unsupported_at(span, message));
         }
         let mut args = self.arguments(&name, function.args.to_vec())?;
         for arg in &mut args {

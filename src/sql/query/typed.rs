@@ -11,11 +11,12 @@ use datafusion::sql::planner::PlannerContext;
 use datafusion::sql::sqlparser::ast::Expr as Sql;
 use indexmap::IndexMap;
 
+use super::Planner;
 use super::unnest::is_unnest;
-use super::{Planner, nodes};
 use crate::sql::functions::Typed;
 use crate::sql::functions::cast::convert;
 use crate::sql::syntax::{self, call, number};
+use crate::sql::workarounds::null_keys;
 use crate::sql::{errors, size, typing};
 
 const STAND_IN: &str = "#value";
@@ -175,7 +176,7 @@ pub(super) fn with_hashable_keys(test: Expr) -> Expr {
     match op {
         Operator::And => with_hashable_keys(*left).and(with_hashable_keys(*right)),
         Operator::IsNotDistinctFrom if left.any_column_refs() && right.any_column_refs() => {
-            nodes::alike(vec![*left], vec![*right])
+            null_keys::not_distinct(vec![*left], vec![*right])
         }
         op => Expr::BinaryExpr(BinaryExpr { left, op, right }),
     }

@@ -9,9 +9,10 @@ use datafusion::logical_expr::utils::disjunction;
 use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, when};
 use itertools::Itertools;
 
-use super::{Names, kernels, nodes};
+use super::{Names, nodes};
 use crate::sql::functions::Typed;
 use crate::sql::functions::compare::equated;
+use crate::sql::workarounds::{equal_values, null_keys};
 
 /// `plan` with a last column that tells whether comparing `operands` with one of the `rows` gives NULL.
 pub(super) fn mark(
@@ -32,13 +33,13 @@ pub(super) fn mark(
 
     let (suspects, our_key) = blanked(&left, &right, names)?;
     let mut kept = nodes::columns(&left);
-    kept.push(kernels::row_key().call(our_key));
-    let suspects = nodes::distinct(select(suspects, kept, names)?)?;
+    kept.push(null_keys::row_key().call(our_key));
+    let suspects = equal_values::distinct(select(suspects, kept, names)?)?;
 
     let (partners, mut their_key) = blanked(&right, &left, names)?;
     their_key[width..].rotate_left(width);
-    let their_key = vec![kernels::row_key().call(their_key)];
-    let partners = nodes::distinct(select(partners, their_key, names)?)?;
+    let their_key = vec![null_keys::row_key().call(their_key)];
+    let partners = equal_values::distinct(select(partners, their_key, names)?)?;
 
     let mut values = nodes::columns(&suspects);
     let keys = values.split_off(width).into_iter();
@@ -46,7 +47,7 @@ pub(super) fn mark(
     let tests = keys.map(|(ours, theirs)| ours.eq(theirs)).collect();
     let unknown = nodes::join(suspects, partners, JoinType::LeftSemi, tests)?;
     let unknown = nodes::alias(nodes::project(unknown, values)?, &names.fresh("subquery"))?;
-    let test = nodes::alike(ours, nodes::columns(&unknown));
+    let test = null_keys::not_distinct(ours, nodes::columns(&unknown));
     nodes::join(plan, unknown, JoinType::LeftMark, vec![test])
 }
 
@@ -61,7 +62,7 @@ fn blanked(
         let columns = nodes::columns(plan).into_iter();
         columns.map(Expr::is_null).collect_vec()
     };
-    let patterns = nodes::distinct(select(other.clone(), pattern(other), names)?)?;
+    let patterns = equal_values::distinct(select(other.clone(), pattern(other), names)?)?;
     let blanks = nodes::columns(&patterns);
     let mut key = Vec::new();
     for (value, blank) in nodes::columns(side).into_iter().zip(&blanks) {

@@ -14,6 +14,7 @@ use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr as Sql};
 use itertools::Itertools;
 
 use super::{Planner, nodes};
+use crate::sql::FunctionId;
 use crate::sql::functions::{Typed, record, uuid};
 use crate::sql::syntax::{self, call, text};
 use crate::sql::types::{self, JSON, TEXT};
@@ -23,22 +24,7 @@ type Verdict = Option<bool>;
 /// The fields that lead from a struct to the value in question. A list stands for its items.
 type Path<'a> = &'a [&'a str];
 
-/// Functions that pass on the values of their first argument.
-const PICK_FIRST: [&str; 12] = [
-    "array_agg",
-    "first_value",
-    "lag",
-    "last_value",
-    "lead",
-    "list_extract",
-    "max",
-    "min",
-    "nth_value",
-    "nullif",
-    "only_row",
-    "same",
-];
-/// Functions that pass on those of any argument.
+/// Functions, as they are written, that may give the value of any argument.
 const PICK_ANY: [&str; 6] = [
     "coalesce",
     "greatest",
@@ -299,10 +285,10 @@ impl Tracer<'_> {
     #[recursive::recursive]
     fn expr(&self, expr: &Expr, path: Path, inputs: &[&LogicalPlan]) -> Verdict {
         let of_part = |part: &Expr| self.expr(part, path, inputs);
-        let of_call = |name: &str, args: &[Expr]| match args {
-            [first, ..] if PICK_FIRST.contains(&name) => of_part(first),
-            _ if PICK_ANY.contains(&name) => all(args.iter().map(of_part)),
-            _ => Some(false),
+        let id = FunctionId::of(expr);
+        let of_call = |args: &[Expr]| match id.passed_on(args) {
+            Some(args) => all(args.iter().map(of_part)),
+            None => Some(false),
         };
         match expr {
             _ if uuid::is_made_by(expr) => Some(true),
@@ -316,19 +302,18 @@ impl Tracer<'_> {
                 all(results.chain(&case.else_expr).map(|result| of_part(result)))
             }
             Expr::ScalarSubquery(query) => self.column(&query.subquery, 0, path),
-            Expr::ScalarFunction(call) => {
-                if let Some((record, field)) = record::read_field(call) {
-                    self.expr(record, &[&[field], path].concat(), inputs)
-                } else if let [field, rest @ ..] = path
-                    && let Some(member) = record::packed_field(call, field)
-                {
-                    self.expr(member, rest, inputs)
-                } else {
-                    of_call(call.name(), &call.args)
-                }
-            }
-            Expr::AggregateFunction(call) => of_call(call.func.name(), &call.params.args),
-            Expr::WindowFunction(call) => of_call(call.fun.name(), &call.params.args),
+            Expr::ScalarFunction(call) => match (id, path) {
+                (FunctionId::Field(name), _) => self.expr(
+                    call.args.first()?,
+                    &[&[name.as_str()], path].concat(),
+                    inputs,
+                ),
+                (FunctionId::StructPack, [name, rest @ ..]) => record::packed_field(call, name)
+                    .map_or(Some(false), |member| self.expr(member, rest, inputs)),
+                _ => of_call(&call.args),
+            },
+            Expr::AggregateFunction(call) => of_call(&call.params.args),
+            Expr::WindowFunction(call) => of_call(&call.params.args),
             _ => Some(false),
         }
     }

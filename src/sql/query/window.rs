@@ -71,7 +71,7 @@ impl Planner<'_> {
                 let message = format!(
                     "{function}(... ORDER BY ...) is not supported over a moving frame; order the window instead"
                 );
-                return Err(errors::at(span, message));
+                return Err(errors::unsupported_at(span, message));
             }
             window.order_by = own_order;
             window.window_frame = Some(whole);

@@ -99,7 +99,7 @@ impl Reader<'_, '_> {
             if self.at(&["returning"]) {
                 return self.unsupported("");
             } else if self.take("on") {
-                return self.refuse("`on conflict` is not supported; use `merge`");
+                return self.refuse_unsupported("`on conflict` is not supported; use `merge`");
             } else if !self.at_end() {
                 return self.expected("the end of the statement");
             }
@@ -188,7 +188,9 @@ impl Reader<'_, '_> {
                 },
             },
             "view" if temporary => {
-                return self.refuse("a temporary view is not supported; create a temporary table");
+                return self.refuse_unsupported(
+                    "a temporary view is not supported; create a temporary table",
+                );
             }
             "view" => {
                 self.need("as")?;
@@ -314,10 +316,12 @@ impl Reader<'_, '_> {
         let (expr, body) = self.spelled(Self::expr)?;
         // The subquery's own columns would capture those of the arguments.
         if !parameters.is_empty() && tree::has_subquery(&expr) {
-            return self.refuse("a macro with both parameters and a subquery is not supported");
+            return self.refuse_unsupported(
+                "a macro with both parameters and a subquery is not supported",
+            );
         }
         if *self.peek(0) == Token::Comma {
-            return self.refuse("a macro with several overloads is not supported");
+            return self.refuse_unsupported("a macro with several overloads is not supported");
         }
         Ok(Macro { parameters, body })
     }

@@ -100,13 +100,18 @@ impl<'d> Reader<'_, 'd> {
         Err(errors::at(self.parser.peek_token_ref().span, message).into())
     }
 
+    /// The same for valid SQL that we do not implement.
+    pub fn refuse_unsupported<T>(&self, message: impl std::fmt::Display) -> Parsed<T> {
+        Err(errors::unsupported_at(self.parser.peek_token_ref().span, message).into())
+    }
+
     /// Refuses the form that `before` and the next word spell. No more is quoted, since the rest of
     /// a statement such as `attach` may hold a password.
     pub fn unsupported<T>(&self, before: &str) -> Parsed<T> {
         match self.peek(0) {
             Token::Word(word) => {
                 let form = format!("{before} {}", word.value.to_lowercase());
-                self.refuse(format!("`{}` is not supported", form.trim()))
+                self.refuse_unsupported(format!("`{}` is not supported", form.trim()))
             }
             _ if before.is_empty() => self.expected("a statement"),
             _ => self.expected(&format!("more after `{before}`")),

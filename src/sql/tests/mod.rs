@@ -1,7 +1,8 @@
-//! `slt` compares with DuckDB, and `planning` checks what DuckDB cannot tell.
+//! `slt` compares with DuckDB, `planning` checks what DuckDB cannot tell, and `workarounds` that each is still needed.
 
 mod planning;
 mod slt;
+mod workarounds;
 
 use std::path::Path;
 use std::sync::Arc;

@@ -14,7 +14,7 @@ use datafusion::prelude::DataFrame;
 use itertools::Itertools;
 
 use super::Fixture;
-use crate::sql::{Literal, Relation, data_type, plan_expr};
+use crate::sql::{Literal, Position, Relation, data_type, plan_expr};
 
 #[tokio::test]
 async fn each_relation_is_resolved_once_and_no_cte() {
@@ -273,6 +273,27 @@ async fn the_options_of_files_take_constants_in_every_form() {
         ],
     };
     assert_eq!(*fixture.asked.lock(), [call]);
+}
+
+#[tokio::test]
+async fn an_error_has_a_kind_and_a_position() {
+    use datafusion::common::DataFusionError::{NotImplemented, Plan};
+    let fixture = Fixture::new().await;
+    for (sql, is_unsupported, column) in [
+        ("select nope from orders", false, 8),
+        ("select 1 +", false, 11),
+        ("select id::money from orders", true, 8),
+        ("select id collate nocase from orders", true, 11),
+        ("from generate_serie(1)", true, 6),
+    ] {
+        let error = fixture.rows(sql).await.unwrap_err();
+        let kind = (error.find_root(), is_unsupported);
+        assert!(
+            matches!(kind, (NotImplemented(_), true) | (Plan(_), false)),
+            "{error}"
+        );
+        assert_eq!(Position::of(&error), Some(Position { line: 1, column }));
+    }
 }
 
 #[tokio::test]

@@ -1,7 +1,6 @@
 //! Types one expression, from its leaves up: DuckDB's rule for each node, and then DataFusion's for
 //! what that leaves. Macros expand here, once the types of their arguments are final.
 
-mod guard;
 #[cfg(feature = "cluster")]
 pub(super) mod recipe;
 
@@ -18,6 +17,7 @@ use super::functions::cast::{concatenate, convert};
 use super::functions::{Typed, aggregate, attempt, common_type, compare, json, list, lookup};
 use super::size::Parts;
 use super::types::{HUGEINT, TEXT};
+use super::workarounds::short_circuit;
 
 /// `expr` with DuckDB's types and no macros. An aggregate or window call may become an expression
 /// over several such calls.
@@ -143,7 +143,7 @@ impl Typer<'_> {
                 for side in sides {
                     self.condition(side)?;
                 }
-                guard::protect(binary)?;
+                short_circuit::guard(binary)?;
                 None
             }
             _ => None,

@@ -16,7 +16,7 @@ mod window;
 use std::sync::{Arc, LazyLock};
 
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::{DFSchema, Result, plan_err};
+use datafusion::common::{DFSchema, Result};
 use datafusion::functions_aggregate::bit_and_or_xor::{bit_and_udaf, bit_or_udaf, bit_xor_udaf};
 use datafusion::functions_aggregate::stddev::{stddev_pop_udaf, stddev_udaf};
 use datafusion::functions_aggregate::variance::{var_pop_udaf, var_samp_udaf};
@@ -35,6 +35,8 @@ use quantile::Method;
 #[cfg(feature = "cluster")]
 pub(in crate::sql) use reduce::Frames;
 use statistics::Paired;
+
+use crate::sql::errors::unsupported_err;
 pub(super) use sum::Total;
 
 type Expand = fn(Call) -> Result<Expr>;
@@ -258,11 +260,11 @@ impl AggregateUDFImpl for Macro {
     }
 
     fn return_type(&self, _: &[DataType]) -> Result<DataType> {
-        plan_err!("{} is not supported in this place", self.name)
+        unsupported_err!("{} is not supported in this place", self.name)
     }
 
     fn accumulator(&self, _: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
-        plan_err!("{} is not supported in this place", self.name)
+        unsupported_err!("{} is not supported in this place", self.name)
     }
 
     fn supports_null_handling_clause(&self) -> bool {

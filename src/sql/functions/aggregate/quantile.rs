@@ -18,6 +18,7 @@ use itertools::Itertools;
 use super::Call;
 use super::gather::as_list;
 use super::reduce::{reduce, rows_at};
+use crate::sql::errors::unsupported_err;
 use crate::sql::functions::cast::convert;
 use crate::sql::functions::compare::comparator;
 use crate::sql::functions::convert::{self as conversion, OnFailure};
@@ -239,7 +240,7 @@ fn interval(micros: i64) -> IntervalMonthDayNano {
 pub(super) fn deviation(call: Call) -> Result<Expr> {
     let [value] = call.take()?;
     let Some(to) = continuum(&value.data_type).filter(DataType::is_numeric) else {
-        return plan_err!("mad of {} is not supported", types::name(&value.data_type));
+        return unsupported_err!("mad of {} is not supported", types::name(&value.data_type));
     };
     let function = Box::new(|columns: &[ArrayRef]| {
         let (values, method) = (&columns[0], Method::Continuous);

@@ -8,7 +8,7 @@ use std::sync::{Arc, LazyLock};
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, UInt64Array, new_empty_array};
 use datafusion::arrow::compute::{filter, take};
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema};
-use datafusion::common::{Result, ScalarValue, plan_err};
+use datafusion::common::{Result, ScalarValue};
 use datafusion::functions::core;
 use datafusion::logical_expr::function::{PartitionEvaluatorArgs, WindowUDFFieldArgs};
 use datafusion::logical_expr::{
@@ -20,6 +20,7 @@ use itertools::Itertools;
 
 use super::Call;
 use super::call::Over;
+use crate::sql::errors::unsupported_err;
 use crate::sql::functions::compare::comparator;
 use crate::sql::functions::kernel::Kernel;
 use crate::sql::functions::{Typed, any_arguments};
@@ -37,7 +38,7 @@ pub(super) fn reduce(
     function: Box<Reduce>,
 ) -> Result<Expr> {
     if call.distinct && args.len() > 1 {
-        return plan_err!("{} with DISTINCT is not supported", call.name);
+        return unsupported_err!("{} with DISTINCT is not supported", call.name);
     }
     if let Some(over) = &call.over {
         return Ok(over_frames(call, over, name, returns, args, function));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::{ArrayRef, AsArray};
 use datafusion::arrow::datatypes::DataType::{self, Float64};
 use datafusion::arrow::datatypes::Float64Type;
-use datafusion::common::{Result, ScalarValue, plan_err};
+use datafusion::common::{Result, ScalarValue};
 use datafusion::functions_aggregate::average::avg_udaf;
 use datafusion::functions_aggregate::count::count_udaf;
 use datafusion::functions_aggregate::covariance::{covar_pop_udaf, covar_samp_udaf};
@@ -15,6 +15,7 @@ use datafusion::logical_expr::{AggregateUDF, Expr, cast};
 
 use super::reduce::{afresh, reduce};
 use super::{Call, sum};
+use crate::sql::errors::unsupported_err;
 use crate::sql::functions::Typed;
 use crate::sql::functions::kernel::Kernel;
 use crate::sql::functions::math::{self, positive_nan};
@@ -76,7 +77,7 @@ pub(super) fn paired(call: Call, kind: Paired) -> Result<Expr> {
     let [y, x] = call.take()?;
     let (y, x) = (call.expect(y, &Float64)?, call.expect(x, &Float64)?);
     if call.distinct {
-        return plan_err!("{} with DISTINCT is not supported", call.name);
+        return unsupported_err!("{} with DISTINCT is not supported", call.name);
     }
     let call = call.without_nulls(&y).without_nulls(&x);
     let count = || call.exact(count_udaf(), vec![x.expr.clone()]);

@@ -9,6 +9,7 @@ use datafusion::functions_window::ntile::ntile_udwf;
 use datafusion::logical_expr::{Expr, WindowUDF, cast, lit};
 
 use super::Call;
+use crate::sql::errors::unsupported_err;
 use crate::sql::functions::conditional::case;
 use crate::sql::functions::{Typed, constant};
 
@@ -25,7 +26,7 @@ pub(super) fn rank(call: Call, function: Arc<WindowUDF>) -> Result<Expr> {
 fn integer(call: &Call, arg: Typed) -> Result<Option<i64>> {
     match constant::value(&call.expect(arg, &DataType::Int64)?) {
         Some(ScalarValue::Int64(value)) => Ok(value),
-        _ => plan_err!(
+        _ => unsupported_err!(
             "{} with a number that varies by row is not supported",
             call.name
         ),

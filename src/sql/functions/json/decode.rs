@@ -14,6 +14,7 @@ use itertools::Itertools;
 
 use super::value::{Json, Kind, excerpt};
 use super::{JSON, Texts, document};
+use crate::sql::errors::unsupported_err;
 use crate::sql::functions::convert::{self, OnFailure};
 use crate::sql::functions::list::arrays::{Batch, Shape, kernel};
 use crate::sql::functions::list::list_type;
@@ -212,7 +213,7 @@ fn described(structure: Json, depth: usize) -> Result<DataType> {
     match (structure.kind(), &structure.items().collect_vec()[..]) {
         (Kind::Text, _) if structure.text().eq_ignore_ascii_case("null") => Ok(DataType::Null),
         (Kind::Text, _) if structure.text().eq_ignore_ascii_case("uuid") => {
-            plan_err!("UUID in a JSON structure is not supported; read VARCHAR and cast it")
+            unsupported_err!("UUID in a JSON structure is not supported; read VARCHAR and cast it")
         }
         (Kind::Text, _) => {
             let name = structure.text();

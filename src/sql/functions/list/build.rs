@@ -14,7 +14,7 @@ use super::{List, alike, is_list, list_type, meet};
 use crate::sql::functions::cast::{convert, implicit};
 use crate::sql::functions::constant::null;
 use crate::sql::functions::{Typed, record, take, text};
-use crate::sql::types;
+use crate::sql::{FunctionId, types};
 
 /// `[a, b, ...]`.
 pub(in crate::sql::functions) fn value(args: Vec<Typed>) -> Result<Expr> {
@@ -40,6 +40,7 @@ fn literal(args: Vec<Typed>) -> Result<Typed> {
             }
             picks.finish(&values)
         })
+        .with_id(FunctionId::ListValue)
         .call(args.collect_vec())
     };
     Ok(Typed { expr, data_type })

@@ -15,7 +15,7 @@ use crate::sql::functions::cast::{convert, implicit};
 use crate::sql::functions::constant::null;
 use crate::sql::functions::kernel::Kernel;
 use crate::sql::functions::{Typed, bind, json, record, take, text};
-use crate::sql::types;
+use crate::sql::{FunctionId, types};
 
 /// The type of a bound that is left out, which no SQL type maps to. NULL would make the slice NULL.
 const OPEN: DataType = DataType::FixedSizeBinary(1);
@@ -96,7 +96,8 @@ pub(super) fn extract(args: Vec<Typed>) -> Result<Expr> {
         let places = (0..batch.rows).map(|row| element(lists.get(row)?, indexes.get(row)?));
         pick(&lists.values, places)
     });
-    Ok(element.call([list.expr(), implicit(index, &DataType::Int64, USAGE)?]))
+    let args = [list.expr(), implicit(index, &DataType::Int64, USAGE)?];
+    Ok(element.with_id(FunctionId::FirstArgument).call(args))
 }
 
 fn element(mut places: Range<usize>, index: i64) -> Option<usize> {

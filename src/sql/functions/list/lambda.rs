@@ -20,6 +20,7 @@ use itertools::Itertools;
 use super::arrays::{Batch, Shape, chain, kernel, pick};
 use super::closure::{Closure, Element};
 use super::{List, any_value, held, list_type, meet};
+use crate::sql::errors::unsupported_err;
 use crate::sql::functions::Typed;
 use crate::sql::functions::convert::{self, OnFailure};
 
@@ -65,7 +66,7 @@ pub(in crate::sql) fn typed(
     type_expr: &dyn Fn(Expr) -> Result<Expr>,
 ) -> Result<Expr> {
     let Some(function @ Function { name, kind }) = find(call.name()) else {
-        return plan_err!("the function {} is not supported", call.name());
+        return unsupported_err!("the function {} is not supported", call.name());
     };
     // A value comes as a lambda without parameters, which DataFusion's planner does not type.
     let given = call.args.into_iter().map(|arg| match arg {
@@ -203,7 +204,7 @@ impl HigherOrderUDFImpl for Function {
     }
 
     fn invoke_with_args(&self, _: HigherOrderFunctionArgs) -> Result<ColumnarValue> {
-        plan_err!("{} is not supported in this place", self.name)
+        unsupported_err!("{} is not supported in this place", self.name)
     }
 }
 

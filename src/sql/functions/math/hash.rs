@@ -8,6 +8,7 @@ use datafusion::common::{Result, plan_err};
 use datafusion::logical_expr::Expr;
 
 use super::positive_nan;
+use crate::sql::errors::unsupported_err;
 use crate::sql::functions::Typed;
 use crate::sql::functions::convert::{self, OnFailure};
 use crate::sql::functions::kernel::Kernel;
@@ -75,7 +76,7 @@ pub(super) fn hash(args: Vec<Typed>) -> Result<Expr> {
     for arg in args {
         let to = match arg.value_type() {
             found if found.is_nested() || is_span(found) => {
-                return plan_err!(
+                return unsupported_err!(
                     "hash of {} is not supported; cast it to text",
                     types::name(found)
                 );

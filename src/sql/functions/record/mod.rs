@@ -17,7 +17,7 @@ use super::constant::null;
 use super::list::arrays::kernel;
 use super::list::{self, held, list_type, meet, search};
 use super::{Expand, Typed, json, take};
-use crate::sql::types;
+use crate::sql::{FunctionId, types};
 pub(in crate::sql) use map::map_type;
 pub(super) use map::{contains as map_contains, from_lists as map_from_lists, value as map_value};
 
@@ -106,10 +106,10 @@ fn build(members: Members) -> Result<Typed> {
             )?))
         },
     );
-    Ok(Typed {
-        expr: packed.call(args),
+    Ok(Typed::of(
+        packed.with_id(FunctionId::StructPack).call(args),
         data_type,
-    })
+    ))
 }
 
 /// Named arguments, which arrive as `'name', value` pairs.
@@ -152,21 +152,12 @@ fn member(record: &Typed, index: usize, field: &Field) -> Typed {
         }
         Ok(nullif(column, &is_null(records)?)?)
     });
-    Typed {
-        expr: column.call([record.expr.clone()]),
-        data_type,
-    }
+    let column = column.with_id(FunctionId::Field(field.name().clone()));
+    Typed::of(column.call([record.expr.clone()]), data_type)
 }
 
-/// The struct and the name of the field that a typed call takes from it.
-pub(in crate::sql) fn read_field(call: &ScalarFunction) -> Option<(&Expr, &str)> {
-    let name = call.name().strip_prefix("field[")?.strip_suffix(']')?;
-    Some((call.args.first()?, name))
-}
-
-/// The value that a typed call, if it builds a struct, puts in the field `name`.
+/// The value that a call of `struct_pack` puts in the field `name`.
 pub(in crate::sql) fn packed_field<'c>(call: &'c ScalarFunction, name: &str) -> Option<&'c Expr> {
-    call.name().strip_prefix("struct_pack[")?;
     let DataType::Struct(fields) = call.func.return_type(&[]).ok()? else {
         return None;
     };

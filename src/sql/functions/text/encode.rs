@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use base64::Engine;
 use base64::engine::general_purpose::{GeneralPurpose, PAD, STANDARD};
 use datafusion::arrow::datatypes::DataType::{self, Int32, Int64};
-use datafusion::common::{Result, exec_datafusion_err, exec_err, plan_err};
+use datafusion::common::{Result, exec_datafusion_err, exec_err};
 use datafusion::logical_expr::{Expr, cast};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use sha2::Digest;
@@ -15,6 +15,7 @@ use super::super::kernel::Kernel;
 use super::super::rows::{Cell, Row};
 use super::super::{Typed, bind};
 use super::BLOB;
+use crate::sql::errors::unsupported_err;
 use crate::sql::types::{HUGEINT, TEXT};
 
 type Run = for<'a> fn(&Row<'a>) -> Result<Cell<'a>>;
@@ -88,7 +89,7 @@ pub(super) fn md5_half(name: &str, start: usize, args: Vec<Typed>) -> Result<Exp
 }
 
 pub(super) fn md5_number(_: Vec<Typed>) -> Result<Expr> {
-    plan_err!(
+    unsupported_err!(
         "md5_number has the type UHUGEINT, which is not supported; use md5_number_lower or \
          md5_number_upper"
     )

@@ -17,6 +17,7 @@ use super::super::{Typed, bind, constant, named_results};
 use super::pattern::{Options, Syntax};
 use super::pieces::{list, list_type};
 use super::slice::Letters;
+use crate::sql::errors::unsupported_err;
 use crate::sql::types::TEXT;
 
 /// How many compiled patterns one call keeps.
@@ -231,7 +232,9 @@ pub(super) fn substr(mut args: Vec<Typed>) -> Result<Expr> {
         let letters = constant::text(&args.remove(4), "the options of regexp_substr")?;
         let letters = letters.unwrap_or_default();
         if letters.contains('m') {
-            return plan_err!("the option 'm' is not supported; start the pattern with (?m)");
+            return unsupported_err!(
+                "the option 'm' is not supported; start the pattern with (?m)"
+            );
         }
         options = Options::parse(&letters.replace('e', ""), "")?;
         if letters.contains('e') && args.len() == 4 {

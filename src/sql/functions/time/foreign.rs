@@ -12,6 +12,7 @@ use super::super::{Typed, bind, constant, take};
 use super::operand::{self, Kind, converted, in_range, instant, is_date};
 use super::unit::UnitArg;
 use super::{arithmetic, civil, distance, interval, make, strftime, strptime, truncate, zone};
+use crate::sql::errors::unsupported_err;
 use crate::sql::types::{INTERVAL, TEXT, TIMESTAMP, is_zoned};
 
 /// Snowflake's elements of a format, each before those that it starts with.
@@ -235,7 +236,7 @@ fn snowflake_format(format: &Typed) -> Result<Option<String>> {
             let Some((element, specifier)) =
                 ELEMENTS.iter().find(|(name, _)| upper.starts_with(name))
             else {
-                return plan_err!(
+                return unsupported_err!(
                     "the format '{given}' is not supported from '{rest}' on; use strftime or strptime"
                 );
             };
@@ -263,7 +264,7 @@ fn bigquery_format(format: &Typed) -> Result<Option<String>> {
             Some('D' | 'x') => translated.push_str("%m/%d/%y"),
             Some('R') => translated.push_str("%H:%M"),
             Some(letter @ ('c' | 'f' | 'g' | 'n' | 'z')) => {
-                return plan_err!(
+                return unsupported_err!(
                     "BigQuery's %{letter} is not supported; use strftime or strptime"
                 );
             }

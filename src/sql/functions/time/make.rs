@@ -1,7 +1,7 @@
 //! Dates and times from numbers, and from the clock.
 
 use datafusion::arrow::datatypes::DataType::{self, Date32, Float64, Int64};
-use datafusion::common::{Result, exec_datafusion_err, exec_err, plan_err};
+use datafusion::common::{Result, exec_datafusion_err, exec_err};
 use datafusion::functions::core::expr_fn::get_field;
 use datafusion::functions::datetime::expr_fn as datetime;
 use datafusion::logical_expr::{Expr, Operator, cast};
@@ -14,6 +14,7 @@ use super::interval::whole;
 use super::operand::{self, in_range, micros};
 use super::zone::Zone;
 use super::{arithmetic, part};
+use crate::sql::errors::unsupported_err;
 use crate::sql::types::{TEXT, TIME, TIMESTAMP};
 
 /// The start of the query.
@@ -38,7 +39,7 @@ pub(super) fn local_now(args: Vec<Typed>) -> Result<Expr> {
 }
 
 pub(super) fn current_time(_: Vec<Typed>) -> Result<Expr> {
-    plan_err!(
+    unsupported_err!(
         "current_time has the type TIME WITH TIME ZONE, which is not supported; use localtime"
     )
 }

@@ -12,7 +12,6 @@ mod strftime;
 mod strptime;
 mod truncate;
 mod unit;
-mod year_range;
 pub mod zone;
 
 use datafusion::arrow::datatypes::DataType::{self, Date32};
@@ -25,8 +24,8 @@ pub use arithmetic::{moved, negate, operator};
 pub use civil::MICROS_PER_DAY;
 use operand::micros;
 pub use part::is_finite;
-use unit::Unit;
-pub(in crate::sql) use year_range::YearRanges;
+pub(crate) use strptime::{TimeDialect, TimeFormat};
+pub(crate) use unit::Unit;
 
 const NANOS: DataType = DataType::Timestamp(TimeUnit::Nanosecond, None);
 

@@ -11,6 +11,7 @@ use super::civil::{self, MICROS_PER_DAY, MICROS_PER_HOUR, MICROS_PER_MINUTE, MIC
 use super::interval::Span;
 use super::operand::{Kind, has_nanos, in_range, instant, precise_instant, temporal};
 use super::unit::{Step, Unit, UnitArg};
+use crate::sql::FunctionId;
 use crate::sql::types::{TEXT, TIMESTAMP};
 
 const JULIAN_DAY_OF_1970: i64 = 2_440_588;
@@ -64,10 +65,8 @@ fn extract(unit: Unit, value: Typed) -> Result<Typed> {
     let kernel = Kernel::rows(unit.name(), data_type.clone(), move |row| {
         part(unit, kind, ticks, row)
     });
-    Ok(Typed {
-        expr: kernel.call([value.expr]),
-        data_type,
-    })
+    let kernel = kernel.with_id(FunctionId::Extract(unit));
+    Ok(Typed::of(kernel.call([value.expr]), data_type))
 }
 
 fn part(unit: Unit, kind: Kind, ticks: i64, row: &Row) -> Result<Cell<'static>> {

@@ -11,7 +11,7 @@ use super::civil::{self, MICROS_PER_HOUR, MICROS_PER_MINUTE, MICROS_PER_SECOND};
 use super::operand::{Kind, precise_instant};
 use crate::sql::types::{TEXT, is_zoned};
 
-#[derive(Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Item {
     Literal(char),
     /// The letter after `%`, and whether a number gets leading zeros.

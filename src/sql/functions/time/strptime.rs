@@ -1,4 +1,4 @@
-//! Reading a timestamp in a given format.
+//! The one `strptime`: for SQL, for the dates of CSV and JSON files, and for Python's in templates.
 
 use datafusion::arrow::datatypes::TimeUnit;
 use datafusion::common::{Result, exec_err};
@@ -40,14 +40,10 @@ pub(super) fn parsed(
             data_type: TIMESTAMP,
         });
     };
-    let choices = formats
-        .iter()
-        .map(|format| items(format))
+    let choices = (formats.iter())
+        .map(|format| TimeFormat::new(format, TimeDialect::Sql))
         .collect::<Result<Vec<_>>>()?;
-    let has = |letters: &str| {
-        let mut all = choices.iter().flatten();
-        all.any(|item| matches!(item, Item::Field(letter, _) if letters.contains(*letter)))
-    };
+    let has = |letters: &str| choices.iter().any(|format| format.has(letters));
     let nanos = has("n");
     let unit = if nanos {
         TimeUnit::Nanosecond
@@ -59,9 +55,10 @@ pub(super) fn parsed(
     let name = format!("{}strptime_{formats:?}", if lenient { "try_" } else { "" });
     let kernel = Kernel::rows(name, data_type.clone(), move |row| {
         let text = row.text(0);
-        let found = choices
-            .iter()
-            .find_map(|items| read(items, text)?.ticks(nanos));
+        let found = choices.iter().find_map(|format| {
+            let (fields, rest) = format.parse_start(text.trim_ascii_start())?;
+            (fields.ticks(nanos)).filter(|_| rest.trim_ascii().is_empty())
+        });
         match found.or_else(|| special(text)) {
             Some(time) => Ok(time.into()),
             None if lenient => Ok(Cell::Null),
@@ -72,7 +69,7 @@ pub(super) fn parsed(
         }
     });
     Ok(Typed {
-        expr: kernel.fallible(!lenient).call([text]),
+        expr: kernel.with_may_fail(!lenient).call([text]),
         data_type,
     })
 }
@@ -89,9 +86,95 @@ fn special(text: &str) -> Option<i64> {
     found.map(|(_, time)| *time)
 }
 
+/// Whose rules a format follows. Outside SQL, spaces and the fraction of a second are optional,
+/// `%B` also takes a short name, `%z` also takes `Z`, and the C library's other specifiers are known.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub(crate) enum TimeDialect {
+    #[default]
+    Sql,
+    /// A day's name must agree with its date, and the year `69` is 2069.
+    File,
+    #[cfg_attr(not(feature = "dbt"), allow(dead_code))]
+    Python,
+}
+
+/// What the specifiers that SQL lacks, or reads otherwise, stand for outside it.
+const ALIASES: &str = "%_=%|%0=%|%-=%|%e=%d|%k=%H|%l=%I|%P=%p|%F=%Y-%m-%d|%D=%m/%d/%y|%x=%m/%d/%y|\
+    %v=%d-%b-%Y|%R=%H:%M|%r=%I:%M:%S %p|%c=%a %b %d %H:%M:%S %Y|%+=%Y-%m-%dT%H:%M:%S.%f%z|%:z=%z|%#z=%z|\
+    %t= |%3f=%g|%6f=%n|%9f=%n|%.f=.%f|%.3f=.%f|%.6f=.%f|%.9f=.%f";
+
+/// The letter of a field that is a point and a fraction of any length, or nothing.
+const OPTIONAL_FRACTION: char = '.';
+
+/// A parsed format such as `%Y-%m-%d`.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct TimeFormat {
+    items: Vec<Item>,
+    dialect: TimeDialect,
+}
+
+impl TimeFormat {
+    pub fn new(format: &str, dialect: TimeDialect) -> Result<Self> {
+        if dialect == TimeDialect::Sql {
+            return items(format).map(|items| Self { items, dialect });
+        }
+        let expand = |part: &str| {
+            let aliases = ALIASES.split('|').filter_map(|alias| alias.split_once('='));
+            aliases.fold(part.to_owned(), |part, (from, to)| part.replace(from, to))
+        };
+        let items = items(&format.split("%%").map(expand).join("%%"))?;
+        let items = items.into_iter().coalesce(|one, next| match (one, next) {
+            (Item::Literal('.'), Item::Field('f' | 'g' | 'n', _)) => {
+                Ok(Item::Field(OPTIONAL_FRACTION, true))
+            }
+            _ => Err((one, next)),
+        });
+        let items = items.collect();
+        Ok(Self { items, dialect })
+    }
+
+    /// Whether it has a field with any of these `letters`.
+    pub fn has(&self, letters: &str) -> bool {
+        let mut items = self.items.iter();
+        items.any(|item| matches!(item, Item::Field(letter, _) if letters.contains(*letter)))
+    }
+
+    /// The fields at the start of `rest`, and the text after them.
+    pub fn parse_start<'a>(&self, mut rest: &'a str) -> Option<(Fields, &'a str)> {
+        let mut fields = Fields {
+            dialect: self.dialect,
+            ..Fields::default()
+        };
+        let mut after_space = false;
+        for item in &self.items {
+            let space = matches!(item, Item::Literal(literal) if literal.is_ascii_whitespace());
+            match *item {
+                _ if space && self.dialect != TimeDialect::Sql => rest = rest.trim_start(),
+                // Any run of spaces matches any other.
+                _ if space && after_space => {}
+                _ if space => {
+                    _ = run_of(&mut rest, char::is_ascii_whitespace)
+                        .chars()
+                        .next()?
+                }
+                Item::Literal(literal) => rest = rest.strip_prefix(literal)?,
+                Item::Field(letter, _) => fields.read(letter, &mut rest)?,
+            }
+            after_space = space;
+        }
+        // Outside SQL, a week counts only with a day of the week.
+        if self.dialect != TimeDialect::Sql && fields.weekday.is_none() {
+            (fields.week, fields.iso_year, fields.iso_week) = (None, None, None);
+        }
+        Some((fields, rest))
+    }
+}
+
+/// What a text gave. What it left out is that of 1900-01-01 00:00:00.
 #[derive(Default)]
-struct Fields {
-    year: Option<i64>,
+pub(crate) struct Fields {
+    dialect: TimeDialect,
+    pub year: Option<i64>,
     month: Option<i64>,
     day: Option<i64>,
     day_of_year: Option<i64>,
@@ -105,44 +188,46 @@ struct Fields {
     afternoon: Option<bool>,
     minute: i64,
     second: i64,
-    nanos: i64,
+    pub nanos: i64,
     zone: Option<Zone>,
-}
-
-fn read(items: &[Item], text: &str) -> Option<Fields> {
-    let mut fields = Fields::default();
-    let mut rest = text.trim_ascii_start();
-    let mut after_space = false;
-    for item in items {
-        let space = matches!(item, Item::Literal(literal) if literal.is_ascii_whitespace());
-        match *item {
-            // Any run of spaces matches any other.
-            _ if space && after_space => {}
-            _ if space => {
-                run_of(&mut rest, char::is_ascii_whitespace)
-                    .chars()
-                    .next()?;
-            }
-            Item::Literal(literal) => rest = rest.strip_prefix(literal)?,
-            Item::Field(letter, _) => fields.read(letter, &mut rest)?,
-        }
-        after_space = space;
-    }
-    rest.trim_ascii().is_empty().then_some(fields)
 }
 
 impl Fields {
     fn read(&mut self, letter: char, rest: &mut &str) -> Option<()> {
+        let lenient = self.dialect != TimeDialect::Sql;
+        if lenient && letter != OPTIONAL_FRACTION {
+            *rest = rest.trim_start();
+        }
+        // A day's or a month's name is whole after a capital letter, and else of three letters.
+        let name = |rest: &mut &str, names: &[&str]| {
+            let is_whole = letter.is_ascii_uppercase();
+            let whole = is_whole
+                .then(|| word(rest, names.iter().copied()))
+                .flatten();
+            let may_be_short = lenient || !is_whole;
+            whole.or_else(|| may_be_short.then(|| word(rest, names.iter().map(|it| &it[..3])))?)
+        };
         match letter {
-            'a' => _ = word(rest, &DAY_NAMES.map(|name| &name[..3]))?,
-            'A' => _ = word(rest, &DAY_NAMES)?,
-            'b' => self.month = Some(word(rest, &MONTH_NAMES.map(|name| &name[..3]))? + 1),
-            'B' => self.month = Some(word(rest, &MONTH_NAMES)? + 1),
-            'p' => self.afternoon = Some(word(rest, &["AM", "PM"])? == 1),
+            'a' | 'A' if lenient => self.weekday = Some(name(rest, &DAY_NAMES)?),
+            'a' | 'A' => _ = name(rest, &DAY_NAMES)?,
+            'b' | 'B' => self.month = Some(name(rest, &MONTH_NAMES)? + 1),
+            'p' => self.afternoon = Some(word(rest, ["AM", "PM"])? == 1),
+            'z' if lenient && word(rest, ["Z"]).is_some() => self.zone = Some(Zone::Fixed(0)),
             'z' => self.zone = Some(Zone::Fixed(offset(rest)?)),
+            'Z' if lenient => _ = run_of(rest, |c| !c.is_whitespace()),
             'Z' => {
                 let name = run_of(rest, |c| c.is_ascii_alphanumeric() || "/_+-:".contains(*c));
                 self.zone = Some(Zone::named(name).ok()?);
+            }
+            'Y' if lenient && rest.starts_with(['+', '-']) => {
+                self.year = Some(sign(rest)? * digits(rest, 6)?.0);
+            }
+            OPTIONAL_FRACTION => {
+                if word(rest, ["."]).is_some() {
+                    let (number, length) = digits(rest, 9)?;
+                    self.set('n', number, length)?;
+                    run_of(rest, char::is_ascii_digit);
+                }
             }
             _ => {
                 let (number, length) = digits(rest, width(letter))?;
@@ -156,6 +241,7 @@ impl Fields {
         match (letter, number) {
             ('Y', _) => self.year = Some(number),
             ('y', ..69) => self.year = Some(2000 + number),
+            ('y', 69) if self.dialect == TimeDialect::File => self.year = Some(2069),
             ('y', _) => self.year = Some(1900 + number),
             ('m', 1..=12) => self.month = Some(number),
             ('d', 1..=31) => self.day = Some(number),
@@ -167,6 +253,8 @@ impl Fields {
             ('V', 1..=53) if self.year.is_none() || self.day.is_some() => {
                 self.iso_week = Some(number)
             }
+            ('I', 12) if self.dialect != TimeDialect::Sql => self.hour = 0,
+            ('S', 60) if self.dialect == TimeDialect::File => self.second = 60,
             ('H', ..24) | ('I', 1..=12) => self.hour = number,
             ('M', ..60) => self.minute = number,
             ('S', ..60) => self.second = number,
@@ -176,7 +264,14 @@ impl Fields {
         Some(())
     }
 
-    fn days(&self) -> Option<i64> {
+    /// The days since 1970, if there is such a date.
+    pub fn days(&self) -> Option<i64> {
+        let days = self.named_day()?;
+        let agrees = |weekday| self.dialect != TimeDialect::File || weekday == civil::weekday(days);
+        self.weekday.is_none_or(agrees).then_some(days)
+    }
+
+    fn named_day(&self) -> Option<i64> {
         let year = self.year.unwrap_or(1900);
         let first = civil::to_days(year, 1, 1);
         if self.month.is_some() || self.day.is_some() {
@@ -201,14 +296,28 @@ impl Fields {
         (civil::from_days(day).0 == year).then_some(day)
     }
 
-    fn ticks(&self, in_nanos: bool) -> Option<i64> {
+    /// The seconds since midnight.
+    pub fn seconds(&self) -> Option<i64> {
         let hour = match self.afternoon {
-            Some(_) if self.hour > 12 => return None,
+            Some(afternoon) if self.hour > 12 && (!afternoon || self.dialect == TimeDialect::Sql) => {
+                return None;
+            }
             Some(afternoon) => self.hour % 12 + if afternoon { 12 } else { 0 },
             None => self.hour,
         };
-        let seconds = (hour * 60 + self.minute) * 60 + self.second;
-        let local = civil::join(self.days()?, seconds * MICROS_PER_SECOND)?;
+        Some((hour * 60 + self.minute) * 60 + self.second)
+    }
+
+    /// The seconds ahead of UTC that `%z` gave.
+    pub fn offset(&self) -> Option<i32> {
+        match self.zone? {
+            Zone::Fixed(micros) => (micros / MICROS_PER_SECOND).try_into().ok(),
+            Zone::Named(_) => None,
+        }
+    }
+
+    fn ticks(&self, in_nanos: bool) -> Option<i64> {
+        let local = civil::join(self.days()?, self.seconds()? * MICROS_PER_SECOND)?;
         let time = self.zone.map_or(Some(local), |zone| zone.to_utc(local))?;
         if in_nanos {
             return time.checked_mul(1000)?.checked_add(self.nanos);
@@ -230,8 +339,8 @@ fn digits(rest: &mut &str, most: usize) -> Option<(i64, usize)> {
 }
 
 /// Takes one of `words` off `rest`, in any case, and gives its index.
-fn word(rest: &mut &str, words: &[&str]) -> Option<i64> {
-    let (index, after) = words.iter().enumerate().find_map(|(index, word)| {
+fn word<'w>(rest: &mut &str, words: impl IntoIterator<Item = &'w str>) -> Option<i64> {
+    let (index, after) = words.into_iter().enumerate().find_map(|(index, word)| {
         let (start, after) = rest.split_at_checked(word.len())?;
         start.eq_ignore_ascii_case(word).then_some((index, after))
     })?;
@@ -239,9 +348,13 @@ fn word(rest: &mut &str, words: &[&str]) -> Option<i64> {
     Some(index as i64)
 }
 
+fn sign(rest: &mut &str) -> Option<i64> {
+    Some(1 - 2 * word(rest, ["+", "-"])?)
+}
+
 /// Takes `+02`, `-0230` or `+02:30:15` off `rest`, and gives its microseconds.
 fn offset(rest: &mut &str) -> Option<i64> {
-    let sign = 1 - 2 * word(rest, &["+", "-"])?;
+    let sign = sign(rest)?;
     let mut seconds = 0;
     for (index, scale) in [3600, 60, 1].into_iter().enumerate() {
         let mut after = rest

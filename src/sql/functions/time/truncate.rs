@@ -18,6 +18,7 @@ use super::interval::{Span, cell};
 use super::operand::{self, Kind, converted, in_range, instant, is_date};
 use super::unit::{Step, Unit, UnitArg};
 use super::zone::Zone;
+use crate::sql::FunctionId;
 use crate::sql::types::{INTERVAL, TEXT, TIME, is_zoned};
 
 /// Buckets count from Monday, 3 January 2000, or from that month.
@@ -43,9 +44,7 @@ pub(super) fn date_trunc(args: Vec<Typed>) -> Result<Expr> {
     }
     let time = instant(value)?;
     match unit {
-        UnitArg::Constant(unit) if unit != Unit::IsoYear => {
-            Ok(to_step(unit.name(), unit.step()?, time))
-        }
+        UnitArg::Constant(unit) if unit != Unit::IsoYear => Ok(to_step(unit, unit.step()?, time)),
         unit => Ok(unit.call(
             "date_trunc",
             time.data_type,
@@ -65,8 +64,8 @@ pub(super) fn date_trunc(args: Vec<Typed>) -> Result<Expr> {
 }
 
 /// The usual case: it runs over whole arrays, and a comparison with its result prunes.
-fn to_step(unit: String, step: Step, time: Typed) -> Expr {
-    let name = format!("date_trunc_{unit}");
+fn to_step(unit: Unit, step: Step, time: Typed) -> Expr {
+    let name = format!("date_trunc_{}", unit.name());
     let kernel = Kernel::over_arrays(name, time.data_type, move |args| {
         let times = args[0].as_primitive::<TimestampMicrosecondType>();
         let starts = times.try_unary::<_, TimestampMicrosecondType, _>(|time| {
@@ -87,6 +86,7 @@ fn to_step(unit: String, step: Step, time: Typed) -> Expr {
         };
         Interval::try_new(first_from(*start)?, first_from(start.checked_add(1)?)?).ok()
     };
+    let kernel = kernel.with_id(FunctionId::Truncate(unit));
     kernel.with_preimage(times_giving).call([time.expr])
 }
 

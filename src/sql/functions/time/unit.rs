@@ -11,7 +11,7 @@ use super::civil::{MICROS_PER_HOUR, MICROS_PER_MINUTE, MICROS_PER_SECOND};
 use crate::sql::types::TEXT;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Unit {
+pub(crate) enum Unit {
     Microsecond,
     Millisecond,
     Second,
@@ -39,7 +39,7 @@ pub(super) enum Unit {
 
 /// A length of time, in the field of an interval that holds it.
 #[derive(Debug, Clone, Copy)]
-pub(super) enum Step {
+pub(crate) enum Step {
     Micros(i64),
     Days(i64),
     Months(i64),

@@ -12,6 +12,7 @@ use super::civil::{self, MICROS_PER_DAY, MICROS_PER_HOUR, MICROS_PER_MINUTE, MIC
 use super::operand::{in_range, precise_instant};
 use super::part;
 use super::unit::Unit;
+use crate::sql::FunctionId;
 use crate::sql::types::{self, TEXT, is_zoned};
 
 /// Short names that DuckDB takes although the IANA database lacks them.
@@ -145,7 +146,9 @@ pub(super) fn at(zone: Typed, time: Typed) -> Result<Typed> {
     });
     let zone = cast::implicit(zone, &TEXT, "timezone(zone, timestamp)")?;
     Ok(Typed {
-        expr: kernel.call([zone, time.expr]),
+        expr: kernel
+            .with_id(FunctionId::AtTimeZone)
+            .call([zone, time.expr]),
         data_type,
     })
 }

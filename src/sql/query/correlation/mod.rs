@@ -17,7 +17,9 @@ use datafusion::logical_expr::{Aggregate, BinaryExpr, Expr, JoinType, LogicalPla
 use super::reread::{depends_on_chance, repeatable};
 use super::typed::substitute;
 use super::{Names, Planner, nodes};
+use crate::sql::errors::unsupported_err;
 use crate::sql::functions::Typed;
+use crate::sql::workarounds::{equal_values, null_keys};
 
 /// A subquery that is ready to be joined to the outer query.
 pub(super) struct Detached {
@@ -130,7 +132,10 @@ impl Planner<'_> {
         let left = repeatable(left)?;
         let domain = self.domain(&left, &right)?;
         let (plan, names) = domain.push(&right)?;
-        tests.push(nodes::alike(domain.outer_keys()?, keys_in(&plan, &names)?));
+        tests.push(null_keys::not_distinct(
+            domain.outer_keys()?,
+            keys_in(&plan, &names)?,
+        ));
         nodes::join(left, plan, kind, tests)
     }
 
@@ -242,12 +247,12 @@ impl Domain<'_> {
             return Ok((plan, names));
         }
         if depends_on_chance(&plan)? {
-            return plan_err!(
+            return unsupported_err!(
                 "a subquery that is tied by more than equalities is not supported over rows \
                  that depend on random() or uuid(); store those rows as a table"
             );
         }
-        Ok((nodes::distinct(plan)?, names))
+        Ok((equal_values::distinct(plan)?, names))
     }
 
     /// Gives the keyed `core` names that the outer query lacks, and restates what was on `top` of it.
@@ -267,7 +272,8 @@ impl Domain<'_> {
         let mut side = self.localized(top, &rename)?;
         if !names.is_empty() {
             let keys = renamed.split_off(own.len());
-            side.conditions.push(nodes::alike(self.outer_keys()?, keys));
+            side.conditions
+                .push(null_keys::not_distinct(self.outer_keys()?, keys));
         }
         side.plan = plan;
         Ok(side)

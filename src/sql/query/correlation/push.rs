@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::common::{Result, plan_err};
+use datafusion::common::Result;
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{
     Aggregate, BinaryExpr, Distinct, Expr, FetchType, Join, JoinType, Limit, LogicalPlan, Operator,
@@ -11,8 +11,10 @@ use datafusion::logical_expr::{
 use itertools::Itertools;
 
 use super::{Domain, Keyed, keys_in, outer_column, over_no_rows};
+use crate::sql::errors::unsupported_err;
 use crate::sql::query::nodes;
 use crate::sql::query::typed::substitute;
+use crate::sql::workarounds::null_keys;
 
 impl Domain<'_> {
     /// `exprs` with the columns `keys` in the place of outer values.
@@ -140,7 +142,7 @@ impl Domain<'_> {
         // With no GROUP BY, a key that has no rows still has a result.
         let (values, names) = self.values()?;
         let keys = nodes::columns(&values);
-        let test = nodes::alike(keys.clone(), keys_in(&groups, &found)?);
+        let test = null_keys::not_distinct(keys.clone(), keys_in(&groups, &found)?);
         let joined = nodes::join(values, groups, JoinType::Left, vec![test])?;
         let filled = over_no_rows(node, plan)?
             .into_iter()
@@ -163,7 +165,7 @@ impl Domain<'_> {
             let theirs;
             (left, names) = self.push(&left)?;
             (right, theirs) = self.push(&right)?;
-            tests.push(nodes::alike(
+            tests.push(null_keys::not_distinct(
                 keys_in(&left, &names)?,
                 keys_in(&right, &theirs)?,
             ));
@@ -211,5 +213,5 @@ impl Domain<'_> {
 }
 
 fn unsupported<T>(form: &str) -> Result<T> {
-    plan_err!("{form} is not supported in a subquery that uses outer columns; write a join")
+    unsupported_err!("{form} is not supported in a subquery that uses outer columns; write a join")
 }

@@ -4,7 +4,6 @@ mod delta;
 mod moment;
 mod zone;
 
-use chrono::format::{Parsed, StrftimeItems};
 use chrono::{DateTime, Datelike, FixedOffset, NaiveDate, NaiveTime, Utc, Weekday};
 
 pub use delta::Delta;
@@ -13,6 +12,7 @@ use zone::Zone;
 pub use zone::pytz;
 
 use super::{Args, Fault, Interpreter, Module, Result, Value, fail};
+use crate::sql::{TimeDialect, TimeFormat};
 
 pub fn module() -> Value {
     Value::dict([
@@ -141,37 +141,24 @@ fn make(run: &dyn Interpreter, name: &str, args: Args) -> Result<Moment> {
 
 fn from_iso(text: &str) -> Result<Moment> {
     let days = ["%Y-%m-%d", "%Y%m%d"];
-    let clocks = ["T%H:%M:%S%.f", "T%H:%M", "T%H%M%S", "T%H", ""];
+    let clocks = ["T%H:%M:%S.%f", "T%H:%M", "T%H%M%S", "T%H", ""];
     let spaced = text.replacen(' ', "T", 1);
-    let mut formats = itertools::iproduct!(days, clocks, ["", "%#z"]);
+    let mut formats = itertools::iproduct!(days, clocks, ["", "%z"]);
     let found = formats.find_map(|(day, clock, zone)| parse(&spaced, &[day, clock, zone].concat()));
     found.ok_or_else(|| Fault::error(format!("`{text}` is not an ISO date or time")))
 }
 
 /// `strptime`, in which what is left out is that of 1900-01-01 00:00:00.
 fn parse(text: &str, format: &str) -> Option<Moment> {
-    let format = format
-        .replace(".%f", "%.f")
-        .replace("%f", "%6f")
-        .replace("%z", "%#z");
-    let mut parsed = Parsed::new();
-    chrono::format::parse(&mut parsed, text, StrftimeItems::new(&format)).ok()?;
-    let day = parsed.to_naive_date().ok().or_else(|| {
-        let short = parsed
-            .year_mod_100()
-            .map(|it| it + if it < 69 { 2000 } else { 1900 });
-        let year = parsed.year().or(short).unwrap_or(1900);
-        NaiveDate::from_ymd_opt(year, parsed.month().unwrap_or(1), parsed.day().unwrap_or(1))
-    })?;
-    let time = NaiveTime::from_hms_micro_opt(
-        parsed.hour_div_12().unwrap_or(0) * 12 + parsed.hour_mod_12().unwrap_or(0),
-        parsed.minute().unwrap_or(0),
-        parsed.second().unwrap_or(0),
-        parsed.nanosecond().unwrap_or(0) / 1000,
-    )?;
-    let zone = parsed
+    let format = TimeFormat::new(format, TimeDialect::Python).ok()?;
+    let (fields, _) = format
+        .parse_start(text)
+        .filter(|(_, rest)| rest.is_empty())?;
+    let seconds = fields.days()? * 86_400 + fields.seconds()?;
+    let time = DateTime::from_timestamp(seconds, u32::try_from(fields.nanos / 1000 * 1000).ok()?)?;
+    let zone = fields
         .offset()
         .and_then(FixedOffset::east_opt)
         .map(Zone::Fixed);
-    Moment::at(day.and_time(time), zone).checked().ok()
+    Moment::at(time.naive_utc(), zone).checked().ok()
 }

@@ -3,6 +3,12 @@
 //! DuckDB evaluates the right side of `AND` or `OR` only in the rows that the left leaves open, and
 //! DataFusion mostly in all. The guard goes around the call that may fail and reads no other columns,
 //! so the condition still splits into terms that prune and keys that join.
+//!
+//! ```text
+//! select v <> '' and v::int > 1 from (values ('1'), ('2'), ('')) t(v)
+//! right: false | true | false
+//! DataFusion: error: Cannot cast string ''
+//! ```
 
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
@@ -11,9 +17,9 @@ use datafusion::logical_expr::{BinaryExpr, Expr, Operator, when};
 
 use crate::sql::functions::kernel::Kernel;
 
-pub(super) fn protect(binary: &mut BinaryExpr) -> Result<()> {
+pub(in crate::sql) fn guard(binary: &mut BinaryExpr) -> Result<()> {
     let fallible = |expr: &Expr| {
-        expr.exists(|part| Ok(Kernel::is_fallible(part)))
+        expr.exists(|part| Ok(Kernel::may_fail(part)))
             .unwrap_or(true)
     };
     if !fallible(&binary.right) {
@@ -25,7 +31,7 @@ pub(super) fn protect(binary: &mut BinaryExpr) -> Result<()> {
         if matches!(call, Expr::Lambda(_)) {
             return Ok(Transformed::new(call, false, TreeNodeRecursion::Jump));
         }
-        if !Kernel::is_fallible(&call) {
+        if !Kernel::may_fail(&call) {
             return Ok(Transformed::no(call));
         }
         let read = call.column_refs();

@@ -10,26 +10,26 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{Result, plan_err};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
-use super::types;
+use crate::sql::{FunctionId, types};
 
 const MAX_BYTES: usize = 8 << 20;
 /// Words, numbers, strings and signs in one text.
-pub(super) const MAX_TOKENS: usize = 1_000_000;
+pub(in crate::sql) const MAX_TOKENS: usize = 1_000_000;
 /// Terms of one chain of operators, such as `OR` or `UNION`.
-pub(super) const MAX_CHAIN: usize = 10_000;
+pub(in crate::sql) const MAX_CHAIN: usize = 10_000;
 /// Tables in one `FROM`.
-pub(super) const MAX_TABLES: usize = 256;
+pub(in crate::sql) const MAX_TABLES: usize = 256;
 const MAX_COLUMNS: usize = 12_000;
 /// The parts that may come of repeating what is written once.
-pub(super) const MAX_GROWTH: usize = 100_000;
+pub(in crate::sql) const MAX_GROWTH: usize = 100_000;
 /// Nodes of a plan, with a copy of each CTE and view for each of its readers.
 const MAX_STEPS: usize = 25_000;
 /// Parts of the expressions in all those nodes, other than columns that are passed on.
 const MAX_PARTS: usize = 2_000_000;
 /// Lists, structs and maps within each other. Delta's readers stop at about 40.
-pub(super) const MAX_TYPE_DEPTH: usize = 32;
+pub(in crate::sql) const MAX_TYPE_DEPTH: usize = 32;
 
-pub(super) fn check_text(sql: &str) -> Result<()> {
+pub(in crate::sql) fn check_text(sql: &str) -> Result<()> {
     if sql.len() > MAX_BYTES {
         let limit = MAX_BYTES >> 20;
         return plan_err!("the SQL is longer than {limit} MB; move its data to a seed or a file");
@@ -37,14 +37,14 @@ pub(super) fn check_text(sql: &str) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn check_width(columns: usize) -> Result<()> {
+pub(in crate::sql) fn check_width(columns: usize) -> Result<()> {
     if columns > MAX_COLUMNS {
         return plan_err!("a select has more than {MAX_COLUMNS} columns; name those that you need");
     }
     Ok(())
 }
 
-pub(super) fn check_type(data_type: &DataType) -> Result<()> {
+pub(in crate::sql) fn check_type(data_type: &DataType) -> Result<()> {
     let (mut pending, mut parts) = (vec![(data_type, 0)], 0);
     while let Some((part, depth)) = pending.pop() {
         check_type_depth(depth)?;
@@ -62,7 +62,7 @@ pub(super) fn check_type(data_type: &DataType) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn check_type_depth(depth: usize) -> Result<()> {
+pub(in crate::sql) fn check_type_depth(depth: usize) -> Result<()> {
     if depth > MAX_TYPE_DEPTH {
         return plan_err!(
             "a type is nested more than {MAX_TYPE_DEPTH} levels deep; keep the value as JSON"
@@ -73,7 +73,7 @@ pub(super) fn check_type_depth(depth: usize) -> Result<()> {
 
 /// The size of an expression.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Parts {
+pub(in crate::sql) struct Parts {
     pub written: usize,
     /// Once the optimizer has spelled it out.
     pub expanded: usize,
@@ -96,7 +96,9 @@ impl Parts {
         };
         // `coalesce(a, b)` becomes `CASE WHEN a IS NOT NULL THEN a ELSE b END`.
         let mut repeated = match expr {
-            Expr::ScalarFunction(call) if call.name() == "coalesce" => call.args.len().max(1) - 1,
+            Expr::ScalarFunction(call) if *FunctionId::of(expr) == FunctionId::Coalesce => {
+                call.args.len().max(1) - 1
+            }
             Expr::Between(_) => 1,
             _ => 0,
         };
@@ -125,7 +127,7 @@ impl Parts {
 
 /// Refuses a plan that is too large, or more than `max_depth` nodes deep. The work is bounded
 /// however large the plan is.
-pub(super) fn check_plan(plan: &LogicalPlan, max_depth: usize) -> Result<()> {
+pub(in crate::sql) fn check_plan(plan: &LogicalPlan, max_depth: usize) -> Result<()> {
     let mut tally = Tally {
         max_depth,
         steps: 0,

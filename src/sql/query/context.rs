@@ -15,8 +15,8 @@ use datafusion::logical_expr::{
 use datafusion::sql::planner::{NullOrdering, ParserOptions, SqlToRel};
 use datafusion::sql::sqlparser::ast::BinaryOperator;
 
-use super::functions::{self, lookup};
-use super::types;
+use crate::sql::functions::{self, lookup};
+use crate::sql::types;
 
 pub(super) struct Context<'a> {
     state: &'a SessionState,

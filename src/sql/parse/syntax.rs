@@ -16,7 +16,7 @@ use datafusion::sql::sqlparser::ast::{
 use datafusion::sql::sqlparser::tokenizer::Span;
 
 /// `t.* EXCLUDE (a)`. Within an expression it is held by a call.
-pub(super) struct Star {
+pub(in crate::sql) struct Star {
     pub table: Vec<Ident>,
     pub options: WildcardAdditionalOptions,
 }
@@ -63,7 +63,7 @@ impl Star {
     }
 }
 
-pub(super) fn parts(name: &ObjectName) -> Vec<Ident> {
+pub(in crate::sql) fn parts(name: &ObjectName) -> Vec<Ident> {
     name.0
         .iter()
         .filter_map(|part| part.as_ident().cloned())
@@ -71,7 +71,7 @@ pub(super) fn parts(name: &ObjectName) -> Vec<Ident> {
 }
 
 /// The parts of `a` or `a.b.c`.
-pub(super) fn name_parts(expr: &Expr) -> Option<&[Ident]> {
+pub(in crate::sql) fn name_parts(expr: &Expr) -> Option<&[Ident]> {
     match expr {
         Expr::Identifier(name) => Some(std::slice::from_ref(name)),
         Expr::CompoundIdentifier(parts) => Some(parts),
@@ -80,26 +80,26 @@ pub(super) fn name_parts(expr: &Expr) -> Option<&[Ident]> {
 }
 
 /// A name that is taken letter for letter.
-pub(super) fn exact(name: &str) -> Ident {
+pub(in crate::sql) fn exact(name: &str) -> Ident {
     Ident::with_quote('"', name)
 }
 
-pub(super) fn text(value: &str) -> Expr {
+pub(in crate::sql) fn text(value: &str) -> Expr {
     Expr::value(Value::SingleQuotedString(value.to_owned()))
 }
 
-pub(super) fn as_text(expr: &Expr) -> Option<&str> {
+pub(in crate::sql) fn as_text(expr: &Expr) -> Option<&str> {
     match expr {
         Expr::Value(value) if let Value::SingleQuotedString(text) = &value.value => Some(text),
         _ => None,
     }
 }
 
-pub(super) fn number(value: usize) -> Expr {
+pub(in crate::sql) fn number(value: usize) -> Expr {
     Expr::value(Value::Number(value.to_string(), false))
 }
 
-pub(super) fn as_number(expr: &Expr) -> Option<usize> {
+pub(in crate::sql) fn as_number(expr: &Expr) -> Option<usize> {
     match expr {
         Expr::Value(value) if let Value::Number(digits, _) = &value.value => {
             digits.replace('_', "").parse().ok()
@@ -109,11 +109,11 @@ pub(super) fn as_number(expr: &Expr) -> Option<usize> {
 }
 
 /// Moves `expr` out, and leaves NULL.
-pub(super) fn take(expr: &mut Expr) -> Expr {
+pub(in crate::sql) fn take(expr: &mut Expr) -> Expr {
     mem::replace(expr, Expr::value(Value::Null))
 }
 
-pub(super) fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Expr {
+pub(in crate::sql) fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Expr {
     Expr::BinaryOp {
         left: Box::new(left),
         op,
@@ -121,11 +121,11 @@ pub(super) fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Expr {
     }
 }
 
-pub(super) fn and(left: Expr, right: Expr) -> Expr {
+pub(in crate::sql) fn and(left: Expr, right: Expr) -> Expr {
     binary(left, BinaryOperator::And, right)
 }
 
-pub(super) fn not_if(negated: bool, expr: Expr) -> Expr {
+pub(in crate::sql) fn not_if(negated: bool, expr: Expr) -> Expr {
     if !negated {
         return expr;
     }
@@ -135,7 +135,7 @@ pub(super) fn not_if(negated: bool, expr: Expr) -> Expr {
     }
 }
 
-pub(super) fn cast(kind: CastKind, value: Expr, data_type: DataType) -> Expr {
+pub(in crate::sql) fn cast(kind: CastKind, value: Expr, data_type: DataType) -> Expr {
     Expr::Cast {
         kind,
         expr: Box::new(value),
@@ -145,7 +145,7 @@ pub(super) fn cast(kind: CastKind, value: Expr, data_type: DataType) -> Expr {
     }
 }
 
-pub(super) fn lambda(names: Vec<Ident>, body: Expr) -> Expr {
+pub(in crate::sql) fn lambda(names: Vec<Ident>, body: Expr) -> Expr {
     let parameters = names.into_iter().map(|name| LambdaFunctionParameter {
         name,
         data_type: None,
@@ -157,11 +157,11 @@ pub(super) fn lambda(names: Vec<Ident>, body: Expr) -> Expr {
     })
 }
 
-pub(super) fn argument(value: Expr) -> FunctionArg {
+pub(in crate::sql) fn argument(value: Expr) -> FunctionArg {
     FunctionArg::Unnamed(FunctionArgExpr::Expr(value))
 }
 
-pub(super) fn call(name: &str, args: impl IntoIterator<Item = Expr>) -> Expr {
+pub(in crate::sql) fn call(name: &str, args: impl IntoIterator<Item = Expr>) -> Expr {
     function(Ident::new(name), args.into_iter().map(argument).collect())
 }
 
@@ -183,7 +183,7 @@ fn function(name: Ident, args: Vec<FunctionArg>) -> Expr {
 }
 
 /// Says where in the text a generated call stands.
-pub(super) fn place_call(expr: &mut Expr, span: Span) {
+pub(in crate::sql) fn place_call(expr: &mut Expr, span: Span) {
     if let Expr::Function(function) = expr
         && let Some(ObjectNamePart::Identifier(name)) = function.name.0.last_mut()
     {
@@ -191,13 +191,13 @@ pub(super) fn place_call(expr: &mut Expr, span: Span) {
     }
 }
 
-pub(super) fn function_name(function: &Function) -> &str {
+pub(in crate::sql) fn function_name(function: &Function) -> &str {
     let name = function.name.0.last().and_then(ObjectNamePart::as_ident);
     name.map_or("", |name| &name.value)
 }
 
 /// The name of the function that `expr` calls.
-pub(super) fn called(expr: &Expr) -> Option<&str> {
+pub(in crate::sql) fn called(expr: &Expr) -> Option<&str> {
     match expr {
         Expr::Function(function) => Some(function_name(function)),
         _ => None,
@@ -205,7 +205,7 @@ pub(super) fn called(expr: &Expr) -> Option<&str> {
 }
 
 /// The arguments of a call that have no name.
-pub(super) fn arguments(expr: &Expr) -> Vec<&Expr> {
+pub(in crate::sql) fn arguments(expr: &Expr) -> Vec<&Expr> {
     let Expr::Function(Function {
         args: FunctionArguments::List(list),
         ..
@@ -221,14 +221,14 @@ pub(super) fn arguments(expr: &Expr) -> Vec<&Expr> {
 }
 
 /// The items of `(a, b)`, or else the one value.
-pub(super) fn row_items(expr: Expr) -> Vec<Expr> {
+pub(in crate::sql) fn row_items(expr: Expr) -> Vec<Expr> {
     match called(&expr) {
         Some("row") => arguments(&expr).into_iter().cloned().collect(),
         _ => vec![expr],
     }
 }
 
-pub(super) fn sort_key(expr: Expr, options: OrderByOptions) -> OrderByExpr {
+pub(in crate::sql) fn sort_key(expr: Expr, options: OrderByOptions) -> OrderByExpr {
     OrderByExpr {
         expr,
         options,
@@ -236,7 +236,7 @@ pub(super) fn sort_key(expr: Expr, options: OrderByOptions) -> OrderByExpr {
     }
 }
 
-pub(super) fn table_alias(name: Ident, columns: Vec<Ident>) -> TableAlias {
+pub(in crate::sql) fn table_alias(name: Ident, columns: Vec<Ident>) -> TableAlias {
     let columns = columns.into_iter().map(|name| TableAliasColumnDef {
         name,
         data_type: None,
@@ -249,7 +249,10 @@ pub(super) fn table_alias(name: Ident, columns: Vec<Ident>) -> TableAlias {
     }
 }
 
-pub(super) fn select(projection: Vec<SelectItem>, table: Option<TableFactor>) -> Box<Select> {
+pub(in crate::sql) fn select(
+    projection: Vec<SelectItem>,
+    table: Option<TableFactor>,
+) -> Box<Select> {
     let from = table.map(|relation| TableWithJoins {
         relation,
         joins: Vec::new(),
@@ -282,7 +285,7 @@ pub(super) fn select(projection: Vec<SelectItem>, table: Option<TableFactor>) ->
     })
 }
 
-pub(super) fn query(body: SetExpr) -> Box<Query> {
+pub(in crate::sql) fn query(body: SetExpr) -> Box<Query> {
     Box::new(Query {
         with: None,
         body: Box::new(body),
@@ -297,9 +300,9 @@ pub(super) fn query(body: SetExpr) -> Box<Query> {
     })
 }
 
-/// The expressions right below `expr`, for the forms that [`parse`](super::parse) gives. Unlike
+/// The expressions right below `expr`, for the forms that [`parse`](crate::sql::parse) gives. Unlike
 /// sqlparser's visitors, this leaves out subqueries, and lets a walk pass over a branch.
-pub(super) fn children(expr: &mut Expr) -> Vec<&mut Expr> {
+pub(in crate::sql) fn children(expr: &mut Expr) -> Vec<&mut Expr> {
     match expr {
         Expr::Nested(expr)
         | Expr::UnaryOp { expr, .. }
@@ -367,7 +370,10 @@ fn parts_of_call(function: &mut Function) -> Vec<&mut Expr> {
 }
 
 /// The outermost parts of `expr` that are `wanted`, from left to right.
-pub(super) fn find<'e>(expr: &'e mut Expr, wanted: &dyn Fn(&Expr) -> bool) -> Vec<&'e mut Expr> {
+pub(in crate::sql) fn find<'e>(
+    expr: &'e mut Expr,
+    wanted: &dyn Fn(&Expr) -> bool,
+) -> Vec<&'e mut Expr> {
     let (mut found, mut pending) = (Vec::new(), vec![expr]);
     while let Some(part) = pending.pop() {
         if wanted(part) {
@@ -379,12 +385,12 @@ pub(super) fn find<'e>(expr: &'e mut Expr, wanted: &dyn Fn(&Expr) -> bool) -> Ve
     found
 }
 
-pub(super) fn contains(expr: &mut Expr, wanted: &dyn Fn(&Expr) -> bool) -> bool {
+pub(in crate::sql) fn contains(expr: &mut Expr, wanted: &dyn Fn(&Expr) -> bool) -> bool {
     !find(expr, wanted).is_empty()
 }
 
 /// The place of the first name, call or literal in `expr` that has one.
-pub(super) fn place(expr: &mut Expr) -> Span {
+pub(in crate::sql) fn place(expr: &mut Expr) -> Span {
     let own = match &*expr {
         Expr::Value(value) => Some(value.span),
         Expr::Function(function) => function.name.0[..]
@@ -400,11 +406,11 @@ pub(super) fn place(expr: &mut Expr) -> Span {
 }
 
 /// A result in the form that sqlparser's visitors return.
-pub(super) fn flow(result: Result<()>) -> ControlFlow<DataFusionError> {
+pub(in crate::sql) fn flow(result: Result<()>) -> ControlFlow<DataFusionError> {
     result.map_or_else(ControlFlow::Break, ControlFlow::Continue)
 }
 
 /// The reverse of [`flow`].
-pub(super) fn outcome(flow: ControlFlow<DataFusionError>) -> Result<()> {
+pub(in crate::sql) fn outcome(flow: ControlFlow<DataFusionError>) -> Result<()> {
     flow.break_value().map_or(Ok(()), Err)
 }

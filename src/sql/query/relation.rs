@@ -17,10 +17,10 @@ use datafusion::sql::sqlparser::ast::{
 use datafusion::sql::sqlparser::tokenizer::Span;
 use itertools::Itertools;
 
-use super::functions::json;
-use super::json_type::retyped;
-use super::names::nearest;
-use super::{errors, syntax};
+use crate::sql::functions::json;
+use crate::sql::names::nearest;
+use crate::sql::types::json::retyped;
+use crate::sql::{errors, syntax};
 
 pub(super) const FILE_FUNCTIONS: [&str; 9] = [
     "delta_scan",
@@ -69,10 +69,10 @@ pub(crate) trait Relations: Send + Sync {
 
 /// The plans of a query's relations, under the keys that [`find`] left in the query.
 #[derive(Default)]
-pub(super) struct Inputs(HashMap<String, LogicalPlan>);
+pub(in crate::sql) struct Inputs(HashMap<String, LogicalPlan>);
 
 /// A relation, and where the query first names it.
-pub(super) struct Use {
+pub(in crate::sql) struct Use {
     relation: Relation,
     span: Span,
     /// A CTE in sight whose name is nearly the same.
@@ -93,7 +93,7 @@ impl Use {
 }
 
 impl Inputs {
-    pub(super) async fn resolve(
+    pub async fn resolve(
         found: Vec<Use>,
         relations: &dyn Relations,
         state: &SessionState,
@@ -121,7 +121,7 @@ fn key(index: usize) -> String {
 /// Lists the distinct relations in `node`, and gives every table in it a last name part that is a
 /// key of [`Inputs`] or the unique name of a CTE. The parts before it are the name that columns may
 /// be qualified with: `main.orders` becomes `main.orders."#0"`.
-pub(super) fn find(node: &mut impl VisitMut) -> Result<Vec<Use>> {
+pub(in crate::sql) fn find(node: &mut impl VisitMut) -> Result<Vec<Use>> {
     let mut finder = Finder::default();
     syntax::outcome(node.visit(&mut finder))?;
     Ok(finder.found)

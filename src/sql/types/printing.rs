@@ -18,10 +18,10 @@ use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion::common::Result;
 use datafusion::common::datatype::DataTypeExt;
 
-use super::functions::json;
 use super::leaves::{has_parts, map_leaves, map_parts};
-use super::to_text;
-use super::types::{JSON, TEXT, is_instant, is_time};
+use super::{JSON, TEXT, is_instant, is_time};
+use crate::sql::functions::json;
+use crate::sql::to_text;
 
 const TIME_FORMS: FormatOptions<'static> = FormatOptions::new()
     .with_timestamp_format(Some("%Y-%m-%d %H:%M:%S%.f"))

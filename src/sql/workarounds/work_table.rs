@@ -3,6 +3,13 @@
 //! DataFusion's working table gives its rows away to one scan. A step with several scans reads the
 //! table of [`shared_table`] instead, and [`ShareWorkTable`] puts an operator above it that takes the
 //! rows once and hands them down in the task's context.
+//!
+//! ```text
+//! with recursive r(n) as (select 1 union all select a.n + b.n from r a, r b where a.n < 4)
+//! select n from r order by n
+//! right: 1 | 2 | 4
+//! DataFusion: error: Multiple recursive references
+//! ```
 
 use std::collections::HashMap;
 use std::fmt;
@@ -14,7 +21,7 @@ use datafusion::catalog::TableProvider;
 use datafusion::catalog::streaming::StreamingTable;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Result, exec_datafusion_err};
+use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
@@ -34,7 +41,10 @@ type Plan = Arc<dyn ExecutionPlan>;
 struct WorkTables(HashMap<String, Vec<RecordBatch>>);
 
 /// The working table of the CTE `name`, which a step may scan more than once.
-pub(super) fn shared_table(name: &str, schema: SchemaRef) -> Result<Arc<dyn TableProvider>> {
+pub(in crate::sql) fn shared_table(
+    name: &str,
+    schema: SchemaRef,
+) -> Result<Arc<dyn TableProvider>> {
     let rows = SharedRows {
         name: name.to_owned(),
         schema: Arc::clone(&schema),
@@ -66,7 +76,7 @@ impl PartitionStream for SharedRows {
         };
         let batches = match tables.as_ref().and_then(|tables| tables.0.get(&self.name)) {
             Some(batches) => batches.iter().map(relabel).collect(),
-            None => vec![Err(exec_datafusion_err!(
+            None => vec![Err(internal_datafusion_err!(
                 "a recursive CTE is read outside its steps"
             ))],
         };
@@ -77,7 +87,7 @@ impl PartitionStream for SharedRows {
 
 /// It runs after DataFusion's rules, which have given each step one partition.
 #[derive(Debug)]
-pub(super) struct ShareWorkTable;
+pub(in crate::sql) struct ShareWorkTable;
 
 impl PhysicalOptimizerRule for ShareWorkTable {
     fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {

@@ -11,37 +11,37 @@ use datafusion::common::{Result, plan_datafusion_err};
 use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, VisitMut, VisitorMut};
 use itertools::Itertools;
 
-use super::syntax;
+use crate::sql::syntax;
 
 /// Brackets, calls and subqueries within each other.
-pub(super) const MAX_NESTING: usize = 128;
+pub(in crate::sql) const MAX_NESTING: usize = 128;
 /// Operators above each other, as in `a + b + c`.
 const MAX_EXPR_DEPTH: usize = 128;
 /// Terms that a chain may have before it is balanced. No balanced tree is this deep.
 const LONGEST_CHAIN: usize = 32;
 /// Parts of an expression that an alias may stand for. Each reuse can double them.
-pub(super) const MAX_REUSED_PARTS: usize = 10_000;
+pub(in crate::sql) const MAX_REUSED_PARTS: usize = 10_000;
 /// Plan nodes above each other. A CTE takes two or three, a join one.
-pub(super) const MAX_PLAN_DEPTH: usize = 2000;
+pub(in crate::sql) const MAX_PLAN_DEPTH: usize = 2000;
 /// What the optimizer's hungriest rule needs for a plan node in a debug build, with some to spare.
 const STACK_PER_NODE: usize = 10 << 10;
 
 /// The deepest plan that a thread like this one can optimize: about 200 nodes on Rust's default stack.
-pub(super) fn plan_limit() -> usize {
+pub(in crate::sql) fn plan_limit() -> usize {
     stacker::remaining_stack().map_or(MAX_PLAN_DEPTH, |bytes| {
         MAX_PLAN_DEPTH.min(bytes / STACK_PER_NODE)
     })
 }
 
 /// Runs `work` on a stack large enough for any tree that `sql` can spell. Untouched pages are free.
-pub(super) fn with_stack_for<T>(sql: &str, work: impl FnOnce() -> T) -> T {
+pub(in crate::sql) fn with_stack_for<T>(sql: &str, work: impl FnOnce() -> T) -> T {
     let size = (64 << 20) + sql.len().min(1 << 20) * 1024;
     stacker::grow(size, work)
 }
 
 /// Awaits `work` with room for the deepest plan. A view is planned within the planning of its reader,
 /// so a chain of views is a chain of calls.
-pub(super) async fn with_room<T>(work: impl Future<Output = T>) -> T {
+pub(in crate::sql) async fn with_room<T>(work: impl Future<Output = T>) -> T {
     let (mut work, room) = (pin!(work), 2 * MAX_PLAN_DEPTH * STACK_PER_NODE);
     std::future::poll_fn(|context| {
         stacker::maybe_grow(room, 2 * room, || work.as_mut().poll(context))
@@ -51,13 +51,13 @@ pub(super) async fn with_room<T>(work: impl Future<Output = T>) -> T {
 
 /// DataFusion moves to a new stack when little is left, but some of its recursion, such as naming an
 /// expression, never looks. This leaves room for that, in every thread of the process.
-pub(super) fn widen_stack_margin() {
+pub(in crate::sql) fn widen_stack_margin() {
     recursive::set_minimum_stack_size(recursive::get_minimum_stack_size().max(1 << 20));
     recursive::set_stack_allocation_size(recursive::get_stack_allocation_size().max(16 << 20));
 }
 
 /// Balances long chains of `AND`, `OR` and `||`, and refuses expressions that are still too deep.
-pub(super) fn limit_syntax(node: &mut impl VisitMut) -> Result<()> {
+pub(in crate::sql) fn limit_syntax(node: &mut impl VisitMut) -> Result<()> {
     struct Depth(usize);
     impl VisitorMut for Depth {
         type Break = ();
@@ -84,7 +84,7 @@ pub(super) fn limit_syntax(node: &mut impl VisitMut) -> Result<()> {
 }
 
 /// Whether an expression is too deep to copy again, or has more than `max_parts`.
-pub(super) fn is_too_large(expr: &mut Expr, max_parts: usize) -> bool {
+pub(in crate::sql) fn is_too_large(expr: &mut Expr, max_parts: usize) -> bool {
     let (mut pending, mut parts) = (vec![(expr, 0)], 0);
     while let Some((part, depth)) = pending.pop() {
         parts += 1;

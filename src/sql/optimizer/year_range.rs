@@ -9,9 +9,8 @@ use datafusion::logical_expr::expr::InList;
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, lit};
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
-use super::civil;
-use super::unit::Unit;
-use crate::sql::functions::kernel::Kernel;
+use crate::sql::functions::time::civil;
+use crate::sql::{FunctionId, Unit};
 
 /// A longer `IN` list stays a lookup.
 const MOST_RANGES: usize = 8;
@@ -68,14 +67,14 @@ fn put_ranges(test: &mut Expr, schema: &DFSchema) -> bool {
 }
 
 fn range(call: &Expr, op: Operator, year: &Expr, schema: &DFSchema) -> Option<Expr> {
-    let (Expr::ScalarFunction(call), Expr::Literal(ScalarValue::Int64(Some(year)), _)) =
-        (call, year)
+    let (
+        FunctionId::Extract(Unit::Year),
+        Expr::ScalarFunction(call),
+        Some(ScalarValue::Int64(Some(year))),
+    ) = (FunctionId::of(call), call, year.as_literal())
     else {
         return None;
     };
-    if call.name() != Unit::Year.name() || call.func.inner().downcast_ref::<Kernel>().is_none() {
-        return None;
-    }
     let time = call.args.first().filter(|time| !time.is_volatile())?;
     let DataType::Timestamp(TimeUnit::Microsecond, zone) = time.get_type(schema).ok()? else {
         return None;

@@ -2,6 +2,12 @@
 //!
 //! The optimizer joins a view's `where kind = 'number'` and its reader's `where value::int > 0` into
 //! one condition, whose terms DataFusion evaluates in all rows. On DuckDB, the cast never sees the others.
+//!
+//! ```text
+//! select v from (values ('1', true), ('2', true), ('x', false)) t(v, ok) where ok and v::int > 1
+//! right: 2
+//! DataFusion: error: Cannot cast string 'x'
+//! ```
 
 use std::fmt;
 use std::hash::{Hash, Hasher};

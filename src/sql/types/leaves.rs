@@ -30,7 +30,7 @@ pub(crate) fn map_leaves<E: From<ArrowError>>(
     }
 }
 
-pub(super) fn has_parts(data_type: &DataType) -> bool {
+pub(in crate::sql) fn has_parts(data_type: &DataType) -> bool {
     use DataType::*;
     matches!(
         data_type,
@@ -39,7 +39,7 @@ pub(super) fn has_parts(data_type: &DataType) -> bool {
 }
 
 /// Changes one level: a list's items, a struct's members, or the struct of a map's entries.
-pub(super) fn map_parts<E: From<ArrowError>>(
+pub(in crate::sql) fn map_parts<E: From<ArrowError>>(
     values: &ArrayRef,
     change: &mut dyn FnMut(&ArrayRef) -> Result<ArrayRef, E>,
 ) -> Result<ArrayRef, E> {

@@ -10,7 +10,14 @@
 //! It also moves a sort below a union, shortens it by each branch's constants and equal columns, and then
 //! refuses its own plan, since it cannot tell that the branches are still in order.
 //!
-//! The tests in `tests/sql/padding.slt` show when this rule can go.
+//! `tests/sql/padding.slt` has queries for each of these.
+//!
+//! ```text
+//! select o.n from (select n, 7 as mark from (values (3)) t(n)) p
+//! right join (values (1), (3)) o(n) on p.n = o.n order by mark, o.n
+//! right: 3 | 1
+//! DataFusion: 1 | 3
+//! ```
 
 use std::fmt;
 use std::sync::Arc;

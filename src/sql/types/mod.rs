@@ -1,4 +1,9 @@
-//! DuckDB's type names as Arrow types.
+//! DuckDB's types as Arrow types, and their names.
+
+pub(super) mod json;
+pub(super) mod leaves;
+pub(super) mod name;
+pub(super) mod printing;
 
 use std::sync::Arc;
 
@@ -14,6 +19,8 @@ use itertools::Itertools;
 pub(super) use super::functions::json::JSON;
 use super::functions::{record, uuid};
 use super::{parse, size};
+use crate::sql::errors::unsupported_err;
+pub(super) use name::name;
 
 pub(super) const UTC: &str = "UTC";
 pub(super) const TEXT: DataType = DataType::Utf8View;
@@ -87,62 +94,6 @@ pub(super) fn digits(number: &DataType) -> (u8, i8) {
         }
         _ => (1, 0),
     }
-}
-
-/// DuckDB's name for a type.
-pub(super) fn name(data_type: &DataType) -> String {
-    use DataType::*;
-    let simple = match data_type {
-        Null => "\"NULL\"",
-        Boolean => "BOOLEAN",
-        Int8 => "TINYINT",
-        Int16 => "SMALLINT",
-        Int32 => "INTEGER",
-        Int64 => "BIGINT",
-        UInt8 => "UTINYINT",
-        UInt16 => "USMALLINT",
-        UInt32 => "UINTEGER",
-        UInt64 => "UBIGINT",
-        Decimal128(38, 0) => "HUGEINT",
-        Float16 | Float32 => "FLOAT",
-        Float64 => "DOUBLE",
-        Utf8 | Utf8View => "VARCHAR",
-        LargeUtf8 => "JSON",
-        Binary | LargeBinary | BinaryView | FixedSizeBinary(_) => "BLOB",
-        Date32 | Date64 => "DATE",
-        Time32(_) | Time64(_) => "TIME",
-        Timestamp(_, Some(_)) => "TIMESTAMP WITH TIME ZONE",
-        Timestamp(TimeUnit::Second, _) => "TIMESTAMP_S",
-        Timestamp(TimeUnit::Millisecond, _) => "TIMESTAMP_MS",
-        Timestamp(TimeUnit::Microsecond, _) => "TIMESTAMP",
-        Timestamp(TimeUnit::Nanosecond, _) => "TIMESTAMP_NS",
-        Interval(_) | Duration(_) => "INTERVAL",
-        Decimal32(p, s) | Decimal64(p, s) | Decimal128(p, s) | Decimal256(p, s) => {
-            return format!("DECIMAL({p},{s})");
-        }
-        Dictionary(_, values) => return name(values),
-        Struct(fields) if record::is_unnamed(fields) => {
-            let mut types = fields.iter().map(|field| name(field.data_type()));
-            return format!("TUPLE({})", types.join(", "));
-        }
-        Struct(fields) => return format!("STRUCT({})", fields.iter().map(member).join(", ")),
-        other if let Some(item) = item(other) => return format!("{}[]", name(item)),
-        other if let Some([key, value]) = entry(other) => {
-            return format!("MAP({}, {})", name(key), name(value));
-        }
-        other => return other.to_string(),
-    };
-    simple.to_owned()
-}
-
-fn member(field: &FieldRef) -> String {
-    let (label, type_name) = (field.name(), name(field.data_type()));
-    let plain = label.starts_with(|c: char| !c.is_ascii_digit())
-        && label.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-    if plain {
-        return format!("{label} {type_name}");
-    }
-    format!("{} {type_name}", super::quote(label))
 }
 
 #[derive(Debug)]
@@ -271,9 +222,9 @@ fn nested(sql_type: &Sql, depth: usize) -> Result<DataType> {
             "timestamp_us" | "timestamp_ntz" => TIMESTAMP,
             "timestamp_ns" => timestamp(TimeUnit::Nanosecond, false),
             text if text.starts_with("enum") => {
-                return plan_err!("the type ENUM is not supported; use VARCHAR");
+                return unsupported_err!("the type ENUM is not supported; use VARCHAR");
             }
-            _ => return plan_err!("the type {other} is not supported"),
+            _ => return unsupported_err!("the type {other} is not supported"),
         },
     })
 }

@@ -3,6 +3,9 @@
 //! Its physical rule finds a filter's columns by name, and after a join names may repeat. Above
 //! `a left join b`, it can turn `a.x is distinct from b.x` into `a.x is distinct from a.x`. Our scans
 //! get their filters from the logical plan, so such a plan loses nothing by going without the rule.
+//!
+//! No query is known that goes wrong with DataFusion's own SQL planner. This file can go when
+//! `tests/sql/joins.slt` passes without it.
 
 use std::sync::Arc;
 
@@ -13,7 +16,7 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
 use itertools::Itertools;
 
-pub(super) type Rule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
+use super::Rule;
 
 /// `rule`, guarded if it moves filters.
 pub(super) fn guarded(rule: Rule) -> Rule {

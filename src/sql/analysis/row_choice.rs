@@ -16,10 +16,10 @@ use datafusion::sql::sqlparser::ast::{
 };
 use itertools::Itertools;
 
-use super::functions::lookup;
-use super::{parse, syntax};
+use crate::sql::functions::lookup;
+use crate::sql::{parse, syntax};
 
-static SESSION: LazyLock<SessionState> = LazyLock::new(|| super::session().build());
+static SESSION: LazyLock<SessionState> = LazyLock::new(|| crate::sql::session().build());
 
 type Names = BTreeSet<String>;
 

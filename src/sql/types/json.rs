@@ -10,9 +10,9 @@ use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::common::{DataFusionError, Result};
 use datafusion::logical_expr::{LogicalPlan, Projection, cast};
 
-pub(crate) use super::functions::json::{JSON, is_json};
-use super::functions::json::{plain_lists, without};
 use super::leaves::map_leaves;
+pub(crate) use crate::sql::functions::json::{JSON, is_json};
+use crate::sql::functions::json::{plain_lists, without};
 
 /// Whether the type is JSON or holds some.
 pub(crate) fn has_json(data_type: &DataType) -> bool {
@@ -52,7 +52,10 @@ pub(crate) fn malformed_json(values: &ArrayRef) -> Result<Option<String>> {
 }
 
 /// `plan` with each column cast to what `change` makes of its type.
-pub(super) fn retyped(plan: LogicalPlan, change: fn(&DataType) -> DataType) -> Result<LogicalPlan> {
+pub(in crate::sql) fn retyped(
+    plan: LogicalPlan,
+    change: fn(&DataType) -> DataType,
+) -> Result<LogicalPlan> {
     let mut fields = plan.schema().fields().iter().map(|field| field.data_type());
     if fields.all(|found| change(found) == *found) {
         return Ok(plan);

@@ -11,6 +11,7 @@ use datafusion::logical_expr::{BinaryExpr, Expr, Filter, Operator};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 
 use super::lineage::{Origin, replace_columns};
+use crate::sql::FunctionId;
 
 /// A time with no zone may be a local one, and clocks are up to 14 hours ahead of UTC.
 const AHEAD: TimeDelta = TimeDelta::hours(15);
@@ -85,7 +86,10 @@ fn without_widening(side: &Expr) -> &Expr {
     match side {
         Expr::Cast(cast) => &cast.expr,
         Expr::ScalarFunction(call)
-            if call.name().starts_with("to_Timestamp") && call.args.len() == 1 =>
+            if matches!(
+                FunctionId::of(side),
+                FunctionId::Cast(DataType::Timestamp(..))
+            ) =>
         {
             &call.args[0]
         }
