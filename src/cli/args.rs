@@ -334,12 +334,8 @@ pub(super) struct ShowArgs {
     #[command(flatten)]
     pub(super) query: CompileArgs,
     /// How many rows to print; -1 is all
-    #[arg(
-        long,
-        value_name = "N",
-        default_value_t = 5,
-        allow_negative_numbers = true
-    )]
+    #[arg(long, value_name = "N", default_value_t = 5)]
+    #[arg(allow_negative_numbers = true)]
     pub(super) limit: i64,
 }
 

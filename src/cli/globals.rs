@@ -37,13 +37,8 @@ pub(super) struct ProjectArgs {
     #[arg(short, long, global = true, env = "DBT_TARGET")]
     target: Option<String>,
     /// Where the tables lie [default: the target's `lake:`, or lake/ beside its `path`]
-    #[arg(
-        long,
-        global = true,
-        value_name = "DIR",
-        env = "ACCRETE_LAKE",
-        hide_env_values = true
-    )]
+    #[arg(long, global = true, value_name = "DIR")]
+    #[arg(env = "ACCRETE_LAKE", hide_env_values = true)]
     #[arg(value_parser = NonEmptyStringValueParser::new())]
     lake: Option<String>,
     /// Where run_results.json and compiled SQL go [default: target/ in the project]
@@ -65,12 +60,8 @@ pub(super) struct ProjectArgs {
     #[arg(help_heading = "Running", hide_env_values = true, value_parser = NonEmptyStringValueParser::new())]
     cluster: Option<String>,
     /// Work that decodes less stays in process; 0 forces the cluster [default: 2GB]
-    #[arg(
-        long,
-        global = true,
-        value_name = "SIZE",
-        env = "ACCRETE_CLUSTER_THRESHOLD"
-    )]
+    #[arg(long, global = true, value_name = "SIZE")]
+    #[arg(env = "ACCRETE_CLUSTER_THRESHOLD")]
     #[arg(help_heading = "Running")]
     cluster_threshold: Option<bytesize::ByteSize>,
 }
@@ -113,12 +104,8 @@ pub(super) struct PolicyArgs {
     #[arg(long, global = true, env = "DBT_WARN_ERROR", value_parser = FalseyValueParser::new())]
     warn_error: bool,
     /// Make warnings errors by name, as in '{error: all, warn: [NothingToDo]}'
-    #[arg(
-        long,
-        global = true,
-        value_name = "YAML",
-        env = "DBT_WARN_ERROR_OPTIONS"
-    )]
+    #[arg(long, global = true, value_name = "YAML")]
+    #[arg(env = "DBT_WARN_ERROR_OPTIONS")]
     warn_error_options: Option<String>,
     /// Which tests come with the nodes they test: eager, cautious, buildable or empty
     #[arg(long, global = true, value_name = "MODE", env = "DBT_INDIRECT_SELECTION", value_parser = indirect)]
@@ -132,13 +119,8 @@ pub(super) struct PolicyArgs {
     #[arg(long, global = true, hide = true, env = "DBT_WRITE_JSON", value_parser = FalseyValueParser::new())]
     #[arg(action = ArgAction::Set, num_args = 0, default_missing_value = "true")]
     write_json: Option<bool>,
-    #[arg(
-        long,
-        global = true,
-        hide = true,
-        alias = "favor-state",
-        env = "DBT_DEFER"
-    )]
+    #[arg(long, global = true, hide = true)]
+    #[arg(alias = "favor-state", env = "DBT_DEFER")]
     #[arg(value_parser = FalseyValueParser::new())]
     defer: bool,
     #[arg(long, global = true, hide = true)]
@@ -190,23 +172,13 @@ pub(super) struct LogArgs {
     #[arg(long, global = true, hide = true)]
     no_quiet: bool,
     /// The lowest level to log
-    #[arg(
-        long,
-        global = true,
-        value_enum,
-        ignore_case = true,
-        value_name = "LEVEL"
-    )]
+    #[arg(long, global = true, value_enum)]
+    #[arg(ignore_case = true, value_name = "LEVEL")]
     #[arg(env = "DBT_LOG_LEVEL", default_value_t = Level::Info)]
     log_level: Level,
     /// How logs are written to stderr
-    #[arg(
-        long,
-        global = true,
-        value_enum,
-        ignore_case = true,
-        value_name = "FORMAT"
-    )]
+    #[arg(long, global = true, value_enum)]
+    #[arg(ignore_case = true, value_name = "FORMAT")]
     #[arg(env = "DBT_LOG_FORMAT", default_value_t = LogFormat::Text)]
     pub(super) log_format: LogFormat,
     /// Use no colour

@@ -5,7 +5,7 @@ use std::io::Write;
 
 use console::{Alignment, measure_text_width, pad_str};
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
-use datafusion::arrow::datatypes::{DataType, Schema};
+use datafusion::arrow::datatypes::{DataType, FieldRef, Schema};
 use itertools::Itertools;
 
 /// How many rows are buffered to size the columns. Wider values in later rows break the alignment.
@@ -89,20 +89,12 @@ pub(super) struct TablePrinter {
 
 impl TablePrinter {
     pub(super) fn new(schema: &Schema) -> Self {
-        let numeric = schema
-            .fields()
-            .iter()
-            .map(|field| field.data_type().is_numeric());
+        let align = |field: &FieldRef| match field.data_type().is_numeric() {
+            true => Alignment::Right,
+            false => Alignment::Left,
+        };
         Self {
-            alignments: numeric
-                .map(|numeric| {
-                    if numeric {
-                        Alignment::Right
-                    } else {
-                        Alignment::Left
-                    }
-                })
-                .collect(),
+            alignments: schema.fields().iter().map(align).collect(),
             held: vec![names(schema).into_iter().map(visible).collect()],
             widths: None,
             rows: 0,

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde_json::Value as Json;
 
+use super::Manifest;
 use super::materialization::Materialization;
 use super::node::{Node, NodeId, NodeKind};
 use super::warning::{Warn, Warning};
-use super::{Manifest, naming};
 use crate::Connection;
 use crate::dbt::template::{
     Dependency, Host, Map, ModelScope, Overrides, Probe, Relation, RelationType, Scope,
@@ -194,7 +194,7 @@ fn relation_of(node: &Node, quoting: &Map) -> Option<Result<Relation, String>> {
     Some(Ok(Relation {
         // As in dbt, only `adapter.get_relation` tells a table from a view.
         kind: node.is_ephemeral().then_some(RelationType::Cte),
-        ..naming::relation(node.table()?).quoted_as(quoting)
+        ..Relation::of(node.table()?).quoted_as(quoting)
     }))
 }
 

@@ -168,6 +168,12 @@ impl Graph {
         found.map_or(&[], Vec::as_slice)
     }
 
+    /// The resource type, name and fqn of every node, enabled or not.
+    pub(super) fn declared(&self) -> impl Iterator<Item = (Resource, &str, &[String])> {
+        let enabled = (self.nodes.iter()).map(|it| (it.resource, &*it.name, &*it.fqn));
+        enabled.chain((self.disabled.iter()).map(|it| (it.resource, &*it.name, &*it.fqn)))
+    }
+
     /// The disabled node that `dependency` may name.
     pub(super) fn disabled_as(&self, dependency: &Dependency) -> Option<&Disabled> {
         let (name, is_source) = match dependency {

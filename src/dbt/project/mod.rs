@@ -41,7 +41,6 @@ pub(crate) use graph::{Graph, topological_order};
 pub(crate) use load::ProjectPaths;
 pub(crate) use macro_strategy::MacroStrategy;
 pub(crate) use materialization::{Materialization, Stored, literal, merge_setting};
-pub(crate) use naming::relation;
 pub(crate) use node::*;
 pub(crate) use order::Order;
 pub use select::IndirectSelection;

@@ -5,7 +5,7 @@ use serde_json::{Value as Json, json};
 use super::config::Config;
 use super::profile::Target;
 use crate::TableName;
-use crate::dbt::template::{Relation, Scope, Templates};
+use crate::dbt::template::{Scope, Templates};
 use crate::error::{Error, Result};
 
 /// Names tables for one target.
@@ -132,9 +132,4 @@ impl Naming<'_> {
         let arguments = [Json::from(custom), node.to_json()];
         Ok(self.templates.call(own, &arguments, self.scope)?)
     }
-}
-
-/// A table as templates see it.
-pub(crate) fn relation(table: &TableName) -> Relation {
-    Relation::of(table)
 }

@@ -7,7 +7,7 @@ use indicatif::HumanCount;
 
 use super::Project;
 use super::hooks::{Hooks, Phase};
-use crate::dbt::project::{Log, MacroStrategy, NodeId, Resource, Stored, relation};
+use crate::dbt::project::{Log, MacroStrategy, NodeId, Resource, Stored};
 use crate::dbt::template::{Relation, StrategyArguments};
 use crate::engine::Script;
 use crate::error::{Error, Result};
@@ -144,7 +144,7 @@ fn script(hooks: &Arc<Hooks>, strategy: &MacroStrategy) -> Script {
     let (hooks, own) = (Arc::clone(hooks), strategy.clone());
     let statements = move |context: &ModelContext, batch: &str, columns: Vec<ColumnInfo>| {
         let arguments = StrategyArguments {
-            target: relation(context.name()),
+            target: Relation::of(context.name()),
             temp: Relation {
                 identifier: batch.to_owned(),
                 sql: quote(batch),

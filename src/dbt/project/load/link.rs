@@ -280,17 +280,8 @@ impl Linker<'_> {
 
     /// Warns of YAML entries that match no node, since a typo in a name would silently drop their tests.
     fn warn_of_stray_entries(&self, properties: &Properties, warnings: &mut Vec<Warning>) {
-        let enabled = self
-            .graph
-            .nodes
-            .iter()
-            .map(|node| (node.resource, node.name.as_str()));
-        let disabled = self
-            .graph
-            .disabled
-            .iter()
-            .map(|node| (node.resource, node.name.as_str()));
-        let known: HashSet<(Resource, &str)> = enabled.chain(disabled).collect();
+        let known = (self.graph.declared()).map(|(resource, name, _)| (resource, name));
+        let known: HashSet<(Resource, &str)> = known.collect();
         for ((resource, stem), described) in &properties.described {
             let (name, kind) = (described.entry.name.as_str(), resource.name());
             let cause = match &described.version {
@@ -333,20 +324,8 @@ impl Linker<'_> {
     fn warn_of_stray_settings(&self, warnings: &mut Vec<Warning>) {
         let project = self.root.package;
         for tree in &project.trees {
-            let enabled = self
-                .graph
-                .nodes
-                .iter()
-                .map(|node| (node.resource, &node.fqn));
-            let disabled = self
-                .graph
-                .disabled
-                .iter()
-                .map(|node| (node.resource, &node.fqn));
-            let fqns: Vec<&[String]> = (enabled.chain(disabled))
-                .filter(|(resource, _)| *resource == tree.resource)
-                .map(|(_, fqn)| fqn.as_slice())
-                .collect();
+            let nodes = self.graph.declared().filter(|it| it.0 == tree.resource);
+            let fqns: Vec<&[String]> = nodes.map(|(.., fqn)| fqn).collect();
             for path in tree.settings.unused(&fqns) {
                 let (key, kind) = (tree.key, tree.resource.name().replace('_', " "));
                 warnings.push(Warning::new("UnusedResourceConfigPath", format!(

@@ -13,7 +13,7 @@ use crate::dbt::project::config::Config;
 use crate::dbt::project::error_location;
 use crate::dbt::project::files::ProjectFile;
 use crate::dbt::project::graph::Disabled;
-use crate::dbt::project::naming::{self, Named, Naming};
+use crate::dbt::project::naming::{Named, Naming};
 use crate::dbt::project::node::{ManifestFields, Node, NodeKind, Resource};
 use crate::dbt::template::{
     Dependency, Host, Map, ModelScope, Relation, Scope, TemplateError, nearest,
@@ -293,7 +293,7 @@ impl NodeParser<'_> {
         }
         let this = this.cloned().or_else(|| self.guess(node));
         let recorder = Arc::new(Recorder {
-            this: this.as_ref().map(naming::relation).unwrap_or_default(),
+            this: this.as_ref().map(Relation::of).unwrap_or_default(),
             model: json!({
                 "name": node.name,
                 "unique_id": node.unique_id,

@@ -58,10 +58,7 @@ impl Object for MacroNamespace {
 
     fn call_method(&self, _: &mut dyn Interpreter, name: &str, args: Args) -> Result<Value> {
         if name == "get" {
-            let [key, default] = args.bind(["key", "default"])?;
-            return Ok(self
-                .item(&key.value()?)
-                .unwrap_or_else(|| default.or_none()));
+            return self.get_item(args);
         }
         let pairs = self.pairs().into_iter().flatten();
         Ok(Value::list(pairs.map(|(key, value)| match name {

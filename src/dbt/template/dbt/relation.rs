@@ -276,12 +276,7 @@ impl Object for RelationObject {
         match name {
             "render" => Ok(self.relation.sql.as_str().into()),
             "quoted" => Ok(quote(&args.one("identifier")?.to_string()).into()),
-            "get" => {
-                let [key, default] = args.bind(["key", "default"])?;
-                Ok(self
-                    .item(&key.value()?)
-                    .unwrap_or_else(|| default.or_none()))
-            }
+            "get" => self.get_item(args),
             "include" | "quote" => self.changed(&Value::dict([(
                 format!("{name}_policy"),
                 given(args, PARTS)?,

@@ -377,11 +377,7 @@ impl Object for AgateSequence {
             self.pairs().unwrap_or_default(),
         );
         Ok(match name {
-            "get" => {
-                let [key, default] = args.bind(["key", "default"])?;
-                self.item(&key.value()?)
-                    .unwrap_or_else(|| default.or_none())
-            }
+            "get" => self.get_item(args)?,
             "keys" => Value::tuple(&*self.keys),
             "items" => Value::tuple(
                 pairs

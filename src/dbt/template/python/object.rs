@@ -48,6 +48,13 @@ pub trait Object: Any + Send + Sync {
         ""
     }
 
+    /// A mapping's `get(key, default)`, for [`Self::call_method`] to use.
+    fn get_item(&self, args: Args) -> Result<Value> {
+        let [key, default] = args.bind(["key", "default"])?;
+        let found = self.item(&key.value()?);
+        Ok(found.unwrap_or_else(|| default.or_none()))
+    }
+
     fn call_method(&self, _: &mut dyn Interpreter, name: &str, _: Args) -> Result<Value> {
         fail(format!("{} has no method `{name}`", self.type_name()))
     }

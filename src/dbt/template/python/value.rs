@@ -402,52 +402,26 @@ impl Value {
     }
 }
 
-impl From<bool> for Value {
-    fn from(value: bool) -> Self {
-        Self::Bool(value)
-    }
+macro_rules! impl_from {
+    ($($source:ty => $convert:expr,)*) => {$(
+        impl From<$source> for Value {
+            fn from(value: $source) -> Self {
+                let convert: fn($source) -> Self = $convert;
+                convert(value)
+            }
+        }
+    )*};
 }
 
-impl From<i64> for Value {
-    fn from(value: i64) -> Self {
-        Self::Int(value.into())
-    }
-}
-
-impl From<u32> for Value {
-    fn from(value: u32) -> Self {
-        Self::Int(value.into())
-    }
-}
-
-impl From<usize> for Value {
-    fn from(value: usize) -> Self {
-        Self::Int(value as i128)
-    }
-}
-
-impl From<BigDecimal> for Value {
-    fn from(value: BigDecimal) -> Self {
-        Self::Decimal(Arc::new(value))
-    }
-}
-
-impl From<&str> for Value {
-    fn from(text: &str) -> Self {
-        Self::Str(text.into())
-    }
-}
-
-impl From<String> for Value {
-    fn from(text: String) -> Self {
-        Self::Str(text.into())
-    }
-}
-
-impl From<Vec<Value>> for Value {
-    fn from(items: Vec<Value>) -> Self {
-        Self::List(Arc::new(Items(Mutex::new(items))))
-    }
+impl_from! {
+    bool => Value::Bool,
+    i64 => |number| Value::Int(number.into()),
+    u32 => |number| Value::Int(number.into()),
+    usize => |number| Value::Int(number as i128),
+    BigDecimal => |number| Value::Decimal(Arc::new(number)),
+    &str => |text| Value::Str(text.into()),
+    String => |text| Value::Str(text.into()),
+    Vec<Value> => |items| Value::List(Arc::new(Items(Mutex::new(items)))),
 }
 
 impl<T: Into<Value>> From<Option<T>> for Value {
