@@ -36,7 +36,7 @@ pub(super) struct ProjectArgs {
     /// The profile's target
     #[arg(short, long, global = true, env = "DBT_TARGET")]
     target: Option<String>,
-    /// Where the tables lie [default: the target's `lake:`, or lake/ beside its `path`]
+    /// The folder or URL of the tables [default: the target's `lake:`, or lake/ beside its `path`]
     #[arg(long, global = true, value_name = "DIR")]
     #[arg(env = "ACCRETE_LAKE", hide_env_values = true)]
     #[arg(value_parser = NonEmptyStringValueParser::new())]

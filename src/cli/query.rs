@@ -77,7 +77,7 @@ pub(super) async fn show(
     Ok(())
 }
 
-/// In JSON, the rows stand in dbt's object: `{"node": "orders", "show": [...]}`.
+/// As in dbt, JSON output wraps the rows in an object: `{"node": "orders", "show": [...]}`.
 fn print_preview(preview: &Preview, format: Format) -> Result<(), PrintError> {
     let (mut printer, mut rows) = (printer(format, preview.rows.schema_ref()), Vec::new());
     printer.batch(&preview.rows, &mut rows)?;

@@ -352,7 +352,7 @@ fn kind(result: &NodeResult) -> DbtEvent {
     }
 }
 
-/// A path from the current folder, where it lies below it.
+/// `path` relative to the current folder, if it is inside it.
 pub(super) fn shorten(path: &Path) -> String {
     let here = std::env::current_dir().unwrap_or_default();
     let below = path

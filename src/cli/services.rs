@@ -35,7 +35,7 @@ pub(super) struct ExecutorArgs {
     /// How many tasks run at once [default: one per core]
     #[arg(long, value_name = "N")]
     tasks: Option<NonZeroUsize>,
-    /// Where shuffled rows lie [default: TMPDIR, or /var/tmp]
+    /// The folder for shuffle files [default: TMPDIR, or /var/tmp]
     #[arg(long, value_name = "DIR")]
     work_dir: Option<std::path::PathBuf>,
 }

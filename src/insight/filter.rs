@@ -30,7 +30,7 @@ pub(crate) struct Filter {
 /// A condition that passes the rows above some value, such as `loaded_at > '2024-03-09'`.
 pub(crate) struct Mark {
     pub text: String,
-    /// What is compared, as users know it.
+    /// The compared expression, as text for messages.
     pub subject: String,
     pub origin: Origin,
     /// The table's column that holds it.

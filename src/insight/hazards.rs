@@ -149,7 +149,7 @@ fn splits_groups(model: &Inspection, plan: &LogicalPlan, mark: &Mark) -> Option<
             LogicalPlan::Window(node) => {
                 let calls = node.window_expr.iter().filter_map(|call| {
                     match call.clone().unalias_nested().data {
-                        // Keeping each key's latest row needs only the new rows.
+                        // `row_number` is taken for deduplication, which needs only the new rows.
                         call if *FunctionId::of(&call) == FunctionId::RowNumber => None,
                         Expr::WindowFunction(call) => Some(call.params.partition_by),
                         _ => None,

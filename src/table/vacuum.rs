@@ -62,7 +62,7 @@ pub struct Vacuumed {
     pub bytes: u64,
     /// The oldest version that is sure to be readable.
     pub oldest_version: u64,
-    /// What else the user should know.
+    /// Problems that did not stop the vacuum.
     pub warnings: Vec<Warning>,
 }
 
@@ -317,7 +317,7 @@ fn paths<'a>(
     Ok(paths)
 }
 
-/// The data file whose key index lies at `path`.
+/// The data file that the key index at `path` belongs to.
 fn indexed_file(path: &str) -> Option<String> {
     let (stem, _key) = path.strip_prefix("_accrete/keys/")?.rsplit_once('-')?;
     Some(format!("{stem}.parquet"))

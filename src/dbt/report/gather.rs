@@ -35,7 +35,7 @@ pub(super) struct Bar {
     /// In seconds from the start of the first.
     pub start: f64,
     pub end: f64,
-    /// Whether it lies on the longest chain of nodes that waited for each other.
+    /// Whether it is on the critical path.
     pub is_critical: bool,
 }
 

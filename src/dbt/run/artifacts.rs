@@ -61,7 +61,7 @@ pub(super) fn write_json(
         document["results"] = results.map(|it| node_result(it, invocation)).collect();
         document["args"] =
             serde_json::to_value(Arguments::new(manifest, invocation)).map_err(Error::internal)?;
-        // dbt's schema allows no keys of our own but here and in an `adapter_response`.
+        // dbt's schema allows extra keys only here and in `adapter_response`.
         if !run.warnings.is_empty() {
             document["args"]["warnings"] = json!(run.warnings);
         }

@@ -13,7 +13,7 @@ use crate::dbt::project::{NodeId, NodeKind, Severity, StoreFailures, TestNode, W
 use crate::error::{Error, Result};
 use crate::{Action, Model, ModelContext, RunOptions};
 
-/// Where the test's failing rows are kept. Its own config beats `--store-failures`.
+/// Where the test's failing rows are stored. Its own config overrides `--store-failures`.
 pub(super) fn storage(test: &TestNode, invocation: &Invocation) -> StoreFailures {
     test.store_failures
         .unwrap_or(match invocation.store_failures {
@@ -28,7 +28,7 @@ pub(super) async fn run(job: &Job, test: &TestNode) -> Result<NodeResult> {
         return Ok(result);
     }
     match judge(job, test, &sql, None).await {
-        // The query alone gives the same mistake at its own place.
+        // Plan the bare query, so that the error's line and column refer to the test's own SQL.
         Err(error @ (Error::Query(_) | Error::Unsupported { .. })) => Err(job
             .task
             .connection()

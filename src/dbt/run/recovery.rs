@@ -42,8 +42,8 @@ impl Project {
         Ok(folders)
     }
 
-    /// Fails if the project's tables lie in folders that belong to another target. A run checks
-    /// this itself; call it before changing tables through the [`engine`](Self::engine).
+    /// Fails if the project's tables are in folders that belong to another target. A run checks this itself. Call it
+    /// before changing tables through the [`engine`](Self::engine).
     pub async fn check_target(&self) -> Result<()> {
         let nodes = &self.manifest.graph.nodes;
         let stored = self.writers().filter(|id| nodes[*id].resource.is_refable());

@@ -109,9 +109,9 @@ pub struct NodeResult {
     pub failed_batches: Option<FailedBatches>,
     /// Why it could not be run, if its status is [`Status::Error`] or [`Status::PartialSuccess`].
     pub error: Option<Error>,
-    /// Doubts from its config, its templates and the engine.
+    /// Warnings from its config, its templates and the engine.
     pub warnings: Vec<Warning>,
-    /// Its SQL, if it came that far, without the logins and tokens of URLs.
+    /// Its compiled SQL, if it was rendered, without the credentials in URLs.
     pub compiled_sql: Option<String>,
     /// Where that SQL was saved.
     pub compiled_path: Option<PathBuf>,

@@ -46,8 +46,8 @@ pub(super) fn message(
     }
 }
 
-/// The line of `source`, from 1, that rendered to `code`: one that reads the same, or else the
-/// most similar of those that hold the word at `column`. Among equals, the nearest to `line`.
+/// The 1-based line of `source` that rendered to `code`: an identical line, or else the most similar one that has the
+/// word at `column`. Ties go to the line nearest to `line`.
 fn source_line(source: &str, code: &str, line: usize, column: usize) -> Option<usize> {
     let start = code.char_indices().nth(column.saturating_sub(1));
     let culprit = start.and_then(|(start, _)| words(code.get(start..)?).next());

@@ -360,7 +360,7 @@ impl Job {
     }
 }
 
-/// A query as a subquery. It starts on the same line, so that errors name the right one.
+/// Wraps a query in brackets, without changing its line numbers.
 pub(super) fn subquery(sql: &str) -> String {
     format!("({}\n)", sql.trim_end().trim_end_matches(';'))
 }

@@ -17,8 +17,8 @@ pub(crate) struct TemplateError {
     place: String,
     cause: String,
     source: Option<Box<Error>>,
-    /// Whether the template is malformed or asked to stop. Anything else may be a part of dbt's
-    /// context that we lack, which should not keep other models from running.
+    /// Whether it fails the whole project: a syntax error, or one that the template raised. Any other error may come
+    /// from a dbt feature that we lack, and fails only its own node.
     pub(crate) is_fatal: bool,
 }
 

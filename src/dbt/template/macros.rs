@@ -196,7 +196,7 @@ impl Macros {
         self.search_orders.insert(namespace.to_owned(), packages);
     }
 
-    /// Those of the project and its packages.
+    /// The macros of the project and its packages.
     pub(crate) fn iter(&self) -> impl Iterator<Item = &Macro> {
         self.packages.values().flat_map(MacrosByName::values)
     }
