@@ -1,4 +1,4 @@
-//! What a scan reads, in terms of which a later run can tell what has changed.
+//! A query's inputs, their versions, and the rows that they have gained and lost since one.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -36,7 +36,7 @@ pub(crate) enum InputVersion {
     Files(BTreeMap<String, String>),
 }
 
-/// How an input differs from what was seen of it.
+/// How an input differs from an earlier version.
 #[derive(Default)]
 pub(crate) struct Difference {
     pub added: Option<LogicalPlan>,
@@ -102,7 +102,7 @@ impl Input {
         })
     }
 
-    /// An error says why it cannot be told.
+    /// How it has changed since `seen`. An error says why that is not known.
     pub async fn since(&self, seen: &InputVersion) -> Result<Difference> {
         match (&self.contents, seen) {
             (Contents::Table(table), InputVersion::Table { digest, .. })

@@ -29,7 +29,7 @@ pub(crate) use input::{Difference, Input, InputVersion};
 pub use name::TableName;
 pub use relations::RelationKind;
 pub(crate) use scope::Scope;
-pub(crate) use source_files::{GoneFiles, Paths, SourceFiles};
+pub(crate) use source_files::{Editions, GoneFiles, Paths, SourceFiles};
 
 use crate::error::{Error, Result};
 use crate::sources::Base;

@@ -1,4 +1,5 @@
-//! Tells a source file that has gone from one that a query only names otherwise.
+//! The source files that a run has read, and which of them a later run lacks. A file that was only
+//! renamed, or whose path the query now spells differently, has not gone.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
@@ -19,12 +20,15 @@ const NAMES_SHOWN: usize = 5;
 /// holds no credentials, and starts at the project's folder if it lies within, since that may move.
 pub(crate) type Paths = BTreeMap<String, String>;
 
+/// Each source file's edition, by its key: a hash of its size, time and ETag.
+pub(crate) type Editions = BTreeMap<String, String>;
+
 /// The source files that one run has read.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct SourceFiles {
-    /// Older states have none.
+    /// Empty in a high-water mark's record, and in those of earlier releases.
     pub paths: Paths,
-    editions: BTreeMap<String, String>,
+    pub editions: Editions,
 }
 
 /// The key that a file has now.
@@ -44,8 +48,13 @@ pub(crate) struct GoneFiles {
 
 impl SourceFiles {
     pub fn of<'a>(inputs: impl IntoIterator<Item = &'a Input>, catalog: &Catalog) -> Result<Self> {
-        let (base, mut files) = (base_folder(catalog)?, Self::default());
-        for file in inputs.into_iter().flat_map(Input::stamps) {
+        let stamps = inputs.into_iter().flat_map(Input::stamps).collect_vec();
+        let mut files = Self::default();
+        if stamps.is_empty() {
+            return Ok(files);
+        }
+        let base = base_folder(catalog)?;
+        for file in stamps {
             let path = file.location.strip_prefix(&base).unwrap_or(&file.location);
             files.paths.insert(file.path.clone(), path.to_owned());
             (files.editions).insert(file.path.clone(), file.edition.clone());
@@ -53,7 +62,13 @@ impl SourceFiles {
         Ok(files)
     }
 
-    /// As a table's state has them.
+    /// From a record that has no paths.
+    pub fn from_editions(editions: Editions) -> Self {
+        let paths = Paths::new();
+        Self { paths, editions }
+    }
+
+    /// From the paths and input versions in a table's state.
     pub fn recorded<'a>(paths: Paths, inputs: impl IntoIterator<Item = &'a InputVersion>) -> Self {
         let editions = inputs.into_iter().filter_map(|seen| match seen {
             InputVersion::Files(files) => Some(files.clone()),
@@ -77,10 +92,6 @@ impl SourceFiles {
 
     fn keys(&self) -> impl Iterator<Item = &String> {
         self.paths.keys().merge(self.editions.keys()).dedup()
-    }
-
-    pub fn edition(&self, key: &str) -> Option<&String> {
-        self.editions.get(key)
     }
 
     fn has(&self, key: &str) -> bool {
@@ -121,7 +132,7 @@ impl SourceFiles {
         Ok(self.keys().filter(is_missing).cloned().collect())
     }
 
-    /// Those of the files `keys` that are not known to lie where they did. The query may merely have ceased to read the others.
+    /// Those of the files `keys` that the store no longer has. The query may merely have stopped reading the others.
     pub async fn gone(&self, keys: &[String], catalog: &Catalog) -> GoneFiles {
         let paths = keys.iter().filter_map(|key| self.paths.get(key).cloned());
         let checks = paths.map(|path| {

@@ -13,7 +13,7 @@ use crate::error::Result;
 use crate::sql::function;
 use crate::task::try_join_spawned;
 
-/// At 30 million rows, each difference brings about a hundred others to the second pass.
+/// At 30 million rows, a bucket that differs sends about a hundred rows to the second pass.
 const BUCKETS: usize = 1 << 18;
 
 pub(super) struct Digest {
@@ -85,7 +85,7 @@ async fn sums(
                 let mut sums = sums.lock();
                 for (place, hash) in places.iter().zip(hashes) {
                     let sum = &mut sums[*place as usize % BUCKETS];
-                    // Odd, so that no row adds nothing.
+                    // Odd, so that every row changes the sum.
                     *sum = sum.wrapping_add(hash | 1);
                 }
                 rows += batch.num_rows() as u64;

@@ -12,7 +12,7 @@ use crate::sql::function;
 pub(super) struct Tolerance {
     /// How many of the mantissa's leading bits must agree.
     bits: u32,
-    /// Whether values count as at least 1 in size. Terms that cancel leave only their rounding.
+    /// Whether the tolerance is absolute near zero, where terms that cancel leave only rounding error.
     has_floor: bool,
 }
 
@@ -36,7 +36,7 @@ impl Tolerance {
             || size.is_finite() && (a - b).abs() <= size / f64::from(1 << self.bits)
     }
 
-    /// Values that are rounded alike count as the same. So may some that are not.
+    /// Values that round alike are within the tolerance. Some that round differently are too.
     pub fn rounded(self, value: f64) -> f64 {
         let dropped = f64::MANTISSA_DIGITS - 1 - self.bits;
         match value {

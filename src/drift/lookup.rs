@@ -1,4 +1,4 @@
-//! Looks for the rows that differ among other rows.
+//! Checks which of the rows that differ are present in another plan, such as a dry run's result.
 
 use datafusion::arrow::array::AsArray;
 use datafusion::arrow::datatypes::UInt64Type;
@@ -15,13 +15,13 @@ use crate::exec::{numbered, row_hash};
 
 const HASH: &str = "__accrete_traced";
 
-/// By what a row that differs is known among others.
+/// What a row that differs is looked up by.
 #[derive(Clone, Copy)]
 pub(crate) enum Trace {
-    /// Its key, or with none its new values.
+    /// Its key, or its new values if there is no key.
     Key,
     NewValues,
-    /// Only a changed row has both. Any other is known by the values that it has.
+    /// Only a changed row has old and new values. For any other row, the two are the same.
     OldValues,
 }
 
@@ -80,13 +80,6 @@ impl Drift {
             let ids = rows.column(at).as_primitive::<UInt64Type>();
             ids.iter().flatten().collect()
         };
-        let mut found = Unmatched::default();
-        match kind {
-            DriftKind::NeverSelected => found.missing = ids(0),
-            DriftKind::InsertedTwice => found.twice = ids(0),
-            DriftKind::NoLongerProduced => found.gone = ids(0),
-            DriftKind::Changed => (found.new_versions, found.old_versions) = (ids(0), ids(1)),
-        }
-        Ok(found)
+        Ok(Unmatched::of_kind(kind, ids(0), || ids(1)))
     }
 }

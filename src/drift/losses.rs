@@ -1,4 +1,4 @@
-//! The differences that show when some of a table's source rows have expired.
+//! Picks out the differences that come from expired source files. Repairing those would lose history.
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::functions::math::expr_fn::abs;
@@ -8,17 +8,22 @@ use super::matching::Unmatched;
 use super::rows::{NEW, OLD, of};
 use super::trend::{Trend, negative_terms};
 use super::{Compared, Drift, DriftKind};
+use crate::catalog::GoneFiles;
 use crate::error::Result;
 use crate::exec::Planner;
 use crate::sql::lineage::replace_columns;
 
-/// The stored rows that were made of source files which have gone. Columns have no qualifier.
+/// Which stored rows were built from source files that have gone. Columns have no qualifier.
 pub(crate) struct Expiry {
+    /// The rows for which no record rules it out. A difference there counts if it looks like a loss.
     pub perhaps: Expr,
+    /// The rows for which a record says so. Any difference counts, since new rows can hide a loss in a sum.
     pub surely: Expr,
+    /// The files, as far as their paths are on record.
+    pub gone: GoneFiles,
     /// Whether files are known to have gone, though not which rows they fed.
     pub has_happened: bool,
-    /// Whether a sum may rise for the loss of a term.
+    /// Whether a sum may rise when it loses a term.
     pub has_negative_terms: bool,
 }
 
@@ -28,9 +33,14 @@ impl Expiry {
         Self {
             perhaps: lit(perhaps),
             surely: lit(surely),
+            gone: GoneFiles::default(),
             has_happened: false,
             has_negative_terms: false,
         }
+    }
+
+    pub fn is_possible(&self) -> bool {
+        self.perhaps != lit(false)
     }
 
     /// For a table of `query`, some of whose files have gone. The signs in those are taken to be like the others'.
@@ -48,10 +58,14 @@ impl Expiry {
 }
 
 impl Drift {
-    /// How many of the table's rows a rebuild would drop or change.
-    pub fn not_rebuilt(&self) -> u64 {
+    /// How many of the table's rows a rebuild would lose. If files are not known to have gone, only
+    /// the differences that look like a loss count.
+    pub async fn rows_lost(&self, files_have_gone: bool) -> Result<u64> {
         use DriftKind::*;
-        self.count(NoLongerProduced) + self.count(InsertedTwice) + self.count(Changed)
+        Ok(match files_have_gone {
+            true => self.count(NoLongerProduced) + self.count(InsertedTwice) + self.count(Changed),
+            false => self.history().await? + self.keyless_copies(),
+        })
     }
 
     /// With no key, a second copy of a row may have come from a second file.
@@ -97,7 +111,7 @@ impl Drift {
             let signs = columns.iter().filter(|it| !is_unclear(it));
             any(signs.filter_map(|it| Some(it.has_fewer_rows(less, more)?.and(differs(it)))))
         };
-        // A mean, say, moves either way. It is taken to have gained rows only if another total has.
+        // An average can move either way. It counts as having gained rows only if another aggregate has.
         let unclear = totals().filter(|it| is_unclear(it));
         let needs_rows = |it: &&Compared| it.total.is_some() || it.is_optional;
         let has_none = any(columns.iter().filter(needs_rows).map(is_blanked));

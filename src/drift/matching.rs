@@ -1,4 +1,4 @@
-//! Matches the rebuild's rows with the table's, and says what each one that is left over is.
+//! Matches the rebuild's rows with the table's, and gives each unmatched row its [`DriftKind`].
 
 use std::cmp::Ordering;
 
@@ -19,10 +19,10 @@ use crate::exec::{numbered, row_hash};
 /// What makes a stored row and a rebuilt one versions of each other.
 #[derive(Debug, Clone, PartialEq)]
 pub(super) enum Identity {
-    /// Nothing but being equal.
+    /// All their columns are equal.
     Row,
     Key,
-    /// Being equal beside these columns, in some of which the stored row may still lack a value.
+    /// All but these columns are equal. They were added later, so a stored row may have NULL there.
     RowBeside(Vec<String>),
 }
 
@@ -65,6 +65,22 @@ pub(crate) struct Unmatched {
 }
 
 impl Unmatched {
+    /// The rows `ids`, all of one kind. Changed rows also have the ids of their `old_versions`.
+    pub(super) fn of_kind(
+        kind: DriftKind,
+        ids: RoaringTreemap,
+        old_versions: impl FnOnce() -> RoaringTreemap,
+    ) -> Self {
+        let mut all = Self::default();
+        match kind {
+            DriftKind::NeverSelected => all.missing = ids,
+            DriftKind::InsertedTwice => all.twice = ids,
+            DriftKind::NoLongerProduced => all.gone = ids,
+            DriftKind::Changed => (all.new_versions, all.old_versions) = (ids, old_versions()),
+        }
+        all
+    }
+
     /// For changed rows, those of their new versions.
     pub(super) fn of(&self, kind: DriftKind) -> &RoaringTreemap {
         match kind {

@@ -1,6 +1,6 @@
 //! Compares a table's rows with a rebuild's, and sorts the differences by kind.
 //!
-//! 1. Both sides stream past once, and their rows' hashes are summed in buckets (`digest`).
+//! 1. Both sides are read once, and their rows' hashes are summed in buckets (`digest`).
 //!    If all sums agree, that is all.
 //! 2. The rows of the buckets that differ are computed again and kept.
 //! 3. Those are sorted so that rows which may be the same meet, and are matched (`matching`).
@@ -22,6 +22,7 @@ pub(crate) use losses::Expiry;
 pub(crate) use matching::Unmatched;
 pub(crate) use rows::Drift;
 
+use crate::delta::find_field;
 use crate::error::Result;
 use crate::exec::{Planner, row_hash};
 use crate::sql::lineage::Origin;
@@ -64,6 +65,8 @@ pub(crate) struct Comparison {
     /// With the address of each row.
     stored: LogicalPlan,
     columns: Vec<Compared>,
+    /// The columns that are left out since they depend on the clock or on chance, each with the function that does.
+    pub volatile: Vec<(String, String)>,
     /// What tells one row from another. It counts only if the rebuild never repeats it.
     pub key: Vec<Expr>,
     /// Whether a key that the table has with different rows may stand for a group of them.
@@ -78,16 +81,16 @@ pub(crate) struct Comparison {
 struct Compared {
     name: String,
     tolerance: Option<floats::Tolerance>,
-    /// How it moves with more rows, if it is made of several.
+    /// How it moves with more source rows, if it is an aggregate.
     total: Option<Trend>,
-    /// How it moves with more rows, if one of several is chosen by it.
+    /// How it moves with more source rows, if the query keeps one row of several by its order.
     choice: Option<Trend>,
     /// Whether it is NULL where an outer join finds no row.
     is_optional: bool,
 }
 
 impl Comparison {
-    /// Compares all of the rebuild's columns, with no key. `query` is the plan from which the rebuild's rows come.
+    /// Compares the rebuild's columns but for the volatile ones, with no key. `query` is the plan from which the rebuild's rows come.
     pub fn new(
         planner: &Planner,
         query: &LogicalPlan,
@@ -98,7 +101,15 @@ impl Comparison {
         // A strategy may choose among the query's rows.
         let choices = [choices(query), choices(&rebuilt)].concat();
         let optional = optional_scans(query);
-        let columns = rebuilt.schema().fields().iter().map(|field| {
+        let selected = query.schema().fields().iter().zip(&origins);
+        let volatile = selected.filter_map(|(field, origin)| {
+            let (_, stored) = find_field(rebuilt.schema().fields(), field.name())?;
+            Some((stored.name().clone(), origin.varies.clone()?))
+        });
+        let volatile: Vec<_> = volatile.collect();
+        let fields = rebuilt.schema().fields().iter();
+        let fields = fields.filter(|field| volatile.iter().all(|(name, _)| name != field.name()));
+        let columns = fields.map(|field| {
             let is_named = |name: &str| name.eq_ignore_ascii_case(field.name());
             let has_order = !field.data_type().is_nested();
             let origin = (query.schema().fields().iter().zip(&origins))
@@ -124,6 +135,7 @@ impl Comparison {
         Self {
             planner: planner.clone(),
             columns: columns.collect(),
+            volatile,
             rebuilt,
             stored,
             key: Vec::new(),
@@ -131,6 +143,10 @@ impl Comparison {
             later_columns: Vec::new(),
             window: None,
         }
+    }
+
+    pub fn compares(&self, column: &str) -> bool {
+        self.columns.iter().any(|it| it.name == column)
     }
 
     pub fn leave_out(&mut self, column: &str) {
@@ -164,7 +180,7 @@ impl Comparison {
                 }
             }
             let mut later = self.later_columns.clone();
-            later.retain(|name| self.columns.iter().any(|it| it.name == *name));
+            later.retain(|name| self.compares(name));
             let identity = match self.key.is_empty() {
                 false => Identity::Key,
                 // A row that was stored before a column was added would look both gone and missing.

@@ -113,16 +113,8 @@ impl Drift {
 
     /// The differences of one kind.
     pub fn all(&self, kind: DriftKind) -> Unmatched {
-        let (ids, mut all) = (self.ids.of(kind).clone(), Unmatched::default());
-        match kind {
-            DriftKind::NeverSelected => all.missing = ids,
-            DriftKind::InsertedTwice => all.twice = ids,
-            DriftKind::NoLongerProduced => all.gone = ids,
-            DriftKind::Changed => {
-                (all.new_versions, all.old_versions) = (ids, self.ids.old_versions.clone());
-            }
-        }
-        all
+        let ids = self.ids.of(kind).clone();
+        Unmatched::of_kind(kind, ids, || self.ids.old_versions.clone())
     }
 
     /// The same, as if the rows `some` did not differ.

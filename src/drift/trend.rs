@@ -1,4 +1,4 @@
-//! Which way a column moves as source rows are added, by which a loss is told from late rows.
+//! Which way an aggregate moves as source rows are added. That tells lost rows from late ones.
 
 use std::collections::{HashMap, HashSet};
 
@@ -37,7 +37,7 @@ pub(super) fn trends(query: &LogicalPlan) -> HashMap<u64, Trend> {
                     let [total] = used[..] else { return None };
                     let origin = below.get(columns.maybe_index_of_column(total)?)?;
                     let trend = *trends.get(&origin.signature)?;
-                    // A size survives rounding and scaling, and an order little but a cast.
+                    // Rounding and scaling keep a trend in magnitude, but only a cast is sure to keep one in order.
                     (matches!(trend, Trend::Grows | Trend::Sums) || has_one_operand(value))
                         .then_some(trend)
                 };
@@ -137,7 +137,7 @@ pub(super) fn negative_terms(query: &LogicalPlan) -> Result<Vec<LogicalPlan>> {
     Ok(plans)
 }
 
-/// Each before its inputs.
+/// The plan's nodes, each before its inputs.
 fn nodes(plan: &LogicalPlan) -> Vec<&LogicalPlan> {
     let mut nodes = Vec::new();
     _ = plan.apply(|node| {

@@ -22,8 +22,11 @@ use crate::delta::{find_field, stored_schema};
 use crate::error::{Error, Result, Warning};
 use crate::exec::{Planner, conform};
 use crate::figures::Figures;
+use crate::ivm::DeltaPlanner;
 use crate::scan::FileSet;
-use crate::strategy::{Change, Evolution, Increment, SOURCE, Strategy};
+use crate::strategy::{
+    Change, Evolution, Increment, RebuildReason, SOURCE, Strategy, WriteMode, not_stateful,
+};
 use crate::table::{Edit, NewSchema, Staged, TRIAL, TableVersion};
 use crate::write::{Rewrite, Writer};
 
@@ -43,12 +46,9 @@ impl Attempt {
     /// The same model, on other versions and in another transaction.
     pub fn within(&self, scope: Scope, transaction: Transaction) -> Self {
         Self {
-            model: self.model.clone(),
-            name: self.name.clone(),
             scope: scope.remembering(self.scope.types.memory.clone()),
-            untyped: self.untyped.clone(),
             transaction,
-            allow_deletes: self.allow_deletes,
+            ..self.clone()
         }
     }
 
@@ -56,7 +56,11 @@ impl Attempt {
         self.scope.planner()
     }
 
-    /// The model's table, unless there is none, it only marks a view, or a trial built it and this is none.
+    pub fn delta_planner(&self) -> DeltaPlanner {
+        DeltaPlanner::new(self.planner(), self.model.file_sizes)
+    }
+
+    /// The model's table, if it has real rows. A view's marker has none, and a trial's table counts only in a trial.
     pub async fn table(&self) -> Result<Option<Arc<TableVersion>>> {
         let table = self.scope.version(&self.name).await?;
         Ok(table.filter(|it| !it.is_view() && (self.transaction.trial || !it.is_trial())))
@@ -71,14 +75,15 @@ impl Attempt {
     /// Runs the query of any model but a microbatch one, and stages what becomes of its rows.
     pub fn stage(self, increments: bool) -> BoxFuture<'static, Result<Option<StagedWrite>>> {
         Box::pin(async move {
-            let strategy: Option<&dyn Strategy> = match &self.model.materialization {
-                Materialization::View => return self.view().await,
-                Materialization::Files(export) => return self.export(export).await,
-                Materialization::Auto => return self.stage_auto(increments).await,
-                Materialization::Incremental(strategy) => Some(strategy.as_ref()),
-                Materialization::Snapshot(snapshot) => Some(snapshot.as_ref()),
-                Materialization::Table | Materialization::Microbatch(_) => None,
-            };
+            let strategy = self.model.strategy();
+            match (&self.model.materialization, strategy) {
+                (Materialization::View, _) => return self.view().await,
+                (Materialization::Files(export), _) => return self.export(export).await,
+                (_, Some(strategy)) if self.model.is_stateful() => {
+                    return self.stage_stateful(strategy, increments).await;
+                }
+                _ => {}
+            }
             let before = self.table().await?.filter(|_| increments);
             self.warn_of_changed_logic(before.as_deref());
             let query = self.unfolded(self.context(before.clone())).await?;
@@ -94,6 +99,9 @@ impl Attempt {
                 (Some((strategy, stored)), None) => {
                     let was_empty = stored.files().files.is_empty();
                     let proposal = self.increment(strategy, stored, rows).await?;
+                    if proposal.action.replaces_all_rows() {
+                        return Ok(Some(proposal));
+                    }
                     if was_empty && proposal.rows.rows_inserted == 0 {
                         self.scope.meter().warn(Warning::StillEmpty);
                     }
@@ -237,32 +245,25 @@ impl Attempt {
         stored: &Arc<TableVersion>,
         rows: LogicalPlan,
     ) -> Result<(Increment, Rewrite)> {
-        stored.files().count_as_stored();
-        let Evolution {
-            schema,
-            rewrite,
-            added,
-            missing,
-            ..
-        } = self.evolution(strategy, stored.schema(), &rows)?;
+        let evolution = match strategy.write_mode() {
+            // A mirror whose columns change is rebuilt before it gets here.
+            WriteMode::Mirror => Evolution::unchanged(stored.schema().clone()),
+            _ => self.evolution(strategy, stored.schema(), &rows)?,
+        };
         let uses_index = self.model.key_index && !strategy.key_columns().is_empty();
+        let rewrite = evolution.rewritten_files();
         let increment = Increment {
             planner: self.planner(),
             table: stored.clone(),
             selected: rows.schema().fields().clone(),
-            batch: as_source(conform(rows, &schema)?)?,
-            files: Arc::new(stored.files().read_as(schema, uses_index)),
-            added,
-            missing,
+            batch: as_source(conform(rows, &evolution.schema)?)?,
+            files: Arc::new(stored.files().read_as(evolution.schema, uses_index)),
+            added: evolution.added,
+            missing: evolution.missing,
+            last_run: None,
+            notes: Mutex::default(),
         };
-        Ok((
-            increment,
-            if rewrite {
-                Rewrite::All
-            } else {
-                Rewrite::AsNeeded
-            },
-        ))
+        Ok((increment, rewrite))
     }
 
     /// Stages what `strategy` makes of the batch `rows`.
@@ -273,7 +274,33 @@ impl Attempt {
         rows: LogicalPlan,
     ) -> Result<StagedWrite> {
         let (increment, rewrite) = self.incrementing(strategy, &stored, rows.clone())?;
-        let (mut change, schema) = (strategy.plan(&increment).await?, increment.schema());
+        let mut change = strategy.plan(&increment).await?;
+        match change.rebuild.take() {
+            Some(reason) => self.rebuild(reason).await,
+            None if change.state.is_some() => Err(not_stateful()),
+            None => (self.stage_change(strategy, &increment, &rows, change, rewrite)).await,
+        }
+    }
+
+    /// Stages a full refresh that the strategy has asked for. The model's function is called again.
+    pub async fn rebuild(&self, reason: RebuildReason) -> Result<StagedWrite> {
+        let write = self.clone().stage(false).await?;
+        let write = write.ok_or_else(|| Error::internal("a full refresh staged nothing"))?;
+        let action = Action::Rebuilt { reason };
+        Ok(StagedWrite { action, ..write })
+    }
+
+    /// Stages the `change` with which `strategy` answered `increment`, whose batch came from `rows`.
+    pub async fn stage_change(
+        &self,
+        strategy: &dyn Strategy,
+        increment: &Increment,
+        rows: &LogicalPlan,
+        mut change: Change,
+        rewrite: Rewrite,
+    ) -> Result<StagedWrite> {
+        increment.files.count_as_stored();
+        let schema = increment.schema();
         let stored_rows = |rows| arrivals(strategy, self.scope.analyze(rows)?, schema);
         change.arrive = change.arrive.map(stored_rows).transpose()?;
         let replace = match change.replace.take() {
@@ -290,9 +317,7 @@ impl Attempt {
             let replacing = writer.arrive(replace.as_ref().map(|it| &it.1)).await?;
             if let Some((partitions, _)) = replace.filter(|_| replacing > 0) {
                 let added = writer.staged.preview_added()?;
-                let retiring = partitions
-                    .retire_those_of(&increment, added.files())
-                    .await?;
+                let retiring = partitions.retire_those_of(increment, added.files()).await?;
                 change.retire.extend(retiring.retire);
                 change.overwritten = retiring.overwritten;
             }
@@ -300,9 +325,10 @@ impl Attempt {
                 .overwritten
                 .take()
                 .filter(|_| !self.transaction.is_dry);
-            let figures = write(&writer, &increment.files, change, replacing, rewrite).await?;
+            let figures =
+                write_change(&writer, &increment.files, change, replacing, rewrite).await?;
             if let Some(overwritten) = overwritten.filter(|_| figures.rows_deleted > 0) {
-                self.refuse_partial_overwrite(&increment, &rows, &overwritten)
+                self.refuse_partial_overwrite(increment, rows, &overwritten)
                     .await?;
             }
             Ok(figures)
@@ -320,11 +346,11 @@ impl Attempt {
         action: Action,
     ) -> Result<StagedWrite> {
         files.count_as_stored();
-        let written = write(&writer, files, change, 0, rewrite).await;
+        let written = write_change(&writer, files, change, 0, rewrite).await;
         StagedWrite::of(&writer.staged, action, written).await
     }
 
-    /// Stages the table with all its upkeep done.
+    /// Stages the table fully compacted.
     pub async fn optimize(&self) -> Result<StagedWrite> {
         let missing = || {
             Error::NotFound(format!(
@@ -371,7 +397,7 @@ impl Attempt {
     pub async fn writer(&self, strategy: Option<&dyn Strategy>, next: NewSchema) -> Result<Writer> {
         let keeps_rows = matches!(next, NewSchema::Keep(_));
         let mut staged = self.staged(next).await?;
-        // Upkeep has no strategy, and writes no rows of the model's.
+        // Compaction has no strategy, and writes no rows of the model's.
         let kept = staged.base().filter(|_| keeps_rows).cloned();
         if let Some(logic) = strategy.and(self.model.logic_after(kept.as_deref())) {
             staged.set_logic(&logic);
@@ -394,7 +420,7 @@ impl Attempt {
 }
 
 /// Writes `change`, beside the `written` rows of it that are staged already, and counts its rows.
-fn write<'a>(
+fn write_change<'a>(
     writer: &'a Writer,
     files: &'a Arc<FileSet>,
     change: Change,

@@ -1,8 +1,8 @@
 //! Commits a transaction, and stages it again for as long as other writers get there first.
 //!
-//! All steps on one table are one commit. The first table, which is the model's own, decides: if it
-//! loses, everything starts again, and nothing has been written. Once it has committed, another
-//! table that loses has only its own statements run again, on the inputs that they had before.
+//! All steps on one table are one commit, and the model's own table commits first. If that commit
+//! conflicts, nothing has been written and the whole attempt is retried. If a later table's commit
+//! conflicts, only that table's statements are retried, on the same versions of their inputs.
 
 use std::time::Instant;
 
@@ -58,7 +58,7 @@ pub(super) async fn commit<'a, T>(
     }
 }
 
-/// The outcome, or the table on which another writer was first.
+/// The outcome, or the table whose commit conflicted.
 type Ending = Result<Outcome, TableName>;
 
 fn publish<'a>(
@@ -81,7 +81,7 @@ fn publish<'a>(
             committed: Vec::new(),
         };
         let ending = publisher.tables(&mut tables).await;
-        // Only now, since a statement that is run again may read what an earlier step staged.
+        // Files are discarded last, since a statement that is run again may read what an earlier step staged.
         for steps in tables.values().chain(&publisher.unused) {
             discard(steps).await;
         }
@@ -140,7 +140,7 @@ impl Publisher<'_> {
         Ok(Ok(Outcome::new(action, version, rows, meter)))
     }
 
-    /// A later table that is to lose rows, and has changed since it was read. A script that copies
+    /// Finds a later table that is to lose rows, and has changed since it was read. A script that copies
     /// rows and then deletes them must start again whole, or it would delete some that it never copied.
     /// A model starts again only if it read that table, since the hooks of all models may share a log.
     async fn overtaken(

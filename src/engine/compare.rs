@@ -1,4 +1,4 @@
-//! Sets a model's stored rows beside those of its query.
+//! Sets up the comparison of a model's stored rows with those of its query.
 
 use std::sync::Arc;
 
@@ -6,17 +6,16 @@ use datafusion::logical_expr::{Expr, LogicalPlan, ident};
 
 use super::attempt::Attempt;
 use super::model::Materialization;
-use crate::delta::find_field;
 use crate::drift::{Comparison, grouping_key};
 use crate::error::Result;
 use crate::exec::conform;
-use crate::sql::lineage::{Origin, replace_columns};
-use crate::strategy::{Evolution, OnSchemaChange, stored_rows};
+use crate::sql::lineage::replace_columns;
+use crate::strategy::{Evolution, OnSchemaChange, WriteMode, stored_rows};
 use crate::table::TableVersion;
 
 impl Attempt {
-    /// Sets the stored rows beside `rows`, which come from `query`. Columns that depend on the clock or
-    /// on chance are left out. Also gives the columns that the table would have with those of `rows`, and the key.
+    /// Compares the stored rows with `rows`, which come from `query`. Also gives the columns that
+    /// the table would have with those of `rows`, and the names of the key that is used.
     pub(super) async fn compare(
         &self,
         table: &TableVersion,
@@ -35,25 +34,11 @@ impl Attempt {
         let (planner, rebuilt) = (self.planner(), conform(rows, &evolution.schema)?);
         let columns = rebuilt.schema().clone();
         let mut comparison = Comparison::new(&planner, query, rebuilt, stored_rows(files)?);
-        let varying = query
-            .schema()
-            .fields()
-            .iter()
-            .zip(Origin::of_columns(query));
-        let varying = varying.filter(|(_, origin)| origin.varies.is_some());
-        let varying = varying.filter_map(|(field, _)| {
-            Some(
-                find_field(evolution.schema.fields(), field.name())?
-                    .1
-                    .name(),
-            )
-        });
-        let left_out: Vec<_> = varying.chain(&evolution.missing).collect();
-        left_out.iter().for_each(|name| comparison.leave_out(name));
+        (evolution.missing.iter()).for_each(|name| comparison.leave_out(name));
 
         let own = match &self.model.materialization {
             Materialization::Incremental(strategy) => {
-                comparison.key_may_be_group = strategy.name() == "delete+insert";
+                comparison.key_may_be_group = strategy.write_mode() == WriteMode::ReplaceGroups;
                 strategy.key_columns()
             }
             _ => &[],
@@ -88,9 +73,7 @@ impl Attempt {
                 .push(replace_columns(&part, |column| Some(ident(&column.name))));
         }
         let mut used = comparison.key.iter().flat_map(Expr::column_refs);
-        if used.any(|column| {
-            left_out.contains(&&column.name) || evolution.added.contains(&column.name)
-        }) {
+        if used.any(|it| !comparison.compares(&it.name) || evolution.added.contains(&it.name)) {
             comparison.key.clear();
         }
         let names = if comparison.key.is_empty() {

@@ -1,4 +1,4 @@
-//! Tries a model's statements and hooks on its table, and keeps nothing.
+//! Runs a model's strategy and hooks in a transaction that is rolled back, for the audit.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use super::hooks::Place;
 use super::model::Materialization;
 use super::transaction::StagedWrite;
 use crate::error::Result;
-use crate::strategy::{Batch, Change, OnSchemaChange, beyond_calendar, stored_rows};
+use crate::strategy::{Batch, Change, OnSchemaChange, stored_rows};
 use crate::table::{NewSchema, TableVersion};
 use crate::write::Rewrite;
 
@@ -25,7 +25,7 @@ pub(crate) struct DryRun {
 }
 
 impl DryRun {
-    /// `attempt` has a transaction that will be given up.
+    /// The transaction of `attempt` must be a dry one.
     pub(super) fn new(attempt: &Attempt, table: &Arc<TableVersion>, schema: SchemaRef) -> Self {
         let scope = attempt.scope.seeing(&attempt.name, Some(table.clone()));
         let mut attempt = attempt.within(scope.frozen(), attempt.transaction.clone());
@@ -82,12 +82,7 @@ impl DryRun {
         Box::pin(async move {
             // The hooks may create them again.
             self.attempt.scope.catalog().temporary.write().clear();
-            let place = Place {
-                is_first: true,
-                is_last: true,
-                increments: true,
-                batch: self.current_batch()?,
-            };
+            let place = Place::whole_run(true, self.current_batch()?);
             let change = change.map(|done| done.map(|()| None)).boxed();
             self.attempt.clone().between_hooks(place, change).await?;
             self.rows().await
@@ -99,20 +94,23 @@ impl DryRun {
             return Ok(None);
         };
         let now = self.attempt.planner().now().timestamp_micros();
-        let period = settings.calendar.period(now).ok_or_else(beyond_calendar)?;
-        Batch::new(settings.calendar, period).map(Some)
+        settings.batch_at(now).map(Some)
     }
 
     fn apply(&self, batch: LogicalPlan) -> BoxFuture<'_, Result<()>> {
         Box::pin(async move {
             let (attempt, table) = (&self.attempt, self.table().await?);
-            let Materialization::Incremental(strategy) = &attempt.model.materialization else {
+            let Some(strategy) = attempt
+                .model
+                .strategy()
+                .filter(|_| !attempt.model.is_stateful())
+            else {
                 return Ok(());
             };
             if let Some(script) = &attempt.model.script {
-                return (attempt.scripted(script, strategy.as_ref(), table, batch)).await;
+                return (attempt.scripted(script, strategy, table, batch)).await;
             }
-            let proposal = attempt.increment(strategy.as_ref(), table, batch).await?;
+            let proposal = attempt.increment(strategy, table, batch).await?;
             self.advance(Some(proposal)).await
         })
     }

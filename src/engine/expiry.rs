@@ -11,56 +11,33 @@ use futures::future::BoxFuture;
 use indicatif::HumanCount;
 
 use super::attempt::Attempt;
-use super::auto::recorded_files;
 use super::fold::fold;
-use super::logic::AUTO;
+use super::logic::MIRROR;
 use super::microbatch;
 use super::model::Materialization;
-use crate::catalog::{GoneFiles, Input, SourceFiles};
+use super::stateful::recorded_files;
+use crate::catalog::{GoneFiles, SourceFiles};
 use crate::drift::Expiry;
 use crate::error::{Error, Result};
-use crate::exec::scans;
 use crate::strategy::Batch;
 use crate::table::TableVersion;
 
-/// How sure it is that some rows came from source files that have gone.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Expired {
-    /// No record says. Differences count only if they look like a loss.
-    Perhaps,
-    /// Any difference counts, since new rows can hide a loss in a total.
-    Surely,
-}
-
-/// What is known of the files behind a table's rows.
-pub(crate) struct Expiring {
-    /// Whether any may have gone.
-    pub is_possible: bool,
-    pub rows: Expiry,
-    /// Only `auto` and `lookback='auto'` record their files' paths.
-    pub gone: GoneFiles,
-}
-
 impl Attempt {
     /// `query` is that of a full refresh, and `columns` are those that the table is read with.
-    pub(super) async fn expiring(
+    pub(super) async fn expiry(
         &self,
         table: &TableVersion,
         query: &LogicalPlan,
         columns: &DFSchema,
-    ) -> Result<Expiring> {
+    ) -> Result<Expiry> {
         let recorded = match &self.model.materialization {
             Materialization::Microbatch(settings) if settings.follows_inputs => {
-                return microbatch::expiring(self, settings, columns).await;
+                return microbatch::expiry(self, settings, columns).await;
             }
-            Materialization::Auto => self.gone_files(table, query).await?,
+            _ if self.model.is_mirror() => self.gone_files(table, query).await?,
             Materialization::Incremental(_) if self.has_lost_files(table, query).await? => {
                 let rows = fold(&self.planner(), query.clone()).await?;
-                return Ok(Expiring {
-                    is_possible: true,
-                    rows: Expiry::of_some(&self.planner(), &rows).await?,
-                    gone: GoneFiles::default(),
-                });
+                return Expiry::of_some(&self.planner(), &rows).await;
             }
             _ => None,
         };
@@ -68,22 +45,28 @@ impl Attempt {
             Some(gone) => !gone.is_empty(),
             None => !self.source_files(query)?.is_empty(),
         };
-        Ok(Expiring {
-            is_possible,
-            rows: Expiry::of_all(is_possible, is_possible && recorded.is_some()),
-            gone: recorded.unwrap_or_default(),
-        })
+        let all = Expiry::of_all(is_possible, is_possible && recorded.is_some());
+        let gone = recorded.unwrap_or_default();
+        Ok(Expiry { gone, ..all })
     }
 
-    /// The source files that `query` reads, but for those that are a model's own output.
+    /// The source files that `query` reads, but for a model's own output, which does not expire.
     pub(super) fn source_files(&self, query: &LogicalPlan) -> Result<SourceFiles> {
-        let inputs = scans(query).into_iter();
-        let inputs = inputs.filter_map(|scan| self.scope.input(&scan));
-        let inputs: Vec<Input> = inputs.filter(|input| !input.is_output).collect();
-        SourceFiles::of(&inputs, self.scope.catalog())
+        let inputs = self.inputs_of(query);
+        let inputs = inputs.iter().flat_map(|(_, input)| input);
+        SourceFiles::of(inputs.filter(|it| !it.is_output), self.scope.catalog())
     }
 
-    /// The files that an `auto` table was built from and that have gone. `None` if it has no record of them.
+    /// All files that `query` reads.
+    pub(super) fn input_files(&self, query: &LogicalPlan) -> Result<SourceFiles> {
+        let inputs = self.inputs_of(query);
+        SourceFiles::of(
+            inputs.iter().flat_map(|(_, input)| input),
+            self.scope.catalog(),
+        )
+    }
+
+    /// The files that a mirror was built from and that have gone. `None` if it has no record of them.
     async fn gone_files(
         &self,
         table: &TableVersion,
@@ -102,32 +85,31 @@ impl Attempt {
         self.allow_deletes || self.transaction.trial
     }
 
-    /// Fails if `query` would lose history, were its rows to replace those of an `auto` model's table.
+    /// Fails if `query` would lose history, were its rows to replace those of a mirror.
     pub(super) fn refuse_to_lose_history<'a>(
         &'a self,
         table: &'a Arc<TableVersion>,
         query: &'a LogicalPlan,
     ) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
-            let was_auto = table.logic() == Some(AUTO);
-            if self.may_lose_history() || was_auto && self.model.mirrors_files {
+            let was_mirror = table.logic() == Some(MIRROR);
+            if self.may_lose_history() || was_mirror && self.model.mirrors_files {
                 return Ok(());
             }
-            if !was_auto {
+            if !was_mirror {
                 return self.refuse_to_take_over(table, query).await;
             }
             let gone = self.gone_files(table, query).await?;
-            let (expired, cause) = match &gone {
+            let cause = match &gone {
                 Some(gone) if gone.is_empty() => return Ok(()),
-                Some(gone) => (Expired::Surely, format!("source files have gone ({gone})")),
+                Some(gone) => format!("source files have gone ({gone})"),
                 None if self.source_files(query)?.is_empty() => return Ok(()),
-                None => (
-                    Expired::Perhaps,
-                    "the table's record of its source files is lost, so some may have gone".into(),
-                ),
+                None => {
+                    "the table's record of its source files is lost, so some may have gone".into()
+                }
             };
             let rows = fold(&self.planner(), query.clone()).await?;
-            match self.rows_lost(table, &rows, None, expired).await? {
+            match self.rows_lost(table, &rows, None, gone.is_some()).await? {
                 0 => Ok(()),
                 rows => Err(Error::HistoryLoss {
                     table: self.name.to_string(),
@@ -144,7 +126,7 @@ impl Attempt {
         })
     }
 
-    /// The table of another strategy may be the only copy of rows whose source has expired.
+    /// Fails if turning another strategy's table into a mirror would drop rows, of which it may hold the only copy.
     async fn refuse_to_take_over(&self, table: &TableVersion, query: &LogicalPlan) -> Result<()> {
         let runs = table.history(1).await?;
         if table.logic().is_none() && runs.first().is_some_and(|last| last.is_build()) {
@@ -173,7 +155,7 @@ impl Attempt {
         table: &'a TableVersion,
         rows: &'a LogicalPlan,
         batch: Option<&'a Batch>,
-        expired: Expired,
+        files_have_gone: bool,
     ) -> BoxFuture<'a, Result<u64>> {
         Box::pin(async move {
             let compared = self.compare(table, rows, rows.clone(), &self.model.former_key);
@@ -196,10 +178,7 @@ impl Attempt {
                 }
                 drift => drift?,
             };
-            Ok(match expired {
-                Expired::Perhaps => drift.history().await? + drift.keyless_copies(),
-                Expired::Surely => drift.not_rebuilt(),
-            })
+            drift.rows_lost(files_have_gone).await
         })
     }
 }

@@ -1,7 +1,8 @@
 //! Keeps a table's column types in step with those of the files behind it.
 //!
-//! A column that comes from one with no value yet is *untyped*: Delta needs a type for it, but
-//! the first that the model gives it for real replaces that, and is no schema change.
+//! A CSV or JSON column with no value yet has no known type, and a model's column that comes from it
+//! is *untyped*. Delta needs a type, so it gets a placeholder. The first real type replaces that,
+//! and does not count as a schema change.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -30,7 +31,7 @@ pub(super) struct Untyped {
     selected: BTreeSet<String>,
     /// Those of them that come from a column with no value yet.
     still: BTreeSet<String>,
-    /// The stored type of each column that now has a real one, or in a snapshot a wider one, and that one.
+    /// The old and new type of each column that now has a real type, or in a snapshot a wider one.
     typed: HashMap<String, (DataType, DataType)>,
 }
 
@@ -39,7 +40,7 @@ impl Model {
     pub(super) fn type_memory(&self, name: &TableName, options: &RunOptions) -> Option<TypeMemory> {
         use Materialization::*;
         let keeps_table = match self.materialization {
-            Incremental(_) | Microbatch(_) | Auto => !options.full_refresh,
+            Incremental(_) | Microbatch(_) => !options.full_refresh,
             Snapshot(_) => true,
             _ => return None,
         };
@@ -64,7 +65,7 @@ impl Column<'_> {
 }
 
 impl Attempt {
-    /// Sets the model's `rows` beside its table. Tells whether the query must be planned again,
+    /// Compares the types of the model's `rows` with its table's. Tells whether the query must be planned again,
     /// since some of its files are to be read with other types.
     pub(super) fn settle_types<'a>(&'a self, rows: &'a LogicalPlan) -> BoxFuture<'a, Result<bool>> {
         Box::pin(async move {
@@ -163,7 +164,7 @@ impl Attempt {
         found.map(|(_, data_type)| data_type.clone())
     }
 
-    /// Where nothing is remembered of a file's column that goes into the table as it is, the table has its type.
+    /// Reads a file's column with the table's type, if it is stored unchanged and no type is remembered for it.
     async fn adopt_stored_types(&self, columns: &[Column<'_>], files: &FileSet) -> Result<bool> {
         use DataType::*;
         let (types, mut has_adopted) = (&self.scope.types, false);
@@ -186,10 +187,10 @@ impl Attempt {
         Ok(has_adopted)
     }
 
-    /// Text sorts and compares otherwise, so one odd value must not turn a stored column's numbers into text on their way.
+    /// Refuses a value that would widen a stored column's numbers to text, which sorts and compares differently.
     fn check_widenings(&self, rows: &LogicalPlan, columns: &[Column<'_>]) -> Result<()> {
-        let may_retype = self.model.on_schema_change == OnSchemaChange::SyncAllColumns
-            || matches!(self.model.materialization, Materialization::Auto);
+        let may_retype =
+            self.model.on_schema_change == OnSchemaChange::SyncAllColumns || self.model.is_mirror();
         let way_out = match self.model.materialization {
             Materialization::Snapshot(_) => "select it under another name",
             _ => "retype it with on_schema_change='sync_all_columns' or RunOptions::full_refresh",
@@ -226,7 +227,7 @@ impl Attempt {
         Ok(())
     }
 
-    /// `error`, led by the way out if it may come of treating a column as text that was text only for want of a value.
+    /// Adds a hint to `error` if the SQL may treat a column as text that was only text while it had no value.
     pub(super) async fn blame_first_values(&self, error: Error) -> Error {
         let (origin, message) = match &error {
             Error::Query(_) => (None, error.to_string()),
@@ -329,7 +330,7 @@ impl Attempt {
     }
 }
 
-/// `schema`, with the type that `other` gives for a column in the place of its own.
+/// `schema`, with each column retyped for which `other` gives a type.
 fn each_type(schema: &Schema, other: impl Fn(&FieldRef) -> Option<DataType>) -> Schema {
     let fields = schema.fields().iter().map(|field| match other(field) {
         Some(data_type) => with_type(field, data_type),
@@ -342,7 +343,7 @@ pub(super) fn with_type(field: &FieldRef, data_type: DataType) -> FieldRef {
     Arc::new(field.as_ref().clone().with_data_type(data_type))
 }
 
-/// The `stored` type of what lies at `path`, with the `selected` one for each part that has no value and only a stand-in.
+/// The `stored` type at `path`, with the `selected` type for each part that is all NULL and has a placeholder type.
 fn with_types<'a>(
     files: &'a FileSet,
     path: String,

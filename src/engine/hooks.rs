@@ -1,4 +1,4 @@
-//! What runs before and after a model's own change, and commits with it.
+//! Pre-hooks, checks and post-hooks, which commit together with the model's own change.
 
 use std::sync::Arc;
 
@@ -32,9 +32,21 @@ pub(super) struct Hooks {
 pub(super) struct Place {
     pub is_first: bool,
     pub is_last: bool,
-    /// Whether a table that exists is added to.
+    /// False for a full refresh.
     pub increments: bool,
     pub batch: Option<Batch>,
+}
+
+impl Place {
+    /// That of a run with one commit.
+    pub fn whole_run(increments: bool, batch: Option<Batch>) -> Self {
+        Self {
+            is_first: true,
+            is_last: true,
+            increments,
+            batch,
+        }
+    }
 }
 
 impl Attempt {
@@ -51,7 +63,7 @@ impl Attempt {
                 post,
                 gates,
             } = &self.model.hooks;
-            // What will be given up need not be fit to publish.
+            // A dry run publishes nothing, so it needs no tests.
             let (checks, gates) = match self.transaction.is_dry {
                 true => (&[][..], &[][..]),
                 false => (&checks[..], &gates[..]),
@@ -122,7 +134,7 @@ impl Attempt {
         Ok(())
     }
 
-    /// Gives `work` the lake as the pre-hooks leave it, and then gives up what they changed.
+    /// Gives `work` the lake as the pre-hooks leave it, and then rolls back what they changed.
     pub async fn after_dry_hooks<T>(
         &self,
         work: impl for<'a> FnOnce(&'a Self) -> BoxFuture<'a, Result<T>>,

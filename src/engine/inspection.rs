@@ -1,4 +1,4 @@
-//! Looks at what a model would do, and changes nothing unless it is told to repair.
+//! The engine as explain, audit and advise see it. Nothing commits, except a repair.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -10,31 +10,31 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::attempt::Attempt;
-use super::auto::Decision;
 use super::commit::{commit, discard};
 use super::hooks::Place;
 use super::layout::stored_layout;
-use super::logic::AUTO;
+use super::logic::MIRROR;
 use super::microbatch::{self, BatchStatus, Batches};
 use super::model::Materialization;
+use super::stateful::Decision;
 use super::transaction::Transaction;
-use super::{Action, DryRun, Engine, Expiring, Model, Outcome, RunOptions};
+use super::{Action, DryRun, Engine, Model, Outcome, RunOptions};
 use crate::catalog::{Input, Scope, TableName};
-use crate::drift::Comparison;
+use crate::drift::{Comparison, Expiry};
 use crate::error::{Result, Warning};
 use crate::exec::{Planner, Workers};
 use crate::ivm::DeltaPlanner;
 use crate::scan::PruningMetrics;
-use crate::strategy::{Auto, Batch, Change, Evolution, Microbatch, ReplaceBatches, Strategy};
+use crate::strategy::{Batch, Change, Evolution, Microbatch, Strategy, WriteMode};
 use crate::table::{NewSchema, TableVersion};
-use crate::write::{Rewrite, Writer, count_retired};
+use crate::write::{Writer, count_retired};
 
 /// A model, and one version of each table. What its templates and hooks change is never committed.
 #[derive(Clone)]
 pub(crate) struct Inspection {
     attempt: Attempt,
     options: RunOptions,
-    /// The one that does commit.
+    /// The transaction in which a repair commits.
     transaction: Transaction,
 }
 
@@ -46,12 +46,14 @@ pub(crate) struct Rebuild {
 }
 
 /// What a strategy would do with a batch.
-pub(crate) struct Rehearsal {
+pub(crate) struct PlannedIncrement {
     pub selected: u64,
     pub retired: u64,
     /// The partitions that the batch has rows in, one a row.
     pub partitions: Option<LogicalPlan>,
     pub change: Change,
+    /// What the strategy gave to `explain`.
+    pub notes: Vec<String>,
 }
 
 impl Engine {
@@ -101,8 +103,8 @@ impl Inspection {
         self.attempt.planner()
     }
 
-    pub fn tracer(&self) -> DeltaPlanner {
-        self.attempt.tracer()
+    pub fn delta_planner(&self) -> DeltaPlanner {
+        self.attempt.delta_planner()
     }
 
     pub fn input(&self, scan: &TableScan) -> Option<Input> {
@@ -143,11 +145,16 @@ impl Inspection {
 
     /// Of an incremental model or a snapshot. A microbatch model has [settings](Self::microbatch) instead.
     pub fn strategy(&self) -> Option<&dyn Strategy> {
-        match &self.attempt.model.materialization {
-            Materialization::Incremental(strategy) => Some(strategy.as_ref()),
-            Materialization::Snapshot(snapshot) => Some(snapshot.as_ref()),
-            Materialization::Auto => Some(&Auto),
-            _ => None,
+        self.attempt.model.strategy()
+    }
+
+    /// What a run does to the stored rows.
+    pub fn write_mode(&self) -> WriteMode {
+        match (self.strategy(), &self.attempt.model.script) {
+            _ if self.microbatch().is_some() => WriteMode::ReplacePartitions,
+            // A script under a name of its own may do anything; the strategy only makes its first build.
+            (Some(strategy), Some(script)) if script.name != strategy.name() => WriteMode::Other,
+            (strategy, _) => strategy.map_or(WriteMode::Other, |it| it.write_mode()),
         }
     }
 
@@ -158,7 +165,7 @@ impl Inspection {
         }
     }
 
-    /// `table`, `view`, `external`, or the name of its strategy.
+    /// `table`, `view`, `external`, or the name of its strategy. It is only for display.
     pub fn kind(&self) -> &str {
         let model = &self.attempt.model;
         match (&model.materialization, &model.script) {
@@ -175,12 +182,16 @@ impl Inspection {
         use Materialization::*;
         matches!(
             self.attempt.model.materialization,
-            Incremental(_) | Microbatch(_) | Auto
+            Incremental(_) | Microbatch(_)
         )
     }
 
-    pub fn is_auto(&self) -> bool {
-        matches!(self.attempt.model.materialization, Materialization::Auto)
+    pub fn is_mirror(&self) -> bool {
+        self.attempt.model.is_mirror()
+    }
+
+    pub fn is_stateful(&self) -> bool {
+        self.attempt.model.is_stateful()
     }
 
     pub fn is_snapshot(&self) -> bool {
@@ -198,7 +209,7 @@ impl Inspection {
     /// Whether a run may change stored rows that its batch lacks, in a way that a full refresh does not.
     pub fn edits_each_run(&self) -> bool {
         let hooks = &self.attempt.model.hooks;
-        self.is_scripted() || !(self.is_auto() || hooks.pre.is_empty() && hooks.post.is_empty())
+        self.is_scripted() || !(self.is_mirror() || hooks.pre.is_empty() && hooks.post.is_empty())
     }
 
     pub fn dry_run(&self, table: &Arc<TableVersion>, evolution: &Evolution) -> DryRun {
@@ -206,14 +217,16 @@ impl Inspection {
     }
 
     /// Which of the table's rows may have been made of source files that have gone.
-    pub fn expiring<'a>(
+    /// `query` is the [plain one](Self::plain_query).
+    pub fn expiry<'a>(
         &'a self,
         table: &'a TableVersion,
+        query: &'a LogicalPlan,
         evolution: &'a Evolution,
-    ) -> BoxFuture<'a, Result<Expiring>> {
+    ) -> BoxFuture<'a, Result<Expiry>> {
         Box::pin(async move {
-            let (query, columns) = (self.plain_query().await?, evolution.schema.clone());
-            (self.attempt.expiring(table, &query, &columns.try_into()?)).await
+            let columns = evolution.schema.clone().try_into()?;
+            self.attempt.expiry(table, query, &columns).await
         })
     }
 
@@ -250,12 +263,10 @@ impl Inspection {
     pub async fn partitions(&self, columns: &DFSchema) -> Result<Vec<Expr>> {
         match (self.microbatch(), self.strategy()) {
             (Some(settings), _) => {
-                ReplaceBatches {
-                    settings,
-                    batches: &[],
-                }
-                .partitions(&self.planner(), columns)
-                .await
+                settings
+                    .replacing(&[])
+                    .partitions(&self.planner(), columns)
+                    .await
             }
             (_, Some(strategy)) => strategy.partitions(&self.planner(), columns).await,
             _ => Ok(Vec::new()),
@@ -318,12 +329,7 @@ impl Inspection {
             }
             // A post-hook may change the rows, so they are staged for it.
             if !attempt.model.hooks.post.is_empty() {
-                let place = Place {
-                    is_first: true,
-                    is_last: true,
-                    increments: false,
-                    batch: None,
-                };
+                let place = Place::whole_run(false, None);
                 attempt
                     .clone()
                     .between_hooks(place, attempt.clone().stage(false))
@@ -344,7 +350,7 @@ impl Inspection {
         })
     }
 
-    /// Sets `table` beside `rebuild`, by `key` or else by the one that the model has or implies.
+    /// Compares `table` with `rebuild`, by `key` or else by the one that the model has or implies.
     pub async fn compare(
         &self,
         table: &TableVersion,
@@ -374,19 +380,20 @@ impl Inspection {
             let mut staged = attempt
                 .staged(NewSchema::Keep(evolution.schema.clone()))
                 .await?;
-            // Only a run may make a table `auto`, since it checks that no history goes.
-            if !self.is_auto()
+            // Only a run may make a table a mirror, since it checks that no history goes.
+            if !self.is_mirror()
                 && let Some(logic) = attempt.model.logic_after(Some(table).filter(|_| !is_whole))
             {
                 staged.set_logic(&logic);
             }
-            if self.is_auto() && table.logic() == Some(AUTO) {
+            if self.is_mirror() && table.logic() == Some(MIRROR) {
                 let (query, kept) = (
                     self.plain_query().await?,
                     Some(table).filter(|_| keeps_history),
                 );
                 attempt.keep_sources(&staged, &query, kept).await?;
             } else if !keeps_history
+                && !self.is_stateful()
                 && matches!(
                     attempt.model.materialization,
                     Materialization::Incremental(_)
@@ -406,10 +413,7 @@ impl Inspection {
                 staged: Arc::new(staged),
             };
             let files = Arc::new(table.files().read_as(evolution.schema.clone(), false));
-            let rewrite = match evolution.rewrite {
-                true => Rewrite::All,
-                false => Rewrite::AsNeeded,
-            };
+            let rewrite = evolution.rewritten_files();
             let proposal = attempt
                 .apply(writer, &files, change, rewrite, Action::Repaired)
                 .await?;
@@ -426,12 +430,12 @@ impl Inspection {
     }
 
     /// What `strategy` would make of the batch `rows`.
-    pub fn rehearse<'a>(
+    pub fn plan_increment<'a>(
         &'a self,
         strategy: &'a dyn Strategy,
         table: &'a Arc<TableVersion>,
         rows: LogicalPlan,
-    ) -> BoxFuture<'a, Result<Rehearsal>> {
+    ) -> BoxFuture<'a, Result<PlannedIncrement>> {
         Box::pin(async move {
             let (planner, mut increment) = (
                 self.planner(),
@@ -458,18 +462,21 @@ impl Inspection {
                     .extend(by.retire(&increment, partitions).await?.retire);
                 change = change.arrive(rows)?;
             }
-            Ok(Rehearsal {
+            Ok(PlannedIncrement {
                 selected: batch.rows() as u64,
                 retired: count_retired(&planner.state, &increment.files, &change.retire).await?,
                 partitions,
                 change,
+                notes: increment.notes.into_inner(),
             })
         })
     }
 
-    /// What the next run of an `auto` model would do.
-    pub async fn decide(&self) -> Result<Decision> {
-        self.attempt.decide(!self.options.full_refresh).await
+    /// What the next run of a stateful strategy would do.
+    pub async fn decide(&self, strategy: &dyn Strategy) -> Result<Decision> {
+        self.attempt
+            .decide(strategy, !self.options.full_refresh)
+            .await
     }
 
     /// The batches that the next run of a microbatch model would build.

@@ -1,4 +1,4 @@
-//! From a model's settings to the order of its files.
+//! Turns a model's partitions, `cluster_by` and key into the layout of its files.
 
 use datafusion::arrow::compute::SortOptions;
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
@@ -12,7 +12,7 @@ use crate::delta::find_field;
 use crate::error::{Error, Result, Warning};
 use crate::exec::Planner;
 use crate::scan::IndexedKey;
-use crate::strategy::{ReplaceBatches, Strategy};
+use crate::strategy::Strategy;
 use crate::write::{ClusterMethod, FileSizes, Layout};
 
 /// As in an `order by`, NULL comes last in either direction unless it is told to come first.
@@ -27,20 +27,12 @@ pub(super) async fn stored_layout(
     planner: &Planner,
     schema: &SchemaRef,
 ) -> Result<Layout> {
-    let batches;
-    let strategy: Option<&dyn Strategy> = match &model.materialization {
-        Materialization::Incremental(strategy) => Some(strategy.as_ref()),
-        Materialization::Snapshot(snapshot) => Some(snapshot.as_ref()),
+    match &model.materialization {
         Materialization::Microbatch(settings) => {
-            batches = ReplaceBatches {
-                settings,
-                batches: &[],
-            };
-            Some(&batches)
+            layout(model, Some(&settings.replacing(&[])), planner, schema).await
         }
-        _ => None,
-    };
-    layout(model, strategy, planner, schema).await
+        _ => layout(model, model.strategy(), planner, schema).await,
+    }
 }
 
 pub(super) async fn layout(

@@ -6,12 +6,12 @@ use super::model::Materialization;
 use crate::error::Warning;
 use crate::table::TableVersion;
 
-/// What an incremental table records in the place of its logic, if its model gives none.
+/// Recorded in place of a hash if the model names no logic.
 const UNKNOWN: &str = "unknown";
-/// The same, once rows have been written under a second logic.
+/// Recorded once the table has rows from two versions of the logic.
 const MIXED: &str = "mixed";
-/// The same for an `auto` table, whose state knows better.
-pub(super) const AUTO: &str = "auto";
+/// Recorded for a mirror, whose state file has a fingerprint of the whole plan.
+pub(super) const MIRROR: &str = "auto";
 /// Starts a hash or [`MIXED`]. Earlier releases wrote none, and hashed the variables that choose rows too.
 const PREFIX: &str = "v2:";
 
@@ -24,11 +24,11 @@ impl Model {
     /// What the table records once the model has written rows beside those of `kept`.
     pub(super) fn logic_after(&self, kept: Option<&TableVersion>) -> Option<String> {
         match &self.materialization {
-            Materialization::Auto => return Some(AUTO.to_owned()),
+            _ if self.is_mirror() => return Some(MIRROR.to_owned()),
             Materialization::Incremental(_) | Materialization::Microbatch(_) => {}
             _ => return None,
         }
-        let recorded = kept.and_then(|table| table.logic().filter(|it| *it != AUTO));
+        let recorded = kept.and_then(|table| table.logic().filter(|it| *it != MIRROR));
         Some(match &self.logic {
             _ if kept.is_some_and(|table| self.logic_differs_from(table)) => {
                 format!("{PREFIX}{MIXED}")
@@ -39,7 +39,7 @@ impl Model {
     }
 
     pub(super) fn logic_differs_from(&self, table: &TableVersion) -> bool {
-        let recorded = table.logic().filter(|it| ![UNKNOWN, AUTO].contains(it));
+        let recorded = table.logic().filter(|it| ![UNKNOWN, MIRROR].contains(it));
         let recorded = recorded.and_then(|recorded| {
             (recorded.strip_prefix(PREFIX)).or(self.chosen_by.is_empty().then_some(recorded))
         });
@@ -56,7 +56,7 @@ impl Model {
 }
 
 impl Attempt {
-    /// Not in an audit's dry run, where under `--warn-error` it would stop the repair that it advises.
+    /// A dry run stays silent: with warnings as errors, it would stop the very repair that the warning advises.
     pub fn warn_of_changed_logic(&self, stored: Option<&TableVersion>) {
         let stored = stored.filter(|_| !self.transaction.is_dry);
         if stored.is_some_and(|table| self.model.logic_differs_from(table)) {

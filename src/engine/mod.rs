@@ -3,7 +3,6 @@
 //! This is the library's entry. It knows nothing of dbt's files.
 
 mod attempt;
-mod auto;
 mod commit;
 mod compare;
 mod connection;
@@ -25,6 +24,7 @@ mod placement;
 mod recovery;
 mod retry;
 mod script;
+mod stateful;
 mod statements;
 mod transaction;
 mod view;
@@ -58,13 +58,11 @@ use crate::sql::{self, statement};
 use crate::storage::{Location, Meter, Stores};
 use crate::strategy::OnSchemaChange;
 use attempt::Attempt;
-pub(crate) use auto::Refresh;
 use commit::commit;
 use connection::Lake;
 pub use connection::{Connection, Executed};
 pub use context::ModelContext;
 pub(crate) use dry_run::DryRun;
-pub(crate) use expiry::Expiring;
 pub(crate) use export::{Export, Format};
 pub(crate) use fold::fold;
 use hooks::Place;
@@ -282,17 +280,12 @@ impl Engine {
                     base.model.on_schema_change = OnSchemaChange::AppendNewColumns;
                     true
                 }
-                Materialization::Incremental(_) | Materialization::Auto => !options.full_refresh,
+                Materialization::Incremental(_) => !options.full_refresh,
                 _ => false,
             };
             let retry = (base.scope.types.memory.as_mut())
                 .map(|it| it.retry.insert(Arc::default()).clone());
-            let place = Place {
-                is_first: true,
-                is_last: true,
-                increments,
-                batch: None,
-            };
+            let place = Place::whole_run(increments, None);
             let stage = |scope, transaction| {
                 let attempt = base.within(scope, transaction);
                 let change = attempt.clone().stage(increments);
@@ -307,7 +300,7 @@ impl Engine {
                 }
             };
             match &model.materialization {
-                Materialization::Auto if outcome.version.is_none() => {
+                _ if model.is_stateful() && outcome.version.is_none() => {
                     let table = base.table().await?;
                     outcome.version = table.map(|table| table.number());
                 }

@@ -1,6 +1,5 @@
 //! A model: a query, and how its rows become a table.
 
-use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
@@ -63,7 +62,6 @@ pub struct Model {
 pub(super) enum Materialization {
     Table,
     Incremental(Arc<dyn Strategy>),
-    Auto,
     Microbatch(Microbatch),
     Snapshot(Arc<Snapshotting>),
     /// Only checked, since its readers plan the query for themselves.
@@ -120,12 +118,8 @@ impl Model {
 
     /// Applies each run's rows to the table with `strategy`, once the table exists.
     pub fn incremental(self, strategy: impl Strategy + 'static) -> Self {
-        let materialization = match (&strategy as &dyn Any).is::<Auto>() {
-            true => Materialization::Auto,
-            false => Materialization::Incremental(Arc::new(strategy)),
-        };
         Self {
-            materialization,
+            materialization: Materialization::Incremental(Arc::new(strategy)),
             ..self
         }
     }

@@ -1,9 +1,9 @@
-//! Keeps `insert_overwrite` from replacing a partition by a part of itself.
+//! Stops `insert_overwrite` when its batch has only part of a partition, which would lose the rest.
 //!
-//! The batch is set beside the query of a full refresh, in steps that each cost more and see fewer partitions:
+//! The batch is compared with the query of a full refresh, in steps that each cost more and see fewer partitions:
 //!
 //! 1. The two plans may prove that the filter passes a partition whole. That reads nothing.
-//! 2. In the other partitions that had stored rows, both sides' rows are counted and their totals summed.
+//! 2. In the other partitions that had stored rows, both sides' rows are counted and their aggregates summed.
 //! 3. Where the batch has fewer rows, hashes tell whether a stored row would go.
 
 use std::collections::HashMap;
@@ -29,7 +29,7 @@ use crate::ivm::{DeltaPlanner, Keys, whole_partitions};
 use crate::sql::lineage::Origin;
 use crate::strategy::{DEST, Increment, Overwritten, SOURCE};
 
-/// By how much of their size two sums may differ through the order of their terms.
+/// The relative tolerance for two sums, whose last digits depend on the order of their terms.
 const ROUNDING: f64 = 1e-9;
 
 impl Attempt {
@@ -80,7 +80,7 @@ impl Attempt {
         })
     }
 
-    /// Some partition of which the batch has only a part, in words.
+    /// Describes a partition of which the batch has only a part, if there is one.
     fn split_partition<'a>(
         &'a self,
         increment: &'a Increment,
@@ -96,8 +96,8 @@ impl Attempt {
                 // A model that cannot be built afresh produces nothing but its batches.
                 Err(_) => return Ok(None),
             };
-            let (tracer, by) = (self.tracer(), &overwritten.by);
-            let planner = &tracer.planner;
+            let (ivm, by) = (self.delta_planner(), &overwritten.by);
+            let planner = &ivm.planner;
             let partitions = planner.collect(overwritten.partitions.clone()).await?;
             let proven = whole_partitions(
                 planner,
@@ -107,18 +107,18 @@ impl Attempt {
                 overwritten.is_listed,
             );
             let unproven = BooleanArray::new(!&proven, None);
-            let Some(unproven) = keys_among(&tracer, &partitions, &unproven).await? else {
+            let Some(unproven) = keys_among(&ivm, &partitions, &unproven).await? else {
                 return Ok(None);
             };
-            let stored = (tracer.rows_with(&increment.stored()?, &unproven, by.of(DEST))).await?;
-            let occupied = tracer.keys(stored, &by.of(DEST)).await?;
+            let stored = (ivm.rows_with(&increment.stored()?, &unproven, by.of(DEST))).await?;
+            let occupied = ivm.keys(stored, &by.of(DEST)).await?;
             if occupied.count() == 0 {
                 return Ok(None);
             }
             let (columns, totals) = comparable(increment, query, &whole);
             let sides = Sides {
-                whole: tracer.prepare(as_source(conform(whole, increment.schema())?)?)?,
-                tracer: &tracer,
+                whole: ivm.prepare(as_source(conform(whole, increment.schema())?)?)?,
+                ivm: &ivm,
                 increment,
                 overwritten,
                 columns,
@@ -167,7 +167,7 @@ fn comparable(
 
 /// Those of `partitions` that are `chosen`, if any is.
 async fn keys_among(
-    tracer: &DeltaPlanner,
+    ivm: &DeltaPlanner,
     partitions: &RecordBatch,
     chosen: &BooleanArray,
 ) -> Result<Option<Keys>> {
@@ -177,18 +177,13 @@ async fn keys_among(
     let rows = filter_record_batch(partitions, chosen)?;
     let rows = Arc::new(MemTable::try_new(rows.schema(), vec![vec![rows]])?);
     let rows = LogicalPlanBuilder::scan("partitions", provider_as_source(rows), None)?.build()?;
-    let values = rows
-        .schema()
-        .columns()
-        .into_iter()
-        .map(Expr::Column)
-        .collect_vec();
-    tracer.keys(rows, &values).await.map(Some)
+    let values = rows.schema().iter().map(Expr::from).collect_vec();
+    ivm.keys(rows, &values).await.map(Some)
 }
 
 /// The stored rows, the batch and the rows of a full refresh, all with the table's columns.
 struct Sides<'a> {
-    tracer: &'a DeltaPlanner,
+    ivm: &'a DeltaPlanner,
     increment: &'a Increment,
     overwritten: &'a Overwritten,
     whole: LogicalPlan,
@@ -231,7 +226,7 @@ impl Sides<'_> {
                 }
             }
             let partitions = whole.project(&(0..width).collect_vec())?;
-            match keys_among(self.tracer, &partitions, &BooleanArray::from(is_short)).await? {
+            match keys_among(self.ivm, &partitions, &BooleanArray::from(is_short)).await? {
                 Some(short) => self.losing_rows(&short).await,
                 None => Ok(None),
             }
@@ -241,15 +236,12 @@ impl Sides<'_> {
     /// Each partition of `rows`, its count, and for each total the sum of its values and of their squares.
     async fn sums(&self, rows: &LogicalPlan, among: &Keys) -> Result<RecordBatch> {
         let partition = self.overwritten.by.of(SOURCE);
-        let rows = self
-            .tracer
-            .rows_with(rows, among, partition.clone())
-            .await?;
+        let rows = self.ivm.rows_with(rows, among, partition.clone()).await?;
         let totals = (self.totals.iter()).flat_map(|it| [it.clone(), it.clone() * it.clone()]);
         let sums = std::iter::once(lit(1.0)).chain(totals).enumerate();
         let sums = sums.map(|(at, value)| sum(value).alias(format!("__accrete_sum_{at}")));
         let sums = LogicalPlanBuilder::new(rows).aggregate(numbered(partition), sums)?;
-        self.tracer.planner.collect(sums.build()?).await
+        self.ivm.planner.collect(sums.build()?).await
     }
 
     /// One of the partitions `short` in which a stored row goes. In the others, the batch only lacks
@@ -264,7 +256,7 @@ impl Sides<'_> {
         ];
         let mut counted = Vec::new();
         for (own, (rows, relation)) in SIDES.into_iter().zip(sides) {
-            let rows = self.tracer.rows_with(rows, short, by.of(relation)).await?;
+            let rows = self.ivm.rows_with(rows, short, by.of(relation)).await?;
             let mut values = numbered(by.of(relation));
             values.push(row_hash(self.columns.clone()).alias("hash"));
             values.extend(SIDES.map(|side| lit(i64::from(side == own)).alias(side)));
@@ -274,16 +266,11 @@ impl Sides<'_> {
         for rows in counted {
             all = all.union(rows)?;
         }
-        let partition = all
-            .schema()
-            .columns()
-            .into_iter()
-            .take(by.0.len())
-            .map(Expr::Column)
-            .collect_vec();
+        let partition = all.schema().iter().take(by.0.len());
+        let partition = partition.map(Expr::from).collect_vec();
         let row = partition.iter().cloned().chain([ident("hash")]);
         let [stored, batch, whole] = SIDES.map(|side| ident(format!("in_{side}")));
-        // A stored row counts though its values have changed in the source since, as nothing tells that from a delete.
+        // A row that the source has updated since also counts as lost, since it looks the same as a deleted one.
         let goes =
             (stored.clone().gt(batch.clone())).or(stored.gt(lit(0_i64)).and(whole.gt(batch)));
         let losing = all
@@ -292,10 +279,7 @@ impl Sides<'_> {
                 SIDES.map(|side| sum(ident(side)).alias(format!("in_{side}"))),
             )?
             .filter(goes)?;
-        self.tracer
-            .planner
-            .example(losing.build()?, partition)
-            .await
+        self.ivm.planner.example(losing.build()?, partition).await
     }
 }
 

@@ -1,4 +1,4 @@
-//! A table's past: listing, reading and restoring its versions, and deleting old ones.
+//! History, time travel, restore and vacuum.
 
 use std::sync::Arc;
 use std::time::Instant;

@@ -1,4 +1,4 @@
-//! When an attempt is made again, and how long it waits first.
+//! Retries after a commit conflict or a vacuum, with exponential backoff.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -29,17 +29,17 @@ impl Backoff {
                 attempts: ATTEMPTS,
             });
         }
-        // A random share of a growing wait keeps rivals from meeting again.
+        // Jitter keeps the same writers from colliding again.
         let longest = Duration::from_millis(5 << self.lost.min(9));
         tokio::time::sleep(longest.mul_f64(fastrand::f64())).await;
         Ok(())
     }
 
-    /// A table of a failed attempt that was vacuumed meanwhile. With a retention shorter than the
-    /// attempt, that takes files from under it, and it is worth another.
+    /// Finds a table that was vacuumed during a failed attempt. A retention shorter than the attempt
+    /// deletes files that it reads, so a retry may succeed.
     pub async fn vacuumed(&mut self, scope: &Scope, steps: &[Step]) -> Option<TableName> {
         let mut seen: HashMap<_, _> = scope.pinned_versions();
-        // The scope sees these tables as they would have become.
+        // The scope has the staged versions of these tables, so take their committed ones.
         for step in steps.iter().rev() {
             seen.insert(step.table.clone(), step.proposal.staged.base_version());
         }

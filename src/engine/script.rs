@@ -75,6 +75,8 @@ impl Attempt {
                     selected,
                     added: next.added,
                     missing: next.missing,
+                    last_run: None,
+                    notes: Default::default(),
                 };
                 guard.check(&increment).await?;
             }

@@ -35,6 +35,11 @@ impl StagedWrite {
             rows: written?,
         })
     }
+
+    /// Gives the write up if a later step on it has failed.
+    pub async fn unless_failed(self, step: Result<()>) -> Result<Self> {
+        Self::of(&self.staged, self.action, step.map(|()| self.rows)).await
+    }
 }
 
 pub(super) struct Step {
@@ -47,9 +52,9 @@ pub(super) struct Step {
 /// The default takes no changes until it is [begun](Self::begin).
 #[derive(Clone, Default)]
 pub(super) struct Transaction {
-    /// Whether only new tables, and those that trials built, are written.
+    /// A trial writes only new tables, and those that other trials built.
     pub trial: bool,
-    /// Whether it will be given up, so that nothing may be written beside the tables.
+    /// Whether it will be rolled back, so that nothing may be written outside the tables.
     pub is_dry: bool,
     /// The same for all attempts of a run.
     pub id: uuid::Uuid,
@@ -82,7 +87,7 @@ impl Transaction {
         }
     }
 
-    /// Like [`begin`](Self::begin), for steps that will be given up.
+    /// Like [`begin`](Self::begin), for steps that will be rolled back.
     pub fn dry(&self) -> Self {
         Self {
             is_dry: true,

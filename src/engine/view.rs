@@ -1,4 +1,4 @@
-//! What the lake keeps of a name that has no rows there.
+//! The empty table version that marks a name as a view or an external model.
 
 use std::sync::Arc;
 
@@ -9,8 +9,8 @@ use crate::error::Result;
 use crate::figures::Figures;
 use crate::table::{NewSchema, QUERY, Staged, TRIAL};
 
-/// Stages an empty version that is marked as no table, so that no reader takes old rows for
-/// current. Readers of the name get the rows of `query`, if there is one.
+/// Stages the marker, so that no reader mistakes the table's old rows for current ones.
+/// Readers of the name get the rows of `query`, if there is one.
 pub(super) async fn view_mark(
     scope: &Scope,
     table: &TableName,

@@ -38,7 +38,7 @@ impl Examined {
     ) -> BoxFuture<'static, Result<Self>> {
         Box::pin(async move {
             let (mut filter, mut hazards) = (Filter::default(), Vec::new());
-            if model.is_incremental() && !model.is_auto() && model.microbatch().is_none() {
+            if model.is_incremental() && !model.is_mirror() && model.microbatch().is_none() {
                 let increment = model.query(Some(table.clone())).await?;
                 filter = Filter::of(&model, &table, &query, &increment).await?;
                 hazards = hazards::find(&model, &table, &increment, &filter).await?;

@@ -13,11 +13,11 @@ use serde::Serialize;
 use super::examine::Examined;
 use super::words::{self, counted};
 use crate::delta::show_value;
-use crate::engine::{Inspection, Refresh};
+use crate::engine::Inspection;
 use crate::error::{Result, Warning};
 use crate::exec::{Offload, Workers};
 use crate::scan::{PruningMetrics, PruningStep};
-use crate::strategy::{Change, Microbatch};
+use crate::strategy::{Change, Microbatch, Strategy};
 use crate::table::TableVersion;
 use crate::write::count_retired;
 use crate::{Engine, Model, RunOptions};
@@ -145,11 +145,13 @@ impl Explainer {
                 with_plans,
                 told,
             };
-            match (model.microbatch(), table) {
-                (Some(settings), table) => own.batches(settings, table).boxed().await?,
-                (_, Some(table)) if model.is_auto() => own.auto(&table).boxed().await?,
-                (_, Some(table)) => own.increment(table).boxed().await?,
-                (_, None) => own.plan("Query", &model.query(None).await?).await?,
+            match (model.microbatch(), model.strategy(), table) {
+                (Some(settings), _, table) => own.batches(settings, table).boxed().await?,
+                (_, Some(strategy), Some(table)) if model.is_stateful() => {
+                    own.stateful(strategy, &table).boxed().await?
+                }
+                (.., Some(table)) => own.increment(table).boxed().await?,
+                (.., None) => own.plan("Query", &model.query(None).await?).await?,
             }
             let scans = pruning_metrics
                 .steps()
@@ -186,11 +188,14 @@ impl Explainer {
             );
             return Ok(());
         };
-        self.told.strategy = strategy.describe();
-        let rehearsal = model.rehearse(strategy, &table, rows).await?;
+        let planned = model.plan_increment(strategy, &table, rows).await?;
+        self.told.filter.extend(planned.notes);
+        if !self.tell_answer(strategy, &planned.change) {
+            return Ok(());
+        }
         (self.told.rows_selected, self.told.rows_retired) =
-            (Some(rehearsal.selected), Some(rehearsal.retired));
-        if let Some(partitions) = rehearsal.partitions {
+            (Some(planned.selected), Some(planned.retired));
+        if let Some(partitions) = planned.partitions {
             let rows = model.planner().collect(partitions).await?;
             let partition = |row| {
                 rows.columns()
@@ -200,7 +205,7 @@ impl Explainer {
             };
             self.told.partitions = (0..rows.num_rows()).map(partition).collect();
         }
-        self.plan_change(&rehearsal.change).await
+        self.plan_change(&planned.change).await
     }
 
     async fn batches(
@@ -247,32 +252,38 @@ impl Explainer {
         Ok(())
     }
 
-    async fn auto(&mut self, table: &TableVersion) -> Result<()> {
-        let decision = self.model.decide().await?;
-        self.told.filter = decision.reasoning;
-        match decision.course {
-            Refresh::NoOp => {
-                self.told.reason = "no input has changed, so nothing is read or written".into();
-                self.told.strategy = "auto: has nothing to do".into();
-            }
-            Refresh::Rebuild(reason) => {
-                (self.told.is_incremental, self.told.reason) = (false, reason.to_string());
-                self.plan("Query", &decision.query).await?;
-            }
-            Refresh::Refresh(change) => {
-                self.told.strategy = self
-                    .model
-                    .strategy()
-                    .map(|it| it.describe())
-                    .unwrap_or_default();
-                self.told.rows_retired = Some(
-                    count_retired(&self.model.planner().state, table.files(), &change.retire)
-                        .await?,
-                );
-                self.plan_change(&change).await?;
-            }
+    async fn stateful(&mut self, strategy: &dyn Strategy, table: &TableVersion) -> Result<()> {
+        let decision = self.model.decide(strategy).await?;
+        if let Some((increment, _)) = decision.increment {
+            self.told.filter = increment.notes.into_inner();
+        }
+        let change = &decision.change;
+        if self.tell_answer(strategy, change) {
+            let state = self.model.planner().state;
+            let retired = count_retired(&state, table.files(), &change.retire).await?;
+            self.told.rows_retired = Some(retired);
+            self.plan_change(change).await?;
+        } else if change.rebuild.is_some() {
+            self.plan("Query", &decision.query).await?;
         }
         Ok(())
+    }
+
+    /// Says which kind of answer `change` is. True if it is rows to apply.
+    fn tell_answer(&mut self, strategy: &dyn Strategy, change: &Change) -> bool {
+        if let Some(reason) = &change.rebuild {
+            (self.told.is_incremental, self.told.reason) = (false, reason.to_string());
+            return false;
+        }
+        if change.is_no_op() {
+            if self.model.is_mirror() {
+                self.told.reason = "no input has changed, so nothing is read or written".into();
+            }
+            self.told.strategy = format!("{}: has nothing to do", strategy.name());
+            return false;
+        }
+        self.told.strategy = strategy.describe();
+        true
     }
 
     async fn plan_change(&mut self, change: &Change) -> Result<()> {

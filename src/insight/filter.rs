@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 
-use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::LogicalPlan;
 
@@ -13,7 +12,7 @@ use crate::engine::Inspection;
 use crate::error::Result;
 use crate::exec::scans;
 use crate::sql::lineage::Origin;
-use crate::sql::terms::Term;
+use crate::sql::terms::{LowerBound, Term};
 use crate::table::TableVersion;
 
 #[derive(Default)]
@@ -27,16 +26,14 @@ pub(crate) struct Filter {
     signatures: HashSet<u64>,
 }
 
-/// A condition that passes the rows above some value, such as `loaded_at > '2024-03-09'`.
+/// A lower bound in the filter, and how it relates to the stored rows.
 pub(crate) struct Mark {
     pub text: String,
     /// The compared expression, as text for messages.
     pub subject: String,
-    pub origin: Origin,
+    pub bound: LowerBound,
     /// The table's column that holds it.
     pub stored_as: Option<String>,
-    pub bound: ScalarValue,
-    pub passes_bound: bool,
     /// How far the bound lies below the greatest stored value.
     pub lookback: Option<i64>,
     pub signature: u64,
@@ -44,23 +41,28 @@ pub(crate) struct Mark {
 
 impl Mark {
     pub fn scale(&self) -> Option<Scale> {
-        Scale::of(&self.bound.data_type())
+        Scale::of(&self.bound.value.data_type())
     }
 
     /// Whether it selects some already stored rows again.
     pub fn overlaps(&self) -> bool {
-        self.lookback.map_or(self.passes_bound, |lookback| {
-            lookback > 0 || lookback == 0 && self.passes_bound
+        self.lookback.map_or(self.bound.is_inclusive, |lookback| {
+            lookback > 0 || lookback == 0 && self.bound.is_inclusive
         })
     }
 
     /// Whether it never splits a group: for each value of `group`, it selects all rows or none.
     pub fn keeps_whole(&self, group: &Origin) -> bool {
-        let is_date = self.bound.data_type() == datafusion::arrow::datatypes::DataType::Date32;
+        let is_date =
+            self.bound.value.data_type() == datafusion::arrow::datatypes::DataType::Date32;
         let starts_a_day = self.scale() == Some(Scale::Time)
-            && (is_date || self.passes_bound && point(&self.bound).is_some_and(|it| it % DAY == 0));
-        group.signature == self.origin.signature
-            || starts_a_day && !group.sources.is_empty() && group.sources == self.origin.sources
+            && (is_date
+                || self.bound.is_inclusive
+                    && point(&self.bound.value).is_some_and(|it| it % DAY == 0));
+        group.signature == self.bound.origin.signature
+            || starts_a_day
+                && !group.sources.is_empty()
+                && group.sources == self.bound.origin.sources
     }
 }
 
@@ -90,12 +92,12 @@ impl Filter {
                 continue;
             }
             filter.conditions.push(words::expression(&term.expr));
-            let Some((subject, origin, bound, passes_bound)) = term.lower_bound() else {
+            let Some(bound) = term.lower_bound() else {
                 continue;
             };
             let output = outputs
                 .iter()
-                .position(|output| output.signature == origin.signature);
+                .position(|output| output.signature == bound.origin.signature);
             let stored_as = output.and_then(|at| {
                 crate::delta::find_field(
                     table.schema().fields(),
@@ -106,19 +108,17 @@ impl Filter {
             let mut lookback = None;
             if let Some(column) = &stored_as {
                 let greatest = &extremes(&planner, model.scan(table)?, column).await?[1];
-                lookback = match point(greatest).zip(point(&bound)) {
+                lookback = match point(greatest).zip(point(&bound.value)) {
                     Some((greatest, bound)) => Some(greatest.saturating_sub(bound)),
-                    None => (*greatest == bound).then_some(0),
+                    None => (*greatest == bound.value).then_some(0),
                 };
             }
             filter.marks.push(Mark {
                 text: words::expression(&term.expr),
-                subject: words::expression(subject),
+                subject: words::expression(&bound.subject),
                 signature: term.origin.signature,
-                origin: origin.clone(),
                 stored_as,
                 bound,
-                passes_bound,
                 lookback,
             });
         }

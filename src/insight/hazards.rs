@@ -13,6 +13,7 @@ use crate::error::Result;
 use crate::sql::FunctionId;
 use crate::sql::lineage::Origin;
 use crate::sql::terms::lies_in_future;
+use crate::strategy::WriteMode;
 use crate::table::TableVersion;
 
 pub(super) struct Hazard {
@@ -31,7 +32,7 @@ pub(super) async fn find(
     use DriftKind::*;
     let (mut found, strategy) = (Vec::new(), model.kind());
     let mut add = |causes, text| found.push(Hazard { causes, text });
-    let appends = strategy == "append" && !filter.looks_up_stored_rows;
+    let appends = model.write_mode() == WriteMode::Append && !filter.looks_up_stored_rows;
     if appends && filter.is_empty() {
         add(&[InsertedTwice][..], "append with no incremental filter adds all the source's rows on each run; add a filter, or a unique_key and merge".into());
     }
@@ -61,7 +62,7 @@ pub(super) async fn find(
             .as_ref()
             .and_then(|name| find_field(table.schema().fields(), name))
             .is_some_and(|(_, field)| *field.data_type() == DataType::Date32);
-        if is_date && mark.lookback == Some(0) && !mark.passes_bound {
+        if is_date && mark.lookback == Some(0) && !mark.bound.is_inclusive {
             add(
                 &[NeverSelected],
                 format!(
@@ -69,13 +70,13 @@ pub(super) async fn find(
                 ),
             );
         }
-        if mark.bound.is_null() {
+        if mark.bound.value.is_null() {
             add(
                 &[NeverSelected],
                 format!("{text} passes no row; wrap the bound in coalesce"),
             );
         }
-        if lies_in_future(&mark.bound, model.planner().now()) {
+        if lies_in_future(&mark.bound.value, model.planner().now()) {
             add(
                 &[NeverSelected],
                 format!(

@@ -31,14 +31,14 @@ use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use itertools::Itertools;
 
 use super::keys::{exactly, source};
+use super::operators::{keeps_columns, rule};
 use super::plans::{columns, is_of};
-use super::tree::{carried, group_key, keeps_columns};
 use crate::delta::find_field;
 use crate::exec::Planner;
 use crate::prune::{Bucket, Calendar, Granularity};
 use crate::sql::lineage::{Origin, replace_columns};
 
-/// Those from 1970 to 2099.
+/// The days from 1970 to 2099.
 const DAYS: i32 = 47_482;
 /// The most partitions that are looked for among those days.
 const MOST_TRIED: usize = 400;
@@ -431,10 +431,10 @@ fn inputs<'a>((plan, ranges): &Rows<'a>) -> Vec<Rows<'a>> {
     let plan: &'a LogicalPlan = plan;
     let of_input = |(position, input): (usize, &'a LogicalPlan)| {
         let value = |at: usize| match plan {
-            LogicalPlan::Projection(node) => node.expr.get(at).cloned(),
             LogicalPlan::Distinct(Distinct::On(node)) => node.select_expr.get(at).cloned(),
-            LogicalPlan::Aggregate(node) => group_key(node, at).cloned(),
-            LogicalPlan::Unnest(node) => columns(input, &[carried(node, at)?]).pop(),
+            LogicalPlan::Projection(_) | LogicalPlan::Aggregate(_) | LogicalPlan::Unnest(_) => {
+                rule(plan).input_expr(input, at)
+            }
             LogicalPlan::Join(join) => on_side(join, columns(plan, &[at]).pop()?, position),
             _ => (at < input.schema().fields().len()).then(|| columns(input, &[at]).pop())?,
         };

@@ -1,25 +1,23 @@
-//! Works out from a query's plan which of its rows a change to its inputs can reach.
+//! Incremental view maintenance: finds from a query's plan which of its rows a change to its inputs affects.
 //!
 //! ```text
 //! select day, sum(amount) from sales group by day        two rows arrive in sales
 //!
-//! tree      `day` can be told from a changed row, and the sum cannot
-//! reach     the days of those two rows
-//! restrict  the query, over only the rows of those days; the scan prunes by them
+//! known     `day` can be computed from a changed row, and the sum cannot
+//! affected  the days of those two rows
+//! lookup    the query over only the rows of those days, by which the scan prunes
 //! ```
 //!
-//! The stored rows of those days retire, and the restricted query's rows arrive. No earlier
-//! version of an input is read, only the rows that it has gained and lost. Where inputs have only
-//! gained rows, and each gives rows of its own, those are simply added (`additions`).
+//! The stored rows of those days retire, and the lookup's rows arrive. No earlier version of an
+//! input is read, only the rows that it has gained and lost. Where a query can only gain rows, those
+//! are simply added. Each operator's rule has a file in `operators/`.
 
-mod additions;
 mod coverage;
-mod joins;
 mod keys;
+mod lookup;
+mod node;
+mod operators;
 mod plans;
-mod reach;
-mod restrict;
-mod tree;
 
 use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
@@ -39,25 +37,29 @@ use xxhash_rust::xxh3::Xxh3;
 use crate::error::Result;
 use crate::exec::{Planner, join_null_safe, row_hash};
 use crate::prune::has_bounds;
+use crate::write::FileSizes;
 pub(crate) use coverage::whole_partitions;
 pub(crate) use keys::Keys;
-use tree::{Node, Windows};
+use node::{Node, reads_any};
+use operators::Windows;
 
 /// More columns hardly narrow the rows any further, and each must be read to find them.
 const MOST_KEY_COLUMNS: usize = 6;
+/// A guess at a stored row's size, by which a row group's rows become bytes.
+const ROW_BYTES: u64 = 16;
 
 /// The rows that an input has gained or lost, with all its columns.
 #[derive(Clone)]
-pub(crate) struct Changed {
+pub(crate) struct Delta {
     rows: LogicalPlan,
-    only_gained: bool,
+    is_insert_only: bool,
 }
 
 /// By the name of the scan.
-pub(crate) type Changes = HashMap<TableReference, Changed>;
+pub(crate) type Deltas = HashMap<TableReference, Delta>;
 
-impl Changed {
-    /// `None` if nothing has changed. A row that has come as often as it has gone has not.
+impl Delta {
+    /// `None` if nothing has changed. A row that was added as often as it was retired cancels out.
     pub async fn new(
         planner: &Planner,
         added: Option<LogicalPlan>,
@@ -68,8 +70,11 @@ impl Changed {
         let (added, retired) = match (added, retired) {
             (Some(added), Some(retired)) => (added, retired),
             (added, retired) => {
-                let only_gained = retired.is_none();
-                return Ok(added.or(retired).map(|rows| Self { rows, only_gained }));
+                let is_insert_only = retired.is_none();
+                return Ok(added.or(retired).map(|rows| Self {
+                    rows,
+                    is_insert_only,
+                }));
             }
         };
         let names = added
@@ -98,7 +103,7 @@ impl Changed {
         let rows = LogicalPlanBuilder::new(rows).project(names)?.build()?;
         Ok((net.rows() > 0).then_some(Self {
             rows,
-            only_gained: false,
+            is_insert_only: false,
         }))
     }
 
@@ -106,13 +111,15 @@ impl Changed {
     pub fn any(rows: LogicalPlan) -> Self {
         Self {
             rows,
-            only_gained: false,
+            is_insert_only: false,
         }
     }
 }
 
 /// Which of a query's rows may have changed.
 pub(crate) enum AffectedKeys {
+    /// None, since it reads no input that has changed.
+    None,
     /// These are new, and all others are as they were.
     Added(LogicalPlan),
     /// Those that have one of the keys in the columns at these positions.
@@ -129,6 +136,19 @@ pub(crate) struct DeltaPlanner {
 }
 
 impl DeltaPlanner {
+    /// An input counts as small if it would fit into one row group of `sizes`.
+    pub fn new(planner: Planner, sizes: FileSizes) -> Self {
+        Self {
+            planner,
+            small_bytes: sizes.row_group_rows as u64 * ROW_BYTES,
+        }
+    }
+
+    /// Computes `rows` once, for use in several plans.
+    async fn spool(&self, rows: LogicalPlan) -> Result<LogicalPlan> {
+        Ok(self.planner.evaluate(rows).await?.plan())
+    }
+
     /// `query` with its conditions in its joins, and as near the scans as they can be. It keeps all columns.
     pub fn prepare(&self, query: LogicalPlan) -> Result<LogicalPlan> {
         let optimizer = Optimizer::with_rules(vec![
@@ -141,58 +161,61 @@ impl DeltaPlanner {
     }
 
     /// `query` is [prepared](Self::prepare).
-    pub async fn trace(&self, query: &LogicalPlan, changes: &Changes) -> Result<AffectedKeys> {
-        let root = Node::new(query, changes, Windows::ByPartition);
-        if root.only_gains {
-            return Ok(AffectedKeys::Added(self.additions(&root).await?));
+    pub async fn affected_keys(
+        &self,
+        query: &LogicalPlan,
+        deltas: &Deltas,
+    ) -> Result<AffectedKeys> {
+        if !reads_any(query, deltas) {
+            return Ok(AffectedKeys::None);
         }
-        match bounding_columns(query, changes) {
+        let root = Node::new(query, deltas, Windows::ByPartition);
+        if root.is_insert_only {
+            return Ok(AffectedKeys::Added(self.inserted(&root).await?));
+        }
+        match bounding_columns(query, deltas) {
             Ok((root, columns)) => {
-                let keys = self
-                    .keys(
-                        self.reach(&root, &columns).await?,
-                        &plans::columns(query, &columns),
-                    )
-                    .await?;
+                let rows = self.affected(&root, &columns).await?;
+                let keys = self.keys(rows, &plans::columns(query, &columns)).await?;
                 Ok(AffectedKeys::Groups(keys, columns))
             }
             Err(obstacle) => Ok(AffectedKeys::Unbounded(obstacle)),
         }
     }
 
-    /// The values that `value` has in the rows of `query` that may have changed, each once. `None` if they cannot be told.
-    pub async fn values_reached(
+    /// The values that `value` has in the rows of `query` that may have changed, each once. `None` if they are not known.
+    pub async fn affected_values(
         &self,
         query: &LogicalPlan,
         value: Expr,
-        changes: &Changes,
+        deltas: &Deltas,
     ) -> Result<Option<LogicalPlan>> {
         let values = LogicalPlanBuilder::new(query.clone()).project([value.alias("value")])?;
         let values = self.prepare(values.build()?)?;
-        let Ok((root, columns)) = bounding_columns(&values, changes) else {
+        let Ok((root, columns)) = bounding_columns(&values, deltas) else {
             return Ok(None);
         };
         Ok(Some(
-            LogicalPlanBuilder::new(self.reach(&root, &columns).await?)
+            LogicalPlanBuilder::new(self.affected(&root, &columns).await?)
                 .distinct()?
                 .build()?,
         ))
     }
 }
 
-/// The part of a prepared `query` that keeps `changes` from being bounded, if any does.
-pub(crate) fn obstacle(query: &LogicalPlan, changes: &Changes) -> Option<&'static str> {
-    bounding_columns(query, changes).err()
+/// The part of a prepared `query` that keeps `deltas` from being bounded, if any does.
+pub(crate) fn obstacle(query: &LogicalPlan, deltas: &Deltas) -> Option<&'static str> {
+    bounding_columns(query, deltas).err()
 }
 
-/// The columns by which changed rows can be told, or else what keeps them from it.
+/// The known columns that serve as the key of changed rows, or else the operator that leaves none.
 fn bounding_columns<'a>(
     query: &'a LogicalPlan,
-    changes: &'a Changes,
+    deltas: &'a Deltas,
 ) -> Result<(Node<'a>, Vec<usize>), &'static str> {
     let mut obstacle = "";
     for windows in [Windows::ByPartition, Windows::ByRow] {
-        let root = Node::new(query, changes, windows);
+        let root = Node::new(query, deltas, windows);
         let data_type = |at: &usize| query.schema().field(*at).data_type();
         // Floats are left out, since 0.0 and -0.0 are one value to some operators and two to others.
         let columns = root

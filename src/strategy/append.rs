@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 
-use super::{Change, Increment, Strategy};
+use super::{Change, Increment, Strategy, WriteMode};
 use crate::error::Result;
 
 /// Adds the batch to the table. It reads nothing stored, so a row selected twice is stored twice.
@@ -17,6 +17,10 @@ impl Strategy for Append {
 
     fn describe(&self) -> String {
         "append: adds the selected rows, and retires none".into()
+    }
+
+    fn write_mode(&self) -> WriteMode {
+        WriteMode::Append
     }
 
     async fn plan(&self, increment: &Increment) -> Result<Change> {

@@ -1,7 +1,10 @@
 //! A strategy's answer.
 
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, ident};
+use serde::Serialize;
+use serde_json::Value;
 
+use super::RebuildReason;
 use super::partitions::{Overwritten, Partitioning};
 use crate::error::{Error, Result};
 use crate::scan::{FILE, ROW};
@@ -17,12 +20,45 @@ pub struct Change {
     pub(crate) replace: Option<(Partitioning, LogicalPlan)>,
     /// The partitions that retire because the batch is taken for all their rows.
     pub(crate) overwritten: Option<Overwritten>,
+    pub(crate) rebuild: Option<RebuildReason>,
+    pub(crate) state: Option<Value>,
+    pub(crate) skips_commit: bool,
 }
 
 impl Change {
-    /// A change that leaves the table as it is.
+    /// A change in which no row retires or arrives yet. A stateful strategy still commits it, and
+    /// so has consumed its inputs' changes.
     pub fn none() -> Self {
         Self::default()
+    }
+
+    /// There is nothing to do: nothing commits, and the next run sees the same changes again.
+    /// Rows or state that are added to it make it an ordinary change.
+    pub fn no_op() -> Self {
+        Self {
+            skips_commit: true,
+            ..Self::default()
+        }
+    }
+
+    /// The table is to be built as on a full refresh, which also ends the strategy's state.
+    /// Rows or state that are added to this answer are not used.
+    pub fn rebuild(reason: RebuildReason) -> Self {
+        Self {
+            rebuild: Some(reason),
+            ..Self::default()
+        }
+    }
+
+    /// Commits `state` with the rows, as JSON, for a later run's [`Increment::state`](super::Increment::state).
+    /// A change with none keeps the earlier one. The strategy must be [stateful](super::Strategy::is_stateful).
+    pub fn with_state(mut self, state: impl Serialize) -> Result<Self> {
+        self.state = Some(serde_json::to_value(state).map_err(Error::external)?);
+        Ok(self)
+    }
+
+    pub(crate) fn is_no_op(&self) -> bool {
+        self.skips_commit && self.retire.is_empty() && self.arrive.is_none() && self.state.is_none()
     }
 
     /// Retires the rows of `stored`: a plan over [`Increment::stored`](super::Increment::stored)

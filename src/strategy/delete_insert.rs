@@ -5,7 +5,7 @@ use datafusion::logical_expr::LogicalPlan;
 use futures::future::BoxFuture;
 
 use super::matches::{Matcher, Pairing};
-use super::{Change, Increment, Key, Strategy};
+use super::{Change, Increment, Key, Strategy, WriteMode};
 use crate::error::Result;
 use crate::exec::Planner;
 
@@ -45,6 +45,10 @@ impl Strategy for DeleteInsert {
     fn describe(&self) -> String {
         let key = self.key.parts.join(", ");
         format!("delete+insert on {key}: replaces all stored rows of each selected key")
+    }
+
+    fn write_mode(&self) -> WriteMode {
+        WriteMode::ReplaceGroups
     }
 
     async fn plan(&self, increment: &Increment) -> Result<Change> {

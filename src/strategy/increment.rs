@@ -7,9 +7,10 @@ use datafusion::arrow::datatypes::{Fields, SchemaRef};
 use datafusion::common::{ScalarValue, TableReference};
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, ident, lit};
+use parking_lot::Mutex;
 use roaring::RoaringTreemap;
 
-use super::{Change, KeySet};
+use super::{Change, KeySet, LastRun};
 use crate::delta::cast_exact;
 use crate::error::Result;
 use crate::exec::Spool;
@@ -38,6 +39,10 @@ pub struct Increment {
     pub(crate) added: Vec<String>,
     /// The table's columns that the model does not select.
     pub(crate) missing: Vec<String>,
+    /// Set for a stateful strategy.
+    pub(crate) last_run: Option<LastRun>,
+    /// The lines that the strategy has given to `explain`.
+    pub(crate) notes: Mutex<Vec<String>>,
 }
 
 impl Increment {
@@ -66,7 +71,23 @@ impl Increment {
     /// Like [`stored`](Self::stored), but it skips the files, row groups and pages that hold none
     /// of `keys`. A few other rows may remain, so join the result with the keys.
     pub fn stored_near(&self, keys: KeySet) -> Result<LogicalPlan> {
-        let keys = keys.adapted(|name, values| {
+        scan(FileTable::new(self.files.clone()).near(Arc::new(self.typed(keys)?)))
+    }
+
+    /// Like [`stored_near`](Self::stored_near), but each file whose statistics show that all its
+    /// rows have one of `keys` is left out, and retires unread in the change that is returned.
+    pub fn retire_files_of(&self, keys: KeySet) -> Result<(Change, LogicalPlan)> {
+        self.retire_files_within(self.typed(keys)?)
+    }
+
+    /// Adds a line to what [`explain`](crate::Engine::explain) says of the rows that this run selects.
+    pub fn explain(&self, line: impl Into<String>) {
+        self.notes.lock().push(line.into());
+    }
+
+    /// `keys` with the table's own column names and types.
+    fn typed(&self, keys: KeySet) -> Result<KeySet> {
+        keys.adapted(|name, values| {
             let field = &self.batch.schema().fields()
                 [column_position("the key set", name, self.batch.schema())?];
             let fits = field.name() == name && field.data_type() == values.data_type();
@@ -78,8 +99,7 @@ impl Increment {
                     ))
                 })
                 .transpose()
-        })?;
-        scan(FileTable::new(self.files.clone()).near(Arc::new(keys)))
+        })
     }
 
     /// Retires, unread, the files that hold nothing but `keys`. Also returns the rows near `keys`

@@ -8,7 +8,7 @@ use futures::future::BoxFuture;
 use itertools::Itertools;
 
 use super::partitions::{Overwritten, Partitioning};
-use super::{Change, Granularity, Increment, SOURCE, Strategy};
+use super::{Change, Granularity, Increment, SOURCE, Strategy, WriteMode};
 use crate::delta::type_name;
 use crate::error::{Error, Result};
 use crate::exec::conform::stored_as;
@@ -176,6 +176,10 @@ impl Strategy for InsertOverwrite {
             false => format!("the partitions {}", self.partitions.join(", ")),
         };
         format!("insert_overwrite by {columns}: replaces {which}")
+    }
+
+    fn write_mode(&self) -> WriteMode {
+        WriteMode::ReplacePartitions
     }
 
     async fn plan(&self, increment: &Increment) -> Result<Change> {

@@ -12,7 +12,7 @@ use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuil
 use futures::future::BoxFuture;
 
 use super::partitions::Partitioning;
-use super::{Change, Granularity, Increment, Strategy};
+use super::{Change, Granularity, Increment, Strategy, WriteMode};
 use crate::delta::type_name;
 use crate::error::{Error, Result};
 use crate::exec::{Planner, column_position, filter};
@@ -77,11 +77,24 @@ impl Microbatch {
     }
 
     pub(crate) fn first_batch(&self) -> Result<Batch> {
-        let period = self
-            .calendar
-            .instant(self.begin)
-            .and_then(|begin| self.calendar.period(begin));
-        Batch::new(self.calendar, period.ok_or_else(beyond_calendar)?)
+        self.batch_at(self.instant(self.begin)?)
+    }
+
+    /// A local time of the model's zone, in microseconds since 1970.
+    pub(crate) fn instant(&self, local: NaiveDateTime) -> Result<i64> {
+        self.calendar.instant(local).ok_or_else(beyond_calendar)
+    }
+
+    /// The batch that holds `instant`.
+    pub(crate) fn batch_at(&self, instant: i64) -> Result<Batch> {
+        let period = self.calendar.period(instant).ok_or_else(beyond_calendar)?;
+        Batch::new(self.calendar, period)
+    }
+
+    /// The strategy that replaces the rows of `batches`.
+    pub(crate) fn replacing<'a>(&'a self, batches: &'a [Batch]) -> impl Strategy + 'a {
+        let settings = self;
+        ReplaceBatches { settings, batches }
     }
 
     /// The model's event time among `columns`.
@@ -251,9 +264,9 @@ pub(crate) fn beyond_calendar() -> Error {
 
 /// Replaces the rows of `batches` with the batch, which must lie within them.
 #[derive(Debug)]
-pub(crate) struct ReplaceBatches<'a> {
-    pub settings: &'a Microbatch,
-    pub batches: &'a [Batch],
+struct ReplaceBatches<'a> {
+    settings: &'a Microbatch,
+    batches: &'a [Batch],
 }
 
 impl ReplaceBatches<'_> {
@@ -284,6 +297,10 @@ impl ReplaceBatches<'_> {
 impl Strategy for ReplaceBatches<'_> {
     fn name(&self) -> &str {
         "microbatch"
+    }
+
+    fn write_mode(&self) -> WriteMode {
+        WriteMode::ReplacePartitions
     }
 
     async fn plan(&self, increment: &Increment) -> Result<Change> {

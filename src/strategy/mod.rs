@@ -1,7 +1,8 @@
 //! Incremental strategies. Each answers, with logical plans, which stored rows retire and which
 //! rows arrive.
 //!
-//! To add one, implement [`Strategy`]; `examples/custom_strategy.rs` shows how.
+//! To add one, implement [`Strategy`]; `examples/custom_strategy.rs` shows how. The built-in
+//! ones, [`Auto`] among them, are run through the same trait.
 
 mod append;
 mod auto;
@@ -9,6 +10,7 @@ mod carry;
 mod change;
 mod delete_insert;
 mod increment;
+mod inputs;
 mod insert_overwrite;
 mod key;
 mod matches;
@@ -34,11 +36,13 @@ pub use change::Change;
 pub use delete_insert::DeleteInsert;
 pub(crate) use increment::stored_rows;
 pub use increment::{DEST, Increment, SOURCE};
+pub use inputs::InputChange;
+pub(crate) use inputs::{LastRun, not_stateful};
 pub use insert_overwrite::{InsertOverwrite, PartitionBy};
 pub use key::{Key, NullKeys, OutsidePredicates};
 pub use merge::{Merge, UpdateColumns};
 pub use microbatch::{Batch, Microbatch};
-pub(crate) use microbatch::{ReplaceBatches, beyond_calendar, in_microseconds};
+pub(crate) use microbatch::{beyond_calendar, in_microseconds};
 pub(crate) use partitions::Overwritten;
 #[cfg(feature = "cluster")]
 pub(crate) use portable::PortableFunction;
@@ -53,6 +57,28 @@ use crate::error::Result;
 pub use crate::exec::{Planner, Spool};
 pub use crate::prune::{Granularity, KeySet};
 
+/// What a strategy does to the stored rows. Explain, audit and advise reason from it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum WriteMode {
+    /// It retires nothing, so a row that is selected twice is stored twice.
+    Append,
+    /// It replaces all stored rows of each [key](Strategy::key_columns) in the batch, which may be many.
+    ReplaceGroups,
+    /// It replaces whole [partitions](Strategy::partitions).
+    ReplacePartitions,
+    /// It keeps the table equal to the query, as [`Auto`] does. Such a strategy is always
+    /// [stateful](Strategy::is_stateful), and its batch is the whole query.
+    ///
+    /// The engine rebuilds the table without asking it if the query has changed, depends on the
+    /// clock or reads registered data, or if something else has written to the table. It refuses
+    /// a rebuild that would lose the rows of source files that have gone.
+    Mirror,
+    /// Anything else, such as an upsert. Nothing is assumed.
+    #[default]
+    Other,
+}
+
 /// How a model's batch is applied to its table.
 ///
 /// Every batch that a strategy sees has the table's columns and types, under the name [`SOURCE`].
@@ -66,7 +92,19 @@ pub trait Strategy: Debug + Send + Sync {
         self.name().to_owned()
     }
 
-    /// Which stored rows retire, and which rows arrive.
+    /// What it does to the stored rows.
+    fn write_mode(&self) -> WriteMode {
+        WriteMode::Other
+    }
+
+    /// Whether each commit records the version of each input, and the strategy's own state. It can
+    /// then ask for [`Increment::input_changes`] and [`Increment::state`].
+    fn is_stateful(&self) -> bool {
+        false
+    }
+
+    /// Which stored rows retire and which rows arrive, or that there is [nothing to do](Change::no_op),
+    /// or that the table is to be [rebuilt](Change::rebuild).
     async fn plan(&self, increment: &Increment) -> Result<Change>;
 
     /// The rows of a first build or full refresh. This is also the place to refuse bad settings
@@ -91,8 +129,8 @@ pub trait Strategy: Debug + Send + Sync {
         Vec::new()
     }
 
-    /// Settings by which the stored rows are understood, each with its value if it is set. The
-    /// table records them, and refuses an increment in which a recorded one differs.
+    /// Settings that give the stored rows their meaning, each with its value if it is set. The
+    /// table records them, and refuses an incremental run in which one has changed.
     async fn pinned_settings(
         &self,
         _planner: &Planner,
@@ -101,8 +139,8 @@ pub trait Strategy: Debug + Send + Sync {
         Ok(Vec::new())
     }
 
-    /// The columns by which stored rows are looked up. Their bounds are always kept in the log,
-    /// and if one is text, each file gets an index of them.
+    /// The columns by which stored rows are looked up. The log always keeps their min/max
+    /// statistics, and if one is text, each file gets an index of them.
     fn key_columns(&self) -> &[String] {
         &[]
     }

@@ -8,6 +8,7 @@ use itertools::Itertools;
 use crate::delta::{check_distinct_names, find_field, stored_schema, stored_type, type_name};
 use crate::error::{Error, Result, Warning};
 use crate::sql::is_json_and_text;
+use crate::write::Rewrite;
 
 /// What an incremental run does when the model's columns differ from the table's.
 ///
@@ -26,7 +27,7 @@ pub enum OnSchemaChange {
     SyncAllColumns,
 }
 
-/// How a table follows its model.
+/// The table's next schema, and how it differs from the stored one.
 #[derive(Debug)]
 pub(crate) struct Evolution {
     pub schema: SchemaRef,
@@ -42,8 +43,28 @@ pub(crate) struct Evolution {
     pub warnings: Vec<Warning>,
 }
 
-/// `keeps_missing` says that the strategy can do without a stored column under `Ignore`. Beside a
-/// new column that looks like a rename, which would lose values, and is refused all the same.
+impl Evolution {
+    pub fn unchanged(schema: SchemaRef) -> Self {
+        Self {
+            schema,
+            rewrite: false,
+            added: Vec::new(),
+            missing: Vec::new(),
+            retyped: Vec::new(),
+            warnings: Vec::new(),
+        }
+    }
+
+    pub fn rewritten_files(&self) -> Rewrite {
+        match self.rewrite {
+            true => Rewrite::All,
+            false => Rewrite::AsNeeded,
+        }
+    }
+}
+
+/// `keeps_missing` says that the strategy can do without a stored column under `Ignore`. If the
+/// model also has a new column, that looks like a rename, which would lose values and is refused.
 pub(crate) fn reconcile(
     table: &Schema,
     model: &Schema,
@@ -51,32 +72,24 @@ pub(crate) fn reconcile(
     keeps_missing: bool,
 ) -> Result<Evolution> {
     check_distinct_names(model.fields())?;
-    let mut walk = Walk {
+    let mut diff = SchemaDiff {
         mode,
-        added: Vec::new(),
-        removed: Vec::new(),
-        retyped: Vec::new(),
+        ..SchemaDiff::default()
     };
-    let fields = walk.fields("", table.fields(), model.fields());
-    let missing = fields
-        .iter()
-        .map(|field| field.name())
-        .filter(|name| find_field(model.fields(), name).is_none());
-    let missing = missing.cloned().collect_vec();
-    let added = fields
-        .iter()
-        .map(|field| field.name())
-        .filter(|name| find_field(table.fields(), name).is_none())
-        .cloned()
-        .collect();
+    let fields = diff.fields("", table.fields(), model.fields());
+    let absent_from = |schema: &Schema| -> Vec<String> {
+        let names = fields.iter().map(|field| field.name().clone());
+        (names.filter(|name| find_field(schema.fields(), name).is_none())).collect()
+    };
+    let (missing, added) = (absent_from(model), absent_from(table));
     let mut warnings = Vec::new();
     let refuse = |way_out: &str| {
         Err(Error::SchemaChange(format!(
             "the model's columns differ from the table's ({}); {way_out}",
-            walk.summary()
+            diff.summary()
         )))
     };
-    let changed = !(walk.added.is_empty() && walk.removed.is_empty() && walk.retyped.is_empty());
+    let changed = !(diff.added.is_empty() && diff.removed.is_empty() && diff.retyped.is_empty());
     match mode {
         OnSchemaChange::Fail if changed => {
             return refuse(
@@ -84,8 +97,8 @@ pub(crate) fn reconcile(
             );
         }
         OnSchemaChange::Ignore
-            if !(walk.removed.is_empty()
-                || keeps_missing && walk.removed == missing && walk.added.is_empty()) =>
+            if !(diff.removed.is_empty()
+                || keeps_missing && diff.removed == missing && diff.added.is_empty()) =>
         {
             return refuse(
                 "select the removed columns again, set on_schema_change to 'append_new_columns' to keep them or \
@@ -93,8 +106,8 @@ pub(crate) fn reconcile(
             );
         }
         OnSchemaChange::Ignore => {
-            if !walk.added.is_empty() {
-                warnings.push(Warning::NewColumnsIgnored(walk.added.clone()));
+            if !diff.added.is_empty() {
+                warnings.push(Warning::NewColumnsIgnored(diff.added.clone()));
             }
             if !missing.is_empty() {
                 warnings.push(Warning::ColumnsNotSelected(missing.clone()));
@@ -103,26 +116,27 @@ pub(crate) fn reconcile(
         _ => {}
     }
     let rewrite = mode == OnSchemaChange::SyncAllColumns
-        && !(walk.removed.is_empty() && walk.retyped.is_empty());
+        && !(diff.removed.is_empty() && diff.retyped.is_empty());
     Ok(Evolution {
         schema: stored_schema(&Schema::new(fields))?,
         rewrite,
         added,
         missing,
-        retyped: walk.retyped,
+        retyped: diff.retyped,
         warnings,
     })
 }
 
 /// Compares the table's fields with the model's, at every depth, and builds the next ones.
-struct Walk {
+#[derive(Default)]
+struct SchemaDiff {
     mode: OnSchemaChange,
     added: Vec<String>,
     removed: Vec<String>,
     retyped: Vec<String>,
 }
 
-impl Walk {
+impl SchemaDiff {
     fn fields(&mut self, parent: &str, table: &Fields, model: &Fields) -> Fields {
         let mut next = Vec::new();
         for stored in table {

@@ -1,4 +1,4 @@
-//! The types of an external Parquet file, which has some that a table lacks.
+//! Maps column types to those of an exported Parquet file, which allows some that Delta does not.
 
 use std::sync::Arc;
 

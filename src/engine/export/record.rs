@@ -1,4 +1,4 @@
-//! Which of a folder's files are ours. No other file is ever deleted.
+//! Records which of an export folder's files accrete wrote. No other file is ever deleted.
 //!
 //! A record lists the files of finished writes. A write that is under way first lists the files that
 //! it will create in a pending record, so that they can be deleted however it fails.

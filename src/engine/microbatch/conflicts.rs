@@ -1,6 +1,6 @@
 //! Which windows other writers have changed since a run pinned its inputs.
 //!
-//! Rows computed from those inputs may be older than a rival's, and must not replace them.
+//! Rows computed from those inputs may be older than another writer's, and must not replace them.
 
 use std::ops::Range;
 
@@ -10,9 +10,9 @@ use crate::error::Result;
 use crate::strategy::Batch;
 use crate::table::TableVersion;
 
-pub(super) struct ConflictChecker(Mutex<Known>);
+pub(super) struct ConflictChecker(Mutex<SeenCommits>);
 
-struct Known {
+struct SeenCommits {
     /// The version up to which commits are accounted for.
     seen: Option<u64>,
     windows: Vec<Range<i64>>,
@@ -21,13 +21,13 @@ struct Known {
 impl ConflictChecker {
     /// `table` must have been opened before any input.
     pub fn since(table: Option<&TableVersion>) -> Self {
-        Self(Mutex::new(Known {
+        Self(Mutex::new(SeenCommits {
             seen: table.map(TableVersion::number),
             windows: Vec::new(),
         }))
     }
 
-    /// Whether a rival has changed any of `batches`, by the version `table`.
+    /// Whether another writer has changed any of `batches`, by the version `table`.
     pub async fn touched(&self, table: Option<&TableVersion>, batches: &[Batch]) -> Result<bool> {
         let mut known = self.0.lock().await;
         if let Some(table) = table {
@@ -42,7 +42,7 @@ impl ConflictChecker {
     }
 
     /// Notes a version that the run committed itself, on the last one that it asked about.
-    pub async fn pass_over(&self, version: Option<u64>) {
+    pub async fn note_own_commit(&self, version: Option<u64>) {
         let mut known = self.0.lock().await;
         known.seen = known.seen.max(version);
     }

@@ -5,7 +5,7 @@ use datafusion::logical_expr::{Expr, LogicalPlanBuilder, ident, lit};
 use futures::future::BoxFuture;
 use itertools::Itertools;
 
-use super::lookback::Watch;
+use super::lookback::InputRecord;
 use super::plan::InputChanges;
 use super::schedule::Batches;
 use super::source::BatchSource;
@@ -13,40 +13,36 @@ use super::state::{BatchState, Spans};
 use crate::catalog::Scope;
 use crate::drift::Expiry;
 use crate::engine::attempt::Attempt;
-use crate::engine::expiry::{Expired, Expiring};
 use crate::error::{Error, Result, Warning};
 use crate::strategy::{Batch, Microbatch};
 
 /// More spans than this are taken as one, to keep an expression shallow.
 const MOST_SPANS: usize = 64;
 
-/// Those of `batches` that lose no history. The run fails on any other that it names, or whose late
-/// rows it would have to leave out. A mere change to another input leaves history as it was built.
-pub(super) fn spare<'a>(
+/// Those of `batches` that can be rebuilt without losing history. The others are skipped with a
+/// warning, but the run fails if it asked for one of them, or if one has late rows.
+pub(super) fn without_history_loss<'a>(
     source: &'a BatchSource,
     choice: &'a Batches,
-    news: &'a InputChanges,
+    changes: &'a InputChanges,
     batches: Vec<Batch>,
 ) -> BoxFuture<'a, Result<Vec<Batch>>> {
     Box::pin(async move {
-        let (mut build, mut spared, watch) = (Vec::new(), Vec::new(), &news.watch);
+        let (mut build, mut kept, watch) = (Vec::new(), Vec::new(), &changes.watch);
         for batch in batches {
-            let would_lose = if watch.expired.overlaps(&batch.span) {
-                // A batch that is still due was compared when the change came, and need not be on each run.
-                let is_known = *choice == Batches::Due && !news.touched.overlaps(&batch.span);
-                has_rows(source, &batch).await?
-                    && (is_known || loses_rows(source, &batch, Expired::Surely).await?)
-            } else {
-                watch.unwatched.overlaps(&batch.span)
-                    && has_rows(source, &batch).await?
-                    && loses_rows(source, &batch, Expired::Perhaps).await?
-            };
+            let has_expired = watch.expired.overlaps(&batch.span);
+            // A batch that is still due was compared when the change came, and need not be on each run.
+            let was_compared =
+                has_expired && *choice == Batches::Due && !changes.touched.overlaps(&batch.span);
+            let would_lose = (has_expired || watch.unwatched.overlaps(&batch.span))
+                && has_rows(source, &batch).await?
+                && (was_compared || loses_rows(source, &batch, has_expired).await?);
             match would_lose {
-                true => spared.push(batch),
+                true => kept.push(batch),
                 false => build.push(batch),
             }
         }
-        if spared.is_empty() {
+        if kept.is_empty() {
             return Ok(build);
         }
         let loss = |files, message| Error::HistoryLoss {
@@ -56,7 +52,7 @@ pub(super) fn spare<'a>(
             message,
         };
         if matches!(choice, Batches::Between(_)) {
-            let (which, cause, files) = describe(&spared, watch);
+            let (which, cause, files) = describe(&kept, watch);
             return Err(loss(
                 files,
                 format!(
@@ -65,7 +61,7 @@ pub(super) fn spare<'a>(
                 ),
             ));
         }
-        let late = spared.iter().filter(|it| news.landed.overlaps(&it.span));
+        let late = kept.iter().filter(|it| changes.landed.overlaps(&it.span));
         let late = late.cloned().collect_vec();
         if !late.is_empty() {
             let (which, cause, files) = describe(&late, watch);
@@ -78,7 +74,7 @@ pub(super) fn spare<'a>(
                 ),
             ));
         }
-        let (which, cause, files) = describe(&spared, watch);
+        let (which, cause, files) = describe(&kept, watch);
         let message = format!(
             "{which} late rows or other changes, which are left out, since {cause} and building it again would lose their rows; \
              bring the files back, or run with RunOptions::allow_deletes to give those rows up"
@@ -89,7 +85,7 @@ pub(super) fn spare<'a>(
 }
 
 /// The start of a sentence about `batches`, the reason why they would lose rows, and the files that have gone.
-fn describe(batches: &[Batch], watch: &Watch) -> (String, String, Vec<String>) {
+fn describe(batches: &[Batch], watch: &InputRecord) -> (String, String, Vec<String>) {
     let which = match batches {
         [first, .., last] => format!("{} batches from {first} to {last} have", batches.len()),
         _ => format!("the batch {} has", batches.iter().format("")),
@@ -112,14 +108,14 @@ async fn has_rows(source: &BatchSource, batch: &Batch) -> Result<bool> {
     Ok(source.attempt.planner().count(first).await? > 0)
 }
 
-async fn loses_rows(source: &BatchSource, batch: &Batch, expired: Expired) -> Result<bool> {
-    match compare(source.clone(), batch.clone(), expired).await {
+async fn loses_rows(source: &BatchSource, batch: &Batch, has_expired: bool) -> Result<bool> {
+    match compare(source.clone(), batch.clone(), has_expired).await {
         // The query may read what a pre-hook has yet to create.
         Err(_) if !source.attempt.model.hooks.pre.is_empty() => {
             let (own, batch) = (source.clone(), batch.clone());
             let compared = source.attempt.after_dry_hooks(move |dry| {
                 let attempt = dry.clone();
-                compare(BatchSource { attempt, ..own }, batch, expired)
+                compare(BatchSource { attempt, ..own }, batch, has_expired)
             });
             compared.await
         }
@@ -130,7 +126,7 @@ async fn loses_rows(source: &BatchSource, batch: &Batch, expired: Expired) -> Re
 fn compare(
     source: BatchSource,
     batch: Batch,
-    expired: Expired,
+    has_expired: bool,
 ) -> BoxFuture<'static, Result<bool>> {
     Box::pin(async move {
         let Some(table) = &source.stored else {
@@ -139,21 +135,21 @@ fn compare(
         let (rows, _) = source.plan(&batch).await?;
         let lost = source
             .attempt
-            .rows_lost(table, &rows, Some(&batch), expired);
+            .rows_lost(table, &rows, Some(&batch), has_expired);
         Ok(lost.await? > 0)
     })
 }
 
 /// Which of the rows of a model that follows its inputs were made of files that have gone.
-pub(in crate::engine) fn expiring<'a>(
+pub(in crate::engine) fn expiry<'a>(
     attempt: &'a Attempt,
     settings: &'a Microbatch,
     columns: &'a DFSchema,
-) -> BoxFuture<'a, Result<Expiring>> {
+) -> BoxFuture<'a, Result<Expiry>> {
     Box::pin(async move {
         let table = attempt.table().await?;
-        let ledger = BatchState::of(table.as_deref(), settings).await?;
-        let watch = InputChanges::of(attempt, settings, &ledger, true)
+        let state = BatchState::of(table.as_deref(), settings).await?;
+        let watch = InputChanges::of(attempt, settings, &state, true)
             .await?
             .watch;
         let event_time = ident(settings.column(columns)?.1.name());
@@ -173,14 +169,11 @@ pub(in crate::engine) fn expiring<'a>(
         };
         let mut perhaps = watch.unwatched.clone();
         perhaps.add(&watch.expired);
-        Ok(Expiring {
-            is_possible: !perhaps.is_empty(),
-            rows: Expiry {
-                perhaps: within(&perhaps)?,
-                surely: within(&watch.expired)?,
-                ..Expiry::of_all(false, false)
-            },
+        Ok(Expiry {
+            perhaps: within(&perhaps)?,
+            surely: within(&watch.expired)?,
             gone: watch.gone_files(|_| true),
+            ..Expiry::of_all(false, false)
         })
     })
 }

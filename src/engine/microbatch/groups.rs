@@ -1,4 +1,4 @@
-//! Computes batches side by side, and hands them on in groups that are worth a write.
+//! Computes batches concurrently, and hands them on in groups that are worth a write.
 
 use std::pin::Pin;
 use std::time::{Duration, Instant};
@@ -38,6 +38,18 @@ impl Group {
             Err(error) => self.failed.push((batch, error)),
         }
     }
+
+    /// The rows of its batches, unless one has failed.
+    pub fn all_rows(self) -> Result<Vec<Spool>> {
+        match self.failed.into_iter().next() {
+            Some((batch, error)) => Err(in_batch(&batch)(error)),
+            None => Ok(self.rows),
+        }
+    }
+}
+
+pub(super) fn in_batch(batch: &Batch) -> impl FnOnce(Error) -> Error {
+    move |error| error.within(format!("the batch {batch}"))
 }
 
 pub(super) struct Groups {

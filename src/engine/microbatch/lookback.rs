@@ -21,7 +21,7 @@ use crate::catalog::{Catalog, Difference, GoneFiles, Input, InputVersion, Paths,
 use crate::engine::attempt::Attempt;
 use crate::error::Result;
 use crate::exec::scans;
-use crate::ivm::{Changed, Changes};
+use crate::ivm::{Delta, Deltas};
 use crate::prune::Bucket;
 use crate::sql::lineage::Origin;
 use crate::strategy::{Batch, Microbatch};
@@ -31,28 +31,28 @@ const CONCURRENT_FILES: usize = 8;
 const MOST_GONE: usize = 1000;
 const ALWAYS: Range<i64> = i64::MIN..i64::MAX;
 
-/// What the ledger keeps of a model's inputs.
+/// What the batch state keeps of a model's inputs.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Watch {
+pub(super) struct InputRecord {
     inputs: BTreeMap<String, InputVersion>,
-    /// The time in which each source file has rows, by the hash of its path.
+    /// The time ranges in which each source file has rows, by the hash of its path.
     feeds: BTreeMap<String, Spans>,
-    /// The time in which files that are gone had rows.
+    /// The time ranges in which files that are gone had rows.
     pub expired: Spans,
     /// What may have been built from files that are gone, such as before the inputs were watched.
     pub unwatched: Spans,
     paths: Paths,
     /// The parts of `expired` by the paths of their files, as far as those are kept.
     gone: BTreeMap<String, Spans>,
-    /// The rest of it. An older state has only `expired`.
+    /// The parts of `expired` whose paths are not kept. Earlier releases did not write it.
     #[serde(skip_serializing_if = "Option::is_none")]
     gone_unnamed: Option<Spans>,
-    /// The paths of the files with no event time that went last.
+    /// The files with no event time, such as a dimension's, that went most recently.
     gone_untimed: Vec<String>,
 }
 
-impl Watch {
+impl InputRecord {
     pub fn has_files(&self) -> bool {
         !self.paths.is_empty()
     }
@@ -108,7 +108,7 @@ impl Watch {
         SourceFiles::recorded(self.paths.clone(), self.inputs.values())
     }
 
-    /// Notes that the files `missing` are no longer read, be it that the model names others, and that those of `now` are.
+    /// Records that the files `missing` are no longer read, for whatever reason, and that those of `now` are.
     fn expire(&mut self, missing: &[String], now: Paths) {
         let mut unnamed = (self.gone_unnamed.take()).unwrap_or_else(|| self.expired.clone());
         // A file that is back may have other rows, so its batches must still show that they lose none.
@@ -138,13 +138,13 @@ impl Watch {
     }
 }
 
-/// Some rows, and the event time by which a batch takes them.
-struct Timed {
+/// Some rows, and the event time that assigns them to batches.
+struct TimedRows {
     rows: LogicalPlan,
     event_time: Expr,
 }
 
-impl Timed {
+impl TimedRows {
     fn gets_time_from(&self, scan: &TableReference) -> bool {
         let origin = Origin::of(
             &self.event_time,
@@ -159,22 +159,22 @@ impl Timed {
     }
 }
 
-struct Watcher<'a> {
+struct ChangeFinder<'a> {
     attempt: &'a Attempt,
     settings: &'a Microbatch,
-    /// The inputs that are cut to the batch.
-    cut: Vec<Timed>,
-    /// The scans that the model reads otherwise, be it as well.
+    /// The inputs that are filtered to the batch's window.
+    cut: Vec<TimedRows>,
+    /// The scans that the model also, or only, reads whole.
     uncut: HashSet<TableReference>,
-    /// The model's rows, were all time one batch.
-    model: Timed,
+    /// The model's rows, planned as one batch over all time.
+    model: TimedRows,
 }
 
-/// The watch once the inputs' changes are taken in, and the time that they touch.
-pub(super) fn look(
+/// The input record once the inputs' changes are taken in, and the time that they touch.
+pub(super) fn find_changes(
     attempt: &Attempt,
     settings: Microbatch,
-    before: Option<Watch>,
+    before: Option<InputRecord>,
 ) -> BoxFuture<'_, Result<InputChanges>> {
     Box::pin(async move {
         let mut context = attempt.context(None);
@@ -197,15 +197,15 @@ pub(super) fn look(
             })?;
         }
         let uncut = read_whole(&rows, &cuts)?;
-        let cut = cut.into_iter().map(|it| Timed {
+        let cut = cut.into_iter().map(|it| TimedRows {
             rows: it.rows,
             event_time: it.event_time,
         });
-        let model = Timed {
+        let model = TimedRows {
             event_time: settings.column(rows.schema())?.0,
             rows,
         };
-        let watcher = Watcher {
+        let finder = ChangeFinder {
             attempt,
             settings: &settings,
             cut: cut.collect(),
@@ -214,16 +214,16 @@ pub(super) fn look(
         };
 
         let (mut watch, mut touched) = (before.clone().unwrap_or_default(), Spans::default());
-        let scans = scans(&watcher.model.rows).into_iter();
-        let scans = scans.filter(|scan| !attempt.name.is_scanned_by(scan));
-        let inputs = scans.map(|scan| (attempt.scope.input(&scan), scan.table_name));
-        let (inputs, catalog) = (inputs.collect_vec(), attempt.scope.catalog());
-        let files = SourceFiles::of(inputs.iter().flat_map(|(input, _)| input), catalog)?;
+        let (inputs, catalog) = (
+            attempt.inputs_of(&finder.model.rows),
+            attempt.scope.catalog(),
+        );
+        let files = attempt.input_files(&finder.model.rows)?;
         let respelt = watch.respell(&files, catalog)?;
         let known = watch.files();
         let mut missing = known.missing_in(&files, catalog)?;
         // An external model's files do not expire. They go when their rows are deleted.
-        for input in inputs.iter().flat_map(|(input, _)| input) {
+        for input in inputs.iter().flat_map(|(_, input)| input) {
             if let (true, Some(InputVersion::Files(seen))) =
                 (input.is_output, watch.inputs.get(&input.id))
             {
@@ -242,23 +242,23 @@ pub(super) fn look(
             watch.gone_untimed = untimed.paths.into_iter().take(MOST_GONE).collect();
         }
 
-        let (earlier, mut changes) = (std::mem::take(&mut watch.inputs), Changes::new());
+        let (earlier, mut changes) = (std::mem::take(&mut watch.inputs), Deltas::new());
         let (mut read_anew, mut landed) = (Spans::default(), Spans::default());
-        for (input, name) in inputs {
+        for (name, input) in inputs {
             let Some(input) = input else {
                 touched.set(&ALWAYS, true);
                 continue;
             };
             let now = input.seen();
             let mut seen = earlier.get(&input.id).cloned();
-            let is_timed = !input.is_table() && watcher.timed().any(|it| it.gets_time_from(&name));
-            // The query names the input otherwise. If not by another path, it may read other values.
+            let is_timed = !input.is_table() && finder.timed().any(|it| it.gets_time_from(&name));
+            // The input's id is new: its path is spelt differently, or its options have changed and may give other values.
             if let (None, InputVersion::Files(files)) = (&seen, &now) {
                 let is_respelt = files.keys().any(|key| respelt.contains(key));
                 let was_followed = |key: &&String| !is_timed || watch.feeds.contains_key(*key);
                 let editions = files.keys().filter(was_followed);
-                let editions =
-                    editions.filter_map(|key| Some((key.clone(), known.edition(key)?.clone())));
+                let editions = editions
+                    .filter_map(|key| Some((key.clone(), known.editions.get(key)?.clone())));
                 if is_timed && !is_respelt {
                     (files.keys().filter_map(|key| watch.feeds.get(key)))
                         .for_each(|fed| read_anew.add(fed));
@@ -272,7 +272,7 @@ pub(super) fn look(
                 Some(difference) if is_timed => {
                     let difference = difference?;
                     // Whichever batch reads an input whole may change with any of its rows.
-                    if watcher.is_read_both_ways(&name) {
+                    if finder.is_read_both_ways(&name) {
                         if !missing.is_empty() {
                             watch.unwatched.set(&ALWAYS, true);
                         }
@@ -281,13 +281,13 @@ pub(super) fn look(
                             touched.set(&ALWAYS, true);
                         }
                     }
-                    watcher
+                    finder
                         .follow_files(&name, &input, difference, &mut watch, &mut landed)
                         .await?;
                 }
                 Some(Ok(it)) if it.removed_files.is_empty() && it.replaced_files.is_empty() => {
                     changes.extend(
-                        Changed::new(&attempt.planner(), it.added, it.retired)
+                        Delta::new(&attempt.planner(), it.added, it.retired)
                             .await?
                             .map(|it| (name, it)),
                     );
@@ -295,9 +295,9 @@ pub(super) fn look(
                 _ => touched.set(&ALWAYS, true),
             }
         }
-        match changes.keys().any(|scan| watcher.is_read_both_ways(scan)) {
+        match changes.keys().any(|scan| finder.is_read_both_ways(scan)) {
             true => touched.set(&ALWAYS, true),
-            false => touched.add(&watcher.touched_by(&changes).await?),
+            false => touched.add(&finder.touched_by(&changes).await?),
         }
         watch.expire(&missing, files.paths);
         read_anew.remove(&watch.expired);
@@ -315,8 +315,8 @@ pub(super) fn look(
     })
 }
 
-impl Watcher<'_> {
-    fn timed(&self) -> impl Iterator<Item = &Timed> {
+impl ChangeFinder<'_> {
+    fn timed(&self) -> impl Iterator<Item = &TimedRows> {
         self.cut.iter().chain([&self.model])
     }
 
@@ -329,13 +329,13 @@ impl Watcher<'_> {
         scan: &TableReference,
         input: &Input,
         difference: Difference,
-        watch: &mut Watch,
+        watch: &mut InputRecord,
         touched: &mut Spans,
     ) -> Result<()> {
         let feeds = difference.new_files.into_iter().map(|(position, file)| {
             let fed = async move {
                 let changes =
-                    Changes::from([(scan.clone(), Changed::any(input.rows_of(&[position])?))]);
+                    Deltas::from([(scan.clone(), Delta::any(input.rows_of(&[position])?))]);
                 Ok::<_, crate::Error>((file, self.touched_by(&changes).await?))
             };
             fed.boxed()
@@ -349,7 +349,7 @@ impl Watcher<'_> {
         Ok(())
     }
 
-    fn touched_by<'a>(&'a self, changes: &'a Changes) -> BoxFuture<'a, Result<Spans>> {
+    fn touched_by<'a>(&'a self, changes: &'a Deltas) -> BoxFuture<'a, Result<Spans>> {
         Box::pin(async move {
             let mut touched = Spans::default();
             for input in self
@@ -375,20 +375,20 @@ impl Watcher<'_> {
     }
 
     /// The batches in which `changes` reach some of `timed`.
-    async fn times(&self, timed: &Timed, changes: &Changes) -> Result<Spans> {
-        let (tracer, calendar, mut spans) = (
-            self.attempt.tracer(),
+    async fn times(&self, timed: &TimedRows, changes: &Deltas) -> Result<Spans> {
+        let (ivm, calendar, mut spans) = (
+            self.attempt.delta_planner(),
             self.settings.calendar,
             Spans::default(),
         );
         let time = crate::strategy::in_microseconds(timed.event_time.clone(), timed.rows.schema())?;
-        match tracer
-            .values_reached(&timed.rows, Bucket::Time(calendar).expr(time), changes)
+        match ivm
+            .affected_values(&timed.rows, Bucket::Time(calendar).expr(time), changes)
             .await?
         {
             None => spans.set(&ALWAYS, true),
             Some(starts) => {
-                let periods = periods_of(self.settings, &tracer.planner.collect(starts).await?);
+                let periods = periods_of(self.settings, &ivm.planner.collect(starts).await?);
                 periods
                     .into_iter()
                     .filter_map(|period| calendar.span(period))

@@ -14,7 +14,7 @@ mod schedule;
 mod source;
 mod state;
 
-pub(super) use expired::expiring;
+pub(super) use expired::expiry;
 pub(crate) use plan::BatchStatus;
 pub(super) use plan::{due, states, whole};
 pub(super) use runner::Runner;

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use datafusion::logical_expr::LogicalPlan;
 use futures::future::BoxFuture;
 
-use super::expired::spare;
+use super::expired::without_history_loss;
 use super::groups::Groups;
-use super::lookback::{Watch, look};
+use super::lookback::{InputRecord, find_changes};
 use super::schedule::{Batches, Schedule, all_batches};
 use super::source::BatchSource;
 use super::state::{BatchState, Spans};
@@ -19,14 +19,14 @@ use crate::strategy::{Batch, Microbatch};
 
 pub(super) struct BatchPlan {
     pub schedule: Schedule,
-    pub news: Option<InputChanges>,
+    pub changes: Option<InputChanges>,
 }
 
 /// What a run with `lookback='auto'` has learnt of its inputs. It commits with the first batches.
 pub(super) struct InputChanges {
-    /// The watch from which it started.
-    pub before: Option<Watch>,
-    pub watch: Watch,
+    /// The input record from which it started.
+    pub before: Option<InputRecord>,
+    pub watch: InputRecord,
     pub touched: Spans,
     /// The part of it in which new or replaced source files have rows.
     pub landed: Spans,
@@ -36,30 +36,31 @@ impl InputChanges {
     pub fn of<'a>(
         attempt: &'a Attempt,
         settings: &'a Microbatch,
-        ledger: &'a BatchState,
+        state: &'a BatchState,
         has_table: bool,
     ) -> BoxFuture<'a, Result<Self>> {
         Box::pin(async move {
-            let mut news = match look(attempt, settings.clone(), ledger.watch.clone()).await {
-                // The query may read what a pre-hook has yet to create.
-                Err(_) if !attempt.model.hooks.pre.is_empty() => {
-                    let (settings, watch) = (settings.clone(), ledger.watch.clone());
-                    attempt
-                        .after_dry_hooks(move |dry| look(dry, settings, watch))
-                        .await?
-                }
-                seen => seen?,
-            };
-            if news.before.is_none() && has_table {
+            let mut changes =
+                match find_changes(attempt, settings.clone(), state.watch.clone()).await {
+                    // The query may read what a pre-hook has yet to create.
+                    Err(_) if !attempt.model.hooks.pre.is_empty() => {
+                        let (settings, watch) = (settings.clone(), state.watch.clone());
+                        attempt
+                            .after_dry_hooks(move |dry| find_changes(dry, settings, watch))
+                            .await?
+                    }
+                    seen => seen?,
+                };
+            if changes.before.is_none() && has_table {
                 let all = all_batches(settings, &attempt.planner())?;
                 let current = Batch::new(settings.calendar, all.end - 1)?.span;
-                if news.watch.has_files() {
-                    news.watch.unwatched.set(&(i64::MIN..current.end), true);
+                if changes.watch.has_files() {
+                    changes.watch.unwatched.set(&(i64::MIN..current.end), true);
                 }
-                // The watch commits with a batch.
-                news.touched.set(&current, true);
+                // The input record commits with a batch.
+                changes.touched.set(&current, true);
             }
-            Ok(news)
+            Ok(changes)
         })
     }
 }
@@ -69,12 +70,12 @@ impl BatchPlan {
         Box::pin(async move {
             let (attempt, settings, stored) =
                 (&source.attempt, &source.settings, source.stored.as_ref());
-            let mut ledger = BatchState::of(stored.map(Arc::as_ref), settings).await?;
-            let mut news = None;
+            let mut state = BatchState::of(stored.map(Arc::as_ref), settings).await?;
+            let mut changes = None;
             if settings.follows_inputs {
-                let learnt = InputChanges::of(attempt, settings, &ledger, stored.is_some()).await?;
-                ledger.take_in(&learnt);
-                news = Some(learnt);
+                let found = InputChanges::of(attempt, settings, &state, stored.is_some()).await?;
+                state.apply_changes(&found);
+                changes = Some(found);
             }
             let rows = stored
                 .map(|table| Scope::scan(&attempt.name, table))
@@ -83,13 +84,14 @@ impl BatchPlan {
                 settings,
                 choice,
                 &attempt.planner(),
-                rows.map(|rows| (rows, &ledger)),
+                rows.map(|rows| (rows, &state)),
             )
             .await?;
-            if let Some(news) = news.as_ref().filter(|_| !attempt.may_lose_history()) {
-                schedule.build = spare(source, choice, news, schedule.build).await?;
+            if let Some(changes) = changes.as_ref().filter(|_| !attempt.may_lose_history()) {
+                schedule.build =
+                    without_history_loss(source, choice, changes, schedule.build).await?;
             }
-            Ok(Self { schedule, news })
+            Ok(Self { schedule, changes })
         })
     }
 }
@@ -119,16 +121,13 @@ pub(in crate::engine) fn whole<'a>(
         source.attempt.scope = source.attempt.scope.keeping_row_groups(batches.len() > 1);
         let (mut groups, mut rows) = (Groups::new(source, batches), Vec::new());
         while let Some(group) = groups.next().await {
-            if let Some((batch, cause)) = group.failed.into_iter().next() {
-                return Err(cause.within(format!("the batch {batch}")));
-            }
-            rows.extend(group.rows);
+            rows.extend(group.all_rows()?);
         }
         Ok(Spool::concat(&rows)?.plan())
     })
 }
 
-/// How a batch stands in its table's ledger.
+/// How a batch stands in its table's batch state.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum BatchStatus {
     Finished,
@@ -142,15 +141,15 @@ pub(in crate::engine) async fn states(
     settings: &Microbatch,
     most: usize,
 ) -> Result<Vec<(Batch, BatchStatus)>> {
-    let ledger = BatchState::of(attempt.table().await?.as_deref(), settings).await?;
+    let state = BatchState::of(attempt.table().await?.as_deref(), settings).await?;
     let all = all_batches(settings, &attempt.planner())?;
-    let state = |batch: Batch| match (ledger.is_finished(&batch), ledger.has_record(&batch)) {
+    let status = |batch: Batch| match (state.is_finished(&batch), state.has_record(&batch)) {
         (true, _) => (batch, BatchStatus::Finished),
         (_, true) => (batch, BatchStatus::Open),
         _ => (batch, BatchStatus::Missing),
     };
     let periods = all.start.max(all.end - most as i64)..all.end;
     periods
-        .map(|period| Batch::new(settings.calendar, period).map(state))
+        .map(|period| Batch::new(settings.calendar, period).map(status))
         .collect()
 }

@@ -7,7 +7,7 @@ use futures::future::BoxFuture;
 use futures::{FutureExt, TryFutureExt};
 
 use super::conflicts::ConflictChecker;
-use super::groups::{Group, Groups};
+use super::groups::{Group, Groups, in_batch};
 use super::plan::{BatchPlan, InputChanges};
 use super::schedule::{Batches, Schedule};
 use super::source::BatchSource;
@@ -23,7 +23,7 @@ use crate::engine::{Action, Outcome};
 use crate::error::{Error, FailedBatch, FailedBatches, Result, Warning};
 use crate::exec::Spool;
 use crate::figures::Figures;
-use crate::strategy::{Batch, Microbatch, ReplaceBatches};
+use crate::strategy::{Batch, Microbatch};
 use crate::table::NewSchema;
 use crate::write::Writer;
 
@@ -40,11 +40,11 @@ pub(in crate::engine) struct Runner<'a> {
     /// Its inputs stay pinned for the whole run, unless a vacuum takes their files. Only the model's own table is opened anew.
     attempt: Attempt,
     settings: &'a Microbatch,
-    rivals: ConflictChecker,
-    /// The ledgers of the microbatch tables that the model reads.
+    conflicts: ConflictChecker,
+    /// The batch states of the microbatch tables that the model reads.
     upstream: Vec<BatchState>,
     inherited: Vec<Batch>,
-    news: Option<InputChanges>,
+    changes: Option<InputChanges>,
     built: Vec<Batch>,
     failed: Vec<(Batch, Error)>,
     outcome: Option<Outcome>,
@@ -59,22 +59,23 @@ impl<'a> Runner<'a> {
         choice: &Batches,
         rebuild: bool,
     ) -> Result<Outcome> {
-        let rivals = ConflictChecker::since(attempt.scope.version(&attempt.name).await?.as_deref());
+        let conflicts =
+            ConflictChecker::since(attempt.scope.version(&attempt.name).await?.as_deref());
         let mut backoff = Backoff::default();
-        let (source, agenda) = loop {
+        let (source, plan) = loop {
             let source = BatchSource::new(attempt.clone(), settings, rebuild).await?;
-            let agenda = BatchPlan::new(&source, choice).await;
-            if agenda.is_ok()
+            let plan = BatchPlan::new(&source, choice).await;
+            if plan.is_ok()
                 || !reopen_vacuumed(&mut attempt, &source.attempt.scope, &mut backoff).await?
             {
-                break (source, agenda?);
+                break (source, plan?);
             }
         };
         attempt.warn_of_changed_logic(source.stored.as_deref());
         let BatchPlan {
             schedule: Schedule { build, inherited },
-            news,
-        } = agenda;
+            changes,
+        } = plan;
         // The query may read what a pre-hook has yet to create.
         let checked = source.check(&build).await;
         if attempt.model.hooks.pre.is_empty() {
@@ -96,22 +97,17 @@ impl<'a> Runner<'a> {
         let mut runner = Self {
             attempt,
             settings,
-            rivals,
+            conflicts,
             upstream,
             inherited,
-            news,
+            changes,
             built: Vec::new(),
             failed: Vec::new(),
             outcome: None,
             backoff,
         };
         if rebuild {
-            let place = Place {
-                is_first: true,
-                is_last: true,
-                increments: false,
-                batch: build.first().cloned(),
-            };
+            let place = Place::whole_run(false, build.first().cloned());
             let outcome = loop {
                 let stage = |attempt, _| runner.stage_whole(attempt, &build);
                 let result = runner.commit(place.clone(), &build, stage).await;
@@ -151,7 +147,7 @@ impl<'a> Runner<'a> {
         let last = if has_post { batches.pop_back() } else { None };
         let mut waiting = Vec::from(batches);
         while !waiting.is_empty() {
-            waiting = self.build_side_by_side(waiting).await?;
+            waiting = self.build_concurrently(waiting).await?;
         }
         if let Some(batch) = last {
             let result = self.build_alone(&batch, false, true).await;
@@ -161,7 +157,7 @@ impl<'a> Runner<'a> {
     }
 
     /// Gives the batches that are left to build, if a vacuum has cut it short.
-    async fn build_side_by_side(&mut self, batches: Vec<Batch>) -> Result<Vec<Batch>> {
+    async fn build_concurrently(&mut self, batches: Vec<Batch>) -> Result<Vec<Batch>> {
         let source = BatchSource::new(self.reopened(batches.len()), self.settings, false).await?;
         let seen = source.attempt.scope.clone();
         let (mut groups, mut taken) = (Groups::new(source, batches.clone()), 0);
@@ -238,26 +234,19 @@ impl<'a> Runner<'a> {
         batches: &[Batch],
         rows: &[Spool],
     ) -> Result<StagedWrite> {
-        let strategy = ReplaceBatches {
-            settings: self.settings,
-            batches,
-        };
+        let strategy = self.settings.replacing(batches);
         let (table, rows) = (attempt.table().await?, Spool::concat(rows)?.plan());
-        let ledger = self.updated(
+        let state = self.updated(
             BatchState::of(table.as_deref(), self.settings).await?,
             batches,
         );
-        let StagedWrite {
-            staged,
-            action,
-            rows,
-        } = match table {
+        let write = match table {
             Some(table) => attempt.increment(&strategy, table, rows).await?,
             None => attempt.build(Some(&strategy), rows).await?,
         };
-        staged.replaces_windows(batches.iter().map(|batch| batch.span.clone()));
-        let kept = staged.keep_state(ledger.into_state()).await;
-        StagedWrite::of(&staged, action, kept.map(|()| rows)).await
+        (write.staged).replaces_windows(batches.iter().map(|batch| batch.span.clone()));
+        let kept = write.staged.keep_state(state.into_state()).await;
+        write.unless_failed(kept).await
     }
 
     /// Stages all of `batches` as the whole table. One that fails, fails them all.
@@ -266,20 +255,13 @@ impl<'a> Runner<'a> {
             .split_first()
             .ok_or_else(|| Error::Config("a full refresh needs at least one batch".into()))?;
         let mut source = BatchSource::new(attempt.clone(), self.settings, true).await?;
-        let rows = source
-            .evaluate(first)
-            .await
-            .map_err(|error| in_batch(first, error))?;
+        let rows = source.evaluate(first).await.map_err(in_batch(first))?;
         let schema = stored_schema(rows.plan().schema().as_arrow())?;
-        let writer = attempt
-            .writer(
-                Some(&ReplaceBatches {
-                    settings: self.settings,
-                    batches,
-                }),
-                NewSchema::Replace(schema.clone()),
-            )
-            .await?;
+        let (strategy, next) = (
+            self.settings.replacing(batches),
+            NewSchema::Replace(schema.clone()),
+        );
+        let writer = attempt.writer(Some(&strategy), next).await?;
         source.schema = Some(schema);
         let written = async {
             let mut rows_inserted = write_batches(&writer, &[rows]).await?;
@@ -290,30 +272,19 @@ impl<'a> Runner<'a> {
                     .keeping_row_groups(rest.len() >= BACKFILL);
                 let mut groups = Groups::new(source, rest.to_vec());
                 while let Some(group) = groups.next().await {
-                    if let Some((batch, error)) = group.failed.into_iter().next() {
-                        return Err(in_batch(&batch, error));
-                    }
-                    rows_inserted += write_batches(&writer, &group.rows).await?;
+                    rows_inserted += write_batches(&writer, &group.all_rows()?).await?;
                 }
             } else {
                 for batch in rest {
                     source.attempt.scope = attempt
                         .scope
                         .seeing(&attempt.name, Some(Arc::new(writer.staged.preview()?)));
-                    let rows = source
-                        .evaluate(batch)
-                        .await
-                        .map_err(|error| in_batch(batch, error))?;
+                    let rows = source.evaluate(batch).await.map_err(in_batch(batch))?;
                     rows_inserted += write_batches(&writer, &[rows]).await?;
                 }
             }
-            writer
-                .staged
-                .keep_state(
-                    self.updated(BatchState::of(None, self.settings).await?, batches)
-                        .into_state(),
-                )
-                .await?;
+            let state = self.updated(BatchState::of(None, self.settings).await?, batches);
+            writer.staged.keep_state(state.into_state()).await?;
             Ok(Figures {
                 rows_inserted,
                 ..Figures::default()
@@ -322,33 +293,31 @@ impl<'a> Runner<'a> {
         StagedWrite::of(&writer.staged, Action::Built, written.await).await
     }
 
-    /// `ledger` once `batches` are built, and with what else this run has learnt.
-    fn updated(&self, mut ledger: BatchState, batches: &[Batch]) -> BatchState {
-        self.news.iter().for_each(|news| ledger.take_in(news));
-        self.inherited
-            .iter()
-            .for_each(|batch| ledger.record(batch, true));
-        self.failed
-            .iter()
-            .for_each(|(batch, _)| ledger.record(batch, false));
+    /// `state` once `batches` are built, and with what else this run has learnt.
+    fn updated(&self, mut state: BatchState, batches: &[Batch]) -> BatchState {
+        if let Some(changes) = &self.changes {
+            state.apply_changes(changes);
+        }
+        (self.inherited.iter()).for_each(|batch| state.record(batch, true));
+        (self.failed.iter()).for_each(|(batch, _)| state.record(batch, false));
         let now = self.attempt.planner().now().timestamp_micros();
         for batch in batches {
             let lookback = self
                 .settings
                 .calendar
                 .span(batch.period + i64::from(self.settings.lookback));
-            ledger.record(
+            state.record(
                 batch,
                 self.settings.follows_inputs
                     || !self.upstream.iter().any(|input| input.may_change(batch))
                         && lookback.is_some_and(|last| last.end <= now),
             );
-            ledger.trust(batch);
+            state.trust(batch);
         }
-        ledger
+        state
     }
 
-    /// Commits what `stage` makes of `batches`, from fresh inputs if a rival has changed any of them.
+    /// Commits what `stage` makes of `batches`, from fresh inputs if another writer has changed any of them.
     async fn commit<F: Future<Output = Result<StagedWrite>> + Send>(
         &self,
         place: Place,
@@ -359,10 +328,11 @@ impl<'a> Runner<'a> {
         let with = |scope: Scope, transaction| {
             let work = async move {
                 let table = scope.version(name).await?;
-                let (scope, inputs) = match self.rivals.touched(table.as_deref(), batches).await? {
-                    true => (scope.unpinned().seeing(name, table), Inputs::Fresh),
-                    false => (scope, Inputs::Pinned),
-                };
+                let (scope, inputs) =
+                    match self.conflicts.touched(table.as_deref(), batches).await? {
+                        true => (scope.unpinned().seeing(name, table), Inputs::Fresh),
+                        false => (scope, Inputs::Pinned),
+                    };
                 let attempt = self.attempt.within(scope, transaction);
                 let change = stage(attempt.clone(), inputs).map_ok(Some).boxed();
                 attempt.between_hooks(place.clone(), change).await
@@ -371,11 +341,11 @@ impl<'a> Runner<'a> {
         };
         let scope = || self.attempt.scope.seeing(name, None);
         let ((), outcome) = commit(&self.attempt.transaction, scope, with).await?;
-        self.rivals.pass_over(outcome.version).await;
+        self.conflicts.note_own_commit(outcome.version).await;
         Ok(outcome)
     }
 
-    /// The attempt for computing `batches` side by side, on the table's latest version.
+    /// The attempt for computing `batches` concurrently, on the table's latest version.
     fn reopened(&self, batches: usize) -> Attempt {
         let scope = self
             .attempt
@@ -473,8 +443,4 @@ async fn write_batches(writer: &Writer, batches: &[Spool]) -> Result<u64> {
         ));
     }
     writer.build(&rows).await
-}
-
-fn in_batch(batch: &Batch, error: Error) -> Error {
-    error.within(format!("the batch {batch}"))
 }

@@ -23,9 +23,9 @@ pub enum Batches {
     /// The current batch, those within the lookback, and every unfinished one since `begin`.
     #[default]
     Due,
-    /// Those that overlap this stretch of the model's local time: dbt's event-time flags.
+    /// Those that overlap this range of the model's local time: dbt's event-time flags.
     Between(Range<NaiveDateTime>),
-    /// Those that overlap any of these stretches, such as the ones that failed before.
+    /// Those that overlap any of these time ranges, such as the ones that failed before.
     Only(Vec<Range<DateTime<Utc>>>),
 }
 
@@ -33,19 +33,19 @@ pub enum Batches {
 #[derive(Debug, Default)]
 pub(super) struct Schedule {
     pub build: Vec<Batch>,
-    /// Old ones that hold rows from before the table had a ledger, and are left alone.
+    /// Old ones that hold rows from before the table had a batch state, and are left alone.
     pub inherited: Vec<Batch>,
 }
 
 impl Schedule {
-    /// `stored` is a scan of the table that the run adds to, with its ledger.
+    /// `stored` is a scan of the table that the run adds to, with its batch state.
     pub async fn new(
         settings: &Microbatch,
         choice: &Batches,
         planner: &Planner,
         stored: Option<(LogicalPlan, &BatchState)>,
     ) -> Result<Self> {
-        let instant = |local| settings.calendar.instant(local).ok_or_else(beyond_calendar);
+        let instant = |local| settings.instant(local);
         let spans = match choice {
             Batches::Due => return Self::due(settings, planner, stored).await,
             Batches::Between(range) if range.is_empty() => {
@@ -94,7 +94,7 @@ impl Schedule {
                 settings.begin
             ))
         };
-        let Some((rows, ledger)) = stored else {
+        let Some((rows, state)) = stored else {
             let build = if all.end - all.start > MOST_BATCHES {
                 Err(refusal())
             } else {
@@ -108,13 +108,13 @@ impl Schedule {
         let recent = all.end - 1 - i64::from(settings.lookback);
         let due = all.map(|period| Batch::new(settings.calendar, period));
         let due = due.filter_ok(|batch| {
-            batch.period >= recent && !settings.follows_inputs || !ledger.is_finished(batch)
+            batch.period >= recent && !settings.follows_inputs || !state.is_finished(batch)
         });
         let due: Vec<_> = due.take(MOST_BATCHES as usize + 1).try_collect()?;
         if due.len() > MOST_BATCHES as usize {
             return Err(refusal());
         }
-        let is_unknown = |batch: &Batch| batch.period < recent && !ledger.has_record(batch);
+        let is_unknown = |batch: &Batch| batch.period < recent && !state.has_record(batch);
         let occupied = match due
             .iter()
             .filter(|batch| is_unknown(batch))
@@ -133,10 +133,7 @@ impl Schedule {
 
 /// The numbers of the batches from `begin` to the current one.
 pub(super) fn all_batches(settings: &Microbatch, planner: &Planner) -> Result<Range<i64>> {
-    let begin = settings
-        .calendar
-        .instant(settings.begin)
-        .ok_or_else(beyond_calendar)?;
+    let begin = settings.instant(settings.begin)?;
     periods(settings, &(begin..planner.now().timestamp_micros()))
 }
 
@@ -164,15 +161,15 @@ fn too_many(way_out: &str) -> Error {
     ))
 }
 
-/// The numbers of the batches within `stretch` that hold any of `rows`.
+/// The numbers of the batches within `range` that hold any of `rows`.
 async fn occupied(
     settings: &Microbatch,
     planner: &Planner,
     rows: LogicalPlan,
-    stretch: &Batch,
+    range: &Batch,
 ) -> Result<HashSet<i64>> {
     let (event_time, _) = settings.column(rows.schema())?;
-    let rows = LogicalPlanBuilder::new(stretch.filter(rows, event_time.clone())?);
+    let rows = LogicalPlanBuilder::new(range.filter(rows, event_time.clone())?);
     let starts = planner
         .collect(
             rows.project([Bucket::Time(settings.calendar).expr(event_time)])?

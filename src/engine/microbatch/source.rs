@@ -14,7 +14,7 @@ use crate::engine::attempt::Attempt;
 use crate::engine::context::TimedInput;
 use crate::error::{Result, Warning};
 use crate::exec::{Offload, Spool, conform};
-use crate::strategy::{Batch, Microbatch, ReplaceBatches};
+use crate::strategy::{Batch, Microbatch};
 use crate::table::TableVersion;
 
 /// A microbatch model's query, against one version of each table.
@@ -92,16 +92,8 @@ impl BatchSource {
         self.settings.column(rows.schema())?;
         let schema = match &self.schema {
             Some(table) => {
-                self.attempt
-                    .evolution(
-                        &ReplaceBatches {
-                            settings: &self.settings,
-                            batches: &[],
-                        },
-                        table,
-                        &rows,
-                    )?
-                    .schema
+                let strategy = self.settings.replacing(&[]);
+                self.attempt.evolution(&strategy, table, &rows)?.schema
             }
             None => stored_schema(rows.schema().as_arrow())?,
         };
@@ -118,14 +110,10 @@ impl BatchSource {
                 event_time: event_time.clone(),
             });
         }
-        Ok((
-            if all_cut {
-                rows
-            } else {
-                batch.filter(rows, event_time)?
-            },
-            inputs,
-        ))
+        match all_cut {
+            true => Ok((rows, inputs)),
+            false => Ok((batch.filter(rows, event_time)?, inputs)),
+        }
     }
 
     /// Null counts prune, so this reads nothing where there are none.

@@ -4,25 +4,25 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::lookback::Watch;
+use super::lookback::InputRecord;
 use super::plan::InputChanges;
 use crate::error::Result;
-use crate::strategy::{Batch, Microbatch, beyond_calendar};
+use crate::strategy::{Batch, Microbatch};
 use crate::table::TableVersion;
 
-/// Stretches of time rather than batches, so that it outlasts a change of `batch_size` or zone.
+/// Time ranges rather than batches, so that it outlasts a change of `batch_size` or zone.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct BatchState {
     event_time: String,
-    /// The model's `begin` at its latest run, from which on its gaps get filled.
+    /// The model's `begin` at its latest run. Later runs fill the gaps after it.
     begin: i64,
-    /// Built or tried at least once, so any rows there are ours to replace.
+    /// Built or tried at least once, so microbatch may replace any rows there.
     recorded: Spans,
     /// Built after its lookback had passed, or inherited. Rebuilt only when asked for.
     finished: Spans,
     /// Under `lookback='auto'`, where a batch is finished from when it is built until a change touches it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub watch: Option<Watch>,
+    pub watch: Option<InputRecord>,
 }
 
 /// All that a table's state holds.
@@ -33,19 +33,16 @@ struct State {
 }
 
 impl BatchState {
-    /// The table's ledger, or an empty one if it has none for this event time.
+    /// The table's batch state, or an empty one if it has none for this event time.
     pub async fn of(table: Option<&TableVersion>, settings: &Microbatch) -> Result<Self> {
         let event_time = settings.event_time.to_lowercase();
         let stored = match table {
             Some(table) => Self::stored_in(table).await?,
             None => None,
         };
-        let begin = settings
-            .calendar
-            .instant(settings.begin)
-            .ok_or_else(beyond_calendar)?;
+        let begin = settings.instant(settings.begin)?;
         let stored = stored
-            .filter(|ledger| ledger.event_time == event_time)
+            .filter(|state| state.event_time == event_time)
             .unwrap_or_default();
         Ok(Self {
             event_time,
@@ -82,11 +79,11 @@ impl BatchState {
         self.recorded.overlaps(&batch.span)
     }
 
-    /// Makes the touched batches due, unless an earlier commit, be it a rival's, has moved the watch on.
-    pub fn take_in(&mut self, news: &InputChanges) {
-        if self.watch == news.before {
-            self.watch = Some(news.watch.clone());
-            (news.touched.0.iter()).for_each(|span| self.finished.set(span, false));
+    /// Makes the touched batches due, unless an earlier commit, perhaps another writer's, has moved the input record on.
+    pub fn apply_changes(&mut self, changes: &InputChanges) {
+        if self.watch == changes.before {
+            self.watch = Some(changes.watch.clone());
+            (changes.touched.0.iter()).for_each(|span| self.finished.set(span, false));
         }
     }
 
@@ -97,7 +94,7 @@ impl BatchState {
         }
     }
 
-    /// Notes that `batch` was built or tried, and whether a later run can pass it over.
+    /// Notes that `batch` was built or tried, and whether a later run can skip it.
     pub fn record(&mut self, batch: &Batch, finished: bool) {
         self.recorded.set(&batch.span, true);
         self.finished.set(&batch.span, finished);

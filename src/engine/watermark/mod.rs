@@ -1,12 +1,12 @@
-//! Warns of rows that a high-water mark keeps out for good: the mark lies in the future, or a new
-//! file lies wholly below it.
+//! Warns of rows that a high-water mark filter will never select: the mark lies in the future, or
+//! all rows of a new source file lie below it.
 //!
 //! A file's time does not tell when it landed, since a move keeps it. So the table's state lists the
 //! files that its runs have seen. The list also tells a repair that some have gone.
 
 mod plan;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 
 use datafusion::common::ScalarValue;
 use datafusion::datasource::source_as_provider;
@@ -15,51 +15,42 @@ use futures::future::BoxFuture;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use self::plan::{Filtered, Finder, Mark};
+use self::plan::{Filtered, Finder};
 use super::attempt::Attempt;
 use super::model::Materialization;
 use super::transaction::StagedWrite;
-use crate::catalog::{Input, InputVersion};
+use crate::catalog::{Editions, Input, InputVersion, SourceFiles};
 use crate::delta::show_value;
 use crate::error::{Result, Warning};
 use crate::exec::scans;
 use crate::sources::{ScannedFiles, scanned_files};
-use crate::sql::terms::lies_in_future;
+use crate::sql::terms::{LowerBound, lies_in_future};
 use crate::table::{Edit, REPAIR, Staged, TableVersion};
 
 /// How many commits back a repair is looked for.
 const RECENT_COMMITS: usize = 10;
 
-/// Each file's edition, by its path. Both are hashes.
-type Files = BTreeMap<String, String>;
-
 #[derive(Serialize, Deserialize)]
 struct State {
-    landed: Option<Files>,
+    landed: Option<Editions>,
     /// Whether a file has gone since the table last equalled a rebuild.
     #[serde(default)]
     expired: bool,
-}
-
-/// A file that is replaced keeps its path, and one that is renamed or spelt otherwise its edition.
-fn some_left(before: &Files, now: &Files) -> bool {
-    let editions: HashSet<_> = now.values().collect();
-    (before.iter()).any(|(path, edition)| !now.contains_key(path) && !editions.contains(edition))
 }
 
 /// What a run knows of its source files before it reads them.
 #[derive(Default)]
 pub(super) struct Landing {
     /// Those that the table is to record.
-    files: Files,
+    files: SourceFiles,
     arrivals: Vec<Arrivals>,
     /// Whether a file that the last run saw has gone.
-    some_left: bool,
+    has_lost_files: bool,
     /// Whether one had gone before that.
     expired: bool,
 }
 
-/// A source with new files, each of whose scans is under a mark.
+/// A source that has new files, and that the query reads only through marks.
 struct Arrivals {
     input: Input,
     scans: Vec<Filtered>,
@@ -83,7 +74,7 @@ impl Attempt {
             }
             let Some(stored) = stored else {
                 return Ok(Landing {
-                    files: self.files_behind(rows),
+                    files: self.input_files(rows)?,
                     ..Landing::default()
                 });
             };
@@ -95,28 +86,22 @@ impl Attempt {
             let reads_rows = !filtered.iter().all(is_series);
             for mark in marks
                 .iter()
-                .filter(|it| reads_rows && lies_in_future(&it.bound, now))
+                .filter(|it| reads_rows && lies_in_future(&it.value, now))
             {
                 self.scope.meter().warn(Warning::FutureWatermark {
                     columns: mark.columns().iter().map(ToString::to_string).collect(),
-                    watermark: shown(&mark.bound).to_string(),
+                    watermark: shown(&mark.value).to_string(),
                 });
             }
-            self.arrivals(stored, self.files_behind(rows), filtered)
+            self.arrivals(stored, self.input_files(rows)?, filtered)
                 .await
         })
     }
 
-    fn files_behind(&self, query: &LogicalPlan) -> Files {
-        let inputs = scans(query).into_iter();
-        let files = inputs.filter_map(|scan| match self.scope.input(&scan)? {
-            input if input.is_table() => None,
-            input => match input.seen() {
-                InputVersion::Files(files) => Some(files),
-                InputVersion::Table { .. } => None,
-            },
-        });
-        files.flatten().collect()
+    /// The files that the runs of `table` have seen, and whether one had gone before the last.
+    async fn landed(table: &TableVersion) -> Result<Option<(SourceFiles, bool)>> {
+        let state = table.last_state::<State>().await?;
+        Ok(state.and_then(|it| Some((SourceFiles::from_editions(it.landed?), it.expired))))
     }
 
     /// Whether a file that one of `table`'s runs saw is no longer among those of `query`.
@@ -125,28 +110,25 @@ impl Attempt {
         table: &TableVersion,
         query: &LogicalPlan,
     ) -> Result<bool> {
-        let Some(State {
-            landed: Some(before),
-            expired,
-        }) = table.last_state().await?
-        else {
+        let Some((before, expired)) = Self::landed(table).await? else {
             return Ok(false);
         };
-        let has_left = expired || some_left(&before, &self.files_behind(query));
-        Ok(has_left && !self.source_files(query)?.is_empty())
+        let missing = before.missing_in(&self.input_files(query)?, self.scope.catalog())?;
+        Ok((expired || !missing.is_empty()) && !self.source_files(query)?.is_empty())
     }
 
     /// Records the files of `query` for a table that now equals it.
     pub(super) async fn reset_landing(&self, staged: &Staged, query: &LogicalPlan) -> Result<()> {
-        let files = self.files_behind(query);
+        let files = self.input_files(query)?;
         if files.is_empty() || self.model.script.is_some() {
             return staged.carry_state(Edit::Rows).await;
         }
-        let (landed, expired) = (Some(files), false);
+        let (landed, expired) = (Some(files.editions), false);
         staged.keep_state(State { landed, expired }).await
     }
 
-    /// The greatest value of each column by the log's bounds, if only the model's template reads the table.
+    /// Each column's maximum by the log's statistics, if the model's function read the table and its query
+    /// does not. The function may have pasted such a value into the SQL as a mark.
     fn looked_up(&self, table: &TableVersion, query: &LogicalPlan) -> Vec<(String, ScalarValue)> {
         if !self.scope.inputs().contains_key(&self.name)
             || scans(query).iter().any(|it| self.name.is_scanned_by(it))
@@ -168,7 +150,7 @@ impl Attempt {
     async fn arrivals(
         &self,
         stored: &TableVersion,
-        files: Files,
+        files: SourceFiles,
         filtered: Vec<Filtered>,
     ) -> Result<Landing> {
         let by_input = filtered
@@ -189,18 +171,16 @@ impl Attempt {
             files,
             ..Landing::default()
         };
-        let Some(State {
-            landed: Some(before),
-            expired,
-        }) = stored.last_state().await?
-        else {
+        let Some((before, expired)) = Self::landed(stored).await? else {
             return Ok(landing);
         };
-        (landing.some_left, landing.expired) = (some_left(&before, &landing.files), expired);
+        let missing = before.missing_in(&landing.files, self.scope.catalog())?;
+        (landing.has_lost_files, landing.expired) = (!missing.is_empty(), expired);
+        let before = before.editions;
         let earlier: HashSet<_> = before.values().collect();
         let is_new = |path: &String| {
             !before.contains_key(path)
-                && (landing.files.get(path)).is_some_and(|it| !earlier.contains(it))
+                && (landing.files.editions.get(path)).is_some_and(|it| !earlier.contains(it))
         };
         let (seen, mut arrivals) = (InputVersion::Files(before.clone()), Vec::new());
         for (input, scans, _) in inputs.into_iter().filter(|(.., is_marked)| *is_marked) {
@@ -212,7 +192,8 @@ impl Attempt {
             }
             for Filtered { scan, marks, .. } in &scans {
                 if let Some(files) = scanned_files(&source_as_provider(&scan.source)?) {
-                    (marks.iter().flat_map(Mark::columns)).for_each(|column| files.watch(column));
+                    (marks.iter().flat_map(LowerBound::columns))
+                        .for_each(|column| files.watch(column));
                 }
             }
             arrivals.push(Arrivals { input, scans, new });
@@ -230,34 +211,31 @@ impl Attempt {
         proposal: StagedWrite,
     ) -> BoxFuture<'_, Result<StagedWrite>> {
         Box::pin(async move {
-            let StagedWrite {
-                staged,
-                action,
-                rows,
-            } = proposal;
+            let staged = &proposal.staged;
             let checked = async {
                 if landing.files.is_empty() || self.model.script.is_some() {
-                    return Ok(rows);
+                    return Ok(());
                 }
                 let mut has_warned = false;
                 for arrivals in &landing.arrivals {
-                    has_warned |= self.warn_of(arrivals, landing.some_left).await?;
+                    has_warned |= self.warn_of(arrivals, landing.has_lost_files).await?;
                 }
                 // New files alone are no reason to commit, since the marks stay where they are.
                 if has_warned || !staged.is_empty() {
-                    let landed = Some(landing.files.clone());
-                    let expired = landing.expired || landing.some_left;
+                    let landed = Some(landing.files.editions.clone());
+                    let expired = landing.expired || landing.has_lost_files;
                     staged.keep_state(State { landed, expired }).await?;
                 } else {
                     staged.carry_state(Edit::Rows).await?;
                 }
-                Ok(rows)
+                Ok(())
             };
-            StagedWrite::of(&staged, action, checked.await).await
+            let checked = checked.await;
+            proposal.unless_failed(checked).await
         })
     }
 
-    async fn warn_of(&self, arrivals: &Arrivals, some_left: bool) -> Result<bool> {
+    async fn warn_of(&self, arrivals: &Arrivals, has_lost_files: bool) -> Result<bool> {
         let Some(first) = arrivals.scans.first() else {
             return Ok(false);
         };
@@ -266,8 +244,9 @@ impl Attempt {
             return Ok(false);
         };
         let (locations, now) = (files.locations(), self.planner().now());
-        let highest = |mark: &Mark, file| mark.highest(&|it| files.greatest(file, it), now);
-        let is_stopped = |mark: &Mark, file| highest(mark, file).is_some_and(|it| mark.stops(&it));
+        let highest = |mark: &LowerBound, file| mark.highest(&|it| files.greatest(file, it), now);
+        let is_stopped =
+            |mark: &LowerBound, file| highest(mark, file).is_some_and(|it| mark.stops(&it));
         let mut late = arrivals.new.clone();
         late.retain(|&file| {
             let stops = |scan: &Filtered| scan.marks.iter().any(|it| is_stopped(it, file));
@@ -283,8 +262,8 @@ impl Attempt {
             .collect_vec();
         late.retain(|&file| !known.iter().any(|&other| files.are_copies(file, other)));
         // Where files have gone, new ones may hold their rows, as after an overwrite or a compaction.
-        let reaches = |file| highest(mark, file).is_none_or(|it| it >= mark.bound);
-        if some_left && (0..locations.len()).any(reaches) {
+        let reaches = |file| highest(mark, file).is_none_or(|it| it >= mark.value);
+        if has_lost_files && (0..locations.len()).any(reaches) {
             let folder = |file: usize| {
                 let path = locations[file].path().as_ref();
                 path.rsplit_once('/').map(|(folder, _)| folder)
@@ -301,8 +280,8 @@ impl Attempt {
         if late.is_empty() {
             return Ok(false);
         }
-        let (columns, bound) = (mark.columns().join(", "), shown(&mark.bound));
-        let comparison = if mark.passes_bound { ">=" } else { ">" };
+        let (columns, bound) = (mark.columns().join(", "), shown(&mark.value));
+        let comparison = if mark.is_inclusive { ">=" } else { ">" };
         self.scope.meter().warn(Warning::BelowWatermark {
             files: late.iter().map(|&it| locations[it].to_string()).collect(),
             condition: format!("{columns} {comparison} {bound}"),

@@ -1,4 +1,6 @@
 //! Finds the high-water marks in an incremental run's plan, and the scans that they filter.
+//!
+//! A mark is a lower bound that comes from the model's own table, as in `ts > (select max(ts) from this)`.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -13,23 +15,15 @@ use crate::catalog::TableName;
 use crate::exec::scans;
 use crate::sql::FunctionId;
 use crate::sql::lineage::{Origin, replace_columns};
-use crate::sql::terms::{Term, computed};
+use crate::sql::terms::{LowerBound, Term, computed};
 
 /// A condition that grows past this many parts on its way down to a scan is not followed further.
 const MOST_PARTS: usize = 200;
 
-/// A lower bound that comes from the model's own table, as in `ts > (select max(ts) from this)`.
-#[derive(Clone)]
-pub(super) struct Mark {
-    pub subject: Expr,
-    pub bound: ScalarValue,
-    pub passes_bound: bool,
-}
-
 /// A scan, and the conditions above it in terms of its columns.
 pub(super) struct Filtered {
     pub scan: TableScan,
-    pub marks: Vec<Mark>,
+    pub marks: Vec<LowerBound>,
     pub others: Vec<Expr>,
 }
 
@@ -96,7 +90,7 @@ impl Finder {
     }
 
     /// The marks of `rows`, which is the query with its values folded in, and each of its scans.
-    pub fn find(&self, rows: &LogicalPlan) -> (Vec<Mark>, Vec<Filtered>) {
+    pub fn find(&self, rows: &LogicalPlan) -> (Vec<LowerBound>, Vec<Filtered>) {
         let mut found = Default::default();
         if !self.subjects.is_empty() || !self.looked_up.is_empty() {
             self.descend(rows, Vec::new(), Vec::new(), &mut found);
@@ -104,8 +98,9 @@ impl Finder {
         found
     }
 
-    fn mark(&self, term: &Term) -> Option<Mark> {
-        let (subject, origin, bound, passes_bound) = term.lower_bound()?;
+    fn mark(&self, term: &Term) -> Option<LowerBound> {
+        let mark = term.lower_bound()?;
+        let (origin, bound) = (&mark.origin, &mark.value);
         let is_folded =
             self.subjects.contains(&origin.sources) && !self.fixed.contains(&term.origin.signature);
         let is_looked_up = |value: &ScalarValue| {
@@ -117,20 +112,16 @@ impl Finder {
             })
         };
         let is_pasted = (term.written).exists(|it| Ok(it.as_literal().is_some_and(is_looked_up)));
-        (is_folded || is_pasted.unwrap_or_default()).then(|| Mark {
-            subject: subject.clone(),
-            bound,
-            passes_bound,
-        })
+        (is_folded || is_pasted.unwrap_or_default()).then_some(mark)
     }
 
     #[recursive::recursive]
     fn descend(
         &self,
         plan: &LogicalPlan,
-        mut marks: Vec<Mark>,
+        mut marks: Vec<LowerBound>,
         mut others: Vec<Expr>,
-        found: &mut (Vec<Mark>, Vec<Filtered>),
+        found: &mut (Vec<LowerBound>, Vec<Filtered>),
     ) {
         _ = plan.apply_subqueries(|inner| {
             self.descend(inner, Vec::new(), Vec::new(), found);
@@ -160,7 +151,7 @@ impl Finder {
         }
         for input in plan.inputs() {
             let lowered = marks.iter().filter_map(|mark| {
-                Some(Mark {
+                Some(LowerBound {
                     subject: beneath(plan, input, &mark.subject)?,
                     ..mark.clone()
                 })
@@ -193,7 +184,7 @@ fn beneath(plan: &LogicalPlan, input: &LogicalPlan, value: &Expr) -> Option<Expr
     (parts <= MOST_PARTS).then_some(value)
 }
 
-impl Mark {
+impl LowerBound {
     /// The columns that it compares.
     pub fn columns(&self) -> Vec<&str> {
         let columns = self.subject.column_refs().into_iter();
@@ -202,7 +193,7 @@ impl Mark {
 
     /// Whether it keeps out every row whose subject is at most `highest`.
     pub fn stops(&self, highest: &ScalarValue) -> bool {
-        *highest < self.bound || !self.passes_bound && *highest == self.bound
+        *highest < self.value || !self.is_inclusive && *highest == self.value
     }
 
     /// The most that its subject can be in rows whose columns are at most `greatest`, if that can be told.

@@ -19,10 +19,10 @@ use crate::error::Result;
 use crate::insight::Audit;
 use crate::insight::examine::Examined;
 use crate::insight::scale::{DAY, Scale, points};
-use crate::ivm::{self, Changed};
+use crate::ivm::{self, Delta};
 use crate::prune::{Bucket, Calendar, Granularity};
 use crate::sql::lineage::varying_function;
-use crate::strategy::repeated_key;
+use crate::strategy::{WriteMode, repeated_key};
 use crate::table::{AsOf, Version};
 
 /// How many runs are considered. Older ones say little about the model as it is now.
@@ -35,6 +35,7 @@ pub(super) struct Measurements {
     pub is_incremental: bool,
     /// Whether statements from a macro apply its batches.
     pub is_scripted: bool,
+    pub is_mirror: bool,
     pub rows: u64,
     pub bytes: u64,
     pub window: Option<Duration>,
@@ -103,12 +104,13 @@ impl Measurements {
             let mut facts = Self {
                 is_incremental: model.is_incremental(),
                 is_scripted: model.is_scripted(),
+                is_mirror: model.is_mirror(),
                 rows: table.files().live_rows().await?,
                 bytes: table.files().bytes(),
                 window: options.window,
                 build: build.and_then(|it| first_build(it, &history)),
-                replaces_groups: ["insert_overwrite", "microbatch"].contains(&model.kind())
-                    || model.kind() == "delete+insert" && !is_unique,
+                replaces_groups: model.write_mode() == WriteMode::ReplacePartitions
+                    || model.write_mode() == WriteMode::ReplaceGroups && !is_unique,
                 key: if is_unique { key } else { Vec::new() },
                 reach: reach(&examined),
                 batch_span: batch_span(&model),
@@ -207,7 +209,7 @@ async fn key(model: &Examined, options: &AdviceOptions) -> Result<(Vec<String>, 
     };
     let (planner, rows) = (model.model.planner(), model.model.scan(&model.table)?);
     // Under append, a key that repeats is the fault that a merge would mend.
-    let is_unique = model.model.kind() == "append"
+    let is_unique = model.model.write_mode() == WriteMode::Append
         || repeated_key(&planner, rows, key.iter().map(ident).collect())
             .await?
             .is_none();
@@ -225,7 +227,7 @@ fn reach(model: &Examined) -> Option<i64> {
         return (!settings.follows_inputs).then(|| span * i64::from(settings.lookback));
     }
     let mark = model.filter.marks.first()?;
-    Some(mark.lookback? - i64::from(!mark.passes_bound))
+    Some(mark.lookback? - i64::from(!mark.bound.is_inclusive))
 }
 
 /// The runs since the last full build.
@@ -344,9 +346,9 @@ async fn suits_auto(model: &Inspection) -> Result<bool> {
     else {
         return Ok(false);
     };
-    let changes = [(scan.table_name.clone(), Changed::any(input.rows_of(&[])?))].into();
+    let changes = [(scan.table_name.clone(), Delta::any(input.rows_of(&[])?))].into();
     Ok(varying_function(&query).is_none()
-        && ivm::obstacle(&model.tracer().prepare(query)?, &changes).is_none())
+        && ivm::obstacle(&model.delta_planner().prepare(query)?, &changes).is_none())
 }
 
 /// Rounds `lateness` up to whole days, if it is a time.

@@ -74,7 +74,7 @@ pub(super) async fn measure(
         )
     });
     let (origin, stored_as) = match model.filter.marks.first() {
-        Some(mark) => (Some(mark.origin.clone()), mark.stored_as.clone()),
+        Some(mark) => (Some(mark.bound.origin.clone()), mark.stored_as.clone()),
         None => (of_event_time, event_time.map(str::to_owned)),
     };
     let Some((table, column)) =

@@ -285,7 +285,7 @@ fn strategy(
             time.is_date && found.stored_as.as_ref() == Some(&time.column)
         });
     let (choice, text) = match &facts.event_time {
-        _ if advice.current == "auto" => (Some(Choice::Auto), "auto, which needs no filter and follows every change".to_owned()),
+        _ if facts.is_mirror => (Some(Choice::Auto), "auto, which needs no filter and follows every change".to_owned()),
         _ if settings.of_merge.is_some() => (Some(Choice::Merge), format!("merge, since no other strategy obeys its {}", settings.of_merge.unwrap_or_default())),
         _ if facts.is_scripted => (None, format!("keep {}, since only its macro knows what becomes of a row", advice.current)),
         _ if retired + changed + twice + late == 0 && !facts.replaces_groups && !goes_by_date => (Some(Choice::Append), "append, since rows never change or repeat".to_owned()),
@@ -293,7 +293,7 @@ fn strategy(
         Some(time) => {
             figures.push(format!("{} has {}, the median one with {} and the largest with {}", time.column, counted(time.days, "day"), counted(time.median_day, "row"), time.largest_day));
             match is_skewed(time) {
-                false if time.days >= LONG_SERIES_DAYS || advice.current == "microbatch" => (Some(Choice::Microbatch), "microbatch, since it is a long time series, whose days can then be built, retried and backfilled apart".to_owned()),
+                false if time.days >= LONG_SERIES_DAYS || facts.batch_span.is_some() => (Some(Choice::Microbatch), "microbatch, since it is a long time series, whose days can then be built, retried and backfilled apart".to_owned()),
                 false => (Some(Choice::Overwrite), "insert_overwrite, since days can be replaced whole and are not skewed".to_owned()),
                 true if !facts.key.is_empty() => (Some(Choice::Merge), "a clustered merge, since its days are too skewed to be replaced whole".to_owned()),
                 true => (None, "none suits as it is: its days are too skewed to be replaced whole, and it has no key to merge by; give it a unique_key".to_owned()),

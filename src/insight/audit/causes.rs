@@ -9,6 +9,7 @@ use crate::insight::examine::{Examined, each_value};
 use crate::insight::filter::{Mark, terms};
 use crate::insight::scale::{point, points};
 use crate::insight::words::counted;
+use crate::strategy::WriteMode;
 
 pub(super) fn of<'a>(
     model: &'a Examined,
@@ -70,17 +71,17 @@ pub(super) fn of<'a>(
         if !causes.is_empty() {
             return Ok(causes);
         }
-        let replaces_windows = ["insert_overwrite", "microbatch"].contains(&strategy);
+        let mode = model.model.write_mode();
         Ok(vec![match kind {
-            DriftKind::InsertedTwice if replaces_windows && drift.is_keyed() => {
+            DriftKind::InsertedTwice if mode == WriteMode::ReplacePartitions && drift.is_keyed() => {
                 format!("a key that moved between partitions: {strategy} wrote its new partition, and never replaced its old one")
             }
-            DriftKind::InsertedTwice if strategy == "append" => "a row came again, perhaps with new values, and append adds it beside the old one; merge on a unique_key".into(),
+            DriftKind::InsertedTwice if mode == WriteMode::Append => "a row came again, perhaps with new values, and append adds it beside the old one; merge on a unique_key".into(),
             DriftKind::InsertedTwice => "the rows were added under another strategy or key, or by something other than the model".into(),
-            _ if model.model.is_auto() => "the inputs have changed since the last run, or something other than the model has changed the table".into(),
+            _ if mode == WriteMode::Mirror => "the inputs have changed since the last run, or something other than the model has changed the table".into(),
             DriftKind::NoLongerProduced => format!("the source has deleted these rows or let them expire, and {strategy} removes only what a batch replaces"),
             _ if model.model.microbatch().is_some_and(|it| it.follows_inputs) => "the source has changed since the last run, or in a batch that is not built again because some of its files have expired".into(),
-            _ if strategy == "microbatch" => "the source has changed later than the lookback, after the batch was finished, or since the last run; lookback='auto' follows such changes".into(),
+            _ if model.model.microbatch().is_some() => "the source has changed later than the lookback, after the batch was finished, or since the last run; lookback='auto' follows such changes".into(),
             _ => "the source has changed since the last run, or in rows that the filter does not select".into(),
         }])
     })
@@ -94,7 +95,7 @@ async fn against_mark(
     mark: &Mark,
 ) -> Result<Vec<String>> {
     let (Some(column), Some(scale), Some(bound)) =
-        (&mark.stored_as, mark.scale(), point(&mark.bound))
+        (&mark.stored_as, mark.scale(), point(&mark.bound.value))
     else {
         return Ok(Vec::new());
     };
@@ -107,7 +108,9 @@ async fn against_mark(
             for value in points(values).iter().flatten() {
                 *match value {
                     None => &mut null,
-                    Some(value) if value > bound || value == bound && mark.passes_bound => &mut due,
+                    Some(value) if value > bound || value == bound && mark.bound.is_inclusive => {
+                        &mut due
+                    }
                     Some(value) if value == bound => &mut tied,
                     Some(_) => &mut late,
                 } += 1;

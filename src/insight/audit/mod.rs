@@ -23,7 +23,6 @@ use crate::engine::Inspection;
 use crate::error::{Error, Result};
 use crate::exec::numbered;
 use crate::prune::{Calendar, Granularity};
-use crate::sql::lineage::Origin;
 use crate::strategy::{Batch, beyond_calendar};
 use crate::{Engine, Model, RunOptions};
 
@@ -136,13 +135,8 @@ fn audit<'a>(
                 .iter()
                 .map(|field| field.name())
         };
-        let varying = selected().zip(Origin::of_columns(&rebuild.query));
-        let varying = varying.filter_map(|(name, origin)| {
-            Some(LeftOut::new(
-                name,
-                format!("it depends on {}()", origin.varies?),
-            ))
-        });
+        let varying = (comparison.volatile.iter())
+            .map(|(name, function)| LeftOut::new(name, format!("it depends on {function}()")));
         let stamped = hints.stamped.iter().map(|name| {
             LeftOut::new(
                 name,

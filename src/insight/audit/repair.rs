@@ -7,12 +7,11 @@ use futures::future::BoxFuture;
 
 use super::{Audit, AuditOptions, AuditStatus, Repair};
 use crate::drift::DriftKind::{Changed, InsertedTwice, NeverSelected, NoLongerProduced};
-use crate::drift::{Drift, Unmatched};
-use crate::engine::Expiring;
+use crate::drift::{Drift, Expiry, Unmatched};
 use crate::error::{Error, Result};
 use crate::insight::examine::Examined;
 use crate::sql::lineage::Origin;
-use crate::strategy::Evolution;
+use crate::strategy::{Evolution, WriteMode};
 
 pub(super) struct Mending<'a> {
     pub examined: &'a Examined,
@@ -32,10 +31,11 @@ impl<'a> Mending<'a> {
             let (model, table, drift) = (&self.examined.model, &self.examined.table, self.drift);
             let (mut held, mut gone_files) = (Unmatched::default(), Vec::new());
             if !self.options.allow_deletes && audit.status == AuditStatus::Drifted {
-                let expiring = model.expiring(table, self.evolution).await?;
-                self.refuse_harm(audit, &expiring).await?;
-                held = self.held(&expiring).await?;
-                gone_files = expiring.gone.paths;
+                let query = model.plain_query().await?;
+                let expiry = model.expiry(table, &query, self.evolution).await?;
+                self.refuse_harm(audit, &query, &expiry)?;
+                held = self.held(&expiry).await?;
+                gone_files = expiry.gone.paths;
             }
             let mended = drift.without(&held);
             let rows_kept = held.count(NoLongerProduced);
@@ -73,8 +73,8 @@ impl<'a> Mending<'a> {
     }
 
     /// The differences that only `--allow-deletes` may mend.
-    async fn held(&self, expiring: &Expiring) -> Result<Unmatched> {
-        let (drift, expiry) = (self.drift, &expiring.rows);
+    async fn held(&self, expiry: &Expiry) -> Result<Unmatched> {
+        let drift = self.drift;
         let mut held = drift.all(NoLongerProduced);
         held.add(&self.unclear);
         held.add(&drift.lost_totals(expiry).await?);
@@ -88,7 +88,7 @@ impl<'a> Mending<'a> {
     }
 
     /// Some repairs lose history or double rows, though they delete nothing that is no longer produced.
-    async fn refuse_harm(&self, audit: &Audit, expiring: &Expiring) -> Result<()> {
+    fn refuse_harm(&self, audit: &Audit, query: &LogicalPlan, expiry: &Expiry) -> Result<()> {
         let Examined {
             model,
             table,
@@ -100,11 +100,14 @@ impl<'a> Mending<'a> {
         let may_double = audit.key.is_empty() && has(NeverSelected) && has(NoLongerProduced);
         let harm = if may_double && model.has_other_logic(table) {
             "the model's logic has changed and it has no unique key, so a repair would add each row's new version beside its old one"
-        } else if may_double && expiring.is_possible && self.has_totals().await? {
+        } else if may_double && expiry.is_possible() && has_totals(query) {
             "the model has totals and no unique key, so if source files have expired, a repair would add lower totals beside the true ones"
-        } else if may_double && expiring.rows.has_happened && self.combines_rows().await? {
+        } else if may_double && expiry.has_happened && combines_rows(query)? {
             "source files have gone, and the model combines rows and has no unique key, so a repair would add rows of the remaining files beside those that they replace"
-        } else if has(InsertedTwice) && is_stamped && model.kind() == "append" && filter.is_empty()
+        } else if has(InsertedTwice)
+            && is_stamped
+            && model.write_mode() == WriteMode::Append
+            && filter.is_empty()
         {
             "each run appends all rows with the time or a random value, so the copies that a repair would delete may be meant; if they are, set audit=false"
         } else {
@@ -114,21 +117,19 @@ impl<'a> Mending<'a> {
             "{harm}. Nothing was written; add AuditOptions::allow_deletes to make the table equal to a full refresh"
         )))
     }
+}
 
-    /// Whether the loss of one source row can make the query give a row that it did not give before.
-    async fn combines_rows(&self) -> Result<bool> {
-        let query = self.examined.model.plain_query().await?;
-        Ok(query.exists(|node| {
-            Ok(match node {
-                LogicalPlan::Join(join) => !matches!(join.join_type, Inner | LeftSemi | RightSemi),
-                LogicalPlan::Window(_) | LogicalPlan::Limit(_) => true,
-                node => matches!(node, LogicalPlan::Distinct(Distinct::On(_))),
-            })
-        })?)
-    }
+/// Whether the loss of one source row can make `query` give a row that it did not give before.
+fn combines_rows(query: &LogicalPlan) -> Result<bool> {
+    Ok(query.exists(|node| {
+        Ok(match node {
+            LogicalPlan::Join(join) => !matches!(join.join_type, Inner | LeftSemi | RightSemi),
+            LogicalPlan::Window(_) | LogicalPlan::Limit(_) => true,
+            node => matches!(node, LogicalPlan::Distinct(Distinct::On(_))),
+        })
+    })?)
+}
 
-    async fn has_totals(&self) -> Result<bool> {
-        let query = self.examined.model.plain_query().await?;
-        Ok(Origin::of_columns(&query).iter().any(|it| it.is_total))
-    }
+fn has_totals(query: &LogicalPlan) -> bool {
+    Origin::of_columns(query).iter().any(|it| it.is_total)
 }

@@ -26,6 +26,17 @@ pub(crate) struct Term {
     sides: Vec<Origin>,
 }
 
+/// A condition that passes the rows above some value, such as `loaded_at > '2024-03-09'`.
+#[derive(Clone)]
+pub(crate) struct LowerBound {
+    /// What is compared.
+    pub subject: Expr,
+    pub origin: Origin,
+    pub value: ScalarValue,
+    /// Whether `value` itself passes.
+    pub is_inclusive: bool,
+}
+
 impl Term {
     pub fn all_of(filter: &Filter, now: DateTime<Utc>) -> Vec<Self> {
         let (schema, columns) = (filter.input.schema(), Origin::of_columns(&filter.input));
@@ -60,8 +71,7 @@ impl Term {
         terms.into_iter().map(term).collect()
     }
 
-    /// What it compares, the value that this must exceed, and whether that value passes itself.
-    pub fn lower_bound(&self) -> Option<(&Expr, &Origin, ScalarValue, bool)> {
+    pub fn lower_bound(&self) -> Option<LowerBound> {
         let Expr::BinaryExpr(BinaryExpr { left, op, right }) = &self.expr else {
             return None;
         };
@@ -70,8 +80,12 @@ impl Term {
             (Some(bound), None) => (right, &self.sides[1], op.swap()?, bound),
             _ => return None,
         };
-        matches!(op, Operator::Gt | Operator::GtEq)
-            .then(|| (&**subject, origin, bound.clone(), op == Operator::GtEq))
+        matches!(op, Operator::Gt | Operator::GtEq).then(|| LowerBound {
+            subject: (**subject).clone(),
+            origin: origin.clone(),
+            value: bound.clone(),
+            is_inclusive: op == Operator::GtEq,
+        })
     }
 }
 

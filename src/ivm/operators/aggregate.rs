@@ -1,0 +1,68 @@
+//! Aggregate: each group that has a changed row is recomputed from all its rows.
+//!
+//! Only the group keys are known, and of grouping sets only those that all sets share.
+
+use async_trait::async_trait;
+use datafusion::logical_expr::utils::grouping_set_to_exprlist;
+use datafusion::logical_expr::{Aggregate, Expr, GroupingSet, LogicalPlan};
+
+use super::Rule;
+use crate::error::Result;
+use crate::ivm::keys::Part;
+use crate::ivm::lookup::{Lookup, pushed_down};
+use crate::ivm::node::Node;
+use crate::ivm::{DeltaPlanner, Keys};
+
+#[async_trait]
+impl Rule for Aggregate {
+    fn input_expr(&self, _: &LogicalPlan, at: usize) -> Option<Expr> {
+        group_key(self, at).cloned()
+    }
+
+    fn is_insert_only(&self, _: &Node<'_>) -> bool {
+        false
+    }
+
+    fn obstacle(&self) -> &'static str {
+        if self.group_expr.is_empty() {
+            "an aggregate over all rows"
+        } else if has_grand_total(self) {
+            "a grand total"
+        } else {
+            "an aggregate whose groups are themselves computed from many rows"
+        }
+    }
+
+    async fn lookup(
+        &self,
+        planner: &DeltaPlanner,
+        plan: &LogicalPlan,
+        keys: &Keys,
+        parts: &[Part],
+    ) -> Result<Lookup> {
+        // A grand total has its row even if no input row is left.
+        if has_grand_total(self) {
+            return Ok(Lookup::superset(plan.clone()));
+        }
+        let pushed = pushed_down(plan, &self.input, parts);
+        planner.lookup_groups(plan, keys, parts, pushed).await
+    }
+}
+
+/// What the aggregate's column `at` groups by, if every grouping set has it.
+fn group_key(aggregate: &Aggregate, at: usize) -> Option<&Expr> {
+    let key = *grouping_set_to_exprlist(&aggregate.group_expr)
+        .ok()?
+        .get(at)?;
+    match &aggregate.group_expr[..] {
+        [Expr::GroupingSet(GroupingSet::GroupingSets(sets))] => {
+            sets.iter().all(|set| set.contains(key)).then_some(key)
+        }
+        [Expr::GroupingSet(_)] => None,
+        _ => Some(key),
+    }
+}
+
+fn has_grand_total(aggregate: &Aggregate) -> bool {
+    (0..aggregate.schema.fields().len()).all(|at| group_key(aggregate, at).is_none())
+}

@@ -1,0 +1,45 @@
+//! Filter, and the operators that keep all rows (alias, sort, repartition): the changed rows are
+//! those of the input that pass.
+//!
+//! A condition on a column that is not known is left out, which only lets more rows pass.
+
+use async_trait::async_trait;
+use datafusion::logical_expr::utils::{conjunction, split_conjunction};
+use datafusion::logical_expr::{Distinct, LogicalPlan};
+
+use super::Rule;
+use crate::error::Result;
+use crate::ivm::DeltaPlanner;
+use crate::ivm::node::Node;
+
+pub(super) struct FilterRows;
+
+#[async_trait]
+impl Rule for FilterRows {
+    async fn affected(
+        &self,
+        planner: &DeltaPlanner,
+        node: &Node<'_>,
+        wanted: &[usize],
+    ) -> Result<LogicalPlan> {
+        let mut terms = match node.plan {
+            LogicalPlan::Filter(filter) => split_conjunction(&filter.predicate),
+            _ => Vec::new(),
+        };
+        terms.retain(|term| node.inputs[0].knows(term));
+        let condition = conjunction(terms.into_iter().cloned());
+        planner.affected_by_input(node, wanted, condition).await
+    }
+}
+
+/// Whether each of a node's rows is one of its input's, and stays or goes whatever the other rows are.
+pub(in crate::ivm) fn keeps_columns(plan: &LogicalPlan) -> bool {
+    match plan {
+        LogicalPlan::Sort(sort) => sort.fetch.is_none(),
+        LogicalPlan::Filter(_)
+        | LogicalPlan::SubqueryAlias(_)
+        | LogicalPlan::Repartition(_)
+        | LogicalPlan::Distinct(Distinct::All(_)) => true,
+        _ => false,
+    }
+}

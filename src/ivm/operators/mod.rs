@@ -1,0 +1,101 @@
+//! One maintenance rule for each operator. To add one, implement [`Rule`] and list it in [`rule`].
+//!
+//! The defaults suit an operator that maps each input row to output rows by itself.
+
+mod aggregate;
+mod distinct;
+mod filter;
+mod join;
+mod projection;
+mod scan;
+mod union;
+mod unnest;
+mod unsupported;
+mod window;
+
+use async_trait::async_trait;
+use datafusion::logical_expr::{Distinct, Expr, LogicalPlan};
+
+use super::keys::Part;
+use super::lookup::Lookup;
+use super::node::Node;
+use super::plans::{columns, with_inputs};
+use super::{DeltaPlanner, Keys};
+use crate::error::Result;
+pub(super) use filter::keeps_columns;
+use unsupported::Unsupported;
+pub(super) use window::Windows;
+
+const UNSUPPORTED: &str = "an operator that changes are not followed through";
+
+/// How changes pass up through an operator, and how keys pass down.
+#[async_trait]
+pub(super) trait Rule: Sync {
+    /// The output column `at` as an expression over one row of `input`, if it is one.
+    fn input_expr(&self, input: &LogicalPlan, at: usize) -> Option<Expr> {
+        (at < input.schema().fields().len()).then(|| columns(input, &[at]).remove(0))
+    }
+
+    /// Whether the column `at` of a changed node is [known](Node::known).
+    fn is_known(&self, node: &Node<'_>, at: usize) -> bool {
+        node.inputs.iter().all(|input| {
+            let expr = self.input_expr(input.plan, at);
+            expr.is_some_and(|expr| input.knows(&expr))
+        })
+    }
+
+    /// Whether the node only gains rows, given that its inputs do.
+    fn is_insert_only(&self, _node: &Node<'_>) -> bool {
+        true
+    }
+
+    /// What a rebuild's reason calls the operator, when it leaves no column to use as a key.
+    fn obstacle(&self) -> &'static str {
+        "a result in which no column tells the groups apart, floats and nested values aside"
+    }
+
+    /// The rows that an [insert-only](Node::is_insert_only) node has gained.
+    async fn inserted(&self, planner: &DeltaPlanner, node: &Node<'_>) -> Result<LogicalPlan> {
+        with_inputs(node.plan, [planner.inserted(&node.inputs[0]).await?])
+    }
+
+    /// For each row that the node has gained or lost, a row with its values in the known columns
+    /// `wanted`. More rows only cost time; a missing one leaves the table wrong.
+    async fn affected(
+        &self,
+        planner: &DeltaPlanner,
+        node: &Node<'_>,
+        wanted: &[usize],
+    ) -> Result<LogicalPlan> {
+        planner.affected_by_input(node, wanted, None).await
+    }
+
+    /// At least those current rows of `plan` that have one of `keys` in `parts`.
+    async fn lookup(
+        &self,
+        planner: &DeltaPlanner,
+        plan: &LogicalPlan,
+        keys: &Keys,
+        parts: &[Part],
+    ) -> Result<Lookup> {
+        planner.lookup_rows(plan, keys, parts).await
+    }
+}
+
+/// The rule for the operator at the top of `plan`.
+pub(super) fn rule(plan: &LogicalPlan) -> &dyn Rule {
+    match plan {
+        LogicalPlan::TableScan(scan) => scan,
+        LogicalPlan::Projection(projection) => projection,
+        LogicalPlan::Unnest(unnest) => unnest,
+        LogicalPlan::Union(union) => union,
+        LogicalPlan::Join(join) => join,
+        LogicalPlan::Aggregate(aggregate) => aggregate,
+        LogicalPlan::Window(window) => window,
+        LogicalPlan::Distinct(Distinct::All(_)) => &distinct::DistinctRows,
+        _ if keeps_columns(plan) => &filter::FilterRows,
+        LogicalPlan::Limit(_) | LogicalPlan::Sort(_) => &Unsupported("a limit"),
+        LogicalPlan::RecursiveQuery(_) => &Unsupported("a recursive query"),
+        _ => &Unsupported(UNSUPPORTED),
+    }
+}

@@ -1,0 +1,105 @@
+//! Window: each partition that has a changed row is recomputed from all its rows.
+//!
+//! The functions' results are never known, and only the partition keys pass down.
+
+use async_trait::async_trait;
+use datafusion::logical_expr::{Expr, LogicalPlan, Window};
+
+use super::Rule;
+use crate::error::Result;
+use crate::ivm::keys::Part;
+use crate::ivm::lookup::Lookup;
+use crate::ivm::node::Node;
+use crate::ivm::plans::{columns, merged, positions, select, union};
+use crate::ivm::{DeltaPlanner, Keys};
+
+/// How the rows that a window function changes are identified.
+#[derive(Clone, Copy, PartialEq)]
+pub(in crate::ivm) enum Windows {
+    /// By their partition keys, which takes no reading.
+    ByPartition,
+    /// By all their columns, for which their partitions are read.
+    ByRow,
+}
+
+#[async_trait]
+impl Rule for Window {
+    fn is_known(&self, node: &Node<'_>, at: usize) -> bool {
+        let keys = known_partition_keys(self, node);
+        node.inputs[0].known.get(at) == Some(&true)
+            && match node.windows {
+                Windows::ByPartition => keys.contains(&columns(node.plan, &[at])[0]),
+                Windows::ByRow => !keys.is_empty(),
+            }
+    }
+
+    fn is_insert_only(&self, _: &Node<'_>) -> bool {
+        false
+    }
+
+    fn obstacle(&self) -> &'static str {
+        match partition_keys(self).is_empty() {
+            true => "a window with no partition",
+            false => "a window whose partitions are themselves computed from many rows",
+        }
+    }
+
+    async fn affected(
+        &self,
+        planner: &DeltaPlanner,
+        node: &Node<'_>,
+        wanted: &[usize],
+    ) -> Result<LogicalPlan> {
+        if node.windows == Windows::ByPartition {
+            return planner.affected_by_input(node, wanted, None).await;
+        }
+        let (plan, input, keys) = (node.plan, &node.inputs[0], known_partition_keys(self, node));
+        let needed = merged(wanted, &positions(input.plan, &keys));
+        let changed = planner.affected(input, &needed).await?;
+        let changed = planner.spool(changed).await?;
+        let partitions = planner.keys(changed.clone(), &keys).await?;
+        let neighbours = planner.rows_with(input.plan, &partitions, keys).await?;
+        let own = |rows| select(rows, columns(plan, wanted), plan, wanted);
+        union(vec![own(changed)?, own(neighbours)?], plan, wanted)
+    }
+
+    async fn lookup(
+        &self,
+        planner: &DeltaPlanner,
+        plan: &LogicalPlan,
+        keys: &Keys,
+        parts: &[Part],
+    ) -> Result<Lookup> {
+        let shared = partition_keys(self);
+        let mut pushed = parts.to_vec();
+        pushed.retain(|(_, value)| {
+            let mut used = value.column_refs().into_iter();
+            shared.contains(value) || used.all(|it| shared.contains(&Expr::Column(it.clone())))
+        });
+        planner.lookup_groups(plan, keys, parts, pushed).await
+    }
+}
+
+fn known_partition_keys(window: &Window, node: &Node<'_>) -> Vec<Expr> {
+    let mut keys = partition_keys(window);
+    keys.retain(|key| node.inputs[0].knows(key));
+    keys
+}
+
+/// The expressions by which all of a node's window functions are partitioned.
+fn partition_keys(window: &Window) -> Vec<Expr> {
+    let keys = window
+        .window_expr
+        .iter()
+        .map(|call| match call.clone().unalias_nested().data {
+            Expr::WindowFunction(call) => call.params.partition_by,
+            _ => Vec::new(),
+        });
+    keys.reduce(|shared, keys| {
+        shared
+            .into_iter()
+            .filter(|key| keys.contains(key))
+            .collect()
+    })
+    .unwrap_or_default()
+}

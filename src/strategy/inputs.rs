@@ -1,0 +1,146 @@
+//! What a stateful strategy learns of the time since its last run: its inputs' changes, and its own state.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use datafusion::common::TableReference;
+use datafusion::logical_expr::LogicalPlan;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::{Increment, RebuildReason};
+use crate::catalog::{Input, InputVersion};
+use crate::error::{Error, Result};
+use crate::write::FileSizes;
+
+/// How a table or a set of files that the query reads has changed since the model's last run.
+///
+/// An update retires a row and adds one. A row that was rewritten unchanged may be among both.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct InputChange {
+    /// The table's name, or the files' path.
+    pub name: String,
+    /// The name under which the query's plan scans it.
+    pub scan: TableReference,
+    /// The rows that it has gained, with all its columns.
+    pub added: Option<LogicalPlan>,
+    /// The rows that it has lost.
+    pub retired: Option<LogicalPlan>,
+    /// The stored size of both.
+    pub changed_bytes: u64,
+    /// The stored size of the whole input.
+    pub total_bytes: u64,
+}
+
+impl InputChange {
+    /// Whether it has neither gained nor lost rows.
+    pub fn is_empty(&self) -> bool {
+        self.added.is_none() && self.retired.is_none()
+    }
+}
+
+/// What the engine has kept for a stateful strategy.
+pub(crate) struct LastRun {
+    /// What each of the query's scans reads now, or why its changes cannot be known.
+    pub inputs: Result<Vec<(TableReference, Input)>, RebuildReason>,
+    /// What the last run read, by each input's id.
+    pub versions: BTreeMap<String, InputVersion>,
+    pub state: Option<Value>,
+    pub file_sizes: FileSizes,
+}
+
+impl fmt::Debug for LastRun {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LastRun").finish_non_exhaustive()
+    }
+}
+
+impl Increment {
+    /// The changes to each of the query's inputs since the last run that committed. It reads only
+    /// logs and listings; the plans read the rows.
+    ///
+    /// They are not known, and a [rebuild](super::Change::rebuild) is the usual answer, if a source
+    /// file was replaced or removed, an input's history was vacuumed, an input is registered data,
+    /// or something other than the model has changed the table's rows.
+    /// The strategy must be [stateful](super::Strategy::is_stateful).
+    pub async fn input_changes(&self) -> Result<Result<Vec<InputChange>, RebuildReason>> {
+        let (last, mut changes) = (self.last_run()?, Vec::new());
+        let inputs = match &last.inputs {
+            Ok(inputs) => inputs,
+            Err(reason) => return Ok(Err(reason.clone())),
+        };
+        for (scan, input) in inputs {
+            match self
+                .change_of(scan, input, last.versions.get(&input.id))
+                .await
+            {
+                Ok(change) => changes.push(change),
+                Err(cause) => {
+                    let input = input.name.clone();
+                    return Ok(Err(RebuildReason::UnknownChanges { input, cause }));
+                }
+            }
+        }
+        Ok(Ok(changes))
+    }
+
+    /// The state that the strategy [committed](super::Change::with_state) last.
+    ///
+    /// There is none after a build, under another strategy's name, or once something other than the
+    /// model has changed the table's rows. The strategy must be [stateful](super::Strategy::is_stateful).
+    pub fn state<T: DeserializeOwned>(&self) -> Result<Option<T>> {
+        let state = self.last_run()?.state.as_ref().map(T::deserialize);
+        state.transpose().map_err(|cause| {
+            Error::Config(format!(
+                "the strategy cannot read the state that it stored ({cause}); rebuild the table with RunOptions::full_refresh"
+            ))
+        })
+    }
+
+    pub(super) fn last_run(&self) -> Result<&LastRun> {
+        self.last_run.as_ref().ok_or_else(not_stateful)
+    }
+
+    /// An error says why the change is not known.
+    async fn change_of(
+        &self,
+        scan: &TableReference,
+        input: &Input,
+        seen: Option<&InputVersion>,
+    ) -> Result<InputChange, String> {
+        let seen = seen.ok_or("it has not been read before")?;
+        let found = input.since(seen).await.map_err(|it| it.to_string())?;
+        if !found.removed_files.is_empty() {
+            return Err("a file was removed".into());
+        }
+        if !found.replaced_files.is_empty() {
+            return Err("a file was replaced, and its old rows are gone".into());
+        }
+        let (name, size) = (&input.name, bytesize::ByteSize(found.bytes).display().si());
+        self.explain(match (&found.added, &found.retired) {
+            (None, None) => format!("{name} has not changed"),
+            _ if !input.is_table() => {
+                let files = found.new_files.len();
+                format!("{name} has gained {files} of its files ({size})")
+            }
+            (Some(_), None) => format!("{name} has gained rows ({size})"),
+            (None, Some(_)) => format!("{name} has lost rows ({size})"),
+            _ => format!("{name} has gained and lost rows ({size})"),
+        });
+        Ok(InputChange {
+            name: name.clone(),
+            scan: scan.clone(),
+            added: found.added,
+            retired: found.retired,
+            changed_bytes: found.bytes,
+            total_bytes: input.bytes(),
+        })
+    }
+}
+
+pub(crate) fn not_stateful() -> Error {
+    Error::Config(
+        "a strategy that uses its state or its inputs' changes must return true from Strategy::is_stateful".into(),
+    )
+}
