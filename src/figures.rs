@@ -1,6 +1,8 @@
-//! What a run changed and cost.
+//! What a run changed and cost, and where its time went.
 
-use serde::{Deserialize, Serialize};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize, Serializer};
 
 /// What a run changed and cost. Files and bytes are counted where the I/O happens.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,4 +30,38 @@ impl Figures {
         self.rows_updated += other.rows_updated;
         self.rows_deleted += other.rows_deleted;
     }
+}
+
+/// A run's wall time by phase. The phases add up to the whole, and are serialized in seconds.
+///
+/// Where phases run in parallel, as the batches of a backfill do, the one that started last gets the time.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Timings {
+    /// Rendering Jinja.
+    #[serde(serialize_with = "seconds")]
+    pub compile: Duration,
+    /// Opening tables, listing files, planning SQL, optimizing, pruning, and all that is in no other phase.
+    #[serde(serialize_with = "seconds")]
+    pub plan: Duration,
+    /// Running the plans whose rows do not go straight into files.
+    #[serde(serialize_with = "seconds")]
+    pub evaluate: Duration,
+    /// Writing files, and running the plans whose rows stream into them.
+    #[serde(serialize_with = "seconds")]
+    pub write: Duration,
+    /// Adding the commit to the log, and any checkpoint.
+    #[serde(serialize_with = "seconds")]
+    pub commit: Duration,
+}
+
+impl Timings {
+    /// The wall time of the run.
+    pub fn total(&self) -> Duration {
+        self.compile + self.plan + self.evaluate + self.write + self.commit
+    }
+}
+
+pub(crate) fn seconds<S: Serializer>(time: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_f64(time.as_secs_f64())
 }

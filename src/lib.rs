@@ -35,6 +35,8 @@ mod exec;
 mod figures;
 mod insight;
 mod ivm;
+mod metrics;
+mod phase;
 mod prune;
 mod redact;
 mod scan;
@@ -67,10 +69,11 @@ pub use engine::{
 };
 pub use error::{Error, FailedBatch, FailedBatches, Result};
 pub use exec::memory::{Memory, MemoryLimit};
-pub use figures::Figures;
+pub use exec::{OperatorProfile, PlanProfile};
+pub use figures::{Figures, Timings};
 pub use insight::{
-    Advice, AdviceOptions, Audit, AuditOptions, AuditStatus, Explanation, Finding, LeftOut,
-    PrunedScan, Repair, Statement, Topic,
+    Advice, AdviceOptions, Analysis, Audit, AuditOptions, AuditStatus, Explanation, Finding,
+    LeftOut, PrunedScan, Repair, Statement, Topic,
 };
 pub use redact::{escape_controls, printable};
 pub use scan::PruningStep;

@@ -4,6 +4,13 @@ use datafusion::common::runtime::SpawnedTask;
 
 use crate::error::{Error, Result};
 
+/// Starts a task within the current span, whose phases count for the current run.
+pub(crate) fn spawn<T: Send + 'static>(
+    work: impl Future<Output = T> + Send + 'static,
+) -> SpawnedTask<T> {
+    SpawnedTask::spawn(crate::phase::inherit(work))
+}
+
 /// The result of a task. A panic in it becomes an error.
 pub(crate) async fn joined<T: 'static>(task: SpawnedTask<Result<T>>) -> Result<T> {
     task.join().await.map_err(Error::internal)?
@@ -13,10 +20,6 @@ pub(crate) async fn joined<T: 'static>(task: SpawnedTask<Result<T>>) -> Result<T
 pub(crate) async fn try_join_spawned<T: Send + 'static>(
     work: impl IntoIterator<Item = impl Future<Output = Result<T>> + Send + 'static>,
 ) -> Result<Vec<T>> {
-    let tasks: Vec<_> = work
-        .into_iter()
-        .map(SpawnedTask::spawn)
-        .map(joined)
-        .collect();
+    let tasks: Vec<_> = work.into_iter().map(spawn).map(joined).collect();
     futures::future::try_join_all(tasks).await
 }

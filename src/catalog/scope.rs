@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use datafusion::arrow::array::RecordBatch;
 use datafusion::catalog::TableProvider;
 use datafusion::common::TableReference;
 use datafusion::datasource::provider_as_source;
@@ -25,7 +26,7 @@ use crate::sources::short_hash;
 use crate::sql::statement::Query;
 use crate::sql::{self, Relation, Relations};
 use crate::storage::Meter;
-use crate::table::{AsOf, QUERY, TableVersion};
+use crate::table::{AsOf, QUERY, Sandbox, TableVersion};
 
 /// The catalog as one run sees it. A table or set of files that is named twice is opened once ("pinned"), so that both
 /// uses see the same rows.
@@ -239,7 +240,12 @@ impl Scope {
         if let Some(pinned) = self.tables.lock().get(table) {
             return Ok(pinned.clone());
         }
-        let mut version = TableVersion::load(&self.catalog.location(table)?, &self.meter).await?;
+        let location = self.catalog.location(table)?;
+        if let Some(version) = Sandbox::of(&self.state).and_then(|it| it.version(&location)) {
+            self.pin(table, version.clone());
+            return Ok(Some(version));
+        }
+        let mut version = TableVersion::load(&location, &self.meter).await?;
         if let Some((latest, as_of)) = version.as_ref().zip(self.as_of) {
             version = Some(latest.as_of(as_of, &self.meter).await?);
         }
@@ -446,6 +452,10 @@ impl Scope {
 impl Relations for Scope {
     async fn resolve(&self, relation: &Relation) -> datafusion::error::Result<LogicalPlan> {
         self.relation(relation).await
+    }
+
+    async fn collect(&self, plan: LogicalPlan) -> datafusion::error::Result<RecordBatch> {
+        Ok(crate::exec::collect(&self.state, &plan).await?)
     }
 }
 

@@ -53,6 +53,9 @@ pub(super) struct ExplainArgs {
     /// Also print DataFusion's plans
     #[arg(long)]
     plan: bool,
+    /// Run the model without committing, and print the rows, time, bytes and spills of each operator
+    #[arg(long, conflicts_with = "plan")]
+    analyze: bool,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
@@ -71,11 +74,12 @@ pub(super) async fn explain(
             "name the model to explain, as in `accrete explain orders`",
         ));
     }
-    let explanations = session
-        .load()?
-        .explain(&invocation, args.plan)
-        .await
-        .map_err(Failure::query)?;
+    let project = session.load()?;
+    let explanations = match args.analyze {
+        true => project.explain_analyze(&invocation).await,
+        false => project.explain(&invocation, args.plan).await,
+    };
+    let explanations = explanations.map_err(Failure::query)?;
     explanations.iter().for_each(|it| args.output.each(it));
     args.output.all(&explanations)
 }

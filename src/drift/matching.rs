@@ -5,7 +5,6 @@ use std::cmp::Ordering;
 use datafusion::arrow::array::{Array, AsArray};
 use datafusion::arrow::datatypes::{DataType, Float64Type, UInt64Type};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast, ident, lit, when};
-use datafusion::physical_plan::execute_stream;
 use futures::TryStreamExt;
 use itertools::Itertools;
 use roaring::RoaringTreemap;
@@ -169,7 +168,7 @@ pub(super) async fn unmatched(
     let rows = narrow(rebuilt, false)?.union(narrow(stored, true)?.build()?)?;
     let first = Expr::from(rows.schema().qualified_field(0));
     let (rows, state) = (rows.sort_by([first])?.build()?, &comparison.planner.state);
-    let mut batches = execute_stream(state.create_physical_plan(&rows).await?, state.task_ctx())?;
+    let mut batches = crate::exec::stream(state, &rows, "compare with a rebuild").await?;
     let mut matcher = Matcher {
         tolerances: floats().filter_map(|it| it.tolerance).collect(),
         has_key: *identity == Identity::Key,

@@ -23,6 +23,7 @@ use crate::error::{Error, Result, Warning};
 use crate::exec::{Planner, conform};
 use crate::figures::Figures;
 use crate::ivm::DeltaPlanner;
+use crate::phase::Phase;
 use crate::scan::FileSet;
 use crate::strategy::{
     Change, Evolution, Increment, RebuildReason, SOURCE, Strategy, WriteMode, not_stateful,
@@ -146,7 +147,9 @@ impl Attempt {
 
     pub async fn unfolded(&self, context: ModelContext) -> Result<LogicalPlan> {
         loop {
-            let rows = (self.model.query)(context.clone()).await?;
+            let rows = Phase::Plan
+                .time((self.model.query)(context.clone()))
+                .await?;
             let rows = self.scope.analyze(context.plan_of(rows)?)?;
             if !self.settle_types(&rows).await? {
                 return Ok(rows);

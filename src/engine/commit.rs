@@ -17,7 +17,8 @@ use crate::catalog::{Scope, TableName};
 use crate::delta::CommitMetadata;
 use crate::error::{Error, Result, Warning};
 use crate::figures::Figures;
-use crate::table::{BUILD, Commit, OPTIMIZE, REPAIR, Staged};
+use crate::phase::Phase;
+use crate::table::{BUILD, Commit, OPTIMIZE, REPAIR, Sandbox, Staged};
 
 /// Commits what `stage` adds to a transaction like `settings`. Each attempt gets its own scope from
 /// `scope`, so the loser of a commit starts again from the winner's version.
@@ -34,7 +35,8 @@ pub(super) async fn commit<'a, T>(
         let steps = transaction.end();
         let ending = match staged {
             Ok(value) => {
-                let published = publish(settings, &scope, steps, started).await;
+                let published = publish(settings, &scope, steps, started);
+                let published = Phase::Commit.time(published).await;
                 published.map(|ending| ending.map(|outcome| (value, outcome)))
             }
             Err(error) => {
@@ -230,7 +232,15 @@ impl Publisher<'_> {
         };
         // After an error the commit may have happened all the same, so its files must stay.
         let note = CommitMetadata::new(meter.figures(rows), self.started.elapsed());
-        match whole.commit(&operation, note).await? {
+        let commit = match Sandbox::of(self.scope.state()) {
+            Some(sandbox) => {
+                let location = self.scope.catalog().location(table)?;
+                let files = steps.iter().map(|it| it.proposal.staged.clone()).collect();
+                sandbox.commit(&location, &whole, files).await?
+            }
+            None => whole.commit(&operation, note).await?,
+        };
+        match commit {
             Commit::Done { version } => {
                 self.committed.push((whole, steps));
                 Ok(Some(Outcome::new(action, Some(version), rows, meter)))

@@ -84,7 +84,7 @@ async fn compute(planner: &Planner, part: Part) -> Result<Option<Row>> {
             let plan = LogicalPlanBuilder::new(fold(planner, plan).await?)
                 .limit(0, Some(2))?
                 .build()?;
-            let rows = planner.collect(plan).await?;
+            let rows = crate::phase::step("subquery", planner.collect(plan)).await?;
             let values = rows
                 .columns()
                 .iter()

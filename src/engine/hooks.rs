@@ -12,6 +12,7 @@ use super::ModelContext;
 use super::attempt::Attempt;
 use super::transaction::{StagedWrite, Step};
 use crate::error::Result;
+use crate::phase;
 use crate::strategy::Batch;
 use crate::table::TableVersion;
 
@@ -76,7 +77,7 @@ impl Attempt {
             context.batch = place.batch;
             let before = self.scope.version(&self.name).await?;
             for hook in pre {
-                hook(context.clone()).await?;
+                phase::step("pre-hook", hook(context.clone())).await?;
             }
             let change = match change.await {
                 Ok(change) => change,
@@ -92,7 +93,7 @@ impl Attempt {
             self.check_changes(checks, before).await?;
             let checked = self.scope.version(&self.name).await?;
             for hook in post {
-                hook(context.clone()).await?;
+                phase::step("post-hook", hook(context.clone())).await?;
             }
             let last = self.scope.version(&self.name).await?;
             let number = |it: &Option<Arc<TableVersion>>| it.as_ref().map(|it| it.number());
@@ -100,7 +101,7 @@ impl Attempt {
                 self.check_changes(checks, checked).await?;
             }
             for gate in gates {
-                gate(context.clone()).await?;
+                phase::step("tests", gate(context.clone())).await?;
             }
             Ok(())
         })
@@ -120,7 +121,8 @@ impl Attempt {
             let written = LogicalPlanBuilder::scan(name, written, None)?.build()?;
             let context = self.context(Some(after));
             for check in checks {
-                check(context.clone(), context.frame(written.clone())).await?;
+                let checking = check(context.clone(), context.frame(written.clone()));
+                phase::step("constraints", checking).await?;
             }
         }
         Ok(())

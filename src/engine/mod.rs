@@ -18,6 +18,7 @@ mod layout;
 mod logic;
 mod microbatch;
 mod model;
+mod observe;
 mod outcome;
 mod overwrite;
 mod placement;
@@ -50,9 +51,7 @@ use object_store::ObjectStore;
 use crate::catalog::{Catalog, Definitions, Scope, TableName};
 use crate::error::{Error, Result};
 use crate::exec::memory::Memory;
-use crate::exec::operators::EnableSpilling;
 use crate::exec::{Offload, Workers};
-use crate::scan::GroupByCodes;
 use crate::sql::statement::Statement;
 use crate::sql::{self, statement};
 use crate::storage::{Location, Meter, Stores};
@@ -142,17 +141,7 @@ impl Engine {
     }
 
     fn at(lake: Location, stores: Stores) -> Self {
-        let mut state = Memory::of_process()
-            .configure_session(sql::session())
-            .with_physical_optimizer_rule(Arc::new(GroupByCodes))
-            .with_physical_optimizer_rule(Arc::new(EnableSpilling))
-            .build();
-        // Dealing batches out in turn would shuffle ordered input, and force a clustered write to sort.
-        state
-            .config_mut()
-            .options_mut()
-            .optimizer
-            .enable_round_robin_repartition = false;
+        let state = crate::exec::session(Memory::of_process());
         Self {
             catalog: Catalog::new(lake, stores),
             session: SessionContext::new_with_state(state),
@@ -264,7 +253,8 @@ impl Engine {
         options: RunOptions,
     ) -> BoxFuture<'a, Result<Outcome>> {
         let meter = options.meter.clone();
-        self.with_workers(model, &meter, |engine| engine.run_model(model, options))
+        let run = self.with_workers(model, &meter, |engine| engine.run_model(model, options));
+        self.observed(model, run)
     }
 
     fn run_model(self, model: &Model, options: RunOptions) -> BoxFuture<'_, Result<Outcome>> {
@@ -320,7 +310,7 @@ impl Engine {
     /// query is not run, and no row changes.
     pub async fn optimize(&self, model: &Model, meter: &Arc<Meter>) -> Result<Outcome> {
         let work = |engine: Self| engine.optimize_model(model, meter).boxed();
-        self.with_workers(model, meter, work).await
+        (self.observed(model, self.with_workers(model, meter, work))).await
     }
 
     async fn optimize_model(self, model: &Model, meter: &Arc<Meter>) -> Result<Outcome> {

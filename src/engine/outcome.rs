@@ -6,7 +6,7 @@ use std::ops::Range;
 use chrono::{DateTime, Utc};
 
 use crate::error::Warning;
-use crate::figures::Figures;
+use crate::figures::{Figures, Timings};
 use crate::storage::Meter;
 use crate::strategy::RebuildReason;
 
@@ -20,6 +20,8 @@ pub struct Outcome {
     pub version: Option<u64>,
     /// What it changed and cost.
     pub figures: Figures,
+    /// Where its time went.
+    pub timings: Timings,
     /// What the user should know, though the run succeeded.
     pub warnings: Vec<Warning>,
     /// The windows that a microbatch model built.
@@ -78,6 +80,7 @@ impl Outcome {
             action,
             version,
             figures: meter.figures(rows),
+            timings: Timings::default(),
             warnings: meter.warnings(),
             batches: Vec::new(),
             cluster_tasks: meter.cluster_tasks(),

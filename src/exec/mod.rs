@@ -1,21 +1,32 @@
-//! Runs logical plans. [`Planner`] is the way in for every layer above.
+//! Runs logical plans.
+//!
+//! `session` sets DataFusion up and lists our physical rules. `execution` is where every plan becomes
+//! physical and runs. [`Planner`] offers that to strategies, `operators` holds our own operators, and
+//! `memory` the limit that they keep to.
 
 pub(crate) mod conform;
+mod execution;
 mod keys_of;
 pub(crate) mod memory;
 pub(crate) mod operators;
 mod planner;
 mod plans;
+mod profile;
 pub(crate) mod row_hash;
+mod session;
 mod spool;
 mod workers;
 
 pub(crate) use conform::conform;
+pub(crate) use execution::{Execution, collect, execute, physical_plan, stream};
 pub use planner::Planner;
 pub(crate) use plans::{
     column_position, filter, join_null_safe, numbered, scans, select, unquoted,
 };
+pub(crate) use profile::Profiler;
+pub use profile::{OperatorProfile, PlanProfile};
 pub(crate) use row_hash::row_hash;
+pub(crate) use session::session;
 pub use spool::Spool;
 pub(crate) use workers::{JOBS_AT_ONCE, Kept, Offload, Workers};
 #[cfg(feature = "cluster")]

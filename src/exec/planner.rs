@@ -12,22 +12,23 @@ use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use datafusion::functions_aggregate::count::count_all;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
-use datafusion::physical_plan::execute_stream_partitioned;
 use datafusion::physical_plan::filter::batch_filter;
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::future::BoxFuture;
-use futures::{StreamExt, TryStreamExt};
+use futures::{FutureExt, StreamExt, TryStreamExt};
 use itertools::Itertools;
 
-use super::Spool;
-use super::{select, unquoted};
+use super::{Execution, Spool, execute, select, unquoted};
 use crate::delta::{find_field, show_value};
 use crate::error::{Error, Result, Warning};
 use crate::exec::Offload;
-use crate::exec::memory::Budget;
+use crate::exec::memory::{Budget, stream_of};
+use crate::metrics::OperatorMetrics;
+use crate::phase::Phase;
 use crate::sql::{self, Relations};
 use crate::storage::Meter;
 use crate::task::try_join_spawned;
+
+const SPOOL: &str = "spool rows for reuse";
 
 /// Plans and runs SQL within one run of a model, on the same table versions and the same clock.
 #[derive(Clone)]
@@ -118,47 +119,52 @@ impl Planner {
 
     /// Runs `plan` once and keeps its rows, on disk if they are many, for use in several plans.
     pub async fn evaluate(&self, plan: LogicalPlan) -> Result<Spool> {
-        if let Some(job) = Offload::job(&self.state, &plan).await? {
-            let kept = job.keep(Spool::schema(plan.schema()), None).await?;
-            return Spool::of_kept(plan.schema(), kept);
-        }
-        let inputs = self.execute_here(&plan).await?;
-        Spool::fill(plan.schema().clone(), inputs, &self.budget()).await
+        self.spool(plan, None).await
     }
 
-    /// Like [`evaluate`](Self::evaluate), but this process has the rows, which may so outlast the run.
+    /// Like [`evaluate`](Self::evaluate), but never leaves the rows with workers, so they can outlast the run.
     pub(crate) async fn hold(&self, plan: LogicalPlan) -> Result<Spool> {
-        let inputs = self.execute(&plan).await?;
-        Spool::fill(plan.schema().clone(), inputs, &self.budget()).await
+        let inputs = execute(&self.state, &plan, SPOOL).await?;
+        let metrics = OperatorMetrics::default();
+        Spool::fill(plan.schema().clone(), inputs, self.budget(), &metrics).await
     }
 
     /// Like [`evaluate`](Self::evaluate), but rows that fail `condition` are left out and counted on
     /// the meter. In the plan, the optimizer would mix the condition with the model's own filters.
     pub(crate) async fn evaluate_where(&self, plan: LogicalPlan, condition: Expr) -> Result<Spool> {
-        let condition = self.state.create_physical_expr(condition, plan.schema())?;
-        if let Some(job) = Offload::job(&self.state, &plan).await? {
-            let kept = job
-                .keep(Spool::schema(plan.schema()), Some(condition))
-                .await?;
-            return Spool::of_kept(plan.schema(), kept);
-        }
-        let inputs =
-            self.execute_here(&plan)
-                .await?
-                .into_iter()
-                .map(|rows| -> SendableRecordBatchStream {
-                    let (schema, condition, meter) =
-                        (rows.schema(), condition.clone(), self.meter.clone());
-                    let kept = rows.map(move |all| {
-                        let all = all?;
-                        let kept = batch_filter(&all, &condition)?;
-                        meter.left_out_rows(all.num_rows() - kept.num_rows());
-                        Ok(kept)
-                    });
-                    Box::pin(RecordBatchStreamAdapter::new(schema, kept))
+        self.spool(plan, Some(condition)).await
+    }
+
+    fn spool(&self, plan: LogicalPlan, condition: Option<Expr>) -> BoxFuture<'_, Result<Spool>> {
+        Box::pin(async move {
+            let columns = plan.schema().clone();
+            let condition = condition.map(|it| self.state.create_physical_expr(it, &columns));
+            let condition = condition.transpose()?;
+            if let Some(job) = Offload::job(&self.state, &plan).await? {
+                let kept = job.keep(Spool::schema(&columns), condition);
+                return Spool::of_kept(&columns, Phase::Evaluate.time(kept).await?);
+            }
+            let filtered = |rows: SendableRecordBatchStream| {
+                let Some(condition) = condition.clone() else {
+                    return rows;
+                };
+                let (schema, meter) = (rows.schema(), self.meter.clone());
+                let kept = rows.map(move |all| {
+                    let all = all?;
+                    let kept = batch_filter(&all, &condition)?;
+                    meter.left_out_rows(all.num_rows() - kept.num_rows());
+                    Ok(kept)
                 });
-        let inputs = inputs.collect();
-        Spool::fill(plan.schema().clone(), inputs, &self.budget()).await
+                stream_of(schema, kept)
+            };
+            let metrics = OperatorMetrics::default();
+            let fill = |inputs: Vec<SendableRecordBatchStream>| {
+                let inputs = inputs.into_iter().map(filtered).collect();
+                Spool::fill(columns, inputs, self.budget(), &metrics).boxed()
+            };
+            let execution = Execution::new(&self.state, &plan, Phase::Evaluate, SPOOL).await?;
+            execution.consume("Spool", &metrics, fill).await
+        })
     }
 
     /// Runs `plan` and returns all its rows in memory.
@@ -204,17 +210,6 @@ impl Planner {
         &self,
         plan: &LogicalPlan,
     ) -> Result<Vec<SendableRecordBatchStream>> {
-        if let Some(job) = Offload::job(&self.state, plan).await? {
-            return job.rows().await;
-        }
-        self.execute_here(plan).await
-    }
-
-    /// Runs `plan` in this process, without sizing it for a cluster.
-    async fn execute_here(&self, plan: &LogicalPlan) -> Result<Vec<SendableRecordBatchStream>> {
-        Ok(execute_stream_partitioned(
-            self.state.create_physical_plan(plan).await?,
-            self.state.task_ctx(),
-        )?)
+        execute(&self.state, plan, "query").await
     }
 }

@@ -18,6 +18,7 @@ use crate::delta::cast_batch;
 use crate::error::Result;
 use crate::exec::Kept;
 use crate::exec::memory::{Budget, BufferedRows, SpilledRows, logical_size, stream_of};
+use crate::metrics::OperatorMetrics;
 use crate::task::try_join_spawned;
 
 /// The rows of a plan, from [`Planner::evaluate`](super::Planner::evaluate).
@@ -62,21 +63,16 @@ impl Spool {
     pub(crate) async fn fill(
         columns: DFSchemaRef,
         inputs: Vec<SendableRecordBatchStream>,
-        budget: &Budget,
+        budget: Budget,
+        metrics: &OperatorMetrics,
     ) -> Result<Self> {
-        let schema = Self::schema(&columns);
-        let parts = try_join_spawned(
-            inputs
-                .into_iter()
-                .map(|input| Part::fill(schema.clone(), input, budget.clone()))
-                .collect_vec(),
-        )
-        .await?;
-        Self::new(
-            &columns,
-            parts.into_iter().map(Arc::new).collect(),
-            Vec::new(),
-        )
+        let (schema, budget) = (Self::schema(&columns), budget.with_metrics(metrics));
+        let fill = |input| metrics.timed(Part::fill(schema.clone(), input, budget.clone()));
+        let parts = try_join_spawned(inputs.into_iter().map(fill).collect_vec()).await?;
+        let parts = parts.into_iter().map(Arc::new).collect();
+        let spool = Self::new(&columns, parts, Vec::new())?;
+        metrics.record_output(spool.rows(), spool.bytes());
+        Ok(spool)
     }
 
     pub(crate) fn of_kept(columns: &DFSchema, kept: Kept) -> Result<Self> {

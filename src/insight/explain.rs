@@ -10,6 +10,7 @@ use futures::future::BoxFuture;
 use itertools::Itertools;
 use serde::Serialize;
 
+use super::Analysis;
 use super::examine::Examined;
 use super::words::{self, counted};
 use crate::delta::show_value;
@@ -56,6 +57,9 @@ pub struct Explanation {
     pub warnings: Vec<Warning>,
     /// DataFusion's plans, each with its title, if they were asked for.
     pub plans: Vec<(String, String)>,
+    /// What a run measured, from [`Engine::explain_analyze`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub analysis: Option<Analysis>,
 }
 
 /// How much of one table or source a run reads.
@@ -300,7 +304,7 @@ impl Explainer {
     async fn plan(&mut self, title: &str, rows: &LogicalPlan) -> Result<()> {
         let state = self.model.planner().state;
         Offload::offer(&state, rows, true).await?;
-        let physical = state.create_physical_plan(rows).await?;
+        let physical = crate::exec::physical_plan(&state, rows).await?;
         if self.with_plans {
             let logical = state.optimize(rows)?.display_indent().to_string();
             let physical = displayable(physical.as_ref()).indent(false).to_string();
@@ -382,6 +386,6 @@ impl fmt::Display for Explanation {
             plan.lines()
                 .try_for_each(|line| writeln!(f, "    {line}"))?;
         }
-        Ok(())
+        self.analysis.iter().try_for_each(|it| write!(f, "\n{it}"))
     }
 }

@@ -2,6 +2,7 @@
 //! better.
 
 mod advise;
+mod analysis;
 mod audit;
 mod examine;
 mod explain;
@@ -12,6 +13,7 @@ pub(crate) mod words;
 
 pub use advise::{Advice, AdviceOptions, Statement, Topic};
 pub(crate) use advise::{ConfigArgument, Settings};
+pub use analysis::Analysis;
 pub(crate) use audit::Hints;
 pub use audit::{Audit, AuditOptions, AuditStatus, Finding, LeftOut, Repair};
 pub use explain::{Explanation, PrunedScan};

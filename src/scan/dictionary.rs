@@ -27,6 +27,7 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::coop::{CooperativeExec, make_cooperative};
 use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayFormatType, ExecutionPlan, InputOrderMode, Partitioning};
 use futures::{StreamExt, TryStreamExt};
@@ -215,8 +216,8 @@ impl Tally {
 }
 
 impl DataSource for CodedGroups {
-    fn open(&self, partition: usize, task: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let batches = make_cooperative(self.scan.open(partition, task)?);
+    fn open(&self, partition: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let batches = make_cooperative(self.scan.rows(partition));
         let (work, mut open) = (self.work.clone(), None);
         let states = batches
             .map(Some)
@@ -226,8 +227,13 @@ impl DataSource for CodedGroups {
                 None => (open.take().map(|tally| tally.states(&work.output))).transpose(),
             })
             .try_filter_map(|states| std::future::ready(Ok(states)));
-        let output = self.work.output.clone();
-        Ok(Box::pin(RecordBatchStreamAdapter::new(output, states)))
+        let states = RecordBatchStreamAdapter::new(self.work.output.clone(), states);
+        let metrics = &self.scan.metrics;
+        Ok(metrics.counted(metrics.timed_stream(Box::pin(states))))
+    }
+
+    fn metrics(&self) -> ExecutionPlanMetricsSet {
+        self.scan.metrics()
     }
 
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {

@@ -12,6 +12,7 @@ use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::projection::ProjectionExprs;
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
+use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayFormatType, Partitioning};
 use futures::{StreamExt, TryStreamExt};
@@ -19,11 +20,13 @@ use itertools::Itertools;
 
 use super::footer::with_codes;
 use super::read::{Reader, RowGroupScan};
+use crate::metrics::OperatorMetrics;
 
 #[derive(Debug)]
 pub(super) struct Scan {
     pub reader: Arc<Reader>,
     pub partitions: Vec<Vec<RowGroupScan>>,
+    pub metrics: OperatorMetrics,
 }
 
 /// Each partition gets one run of neighbouring row groups, so that ordered files give ordered
@@ -44,11 +47,15 @@ pub(super) fn assign_partitions(
 }
 
 impl Scan {
-    pub fn new(reader: Reader, pieces: Vec<RowGroupScan>, partitions: usize) -> Self {
-        Self {
-            reader: Arc::new(reader),
-            partitions: assign_partitions(pieces, partitions),
-        }
+    /// The rows of one partition, with no metrics taken.
+    pub fn rows(&self, partition: usize) -> SendableRecordBatchStream {
+        let reader = self.reader.clone();
+        let batches = futures::stream::iter(self.partitions[partition].clone())
+            .then(move |piece| reader.clone().read(piece))
+            .try_flatten()
+            .map_err(DataFusionError::from);
+        let schema = self.reader.output.clone();
+        Box::pin(RecordBatchStreamAdapter::new(schema, batches))
     }
 
     /// The same scan with a text column as dictionary codes, if every row group holds it so.
@@ -79,28 +86,26 @@ impl Scan {
             pruner: self.reader.pruner.clone(),
             left_out: self.reader.left_out.clone(),
             batch_rows: self.reader.batch_rows,
+            bytes_scanned: self.reader.bytes_scanned.clone(),
             coded: Some(field.name().clone()),
             ..Reader::plain(files.clone(), with_codes(output, column))
         };
         Some(Self {
             reader: Arc::new(reader),
             partitions: self.partitions.clone(),
+            metrics: self.metrics.clone(),
         })
     }
 }
 
 impl DataSource for Scan {
     fn open(&self, partition: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let reader = self.reader.clone();
-        let pieces = futures::stream::iter(self.partitions[partition].clone());
-        let batches = pieces
-            .then(move |piece| reader.clone().read(piece))
-            .try_flatten();
-        let batches = batches.map_err(DataFusionError::from);
-        Ok(Box::pin(RecordBatchStreamAdapter::new(
-            self.reader.output.clone(),
-            batches,
-        )))
+        let rows = self.metrics.timed_stream(self.rows(partition));
+        Ok(self.metrics.counted(rows))
+    }
+
+    fn metrics(&self) -> ExecutionPlanMetricsSet {
+        self.metrics.set.clone()
     }
 
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {

@@ -11,6 +11,7 @@ use datafusion::parquet::errors::{ParquetError, Result as ParquetResult};
 use datafusion::parquet::file::metadata::{
     PageIndexPolicy, ParquetMetaData, ParquetMetaDataReader,
 };
+use datafusion::physical_plan::metrics::Count;
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use object_store::ObjectStoreExt;
@@ -146,7 +147,10 @@ impl DataFile {
     }
 
     pub(super) fn reader(&self) -> RangeReader {
-        RangeReader(self.location.clone())
+        RangeReader {
+            file: self.location.clone(),
+            bytes_read: Count::new(),
+        }
     }
 
     pub(super) fn unreadable(&self, cause: ParquetError) -> Error {
@@ -175,7 +179,16 @@ pub(crate) async fn load_footers(files: &[Arc<DataFile>]) -> Result<Vec<&Footer>
 }
 
 /// Fetches byte ranges for the Parquet decoder.
-pub(super) struct RangeReader(Location);
+pub(super) struct RangeReader {
+    file: Location,
+    bytes_read: Count,
+}
+
+impl RangeReader {
+    pub fn counting(self, bytes_read: Count) -> Self {
+        Self { bytes_read, ..self }
+    }
+}
 
 fn external(cause: object_store::Error) -> ParquetError {
     ParquetError::External(cause.into())
@@ -199,9 +212,9 @@ impl AsyncFileReader for RangeReader {
     ) -> BoxFuture<'_, ParquetResult<Vec<Bytes>>> {
         async move {
             let parts = self
-                .0
+                .file
                 .store()
-                .get_ranges(self.0.path(), &ranges)
+                .get_ranges(self.file.path(), &ranges)
                 .await
                 .map_err(external)?;
             // A store answers a range that runs past the end with the bytes that it has.
@@ -212,6 +225,7 @@ impl AsyncFileReader for RangeReader {
             {
                 return Err(ParquetError::EOF("the file is cut short".into()));
             }
+            self.bytes_read.add(parts.iter().map(Bytes::len).sum());
             Ok(parts)
         }
         .boxed()
@@ -223,9 +237,9 @@ impl AsyncFileReader for RangeReader {
     ) -> BoxFuture<'a, ParquetResult<Arc<ParquetMetaData>>> {
         async move {
             let size = self
-                .0
+                .file
                 .store()
-                .head(self.0.path())
+                .head(self.file.path())
                 .await
                 .map_err(external)?
                 .size;

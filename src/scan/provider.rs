@@ -18,12 +18,13 @@ use futures::future::BoxFuture;
 use itertools::Itertools;
 use roaring::RoaringTreemap;
 
-use super::exec::Scan;
+use super::exec::{Scan, assign_partitions};
 use super::file_set::constant_bounds;
 use super::indexed::Lookups;
 use super::read::{Reader, RowGroupScan};
 use super::{FileSet, PruningMetrics, load_footers};
 use crate::error::Result;
+use crate::metrics::OperatorMetrics;
 use crate::prune::{KeyFilter, KeySet, Pruner};
 
 /// The column that holds the position of a row's file in its table's version.
@@ -215,9 +216,17 @@ impl TableProvider for FileTable {
             Some(keys) => Lookups::new(&self.files, keys, &pieces).await?,
             None => None,
         };
+        let metrics = OperatorMetrics::default();
+        let read = pieces.iter().map(|piece| piece.file).dedup().count();
+        (metrics.counter("files_pruned")).add(self.files.files.len() - read);
+        // The row groups of a file that the log's statistics rule out are not known.
+        let footers = (files.iter()).filter_map(|&file| self.files.files[file].known_footer());
+        let known: usize = footers.map(|footer| footer.row_groups()).sum();
+        (metrics.counter("row_groups_pruned")).add(known.saturating_sub(pieces.len()));
         let reader = Reader {
             lookups,
             coded: None,
+            bytes_scanned: metrics.counter("bytes_scanned"),
             files: self.files.clone(),
             output: match projection {
                 Some(projection) => Arc::new(self.schema.project(projection)?),
@@ -244,10 +253,10 @@ impl TableProvider for FileTable {
                 .boxed()
                 .await?;
         }
-        Ok(DataSourceExec::from_data_source(Scan::new(
-            reader,
-            pieces,
-            state.config().target_partitions(),
-        )))
+        Ok(DataSourceExec::from_data_source(Scan {
+            reader: Arc::new(reader),
+            partitions: assign_partitions(pieces, state.config().target_partitions()),
+            metrics,
+        }))
     }
 }

@@ -14,6 +14,7 @@ use datafusion::arrow::datatypes::{Field, Fields, Schema, SchemaRef};
 use datafusion::parquet::arrow::arrow_reader::{RowSelection, RowSelectionPolicy};
 use datafusion::parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
 use datafusion::parquet::errors::ParquetError;
+use datafusion::physical_plan::metrics::Count;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
@@ -61,6 +62,8 @@ pub(super) struct Reader {
     pub cache: Option<Arc<RowGroupCache>>,
     /// The text column that is decoded as dictionary codes.
     pub coded: Option<String>,
+    /// The bytes of the pages that have been fetched.
+    pub bytes_scanned: Count,
 }
 
 impl Reader {
@@ -76,6 +79,7 @@ impl Reader {
             batch_rows: 8192,
             cache: None,
             coded: None,
+            bytes_scanned: Count::new(),
         }
     }
 
@@ -303,14 +307,14 @@ impl Reader {
                 .map_err(|cause| file.unreadable(cause))?,
             None => footer.reader.clone(),
         };
-        let mut builder =
-            ParquetRecordBatchStreamBuilder::new_with_metadata(file.reader(), metadata)
-                .with_row_groups(vec![piece.group])
-                .with_projection(ProjectionMask::roots(
-                    footer.reader.parquet_schema(),
-                    columns.iter().copied(),
-                ))
-                .with_batch_size(self.batch_rows);
+        let ranges = file.reader().counting(self.bytes_scanned.clone());
+        let mut builder = ParquetRecordBatchStreamBuilder::new_with_metadata(ranges, metadata)
+            .with_row_groups(vec![piece.group])
+            .with_projection(ProjectionMask::roots(
+                footer.reader.parquet_schema(),
+                columns.iter().copied(),
+            ))
+            .with_batch_size(self.batch_rows);
         let wanted: u64 = rows.iter().map(|range| range.end - range.start).sum();
         if wanted < piece.len() {
             let local = |row: u64| (row - piece.rows.start) as usize;

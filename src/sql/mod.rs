@@ -28,13 +28,12 @@ mod workarounds;
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, RecordBatch};
-use datafusion::arrow::compute::concat_batches;
+use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, Result};
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::{Expr, LogicalPlan, ScalarUDF};
-use datafusion::prelude::{DataFrame, SessionConfig};
+use datafusion::prelude::SessionConfig;
 use datafusion::sql::sqlparser::ast::Query;
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -151,19 +150,8 @@ fn settle<'a, T: Send + 'a>(
                 return planned;
             };
             size::check_plan(&question, depth::plan_limit())?;
-            answers.push(answer(state, question).await?);
+            answers.push(relations.collect(question).await?);
         }
-    }
-    .boxed()
-}
-
-fn answer(state: &SessionState, question: LogicalPlan) -> BoxFuture<'static, Result<RecordBatch>> {
-    let planned = Arc::clone(question.schema().inner());
-    let frame = DataFrame::new(state.clone(), question);
-    async move {
-        let batches = frame.collect().await?;
-        let schema = batches.first().map_or(planned, RecordBatch::schema);
-        Ok(concat_batches(&schema, &batches)?)
     }
     .boxed()
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{Fields, SchemaRef};
 use datafusion::common::{ScalarValue, TableReference};
 use datafusion::datasource::provider_as_source;
@@ -175,5 +176,9 @@ impl Relations for WithBatch {
             }
             _ => self.others.resolve(relation).await,
         }
+    }
+
+    async fn collect(&self, plan: LogicalPlan) -> datafusion::error::Result<RecordBatch> {
+        self.others.collect(plan).await
     }
 }

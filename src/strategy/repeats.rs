@@ -63,7 +63,11 @@ async fn repeats_a_hash(planner: &Planner, keys: &LogicalPlan) -> Result<bool> {
         "hash", 0,
     )))]
     .into();
-    let (mut all, mut last) = (runs.merge(&order, &planner.state.task_ctx()).await?, None);
+    let (mut all, mut last) = (
+        runs.merge(&order, &planner.state.task_ctx(), &planner.budget())
+            .await?,
+        None,
+    );
     while let Some(batch) = all.try_next().await? {
         let mut hashes = batch.column(0).as_primitive::<UInt64Type>().values().iter();
         if hashes.any(|&hash| last.replace(hash) == Some(hash)) {

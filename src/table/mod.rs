@@ -3,6 +3,7 @@
 mod changes;
 mod commit;
 mod history;
+mod sandbox;
 mod state;
 mod vacuum;
 mod version;
@@ -12,6 +13,7 @@ pub(crate) use commit::{
 };
 pub(crate) use history::vacuumed_since;
 pub use history::{AsOf, Version};
+pub(crate) use sandbox::Sandbox;
 pub(crate) use vacuum::Vacuum;
 pub use vacuum::{VacuumOptions, Vacuumed};
 pub(crate) use version::TableVersion;

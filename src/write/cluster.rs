@@ -38,7 +38,8 @@ pub(super) async fn write_clustered(sink: &Sink, inputs: Vec<Rows>) -> Result<Ve
     let runs = inputs
         .into_iter()
         .enumerate()
-        .map(|(run, input)| write_while_ordered(sink.clone(), run, input, last_run == 1));
+        .map(|(run, input)| write_while_ordered(sink.clone(), run, input, last_run == 1))
+        .map(|run| sink.metrics.timed(run));
     let (files, leftovers): (Vec<_>, Vec<_>) = try_join_spawned(runs.collect::<Vec<_>>())
         .await?
         .into_iter()
@@ -161,6 +162,11 @@ fn sort_spilling(sink: &Sink, leftovers: Vec<Leftover>) -> Result<Rows> {
             rows.map_err(DataFusionError::from),
         )
     });
-    let sorted = sort_together(inputs.collect(), &order, &sink.state.task_ctx())?;
+    let sorted = sort_together(
+        inputs.collect(),
+        &order,
+        &sink.state.task_ctx(),
+        &sink.metrics,
+    )?;
     Ok(sorted.map_err(Error::from).boxed())
 }

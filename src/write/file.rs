@@ -19,9 +19,10 @@ use super::row_group::{RowGroup, in_pages};
 use super::{Layout, encoding, spark};
 use crate::error::{Error, Result};
 use crate::exec::memory::{Budget, logical_size};
+use crate::metrics::OperatorMetrics;
 use crate::scan::{IndexBuilder, IndexedKey};
 use crate::table::{NewFile, Staged};
-use crate::task::joined;
+use crate::task::{joined, spawn};
 
 const FILE_BYTES: usize = 128 << 20;
 /// Room for what the Parquet writer still holds of the row group before.
@@ -45,6 +46,7 @@ pub(super) struct Sink {
     pub sorts_all: bool,
     /// Sorts its files among those that others write for the same commit.
     pub first_run: usize,
+    pub metrics: OperatorMetrics,
 }
 
 impl Sink {
@@ -202,17 +204,17 @@ impl FileWriter {
                     .collect_vec()
             };
             let keys = batches.iter().map(parts).collect_vec();
-            SpawnedTask::spawn(async move {
+            spawn(self.sink.metrics.timed(async move {
                 keys.iter()
                     .map(|parts| IndexedKey::hashes(parts))
                     .collect::<Result<Vec<_>>>()
-            })
+            }))
         });
         let batches = in_pages(batches, first_row, self.sink.layout.sizes.page_rows);
         let group = match file.group.take() {
             Some(group) => group.extend(&batches).await?,
             None => RowGroup::new(
-                self.sink.staged.schema(),
+                &self.sink,
                 file.parquet.schema_descr(),
                 file.columns
                     .create_column_writers(file.parquet.flushed_row_groups().len())?,
@@ -301,7 +303,7 @@ impl FileWriter {
             return Ok(());
         };
         let sink = self.sink.clone();
-        self.closing.push_back(SpawnedTask::spawn(async move {
+        let closing = async move {
             let footer = file.parquet.finish()?;
             let size = file.parquet.bytes_written() as u64;
             file.upload
@@ -316,6 +318,9 @@ impl FileWriter {
                 file.index.store(&sink.staged.reserve(&name)?, &name).await
             };
             futures::try_join!(uploading, indexing)?;
+            let rows = footer.file_metadata().num_rows() as usize;
+            sink.metrics.record_output(rows, size as usize);
+            sink.metrics.counter("files_written").add(1);
             NewFile::new(
                 file.name,
                 size,
@@ -324,7 +329,8 @@ impl FileWriter {
                     .bounded_columns(sink.staged.schema())
                     .into_iter(),
             )
-        }));
+        };
+        (self.closing).push_back(spawn(self.sink.metrics.timed(closing)));
         self.await_uploads(PENDING_UPLOADS).await
     }
 }

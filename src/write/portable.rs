@@ -177,6 +177,7 @@ impl PortableWrite {
             sorts_all: false,
             // One run for rows that come in order, and one for the rest.
             first_run: 2 * task,
+            metrics: Default::default(),
         };
         let files = write_clustered(&sink, vec![as_stored(rows, schema.clone())]).await;
         if files.is_err() {

@@ -7,12 +7,12 @@ use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::arrow::datatypes::{UInt32Type, UInt64Type};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::physical_plan::execute_stream;
+use datafusion::physical_plan::common::spawn_buffered;
 use futures::{StreamExt, TryStreamExt};
 use roaring::RoaringTreemap;
 
 use crate::error::{Error, Result};
-use crate::exec::Offload;
+use crate::exec::execute;
 use crate::scan::FileSet;
 
 /// Deletion vectors that are fetched at a time.
@@ -39,12 +39,9 @@ pub(super) async fn losses(
 ) -> Result<BTreeMap<usize, Loss>> {
     let mut retired = Retired::default();
     for plan in plans {
-        let mut addresses = match Offload::job(state, plan).await? {
-            Some(job) => futures::stream::iter(job.rows().await?).flatten().boxed(),
-            None => {
-                execute_stream(state.create_physical_plan(plan).await?, state.task_ctx())?.boxed()
-            }
-        };
+        let partitions = execute(state, plan, "find the stored rows to update or delete").await?;
+        let partitions = partitions.into_iter().map(|rows| spawn_buffered(rows, 1));
+        let mut addresses = futures::stream::select_all(partitions);
         while let Some(batch) = addresses.try_next().await? {
             retired.extend(&batch)?;
         }

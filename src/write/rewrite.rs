@@ -15,7 +15,7 @@ use super::retire::Loss;
 use super::spark::is_misread;
 use crate::error::Result;
 use crate::scan::{FileSet, FileTable};
-use crate::table::Edit;
+use crate::table::{Edit, Sandbox};
 
 /// Which stored files a change rewrites.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -78,7 +78,8 @@ impl Writer {
         let groups: Vec<_> = groups.collect();
         let rewriting = async {
             self.rewrite(stored, groups).await?;
-            match unindexed {
+            // A rebuilt index belongs to a stored file, and would outlast a sandbox.
+            match unindexed.filter(|_| Sandbox::of(&self.state).is_none()) {
                 Some(file) => stored.mend_index(file).await,
                 None => Ok(()),
             }

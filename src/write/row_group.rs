@@ -1,7 +1,7 @@
 //! Encodes one row group as its rows come, each column on a task of its own.
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch};
-use datafusion::arrow::datatypes::{FieldRef, Schema};
+use datafusion::arrow::datatypes::FieldRef;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::parquet::arrow::arrow_writer::{
     ArrowColumnChunk, ArrowColumnWriter, compute_leaves,
@@ -9,51 +9,57 @@ use datafusion::parquet::arrow::arrow_writer::{
 use datafusion::parquet::schema::types::SchemaDescriptor;
 use itertools::Itertools;
 
+use super::file::Sink;
 use crate::error::Result;
-use crate::task::{joined, try_join_spawned};
+use crate::metrics::OperatorMetrics;
+use crate::task::{joined, spawn, try_join_spawned};
 
 /// One of the table's columns, with a writer for each of its leaves.
 type Column = (FieldRef, Vec<ArrowColumnWriter>);
 
-/// Each column, once it has taken the rows given so far.
-pub(super) struct RowGroup(Vec<SpawnedTask<Result<Column>>>);
+pub(super) struct RowGroup {
+    /// Each column, once it has taken the rows given so far.
+    columns: Vec<SpawnedTask<Result<Column>>>,
+    metrics: OperatorMetrics,
+}
 
 impl RowGroup {
     pub fn new(
-        schema: &Schema,
+        sink: &Sink,
         leaves: &SchemaDescriptor,
         writers: Vec<ArrowColumnWriter>,
         batches: &[RecordBatch],
     ) -> Self {
-        let fields = schema.fields().iter();
+        let fields = sink.staged.schema().fields().iter();
         let mut columns = fields.map(|it| (it.clone(), Vec::new())).collect_vec();
         for (leaf, writer) in writers.into_iter().enumerate() {
             columns[leaves.get_column_root_idx(leaf)].1.push(writer);
         }
-        Self::encoding(columns, batches)
+        Self::encoding(columns, batches, sink.metrics.clone())
     }
 
     /// Waits only for the rows before `batches`, so that the next are computed while these are encoded.
     pub async fn extend(self, batches: &[RecordBatch]) -> Result<Self> {
-        let columns = futures::future::try_join_all(self.0.into_iter().map(joined)).await?;
-        Ok(Self::encoding(columns, batches))
+        let columns = futures::future::try_join_all(self.columns.into_iter().map(joined)).await?;
+        Ok(Self::encoding(columns, batches, self.metrics))
     }
 
-    fn encoding(columns: Vec<Column>, batches: &[RecordBatch]) -> Self {
+    fn encoding(columns: Vec<Column>, batches: &[RecordBatch], metrics: OperatorMetrics) -> Self {
         let columns = columns.into_iter().enumerate();
         let tasks = columns.map(|(position, (field, mut writers))| {
             let arrays = batches.iter().map(|batch| batch.column(position).clone());
             let arrays: Vec<ArrayRef> = arrays.collect();
-            SpawnedTask::spawn(async move {
+            spawn(metrics.timed(async move {
                 for array in arrays {
                     for (writer, leaf) in writers.iter_mut().zip(compute_leaves(&field, &array)?) {
                         writer.write(&leaf)?;
                     }
                 }
                 Ok((field, writers))
-            })
+            }))
         });
-        Self(tasks.collect())
+        let columns = tasks.collect();
+        Self { columns, metrics }
     }
 
     pub async fn close(self) -> Result<Vec<ArrowColumnChunk>> {
@@ -61,8 +67,8 @@ impl RowGroup {
             let writers = joined(column).await?.1.into_iter();
             writers.map(|writer| Ok(writer.close()?)).collect()
         };
-        let chunks: Vec<Vec<_>> =
-            try_join_spawned(self.0.into_iter().map(close).collect_vec()).await?;
+        let closing = (self.columns.into_iter()).map(|column| self.metrics.timed(close(column)));
+        let chunks: Vec<Vec<_>> = try_join_spawned(closing.collect_vec()).await?;
         Ok(chunks.into_iter().flatten().collect())
     }
 }

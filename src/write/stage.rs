@@ -7,10 +7,9 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use datafusion::logical_expr::{LogicalPlan, Union};
 use datafusion::physical_expr::PhysicalSortExpr;
-use datafusion::physical_plan::execute_stream_partitioned;
 use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
 use futures::future::BoxFuture;
-use futures::{StreamExt, TryStreamExt};
+use futures::{FutureExt, StreamExt, TryStreamExt};
 use itertools::Itertools;
 
 use super::cluster::{Rows, write_clustered};
@@ -20,7 +19,9 @@ use super::z_order::z_order;
 use super::{Layout, Rewrite};
 use crate::delta::cast_batch;
 use crate::error::{Error, Result};
-use crate::exec::{JOBS_AT_ONCE, Offload};
+use crate::exec::{Execution, JOBS_AT_ONCE, Offload};
+use crate::metrics::OperatorMetrics;
+use crate::phase::Phase;
 use crate::scan::FileSet;
 use crate::table::{NewFile, Staged};
 
@@ -81,14 +82,15 @@ impl Writer {
             let losses = losses(&self.state, stored, retire).await?;
             let lost = losses.values().map(|loss| loss.lost).sum();
             if lost > 0 || rewrite == Rewrite::All {
-                self.settle(stored, losses, rewrite).await?;
+                (Phase::Write.time(self.settle(stored, losses, rewrite).boxed())).await?;
             }
             Ok::<u64, Error>(lost)
         };
         let (arrived, retired) = futures::try_join!(arriving, retiring)?;
         // Upkeep rides on a change, so that a run with nothing new writes nothing.
         if arrived > 0 && retired == 0 && rewrite == Rewrite::AsNeeded {
-            self.settle(stored, BTreeMap::new(), rewrite).await?;
+            let compacting = self.settle(stored, BTreeMap::new(), rewrite);
+            Phase::Write.time(compacting.boxed()).await?;
         }
         Ok((retired, arrived))
     }
@@ -109,26 +111,28 @@ impl Writer {
     ) -> BoxFuture<'a, Result<Vec<NewFile>>> {
         Box::pin(async move {
             if let Some(job) = Offload::offer(&self.state, rows, true).await? {
-                return job.write(self, fill).await;
+                return Phase::Write.time(job.write(self, fill)).await;
             }
-            let plan = self.state.create_physical_plan(rows).await?;
+            let title = match fill.sorts_all {
+                true => "rewrite stored files",
+                false => "write new rows",
+            };
+            let execution = Execution::new(&self.state, rows, Phase::Write, title).await?;
             let estimate = StatisticsContext::new()
-                .compute(plan.as_ref(), &StatisticsArgs::new())?
+                .compute(execution.plan.as_ref(), &StatisticsArgs::new())?
                 .num_rows;
             fill.expected_rows = (fill.expected_rows).max(*estimate.get_value().unwrap_or(&0));
             let sink = self.sink(rows, fill).await?;
-            let inputs = execute_stream_partitioned(plan, self.state.task_ctx())?.into_iter();
-            let inputs = inputs.map(|rows| as_stored(rows, self.staged.schema().clone()));
-            let inputs = match sink.sorts_all && sink.layout.order.is_empty() {
-                // Each input would get files of its own.
-                true => vec![
-                    futures::stream::iter(inputs.collect_vec())
-                        .flatten()
-                        .boxed(),
-                ],
-                false => inputs.collect(),
+            let write = |inputs: Vec<SendableRecordBatchStream>| {
+                let stored = |rows| as_stored(rows, self.staged.schema().clone());
+                let mut inputs = inputs.into_iter().map(stored).collect_vec();
+                // Otherwise each input would get files of its own.
+                if sink.sorts_all && sink.layout.order.is_empty() {
+                    inputs = vec![futures::stream::iter(inputs).flatten().boxed()];
+                }
+                write_clustered(&sink, inputs).boxed()
             };
-            write_clustered(&sink, inputs).await
+            (execution.consume("ParquetWriter", &sink.metrics, write)).await
         })
     }
 
@@ -168,6 +172,7 @@ impl Writer {
             expected_rows: fill.expected_rows,
             sorts_all: fill.sorts_all,
             first_run: 0,
+            metrics: OperatorMetrics::default(),
         })
     }
 }

@@ -16,10 +16,10 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr, LogicalPlan, LogicalPlanBuilder, ScalarFunctionArgs, ScalarUDF,
     ScalarUDFImpl, Signature, Volatility,
 };
-use datafusion::physical_plan::execute_stream;
 use futures::TryStreamExt;
 
 use crate::error::Result;
+use crate::exec::stream;
 use crate::prune::partition_point;
 
 const SAMPLE_ROWS: usize = 4096;
@@ -37,7 +37,7 @@ pub(super) async fn z_order(
     let values = LogicalPlanBuilder::new(rows.clone())
         .project(numbered)?
         .build()?;
-    let mut batches = execute_stream(state.create_physical_plan(&values).await?, state.task_ctx())?;
+    let mut batches = stream(state, &values, "sample values for the Z-order").await?;
     // Every `step`th row, where the step doubles whenever the sample has grown too large.
     let (mut sample, mut step, mut seen) = (RecordBatch::new_empty(batches.schema()), 1, 0usize);
     while let Some(batch) = batches.try_next().await? {

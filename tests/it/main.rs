@@ -48,6 +48,7 @@ mod overwrites;
 mod packages;
 mod parquet_types;
 mod printing;
+mod profiling;
 mod projects;
 mod pruning;
 mod publishing;

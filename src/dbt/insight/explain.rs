@@ -10,6 +10,20 @@ impl Project {
         invocation: &Invocation,
         with_plans: bool,
     ) -> Result<Vec<Explanation>> {
+        self.explain_each(invocation, with_plans, false).await
+    }
+
+    /// [Runs and explains](crate::Engine::explain_analyze) each selected model and snapshot, and commits nothing.
+    pub async fn explain_analyze(&self, invocation: &Invocation) -> Result<Vec<Explanation>> {
+        self.explain_each(invocation, false, true).await
+    }
+
+    async fn explain_each(
+        &self,
+        invocation: &Invocation,
+        with_plans: bool,
+        analyzes: bool,
+    ) -> Result<Vec<Explanation>> {
         let (subjects, mut explanations) = (self.subjects(invocation)?, Vec::new());
         if subjects.is_empty() {
             return Err(Error::Config(
@@ -31,7 +45,10 @@ impl Project {
                 continue;
             };
             let (engine, model, options) = subject.typed(stored)?;
-            let explanation = engine.explain(&model, &options, with_plans).await;
+            let explanation = match analyzes {
+                true => engine.explain_analyze(&model, &options).await,
+                false => engine.explain(&model, &options, with_plans).await,
+            };
             let mut explanation =
                 explanation.map_err(|error| error.clone().with_message(subject.message(&error)))?;
             for scan in &mut explanation.scans {

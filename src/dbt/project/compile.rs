@@ -15,6 +15,7 @@ use crate::dbt::template::{
     StrategyArguments,
 };
 use crate::error::{Error, Result};
+use crate::phase::Phase;
 use crate::sql::quote;
 use crate::strategy::Batch;
 
@@ -102,7 +103,8 @@ impl Manifest {
             });
         }
         let (scope, resolver) = self.scope_for(purpose, Some(id), rendering)?;
-        let sql = self.templates.render(&node.path, &node.code, &scope)?;
+        let sql =
+            Phase::Compile.time_call(|| self.templates.render(&node.path, &node.code, &scope))?;
         let mut inputs = std::mem::take(&mut *resolver.inputs.lock());
         // An input that is only read through `.render()` is not filtered to the batch.
         inputs.retain(|input| sql.contains(&quote(&input.name)));
@@ -118,7 +120,7 @@ impl Manifest {
         rendering: Rendering,
     ) -> Result<String> {
         let (scope, _) = self.scope_for(Purpose::Aside, id, rendering)?;
-        Ok(self.templates.render_setting(file, text, &scope)?)
+        Ok(Phase::Compile.time_call(|| self.templates.render_setting(file, text, &scope))?)
     }
 
     /// Calls `name` or `package.name`, and gives its result as text.
@@ -141,7 +143,7 @@ impl Manifest {
         rendering: Rendering,
     ) -> Result<String> {
         let (scope, _) = self.scope_for(Purpose::Aside, Some(id), rendering)?;
-        Ok(self.templates.call_strategy(name, arguments, &scope)?)
+        Ok(Phase::Compile.time_call(|| self.templates.call_strategy(name, arguments, &scope))?)
     }
 
     fn scope_for(

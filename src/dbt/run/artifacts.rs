@@ -123,6 +123,9 @@ pub(super) fn adapter_response(result: &NodeResult) -> Json {
     if !result.warnings.is_empty() {
         response["warnings"] = result.warnings.iter().map(crate::Project::reword).collect();
     }
+    if !result.timings.total().is_zero() {
+        response["phase_seconds"] = json!(result.timings);
+    }
     let Some(figures) = result.figures() else {
         return response;
     };
@@ -139,17 +142,19 @@ pub(super) fn adapter_response(result: &NodeResult) -> Json {
     response
 }
 
+/// dbt's two phases. A node renders as it runs, so `compile` is the sum of its renderings, put first.
 pub(super) fn timing(result: &NodeResult) -> Json {
-    let name = match result.status {
-        Status::Skipped { .. } => return json!([]),
-        Status::Compiled => "compile",
-        _ => "execute",
-    };
-    json!([{
-        "name": name,
-        "started_at": timestamp(result.started_at),
-        "completed_at": timestamp(result.started_at + result.elapsed),
-    }])
+    let entry = |name: &str, start, end| json!({"name": name, "started_at": timestamp(start), "completed_at": timestamp(end)});
+    let (start, end) = (result.started_at, result.started_at + result.elapsed);
+    let compiled = start + result.timings.compile;
+    match result.status {
+        Status::Skipped { .. } => json!([]),
+        Status::Compiled => json!([entry("compile", start, end)]),
+        _ => json!([
+            entry("compile", start, compiled),
+            entry("execute", compiled, end)
+        ]),
+    }
 }
 
 pub(super) fn thread_id(result: &NodeResult) -> String {

@@ -9,7 +9,7 @@ use chrono::{DateTime, Utc};
 use super::{Project, SourceAge};
 use crate::dbt::project::Node;
 use crate::redact;
-use crate::{Action, Error, FailedBatches, Figures, Meter, Outcome, TableName, Warning};
+use crate::{Action, Error, FailedBatches, Figures, Meter, Outcome, TableName, Timings, Warning};
 
 /// Something that happens during a run.
 #[non_exhaustive]
@@ -62,6 +62,7 @@ impl Project {
 
 /// How a node ended.
 #[non_exhaustive]
+#[allow(clippy::large_enum_variant, reason = "most nodes succeed")]
 pub enum Status {
     /// It was built.
     Success(Outcome),
@@ -119,6 +120,8 @@ pub struct NodeResult {
     pub started_at: DateTime<Utc>,
     /// How long it took.
     pub elapsed: Duration,
+    /// That time by phase. All zero for a skipped node and for an operation.
+    pub timings: Timings,
     /// Which of the run's slots it took, from 1; 0 if it took none.
     pub(super) thread: usize,
     /// The rows and I/O of a node that has no [`Outcome`].
@@ -152,6 +155,7 @@ impl NodeResult {
             compiled_path: None,
             started_at: Utc::now(),
             elapsed: Duration::ZERO,
+            timings: Timings::default(),
             thread: 0,
             cost: None,
         }

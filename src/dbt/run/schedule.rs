@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
+use tracing::Instrument;
 
 use super::Command;
 use super::results::{Event, NodeResult, Status};
@@ -93,7 +94,9 @@ pub(super) async fn run(
                     Arc::new(move |text: String| drop(sender.send((id, redact::message(&text)))));
                 free_slots.remove(&slot);
                 owners.insert(
-                    running.spawn(task.job(id, meter, log).run()).id(),
+                    running
+                        .spawn(task.job(id, meter, log).run().in_current_span())
+                        .id(),
                     (id, slot),
                 );
             }

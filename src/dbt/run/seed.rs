@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, RecordBatch};
-use datafusion::arrow::compute::concat_batches;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::prelude::DataFrame;
 use itertools::Itertools;
@@ -142,6 +141,7 @@ fn unchanged(job: &Job) -> Outcome {
         action: Action::Unchanged,
         version: None,
         figures: job.meter.figures(Figures::default()),
+        timings: Default::default(),
         cluster_tasks: job.meter.cluster_tasks(),
         warnings: Vec::new(),
         batches: Vec::new(),
@@ -155,10 +155,8 @@ pub(super) fn declared_type(name: &str) -> Result<DataType> {
 
 /// All rows as one batch.
 pub(super) async fn collect(rows: DataFrame) -> Result<RecordBatch> {
-    let planned = Arc::clone(rows.schema().inner());
-    let batches = rows.collect().await?;
-    let schema = batches.first().map_or(planned, RecordBatch::schema);
-    Ok(concat_batches(&schema, &batches)?)
+    let (state, plan) = rows.into_parts();
+    crate::exec::collect(&state, &plan).await
 }
 
 /// Whether the seed's table holds exactly `rows`. Reading a seed back costs less than a commit, and

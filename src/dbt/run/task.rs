@@ -2,13 +2,13 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Instant;
 
 use chrono::Utc;
 use datafusion::prelude::DataFrame;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
+use tracing::Instrument;
 
 use super::contract::Contract;
 use super::results::{NodeResult, Status};
@@ -168,11 +168,17 @@ impl Job {
 
     pub fn run(self) -> BoxFuture<'static, NodeResult> {
         Box::pin(async move {
-            let (started_at, started) = (Utc::now(), Instant::now());
-            let ended = self.execute().await;
+            let (started_at, id) = (Utc::now(), &self.node().unique_id);
+            let span = tracing::info_span!(target: "accrete", "node", unique_id = id.as_str());
+            let running = crate::phase::measure(self.execute().boxed());
+            let (mut ended, timings) = running.instrument(span).await;
+            if let Ok(Status::Success(outcome)) = ended.as_mut().map(|it| &mut it.status) {
+                outcome.timings = timings;
+            }
             NodeResult {
                 started_at,
-                elapsed: started.elapsed(),
+                elapsed: timings.total(),
+                timings,
                 ..self.finish(ended)
             }
         })

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{DataType, Fields, Schema, SchemaRef};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
-use datafusion::physical_plan::{SendableRecordBatchStream, execute_stream};
+use datafusion::physical_plan::SendableRecordBatchStream;
 use futures::TryStreamExt;
 use futures::future::BoxFuture;
 use itertools::Itertools;
@@ -30,8 +30,11 @@ use self::record::files_in;
 use crate::catalog::{Scope, TableName};
 use crate::delta::{cast_exact, check_distinct_names, find_field};
 use crate::error::{Error, Result, Warning};
+use crate::exec::Execution;
+use crate::phase::Phase;
 use crate::sql;
 use crate::storage::Location;
+use crate::table::Sandbox;
 
 /// Starts the name of a column that holds a partition value as text.
 const PARTITION: &str = "__partition ";
@@ -68,6 +71,12 @@ impl Export {
                 return Ok(None);
             }
             let (rows, schema) = self.shaped(rows)?;
+            // A file outside the lake cannot be taken back, so the rows are only computed.
+            if Sandbox::of(scope.state()).is_some() {
+                let mut batches = stream(scope, &rows).await?;
+                while batches.try_next().await?.is_some() {}
+                return Ok(None);
+            }
             let (rows, holds, pending) = if self.is_folder() {
                 let folder = Folder {
                     export: self,
@@ -196,8 +205,7 @@ async fn check_outside_tables(scope: &Scope, place: &Location) -> Result<()> {
 }
 
 async fn stream(scope: &Scope, rows: &LogicalPlan) -> Result<SendableRecordBatchStream> {
-    let plan = scope.state().create_physical_plan(rows).await?;
-    Ok(execute_stream(plan, scope.state().task_ctx())?)
+    (Execution::new(scope.state(), rows, Phase::Write, "export rows").await?).stream()
 }
 
 fn file_columns(rows: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {

@@ -3,7 +3,6 @@
 use std::pin::Pin;
 use std::time::{Duration, Instant};
 
-use datafusion::common::runtime::SpawnedTask;
 use futures::StreamExt;
 use futures::stream::{BoxStream, Peekable};
 
@@ -11,7 +10,7 @@ use super::source::BatchSource;
 use crate::error::{Error, Result};
 use crate::exec::{JOBS_AT_ONCE, Offload, Spool};
 use crate::strategy::Batch;
-use crate::task::joined;
+use crate::task::{joined, spawn};
 
 /// Rows that wait for their write count against the memory limit, and would spill beyond it.
 const GROUP_BYTES: usize = 256 << 20;
@@ -71,7 +70,7 @@ impl Groups {
         let most_bytes = GROUP_BYTES.min(source.attempt.planner().budget().limit() / 4);
         let results = futures::stream::iter(batches).map(move |batch| {
             let (source, own) = (source.clone(), batch.clone());
-            let task = SpawnedTask::spawn(async move { source.evaluate(&own).await });
+            let task = spawn(async move { source.evaluate(&own).await });
             async move { (batch, joined(task).await) }
         });
         Self {

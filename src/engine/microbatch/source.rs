@@ -42,6 +42,10 @@ impl BatchSource {
 
     /// The model's rows within `batch`, as they will be stored.
     pub async fn evaluate(&self, batch: &Batch) -> Result<Spool> {
+        crate::phase::step(&format!("batch {batch}"), Box::pin(self.spool(batch))).await
+    }
+
+    async fn spool(&self, batch: &Batch) -> Result<Spool> {
         let (rows, _) = self.plan(batch).await?;
         // From inputs that were cut to the batch, a row outside it is a row lost, and is counted.
         let within = batch.holds(self.settings.column(rows.schema())?.0, rows.schema())?;

@@ -87,7 +87,7 @@ impl<'a> Executor<'a> {
                 Statement::DropIndex(name) => self.drop_index(statement, name).await?,
                 Statement::CreateSchema(name) => {
                     let schema = self.schema(name)?;
-                    self.scope.catalog().record_schema(&schema, true).await?;
+                    self.record_schema(&schema, true).await?;
                 }
                 Statement::DropSchema { name, cascade } => self.drop_schema(name, *cascade).await?,
                 _ => {}
@@ -285,6 +285,18 @@ impl<'a> Executor<'a> {
             });
             self.run(&statement).await?;
         }
-        self.scope.catalog().record_schema(&schema, false).await
+        self.record_schema(&schema, false).await
+    }
+
+    async fn record_schema(self, schema: &TableName, exists: bool) -> Result<()> {
+        match self.is_dry() {
+            true => Ok(()),
+            false => self.scope.catalog().record_schema(schema, exists).await,
+        }
+    }
+
+    /// Whether no commit will follow, so that nothing but staged files may be written.
+    pub(super) fn is_dry(self) -> bool {
+        self.transaction.is_dry || crate::table::Sandbox::of(self.scope.state()).is_some()
     }
 }

@@ -35,7 +35,7 @@ impl Executor<'_> {
                 existing.keys.join(", ")
             ))),
             None => {
-                if !self.transaction.is_dry {
+                if !self.is_dry() {
                     let catalog = self.scope.catalog();
                     catalog.record_index(&table, &index.name).await?;
                 }

@@ -71,7 +71,7 @@ impl<'a> Executor<'a> {
                 Statement::Copy { .. }
                 | Statement::CreateMacro { .. }
                 | Statement::DropMacro { .. }
-                    if self.transaction.is_dry =>
+                    if self.is_dry() =>
                 {
                     return Ok(nothing());
                 }

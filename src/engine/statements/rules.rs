@@ -251,7 +251,8 @@ impl Check<'_> {
     /// Builds the key indexes that the lookup lacked, or that the next will want. Bounds rarely prune a text key.
     async fn index(&self, columns: &[FieldRef], in_all_files: bool) -> Result<()> {
         let key = IndexedKey::new(columns.iter().map(|field| field.as_ref().clone()));
-        let Some(key) = key.filter(|_| self.all.use_key_indexes) else {
+        let is_kept = crate::table::Sandbox::of(&self.planner.state).is_none();
+        let Some(key) = key.filter(|_| self.all.use_key_indexes && is_kept) else {
             return Ok(());
         };
         for file in 0..self.all.files.len() {

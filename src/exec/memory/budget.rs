@@ -21,6 +21,7 @@ use itertools::Itertools;
 
 use super::pool::has_room;
 use super::views::compact;
+use crate::metrics::OperatorMetrics;
 
 /// What a hash table or a sort needs for each row, beside a copy of it.
 const ROW_OVERHEAD: usize = 40;
@@ -49,15 +50,33 @@ pub(crate) fn stream_of(
 
 /// The memory limit and spill folder of a session.
 #[derive(Debug, Clone)]
-pub(crate) struct Budget(Arc<RuntimeEnv>);
+pub(crate) struct Budget {
+    runtime: Arc<RuntimeEnv>,
+    /// Where spills are counted, if anywhere.
+    spills: Option<SpillMetrics>,
+}
 
 impl Budget {
     pub fn new(runtime: &Arc<RuntimeEnv>) -> Self {
-        Self(runtime.clone())
+        Self {
+            runtime: runtime.clone(),
+            spills: None,
+        }
+    }
+
+    /// The budget of an operator that runs in `context`.
+    pub fn of(context: &TaskContext, metrics: &OperatorMetrics) -> Self {
+        Self::new(&context.runtime_env()).with_metrics(metrics)
+    }
+
+    /// The same budget, with its spills counted in `metrics`.
+    pub fn with_metrics(self, metrics: &OperatorMetrics) -> Self {
+        let spills = Some(metrics.spills.clone());
+        Self { spills, ..self }
     }
 
     pub fn limit(&self) -> usize {
-        match self.0.memory_pool.memory_limit() {
+        match self.runtime.memory_pool.memory_limit() {
             MemoryLimit::Finite(bytes) => bytes,
             _ => usize::MAX,
         }
@@ -66,17 +85,21 @@ impl Budget {
     /// An account for memory that is given back when it is dropped, and that never fails a run.
     pub fn account(&self, name: &str) -> MemoryReservation {
         let consumer = MemoryConsumer::new(name).with_can_spill(true);
-        consumer.register(&self.0.memory_pool)
+        consumer.register(&self.runtime.memory_pool)
     }
 
     /// An account whose `try_grow` fails the run, with an error that starts with `what`.
     pub(in crate::exec) fn pinned(&self, what: &str) -> MemoryReservation {
-        MemoryConsumer::new(what).register(&self.0.memory_pool)
+        MemoryConsumer::new(what).register(&self.runtime.memory_pool)
     }
 
     /// The most that one piece of work could have now.
     pub(in crate::exec) fn share(&self) -> usize {
-        (self.limit().saturating_sub(self.0.memory_pool.reserved()) / 2).max(self.least())
+        (self
+            .limit()
+            .saturating_sub(self.runtime.memory_pool.reserved())
+            / 2)
+        .max(self.least())
     }
 
     /// What each piece of work may hold however short memory is, so that it gets anywhere.
@@ -86,14 +109,14 @@ impl Budget {
 
     /// Adds `bytes` to `account`, and tells whether it is still within its share.
     pub fn charge(&self, account: &MemoryReservation, bytes: usize) -> bool {
-        let (held, own) = (self.0.memory_pool.reserved(), account.size());
+        let (held, own) = (self.runtime.memory_pool.reserved(), account.size());
         account.grow(bytes);
         has_room(self.limit(), held, own, bytes) || own + bytes <= self.least()
     }
 
     /// Adds `bytes` to `account` if there is room to keep them idle, as other work goes on.
     pub fn try_keep(&self, account: &MemoryReservation, bytes: usize) -> bool {
-        let fits = self.0.memory_pool.reserved() + bytes <= self.limit() / 3
+        let fits = self.runtime.memory_pool.reserved() + bytes <= self.limit() / 3
             || account.size() + bytes <= self.least();
         fits.then(|| account.grow(bytes)).is_some()
     }
@@ -194,12 +217,6 @@ impl Budget {
     }
 }
 
-impl From<&TaskContext> for Budget {
-    fn from(context: &TaskContext) -> Self {
-        Self(context.runtime_env())
-    }
-}
-
 fn no_columns(schema: SchemaRef, rows: usize) -> Result<RecordBatch> {
     let options = RecordBatchOptions::new().with_row_count(Some(rows));
     Ok(RecordBatch::try_new_with_options(
@@ -282,9 +299,10 @@ pub(crate) struct SpilledRows {
 
 impl SpilledRows {
     fn new(budget: &Budget, schema: SchemaRef) -> Self {
-        let metrics = SpillMetrics::new(&ExecutionPlanMetricsSet::new(), 0);
+        let unread = || SpillMetrics::new(&ExecutionPlanMetricsSet::new(), 0);
+        let metrics = budget.spills.clone().unwrap_or_else(unread);
         Self {
-            files: SpillManager::new(budget.0.clone(), metrics, schema),
+            files: SpillManager::new(budget.runtime.clone(), metrics, schema),
             file: None,
             rows: 0,
             bytes: 0,

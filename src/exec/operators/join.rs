@@ -23,6 +23,7 @@ use super::feed::{Feed, Plan, prepaid};
 use super::sort::sort;
 use crate::exec::memory::budget::while_holding;
 use crate::exec::memory::{Budget, BufferedRows, SpilledRows, logical_size, stream_of};
+use crate::metrics::{self, OperatorMetrics};
 
 /// The build side of a join whose partitions all probe the same rows.
 pub(super) type SharedBuild =
@@ -43,22 +44,33 @@ pub(super) struct Join {
     plan: Arc<HashJoinExec>,
     context: Arc<TaskContext>,
     budget: Budget,
+    metrics: OperatorMetrics,
 }
 
 impl Join {
-    pub fn new(plan: &HashJoinExec, context: Arc<TaskContext>) -> Result<Self> {
+    pub fn new(
+        plan: &HashJoinExec,
+        context: Arc<TaskContext>,
+        metrics: &OperatorMetrics,
+    ) -> Result<Self> {
         Ok(Self {
             plan: Arc::new(plan.builder().reset_state().build()?),
-            budget: Budget::from(&*context),
+            budget: Budget::of(&context, metrics),
+            metrics: metrics.clone(),
             context,
         })
+    }
+
+    fn input(&self, side: &Plan, partition: usize) -> Result<Rows> {
+        let rows = side.execute(partition, self.context.clone())?;
+        Ok(metrics::input(rows))
     }
 
     pub fn execute(self, partition: usize, shared: Arc<SharedBuild>) -> Result<Rows> {
         let schema = self.plan.schema();
         let rows = if self.plan.mode == PartitionMode::Partitioned {
-            let build = self.plan.left.execute(partition, self.context.clone())?;
-            let probe = self.plan.right.execute(partition, self.context.clone())?;
+            let build = self.input(&self.plan.left, partition)?;
+            let probe = self.input(&self.plan.right, partition)?;
             self.partitioned(partition, build, probe).boxed()
         } else {
             self.broadcast(partition, shared).boxed()
@@ -90,7 +102,7 @@ impl Join {
         };
         let build = shared.get_or_init(read).clone();
         let build = build.await.map_err(DataFusionError::Shared)?;
-        let own = || self.plan.right.execute(partition, self.context.clone());
+        let own = || self.input(&self.plan.right, partition);
         let rows = match build.as_ref() {
             Build::Fits {
                 join,
@@ -106,7 +118,8 @@ impl Join {
                 let probe = match follows_each_row(self.plan.join_type.swap()) {
                     true => own()?,
                     false if partition == 0 => {
-                        execute_stream(self.plan.right.clone(), self.context.clone())?
+                        let all = execute_stream(self.plan.right.clone(), self.context.clone())?;
+                        metrics::input(all)
                     }
                     false => return Ok(Box::pin(EmptyRecordBatchStream::new(self.plan.schema()))),
                 };
@@ -121,7 +134,7 @@ impl Join {
     }
 
     async fn build(self) -> Result<Build> {
-        let mut input = self.plan.left.execute(0, self.context.clone())?;
+        let mut input = self.input(&self.plan.left, 0)?;
         let (mut held, fits) = self.budget.hold(&mut input).await?;
         if !fits {
             let rows = self.budget.spill(held.followed_by(input));
@@ -145,7 +158,7 @@ impl Join {
     fn as_planned(&self, mut rows: Rows) -> Rows {
         let plan: &dyn ExecutionPlan = self.plan.as_ref();
         if let Some(order) = plan.output_ordering() {
-            rows = sort(rows, order.clone(), &self.context);
+            rows = sort(rows, order.clone(), &self.context, &self.metrics);
         }
         let metrics = BaselineMetrics::new(&ExecutionPlanMetricsSet::new(), 0);
         Box::pin(LimitStream::new(rows, 0, plan.fetch(), metrics))

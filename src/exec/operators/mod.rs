@@ -16,3 +16,4 @@ mod window;
 pub(crate) use join::follows_each_row;
 pub(crate) use sort::{Runs, sort_together};
 pub(crate) use spilling::EnableSpilling;
+pub(super) use spilling::with_counted_leaves;

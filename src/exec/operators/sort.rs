@@ -18,12 +18,19 @@ use itertools::Itertools;
 use super::feed::{Feed, prepaid};
 use crate::exec::memory::budget::while_holding;
 use crate::exec::memory::{Budget, SpilledRows, stream_of};
+use crate::metrics::OperatorMetrics;
 
 /// `input` in `order`.
-pub(super) fn sort(mut input: Rows, order: LexOrdering, context: &Arc<TaskContext>) -> Rows {
+pub(super) fn sort(
+    mut input: Rows,
+    order: LexOrdering,
+    context: &Arc<TaskContext>,
+    metrics: &OperatorMetrics,
+) -> Rows {
     let (schema, context) = (input.schema(), context.clone());
+    let budget = Budget::of(&context, metrics);
     let sorted = async move {
-        let (budget, mut runs) = (Budget::from(&*context), Runs::default());
+        let mut runs = Runs::default();
         loop {
             let (mut held, is_all) = budget.hold(&mut input).await?;
             let sorter = SortExec::new(order.clone(), Feed::of(held.take()));
@@ -34,7 +41,7 @@ pub(super) fn sort(mut input: Rows, order: LexOrdering, context: &Arc<TaskContex
             runs.push(budget.spill(sorted).await?);
             if is_all {
                 drop(input);
-                return runs.merge(&order, &context).await;
+                return runs.merge(&order, &context, &budget).await;
             }
         }
     };
@@ -46,8 +53,12 @@ pub(crate) fn sort_together(
     inputs: Vec<Rows>,
     order: &LexOrdering,
     context: &Arc<TaskContext>,
+    metrics: &OperatorMetrics,
 ) -> Result<Rows> {
-    let sorted = |input| spawn_buffered(sort(input, order.clone(), context), 1);
+    let sorted = |input| {
+        let sorted = sort(input, order.clone(), context, metrics);
+        spawn_buffered(metrics.timed_stream(sorted), 1)
+    };
     merge(inputs.into_iter().map(sorted).collect(), order, context)
 }
 
@@ -77,8 +88,12 @@ impl Runs {
     }
 
     /// All rows in order. If a batch of each run does not fit, some runs are merged first.
-    pub async fn merge(mut self, order: &LexOrdering, context: &TaskContext) -> Result<Rows> {
-        let budget = Budget::from(context);
+    pub async fn merge(
+        mut self,
+        order: &LexOrdering,
+        context: &TaskContext,
+        budget: &Budget,
+    ) -> Result<Rows> {
         loop {
             // A run has one batch in the merge, its keys, and one that is being read.
             let each = 3 * self

@@ -1,4 +1,4 @@
-//! Puts the operators that hold their input under the memory limit, once a plan is final.
+//! The rule that swaps in our spilling join, sort and window, once a plan is otherwise final.
 
 use std::fmt;
 use std::sync::Arc;
@@ -6,12 +6,16 @@ use std::sync::Arc;
 use datafusion::common::Statistics;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::datasource::memory::MemorySourceConfig;
+use datafusion::datasource::source::DataSourceExec;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream as Rows, TaskContext};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::joins::HashJoinExec;
+use datafusion::physical_plan::metrics::MetricsSet;
 use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::streaming::StreamingTableExec;
 use datafusion::physical_plan::windows::WindowAggExec;
 use datafusion::physical_plan::{
     ChildStats, ChildrenPropertiesMode, DisplayAs, DisplayFormatType, ExecutionPlan,
@@ -24,6 +28,7 @@ use super::feed::Plan;
 use super::join::{Join, SharedBuild};
 use super::sort::sort;
 use super::window::window;
+use crate::metrics::{OperatorMetrics, input};
 
 /// It must be the last rule, since others do not recognise the nodes that it has wrapped.
 #[derive(Debug)]
@@ -42,7 +47,7 @@ impl PhysicalOptimizerRule for EnableSpilling {
                 || node.is::<WindowAggExec>()
                 || node.is::<SortExec>() && node.fetch().is_none();
             Ok(match holds_input {
-                true => Transformed::yes(Spilling::wrap(node)),
+                true => Transformed::yes(WrapperExec::wrap(node)),
                 false => Transformed::no(node),
             })
         });
@@ -50,7 +55,7 @@ impl PhysicalOptimizerRule for EnableSpilling {
     }
 
     fn name(&self) -> &str {
-        "WithinLimit"
+        "EnableSpilling"
     }
 
     fn schema_check(&self) -> bool {
@@ -58,10 +63,24 @@ impl PhysicalOptimizerRule for EnableSpilling {
     }
 }
 
-/// An operator that is run on pieces of its input. In all else it is `inner`.
-struct Spilling {
+/// `plan`, with metrics on the leaves that count no rows themselves: spools, and CSV and JSON files.
+pub(in crate::exec) fn with_counted_leaves(plan: Plan) -> Result<Plan> {
+    let wrapped = plan.transform_up(|node| {
+        let source = node.downcast_ref().map(DataSourceExec::data_source);
+        let in_memory = source.is_some_and(|it| it.downcast_ref::<MemorySourceConfig>().is_some());
+        Ok(match in_memory || node.is::<StreamingTableExec>() {
+            true => Transformed::yes(WrapperExec::wrap(node)),
+            false => Transformed::no(node),
+        })
+    });
+    Ok(wrapped?.data)
+}
+
+/// One of DataFusion's operators, run within the memory limit and with our metrics. In all else it is `inner`.
+struct WrapperExec {
     inner: Plan,
     build: Mutex<Sharing>,
+    metrics: OperatorMetrics,
 }
 
 /// A join's shared build side, which is freed once every partition has run.
@@ -71,10 +90,13 @@ struct Sharing {
     started: usize,
 }
 
-impl Spilling {
+impl WrapperExec {
     fn wrap(inner: Plan) -> Plan {
-        let build = Mutex::default();
-        Arc::new(Self { inner, build })
+        Arc::new(Self {
+            inner,
+            build: Mutex::default(),
+            metrics: OperatorMetrics::default(),
+        })
     }
 
     fn shared_build(&self) -> Arc<SharedBuild> {
@@ -88,19 +110,19 @@ impl Spilling {
     }
 }
 
-impl fmt::Debug for Spilling {
+impl fmt::Debug for WrapperExec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.inner.fmt(f)
     }
 }
 
-impl DisplayAs for Spilling {
+impl DisplayAs for WrapperExec {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
         self.inner.fmt_as(format, f)
     }
 }
 
-impl ExecutionPlan for Spilling {
+impl ExecutionPlan for WrapperExec {
     fn name(&self) -> &str {
         self.inner.name()
     }
@@ -145,16 +167,23 @@ impl ExecutionPlan for Spilling {
         self.inner.statistics_from_inputs(inputs, args)
     }
 
+    fn metrics(&self) -> Option<MetricsSet> {
+        Some(self.metrics.set.clone_inner())
+    }
+
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<Rows> {
-        if let Some(plan) = self.inner.downcast_ref::<HashJoinExec>() {
-            Join::new(plan, context)?.execute(partition, self.shared_build())
+        let metrics = &self.metrics;
+        let rows = if let Some(plan) = self.inner.downcast_ref::<HashJoinExec>() {
+            Join::new(plan, context, metrics)?.execute(partition, self.shared_build())?
         } else if let Some(plan) = self.inner.downcast_ref::<SortExec>() {
-            let input = plan.input().execute(partition, context.clone())?;
-            Ok(sort(input, plan.expr().clone(), &context))
+            let rows = input(plan.input().execute(partition, context.clone())?);
+            sort(rows, plan.expr().clone(), &context, metrics)
         } else if let Some(plan) = self.inner.downcast_ref::<WindowAggExec>() {
-            window(plan.clone(), partition, context)
+            window(plan.clone(), partition, context)?
         } else {
-            self.inner.execute(partition, context)
-        }
+            // Such a leaf does its work, if any, on other threads, so its time here would mislead.
+            return Ok(metrics.counted(self.inner.execute(partition, context)?));
+        };
+        Ok(metrics.counted(metrics.timed_stream(rows)))
     }
 }

@@ -14,6 +14,7 @@ use futures::TryStreamExt;
 
 use super::feed::{Feed, prepaid};
 use crate::exec::memory::{Budget, logical_size, stream_of};
+use crate::metrics;
 
 pub(super) fn window(
     plan: WindowAggExec,
@@ -21,9 +22,9 @@ pub(super) fn window(
     context: Arc<TaskContext>,
 ) -> Result<Rows> {
     let (schema, keys) = (plan.schema(), plan.partition_by_sort_keys()?);
-    let mut input = plan.input().execute(partition, context.clone())?;
+    let mut input = metrics::input(plan.input().execute(partition, context.clone())?);
     let batches = async_try_stream(move |mut output| async move {
-        let (budget, mut first) = (Budget::from(&*context), None);
+        let (budget, mut first) = (Budget::new(&context.runtime_env()), None);
         loop {
             let (mut held, mut is_all) = budget.hold(&mut input).await?;
             held.batches.splice(..0, first.take());
@@ -47,10 +48,10 @@ pub(super) fn window(
                     None => is_all = true,
                 }
             }
-            let piece = Feed::like(plan.input()).give(partition, held.take());
+            let feed = Feed::like(plan.input()).give(partition, held.take());
             let same = ReplaceChildrenOptions::new(ChildrenPropertiesMode::Keep);
-            let piece = Arc::new(plan.clone()).replace_children(vec![piece], same)?;
-            let mut rows = piece.execute(partition, prepaid(&context))?;
+            let window = Arc::new(plan.clone()).replace_children(vec![feed], same)?;
+            let mut rows = window.execute(partition, prepaid(&context))?;
             while let Some(batch) = rows.try_next().await? {
                 output.emit(batch).await;
             }

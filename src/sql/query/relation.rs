@@ -5,6 +5,7 @@ use std::ops::ControlFlow;
 use std::path::Path;
 
 use async_trait::async_trait;
+use datafusion::arrow::array::RecordBatch;
 use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
@@ -65,6 +66,9 @@ pub(crate) enum Literal {
 pub(crate) trait Relations: Send + Sync {
     /// A plan that reads the relation, with columns in their stored spelling.
     async fn resolve(&self, relation: &Relation) -> Result<LogicalPlan>;
+
+    /// Runs a plan whose rows the planner needs, such as the values of a `PIVOT`.
+    async fn collect(&self, plan: LogicalPlan) -> Result<RecordBatch>;
 }
 
 /// The plans of a query's relations, under the keys that [`find`] left in the query.

@@ -8,7 +8,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::arrow::array::AsArray;
+use datafusion::arrow::array::{AsArray, RecordBatch};
+use datafusion::arrow::compute::concat_batches;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Result, plan_datafusion_err};
 use datafusion::datasource::{MemTable, provider_as_source};
@@ -38,6 +39,13 @@ impl Relations for Fixture {
         table
             .map(|(_, plan)| plan.clone())
             .ok_or_else(|| plan_datafusion_err!("no {relation:?}"))
+    }
+
+    async fn collect(&self, plan: LogicalPlan) -> Result<RecordBatch> {
+        let planned = Arc::clone(plan.schema().inner());
+        let batches = DataFrame::new(self.state.clone(), plan).collect().await?;
+        let schema = batches.first().map_or(planned, RecordBatch::schema);
+        Ok(concat_batches(&schema, &batches)?)
     }
 }
 

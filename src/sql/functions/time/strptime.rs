@@ -299,7 +299,9 @@ impl Fields {
     /// The seconds since midnight.
     pub fn seconds(&self) -> Option<i64> {
         let hour = match self.afternoon {
-            Some(afternoon) if self.hour > 12 && (!afternoon || self.dialect == TimeDialect::Sql) => {
+            Some(afternoon)
+                if self.hour > 12 && (!afternoon || self.dialect == TimeDialect::Sql) =>
+            {
                 return None;
             }
             Some(afternoon) => self.hour % 12 + if afternoon { 12 } else { 0 },

@@ -1,0 +1,167 @@
+//! The one place where a logical plan becomes a physical plan and runs.
+//!
+//! Each execution is timed as a phase of its run, has a `tracing` span, and is recorded for
+//! `explain --analyze`. Its title says what the rows are for.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::task::Poll;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::compute::concat_batches;
+use datafusion::execution::{SendableRecordBatchStream as Rows, SessionState, TaskContext};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::{ExecutionPlan, execute_stream, execute_stream_partitioned};
+use futures::future::BoxFuture;
+use futures::{StreamExt, TryStreamExt};
+use tracing::{Instrument, Span};
+
+use super::Offload;
+use super::profile::{Profiler, Recording};
+use crate::error::Result;
+use crate::metrics::{OperatorMetrics, around_polls, input};
+use crate::phase::{self, Phase, PhaseGuard};
+
+/// Optimizes `plan` and makes it physical, which prunes its scans.
+pub(crate) fn physical_plan<'a>(
+    state: &'a SessionState,
+    plan: &'a LogicalPlan,
+) -> BoxFuture<'a, Result<Arc<dyn ExecutionPlan>>> {
+    let planning = async move { Ok(state.create_physical_plan(plan).await?) };
+    Box::pin(Phase::Plan.time(Box::pin(planning)))
+}
+
+/// Runs `plan`, on the session's workers if they take it, and gives a stream for each partition.
+pub(crate) async fn execute(
+    state: &Arc<SessionState>,
+    plan: &LogicalPlan,
+    title: &'static str,
+) -> Result<Vec<Rows>> {
+    match Offload::job(state, plan).await? {
+        Some(job) => Phase::Evaluate.time(job.rows()).await,
+        None => (Execution::new(state, plan, Phase::Evaluate, title).await?).partitions(),
+    }
+}
+
+/// Runs `plan` in this process, as one stream.
+pub(crate) async fn stream(
+    state: &SessionState,
+    plan: &LogicalPlan,
+    title: &'static str,
+) -> Result<Rows> {
+    (Execution::new(state, plan, Phase::Evaluate, title).await?).stream()
+}
+
+/// Runs `plan` in this process, and gives all its rows in memory.
+pub(crate) async fn collect(state: &SessionState, plan: &LogicalPlan) -> Result<RecordBatch> {
+    let rows = stream(state, plan, "query").await?;
+    let batches: Vec<_> = rows.try_collect().await?;
+    let planned = || plan.schema().inner().clone();
+    let schema = batches.first().map_or_else(planned, RecordBatch::schema);
+    Ok(concat_batches(&schema, &batches)?)
+}
+
+/// A physical plan that is about to run in this process.
+pub(crate) struct Execution {
+    pub plan: Arc<dyn ExecutionPlan>,
+    context: Arc<TaskContext>,
+    progress: Arc<Progress>,
+}
+
+/// Ends the execution's phase, span and recording when its last stream and its sink have ended.
+struct Progress {
+    phase: PhaseGuard,
+    rows: AtomicU64,
+    recording: Option<Recording>,
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.phase.span.record("rows", *self.rows.get_mut());
+    }
+}
+
+impl Execution {
+    pub fn new<'a>(
+        state: &'a SessionState,
+        plan: &'a LogicalPlan,
+        phase: Phase,
+        title: &'static str,
+    ) -> BoxFuture<'a, Result<Self>> {
+        Box::pin(async move {
+            let mut plan = physical_plan(state, plan).await?;
+            let mut recording = None;
+            if let Some(profiler) = state.config().get_extension::<Profiler>() {
+                let started = profiler.record(phase::qualified(title), plan)?;
+                plan = started.plan.clone();
+                recording = Some(started);
+            }
+            let phase = phase.start();
+            phase.span.record("title", title);
+            let progress = Progress {
+                phase,
+                rows: AtomicU64::new(0),
+                recording,
+            };
+            Ok(Self {
+                plan,
+                context: state.task_ctx(),
+                progress: Arc::new(progress),
+            })
+        })
+    }
+
+    /// Gives the plan's partitions to `consume`, whose work is part of the execution. It shows as
+    /// the operator `sink` on top of the plan, with `metrics`.
+    pub async fn consume<'a, T>(
+        self,
+        sink: &'static str,
+        metrics: &OperatorMetrics,
+        consume: impl FnOnce(Vec<Rows>) -> BoxFuture<'a, Result<T>>,
+    ) -> Result<T> {
+        let progress = self.progress.clone();
+        if let Some(recording) = &progress.recording {
+            _ = recording.sink.set((sink, metrics.clone()));
+        }
+        let consuming = metrics.timed(consume(self.partitions()?));
+        consuming.instrument(progress.span().clone()).await
+    }
+
+    /// A stream for each partition.
+    fn partitions(self) -> Result<Vec<Rows>> {
+        let partitions = execute_stream_partitioned(self.plan, self.context)?.into_iter();
+        Ok(partitions.map(|it| self.progress.follow(it)).collect())
+    }
+
+    /// All partitions as one stream.
+    pub fn stream(self) -> Result<Rows> {
+        let rows = execute_stream(self.plan, self.context)?;
+        Ok(self.progress.follow(rows))
+    }
+}
+
+impl Progress {
+    fn span(&self) -> &Span {
+        &self.phase.span
+    }
+
+    /// `rows`, counted and polled within the span.
+    fn follow(self: &Arc<Self>, rows: Rows) -> Rows {
+        let mut running = Some(self.clone());
+        around_polls(input(rows), move |rows, cx| {
+            let Some(progress) = &running else {
+                return Poll::Ready(None);
+            };
+            let next = progress.span().in_scope(|| rows.poll_next_unpin(cx));
+            match &next {
+                Poll::Ready(Some(Ok(batch))) => {
+                    progress.rows.fetch_add(batch.num_rows() as u64, Relaxed);
+                }
+                // The reader may keep an ended stream for long.
+                Poll::Ready(None) => running = None,
+                _ => {}
+            }
+            next
+        })
+    }
+}

@@ -1,0 +1,24 @@
+//! Sets up the DataFusion session in which every plan runs. A new physical optimizer rule goes here.
+
+use std::sync::Arc;
+
+use datafusion::execution::SessionState;
+
+use super::memory::Memory;
+use super::operators::EnableSpilling;
+use crate::scan::GroupByCodes;
+use crate::sql;
+
+/// The session of the SQL dialect, with our physical rules after DataFusion's, and `memory`'s limit.
+pub(crate) fn session(memory: &Memory) -> SessionState {
+    let mut state = memory
+        .configure_session(sql::session())
+        .with_physical_optimizer_rule(Arc::new(GroupByCodes))
+        // Last, since other rules do not recognise the operators that it wraps.
+        .with_physical_optimizer_rule(Arc::new(EnableSpilling))
+        .build();
+    // Round-robin repartitioning would shuffle ordered input, and force a clustered write to sort.
+    let optimizer = &mut state.config_mut().options_mut().optimizer;
+    optimizer.enable_round_robin_repartition = false;
+    state
+}
