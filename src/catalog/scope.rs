@@ -212,10 +212,7 @@ impl Scope {
     }
 
     pub fn plan_parsed(&self, query: Query) -> BoxFuture<'_, Result<LogicalPlan>> {
-        Box::pin(async move {
-            let macros = self.catalog.macros().await?;
-            Ok(query.plan(&self.state, &macros, self).await?)
-        })
+        Box::pin(async move { Ok(query.plan(&self.state, self).await?) })
     }
 
     pub fn describe(&self, rows: LogicalPlan) -> Result<Vec<ColumnInfo>> {
@@ -456,6 +453,10 @@ impl Relations for Scope {
 
     async fn collect(&self, plan: LogicalPlan) -> datafusion::error::Result<RecordBatch> {
         Ok(crate::exec::collect(&self.state, &plan).await?)
+    }
+
+    async fn macros(&self) -> datafusion::error::Result<Arc<sql::statement::Macros>> {
+        Ok(self.catalog.macros().await?)
     }
 }
 

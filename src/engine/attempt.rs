@@ -258,7 +258,7 @@ impl Attempt {
         let increment = Increment {
             planner: self.planner(),
             table: stored.clone(),
-            selected: rows.schema().fields().clone(),
+            selected: rows.clone(),
             batch: as_source(conform(rows, &evolution.schema)?)?,
             files: Arc::new(stored.files().read_as(evolution.schema, uses_index)),
             added: evolution.added,
@@ -423,7 +423,7 @@ impl Attempt {
 }
 
 /// Writes `change`, beside the `written` rows of it that are staged already, and counts its rows.
-fn write_change<'a>(
+pub(super) fn write_change<'a>(
     writer: &'a Writer,
     files: &'a Arc<FileSet>,
     change: Change,
@@ -436,11 +436,7 @@ fn write_change<'a>(
         let (retired, arrived) = writer
             .increment(files, &change.retire, arriving, rewrite)
             .await?;
-        let rows_updated = if change.updates {
-            retired.min(arrived)
-        } else {
-            0
-        };
+        let rows_updated = retired.min(arrived).min(change.updates);
         Ok(Figures {
             rows_inserted: arrived - rows_updated,
             rows_updated,

@@ -22,6 +22,8 @@ pub(crate) struct DryRun {
     attempt: Attempt,
     /// The columns with which rows are read.
     schema: SchemaRef,
+    /// Whether even an empty batch may change rows.
+    has_clauses: bool,
 }
 
 impl DryRun {
@@ -31,10 +33,17 @@ impl DryRun {
         let mut attempt = attempt.within(scope.frozen(), attempt.transaction.clone());
         attempt.model.on_schema_change = OnSchemaChange::AppendNewColumns;
         // The rows that are tried are no batch of the model's, and need not meet the rules for one.
-        if let Some(script) = &mut attempt.model.script {
-            script.guard = None;
+        let mut has_clauses = attempt.model.script.is_some();
+        if let Materialization::Incremental(strategy) = &mut attempt.model.materialization
+            && let Some(lenient) = strategy.for_dry_run()
+        {
+            (*strategy, has_clauses) = (lenient, true);
         }
-        Self { attempt, schema }
+        Self {
+            attempt,
+            schema,
+            has_clauses,
+        }
     }
 
     /// Applies `batch` as the model's strategy would.
@@ -57,12 +66,12 @@ impl DryRun {
         })
     }
 
-    /// Runs the hooks of an incremental run, around the batch `no_rows` if statements apply the model's batches.
+    /// Runs the hooks of an incremental run, around the batch `no_rows` if statements or clauses apply the model's batches.
     pub fn idle(&self, no_rows: LogicalPlan) -> BoxFuture<'_, Result<LogicalPlan>> {
         self.between_hooks(Box::pin(async move {
-            match self.attempt.model.script {
-                Some(_) => self.apply(no_rows).await,
-                None => Ok(()),
+            match self.has_clauses {
+                true => self.apply(no_rows).await,
+                false => Ok(()),
             }
         }))
     }

@@ -206,10 +206,15 @@ impl Inspection {
         self.attempt.model.script.is_some()
     }
 
+    /// Whether statements or merge clauses decide what becomes of each row.
+    pub fn has_clauses(&self) -> bool {
+        self.is_scripted() || self.strategy().is_some_and(|it| it.for_dry_run().is_some())
+    }
+
     /// Whether a run may change stored rows that its batch lacks, in a way that a full refresh does not.
     pub fn edits_each_run(&self) -> bool {
         let hooks = &self.attempt.model.hooks;
-        self.is_scripted() || !(self.is_mirror() || hooks.pre.is_empty() && hooks.post.is_empty())
+        self.has_clauses() || !(self.is_mirror() || hooks.pre.is_empty() && hooks.post.is_empty())
     }
 
     pub fn dry_run(&self, table: &Arc<TableVersion>, evolution: &Evolution) -> DryRun {

@@ -1,4 +1,4 @@
-//! An incremental run whose batch is applied by SQL statements.
+//! An incremental run whose batch is applied by the SQL statements of a project's own strategy.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use datafusion::arrow::datatypes::{Fields, Schema};
 use datafusion::logical_expr::LogicalPlan;
 use futures::future::BoxFuture;
 
-use super::attempt::{Attempt, as_source};
+use super::attempt::Attempt;
 use super::transaction::StagedWrite;
 use super::{Action, ModelContext};
 use crate::catalog::ColumnInfo;
@@ -14,7 +14,7 @@ use crate::delta::{check_distinct_names, find_field};
 use crate::error::Result;
 use crate::exec::conform;
 use crate::figures::Figures;
-use crate::strategy::{Increment, Merge, OnSchemaChange, Strategy};
+use crate::strategy::{OnSchemaChange, Strategy};
 use crate::table::{NewSchema, TableVersion};
 use crate::write::Rewrite;
 
@@ -27,8 +27,6 @@ pub(crate) struct Script {
     pub name: String,
     /// Where the statements come from, for errors.
     pub origin: String,
-    /// The merge whose rules a batch must meet first.
-    pub guard: Option<Merge>,
     /// Given the name of the temporary table that holds the batch, and the columns to write.
     pub statements: Arc<Statements>,
 }
@@ -45,15 +43,9 @@ impl Attempt {
         Box::pin(async move {
             let (selected, mode) = (rows.schema().fields().clone(), self.model.on_schema_change);
             check_distinct_names(&selected)?;
-            let keeps_missing = script.guard.is_none() || strategy.keeps_missing_columns();
-            let next = self.reconcile(
-                stored.schema(),
-                rows.schema().as_arrow(),
-                mode,
-                keeps_missing,
-            )?;
+            let next = self.reconcile(stored.schema(), rows.schema().as_arrow(), mode, true)?;
             // The statements may well use a column that the table does not store.
-            if mode != OnSchemaChange::Ignore || script.guard.is_some() {
+            if mode != OnSchemaChange::Ignore {
                 (next.warnings.into_iter()).for_each(|warning| self.scope.meter().warn(warning));
             }
             let (schema, planner) = (next.schema, self.planner());
@@ -66,20 +58,6 @@ impl Attempt {
             let batch = planner.evaluate(batch).await?.plan();
 
             let files = Arc::new(stored.files().read_as(schema.clone(), self.model.key_index));
-            if let Some(guard) = &script.guard {
-                let increment = Increment {
-                    planner,
-                    table: stored.clone(),
-                    batch: as_source(conform(batch.clone(), &schema)?)?,
-                    files: files.clone(),
-                    selected,
-                    added: next.added,
-                    missing: next.missing,
-                    last_run: None,
-                    notes: Default::default(),
-                };
-                guard.check(&increment).await?;
-            }
             let writer = self
                 .writer(Some(strategy), NewSchema::Keep(schema.clone()))
                 .await?;

@@ -6,7 +6,8 @@
 
 pub(crate) mod conform;
 mod execution;
-mod keys_of;
+pub(crate) mod fold;
+mod key_pushdown;
 pub(crate) mod memory;
 pub(crate) mod operators;
 mod planner;
@@ -19,6 +20,7 @@ mod workers;
 
 pub(crate) use conform::conform;
 pub(crate) use execution::{Execution, collect, execute, physical_plan, stream};
+pub(crate) use key_pushdown::{JoinKey, lossless_cast};
 pub use planner::Planner;
 pub(crate) use plans::{
     column_position, filter, join_null_safe, numbered, scans, select, unquoted,

@@ -30,11 +30,11 @@ use datafusion::logical_expr::{
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use itertools::Itertools;
 
-use super::keys::{exactly, source};
+use super::keys::source;
 use super::operators::{keeps_columns, rule};
 use super::plans::{columns, is_of};
 use crate::delta::find_field;
-use crate::exec::Planner;
+use crate::exec::{Planner, lossless_cast};
 use crate::prune::{Bucket, Calendar, Granularity};
 use crate::sql::lineage::{Origin, replace_columns};
 
@@ -59,8 +59,8 @@ pub(crate) fn whole_partitions(
             Some(Range {
                 value: columns(plan, &[at]).pop()?,
                 ends: [
-                    exactly(&first, field.data_type())?,
-                    exactly(&last, field.data_type())?,
+                    lossless_cast(&first, field.data_type())?,
+                    lossless_cast(&last, field.data_type())?,
                 ],
             })
         };
@@ -512,7 +512,11 @@ fn with_their_columns(ranges: &[Range], schema: &DFSchema) -> Vec<Range> {
         let data_type = value.get_type(schema).ok()?;
         let field = Field::new(&column.name, data_type.clone(), true);
         let (_, bucket) = source(&range.value, &Schema::new(vec![field]))?;
-        let ends = |at: usize| bucket.ends(&exactly(&range.ends[at], &data_type)?).ok();
+        let ends = |at: usize| {
+            bucket
+                .ends(&lossless_cast(&range.ends[at], &data_type)?)
+                .ok()
+        };
         let ([first, _], [_, last]) = (ends(0)?, ends(1)?);
         Some(Range {
             value,

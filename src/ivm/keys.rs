@@ -1,15 +1,14 @@
-//! The keys of the groups to compute again, and how a scan prunes by them.
+//! The keys of the groups to recompute, and the stored columns by which they prune a scan.
 
-use datafusion::arrow::array::{Array, ArrayRef};
-use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Schema, TimeUnit};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, ident};
 use itertools::Itertools;
 
 use super::DeltaPlanner;
 use crate::error::Result;
-use crate::exec::Spool;
-use crate::prune::{Bucket, Calendar, Granularity, KeySet};
+use crate::exec::{JoinKey, Spool};
+use crate::prune::{Bucket, Calendar, Granularity};
+use crate::scan::FileTable;
 use crate::sql::{FunctionId, Unit};
 
 /// Rows of key values, each once.
@@ -52,36 +51,24 @@ impl DeltaPlanner {
         Ok(Keys(self.planner.evaluate(keys.build()?).await?))
     }
 
-    /// What a scan with the columns `stored` can prune by, if anything.
-    pub(super) async fn key_set(
+    /// `table`, pruned by those `parts` of `keys` that follow from one of its columns.
+    pub(super) async fn prune(
         &self,
+        table: FileTable,
         keys: &Keys,
         parts: &[Part],
-        stored: &Schema,
-    ) -> Result<Option<KeySet>> {
-        let usable = parts
-            .iter()
-            .filter_map(|(key, value)| Some((key, source(value, stored)?)));
-        let usable = usable
-            .unique_by(|(key, _)| *key)
-            .unique_by(|(_, (name, _))| *name)
-            .collect_vec();
-        if usable.is_empty() || keys.0.bytes() > self.planner.budget().limit() / 16 {
-            return Ok(None);
-        }
-        let values = LogicalPlanBuilder::new(keys.plan())
-            .project(usable.iter().map(|(key, _)| (*key).clone()))?;
-        let (values, mut set) = (self.planner.collect(values.build()?).await?, None::<KeySet>);
-        for ((_, (name, bucket)), values) in usable.into_iter().zip(values.columns()) {
-            if let Some(values) = exactly(values, stored.field_with_name(name)?.data_type()) {
-                set = Some(set.unwrap_or_default().with_buckets(
-                    name,
-                    bucket,
-                    bucket.apply(&values)?,
-                )?);
-            }
-        }
-        Ok(set)
+    ) -> Result<FileTable> {
+        let stored = table.files().schema.clone();
+        let on = parts.iter().filter_map(|(key, value)| {
+            let (name, bucket) = source(value, &stored)?;
+            Some(JoinKey {
+                value: key.clone(),
+                column: stored.fields().find(name)?.1.clone(),
+                bucket,
+            })
+        });
+        let on = on.unique_by(|key| key.value.clone()).collect_vec();
+        self.planner.push_down_keys(keys.plan(), on, table).await
     }
 }
 
@@ -133,21 +120,4 @@ pub(super) fn source<'a>(value: &'a Expr, stored: &Schema) -> Option<(&'a str, B
         };
         (value, unit) = (inner, unit.into_iter().chain(cut).max_by_key(rank));
     }
-}
-
-/// `values` in the type `to`, if none changes.
-pub(super) fn exactly(values: &ArrayRef, to: &DataType) -> Option<ArrayRef> {
-    // Arrow multiplies days unchecked, and `infinity` is a date.
-    if *values.data_type() == DataType::Date32 && to != values.data_type() {
-        let days = cast(values, &DataType::Int32).ok()?;
-        let days = datafusion::arrow::array::as_primitive_array::<
-            datafusion::arrow::datatypes::Int32Type,
-        >(&days);
-        days.iter()
-            .flatten()
-            .all(|day| day.unsigned_abs() < 10_000_000)
-            .then_some(())?;
-    }
-    let converted = cast(values, to).ok()?;
-    (cast(&converted, values.data_type()).ok()?.to_data() == values.to_data()).then_some(converted)
 }

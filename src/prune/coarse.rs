@@ -6,7 +6,7 @@ use datafusion::arrow::array::{Array, ArrayRef, AsArray, new_null_array};
 use datafusion::arrow::compute::{SortOptions, concat, sort_limit};
 
 use super::key_filter::Bloom;
-use super::{KeySet, hash_rows};
+use super::{Bucket, KeySet, hash_rows};
 use crate::error::Result;
 
 /// Accumulates keys batch by batch, in constant memory.
@@ -14,7 +14,7 @@ use crate::error::Result;
 pub(crate) struct CoarseKeys {
     bloom: Bloom,
     /// Each part's name, and its least value, its greatest, and NULL, as far as they have occurred.
-    ends: Vec<(String, ArrayRef)>,
+    ends: Vec<(String, Bucket, ArrayRef)>,
 }
 
 impl CoarseKeys {
@@ -32,8 +32,8 @@ impl CoarseKeys {
         for (position, column) in keys.columns().iter().enumerate() {
             let new = ends_of(&column.values)?;
             match self.ends.get_mut(position) {
-                Some((_, ends)) => *ends = ends_of(&concat(&[ends.as_ref(), &new])?)?,
-                None => self.ends.push((column.name.clone(), new)),
+                Some((.., ends)) => *ends = ends_of(&concat(&[ends.as_ref(), &new])?)?,
+                None => self.ends.push((column.name.clone(), column.bucket, new)),
             }
         }
         Ok(())
@@ -41,8 +41,8 @@ impl CoarseKeys {
 
     pub fn finish(self) -> Result<KeySet> {
         let mut keys = KeySet::default();
-        for (name, ends) in self.ends {
-            keys = keys.with_column(&name, ends)?;
+        for (name, bucket, ends) in self.ends {
+            keys = keys.with_buckets(&name, bucket, ends)?;
         }
         Ok(keys.coarsened(self.bloom))
     }

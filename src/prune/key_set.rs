@@ -136,6 +136,11 @@ impl KeySet {
         })
     }
 
+    /// Whether some key may be NULL in every part.
+    pub(crate) fn may_hold_null(&self) -> bool {
+        self.columns.iter().all(|it| it.values.null_count() > 0)
+    }
+
     pub(super) fn columns(&self) -> &[KeyColumn] {
         &self.columns
     }

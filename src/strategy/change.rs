@@ -15,7 +15,8 @@ pub struct Change {
     /// Plans of (file, row number), where a NULL row stands for the whole file.
     pub(crate) retire: Vec<LogicalPlan>,
     pub(crate) arrive: Option<LogicalPlan>,
-    pub(crate) updates: bool,
+    /// At most this many retired rows arrive again, changed.
+    pub(crate) updates: u64,
     /// More rows that arrive, and whose partitions retire. Those are known once the rows are written.
     pub(crate) replace: Option<(Partitioning, LogicalPlan)>,
     /// The partitions that retire because the batch is taken for all their rows.
@@ -90,7 +91,7 @@ impl Change {
     /// rather than as a delete and an insert.
     pub fn as_updates(self) -> Self {
         Self {
-            updates: true,
+            updates: u64::MAX,
             ..self
         }
     }

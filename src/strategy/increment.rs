@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::{Fields, SchemaRef};
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::{ScalarValue, TableReference};
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, ident, lit};
@@ -34,8 +34,8 @@ pub struct Increment {
     pub(crate) table: Arc<TableVersion>,
     /// The stored files, read as the schema that the table will have.
     pub(crate) files: Arc<FileSet>,
-    /// The model's own columns, before they were given the table's types.
-    pub(crate) selected: Fields,
+    /// The model's own rows, before they were given the table's columns and types.
+    pub(crate) selected: LogicalPlan,
     /// The columns that this run adds to the table.
     pub(crate) added: Vec<String>,
     /// The table's columns that the model does not select.
@@ -180,5 +180,9 @@ impl Relations for WithBatch {
 
     async fn collect(&self, plan: LogicalPlan) -> datafusion::error::Result<RecordBatch> {
         self.others.collect(plan).await
+    }
+
+    async fn macros(&self) -> datafusion::error::Result<Arc<crate::sql::statement::Macros>> {
+        self.others.macros().await
     }
 }

@@ -1,7 +1,5 @@
 //! `unique_key` and the settings that say when two rows have the same one.
 
-use std::sync::Arc;
-
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, DFSchema, JoinType};
 use datafusion::logical_expr::utils::conjunction;
@@ -11,8 +9,7 @@ use itertools::Itertools;
 use super::KeySet;
 use crate::delta::find_field;
 use crate::error::{Error, Result, show_row};
-use crate::exec::join_null_safe;
-use crate::exec::{Planner, select, unquoted};
+use crate::exec::{JoinKey, Planner, join_null_safe, select, unquoted};
 
 /// What a key that is NULL in every part does when it meets another.
 ///
@@ -200,22 +197,23 @@ impl KeyParts {
         join_null_safe(keys, JoinType::RightSemi, rows, on)
     }
 
-    /// The keys in `rows`, and whether one of them may be wholly NULL. A part that is an
-    /// expression has no stored bounds, so only plain columns prune.
+    /// The keys in `rows`, to prune by. Only plain columns have min/max statistics, so parts that
+    /// are expressions are left out.
     pub async fn set(
         &self,
         planner: &Planner,
         rows: LogicalPlan,
         relation: &str,
-    ) -> Result<(KeySet, bool)> {
-        let plan = select(rows, self.of(relation))?.build()?;
-        let stored = self.exprs.iter().zip(plan.schema().fields());
-        let stored = stored.map(|(expr, field)| {
-            let name = &expr.try_as_col()?.name;
-            Some(Arc::new(field.as_ref().clone().with_name(name)))
+    ) -> Result<KeySet> {
+        let on = self.of(relation).into_iter().filter_map(|part| {
+            let column = rows
+                .schema()
+                .qualified_field_from_column(part.try_as_col()?);
+            let column = column.ok()?.1.clone();
+            Some(JoinKey::equal(part, column))
         });
-        let stored = stored.collect();
-        planner.keys_of(plan, stored).await
+        let on = on.collect_vec();
+        planner.key_set(rows, on).await
     }
 
     /// Each part's name and value.

@@ -66,7 +66,8 @@ impl Matcher {
     ) -> Result<Spool> {
         let planner = increment.planner();
         let batch = self.key.matchable(batch.plan(), SOURCE)?;
-        let (keys, may_be_null) = self.key.set(planner, batch.clone(), SOURCE).await?;
+        let keys = self.key.set(planner, batch.clone(), SOURCE).await?;
+        let may_be_null = keys.may_hold_null();
         let kind = if self.pairing == Pairing::Rows {
             JoinType::Inner
         } else {

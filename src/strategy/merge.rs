@@ -1,4 +1,12 @@
-//! `merge`: a stored row whose key is in the batch retires, and its new version arrives.
+//! `merge`: an upsert. A stored row whose key is in the batch retires, and its new version arrives.
+//!
+//! A merge with clauses finds its matches in the same way, and then goes on in [`conditional`].
+
+mod clause;
+mod conditional;
+mod effects;
+
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::Field;
@@ -11,14 +19,18 @@ use datafusion::logical_expr::{
 use futures::future::BoxFuture;
 use itertools::Itertools;
 
+pub use clause::MergeClause;
+pub(crate) use effects::Effects;
+
 use super::carry::{lacks_fields, with_stored_fields};
 use super::key::{KeyParts, column_of, qualified};
 use super::matches::{Matcher, Pairing, condition, keep_columns};
 use super::repeats::{repeated_batch_key, repeated_key};
-use super::{Change, DEST, Increment, Key, NullKeys, SOURCE, Strategy};
+use super::{Change, DEST, Increment, Key, NullKeys, OutsidePredicates, SOURCE, Strategy};
 use crate::delta::find_field;
 use crate::error::{Error, Result};
-use crate::exec::{Planner, column_position};
+use crate::exec::{Planner, column_position, filter};
+use crate::sql::statement::When;
 
 /// The columns that a merge takes from the batch for a row that is already stored.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -32,13 +44,45 @@ pub enum UpdateColumns {
     Except(Vec<String>),
 }
 
-/// Updates the stored row of each key in the batch, and inserts the other rows.
+impl UpdateColumns {
+    /// For each of `columns`, whether an update keeps the stored value, as it does for the `missing` ones.
+    fn kept(
+        &self,
+        setting: Option<&str>,
+        columns: &DFSchema,
+        missing: &[String],
+    ) -> Result<Vec<bool>> {
+        let (own_setting, names, listed_are_kept) = match self {
+            Self::All => ("", &[][..], true),
+            Self::Only(names) => ("merge_update_columns", &names[..], false),
+            Self::Except(names) => ("merge_exclude_columns", &names[..], true),
+        };
+        let position =
+            |name: &String| column_position(setting.unwrap_or(own_setting), name, columns);
+        let listed: Vec<_> = names.iter().map(position).try_collect()?;
+        let kept = columns
+            .fields()
+            .iter()
+            .enumerate()
+            .map(|(position, field)| {
+                listed.contains(&position) == listed_are_kept || missing.contains(field.name())
+            });
+        Ok(kept.collect())
+    }
+}
+
+/// An upsert: updates the stored row of each key in the batch, and inserts the other rows.
+///
+/// [`MergeClause`]s make it do anything that SQL's `MERGE` can, and that type has an example. A
+/// row takes the first clause of its kind whose condition holds, and is skipped if none does. A
+/// first build stores the model's rows as they are, whatever the clauses.
 #[derive(Debug, Clone)]
 pub struct Merge {
     key: Key,
     update: UpdateColumns,
     update_condition: Option<String>,
     keep_latest_by: Option<String>,
+    clauses: Vec<(When, MergeClause)>,
 }
 
 impl Merge {
@@ -49,6 +93,7 @@ impl Merge {
             update: UpdateColumns::All,
             update_condition: None,
             keep_latest_by: None,
+            clauses: Vec::new(),
         }
     }
 
@@ -74,6 +119,34 @@ impl Merge {
         }
     }
 
+    /// Adds a clause for a row of the batch and the stored row of its key. Such clauses replace the
+    /// default, which updates the stored row.
+    pub fn when_matched(self, clause: MergeClause) -> Self {
+        self.when(When::Matched, clause)
+    }
+
+    /// Adds a clause for a row of the batch whose key is not stored. Such clauses replace the
+    /// default, which inserts the row.
+    pub fn when_not_matched(self, clause: MergeClause) -> Self {
+        self.when(When::NotMatched, clause)
+    }
+
+    /// Adds a clause for a stored row whose key is not in the batch. Each run then reads the whole
+    /// table, but for the files that the first such clause's condition rules out.
+    pub fn when_not_matched_by_source(self, clause: MergeClause) -> Self {
+        self.when(When::NotMatchedBySource, clause)
+    }
+
+    fn when(mut self, when: When, clause: MergeClause) -> Self {
+        self.clauses.push((when, clause));
+        self
+    }
+
+    /// As in dbt, a merge with clauses may lack a key, and then matches no row.
+    fn key(&self) -> Option<&Key> {
+        (self.clauses.is_empty() || !self.key.parts.is_empty()).then_some(&self.key)
+    }
+
     async fn recency(&self, planner: &Planner, columns: &DFSchema) -> Result<Option<Expr>> {
         match &self.keep_latest_by {
             Some(text) => Ok(Some(
@@ -83,29 +156,6 @@ impl Merge {
             )),
             None => Ok(None),
         }
-    }
-
-    /// For each column, whether an update keeps the stored value.
-    fn kept_columns(&self, columns: &DFSchema, missing: &[String]) -> Result<Vec<bool>> {
-        let (setting, names, listed_are_kept) = match &self.update {
-            UpdateColumns::All => ("", &[][..], true),
-            UpdateColumns::Only(names) => ("merge_update_columns", &names[..], false),
-            UpdateColumns::Except(names) => ("merge_exclude_columns", &names[..], true),
-        };
-        let listed: Vec<_> = names
-            .iter()
-            .map(|name| column_position(setting, name, columns))
-            .try_collect()?;
-        let kept = |(position, name): (usize, &String)| {
-            listed.contains(&position) == listed_are_kept || missing.contains(name)
-        };
-        Ok(columns
-            .fields()
-            .iter()
-            .map(|field| field.name())
-            .enumerate()
-            .map(kept)
-            .collect())
     }
 
     /// What a matched pair must meet to be updated.
@@ -130,14 +180,15 @@ impl Merge {
         Ok(conjunction(guards))
     }
 
-    fn change<'a>(&'a self, increment: &'a Increment) -> BoxFuture<'a, Result<Change>> {
+    /// The merge without clauses. It reads only the stored columns that it keeps or tests.
+    fn upsert<'a>(&'a self, increment: &'a Increment) -> BoxFuture<'a, Result<Change>> {
         Box::pin(async move {
             let mut batch = increment.planner().evaluate(increment.batch()).await?;
             let planner = &increment.planner().with_batch(&batch);
             let columns = increment.batch().schema().clone();
             let matcher = Matcher::new(planner, &self.key, Pairing::Rows, &columns).await?;
             let (key, guard) = (&matcher.key, self.guard(planner, &columns).await?);
-            let mut kept = self.kept_columns(&columns, &increment.missing)?;
+            let mut kept = self.update.kept(None, &columns, &increment.missing)?;
             // If the stored row's recency stood still, a stale row would beat it later.
             for column in self
                 .recency(planner, &columns)
@@ -190,15 +241,7 @@ impl Merge {
                 (stored_part(pairs.plan())?, DEST),
             )?;
             let pairs = match guard {
-                Some(guard) => {
-                    planner
-                        .evaluate(
-                            LogicalPlanBuilder::new(pairs.plan())
-                                .filter(guard)?
-                                .build()?,
-                        )
-                        .await?
-                }
+                Some(guard) => planner.evaluate(filter(pairs.plan(), guard)?).await?,
                 None => pairs,
             };
             let updated = key.join(
@@ -216,28 +259,18 @@ impl Merge {
         })
     }
 
-    /// Refuses a batch that this merge would refuse, for statements that apply it in its place.
-    pub(crate) fn check<'a>(&'a self, increment: &'a Increment) -> BoxFuture<'a, Result<()>> {
-        Box::pin(async move {
-            let batch = increment.planner().evaluate(increment.batch()).await?;
-            let planner = &increment.planner().with_batch(&batch);
-            let matcher =
-                Matcher::new(planner, &self.key, Pairing::Rows, batch.plan().schema()).await?;
-            match repeat(planner, &matcher.key, batch.plan()).await? {
-                Some(repeat) => Err(repeat),
-                None => matcher.find(increment, &batch, &[]).await.map(drop),
-            }
-        })
-    }
-
     fn first_rows<'a>(
         &'a self,
         planner: &'a Planner,
         batch: LogicalPlan,
     ) -> BoxFuture<'a, Result<LogicalPlan>> {
         Box::pin(async move {
-            let key = self.key.resolve(planner, batch.schema()).await?;
-            self.kept_columns(batch.schema(), &[])?;
+            self.check_clauses()?;
+            let Some(key) = self.key() else {
+                return Ok(batch);
+            };
+            let key = key.resolve(planner, batch.schema()).await?;
+            self.update.kept(None, batch.schema(), &[])?;
             match self.recency(planner, batch.schema()).await? {
                 Some(recency) => latest(&key, recency, batch),
                 None => Ok(batch),
@@ -251,7 +284,10 @@ impl Merge {
         staged: LogicalPlan,
     ) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
-            let key = self.key.resolve(planner, staged.schema()).await?;
+            let Some(key) = self.key() else {
+                return Ok(());
+            };
+            let key = key.resolve(planner, staged.schema()).await?;
             repeat(planner, &key, staged).await?.map_or(Ok(()), Err)
         })
     }
@@ -265,13 +301,24 @@ impl Strategy for Merge {
 
     fn describe(&self) -> String {
         let key = self.key.parts.join(", ");
-        format!(
-            "merge on {key}: updates the stored row of each selected key, and inserts the others"
-        )
+        match (self.key(), self.clauses.is_empty()) {
+            (None, _) => {
+                "merge with no key: no row matches, and its clauses decide the rest".into()
+            }
+            (_, false) => {
+                format!("merge on {key}: each row takes the first clause whose condition holds")
+            }
+            (_, true) => format!(
+                "merge on {key}: updates the stored row of each selected key, and inserts the others"
+            ),
+        }
     }
 
     async fn plan(&self, increment: &Increment) -> Result<Change> {
-        self.change(increment).await
+        match self.clauses.is_empty() {
+            true => self.upsert(increment).await,
+            false => self.apply_clauses(increment).await,
+        }
     }
 
     async fn build(&self, planner: &Planner, batch: LogicalPlan) -> Result<LogicalPlan> {
@@ -286,6 +333,21 @@ impl Strategy for Merge {
         &self.key.parts
     }
 
+    fn for_dry_run(&self) -> Option<Arc<dyn Strategy>> {
+        let mut merge = self.clone();
+        merge.key.outside_predicates = OutsidePredicates::Insert;
+        if merge.key.null_keys == NullKeys::Error {
+            merge.key.null_keys = NullKeys::Match;
+        }
+        (!self.clauses.is_empty()).then(|| Arc::new(merge) as Arc<dyn Strategy>)
+    }
+
+    fn computed_columns(&self) -> Vec<String> {
+        let updates = self.clauses.iter().filter(|(_, clause)| clause.is_update());
+        let assignments = updates.flat_map(|(_, clause)| &clause.assignments);
+        assignments.map(|(name, _)| name.clone()).unique().collect()
+    }
+
     /// As dbt-duckdb's does, which updates and inserts by name.
     fn keeps_missing_columns(&self) -> bool {
         self.update == UpdateColumns::All
@@ -298,7 +360,7 @@ fn updated_value(field: &Field, kept: bool, increment: &Increment) -> Expr {
         column_of(SOURCE, field.name()),
         column_of(DEST, field.name()),
     );
-    let value = match find_field(&increment.selected, field.name())
+    let value = match find_field(increment.selected.schema().fields(), field.name())
         .map(|(_, selected)| selected.data_type())
     {
         _ if kept => old,

@@ -40,7 +40,8 @@ pub use inputs::InputChange;
 pub(crate) use inputs::{LastRun, not_stateful};
 pub use insert_overwrite::{InsertOverwrite, PartitionBy};
 pub use key::{Key, NullKeys, OutsidePredicates};
-pub use merge::{Merge, UpdateColumns};
+pub(crate) use merge::Effects;
+pub use merge::{Merge, MergeClause, UpdateColumns};
 pub use microbatch::{Batch, Microbatch};
 pub(crate) use microbatch::{beyond_calendar, in_microseconds};
 pub(crate) use partitions::Overwritten;
@@ -143,6 +144,18 @@ pub trait Strategy: Debug + Send + Sync {
     /// statistics, and if one is text, each file gets an index of them.
     fn key_columns(&self) -> &[String] {
         &[]
+    }
+
+    /// For a strategy that skips, changes or deletes rows on purpose, as merge clauses do: a copy
+    /// that accepts rows from outside any batch. An audit tries it on the rows that differ from a
+    /// rebuild, to tell intended differences from drift.
+    fn for_dry_run(&self) -> Option<std::sync::Arc<dyn Strategy>> {
+        None
+    }
+
+    /// The columns that it updates to values of its own, which an audit leaves out.
+    fn computed_columns(&self) -> Vec<String> {
+        Vec::new()
     }
 
     /// Whether a batch may lack stored columns under [`OnSchemaChange::Ignore`].

@@ -39,6 +39,7 @@ mod macro_strategies;
 mod manifest;
 mod marks;
 mod memory;
+mod merge_clauses;
 mod microbatch;
 mod microbatch_projects;
 mod names;

@@ -1,23 +1,26 @@
 //! Turns a model's config into typed settings for the engine, and checks it.
 
 mod external;
+mod merge;
 mod microbatch;
 mod partition;
 mod snapshot;
 
 pub(crate) use external::literal;
+pub(super) use merge::computed_columns;
 
 use self::external::External;
+use self::merge::CLAUSES;
 use self::partition::partition_by;
 use super::config::Config;
 use super::config_keys;
-use super::macro_strategy::{CLAUSES, MacroStrategy};
+use super::macro_strategy::MacroStrategy;
 use super::naming::Naming;
 use super::node::Resource;
 use super::profile::Target;
 use crate::strategy::{
     Append, Auto, Batch, DeleteInsert, Granularity, InsertOverwrite, Key, Merge, Microbatch,
-    NullKeys, OnSchemaChange, OutsidePredicates, Snapshot, UpdateColumns,
+    NullKeys, OnSchemaChange, OutsidePredicates, Snapshot,
 };
 use crate::{ClusterMethod, Model};
 
@@ -225,14 +228,10 @@ impl Materialization {
                 _ => {}
             }
         }
-        let (mut in_macro, mut external) = (in_macro, None);
+        let mut external = None;
         let strategy = match kind {
             Kind::Incremental if is_own => Some(first_build(config)),
-            Kind::Incremental => {
-                let strategy = incremental(config, template, naming, warnings)?;
-                in_macro = merge_clauses(config, &strategy)?;
-                Some(strategy)
-            }
+            Kind::Incremental => Some(incremental(config, template, naming, warnings)?),
             Kind::Snapshot => Some(Incremental::Snapshot(snapshot::read(config)?)),
             _ if config.is_set("keep_latest_by") => {
                 return Err(format!(
@@ -360,18 +359,6 @@ fn first_build(config: &Config) -> Incremental {
     }
 }
 
-/// The statements that apply a merge's batch, if it has clauses.
-fn merge_clauses(config: &Config, strategy: &Incremental) -> Result<Option<MacroStrategy>, String> {
-    if config.first_set(&CLAUSES).is_none() {
-        return Ok(None);
-    }
-    let guard = match strategy {
-        Incremental::Merge(merge) => Some(merge.clone()),
-        _ => None,
-    };
-    MacroStrategy::clauses(config, expressions(config, &KEYS)?, guard).map(Some)
-}
-
 fn incremental(
     config: &Config,
     template: &str,
@@ -439,13 +426,16 @@ fn incremental(
                 strategy.partitions(partitions)
             })
         }
-        (StrategyName::Merge, Some(key)) => Incremental::Merge(merge(config, key)?),
+        (StrategyName::Merge, key @ Some(_)) => Incremental::Merge(merge::read(config, key)?),
         (StrategyName::DeleteInsert, Some(key)) => {
             Incremental::DeleteInsert(DeleteInsert::new(key))
         }
         (StrategyName::Append, _) | (_, None) => {
             refuse(&MERGE_OPTIONS, "add a `unique_key`")?;
-            Incremental::Append
+            match config.first_set(&CLAUSES) {
+                Some(_) => Incremental::Merge(merge::read(config, None)?),
+                None => Incremental::Append,
+            }
         }
     })
 }
@@ -471,33 +461,6 @@ pub(super) fn key(config: &Config) -> Result<Option<Key>, String> {
         key = key.predicates(config.texts(spelling)?);
     }
     Ok(config.first_set(&KEYS).map(|_| key))
-}
-
-fn merge(config: &Config, key: Key) -> Result<Merge, String> {
-    let only = expressions(config, &["merge_update_columns"])?;
-    let except = expressions(config, &["merge_exclude_columns"])?;
-    let mut merge = Merge::new(key).update(match (only.is_empty(), except.is_empty()) {
-        (true, true) => UpdateColumns::All,
-        (false, true) => UpdateColumns::Only(only),
-        (true, false) => UpdateColumns::Except(except),
-        (false, false) => {
-            return Err(
-                "`merge_update_columns` and `merge_exclude_columns` are both set; keep one"
-                    .to_owned(),
-            );
-        }
-    });
-    let conditions = config.texts("merge_update_condition")?;
-    if !conditions.is_empty() {
-        merge = merge.update_condition(match conditions.as_slice() {
-            [one] => one.clone(),
-            many => format!("({})", many.join(") and (")),
-        });
-    }
-    if let Some(column) = config.text("keep_latest_by")? {
-        merge = merge.keep_latest_by(column);
-    }
-    Ok(merge)
 }
 
 /// Columns or expressions under the first of `spellings` that is set. dbt pastes these into SQL,

@@ -160,7 +160,6 @@ fn script(hooks: &Arc<Hooks>, strategy: &MacroStrategy) -> Script {
     Script {
         name: strategy.name.clone(),
         origin: format!("the statements of the {} strategy", strategy.name),
-        guard: strategy.guard.clone(),
         statements: Arc::new(statements),
     }
 }

@@ -1,10 +1,10 @@
-//! Stages an `insert`, `update`, `delete` or `merge`: stored rows retire by address, and rows arrive.
+//! Runs an `insert`, `update`, `delete` or `merge`, and stages the change that it makes.
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, AsArray};
-use datafusion::arrow::datatypes::{DataType, Field, Schema, UInt32Type, UInt64Type};
-use datafusion::common::{ScalarValue, TableReference};
+use datafusion::arrow::array::AsArray;
+use datafusion::arrow::datatypes::{UInt32Type, UInt64Type};
+use datafusion::common::TableReference;
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, ident, lit};
 use futures::future::BoxFuture;
@@ -12,22 +12,22 @@ use itertools::Itertools;
 use object_store::memory::InMemory;
 use roaring::RoaringTreemap;
 
-use super::narrow::narrow;
 use super::{Executor, plan, rules};
 use crate::catalog::{Scope, TableName, sql_type};
 use crate::delta::{show_value, stored_schema};
+use crate::engine::attempt::write_change;
 use crate::engine::layout::layout;
 use crate::engine::transaction::StagedWrite;
 use crate::engine::{Action, Model};
 use crate::error::{Error, Result, show_row};
-use crate::exec::{Planner, Spool, conform};
+use crate::exec::{Planner, Spool, conform, select};
 use crate::figures::Figures;
 use crate::scan::{FILE, FileTable, ROW};
-use crate::sql;
 use crate::sql::statement::{
-    Edit, Effect, MATCHED, Query, SOURCE, Statement, TARGET, Table, TableColumn,
+    self, Edit, Effect, MATCHED, Query, SOURCE, Statement, TARGET, Table, TableColumn,
 };
 use crate::storage::Location;
+use crate::strategy::Effects;
 use crate::table::{NewSchema, Staged, TableVersion};
 use crate::write::{Rewrite, Writer};
 
@@ -123,51 +123,45 @@ impl<'a> Editor<'a> {
                     ..Figures::default()
                 });
             }
-            let (mut arrive, mut updates, mut deletes) = (Vec::new(), Vec::new(), Vec::new());
-            for effect in self.effects(edit).await? {
-                match effect {
-                    Effect::Insert(query) => {
-                        arrive.push(self.typed(plan(&self.scope, query).await?)?);
+            let schema = self.stored.schema().clone();
+            let mut effects = Effects::new(self.planner.clone(), self.table.to_string(), schema);
+            match self.effect(edit).await? {
+                Effect::Rows(action @ statement::Action::Insert, query) => {
+                    effects.add(action, plan(&self.scope, query).await?).await?;
+                }
+                Effect::Rows(action, query) => {
+                    effects.add(action, self.pruned(query).await?).await?
+                }
+                Effect::Merge(clauses, kinds) => {
+                    for (when, query, names) in kinds {
+                        let rows = self.scope.plan_parsed(query).await?;
+                        let columns = rows.schema().columns().into_iter().zip(names);
+                        let columns = columns.map(|(own, it)| {
+                            Expr::Column(own).alias_qualified(it.relation, it.name)
+                        });
+                        let rows = LogicalPlanBuilder::new(rows).project(columns)?.build()?;
+                        effects.merge(&clauses, when, rows).await?;
                     }
-                    Effect::Update(query) => {
-                        let rows = self.narrowed(query).await?;
-                        updates.push(self.planner.evaluate(self.typed(rows)?).await?);
-                    }
-                    Effect::Delete(query) => {
-                        let rows = named(self.narrowed(query).await?, &address_fields())?;
-                        deletes.push(self.planner.evaluate(rows).await?.plan());
-                    }
-                    Effect::Fail(clause, query) => self.refuse_any(clause, query).await?,
                 }
             }
-            let (mut retire, mut rows_updated) = (deletes, 0);
-            if !updates.is_empty() {
-                let updates = self.settled(Spool::concat(&updates)?, &retire).await?;
-                rows_updated = updates.rows() as u64;
-                retire.push(addresses(updates.plan())?);
-                arrive.insert(0, conform(updates.plan(), self.stored.schema())?);
+            if !effects.updates.is_empty() {
+                let updates = Spool::concat(&effects.updates)?;
+                effects.updates = vec![self.deduplicated(updates, &effects.deletes).await?];
             }
-            let mut arrive = arrive.into_iter().map(LogicalPlanBuilder::new);
-            let arrive = match arrive.next() {
-                Some(first) => Some(arrive.try_fold(first, |all, next| all.union(next.build()?))?),
-                None => None,
-            };
-            let arrive = arrive.map(LogicalPlanBuilder::build).transpose()?;
-            let arriving = self.writer.arrive(arrive.as_ref());
-            let written = (self.writer).increment(files, &retire, arriving, Rewrite::AsNeeded);
-            let (retired, arrived) = written.await?;
-            Ok(Figures {
-                rows_inserted: arrived.saturating_sub(rows_updated),
-                rows_updated,
-                rows_deleted: retired.saturating_sub(rows_updated),
-                ..Figures::default()
-            })
+            write_change(
+                self.writer,
+                files,
+                effects.into_change()?,
+                0,
+                Rewrite::AsNeeded,
+            )
+            .await
         })
     }
 
-    /// The edit's queries, once the scope knows the tables that they read.
-    async fn effects(&mut self, edit: &Edit) -> Result<Vec<Effect>> {
-        let defaults = rules::of(self.stored)?.defaults;
+    /// Registers the tables that the edit's queries read, and then asks for those queries.
+    async fn effect(&mut self, edit: &Edit) -> Result<Effect> {
+        let rules = rules::of(self.stored)?;
         let columns = self
             .stored
             .schema()
@@ -176,8 +170,7 @@ impl<'a> Editor<'a> {
             .map(|field| TableColumn {
                 name: field.name().clone(),
                 sql_type: (!field.data_type().is_nested()).then(|| sql_type(field.data_type())),
-                default: (defaults.iter())
-                    .find_map(|(name, value)| (name == field.name()).then(|| value.clone())),
+                default: rules.default_of(field.name()).map(str::to_owned),
             });
         let table = Table {
             columns: columns.collect(),
@@ -185,7 +178,7 @@ impl<'a> Editor<'a> {
         };
         self.scope = self.scope.with_local(TARGET, self.addressed()?);
         let Some(source) = edit.source(&table)? else {
-            return Ok(edit.effects(&table, &[])?);
+            return Ok(edit.effect(&table, &[])?);
         };
         let mut source = plan(&self.scope, source).await?;
         let names = source.schema().fields().iter().map(|it| it.name().clone());
@@ -196,11 +189,11 @@ impl<'a> Editor<'a> {
         }
         self.scope = self.scope.with_local(SOURCE, source);
         if let Some(matched) = matched {
-            let matched = self.narrowed(matched).await?;
+            let matched = self.pruned(matched).await?;
             let matched = self.planner.evaluate(matched).await?;
             self.scope = self.scope.with_local(MATCHED, matched.plan());
         }
-        Ok(edit.effects(&table, &names)?)
+        Ok(edit.effect(&table, &names)?)
     }
 
     fn addressed(&self) -> Result<LogicalPlan> {
@@ -209,57 +202,27 @@ impl<'a> Editor<'a> {
         Ok(LogicalPlanBuilder::scan(TableReference::bare(TARGET), source, None)?.build()?)
     }
 
-    async fn narrowed(&mut self, query: Query) -> Result<LogicalPlan> {
-        let layout = &self.writer.layout;
-        let indexed: &[String] = match layout.indexed_key {
-            Some(_) => &layout.key_columns,
-            None => &[],
+    /// The plan of `query`, whose scan of the table is pruned by the keys that it is joined to.
+    async fn pruned(&mut self, query: Query) -> Result<LogicalPlan> {
+        let (layout, files) = (&self.writer.layout, self.stored.files());
+        let table = |key: &[String]| {
+            // Only the model's own key uses an index, or a later step would build one for any column.
+            let is_indexed = layout.indexed_key.is_some()
+                && key.iter().sorted().eq(layout.key_columns.iter().sorted());
+            let files = files.read_as(files.schema.clone(), is_indexed);
+            FileTable::new(Arc::new(files)).with_addresses()
         };
         let rows = plan(&self.scope, query).await?;
-        let (rows, key) = narrow(&self.planner, rows, self.stored.files(), indexed).await?;
+        let (rows, key) = (self.planner.push_down_join_keys(rows, TARGET, table)).await?;
         if self.key.is_empty() {
             self.key = key;
         }
         Ok(rows)
     }
 
-    /// `rows` under the names and types of the table's columns, and then of an address if they have one.
-    fn typed(&self, rows: LogicalPlan) -> Result<LogicalPlan> {
-        let fields = self
-            .stored
-            .schema()
-            .fields()
-            .iter()
-            .map(|it| it.as_ref().clone());
-        named(rows, &fields.chain(address_fields()).collect_vec())
-    }
-
-    async fn refuse_any(&self, clause: &str, query: Query) -> Result<()> {
-        let rows = plan(&self.scope, query).await?;
-        let rows = named(rows, &[Field::new("message", DataType::Utf8View, true)])?;
-        let rows = LogicalPlanBuilder::new(rows).limit(0, Some(1))?.build()?;
-        let rows = self.planner.collect(rows).await?;
-        let Some(message) = rows
-            .column(0)
-            .as_string_view_opt()
-            .filter(|it| !it.is_empty())
-        else {
-            return Ok(());
-        };
-        let message = message
-            .iter()
-            .flatten()
-            .map(|it| format!(": {it}"))
-            .join("");
-        Err(Error::Rows(format!(
-            "a row of the merge into {} reached {clause} THEN ERROR{message}",
-            self.table
-        )))
-    }
-
     /// `updates` with one row for each stored row. Two that disagree, or one beside a delete, are
     /// an error, where DuckDB would pick one.
-    async fn settled(&self, mut updates: Spool, deletes: &[LogicalPlan]) -> Result<Spool> {
+    async fn deduplicated(&self, mut updates: Spool, deletes: &[LogicalPlan]) -> Result<Spool> {
         let mut conflict = self.conflict(&updates, deletes).await?;
         if conflict.is_some() {
             let distinct = LogicalPlanBuilder::new(updates.plan())
@@ -307,7 +270,8 @@ impl<'a> Editor<'a> {
     ) -> Result<Option<(u32, u64)>> {
         let mut seen = RoaringTreemap::new();
         let mut plans = deletes.iter().map(|it| (it.clone(), false)).collect_vec();
-        plans.push((addresses(updates.plan())?, true));
+        let addresses = select(updates.plan(), vec![ident(FILE), ident(ROW)])?;
+        plans.push((addresses.build()?, true));
         for (rows, is_update) in plans {
             let rows = self.planner.collect(rows).await?;
             let files = rows.column(0).as_primitive::<UInt32Type>().values();
@@ -320,36 +284,4 @@ impl<'a> Editor<'a> {
         }
         Ok(None)
     }
-}
-
-fn address_fields() -> [Field; 2] {
-    [
-        Field::new(FILE, DataType::UInt32, true),
-        Field::new(ROW, DataType::UInt64, true),
-    ]
-}
-
-fn addresses(rows: LogicalPlan) -> Result<LogicalPlan> {
-    conform(rows, &Schema::new(address_fields().to_vec()))
-}
-
-/// Gives the columns of `rows`, in order, the names of `fields`, and casts them as DuckDB does on an assignment.
-fn named(rows: LogicalPlan, fields: &[Field]) -> Result<LogicalPlan> {
-    let own = rows.schema().clone();
-    let columns = own.iter().zip(fields).map(|(column, field)| {
-        let (value, to) = (Expr::from(column), field.data_type());
-        let value = match column.1.data_type() {
-            from if from == to => value,
-            DataType::Null => lit(ScalarValue::try_new_null(to)?),
-            _ => sql::cast(value, &own, to)?,
-        };
-        Ok(value.alias(field.name()))
-    });
-    let columns = columns.collect::<Result<Vec<_>>>()?;
-    let rows = LogicalPlanBuilder::new(rows).project(columns)?.build()?;
-    // A cast names the members of a list or map in its own way.
-    conform(
-        rows,
-        &Schema::new(fields[..own.fields().len().min(fields.len())].to_vec()),
-    )
 }

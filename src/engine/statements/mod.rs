@@ -4,7 +4,6 @@
 mod define;
 mod edit;
 mod index;
-mod narrow;
 mod rules;
 
 use std::sync::Arc;
@@ -18,11 +17,11 @@ pub(super) use rules::{drop_unlisted_indexes, enforce};
 
 use super::Model;
 use super::export::{Export, Format};
-use super::fold::fold;
 use super::layout::{layout, stored_layout};
 use super::transaction::{StagedWrite, Step, Transaction};
 use crate::catalog::{Scope, TableName, description, table_names};
 use crate::error::{Error, Result};
+use crate::exec::fold::fold;
 use crate::figures::Figures;
 use crate::sql::statement::{Existing, Query, Statement};
 use crate::table::{NewSchema, Staged, TRIAL, TableVersion};

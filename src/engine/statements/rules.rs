@@ -14,14 +14,12 @@ use crate::delta::find_field;
 use crate::engine::model::{Materialization, Model};
 use crate::engine::transaction::{Step, Transaction};
 use crate::error::{Error, Result, show_row};
-use crate::exec::Planner;
+use crate::exec::{JoinKey, Planner};
 use crate::scan::{FileSet, FileTable, IndexedKey};
 use crate::sql::quote;
 use crate::sql::statement::Rules;
 use crate::strategy::repeated_key;
 use crate::table::{Staged, TableVersion};
-
-const SETTING: &str = "rules";
 
 pub(super) async fn record(rules: &Rules, staged: &mut Staged, planner: &Planner) -> Result<()> {
     for (_, value) in &rules.defaults {
@@ -43,7 +41,7 @@ pub(in crate::engine) fn drop_unlisted_indexes(model: &Model, staged: &mut Stage
     let Some(listed) = &model.configured_indexes else {
         return Ok(());
     };
-    let mut rules = parse(staged.pinned(SETTING))?;
+    let mut rules = parse(staged.pinned(Rules::SETTING))?;
     let before = rules.indexes.len();
     (rules.indexes).retain(|it| !it.configured || listed.iter().any(|name| it.is_named(name)));
     match rules.indexes.len() < before {
@@ -54,21 +52,15 @@ pub(in crate::engine) fn drop_unlisted_indexes(model: &Model, staged: &mut Stage
 
 fn store(rules: &Rules, staged: &mut Staged) -> Result<()> {
     let text = serde_json::to_string(rules).map_err(Error::internal)?;
-    staged.repin(SETTING, (*rules != Rules::default()).then_some(text))
+    staged.repin(Rules::SETTING, (*rules != Rules::default()).then_some(text))
 }
 
 pub(super) fn of(table: &TableVersion) -> Result<Rules> {
-    parse(table.pinned(SETTING))
+    parse(table.pinned(Rules::SETTING))
 }
 
 fn parse(text: Option<&str>) -> Result<Rules> {
-    let rules = text.map(serde_json::from_str::<Rules>).transpose();
-    let damaged = |cause| {
-        Error::Config(format!(
-            "the table's property accrete.pinned.{SETTING} is damaged: {cause}"
-        ))
-    };
-    Ok(rules.map_err(damaged)?.unwrap_or_default())
+    Rules::parse(text).map_err(Error::Config)
 }
 
 /// Values that no two rows may share. A key with a NULL in it repeats no other.
@@ -111,11 +103,11 @@ pub(in crate::engine) fn enforce<'a>(
 ) -> BoxFuture<'a, Result<()>> {
     Box::pin(async move {
         let staged = &step.proposal.staged;
-        let rules = parse(staged.pinned(SETTING))?;
+        let rules = parse(staged.pinned(Rules::SETTING))?;
         if rules == Rules::default() || staged.is_empty() {
             return Ok(());
         }
-        let before = parse(staged.base().and_then(|base| base.pinned(SETTING)))?;
+        let before = parse(staged.base().and_then(|base| base.pinned(Rules::SETTING)))?;
         // A key index pays only in a table that later runs add to.
         let model = transaction.model_of(&step.table);
         let uses_indexes = !transaction.is_dry
@@ -189,16 +181,12 @@ impl Check<'_> {
         let columns = columns.map(|(_, field)| field.clone()).collect_vec();
         let is_whole = is_new || self.arrived.files.len() == self.all.files.len();
         let mut rivals = FileTable::new(self.all.clone());
-        if !is_whole && !columns.is_empty() {
+        if !is_whole {
             let arrived = self.keyed(FileTable::new(self.arrived.clone()), &parts)?;
-            let values = columns
-                .iter()
-                .map(|field| ident(field.name()))
-                .collect_vec();
-            let values = LogicalPlanBuilder::new(arrived).project(values)?.build()?;
-            let stored = columns.iter().cloned().map(Some).collect();
-            let (keys, _) = self.planner.keys_of(values, stored).await?;
-            rivals = rivals.near(Arc::new(keys));
+            let on =
+                (columns.iter()).map(|field| JoinKey::equal(ident(field.name()), field.clone()));
+            let on = on.collect_vec();
+            rivals = self.planner.push_down_keys(arrived, on, rivals).await?;
         }
         let rivals = self.keyed(rivals, &parts)?;
         if let Some(values) = repeated_key(&self.planner, rivals, parts).await? {

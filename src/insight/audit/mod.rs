@@ -156,6 +156,11 @@ fn audit<'a>(
                 selected().join(", ")
             )));
         }
+        let computed = model
+            .strategy()
+            .into_iter()
+            .flat_map(|it| it.computed_columns());
+        kept.extend(computed.map(|name| LeftOut::new(&name, "a merge clause gives it its value")));
         kept.extend(frozen.map(|name| LeftOut::new(name, "the merge never updates it")));
         kept.retain(|it| !is_among(&evolution.added, &it.column));
         kept.extend(
@@ -210,7 +215,7 @@ fn audit<'a>(
             evolution: &evolution,
             drift: &drift,
             kept: &kept,
-            has_clauses: model.is_scripted() || hints.has_update_condition,
+            has_clauses: model.has_clauses() || hints.has_update_condition,
         };
         let mut intent = trial.intent().await?;
         intent.unclear.remove(&intent.meant);

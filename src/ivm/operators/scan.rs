@@ -47,10 +47,8 @@ impl Rule for TableScan {
         parts: &[Part],
     ) -> Result<Lookup> {
         let mut scan = self.clone();
-        if let Some(table) = file_table(&scan).filter(|_| scan.fetch.is_none())
-            && let Some(set) = planner.key_set(keys, parts, &scan.source.schema()).await?
-        {
-            scan.source = provider_as_source(Arc::new(table.near(Arc::new(set))));
+        if let Some(table) = file_table(&scan).filter(|_| scan.fetch.is_none()) {
+            scan.source = provider_as_source(Arc::new(planner.prune(table, keys, parts).await?));
         }
         Ok(Lookup::superset(LogicalPlan::TableScan(scan)))
     }

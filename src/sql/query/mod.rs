@@ -20,6 +20,7 @@ mod join;
 mod label;
 pub(super) mod nodes;
 mod order;
+mod over_rows;
 mod pivot;
 pub(super) mod relation;
 mod reread;

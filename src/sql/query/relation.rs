@@ -69,6 +69,11 @@ pub(crate) trait Relations: Send + Sync {
 
     /// Runs a plan whose rows the planner needs, such as the values of a `PIVOT`.
     async fn collect(&self, plan: LogicalPlan) -> Result<RecordBatch>;
+
+    /// The macros that `create macro` has defined.
+    async fn macros(&self) -> Result<std::sync::Arc<crate::sql::statement::Macros>> {
+        Ok(Default::default())
+    }
 }
 
 /// The plans of a query's relations, under the keys that [`find`] left in the query.

@@ -1,20 +1,20 @@
-//! An `insert`, `update`, `delete` or `merge`, as queries for the rows that go and those that come.
+//! An `insert`, `update`, `delete` or `merge`, as queries for the rows that it changes.
 //!
-//! `update t set n = n + 1 from s where t.id = s.id` has one effect, the query
-//! `select t.id, n + 1, <t's address> from <TARGET> as t, s where t.id = s.id`. A merge has one for
-//! each clause, over a join that puts only the right tables in scope: an inner join for `matched`,
-//! and an anti join from either side for `not matched`.
+//! `update t set n = n + 1 from s where t.id = s.id` becomes
+//! `select t.id, n + 1, <t's address> from <TARGET> as t, s where t.id = s.id`. A merge gives its
+//! clauses, and a query for the rows of each kind of clause: an inner join for `matched`, and an
+//! anti join from either side for `not matched`.
 
 use std::sync::Arc;
 
-use datafusion::common::{Result, plan_err};
+use datafusion::common::{Column, Result, TableReference, plan_err};
 use datafusion::sql::sqlparser::ast::{
     self, CastKind, Expr, Ident, JoinConstraint, JoinOperator, SetExpr, TableFactor,
     TableWithJoins, With,
 };
 use itertools::Itertools;
 
-use super::{Name, Query, tree};
+use super::{Action, Clause, Expressions, Name, Query, Value, When, tree};
 use crate::sql::{depth, errors, parse, syntax};
 
 /// What the queries call the table's live rows, with their addresses.
@@ -50,7 +50,7 @@ pub(super) enum Form {
     Merge {
         source: Box<TableFactor>,
         on: JoinConstraint,
-        clauses: Vec<Clause>,
+        clauses: Vec<ParsedClause>,
     },
 }
 
@@ -63,36 +63,12 @@ pub(super) enum Values {
     Given(Vec<Ident>, Vec<Expr>),
 }
 
-pub(super) struct Clause {
-    pub side: Side,
+pub(super) struct ParsedClause {
+    pub when: When,
     pub condition: Option<Expr>,
     pub action: Action,
-}
-
-/// Where a row of a merge is found.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Side {
-    Both,
-    Source,
-    Target,
-}
-
-impl Side {
-    pub fn clause(self) -> &'static str {
-        match self {
-            Self::Both => "WHEN MATCHED",
-            Self::Source => "WHEN NOT MATCHED",
-            Self::Target => "WHEN NOT MATCHED BY SOURCE",
-        }
-    }
-}
-
-pub(super) enum Action {
-    Insert(Values),
-    Update(Values),
-    Delete,
-    Nothing,
-    Fail(Option<Box<Expr>>),
+    /// Those of an insert or an update, or the message of an error.
+    pub values: Values,
 }
 
 /// What an edit must know of its table.
@@ -109,16 +85,13 @@ pub(crate) struct TableColumn {
     pub default: Option<String>,
 }
 
-/// Rows that an edit acts on. Values come in the table's order, and still have their own types.
+/// What an edit does to its table.
 pub(crate) enum Effect {
-    /// The values of new rows.
-    Insert(Query),
-    /// The new values of stored rows, then their addresses.
-    Update(Query),
-    /// Addresses.
-    Delete(Query),
-    /// The clause that fails the statement if there are any rows, and a message or NULL in each.
-    Fail(&'static str, Query),
+    /// Inserts, updates or deletes the rows of a query. Each has the table's columns in order unless it
+    /// is deleted, still in their own types, and then its address unless it is inserted.
+    Rows(Action, Query),
+    /// Applies clauses. With each kind come its rows, and the names by which the clauses know their columns.
+    Merge(Vec<Clause>, Vec<(When, Query, Vec<Column>)>),
 }
 
 impl Edit {
@@ -171,17 +144,22 @@ impl Edit {
     }
 
     /// `source` holds the names of the columns of [`Self::source`].
-    pub fn effects(&self, table: &Table, source: &[String]) -> Result<Vec<Effect>> {
+    pub fn effect(&self, table: &Table, source: &[String]) -> Result<Effect> {
         depth::with_stack_for(&self.text, || {
             let rows = |values: Vec<Expr>, others: &[TableWithJoins], filter: &Option<Expr>| {
                 let from = [&[self.stored(TARGET)], others].concat();
-                tree::select(tree::numbered(values), from, filter.clone())
+                let address = table.address.map(|name| tree::column(&self.alias, name));
+                tree::select(
+                    values.into_iter().chain(address).collect(),
+                    from,
+                    filter.clone(),
+                )
             };
-            Ok(match &self.form {
+            let (action, rows) = match &self.form {
                 Form::Insert { values, rows } => {
-                    let values = tree::numbered(self.inserted(table, values, source)?);
                     let from = rows.iter().map(|_| self.incoming()).collect();
-                    vec![Effect::Insert(self.query(tree::select(values, from, None)))]
+                    let values = self.inserted(table, values, source)?;
+                    (Action::Insert, tree::select(values, from, None))
                 }
                 Form::Update {
                     values,
@@ -189,14 +167,19 @@ impl Edit {
                     filter,
                 } => {
                     let values = self.updated(table, values, source)?;
-                    vec![Effect::Update(self.query(rows(values, others, filter)))]
+                    (Action::Update, rows(values, others, filter))
                 }
-                Form::Delete { others, filter } => {
-                    let rows = rows(self.address(table), others, filter);
-                    vec![self.deletion(rows, !others.is_empty())]
+                Form::Delete { others, filter } if others.is_empty() => {
+                    (Action::Delete, rows(Vec::new(), others, filter))
                 }
-                Form::Merge { on, clauses, .. } => self.merge(table, source, on, clauses)?,
-            })
+                // `distinct` lets the optimizer make a semi join of an inner join, whose pairs may be far more than the rows.
+                Form::Delete { others, filter } => (
+                    Action::Delete,
+                    tree::distinct(rows(Vec::new(), others, filter)),
+                ),
+                Form::Merge { on, clauses, .. } => return self.merge(table, source, on, clauses),
+            };
+            Ok(Effect::Rows(action, self.query(rows)))
         })
     }
 
@@ -205,60 +188,79 @@ impl Edit {
         table: &Table,
         source: &[String],
         on: &JoinConstraint,
-        clauses: &[Clause],
-    ) -> Result<Vec<Effect>> {
-        let mut effects = Vec::new();
-        for (position, clause) in clauses.iter().enumerate() {
-            let earlier = clauses[..position].iter();
-            let earlier = earlier.filter(|earlier| earlier.side == clause.side);
-            let mut earlier = earlier.filter_map(|it| it.condition.clone()).collect_vec();
-            if clause.side == Side::Both && !(earlier.is_empty() && clause.condition.is_none()) {
-                // Never true, but it keeps a condition on the source from meeting unmatched rows.
-                let address = tree::column(&self.alias, table.address[0]);
-                earlier.insert(0, Expr::IsNull(Box::new(address)));
-            }
-            let rows = |values: Vec<Expr>| {
-                let (inner, anti) = (JoinOperator::Inner, JoinOperator::Anti);
-                let from = match clause.side {
-                    Side::Both => {
-                        tree::join(self.stored(MATCHED), inner(on.clone()), self.incoming())
-                    }
-                    Side::Source => {
-                        tree::join(self.incoming(), anti(on.clone()), self.stored(MATCHED))
-                    }
-                    Side::Target => {
-                        tree::join(self.stored(TARGET), anti(on.clone()), self.incoming())
-                    }
-                };
-                let filter = tree::unless(&earlier, clause.condition.clone());
-                tree::select(tree::numbered(values), vec![from], filter)
+        clauses: &[ParsedClause],
+    ) -> Result<Effect> {
+        let using: Vec<Ident> = match on {
+            JoinConstraint::Using(names) => names.iter().flat_map(syntax::parts).collect(),
+            _ => Vec::new(),
+        };
+        let expressions = |values| Expressions {
+            query: self.query(tree::select(values, Vec::new(), None)),
+            using: using.iter().map(|name| name.value.clone()).collect(),
+        };
+        let resolved = clauses.iter().map(|clause| {
+            let values = match (clause.action, &clause.values) {
+                (Action::Insert, values) => self.inserted(table, values, source)?,
+                (Action::Update, values) => self.updated(table, values, source)?,
+                (_, Values::Given(_, message)) => message.clone(),
+                _ => Vec::new(),
             };
-            effects.push(match &clause.action {
-                Action::Insert(values) => {
-                    Effect::Insert(self.query(rows(self.inserted(table, values, source)?)))
-                }
-                Action::Update(values) => {
-                    Effect::Update(self.query(rows(self.updated(table, values, source)?)))
-                }
-                Action::Delete => {
-                    self.deletion(rows(self.address(table)), clause.side == Side::Both)
-                }
-                Action::Fail(message) => {
-                    let message = message.as_deref().cloned().unwrap_or_else(tree::null);
-                    Effect::Fail(clause.side.clause(), self.query(rows(vec![message])))
-                }
-                Action::Nothing => continue,
-            });
-        }
-        Ok(effects)
+            Ok(Clause {
+                when: clause.when,
+                condition: clause.condition.clone().map(|it| expressions(vec![it])),
+                action: clause.action,
+                values: vec![Value::Sql(expressions(values))],
+            })
+        });
+        let kinds = clauses.iter().map(|clause| clause.when).unique();
+        let rows = kinds.map(|when| self.rows_for(when, table, source, on));
+        Ok(Effect::Merge(
+            resolved.collect::<Result<_>>()?,
+            rows.collect(),
+        ))
     }
 
-    /// Under `distinct` the optimizer makes a semi join of an inner join, whose pairs may be far more than the rows.
-    fn deletion(&self, addresses: Box<ast::Query>, is_joined: bool) -> Effect {
-        Effect::Delete(self.query(match is_joined {
-            true => tree::distinct(addresses),
-            false => addresses,
-        }))
+    /// The rows of a merge that the clauses for `when` see, and their columns.
+    fn rows_for(
+        &self,
+        when: When,
+        table: &Table,
+        source: &[String],
+        on: &JoinConstraint,
+    ) -> (When, Query, Vec<Column>) {
+        let alias = self.source_alias();
+        let stored = table.columns.iter().map(|column| column.name.as_str());
+        let stored = stored.chain(table.address).map(|name| (&self.alias, name));
+        let incoming = source.iter().map(|name| (&alias, name.as_str()));
+        let (inner, anti) = (
+            JoinOperator::Inner(on.clone()),
+            JoinOperator::Anti(on.clone()),
+        );
+        let (from, names) = match when {
+            When::Matched => (
+                tree::join(self.stored(MATCHED), inner, self.incoming()),
+                stored.chain(incoming).collect_vec(),
+            ),
+            When::NotMatched => (
+                tree::join(self.incoming(), anti, self.stored(MATCHED)),
+                incoming.collect(),
+            ),
+            When::NotMatchedBySource => (
+                tree::join(self.stored(TARGET), anti, self.incoming()),
+                stored.collect(),
+            ),
+        };
+        let (values, columns) = (names.into_iter())
+            .map(|(side, name)| {
+                let column = Column::new(Some(TableReference::bare(side.as_str())), name);
+                (tree::column(side, name), column)
+            })
+            .unzip();
+        (
+            when,
+            self.query(tree::select(values, vec![from], None)),
+            columns,
+        )
     }
 
     fn inserted(&self, table: &Table, values: &Values, source: &[String]) -> Result<Vec<Expr>> {
@@ -273,7 +275,7 @@ impl Edit {
         let values = given.zip(&table.columns).map(|(value, column)| {
             value.unwrap_or_else(|| tree::column(&self.alias, &column.name))
         });
-        Ok(values.chain(self.address(table)).collect())
+        Ok(values.collect())
     }
 
     /// For each of the table's columns, the value that it is given, if any.
@@ -313,11 +315,6 @@ impl Edit {
             });
         }
         Ok(assigned)
-    }
-
-    fn address(&self, table: &Table) -> Vec<Expr> {
-        let columns = table.address.map(|name| tree::column(&self.alias, name));
-        columns.to_vec()
     }
 
     fn stored(&self, name: &str) -> TableWithJoins {

@@ -1,11 +1,12 @@
 //! Statements other than queries, with DuckDB's grammar.
 //!
 //! Nothing here touches a table. An `insert`, `update`, `delete` or `merge` is an [`Edit`], which
-//! assembles its parsed parts into queries for the rows that go and the rows that come. Those are
-//! planned like any other query, so an expression means the same in both.
+//! assembles its parsed parts into queries for the rows that it changes. Those are planned like
+//! any other query, so an expression means the same in both.
 
 mod edit;
 mod macros;
+mod merge;
 mod parse;
 mod parse_edit;
 mod reader;
@@ -21,6 +22,7 @@ use datafusion::sql::sqlparser::ast;
 
 pub(crate) use edit::{Edit, Effect, MATCHED, SOURCE, TARGET, Table, TableColumn};
 pub(crate) use macros::{Macro, Macros};
+pub(crate) use merge::{Action, Clause, Expressions, Value, When};
 pub(crate) use parse::parse;
 
 use super::{Relations, depth};
@@ -114,6 +116,27 @@ pub(crate) struct Rules {
     pub indexes: Vec<Index>,
 }
 
+impl Rules {
+    /// The name under which a table records its rules.
+    pub const SETTING: &str = "rules";
+
+    /// Reads the recorded rules, if there are any.
+    pub fn parse(recorded: Option<&str>) -> Result<Self, String> {
+        let rules = recorded.map_or(Ok(Self::default()), serde_json::from_str);
+        rules.map_err(|cause| {
+            format!(
+                "the table's property accrete.pinned.{} is damaged: {cause}",
+                Self::SETTING
+            )
+        })
+    }
+
+    pub fn default_of(&self, column: &str) -> Option<&str> {
+        let found = self.defaults.iter().find(|(name, _)| name == column);
+        found.map(|(_, value)| value.as_str())
+    }
+}
+
 /// A unique index.
 #[derive(Debug, Clone, PartialEq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Index {
@@ -157,12 +180,12 @@ impl Query {
     pub async fn plan(
         self,
         state: &SessionState,
-        macros: &Macros,
         relations: &dyn Relations,
     ) -> Result<LogicalPlan> {
+        let macros = relations.macros().await?;
         let Self { text, mut tree } = self;
         if !macros.is_empty() {
-            depth::with_stack_for(&text, || macros::expand(&mut tree, macros))?;
+            depth::with_stack_for(&text, || macros::expand(&mut tree, &macros))?;
         }
         super::plan_parsed(state, &text, tree, relations).await
     }

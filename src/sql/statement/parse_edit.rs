@@ -6,8 +6,9 @@ use datafusion::sql::sqlparser::ast::{
 };
 use datafusion::sql::sqlparser::tokenizer::Token;
 
-use super::edit::{Action, Clause, Edit, Form, Side, Values};
+use super::edit::{Edit, Form, ParsedClause, Values};
 use super::reader::{Parsed, Reader};
+use super::{Action, When, tree};
 
 impl Reader<'_, '_> {
     pub(super) fn edit(&mut self) -> Parsed<Edit> {
@@ -138,31 +139,34 @@ impl Reader<'_, '_> {
             self.need("on")?;
             JoinConstraint::On(self.expr()?)
         };
-        let mut clauses: Vec<Clause> = Vec::new();
+        let mut clauses: Vec<ParsedClause> = Vec::new();
         while clauses.is_empty() || self.at(&["when"]) {
             self.need("when")?;
-            let side = if self.take("matched") {
-                Side::Both
+            let when = if self.take("matched") {
+                When::Matched
             } else if self.take("not matched by source") {
-                Side::Target
+                When::NotMatchedBySource
             } else {
                 self.need("not matched")?;
                 self.take("by target");
-                Side::Source
+                When::NotMatched
             };
-            let takes_all = |earlier: &Clause| earlier.side == side && earlier.condition.is_none();
-            if clauses.iter().any(takes_all) {
+            if clauses
+                .iter()
+                .any(|it| it.when == when && it.condition.is_none())
+            {
                 return self.refuse(format!(
-                    "an earlier {} has no condition, so no row could reach this one",
-                    side.clause()
+                    "an earlier {when} has no condition, so no row could reach this one"
                 ));
             }
             let condition = self.condition("and")?;
             self.need("then")?;
-            clauses.push(Clause {
-                side,
+            let (action, values) = self.action(when)?;
+            clauses.push(ParsedClause {
+                when,
                 condition,
-                action: self.action(side)?,
+                action,
+                values,
             });
         }
         Ok(Form::Merge {
@@ -172,31 +176,34 @@ impl Reader<'_, '_> {
         })
     }
 
-    fn action(&mut self, side: Side) -> Parsed<Action> {
-        let is_stored = side != Side::Source;
+    fn action(&mut self, when: When) -> Parsed<(Action, Values)> {
+        let is_stored = when != When::NotMatched;
         let at_next = |reader: &Self| reader.at_end() || reader.at(&["when", "returning"]);
+        let none = Values::Given(Vec::new(), Vec::new());
         Ok(if self.take("do nothing") {
-            Action::Nothing
+            (Action::DoNothing, none)
         } else if self.take("error") {
             let message = (!at_next(self)).then(|| self.expr()).transpose()?;
-            Action::Fail(message.map(Box::new))
+            let message = message.unwrap_or_else(tree::null);
+            (Action::Error, Values::Given(Vec::new(), vec![message]))
         } else if is_stored && self.take("delete") {
-            Action::Delete
+            (Action::Delete, none)
         } else if is_stored && self.take("update") {
-            Action::Update(if self.take("by name") {
+            let values = if self.take("by name") {
                 Values::ByName
             } else if self.take("set") && !self.take_token(Token::Mul) {
                 self.assignments()?
             } else {
                 self.take("by position");
                 Values::ByPosition(Vec::new())
-            })
+            };
+            (Action::Update, values)
         } else if !is_stored && self.take("insert") {
-            Action::Insert(if self.take("by name") {
+            let values = if self.take("by name") {
                 self.take_token(Token::Mul);
                 Values::ByName
             } else if self.take("default values") {
-                Values::Given(Vec::new(), Vec::new())
+                none
             } else if self.take_token(Token::Mul) || self.take("by position") || at_next(self) {
                 self.take_token(Token::Mul);
                 Values::ByPosition(Vec::new())
@@ -204,7 +211,8 @@ impl Reader<'_, '_> {
                 let columns = self.column_list()?;
                 self.need("values")?;
                 Values::Given(columns, self.bracketed(Self::expr)?)
-            })
+            };
+            (Action::Insert, values)
         } else if is_stored {
             return self.expected("UPDATE, DELETE, DO NOTHING or ERROR");
         } else {

@@ -2,46 +2,26 @@
 
 use std::ops::ControlFlow;
 
-use datafusion::sql::sqlparser::ast::helpers::attached_token::AttachedToken;
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, CaseWhen, Distinct, Expr, GroupByExpr, Join, JoinOperator, ObjectName, Query,
-    Select, SelectFlavor, SelectItem, SetExpr, TableAlias, TableFactor, TableWithJoins, Value,
-    WildcardAdditionalOptions, visit_expressions,
+    Distinct, Expr, Join, JoinOperator, ObjectName, Query, SelectItem, SetExpr, TableFactor,
+    TableWithJoins, Value, WildcardAdditionalOptions, visit_expressions,
 };
 
-use crate::sql::syntax::{binary, call, exact, query};
+use crate::sql::syntax::{self, exact, query};
 
+/// Selects `values`, under names that can hide no column.
 pub(super) fn select(
-    projection: Vec<SelectItem>,
+    values: Vec<Expr>,
     from: Vec<TableWithJoins>,
-    selection: Option<Expr>,
+    filter: Option<Expr>,
 ) -> Box<Query> {
-    query(SetExpr::Select(Box::new(Select {
-        select_token: AttachedToken::empty(),
-        optimizer_hints: Vec::new(),
-        distinct: None,
-        select_modifiers: None,
-        top: None,
-        top_before_distinct: false,
-        projection,
-        exclude: None,
-        into: None,
-        from,
-        lateral_views: Vec::new(),
-        prewhere: None,
-        selection,
-        connect_by: Vec::new(),
-        group_by: GroupByExpr::Expressions(Vec::new(), Vec::new()),
-        cluster_by: Vec::new(),
-        distribute_by: Vec::new(),
-        sort_by: Vec::new(),
-        having: None,
-        named_window: Vec::new(),
-        qualify: None,
-        window_before_qualify: false,
-        value_table_mode: None,
-        flavor: SelectFlavor::Standard,
-    })))
+    let item = |(position, expr)| SelectItem::ExprWithAlias {
+        expr,
+        alias: exact(&format!("__value_{position}")),
+    };
+    let mut select = syntax::select(values.into_iter().enumerate().map(item).collect(), None);
+    (select.from, select.selection) = (from, filter);
+    query(SetExpr::Select(select))
 }
 
 /// A query of [`select`], with each row once.
@@ -54,16 +34,9 @@ pub(super) fn distinct(mut query: Box<Query>) -> Box<Query> {
 
 pub(super) fn select_all(from: TableWithJoins) -> Box<Query> {
     let all = SelectItem::Wildcard(WildcardAdditionalOptions::default());
-    select(vec![all], vec![from], None)
-}
-
-/// A select list whose names can hide no column.
-pub(super) fn numbered(values: impl IntoIterator<Item = Expr>) -> Vec<SelectItem> {
-    let item = |(position, expr)| SelectItem::ExprWithAlias {
-        expr,
-        alias: exact(&format!("__value_{position}")),
-    };
-    values.into_iter().enumerate().map(item).collect()
+    let mut select = syntax::select(vec![all], None);
+    select.from.push(from);
+    query(SetExpr::Select(select))
 }
 
 pub(super) fn alone(relation: TableFactor) -> TableWithJoins {
@@ -76,12 +49,7 @@ pub(super) fn alone(relation: TableFactor) -> TableWithJoins {
 pub(super) fn table(name: ObjectName, alias: Option<&str>) -> TableWithJoins {
     alone(TableFactor::Table {
         name,
-        alias: alias.map(|alias| TableAlias {
-            explicit: true,
-            name: exact(alias),
-            columns: Vec::new(),
-            at: None,
-        }),
+        alias: alias.map(|alias| syntax::table_alias(exact(alias), Vec::new())),
         args: None,
         with_hints: Vec::new(),
         version: None,
@@ -117,33 +85,6 @@ pub(super) fn column(table: &str, name: &str) -> Expr {
 
 pub(super) fn null() -> Expr {
     Expr::value(Value::Null)
-}
-
-/// `wanted`, unless one of `earlier` holds. Each is computed only for rows that got past those before.
-pub(super) fn unless(earlier: &[Expr], wanted: Option<Expr>) -> Option<Expr> {
-    if earlier.is_empty() {
-        return wanted;
-    }
-    let number = |digit: &str| Expr::value(Value::Number(digit.to_owned(), false));
-    let when = |condition: Expr, result: &str| CaseWhen {
-        condition,
-        result: number(result),
-    };
-    let wanted = wanted.unwrap_or_else(|| Expr::value(Value::Boolean(true)));
-    let earlier = earlier.iter().map(|condition| when(condition.clone(), "0"));
-    let choice = Expr::Case {
-        case_token: AttachedToken::empty(),
-        end_token: AttachedToken::empty(),
-        operand: None,
-        conditions: earlier.chain([when(wanted, "1")]).collect(),
-        else_result: None,
-    };
-    // The call keeps the optimizer from taking the CASE apart, and running its parts on any row.
-    Some(binary(
-        call("abs", [choice]),
-        BinaryOperator::Eq,
-        number("1"),
-    ))
 }
 
 pub(super) fn has_subquery(expr: &Expr) -> bool {

@@ -51,7 +51,7 @@ pub(super) async fn splice(versions: &Versions<'_>, increment: &Increment) -> Re
         .is_null()
         .or(valid_to.clone().gt(earliest(planner, &new).await?));
     let neighbours = filter(
-        increment.stored_near(key.set(planner, new.clone(), SOURCE).await?.0)?,
+        increment.stored_near(key.set(planner, new.clone(), SOURCE).await?)?,
         lasting,
     )?;
     let neighbours = key.among(neighbours, DEST, (new.clone(), SOURCE))?;
@@ -166,7 +166,7 @@ async fn with_stored(
     also: Option<(Expr, Expr)>,
 ) -> Result<LogicalPlan> {
     let (planner, key) = (increment.planner(), &versions.key);
-    let (keys, _) = key.set(planner, entries.clone(), SOURCE).await?;
+    let keys = key.set(planner, entries.clone(), SOURCE).await?;
     let updated_at = column_of(DEST, &versions.names.updated_at);
     let known = filter(
         increment.stored_near(keys)?,

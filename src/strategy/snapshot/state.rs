@@ -51,7 +51,8 @@ pub(super) async fn advance(versions: &Versions<'_>, increment: &Increment) -> R
         .await?
         .or(is_tombstone.clone());
 
-    let (keys, may_be_null) = key.set(planner, source.clone(), SOURCE).await?;
+    let keys = key.set(planner, source.clone(), SOURCE).await?;
+    let may_be_null = keys.may_hold_null();
     let stored = if deletes == HardDeletes::Ignore {
         increment.stored_near(keys)?
     } else {
@@ -114,7 +115,7 @@ async fn supersede(
     fresh: LogicalPlan,
 ) -> Result<Change> {
     let (planner, key, names) = (increment.planner(), &versions.key, &versions.names);
-    let (keys, _) = key.set(planner, fresh.clone(), SOURCE).await?;
+    let keys = key.set(planner, fresh.clone(), SOURCE).await?;
     let times = keep_columns(
         key.matchable(fresh.clone(), SOURCE)?,
         &[key.of(SOURCE), vec![ident(TIME)]].concat(),
@@ -189,7 +190,7 @@ async fn close_deleted(
 ) -> Result<Change> {
     let (planner, key) = (increment.planner(), &versions.key);
     let open = filter(
-        increment.stored_near(key.set(planner, gone.clone(), DEST).await?.0)?,
+        increment.stored_near(key.set(planner, gone.clone(), DEST).await?)?,
         versions.is_open(DEST),
     )?;
     let closing = planner

@@ -67,20 +67,6 @@
   {{ accrete_merge(target, source, dest_columns, (equalities or ['false']) + accrete_list(kwargs.get('predicates', incremental_predicates))) }}
 {% endmacro %}
 
-{# The merge strategy itself, when it has clauses. As without them, NULL in a key matches NULL. #}
-{% macro accrete_merge_by_key(arg_dict) -%}
-  {%- set conditions, known = [], [] -%}
-  {%- for part in arg_dict['unique_key'] -%}
-    {%- do conditions.append('DBT_INTERNAL_SOURCE.' ~ part ~ ' is not distinct from DBT_INTERNAL_DEST.' ~ part) -%}
-    {%- do known.append('DBT_INTERNAL_SOURCE.' ~ part ~ ' is not null') -%}
-  {%- endfor -%}
-  {%- if known and (config.get('null_keys') or '') | lower == 'append' -%}
-    {%- do conditions.append(known | join(' or ')) -%}
-  {%- endif -%}
-  {{ accrete_merge(arg_dict['target_relation'], arg_dict['temp_relation'], arg_dict['dest_columns'],
-                   (conditions or ['false']) + accrete_list(arg_dict['incremental_predicates'])) }}
-{% endmacro %}
-
 {# A merge on `conditions`, with the clauses that the model's config asks for. #}
 {% macro accrete_merge(target, source, dest_columns, conditions) -%}
   {%- set update = {
