@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize, Serializer};
 /// What a run changed and cost. Files and bytes are counted where the I/O happens.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct Figures {
     /// Rows added, not counting new versions of updated rows.
     pub rows_inserted: u64,

@@ -1,7 +1,7 @@
-//! dbt's incremental models without a warehouse: DataFusion plans over Parquet tables with a Delta log.
+//! Incremental models over Parquet tables with a Delta log, in process, on DataFusion.
 //!
-//! [`Project`] runs a dbt project. [`Engine`] runs typed [`Model`]s with no project, and the
-//! [`strategy`] module says how their batches are applied.
+//! A [`Model`] is a query and a [`strategy`] that says how its rows change a table. An
+//! [`Engine`] runs it as one atomic commit, and reads and writes only what the change touches.
 //!
 //! ```
 //! use accrete::strategy::Merge;
@@ -21,6 +21,42 @@
 //! # Ok(())
 //! # }
 //! ```
+//!
+//! # Tasks
+//!
+//! | To | Start at |
+//! |---|---|
+//! | Upsert, append or replace partitions | [`Model::incremental`] with [`Merge`](strategy::Merge), [`Append`](strategy::Append) or [`InsertOverwrite`](strategy::InsertOverwrite) |
+//! | Select only the rows above a watermark | [`Model::new`] and [`ModelContext`] |
+//! | Keep a materialized view up to date | [`strategy::Auto`] |
+//! | Build by time window, or keep each row's history | [`Model::microbatch`], [`Model::snapshot`] |
+//! | Feed in Arrow data or a function | [`Engine::register_batches`], [`Engine::register_udf`] |
+//! | Read the lake, or an earlier version of it | [`Engine::query`], [`Engine::serve`], [`Engine::query_as_of`] |
+//! | Run `insert`, `update`, `delete` or `merge` | [`Engine::execute`], [`Connection`] |
+//! | Test rows before they commit | [`Model::check`], [`Model::publish_after`] |
+//! | Find the rows that a filter has missed | [`Engine::audit`] |
+//! | See what the next run would do | [`Engine::explain`] |
+//! | React to one kind of failure | [`Error`], [`Warning`] |
+//! | Use S3, GCS or Azure | [`Engine::open_with`], [`Stores`] |
+//! | Set memory, settings or optimizer rules | [`Engine::with_memory`], [`Engine::with_setting`], [`Engine::with_optimizer_rule`] |
+//! | Write a strategy | [`strategy::Strategy`] |
+#![cfg_attr(
+    feature = "dbt",
+    doc = "| Run a dbt project | [`Project`] and [`Invocation`] |"
+)]
+//!
+//! `docs/guides/embedding.md` has code for these, and `examples/` has two whole programs.
+//!
+//! # Features
+//!
+//! - `dbt` (default): projects, Jinja, packages and artifacts.
+//! - `cli` (default): the `accrete` binary.
+//! - `cluster`: runs large models on Apache Ballista.
+//!
+//! With `default-features = false` you get the engine alone. It needs a Tokio runtime, and installs
+//! no allocator, logger or signal handler. [`datafusion`] is re-exported, and with it Arrow.
+//!
+//! Structs of options, such as [`RunOptions`], gain fields over time. Fill them in with `..Default::default()`.
 
 mod catalog;
 #[cfg(feature = "dbt")]
@@ -64,8 +100,8 @@ pub use dbt::run::{
 };
 pub use drift::DriftKind;
 pub use engine::{
-    Action, Batches, Connection, Engine, Executed, Model, ModelContext, ModelName, Outcome,
-    Restored, RunOptions,
+    Action, Batches, ClusterKey, Connection, Engine, Executed, Model, ModelContext, ModelName,
+    Outcome, Restored, RunOptions,
 };
 pub use error::{Error, FailedBatch, FailedBatches, Result};
 pub use exec::memory::{Memory, MemoryLimit};
@@ -106,3 +142,8 @@ pub mod cluster {
 
     pub use crate::distributed::{Cluster, Executor, Scheduler};
 }
+
+/// Compiles the guide's examples.
+#[cfg(all(doctest, feature = "dbt"))]
+#[doc = include_str!("../docs/guides/embedding.md")]
+struct EmbeddingGuide;

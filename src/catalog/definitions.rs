@@ -5,6 +5,7 @@ use crate::error::Result;
 
 /// What a name stands for.
 #[derive(Debug, Clone)]
+#[non_exhaustive]
 pub enum Definition {
     /// A table in the lake, perhaps under another name.
     Table(TableName),

@@ -16,6 +16,7 @@ const SCHEMA_FILE: &str = ".accrete-schema";
 
 /// Whether a name is a table or a view.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum RelationKind {
     /// Stored rows.
     Table,

@@ -67,7 +67,15 @@ impl Attempt {
             .find(|names| !names.is_empty())
             .unwrap_or_default();
         for name in names {
-            let part = planner.column_or_expr("unique_key", name, &columns).await?;
+            let part = match planner.column_or_expr("unique_key", name, &columns).await {
+                Ok(part) => part,
+                // The name of a key that was given as an `Expr` need not be SQL. Whole rows are compared then.
+                Err(_) if key.is_empty() => {
+                    comparison.key.clear();
+                    break;
+                }
+                Err(error) => return Err(error),
+            };
             comparison
                 .key
                 .push(replace_columns(&part, |column| Some(ident(&column.name))));

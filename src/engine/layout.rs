@@ -1,16 +1,18 @@
 //! Turns a model's partitions, `cluster_by` and key into the layout of its files.
 
+use std::fmt;
+
 use datafusion::arrow::compute::SortOptions;
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::common::DFSchema;
-use datafusion::logical_expr::ExprSchemable;
+use datafusion::logical_expr::{Expr, ExprSchemable, SortExpr};
 use datafusion::physical_expr::PhysicalSortExpr;
 
 use super::Model;
 use super::model::Materialization;
 use crate::delta::find_field;
 use crate::error::{Error, Result, Warning};
-use crate::exec::Planner;
+use crate::exec::{Planner, bind_columns};
 use crate::scan::IndexedKey;
 use crate::strategy::Strategy;
 use crate::write::{ClusterMethod, FileSizes, Layout};
@@ -20,6 +22,57 @@ const ASCENDING: SortOptions = SortOptions {
     descending: false,
     nulls_first: false,
 };
+
+/// One of the keys by which a table's files are sorted. An [`Expr`] or a [`SortExpr`] converts into it.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub enum ClusterKey {
+    /// A column or SQL expression, with an optional `desc` and `nulls first`.
+    Sql(String),
+    /// An expression over the model's columns, and its direction.
+    Expr(SortExpr),
+}
+
+impl From<SortExpr> for ClusterKey {
+    fn from(key: SortExpr) -> Self {
+        Self::Expr(key)
+    }
+}
+
+impl From<Expr> for ClusterKey {
+    fn from(key: Expr) -> Self {
+        key.sort(!ASCENDING.descending, ASCENDING.nulls_first)
+            .into()
+    }
+}
+
+impl fmt::Display for ClusterKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Sql(text) => text.fmt(f),
+            Self::Expr(key) => key.fmt(f),
+        }
+    }
+}
+
+impl ClusterKey {
+    async fn resolve(&self, planner: &Planner, columns: &DFSchema) -> Result<(Expr, SortOptions)> {
+        let (text, options) = match self {
+            Self::Expr(key) => {
+                let options = SortOptions::new(!key.asc, key.nulls_first);
+                return Ok((bind_columns("cluster_by", &key.expr, columns)?, options));
+            }
+            Self::Sql(name) if find_field(columns.fields(), name.trim()).is_some() => {
+                (name.as_str(), ASCENDING)
+            }
+            Self::Sql(text) => with_direction(text),
+        };
+        Ok((
+            planner.column_or_expr("cluster_by", text, columns).await?,
+            options,
+        ))
+    }
+}
 
 /// The layout of the model's table under its own strategy.
 pub(super) async fn stored_layout(
@@ -62,19 +115,13 @@ pub(super) async fn layout(
         .collect();
     let curved = model.cluster_method == ClusterMethod::ZOrder && model.cluster_by.len() > 1;
     for term in &model.cluster_by {
-        let (text, options) = match find_field(schema.fields(), term.trim()) {
-            Some(_) => (term.as_str(), ASCENDING),
-            None => with_direction(term),
-        };
+        let (key, options) = term.resolve(planner, &columns).await?;
         if curved && options != ASCENDING {
             planner.warn(Warning::Config(format!(
                 "cluster_by \"{term}\": a Z-order curve has no direction; remove it, or set cluster_method='sort'"
             )));
         }
-        keys.push((
-            planner.column_or_expr("cluster_by", text, &columns).await?,
-            options,
-        ));
+        keys.push((key, options));
     }
     let curve = keys.split_off(if curved { partitions.len() } else { keys.len() });
     let order = keys.into_iter().map(|(key, options)| {

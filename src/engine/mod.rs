@@ -24,6 +24,7 @@ mod placement;
 mod recovery;
 mod retry;
 mod script;
+mod settings;
 mod stateful;
 mod statements;
 mod transaction;
@@ -32,22 +33,17 @@ mod watermark;
 mod widening;
 
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
-use datafusion::arrow::array::RecordBatch;
-use datafusion::catalog::MemTable;
-use datafusion::common::TableReference;
-use datafusion::datasource::provider_as_source;
-use datafusion::execution::{SessionState, SessionStateBuilder};
-use datafusion::logical_expr::{AggregateUDF, LogicalPlan, LogicalPlanBuilder, ScalarUDF};
+use datafusion::execution::SessionState;
 use datafusion::prelude::{DataFrame, SessionContext};
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryFutureExt};
 use object_store::ObjectStore;
 
-use crate::catalog::{Catalog, Definitions, Scope, TableName};
+use crate::catalog::{Catalog, Scope, TableName};
 use crate::error::{Error, Result};
 pub(crate) use crate::exec::fold::{self, fold};
 use crate::exec::memory::Memory;
@@ -65,6 +61,7 @@ pub(crate) use dry_run::DryRun;
 pub(crate) use export::{Export, Format};
 use hooks::Place;
 pub(crate) use inspection::{Inspection, Rebuild};
+pub use layout::ClusterKey;
 pub(crate) use microbatch::BatchStatus;
 pub use microbatch::Batches;
 use microbatch::Runner;
@@ -149,90 +146,6 @@ impl Engine {
             cluster: None,
             workers: None,
         }
-    }
-
-    /// Sets the database and schema of names that give none.
-    pub fn with_defaults(mut self, database: &str, schema: &str) -> Self {
-        self.catalog.defaults = (database.into(), schema.into());
-        self
-    }
-
-    /// Sets the folder at which relative file paths in SQL start, instead of the current one.
-    pub fn with_base_dir(mut self, folder: impl Into<PathBuf>) -> Self {
-        self.catalog.base_dir = folder.into();
-        self
-    }
-
-    /// Holds this engine to the limit of `memory`, instead of [the process's](Memory::of_process).
-    /// Functions that are registered later are not shared with earlier clones.
-    pub fn with_memory(self, memory: &Memory) -> Self {
-        let state =
-            memory.configure_session(SessionStateBuilder::new_from_existing(self.session.state()));
-        Self {
-            session: SessionContext::new_with_state(state.build()),
-            ..self
-        }
-    }
-
-    /// Adds views and aliases, such as those of a project.
-    pub fn with_definitions(mut self, definitions: Arc<dyn Definitions>) -> Self {
-        self.catalog.definitions = Some(definitions);
-        self
-    }
-
-    /// Sets the clock behind `now()`, snapshots' times and the current batch.
-    pub fn with_clock(self, clock: impl Fn() -> DateTime<Utc> + Send + Sync + 'static) -> Self {
-        Self {
-            clock: Arc::new(clock),
-            ..self
-        }
-    }
-
-    /// Makes a function available to SQL.
-    pub fn register_udf(&self, function: ScalarUDF) {
-        self.session.register_udf(function);
-    }
-
-    /// Makes an aggregate function available to SQL.
-    pub fn register_udaf(&self, function: AggregateUDF) {
-        self.session.register_udaf(function);
-    }
-
-    /// Makes Arrow data available under `name`, in place of any earlier. For no rows, give one empty batch.
-    pub fn register_batches(&self, name: &str, batches: Vec<RecordBatch>) -> Result<()> {
-        self.register(name, sql::json_as_text(Self::scan_of(name, batches)?)?);
-        Ok(())
-    }
-
-    /// Like [`register_batches`](Self::register_batches), for rows whose `LargeUtf8` is JSON.
-    pub(crate) fn register_with_json(&self, name: &str, rows: RecordBatch) -> Result<()> {
-        self.register(name, Self::scan_of(name, vec![rows])?);
-        Ok(())
-    }
-
-    fn scan_of(name: &str, batches: Vec<RecordBatch>) -> Result<LogicalPlan> {
-        let no_schema = || {
-            Error::Config(format!(
-                "{name} has no batch to take its columns from; give an empty one"
-            ))
-        };
-        let table = MemTable::try_new(
-            batches.first().ok_or_else(no_schema)?.schema(),
-            vec![batches],
-        )?;
-        let scan = LogicalPlanBuilder::scan(
-            TableReference::bare(name),
-            provider_as_source(Arc::new(table)),
-            None,
-        )?;
-        Ok(scan.build()?)
-    }
-
-    /// Makes a `DataFrame` available under `name`. It runs each time that it is read.
-    pub fn register_dataframe(&self, name: &str, rows: DataFrame) {
-        let rows = rows.into_unoptimized_plan();
-        // A plan that cannot be projected fails with its own error when it is read.
-        self.register(name, sql::json_as_text(rows.clone()).unwrap_or(rows));
     }
 
     /// Runs a model, as one atomic and durable commit.
@@ -415,13 +328,6 @@ impl Engine {
     /// queries sees their latest version. Call it again for schemas that are created later.
     pub async fn serve(&self, context: &SessionContext) -> Result<()> {
         self.catalog.serve(Arc::new(self.state()), context).await
-    }
-
-    fn register(&self, name: &str, plan: LogicalPlan) {
-        self.catalog
-            .registered
-            .write()
-            .insert(name.to_lowercase(), plan);
     }
 
     /// The session, with its clock read now.

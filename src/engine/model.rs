@@ -8,6 +8,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::hooks::Hooks;
+use super::layout::ClusterKey;
 use super::{Export, ModelContext, Script};
 use crate::catalog::TableName;
 use crate::error::Result;
@@ -41,7 +42,7 @@ pub struct Model {
     /// The variables that choose which rows a run builds, and are no part of its logic.
     pub(super) chosen_by: Vec<String>,
     pub(super) materialization: Materialization,
-    pub(super) cluster_by: Vec<String>,
+    pub(super) cluster_by: Vec<ClusterKey>,
     pub(super) cluster_method: ClusterMethod,
     pub(super) key_index: bool,
     pub(super) deletion_vectors: bool,
@@ -164,7 +165,19 @@ impl Model {
     /// Writes files sorted by these columns or SQL expressions, each with an optional `desc` and `nulls first`.
     pub fn cluster_by(self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self {
-            cluster_by: columns.into_iter().map(Into::into).collect(),
+            cluster_by: columns
+                .into_iter()
+                .map(|text| ClusterKey::Sql(text.into()))
+                .collect(),
+            ..self
+        }
+    }
+
+    /// Like [`cluster_by`](Self::cluster_by), with DataFusion expressions: `col("day")`, or
+    /// `col("day").sort(false, true)` for a direction.
+    pub fn cluster_by_exprs(self, keys: impl IntoIterator<Item = impl Into<ClusterKey>>) -> Self {
+        Self {
+            cluster_by: keys.into_iter().map(Into::into).collect(),
             ..self
         }
     }

@@ -23,7 +23,7 @@ pub(crate) use execution::{Execution, collect, execute, physical_plan, stream};
 pub(crate) use key_pushdown::{JoinKey, lossless_cast};
 pub use planner::Planner;
 pub(crate) use plans::{
-    column_position, filter, join_null_safe, numbered, scans, select, unquoted,
+    bind_columns, column_position, filter, join_null_safe, numbered, scans, select, unquoted,
 };
 pub(crate) use profile::Profiler;
 pub use profile::{OperatorProfile, PlanProfile};

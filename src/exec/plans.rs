@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, JoinConstraint, JoinType, NullEquality};
 use datafusion::logical_expr::{Expr, Join, LogicalPlan, LogicalPlanBuilder, TableScan};
 use itertools::Itertools;
@@ -78,4 +78,16 @@ pub(crate) fn scans(plan: &LogicalPlan) -> Vec<TableScan> {
         .into_iter()
         .unique_by(|scan| scan.table_name.clone())
         .collect()
+}
+
+/// A user's `expr` over the columns of `schema`, whose names match in any case. An error names `setting`.
+pub(crate) fn bind_columns(setting: &str, expr: &Expr, schema: &DFSchema) -> Result<Expr> {
+    let bound = expr.clone().unalias().transform(|part| {
+        let Expr::Column(column) = &part else {
+            return Ok(Transformed::no(part));
+        };
+        let position = column_position(setting, &column.name, schema)?;
+        Ok(Transformed::yes(schema.qualified_field(position).into()))
+    });
+    Ok(bound?.data)
 }

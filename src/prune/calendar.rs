@@ -13,6 +13,7 @@ const HOUR: i64 = 3_600_000_000;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "cluster", derive(serde::Serialize, serde::Deserialize))]
 #[allow(missing_docs)]
+#[non_exhaustive]
 pub enum Granularity {
     Hour,
     Day,

@@ -67,7 +67,6 @@ pub(crate) use workarounds::{
 /// A session in UTC that sorts NULL last. `now()` has a value once `mark_start_execution` has been
 /// called on it, as `SessionContext::state` does.
 pub(crate) fn session() -> SessionStateBuilder {
-    depth::widen_stack_margin();
     let mut config = SessionConfig::new();
     let options = config.options_mut();
     options.execution.time_zone = Some(types::UTC.to_owned());

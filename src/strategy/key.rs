@@ -9,12 +9,13 @@ use itertools::Itertools;
 use super::KeySet;
 use crate::delta::find_field;
 use crate::error::{Error, Result, show_row};
-use crate::exec::{JoinKey, Planner, join_null_safe, select, unquoted};
+use crate::exec::{JoinKey, Planner, bind_columns, join_null_safe, select, unquoted};
 
 /// What a key that is NULL in every part does when it meets another.
 ///
 /// A NULL in only some parts always matches NULL.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum NullKeys {
     /// The run fails, since either guess can lose or double rows.
     #[default]
@@ -39,6 +40,8 @@ pub enum OutsidePredicates {
 #[derive(Debug, Clone)]
 pub struct Key {
     pub(super) parts: Vec<String>,
+    /// The parts, if they were given as expressions. `parts` then only names them.
+    exprs: Vec<Expr>,
     pub(super) null_keys: NullKeys,
     pub(super) predicates: Vec<String>,
     pub(super) outside_predicates: OutsidePredicates,
@@ -49,10 +52,22 @@ impl Key {
     pub fn new(parts: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self {
             parts: parts.into_iter().map(Into::into).collect(),
+            exprs: Vec::new(),
             null_keys: NullKeys::default(),
             predicates: Vec::new(),
             outside_predicates: OutsidePredicates::default(),
         }
+    }
+
+    /// A key made of DataFusion expressions over the model's columns.
+    pub fn from_exprs(parts: impl IntoIterator<Item = Expr>) -> Self {
+        let exprs = parts.into_iter().collect_vec();
+        let names = exprs.iter().map(|part| match part {
+            Expr::Column(column) => column.name.clone(),
+            computed => computed.human_display().to_string(),
+        });
+        let named = Self::new(names);
+        Self { exprs, ..named }
     }
 
     /// Decides what wholly NULL keys do.
@@ -86,11 +101,19 @@ impl Key {
             .parts
             .iter()
             .flat_map(|part| match part.split(',').collect_vec() {
-                list if !is_column(part) && list.iter().all(|name| is_column(name)) => list,
+                list if self.exprs.is_empty()
+                    && !is_column(part)
+                    && list.iter().all(|name| is_column(name)) =>
+                {
+                    list
+                }
                 _ => vec![part.as_str()],
             });
-        for name in names.collect_vec() {
-            let expr = planner.column_or_expr("unique_key", name, columns).await?;
+        for (position, name) in names.enumerate().collect_vec() {
+            let expr = match self.exprs.get(position) {
+                Some(expr) => bind_columns("unique_key", expr, columns)?,
+                None => planner.column_or_expr("unique_key", name, columns).await?,
+            };
             if expr.is_volatile() || !expr.any_column_refs() {
                 return Err(Error::Config(format!(
                     "unique_key \"{name}\" does not follow from a row's columns; name a column, or an expression of columns"
@@ -113,6 +136,12 @@ impl Key {
 impl From<&str> for Key {
     fn from(part: &str) -> Self {
         Self::new([part])
+    }
+}
+
+impl From<Expr> for Key {
+    fn from(part: Expr) -> Self {
+        Self::from_exprs([part])
     }
 }
 

@@ -15,6 +15,7 @@ use crate::write::Rewrite;
 /// A field inside a struct counts as a column. No mode rounds or cuts a value: one that the
 /// column's type cannot hold fails the run.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum OnSchemaChange {
     /// The table stays as it is. New columns are left out, with a warning.
     #[default]

@@ -17,6 +17,7 @@ use crate::storage::{Location, Meter};
 
 /// Names an earlier version of a table.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum AsOf {
     /// The version with this number.
     Version(u64),

@@ -37,6 +37,7 @@ impl Default for FileSizes {
 
 /// How several `cluster_by` columns order a table's rows.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum ClusterMethod {
     /// By the first column, then the second. A filter on the first prunes best, and one on the second hardly.
     #[default]

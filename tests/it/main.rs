@@ -16,6 +16,7 @@ mod contracts;
 mod crashes;
 mod damage;
 mod data_tests;
+mod embedding;
 mod errors;
 mod explain;
 mod external;

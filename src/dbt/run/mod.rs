@@ -76,6 +76,15 @@ pub struct Project {
     warnings: Option<Arc<NodeWarnings>>,
 }
 
+impl std::fmt::Debug for Project {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Project")
+            .field("name", &self.name())
+            .field("target", &self.target())
+            .finish_non_exhaustive()
+    }
+}
+
 impl Project {
     /// Reads the project's files and checks its graph. Touches no table.
     pub fn load(options: &ProjectOptions) -> Result<Self> {
@@ -101,6 +110,15 @@ impl Project {
     /// them, and its queries can name the project's models and sources.
     pub fn engine(&self) -> &Engine {
         &self.engine
+    }
+
+    /// Changes the project's engine, for example to add [settings](Engine::with_setting) or optimizer rules.
+    pub fn with_engine(self, change: impl FnOnce(Engine) -> Result<Engine>) -> Result<Self> {
+        let engine = change(self.engine)?;
+        Ok(Self {
+            engine: ProjectDefinitions::install(&self.manifest, engine, Rendering::default()),
+            ..self
+        })
     }
 
     /// The project's name.

@@ -12,6 +12,7 @@ use crate::redact;
 use crate::{Action, Error, FailedBatches, Figures, Meter, Outcome, TableName, Timings, Warning};
 
 /// Something that happens during a run.
+#[derive(Debug)]
 #[non_exhaustive]
 pub enum Event<'a> {
     /// The selection is known, and nodes are about to start. Each will get a [`Finished`](Self::Finished) event.
@@ -61,6 +62,7 @@ impl Project {
 }
 
 /// How a node ended.
+#[derive(Debug)]
 #[non_exhaustive]
 #[allow(clippy::large_enum_variant, reason = "most nodes succeed")]
 pub enum Status {
@@ -88,6 +90,7 @@ pub enum Status {
 }
 
 /// The result of one node.
+#[derive(Debug)]
 #[non_exhaustive]
 pub struct NodeResult {
     /// dbt's id, such as `model.<package>.<name>`.
@@ -248,6 +251,7 @@ impl NodeResult {
 }
 
 /// The results of a whole run.
+#[derive(Debug)]
 #[non_exhaustive]
 pub struct RunResults {
     /// The selected nodes and the project's hooks, in the order in which they ended.

@@ -19,6 +19,7 @@ const MOST_BATCHES: i64 = 200_000;
 
 /// Which batches of a microbatch model a run builds. Other models ignore it.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Batches {
     /// The current batch, those within the lookback, and every unfinished one since `begin`.
     #[default]

@@ -51,6 +51,7 @@ pub struct Audit {
 /// The verdict on one table.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum AuditStatus {
     /// The table equals a full refresh.
     Equal,
@@ -66,6 +67,7 @@ pub enum AuditStatus {
 
 /// A column that is not compared.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
 pub struct LeftOut {
     /// Its name.
     pub column: String,

@@ -25,6 +25,8 @@ pub(in crate::sql) const MAX_REUSED_PARTS: usize = 10_000;
 pub(in crate::sql) const MAX_PLAN_DEPTH: usize = 2000;
 /// What the optimizer's hungriest rule needs for a plan node in a debug build, with some to spare.
 const STACK_PER_NODE: usize = 10 << 10;
+/// The same for one level of an expression.
+const STACK_PER_OPERATOR: usize = 32 << 10;
 
 /// The deepest plan that a thread like this one can optimize: about 200 nodes on Rust's default stack.
 pub(in crate::sql) fn plan_limit() -> usize {
@@ -49,11 +51,18 @@ pub(in crate::sql) async fn with_room<T>(work: impl Future<Output = T>) -> T {
     .await
 }
 
-/// DataFusion moves to a new stack when little is left, but some of its recursion, such as naming an
-/// expression, never looks. This leaves room for that, in every thread of the process.
-pub(in crate::sql) fn widen_stack_margin() {
-    recursive::set_minimum_stack_size(recursive::get_minimum_stack_size().max(1 << 20));
-    recursive::set_stack_allocation_size(recursive::get_stack_allocation_size().max(16 << 20));
+/// Raises DataFusion's stack margin if a plan with these depths could use half of a default stack.
+///
+/// DataFusion moves to a new stack when less than the margin is left, but some of its recursion, such
+/// as naming an expression, never checks. The margin is global, so ordinary SQL leaves it alone.
+pub(super) fn ensure_stack_margin(plan_depth: usize, expr_depth: usize) {
+    const MARGIN: usize = 1 << 20;
+    if plan_depth * STACK_PER_NODE + expr_depth * STACK_PER_OPERATOR > MARGIN {
+        recursive::set_minimum_stack_size(recursive::get_minimum_stack_size().max(MARGIN));
+        recursive::set_stack_allocation_size(
+            recursive::get_stack_allocation_size().max(16 * MARGIN),
+        );
+    }
 }
 
 /// Balances long chains of `AND`, `OR` and `||`, and refuses expressions that are still too deep.

@@ -77,6 +77,7 @@ pub(in crate::sql) struct Parts {
     pub written: usize,
     /// Once the optimizer has spelled it out.
     pub expanded: usize,
+    depth: usize,
 }
 
 /// For the computed columns of a plan, by name, the parts of the expressions behind them.
@@ -92,6 +93,7 @@ impl Parts {
         let column = expr.try_as_col().and_then(|it| computed.get(&*it.name));
         let mut all = Self {
             written: 1,
+            depth: 1,
             expanded: column.map_or(1, |parts| *parts),
         };
         // `coalesce(a, b)` becomes `CASE WHEN a IS NOT NULL THEN a ELSE b END`.
@@ -103,10 +105,15 @@ impl Parts {
             _ => 0,
         };
         let _ = expr.apply_children(|child| {
-            let Self { written, expanded } = Self::over(child, computed);
+            let Self {
+                written,
+                expanded,
+                depth,
+            } = Self::over(child, computed);
             let copies = if repeated > 0 { 2 } else { 1 };
             repeated = repeated.saturating_sub(1);
             all.written += written;
+            all.depth = all.depth.max(depth + 1);
             all.expanded = all.expanded.saturating_add(expanded.saturating_mul(copies));
             Ok(TreeNodeRecursion::Continue)
         });
@@ -132,14 +139,20 @@ pub(in crate::sql) fn check_plan(plan: &LogicalPlan, max_depth: usize) -> Result
         max_depth,
         steps: 0,
         parts: 0,
+        plan_depth: 0,
+        expr_depth: 0,
     };
-    tally.add(plan, 0).map(drop)
+    tally.add(plan, 0)?;
+    super::depth::ensure_stack_margin(tally.plan_depth, tally.expr_depth);
+    Ok(())
 }
 
 struct Tally {
     max_depth: usize,
     steps: usize,
     parts: usize,
+    plan_depth: usize,
+    expr_depth: usize,
 }
 
 impl Tally {
@@ -148,6 +161,7 @@ impl Tally {
         const WAY_OUT: &str = "store a part of it as a table";
         const COPIES: &str = "with a copy of each CTE and view for each of its readers";
         self.steps += 1;
+        self.plan_depth = self.plan_depth.max(depth);
         if depth > self.max_depth {
             let limit = self.max_depth;
             return plan_err!(
@@ -177,6 +191,7 @@ impl Tally {
         let mut sizes = Vec::new();
         plan.apply_expressions(|expr| {
             let parts = Parts::over(expr, &computed);
+            self.expr_depth = self.expr_depth.max(parts.depth);
             if moves {
                 parts.check_growth(parts.written)?;
             }

@@ -50,6 +50,7 @@ pub enum CheckColumns {
 
 /// What a key's absence from the source means.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum HardDeletes {
     /// Nothing: its version stays open.
     #[default]
