@@ -112,7 +112,7 @@ impl DryRun {
             let Some(strategy) = attempt
                 .model
                 .strategy()
-                .filter(|_| !attempt.model.is_stateful())
+                .filter(|_| !attempt.model.is_mirror())
             else {
                 return Ok(());
             };

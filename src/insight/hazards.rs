@@ -32,7 +32,10 @@ pub(super) async fn find(
     use DriftKind::*;
     let (mut found, strategy) = (Vec::new(), model.kind());
     let mut add = |causes, text| found.push(Hazard { causes, text });
-    let appends = model.write_mode() == WriteMode::Append && !filter.looks_up_stored_rows;
+    // A stateful strategy picks its own rows, and needs no filter.
+    let appends = !model.is_stateful()
+        && model.write_mode() == WriteMode::Append
+        && !filter.looks_up_stored_rows;
     if appends && filter.is_empty() {
         add(&[InsertedTwice][..], "append with no incremental filter adds all the source's rows on each run; add a filter, or a unique_key and merge".into());
     }
