@@ -3,7 +3,6 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::catalog::TableProvider;
 use datafusion::common::TableReference;
@@ -445,18 +444,25 @@ impl Scope {
     }
 }
 
-#[async_trait]
 impl Relations for Scope {
-    async fn resolve(&self, relation: &Relation) -> datafusion::error::Result<LogicalPlan> {
-        self.relation(relation).await
+    fn resolve<'a>(
+        &'a self,
+        relation: &'a Relation,
+    ) -> BoxFuture<'a, datafusion::error::Result<LogicalPlan>> {
+        Box::pin(async move { self.relation(relation).await })
     }
 
-    async fn collect(&self, plan: LogicalPlan) -> datafusion::error::Result<RecordBatch> {
-        Ok(crate::exec::collect(&self.state, &plan).await?)
+    fn collect<'a>(
+        &'a self,
+        plan: LogicalPlan,
+    ) -> BoxFuture<'a, datafusion::error::Result<RecordBatch>> {
+        Box::pin(async move { Ok(crate::exec::collect(&self.state, &plan).await?) })
     }
 
-    async fn macros(&self) -> datafusion::error::Result<Arc<sql::statement::Macros>> {
-        Ok(self.catalog.macros().await?)
+    fn macros<'a>(
+        &'a self,
+    ) -> BoxFuture<'a, datafusion::error::Result<Arc<sql::statement::Macros>>> {
+        Box::pin(async move { Ok(self.catalog.macros().await?) })
     }
 }
 

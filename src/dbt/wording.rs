@@ -1,6 +1,5 @@
 //! The engine's advice in the words of dbt and of the command.
 
-use super::run::Project;
 use crate::redact;
 
 /// What the engine's messages say to a Rust caller, and what a project's user needs in its place.
@@ -35,11 +34,8 @@ const TERMS: &[(&str, &str)] = &[
     ("give one to Stores::with_azure", "add a secret of `type: azure` to profiles.yml"),
 ];
 
-impl Project {
-    /// The engine's `message` as the command prints it: [without secrets](Self::without_secrets), and with
-    /// flags such as `--full-refresh` where it names the Rust API. A [`Status`](crate::Status) is already so.
-    pub fn reword(message: impl ToString) -> String {
-        let message = redact::without_secrets(&message.to_string());
-        (TERMS.iter()).fold(message, |text, (api, command)| text.replace(api, command))
-    }
+/// `message` without secrets, and with the command's words for the Rust API's.
+pub(super) fn reword(message: impl ToString) -> String {
+    let message = redact::without_secrets(&message.to_string());
+    (TERMS.iter()).fold(message, |text, (api, command)| text.replace(api, command))
 }

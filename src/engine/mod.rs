@@ -44,7 +44,7 @@ use futures::{FutureExt, TryFutureExt};
 use object_store::ObjectStore;
 
 use crate::catalog::{Catalog, Scope, TableName};
-use crate::error::{Error, Result};
+use crate::error::Result;
 pub(crate) use crate::exec::fold::{self, fold};
 use crate::exec::memory::Memory;
 use crate::exec::{Offload, Workers};

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::{ScalarValue, TableReference};
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, ident, lit};
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use roaring::RoaringTreemap;
 
@@ -167,22 +167,31 @@ struct WithBatch {
     others: Arc<dyn Relations>,
 }
 
-#[async_trait]
 impl Relations for WithBatch {
-    async fn resolve(&self, relation: &Relation) -> datafusion::error::Result<LogicalPlan> {
-        match relation {
-            Relation::Name(parts) if parts.join(".").eq_ignore_ascii_case(SOURCE) => {
-                Ok(self.batch.clone())
+    fn resolve<'a>(
+        &'a self,
+        relation: &'a Relation,
+    ) -> BoxFuture<'a, datafusion::error::Result<LogicalPlan>> {
+        Box::pin(async move {
+            match relation {
+                Relation::Name(parts) if parts.join(".").eq_ignore_ascii_case(SOURCE) => {
+                    Ok(self.batch.clone())
+                }
+                _ => self.others.resolve(relation).await,
             }
-            _ => self.others.resolve(relation).await,
-        }
+        })
     }
 
-    async fn collect(&self, plan: LogicalPlan) -> datafusion::error::Result<RecordBatch> {
-        self.others.collect(plan).await
+    fn collect<'a>(
+        &'a self,
+        plan: LogicalPlan,
+    ) -> BoxFuture<'a, datafusion::error::Result<RecordBatch>> {
+        self.others.collect(plan)
     }
 
-    async fn macros(&self) -> datafusion::error::Result<Arc<crate::sql::statement::Macros>> {
-        self.others.macros().await
+    fn macros<'a>(
+        &'a self,
+    ) -> BoxFuture<'a, datafusion::error::Result<Arc<crate::sql::statement::Macros>>> {
+        self.others.macros()
     }
 }

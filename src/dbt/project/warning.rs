@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
 use super::yaml;
-use crate::Project;
 use crate::dbt::template::Map;
+use crate::dbt::wording::reword;
 use crate::error::{Error, Result};
 pub(crate) use crate::warning::Warning;
 
@@ -105,14 +105,14 @@ impl WarnError {
         })
     }
 
-    /// The [reworded](Project::reword) messages of the `warnings` that are to be shown. Fails with all those that are errors.
+    /// The [reworded](crate::Project::reword) messages of the `warnings` that are to be shown. Fails with all those that are errors.
     pub fn check(&self, warnings: impl IntoIterator<Item = Warning>) -> Result<Vec<String>> {
         let heard = warnings
             .into_iter()
             .filter(|it| !self.is_silenced(it.event()));
         let (warnings, shown): (Vec<_>, Vec<_>) = heard.partition(|it| self.is_error(it.event()));
         if warnings.is_empty() {
-            return Ok(shown.iter().map(Project::reword).collect());
+            return Ok(shown.iter().map(reword).collect());
         }
         let lines = warnings.iter().map(|it| {
             let event = it.event();

@@ -59,6 +59,12 @@ impl Project {
     pub fn without_secrets(text: &str) -> String {
         redact::without_secrets(text)
     }
+
+    /// The engine's `message` as the command prints it: [without secrets](Self::without_secrets), and with
+    /// flags such as `--full-refresh` where it names the Rust API. A [`Status`](crate::Status) is already so.
+    pub fn reword(message: impl ToString) -> String {
+        crate::dbt::wording::reword(message)
+    }
 }
 
 /// How a node ended.

@@ -2,9 +2,9 @@
 //!
 //! Only the group keys are known, and of grouping sets only those that all sets share.
 
-use async_trait::async_trait;
 use datafusion::logical_expr::utils::grouping_set_to_exprlist;
 use datafusion::logical_expr::{Aggregate, Expr, GroupingSet, LogicalPlan};
+use futures::future::BoxFuture;
 
 use super::Rule;
 use crate::error::Result;
@@ -13,7 +13,6 @@ use crate::ivm::lookup::{Lookup, pushed_down};
 use crate::ivm::node::Node;
 use crate::ivm::{DeltaPlanner, Keys};
 
-#[async_trait]
 impl Rule for Aggregate {
     fn input_expr(&self, _: &LogicalPlan, at: usize) -> Option<Expr> {
         group_key(self, at).cloned()
@@ -33,19 +32,21 @@ impl Rule for Aggregate {
         }
     }
 
-    async fn lookup(
-        &self,
-        planner: &DeltaPlanner,
-        plan: &LogicalPlan,
-        keys: &Keys,
-        parts: &[Part],
-    ) -> Result<Lookup> {
-        // A grand total has its row even if no input row is left.
-        if has_grand_total(self) {
-            return Ok(Lookup::superset(plan.clone()));
-        }
-        let pushed = pushed_down(plan, &self.input, parts);
-        planner.lookup_groups(plan, keys, parts, pushed).await
+    fn lookup<'a>(
+        &'a self,
+        planner: &'a DeltaPlanner,
+        plan: &'a LogicalPlan,
+        keys: &'a Keys,
+        parts: &'a [Part],
+    ) -> BoxFuture<'a, Result<Lookup>> {
+        Box::pin(async move {
+            // A grand total has its row even if no input row is left.
+            if has_grand_total(self) {
+                return Ok(Lookup::superset(plan.clone()));
+            }
+            let pushed = pushed_down(plan, &self.input, parts);
+            planner.lookup_groups(plan, keys, parts, pushed).await
+        })
     }
 }
 

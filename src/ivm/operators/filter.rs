@@ -3,9 +3,9 @@
 //!
 //! A condition on a column that is not known is left out, which only lets more rows pass.
 
-use async_trait::async_trait;
 use datafusion::logical_expr::utils::{conjunction, split_conjunction};
 use datafusion::logical_expr::{Distinct, LogicalPlan};
+use futures::future::BoxFuture;
 
 use super::Rule;
 use crate::error::Result;
@@ -14,21 +14,22 @@ use crate::ivm::node::Node;
 
 pub(super) struct FilterRows;
 
-#[async_trait]
 impl Rule for FilterRows {
-    async fn affected(
-        &self,
-        planner: &DeltaPlanner,
-        node: &Node<'_>,
-        wanted: &[usize],
-    ) -> Result<LogicalPlan> {
-        let mut terms = match node.plan {
-            LogicalPlan::Filter(filter) => split_conjunction(&filter.predicate),
-            _ => Vec::new(),
-        };
-        terms.retain(|term| node.inputs[0].knows(term));
-        let condition = conjunction(terms.into_iter().cloned());
-        planner.affected_by_input(node, wanted, condition).await
+    fn affected<'a>(
+        &'a self,
+        planner: &'a DeltaPlanner,
+        node: &'a Node<'_>,
+        wanted: &'a [usize],
+    ) -> BoxFuture<'a, Result<LogicalPlan>> {
+        Box::pin(async move {
+            let mut terms = match node.plan {
+                LogicalPlan::Filter(filter) => split_conjunction(&filter.predicate),
+                _ => Vec::new(),
+            };
+            terms.retain(|term| node.inputs[0].knows(term));
+            let condition = conjunction(terms.into_iter().cloned());
+            planner.affected_by_input(node, wanted, condition).await
+        })
     }
 }
 

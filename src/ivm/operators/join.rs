@@ -6,10 +6,10 @@
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::common::{JoinConstraint, JoinType};
 use datafusion::logical_expr::utils::{conjunction, split_conjunction};
 use datafusion::logical_expr::{Expr, Join, LogicalPlan, LogicalPlanBuilder};
+use futures::future::BoxFuture;
 use itertools::Itertools;
 
 use super::Rule;
@@ -24,7 +24,6 @@ use crate::ivm::plans::{
 use crate::ivm::{DeltaPlanner, Keys};
 use crate::sql::FunctionId;
 
-#[async_trait]
 impl Rule for Join {
     /// A row of a join comes from two inputs, so none of the defaults apply.
     fn input_expr(&self, _: &LogicalPlan, _: usize) -> Option<Expr> {
@@ -52,138 +51,148 @@ impl Rule for Join {
         }
     }
 
-    async fn inserted(&self, planner: &DeltaPlanner, node: &Node<'_>) -> Result<LogicalPlan> {
-        let side = match node.inputs[0].is_changed {
-            true => Side::Left,
-            false => Side::Right,
-        };
-        let rows = planner.inserted(side.pick(&node.inputs).0).await?;
-        let others = side.other().of(self).clone();
-        join_from(planner, node.plan, self, side, rows, others).await
+    fn inserted<'a>(
+        &'a self,
+        planner: &'a DeltaPlanner,
+        node: &'a Node<'_>,
+    ) -> BoxFuture<'a, Result<LogicalPlan>> {
+        Box::pin(async move {
+            let side = match node.inputs[0].is_changed {
+                true => Side::Left,
+                false => Side::Right,
+            };
+            let rows = planner.inserted(side.pick(&node.inputs).0).await?;
+            let others = side.other().of(self).clone();
+            join_from(planner, node.plan, self, side, rows, others).await
+        })
     }
 
-    async fn affected(
-        &self,
-        planner: &DeltaPlanner,
-        node: &Node<'_>,
-        wanted: &[usize],
-    ) -> Result<LogicalPlan> {
-        let origins = wanted
-            .iter()
-            .filter_map(|&at| Side::of_column(self, at))
-            .collect_vec();
-        let wanted_of = |side| {
-            origins
+    fn affected<'a>(
+        &'a self,
+        planner: &'a DeltaPlanner,
+        node: &'a Node<'_>,
+        wanted: &'a [usize],
+    ) -> BoxFuture<'a, Result<LogicalPlan>> {
+        Box::pin(async move {
+            let origins = wanted
                 .iter()
-                .filter(|it| it.0 == side)
-                .map(|it| it.1)
-                .collect_vec()
-        };
-        // The wanted columns of `rows`, where only those of `sides` have values.
-        let padded = |rows: LogicalPlan, sides: &[Side]| {
-            let value = |&(side, at): &(Side, usize)| match sides.contains(&side) {
-                true => Ok(columns(side.of(self), &[at]).remove(0)),
-                false => null_like(side.of(self), at),
+                .filter_map(|&at| Side::of_column(self, at))
+                .collect_vec();
+            let wanted_of = |side| {
+                origins
+                    .iter()
+                    .filter(|it| it.0 == side)
+                    .map(|it| it.1)
+                    .collect_vec()
             };
-            select(
-                rows,
-                origins.iter().map(value).collect::<Result<_>>()?,
-                node.plan,
-                wanted,
-            )
-        };
-        let mut branches = Vec::new();
-        for side in Side::BOTH {
-            let (own, other) = side.pick(&node.inputs);
-            if !own.is_changed {
-                continue;
+            // The wanted columns of `rows`, where only those of `sides` have values.
+            let padded = |rows: LogicalPlan, sides: &[Side]| {
+                let value = |&(side, at): &(Side, usize)| match sides.contains(&side) {
+                    true => Ok(columns(side.of(self), &[at]).remove(0)),
+                    false => null_like(side.of(self), at),
+                };
+                select(
+                    rows,
+                    origins.iter().map(value).collect::<Result<_>>()?,
+                    node.plan,
+                    wanted,
+                )
+            };
+            let mut branches = Vec::new();
+            for side in Side::BOTH {
+                let (own, other) = side.pick(&node.inputs);
+                if !own.is_changed {
+                    continue;
+                }
+                let (own_wanted, other_wanted) = (wanted_of(side), wanted_of(side.other()));
+                // A row of the other side may have found its first match, or lost its last.
+                let unmatches_others = side.other().is_padded_when_unmatched(self);
+                if other_wanted.is_empty() {
+                    branches.push(padded(planner.affected(own, &own_wanted).await?, &[side])?);
+                    branches.extend(
+                        unmatches_others
+                            .then(|| padded(one_row()?, &[]))
+                            .transpose()?,
+                    );
+                    continue;
+                }
+                let unlinked = || Error::internal("a join's sides are not linked");
+                let link = Link::new(self, &node.inputs).ok_or_else(unlinked)?;
+                let own_needed = merged(&own_wanted, &link.columns_of(own.plan));
+                let other_needed = merged(&other_wanted, &link.columns_of(other.plan));
+                let changed = LogicalPlanBuilder::new(planner.affected(own, &own_needed).await?)
+                    .distinct()?;
+                let changed = planner.spool(changed.build()?).await?;
+                let present = planner
+                    .matchable(other.plan, &changed, side.equalities(&link.on))
+                    .await?;
+                let mut others = vec![select(
+                    present,
+                    columns(other.plan, &other_needed),
+                    other.plan,
+                    &other_needed,
+                )?];
+                if other.is_changed {
+                    others.push(planner.affected(other, &other_needed).await?);
+                }
+                let others = union(others, other.plan, &other_needed)?;
+                let mut pairs = link.pairs(self, side.turn((changed.clone(), others)))?;
+                if unmatches_others && !own_wanted.is_empty() {
+                    pairs = planner.spool(pairs).await?;
+                    branches.push(padded(pairs.clone(), &[side.other()])?);
+                }
+                branches.push(padded(pairs, &Side::BOTH)?);
+                if side.is_padded_when_unmatched(self) {
+                    branches.push(padded(changed, &[side])?);
+                }
             }
-            let (own_wanted, other_wanted) = (wanted_of(side), wanted_of(side.other()));
-            // A row of the other side may have found its first match, or lost its last.
-            let unmatches_others = side.other().is_padded_when_unmatched(self);
-            if other_wanted.is_empty() {
-                branches.push(padded(planner.affected(own, &own_wanted).await?, &[side])?);
-                branches.extend(
-                    unmatches_others
-                        .then(|| padded(one_row()?, &[]))
-                        .transpose()?,
-                );
-                continue;
-            }
-            let unlinked = || Error::internal("a join's sides are not linked");
-            let link = Link::new(self, &node.inputs).ok_or_else(unlinked)?;
-            let own_needed = merged(&own_wanted, &link.columns_of(own.plan));
-            let other_needed = merged(&other_wanted, &link.columns_of(other.plan));
-            let changed =
-                LogicalPlanBuilder::new(planner.affected(own, &own_needed).await?).distinct()?;
-            let changed = planner.spool(changed.build()?).await?;
-            let present = planner
-                .matchable(other.plan, &changed, side.equalities(&link.on))
-                .await?;
-            let mut others = vec![select(
-                present,
-                columns(other.plan, &other_needed),
-                other.plan,
-                &other_needed,
-            )?];
-            if other.is_changed {
-                others.push(planner.affected(other, &other_needed).await?);
-            }
-            let others = union(others, other.plan, &other_needed)?;
-            let mut pairs = link.pairs(self, side.turn((changed.clone(), others)))?;
-            if unmatches_others && !own_wanted.is_empty() {
-                pairs = planner.spool(pairs).await?;
-                branches.push(padded(pairs.clone(), &[side.other()])?);
-            }
-            branches.push(padded(pairs, &Side::BOTH)?);
-            if side.is_padded_when_unmatched(self) {
-                branches.push(padded(changed, &[side])?);
-            }
-        }
-        union(branches, node.plan, wanted)
+            union(branches, node.plan, wanted)
+        })
     }
 
-    async fn lookup(
-        &self,
-        planner: &DeltaPlanner,
-        plan: &LogicalPlan,
-        keys: &Keys,
-        parts: &[Part],
-    ) -> Result<Lookup> {
-        let parts_of = |side: Side| -> Vec<Part> {
-            let own = |(key, value): &Part| match side.stands_alone(self) {
-                true => is_of(side.of(self), value).then(|| (key.clone(), value.clone())),
-                false => Some((key.clone(), shared_key(self, value, side)?)),
+    fn lookup<'a>(
+        &'a self,
+        planner: &'a DeltaPlanner,
+        plan: &'a LogicalPlan,
+        keys: &'a Keys,
+        parts: &'a [Part],
+    ) -> BoxFuture<'a, Result<Lookup>> {
+        Box::pin(async move {
+            let parts_of = |side: Side| -> Vec<Part> {
+                let own = |(key, value): &Part| match side.stands_alone(self) {
+                    true => is_of(side.of(self), value).then(|| (key.clone(), value.clone())),
+                    false => Some((key.clone(), shared_key(self, value, side)?)),
+                };
+                parts.iter().filter_map(own).collect()
             };
-            parts.iter().filter_map(own).collect()
-        };
-        // The side with more distinct keys is likelier to narrow the other.
-        let mut first = (Side::Left, 0);
-        for side in Side::BOTH
-            .into_iter()
-            .filter(|side| side.stands_alone(self))
-        {
-            let own = parts_of(side).into_iter().map(|(key, _)| key).collect_vec();
-            let count = match own.len() {
-                0 => continue,
-                all if all == parts.len() => usize::MAX,
-                _ => planner.keys(keys.plan(), &own).await?.count() + 1,
-            };
-            first = std::cmp::max_by_key((side, count), first, |it| it.1);
-        }
-        let (side, has_first) = (first.0, first.1 > 0);
-        let rows = planner
-            .lookup_exactly(side.of(self), keys, parts_of(side))
-            .await?;
-        let others = planner
-            .lookup_exactly(side.other().of(self), keys, parts_of(side.other()))
-            .await?;
-        Ok(Lookup {
-            is_exact: first.1 == usize::MAX,
-            rows: match has_first {
-                true => join_from(planner, plan, self, side, rows, others).await?,
-                false => with_inputs(plan, [rows, others])?,
-            },
+            // The side with more distinct keys is likelier to narrow the other.
+            let mut first = (Side::Left, 0);
+            for side in Side::BOTH
+                .into_iter()
+                .filter(|side| side.stands_alone(self))
+            {
+                let own = parts_of(side).into_iter().map(|(key, _)| key).collect_vec();
+                let count = match own.len() {
+                    0 => continue,
+                    all if all == parts.len() => usize::MAX,
+                    _ => planner.keys(keys.plan(), &own).await?.count() + 1,
+                };
+                first = std::cmp::max_by_key((side, count), first, |it| it.1);
+            }
+            let (side, has_first) = (first.0, first.1 > 0);
+            let rows = planner
+                .lookup_exactly(side.of(self), keys, parts_of(side))
+                .await?;
+            let others = planner
+                .lookup_exactly(side.other().of(self), keys, parts_of(side.other()))
+                .await?;
+            Ok(Lookup {
+                is_exact: first.1 == usize::MAX,
+                rows: match has_first {
+                    true => join_from(planner, plan, self, side, rows, others).await?,
+                    false => with_inputs(plan, [rows, others])?,
+                },
+            })
         })
     }
 }

@@ -13,8 +13,8 @@ mod unnest;
 mod unsupported;
 mod window;
 
-use async_trait::async_trait;
 use datafusion::logical_expr::{Distinct, Expr, LogicalPlan};
+use futures::future::BoxFuture;
 
 use super::keys::Part;
 use super::lookup::Lookup;
@@ -29,7 +29,6 @@ pub(super) use window::Windows;
 const UNSUPPORTED: &str = "an operator that changes are not followed through";
 
 /// How changes pass up through an operator, and how keys pass down.
-#[async_trait]
 pub(super) trait Rule: Sync {
     /// The output column `at` as an expression over one row of `input`, if it is one.
     fn input_expr(&self, input: &LogicalPlan, at: usize) -> Option<Expr> {
@@ -55,30 +54,34 @@ pub(super) trait Rule: Sync {
     }
 
     /// The rows that an [insert-only](Node::is_insert_only) node has gained.
-    async fn inserted(&self, planner: &DeltaPlanner, node: &Node<'_>) -> Result<LogicalPlan> {
-        with_inputs(node.plan, [planner.inserted(&node.inputs[0]).await?])
+    fn inserted<'a>(
+        &'a self,
+        planner: &'a DeltaPlanner,
+        node: &'a Node<'_>,
+    ) -> BoxFuture<'a, Result<LogicalPlan>> {
+        Box::pin(async move { with_inputs(node.plan, [planner.inserted(&node.inputs[0]).await?]) })
     }
 
     /// For each row that the node has gained or lost, a row with its values in the known columns
     /// `wanted`. More rows only cost time; a missing one leaves the table wrong.
-    async fn affected(
-        &self,
-        planner: &DeltaPlanner,
-        node: &Node<'_>,
-        wanted: &[usize],
-    ) -> Result<LogicalPlan> {
-        planner.affected_by_input(node, wanted, None).await
+    fn affected<'a>(
+        &'a self,
+        planner: &'a DeltaPlanner,
+        node: &'a Node<'_>,
+        wanted: &'a [usize],
+    ) -> BoxFuture<'a, Result<LogicalPlan>> {
+        Box::pin(async move { planner.affected_by_input(node, wanted, None).await })
     }
 
     /// At least those current rows of `plan` that have one of `keys` in `parts`.
-    async fn lookup(
-        &self,
-        planner: &DeltaPlanner,
-        plan: &LogicalPlan,
-        keys: &Keys,
-        parts: &[Part],
-    ) -> Result<Lookup> {
-        planner.lookup_rows(plan, keys, parts).await
+    fn lookup<'a>(
+        &'a self,
+        planner: &'a DeltaPlanner,
+        plan: &'a LogicalPlan,
+        keys: &'a Keys,
+        parts: &'a [Part],
+    ) -> BoxFuture<'a, Result<Lookup>> {
+        Box::pin(async move { planner.lookup_rows(plan, keys, parts).await })
     }
 }
 

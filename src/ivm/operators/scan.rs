@@ -4,9 +4,9 @@
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, TableScan, ident};
+use futures::future::BoxFuture;
 
 use super::Rule;
 use crate::error::{Error, Result};
@@ -16,7 +16,6 @@ use crate::ivm::node::Node;
 use crate::ivm::plans::{all_positions, renamed};
 use crate::ivm::{DeltaPlanner, Keys};
 
-#[async_trait]
 impl Rule for TableScan {
     fn is_known(&self, _: &Node<'_>, _: usize) -> bool {
         self.fetch.is_none()
@@ -26,31 +25,38 @@ impl Rule for TableScan {
         self.fetch.is_none() && node.delta.is_some_and(|delta| delta.is_insert_only)
     }
 
-    async fn inserted(&self, _: &DeltaPlanner, node: &Node<'_>) -> Result<LogicalPlan> {
-        changed_rows(node, &all_positions(node.plan))
+    fn inserted<'a>(
+        &'a self,
+        _: &'a DeltaPlanner,
+        node: &'a Node<'_>,
+    ) -> BoxFuture<'a, Result<LogicalPlan>> {
+        Box::pin(async move { changed_rows(node, &all_positions(node.plan)) })
     }
 
-    async fn affected(
-        &self,
-        _: &DeltaPlanner,
-        node: &Node<'_>,
-        wanted: &[usize],
-    ) -> Result<LogicalPlan> {
-        changed_rows(node, wanted)
+    fn affected<'a>(
+        &'a self,
+        _: &'a DeltaPlanner,
+        node: &'a Node<'_>,
+        wanted: &'a [usize],
+    ) -> BoxFuture<'a, Result<LogicalPlan>> {
+        Box::pin(async move { changed_rows(node, wanted) })
     }
 
-    async fn lookup(
-        &self,
-        planner: &DeltaPlanner,
-        _: &LogicalPlan,
-        keys: &Keys,
-        parts: &[Part],
-    ) -> Result<Lookup> {
-        let mut scan = self.clone();
-        if let Some(table) = file_table(&scan).filter(|_| scan.fetch.is_none()) {
-            scan.source = provider_as_source(Arc::new(planner.prune(table, keys, parts).await?));
-        }
-        Ok(Lookup::superset(LogicalPlan::TableScan(scan)))
+    fn lookup<'a>(
+        &'a self,
+        planner: &'a DeltaPlanner,
+        _: &'a LogicalPlan,
+        keys: &'a Keys,
+        parts: &'a [Part],
+    ) -> BoxFuture<'a, Result<Lookup>> {
+        Box::pin(async move {
+            let mut scan = self.clone();
+            if let Some(table) = file_table(&scan).filter(|_| scan.fetch.is_none()) {
+                scan.source =
+                    provider_as_source(Arc::new(planner.prune(table, keys, parts).await?));
+            }
+            Ok(Lookup::superset(LogicalPlan::TableScan(scan)))
+        })
     }
 }
 

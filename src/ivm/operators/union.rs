@@ -2,8 +2,8 @@
 //!
 //! A column is known if it is in each branch, and keys pass down to all of them.
 
-use async_trait::async_trait;
 use datafusion::logical_expr::{LogicalPlan, Union};
+use futures::future::BoxFuture;
 
 use super::Rule;
 use crate::error::Result;
@@ -11,26 +11,33 @@ use crate::ivm::DeltaPlanner;
 use crate::ivm::node::Node;
 use crate::ivm::plans::{all_positions, union};
 
-#[async_trait]
 impl Rule for Union {
-    async fn inserted(&self, planner: &DeltaPlanner, node: &Node<'_>) -> Result<LogicalPlan> {
-        let mut branches = Vec::new();
-        for input in node.changed_inputs() {
-            branches.push(planner.inserted(input).await?);
-        }
-        union(branches, node.plan, &all_positions(node.plan))
+    fn inserted<'a>(
+        &'a self,
+        planner: &'a DeltaPlanner,
+        node: &'a Node<'_>,
+    ) -> BoxFuture<'a, Result<LogicalPlan>> {
+        Box::pin(async move {
+            let mut branches = Vec::new();
+            for input in node.changed_inputs() {
+                branches.push(planner.inserted(input).await?);
+            }
+            union(branches, node.plan, &all_positions(node.plan))
+        })
     }
 
-    async fn affected(
-        &self,
-        planner: &DeltaPlanner,
-        node: &Node<'_>,
-        wanted: &[usize],
-    ) -> Result<LogicalPlan> {
-        let mut branches = Vec::new();
-        for input in node.changed_inputs() {
-            branches.push(planner.affected(input, wanted).await?);
-        }
-        union(branches, node.plan, wanted)
+    fn affected<'a>(
+        &'a self,
+        planner: &'a DeltaPlanner,
+        node: &'a Node<'_>,
+        wanted: &'a [usize],
+    ) -> BoxFuture<'a, Result<LogicalPlan>> {
+        Box::pin(async move {
+            let mut branches = Vec::new();
+            for input in node.changed_inputs() {
+                branches.push(planner.affected(input, wanted).await?);
+            }
+            union(branches, node.plan, wanted)
+        })
     }
 }

@@ -2,8 +2,8 @@
 //!
 //! No column is known and no key passes down. Over unchanged inputs they are computed in full.
 
-use async_trait::async_trait;
 use datafusion::logical_expr::{Expr, LogicalPlan};
+use futures::future::BoxFuture;
 
 use super::Rule;
 use crate::error::Result;
@@ -15,7 +15,6 @@ use crate::ivm::{DeltaPlanner, Keys};
 /// Holds what to call the operator.
 pub(super) struct Unsupported(pub &'static str);
 
-#[async_trait]
 impl Rule for Unsupported {
     fn input_expr(&self, _: &LogicalPlan, _: usize) -> Option<Expr> {
         None
@@ -29,13 +28,13 @@ impl Rule for Unsupported {
         self.0
     }
 
-    async fn lookup(
-        &self,
-        _: &DeltaPlanner,
-        plan: &LogicalPlan,
-        _: &Keys,
-        _: &[Part],
-    ) -> Result<Lookup> {
-        Ok(Lookup::superset(plan.clone()))
+    fn lookup<'a>(
+        &'a self,
+        _: &'a DeltaPlanner,
+        plan: &'a LogicalPlan,
+        _: &'a Keys,
+        _: &'a [Part],
+    ) -> BoxFuture<'a, Result<Lookup>> {
+        Box::pin(async move { Ok(Lookup::superset(plan.clone())) })
     }
 }

@@ -2,8 +2,8 @@
 //!
 //! The functions' results are never known, and only the partition keys pass down.
 
-use async_trait::async_trait;
 use datafusion::logical_expr::{Expr, LogicalPlan, Window};
+use futures::future::BoxFuture;
 
 use super::Rule;
 use crate::error::Result;
@@ -22,7 +22,6 @@ pub(in crate::ivm) enum Windows {
     ByRow,
 }
 
-#[async_trait]
 impl Rule for Window {
     fn is_known(&self, node: &Node<'_>, at: usize) -> bool {
         let keys = known_partition_keys(self, node);
@@ -44,39 +43,44 @@ impl Rule for Window {
         }
     }
 
-    async fn affected(
-        &self,
-        planner: &DeltaPlanner,
-        node: &Node<'_>,
-        wanted: &[usize],
-    ) -> Result<LogicalPlan> {
-        if node.windows == Windows::ByPartition {
-            return planner.affected_by_input(node, wanted, None).await;
-        }
-        let (plan, input, keys) = (node.plan, &node.inputs[0], known_partition_keys(self, node));
-        let needed = merged(wanted, &positions(input.plan, &keys));
-        let changed = planner.affected(input, &needed).await?;
-        let changed = planner.spool(changed).await?;
-        let partitions = planner.keys(changed.clone(), &keys).await?;
-        let neighbours = planner.rows_with(input.plan, &partitions, keys).await?;
-        let own = |rows| select(rows, columns(plan, wanted), plan, wanted);
-        union(vec![own(changed)?, own(neighbours)?], plan, wanted)
+    fn affected<'a>(
+        &'a self,
+        planner: &'a DeltaPlanner,
+        node: &'a Node<'_>,
+        wanted: &'a [usize],
+    ) -> BoxFuture<'a, Result<LogicalPlan>> {
+        Box::pin(async move {
+            if node.windows == Windows::ByPartition {
+                return planner.affected_by_input(node, wanted, None).await;
+            }
+            let (plan, input, keys) =
+                (node.plan, &node.inputs[0], known_partition_keys(self, node));
+            let needed = merged(wanted, &positions(input.plan, &keys));
+            let changed = planner.affected(input, &needed).await?;
+            let changed = planner.spool(changed).await?;
+            let partitions = planner.keys(changed.clone(), &keys).await?;
+            let neighbours = planner.rows_with(input.plan, &partitions, keys).await?;
+            let own = |rows| select(rows, columns(plan, wanted), plan, wanted);
+            union(vec![own(changed)?, own(neighbours)?], plan, wanted)
+        })
     }
 
-    async fn lookup(
-        &self,
-        planner: &DeltaPlanner,
-        plan: &LogicalPlan,
-        keys: &Keys,
-        parts: &[Part],
-    ) -> Result<Lookup> {
-        let shared = partition_keys(self);
-        let mut pushed = parts.to_vec();
-        pushed.retain(|(_, value)| {
-            let mut used = value.column_refs().into_iter();
-            shared.contains(value) || used.all(|it| shared.contains(&Expr::Column(it.clone())))
-        });
-        planner.lookup_groups(plan, keys, parts, pushed).await
+    fn lookup<'a>(
+        &'a self,
+        planner: &'a DeltaPlanner,
+        plan: &'a LogicalPlan,
+        keys: &'a Keys,
+        parts: &'a [Part],
+    ) -> BoxFuture<'a, Result<Lookup>> {
+        Box::pin(async move {
+            let shared = partition_keys(self);
+            let mut pushed = parts.to_vec();
+            pushed.retain(|(_, value)| {
+                let mut used = value.column_refs().into_iter();
+                shared.contains(value) || used.all(|it| shared.contains(&Expr::Column(it.clone())))
+            });
+            planner.lookup_groups(plan, keys, parts, pushed).await
+        })
     }
 }
 

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::ops::ControlFlow;
 use std::path::Path;
 
-use async_trait::async_trait;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::SessionState;
@@ -16,6 +15,7 @@ use datafusion::sql::sqlparser::ast::{
     Query, Spanned, TableFactor, UnaryOperator, Value, VisitMut, VisitorMut,
 };
 use datafusion::sql::sqlparser::tokenizer::Span;
+use futures::future::BoxFuture;
 use itertools::Itertools;
 
 use crate::sql::functions::json;
@@ -62,17 +62,18 @@ pub(crate) enum Literal {
 }
 
 /// Where a query's relations come from.
-#[async_trait]
 pub(crate) trait Relations: Send + Sync {
     /// A plan that reads the relation, with columns in their stored spelling.
-    async fn resolve(&self, relation: &Relation) -> Result<LogicalPlan>;
+    fn resolve<'a>(&'a self, relation: &'a Relation) -> BoxFuture<'a, Result<LogicalPlan>>;
 
     /// Runs a plan whose rows the planner needs, such as the values of a `PIVOT`.
-    async fn collect(&self, plan: LogicalPlan) -> Result<RecordBatch>;
+    fn collect<'a>(&'a self, plan: LogicalPlan) -> BoxFuture<'a, Result<RecordBatch>>;
 
     /// The macros that `create macro` has defined.
-    async fn macros(&self) -> Result<std::sync::Arc<crate::sql::statement::Macros>> {
-        Ok(Default::default())
+    fn macros<'a>(
+        &'a self,
+    ) -> BoxFuture<'a, Result<std::sync::Arc<crate::sql::statement::Macros>>> {
+        Box::pin(async move { Ok(Default::default()) })
     }
 }
 

@@ -7,7 +7,6 @@ mod workarounds;
 use std::path::Path;
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::arrow::compute::concat_batches;
 use datafusion::arrow::datatypes::DataType;
@@ -16,6 +15,7 @@ use datafusion::datasource::{MemTable, provider_as_source};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::prelude::{DataFrame, SessionContext};
+use futures::future::BoxFuture;
 use itertools::Itertools;
 use parking_lot::Mutex;
 
@@ -28,24 +28,27 @@ struct Fixture {
     asked: Mutex<Vec<Relation>>,
 }
 
-#[async_trait]
 impl Relations for Fixture {
-    async fn resolve(&self, relation: &Relation) -> Result<LogicalPlan> {
-        self.asked.lock().push(relation.clone());
-        let table = self.tables.iter().find(|(name, _)| match relation {
-            Relation::Name(parts) => name.eq_ignore_ascii_case(parts.last().unwrap()),
-            Relation::Files { .. } => true,
-        });
-        table
-            .map(|(_, plan)| plan.clone())
-            .ok_or_else(|| plan_datafusion_err!("no {relation:?}"))
+    fn resolve<'a>(&'a self, relation: &'a Relation) -> BoxFuture<'a, Result<LogicalPlan>> {
+        Box::pin(async move {
+            self.asked.lock().push(relation.clone());
+            let table = self.tables.iter().find(|(name, _)| match relation {
+                Relation::Name(parts) => name.eq_ignore_ascii_case(parts.last().unwrap()),
+                Relation::Files { .. } => true,
+            });
+            table
+                .map(|(_, plan)| plan.clone())
+                .ok_or_else(|| plan_datafusion_err!("no {relation:?}"))
+        })
     }
 
-    async fn collect(&self, plan: LogicalPlan) -> Result<RecordBatch> {
-        let planned = Arc::clone(plan.schema().inner());
-        let batches = DataFrame::new(self.state.clone(), plan).collect().await?;
-        let schema = batches.first().map_or(planned, RecordBatch::schema);
-        Ok(concat_batches(&schema, &batches)?)
+    fn collect<'a>(&'a self, plan: LogicalPlan) -> BoxFuture<'a, Result<RecordBatch>> {
+        Box::pin(async move {
+            let planned = Arc::clone(plan.schema().inner());
+            let batches = DataFrame::new(self.state.clone(), plan).collect().await?;
+            let schema = batches.first().map_or(planned, RecordBatch::schema);
+            Ok(concat_batches(&schema, &batches)?)
+        })
     }
 }
 
