@@ -58,6 +58,7 @@
 //!
 //! Structs of options, such as [`RunOptions`], gain fields over time. Fill them in with `..Default::default()`.
 
+mod arrays;
 mod catalog;
 #[cfg(feature = "dbt")]
 mod dbt;
@@ -83,8 +84,6 @@ pub mod strategy;
 mod table;
 mod task;
 mod warning;
-#[cfg(feature = "cluster")]
-mod wire;
 mod write;
 
 pub use async_trait::async_trait;
@@ -115,9 +114,9 @@ pub use redact::{escape_controls, printable};
 pub use scan::PruningStep;
 pub use sql::{to_json, to_text};
 pub use storage::{Meter, Stores};
-pub use table::{AsOf, VacuumOptions, Vacuumed, Version};
+pub use table::{AsOf, ClusterMethod, FileSizes, VacuumOptions, Vacuumed, Version};
+pub use task::THREAD_STACK_BYTES;
 pub use warning::Warning;
-pub use write::{ClusterMethod, FileSizes};
 pub use {chrono, chrono_tz, datafusion, object_store};
 
 #[cfg(feature = "cluster")]

@@ -11,6 +11,10 @@ pub(crate) fn spawn<T: Send + 'static>(
     SpawnedTask::spawn(crate::phase::inherit(work))
 }
 
+/// The stack size that the `accrete` command gives its threads. Planning recurses over expressions
+/// and plans, so deeply nested SQL needs as much. Only the pages that are touched take memory.
+pub const THREAD_STACK_BYTES: usize = 64 << 20;
+
 /// The result of a task. A panic in it becomes an error.
 pub(crate) async fn joined<T: 'static>(task: SpawnedTask<Result<T>>) -> Result<T> {
     task.join().await.map_err(Error::internal)?

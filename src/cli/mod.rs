@@ -26,9 +26,6 @@ use args::{Action, Cli, CompileArgs, Format, SourceAction};
 use log::{Logger, output};
 use report::{Reporter, shorten};
 
-/// Planning recurses over expressions, and generated SQL nests deeply. Only touched pages cost.
-const STACK_BYTES: usize = 64 << 20;
-
 const TICK: Duration = Duration::from_millis(200);
 
 /// Why the command did not succeed. The exit codes are dbt's.
@@ -64,7 +61,7 @@ pub(crate) fn main() -> ExitCode {
     let logger = Logger::new(&cli.log);
     // Run on a new thread: `query` plans on the calling thread, and the main thread's stack size is fixed.
     let (thread, log) = (
-        std::thread::Builder::new().stack_size(STACK_BYTES),
+        std::thread::Builder::new().stack_size(accrete::THREAD_STACK_BYTES),
         logger.clone(),
     );
     let ended = match thread.spawn(|| start(cli, log)).map(|thread| thread.join()) {
@@ -95,7 +92,7 @@ fn start(cli: Cli, log: Logger) -> Result<(), Failure> {
     };
     let base = cli.policy.invocation()?;
     let runtime = tokio::runtime::Builder::new_multi_thread()
-        .thread_stack_size(STACK_BYTES)
+        .thread_stack_size(accrete::THREAD_STACK_BYTES)
         .enable_all()
         .build()
         .map_err(Failure::invocation)?;

@@ -1,11 +1,13 @@
-//! Why a job failed, in a form that survives Ballista, which passes errors on as their debug text.
+//! Typed errors across Ballista, which passes an error on only as text.
+//!
+//! A failure is embedded in the message as hexadecimal JSON, and the driver extracts it again.
 
 use datafusion::error::DataFusionError;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
 
-const START: &str = "accrete-failure-";
+const PREFIX: &str = "accrete-failure-";
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) enum Failure {
@@ -23,12 +25,15 @@ pub(super) enum Failure {
         cause: String,
     },
     Query(String),
+    Unsupported(String),
+    Internal(String),
+    /// An error on the driver itself.
     #[serde(skip)]
     Here(Error),
 }
 
 impl Failure {
-    /// `error`, as it befell the service that is called `site`.
+    /// `error`, which occurred on the service named `site`.
     pub fn at(site: &str, error: Error) -> Self {
         if let Some(failure) = Self::within(&error.to_string()) {
             return failure;
@@ -40,13 +45,15 @@ impl Failure {
                 cause: format!("{cause} (on {site})"),
             },
             Error::Query(_) => Self::Query(error.to_string()),
+            Error::Unsupported { message, .. } => Self::Unsupported(message),
+            Error::Internal { message, .. } => Self::Internal(format!("{message} (on {site})")),
             other => Self::Refused(format!("on {site}: {other}")),
         }
     }
 
-    /// The one that some layers of Ballista have wrapped into `text`.
+    /// The failure that is embedded in `text`, if any.
     pub fn within(text: &str) -> Option<Self> {
-        let (_, rest) = text.split_once(START)?;
+        let (_, rest) = text.split_once(PREFIX)?;
         let digits = rest.split(|c: char| !c.is_ascii_hexdigit()).next()?;
         serde_json::from_slice(&hex::decode(digits).ok()?).ok()
     }
@@ -56,7 +63,7 @@ impl From<Failure> for DataFusionError {
     fn from(failure: Failure) -> Self {
         match serde_json::to_vec(&failure) {
             // Hexadecimal needs no escapes, however often it is quoted.
-            Ok(json) => Self::Execution(format!("{START}{}.", hex::encode(json))),
+            Ok(json) => Self::Execution(format!("{PREFIX}{}.", hex::encode(json))),
             Err(_) => Error::from(failure).into(),
         }
     }
@@ -75,6 +82,8 @@ impl From<Failure> for Error {
             Failure::Column { column, cause } => Self::Column { column, cause },
             Failure::File { path, cause } => Self::File { path, cause },
             Failure::Query(cause) => DataFusionError::Execution(cause).into(),
+            Failure::Unsupported(message) => Self::unsupported(message),
+            Failure::Internal(message) => Self::internal(message),
             Failure::Here(error) => error,
         }
     }

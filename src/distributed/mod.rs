@@ -1,4 +1,9 @@
-//! Runs plans on Apache Ballista. Only with the `cluster` feature.
+//! Runs plans on Apache Ballista, behind the traits of `exec::workers`. Only with the `cluster` feature.
+//!
+//! - `driver` decides which plans are worth sending, submits them as jobs and collects the results.
+//! - `plan` turns a physical plan into one that Ballista can cut into stages.
+//! - `wire` serializes our scans, writes and functions.
+//! - `service` runs Ballista's scheduler and executor.
 
 mod driver;
 mod failure;
@@ -6,19 +11,23 @@ mod peers;
 mod plan;
 mod service;
 mod settings;
+mod site;
+mod wire;
 
 use std::fmt;
 
 use url::Url;
 
-pub(crate) use driver::Run;
+pub(crate) use driver::Driver;
 pub use service::{Executor, Scheduler};
+use site::Site;
+pub(crate) use wire::record_recipes;
 
 use crate::error::{Error, Result};
 
 /// Ballista's usual port for a scheduler.
 const PORT: u16 = 50050;
-/// A few seconds' work for one machine, and several times what the jobs of a merge cost in waiting.
+/// A few seconds' work for one machine, which is several times the latency that a merge's jobs add.
 const THRESHOLD: u64 = 2_000_000_000;
 
 /// Where a scheduler listens, and which work is worth sending there. It displays as its URL.
@@ -49,7 +58,7 @@ impl Cluster {
         if !["http", "df"].contains(&scheme.to_lowercase().as_str()) {
             return Err(refuse("must be reached by plain http"));
         }
-        // No scheme that has a port of its own, which would hide `:80`.
+        // With `http`, `Url` would drop `:80` as the default port.
         let parsed = Url::parse(&format!("df://{rest}"))
             .map_err(|cause| refuse(&format!("is no URL ({cause})")))?;
         let is_name =

@@ -16,27 +16,27 @@ use tonic::transport::Endpoint;
 
 use super::settings::MESSAGE_BYTES;
 
-const PATIENCE: Duration = Duration::from_secs(10);
-/// Bytes that may be on their way on one connection. The default would leave a fast network idle.
+const TIMEOUT: Duration = Duration::from_secs(10);
+/// HTTP/2's flow-control window. The default would leave a fast network idle.
 const WINDOW: u32 = 16 << 20;
 
-/// A client that gives up on an executor that has gone silent. Ballista's own would wait for ever.
+/// A client with keep-alives, so that it gives up on a silent executor. Ballista's own would wait for ever.
 pub(super) async fn connect(host: &str, port: u16) -> Result<BallistaClient> {
-    let watchful = |endpoint: Endpoint| {
-        let endpoint = endpoint.connect_timeout(PATIENCE).tcp_nodelay(true);
+    let keep_alive = |endpoint: Endpoint| {
+        let endpoint = endpoint.connect_timeout(TIMEOUT).tcp_nodelay(true);
         Ok(endpoint
-            .http2_keep_alive_interval(PATIENCE)
-            .keep_alive_timeout(2 * PATIENCE))
+            .http2_keep_alive_interval(TIMEOUT)
+            .keep_alive_timeout(2 * TIMEOUT))
     };
-    let watchful = Some(Arc::new(BallistaConfigGrpcEndpoint::new(Arc::new(
-        watchful,
+    let keep_alive = Some(Arc::new(BallistaConfigGrpcEndpoint::new(Arc::new(
+        keep_alive,
     ))));
     BallistaClient::try_new(
         host,
         port,
         MESSAGE_BYTES,
         false,
-        watchful,
+        keep_alive,
         1,
         0,
         WINDOW,
@@ -50,16 +50,16 @@ type Idle = HashMap<(String, u16), Vec<BallistaClient>>;
 /// Keeps connections for the next fetch, since a large shuffle would use up the machine's ports.
 /// Ballista's pool is not public.
 #[derive(Default)]
-pub(super) struct Pool(Arc<Mutex<Idle>>);
+pub(super) struct ClientPool(Arc<Mutex<Idle>>);
 
-impl fmt::Debug for Pool {
+impl fmt::Debug for ClientPool {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Pool")
+        f.write_str("ClientPool")
     }
 }
 
 #[async_trait]
-impl BallistaClientPool for Pool {
+impl BallistaClientPool for ClientPool {
     async fn acquire(
         &self,
         host: &str,

@@ -3,15 +3,15 @@
 use ballista_core::config::BallistaConfig;
 use datafusion::prelude::SessionConfig;
 
-/// The most that protobuf allows. One message has a plan, with any keys, for each task that an executor takes.
+/// The most that protobuf allows. One message holds a plan, key sets included, for each of an executor's tasks.
 pub(super) const MESSAGE_BYTES: usize = i32::MAX as usize;
 
-/// The setting that holds the URL of a file that the driver has just written, and that so names the job.
-/// An executor that does not find it has some other lake at that URL, and what it wrote there would be lost.
+/// The setting that carries the URL of the marker, a file that the driver has just written. An executor
+/// that does not find it sees different storage at that URL, and what it wrote there would be lost.
 pub(super) const MARKER: &str = ballista_core::config::BALLISTA_JOB_NAME;
 
 /// The settings of each job, before the driver adds its own.
-pub(super) fn of_services() -> SessionConfig {
+pub(super) fn session_config() -> SessionConfig {
     let config = crate::sql::session().config().take().unwrap_or_default();
     config
         .with_option_extension(BallistaConfig::default())

@@ -15,7 +15,7 @@ use crate::error::{Error, Result, Warning};
 use crate::exec::{Planner, bind_columns};
 use crate::scan::IndexedKey;
 use crate::strategy::Strategy;
-use crate::write::{ClusterMethod, FileSizes, Layout};
+use crate::table::{ClusterMethod, FileSizes, Layout};
 
 /// As in an `order by`, NULL comes last in either direction unless it is told to come first.
 const ASCENDING: SortOptions = SortOptions {

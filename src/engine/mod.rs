@@ -47,7 +47,6 @@ use crate::catalog::{Catalog, Scope, TableName};
 use crate::error::Result;
 pub(crate) use crate::exec::fold::{self, fold};
 use crate::exec::memory::Memory;
-use crate::exec::{Offload, Workers};
 use crate::sql::statement::Statement;
 use crate::sql::{self, statement};
 use crate::storage::{Location, Meter, Stores};
@@ -98,10 +97,7 @@ pub struct Engine {
     pub(super) catalog: Catalog,
     session: SessionContext,
     clock: Arc<Clock>,
-    #[cfg(feature = "cluster")]
-    pub(super) cluster: Option<crate::distributed::Cluster>,
-    /// Those of the run that is going on.
-    pub(super) workers: Option<Arc<dyn Workers>>,
+    placement: placement::Placement,
 }
 
 impl fmt::Debug for Engine {
@@ -142,9 +138,7 @@ impl Engine {
             catalog: Catalog::new(lake, stores),
             session: SessionContext::new_with_state(state),
             clock: Arc::new(Utc::now),
-            #[cfg(feature = "cluster")]
-            cluster: None,
-            workers: None,
+            placement: Default::default(),
         }
     }
 
@@ -334,9 +328,7 @@ impl Engine {
     pub(super) fn state(&self) -> SessionState {
         let mut state = self.session.state();
         state.execution_props_mut().query_execution_start_time = Some((self.clock)());
-        if let Some(workers) = &self.workers {
-            Offload::to(workers.clone(), &mut state);
-        }
+        self.placement.configure(&mut state);
         state
     }
 

@@ -13,7 +13,7 @@ use super::{Export, ModelContext, Script};
 use crate::catalog::TableName;
 use crate::error::Result;
 use crate::strategy::{Auto, Microbatch, OnSchemaChange, Snapshot, Snapshotting, Strategy};
-use crate::write::{ClusterMethod, FileSizes};
+use crate::table::{ClusterMethod, FileSizes};
 
 type Query = dyn Fn(ModelContext) -> BoxFuture<'static, Result<DataFrame>> + Send + Sync;
 

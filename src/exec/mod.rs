@@ -16,7 +16,7 @@ mod profile;
 pub(crate) mod row_hash;
 mod session;
 mod spool;
-mod workers;
+pub(crate) mod workers;
 
 pub(crate) use conform::conform;
 pub(crate) use execution::{Execution, collect, execute, physical_plan, stream};
@@ -31,5 +31,3 @@ pub(crate) use row_hash::row_hash;
 pub(crate) use session::session;
 pub use spool::Spool;
 pub(crate) use workers::{JOBS_AT_ONCE, Kept, Offload, Workers};
-#[cfg(feature = "cluster")]
-pub(crate) use workers::{Job, Terms};

@@ -1,4 +1,6 @@
-//! Other machines, to which a plan goes if it is large. Without any, every plan runs in process.
+//! The seam to a cluster: traits by which large plans are offered to other machines.
+//!
+//! `distributed` implements them. A session without [`Workers`] runs every plan in process.
 
 use std::fmt::Debug;
 use std::sync::Arc;
@@ -11,56 +13,55 @@ use datafusion::physical_expr::PhysicalExprRef;
 use futures::future::BoxFuture;
 
 use crate::error::Result;
-use crate::table::NewFile;
-use crate::write::{Fill, Writer};
+use crate::table::{Fill, Layout, NewFile, Staged};
 
-/// The jobs that are given at a time, where each is too small to keep the workers busy.
+/// How many jobs run concurrently when each is too small to keep the workers busy.
 pub(crate) const JOBS_AT_ONCE: usize = 32;
 
 /// The workers of one run of a model.
 pub(crate) trait Workers: Debug + Send + Sync {
-    /// `None` if `plan` is to run in process. Nothing runs before the job is told to.
+    /// `None` if `plan` is to run in process. The job does not start until it is awaited.
+    ///
+    /// `is_write` says that its rows become data files, and `is_one_of_many` that it belongs to
+    /// a set of plans that is large as a whole.
     fn offer<'a>(
         self: Arc<Self>,
         state: &'a Arc<SessionState>,
         plan: &'a LogicalPlan,
-        terms: Terms,
+        is_write: bool,
+        is_one_of_many: bool,
     ) -> BoxFuture<'a, Result<Option<Box<dyn Job>>>>;
 
-    /// Where the plans that were offered so far belong, and why.
+    /// For `explain`: where the largest plan offered so far runs, and why.
     fn verdict(&self) -> String;
 
-    /// Deletes what its jobs have kept.
+    /// Deletes the scratch files of the run's jobs.
     fn finish(&self) -> BoxFuture<'_, ()>;
-}
-
-#[derive(Debug, Clone, Copy, Default)]
-#[cfg_attr(not(feature = "cluster"), expect(dead_code))]
-pub(crate) struct Terms {
-    /// Whether the plan's rows become data files.
-    pub is_write: bool,
-    /// Whether the plan is one of many that are large together.
-    pub is_one_of_many: bool,
 }
 
 /// A plan that the workers will take.
 pub(crate) trait Job: Send {
-    /// Brings the rows here.
+    /// Fetches the rows into this process.
     fn rows(self: Box<Self>) -> BoxFuture<'static, Result<Vec<SendableRecordBatchStream>>>;
 
-    /// Leaves the rows where workers can read them again, as `schema`. Those that fail `condition`
-    /// are left out and counted on the meter.
+    /// Stores the rows, cast to `schema`, where workers can read them again. Those that fail
+    /// `condition` are left out and counted on the meter.
     fn keep(
         self: Box<Self>,
         schema: SchemaRef,
         condition: Option<PhysicalExprRef>,
     ) -> BoxFuture<'static, Result<Kept>>;
 
-    /// Writes the rows as data files of `writer`'s table.
-    fn write(self: Box<Self>, writer: &Writer, fill: Fill) -> BoxFuture<'_, Result<Vec<NewFile>>>;
+    /// Writes the rows as data files for `staged`.
+    fn write(
+        self: Box<Self>,
+        staged: Arc<Staged>,
+        layout: Arc<Layout>,
+        fill: Fill,
+    ) -> BoxFuture<'static, Result<Vec<NewFile>>>;
 }
 
-/// Rows that workers have computed, and that no process holds.
+/// Rows that workers have stored in scratch files.
 #[derive(Debug, Clone)]
 pub(crate) struct Kept {
     pub table: Arc<dyn TableProvider>,
@@ -102,14 +103,12 @@ impl Offload {
         let Some(own) = Self::of(state) else {
             return Ok(None);
         };
-        let terms = Terms {
-            is_write,
-            is_one_of_many: own.is_one_of_many,
-        };
-        own.workers.clone().offer(state, plan, terms).await
+        let workers = own.workers.clone();
+        (workers.offer(state, plan, is_write, own.is_one_of_many)).await
     }
 
-    /// A session whose workers take each part of `whole`, however small, if they would take it all.
+    /// If `whole` is large enough for the workers, a session in which they take every plan, however
+    /// small. The batches of a backfill run so.
     pub async fn spreading(
         state: &Arc<SessionState>,
         whole: &LogicalPlan,

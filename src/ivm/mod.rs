@@ -37,7 +37,7 @@ use xxhash_rust::xxh3::Xxh3;
 use crate::error::Result;
 use crate::exec::{Planner, join_null_safe, row_hash};
 use crate::prune::has_bounds;
-use crate::write::FileSizes;
+use crate::table::FileSizes;
 pub(crate) use coverage::whole_partitions;
 pub(crate) use keys::Keys;
 use node::{Node, reads_any};

@@ -21,7 +21,6 @@ use crate::error::Result;
 /// Every transform is monotonic (`a <= b` implies `bucket(a) <= bucket(b)`), so applying it to a zone's min and max
 /// gives the range of partitions that the zone's rows can be in.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-#[cfg_attr(feature = "cluster", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) enum Bucket {
     /// Each value is its own partition.
     Value,

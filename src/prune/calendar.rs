@@ -10,8 +10,7 @@ use chrono_tz::Tz;
 const HOUR: i64 = 3_600_000_000;
 
 /// A calendar unit.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-#[cfg_attr(feature = "cluster", derive(serde::Serialize, serde::Deserialize))]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 #[allow(missing_docs)]
 #[non_exhaustive]
 pub enum Granularity {
@@ -26,10 +25,8 @@ pub enum Granularity {
 /// Days start at local midnight, so a day has 23 or 25 hours when daylight saving time changes. Methods return `None`
 /// for a time outside chrono's range of 262,000 years.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-#[cfg_attr(feature = "cluster", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct Calendar {
     pub unit: Granularity,
-    #[cfg_attr(feature = "cluster", serde(with = "crate::wire::as_text"))]
     pub zone: Tz,
 }
 

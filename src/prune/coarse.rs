@@ -1,12 +1,11 @@
 //! Summarizes a key set that is too large for memory, as each column's min/max and a Bloom filter of fixed size.
 
-use std::sync::Arc;
-
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, new_null_array};
+use datafusion::arrow::array::{Array, ArrayRef, new_null_array};
 use datafusion::arrow::compute::{SortOptions, concat, sort_limit};
 
 use super::key_filter::Bloom;
 use super::{Bucket, KeySet, hash_rows};
+use crate::arrays::compact;
 use crate::error::Result;
 
 /// Accumulates keys batch by batch, in constant memory.
@@ -62,9 +61,5 @@ fn ends_of(values: &ArrayRef) -> Result<ArrayRef> {
         _ => new_null_array(values.data_type(), 1),
     };
     let ends = concat(&[&end(false)?, &end(true)?, &null_or_least])?;
-    // A view would keep alive every buffer of the batch that it came from.
-    Ok(match ends.as_string_view_opt() {
-        Some(text) => Arc::new(text.gc()),
-        None => ends,
-    })
+    Ok(compact(&ends))
 }

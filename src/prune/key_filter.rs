@@ -21,7 +21,7 @@ pub(crate) fn hash_rows(columns: &[ArrayRef]) -> Result<Vec<u64>> {
 }
 
 /// A Bloom filter with each key's three bits in one word, so that a probe touches one cache line.
-pub(super) struct Bloom(Vec<u64>);
+pub(crate) struct Bloom(pub Vec<u64>);
 
 impl Bloom {
     /// `words` is a power of two.
@@ -34,23 +34,6 @@ impl Bloom {
             let (word, bits) = word_and_bits(hash, self.0.len());
             self.0[word] |= bits;
         }
-    }
-
-    /// At most `most` bytes, which is a power of two. A larger filter is folded onto itself, so that
-    /// it lets more through.
-    #[cfg(feature = "cluster")]
-    pub fn to_bytes(&self, most: usize) -> Vec<u8> {
-        let mut words = vec![0u64; self.0.len().min(most / 8)];
-        for part in self.0.chunks(words.len()) {
-            std::iter::zip(&mut words, part).for_each(|(word, bits)| *word |= bits);
-        }
-        words.into_iter().flat_map(u64::to_le_bytes).collect()
-    }
-
-    #[cfg(feature = "cluster")]
-    pub fn from_bytes(bytes: &[u8]) -> Self {
-        let words = bytes.as_chunks().0.iter().copied();
-        Self(words.map(u64::from_le_bytes).collect())
     }
 
     fn may_hold(&self, hash: u64) -> bool {

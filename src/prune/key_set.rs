@@ -3,9 +3,6 @@
 //! A set prunes more than its range would. The keys 3 and 900 have the range 3..=900, which overlaps a zone of
 //! 100..=200. But the first key at or above 100 is 900, which is past the zone's max, so the zone is skipped.
 
-#[cfg(feature = "cluster")]
-pub(super) mod portable;
-
 use std::cmp::Ordering;
 use std::collections::HashSet;
 use std::sync::{Arc, OnceLock};
@@ -25,14 +22,14 @@ use crate::error::{Error, Result};
 pub struct KeySet {
     columns: Vec<KeyColumn>,
     /// Whether some part of the key was left out, so that the set only narrows the search.
-    partial: bool,
-    detail: Detail,
+    pub(crate) partial: bool,
+    pub(crate) detail: Detail,
     /// Counts the keys against the memory limit.
     _account: Option<Arc<MemoryReservation>>,
 }
 
 #[derive(Debug, Clone, Default)]
-pub(super) enum Detail {
+pub(crate) enum Detail {
     #[default]
     Exact,
     /// The columns hold only their min and max, and any value between them may be in a key.
@@ -40,7 +37,7 @@ pub(super) enum Detail {
 }
 
 #[derive(Debug, Clone)]
-pub(super) struct KeyColumn {
+pub(crate) struct KeyColumn {
     pub name: String,
     pub bucket: Bucket,
     /// This column's value for each key, in the same order in every column.
@@ -141,7 +138,7 @@ impl KeySet {
         self.columns.iter().all(|it| it.values.null_count() > 0)
     }
 
-    pub(super) fn columns(&self) -> &[KeyColumn] {
+    pub(crate) fn columns(&self) -> &[KeyColumn] {
         &self.columns
     }
 

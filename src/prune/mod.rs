@@ -6,8 +6,8 @@
 mod bucket;
 mod calendar;
 mod coarse;
-mod key_filter;
-mod key_set;
+pub(crate) mod key_filter;
+pub(crate) mod key_set;
 mod pruner;
 mod zones;
 
@@ -18,8 +18,6 @@ pub(crate) use coarse::CoarseKeys;
 pub(crate) use key_filter::{KeyFilter, hash_rows};
 pub use key_set::KeySet;
 pub(crate) use key_set::partition_point;
-#[cfg(feature = "cluster")]
-pub(crate) use key_set::portable::PortableKeys;
 pub(crate) use pruner::Pruner;
 pub(crate) use zones::{Bounds, Nulls, Zones, has_bounds};
 

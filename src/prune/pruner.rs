@@ -16,8 +16,8 @@ use crate::error::Result;
 /// A scan's predicate and key set, prepared for testing zones.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Pruner {
-    predicate: Option<PruningPredicate>,
-    keys: Option<Arc<KeySet>>,
+    pub predicate: Option<PruningPredicate>,
+    pub keys: Option<Arc<KeySet>>,
     columns: BTreeSet<String>,
 }
 
@@ -50,17 +50,6 @@ impl Pruner {
             keys,
             columns,
         }
-    }
-
-    /// The part of the predicate that it can use, and the columns that it is over.
-    #[cfg(feature = "cluster")]
-    pub fn predicate(&self) -> Option<(&Arc<dyn PhysicalExpr>, &SchemaRef)> {
-        (self.predicate.as_ref()).map(|predicate| (predicate.orig_expr(), predicate.schema()))
-    }
-
-    #[cfg(feature = "cluster")]
-    pub fn keys(&self) -> Option<&KeySet> {
-        self.keys.as_deref()
     }
 
     /// The columns whose bounds it can use. With none, it keeps every zone.

@@ -81,37 +81,3 @@ fn a_zone_between_two_keys_is_skipped() {
     set.prune(&known, &mut keep).unwrap();
     assert_eq!(keep, [true, false, true]);
 }
-
-#[cfg(feature = "cluster")]
-#[test]
-fn a_set_that_was_cut_down_to_travel_skips_no_key() {
-    let mut random = fastrand::Rng::with_seed(9);
-    for bytes in [16, 256, 4096, 1 << 20] {
-        let value = |_| (random.u8(..) > 0).then(|| random.i64(..));
-        let values = array((0..300).map(value).collect::<Vec<_>>());
-        let exact = KeySet::default().with_column("a", values.clone()).unwrap();
-        let mut coarse = CoarseKeys::new(1 << 16);
-        coarse.extend(&exact).unwrap();
-        for set in [exact, coarse.finish().unwrap()] {
-            let arrived = set.portable_within(bytes).unwrap().keys().unwrap();
-            let filter = KeyFilter::new(&arrived).unwrap().unwrap();
-            let passed = |values| {
-                let rows = RecordBatch::try_from_iter([("a", values)]).unwrap();
-                filter.test(&rows).unwrap().count_set_bits()
-            };
-            assert_eq!(passed(values.clone()), 300);
-            assert!(bytes < 4096 || passed(array((0..300).map(Some))) < 30);
-            let zones: Vec<Vec<Row>> =
-                (values.as_any().downcast_ref::<Int64Array>().unwrap().iter())
-                    .map(|value| vec![(value, None)])
-                    .collect();
-            let known = Zones {
-                count: 300,
-                columns: [("a".into(), bounds(&zones, |row| row.0))].into(),
-            };
-            let mut keep = [true; 300];
-            arrived.prune(&known, &mut keep).unwrap();
-            assert_eq!(keep, [true; 300]);
-        }
-    }
-}

@@ -23,7 +23,7 @@ use super::read::{Reader, RowGroupScan};
 use crate::metrics::OperatorMetrics;
 
 #[derive(Debug)]
-pub(super) struct Scan {
+pub(crate) struct Scan {
     pub reader: Arc<Reader>,
     pub partitions: Vec<Vec<RowGroupScan>>,
     pub metrics: OperatorMetrics,
@@ -31,7 +31,7 @@ pub(super) struct Scan {
 
 /// Each partition gets one run of neighbouring row groups, so that ordered files give ordered
 /// partitions that do not overlap, and a clustered write needs no sort.
-pub(super) fn assign_partitions(
+pub(crate) fn assign_partitions(
     pieces: Vec<RowGroupScan>,
     partitions: usize,
 ) -> Vec<Vec<RowGroupScan>> {

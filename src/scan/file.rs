@@ -34,13 +34,13 @@ const CONCURRENT_FOOTERS: usize = 32;
 pub(crate) struct DataFile {
     pub location: Location,
     pub size: u64,
-    pub(super) constants: Vec<ScalarValue>,
-    pub(super) stats: FileStats,
+    pub constants: Vec<ScalarValue>,
+    pub stats: FileStats,
     /// The table whose log holds the file, and its path there.
-    pub(super) logged_as: Option<(Location, String)>,
+    pub logged_as: Option<(Location, String)>,
     /// The key for which a lookup found no sound index.
     pub(super) broken_index: OnceLock<IndexedKey>,
-    pub(super) vector: Option<DeletionVector>,
+    pub vector: Option<DeletionVector>,
     dead: OnceCell<RoaringTreemap>,
     footer: OnceCell<Footer>,
     paged_footer: OnceCell<Footer>,

@@ -17,8 +17,8 @@ use crate::scan::key_index::{Hit, IndexBuilder, IndexedKey, Lookup, Probe};
 
 /// The lookups of one scan, each made when the file's first row group is read.
 #[derive(Debug)]
-pub(super) struct Lookups {
-    pub probe: Probe,
+pub(crate) struct Lookups {
+    pub(super) probe: Probe,
     files: HashMap<usize, OnceCell<Option<Vec<Hit>>>>,
 }
 
@@ -56,7 +56,11 @@ impl Lookups {
     }
 
     /// The rows of `piece` that have a wanted key, or `None` if its keys must be read.
-    pub async fn hits(&self, files: &FileSet, piece: &RowGroupScan) -> Result<Option<&[Hit]>> {
+    pub(super) async fn hits(
+        &self,
+        files: &FileSet,
+        piece: &RowGroupScan,
+    ) -> Result<Option<&[Hit]>> {
         let file = &files.files[piece.file];
         let (Some(lookup), Some((table, name))) = (self.files.get(&piece.file), &file.logged_as)
         else {

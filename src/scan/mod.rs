@@ -7,19 +7,17 @@
 mod cache;
 mod calendar;
 mod dictionary;
-mod exec;
+pub(crate) mod exec;
 mod file;
 mod file_set;
 mod footer;
-mod indexed;
+pub(crate) mod indexed;
 pub(crate) mod key_index;
 mod logical_types;
 mod min_max;
-#[cfg(feature = "cluster")]
-mod portable;
 mod provider;
 mod pruning_metrics;
-mod read;
+pub(crate) mod read;
 mod values;
 
 pub(crate) use cache::RowGroupCache;
@@ -31,8 +29,6 @@ pub(crate) use footer::Footer;
 pub(crate) use key_index::{IndexBuilder, IndexedKey};
 pub(crate) use logical_types::annotated;
 pub(crate) use min_max::MinMax;
-#[cfg(feature = "cluster")]
-pub(crate) use portable::{PlannedScan, PortableScan};
 pub(crate) use provider::{FILE, FileTable, ROW};
 pub(crate) use pruning_metrics::PruningMetrics;
 pub use pruning_metrics::PruningStep;

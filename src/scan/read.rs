@@ -35,7 +35,7 @@ const SHORT_RUN_ROWS: usize = 256;
 
 /// One row group of one file.
 #[derive(Debug, Clone)]
-pub(super) struct RowGroupScan {
+pub(crate) struct RowGroupScan {
     pub file: usize,
     pub group: usize,
     /// Its rows' numbers in the file.
@@ -50,7 +50,7 @@ impl RowGroupScan {
 
 /// What a scan wants of each piece.
 #[derive(Debug)]
-pub(super) struct Reader {
+pub(crate) struct Reader {
     pub files: Arc<FileSet>,
     pub output: SchemaRef,
     pub pruner: Pruner,

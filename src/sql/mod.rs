@@ -11,20 +11,18 @@
 
 mod analysis;
 mod errors;
-mod functions;
+pub(crate) mod functions;
 mod limits;
 mod names;
 mod optimizer;
 mod parse;
-#[cfg(feature = "cluster")]
-pub(crate) mod portable;
-mod query;
+pub(crate) mod query;
 pub(crate) mod statement;
 #[cfg(test)]
 mod tests;
 mod types;
-mod typing;
-mod workarounds;
+pub(crate) mod typing;
+pub(crate) mod workarounds;
 
 use std::sync::Arc;
 
@@ -58,11 +56,6 @@ pub(crate) use types::leaves::{map_leaf_types, map_leaves};
 pub(crate) use types::name::{sql_type, type_name};
 pub(crate) use types::printing::printable;
 pub use types::printing::to_json;
-#[cfg(feature = "cluster")]
-pub(crate) use workarounds::{
-    conjuncts::{Conjuncts, GuardConjuncts},
-    equivalences::{BarrierExec, GuardEquivalences, Passes},
-};
 
 /// A session in UTC that sorts NULL last. `now()` has a value once `mark_start_execution` has been
 /// called on it, as `SessionContext::state` does.

@@ -17,9 +17,9 @@ use super::metered::Metered;
 use crate::error::{Error, Result};
 
 /// A store other than the local disk.
-pub(super) struct Bucket {
+pub(crate) struct Bucket {
     /// Empty for a caller's store that has no URL.
-    url: String,
+    pub url: String,
     pub store: Arc<dyn ObjectStore>,
     /// The same store, if it is a cloud's.
     cloud: Option<Arc<dyn PaginatedListStore>>,
@@ -46,7 +46,7 @@ impl Bucket {
 pub(crate) struct Location {
     store: Arc<dyn ObjectStore>,
     path: Path,
-    bucket: Option<Arc<Bucket>>,
+    pub bucket: Option<Arc<Bucket>>,
 }
 
 impl Location {
@@ -99,17 +99,6 @@ impl Location {
         let inside = self.is_on_disk().then(|| self.path.clone().join("file"))?;
         let inside = LocalFileSystem::new().path_to_filesystem(&inside).ok()?;
         Some(inside.parent()?.to_owned())
-    }
-
-    /// The text by which another process finds the same place. It holds no credentials.
-    #[cfg(feature = "cluster")]
-    pub fn url(&self) -> Result<String> {
-        match &self.bucket {
-            Some(bucket) if bucket.url.is_empty() => Err(Error::Cluster(format!(
-                "executors cannot reach {self}, since its store has no URL; give it one with Stores::with_store, here and on each executor"
-            ))),
-            _ => Ok(self.to_string()),
-        }
     }
 
     pub fn store(&self) -> &Arc<dyn ObjectStore> {

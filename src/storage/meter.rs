@@ -1,8 +1,5 @@
 //! Live counters of one model's run.
 
-#[cfg(feature = "cluster")]
-mod counters;
-
 use std::collections::{BTreeMap, HashSet};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -15,17 +12,17 @@ use crate::figures::Figures;
 /// What a run has read and written so far. Poll it from another task to show progress.
 #[derive(Debug, Default)]
 pub struct Meter {
-    requests: AtomicU64,
-    bytes_read: AtomicU64,
-    bytes_written: AtomicU64,
-    rows_written: AtomicU64,
+    pub(crate) requests: AtomicU64,
+    pub(crate) bytes_read: AtomicU64,
+    pub(crate) bytes_written: AtomicU64,
+    pub(crate) rows_written: AtomicU64,
     rows_left_out: AtomicU64,
     batches_done: AtomicU64,
     batches_total: AtomicU64,
-    files_seen: Mutex<HashSet<String>>,
-    files_read: Mutex<HashSet<String>>,
+    pub(crate) files_seen: Mutex<HashSet<String>>,
+    pub(crate) files_read: Mutex<HashSet<String>>,
     warnings: Mutex<Vec<Warning>>,
-    tasks: Mutex<BTreeMap<String, u64>>,
+    pub(crate) tasks: Mutex<BTreeMap<String, u64>>,
 }
 
 impl Meter {

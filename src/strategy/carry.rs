@@ -29,7 +29,7 @@ pub(super) fn with_stored_fields(new: Expr, old: Expr, selected: DataType) -> Ex
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-pub(super) struct CarryFields {
+pub(crate) struct CarryFields {
     pub selected: DataType,
     signature: Signature,
 }

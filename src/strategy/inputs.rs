@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::{Increment, RebuildReason};
 use crate::catalog::{Input, InputVersion};
 use crate::error::{Error, Result};
-use crate::write::FileSizes;
+use crate::table::FileSizes;
 
 /// How a table or a set of files that the query reads has changed since the model's last run.
 ///

@@ -6,7 +6,7 @@
 
 mod append;
 mod auto;
-mod carry;
+pub(crate) mod carry;
 mod change;
 mod delete_insert;
 mod increment;
@@ -17,8 +17,6 @@ mod matches;
 mod merge;
 mod microbatch;
 mod partitions;
-#[cfg(feature = "cluster")]
-mod portable;
 mod rebuild_reason;
 mod repeats;
 mod schema_change;
@@ -45,8 +43,6 @@ pub use merge::{Merge, MergeClause, UpdateColumns};
 pub use microbatch::{Batch, Microbatch};
 pub(crate) use microbatch::{beyond_calendar, in_microseconds};
 pub(crate) use partitions::Overwritten;
-#[cfg(feature = "cluster")]
-pub(crate) use portable::PortableFunction;
 pub use rebuild_reason::RebuildReason;
 pub(crate) use repeats::repeated_key;
 pub use schema_change::OnSchemaChange;

@@ -1,7 +1,5 @@
 //! Stages a table's next version: data files are written first, and no reader sees them until the commit.
 
-#[cfg(feature = "cluster")]
-mod adopt;
 mod publish;
 mod restore;
 mod steps;
@@ -45,10 +43,9 @@ const LOGIC: &str = "accrete.logic";
 const ENABLE_VECTORS: &str = "delta.enableDeletionVectors";
 
 /// A data file that no version holds yet.
-#[derive(Debug)]
-#[cfg_attr(feature = "cluster", derive(serde::Serialize, serde::Deserialize))]
+#[derive(Debug, Serialize, serde::Deserialize)]
 pub(crate) struct NewFile {
-    add: Add,
+    pub add: Add,
     rows: u64,
 }
 
@@ -101,7 +98,7 @@ pub(crate) enum NewSchema {
 pub(crate) struct Staged {
     id: Uuid,
     time: i64,
-    location: Location,
+    pub location: Location,
     meter: Arc<Meter>,
     base: Option<Arc<TableVersion>>,
     schema: SchemaRef,
@@ -434,7 +431,7 @@ impl Staged {
         self.version_of(files)
     }
 
-    fn version_of(&self, files: Vec<Add>) -> Result<TableVersion> {
+    pub fn version_of(&self, files: Vec<Add>) -> Result<TableVersion> {
         let (protocol, metadata) = self.declarations();
         let replay = Replay {
             version: self.version(),
@@ -452,7 +449,7 @@ impl Staged {
         self.delete_files(written).await;
     }
 
-    async fn delete_files(&self, files: Vec<Location>) {
+    pub async fn delete_files(&self, files: Vec<Location>) {
         let paths = futures::stream::iter(files).map(|file| Ok(file.path().clone()));
         self.location
             .store()

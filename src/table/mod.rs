@@ -3,6 +3,7 @@
 mod changes;
 mod commit;
 mod history;
+mod layout;
 mod sandbox;
 mod state;
 mod vacuum;
@@ -13,6 +14,8 @@ pub(crate) use commit::{
 };
 pub(crate) use history::vacuumed_since;
 pub use history::{AsOf, Version};
+pub use layout::{ClusterMethod, FileSizes};
+pub(crate) use layout::{Fill, Layout};
 pub(crate) use sandbox::Sandbox;
 pub(crate) use vacuum::Vacuum;
 pub use vacuum::{VacuumOptions, Vacuumed};

@@ -24,7 +24,7 @@ use crate::table::NewFile;
 use crate::task::try_join_spawned;
 
 /// Rows in the table's schema.
-pub(super) type Rows = BoxStream<'static, Result<RecordBatch>>;
+pub(crate) type Rows = BoxStream<'static, Result<RecordBatch>>;
 
 /// The rows of one input that are not written yet.
 struct Leftover {
@@ -33,7 +33,7 @@ struct Leftover {
     rest: Option<Rows>,
 }
 
-pub(super) async fn write_clustered(sink: &Sink, inputs: Vec<Rows>) -> Result<Vec<NewFile>> {
+pub(crate) async fn write_clustered(sink: &Sink, inputs: Vec<Rows>) -> Result<Vec<NewFile>> {
     let last_run = inputs.len();
     let runs = inputs
         .into_iter()
@@ -84,7 +84,7 @@ async fn write_while_ordered(
         rest: None,
     };
     let (mut rows, mut fits) = (0, true);
-    let mut ordered = !sink.sorts_all || sink.layout.order.is_empty();
+    let mut ordered = !sink.fill.sorts_all || sink.layout.order.is_empty();
     // Nothing is written until there is enough for a row group, so that small inputs share a file.
     // Ordered input need not wait as long if there is no other, or if files end with partitions anyway.
     let group_rows = sink.layout.sizes.row_group_rows;

@@ -5,14 +5,14 @@ use std::ops::Range;
 
 use itertools::Itertools;
 
-use super::FileSizes;
+use crate::table::FileSizes;
 
 /// Files of one size class that are merged at a time; also the ratio between classes. A row is so
 /// rewritten about once for each eightfold growth of its file.
 const FAN_IN: usize = 8;
 /// The newest files of a class are left alone, since corrections and overwrites mostly hit them.
 const SPARED: usize = 4;
-pub(super) const SMALL_BYTES: u64 = 16 << 20;
+pub(crate) const SMALL_BYTES: u64 = 16 << 20;
 /// Room for two of the largest files, however wide their rows.
 const GROUP_BYTES: u64 = 384 << 20;
 

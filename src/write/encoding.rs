@@ -11,9 +11,9 @@ use datafusion::parquet::file::properties::WriterProperties;
 use datafusion::parquet::schema::types::ColumnPath;
 use itertools::Itertools;
 
-use super::FileSizes;
 use crate::error::Result;
 use crate::prune::hash_rows;
+use crate::table::FileSizes;
 
 const SAMPLE_ROWS: usize = 1024;
 /// Parquet's delta encoder takes a megabyte however few its rows, so a wide table's later columns go without.

@@ -16,12 +16,12 @@ use tokio::io::AsyncWriteExt;
 
 use super::order::Neighbours;
 use super::row_group::{RowGroup, in_pages};
-use super::{Layout, encoding, spark};
+use super::{encoding, spark};
 use crate::error::{Error, Result};
 use crate::exec::memory::{Budget, logical_size};
 use crate::metrics::OperatorMetrics;
 use crate::scan::{IndexBuilder, IndexedKey};
-use crate::table::{NewFile, Staged};
+use crate::table::{Fill, Layout, NewFile, Staged};
 use crate::task::{joined, spawn};
 
 const FILE_BYTES: usize = 128 << 20;
@@ -37,13 +37,11 @@ const INDEX_ROW_BYTES: usize = 48;
 
 /// Where files go, and what they are to be like.
 #[derive(Clone)]
-pub(super) struct Sink {
+pub(crate) struct Sink {
     pub state: Arc<SessionState>,
     pub staged: Arc<Staged>,
     pub layout: Arc<Layout>,
-    /// As in [`Fill`](super::Fill).
-    pub expected_rows: usize,
-    pub sorts_all: bool,
+    pub fill: Fill,
     /// Sorts its files among those that others write for the same commit.
     pub first_run: usize,
     pub metrics: OperatorMetrics,
@@ -134,7 +132,7 @@ impl FileWriter {
         let share = if self.sink.layout.few_partitions {
             0
         } else {
-            self.sink.expected_rows.max(self.total_rows) / 6
+            self.sink.fill.expected_rows.max(self.total_rows) / 6
         };
         share.max(sizes.page_rows).min(sizes.file_rows / 4)
     }

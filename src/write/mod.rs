@@ -1,28 +1,18 @@
 //! Turns "these rows retire, those arrive" into a staged change: clustered Parquet files,
 //! deletion vectors, and a little compaction.
 
-mod cluster;
-mod compaction;
+pub(crate) mod cluster;
+pub(crate) mod compaction;
 mod encoding;
-mod file;
-mod layout;
+pub(crate) mod file;
 mod order;
-#[cfg(feature = "cluster")]
-mod portable;
 mod retire;
 mod rewrite;
 mod row_group;
 mod spark;
-mod stage;
-mod z_order;
+pub(crate) mod stage;
+pub(crate) mod z_order;
 
-pub(crate) use layout::Layout;
-pub use layout::{ClusterMethod, FileSizes};
 pub(crate) use retire::count_retired;
 pub(crate) use rewrite::Rewrite;
-pub(crate) use stage::{Fill, Writer};
-#[cfg(feature = "cluster")]
-pub(crate) use {
-    portable::{PortableOrder, PortableWrite},
-    z_order::PortableCurve,
-};
+pub(crate) use stage::Writer;

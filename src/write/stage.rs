@@ -12,40 +12,18 @@ use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use itertools::Itertools;
 
+use super::Rewrite;
 use super::cluster::{Rows, write_clustered};
 use super::file::Sink;
 use super::retire::losses;
 use super::z_order::z_order;
-use super::{Layout, Rewrite};
 use crate::delta::cast_batch;
 use crate::error::{Error, Result};
 use crate::exec::{Execution, JOBS_AT_ONCE, Offload};
 use crate::metrics::OperatorMetrics;
 use crate::phase::Phase;
 use crate::scan::FileSet;
-use crate::table::{NewFile, Staged};
-
-/// How rows are divided among files.
-#[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Fill {
-    /// A guess at how many rows come. The files are fit for at least that many.
-    pub expected_rows: usize,
-    /// Whether even input that comes in order is sorted with the rest, so that no two files overlap.
-    pub sorts_all: bool,
-}
-
-impl Fill {
-    /// A whole table goes into large files, however few its rows.
-    pub const WHOLE: Self = Self {
-        expected_rows: usize::MAX,
-        sorts_all: false,
-    };
-    /// So do rows that upkeep has gathered.
-    const AGAIN: Self = Self {
-        sorts_all: true,
-        ..Self::WHOLE
-    };
-}
+use crate::table::{Fill, Layout, NewFile, Staged};
 
 /// Fills one staged change.
 #[derive(Clone)]
@@ -111,7 +89,8 @@ impl Writer {
     ) -> BoxFuture<'a, Result<Vec<NewFile>>> {
         Box::pin(async move {
             if let Some(job) = Offload::offer(&self.state, rows, true).await? {
-                return Phase::Write.time(job.write(self, fill)).await;
+                let writing = job.write(self.staged.clone(), self.layout.clone(), fill);
+                return Phase::Write.time(writing).await;
             }
             let title = match fill.sorts_all {
                 true => "rewrite stored files",
@@ -127,7 +106,7 @@ impl Writer {
                 let stored = |rows| as_stored(rows, self.staged.schema().clone());
                 let mut inputs = inputs.into_iter().map(stored).collect_vec();
                 // Otherwise each input would get files of its own.
-                if sink.sorts_all && sink.layout.order.is_empty() {
+                if fill.sorts_all && sink.layout.order.is_empty() {
                     inputs = vec![futures::stream::iter(inputs).flatten().boxed()];
                 }
                 write_clustered(&sink, inputs).boxed()
@@ -137,7 +116,7 @@ impl Writer {
     }
 
     /// Writes the rows of each of `groups`, which come from files, into files that do not overlap.
-    pub(super) async fn write_again(&self, groups: Vec<LogicalPlan>) -> Result<Vec<Vec<NewFile>>> {
+    pub async fn write_again(&self, groups: Vec<LogicalPlan>) -> Result<Vec<Vec<NewFile>>> {
         let mut writer = self.clone();
         if groups.len() > 1 && Offload::of(&self.state).is_some() {
             let all = groups.iter().cloned().map(Arc::new).collect();
@@ -154,7 +133,7 @@ impl Writer {
     }
 
     /// Where `rows` go. A curve is fitted to the rows that follow it.
-    pub(super) async fn sink(&self, rows: &LogicalPlan, fill: Fill) -> Result<Sink> {
+    pub async fn sink(&self, rows: &LogicalPlan, fill: Fill) -> Result<Sink> {
         let mut layout = self.layout.clone();
         if !layout.curve.is_empty() {
             let position = z_order(&self.state, rows, &layout.curve).await?;
@@ -169,8 +148,7 @@ impl Writer {
             state: self.state.clone(),
             staged: self.staged.clone(),
             layout,
-            expected_rows: fill.expected_rows,
-            sorts_all: fill.sorts_all,
+            fill,
             first_run: 0,
             metrics: OperatorMetrics::default(),
         })
@@ -178,6 +156,6 @@ impl Writer {
 }
 
 /// The leading columns of `rows`, in the stored types.
-pub(super) fn as_stored(rows: SendableRecordBatchStream, schema: SchemaRef) -> Rows {
+pub(crate) fn as_stored(rows: SendableRecordBatchStream, schema: SchemaRef) -> Rows {
     rows.map(move |batch| cast_batch(&batch?, &schema)).boxed()
 }

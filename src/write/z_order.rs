@@ -6,9 +6,7 @@
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use datafusion::arrow::array::{
-    ArrayRef, AsArray, RecordBatch, UInt32Array, UInt64Array, make_comparator,
-};
+use datafusion::arrow::array::{ArrayRef, RecordBatch, UInt32Array, UInt64Array, make_comparator};
 use datafusion::arrow::compute::{SortOptions, concat_batches, sort, take_record_batch};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::execution::SessionState;
@@ -18,6 +16,7 @@ use datafusion::logical_expr::{
 };
 use futures::TryStreamExt;
 
+use crate::arrays::compact_batch;
 use crate::error::Result;
 use crate::exec::stream;
 use crate::prune::partition_point;
@@ -61,29 +60,12 @@ pub(super) async fn z_order(
     Ok(through(samples).call(columns.to_vec()))
 }
 
-fn through(samples: Vec<ArrayRef>) -> ScalarUDF {
+pub(crate) fn through(samples: Vec<ArrayRef>) -> ScalarUDF {
     ScalarUDF::new_from_impl(ZOrder {
         id: uuid::Uuid::new_v4(),
         samples,
         signature: Signature::variadic_any(Volatility::Immutable),
     })
-}
-
-/// A curve as plain data, so that all who write a table's files follow the same.
-#[cfg(feature = "cluster")]
-#[derive(Debug, serde::Serialize, serde::Deserialize)]
-pub(crate) struct PortableCurve(crate::wire::Blob);
-
-#[cfg(feature = "cluster")]
-impl PortableCurve {
-    pub fn of(function: &ScalarUDF) -> Option<Self> {
-        let samples = function.inner().downcast_ref::<ZOrder>()?.samples.clone();
-        crate::wire::Blob::of_arrays(samples).ok().map(Self)
-    }
-
-    pub fn function(&self) -> Result<ScalarUDF> {
-        self.0.arrays().map(through)
-    }
 }
 
 fn every(batch: &RecordBatch, first: usize, step: usize) -> Result<RecordBatch> {
@@ -92,24 +74,14 @@ fn every(batch: &RecordBatch, first: usize, step: usize) -> Result<RecordBatch> 
             .step_by(step)
             .map(|row| row as u32),
     );
-    // A view would keep alive every buffer of the batch that it came from.
-    let compact = |values: &ArrayRef| {
-        values
-            .as_string_view_opt()
-            .map_or_else(|| values.clone(), |text| Arc::new(text.gc()))
-    };
-    let taken = take_record_batch(batch, &rows)?;
-    Ok(RecordBatch::try_new(
-        taken.schema(),
-        taken.columns().iter().map(compact).collect(),
-    )?)
+    Ok(compact_batch(&take_record_batch(batch, &rows)?)?)
 }
 
 #[derive(Debug)]
-struct ZOrder {
+pub(crate) struct ZOrder {
     id: uuid::Uuid,
     /// Sorted values of each column.
-    samples: Vec<ArrayRef>,
+    pub samples: Vec<ArrayRef>,
     signature: Signature,
 }
 

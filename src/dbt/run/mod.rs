@@ -94,7 +94,7 @@ impl Project {
             .with_defaults(&target.database, &target.schema)
             .with_base_dir(&manifest.root);
         let engine = match &target.cluster {
-            Some(url) => on_cluster(engine, url, target.cluster_threshold)?,
+            Some(url) => engine.with_cluster_at(url, target.cluster_threshold)?,
             None => engine,
         };
         Ok(Self {
@@ -264,21 +264,4 @@ impl Project {
             ..Rendering::default()
         }
     }
-}
-
-#[cfg(feature = "cluster")]
-fn on_cluster(engine: Engine, url: &str, threshold: Option<u64>) -> Result<Engine> {
-    let cluster = crate::distributed::Cluster::new(url)?;
-    Ok(engine.with_cluster(match threshold {
-        Some(bytes) => cluster.with_threshold(bytes),
-        None => cluster,
-    }))
-}
-
-#[cfg(not(feature = "cluster"))]
-fn on_cluster(_: Engine, _: &str, _: Option<u64>) -> Result<Engine> {
-    Err(Error::unsupported(
-        "a cluster is named, and this build of accrete has no cluster support; install it with `--features cluster`, \
-         or run in process with `--cluster none`",
-    ))
 }

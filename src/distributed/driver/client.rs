@@ -1,6 +1,6 @@
 //! Runs one job through Ballista's own client calls, and starts it again if an executor is lost.
 //!
-//! Ballista's ready-made client tells no job id, without which a job has no figures and cannot be cancelled.
+//! Ballista's ready-made client hides the job id, which we need to fetch metrics and to cancel.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -22,16 +22,17 @@ use itertools::Itertools;
 use tonic::transport::Channel;
 
 use crate::distributed::failure::Failure;
-use crate::distributed::plan::{Plan, Site, to_bytes};
+use crate::distributed::plan::{Plan, to_bytes};
 use crate::distributed::settings::{MARKER, MESSAGE_BYTES};
-use crate::distributed::{Cluster, peers};
+use crate::distributed::wire::counters;
+use crate::distributed::{Cluster, Site, peers};
 use crate::error::{Error, Result};
 use crate::exec::memory::{Budget, stream_of};
 
 const ATTEMPTS: usize = 3;
 const CONCURRENT_FETCHES: usize = 16;
 /// How long a scheduler may be silent, or without executors at the start of a run.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 type Client = SchedulerGrpcClient<Channel>;
 
@@ -47,7 +48,7 @@ pub(super) async fn run(
     let partitions = plan.properties().partitioning.partition_count();
     loop {
         attempts += 1;
-        let mut job = Submitted::connect(cluster).await?;
+        let mut job = JobHandle::connect(cluster).await?;
         match job.run(bytes.clone(), partitions, marker, site).await {
             Err(Failure::Interrupted(_)) if attempts < ATTEMPTS => {}
             Err(Failure::Interrupted(cause)) => {
@@ -68,9 +69,9 @@ pub(super) async fn await_executors(cluster: &Cluster) -> Result<()> {
         .tls_built_in_root_certs(false);
     let http = http
         .redirect(reqwest::redirect::Policy::none())
-        .timeout(PATIENCE)
+        .timeout(TIMEOUT)
         .build();
-    let (http, pause) = (http.map_err(Error::external)?, PATIENCE / 50);
+    let (http, pause) = (http.map_err(Error::internal)?, TIMEOUT / 50);
     for _ in 0..50 {
         let answer = http.get(format!("{cluster}/readyz")).send().await;
         match answer
@@ -95,17 +96,17 @@ fn unreachable(cluster: &Cluster, cause: &dyn std::error::Error) -> Error {
 }
 
 /// A job, which is cancelled if it is dropped while it runs.
-struct Submitted<'a> {
+struct JobHandle<'a> {
     cluster: &'a Cluster,
     client: Client,
     running: Option<String>,
 }
 
-impl<'a> Submitted<'a> {
+impl<'a> JobHandle<'a> {
     async fn connect(cluster: &'a Cluster) -> Result<Self> {
         let config = GrpcClientConfig {
-            connect_timeout_seconds: PATIENCE.as_secs(),
-            http2_keepalive_interval_seconds: PATIENCE.as_secs(),
+            connect_timeout_seconds: TIMEOUT.as_secs(),
+            http2_keepalive_interval_seconds: TIMEOUT.as_secs(),
             timeout_seconds: 120,
             ..GrpcClientConfig::default()
         };
@@ -130,13 +131,13 @@ impl<'a> Submitted<'a> {
     ) -> Result<Vec<Rows>, Failure> {
         let (job_id, locations) = self.execute(plan, marker).await?;
         let budget = Budget::new(site.state.runtime_env());
-        let fetches = one_of_each(locations, partitions)?.into_iter();
+        let fetches = latest_attempts(locations, partitions)?.into_iter();
         let fetches = fetches
             .map(|location| fetch(location, &budget))
             .collect_vec();
         let rows = futures::stream::iter(fetches).buffered(CONCURRENT_FETCHES);
         let rows = rows.try_collect().await;
-        // The rows stand without their figures, and the scheduler cleans up in time by itself.
+        // Errors below are ignored: the rows are valid without metrics, and the scheduler cleans up later.
         let asked = GetJobMetricsParams {
             job_id: job_id.clone(),
         };
@@ -146,7 +147,7 @@ impl<'a> Submitted<'a> {
             .flat_map(|it| it.operators);
         for metric in operators.flat_map(|it| it.metrics) {
             if let Some(Metric::Count(count)) = metric.metric {
-                site.meter.count(&count.name, count.value);
+                counters::add(&site.meter, &count.name, count.value);
             }
         }
         let all = CleanJobDataParams {
@@ -184,9 +185,9 @@ impl<'a> Submitted<'a> {
             let plain = || Failure::Refused(format!("the scheduler at {cluster} {what}: {text}"));
             Failure::within(text).unwrap_or_else(plain)
         };
-        let mut news = match self.client.execute_query_push(request).await {
-            Ok(news) => news.into_inner(),
-            // One that the scheduler has sent has no cause here.
+        let mut statuses = match self.client.execute_query_push(request).await {
+            Ok(statuses) => statuses.into_inner(),
+            // A transport error has a source. A status that the scheduler sent has none.
             Err(status) if std::error::Error::source(&status).is_some() => return Err(lost()),
             Err(status) => {
                 let what =
@@ -195,7 +196,7 @@ impl<'a> Submitted<'a> {
             }
         };
         loop {
-            let next = news.message().await.ok().flatten().ok_or_else(lost)?;
+            let next = statuses.message().await.ok().flatten().ok_or_else(lost)?;
             let Some(job) = next.status else { continue };
             self.running = None;
             match job.status {
@@ -209,7 +210,7 @@ impl<'a> Submitted<'a> {
     }
 }
 
-impl Drop for Submitted<'_> {
+impl Drop for JobHandle<'_> {
     fn drop(&mut self) {
         if let (Some(job_id), Ok(runtime)) =
             (self.running.take(), tokio::runtime::Handle::try_current())
@@ -220,11 +221,14 @@ impl Drop for Submitted<'_> {
     }
 }
 
-/// Where the last run of each partition's task left its rows, in order. Ballista also lists those of
-/// an executor that it has given up, whose finished tasks it has run again.
-fn one_of_each(all: Vec<PartitionLocation>, partitions: usize) -> Result<Vec<PartitionLocation>> {
+/// The output of the latest attempt at each partition, in order. Ballista also lists the output of
+/// a lost executor, although it has run those tasks again.
+fn latest_attempts(
+    all: Vec<PartitionLocation>,
+    partitions: usize,
+) -> Result<Vec<PartitionLocation>> {
     let partition = |it: &PartitionLocation| it.partition_id.as_ref().map(|id| id.partition_id);
-    // That field holds the task's number, which rises with each run.
+    // `map_partition_id` holds the task's id, which rises with each attempt.
     let all = all
         .into_iter()
         .sorted_by_key(|it| (partition(it), Reverse(it.map_partition_id)));
@@ -244,7 +248,7 @@ fn one_of_each(all: Vec<PartitionLocation>, partitions: usize) -> Result<Vec<Par
     }
 }
 
-/// All of one partition, at once, so that nothing has been used of a job that must start again.
+/// Buffers a whole partition, so that no row is consumed from a job that may yet start again.
 async fn fetch(location: PartitionLocation, budget: &Budget) -> Result<Rows, Failure> {
     let (layout, file) = (location.layout(), location.file_id);
     let executor = location.executor_meta.unwrap_or_default();
@@ -269,11 +273,7 @@ async fn fetch(location: PartitionLocation, budget: &Budget) -> Result<Rows, Fai
             own @ Error::File { .. } => own.into(),
             other => lost(&other),
         })?;
-    let schema = held.schema.clone();
-    let first = futures::stream::iter(0..held.batches.len()).map(move |at| {
-        let _still_charged = &held.account;
-        Ok(held.batches[at].clone())
-    });
     let rest = futures::stream::iter(spilled.map(|rest| rest.read())).flatten();
-    Ok(stream_of(schema, first.chain(rest)))
+    let rest = stream_of(held.schema.clone(), rest);
+    Ok(held.followed_by(rest))
 }

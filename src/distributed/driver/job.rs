@@ -1,4 +1,4 @@
-//! A plan that the cluster has taken.
+//! One plan that runs on the cluster, and the three things that can become of its rows.
 
 use std::sync::Arc;
 
@@ -9,34 +9,36 @@ use datafusion::physical_expr::PhysicalExprRef;
 use futures::future::BoxFuture;
 use serde::de::DeserializeOwned;
 
-use super::{Run, client};
-use crate::distributed::plan::{Draft, Part, Plan, Scratch, ScratchTable, Site, Step, Work, items};
+use super::{Driver, client};
+use crate::distributed::Site;
+use crate::distributed::plan::{
+    DraftPlan, Plan, Scratch, ScratchPart, ScratchTable, StepExec, StepKind, items,
+};
 use crate::error::Result;
-use crate::exec::{Job, Kept};
-use crate::table::NewFile;
-use crate::wire::Exprs;
-use crate::write::{Fill, Writer};
+use crate::exec::workers::{Job, Kept};
+use crate::table::{Fill, Layout, NewFile, Staged};
+use crate::write::Writer;
 
-pub(super) struct Taken {
-    pub run: Arc<Run>,
+pub(super) struct ClusterJob {
+    pub driver: Arc<Driver>,
     pub site: Arc<Site>,
     pub logical: LogicalPlan,
-    pub draft: Draft,
-    pub least_tasks: usize,
+    pub draft: DraftPlan,
+    pub min_tasks: usize,
 }
 
-impl Taken {
-    /// Runs the plan, with what `last` puts on top of it.
+impl ClusterJob {
+    /// Runs the plan, under the final step that `last` adds.
     pub async fn submit(&self, last: impl FnOnce(Plan) -> Result<Plan>) -> Result<Vec<Rows>> {
-        let marker = self.run.marker().await?;
+        let marker = self.driver.marker().await?;
         let plan = self
             .draft
-            .send(self.least_tasks, &self.run.start()?)
+            .send(self.min_tasks, &self.driver.prefix()?)
             .await?;
-        client::run(&self.run.cluster, last(plan)?, &marker, &self.site).await
+        client::run(&self.driver.cluster, last(plan)?, &marker, &self.site).await
     }
 
-    /// What each task of a job's last step has written.
+    /// What each task of the final step reports that it has written.
     pub async fn written<T: DeserializeOwned>(partitions: Vec<Rows>) -> Result<Vec<T>> {
         let mut all = Vec::new();
         for rows in partitions {
@@ -50,13 +52,13 @@ impl Taken {
         schema: SchemaRef,
         condition: Option<PhysicalExprRef>,
     ) -> Result<Kept> {
-        let work = Work::Keep {
-            start: self.run.start()?,
+        let work = StepKind::Keep {
+            prefix: self.driver.prefix()?,
             schema: schema.clone(),
             condition: condition.map(|it| self.site.encode(&it)).transpose()?,
         };
-        let done = self.submit(|plan| Ok(Step::last(work, plan, &self.site)));
-        let written = Self::written::<(Part, usize)>(done.await?).await?;
+        let done = self.submit(|plan| Ok(StepExec::last(work, plan, &self.site)));
+        let written = Self::written::<(ScratchPart, usize)>(done.await?).await?;
         let (parts, left_out): (Vec<_>, Vec<_>) = written.into_iter().unzip();
         self.site.meter.left_out_rows(left_out.into_iter().sum());
         let site = self.site.clone();
@@ -72,7 +74,7 @@ impl Taken {
     }
 }
 
-impl Job for Taken {
+impl Job for ClusterJob {
     fn rows(self: Box<Self>) -> BoxFuture<'static, Result<Vec<Rows>>> {
         Box::pin(async move { self.submit(Ok).await })
     }
@@ -85,7 +87,18 @@ impl Job for Taken {
         Box::pin(async move { self.kept(schema, condition).await })
     }
 
-    fn write(self: Box<Self>, writer: &Writer, fill: Fill) -> BoxFuture<'_, Result<Vec<NewFile>>> {
-        Box::pin(super::write::write(*self, writer, fill))
+    fn write(
+        self: Box<Self>,
+        staged: Arc<Staged>,
+        layout: Arc<Layout>,
+        fill: Fill,
+    ) -> BoxFuture<'static, Result<Vec<NewFile>>> {
+        let state = self.site.state.clone();
+        let writer = Writer {
+            state,
+            staged,
+            layout,
+        };
+        Box::pin(async move { super::write::write(*self, &writer, fill).await })
     }
 }

@@ -15,36 +15,37 @@ use object_store::ObjectStoreExt;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
-use super::Cluster;
-use super::plan::{Draft, Site};
+use super::plan::DraftPlan;
+use super::wire::url;
+use super::{Cluster, Site};
 use crate::error::{Result, Warning};
-use crate::exec::{Job, Terms, Workers};
+use crate::exec::workers::{Job, Workers};
 use crate::storage::{Location, Meter, Stores};
 
-/// The tasks of a plan that is just large enough.
-const LEAST_TASKS: usize = 4;
+/// The number of tasks for a plan just above the threshold.
+const MIN_TASKS: usize = 4;
 
-/// One run of one model on a cluster.
+/// The driver of one run of one model.
 #[derive(Debug)]
-pub(crate) struct Run {
+pub(crate) struct Driver {
     cluster: Cluster,
     stores: Stores,
     meter: Arc<Meter>,
-    /// Where its jobs keep rows, in files whose names begin with `id`.
+    /// The folder of its scratch files, whose names begin with `id`.
     folder: Location,
     id: String,
-    /// Whether it only notes where plans belong, and takes none.
+    /// For `explain`: it notes where plans would run, and takes none.
     is_dry: bool,
     /// Set once the first job is about to start.
     is_ready: OnceCell<()>,
-    /// The plan that counts most so far, and what is to be said of it.
+    /// Where the highest-ranking plan so far runs, and why.
     verdict: Mutex<(Rank, String)>,
 }
 
 /// Whether the cluster takes a plan, and how many bytes it reads.
 type Rank = (bool, u64);
 
-impl Run {
+impl Driver {
     pub fn new(
         cluster: Cluster,
         table: &Location,
@@ -64,15 +65,15 @@ impl Run {
         })
     }
 
-    /// How the URLs of its files begin.
-    fn start(&self) -> Result<String> {
-        Ok(format!("{}/{}-", self.folder.url()?, self.id))
+    /// The URL prefix of its scratch files.
+    fn prefix(&self) -> Result<String> {
+        Ok(format!("{}/{}-", url(&self.folder)?, self.id))
     }
 
     /// The URL of the file that executors must find. It is written anew if a vacuum has taken it.
     async fn marker(&self) -> Result<String> {
         let file = self.folder.join(&format!("{}-marker", self.id))?;
-        let url = file.url()?;
+        let url = url(&file)?;
         let ready = || client::await_executors(&self.cluster);
         self.is_ready.get_or_try_init(ready).await?;
         // Some stores limit how often one file is written.
@@ -87,19 +88,20 @@ impl Run {
         &self,
         plan: &LogicalPlan,
         site: Arc<Site>,
-        terms: Terms,
-    ) -> Result<Option<(Draft, usize)>> {
+        is_write: bool,
+        is_one_of_many: bool,
+    ) -> Result<Option<(DraftPlan, usize)>> {
         let threshold = self.cluster.threshold;
-        let is_large = |bytes| bytes >= threshold.max(1) || threshold == 0 && terms.is_write;
-        let is_worth = |bytes| is_large(bytes) || terms.is_one_of_many && bytes > 0;
-        let mut draft = Draft::new(plan, site).await?;
+        let is_large = |bytes| bytes >= threshold.max(1) || threshold == 0 && is_write;
+        let is_worth = |bytes| is_large(bytes) || is_one_of_many && bytes > 0;
+        let mut draft = DraftPlan::new(plan, site).await?;
         let all = draft.size.bytes;
         if is_worth(all) {
             draft = draft.divided()?;
         }
         let bytes = draft.size.bytes;
         let is_taken = is_worth(bytes) && (bytes > 0 || draft.obstacle.is_none());
-        let least = if is_large(bytes) { LEAST_TASKS } else { 1 };
+        let least = if is_large(bytes) { MIN_TASKS } else { 1 };
         let shown = |bytes| ByteSize(bytes).display().si();
         let verdict = match (&draft.obstacle, is_taken) {
             (_, true) => format!(
@@ -126,25 +128,28 @@ impl Run {
     }
 }
 
-impl Workers for Run {
+impl Workers for Driver {
     fn offer<'a>(
         self: Arc<Self>,
         state: &'a Arc<SessionState>,
         plan: &'a LogicalPlan,
-        terms: Terms,
+        is_write: bool,
+        is_one_of_many: bool,
     ) -> BoxFuture<'a, Result<Option<Box<dyn Job>>>> {
         Box::pin(async move {
             let (stores, meter) = (self.stores.clone(), self.meter.clone());
             let site = Arc::new(Site::new("the driver", state.clone(), stores, meter));
-            let placed = self.place(plan, site.clone(), terms).await?;
+            let placed = self
+                .place(plan, site.clone(), is_write, is_one_of_many)
+                .await?;
             let job = placed
                 .filter(|_| !self.is_dry)
-                .map(|(draft, least_tasks)| job::Taken {
-                    run: self.clone(),
+                .map(|(draft, min_tasks)| job::ClusterJob {
+                    driver: self.clone(),
                     site,
                     logical: plan.clone(),
                     draft,
-                    least_tasks,
+                    min_tasks,
                 });
             Ok(job.map(|job| Box::new(job) as _))
         })
@@ -154,7 +159,7 @@ impl Workers for Run {
         self.verdict.lock().1.clone()
     }
 
-    /// Without the marker, a task that starts late writes nothing. What stays goes with a vacuum.
+    /// Once the marker is deleted, a task that starts late writes nothing. A vacuum deletes any leftovers.
     fn finish(&self) -> BoxFuture<'_, ()> {
         Box::pin(async move {
             if !self.is_ready.initialized() {

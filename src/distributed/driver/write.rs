@@ -13,23 +13,31 @@ use datafusion::logical_expr::{Expr, LogicalPlanBuilder, lit};
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use futures::TryStreamExt;
+use itertools::Itertools;
 
-use super::job::Taken;
+use super::job::ClusterJob;
 use crate::delta::cast_exact;
-use crate::distributed::plan::{Draft, Plan, Sample, Step, Work};
+use crate::distributed::plan::{DraftPlan, Plan, Sample, StepExec, StepKind};
+use crate::distributed::wire::{SortSpec, WriteSpec};
 use crate::error::Result;
-use crate::table::NewFile;
-use crate::write::{Fill, PortableOrder, Writer};
+use crate::scan::FileTable;
+use crate::table::{Fill, NewFile};
+use crate::write::Writer;
+use crate::write::compaction::SMALL_BYTES;
 
-/// Enough that a range is mostly within a tenth of its size.
+/// Enough that most ranges are within 10% of their planned size.
 const SAMPLES_PER_RANGE: f64 = 128.0;
-/// What a Z-order curve is fitted to.
-const LEAST_SAMPLES: f64 = 8192.0;
+/// Enough to fit a Z-order curve.
+const MIN_SAMPLES: f64 = 8192.0;
 
-pub(super) async fn write(mut job: Taken, writer: &Writer, mut fill: Fill) -> Result<Vec<NewFile>> {
+pub(super) async fn write(
+    mut job: ClusterJob,
+    writer: &Writer,
+    mut fill: Fill,
+) -> Result<Vec<NewFile>> {
     let (layout, schema, site) = (&writer.layout, writer.staged.schema(), job.site.clone());
     let is_ordered = !layout.order.is_empty() || !layout.curve.is_empty();
-    if is_ordered && !job.draft.is_plain() {
+    if is_ordered && !job.draft.is_cheap() {
         // The sample would run the joins a second time.
         let kept = job.kept(schema.clone(), None).await?;
         let rows = LogicalPlanBuilder::scan("kept", provider_as_source(kept.table), None)?;
@@ -39,14 +47,14 @@ pub(super) async fn write(mut job: Taken, writer: &Writer, mut fill: Fill) -> Re
     fill.expected_rows = fill.expected_rows.max(rows as usize);
     let is_one_task = fill.sorts_all && rows <= 2 * file_rows;
     if is_one_task {
-        job.least_tasks = 1;
+        job.min_tasks = 1;
     }
-    let (mut order, mut ranges) = (PortableOrder::new(&[], site.as_ref())?, None);
+    let (mut order, mut ranges) = (SortSpec::default(), None);
     if is_ordered {
         // A range that is a little larger than planned should still be one file.
         let range_rows = 0.85 * file_rows as f64;
         let rate = (SAMPLES_PER_RANGE / range_rows)
-            .max(LEAST_SAMPLES / rows as f64)
+            .max(MIN_SAMPLES / rows as f64)
             .min(1.0);
         let partitions = match is_one_task && layout.curve.is_empty() {
             true => Vec::new(),
@@ -54,13 +62,15 @@ pub(super) async fn write(mut job: Taken, writer: &Writer, mut fill: Fill) -> Re
         };
         let table = MemTable::try_new(schema.clone(), vec![partitions.clone()])?;
         let table = LogicalPlanBuilder::scan("sample", provider_as_source(Arc::new(table)), None)?;
-        order = PortableOrder::new(&writer.order(&table.build()?).await?, site.as_ref())?;
+        // This fits a Z-order curve to the sample.
+        let sink = writer.sink(&table.build()?, Fill::WHOLE).await?;
+        order = SortSpec::new(&sink.layout.order, &site)?;
         let sampled: usize = partitions.iter().map(RecordBatch::num_rows).sum();
         let count = (sampled as f64 / rate / range_rows).ceil() as usize;
         let sample = Sample::new(&partitions, schema, &order, &site)?;
         ranges = (fill.sorts_all || !sample.is_in_ranges()).then_some((sample, count));
     }
-    let work = Work::Write(writer.portable(order, fill.expected_rows)?);
+    let work = StepKind::Write(WriteSpec::new(writer, order, fill.expected_rows)?);
     let last = |plan: Plan| {
         let is_several = plan.properties().partitioning.partition_count() > 1;
         let plan = match ranges {
@@ -70,14 +80,64 @@ pub(super) async fn write(mut job: Taken, writer: &Writer, mut fill: Fill) -> Re
             }
             _ => plan,
         };
-        Ok(Step::last(work, plan, &site))
+        Ok(StepExec::last(work, plan, &site))
     };
-    let tasks = Taken::written(job.submit(last).await?).await?;
-    writer.adopt(tasks).await
+    let tasks = ClusterJob::written(job.submit(last).await?).await?;
+    adopt(writer, tasks).await
 }
 
-/// About `rate` of each partition's rows. They have the table's columns, but only those that order it have values.
-async fn sample(job: &Taken, writer: &Writer, rate: f64) -> Result<Vec<RecordBatch>> {
+/// Takes over the files of each task. Neighbouring tasks that had few rows, as after a filter or an
+/// aggregate, would leave many small files, so theirs are compacted.
+async fn adopt(writer: &Writer, tasks: Vec<Vec<NewFile>>) -> Result<Vec<NewFile>> {
+    let (staged, index) = (&writer.staged, writer.layout.indexed_key.as_ref());
+    // A data file's own name, and its index's.
+    let names = |file: &NewFile| {
+        let index = index.map(|key| key.index_of(&file.add.path));
+        std::iter::once(str::to_owned(&file.add.path)).chain(index)
+    };
+    for name in tasks.iter().flatten().flat_map(names) {
+        staged.reserve(&name)?;
+    }
+    let full = writer.layout.sizes.file_rows as u64;
+    let (mut group, mut held) = (0, 0);
+    let groups = tasks.into_iter().chunk_by(|files| {
+        let rows: u64 = files.iter().map(NewFile::rows).sum();
+        let bytes: u64 = files.iter().map(|file| file.add.size as u64).sum();
+        let is_small = rows < full / 8 && bytes < SMALL_BYTES;
+        let rows = if is_small { rows } else { full };
+        if held + rows > full {
+            (group, held) = (group + 1, 0);
+        }
+        held += rows;
+        group
+    });
+    let groups = groups.into_iter().map(|(_, tasks)| {
+        let tasks = tasks.filter(|files| !files.is_empty());
+        tasks.collect_vec()
+    });
+    let (mut files, mut small, mut plans) = (Vec::new(), Vec::new(), Vec::new());
+    for tasks in groups.collect_vec() {
+        let is_alone = tasks.len() <= 1;
+        let own = tasks.into_iter().flatten().collect_vec();
+        if is_alone {
+            files.extend(own);
+            continue;
+        }
+        let version = staged.version_of(own.iter().map(|file| file.add.clone()).collect())?;
+        let table = provider_as_source(Arc::new(FileTable::new(version.files().clone())));
+        let name = format!("small_{}", plans.len());
+        plans.push(LogicalPlanBuilder::scan(name, table, None)?.build()?);
+        for name in own.iter().flat_map(names) {
+            small.push(staged.location.join(&name)?);
+        }
+    }
+    files.extend(writer.write_again(plans).await?.into_iter().flatten());
+    staged.delete_files(small).await;
+    Ok(files)
+}
+
+/// A random fraction `rate` of each partition, with the table's columns. All but the sort columns are NULL.
+async fn sample(job: &ClusterJob, writer: &Writer, rate: f64) -> Result<Vec<RecordBatch>> {
     let (layout, schema) = (&writer.layout, writer.staged.schema());
     let sorted = layout
         .order
@@ -91,12 +151,14 @@ async fn sample(job: &Taken, writer: &Writer, rate: f64) -> Result<Vec<RecordBat
         .filter(random().call(Vec::new()).lt(lit(rate)))?
         .project(columns)?
         .build()?;
-    let sampling = Taken {
-        run: job.run.clone(),
+    let sampling = ClusterJob {
+        driver: job.driver.clone(),
         site: job.site.clone(),
-        draft: Draft::new(&logical, job.site.clone()).await?.divided()?,
+        draft: DraftPlan::new(&logical, job.site.clone())
+            .await?
+            .divided()?,
         logical,
-        least_tasks: job.least_tasks,
+        min_tasks: job.min_tasks,
     };
     let mut partitions = Vec::new();
     for rows in sampling.submit(Ok).await? {

@@ -1,4 +1,4 @@
-//! What Ballista is given to encode plans with. It refuses those of another version of accrete.
+//! Ballista's extension codec for our steps. It refuses a plan from another version of accrete.
 
 use std::sync::Arc;
 
@@ -9,17 +9,17 @@ use datafusion::execution::TaskContext;
 use datafusion_proto::bytes::physical_plan_to_bytes_with_extension_codec;
 use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
 
-use super::{Plan, Site, Step};
+use super::{Plan, Site, StepExec};
 use crate::distributed::failure::Failure;
 use crate::error::Error;
 
-/// No message of Ballista's starts so.
-const START: &str = "accrete ";
+/// Tells our steps from Ballista's own nodes.
+const PREFIX: &str = "accrete ";
 
-/// Steps are not kept to any format, and rows must hash alike in every process.
+/// Versions must be equal: the steps' format is not stable, and rows must hash alike everywhere.
 fn version() -> String {
     let own = env!("CARGO_PKG_VERSION");
-    format!("{START}{own} with DataFusion {DATAFUSION_VERSION}")
+    format!("{PREFIX}{own} with DataFusion {DATAFUSION_VERSION}")
 }
 
 /// A step is a line with the version, and then JSON. Ballista encodes its own nodes.
@@ -37,11 +37,11 @@ impl PhysicalExtensionCodec for Codec {
         bytes: &mut Vec<u8>,
         converter: &dyn PhysicalProtoConverterExtension,
     ) -> Result<()> {
-        let Some(step) = node.downcast_ref::<Step>() else {
+        let Some(step) = node.downcast_ref::<StepExec>() else {
             return BallistaPhysicalExtensionCodec::default().try_encode(node, bytes, converter);
         };
         bytes.extend(version().bytes().chain([b'\n']));
-        Ok(serde_json::to_writer(bytes, &step.spec).map_err(Error::external)?)
+        Ok(serde_json::to_writer(bytes, &step.spec).map_err(Error::internal)?)
     }
 
     fn try_decode(
@@ -51,7 +51,7 @@ impl PhysicalExtensionCodec for Codec {
         context: &TaskContext,
         converter: &dyn PhysicalProtoConverterExtension,
     ) -> Result<Plan> {
-        if !bytes.starts_with(START.as_bytes()) {
+        if !bytes.starts_with(PREFIX.as_bytes()) {
             return BallistaPhysicalExtensionCodec::default()
                 .try_decode(bytes, inputs, context, converter);
         }
@@ -65,7 +65,7 @@ impl PhysicalExtensionCodec for Codec {
             return Err(Failure::Refused(cause).into());
         }
         let spec = serde_json::from_slice(lines.next().unwrap_or_default());
-        let spec = spec.map_err(Error::external)?;
-        Ok(Arc::new(Step::of(spec, inputs.to_vec(), &self.0)))
+        let spec = spec.map_err(Error::internal)?;
+        Ok(Arc::new(StepExec::of(spec, inputs.to_vec(), &self.0)))
     }
 }

@@ -29,14 +29,15 @@ use datafusion::physical_plan::{
 };
 use itertools::Itertools;
 
-use super::pinned::Pinned;
-use super::{Plan, Site, Step, Work};
-use crate::sql::{BarrierExec, GuardConjuncts, GuardEquivalences};
+use super::pinned::PinnedExec;
+use super::{Plan, Site, StepExec, StepKind};
+use crate::sql::workarounds::conjuncts::GuardConjuncts;
+use crate::sql::workarounds::equivalences::{BarrierExec, GuardEquivalences};
 
-/// A side of a join that is smaller than this is read whole by every task, and the other is not shuffled.
+/// A join side below this size is broadcast to every task, and the other is not shuffled.
 const BROADCAST_BYTES: usize = 16 << 20;
 
-/// `plan` as it travels, with `partitions` after each shuffle.
+/// `plan` as it is sent, with `partitions` after each shuffle.
 pub(super) fn distribute(mut plan: Plan, partitions: usize, site: &Arc<Site>) -> Result<Plan> {
     let mut options = ConfigOptions::clone(site.state.config_options());
     options.execution.target_partitions = partitions;
@@ -48,12 +49,12 @@ pub(super) fn distribute(mut plan: Plan, partitions: usize, site: &Arc<Site>) ->
     plan = apply(&OutputRequirements::new_add_mode(), plan)?;
     plan = apply(&JoinSelection::new(), plan)?;
     plan = apply(&GuardEquivalences, plan)?;
-    plan = (plan.transform_up(|node| Pinned::if_needed(node).map(Transformed::yes)))?.data;
+    plan = (plan.transform_up(|node| PinnedExec::if_needed(node).map(Transformed::yes)))?.data;
     plan = apply(&EnsureRequirements::new(), plan)?;
     plan = apply(&CombinePartialFinalAggregate::new(), plan)?;
     plan = apply(&OutputRequirements::new_remove_mode(), plan)?;
     plan = apply(&SanityCheckPlan::new(), plan)?;
-    Ok(Sender(site).send(&plan)?.sent)
+    Ok(Encoder(site).send(&plan)?.sent)
 }
 
 /// Whether `input` is all rows of an earlier stage.
@@ -61,22 +62,23 @@ pub(super) fn is_gathered(input: &Plan) -> bool {
     input.is::<CoalescePartitionsExec>()
 }
 
-/// A part of a plan, twice.
+/// A subplan in two forms.
 #[derive(Clone)]
-struct Twins {
+struct Subplan {
+    /// As steps, for the scheduler.
     sent: Plan,
-    /// As an executor will see it, who knows nothing of the rows that a shuffle gives.
+    /// As an executor will decode it, with no known ordering or constants after a shuffle.
     seen: Plan,
 }
 
-struct Sender<'a>(&'a Arc<Site>);
+struct Encoder<'a>(&'a Arc<Site>);
 
-impl Sender<'_> {
+impl Encoder<'_> {
     #[recursive::recursive]
-    fn send(&self, node: &Plan) -> Result<Twins> {
-        if node.is::<Step>() {
+    fn send(&self, node: &Plan) -> Result<Subplan> {
+        if node.is::<StepExec>() {
             let (sent, seen) = (node.clone(), node.clone());
-            return Ok(Twins { sent, seen });
+            return Ok(Subplan { sent, seen });
         }
         let mut inputs: Vec<_> =
             (node.children().into_iter().map(|it| self.send(it))).try_collect()?;
@@ -100,24 +102,26 @@ impl Sender<'_> {
             return self.over(gathered(inputs.remove(0)), sort);
         }
         if let Some(barrier) = node.downcast_ref::<BarrierExec>() {
-            let Twins { sent, seen } = inputs.remove(0);
+            let Subplan { sent, seen } = inputs.remove(0);
             let seen = BarrierExec::over(seen, barrier.passes)?;
-            let step = Step::new(
-                Work::Barrier(barrier.passes),
+            let step = StepExec::new(
+                StepKind::Barrier(barrier.passes),
                 node.schema(),
                 vec![sent],
                 self.0,
             );
             let sent = Arc::new(step);
-            return Ok(Twins { sent, seen });
+            return Ok(Subplan { sent, seen });
         }
-        let node = node.downcast_ref().map_or(node, |it: &Pinned| &it.inner);
+        let node = node
+            .downcast_ref()
+            .map_or(node, |it: &PinnedExec| &it.inner);
         if node.is::<UnionExec>() {
             let (sent, seen) = inputs.into_iter().map(|it| (it.sent, it.seen)).unzip();
             let (sent, seen) = (UnionExec::try_new(sent)?, UnionExec::try_new(seen)?);
-            return Ok(Twins { sent, seen });
+            return Ok(Subplan { sent, seen });
         }
-        // Every task of a join reads the same build side, which must so be computed only once.
+        // Every task of a join reads the same build side, so that is a stage of its own.
         let needs = node.input_distribution_requirements();
         if let ([left, _], Some(Distribution::SinglePartition)) =
             (&mut inputs[..], needs.child_distribution(0))
@@ -132,12 +136,13 @@ impl Sender<'_> {
         self.step(replace_children_if_necessary(node.clone(), seen)?, inputs)
     }
 
-    /// `input` in an order that the plan has taken from facts of an earlier stage, such as a filter's constant.
-    fn in_order(&self, input: Twins, order: Option<OrderingRequirements>) -> Result<Twins> {
+    /// Sorts `input` if the optimizer left a sort out because of something that a shuffle hides, such
+    /// as a column that a filter made constant.
+    fn in_order(&self, input: Subplan, order: Option<OrderingRequirements>) -> Result<Subplan> {
         let Some(OrderingRequirements::Hard(orders)) = order else {
             return Ok(input);
         };
-        // A window's second choice leaves out its partition's keys, which only that constant can excuse.
+        // Only the first alternative is safe: a window's second omits its partition keys.
         let (known, order) = (input.seen.equivalence_properties(), orders[0].clone());
         if known.ordering_satisfy_requirement(order.clone())? {
             return Ok(input);
@@ -149,10 +154,10 @@ impl Sender<'_> {
     }
 
     /// Ballista encodes a shuffle's keys without our functions, so keys that are computed become columns.
-    fn shuffled(&self, input: Twins, keys: &[PhysicalExprRef], count: usize) -> Result<Twins> {
+    fn shuffled(&self, input: Subplan, keys: &[PhysicalExprRef], count: usize) -> Result<Subplan> {
         if keys.iter().all(|key| key.is::<Column>()) {
             let by = Partitioning::Hash(keys.to_vec(), count);
-            return Ok(Twins {
+            return Ok(Subplan {
                 seen: shuffle(&input.seen, by.clone()),
                 sent: Arc::new(RepartitionExec::try_new(input.sent, by)?),
             });
@@ -185,21 +190,21 @@ impl Sender<'_> {
 
     fn over<T: ExecutionPlan>(
         &self,
-        input: Twins,
+        input: Subplan,
         operator: impl FnOnce(Plan) -> Result<T>,
-    ) -> Result<Twins> {
+    ) -> Result<Subplan> {
         self.step(Arc::new(operator(input.seen.clone())?), vec![input])
     }
 
-    fn step(&self, seen: Plan, inputs: Vec<Twins>) -> Result<Twins> {
+    fn step(&self, seen: Plan, inputs: Vec<Subplan>) -> Result<Subplan> {
         let inputs = inputs.into_iter().map(|it| it.sent).collect();
-        let sent = Arc::new(Step::of_operator(&seen, inputs, self.0)?);
-        Ok(Twins { sent, seen })
+        let sent = Arc::new(StepExec::of_operator(&seen, inputs, self.0)?);
+        Ok(Subplan { sent, seen })
     }
 }
 
-fn gathered(input: Twins) -> Twins {
-    Twins {
+fn gathered(input: Subplan) -> Subplan {
+    Subplan {
         seen: shuffle(&input.seen, Partitioning::UnknownPartitioning(1)),
         sent: Arc::new(CoalescePartitionsExec::new(input.sent)),
     }

@@ -18,25 +18,25 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::distribute::distribute;
-use super::{Part, Plan, Scratch, Site, Step, Work, items, operator, windows};
+use super::{Plan, Scratch, ScratchPart, Site, StepExec, StepKind, items, operator};
 use crate::distributed::failure::Failure;
+use crate::distributed::wire::PlannedScan;
 use crate::error::{Error, Result};
-use crate::scan::PlannedScan;
 use crate::task::try_join_spawned;
 
 /// What a task decodes: about one data file's worth.
 const TASK_BYTES: u64 = 256 << 20;
-/// A shuffle has as many pieces as the square of this.
-pub(super) const MOST_TASKS: usize = 512;
+/// A shuffle between N tasks has N² parts, so N is limited.
+pub(super) const MAX_TASKS: usize = 512;
 
 /// How many rows, and how much they take when they are decoded.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
-pub(in crate::distributed) struct Size {
+pub(in crate::distributed) struct PlanSize {
     pub rows: u64,
     pub bytes: u64,
 }
 
-impl Sum for Size {
+impl Sum for PlanSize {
     fn sum<I: Iterator<Item = Self>>(sizes: I) -> Self {
         sizes.fold(Self::default(), |a, b| Self {
             rows: a.rows + b.rows,
@@ -45,9 +45,9 @@ impl Sum for Size {
     }
 }
 
-impl Size {
+impl PlanSize {
     pub fn tasks(self, least: usize) -> usize {
-        (self.bytes.div_ceil(TASK_BYTES) as usize).clamp(least, MOST_TASKS)
+        (self.bytes.div_ceil(TASK_BYTES) as usize).clamp(least, MAX_TASKS)
     }
 
     /// What `leaf` reads, if an executor can.
@@ -56,31 +56,28 @@ impl Size {
             rows: scan.rows(),
             bytes: scan.bytes(),
         });
-        scan.or_else(|| leaf.downcast_ref::<Step>()?.size)
+        scan.or_else(|| leaf.downcast_ref::<StepExec>()?.size)
     }
 }
 
-/// A plan that has been pruned, and has no shuffles yet.
-pub(in crate::distributed) struct Draft {
+/// A physical plan whose scans are pruned, and that has no shuffles yet.
+pub(in crate::distributed) struct DraftPlan {
     plan: Plan,
     site: Arc<Site>,
-    /// The parts that the driver computes, in the plan's order.
+    /// The subplans that the driver computes, in the plan's order.
     own: Vec<Plan>,
     /// What executors read.
-    pub size: Size,
-    /// Why the driver must read some of what executors could.
+    pub size: PlanSize,
+    /// Why the driver must run a scan that executors could have run.
     pub obstacle: Option<String>,
 }
 
-impl Draft {
+impl DraftPlan {
     /// No part is given to the driver until the draft is [divided](Self::divided).
     pub async fn new(plan: &LogicalPlan, site: Arc<Site>) -> Result<Self> {
         let state = unoptimized(&site.state);
-        let plan = state.optimize(plan)?;
-        let site = Arc::new(Site {
-            window_filters: windows::filters(&plan, &state)?,
-            ..Site::clone(&site)
-        });
+        let mut site = Site::clone(&site);
+        let plan = site.window_calls.name_all(state.optimize(plan)?)?;
         let plan = state
             .query_planner()
             .create_physical_plan(&plan, &state)
@@ -88,7 +85,7 @@ impl Draft {
         Ok(Self {
             size: size_of(&plan, &[]),
             plan,
-            site,
+            site: Arc::new(site),
             own: Vec::new(),
             obstacle: None,
         })
@@ -96,11 +93,11 @@ impl Draft {
 
     pub fn divided(mut self) -> Result<Self> {
         self.plan.apply(|node| {
-            if Size::of(node).is_some() {
+            if PlanSize::of(node).is_some() {
                 return Ok(TreeNodeRecursion::Jump);
             }
-            // All of it, since a limit or a total may leave little of what its leaves give.
-            if !node.exists(|below| Ok(Size::of(below).is_some()))? {
+            // The driver takes the whole subplan, since a limit or an aggregate may shrink it.
+            if !node.exists(|below| Ok(PlanSize::of(below).is_some()))? {
                 self.own.push(node.clone());
                 return Ok(TreeNodeRecursion::Jump);
             }
@@ -115,27 +112,27 @@ impl Draft {
             Ok(TreeNodeRecursion::Jump)
         })?;
         self.size = size_of(&self.plan, &self.own);
-        // The final plan has sorts and keys of its own, which may not be sent either.
+        // A trial run: distributing adds sorts and shuffle keys, which may fail to encode too.
         let nothing = self.own.iter().map(|part| self.scratch(part, Vec::new()));
         if let Err(error) = self.finish(2, &nothing.collect_vec()) {
-            (self.size, self.obstacle) = (Size::default(), Some(cause(error)));
+            (self.size, self.obstacle) = (PlanSize::default(), Some(cause(error)));
         }
         Ok(self)
     }
 
     /// Whether it only filters and projects what it reads, so that it is cheap to run twice.
-    pub fn is_plain(&self) -> bool {
-        fn is_plain(node: &Plan) -> bool {
+    pub fn is_cheap(&self) -> bool {
+        fn is_cheap(node: &Plan) -> bool {
             let streams =
                 node.is::<FilterExec>() || node.is::<ProjectionExec>() || node.is::<UnionExec>();
-            Size::of(node).is_some() || streams && node.children().into_iter().all(is_plain)
+            PlanSize::of(node).is_some() || streams && node.children().into_iter().all(is_cheap)
         }
-        self.own.is_empty() && is_plain(&self.plan)
+        self.own.is_empty() && is_cheap(&self.plan)
     }
 
-    /// Computes the driver's parts into files whose URLs begin with `start`, and gives the plan to
-    /// send. Each scan has at least `least_tasks`, if it has as many row groups.
-    pub async fn send(&self, least_tasks: usize, start: &str) -> Result<Plan> {
+    /// Computes the driver's parts into files whose URLs begin with `prefix`, and gives the plan to
+    /// send. Each scan has at least `min_tasks`, if it has as many row groups.
+    pub async fn send(&self, min_tasks: usize, prefix: &str) -> Result<Plan> {
         let (state, mut stored) = (&self.site.state, Vec::new());
         for part in &self.own {
             let mut plan = part.clone();
@@ -143,17 +140,17 @@ impl Draft {
                 plan = rule.optimize(plan, state.config_options())?;
             }
             let write = |rows| {
-                let (start, site) = (start.to_owned(), self.site.clone());
-                async move { Part::write(rows, &start, &site).await }
+                let (prefix, site) = (prefix.to_owned(), self.site.clone());
+                async move { ScratchPart::write(rows, &prefix, &site).await }
             };
             let partitions = execute_stream_partitioned(plan, state.task_ctx())?;
             let parts = try_join_spawned(partitions.into_iter().map(write).collect_vec());
             stored.push(self.scratch(part, parts.await?));
         }
-        self.finish(least_tasks, &stored)
+        self.finish(min_tasks, &stored)
     }
 
-    fn scratch(&self, part: &Plan, parts: Vec<Part>) -> Arc<Scratch> {
+    fn scratch(&self, part: &Plan, parts: Vec<ScratchPart>) -> Arc<Scratch> {
         Arc::new(Scratch {
             parts,
             schema: part.schema(),
@@ -161,16 +158,16 @@ impl Draft {
         })
     }
 
-    fn finish(&self, least_tasks: usize, stored: &[Arc<Scratch>]) -> Result<Plan> {
+    fn finish(&self, min_tasks: usize, stored: &[Arc<Scratch>]) -> Result<Plan> {
         let site = &self.site;
         let plan = self.plan.clone().transform_down(|node| {
             let own = self.own.iter().position(|part| Arc::ptr_eq(part, &node));
-            let step = match (own, PlannedScan::of(node.as_ref()).zip(Size::of(&node))) {
+            let step = match (own, PlannedScan::of(node.as_ref()).zip(PlanSize::of(&node))) {
                 (Some(own), _) => stored[own].scan((0..node.schema().fields().len()).collect())?,
                 (_, Some((scan, size))) => {
-                    let shares = items::leaf(&scan.shares(size.tasks(least_tasks))?)?;
-                    let work = Work::Scan(scan.portable(site.as_ref())?);
-                    Step::new(work, node.schema(), vec![shares], site).sized(size)
+                    let splits = items::leaf(&scan.splits(size.tasks(min_tasks))?)?;
+                    let work = StepKind::Scan(scan.spec(site)?);
+                    StepExec::new(work, node.schema(), vec![splits], site).sized(size)
                 }
                 _ => return Ok(Transformed::no(node)),
             };
@@ -180,12 +177,12 @@ impl Draft {
                 TreeNodeRecursion::Jump,
             ))
         })?;
-        let all: Size = (stored.iter().map(|it| it.size()).chain([self.size])).sum();
-        Ok(distribute(plan.data, all.tasks(least_tasks), site)?)
+        let all: PlanSize = (stored.iter().map(|it| it.size()).chain([self.size])).sum();
+        Ok(distribute(plan.data, all.tasks(min_tasks), site)?)
     }
 }
 
-/// `state` with no physical rules. Its scans neither share row groups nor tell what they prune.
+/// `state` without physical rules, and without extensions such as the row group cache and pruning metrics.
 fn unoptimized(state: &SessionState) -> SessionState {
     let config = SessionConfig::from(state.config_options().as_ref().clone());
     // With one partition, joins and aggregates would be planned as if there could be no more.
@@ -198,9 +195,9 @@ fn unoptimized(state: &SessionState) -> SessionState {
 
 /// What the leaves of `plan` read, but for those in `left_out`.
 #[recursive::recursive]
-fn size_of(plan: &Plan, left_out: &[Plan]) -> Size {
+fn size_of(plan: &Plan, left_out: &[Plan]) -> PlanSize {
     if left_out.iter().any(|part| Arc::ptr_eq(part, plan)) {
-        return Size::default();
+        return PlanSize::default();
     }
     let below = || {
         plan.children()
@@ -208,10 +205,10 @@ fn size_of(plan: &Plan, left_out: &[Plan]) -> Size {
             .map(|it| size_of(it, left_out))
             .sum()
     };
-    Size::of(plan).unwrap_or_else(below)
+    PlanSize::of(plan).unwrap_or_else(below)
 }
 
-pub(super) fn cause(error: Error) -> String {
+fn cause(error: Error) -> String {
     let text = error.to_string();
     match Failure::within(&text) {
         Some(_) => "one of its functions cannot be made again on an executor".into(),

@@ -1,6 +1,6 @@
-//! Descriptions as rows: what a task is to read, and what it has written.
+//! JSON values as rows, for what a task is to read and what it has written.
 //!
-//! Ballista divides only the leaves that it knows among tasks, and rows in memory are one of those.
+//! Ballista splits only leaves that it knows among tasks, so a scan lists its splits in a memory table.
 
 use std::sync::{Arc, LazyLock};
 
@@ -21,7 +21,7 @@ pub(super) static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {
 });
 
 pub(super) fn row(item: &impl Serialize) -> Result<RecordBatch> {
-    let json = serde_json::to_vec(item).map_err(Error::external)?;
+    let json = serde_json::to_vec(item).map_err(Error::internal)?;
     let column = Arc::new(BinaryArray::from_iter_values([json]));
     Ok(RecordBatch::try_new(SCHEMA.clone(), vec![column])?)
 }
@@ -37,14 +37,14 @@ pub(super) fn leaf(items: &[impl Serialize]) -> Result<Plan> {
     )?)
 }
 
-/// The descriptions in `rows`.
+/// The values in `rows`.
 pub(in crate::distributed) async fn items<T: DeserializeOwned>(
     mut rows: SendableRecordBatchStream,
 ) -> Result<Vec<T>> {
     let mut items = Vec::new();
     while let Some(batch) = rows.try_next().await? {
         for json in batch.column(0).as_binary::<i32>().iter().flatten() {
-            items.push(serde_json::from_slice(json).map_err(Error::external)?);
+            items.push(serde_json::from_slice(json).map_err(Error::internal)?);
         }
     }
     Ok(items)

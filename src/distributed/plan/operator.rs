@@ -24,20 +24,19 @@ use datafusion_proto::protobuf::{PhysicalExprNode, PhysicalExtensionNode, Physic
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
-use super::functions::message;
 use super::{Plan, Site, windows};
-use crate::wire::Blob;
+use crate::distributed::wire::Blob;
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(in crate::distributed) struct Operator {
+pub(in crate::distributed) struct OperatorSpec {
     pub name: String,
     node: Blob,
     clauses: Vec<Option<windows::Clause>>,
 }
 
 /// An error says why an executor could not run `node` as it is meant.
-pub(super) fn encode(node: &Plan, site: &Site) -> Result<Operator> {
-    // Each of these gives a partition from the same of its input, or from all of an input.
+pub(super) fn encode(node: &Plan, site: &Site) -> Result<OperatorSpec> {
+    // Each of these computes partition N from partition N of an input, or from a whole input.
     let is_known = node.is::<ProjectionExec>()
         || node.is::<FilterExec>()
         || node.is::<AggregateExec>()
@@ -62,7 +61,7 @@ pub(super) fn encode(node: &Plan, site: &Site) -> Result<Operator> {
         site,
         &Inputs(&inputs),
     )?;
-    let encoded = Operator {
+    let encoded = OperatorSpec {
         name: node.name().into(),
         node: Blob(encoded.encode_to_vec()),
         clauses: windows::clauses(node, site)?,
@@ -79,13 +78,13 @@ pub(super) fn encode(node: &Plan, site: &Site) -> Result<Operator> {
     }
 }
 
-pub(super) fn decode(encoded: &Operator, inputs: &[Plan], site: &Site) -> Result<Plan> {
-    let node: PhysicalPlanNode = message(&encoded.node)?;
+pub(super) fn decode(encoded: &OperatorSpec, inputs: &[Plan], site: &Site) -> Result<Plan> {
+    let node: PhysicalPlanNode = encoded.node.message()?;
     let node = node.try_into_physical_plan_with_converter(&site.context, site, &Inputs(inputs))?;
     windows::restore(node, &encoded.clauses, site)
 }
 
-/// Puts each input's position in its place.
+/// Encodes each input as its position, so that the bytes hold one operator only.
 struct Inputs<'a>(&'a [Plan]);
 
 impl PhysicalProtoConverterExtension for Inputs<'_> {

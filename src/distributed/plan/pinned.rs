@@ -1,4 +1,4 @@
-//! Keeps DataFusion, as it adds shuffles and sorts, from choosing forms that need all partitions in one process.
+//! Keeps DataFusion's rules from choosing operators that need all partitions in one process.
 
 use std::fmt;
 use std::sync::Arc;
@@ -16,25 +16,25 @@ use datafusion::physical_plan::{
 };
 
 use super::{Plan, windows};
-use crate::exec::operators::follows_each_row;
+use crate::exec::operators::join::follows_each_row;
 
-/// An operator that no rule recognises.
+/// Wraps an operator so that no optimizer rule recognises and rewrites it.
 #[derive(Debug)]
-pub(super) struct Pinned {
+pub(super) struct PinnedExec {
     pub inner: Plan,
     /// Whether one task must see all rows of its inputs.
     is_one_task: bool,
 }
 
-impl Pinned {
-    /// `node` in a form that tasks can share.
+impl PinnedExec {
+    /// `node` in a form that is right when each partition runs in another process.
     pub fn if_needed(node: Plan) -> Result<Plan> {
         let is_one_task = if let Some(join) = node.downcast_ref::<HashJoinExec>() {
             match join.mode {
                 // One NULL anywhere decides a `not in` for every row.
                 _ if join.null_aware => true,
-                // Unless each right row settles its own results, a task that saw only some of
-                // them would take a left row for unmatched that another task has matched.
+                // With the left side broadcast, a task would emit a left row as unmatched
+                // although another task has matched it.
                 PartitionMode::CollectLeft if !follows_each_row(join.join_type.swap()) => {
                     let builder = join
                         .builder()
@@ -56,13 +56,13 @@ impl Pinned {
     }
 }
 
-impl DisplayAs for Pinned {
+impl DisplayAs for PinnedExec {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
         self.inner.fmt_as(format, f)
     }
 }
 
-impl ExecutionPlan for Pinned {
+impl ExecutionPlan for PinnedExec {
     fn name(&self) -> &str {
         self.inner.name()
     }

@@ -1,6 +1,6 @@
 //! Gives each task of a clustered write one range of the table's order, so that files do not overlap.
 //!
-//! Ballista shuffles by hash. Each row so gets a label, which is chosen to hash to its range's partition.
+//! Ballista shuffles only by hash, so each row gets a label that hashes to its range's partition.
 
 use std::sync::Arc;
 
@@ -18,19 +18,18 @@ use futures::stream::BoxStream;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::draft::MOST_TASKS;
-use super::{Plan, Site, Step, Work};
+use super::draft::MAX_TASKS;
+use super::{Plan, Site, StepExec, StepKind};
 use crate::delta::cast_batch;
+use crate::distributed::wire::{Blob, SortSpec};
 use crate::error::Result;
 use crate::prune::partition_point;
-use crate::wire::Blob;
-use crate::write::PortableOrder;
 
 const LABEL: &str = "__accrete_range";
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(in crate::distributed) struct Ranges {
-    order: PortableOrder,
+pub(in crate::distributed) struct RangeLabels {
+    order: SortSpec,
     /// The first keys of each range after the first.
     starts: Blob,
     labels: Vec<u32>,
@@ -38,7 +37,7 @@ pub(in crate::distributed) struct Ranges {
 
 /// Some of the rows that a write will have.
 pub(in crate::distributed) struct Sample {
-    order: PortableOrder,
+    order: SortSpec,
     schema: SchemaRef,
     keys: Vec<ArrayRef>,
     rows: Rows,
@@ -51,7 +50,7 @@ impl Sample {
     pub fn new(
         partitions: &[RecordBatch],
         schema: &SchemaRef,
-        order: &PortableOrder,
+        order: &SortSpec,
         site: &Site,
     ) -> Result<Self> {
         let sort = order.keys(schema, site)?;
@@ -65,7 +64,7 @@ impl Sample {
         })
     }
 
-    /// Whether the partitions already lie side by side, but for some overlap between neighbours.
+    /// Whether the partitions are already disjoint ranges, but for some overlap between neighbours.
     pub fn is_in_ranges(&self) -> bool {
         let (mut rows, mut edges) = (self.rows.iter(), Vec::new());
         for length in &self.lengths {
@@ -85,9 +84,7 @@ impl Sample {
 
     /// `plan` in about `count` ranges. `None` if so many keys are equal that few tasks would do all the work.
     pub fn shuffle(&self, plan: Plan, count: usize, site: &Arc<Site>) -> Result<Option<Plan>> {
-        let (count, row) = (count.min(MOST_TASKS), |at: &u32| {
-            self.rows.row(*at as usize)
-        });
+        let (count, row) = (count.min(MAX_TASKS), |at: &u32| self.rows.row(*at as usize));
         let sorted = (0..self.rows.num_rows() as u32)
             .sorted_by_key(row)
             .collect_vec();
@@ -104,7 +101,7 @@ impl Sample {
         let starts = UInt32Array::from(starts);
         let starts: Vec<_> =
             (self.keys.iter().map(|keys| take(keys, &starts, None))).try_collect()?;
-        let work = Work::Label(Ranges {
+        let work = StepKind::Label(RangeLabels {
             order: self.order.clone(),
             starts: Blob::of_arrays(starts)?,
             labels: labels(ranges)?,
@@ -114,7 +111,7 @@ impl Sample {
             Field::new(LABEL, DataType::UInt32, false),
         );
         let labelled: Fields = fields.iter().cloned().chain([Arc::new(label)]).collect();
-        let labelled = Step::new(work, Arc::new(Schema::new(labelled)), vec![plan], site);
+        let labelled = StepExec::new(work, Arc::new(Schema::new(labelled)), vec![plan], site);
         let by = Partitioning::Hash(vec![Arc::new(Column::new(LABEL, fields.len()))], ranges);
         Ok(Some(Arc::new(RepartitionExec::try_new(
             Arc::new(labelled),
@@ -123,7 +120,7 @@ impl Sample {
     }
 }
 
-impl Ranges {
+impl RangeLabels {
     /// `input` as `labelled`, which is the table's columns and the label.
     pub(super) fn label(
         &self,

@@ -1,8 +1,7 @@
 //! Rows that one job leaves for the next, such as a merge's batch, as Arrow files in the table's folder.
 //!
-//! They are not Parquet, which lacks some of a query's types. No version of the table names them.
+//! Parquet could not hold all of a query's types. The Delta log never names these files.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -23,11 +22,11 @@ use object_store::buffered::BufWriter;
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWriteExt;
 
-use super::{Plan, Site, Size, Step, Work, items};
+use super::{Plan, PlanSize, Site, StepExec, StepKind, items};
+use crate::arrays::compact_batch;
+use crate::distributed::wire::Blob;
 use crate::error::{Error, Result};
 use crate::exec::memory::logical_size;
-use crate::storage::Location;
-use crate::wire::{Blob, compacted};
 
 /// Less than this is not worth a file.
 const INLINE_BYTES: usize = 8 << 10;
@@ -35,22 +34,22 @@ const READ_BYTES: u64 = 8 << 20;
 
 /// The rows of one partition.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(in crate::distributed) struct Part {
+pub(in crate::distributed) struct ScratchPart {
     /// The URL and size of its file, unless it is `inline`.
     file: Option<(String, u64)>,
     inline: Blob,
-    size: Size,
+    size: PlanSize,
 }
 
-impl Part {
-    /// Stores `rows` in a new file, whose URL begins with `start`.
+impl ScratchPart {
+    /// Stores `rows` in a new file, whose URL begins with `prefix`.
     pub async fn write(
         mut rows: SendableRecordBatchStream,
-        start: &str,
+        prefix: &str,
         site: &Site,
     ) -> Result<Self> {
-        let url = format!("{start}{}.arrows", uuid::Uuid::new_v4());
-        let file = locate(&url, site)?;
+        let url = format!("{prefix}{}.arrows", uuid::Uuid::new_v4());
+        let file = site.metered(&url)?;
         let options =
             IpcWriteOptions::default().try_with_compression(Some(CompressionType::ZSTD))?;
         let mut encoder = StreamWriter::try_new_with_options(Vec::new(), &rows.schema(), options)?;
@@ -63,7 +62,7 @@ impl Part {
             }
             part.size.rows += batch.num_rows() as u64;
             part.size.bytes += logical_size(&batch) as u64;
-            encoder.write(&compacted(&batch)?)?;
+            encoder.write(&compact_batch(&batch)?)?;
             if encoder.get_ref().len() > INLINE_BYTES {
                 sent += encoder.get_ref().len();
                 upload.put(std::mem::take(encoder.get_mut()).into()).await?;
@@ -76,7 +75,7 @@ impl Part {
         }
         part.file = Some((url, (sent + rest.len()) as u64));
         upload.put(rest.into()).await?;
-        upload.shutdown().await.map_err(Error::external)?;
+        upload.shutdown().await.map_err(Error::upload)?;
         Ok(part)
     }
 
@@ -85,7 +84,7 @@ impl Part {
         let chunks = match self.file {
             None => futures::stream::iter([Ok(Buffer::from(self.inline.0))]).boxed(),
             Some((url, size)) => {
-                let file = locate(&url, site)?;
+                let file = site.metered(&url)?;
                 let chunk = move |start: u64| {
                     let (file, range) = (file.clone(), start..size.min(start + READ_BYTES));
                     async move {
@@ -124,38 +123,31 @@ impl Part {
     }
 }
 
-fn locate(url: &str, site: &Site) -> Result<Location> {
-    Ok(site
-        .stores
-        .locate(url, Path::new("/"))?
-        .metered(&site.meter))
-}
-
-/// The driver's hold on some parts. Their files go when no plan needs them, so that a backfill does
-/// not keep all its batches to the end.
+/// Owns scratch files on the driver. They are deleted once no plan needs them, so that a backfill
+/// does not keep all its batches to the end.
 #[derive(Debug)]
 pub(in crate::distributed) struct Scratch {
-    pub parts: Vec<Part>,
+    pub parts: Vec<ScratchPart>,
     pub schema: SchemaRef,
     pub site: Arc<Site>,
 }
 
 impl Scratch {
-    pub fn size(&self) -> Size {
+    pub fn size(&self) -> PlanSize {
         self.parts.iter().map(|part| part.size).sum()
     }
 
     /// A plan that reads the `columns`, with a partition for each part that has rows.
-    pub(super) fn scan(self: &Arc<Self>, columns: Vec<usize>) -> Result<Step> {
-        let nothing = Part::default();
+    pub(super) fn scan(self: &Arc<Self>, columns: Vec<usize>) -> Result<StepExec> {
+        let nothing = ScratchPart::default();
         let parts = self.parts.iter().filter(|part| part.size.rows > 0);
         let parts = items::leaf(&parts.pad_using(1, |_| &nothing).collect_vec())?;
         let schema = Arc::new(self.schema.project(&columns)?);
-        // Only the columns in use go any further.
+        // The estimate counts only the projected columns.
         let mut size = self.size();
         size.bytes =
             size.bytes * columns.len().max(1) as u64 / self.schema.fields().len().max(1) as u64;
-        let step = Step::new(Work::Read(columns), schema, vec![parts], &self.site);
+        let step = StepExec::new(StepKind::Read(columns), schema, vec![parts], &self.site);
         Ok(step.sized(size).holding(self))
     }
 }
@@ -163,8 +155,8 @@ impl Scratch {
 impl Drop for Scratch {
     fn drop(&mut self) {
         let files = self.parts.iter().filter_map(|part| part.file.as_ref());
-        let files = (files.filter_map(|(url, _)| locate(url, &self.site).ok())).collect_vec();
-        // What is missed here goes at the end of the run.
+        let files = (files.filter_map(|(url, _)| self.site.metered(url).ok())).collect_vec();
+        // Any file that this misses is deleted at the end of the run.
         if let Ok(runtime) = tokio::runtime::Handle::try_current() {
             runtime.spawn(async move {
                 for file in files {

@@ -1,4 +1,4 @@
-//! The one node of ours in a plan that travels.
+//! The only operator of ours in a plan that is sent. It wraps a scan, a write or an operator of DataFusion's.
 
 use std::fmt;
 use std::sync::Arc;
@@ -24,64 +24,68 @@ use futures::{StreamExt, TryFutureExt, TryStreamExt};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::ranges::Ranges;
-use super::{Part, Plan, Scratch, Site, Size, items, operator};
+use super::ranges::RangeLabels;
+use super::{Plan, PlanSize, Scratch, ScratchPart, Site, items, operator};
 use crate::delta::cast_batch;
+use crate::distributed::wire::{Blob, ScanSpec, WriteSpec};
 use crate::error::{Error, Result};
 use crate::exec::memory::stream_of;
-use crate::scan::PortableScan;
-use crate::sql::{BarrierExec, Passes};
-use crate::wire::{Blob, Exprs};
-use crate::write::PortableWrite;
+use crate::sql::workarounds::equivalences::{BarrierExec, Passes};
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(in crate::distributed) enum Work {
+pub(in crate::distributed) enum StepKind {
     /// One of DataFusion's operators.
-    Operator(operator::Operator),
-    /// Hides from the next operator what is known of its input, as it was hidden on the driver.
+    Operator(operator::OperatorSpec),
+    /// A [`BarrierExec`], which hides its input's ordering and equivalences from the next operator.
     Barrier(Passes),
-    /// Reads the shares of Parquet files that its input lists.
-    Scan(PortableScan),
-    /// Reads these columns of the [`Part`]s that its input lists.
+    /// Reads the splits of Parquet files that its input lists.
+    Scan(ScanSpec),
+    /// Reads these columns of the [`ScratchPart`]s that its input lists.
     Read(Vec<usize>),
     /// Adds a column by whose hash each row goes to the partition of its range.
-    Label(Ranges),
-    /// Writes the rows that meet the condition as a [`Part`]. Gives that, and how many did not.
+    Label(RangeLabels),
+    /// Writes the rows that meet the condition as a [`ScratchPart`]. Gives that, and how many did not.
     Keep {
-        start: String,
+        prefix: String,
         schema: SchemaRef,
         condition: Option<Blob>,
     },
     /// Writes data files, and gives their descriptions.
-    Write(PortableWrite),
+    Write(WriteSpec),
 }
 
-/// All that travels of a step.
+/// The part of a step that is serialized.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) struct Spec {
-    work: Arc<Work>,
+pub(super) struct StepSpec {
+    work: Arc<StepKind>,
     schema: SchemaRef,
     /// For each input, whether every task reads all of it, and not just the task's own partition.
     whole: Vec<bool>,
 }
 
 #[derive(Debug, Clone)]
-pub(in crate::distributed) struct Step {
-    pub(super) spec: Spec,
+pub(in crate::distributed) struct StepExec {
+    pub(super) spec: StepSpec,
     inputs: Vec<Plan>,
     site: Arc<Site>,
     properties: Arc<PlanProperties>,
-    /// A guess at what a leaf gives, which only the driver has.
-    pub(super) size: Option<Size>,
+    /// An estimate of a leaf's output. Only the driver has it.
+    pub(super) size: Option<PlanSize>,
+    /// Keeps the scratch files that it reads from being deleted.
     files: Option<Arc<Scratch>>,
 }
 
-impl Step {
-    pub(super) fn new(work: Work, schema: SchemaRef, inputs: Vec<Plan>, site: &Arc<Site>) -> Self {
+impl StepExec {
+    pub(super) fn new(
+        work: StepKind,
+        schema: SchemaRef,
+        inputs: Vec<Plan>,
+        site: &Arc<Site>,
+    ) -> Self {
         let whole = inputs.iter().map(super::distribute::is_gathered).collect();
         let work = Arc::new(work);
         Self::of(
-            Spec {
+            StepSpec {
                 work,
                 schema,
                 whole,
@@ -92,11 +96,11 @@ impl Step {
     }
 
     /// The last step of a job, which gives descriptions of what it has written.
-    pub fn last(work: Work, input: Plan, site: &Arc<Site>) -> Plan {
+    pub fn last(work: StepKind, input: Plan, site: &Arc<Site>) -> Plan {
         Arc::new(Self::new(work, items::SCHEMA.clone(), vec![input], site))
     }
 
-    pub(super) fn of(spec: Spec, inputs: Vec<Plan>, site: &Arc<Site>) -> Self {
+    pub(super) fn of(spec: StepSpec, inputs: Vec<Plan>, site: &Arc<Site>) -> Self {
         let own = inputs.iter().zip(&spec.whole).rfind(|(_, whole)| !**whole);
         let count = own.map_or(1, |(it, _)| it.properties().partitioning.partition_count());
         let properties = PlanProperties::new(
@@ -115,9 +119,9 @@ impl Step {
         }
     }
 
-    /// `node` over `inputs`, which stand for its own.
+    /// Wraps `node`, with `inputs` in the place of its children.
     pub(super) fn of_operator(node: &Plan, inputs: Vec<Plan>, site: &Arc<Site>) -> DfResult<Self> {
-        let work = Work::Operator(operator::encode(node, site)?);
+        let work = StepKind::Operator(operator::encode(node, site)?);
         let mut spec = Self::new(work, node.schema(), inputs.clone(), site).spec;
         let needs = node.input_distribution_requirements();
         for (whole, need) in spec.whole.iter_mut().zip(needs.per_child_distributions()) {
@@ -130,7 +134,7 @@ impl Step {
         Ok(Self::of(spec, inputs, site))
     }
 
-    pub(super) fn sized(self, size: Size) -> Self {
+    pub(super) fn sized(self, size: PlanSize) -> Self {
         let size = Some(size);
         Self { size, ..self }
     }
@@ -147,8 +151,8 @@ impl Step {
                 return Ok(Transformed::no(node));
             };
             let opened: Plan = match spec.work.as_ref() {
-                Work::Operator(encoded) => operator::decode(encoded, inputs, site)?,
-                Work::Barrier(passes) => BarrierExec::over(inputs[0].clone(), *passes)?,
+                StepKind::Operator(encoded) => operator::decode(encoded, inputs, site)?,
+                StepKind::Barrier(passes) => BarrierExec::over(inputs[0].clone(), *passes)?,
                 _ => Arc::new(Self::of(spec.clone(), inputs.clone(), site)),
             };
             // The scheduler has divided the work by the step's partitions.
@@ -170,18 +174,17 @@ impl Step {
             let one = |row| futures::stream::iter([row]).boxed();
             let mut streams = Vec::new();
             match self.spec.work.as_ref() {
-                Work::Operator(operator::Operator { name, .. }) => {
+                StepKind::Operator(operator::OperatorSpec { name, .. }) => {
                     return Err(Error::Cluster(format!("{name} runs only on an executor")));
                 }
-                Work::Barrier(_) => streams.push(input.map_err(Error::from).boxed()),
-                Work::Scan(scan) => {
-                    for share in items(input).await? {
-                        let storage = (&site.stores, &site.meter);
-                        streams.push(scan.read(share, schema.clone(), storage, site).await?);
+                StepKind::Barrier(_) => streams.push(input.map_err(Error::from).boxed()),
+                StepKind::Scan(scan) => {
+                    for split in items(input).await? {
+                        streams.push(scan.read(split, schema.clone(), site).await?);
                     }
                 }
-                Work::Read(columns) => {
-                    for part in items::<Part>(input).await? {
+                StepKind::Read(columns) => {
+                    for part in items::<ScratchPart>(input).await? {
                         let (columns, files) = (columns.clone(), self.files.clone());
                         let wanted = part.read(site)?.map(move |batch| {
                             let _still_needed = &files;
@@ -190,18 +193,17 @@ impl Step {
                         streams.push(wanted.boxed());
                     }
                 }
-                Work::Label(ranges) => streams.push(ranges.label(input, schema, site)?),
-                Work::Keep {
-                    start,
+                StepKind::Label(ranges) => streams.push(ranges.label(input, schema, site)?),
+                StepKind::Keep {
+                    prefix,
                     schema,
                     condition,
                 } => {
-                    let kept = keep(input, start, schema, condition.as_ref(), site).await?;
+                    let kept = keep(input, prefix, schema, condition.as_ref(), site).await?;
                     streams.push(one(items::row(&kept)));
                 }
-                Work::Write(write) => {
-                    let means = (&site.state, &site.stores, &site.meter);
-                    let files = write.write(input, site.task, means, site).await?;
+                StepKind::Write(write) => {
+                    let files = write.write(input, site).await?;
                     streams.push(one(items::row(&files)));
                 }
             }
@@ -212,11 +214,11 @@ impl Step {
 
 async fn keep(
     input: Rows,
-    start: &str,
+    prefix: &str,
     schema: &SchemaRef,
     condition: Option<&Blob>,
     site: &Site,
-) -> Result<(Part, usize)> {
+) -> Result<(ScratchPart, usize)> {
     let condition = condition.map(|it| site.decode(it, &input.schema()));
     let (condition, left_out) = (condition.transpose()?, Arc::new(Mutex::new(0)));
     let (own, count) = (schema.clone(), left_out.clone());
@@ -229,28 +231,28 @@ async fn keep(
         *count.lock() += all.num_rows() - kept.num_rows();
         Ok(cast_batch(&kept, &own)?)
     });
-    let part = Part::write(stream_of(schema.clone(), kept), start, site).await?;
+    let part = ScratchPart::write(stream_of(schema.clone(), kept), prefix, site).await?;
     Ok((part, *left_out.lock()))
 }
 
-impl DisplayAs for Step {
+impl DisplayAs for StepExec {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
         let work = match self.spec.work.as_ref() {
-            Work::Operator(operator::Operator { name, .. }) => name,
-            Work::Barrier(_) => "barrier",
-            Work::Scan(_) => "scan",
-            Work::Read(_) => "read",
-            Work::Label(_) => "label",
-            Work::Keep { .. } => "keep",
-            Work::Write(_) => "write",
+            StepKind::Operator(operator::OperatorSpec { name, .. }) => name,
+            StepKind::Barrier(_) => "barrier",
+            StepKind::Scan(_) => "scan",
+            StepKind::Read(_) => "read",
+            StepKind::Label(_) => "label",
+            StepKind::Keep { .. } => "keep",
+            StepKind::Write(_) => "write",
         };
         write!(f, "Step: {work}")
     }
 }
 
-impl ExecutionPlan for Step {
+impl ExecutionPlan for StepExec {
     fn name(&self) -> &str {
-        "Step"
+        "StepExec"
     }
 
     fn properties(&self) -> &Arc<PlanProperties> {
@@ -261,7 +263,7 @@ impl ExecutionPlan for Step {
         self.inputs.iter().collect()
     }
 
-    /// By this Ballista knows which inputs not to divide among tasks.
+    /// Tells Ballista which inputs not to split among tasks.
     fn input_distribution_requirements(&self) -> InputDistributionRequirements {
         let each = self.spec.whole.iter().map(|whole| match whole {
             true => Distribution::SinglePartition,

@@ -1,58 +1,72 @@
-//! Carries `FILTER` and `IGNORE NULLS`, which DataFusion 55 leaves out when it encodes a window function.
+//! Carries `FILTER` and `IGNORE NULLS`, which DataFusion 55 drops when it encodes a window function.
 //!
-//! A planned function shows them only in its debug text. Its filter is so planned once more from the
-//! logical plan, and known by that text.
+//! A physical window function has no accessor for either. So each call gets a unique name in the
+//! logical plan, where its clauses are fields, and is looked up by that name when it is encoded.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use datafusion::common::plan_datafusion_err;
-use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::tree_node::Transformed;
+use datafusion::common::{DFSchemaRef, plan_err};
 use datafusion::error::Result;
-use datafusion::execution::SessionState;
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::expr::{NullTreatment, WindowFunction};
+use datafusion::logical_expr::{Expr, LogicalPlan, Projection, Window};
+use datafusion::physical_expr::create_physical_expr;
 use datafusion::physical_expr::window::{
     PlainAggregateWindowExpr, SlidingAggregateWindowExpr, StandardWindowExpr,
 };
-use datafusion::physical_expr::{PhysicalExprRef, create_physical_expr};
 use datafusion::physical_plan::windows::{
     BoundedWindowAggExec, WindowAggExec, WindowExpr, WindowUDFExpr, create_udwf_window_expr,
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Plan, Site};
-use crate::wire::{Blob, Exprs};
+use super::Plan;
+use crate::distributed::Site;
+use crate::distributed::wire::Blob;
 
 type Function = Arc<dyn WindowExpr>;
 
-/// What one function loses.
+/// The clause that DataFusion's encoding of one call lacks.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Clause {
     IgnoreNulls,
     Filter(Blob),
 }
 
-/// The filters of the window functions in an optimized plan.
-pub(super) fn filters(plan: &LogicalPlan, state: &SessionState) -> Result<Vec<PhysicalExprRef>> {
-    let mut filters = Vec::new();
-    plan.apply_with_subqueries(|node| {
-        if let LogicalPlan::Window(window) = node {
-            for call in &window.window_expr {
-                if let Expr::WindowFunction(call) = call.clone().unalias_nested().data
-                    && let Some(filter) = call.params.filter
-                {
-                    let (columns, props) = (window.input.schema(), state.execution_props());
-                    filters.extend(create_physical_expr(
-                        &filter,
-                        columns,
-                        props,
-                        &Default::default(),
-                    ));
-                }
+/// The window calls of a plan by their unique names, each with the schema of its input.
+#[derive(Debug, Clone, Default)]
+pub(in crate::distributed) struct WindowCalls(HashMap<String, (Box<WindowFunction>, DFSchemaRef)>);
+
+impl WindowCalls {
+    /// Gives each window call in `plan` a unique name, below a projection that restores its own.
+    pub(super) fn name_all(&mut self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        let renamed = plan.transform_up_with_subqueries(|node| {
+            let LogicalPlan::Window(old) = node else {
+                return Ok(Transformed::no(node));
+            };
+            let mut calls = Vec::new();
+            for call in old.window_expr {
+                let name = format!("__accrete_window_{}", self.0.len());
+                calls.push(match call.unalias_nested().data {
+                    Expr::WindowFunction(call) => {
+                        let input = old.input.schema().clone();
+                        self.0.insert(name.clone(), (call.clone(), input));
+                        Expr::WindowFunction(call).alias(name)
+                    }
+                    other => other,
+                });
             }
-        }
-        Ok(TreeNodeRecursion::Continue)
-    })?;
-    Ok(filters)
+            let new = Window::try_new(calls, old.input)?;
+            let columns = std::iter::zip(new.schema.columns(), old.schema.columns());
+            let columns = columns.map(|(new, old)| match new == old {
+                true => Expr::Column(new),
+                false => Expr::Column(new).alias_qualified(old.relation, old.name),
+            });
+            let restored = Projection::try_new(columns.collect(), LogicalPlan::Window(new).into());
+            Ok(Transformed::yes(LogicalPlan::Projection(restored?)))
+        });
+        Ok(renamed?.data)
+    }
 }
 
 pub(super) fn functions(node: &Plan) -> Option<&[Function]> {
@@ -63,30 +77,20 @@ pub(super) fn functions(node: &Plan) -> Option<&[Function]> {
 /// The clause of each window function of `node`.
 pub(super) fn clauses(node: &Plan, site: &Site) -> Result<Vec<Option<Clause>>> {
     let clause = |function: &Function| {
-        let unknown = || plan_datafusion_err!("the window {} cannot be sent", function.name());
-        // Both are last among their fields, after arguments whose text could hold anything.
-        if let Some(udf) = udf(function) {
-            let text = format!("{udf:?}");
-            let ends = |ignores| {
-                text.ends_with(&format!("is_reversed: false, ignore_nulls: {ignores} }}"))
-            };
-            return match (ends(true), ends(false)) {
-                (false, false) => Err(unknown()),
-                (ignores, _) => Ok(ignores.then_some(Clause::IgnoreNulls)),
-            };
+        // A table provider can plan a window that the logical plan does not show.
+        let Some((call, columns)) = site.window_calls.0.get(function.name()) else {
+            return plan_err!("the window {} cannot be sent", function.name());
+        };
+        if udf(function).is_some() {
+            let ignores = call.params.null_treatment == Some(NullTreatment::IgnoreNulls);
+            return Ok(ignores.then_some(Clause::IgnoreNulls));
         }
-        let text = format!("{function:?}");
-        if text.ends_with("filter: None }") {
+        let Some(filter) = &call.params.filter else {
             return Ok(None);
-        }
-        let is_own =
-            |filter: &&PhysicalExprRef| text.ends_with(&format!("filter: Some({filter:?}) }}"));
-        let filter = site
-            .window_filters
-            .iter()
-            .find(is_own)
-            .ok_or_else(unknown)?;
-        Ok(Some(Clause::Filter(site.encode(filter)?)))
+        };
+        let props = site.state.execution_props();
+        let filter = create_physical_expr(filter, columns, props, &Default::default())?;
+        Ok(Some(Clause::Filter(site.encode(&filter)?)))
     };
     functions(node).into_iter().flatten().map(clause).collect()
 }

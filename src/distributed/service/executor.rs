@@ -12,13 +12,13 @@ use ballista_executor::terminate::sig_term;
 use datafusion::execution::SessionState;
 use tempfile::TempDir;
 
-use super::task::Tasks;
-use super::threads::Threads;
-use crate::distributed::Cluster;
-use crate::distributed::plan::{Codec, Site};
+use super::runtime::OwnedRuntime;
+use super::task::TaskEngine;
+use crate::distributed::plan::Codec;
 use crate::distributed::settings::{self, MESSAGE_BYTES};
+use crate::distributed::{Cluster, Site};
 use crate::error::{Error, Result};
-use crate::exec::memory::usual_spill_dir;
+use crate::exec::memory::disk::usual_spill_dir;
 use crate::storage::Stores;
 
 /// A Ballista executor for accrete's jobs, which [an engine runs](crate::Engine::run_executor).
@@ -92,10 +92,10 @@ impl Executor {
             self.cluster.clone(),
         );
         let site = Arc::new(Site::new(&name, Arc::new(state), stores, Arc::default()));
-        // Ballista takes a port by its number.
+        // Ballista binds the port itself, so it must be free again.
         self.listener = None;
         loop {
-            let (work_dir, threads) = (self.new_work_dir()?, Threads::new()?);
+            let (work_dir, threads) = (self.new_work_dir()?, OwnedRuntime::new()?);
             let config = self.config(&site, work_dir.path())?;
             let health = config.health.clone();
             log::info!(
@@ -104,7 +104,7 @@ impl Executor {
             );
             let running = threads.spawn(start_executor_process(Arc::new(config)));
             let is_lost = async {
-                // Ballista hears signals only once it has a scheduler.
+                // Ballista handles signals only once it has joined a scheduler.
                 tokio::select! {
                     () = until(|| health.is_ready()) => {}
                     Ok(()) = tokio::signal::ctrl_c() => return false,
@@ -117,10 +117,10 @@ impl Executor {
             tokio::select! {
                 ended = running => {
                     let stopped = |cause| Error::Cluster(format!("{name} has stopped: {cause}"));
-                    return ended.map_err(Error::external)?.map_err(stopped);
+                    return ended.map_err(Error::internal)?.map_err(stopped);
                 }
-                // A call that fails may have held tasks or their results, and Ballista sends neither
-                // again. Once this executor is another, the scheduler gives up the old one's work.
+                // A failed call may have carried tasks or results, and Ballista resends neither. So the
+                // executor restarts under a new id, and the scheduler reassigns the old one's work.
                 is_lost = is_lost => match is_lost {
                     true => log::warn!("the scheduler does not answer; running tasks are given up"),
                     false => return Ok(()),
@@ -156,12 +156,12 @@ impl Executor {
             executor_id: format!("{} ({:08x})", self.name(), fastrand::u32(..)),
             bind_host: self.bound_host(),
             port: self.address.port(),
-            // The scheduler tries this port to cancel tasks, and should meet no stranger there.
+            // The scheduler calls this port to cancel tasks. The default may be another program's.
             grpc_port: self.address.port(),
             external_host: self.host(),
             scheduler_host: self.cluster.host.clone(),
             scheduler_port: self.cluster.port,
-            // It may well start before its scheduler.
+            // An executor may start before its scheduler.
             scheduler_connect_timeout_seconds: u16::MAX,
             task_scheduling_policy: TaskSchedulingPolicy::PullStaged,
             vcores: self.tasks.map_or(cores, usize::from),
@@ -174,15 +174,15 @@ impl Executor {
             // Ballista adds no pool of its own, so all tasks share the engine's limit.
             memory_pool_size: Some(0),
             override_runtime_producer: Some(Arc::new(move |_| Ok(runtime.clone()))),
-            override_config_producer: Some(Arc::new(settings::of_services)),
+            override_config_producer: Some(Arc::new(settings::session_config)),
             override_physical_codec: Some(Arc::new(Codec(site.clone()))),
-            override_execution_engine: Some(Arc::new(Tasks::new(self.name(), site.clone())?)),
+            override_execution_engine: Some(Arc::new(TaskEngine::new(self.name(), site.clone())?)),
             ..ExecutorProcessConfig::default()
         })
     }
 }
 
-/// Ballista waits 50 ms after a call that has failed, which is time enough to see it.
+/// Polls often enough to see a failed call, after which Ballista is not ready for 50 ms.
 async fn until(test: impl Fn() -> bool) {
     while !test() {
         tokio::time::sleep(Duration::from_millis(10)).await;

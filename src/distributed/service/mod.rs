@@ -1,9 +1,9 @@
 //! Ballista's own scheduler and executor, set up for our plans.
 
 mod executor;
+mod runtime;
 mod scheduler;
 mod task;
-mod threads;
 
 use std::net::{SocketAddr, TcpListener};
 

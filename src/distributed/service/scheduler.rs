@@ -12,12 +12,13 @@ use datafusion::common::runtime::SpawnedTask;
 use datafusion_proto::protobuf::{LogicalPlanNode, PhysicalPlanNode};
 use futures::StreamExt;
 
-use crate::distributed::plan::{Codec, Site};
+use crate::distributed::Site;
+use crate::distributed::plan::Codec;
 use crate::distributed::settings::{self, MESSAGE_BYTES};
 use crate::error::{Error, Result};
 use crate::storage::Stores;
 
-const LEAST_TIMEOUT: Duration = Duration::from_secs(7);
+const MIN_TIMEOUT: Duration = Duration::from_secs(7);
 
 /// A Ballista scheduler for accrete's jobs. It authenticates no one, and encrypts nothing.
 #[derive(Debug)]
@@ -45,7 +46,7 @@ impl Scheduler {
 
     /// How long an executor may be silent before its tasks go to others: 30 seconds by default, and at least 7.
     pub fn with_executor_timeout(self, executor_timeout: Duration) -> Result<Self> {
-        if executor_timeout < LEAST_TIMEOUT {
+        if executor_timeout < MIN_TIMEOUT {
             return Err(Error::Config(
                 "the executor timeout must be at least 7s, since a busy executor reports only every 5s".into(),
             ));
@@ -63,7 +64,7 @@ impl Scheduler {
         let config = SchedulerConfig {
             bind_host: self.address.ip().to_string(),
             bind_port: self.address.port(),
-            // Where tasks are pushed, an executor that refuses one is dropped, and its reason with it.
+            // With push scheduling, an executor that refuses a task is dropped and its error is lost.
             scheduling_policy: TaskSchedulingPolicy::PullStaged,
             executor_timeout_seconds: self.executor_timeout.as_secs(),
             no_executors_grace_period_seconds: self.executor_timeout.as_secs(),
@@ -71,7 +72,7 @@ impl Scheduler {
             finished_job_state_clean_up_interval_seconds: 300,
             grpc_server_max_decoding_message_size: MESSAGE_BYTES as u32,
             grpc_server_max_encoding_message_size: MESSAGE_BYTES as u32,
-            override_config_producer: Some(Arc::new(settings::of_services)),
+            override_config_producer: Some(Arc::new(settings::session_config)),
             override_physical_codec: Some(Arc::new(Codec(Arc::new(site)))),
             ..SchedulerConfig::default()
         };

@@ -1,7 +1,6 @@
-//! What an executor does around each task: it opens the steps, checks that the task may run, and counts.
+//! What an executor does around each task: it decodes the steps, checks that the task may run, and reports metrics.
 
 use std::fmt;
-use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -22,34 +21,36 @@ use futures::future::BoxFuture;
 use object_store::ObjectStoreExt;
 use tokio::runtime::Handle;
 
-use super::threads::Threads;
+use super::runtime::OwnedRuntime;
+use crate::distributed::Site;
 use crate::distributed::failure::Failure;
-use crate::distributed::peers::Pool;
-use crate::distributed::plan::{Plan, Site, Step};
+use crate::distributed::peers::ClientPool;
+use crate::distributed::plan::{Plan, StepExec};
 use crate::distributed::settings::MARKER;
+use crate::distributed::wire::counters;
 use crate::error::{Error, Result, query_message};
 use crate::exec::operators::EnableSpilling;
 
-pub(super) struct Tasks {
+pub(super) struct TaskEngine {
     executor: String,
     site: Arc<Site>,
     ballista: DefaultExecutionEngine,
-    /// Not those that tell the scheduler that the executor lives, which busy tasks would hold up.
-    threads: Threads,
+    /// Separate from the runtime that sends heartbeats, which busy tasks would delay.
+    threads: OwnedRuntime,
 }
 
-impl Tasks {
+impl TaskEngine {
     pub fn new(executor: String, site: Arc<Site>) -> Result<Self> {
         Ok(Self {
             executor,
             site,
-            ballista: DefaultExecutionEngine::with_client_pool(Arc::new(Pool::default())),
-            threads: Threads::new()?,
+            ballista: DefaultExecutionEngine::with_client_pool(Arc::new(ClientPool::default())),
+            threads: OwnedRuntime::new()?,
         })
     }
 }
 
-impl ExecutionEngine for Tasks {
+impl ExecutionEngine for TaskEngine {
     fn create_query_stage_exec(
         &self,
         job: JobId,
@@ -62,8 +63,8 @@ impl ExecutionEngine for Tasks {
     ) -> DfResult<Arc<dyn QueryStageExecutor>> {
         let site = Arc::new(self.site.for_task(partitions.first().copied().unwrap_or(0)));
         let metric_sets = collect_plan_metrics(plan.as_ref()).len();
-        let plan =
-            Step::open(plan, &site).and_then(|it| EnableSpilling.optimize(it, config.options()));
+        let plan = StepExec::open(plan, &site)
+            .and_then(|it| EnableSpilling.optimize(it, config.options()));
         let plan = plan.map_err(|error| logged(failure(&site, &error)))?;
         let ballista = &self.ballista;
         Ok(Arc::new(Task {
@@ -83,7 +84,7 @@ struct Task {
     executor: String,
     site: Arc<Site>,
     threads: Handle,
-    /// How many the scheduler expects, which knows the plan only with its steps closed.
+    /// How many the scheduler expects, whose copy of the plan still has its steps encoded.
     metric_sets: usize,
 }
 
@@ -104,7 +105,7 @@ impl Task {
     async fn find_marker(&self, context: &TaskContext) -> Result<(), Failure> {
         let settings = context.session_config().ballista_config();
         let marker = settings.settings().get(MARKER).map_or("", String::as_str);
-        let cause = match self.site.stores.locate(marker, Path::new("/")) {
+        let cause = match self.site.locate(marker) {
             Ok(file) => match file.store().head(file.path()).await {
                 Ok(_) => return Ok(()),
                 Err(object_store::Error::NotFound { .. }) => {
@@ -127,7 +128,8 @@ impl Task {
 /// `limit` or a tie in a window, that task gives other rows, and a later stage that has read some of
 /// each run would double or lose some. So the whole job starts again.
 fn refuse_second_attempt(context: &TaskContext) -> Result<(), Failure> {
-    // As in `TID job/stage.attempt/task.attempt`. If that form changes, no task runs.
+    // Ballista gives a task its stage's attempt nowhere but in its id, `TID job/stage.attempt/task.attempt`.
+    // If that form changes, every task is refused.
     let id = context.task_id().unwrap_or_default();
     match id
         .split('/')
@@ -150,7 +152,7 @@ fn failure(site: &Site, error: &DataFusionError) -> Failure {
     let first: &(dyn std::error::Error + 'static) = error;
     let causes = || std::iter::successors(Some(first), |cause| cause.source());
     match causes().find_map(|cause| cause.downcast_ref()) {
-        // Ballista's errors do not name their sources.
+        // Ballista's errors do not implement `source`.
         Some(BallistaError::DataFusionError(inner)) => failure(site, inner),
         Some(cause @ BallistaError::FetchFailed(..)) => Failure::Interrupted(format!(
             "{} cannot fetch rows from another: {cause}",
@@ -161,7 +163,11 @@ fn failure(site: &Site, error: &DataFusionError) -> Failure {
             Some(ours) => Failure::at(&site.name, ours.clone()),
             None => {
                 let message = query_message(error);
-                Failure::within(&message).unwrap_or(Failure::Query(message))
+                Failure::within(&message).unwrap_or(match error.find_root() {
+                    DataFusionError::NotImplemented(_) => Failure::Unsupported(message),
+                    DataFusionError::Internal(_) => Failure::Internal(message),
+                    _ => Failure::Query(message),
+                })
             }
         },
     }
@@ -182,13 +188,13 @@ impl QueryStageExecutor for Task {
     ) -> DfResult<Vec<ShuffleWritePartition>> {
         let done = self.threads.spawn(self.clone().run(task, context)).await;
         let done =
-            done.unwrap_or_else(|panic| Err(Failure::at(&self.site.name, Error::external(panic))));
+            done.unwrap_or_else(|panic| Err(Failure::at(&self.site.name, Error::internal(panic))));
         Ok(done.map_err(logged)?)
     }
 
     fn collect_plan_metrics(&self) -> Vec<MetricsSet> {
         let own = ExecutionPlanMetricsSet::new();
-        for (name, value) in self.site.meter.counters(&self.executor) {
+        for (name, value) in counters::of_task(&self.site.meter, &self.executor) {
             MetricBuilder::new(&own)
                 .counter(name, 0)
                 .add(value as usize);

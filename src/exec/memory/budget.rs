@@ -272,14 +272,14 @@ impl BufferedRows {
     }
 
     /// The rows, then `rest`. They stop counting as soon as they have been read.
-    pub(in crate::exec) fn followed_by(mut self, rest: Rows) -> Rows {
+    pub fn followed_by(mut self, rest: Rows) -> Rows {
         let first = self.take();
         stream_of(rest.schema(), while_holding(first, self).chain(rest))
     }
 }
 
 /// `rows`, with `guard` kept until they end.
-pub(in crate::exec) fn while_holding(rows: Rows, guard: impl Send + 'static) -> Rows {
+pub(crate) fn while_holding(rows: Rows, guard: impl Send + 'static) -> Rows {
     let schema = rows.schema();
     let batches = futures::stream::unfold((rows, guard), |(mut rows, guard)| async {
         Some((rows.next().await?, (rows, guard)))

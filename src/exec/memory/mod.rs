@@ -1,7 +1,7 @@
 //! One memory limit for all work: the pool that enforces it, and the spill files behind it.
 
-pub(super) mod budget;
-mod disk;
+pub(crate) mod budget;
+pub(crate) mod disk;
 mod pool;
 mod views;
 
@@ -17,8 +17,6 @@ use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use sysinfo::{MemoryRefreshKind, System};
 
 pub(crate) use budget::{Budget, BufferedRows, SpilledRows, logical_size, stream_of};
-#[cfg(feature = "cluster")]
-pub(crate) use disk::usual_spill_dir;
 
 use crate::error::{Error, Result};
 use disk::Disk;

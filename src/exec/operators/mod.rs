@@ -7,13 +7,11 @@
 mod distinct;
 mod existence;
 mod feed;
-mod join;
+pub(crate) mod join;
 mod sort;
 mod spilling;
 mod window;
 
-#[cfg(feature = "cluster")]
-pub(crate) use join::follows_each_row;
 pub(crate) use sort::{Runs, sort_together};
 pub(crate) use spilling::EnableSpilling;
 pub(super) use spilling::with_counted_leaves;

@@ -125,7 +125,7 @@ fn choose(value: Typed, to: &DataType, on_failure: OnFailure) -> Expr {
 }
 
 /// The cast of any value.
-pub(in crate::sql) fn kernel(to: &DataType, on_failure: OnFailure) -> Kernel {
+pub(crate) fn kernel(to: &DataType, on_failure: OnFailure) -> Kernel {
     let (name, id) = match on_failure {
         OnFailure::Error => (format!("to_{to}"), FunctionId::Cast(to.clone())),
         OnFailure::Null => (format!("try_to_{to}"), FunctionId::TryCast(to.clone())),

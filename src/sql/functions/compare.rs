@@ -45,7 +45,7 @@ pub(in crate::sql) fn sort_key(value: Typed) -> Expr {
 }
 
 /// The sort key of a float, which is a float, or of a nested value, which is a blob.
-pub(in crate::sql) fn key_kernel(returns: DataType) -> Kernel {
+pub(crate) fn key_kernel(returns: DataType) -> Kernel {
     Kernel::over_arrays("sort_key", returns, |args| match args[0].data_type() {
         found if found.is_floating() => Ok(cast(&comparable(&args[0])?, found)?),
         _ => Keys::new(&args[0])?.into_array(),

@@ -24,15 +24,13 @@ type RunRow = dyn for<'a> Fn(&Row<'a>) -> Result<Cell<'a>> + Send + Sync;
 type Preimage = dyn Fn(&DataType, &ScalarValue) -> Option<Interval> + Send + Sync;
 
 /// Two kernels with the same name and result type must be the same function.
-pub(in crate::sql) struct Kernel {
+pub(crate) struct Kernel {
     name: String,
     returns: DataType,
     run: Arc<Run>,
     preimage: Option<Arc<Preimage>>,
     pub id: FunctionId,
     may_fail: bool,
-    #[cfg(feature = "cluster")]
-    pub stamp: crate::sql::typing::recipe::Stamp,
 }
 
 impl Kernel {
@@ -48,8 +46,6 @@ impl Kernel {
             preimage: None,
             id: FunctionId::Other,
             may_fail: false,
-            #[cfg(feature = "cluster")]
-            stamp: Default::default(),
         }
     }
 
@@ -125,11 +121,6 @@ impl Kernel {
 
     pub fn may_fail(expr: &Expr) -> bool {
         Self::called_by(expr).is_some_and(|kernel| kernel.may_fail)
-    }
-
-    #[cfg(feature = "cluster")]
-    pub fn returns(&self) -> &DataType {
-        &self.returns
     }
 
     pub fn call(self, args: impl Into<Vec<Expr>>) -> Expr {

@@ -27,7 +27,7 @@ fn is_open(name: &str) -> bool {
 }
 
 /// Whether this is DataFusion's own. Its type tells, as some are rebuilt for each session's zone.
-pub(in crate::sql) fn is_built_in(name: &str, function: &dyn Any) -> bool {
+pub(crate) fn is_built_in(name: &str, function: &dyn Any) -> bool {
     static KNOWN: LazyLock<Vec<(String, TypeId)>> = LazyLock::new(|| {
         let mut known = Vec::new();
         let mut add = |name: &str, function: &dyn Any| {
@@ -49,13 +49,6 @@ pub(in crate::sql) fn is_built_in(name: &str, function: &dyn Any) -> bool {
     });
     let id = function.type_id();
     KNOWN.iter().any(|known| known.1 == id && known.0 == name)
-}
-
-#[cfg(feature = "cluster")]
-pub(in crate::sql) fn is_macro(function: &dyn Any) -> bool {
-    function.is::<Macro>()
-        || function.is::<super::aggregate::Macro>()
-        || function.is::<list::lambda::Function>()
 }
 
 fn registered<T>(functions: &HashMap<String, Arc<T>>, name: &str) -> Option<Arc<T>> {

@@ -3,27 +3,27 @@
 //! Each is a [`Macro`]: it stands in the plan as a call until the types of its arguments are final,
 //! and then expands to DataFusion's operators, or to a [`kernel`] where DataFusion has none.
 
-pub(super) mod aggregate;
+pub(crate) mod aggregate;
 mod arithmetic;
 pub(super) mod attempt;
-pub(super) mod cast;
+pub(crate) mod cast;
 pub(super) mod common_type;
-pub(super) mod compare;
+pub(crate) mod compare;
 mod conditional;
 pub(super) mod constant;
-pub(super) mod convert;
+pub(crate) mod convert;
 pub(super) mod id;
 pub(super) mod json;
-pub(super) mod kernel;
-pub(super) mod list;
-pub(super) mod lookup;
+pub(crate) mod kernel;
+pub(crate) mod list;
+pub(crate) mod lookup;
 mod math;
 mod named_results;
 pub(super) mod record;
 mod rows;
 mod text;
 pub(super) mod time;
-pub(super) mod uuid;
+pub(crate) mod uuid;
 
 use std::hash::{Hash, Hasher};
 use std::sync::{Arc, LazyLock};
@@ -94,7 +94,7 @@ const FAMILIES: &[&[(&str, Expand)]] = &[
 const VERIFIED: &[&[&str]] = &[math::VERIFIED];
 
 /// The macro with this lower-case name or symbol.
-pub(super) fn named(name: &str) -> Option<Arc<ScalarUDF>> {
+pub(crate) fn named(name: &str) -> Option<Arc<ScalarUDF>> {
     let &(name, expand) = macros().find(|(known, _)| *known == name)?;
     Some(Arc::new(Macro { name, expand }.into()))
 }

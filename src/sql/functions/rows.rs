@@ -21,7 +21,7 @@ use super::convert::{OnFailure, plain};
 use crate::sql::types::INTERVAL;
 
 /// The arguments of one call. Asking for one that is missing, or of another kind, gives zero or ''.
-pub(in crate::sql) struct Row<'a> {
+pub(crate) struct Row<'a> {
     args: &'a [Argument],
     index: usize,
 }
@@ -152,7 +152,7 @@ impl<'a> Row<'a> {
 }
 
 /// The result for one row, of the kind that suits the kernel's type.
-pub(in crate::sql) enum Cell<'a> {
+pub(crate) enum Cell<'a> {
     Null,
     Boolean(bool),
     /// For any integer, date, time or timestamp. One that does not fit the type is an error.

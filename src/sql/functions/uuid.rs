@@ -125,7 +125,7 @@ pub(in crate::sql) fn respell(value: Typed) -> Typed {
     }
 }
 
-pub(in crate::sql) fn respelling() -> Kernel {
+pub(crate) fn respelling() -> Kernel {
     Kernel::rows("to_uuid_or_same", TEXT, |row| {
         let text = row.text(0);
         let is_usual = |(at, byte): (usize, u8)| match at {

@@ -28,7 +28,7 @@ mod scope;
 mod select;
 mod sets;
 mod star;
-mod subquery;
+pub(crate) mod subquery;
 mod table_function;
 mod typed;
 mod unknown;
@@ -54,8 +54,6 @@ use relation::Inputs;
 use scope::Scope;
 
 use crate::sql::errors::unsupported_err;
-#[cfg(feature = "cluster")]
-pub(super) use subquery::only_row;
 
 pub(super) struct Planner<'a> {
     state: &'a SessionState,

@@ -407,7 +407,7 @@ fn last_column(plan: &LogicalPlan) -> Expr {
 }
 
 /// Gives its first argument, and fails if the second counts more than one row.
-pub(in crate::sql) fn only_row(returns: DataType) -> Kernel {
+pub(crate) fn only_row(returns: DataType) -> Kernel {
     Kernel::over_arrays("only_row", returns, |args| {
         let mut counts = args[1].as_primitive::<Int64Type>().iter();
         if counts.any(|count| count > Some(1)) {

@@ -99,7 +99,7 @@ impl Planner<'_> {
         let schema = DFSchema::new_with_metadata(fields.collect(), HashMap::new())?;
         let planner = self.context.planner();
         let expr = planner.sql_to_expr(sql, &schema, &mut PlannerContext::new())?;
-        let typed = Typed::new(typing::expr(expr, &schema)?, &schema)?;
+        let typed = Typed::new(typing::expr(expr, &schema, self.state)?, &schema)?;
         if typed.data_type.is_nested() {
             size::check_type(&typed.data_type)?;
         }

@@ -1,14 +1,12 @@
 //! Types one expression, from its leaves up: DuckDB's rule for each node, and then DataFusion's for
 //! what that leaves. Macros expand here, once the types of their arguments are final.
 
-#[cfg(feature = "cluster")]
-pub(super) mod recipe;
-
 use std::mem;
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRewriter};
 use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::execution::SessionState;
 use datafusion::logical_expr::{BinaryExpr, Case, Expr, Operator};
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 use itertools::Itertools;
@@ -19,12 +17,18 @@ use super::size::Parts;
 use super::types::{HUGEINT, TEXT};
 use super::workarounds::short_circuit;
 
+/// Wraps [`Typer::step`] for each operator and call, if the session's config has one as an extension.
+/// It must not change the result. A cluster's driver learns by it which node made which kernel.
+pub(crate) type Hook = fn(&Typer<'_>, Expr) -> Result<Expr>;
+
 /// `expr` with DuckDB's types and no macros. An aggregate or window call may become an expression
 /// over several such calls.
-pub(super) fn expr(expr: Expr, schema: &DFSchema) -> Result<Expr> {
-    let written = Parts::of(&expr).written;
-    let typed = Typer { schema, written }.expr(expr)?;
-    Parts::of(&typed).check_growth(written).map(|()| typed)
+pub(super) fn expr(expr: Expr, schema: &DFSchema, state: &SessionState) -> Result<Expr> {
+    let hook = state.config().get_extension::<Hook>().map(|hook| *hook);
+    let typer = Typer::new(&expr, schema, hook);
+    let typed = typer.expr(expr)?;
+    Parts::of(&typed).check_growth(typer.written)?;
+    Ok(typed)
 }
 
 /// The type in which a query gives values of type `found`: one for all text but JSON.
@@ -36,20 +40,30 @@ pub(super) fn output_type(found: &DataType) -> DataType {
 }
 
 /// Whether the call's kernel holds expressions, where others are given their values.
-fn compiles_its_arguments(call: &Expr) -> bool {
+pub(crate) fn compiles_its_arguments(call: &Expr) -> bool {
     match call {
         Expr::ScalarFunction(call) => call.name() == "try",
         other => matches!(other, Expr::HigherOrderFunction(_)),
     }
 }
 
-struct Typer<'a> {
-    schema: &'a DFSchema,
+pub(crate) struct Typer<'a> {
+    pub schema: &'a DFSchema,
     /// The parts of the whole expression, before any macro has repeated its arguments.
     written: usize,
+    hook: Option<Hook>,
 }
 
-impl Typer<'_> {
+impl<'a> Typer<'a> {
+    pub fn new(whole: &Expr, schema: &'a DFSchema, hook: Option<Hook>) -> Self {
+        let written = Parts::of(whole).written;
+        Self {
+            schema,
+            written,
+            hook,
+        }
+    }
+
     #[recursive::recursive]
     fn expr(&self, expr: Expr) -> Result<Expr> {
         let expr = match expr {
@@ -57,14 +71,10 @@ impl Typer<'_> {
             whole if compiles_its_arguments(&whole) => whole,
             other => self.parts(other)?,
         };
-        #[cfg(feature = "cluster")]
-        if !matches!(expr, Expr::Column(_) | Expr::Literal(..)) {
-            let node = std::sync::Arc::new(recipe::Node::of(&expr, self.schema)?);
-            let typed = self.step(expr)?;
-            node.stamp(&typed)?;
-            return Ok(typed);
+        match (self.hook, &expr) {
+            (None, _) | (_, Expr::Column(_) | Expr::Literal(..)) => self.step(expr),
+            (Some(hook), _) => hook(self, expr),
         }
-        self.step(expr)
     }
 
     fn parts(&self, expr: Expr) -> Result<Expr> {
@@ -72,7 +82,7 @@ impl Typer<'_> {
     }
 
     /// Types a node whose parts are typed, unless it compiles them.
-    fn step(&self, expr: Expr) -> Result<Expr> {
+    pub fn step(&self, expr: Expr) -> Result<Expr> {
         let expr = match expr {
             Expr::HigherOrderFunction(call) => {
                 return list::lambda::typed(call, self.schema, &|part| self.expr(part));

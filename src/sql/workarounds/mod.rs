@@ -3,12 +3,12 @@
 //! A file starts with a query, the right answer, and what plain DataFusion gives. A test runs
 //! them all, and fails once DataFusion's answer changes: that file may then be deleted.
 
-pub(super) mod conjuncts;
+pub(crate) mod conjuncts;
 pub(super) mod equal_values;
-pub(super) mod equivalences;
+pub(crate) mod equivalences;
 mod filter_pushdown;
-pub(super) mod null_keys;
-pub(super) mod opaque;
+pub(crate) mod null_keys;
+pub(crate) mod opaque;
 pub(super) mod short_circuit;
 pub(super) mod work_table;
 

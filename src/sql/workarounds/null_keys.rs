@@ -25,7 +25,7 @@ pub(in crate::sql) fn not_distinct(left: Vec<Expr>, right: Vec<Expr>) -> Expr {
 }
 
 /// Bytes that are equal for two rows of arguments that are not distinct.
-pub(in crate::sql) fn row_key() -> Kernel {
+pub(crate) fn row_key() -> Kernel {
     Kernel::over_arrays("row_key", DataType::Binary, |args| {
         let args = args.iter().map(comparable).collect::<Result<Vec<_>>>()?;
         let fields = args

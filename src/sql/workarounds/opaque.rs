@@ -24,7 +24,7 @@ use crate::sql::functions::kernel::Kernel;
 use crate::sql::query::nodes::{project, typed_columns};
 
 /// The identity function.
-pub(in crate::sql) fn kernel(returns: DataType) -> Kernel {
+pub(crate) fn kernel(returns: DataType) -> Kernel {
     Kernel::new("same", returns, |args| Ok(args[0].clone())).with_id(FunctionId::FirstArgument)
 }
 

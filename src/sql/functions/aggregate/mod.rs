@@ -8,7 +8,7 @@ mod frame;
 mod gather;
 mod pick;
 mod quantile;
-mod reduce;
+pub(crate) mod reduce;
 mod statistics;
 mod sum;
 mod window;
@@ -32,8 +32,6 @@ use super::{any_arguments, json};
 pub(in crate::sql) use call::Call;
 use pick::{End, Nulls};
 use quantile::Method;
-#[cfg(feature = "cluster")]
-pub(in crate::sql) use reduce::Frames;
 use statistics::Paired;
 
 use crate::sql::errors::unsupported_err;
@@ -216,7 +214,7 @@ pub(super) fn names<'a>() -> impl Iterator<Item = &'a str> {
     MACROS.iter().map(|(name, _)| *name)
 }
 
-pub(in crate::sql) fn named(name: &str) -> Option<Arc<AggregateUDF>> {
+pub(crate) fn named(name: &str) -> Option<Arc<AggregateUDF>> {
     let (name, _) = find(name)?;
     Some(Arc::new(Macro { name }.into()))
 }

@@ -138,8 +138,6 @@ fn over_frames(
         distinct: call.distinct,
         function: function.into(),
         last: None,
-        #[cfg(feature = "cluster")]
-        stamp: Default::default(),
     };
     args.extend(call.filter.clone());
     over.call(Arc::new(WindowUDF::from(frames)).into(), args)
@@ -148,7 +146,7 @@ fn over_frames(
 
 /// A window function that reduces each frame, and its own evaluator for one partition.
 #[derive(Clone)]
-pub(in crate::sql) struct Frames {
+pub(crate) struct Frames {
     name: String,
     returns: DataType,
     arity: usize,
@@ -158,8 +156,6 @@ pub(in crate::sql) struct Frames {
     function: Arc<Reduce>,
     /// Peers share a frame, and so do all rows of a window without an order.
     last: Option<(Range<usize>, ScalarValue)>,
-    #[cfg(feature = "cluster")]
-    pub stamp: crate::sql::typing::recipe::Stamp,
 }
 
 impl fmt::Debug for Frames {

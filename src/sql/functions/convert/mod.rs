@@ -18,7 +18,7 @@ use crate::sql::errors::excerpt;
 use crate::sql::types::{self, HUGEINT, is_instant, is_span, is_time};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(in crate::sql) enum OnFailure {
+pub(crate) enum OnFailure {
     Error,
     Null,
 }

@@ -55,7 +55,7 @@ fn find(name: &str) -> Option<Function> {
 }
 
 /// The function with this lower-case name, if it takes a lambda.
-pub(in crate::sql) fn named(name: &str) -> Option<Arc<HigherOrderUDF>> {
+pub(crate) fn named(name: &str) -> Option<Arc<HigherOrderUDF>> {
     Some(Arc::new(find(name)?.into()))
 }
 

@@ -6,7 +6,7 @@ mod build;
 mod closure;
 mod index;
 pub(super) mod keys;
-pub(in crate::sql) mod lambda;
+pub(crate) mod lambda;
 pub(super) mod search;
 mod series;
 mod sort;

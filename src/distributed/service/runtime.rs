@@ -1,4 +1,4 @@
-//! Threads whose tasks all end with them.
+//! A Tokio runtime of its own, so that all its tasks can be stopped at once.
 
 use std::ops::Deref;
 use std::time::Duration;
@@ -6,23 +6,21 @@ use std::time::Duration;
 use tokio::runtime::{Builder, Handle, Runtime};
 
 use crate::error::{Error, Result};
+use crate::task::THREAD_STACK_BYTES;
 
-/// Generated SQL nests more deeply than Ballista's own threads allow. Only touched pages cost.
-const STACK_BYTES: usize = 64 << 20;
-
-/// A runtime that may be dropped within another.
-pub(super) struct Threads {
+/// Unlike Tokio's own, it may be dropped in async code.
+pub(super) struct OwnedRuntime {
     handle: Handle,
     runtime: Option<Runtime>,
 }
 
-impl Threads {
+impl OwnedRuntime {
     pub fn new() -> Result<Self> {
         let runtime = Builder::new_multi_thread()
-            .thread_stack_size(STACK_BYTES)
+            .thread_stack_size(THREAD_STACK_BYTES)
             .enable_all()
             .build();
-        let runtime = runtime.map_err(Error::external)?;
+        let runtime = runtime.map_err(Error::internal)?;
         Ok(Self {
             handle: runtime.handle().clone(),
             runtime: Some(runtime),
@@ -38,7 +36,7 @@ impl Threads {
     }
 }
 
-impl Deref for Threads {
+impl Deref for OwnedRuntime {
     type Target = Handle;
 
     fn deref(&self) -> &Handle {
@@ -46,7 +44,7 @@ impl Deref for Threads {
     }
 }
 
-impl Drop for Threads {
+impl Drop for OwnedRuntime {
     fn drop(&mut self) {
         if let Some(runtime) = self.runtime.take() {
             runtime.shutdown_background();

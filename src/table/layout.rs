@@ -71,7 +71,7 @@ impl Layout {
     }
 
     /// The columns whose bounds go into the log: the leading ones, and all that runs prune by.
-    pub(super) fn bounded_columns<'a>(&self, schema: &'a Schema) -> Vec<&'a Field> {
+    pub fn bounded_columns<'a>(&self, schema: &'a Schema) -> Vec<&'a Field> {
         let ordered = self.order.iter().flat_map(|key| collect_columns(&key.expr));
         let named: HashSet<_> = ordered
             .map(|column| column.name().to_owned())
@@ -91,4 +91,26 @@ impl Layout {
             .map(|(_, field)| field)
             .collect()
     }
+}
+
+/// How rows are divided among files.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Fill {
+    /// A guess at how many rows come. The files are fit for at least that many.
+    pub expected_rows: usize,
+    /// Whether even input that comes in order is sorted with the rest, so that no two files overlap.
+    pub sorts_all: bool,
+}
+
+impl Fill {
+    /// A whole table goes into large files, however few its rows.
+    pub const WHOLE: Self = Self {
+        expected_rows: usize::MAX,
+        sorts_all: false,
+    };
+    /// So do rows that upkeep has gathered.
+    pub const AGAIN: Self = Self {
+        sorts_all: true,
+        ..Self::WHOLE
+    };
 }

@@ -10,8 +10,8 @@ use datafusion::prelude::DataFrame;
 use datafusion_proto::physical_plan::PhysicalExtensionCodec;
 use itertools::Itertools;
 
-use super::Site;
 use crate::Engine;
+use crate::distributed::{Cluster, Site};
 use crate::storage::Stores;
 
 fn sent(mut call: Expr, site: &Site) -> Result<Transformed<Expr>> {
@@ -32,6 +32,23 @@ fn sent(mut call: Expr, site: &Site) -> Result<Transformed<Expr>> {
     Ok(Transformed::new_transformed(call, !bytes.is_empty()))
 }
 
+/// Queries never ask the scheduler.
+fn driver(lake: &tempfile::TempDir) -> Engine {
+    let cluster = Cluster::new("127.0.0.1:1").unwrap();
+    Engine::open(lake).unwrap().with_cluster(cluster)
+}
+
+fn site() -> Site {
+    let state = Arc::new(crate::sql::session().build());
+    Site::new("the test", state, Stores::default(), Arc::default())
+}
+
+fn all_sent(plan: LogicalPlan, site: &Site) -> Result<Transformed<LogicalPlan>> {
+    plan.transform_up_with_subqueries(|node| {
+        node.map_expressions(|it| it.transform_up(|it| sent(it, site)))
+    })
+}
+
 async fn lines(rows: DataFrame) -> Option<Vec<String>> {
     let text = pretty_format_batches(&rows.collect().await.ok()?)
         .ok()?
@@ -42,9 +59,8 @@ async fn lines(rows: DataFrame) -> Option<Vec<String>> {
 /// How many of the file's queries were compared, and what went wrong.
 async fn check(text: String) -> (usize, Vec<String>) {
     let lake = tempfile::tempdir().unwrap();
-    let (engine, mut compared, mut faults) = (Engine::open(&lake).unwrap(), 0, Vec::new());
-    let state = Arc::new(crate::sql::session().build());
-    let site = Site::new("the test", state, Stores::default(), Arc::default());
+    let (engine, mut compared, mut faults) = (driver(&lake), 0, Vec::new());
+    let site = site();
     for record in text.split("\n\n") {
         let mut record = record.lines().skip_while(|it| it.starts_with(['#', 'o']));
         let header = record.next().unwrap_or_default();
@@ -65,12 +81,10 @@ async fn check(text: String) -> (usize, Vec<String>) {
             continue;
         };
         let (state, plan) = rows.clone().into_parts();
-        let each =
-            |node: LogicalPlan| node.map_expressions(|it| it.transform_up(|it| sent(it, &site)));
-        match plan.transform_up_with_subqueries(each) {
+        match all_sent(plan, &site) {
             // A plan that has it stays on the driver.
             Err(_) if sql.starts_with("select string_agg(distinct s, '' order by instr") => {}
-            Err(error) => faults.push(format!("{sql}\n  {}", super::draft::cause(error.into()))),
+            Err(error) => faults.push(format!("{sql}\n  {}", crate::Error::from(error))),
             Ok(plan) if plan.transformed => {
                 let (expected, found) = (
                     lines(rows.clone()).await,
@@ -105,4 +119,17 @@ async fn functions_that_are_made_again_give_the_same_values() {
     }
     assert!(faults.is_empty(), "{}", faults.join("\n"));
     assert!(compared > 1000, "{compared}");
+}
+
+#[tokio::test]
+async fn a_cluster_changes_no_plan_and_without_one_no_recipe_is_kept() {
+    let lake = tempfile::tempdir().unwrap();
+    let sql = "select sha1(s), list_transform([s], lambda x: md5(x)) from (values ('a')) t(s)";
+    let mut plans = Vec::new();
+    for engine in [Engine::open(&lake).unwrap(), driver(&lake)] {
+        plans.push(engine.query(sql).await.unwrap().into_unoptimized_plan());
+    }
+    assert_eq!(plans[0], plans[1]);
+    let is_sent = |plan| all_sent(plan, &site()).is_ok();
+    assert_eq!(plans.into_iter().map(is_sent).collect_vec(), [false, true]);
 }

@@ -1,10 +1,9 @@
-//! A planned scan as plain data: what is wanted of each row, and a share of the row groups for each task.
+//! A planned scan, described as its columns and filters, and a split of its row groups for each task.
 //!
-//! Files and row groups are pruned where the scan is planned. Pages, keys and dead rows are left to the reader.
+//! The driver prunes files and row groups. The executor prunes pages, filters by key and skips deleted rows.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::path::Path;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{RecordBatch, UInt32Array};
@@ -19,42 +18,45 @@ use itertools::Itertools;
 use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 
-use super::exec::{Scan, assign_partitions};
-use super::indexed::Lookups;
-use super::read::{Reader, RowGroupScan};
-use super::{DataFile, FILE, FileSet};
+use super::keys::KeySetSpec;
+use super::{Blob, url};
 use crate::delta::deletion_vector::DeletionVector;
 use crate::delta::stats::FileStats;
+use crate::distributed::Site;
 use crate::error::{Error, Result};
-use crate::prune::{KeyFilter, PortableKeys, Pruner};
-use crate::storage::{Meter, Stores};
-use crate::wire::{Blob, Exprs};
+use crate::prune::{KeyFilter, Pruner};
+use crate::scan::exec::{Scan, assign_partitions};
+use crate::scan::indexed::Lookups;
+use crate::scan::read::{Reader, RowGroupScan};
+use crate::scan::{DataFile, FILE, FileSet};
 
-/// What a scan for keys decodes of a row that it does not want.
+/// The bytes that a scan for keys decodes of a row that does not match.
 const KEY_WIDTH: usize = 8;
+/// The largest key set that is sent as it is.
+const KEY_SET_BYTES: usize = 8 << 20;
 
 /// The leaf of a plan that reads Parquet files.
 #[derive(Clone, Copy)]
-pub(crate) struct PlannedScan<'a>(&'a Scan);
+pub(in crate::distributed) struct PlannedScan<'a>(&'a Scan);
 
 /// What all tasks of a scan have in common.
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct PortableScan {
+pub(in crate::distributed) struct ScanSpec {
     schema: SchemaRef,
     constants: Vec<String>,
     use_key_indexes: bool,
     predicate: Option<(Blob, SchemaRef)>,
-    keys: Option<PortableKeys>,
+    keys: Option<KeySetSpec>,
     batch_rows: usize,
 }
 
 /// The row groups that one task reads.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Share(Vec<SharedFile>);
+pub(in crate::distributed) struct Split(Vec<SplitFile>);
 
 #[derive(Debug, Serialize, Deserialize)]
-struct SharedFile {
-    /// In its table's version, for the addresses of its rows.
+struct SplitFile {
+    /// Its position among the files of the table's version, which row addresses refer to.
     position: u32,
     url: String,
     size: u64,
@@ -73,16 +75,16 @@ impl<'a> PlannedScan<'a> {
         source.downcast_ref().map(Self)
     }
 
-    fn pieces(self) -> impl Iterator<Item = &'a RowGroupScan> {
+    fn row_groups(self) -> impl Iterator<Item = &'a RowGroupScan> {
         self.0.partitions.iter().flatten()
     }
 
-    /// The rows that pruning has left, dead ones included.
+    /// The rows that pruning has left, deleted ones included.
     pub fn rows(self) -> u64 {
-        self.pieces().map(RowGroupScan::len).sum()
+        self.row_groups().map(RowGroupScan::len).sum()
     }
 
-    /// A guess at how much it decodes.
+    /// An estimate of the bytes that it decodes.
     pub fn bytes(self) -> u64 {
         let reader = &self.0.reader;
         let width = match reader.key_filter {
@@ -92,74 +94,74 @@ impl<'a> PlannedScan<'a> {
         self.rows() * width as u64
     }
 
-    pub fn portable(self, exprs: &dyn Exprs) -> Result<PortableScan> {
+    pub fn spec(self, site: &Site) -> Result<ScanSpec> {
         let Reader { files, pruner, .. } = self.0.reader.as_ref();
-        // Without it no page is skipped, and the filter above the scan still holds.
-        let predicate = (pruner.predicate())
-            .and_then(|(expr, columns)| Some((exprs.encode(expr).ok()?, columns.clone())));
-        Ok(PortableScan {
+        // A predicate that cannot be sent only costs page pruning: the filter above the scan stays.
+        let predicate = (pruner.predicate.as_ref())
+            .and_then(|it| Some((site.encode(it.orig_expr()).ok()?, it.schema().clone())));
+        let keys = (pruner.keys.as_ref()).map(|keys| KeySetSpec::new(keys, KEY_SET_BYTES));
+        Ok(ScanSpec {
             schema: files.schema.clone(),
             constants: files.constants.clone(),
             use_key_indexes: files.use_key_indexes,
             predicate,
-            keys: pruner.keys().map(|keys| keys.portable()).transpose()?,
+            keys: keys.transpose()?,
             batch_rows: self.0.reader.batch_rows,
         })
     }
 
-    /// At least one share and at most `count`, in the table's order.
-    pub fn shares(self, count: usize) -> Result<Vec<Share>> {
-        let share = |pieces: Vec<RowGroupScan>| {
-            let files = pieces.chunk_by(|a, b| a.file == b.file);
-            files.map(|it| self.shared(it)).try_collect().map(Share)
+    /// At least one split and at most `count`, in the table's order.
+    pub fn splits(self, count: usize) -> Result<Vec<Split>> {
+        let split = |row_groups: Vec<RowGroupScan>| {
+            let files = row_groups.chunk_by(|a, b| a.file == b.file);
+            files.map(|it| self.split_file(it)).try_collect().map(Split)
         };
-        let shares = assign_partitions(self.pieces().cloned().collect(), count);
-        shares.into_iter().map(share).collect()
+        let splits = assign_partitions(self.row_groups().cloned().collect(), count);
+        splits.into_iter().map(split).collect()
     }
 
-    fn shared(self, pieces: &[RowGroupScan]) -> Result<SharedFile> {
-        let (reader, position) = (&self.0.reader, pieces[0].file);
+    fn split_file(self, row_groups: &[RowGroupScan]) -> Result<SplitFile> {
+        let (reader, position) = (&self.0.reader, row_groups[0].file);
         let file = &reader.files.files[position];
         let constants: Vec<_> = (file.constants.iter().map(ScalarValue::to_array)).try_collect()?;
         let left_out = reader.left_out.get(&position).map(|rows| {
             let mut bytes = Vec::new();
             rows.serialize_into(&mut bytes).map(|()| Blob(bytes))
         });
-        Ok(SharedFile {
+        Ok(SplitFile {
             position: position as u32,
-            url: file.location.url()?,
+            url: url(&file.location)?,
             size: file.size,
             rows: file.stats.num_records,
             constants: Blob::of_arrays(constants)?,
             logged_as: match &file.logged_as {
-                Some((table, path)) => Some((table.url()?, path.clone())),
+                Some((table, path)) => Some((url(table)?, path.clone())),
                 None => None,
             },
             vector: file.vector.as_ref().map(|it| it.descriptor.clone()),
             left_out: left_out.transpose().map_err(Error::internal)?,
-            groups: (pieces.iter().map(|it| (it.group, it.rows.clone()))).collect(),
+            groups: (row_groups.iter().map(|it| (it.group, it.rows.clone()))).collect(),
         })
     }
 }
 
-impl PortableScan {
-    /// The columns `output` of the wanted rows in `share`.
+impl ScanSpec {
+    /// The columns `output` of the wanted rows in `split`.
     pub async fn read(
         &self,
-        Share(share): Share,
+        Split(split): Split,
         output: SchemaRef,
-        (stores, meter): (&Stores, &Arc<Meter>),
-        exprs: &(dyn Exprs + Sync),
+        site: &Site,
     ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
-        let (mut files, mut pieces, mut left_out) = (Vec::new(), Vec::new(), BTreeMap::new());
-        for (own, shared) in share.iter().enumerate() {
-            files.push(Arc::new(shared.open(stores, meter).await?));
-            pieces.extend(shared.groups.iter().map(|(group, rows)| RowGroupScan {
+        let (mut files, mut row_groups, mut left_out) = (Vec::new(), Vec::new(), BTreeMap::new());
+        for (own, part) in split.iter().enumerate() {
+            files.push(Arc::new(part.open(site).await?));
+            row_groups.extend(part.groups.iter().map(|(group, rows)| RowGroupScan {
                 file: own,
                 group: *group,
                 rows: rows.clone(),
             }));
-            if let Some(Blob(rows)) = &shared.left_out {
+            if let Some(Blob(rows)) = &part.left_out {
                 let rows = RoaringTreemap::deserialize_from(&rows[..]);
                 left_out.insert(own, rows.map_err(Error::internal)?);
             }
@@ -170,18 +172,18 @@ impl PortableScan {
             use_key_indexes: self.use_key_indexes,
             logged_schema: None,
             constants: self.constants.clone(),
-            meter: meter.clone(),
+            meter: site.meter.clone(),
         });
-        let keys = self.keys.as_ref().map(PortableKeys::keys).transpose()?;
+        let keys = self.keys.as_ref().map(KeySetSpec::keys).transpose()?;
         let (lookups, key_filter) = match &keys {
             Some(keys) => (
-                Lookups::new(&files, keys, &pieces).await?,
+                Lookups::new(&files, keys, &row_groups).await?,
                 KeyFilter::new(keys)?,
             ),
             None => (None, None),
         };
         let (predicate, columns) = match &self.predicate {
-            Some((expr, columns)) => (Some(exprs.decode(expr, columns)?), columns),
+            Some((expr, columns)) => (Some(site.decode(expr, columns)?), columns),
             None => (None, &self.schema),
         };
         let address = output.index_of(FILE).ok();
@@ -193,17 +195,17 @@ impl PortableScan {
             batch_rows: self.batch_rows,
             ..Reader::plain(files, output)
         });
-        let read = move |piece: RowGroupScan| {
-            let (reader, position) = (reader.clone(), share[piece.file].position);
+        let read = move |group: RowGroupScan| {
+            let (reader, position) = (reader.clone(), split[group.file].position);
             let placed = move |batch| in_file(batch?, address, position);
-            async move { Ok::<_, Error>(reader.read(piece).await?.map(placed)) }
+            async move { Ok::<_, Error>(reader.read(group).await?.map(placed)) }
         };
-        let batches = futures::stream::iter(pieces).then(read);
+        let batches = futures::stream::iter(row_groups).then(read);
         Ok(batches.try_flatten().boxed())
     }
 }
 
-/// `batch` with `position` in its column `address`, which the reader has filled with one in the share.
+/// Sets the column `address` to the file's `position` in the table. The reader knows only that in the split.
 fn in_file(batch: RecordBatch, address: Option<usize>, position: u32) -> Result<RecordBatch> {
     let Some(address) = address else {
         return Ok(batch);
@@ -213,14 +215,17 @@ fn in_file(batch: RecordBatch, address: Option<usize>, position: u32) -> Result<
     Ok(RecordBatch::try_new(schema, columns)?)
 }
 
-impl SharedFile {
-    async fn open(&self, stores: &Stores, meter: &Arc<Meter>) -> Result<DataFile> {
-        let locate = |url| Ok::<_, Error>(stores.locate(url, Path::new("/"))?.metered(meter));
+impl SplitFile {
+    async fn open(&self, site: &Site) -> Result<DataFile> {
         let constants = self.constants.arrays()?.into_iter();
         let constants = constants.map(|values| ScalarValue::try_from_array(&values, 0));
-        let mut file = DataFile::new(locate(&self.url)?, self.size, constants.try_collect()?);
+        let mut file = DataFile::new(
+            site.metered(&self.url)?,
+            self.size,
+            constants.try_collect()?,
+        );
         if let Some((table, path)) = &self.logged_as {
-            let (table, mut stats) = (locate(table)?, FileStats::default());
+            let (table, mut stats) = (site.metered(table)?, FileStats::default());
             stats.num_records = self.rows;
             let vector = self.vector.clone().map(|descriptor| DeletionVector {
                 table: table.clone(),

@@ -1,0 +1,116 @@
+//! A write, described so that each task can do a part of it.
+
+use std::sync::Arc;
+
+use datafusion::arrow::compute::SortOptions;
+use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
+use datafusion::execution::SendableRecordBatchStream;
+use datafusion::physical_expr::PhysicalSortExpr;
+use serde::{Deserialize, Serialize};
+
+use super::{Blob, url};
+use crate::distributed::Site;
+use crate::error::Result;
+use crate::scan::IndexedKey;
+use crate::table::{FileSizes, Fill, Layout, NewFile, NewSchema, Staged};
+use crate::write::Writer;
+use crate::write::cluster::write_clustered;
+use crate::write::file::Sink;
+use crate::write::stage::as_stored;
+
+/// Sort keys over a table's columns: each expression, `descending` and `nulls_first`.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(in crate::distributed) struct SortSpec(Vec<(Blob, bool, bool)>);
+
+impl SortSpec {
+    pub fn new(order: &[PhysicalSortExpr], site: &Site) -> Result<Self> {
+        let key = |PhysicalSortExpr { expr, options }: &PhysicalSortExpr| {
+            Ok((site.encode(expr)?, options.descending, options.nulls_first))
+        };
+        order.iter().map(key).collect::<Result<_>>().map(Self)
+    }
+
+    pub fn keys(&self, columns: &Schema, site: &Site) -> Result<Vec<PhysicalSortExpr>> {
+        let key = |(expr, descending, nulls_first): &(Blob, bool, bool)| {
+            let options = SortOptions::new(*descending, *nulls_first);
+            Ok(PhysicalSortExpr::new(site.decode(expr, columns)?, options))
+        };
+        self.0.iter().map(key).collect()
+    }
+}
+
+/// The table's URL and schema, and as much of its [`Layout`] as a task needs.
+#[derive(Debug, Serialize, Deserialize)]
+pub(in crate::distributed) struct WriteSpec {
+    table: String,
+    schema: SchemaRef,
+    order: SortSpec,
+    partition_keys: usize,
+    few_partitions: bool,
+    key_columns: Vec<String>,
+    indexed_key: Vec<Field>,
+    /// Rows in a file, a row group and a page.
+    sizes: [usize; 3],
+    expected_rows: usize,
+}
+
+impl WriteSpec {
+    pub fn new(writer: &Writer, order: SortSpec, expected_rows: usize) -> Result<Self> {
+        let (layout, sizes) = (&writer.layout, writer.layout.sizes);
+        let indexed = layout.indexed_key.as_ref();
+        Ok(Self {
+            table: url(&writer.staged.location)?,
+            schema: writer.staged.schema().clone(),
+            order,
+            partition_keys: layout.partition_keys,
+            few_partitions: layout.few_partitions,
+            key_columns: layout.key_columns.clone(),
+            indexed_key: indexed.map_or_else(Vec::new, |key| key.columns().to_vec()),
+            sizes: [sizes.file_rows, sizes.row_group_rows, sizes.page_rows],
+            expected_rows,
+        })
+    }
+
+    /// Writes one task's rows. File names are unique, so a task that runs twice overwrites nothing.
+    pub async fn write(
+        &self,
+        rows: SendableRecordBatchStream,
+        site: &Site,
+    ) -> Result<Vec<NewFile>> {
+        let [file_rows, row_group_rows, page_rows] = self.sizes;
+        let layout = Layout {
+            order: self.order.keys(&self.schema, site)?,
+            partition_keys: self.partition_keys,
+            few_partitions: self.few_partitions,
+            key_columns: self.key_columns.clone(),
+            indexed_key: IndexedKey::new(self.indexed_key.clone()),
+            curve: Vec::new(),
+            deletion_vectors: false,
+            sizes: FileSizes {
+                file_rows,
+                row_group_rows,
+                page_rows,
+            },
+        };
+        // This change only tracks the files. The driver's is the one that is committed.
+        let schema = NewSchema::Replace(self.schema.clone());
+        let staged = Staged::new(&site.locate(&self.table)?, None, schema, &site.meter)?;
+        let sink = Sink {
+            state: site.state.clone(),
+            staged: Arc::new(staged),
+            layout: Arc::new(layout),
+            fill: Fill {
+                expected_rows: self.expected_rows,
+                sorts_all: false,
+            },
+            // Each task has one run of files for rows that come sorted, and one for the rest.
+            first_run: 2 * site.partition,
+            metrics: Default::default(),
+        };
+        let files = write_clustered(&sink, vec![as_stored(rows, self.schema.clone())]).await;
+        if files.is_err() {
+            sink.staged.discard().await;
+        }
+        files
+    }
+}
