@@ -168,12 +168,8 @@ async fn a_lost_scheduler_leaves_the_table_as_it_was() {
     );
     assert_eq!(rows(&twins.remote, "from t").await, ["1"]);
     let error = twins.remote.run(&hashed("source")).await.unwrap_err();
-    assert!(
-        error
-            .to_string()
-            .contains("cannot reach the scheduler at http://127.0.0.1"),
-        "{error}"
-    );
+    let expected = format!("cannot reach the scheduler at {}", services.forced());
+    assert!(error.to_string().contains(&expected), "{error}");
     drop(services);
     vacuum_leftovers(&twins).await;
 }

@@ -10,7 +10,7 @@ use accrete::object_store::memory::InMemory;
 use accrete::{Engine, Error, Model, Stores};
 
 use crate::relay::{Meddling, Relay};
-use crate::services::{Service, Services, forced};
+use crate::services::{Service, Services, forced, launcher, own_host};
 use crate::twins::{Twins, model, rows};
 
 async fn assert_refused(engine: &Engine, query: &str, words: &[&str]) {
@@ -24,7 +24,8 @@ async fn assert_refused(engine: &Engine, query: &str, words: &[&str]) {
 
 /// Has `engine` work for `scheduler` in this process.
 fn employ(engine: Engine, scheduler: &Service) {
-    let executor = Executor::bind(([127, 0, 0, 1], 0).into(), forced(&scheduler.name)).unwrap();
+    let address = format!("{}:0", own_host()).parse().unwrap();
+    let executor = Executor::bind(address, forced(&scheduler.name)).unwrap();
     tokio::spawn(async move { engine.run_executor(executor).await });
 }
 
@@ -52,10 +53,7 @@ async fn a_lake_that_an_executor_cannot_reach() {
         let stores = Stores::default().with_store("memory://m", Arc::new(InMemory::new()));
         Engine::open_with("memory://m/lake", stores).unwrap()
     };
-    let words = [
-        "the executor 127.0.0.1:",
-        "cannot reach the lake at memory://m/lake",
-    ];
+    let words = ["the executor ", "cannot reach the lake at memory://m/lake"];
     let services = Services::start();
     assert_refused(
         &in_memory().with_cluster(services.forced()),
@@ -73,6 +71,15 @@ async fn a_lake_that_an_executor_cannot_reach() {
         &words,
     )
     .await;
+
+    // Across namespaces, no executor sees the driver's disk.
+    if launcher().is_some() {
+        let folder = tempfile::tempdir().unwrap();
+        let engine = Engine::open(&folder)
+            .unwrap()
+            .with_cluster(services.forced());
+        assert_refused(&engine, "select 1 as id", &["cannot reach the lake at /"]).await;
+    }
 
     let nameless = Engine::on_store(Arc::new(InMemory::new()), "lake".into());
     assert_refused(
@@ -106,7 +113,7 @@ async fn a_function_that_an_executor_lacks() {
             format!("select {name}(id) as id from source"),
             format!("lacks the function {name}"),
         );
-        assert_refused(&twins.remote, &query, &["the executor 127.0.0.1:", &words]).await;
+        assert_refused(&twins.remote, &query, &["the executor ", &words]).await;
     }
 
     let scheduler = Service::scheduler();

@@ -29,7 +29,7 @@ pub struct Relay {
 impl Relay {
     /// Passes connections on to `target`.
     pub fn to(target: &str, meddling: Meddling) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let listener = TcpListener::bind((crate::services::own_host(), 0)).unwrap();
         let (name, target) = (
             listener.local_addr().unwrap().to_string(),
             target.to_owned(),

@@ -1,6 +1,7 @@
 //! A scheduler and its executors, which end with the test.
 
 use std::io::{BufRead, BufReader};
+use std::net::SocketAddr;
 use std::process::{Child, Command, Stdio};
 
 use accrete::cluster::Cluster;
@@ -11,6 +12,16 @@ pub const SECRET: &str = "writer-secret";
 
 pub fn s3_server() -> Option<String> {
     std::env::var("ACCRETE_TEST_S3").ok()
+}
+
+/// This process's address. Under `.ci/cluster-namespaces`, each service has another.
+pub fn own_host() -> String {
+    std::env::var("ACCRETE_TEST_HOST").unwrap_or("127.0.0.1".into())
+}
+
+/// The script that starts a service on a host of its own, if the tests run under it.
+pub fn launcher() -> Option<String> {
+    std::env::var("ACCRETE_TEST_LAUNCHER").ok()
 }
 
 /// The binary, with none of the developer's own settings, and credentials for the S3 server if there is one.
@@ -28,6 +39,20 @@ pub fn accrete(args: &[&str]) -> Command {
     command
 }
 
+/// The same on `host`, if there is a launcher.
+fn accrete_on(host: &str, args: &[&str]) -> Command {
+    let plain = accrete(args);
+    let Some(launcher) = launcher() else {
+        return plain;
+    };
+    let mut command = Command::new(launcher);
+    command.args(["--service", host]);
+    command.arg(plain.get_program()).args(args).env_clear();
+    command.envs(plain.get_envs().map(|(key, value)| (key, value.unwrap())));
+    command.envs(["PATH", "TMPDIR"].map(|key| (key, std::env::var(key).unwrap())));
+    command
+}
+
 pub struct Service {
     process: Child,
     /// Its host and port.
@@ -37,22 +62,30 @@ pub struct Service {
 
 impl Service {
     pub fn scheduler() -> Self {
-        Self::start(&["scheduler", "--port", "0", "--executor-timeout", "8s"])
+        Self::start(
+            "scheduler",
+            &["scheduler", "--port=0", "--executor-timeout=8s"],
+        )
     }
 
     pub fn executor(scheduler: &str) -> Self {
-        Self::start(&[
+        Self::executor_on(0, scheduler)
+    }
+
+    fn executor_on(host: usize, scheduler: &str) -> Self {
+        let cluster = format!("--cluster={scheduler}");
+        let args = [
             "executor",
             "--port=0",
             "--tasks=1",
             "--work-dir=.",
-            "--cluster",
-            scheduler,
-        ])
+            &cluster,
+        ];
+        Self::start(&format!("executor-{host}"), &args)
     }
 
-    fn start(args: &[&str]) -> Self {
-        let (folder, mut command) = (tempfile::tempdir().unwrap(), accrete(args));
+    fn start(host: &str, args: &[&str]) -> Self {
+        let (folder, mut command) = (tempfile::tempdir().unwrap(), accrete_on(host, args));
         let mut process = command
             .current_dir(&folder)
             .stderr(Stdio::piped())
@@ -60,13 +93,14 @@ impl Service {
             .unwrap();
         let mut lines = BufReader::new(process.stderr.take().unwrap())
             .lines()
-            .map_while(Result::ok);
+            .map_while(Result::ok)
+            .filter(|line| !line.contains("authenticates no one"));
         let first = lines.next().unwrap();
         let name = first
             .split([' ', '/'])
-            .find(|word| word.starts_with("127.0.0.1:"));
+            .find(|word| word.parse::<SocketAddr>().is_ok());
         let name = name
-            .unwrap_or_else(|| panic!("not on loopback: {first}"))
+            .unwrap_or_else(|| panic!("no address: {first}"))
             .to_owned();
         if args[0] == "executor" {
             assert_eq!(lines.next().unwrap(), "It has joined");
@@ -116,7 +150,7 @@ pub struct Services {
 impl Services {
     pub fn start() -> Self {
         let scheduler = Service::scheduler();
-        let executors = [(); 2].map(|()| Service::executor(&scheduler.name));
+        let executors = [0, 1].map(|host| Service::executor_on(host, &scheduler.name));
         Self {
             scheduler,
             executors,
