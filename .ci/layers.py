@@ -10,10 +10,10 @@ SRC = Path(__file__).resolve().parent.parent / "src"
 
 # From the top down, as docs/architecture.md draws them.
 LAYERS = """
-    dbt::report dbt::insight dbt::run dbt::project dbt::template
+    dbt::report dbt::insight dbt::run dbt::project dbt::template dbt::wording
     insight engine distributed drift strategy ivm catalog sources
     write exec table scan delta prune storage
-    task error figures redact sql
+    task phase metrics arrays error warning figures redact sql
 """.split()
 
 # The only files that may name the `cluster` feature or the folder behind it.
