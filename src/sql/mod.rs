@@ -47,7 +47,7 @@ pub(crate) use names::{quote, quote_text, unique_name, unique_scan};
 use parse::syntax;
 pub(crate) use parse::without_layout;
 use query::Planner;
-use query::relation::{self, Inputs, Use};
+use query::relation::{self, Inputs, RelationRef};
 pub(crate) use query::relation::{Literal, Relation, Relations};
 pub(crate) use types::json::{
     JSON, has_json, has_json_column, is_json, is_json_and_text, json_as_text, malformed_json,
@@ -102,7 +102,7 @@ pub(crate) async fn plan_parsed(
         let plan = planner.statement(&query)?;
         size::check_plan(&plan, limit).map(|()| plan)
     };
-    let planned = settle(state, sql, found, relations, &plan).await;
+    let planned = resolve_and_plan(state, sql, found, relations, &plan).await;
     depth::with_stack_for(sql, || drop(query));
     planned.map_err(|error| errors::explain(error, sql))
 }
@@ -118,31 +118,31 @@ pub(crate) async fn plan_expr(
     let mut expr = expr.map_err(|error| errors::explain(error, sql))?;
     let found = depth::with_stack_for(sql, || relation::find(&mut expr));
     let plan = |planner: &mut Planner<'_>| planner.expression(&expr, schema);
-    let planned = settle(state, sql, found, relations, &plan).await;
+    let planned = resolve_and_plan(state, sql, found, relations, &plan).await;
     planned.map_err(|error| errors::explain(error, sql))
 }
 
-/// Resolves the relations that were `found`, and runs `plan` until it has no more questions.
-fn settle<'a, T: Send + 'a>(
+/// Resolves the relations that were `found`, and runs `plan` until it needs no more rows computed.
+fn resolve_and_plan<'a, T: Send + 'a>(
     state: &'a SessionState,
     sql: &'a str,
-    found: Result<Vec<Use>>,
+    found: Result<Vec<RelationRef>>,
     relations: &'a dyn Relations,
     plan: &'a (dyn Fn(&mut Planner<'_>) -> Result<T> + Sync),
 ) -> BoxFuture<'a, Result<T>> {
     async move {
         let inputs = depth::with_room(Inputs::resolve(found?, relations, state)).await?;
-        let mut answers = Vec::new();
+        let mut computed = Vec::new();
         loop {
-            let (planned, question) = depth::with_stack_for(sql, || {
-                let mut planner = Planner::new(state, &inputs, &answers);
-                (plan(&mut planner), planner.question.take())
+            let (planned, pending) = depth::with_stack_for(sql, || {
+                let mut planner = Planner::new(state, &inputs, &computed);
+                (plan(&mut planner), planner.pending.take())
             });
-            let Some(question) = question else {
+            let Some(pending) = pending else {
                 return planned;
             };
-            size::check_plan(&question, depth::plan_limit())?;
-            answers.push(relations.collect(question).await?);
+            size::check_plan(&pending, depth::plan_limit())?;
+            computed.push(relations.collect(pending).await?);
         }
     }
     .boxed()

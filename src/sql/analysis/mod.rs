@@ -1,4 +1,4 @@
-//! Read-only questions about a query, which the layers above ask.
+//! Analyses of queries and plans, for the layers above.
 
 pub(crate) mod lineage;
 pub(crate) mod row_choice;

@@ -23,16 +23,16 @@ static SESSION: LazyLock<SessionState> = LazyLock::new(|| crate::sql::session().
 
 type Names = BTreeSet<String>;
 
-/// The columns by which a filter in some place only chooses among the query's rows.
+/// The columns that a filter at some point of a query can test without changing any output value.
 #[derive(Clone)]
-enum Choosing {
+enum SafeColumns {
     Any,
     Only(Names),
 }
 
-static NONE: Choosing = Choosing::Only(Names::new());
+static NONE: SafeColumns = SafeColumns::Only(Names::new());
 
-impl Choosing {
+impl SafeColumns {
     fn and(self, other: Self) -> Self {
         match (self, other) {
             (Self::Any, other) | (other, Self::Any) => other,
@@ -114,7 +114,7 @@ pub(crate) struct RowChoice {
     /// All names in the choosing conditions so far.
     tested: Names,
     /// How each CTE and view is read.
-    reads: HashMap<String, Choosing>,
+    reads: HashMap<String, SafeColumns>,
 }
 
 impl RowChoice {
@@ -156,11 +156,11 @@ impl RowChoice {
     }
 
     fn named(&mut self, name: &str, query: &mut Query) {
-        let choosing = self.reads.remove(name).unwrap_or(Choosing::Any);
+        let choosing = self.reads.remove(name).unwrap_or(SafeColumns::Any);
         self.query(query, &choosing);
     }
 
-    fn query(&mut self, query: &mut Query, choosing: &Choosing) {
+    fn query(&mut self, query: &mut Query, choosing: &SafeColumns) {
         self.body(&mut query.body, choosing);
         let ctes = query.with.iter_mut().flat_map(|with| &mut with.cte_tables);
         for cte in ctes.rev() {
@@ -169,7 +169,7 @@ impl RowChoice {
     }
 
     #[recursive::recursive]
-    fn body(&mut self, body: &mut SetExpr, choosing: &Choosing) {
+    fn body(&mut self, body: &mut SetExpr, choosing: &SafeColumns) {
         match body {
             SetExpr::Select(select) => self.select(select, choosing),
             SetExpr::Query(query) => self.query(query, choosing),
@@ -181,7 +181,7 @@ impl RowChoice {
         }
     }
 
-    fn select(&mut self, select: &mut Select, above: &Choosing) {
+    fn select(&mut self, select: &mut Select, above: &SafeColumns) {
         for late in [select.having.take(), select.qualify.take()] {
             self.conditions(late, above, &Names::new());
         }
@@ -215,7 +215,7 @@ impl RowChoice {
     }
 
     /// What chooses rows in the `where` and the tables of `select`, beneath its groups and windows.
-    fn beneath(&self, select: &Select, above: &Choosing) -> Choosing {
+    fn beneath(&self, select: &Select, above: &SafeColumns) -> SafeColumns {
         let items = items(select);
         let is_total = |value: &Expr| !parts(value, is_aggregate).is_empty();
         // With the columns behind each name that is an alias.
@@ -228,11 +228,11 @@ impl RowChoice {
                     }
                 }
             }
-            Choosing::Only(names)
+            SafeColumns::Only(names)
         };
         let mut below = match above {
-            Choosing::Any => Choosing::Any,
-            Choosing::Only(names) => traced(names.clone()),
+            SafeColumns::Any => SafeColumns::Any,
+            SafeColumns::Only(names) => traced(names.clone()),
         };
         let values = || items.iter().map(|(value, _)| *value);
         match &select.group_by {
@@ -251,7 +251,7 @@ impl RowChoice {
             }
             GroupByExpr::All(_) if values().any(is_total) => {
                 let keys = values().filter(|value| !is_total(value)).flat_map(columns);
-                below = below.and(Choosing::Only(keys.collect()));
+                below = below.and(SafeColumns::Only(keys.collect()));
             }
             GroupByExpr::All(_) => {}
         }
@@ -267,7 +267,7 @@ impl RowChoice {
         below
     }
 
-    fn joined(&mut self, from: &mut TableWithJoins, choosing: &Choosing, looked_up: &Names) {
+    fn joined(&mut self, from: &mut TableWithJoins, choosing: &SafeColumns, looked_up: &Names) {
         use JoinOperator::{Anti, CrossJoin, FullOuter, Inner, Right, Semi};
         let beside = match self.is_time {
             true => choosing,
@@ -296,8 +296,8 @@ impl RowChoice {
         self.table(&mut from.relation, first, looked_up);
     }
 
-    fn table(&mut self, table: &mut TableFactor, choosing: &Choosing, looked_up: &Names) {
-        let feeds_rows = !matches!(choosing, Choosing::Only(names) if names.is_empty());
+    fn table(&mut self, table: &mut TableFactor, choosing: &SafeColumns, looked_up: &Names) {
+        let feeds_rows = !matches!(choosing, SafeColumns::Only(names) if names.is_empty());
         match table {
             // The paths of files, or the ends of a series.
             TableFactor::Table {
@@ -323,7 +323,7 @@ impl RowChoice {
             TableFactor::Unpivot { table, .. } => self.table(table, choosing, looked_up),
             TableFactor::Pivot { table, .. } => {
                 let choosing = match self.is_time {
-                    true => choosing.clone().and(Choosing::Only(self.key.clone())),
+                    true => choosing.clone().and(SafeColumns::Only(self.key.clone())),
                     false => NONE.clone(),
                 };
                 self.table(table, &choosing, looked_up);
@@ -333,7 +333,7 @@ impl RowChoice {
     }
 
     /// Sorts the terms of a filter. One that names only tables of `looked_up` chooses no rows.
-    fn conditions(&mut self, filter: Option<Expr>, choosing: &Choosing, looked_up: &Names) {
+    fn conditions(&mut self, filter: Option<Expr>, choosing: &SafeColumns, looked_up: &Names) {
         let mut pending = Vec::from_iter(filter);
         while let Some(term) = pending.pop() {
             match term {
@@ -353,7 +353,7 @@ impl RowChoice {
                         continue;
                     }
                     self.choosing.add(&term);
-                    self.read_within(&term, &Choosing::Any);
+                    self.read_within(&term, &SafeColumns::Any);
                     _ = visit_expressions(&term, |part| {
                         self.tested.extend(column(part));
                         ControlFlow::<()>::Continue(())
@@ -364,15 +364,15 @@ impl RowChoice {
     }
 
     /// Notes how the subqueries of `value` read their tables.
-    fn read_within(&mut self, value: &Expr, choosing: &Choosing) {
+    fn read_within(&mut self, value: &Expr, choosing: &SafeColumns) {
         _ = visit_relations(value, |name| {
             self.read(syntax::parts(name).iter().map(lower).join("."), choosing);
             ControlFlow::<()>::Continue(())
         });
     }
 
-    fn read(&mut self, name: String, choosing: &Choosing) {
-        let so_far = self.reads.remove(&name).unwrap_or(Choosing::Any);
+    fn read(&mut self, name: String, choosing: &SafeColumns) {
+        let so_far = self.reads.remove(&name).unwrap_or(SafeColumns::Any);
         self.reads.insert(name, so_far.and(choosing.clone()));
     }
 }

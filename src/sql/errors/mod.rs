@@ -11,7 +11,7 @@ use datafusion::sql::sqlparser::tokenizer::Span;
 
 use secrets::without_secrets;
 
-const LONGEST_EXCERPT: usize = 60;
+const MAX_EXCERPT: usize = 60;
 /// Characters of a long line that are shown on each side of the fault.
 const MARGIN: usize = 60;
 
@@ -175,7 +175,7 @@ pub(super) fn explain(error: DataFusionError, sql: &str) -> DataFusionError {
 /// The start of a piece of SQL, to quote in an error.
 pub(super) fn excerpt(sql: impl Display) -> String {
     let text = without_secrets(&sql.to_string());
-    match text.char_indices().nth(LONGEST_EXCERPT) {
+    match text.char_indices().nth(MAX_EXCERPT) {
         Some((end, _)) => format!("{}...", &text[..end]),
         None => text,
     }

@@ -1,42 +1,34 @@
 //! `+ - * / // % ^` on numbers. Nothing wraps, and `/` always gives a float.
 
-use std::sync::Arc;
-
-use datafusion::arrow::array::{ArrayRef, AsArray, Datum};
+use datafusion::arrow::array::Datum;
 use datafusion::arrow::compute::kernels::numeric;
-use datafusion::arrow::datatypes::{DataType, Decimal128Type, Float32Type, Float64Type};
+use datafusion::arrow::datatypes::{Decimal128Type, Float32Type, Float64Type};
 use datafusion::arrow::error::ArrowError;
-use datafusion::common::{Result, exec_err, plan_err};
-use datafusion::logical_expr::{Expr, Operator, lit};
+use datafusion::logical_expr::Operator;
 use datafusion::physical_expr_common::datum::apply;
 
-use super::cast::convert;
 use super::common_type::common_type;
-use super::kernel::Kernel;
-use super::{Expand, Typed, math, take, time};
-use crate::sql::types::{self, HUGEINT, is_span, is_whole};
+use super::prelude::*;
+use super::{Expand, math, time};
 
-pub(super) const MACROS: &[(&str, Expand)] = &[
-    ("+", |args| binary(Operator::Plus, args)),
-    ("-", |args| binary(Operator::Minus, args)),
-    ("*", |args| binary(Operator::Multiply, args)),
-    ("/", divide),
-    ("//", divide_whole),
-    ("%", |args| binary(Operator::Modulo, args)),
-    ("^", math::power),
-    ("add", |mut args| match args.len() {
+pub(super) const MACROS: &[(&str, Expand)] = by_name! {
+    "+" => |args| binary(Operator::Plus, args),
+    "-" => |args| binary(Operator::Minus, args),
+    "*" | "multiply" => |args| binary(Operator::Multiply, args),
+    "/" => divide,
+    "//" | "divide" => divide_whole,
+    "%" | "mod" => |args| binary(Operator::Modulo, args),
+    "^" => math::power,
+    "add" => |mut args| match args.len() {
         1 => Ok(args.remove(0).expr),
         _ => binary(Operator::Plus, args),
-    }),
-    ("divide", divide_whole),
-    ("mod", |args| binary(Operator::Modulo, args)),
-    ("multiply", |args| binary(Operator::Multiply, args)),
-    ("negate", negate),
-    ("subtract", |args| match args.len() {
+    },
+    "negate" => negate,
+    "subtract" => |args| match args.len() {
         1 => negate(args),
         _ => binary(Operator::Minus, args),
-    }),
-];
+    },
+};
 
 type Operation = fn(&dyn Datum, &dyn Datum) -> Result<ArrayRef, ArrowError>;
 
@@ -166,7 +158,7 @@ fn divide_whole(args: Vec<Typed>) -> Result<Expr> {
 
 fn negate(args: Vec<Typed>) -> Result<Expr> {
     let [value] = take(args, "-")?;
-    if is_span(value.value_type()) {
+    if is_interval(value.value_type()) {
         return Ok(time::negate(value));
     }
     let to = number_type("-", std::slice::from_ref(&value))?;
@@ -175,7 +167,7 @@ fn negate(args: Vec<Typed>) -> Result<Expr> {
     }
     let returns = to.clone();
     let kernel = Kernel::over_arrays("negate", to.clone(), move |args| {
-        Ok(settle(numeric::neg(&args[0])?, &returns)?)
+        Ok(normalize(numeric::neg(&args[0])?, &returns)?)
     });
     Ok(kernel.call([convert(value, &to)]))
 }
@@ -220,13 +212,13 @@ pub(super) fn whole_type(usage: &str, args: &[Typed]) -> Result<DataType> {
 fn kernel(name: &str, returns: DataType, operation: Operation) -> Kernel {
     Kernel::new(name, returns.clone(), move |args| {
         apply(&args[0], &args[1], |left, right| {
-            settle(operation(left, right)?, &returns)
+            normalize(operation(left, right)?, &returns)
         })
     })
 }
 
 /// Gives decimals their type if they fit it, and NaN the sign with which Arrow sorts it last.
-fn settle(result: ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
+fn normalize(result: ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
     Ok(match *to {
         DataType::Decimal128(precision, _) => {
             let values = result.as_primitive::<Decimal128Type>();

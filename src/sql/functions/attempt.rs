@@ -1,21 +1,18 @@
 //! `try(expression)`: NULL for each row in which the expression fails.
 
-use std::sync::Arc;
-
-use datafusion::arrow::array::{ArrayRef, RecordBatch};
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{Field, Schema};
+use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::simplify::SimplifyContext;
-use datafusion::logical_expr::{Expr, ExprSchemable, Volatility, col, lit};
+use datafusion::logical_expr::{ExprSchemable, Volatility, col};
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::create_physical_expr;
 
-use super::kernel::Kernel;
-use crate::sql::errors::unsupported_err;
+use super::prelude::*;
 
 /// A kernel that evaluates `expr` itself: a batch at once, or if that fails a row at a time.
 pub(in crate::sql) fn or_null(expr: Expr, schema: &DFSchema) -> Result<Expr> {

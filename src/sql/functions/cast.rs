@@ -1,42 +1,30 @@
 //! Casts, written or implied: DataFusion's where it agrees with DuckDB, and else a kernel.
 
-use datafusion::arrow::datatypes::DataType;
-use datafusion::common::{Result, ScalarValue, plan_err};
-use datafusion::logical_expr::{Expr, Operator, binary_expr, cast, lit};
+use datafusion::logical_expr::{Operator, binary_expr, cast};
 
-use super::convert::{self, OnFailure};
-use super::kernel::Kernel;
-use super::{Expand, Typed, list, take, uuid};
-use crate::sql::errors::unsupported_err;
-use crate::sql::types::{self, HUGEINT, JSON, TEXT, is_instant, is_span, is_time, is_whole};
-use crate::sql::{FunctionId, parse};
+use super::prelude::*;
+use super::{Expand, list, uuid};
+use crate::sql::parse;
+use crate::sql::types::JSON;
 
-pub(super) const MACROS: &[(&str, Expand)] = &[
-    ("cast", |args| written(args, OnFailure::Error)),
-    ("try_cast", |args| written(args, OnFailure::Null)),
-    ("cast_to_type", |args| {
+pub(super) const MACROS: &[(&str, Expand)] = by_name! {
+    "cast" => |args| written(args, OnFailure::Error),
+    "try_cast" => |args| written(args, OnFailure::Null),
+    "cast_to_type" => |args| {
         let [value, sample] = take(args, "cast_to_type(value, sample)")?;
         Ok(convert(value, sample.value_type()))
-    }),
-    ("typeof", |args| {
+    },
+    "typeof" => |args| {
         let [value] = take(args, "typeof(value)")?;
         Ok(text(types::name(&value.data_type)))
-    }),
-    ("to_boolean", |args| {
-        to(args, DataType::Boolean, OnFailure::Error)
-    }),
-    ("to_double", |args| {
-        to(args, DataType::Float64, OnFailure::Error)
-    }),
-    ("to_number", |args| to(args, HUGEINT, OnFailure::Error)),
-    ("try_to_boolean", |args| {
-        to(args, DataType::Boolean, OnFailure::Null)
-    }),
-    ("try_to_double", |args| {
-        to(args, DataType::Float64, OnFailure::Null)
-    }),
-    ("try_to_number", |args| to(args, HUGEINT, OnFailure::Null)),
-];
+    },
+    "to_boolean" => |args| to(args, DataType::Boolean, OnFailure::Error),
+    "to_double" => |args| to(args, DataType::Float64, OnFailure::Error),
+    "to_number" => |args| to(args, HUGEINT, OnFailure::Error),
+    "try_to_boolean" => |args| to(args, DataType::Boolean, OnFailure::Null),
+    "try_to_double" => |args| to(args, DataType::Float64, OnFailure::Null),
+    "try_to_number" => |args| to(args, HUGEINT, OnFailure::Null),
+};
 
 fn text(value: String) -> Expr {
     lit(ScalarValue::Utf8View(Some(value)))
@@ -77,7 +65,7 @@ pub(in crate::sql) fn convert(value: Typed, to: &DataType) -> Expr {
     choose(value, to, OnFailure::Error)
 }
 
-/// Casts an argument of the function `usage`, if that is a cast which DuckDB makes unasked.
+/// Casts an argument of the function `usage`, if that is a cast which DuckDB makes implicitly.
 pub(in crate::sql) fn implicit(value: Typed, to: &DataType, usage: &str) -> Result<Expr> {
     if value.text_literal().is_none() && !is_implicit(value.value_type(), to) {
         return plan_err!(
@@ -102,7 +90,7 @@ fn is_implicit(from: &DataType, to: &DataType) -> bool {
                 || both(DataType::is_string)
                 || both(DataType::is_binary)
                 || both(is_time)
-                || both(is_span)
+                || both(is_interval)
         }
     }
 }

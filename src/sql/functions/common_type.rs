@@ -1,49 +1,44 @@
-//! The type in which values of several types meet.
+//! The common supertype of several values, by DuckDB's rules.
 
-use datafusion::arrow::datatypes::{DataType, Field, Fields, TimeUnit};
-use datafusion::common::{Result, ScalarValue, plan_datafusion_err};
-use datafusion::logical_expr::Expr;
-use itertools::Itertools;
+use datafusion::arrow::datatypes::{Field, Fields, TimeUnit};
 
-use super::cast::convert;
-use super::{Typed, record};
-use crate::sql::types::{
-    self, HUGEINT, INTERVAL, JSON, TEXT, TIME, is_instant, is_span, is_time, is_whole, is_zoned,
-};
+use super::prelude::*;
+use super::record;
+use crate::sql::types::JSON;
 
-/// Where the values meet, which decides what becomes of text among other types.
+/// Where the values are combined, which decides how text mixes with other types.
 #[derive(Clone, Copy, PartialEq)]
-enum Place {
+enum Context {
     /// The results of a `CASE` and the like: only a text literal adapts.
     Results,
     /// `<` and `BETWEEN`: text is also read as a date or timestamp.
     Ordering,
     /// `=` and `IN`: text is read as any type.
     Equality,
-    /// Set operations: all becomes text.
+    /// Set operations: anything beside text becomes text.
     Union,
 }
 
 /// The type of a result that may be any of `values`, if DuckDB finds one without a cast.
 pub(in crate::sql) fn common_type(values: &[Typed]) -> Option<DataType> {
-    meet(values, Place::Results)
+    meet(values, Context::Results)
 }
 
 /// [`common_type`], or an error that names `usage`.
 pub(in crate::sql) fn required(values: &[Typed], usage: &str) -> Result<DataType> {
-    require(values, Place::Results, usage)
+    require(values, Context::Results, usage)
 }
 
 pub(in crate::sql) fn for_equality(values: &[Typed]) -> Result<DataType> {
-    require(values, Place::Equality, "a comparison")
+    require(values, Context::Equality, "a comparison")
 }
 
 pub(in crate::sql) fn for_ordering(values: &[Typed]) -> Result<DataType> {
-    require(values, Place::Ordering, "a comparison")
+    require(values, Context::Ordering, "a comparison")
 }
 
 pub(in crate::sql) fn for_union(values: &[Typed]) -> Result<DataType> {
-    require(values, Place::Union, "a set operation")
+    require(values, Context::Union, "a set operation")
 }
 
 /// The values, cast to their common type.
@@ -52,22 +47,22 @@ pub(in crate::sql) fn unified(values: Vec<Typed>, usage: &str) -> Result<Vec<Exp
     Ok(values.into_iter().map(|x| convert(x, &to)).collect())
 }
 
-fn require(values: &[Typed], place: Place, usage: &str) -> Result<DataType> {
-    meet(values, place).ok_or_else(|| {
+fn require(values: &[Typed], context: Context, usage: &str) -> Result<DataType> {
+    meet(values, context).ok_or_else(|| {
         let known = values.iter().filter(|value| !value.data_type.is_null());
         let mut names = known.map(|value| types::name(&value.data_type)).unique();
         plan_datafusion_err!("cannot mix {} in {usage}; add a cast", names.join(" and "))
     })
 }
 
-fn meet(values: &[Typed], place: Place) -> Option<DataType> {
-    let adapts = place != Place::Union;
+fn meet(values: &[Typed], context: Context) -> Option<DataType> {
+    let adapts = context != Context::Union;
     let (texts, firm): (Vec<&Typed>, Vec<&Typed>) = values
         .iter()
         .partition(|value| adapts && value.text_literal().is_some());
     let widest = |values: &[&Typed]| {
         let mut types = values.iter().map(|value| value.value_type());
-        types.try_fold(DataType::Null, |so_far, next| pair(&so_far, next, place))
+        types.try_fold(DataType::Null, |so_far, next| pair(&so_far, next, context))
     };
     // An integer literal takes the type of the other integers if it fits.
     let (integers, others): (Vec<&Typed>, Vec<&Typed>) = firm
@@ -94,42 +89,43 @@ fn integer_literal(value: &Typed) -> Option<&ScalarValue> {
     literal.filter(|literal| matches!(literal, Int32(Some(_)) | Int64(Some(_))))
 }
 
-fn pair(a: &DataType, b: &DataType, place: Place) -> Option<DataType> {
+fn pair(a: &DataType, b: &DataType, context: Context) -> Option<DataType> {
     use DataType::*;
     let both = |test: fn(&DataType) -> bool| test(a) && test(b);
-    let compares = matches!(place, Place::Equality | Place::Ordering);
+    let compares = matches!(context, Context::Equality | Context::Ordering);
     Some(match (a, b) {
         (Null, Null) => Null,
-        (Null, other) | (other, Null) => pair(other, other, place)?,
+        (Null, other) | (other, Null) => pair(other, other, context)?,
         (Date32 | Date64, Date32 | Date64) => Date32,
         _ if both(is_instant) => timestamp([a, b]),
-        _ if both(is_span) => INTERVAL,
+        _ if both(is_interval) => INTERVAL,
         _ if a == b => a.clone(),
         (LargeUtf8, other) | (other, LargeUtf8) if compares && !other.is_string() => other.clone(),
         (LargeUtf8, _) | (_, LargeUtf8) => JSON,
-        (Utf8 | Utf8View, other) | (other, Utf8 | Utf8View) => match place {
+        (Utf8 | Utf8View, other) | (other, Utf8 | Utf8View) => match context {
             _ if other.is_string() => TEXT,
-            Place::Union => TEXT,
-            Place::Equality => pair(other, other, place)?,
-            Place::Ordering if is_instant(other) => pair(other, other, place)?,
+            Context::Union => TEXT,
+            Context::Equality => pair(other, other, context)?,
+            Context::Ordering if is_instant(other) => pair(other, other, context)?,
             _ => return None,
         },
         (Boolean, other) | (other, Boolean) => {
-            let forced = matches!(place, Place::Equality | Place::Union) && other.is_numeric();
+            let forced =
+                matches!(context, Context::Equality | Context::Union) && other.is_numeric();
             (is_whole(other) || forced).then(|| other.clone())?
         }
         _ if both(DataType::is_numeric) => number(a, b, compares),
         _ if both(is_time) => TIME,
         _ if both(DataType::is_binary) => Binary,
-        (Struct(a), Struct(b)) => Struct(members(a, b, place)?),
+        (Struct(a), Struct(b)) => Struct(members(a, b, context)?),
         (Map(..), Map(..)) => {
             let ([key, value], [other_key, other_value]) = (types::entry(a)?, types::entry(b)?);
             record::map_type(
-                &pair(key, other_key, place)?,
-                &pair(value, other_value, place)?,
+                &pair(key, other_key, context)?,
+                &pair(value, other_value, context)?,
             )
         }
-        _ => DataType::new_list(pair(types::item(a)?, types::item(b)?, place)?, true),
+        _ => DataType::new_list(pair(types::item(a)?, types::item(b)?, context)?, true),
     })
 }
 
@@ -170,7 +166,7 @@ fn number(a: &DataType, b: &DataType, compares: bool) -> DataType {
 }
 
 /// The fields of both structs, matched by name, or by position if one has no names.
-fn members(a: &Fields, b: &Fields, place: Place) -> Option<Fields> {
+fn members(a: &Fields, b: &Fields, context: Context) -> Option<Fields> {
     let mut merged: Vec<Field> = Vec::new();
     if record::is_unnamed(a) || record::is_unnamed(b) {
         let (named, other) = if record::is_unnamed(a) {
@@ -179,7 +175,7 @@ fn members(a: &Fields, b: &Fields, place: Place) -> Option<Fields> {
             (a, b)
         };
         for (field, other) in named.iter().zip(other.iter()) {
-            let to = pair(field.data_type(), other.data_type(), place)?;
+            let to = pair(field.data_type(), other.data_type(), context)?;
             merged.push(Field::new(field.name(), to, true));
         }
         return (a.len() == b.len()).then(|| merged.into());
@@ -188,7 +184,7 @@ fn members(a: &Fields, b: &Fields, place: Place) -> Option<Fields> {
         let same = |known: &Field| known.name().eq_ignore_ascii_case(field.name());
         match merged.iter().position(same) {
             Some(at) => {
-                let to = pair(merged[at].data_type(), field.data_type(), place)?;
+                let to = pair(merged[at].data_type(), field.data_type(), context)?;
                 merged[at].set_data_type(to);
             }
             None => merged.push(Field::new(field.name(), field.data_type().clone(), true)),

@@ -1,22 +1,15 @@
 //! Comparisons, and the order of values that Arrow would order otherwise.
 
-use std::sync::Arc;
-
-use datafusion::arrow::array::{Array, ArrayRef, DynComparator, make_comparator};
+use datafusion::arrow::array::{DynComparator, make_comparator};
 use datafusion::arrow::compute::{SortOptions, cast, interleave};
-use datafusion::arrow::datatypes::{DataType, TimeUnit};
-use datafusion::common::{Result, ScalarValue};
+use datafusion::arrow::datatypes::TimeUnit;
 use datafusion::functions::core;
-use datafusion::logical_expr::{Expr, Operator, binary_expr};
+use datafusion::logical_expr::{Operator, binary_expr};
 
-use super::cast::convert;
 use super::common_type::{for_equality, for_ordering, required};
-use super::kernel::Kernel;
 use super::list::keys::Keys;
 pub(in crate::sql) use super::list::keys::comparable;
-use super::{Typed, constant, take};
-use crate::sql::FunctionId;
-use crate::sql::types::{self, is_span};
+use super::prelude::*;
 
 /// Arrow compares intervals field by field, so that 48 hours would be less than a day.
 pub(super) const LENGTH: DataType = DataType::Duration(TimeUnit::Microsecond);
@@ -29,7 +22,7 @@ pub(in crate::sql) fn has_several_forms(data_type: &DataType) -> bool {
         DataType::Map(entries, _) => has_several_forms(entries.data_type()),
         DataType::Dictionary(_, values) => has_several_forms(values),
         found if let Some(item) = types::item(found) => has_several_forms(item),
-        found => found.is_floating() || is_span(found),
+        found => found.is_floating() || is_interval(found),
     }
 }
 
@@ -37,7 +30,7 @@ pub(in crate::sql) fn has_several_forms(data_type: &DataType) -> bool {
 /// NULL inside a nested value is the greatest in either direction.
 pub(in crate::sql) fn sort_key(value: Typed) -> Expr {
     match value.value_type().clone() {
-        found if is_span(&found) => convert(value, &LENGTH),
+        found if is_interval(&found) => convert(value, &LENGTH),
         found if found.is_floating() => key_kernel(found.clone()).call([convert(value, &found)]),
         found if found.is_nested() => key_kernel(DataType::Binary).call([value.expr]),
         _ => value.expr,

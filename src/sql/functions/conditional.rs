@@ -1,52 +1,40 @@
 //! Functions that choose among their arguments.
 
-use datafusion::arrow::array::{Array, AsArray, new_null_array};
-use datafusion::arrow::datatypes::DataType;
-use datafusion::common::{Result, exec_err, plan_err};
+use datafusion::arrow::array::new_null_array;
 use datafusion::functions::core;
-use datafusion::logical_expr::{Case, Expr, Operator, lit};
+use datafusion::logical_expr::{Case, Operator};
 
-use super::cast::convert;
 use super::common_type::{for_equality, required};
-use super::kernel::Kernel;
-use super::{Expand, Typed, arithmetic, bind, compare, take};
-use crate::sql::types::{TEXT, is_span};
+use super::prelude::*;
+use super::{Expand, arithmetic, compare};
 
-pub(super) const MACROS: &[(&str, Expand)] = &[
-    ("__not", |args| {
-        take::<1>(args, "NOT").map(|[test]| !convert(test, &DataType::Boolean))
-    }),
-    ("coalesce", coalesce),
-    ("div0", div0),
-    ("equal_null", |args| {
-        compare::operator(Operator::IsNotDistinctFrom, args)
-    }),
-    ("error", error),
-    ("greatest", |args| compare::extreme(args, true)),
-    ("if", choice),
-    ("iff", choice),
-    ("ifnull", if_null),
-    ("least", |args| compare::extreme(args, false)),
-    ("nullif", null_if),
-    ("nullifzero", |args| {
+pub(super) const MACROS: &[(&str, Expand)] = by_name! {
+    "__not" => |args| take::<1>(args, "NOT").map(|[test]| !convert(test, &DataType::Boolean)),
+    "coalesce" => coalesce,
+    "div0" => div0,
+    "equal_null" => |args| compare::operator(Operator::IsNotDistinctFrom, args),
+    "error" => error,
+    "greatest" => |args| compare::extreme(args, true),
+    "if" | "iff" => choice,
+    "ifnull" | "nvl" => if_null,
+    "least" => |args| compare::extreme(args, false),
+    "nullif" => null_if,
+    "nullifzero" => |args| {
         let [value] = take(args, "nullifzero(number)")?;
         null_if(vec![value, zero()])
-    }),
-    ("nvl", if_null),
-    ("nvl2", |args| {
+    },
+    "nvl2" => |args| {
         let [test, then, otherwise] = take(args, "nvl2(value, if_not_null, if_null)")?;
         case(test.expr.is_not_null(), then, otherwise)
-    }),
-    ("safe_divide", safe_divide),
-    // Typing then guards what this gives, for which it takes the types of the columns.
-    ("try", |args| {
-        take::<1>(args, "try(expression)").map(|[value]| value.expr)
-    }),
-    ("zeroifnull", |args| {
+    },
+    "safe_divide" => safe_divide,
+    // `typing` wraps the result in `attempt::or_null`, which needs the schema.
+    "try" => |args| take::<1>(args, "try(expression)").map(|[value]| value.expr),
+    "zeroifnull" => |args| {
         let [value] = take(args, "zeroifnull(number)")?;
         coalesce(vec![value, zero()])
-    }),
-];
+    },
+};
 
 fn zero() -> Typed {
     Typed::of(lit(0), DataType::Int32)
@@ -92,7 +80,7 @@ fn if_null(args: Vec<Typed>) -> Result<Expr> {
 fn null_if(args: Vec<Typed>) -> Result<Expr> {
     let args: [Typed; 2] = take(args, "nullif(value, other)")?;
     let to = for_equality(&args)?;
-    let is_plain = !(to.is_null() || to.is_nested() || to.is_floating() || is_span(&to));
+    let is_plain = !(to.is_null() || to.is_nested() || to.is_floating() || is_interval(&to));
     if is_plain && to == args[0].data_type {
         return Ok(core::nullif().call(args.map(|arg| convert(arg, &to)).into()));
     }

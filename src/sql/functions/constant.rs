@@ -1,15 +1,10 @@
 //! Arguments whose value a macro needs while it plans.
 
-use datafusion::arrow::array::AsArray;
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::DataType;
-use datafusion::common::{Result, ScalarValue, plan_datafusion_err, plan_err};
 use datafusion::logical_expr::simplify::SimplifyContext;
-use datafusion::logical_expr::{Expr, lit};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 
-use super::Typed;
-use crate::sql::types::{self, TEXT};
+use super::prelude::*;
 
 /// The value of `arg`, if it is the same for all rows. In a trial expansion, anything but a literal
 /// is NULL, so a macro must take a NULL wherever it takes a constant.
@@ -62,8 +57,5 @@ pub(super) fn null(data_type: &DataType) -> Result<Expr> {
 
 /// A text literal, as an argument for another macro.
 pub(super) fn of_text(text: &str) -> Typed {
-    Typed {
-        expr: lit(ScalarValue::Utf8View(Some(text.to_owned()))),
-        data_type: TEXT,
-    }
+    Typed::of(lit(ScalarValue::Utf8View(Some(text.to_owned()))), TEXT)
 }

@@ -3,6 +3,11 @@
 //! Each is a [`Macro`]: it stands in the plan as a call until the types of its arguments are final,
 //! and then expands to DataFusion's operators, or to a [`kernel`] where DataFusion has none.
 
+/// A table of `(name, value)`, in which a value may have several names.
+macro_rules! by_name {
+    ($($($name:literal)|+ => $value:expr,)*) => { &[$($(($name, $value),)+)*] };
+}
+
 pub(crate) mod aggregate;
 mod arithmetic;
 pub(super) mod attempt;
@@ -19,6 +24,7 @@ pub(crate) mod list;
 pub(crate) mod lookup;
 mod math;
 mod named_results;
+mod prelude;
 pub(super) mod record;
 mod rows;
 mod text;
@@ -148,10 +154,7 @@ impl ScalarUDFImpl for Macro {
                 let value = constant
                     .cloned()
                     .map_or_else(|| ScalarValue::try_from(&data_type), Ok)?;
-                Ok(Typed {
-                    expr: lit(value),
-                    data_type,
-                })
+                Ok(Typed::of(lit(value), data_type))
             });
         let expanded = (self.expand)(samples.collect::<Result<_>>()?)?;
         Ok(Arc::new(Field::new(
@@ -174,7 +177,7 @@ fn take<const N: usize>(args: Vec<Typed>, usage: &str) -> Result<[Typed; N]> {
 }
 
 /// The arguments of a macro as the types of its `parameters`, of which the last `optional` may be
-/// left out. Only casts that DuckDB makes unasked are made.
+/// left out. Only casts that DuckDB makes implicitly are made.
 fn bind(
     args: Vec<Typed>,
     usage: &str,

@@ -1,16 +1,10 @@
 //! Results of functions that take a list of names and give a field for each.
 
-use std::sync::Arc;
+use datafusion::arrow::array::{ListArray, StructArray};
+use datafusion::arrow::datatypes::{Field, Fields};
+use datafusion::common::internal_err;
 
-use datafusion::arrow::array::{Array, AsArray, ListArray, StructArray};
-use datafusion::arrow::datatypes::{DataType, Field, Fields};
-use datafusion::common::{Result, internal_err, plan_err};
-use datafusion::logical_expr::Expr;
-use itertools::Itertools;
-
-use super::Typed;
-use super::kernel::Kernel;
-use crate::sql::types::TEXT;
+use super::prelude::*;
 
 /// A struct of `values`, which is NULL where `subject` is.
 pub(super) fn record(names: &[String], values: Vec<Typed>, subject: Expr) -> Result<Expr> {

@@ -1,21 +1,17 @@
 //! UUIDs, which are text in lower case with hyphens. They sort as DuckDB's do.
 
-use datafusion::arrow::array::{Array, UInt64Array};
+use datafusion::arrow::array::UInt64Array;
 use datafusion::arrow::compute;
-use datafusion::arrow::datatypes::{DataType, TimeUnit};
-use datafusion::common::{Result, exec_datafusion_err, exec_err};
+use datafusion::arrow::datatypes::TimeUnit;
 use datafusion::functions::string;
-use datafusion::logical_expr::{Expr, cast};
+use datafusion::logical_expr::cast;
 use uuid::Uuid;
 
-use super::cast::convert;
-use super::convert::OnFailure;
-use super::kernel::Kernel;
-use super::rows::{self, Cell};
-use super::{Expand, Typed, bind, take};
+use super::Expand;
+use super::prelude::*;
+use super::rows;
 use crate::sql::errors::excerpt;
-use crate::sql::types::{self, TEXT};
-use crate::sql::{FunctionId, map_leaves};
+use crate::sql::map_leaves;
 
 /// Macros that the planner adds where it knows a value to be a UUID.
 pub(in crate::sql) const RESPELL: &str = "__respell_uuid";
@@ -114,7 +110,7 @@ fn cell(parsed: Result<Uuid>, on_failure: OnFailure) -> Result<Cell<'static>> {
     }
 }
 
-/// A value that meets a UUID, as one. Text that is none stays as it is, and so equals none.
+/// Casts a value that is compared with a UUID. Text that is not a valid one stays, and so equals no UUID.
 pub(in crate::sql) fn respell(value: Typed) -> Typed {
     match value.value_type() {
         found if found.is_binary() => Typed::of(from(value, OnFailure::Error), TEXT),

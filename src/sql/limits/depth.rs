@@ -18,7 +18,7 @@ pub(in crate::sql) const MAX_NESTING: usize = 128;
 /// Operators above each other, as in `a + b + c`.
 const MAX_EXPR_DEPTH: usize = 128;
 /// Terms that a chain may have before it is balanced. No balanced tree is this deep.
-const LONGEST_CHAIN: usize = 32;
+const MAX_UNBALANCED_CHAIN: usize = 32;
 /// Parts of an expression that an alias may stand for. Each reuse can double them.
 pub(in crate::sql) const MAX_REUSED_PARTS: usize = 10_000;
 /// Plan nodes above each other. A CTE takes two or three, a join one.
@@ -120,7 +120,7 @@ fn balance(expr: &mut Expr) {
         Expr::BinaryOp { left, op, .. } if *op == chained => Some(left),
         _ => None,
     });
-    if links.count() <= LONGEST_CHAIN {
+    if links.count() <= MAX_UNBALANCED_CHAIN {
         return;
     }
     let mut terms = Vec::new();

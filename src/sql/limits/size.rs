@@ -135,19 +135,19 @@ impl Parts {
 /// Refuses a plan that is too large, or more than `max_depth` nodes deep. The work is bounded
 /// however large the plan is.
 pub(in crate::sql) fn check_plan(plan: &LogicalPlan, max_depth: usize) -> Result<()> {
-    let mut tally = Tally {
+    let mut size = PlanSize {
         max_depth,
         steps: 0,
         parts: 0,
         plan_depth: 0,
         expr_depth: 0,
     };
-    tally.add(plan, 0)?;
-    super::depth::ensure_stack_margin(tally.plan_depth, tally.expr_depth);
+    size.add(plan, 0)?;
+    super::depth::ensure_stack_margin(size.plan_depth, size.expr_depth);
     Ok(())
 }
 
-struct Tally {
+struct PlanSize {
     max_depth: usize,
     steps: usize,
     parts: usize,
@@ -155,7 +155,7 @@ struct Tally {
     expr_depth: usize,
 }
 
-impl Tally {
+impl PlanSize {
     #[recursive::recursive]
     fn add<'a>(&mut self, plan: &'a LogicalPlan, depth: usize) -> Result<Computed<'a>> {
         const WAY_OUT: &str = "store a part of it as a table";

@@ -13,7 +13,7 @@ use crate::sql::functions::time::civil;
 use crate::sql::{FunctionId, Unit};
 
 /// A longer `IN` list stays a lookup.
-const MOST_RANGES: usize = 8;
+const MAX_RANGES: usize = 8;
 
 #[derive(Debug)]
 pub(in crate::sql) struct YearRanges;
@@ -57,7 +57,7 @@ fn put_ranges(test: &mut Expr, schema: &DFSchema) -> bool {
             expr,
             list,
             negated: false,
-        }) if list.len() <= MOST_RANGES => {
+        }) if list.len() <= MAX_RANGES => {
             let each = (list.iter()).map(|year| range(expr, Operator::Eq, year, schema));
             each.reduce(|one, other| Some(one?.or(other?))).flatten()
         }

@@ -8,7 +8,7 @@ use datafusion::sql::sqlparser::ast::{
 };
 use datafusion::sql::sqlparser::tokenizer::Token;
 
-use super::operator::Rank;
+use super::operator::Precedence;
 use super::{Parsed, Reader};
 use crate::sql::functions::list::lambda;
 use crate::sql::syntax::{self, Star, call, number, text};
@@ -34,7 +34,7 @@ impl Reader<'_, '_> {
             "trim" => self.bracketed(Self::trim),
             _ => return self.arguments(name, None),
         }?;
-        syntax::place_call(&mut expr, name.span);
+        syntax::set_call_span(&mut expr, name.span);
         Ok(expr)
     }
 
@@ -67,7 +67,7 @@ impl Reader<'_, '_> {
     }
 
     fn position(&mut self) -> Parsed<Expr> {
-        let needle = self.tighter_than(Rank::Membership)?;
+        let needle = self.subexpr(Precedence::Membership)?;
         self.expect("in")?;
         Ok(call("strpos", [self.expr()?, needle]))
     }

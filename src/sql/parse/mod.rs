@@ -117,21 +117,18 @@ fn extend_exponent(number: &mut Token, next: &Token) -> bool {
     belongs
 }
 
-/// An error with no place of its own is at the `last` token.
+/// An error with no position of its own is at the `last` token.
 fn syntax_error(error: ParserError, last: Span) -> DataFusionError {
     let (ParserError::TokenizerError(message) | ParserError::ParserError(message)) = error else {
         return too_deep(last);
     };
     // sqlparser's errors are strings, so the position has to be read back from one.
-    let place = message
-        .rsplit_once(" at Line: ")
-        .and_then(|(cause, place)| {
-            let (line, column) = place.split_once(", Column: ")?;
-            Some((
-                cause,
-                Location::new(line.parse().ok()?, column.parse().ok()?),
-            ))
-        });
+    let parts = message.rsplit_once(" at Line: ");
+    let place = parts.and_then(|(cause, place)| {
+        let (line, column) = place.split_once(", Column: ")?;
+        let (line, column) = (line.parse().ok()?, column.parse().ok()?);
+        Some((cause, Location::new(line, column)))
+    });
     let (cause, place) = place.unwrap_or((&message, last.end));
     let span = Span::new(place, place);
     if cause.contains(UNSUPPORTED) {

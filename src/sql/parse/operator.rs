@@ -9,7 +9,7 @@ use crate::sql::syntax::{binary, call, not_if};
 
 /// From the loosest to the tightest.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub(super) enum Rank {
+pub(super) enum Precedence {
     Whole,
     Or,
     And,
@@ -39,26 +39,30 @@ enum Infix {
 
 impl Reader<'_, '_> {
     pub(super) fn expr(&mut self) -> Parsed<Expr> {
-        self.tighter_than(Rank::Whole)
+        self.subexpr(Precedence::Whole)
     }
 
     /// A column's default, of which a `not null` after it is no part.
     pub(in crate::sql) fn default_value(&mut self) -> Parsed<Expr> {
-        self.tighter_than(Rank::Comparison)
+        self.subexpr(Precedence::Comparison)
     }
 
     /// An expression that ends at the first operator that is no tighter than `floor`.
-    pub(super) fn tighter_than(&mut self, floor: Rank) -> Parsed<Expr> {
+    pub(super) fn subexpr(&mut self, floor: Precedence) -> Parsed<Expr> {
         self.nested(|reader| {
             let (mut left, mut links) = (reader.prefixed()?, 0);
-            while let Some((rank, tokens, infix)) = reader.infix().filter(|next| next.0 > floor) {
+            while let Some((precedence, tokens, infix)) =
+                reader.infix().filter(|next| next.0 > floor)
+            {
                 reader.link(&mut links, MAX_CHAIN)?;
                 reader.skip(tokens);
                 left = match infix {
-                    Infix::Binary(op) => reader.binary(left, op, rank)?,
-                    Infix::Call(name) => call(name, [left, reader.tighter_than(rank)?]),
-                    Infix::Flipped(name) => call(name, [reader.tighter_than(rank)?, left]),
-                    Infix::Words if rank == Rank::Membership => reader.membership(left)?,
+                    Infix::Binary(op) => reader.binary(left, op, precedence)?,
+                    Infix::Call(name) => call(name, [left, reader.subexpr(precedence)?]),
+                    Infix::Flipped(name) => call(name, [reader.subexpr(precedence)?, left]),
+                    Infix::Words if precedence == Precedence::Membership => {
+                        reader.membership(left)?
+                    }
                     Infix::Words => reader.test(left)?,
                 };
             }
@@ -67,94 +71,91 @@ impl Reader<'_, '_> {
     }
 
     fn prefixed(&mut self) -> Parsed<Expr> {
-        let (op, rank) = match self.token(0) {
-            Token::Minus => (UnaryOperator::Minus, Rank::Sign),
-            Token::Plus => (UnaryOperator::Plus, Rank::Sign),
-            Token::Tilde => (UnaryOperator::BitwiseNot, Rank::Bitwise),
-            Token::AtSign => (UnaryOperator::PGAbs, Rank::Bitwise),
-            _ if self.is(0, "not") => (UnaryOperator::Not, Rank::Not),
+        let (op, precedence) = match self.token(0) {
+            Token::Minus => (UnaryOperator::Minus, Precedence::Sign),
+            Token::Plus => (UnaryOperator::Plus, Precedence::Sign),
+            Token::Tilde => (UnaryOperator::BitwiseNot, Precedence::Bitwise),
+            Token::AtSign => (UnaryOperator::PGAbs, Precedence::Bitwise),
+            _ if self.is(0, "not") => (UnaryOperator::Not, Precedence::Not),
             _ => return self.term(),
         };
         self.skip(1);
-        let expr = Box::new(self.tighter_than(rank)?);
+        let expr = Box::new(self.subexpr(precedence)?);
         Ok(Expr::UnaryOp { op, expr })
     }
 
     /// The operator that comes next, with its rank and the number of its tokens.
-    fn infix(&self) -> Option<(Rank, usize, Infix)> {
+    fn infix(&self) -> Option<(Precedence, usize, Infix)> {
         use BinaryOperator as Op;
         use Infix::{Binary, Call, Flipped};
-        let (rank, op) = match (self.token(0), self.token(1)) {
-            (Token::Word(_), _) => return self.worded_infix(),
-            (Token::Mul, Token::Mul) => return Some((Rank::Power, 2, Binary(Op::PGExp))),
-            (Token::DoubleTilde, Token::Tilde) => return Some((Rank::Other, 2, Call("__glob"))),
-            (Token::Lt, Token::Arrow) => return Some((Rank::Other, 2, Call("list_distance"))),
-            (Token::Eq | Token::DoubleEq, _) => (Rank::Comparison, Binary(Op::Eq)),
-            (Token::Neq, _) => (Rank::Comparison, Binary(Op::NotEq)),
-            (Token::Lt, _) => (Rank::Comparison, Binary(Op::Lt)),
-            (Token::LtEq, _) => (Rank::Comparison, Binary(Op::LtEq)),
-            (Token::Gt, _) => (Rank::Comparison, Binary(Op::Gt)),
-            (Token::GtEq, _) => (Rank::Comparison, Binary(Op::GtEq)),
-            (Token::StringConcat, _) => (Rank::Other, Binary(Op::StringConcat)),
-            (Token::Tilde, _) => (Rank::Membership, Binary(Op::PGRegexMatch)),
-            (Token::TildeAsterisk, _) => (Rank::Membership, Binary(Op::PGRegexIMatch)),
-            (Token::ExclamationMarkTilde, _) => (Rank::Membership, Binary(Op::PGRegexNotMatch)),
-            (Token::ExclamationMarkTildeAsterisk, _) => {
-                (Rank::Membership, Binary(Op::PGRegexNotIMatch))
-            }
-            (Token::DoubleTilde, _) => (Rank::Membership, Binary(Op::PGLikeMatch)),
-            (Token::DoubleTildeAsterisk, _) => (Rank::Membership, Binary(Op::PGILikeMatch)),
-            (Token::ExclamationMarkDoubleTilde, _) => {
-                (Rank::Membership, Binary(Op::PGNotLikeMatch))
-            }
+        use Precedence::*;
+        let (precedence, op) = match (self.token(0), self.token(1)) {
+            (Token::Word(_), _) => return self.word_infix(),
+            (Token::Mul, Token::Mul) => return Some((Power, 2, Binary(Op::PGExp))),
+            (Token::DoubleTilde, Token::Tilde) => return Some((Other, 2, Call("__glob"))),
+            (Token::Lt, Token::Arrow) => return Some((Other, 2, Call("list_distance"))),
+            (Token::Eq | Token::DoubleEq, _) => (Comparison, Binary(Op::Eq)),
+            (Token::Neq, _) => (Comparison, Binary(Op::NotEq)),
+            (Token::Lt, _) => (Comparison, Binary(Op::Lt)),
+            (Token::LtEq, _) => (Comparison, Binary(Op::LtEq)),
+            (Token::Gt, _) => (Comparison, Binary(Op::Gt)),
+            (Token::GtEq, _) => (Comparison, Binary(Op::GtEq)),
+            (Token::StringConcat, _) => (Other, Binary(Op::StringConcat)),
+            (Token::Tilde, _) => (Membership, Binary(Op::PGRegexMatch)),
+            (Token::TildeAsterisk, _) => (Membership, Binary(Op::PGRegexIMatch)),
+            (Token::ExclamationMarkTilde, _) => (Membership, Binary(Op::PGRegexNotMatch)),
+            (Token::ExclamationMarkTildeAsterisk, _) => (Membership, Binary(Op::PGRegexNotIMatch)),
+            (Token::DoubleTilde, _) => (Membership, Binary(Op::PGLikeMatch)),
+            (Token::DoubleTildeAsterisk, _) => (Membership, Binary(Op::PGILikeMatch)),
+            (Token::ExclamationMarkDoubleTilde, _) => (Membership, Binary(Op::PGNotLikeMatch)),
             (Token::ExclamationMarkDoubleTildeAsterisk, _) => {
-                (Rank::Membership, Binary(Op::PGNotILikeMatch))
+                (Membership, Binary(Op::PGNotILikeMatch))
             }
-            (Token::CaretAt, _) => (Rank::Other, Call("starts_with")),
-            (Token::Arrow, _) => (Rank::Other, Call("json_extract")),
-            (Token::LongArrow, _) => (Rank::Other, Call("json_extract_string")),
-            (Token::AtArrow, _) => (Rank::Other, Call("list_has_all")),
-            (Token::ArrowAt, _) => (Rank::Other, Flipped("list_has_all")),
-            (Token::Overlap, _) => (Rank::Other, Call("list_has_any")),
-            (Token::Spaceship, _) => (Rank::Other, Call("list_cosine_distance")),
-            (Token::Pipe, _) => (Rank::Bitwise, Binary(Op::BitwiseOr)),
-            (Token::Ampersand, _) => (Rank::Bitwise, Binary(Op::BitwiseAnd)),
-            (Token::ShiftLeft, _) => (Rank::Bitwise, Binary(Op::PGBitwiseShiftLeft)),
-            (Token::ShiftRight, _) => (Rank::Bitwise, Binary(Op::PGBitwiseShiftRight)),
-            (Token::Plus, _) => (Rank::Sum, Binary(Op::Plus)),
-            (Token::Minus, _) => (Rank::Sum, Binary(Op::Minus)),
-            (Token::Mul, _) => (Rank::Product, Binary(Op::Multiply)),
-            (Token::Div, _) => (Rank::Product, Binary(Op::Divide)),
-            (Token::DuckIntDiv, _) => (Rank::Product, Binary(Op::DuckIntegerDivide)),
-            (Token::Mod, _) => (Rank::Product, Binary(Op::Modulo)),
-            (Token::Caret, _) => (Rank::Power, Binary(Op::PGExp)),
+            (Token::CaretAt, _) => (Other, Call("starts_with")),
+            (Token::Arrow, _) => (Other, Call("json_extract")),
+            (Token::LongArrow, _) => (Other, Call("json_extract_string")),
+            (Token::AtArrow, _) => (Other, Call("list_has_all")),
+            (Token::ArrowAt, _) => (Other, Flipped("list_has_all")),
+            (Token::Overlap, _) => (Other, Call("list_has_any")),
+            (Token::Spaceship, _) => (Other, Call("list_cosine_distance")),
+            (Token::Pipe, _) => (Bitwise, Binary(Op::BitwiseOr)),
+            (Token::Ampersand, _) => (Bitwise, Binary(Op::BitwiseAnd)),
+            (Token::ShiftLeft, _) => (Bitwise, Binary(Op::PGBitwiseShiftLeft)),
+            (Token::ShiftRight, _) => (Bitwise, Binary(Op::PGBitwiseShiftRight)),
+            (Token::Plus, _) => (Sum, Binary(Op::Plus)),
+            (Token::Minus, _) => (Sum, Binary(Op::Minus)),
+            (Token::Mul, _) => (Product, Binary(Op::Multiply)),
+            (Token::Div, _) => (Product, Binary(Op::Divide)),
+            (Token::DuckIntDiv, _) => (Product, Binary(Op::DuckIntegerDivide)),
+            (Token::Mod, _) => (Product, Binary(Op::Modulo)),
+            (Token::Caret, _) => (Power, Binary(Op::PGExp)),
             _ => return None,
         };
-        Some((rank, 1, op))
+        Some((precedence, 1, op))
     }
 
-    fn worded_infix(&self) -> Option<(Rank, usize, Infix)> {
+    fn word_infix(&self) -> Option<(Precedence, usize, Infix)> {
         let after_not = |at: usize| at + usize::from(self.is(at, "not"));
         Some(if self.is(0, "and") {
-            (Rank::And, 1, Infix::Binary(BinaryOperator::And))
+            (Precedence::And, 1, Infix::Binary(BinaryOperator::And))
         } else if self.is(0, "or") {
-            (Rank::Or, 1, Infix::Binary(BinaryOperator::Or))
+            (Precedence::Or, 1, Infix::Binary(BinaryOperator::Or))
         } else if self.is(0, "at") && self.is(1, "time") && self.is(2, "zone") {
-            (Rank::Zone, 3, Infix::Flipped("timezone"))
+            (Precedence::Zone, 3, Infix::Flipped("timezone"))
         } else if self.is(after_not(0), "between glob ilike in like similar") {
-            (Rank::Membership, 0, Infix::Words)
+            (Precedence::Membership, 0, Infix::Words)
         } else if self.is(0, "is") && self.is(after_not(1), "distinct") {
-            (Rank::Distinct, 0, Infix::Words)
+            (Precedence::Distinct, 0, Infix::Words)
         } else if self.is(0, "is isnull notnull") || (self.is(0, "not") && self.is(1, "null")) {
-            (Rank::Is, 0, Infix::Words)
+            (Precedence::Is, 0, Infix::Words)
         } else {
             return None;
         })
     }
 
-    fn binary(&mut self, left: Expr, op: BinaryOperator, rank: Rank) -> Parsed<Expr> {
-        if rank != Rank::Comparison || !self.is(0, "all any some") {
-            return Ok(binary(left, op, self.tighter_than(rank)?));
+    fn binary(&mut self, left: Expr, op: BinaryOperator, precedence: Precedence) -> Parsed<Expr> {
+        if precedence != Precedence::Comparison || !self.is(0, "all any some") {
+            return Ok(binary(left, op, self.subexpr(precedence)?));
         }
         let all = self.is(0, "all");
         self.skip(1);
@@ -187,7 +188,7 @@ impl Reader<'_, '_> {
         self.expect("is")?;
         let negated = self.eat("not");
         if self.eat("distinct from") {
-            let other = Box::new(self.tighter_than(Rank::Distinct)?);
+            let other = Box::new(self.subexpr(Precedence::Distinct)?);
             return Ok(if negated {
                 Expr::IsNotDistinctFrom(value, other)
             } else {
@@ -210,16 +211,16 @@ impl Reader<'_, '_> {
     fn membership(&mut self, value: Expr) -> Parsed<Expr> {
         let negated = self.eat("not");
         if self.eat("in") {
-            return self.among(value, negated);
+            return self.in_list(value, negated);
         }
         if self.eat("between") {
-            let low = Box::new(self.tighter_than(Rank::Membership)?);
+            let low = Box::new(self.subexpr(Precedence::Membership)?);
             self.expect("and")?;
             return Ok(Expr::Between {
                 expr: Box::new(value),
                 negated,
                 low,
-                high: Box::new(self.tighter_than(Rank::Membership)?),
+                high: Box::new(self.subexpr(Precedence::Membership)?),
             });
         }
         let function = if self.eat("like") {
@@ -235,16 +236,16 @@ impl Reader<'_, '_> {
         if self.is(0, "all any") {
             return self.refuse("a pattern with ANY or ALL", "join the tests with OR or AND");
         }
-        let mut args = vec![value, self.tighter_than(Rank::Membership)?];
+        let mut args = vec![value, self.subexpr(Precedence::Membership)?];
         if function.ends_with("escape") && self.eat("escape") {
-            args.push(self.tighter_than(Rank::Membership)?);
+            args.push(self.subexpr(Precedence::Membership)?);
         }
         Ok(not_if(negated, call(function, args)))
     }
 
-    fn among(&mut self, value: Expr, negated: bool) -> Parsed<Expr> {
+    fn in_list(&mut self, value: Expr, negated: bool) -> Parsed<Expr> {
         if *self.token(0) != Token::LParen {
-            let collection = self.tighter_than(Rank::Membership)?;
+            let collection = self.subexpr(Precedence::Membership)?;
             return Ok(not_if(negated, call("contains", [collection, value])));
         }
         let expr = Box::new(value);

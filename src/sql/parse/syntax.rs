@@ -16,7 +16,7 @@ use datafusion::sql::sqlparser::ast::{
 use datafusion::sql::sqlparser::tokenizer::Span;
 
 /// `t.* EXCLUDE (a)`. Within an expression it is held by a call.
-pub(in crate::sql) struct Star {
+pub struct Star {
     pub table: Vec<Ident>,
     pub options: WildcardAdditionalOptions,
 }
@@ -26,14 +26,7 @@ impl Star {
 
     pub fn of(expr: &Expr) -> Option<Self> {
         use {FunctionArg::Unnamed, FunctionArgExpr as Arg};
-        let Expr::Function(Function {
-            args: FunctionArguments::List(list),
-            ..
-        }) = expr
-        else {
-            return None;
-        };
-        match &list.args[..] {
+        match all_arguments(expr) {
             [
                 Unnamed(Arg::QualifiedWildcard(table)),
                 Unnamed(Arg::WildcardWithOptions(options)),
@@ -63,7 +56,7 @@ impl Star {
     }
 }
 
-pub(in crate::sql) fn parts(name: &ObjectName) -> Vec<Ident> {
+pub fn parts(name: &ObjectName) -> Vec<Ident> {
     name.0
         .iter()
         .filter_map(|part| part.as_ident().cloned())
@@ -71,7 +64,7 @@ pub(in crate::sql) fn parts(name: &ObjectName) -> Vec<Ident> {
 }
 
 /// The parts of `a` or `a.b.c`.
-pub(in crate::sql) fn name_parts(expr: &Expr) -> Option<&[Ident]> {
+pub fn name_parts(expr: &Expr) -> Option<&[Ident]> {
     match expr {
         Expr::Identifier(name) => Some(std::slice::from_ref(name)),
         Expr::CompoundIdentifier(parts) => Some(parts),
@@ -79,27 +72,27 @@ pub(in crate::sql) fn name_parts(expr: &Expr) -> Option<&[Ident]> {
     }
 }
 
-/// A name that is taken letter for letter.
-pub(in crate::sql) fn exact(name: &str) -> Ident {
+/// A quoted name, which is matched exactly.
+pub fn exact(name: &str) -> Ident {
     Ident::with_quote('"', name)
 }
 
-pub(in crate::sql) fn text(value: &str) -> Expr {
+pub fn text(value: &str) -> Expr {
     Expr::value(Value::SingleQuotedString(value.to_owned()))
 }
 
-pub(in crate::sql) fn as_text(expr: &Expr) -> Option<&str> {
+pub fn as_text(expr: &Expr) -> Option<&str> {
     match expr {
         Expr::Value(value) if let Value::SingleQuotedString(text) = &value.value => Some(text),
         _ => None,
     }
 }
 
-pub(in crate::sql) fn number(value: usize) -> Expr {
+pub fn number(value: usize) -> Expr {
     Expr::value(Value::Number(value.to_string(), false))
 }
 
-pub(in crate::sql) fn as_number(expr: &Expr) -> Option<usize> {
+pub fn as_number(expr: &Expr) -> Option<usize> {
     match expr {
         Expr::Value(value) if let Value::Number(digits, _) = &value.value => {
             digits.replace('_', "").parse().ok()
@@ -109,11 +102,11 @@ pub(in crate::sql) fn as_number(expr: &Expr) -> Option<usize> {
 }
 
 /// Moves `expr` out, and leaves NULL.
-pub(in crate::sql) fn take(expr: &mut Expr) -> Expr {
+pub fn take(expr: &mut Expr) -> Expr {
     mem::replace(expr, Expr::value(Value::Null))
 }
 
-pub(in crate::sql) fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Expr {
+pub fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Expr {
     Expr::BinaryOp {
         left: Box::new(left),
         op,
@@ -121,11 +114,11 @@ pub(in crate::sql) fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Exp
     }
 }
 
-pub(in crate::sql) fn and(left: Expr, right: Expr) -> Expr {
+pub fn and(left: Expr, right: Expr) -> Expr {
     binary(left, BinaryOperator::And, right)
 }
 
-pub(in crate::sql) fn not_if(negated: bool, expr: Expr) -> Expr {
+pub fn not_if(negated: bool, expr: Expr) -> Expr {
     if !negated {
         return expr;
     }
@@ -135,7 +128,7 @@ pub(in crate::sql) fn not_if(negated: bool, expr: Expr) -> Expr {
     }
 }
 
-pub(in crate::sql) fn cast(kind: CastKind, value: Expr, data_type: DataType) -> Expr {
+pub fn cast(kind: CastKind, value: Expr, data_type: DataType) -> Expr {
     Expr::Cast {
         kind,
         expr: Box::new(value),
@@ -145,7 +138,7 @@ pub(in crate::sql) fn cast(kind: CastKind, value: Expr, data_type: DataType) -> 
     }
 }
 
-pub(in crate::sql) fn lambda(names: Vec<Ident>, body: Expr) -> Expr {
+pub fn lambda(names: Vec<Ident>, body: Expr) -> Expr {
     let parameters = names.into_iter().map(|name| LambdaFunctionParameter {
         name,
         data_type: None,
@@ -157,11 +150,11 @@ pub(in crate::sql) fn lambda(names: Vec<Ident>, body: Expr) -> Expr {
     })
 }
 
-pub(in crate::sql) fn argument(value: Expr) -> FunctionArg {
+pub fn argument(value: Expr) -> FunctionArg {
     FunctionArg::Unnamed(FunctionArgExpr::Expr(value))
 }
 
-pub(in crate::sql) fn call(name: &str, args: impl IntoIterator<Item = Expr>) -> Expr {
+pub fn call(name: &str, args: impl IntoIterator<Item = Expr>) -> Expr {
     function(Ident::new(name), args.into_iter().map(argument).collect())
 }
 
@@ -183,7 +176,7 @@ fn function(name: Ident, args: Vec<FunctionArg>) -> Expr {
 }
 
 /// Says where in the text a generated call stands.
-pub(in crate::sql) fn place_call(expr: &mut Expr, span: Span) {
+pub fn set_call_span(expr: &mut Expr, span: Span) {
     if let Expr::Function(function) = expr
         && let Some(ObjectNamePart::Identifier(name)) = function.name.0.last_mut()
     {
@@ -191,29 +184,29 @@ pub(in crate::sql) fn place_call(expr: &mut Expr, span: Span) {
     }
 }
 
-pub(in crate::sql) fn function_name(function: &Function) -> &str {
+pub fn function_name(function: &Function) -> &str {
     let name = function.name.0.last().and_then(ObjectNamePart::as_ident);
     name.map_or("", |name| &name.value)
 }
 
 /// The name of the function that `expr` calls.
-pub(in crate::sql) fn called(expr: &Expr) -> Option<&str> {
+pub fn called(expr: &Expr) -> Option<&str> {
     match expr {
         Expr::Function(function) => Some(function_name(function)),
         _ => None,
     }
 }
 
+fn all_arguments(expr: &Expr) -> &[FunctionArg] {
+    match expr {
+        Expr::Function(call) if let FunctionArguments::List(list) = &call.args => &list.args,
+        _ => &[],
+    }
+}
+
 /// The arguments of a call that have no name.
-pub(in crate::sql) fn arguments(expr: &Expr) -> Vec<&Expr> {
-    let Expr::Function(Function {
-        args: FunctionArguments::List(list),
-        ..
-    }) = expr
-    else {
-        return Vec::new();
-    };
-    let unnamed = list.args.iter().filter_map(|arg| match arg {
+pub fn arguments(expr: &Expr) -> Vec<&Expr> {
+    let unnamed = all_arguments(expr).iter().filter_map(|arg| match arg {
         FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) => Some(value),
         _ => None,
     });
@@ -221,14 +214,14 @@ pub(in crate::sql) fn arguments(expr: &Expr) -> Vec<&Expr> {
 }
 
 /// The items of `(a, b)`, or else the one value.
-pub(in crate::sql) fn row_items(expr: Expr) -> Vec<Expr> {
+pub fn row_items(expr: Expr) -> Vec<Expr> {
     match called(&expr) {
         Some("row") => arguments(&expr).into_iter().cloned().collect(),
         _ => vec![expr],
     }
 }
 
-pub(in crate::sql) fn sort_key(expr: Expr, options: OrderByOptions) -> OrderByExpr {
+pub fn sort_key(expr: Expr, options: OrderByOptions) -> OrderByExpr {
     OrderByExpr {
         expr,
         options,
@@ -236,7 +229,7 @@ pub(in crate::sql) fn sort_key(expr: Expr, options: OrderByOptions) -> OrderByEx
     }
 }
 
-pub(in crate::sql) fn table_alias(name: Ident, columns: Vec<Ident>) -> TableAlias {
+pub fn table_alias(name: Ident, columns: Vec<Ident>) -> TableAlias {
     let columns = columns.into_iter().map(|name| TableAliasColumnDef {
         name,
         data_type: None,
@@ -249,10 +242,7 @@ pub(in crate::sql) fn table_alias(name: Ident, columns: Vec<Ident>) -> TableAlia
     }
 }
 
-pub(in crate::sql) fn select(
-    projection: Vec<SelectItem>,
-    table: Option<TableFactor>,
-) -> Box<Select> {
+pub fn select(projection: Vec<SelectItem>, table: Option<TableFactor>) -> Box<Select> {
     let from = table.map(|relation| TableWithJoins {
         relation,
         joins: Vec::new(),
@@ -285,7 +275,7 @@ pub(in crate::sql) fn select(
     })
 }
 
-pub(in crate::sql) fn query(body: SetExpr) -> Box<Query> {
+pub fn query(body: SetExpr) -> Box<Query> {
     Box::new(Query {
         with: None,
         body: Box::new(body),
@@ -302,7 +292,7 @@ pub(in crate::sql) fn query(body: SetExpr) -> Box<Query> {
 
 /// The expressions right below `expr`, for the forms that [`parse`](crate::sql::parse) gives. Unlike
 /// sqlparser's visitors, this leaves out subqueries, and lets a walk pass over a branch.
-pub(in crate::sql) fn children(expr: &mut Expr) -> Vec<&mut Expr> {
+pub fn children(expr: &mut Expr) -> Vec<&mut Expr> {
     match expr {
         Expr::Nested(expr)
         | Expr::UnaryOp { expr, .. }
@@ -370,10 +360,7 @@ fn parts_of_call(function: &mut Function) -> Vec<&mut Expr> {
 }
 
 /// The outermost parts of `expr` that are `wanted`, from left to right.
-pub(in crate::sql) fn find<'e>(
-    expr: &'e mut Expr,
-    wanted: &dyn Fn(&Expr) -> bool,
-) -> Vec<&'e mut Expr> {
+pub fn find<'e>(expr: &'e mut Expr, wanted: &dyn Fn(&Expr) -> bool) -> Vec<&'e mut Expr> {
     let (mut found, mut pending) = (Vec::new(), vec![expr]);
     while let Some(part) = pending.pop() {
         if wanted(part) {
@@ -385,12 +372,12 @@ pub(in crate::sql) fn find<'e>(
     found
 }
 
-pub(in crate::sql) fn contains(expr: &mut Expr, wanted: &dyn Fn(&Expr) -> bool) -> bool {
+pub fn contains(expr: &mut Expr, wanted: &dyn Fn(&Expr) -> bool) -> bool {
     !find(expr, wanted).is_empty()
 }
 
-/// The place of the first name, call or literal in `expr` that has one.
-pub(in crate::sql) fn place(expr: &mut Expr) -> Span {
+/// The span of the first name, call or literal in `expr` that has one.
+pub fn span_of(expr: &mut Expr) -> Span {
     let own = match &*expr {
         Expr::Value(value) => Some(value.span),
         Expr::Function(function) => function.name.0[..]
@@ -398,19 +385,19 @@ pub(in crate::sql) fn place(expr: &mut Expr) -> Span {
             .and_then(|part| Some(part.as_ident()?.span)),
         other => name_parts(other).and_then(|parts| Some(parts.first()?.span)),
     };
-    let below = children(expr).into_iter().map(place);
-    let mut places = own.into_iter().chain(below);
-    places
+    let below = children(expr).into_iter().map(span_of);
+    let mut spans = own.into_iter().chain(below);
+    spans
         .find(|span| span.start.line > 0)
         .unwrap_or(Span::empty())
 }
 
 /// A result in the form that sqlparser's visitors return.
-pub(in crate::sql) fn flow(result: Result<()>) -> ControlFlow<DataFusionError> {
+pub fn flow(result: Result<()>) -> ControlFlow<DataFusionError> {
     result.map_or_else(ControlFlow::Break, ControlFlow::Continue)
 }
 
 /// The reverse of [`flow`].
-pub(in crate::sql) fn outcome(flow: ControlFlow<DataFusionError>) -> Result<()> {
+pub fn outcome(flow: ControlFlow<DataFusionError>) -> Result<()> {
     flow.break_value().map_or(Ok(()), Err)
 }

@@ -10,7 +10,7 @@ use datafusion::sql::sqlparser::ast::{
 };
 use datafusion::sql::sqlparser::tokenizer::Token;
 
-use super::operator::Rank;
+use super::operator::Precedence;
 use super::{Parsed, Reader};
 use crate::sql::depth::MAX_NESTING;
 use crate::sql::syntax;
@@ -215,7 +215,7 @@ impl Reader<'_, '_> {
     }
 
     fn pivot_column(&mut self) -> Parsed<Expr> {
-        let expr = Box::new(self.tighter_than(Rank::Membership)?);
+        let expr = Box::new(self.subexpr(Precedence::Membership)?);
         if !self.eat("in") {
             return Ok(Expr::Nested(expr));
         }

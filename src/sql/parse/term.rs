@@ -10,7 +10,7 @@ use datafusion::sql::sqlparser::ast::{
 use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
-use super::operator::Rank;
+use super::operator::Precedence;
 use super::{Parsed, Reader};
 use crate::sql::depth::MAX_NESTING;
 use crate::sql::size::MAX_TYPE_DEPTH;
@@ -55,14 +55,14 @@ impl Reader<'_, '_> {
             Token::Number(_, false) | Token::HexStringLiteral(_) => {
                 self.parser.parse_value().map(Expr::Value)
             }
-            Token::Word(_) => self.worded(),
+            Token::Word(_) => self.word_term(),
             Token::LParen if self.at_subquery() => self.bracketed(Self::query).map(Expr::Subquery),
             Token::LParen => self.brackets(),
             Token::LBracket => self.list_literal(),
             Token::LBrace => self.struct_literal(),
             Token::Mul if self.is(1, "columns") && *self.token(2) == Token::LParen => {
                 self.skip(1);
-                Ok(call("unpack", [self.worded()?]))
+                Ok(call("unpack", [self.word_term()?]))
             }
             Token::Mul => self.star(Vec::new()),
             Token::Sharp => self.refuse("a column by its number", "write its name"),
@@ -96,7 +96,7 @@ impl Reader<'_, '_> {
         ))
     }
 
-    fn worded(&mut self) -> Parsed<Expr> {
+    fn word_term(&mut self) -> Parsed<Expr> {
         if self.is(0, "null true false") {
             return self.parser.parse_value().map(Expr::Value);
         }
@@ -167,7 +167,7 @@ impl Reader<'_, '_> {
         }
         self.skip(1);
         let amount = match self.token(0) {
-            Token::Minus => self.tighter_than(Rank::Sign)?,
+            Token::Minus => self.subexpr(Precedence::Sign)?,
             _ => self.nested(Self::primary)?,
         };
         if !self.is(0, UNITS) {

@@ -26,14 +26,14 @@ const USAGE: &str =
 
 /// The condition, with each pair's left expression first.
 #[derive(Default)]
-struct Terms {
+struct AsofCondition {
     keys: Vec<[Expr; 2]>,
     time: Vec<([Expr; 2], Operator)>,
     /// What a right row must meet to match at all.
     candidates: Vec<Expr>,
 }
 
-impl Terms {
+impl AsofCondition {
     fn new(test: Expr, left: &DFSchema, right: &DFSchema) -> Result<Self> {
         let is_of = |expr: &Expr, side: &DFSchema| {
             let mut columns = expr.column_refs().into_iter();
@@ -92,7 +92,8 @@ impl Planner<'_> {
             );
         }
         let both = left.schema().join(right.schema())?;
-        let terms = Terms::new(self.condition(test, &both)?, left.schema(), right.schema())?;
+        let terms =
+            AsofCondition::new(self.condition(test, &both)?, left.schema(), right.schema())?;
         let Ok((time, op)) = terms.time.into_iter().exactly_one() else {
             return plan_err!("{USAGE}");
         };

@@ -10,7 +10,7 @@ use datafusion::sql::sqlparser::ast::{
 use super::Planner;
 use super::call::{deferred, is_volatile};
 use super::scope::{Column, Scope};
-use super::subquery::{Test, is_subquery};
+use super::subquery::{SubqueryKind, is_subquery};
 use crate::sql::errors::unsupported_err;
 use crate::sql::names::same;
 use crate::sql::syntax::{self, binary, call, not_if, text};
@@ -29,7 +29,7 @@ impl Planner<'_> {
     pub(super) fn bind(&mut self, sql: Sql) -> Result<Sql> {
         let mut bound = self.bind_node(sql);
         if let Ok(bound) = &mut bound {
-            self.heed_uuids(bound);
+            self.coerce_uuids(bound);
         }
         bound
     }
@@ -78,9 +78,9 @@ impl Planner<'_> {
             Sql::InList { list, negated, .. } if list.is_empty() => {
                 Ok(Sql::value(Value::Boolean(negated)))
             }
-            Sql::Subquery(query) => self.subquery(&query, Test::Value, None),
+            Sql::Subquery(query) => self.subquery(&query, SubqueryKind::Value, None),
             Sql::Exists { subquery, negated } => {
-                let test = self.subquery(&subquery, Test::Exists, None)?;
+                let test = self.subquery(&subquery, SubqueryKind::Exists, None)?;
                 Ok(not_if(negated, test))
             }
             Sql::InSubquery {
@@ -118,11 +118,11 @@ impl Planner<'_> {
     fn any(&mut self, value: Sql, op: BinaryOperator, among: Sql) -> Result<Sql> {
         let value = self.bind(value)?;
         if let Sql::Subquery(query) = &among {
-            return self.subquery(query, Test::Any(op), Some(value));
+            return self.subquery(query, SubqueryKind::Any(op), Some(value));
         }
         let item = syntax::exact("#item");
         let mut test = binary(value, op, Sql::Identifier(item.clone()));
-        self.heed_uuids(&mut test);
+        self.coerce_uuids(&mut test);
         let each = [
             deferred(self.bind(among)?),
             syntax::lambda(vec![item], test),
@@ -191,12 +191,12 @@ impl Planner<'_> {
         }
         // `alias.x` is the alias, even if there is a column `x`.
         if let [prefix, name, ..] = parts
-            && let Some(place) = self
+            && let Some(index) = self
                 .scope
                 .alias(name)
                 .filter(|_| same(&prefix.value, "alias"))
         {
-            return reuse(&self.scope.outputs[place], name).map(|column| (column, 2));
+            return reuse(&self.scope.outputs[index], name).map(|column| (column, 2));
         }
         match CLOCKS.iter().find(|name| same(name, first)) {
             Some(name) => {
@@ -217,7 +217,7 @@ fn lookup_in(scope: &Scope, parts: &[Ident]) -> Result<Option<(Column, usize)>> 
     let Some(first) = parts.first() else {
         return Ok(None);
     };
-    let alias = scope.alias(first).map(|place| &scope.outputs[place]);
+    let alias = scope.alias(first).map(|index| &scope.outputs[index]);
     // After grouping, a column that is not a key is gone, and its name means the alias.
     let is_gone = |column: &Column| {
         let keys = scope.groups.as_ref().filter(|_| !scope.in_aggregate);
@@ -261,7 +261,7 @@ pub(super) fn field(owner: Sql, name: &str) -> Sql {
 /// A call of the macro `cast`. The NULL carries the type, and the text its spelling.
 pub(super) fn cast(function: &str, mut value: Sql, data_type: DataType) -> Result<Sql> {
     if let Err(error) = types::to_arrow(&data_type) {
-        return Err(errors::locate(error, syntax::place(&mut value)));
+        return Err(errors::locate(error, syntax::span_of(&mut value)));
     }
     let label = text(&data_type.to_string());
     let null = syntax::cast(CastKind::Cast, Sql::value(Value::Null), data_type);

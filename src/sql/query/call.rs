@@ -60,8 +60,8 @@ pub(super) fn is_window(sql: &Sql) -> bool {
     matches!(sql, Sql::Function(Function { over: Some(_), .. }))
 }
 
-/// An argument of a function that takes lambdas, as a lambda with no parameters. DataFusion's planner
-/// would otherwise type it by its own rules.
+/// Wraps a plain argument of a higher-order function in a lambda with no parameters. DataFusion's
+/// planner would otherwise type it by its own rules.
 pub(super) fn deferred(arg: Sql) -> Sql {
     match arg {
         Sql::Lambda(_) => arg,
@@ -131,7 +131,7 @@ impl Planner<'_> {
             args = args.into_iter().map(deferred).collect();
         }
         list.args = args.into_iter().map(syntax::argument).collect();
-        // DataFusion's planner has a reading of its own for this name.
+        // DataFusion's planner treats this name specially.
         if name == "map" {
             function.name = ObjectName::from(vec![Ident::with_span(span, "__map")]);
         }
@@ -193,7 +193,7 @@ impl Planner<'_> {
             };
             if Star::of(&value).is_some() {
                 let message = format!("{function} takes no *; write COLUMNS(*) or *COLUMNS(*)");
-                return Err(errors::at(syntax::place(&mut value), message));
+                return Err(errors::at(syntax::span_of(&mut value), message));
             }
             if syntax::called(&value) == Some("unpack") {
                 for column in self.unpack(&value)? {
@@ -234,6 +234,6 @@ impl Planner<'_> {
             false => "an aggregate",
         };
         let message = format!("{clause} cannot hold {kind}");
-        Err(errors::at(syntax::place(call), message))
+        Err(errors::at(syntax::span_of(call), message))
     }
 }

@@ -16,16 +16,16 @@ use datafusion::sql::sqlparser::ast::{
 use itertools::Itertools;
 
 use super::from::renamed;
-use super::order::Rows;
-use super::reread::repeatable;
+use super::order::OrderedPlan;
+use super::repeatable::repeatable;
 use super::{Planner, nodes};
 use crate::sql::functions::compare::needs_key;
 use crate::sql::types::TEXT;
 use crate::sql::workarounds::{equal_values, work_table};
 use crate::sql::{depth, errors, size, syntax};
 
-pub(super) struct Defined {
-    rows: Rows,
+pub(super) struct PlannedCte {
+    rows: OrderedPlan,
     reads: usize,
     /// Whether it calls `random()` or the like.
     is_volatile: bool,
@@ -56,8 +56,8 @@ impl Planner<'_> {
         Ok(())
     }
 
-    fn register(&mut self, cte: &Cte, rows: Rows, is_volatile: bool) {
-        let defined = Defined {
+    fn register(&mut self, cte: &Cte, rows: OrderedPlan, is_volatile: bool) {
+        let defined = PlannedCte {
             rows,
             reads: 0,
             is_volatile,
@@ -65,7 +65,7 @@ impl Planner<'_> {
         self.ctes.insert(cte.alias.name.value.clone(), defined);
     }
 
-    pub(super) fn read_cte(&mut self, key: &str, written: &Ident) -> Result<Rows> {
+    pub(super) fn read_cte(&mut self, key: &str, written: &Ident) -> Result<OrderedPlan> {
         let refuse = |problem| Err(errors::at(written.span, format!("{written} {problem}")));
         let Some(cte) = self.ctes.get_mut(key) else {
             return refuse("reads itself, which it may only do after its last UNION");
@@ -88,7 +88,7 @@ impl Planner<'_> {
     }
 
     /// The body of a CTE that may read itself.
-    fn recursive(&mut self, cte: &Cte, body: &SetExpr) -> Result<Rows> {
+    fn recursive(&mut self, cte: &Cte, body: &SetExpr) -> Result<OrderedPlan> {
         let SetExpr::SetOperation {
             left,
             op: op @ SetOperator::Union,
@@ -134,7 +134,7 @@ impl Planner<'_> {
         let query = RecursiveQuery::try_new(key.clone(), first, step, distinct)?;
         let plan = LogicalPlan::RecursiveQuery(query);
         // The recursion itself tells rows apart by their bits.
-        Ok(Rows::from(if distinct && has_forms {
+        Ok(OrderedPlan::from(if distinct && has_forms {
             equal_values::distinct(plan)?
         } else {
             plan

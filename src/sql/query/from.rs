@@ -7,7 +7,7 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::sqlparser::ast::{Ident, Spanned, TableAlias, TableFactor};
 use itertools::Itertools;
 
-use super::order::Rows;
+use super::order::OrderedPlan;
 use super::scope::{Column, Source};
 use super::table_function::Call;
 use super::uuid::makes_uuids;
@@ -46,7 +46,7 @@ impl Planner<'_> {
                 let rows = match self.inputs.get(&last.value) {
                     Some(plan) => {
                         self.has_uuids |= makes_uuids(plan)?;
-                        Rows::from(plan.clone())
+                        OrderedPlan::from(plan.clone())
                     }
                     None => self.read_cte(&last.value, parts.first().unwrap_or(&last))?,
                 };
@@ -69,7 +69,7 @@ impl Planner<'_> {
             } => {
                 let plan = self.in_new_scope(|planner| {
                     let plan = planner.joined_tables(table_with_joins)?;
-                    planner.result(plan, planner.scope.columns.clone())
+                    planner.project_table(plan, planner.scope.columns.clone())
                 })?;
                 (plan.into(), "", alias)
             }
@@ -83,7 +83,7 @@ impl Planner<'_> {
     }
 
     /// Computes `columns` as a table's, with distinct names.
-    pub(super) fn result(
+    pub(super) fn project_table(
         &mut self,
         plan: LogicalPlan,
         mut columns: Vec<Column>,
@@ -114,7 +114,7 @@ impl Planner<'_> {
     /// Makes `rows` the scope's one source, under `name` unless there is an alias.
     pub(super) fn add_source(
         &mut self,
-        rows: Rows,
+        rows: OrderedPlan,
         name: Vec<String>,
         alias: Option<&TableAlias>,
     ) -> Result<LogicalPlan> {
@@ -123,7 +123,7 @@ impl Planner<'_> {
             let message = format!("{given} names are given to {width} columns");
             return Err(errors::at(alias.name.span, message));
         }
-        let Rows { plan, width, order } = renamed(rows, alias)?;
+        let OrderedPlan { plan, width, order } = renamed(rows, alias)?;
         let name = alias.map_or(name, |alias| vec![alias.name.value.clone()]);
         let last = name.last();
         let unique =
@@ -136,7 +136,7 @@ impl Planner<'_> {
             .collect_vec();
         let keys = order.into_iter();
         let keys =
-            keys.map(|(place, options)| syntax::sort_key(columns[place].value.clone(), options));
+            keys.map(|(index, options)| syntax::sort_key(columns[index].value.clone(), options));
         self.scope.order = keys.collect();
         columns.truncate(width);
         self.scope.columns.clone_from(&columns);
@@ -162,7 +162,7 @@ impl Planner<'_> {
 }
 
 /// Applies the list in `t(a, b)`, which may be short, and makes the names distinct.
-pub(super) fn renamed(rows: Rows, alias: Option<&TableAlias>) -> Result<Rows> {
+pub(super) fn renamed(rows: OrderedPlan, alias: Option<&TableAlias>) -> Result<OrderedPlan> {
     let mut names = nodes::names(&rows.plan);
     let given = alias.iter().flat_map(|alias| &alias.columns);
     for (name, given) in names.iter_mut().take(rows.width).zip(given) {
@@ -170,5 +170,5 @@ pub(super) fn renamed(rows: Rows, alias: Option<&TableAlias>) -> Result<Rows> {
     }
     make_distinct(&mut names);
     let plan = nodes::rename(rows.plan, names)?;
-    Ok(Rows { plan, ..rows })
+    Ok(OrderedPlan { plan, ..rows })
 }

@@ -16,23 +16,23 @@ use itertools::Itertools;
 
 use super::call::{is_aggregate, is_window};
 use super::subquery::is_subquery;
-use super::typed::{column_of, lift};
-use super::{Names, Planner, nodes};
+use super::typed::{column_of, try_substitute};
+use super::{NameGenerator, Planner, nodes};
 use crate::sql::errors::unsupported_err;
 use crate::sql::functions::Typed;
 use crate::sql::workarounds::equal_values;
 use crate::sql::{errors, syntax};
 
-const MOST_SETS: usize = 4096;
+const MAX_SETS: usize = 4096;
 
-/// Sets of places among the keys.
+/// Sets of indices among the keys.
 type Sets = Vec<Vec<usize>>;
 
 #[derive(Default)]
 pub(super) struct Grouping {
-    /// Bound, and distinct.
+    /// The bound keys, without duplicates.
     pub keys: Vec<Sql>,
-    /// Empty unless there is more than one.
+    /// The grouping sets. Empty for a plain `GROUP BY`.
     sets: Sets,
 }
 
@@ -47,13 +47,13 @@ impl Grouping {
 
 /// The aggregate calls of one node, each with the name of its column.
 #[derive(Default)]
-struct Calls {
+struct AggregateCalls {
     columns: IndexMap<Expr, String>,
     names: HashSet<String>,
 }
 
-impl Calls {
-    fn column(&mut self, call: &Expr, names: &Names) -> Expr {
+impl AggregateCalls {
+    fn column(&mut self, call: &Expr, names: &NameGenerator) -> Expr {
         let name = self.columns.entry(call.clone()).or_insert_with(|| {
             let own = call.schema_name().to_string();
             match self.names.insert(own.clone()) {
@@ -65,7 +65,7 @@ impl Calls {
     }
 
     /// One of the equal values that a group has for `key`, or NULL in a set that lacks the key.
-    fn one_form(&mut self, key: &Expr, value: Expr, names: &Names) -> Expr {
+    fn representative(&mut self, key: &Expr, value: Expr, names: &NameGenerator) -> Expr {
         let first = self.column(&first_value_udaf().call(vec![value]), names);
         let known = key.clone().is_not_null();
         Expr::Case(Case::new(None, vec![(known.into(), first.into())], None))
@@ -90,17 +90,13 @@ impl Planner<'_> {
             let pairs = sets.into_iter().cartesian_product(&more);
             sets = limited(pairs.map(|(set, more)| [set, more.clone()].concat()))?;
         }
-        let sets = sets
-            .into_iter()
-            .map(|set| set.into_iter().unique().collect());
-        Ok(Some(Grouping {
-            keys: keys.into_iter().collect(),
-            sets: if sets.len() > 1 {
-                sets.collect()
-            } else {
-                Vec::new()
-            },
-        }))
+        if sets.len() == 1 {
+            sets.clear();
+        }
+        let unique = |set: Vec<usize>| set.into_iter().unique().collect();
+        let sets = sets.into_iter().map(unique).collect();
+        let keys = keys.into_iter().collect();
+        Ok(Some(Grouping { keys, sets }))
     }
 
     /// The outputs that use columns and no aggregate.
@@ -119,7 +115,7 @@ impl Planner<'_> {
 
     fn sets(&mut self, item: &Sql, keys: &mut IndexSet<Sql>) -> Result<Sets> {
         let mut units = |planner: &mut Self, units: &[Vec<Sql>]| -> Result<Sets> {
-            let sets = units.iter().map(|unit| planner.places_of_keys(unit, keys));
+            let sets = units.iter().map(|unit| planner.bind_keys(unit, keys));
             sets.collect()
         };
         match item {
@@ -136,21 +132,21 @@ impl Planner<'_> {
                 for choice in choices {
                     match &choice[..] {
                         [nested] => sets.extend(self.sets(nested, keys)?),
-                        several => sets.push(self.places_of_keys(several, keys)?),
+                        several => sets.push(self.bind_keys(several, keys)?),
                     }
-                    if sets.len() > MOST_SETS {
+                    if sets.len() > MAX_SETS {
                         break;
                     }
                 }
                 Ok(sets)
             }
-            Sql::Tuple(several) => Ok(vec![self.places_of_keys(several, keys)?]),
-            one => Ok(vec![self.places_of_keys(std::slice::from_ref(one), keys)?]),
+            Sql::Tuple(several) => Ok(vec![self.bind_keys(several, keys)?]),
+            one => Ok(vec![self.bind_keys(std::slice::from_ref(one), keys)?]),
         }
     }
 
-    fn places_of_keys(&mut self, written: &[Sql], keys: &mut IndexSet<Sql>) -> Result<Vec<usize>> {
-        let mut places = Vec::new();
+    fn bind_keys(&mut self, written: &[Sql], keys: &mut IndexSet<Sql>) -> Result<Vec<usize>> {
+        let mut indices = Vec::new();
         for mut key in written {
             while let Sql::Nested(inner) = key {
                 key = inner;
@@ -160,21 +156,21 @@ impl Planner<'_> {
                     Ok(Some(_)) => None,
                     _ => self.scope.output(name),
                 },
-                _ => self.numbered(key)?,
+                _ => self.output_by_number(key)?,
             };
             let bound = match output {
-                Some(place) => vec![self.scope.outputs[place].value.clone()],
+                Some(index) => vec![self.scope.outputs[index].value.clone()],
                 None => self.bind_each(key)?,
             };
             for mut key in bound {
                 self.forbid(&mut key, "GROUP BY")?;
-                places.push(keys.insert_full(key).0);
+                indices.push(keys.insert_full(key).0);
             }
         }
-        Ok(places)
+        Ok(indices)
     }
 
-    /// Groups `plan`, and puts stand-ins for the keys and aggregates into what is computed `later`.
+    /// Groups `plan`, and puts placeholders for the keys and aggregates into what is computed `later`.
     pub(super) fn aggregate(
         &mut self,
         plan: LogicalPlan,
@@ -184,7 +180,7 @@ impl Planner<'_> {
         if !sets.is_empty() {
             self.refuse_constant_keys(&keys, &mut later)?;
         }
-        let (mut calls, mut shown) = (Calls::default(), None);
+        let (mut calls, mut shown) = (AggregateCalls::default(), None);
         let mut sources = keys.clone();
         let mut plan = self.unnest(plan, sources.iter_mut().collect(), false)?;
         let (mut exprs, mut columns, mut known) = (Vec::new(), Vec::new(), IndexMap::new());
@@ -194,7 +190,7 @@ impl Planner<'_> {
                 value if let Some(key) = equal_values::key_for(&value, &data_type) => {
                     let name = self.names.fresh("key");
                     let column = nodes::column(&name);
-                    shown = Some(calls.one_form(&column, value, &self.names));
+                    shown = Some(calls.representative(&column, value, &self.names));
                     (key.alias(name), column)
                 }
                 Expr::Column(_) if !exprs.contains(&expr) => (expr.clone(), expr),
@@ -206,7 +202,7 @@ impl Planner<'_> {
             exprs.push(expr);
             columns.push(column.clone());
             let expr = shown.take().unwrap_or(column);
-            known.insert(key, self.stand_in(Typed { expr, data_type }));
+            known.insert(key, self.placeholder(Typed { expr, data_type }));
         }
         if !sets.is_empty() {
             // Each set must name a key in the same way, so those that are computed come first.
@@ -246,10 +242,10 @@ impl Planner<'_> {
                         continue;
                     }
                 };
-                value.expr = lift(value.expr, &mut |call| {
+                value.expr = try_substitute(value.expr, &mut |call| {
                     self.column_for(call, &mut calls, &plan)
                 })?;
-                let done = self.stand_in(value);
+                let done = self.placeholder(value);
                 known.insert(std::mem::replace(part, done.clone()), done);
             }
         }
@@ -296,7 +292,7 @@ impl Planner<'_> {
     fn column_for(
         &self,
         call: &Expr,
-        calls: &mut Calls,
+        calls: &mut AggregateCalls,
         input: &LogicalPlan,
     ) -> Result<Option<Expr>> {
         if !matches!(call, Expr::AggregateFunction(_)) {
@@ -320,9 +316,9 @@ impl Planner<'_> {
 }
 
 fn limited(sets: impl Iterator<Item = Vec<usize>>) -> Result<Sets> {
-    let sets = sets.take(MOST_SETS + 1).collect_vec();
-    if sets.len() > MOST_SETS {
-        return plan_err!("GROUP BY has more than {MOST_SETS} grouping sets");
+    let sets = sets.take(MAX_SETS + 1).collect_vec();
+    if sets.len() > MAX_SETS {
+        return plan_err!("GROUP BY has more than {MAX_SETS} grouping sets");
     }
     Ok(sets)
 }
@@ -334,15 +330,14 @@ fn grouping_call(keys: Option<Vec<Expr>>, has_sets: bool) -> Result<Typed> {
         Some(_) => lit(0_i64),
         None => return plan_err!("GROUPING takes keys of GROUP BY"),
     };
-    let data_type = DataType::Int64;
-    Ok(Typed { expr, data_type })
+    Ok(Typed::of(expr, DataType::Int64))
 }
 
 /// A column of an enclosing query is a constant here, and may stay.
 fn refuse_ungrouped(name: &mut Sql, input: &DFSchema) -> Result<()> {
     match column_of(name).filter(|column| input.has_column(column)) {
         Some(column) => Err(errors::at(
-            syntax::place(name),
+            syntax::span_of(name),
             format!(
                 "column \"{}\" must be in GROUP BY or in an aggregate, such as any_value()",
                 column.name

@@ -31,7 +31,7 @@ impl Planner<'_> {
         let mut plan = self.joined_tables(first)?;
         for tables in rest {
             let right = self.right_side(&plan, |planner| planner.joined_tables(tables))?;
-            plan = self.combine(plan, right, JoinType::Inner, None)?;
+            plan = self.join_plans(plan, right, JoinType::Inner, None)?;
         }
         Ok(plan)
     }
@@ -100,7 +100,7 @@ impl Planner<'_> {
         };
         let plan = match condition {
             Some(test) if join.global => self.asof_join(left, right, kind, test),
-            test => self.combine(left, right, kind, test),
+            test => self.join_plans(left, right, kind, test),
         };
         let plan = plan.map_err(placed)?;
         if matches!(kind, JoinType::LeftSemi | JoinType::LeftAnti) {
@@ -155,13 +155,13 @@ impl Planner<'_> {
         };
         let mut tests = Vec::new();
         for (index, name) in shared.iter().enumerate() {
-            let (left, right) = self.merge(name, kind, middle)?;
+            let (left, right) = self.merge_using_column(name, kind, middle)?;
             let op = match is_asof && index + 1 == shared.len() {
                 true => BinaryOperator::GtEq,
                 false => BinaryOperator::Eq,
             };
             let mut test = syntax::binary(left, op, right);
-            self.heed_uuids(&mut test);
+            self.coerce_uuids(&mut test);
             tests.push(test);
         }
         let test = tests.into_iter().reduce(syntax::and);
@@ -169,7 +169,12 @@ impl Planner<'_> {
     }
 
     /// Makes one column of the two that `USING (name)` joins on, and returns both.
-    fn merge(&mut self, name: &Ident, kind: JoinType, middle: usize) -> Result<(Sql, Sql)> {
+    fn merge_using_column(
+        &mut self,
+        name: &Ident,
+        kind: JoinType,
+        middle: usize,
+    ) -> Result<(Sql, Sql)> {
         let columns = &mut self.scope.columns;
         let find = |side: &[Column]| {
             let found = side
@@ -195,7 +200,7 @@ impl Planner<'_> {
         Ok((left, right))
     }
 
-    fn combine(
+    fn join_plans(
         &mut self,
         mut left: LogicalPlan,
         mut right: LogicalPlan,
@@ -204,7 +209,7 @@ impl Planner<'_> {
     ) -> Result<LogicalPlan> {
         let has_subquery = (test.as_mut()).is_some_and(|test| syntax::contains(test, &is_subquery));
         if let Some(test) = test.take_if(|_| has_subquery && kind == JoinType::Inner) {
-            let pairs = self.combine(left, right, kind, None)?;
+            let pairs = self.join_plans(left, right, kind, None)?;
             return self.filter(pairs, test);
         }
         let mut tests = Vec::new();

@@ -59,11 +59,8 @@ pub(super) fn label(sql: &Sql) -> String {
             data_type,
             ..
         } if let Ok(to) = types::to_arrow(data_type) => {
-            let lenient = if *kind == CastKind::TryCast {
-                "TRY_"
-            } else {
-                ""
-            };
+            let is_try = *kind == CastKind::TryCast;
+            let lenient = if is_try { "TRY_" } else { "" };
             format!("{lenient}CAST({} AS {})", label(expr), types::name(&to))
         }
         Sql::Function(function)

@@ -6,24 +6,25 @@
 //! **Typing** ([`typed`]) makes DataFusion's expression of it, over a plan whose types are final.
 //!
 //! Between the two, each aggregate, window, `unnest` and subquery is lifted into a node of the plan,
-//! and a **stand-in** for its value takes its place in the syntax.
+//! and a **placeholder** for its value takes its place in the syntax.
 
 mod asof;
 mod bind;
 mod call;
 mod context;
-mod correlation;
 mod cte;
+mod decorrelate;
 mod from;
 mod group;
 mod join;
 mod label;
 pub(super) mod nodes;
+mod null_aware_in;
 mod order;
 mod over_rows;
 mod pivot;
 pub(super) mod relation;
-mod reread;
+mod repeatable;
 mod scope;
 mod select;
 mod sets;
@@ -31,7 +32,6 @@ mod star;
 pub(crate) mod subquery;
 mod table_function;
 mod typed;
-mod unknown;
 mod unnest;
 mod uuid;
 mod window;
@@ -49,44 +49,42 @@ use datafusion::sql::sqlparser::ast::{Expr as Sql, Query, SetExpr};
 use super::functions::{Typed, constant};
 use super::typing;
 use context::Context;
-use order::Rows;
+use order::OrderedPlan;
 use relation::Inputs;
 use scope::Scope;
-
-use crate::sql::errors::unsupported_err;
 
 pub(super) struct Planner<'a> {
     state: &'a SessionState,
     context: Context<'a>,
     inputs: &'a Inputs,
-    /// By their unique names.
-    ctes: HashMap<String, cte::Defined>,
-    /// How often the statement names each of them.
+    /// Keyed by the unique names that [`relation::find`] gave them.
+    ctes: HashMap<String, cte::PlannedCte>,
+    /// How often the statement reads each CTE.
     readers: HashMap<String, usize>,
-    /// The recursive ones whose step is being planned.
+    /// The recursive CTEs whose recursive term is being planned.
     working_tables: Vec<String>,
     /// The select being planned, and those around it from the outside in.
     scope: Scope,
     outer: Vec<Scope>,
-    stand_ins: Vec<Typed>,
-    subqueries: Vec<subquery::Planned>,
-    names: Names,
+    placeholders: Vec<Typed>,
+    subqueries: Vec<subquery::Subplan>,
+    names: NameGenerator,
     /// Whether any expression has used a column of an enclosing query. Few do.
     correlated: bool,
     /// Whether any expression or view has made a UUID.
     has_uuids: bool,
     volatile_calls: usize,
-    answers: std::slice::Iter<'a, RecordBatch>,
-    /// A plan whose rows are needed to go on, such as the values of a pivot. Planning cannot wait
-    /// for I/O, so it fails, and the caller starts it again with those rows among the answers.
-    pub question: Option<LogicalPlan>,
+    computed: std::slice::Iter<'a, RecordBatch>,
+    /// A plan whose rows planning needs, such as the values of a pivot. Planning cannot wait for I/O,
+    /// so it fails. The caller runs this plan, adds its rows to `computed`, and plans again.
+    pub pending: Option<LogicalPlan>,
 }
 
-/// Names for columns and tables of our own making.
+/// Makes unique names for generated columns and tables.
 #[derive(Default)]
-struct Names(Cell<usize>);
+struct NameGenerator(Cell<usize>);
 
-impl Names {
+impl NameGenerator {
     fn fresh(&self, role: &str) -> String {
         self.0.set(self.0.get() + 1);
         format!("#{role}{}", self.0.get())
@@ -97,7 +95,7 @@ impl<'a> Planner<'a> {
     pub(super) fn new(
         state: &'a SessionState,
         inputs: &'a Inputs,
-        answers: &'a [RecordBatch],
+        computed: &'a [RecordBatch],
     ) -> Self {
         Self {
             state,
@@ -108,18 +106,18 @@ impl<'a> Planner<'a> {
             working_tables: Vec::new(),
             scope: Scope::default(),
             outer: Vec::new(),
-            stand_ins: Vec::new(),
+            placeholders: Vec::new(),
             subqueries: Vec::new(),
-            names: Names::default(),
+            names: NameGenerator::default(),
             correlated: false,
             has_uuids: false,
             volatile_calls: 0,
-            answers: answers.iter(),
-            question: None,
+            computed: computed.iter(),
+            pending: None,
         }
     }
 
-    /// Plans a query that stands alone.
+    /// Plans a top-level query.
     pub(super) fn statement(&mut self, query: &Query) -> Result<LogicalPlan> {
         self.count_readers(query);
         let plan = self.query(query)?.finish()?;
@@ -132,7 +130,7 @@ impl<'a> Planner<'a> {
         nodes::reshape(plan, shape)
     }
 
-    /// Plans an expression that stands alone, over the columns of `schema`.
+    /// Plans a top-level expression over the columns of `schema`.
     pub(super) fn expression(&mut self, sql: &Sql, schema: &DFSchema) -> Result<Expr> {
         self.scope = Scope::of_schema(schema);
         let mut sql = self.bind(sql.clone())?;
@@ -140,7 +138,7 @@ impl<'a> Planner<'a> {
         Ok(self.typed(sql, schema)?.expr)
     }
 
-    fn query(&mut self, query: &Query) -> Result<Rows> {
+    fn query(&mut self, query: &Query) -> Result<OrderedPlan> {
         self.query_with(query, &|planner, body| planner.set_expr(body))
     }
 
@@ -148,11 +146,8 @@ impl<'a> Planner<'a> {
     fn query_with(
         &mut self,
         query: &Query,
-        combine: &dyn Fn(&mut Self, &SetExpr) -> Result<Rows>,
-    ) -> Result<Rows> {
-        if query.fetch.is_some() || query.for_clause.is_some() || !query.locks.is_empty() {
-            return unsupported_err!("FETCH and FOR are not supported in this place");
-        }
+        combine: &dyn Fn(&mut Self, &SetExpr) -> Result<OrderedPlan>,
+    ) -> Result<OrderedPlan> {
         if let Some(with) = &query.with {
             for cte in &with.cte_tables {
                 self.define(cte, with.recursive)?;
@@ -182,15 +177,15 @@ impl<'a> Planner<'a> {
         result
     }
 
-    /// The rows of `plan`, which gives `what`. See [`Self::question`].
-    fn ask(&mut self, plan: LogicalPlan, what: &str) -> Result<&'a RecordBatch> {
+    /// The rows of `plan`, if they are computed already. `what` names them in errors. See [`Self::pending`].
+    fn rows_of(&mut self, plan: LogicalPlan, what: &str) -> Result<&'a RecordBatch> {
         if let Some(column) = self.outer_column(&plan, None)? {
             return plan_err!("{what} cannot depend on {column} of the query around it");
         }
-        if let Some(rows) = self.answers.next() {
+        if let Some(rows) = self.computed.next() {
             return Ok(rows);
         }
-        self.question = Some(plan);
+        self.pending = Some(plan);
         plan_err!("{what} must be computed first")
     }
 
@@ -207,7 +202,7 @@ impl<'a> Planner<'a> {
         let exprs = values.into_iter();
         let exprs = exprs.map(|value| value.expr.alias(self.names.fresh("constant")));
         let plan = nodes::project(plan, exprs.collect())?;
-        let columns = self.ask(plan, what)?.columns().iter();
+        let columns = self.rows_of(plan, what)?.columns().iter();
         columns
             .map(|values| ScalarValue::try_from_array(values, 0))
             .collect()

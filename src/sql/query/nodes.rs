@@ -39,10 +39,10 @@ pub(super) fn columns(plan: &LogicalPlan) -> Vec<Expr> {
 }
 
 pub(in crate::sql) fn typed_columns(plan: &LogicalPlan) -> Vec<Typed> {
-    let columns = plan.schema().iter().map(|column| Typed {
-        expr: Expr::from(column),
-        data_type: column.1.data_type().clone(),
-    });
+    let columns = plan
+        .schema()
+        .iter()
+        .map(|column| Typed::of(Expr::from(column), column.1.data_type().clone()));
     columns.collect()
 }
 
@@ -89,11 +89,9 @@ pub(super) fn reshape(plan: LogicalPlan, wanted: Vec<(String, DataType)>) -> Res
 
 /// Gives the plan's first columns these names, and drops the rest.
 pub(super) fn rename(plan: LogicalPlan, names: Vec<String>) -> Result<LogicalPlan> {
-    let types = plan.schema().fields().iter();
-    let wanted = names
-        .into_iter()
-        .zip(types.map(|field| field.data_type().clone()));
-    let wanted = wanted.collect();
+    let fields = plan.schema().fields().iter();
+    let types = fields.map(|field| field.data_type().clone());
+    let wanted = names.into_iter().zip(types).collect();
     reshape(plan, wanted)
 }
 

@@ -1,8 +1,8 @@
 //! `DISTINCT`, `ORDER BY` and `LIMIT`.
 //!
-//! In DuckDB a subquery's order lasts: the query around it keeps it, and so do `list()` and
-//! `row_number() over ()`. DataFusion drops such a sort. So [`Rows`] carry the keys of their order,
-//! as hidden columns where need be, and are sorted where the order is used.
+//! DuckDB preserves a subquery's order: the query around it keeps it, and so do `list()` and
+//! `row_number() over ()`. DataFusion drops such a sort. So an [`OrderedPlan`] carries its sort
+//! keys, as hidden columns if needed, and is sorted where the order is used.
 
 use std::sync::Arc;
 
@@ -21,17 +21,17 @@ use crate::sql::names::make_distinct;
 use crate::sql::workarounds::equal_values;
 use crate::sql::{errors, syntax};
 
-/// A query's result.
+/// A query's plan, and the order that its rows must have wherever order matters.
 #[derive(Clone)]
-pub(super) struct Rows {
+pub(super) struct OrderedPlan {
     pub plan: LogicalPlan,
     /// The columns past this many are hidden.
     pub width: usize,
-    /// The places of the columns that give the order.
+    /// The indices of the columns that give the order.
     pub order: Vec<(usize, OrderByOptions)>,
 }
 
-impl From<LogicalPlan> for Rows {
+impl From<LogicalPlan> for OrderedPlan {
     fn from(plan: LogicalPlan) -> Self {
         Self {
             width: plan.schema().fields().len(),
@@ -41,7 +41,7 @@ impl From<LogicalPlan> for Rows {
     }
 }
 
-impl Rows {
+impl OrderedPlan {
     pub fn names(&self) -> Vec<String> {
         let mut names = nodes::names(&self.plan);
         names.truncate(self.width);
@@ -51,7 +51,7 @@ impl Rows {
     fn keys(&self) -> Vec<SortExpr> {
         let columns = nodes::typed_columns(&self.plan);
         let keys = self.order.iter();
-        keys.map(|&(place, options)| sort_by(columns[place].clone(), options))
+        keys.map(|&(index, options)| sort_by(columns[index].clone(), options))
             .collect()
     }
 
@@ -85,26 +85,26 @@ pub(super) fn sort_by(key: Typed, options: OrderByOptions) -> SortExpr {
     )
 }
 
-/// What a select computes last.
-pub(super) struct Shape {
+/// A select's final projection, with its `DISTINCT` and `ORDER BY`.
+pub(super) struct SelectOutput {
     /// The outputs, and then the keys that are not among them.
     pub columns: Vec<Column>,
     width: usize,
     order: Vec<(usize, OrderByOptions)>,
-    /// The places of the columns that no two rows may share.
+    /// The indices of the columns that no two rows may share.
     distinct: Option<Vec<usize>>,
 }
 
 impl Planner<'_> {
     /// Binds `DISTINCT` and `ORDER BY`. Without the latter, `keeps_order` takes the source's.
-    pub(super) fn shape(
+    pub(super) fn bind_output(
         &mut self,
         distinct: Option<&Distinct>,
         order: Option<&OrderBy>,
         keeps_order: bool,
-    ) -> Result<Shape> {
+    ) -> Result<SelectOutput> {
         let width = self.scope.outputs.len();
-        let mut shape = Shape {
+        let mut shape = SelectOutput {
             columns: self.scope.outputs.clone(),
             width,
             order: Vec::new(),
@@ -114,27 +114,29 @@ impl Planner<'_> {
             None | Some(Distinct::All) => {}
             Some(Distinct::Distinct) => shape.distinct = Some((0..width).collect()),
             Some(Distinct::On(keys)) => {
-                let mut places = Vec::new();
+                let mut indices = Vec::new();
                 for key in keys {
-                    places.extend(self.places(key, &mut shape)?);
+                    indices.extend(self.key_indices(key, &mut shape)?);
                 }
-                shape.distinct = Some(places);
+                shape.distinct = Some(indices);
             }
         }
         match order.map(|order| &order.kind) {
             Some(&OrderByKind::All(options)) => {
-                shape.order.extend((0..width).map(|place| (place, options)));
+                shape.order.extend((0..width).map(|index| (index, options)));
             }
             Some(OrderByKind::Expressions(keys)) => {
                 for key in keys {
-                    let places = self.places(&key.expr, &mut shape)?.into_iter();
-                    shape.order.extend(places.map(|place| (place, key.options)));
+                    let indices = self.key_indices(&key.expr, &mut shape)?.into_iter();
+                    shape
+                        .order
+                        .extend(indices.map(|index| (index, key.options)));
                 }
             }
             None if keeps_order => {
                 for key in &self.scope.order {
-                    let place = self.place_of(key.expr.clone(), &mut shape);
-                    shape.order.push((place, key.options));
+                    let index = self.index_or_add(key.expr.clone(), &mut shape);
+                    shape.order.push((index, key.options));
                 }
             }
             None => {}
@@ -142,27 +144,27 @@ impl Planner<'_> {
         Ok(shape)
     }
 
-    /// The output that a number means.
-    pub(super) fn numbered(&self, key: &Sql) -> Result<Option<usize>> {
+    /// The output that the `2` of `ORDER BY 2` refers to.
+    pub(super) fn output_by_number(&self, key: &Sql) -> Result<Option<usize>> {
         let width = self.scope.outputs.len();
         match syntax::as_number(key) {
             Some(number) if !(1..=width).contains(&number) => Err(errors::at(
-                syntax::place(&mut key.clone()),
+                syntax::span_of(&mut key.clone()),
                 format!("there is no column {number}; the select list has {width}"),
             )),
             number => Ok(number.map(|number| number - 1)),
         }
     }
 
-    fn places(&mut self, key: &Sql, shape: &mut Shape) -> Result<Vec<usize>> {
+    fn key_indices(&mut self, key: &Sql, shape: &mut SelectOutput) -> Result<Vec<usize>> {
         // Here alone, a bare name means an output before it means a column.
         let output = match key {
-            Sql::Nested(inner) => return self.places(inner, shape),
+            Sql::Nested(inner) => return self.key_indices(inner, shape),
             Sql::Identifier(name) => self.scope.output(name),
-            _ => self.numbered(key)?,
+            _ => self.output_by_number(key)?,
         };
-        if let Some(place) = output {
-            return Ok(vec![place]);
+        if let Some(index) = output {
+            return Ok(vec![index]);
         }
         if let Sql::Value(value) = key
             && syntax::as_text(key).is_some()
@@ -171,10 +173,12 @@ impl Planner<'_> {
             return Err(errors::at(value.span, message));
         }
         let values = self.bind_each(key)?.into_iter();
-        Ok(values.map(|value| self.place_of(value, shape)).collect())
+        Ok(values
+            .map(|value| self.index_or_add(value, shape))
+            .collect())
     }
 
-    fn place_of(&self, value: Sql, shape: &mut Shape) -> usize {
+    fn index_or_add(&self, value: Sql, shape: &mut SelectOutput) -> usize {
         let known = shape.columns.iter().position(|other| other.value == value);
         known.unwrap_or_else(|| {
             let name = self.names.fresh("key");
@@ -183,22 +187,26 @@ impl Planner<'_> {
         })
     }
 
-    /// Computes the shape's columns, and drops the repeated rows.
-    pub(super) fn arrange(&mut self, plan: LogicalPlan, mut shape: Shape) -> Result<Rows> {
+    /// Computes the output columns, and applies `DISTINCT`.
+    pub(super) fn project_output(
+        &mut self,
+        plan: LogicalPlan,
+        mut shape: SelectOutput,
+    ) -> Result<OrderedPlan> {
         make_distinct(shape.columns.iter_mut().map(|column| &mut column.name));
         let count = shape.columns.len();
-        let mut rows = Rows {
+        let mut rows = OrderedPlan {
             plan: self.project(plan, shape.columns)?,
             width: shape.width,
             order: shape.order,
         };
         match shape.distinct {
-            Some(places) if (0..count).all(|place| places.contains(&place)) => {
+            Some(indices) if (0..count).all(|index| indices.contains(&index)) => {
                 rows.plan = equal_values::distinct(rows.plan)?;
             }
-            Some(places) => {
+            Some(indices) => {
                 let (columns, order) = (nodes::columns(&rows.plan), rows.keys());
-                let keys = places.iter().map(|&place| columns[place].clone());
+                let keys = indices.iter().map(|&index| columns[index].clone());
                 let rank = self.names.fresh("rank");
                 let ranked = nodes::number_rows(rows.plan, keys.collect(), order, &rank)?;
                 let firsts = nodes::filter(ranked, nodes::column(&rank).eq(lit(1_u64)))?;
@@ -210,7 +218,11 @@ impl Planner<'_> {
     }
 
     /// Orders the result of a set operation, of `VALUES` or of a query in brackets.
-    pub(super) fn order_result(&mut self, rows: Rows, order: &OrderBy) -> Result<Rows> {
+    pub(super) fn order_result(
+        &mut self,
+        rows: OrderedPlan,
+        order: &OrderBy,
+    ) -> Result<OrderedPlan> {
         let plan = self.add_source(rows, vec!["unnamed_subquery".to_owned()], None)?;
         self.scope.outputs.clone_from(&self.scope.columns);
         let mut order = order.clone();
@@ -224,14 +236,14 @@ impl Planner<'_> {
                 }
             }
         }
-        let mut shape = self.shape(None, Some(&order), false)?;
+        let mut shape = self.bind_output(None, Some(&order), false)?;
         for column in &mut shape.columns {
             self.forbid(&mut column.value, "this ORDER BY")?;
         }
-        self.arrange(plan, shape)
+        self.project_output(plan, shape)
     }
 
-    pub(super) fn limit(&mut self, rows: Rows, clause: &LimitClause) -> Result<Rows> {
+    pub(super) fn limit(&mut self, rows: OrderedPlan, clause: &LimitClause) -> Result<OrderedPlan> {
         let (fetch, skip) = match clause {
             LimitClause::LimitOffset {
                 limit,
@@ -245,7 +257,7 @@ impl Planner<'_> {
             skip: self.row_count(skip)?,
             input: Arc::new(rows.sorted()),
         });
-        Ok(Rows { plan, ..rows })
+        Ok(OrderedPlan { plan, ..rows })
     }
 
     fn row_count(&mut self, sql: Option<&Sql>) -> Result<Option<Box<Expr>>> {

@@ -17,11 +17,11 @@ use super::{Planner, bind, nodes};
 use crate::sql::errors;
 use crate::sql::syntax::{self, call, text};
 
-const MOST_COLUMNS: usize = 10_000;
+const MAX_COLUMNS: usize = 10_000;
 
 /// One value to pivot on: its part of a column's name, and the test for its rows.
 #[derive(Clone)]
-struct Choice {
+struct PivotValue {
     name: String,
     test: Sql,
 }
@@ -74,8 +74,8 @@ impl Planner<'_> {
             .map(|item| self.choices(&plan, item, &mut used))
             .try_collect()?;
         let count = choices.iter().map(Vec::len);
-        if count.fold(using.len().max(1), usize::saturating_mul) > MOST_COLUMNS {
-            return plan_err!("PIVOT would make more than {MOST_COLUMNS} columns");
+        if count.fold(using.len().max(1), usize::saturating_mul) > MAX_COLUMNS {
+            return plan_err!("PIVOT would make more than {MAX_COLUMNS} columns");
         }
         let mut measures = Vec::new();
         for item in using {
@@ -135,7 +135,7 @@ impl Planner<'_> {
         }
         let values = columns.iter_mut().map(|column| &mut column.value).collect();
         let plan = self.aggregate(plan, grouping, values)?;
-        self.result(plan, columns)
+        self.project_table(plan, columns)
     }
 
     /// The values of one item of `ON`, whose bound expression is added to `used`.
@@ -144,7 +144,7 @@ impl Planner<'_> {
         plan: &LogicalPlan,
         item: &Sql,
         used: &mut Vec<Sql>,
-    ) -> Result<Vec<Choice>> {
+    ) -> Result<Vec<PivotValue>> {
         let (Sql::InList { expr, .. } | Sql::InSubquery { expr, .. } | Sql::Nested(expr)) = item
         else {
             return Err(errors::unsupported(item));
@@ -174,18 +174,18 @@ impl Planner<'_> {
                 LogicalPlanBuilder::from(nodes::aggregate(rows, vec![value], Vec::new())?)
                     .filter(found.clone().is_not_null())?
                     .sort([found.sort(true, false)])?
-                    .limit(0, Some(MOST_COLUMNS + 1))?
+                    .limit(0, Some(MAX_COLUMNS + 1))?
                     .build()?
             }
         };
-        let rows = self.ask(found, "the values of PIVOT")?;
+        let rows = self.rows_of(found, "the values of PIVOT")?;
         let mut choices = Vec::new();
         for row in 0..rows.num_rows() {
             if let Some(Some(name)) = ScalarValue::try_from_array(rows.column(0), row)?.try_as_str()
             {
                 let test = Sql::IsNotDistinctFrom(Box::new(as_text.clone()), Box::new(text(name)));
                 let name = name.to_owned();
-                choices.push(Choice { name, test });
+                choices.push(PivotValue { name, test });
             }
         }
         Ok(choices
@@ -195,10 +195,10 @@ impl Planner<'_> {
     }
 
     /// A value of an `IN` list, where a bare word is text.
-    fn listed(&mut self, subject: &Sql, value: &Sql) -> Result<Choice> {
+    fn listed(&mut self, subject: &Sql, value: &Sql) -> Result<PivotValue> {
         if let Sql::Named { expr, name } = value {
             let (name, test) = (name.value.clone(), self.listed(subject, expr)?.test);
-            return Ok(Choice { name, test });
+            return Ok(PivotValue { name, test });
         }
         let (subjects, values) = (
             syntax::row_items(subject.clone()),
@@ -227,13 +227,13 @@ impl Planner<'_> {
             ));
         }
         let test = tests.into_iter().reduce(syntax::and);
-        Ok(Choice {
+        Ok(PivotValue {
             name: names.join("_"),
             test: test.unwrap_or_else(|| subject.clone()),
         })
     }
 
-    /// The columns in sight that none of the bound expressions mentions.
+    /// The columns in scope that none of the bound expressions mentions.
     fn unused(&self, mut used: Vec<Sql>) -> Vec<Column> {
         let mut columns = self.scope.columns.clone();
         columns.retain(|column| {
@@ -285,7 +285,7 @@ impl Planner<'_> {
             }
             columns.push(Column { name, value });
         }
-        let plan = self.result(plan, columns)?;
+        let plan = self.project_table(plan, columns)?;
         let values = nodes::columns(&plan).split_off(first_value);
         let tests = values.into_iter().filter(|_| !with_nulls);
         tests

@@ -82,14 +82,14 @@ pub(crate) trait Relations: Send + Sync {
 pub(in crate::sql) struct Inputs(HashMap<String, LogicalPlan>);
 
 /// A relation, and where the query first names it.
-pub(in crate::sql) struct Use {
+pub(in crate::sql) struct RelationRef {
     relation: Relation,
     span: Span,
-    /// A CTE in sight whose name is nearly the same.
+    /// A CTE in scope whose name is nearly the same.
     near_cte: Option<String>,
 }
 
-impl Use {
+impl RelationRef {
     fn failure(&self, error: DataFusionError) -> DataFusionError {
         match (&self.relation, &self.near_cte) {
             (Relation::Name(parts), Some(cte)) => {
@@ -104,7 +104,7 @@ impl Use {
 
 impl Inputs {
     pub async fn resolve(
-        found: Vec<Use>,
+        found: Vec<RelationRef>,
         relations: &dyn Relations,
         state: &SessionState,
     ) -> Result<Self> {
@@ -131,15 +131,15 @@ fn key(index: usize) -> String {
 /// Lists the distinct relations in `node`, and gives every table in it a last name part that is a
 /// key of [`Inputs`] or the unique name of a CTE. The parts before it are the name that columns may
 /// be qualified with: `main.orders` becomes `main.orders."#0"`.
-pub(in crate::sql) fn find(node: &mut impl VisitMut) -> Result<Vec<Use>> {
-    let mut finder = Finder::default();
+pub(in crate::sql) fn find(node: &mut impl VisitMut) -> Result<Vec<RelationRef>> {
+    let mut finder = RelationFinder::default();
     syntax::outcome(node.visit(&mut finder))?;
     Ok(finder.found)
 }
 
 #[derive(Default)]
-struct Finder {
-    found: Vec<Use>,
+struct RelationFinder {
+    found: Vec<RelationRef>,
     queries: Vec<Ctes>,
     ctes_seen: usize,
 }
@@ -151,7 +151,7 @@ struct Ctes {
     visible: usize,
 }
 
-impl Finder {
+impl RelationFinder {
     fn visible(&self) -> impl DoubleEndedIterator<Item = &(String, String)> {
         let queries = self.queries.iter();
         queries.flat_map(|ctes| ctes.names.iter().take(ctes.visible))
@@ -178,7 +178,7 @@ impl Finder {
                 }
                 _ => None,
             };
-            self.found.push(Use {
+            self.found.push(RelationRef {
                 relation,
                 span,
                 near_cte,
@@ -227,7 +227,7 @@ impl Finder {
     }
 }
 
-impl VisitorMut for Finder {
+impl VisitorMut for RelationFinder {
     type Break = DataFusionError;
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<DataFusionError> {

@@ -10,7 +10,7 @@ use itertools::Itertools;
 use crate::sql::names::{nearest, same};
 use crate::sql::{errors, syntax};
 
-const MOST_NAMES_LISTED: usize = 12;
+const MAX_NAMES_LISTED: usize = 12;
 
 #[derive(Clone)]
 pub(super) struct Column {
@@ -21,10 +21,7 @@ pub(super) struct Column {
 
 impl Column {
     pub fn new(qualifier: &[String], name: &str) -> Self {
-        let mut parts = qualifier
-            .iter()
-            .map(|part| syntax::exact(part))
-            .collect_vec();
+        let mut parts = Vec::from_iter(qualifier.iter().map(|part| syntax::exact(part)));
         let value = if parts.is_empty() {
             Sql::Identifier(syntax::exact(name))
         } else {
@@ -42,12 +39,12 @@ impl Column {
 pub(super) struct Source {
     /// How the user may qualify its columns.
     pub name: Vec<String>,
-    /// How the plan does. No other table in sight has it, so no outer column is mistaken.
+    /// Its qualifier in the plan. It is unique across scopes, so that outer columns stay distinct.
     pub alias: String,
     pub columns: Vec<Column>,
     /// The column of `range(3) r` is called `r`, but answers to `range` too.
     pub synonym: Option<Column>,
-    /// Its rows, unless only their schema is known.
+    /// `None` if only its schema is known.
     pub plan: Option<LogicalPlan>,
 }
 
@@ -69,12 +66,12 @@ pub(super) struct Scope {
     /// The order of the one source, if it is a query with `ORDER BY`.
     pub order: Vec<OrderByExpr>,
     pub windows: Vec<NamedWindowDefinition>,
-    /// The select list so far, and the places in it of the items that have an alias.
+    /// The select list so far, and the indices in it of the items that have an alias.
     pub outputs: Vec<Column>,
     pub aliased: Vec<usize>,
     /// The keys of `GROUP BY`, once they are bound, in a select that aggregates.
     pub groups: Option<Vec<Sql>>,
-    /// What the expression being bound stands within.
+    /// Whether the expression being bound is inside an aggregate.
     pub in_aggregate: bool,
     pub lambda_parameters: Vec<String>,
     /// The column that `COLUMNS(...)` stands for, in this copy of its expression.
@@ -103,6 +100,10 @@ impl Scope {
             }
         }
         scope
+    }
+
+    pub fn schema_or_empty(&self) -> DFSchemaRef {
+        (self.schema.clone()).unwrap_or_else(|| Arc::new(DFSchema::empty()))
     }
 
     /// The column that `parts` starts with, and how many parts name it. The rest are struct fields.
@@ -136,13 +137,13 @@ impl Scope {
         self.sources.iter().find(|source| source.is_called(name))
     }
 
-    /// The place in the select list of the last item with this alias.
+    /// The index in the select list of the last item with this alias.
     pub fn alias(&self, name: &Ident) -> Option<usize> {
-        let mut places = self.aliased.iter().copied();
-        places.rfind(|&place| same(&self.outputs[place].name, &name.value))
+        let mut indices = self.aliased.iter().copied();
+        indices.rfind(|&index| same(&self.outputs[index].name, &name.value))
     }
 
-    /// The place in the select list of the item that a bare name means.
+    /// The index in the select list of the item that a bare name means.
     pub fn output(&self, name: &Ident) -> Option<usize> {
         let called = |output: &Column| same(&output.name, &name.value);
         self.alias(name)
@@ -157,7 +158,7 @@ impl Scope {
                 None => self.unknown_table(qualifier),
             },
             _ => {
-                let aliases = self.aliased.iter().map(|&place| &self.outputs[place]);
+                let aliases = self.aliased.iter().map(|&index| &self.outputs[index]);
                 unknown_column(parts, self.columns.iter().chain(aliases))
             }
         }
@@ -197,7 +198,7 @@ pub(super) fn not_found(kind: &str, parts: &[Ident], known: Vec<&str>) -> DataFu
     let known = known.into_iter().unique().collect_vec();
     let hint = match nearest(known.iter().copied(), &last.value) {
         Some(near) => format!("; did you mean \"{near}\"?"),
-        None if (1..=MOST_NAMES_LISTED).contains(&known.len()) => {
+        None if (1..=MAX_NAMES_LISTED).contains(&known.len()) => {
             format!("; the {kind}s are {}", known.join(", "))
         }
         None => String::new(),

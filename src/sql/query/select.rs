@@ -9,20 +9,22 @@ use datafusion::sql::sqlparser::ast::{
 use itertools::Itertools;
 
 use super::call::{is_aggregate, is_window};
-use super::order::Rows;
+use super::order::OrderedPlan;
 use super::scope::Column;
 use super::subquery::is_subquery;
 use super::typed::with_hashable_keys;
 use super::unnest::is_unnest;
 use super::{Planner, nodes};
-use crate::sql::errors::unsupported_err;
 use crate::sql::syntax::{self, Star};
 use crate::sql::{errors, size};
 
 impl Planner<'_> {
     /// Plans `select` in the current scope, which must be empty.
-    pub(super) fn select(&mut self, select: &Select, order: Option<&OrderBy>) -> Result<Rows> {
-        refuse_foreign_clauses(select)?;
+    pub(super) fn select(
+        &mut self,
+        select: &Select,
+        order: Option<&OrderBy>,
+    ) -> Result<OrderedPlan> {
         let mut plan = self.tables(&select.from)?;
         self.scope.windows.clone_from(&select.named_window);
         for item in &select.projection {
@@ -48,7 +50,7 @@ impl Planner<'_> {
             && select.distinct != Some(Distinct::Distinct)
             && !self.scope.order.is_empty()
             && !self.outputs_hold(&is_unnest);
-        let mut shape = self.shape(select.distinct.as_ref(), order, keeps_order)?;
+        let mut shape = self.bind_output(select.distinct.as_ref(), order, keeps_order)?;
 
         let values = shape.columns.iter_mut().map(|column| &mut column.value);
         let mut later = values.chain(&mut qualify).collect_vec();
@@ -75,11 +77,11 @@ impl Planner<'_> {
             Some(test) if has_windows => plan = self.filter(plan, test)?,
             Some(mut test) => {
                 let message = "QUALIFY needs a window function, in it or in the select list";
-                return Err(errors::at(syntax::place(&mut test), message));
+                return Err(errors::at(syntax::span_of(&mut test), message));
             }
             None => {}
         }
-        self.arrange(plan, shape)
+        self.project_output(plan, shape)
     }
 
     fn outputs_hold(&mut self, wanted: &dyn Fn(&Sql) -> bool) -> bool {
@@ -99,22 +101,24 @@ impl Planner<'_> {
                 SelectItemQualifiedWildcardKind::ObjectName(table),
                 options,
             ) => self.star(star(syntax::parts(table), options))?,
-            SelectItem::UnnamedExpr(sql) => match self.several(sql, None)? {
+            SelectItem::UnnamedExpr(sql) => match self.expand_item(sql, None)? {
                 Some(columns) => columns,
                 None => vec![Column {
                     name: self.default_name(sql)?,
                     value: self.bind(sql.clone())?,
                 }],
             },
-            SelectItem::ExprWithAlias { expr, alias } => match self.several(expr, Some(alias))? {
-                Some(columns) => columns,
-                None => {
-                    let value = self.bind(expr.clone())?;
-                    self.scope.aliased.push(self.scope.outputs.len());
-                    let name = alias.value.clone();
-                    vec![Column { name, value }]
+            SelectItem::ExprWithAlias { expr, alias } => {
+                match self.expand_item(expr, Some(alias))? {
+                    Some(columns) => columns,
+                    None => {
+                        let value = self.bind(expr.clone())?;
+                        self.scope.aliased.push(self.scope.outputs.len());
+                        let name = alias.value.clone();
+                        vec![Column { name, value }]
+                    }
                 }
-            },
+            }
             other => return Err(errors::unsupported(other)),
         };
         self.scope.outputs.extend(columns);
@@ -122,7 +126,7 @@ impl Planner<'_> {
     }
 
     /// The columns of an item that stands for several: one with a star, or a struct's `unnest`.
-    fn several(&mut self, sql: &Sql, alias: Option<&Ident>) -> Result<Option<Vec<Column>>> {
+    fn expand_item(&mut self, sql: &Sql, alias: Option<&Ident>) -> Result<Option<Vec<Column>>> {
         match self.expand(&mut sql.clone(), alias)? {
             None => self.unnest_struct(sql),
             found => Ok(found),
@@ -187,23 +191,4 @@ pub(super) fn conjuncts(test: Sql) -> Vec<Sql> {
         }
     }
     terms
-}
-
-/// A select that sqlparser read may have the clauses of other dialects.
-fn refuse_foreign_clauses(select: &Select) -> Result<()> {
-    let clauses = [
-        ("INTO", select.into.is_some()),
-        ("TOP", select.top.is_some()),
-        ("LATERAL VIEW", !select.lateral_views.is_empty()),
-        ("PREWHERE", select.prewhere.is_some()),
-        ("CONNECT BY", !select.connect_by.is_empty()),
-        ("CLUSTER BY", !select.cluster_by.is_empty()),
-        ("DISTRIBUTE BY", !select.distribute_by.is_empty()),
-        ("SORT BY", !select.sort_by.is_empty()),
-        ("FROM without SELECT", select.projection.is_empty()),
-    ];
-    match clauses.iter().find(|(_, present)| *present) {
-        Some((clause, _)) => unsupported_err!("{clause} is not supported in this place"),
-        None => Ok(()),
-    }
 }

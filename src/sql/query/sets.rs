@@ -9,7 +9,7 @@ use datafusion::logical_expr::{JoinType, LogicalPlan, Values, lit};
 use datafusion::sql::sqlparser::ast::{self, SetExpr, SetOperator, SetQuantifier};
 use itertools::Itertools;
 
-use super::order::Rows;
+use super::order::OrderedPlan;
 use super::subquery::is_subquery;
 use super::typed::is_name;
 use super::{Planner, nodes};
@@ -21,7 +21,7 @@ use crate::sql::workarounds::{equal_values, null_keys};
 use crate::sql::{errors, syntax};
 
 impl Planner<'_> {
-    pub(super) fn set_expr(&mut self, body: &SetExpr) -> Result<Rows> {
+    pub(super) fn set_expr(&mut self, body: &SetExpr) -> Result<OrderedPlan> {
         let (op, quantifier) = match body {
             SetExpr::Select(select) => {
                 return self.in_new_scope(|planner| planner.select(select, None));
@@ -59,14 +59,14 @@ impl Planner<'_> {
         op: SetOperator,
         quantifier: SetQuantifier,
         branches: Vec<LogicalPlan>,
-    ) -> Result<Rows> {
+    ) -> Result<OrderedPlan> {
         use SetQuantifier::{All, AllByName, ByName, DistinctByName};
         let by_name = matches!(quantifier, ByName | AllByName | DistinctByName);
         let all = matches!(quantifier, All | AllByName);
         if by_name && op != SetOperator::Union {
             return unsupported_err!("{op} BY NAME is not supported");
         }
-        let mut branches = self.aligned(branches, by_name, op)?;
+        let mut branches = self.align_branches(branches, by_name, op)?;
         let plan = match op {
             SetOperator::Union => nodes::union(branches)?,
             _ => {
@@ -76,19 +76,22 @@ impl Planner<'_> {
                     _ => JoinType::LeftAnti,
                 };
                 let names = nodes::names(&left);
-                let (left, right) = (self.counted(left, all)?, self.counted(right, all)?);
+                let (left, right) = (
+                    self.number_duplicates(left, all)?,
+                    self.number_duplicates(right, all)?,
+                );
                 let test = null_keys::not_distinct(nodes::columns(&left), nodes::columns(&right));
                 nodes::rename(nodes::join(left, right, kind, vec![test])?, names)?
             }
         };
-        Ok(Rows::from(match all {
+        Ok(OrderedPlan::from(match all {
             true => plan,
             false => equal_values::distinct(plan)?,
         }))
     }
 
     /// One side of `INTERSECT` or `EXCEPT`. Under `ALL`, the third copy of a row matches only a third.
-    fn counted(&self, mut side: LogicalPlan, all: bool) -> Result<LogicalPlan> {
+    fn number_duplicates(&self, mut side: LogicalPlan, all: bool) -> Result<LogicalPlan> {
         if all {
             let columns = nodes::columns(&side);
             side = nodes::number_rows(side, columns, Vec::new(), &self.names.fresh("copy"))?;
@@ -96,7 +99,7 @@ impl Planner<'_> {
         nodes::alias(side, &self.names.fresh("side"))
     }
 
-    fn values(&mut self, values: &ast::Values) -> Result<Rows> {
+    fn values(&mut self, values: &ast::Values) -> Result<OrderedPlan> {
         let width = values.rows.first().map_or(0, |row| row.content.len());
         let (mut inputs, mut columns) = (Vec::new(), vec![Vec::new(); width]);
         let mut is_constant = true;
@@ -118,7 +121,7 @@ impl Planner<'_> {
         }
         let (mut fields, mut rows) = (Vec::new(), vec![Vec::new(); inputs.len()]);
         for (index, mut column) in columns.into_iter().enumerate() {
-            self.stacked(column.iter_mut().zip(&inputs).collect());
+            self.coerce_uuid_column(column.iter_mut().zip(&inputs).collect());
             let to = common_type::required(&column, "VALUES")?;
             for (row, cell) in rows.iter_mut().zip(column) {
                 row.push(convert(cell, &to));
@@ -126,30 +129,20 @@ impl Planner<'_> {
             fields.push(Field::new(format!("col{index}"), to, true));
         }
         if is_constant {
-            let schema = Arc::new(DFSchema::from_unqualified_fields(
-                fields.into(),
-                HashMap::new(),
-            )?);
-            return Ok(LogicalPlan::Values(Values {
-                schema,
-                values: rows,
-            })
-            .into());
+            let schema = DFSchema::from_unqualified_fields(fields.into(), HashMap::new())?;
+            let (schema, values) = (Arc::new(schema), rows);
+            return Ok(LogicalPlan::Values(Values { schema, values }).into());
         }
         let selects = inputs.into_iter().zip(rows).map(|(input, row)| {
             let cells = row.into_iter().zip(&fields);
-            nodes::project(
-                input,
-                cells
-                    .map(|(cell, field)| cell.alias(field.name()))
-                    .collect(),
-            )
+            let cells = cells.map(|(cell, field)| cell.alias(field.name()));
+            nodes::project(input, cells.collect())
         });
         Ok(nodes::union(selects.try_collect()?)?.into())
     }
 
     /// The branches, with the same names and their common types.
-    fn aligned(
+    fn align_branches(
         &self,
         branches: Vec<LogicalPlan>,
         by_name: bool,
@@ -180,7 +173,7 @@ impl Planner<'_> {
         let mut types = Vec::new();
         for (index, name) in names.iter().enumerate() {
             let cells = table.iter_mut().map(|row| &mut row[index]);
-            self.stacked(cells.zip(&branches).collect());
+            self.coerce_uuid_column(cells.zip(&branches).collect());
             let column = table.iter().map(|row| row[index].clone());
             match common_type::for_union(&column.collect_vec()) {
                 Ok(common) => types.push(common),

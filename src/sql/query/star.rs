@@ -20,7 +20,7 @@ use crate::sql::syntax::{self, Star};
 const PATTERNS: [&str; 4] = ["like_escape", "ilike_escape", "__glob", "regexp_full_match"];
 
 /// The columns that an expression is repeated for.
-struct Chosen {
+struct StarColumns {
     columns: Vec<Column>,
     /// The pattern of `COLUMNS('(a)(b)')`, whose groups an alias may use as `\1` and `\2`.
     pattern: Option<Regex>,
@@ -42,7 +42,7 @@ impl Planner<'_> {
         });
         let stars = found.into_iter().filter(|part| is_star(part));
         let mut stars = stars.map(|star| star.clone()).dedup().collect_vec();
-        let span = syntax::place(sql);
+        let span = syntax::span_of(sql);
         let Some(star) = stars.pop() else {
             return Ok(None);
         };
@@ -52,12 +52,12 @@ impl Planner<'_> {
         }
         let filtered = self.by_pattern(sql)?;
         let is_bare = filtered.is_some();
-        let Chosen { columns, pattern } = match filtered {
-            Some(columns) => Chosen {
+        let StarColumns { columns, pattern } = match filtered {
+            Some(columns) => StarColumns {
                 columns,
                 pattern: None,
             },
-            None => self.chosen(&star)?,
+            None => self.star_columns(&star)?,
         };
         if columns.is_empty() {
             return Err(errors::at(span, "* or COLUMNS(...) leaves no columns"));
@@ -96,13 +96,8 @@ impl Planner<'_> {
             _ => None,
         };
         self.scope.expanding = outside;
-        let misused = || {
-            errors::at(
-                syntax::place(&mut call.clone()),
-                "UNPACK takes COLUMNS(...)",
-            )
-        };
-        columns.ok_or_else(misused)
+        let span = syntax::span_of(&mut call.clone());
+        columns.ok_or_else(|| errors::at(span, "UNPACK takes COLUMNS(...)"))
     }
 
     /// The columns of `* LIKE 'a%'`, where the pattern is for their names.
@@ -121,14 +116,14 @@ impl Planner<'_> {
         {
             Some(star) if is_pattern => {
                 let columns = self.star(star)?;
-                self.passing(columns, sql, &is_star).map(Some)
+                self.filter_by_name(columns, sql, &is_star).map(Some)
             }
             _ => Ok(None),
         }
     }
 
     /// The columns whose names make `test` true, when put in the place of its `subject`.
-    fn passing(
+    fn filter_by_name(
         &mut self,
         columns: Vec<Column>,
         test: &Sql,
@@ -148,13 +143,13 @@ impl Planner<'_> {
         Ok(passed.map(|(column, _)| column).collect())
     }
 
-    fn chosen(&mut self, call: &Sql) -> Result<Chosen> {
-        let span = syntax::place(&mut call.clone());
+    fn star_columns(&mut self, call: &Sql) -> Result<StarColumns> {
+        let span = syntax::span_of(&mut call.clone());
         let mut columns = self.scope.columns.clone();
         let mut pattern = None;
         match (Star::of(call), &syntax::arguments(call)[..]) {
             (Some(star), _) => columns = self.star(star)?,
-            (_, [inner]) if is_star(inner) => return self.chosen(inner),
+            (_, [inner]) if is_star(inner) => return self.star_columns(inner),
             (_, [inner]) if let Some(text) = syntax::as_text(inner) => {
                 let regex = Regex::new(text);
                 let regex = regex.map_err(|_| errors::at(span, "COLUMNS has a bad pattern"))?;
@@ -165,7 +160,7 @@ impl Planner<'_> {
                 let is_parameter = |part: &Sql| {
                     is_name(part) && same(&part.to_string(), &lambda.params[0].name.to_string())
                 };
-                columns = self.passing(columns, &lambda.body, &is_parameter)?;
+                columns = self.filter_by_name(columns, &lambda.body, &is_parameter)?;
             }
             (_, [list]) if syntax::called(list) == Some("list_value") => {
                 let names = syntax::arguments(list).into_iter().map(|name| {
@@ -184,7 +179,7 @@ impl Planner<'_> {
                 return Err(errors::at(span, usage));
             }
         }
-        Ok(Chosen { columns, pattern })
+        Ok(StarColumns { columns, pattern })
     }
 
     pub(super) fn star(&mut self, Star { table, options }: Star) -> Result<Vec<Column>> {
@@ -225,7 +220,7 @@ impl Planner<'_> {
         Ok(columns)
     }
 
-    /// All the columns in sight, those of a table, or the fields of a struct.
+    /// All the columns in scope, those of a table, or the fields of a struct.
     fn members(&mut self, owner: &[Ident]) -> Result<Vec<Column>> {
         if owner.is_empty() {
             return Ok(self.scope.columns.clone());
@@ -268,10 +263,8 @@ fn fill_in(alias: &str, name: &str, pattern: Option<&Regex>) -> String {
     let groups = pattern.and_then(|pattern| pattern.captures(name));
     let filled = (1..10).fold(alias.to_owned(), |alias, index| {
         let group = groups.as_ref().and_then(|groups| groups.get(index));
-        alias.replace(
-            &format!("\\{index}"),
-            group.map_or("", |group| group.as_str()),
-        )
+        let group = group.map_or("", |group| group.as_str());
+        alias.replace(&format!("\\{index}"), group)
     });
     filled.replace("\\0", name)
 }

@@ -21,9 +21,9 @@ use datafusion::sql::sqlparser::tokenizer::Span;
 use itertools::Itertools;
 
 use super::group::count_rows;
-use super::reread::repeatable;
+use super::repeatable::repeatable;
 use super::typed::{column_of, is_name};
-use super::{Planner, nodes, unknown};
+use super::{Planner, nodes, null_aware_in};
 use crate::sql::FunctionId;
 use crate::sql::errors::{self, unsupported_err};
 use crate::sql::functions::cast::convert;
@@ -37,7 +37,7 @@ use crate::sql::workarounds::opaque;
 const SUBQUERY: &str = "#subquery";
 
 #[derive(Clone, PartialEq)]
-pub(super) enum Test {
+pub(super) enum SubqueryKind {
     Value,
     Exists,
     /// `x op ANY (...)`, of which `IN` and `ALL` are forms.
@@ -45,9 +45,9 @@ pub(super) enum Test {
 }
 
 #[derive(Clone)]
-pub(super) struct Planned {
+pub(super) struct Subplan {
     plan: LogicalPlan,
-    test: Test,
+    test: SubqueryKind,
 }
 
 pub(super) fn is_subquery(sql: &Sql) -> bool {
@@ -55,8 +55,7 @@ pub(super) fn is_subquery(sql: &Sql) -> bool {
 }
 
 fn boolean(expr: Expr) -> Typed {
-    let data_type = DataType::Boolean;
-    Typed { expr, data_type }
+    Typed::of(expr, DataType::Boolean)
 }
 
 fn scalar(plan: LogicalPlan) -> Typed {
@@ -82,7 +81,7 @@ impl Planner<'_> {
     pub(super) fn subquery(
         &mut self,
         query: &Query,
-        test: Test,
+        test: SubqueryKind,
         operand: Option<Sql>,
     ) -> Result<Sql> {
         let rows = self.query(query)?;
@@ -91,25 +90,25 @@ impl Planner<'_> {
             operands = operands.into_iter().flat_map(syntax::row_items).collect();
         }
         let (width, wanted) = (rows.width, operands.len().max(1));
-        let span = operands.first_mut().map_or(Span::empty(), syntax::place);
-        if test != Test::Exists && width != wanted {
+        let span = operands.first_mut().map_or(Span::empty(), syntax::span_of);
+        if test != SubqueryKind::Exists && width != wanted {
             let message = format!("the subquery gives {width} columns, and must give {wanted}");
             return Err(errors::at(span, message));
         }
-        if wanted > 1 && test != Test::Any(BinaryOperator::Eq) {
+        if wanted > 1 && test != SubqueryKind::Any(BinaryOperator::Eq) {
             let message = "comparing several columns with a subquery is not supported, but for IN";
             return Err(errors::unsupported_at(span, message));
         }
         let mut plan = rows.unordered()?;
         if !operands.is_empty() {
-            plan = self.compared_with_rows(&mut operands, plan)?;
+            plan = self.coerce_uuids_in_subquery(&mut operands, plan)?;
         }
-        self.subqueries.push(Planned { plan, test });
+        self.subqueries.push(Subplan { plan, test });
         operands.insert(0, number(self.subqueries.len() - 1));
         Ok(call(SUBQUERY, operands))
     }
 
-    fn planned(&self, call: &Sql) -> Result<(Planned, Vec<Sql>)> {
+    fn planned(&self, call: &Sql) -> Result<(Subplan, Vec<Sql>)> {
         let mut args = syntax::arguments(call).into_iter();
         let index = args.next().and_then(syntax::as_number);
         let found = index.and_then(|index| self.subqueries.get(index));
@@ -118,29 +117,27 @@ impl Planner<'_> {
     }
 
     /// Puts a NULL of the right type in the place of each subquery.
-    pub(super) fn blank_subqueries(&mut self, sql: &mut Sql) -> Result<()> {
+    pub(super) fn null_subqueries(&mut self, sql: &mut Sql) -> Result<()> {
         for call in syntax::find(sql, &is_subquery) {
-            let data_type = match self.planned(call)?.0 {
-                Planned {
-                    plan,
-                    test: Test::Value,
-                } => plan.schema().field(0).data_type().clone(),
+            let (Subplan { plan, test }, _) = self.planned(call)?;
+            let data_type = match test {
+                SubqueryKind::Value => plan.schema().field(0).data_type().clone(),
                 _ => DataType::Boolean,
             };
             let expr = lit(ScalarValue::try_from(&data_type)?);
-            *call = self.stand_in(Typed { expr, data_type });
+            *call = self.placeholder(Typed { expr, data_type });
         }
         Ok(())
     }
 
-    /// Leaves the subqueries to DataFusion, in an expression that has no plan to join them to.
+    /// Leaves the subqueries to DataFusion, for an expression that has no plan to join them to.
     pub(super) fn keep_subqueries(&mut self, sql: &mut Sql, schema: &DFSchema) -> Result<()> {
         for call in syntax::find(sql, &is_subquery) {
-            let (Planned { plan, test }, mut operands) = self.planned(call)?;
+            let (Subplan { plan, test }, mut operands) = self.planned(call)?;
             let value = match (test, &mut operands[..]) {
-                (Test::Value, _) => scalar(plan),
-                (Test::Exists, _) => boolean(exists(Arc::new(plan))),
-                (Test::Any(BinaryOperator::Eq), [operand]) => {
+                (SubqueryKind::Value, _) => scalar(plan),
+                (SubqueryKind::Exists, _) => boolean(exists(Arc::new(plan))),
+                (SubqueryKind::Any(BinaryOperator::Eq), [operand]) => {
                     self.keep_subqueries(operand, schema)?;
                     let mut sides = nodes::typed_columns(&plan);
                     sides.push(self.typed(operand.clone(), schema)?);
@@ -154,30 +151,27 @@ impl Planner<'_> {
                     );
                 }
             };
-            *call = self.stand_in(value);
+            *call = self.placeholder(value);
         }
         Ok(())
     }
 
-    /// Joins what the subqueries of `sql` need to `plan`, and puts stand-ins in their place.
+    /// Joins what the subqueries of `sql` need to `plan`, and puts placeholders in their place.
     pub(super) fn join_subqueries(&mut self, plan: &mut LogicalPlan, sql: &mut Sql) -> Result<()> {
         for call in syntax::find(sql, &is_subquery) {
-            let (Planned { plan: rows, test }, operands) = self.ready(plan, call)?;
+            let (Subplan { plan: rows, test }, operands) = self.prepare_subquery(plan, call)?;
             let value = match test {
-                Test::Value => self.single_value(plan, rows)?,
-                Test::Exists => boolean(self.has_rows(plan, rows)?),
-                Test::Any(op) => {
+                SubqueryKind::Value => self.single_value(plan, rows)?,
+                SubqueryKind::Exists => boolean(self.has_rows(plan, rows)?),
+                SubqueryKind::Any(op) => {
                     let found = self.has_match(plan, &rows, &operands, &op)?;
                     let unknown = self.has_unknown(plan, &rows, &operands)?;
                     let null = lit(ScalarValue::Boolean(None));
-                    boolean(
-                        when(found, lit(true))
-                            .when(unknown, null)
-                            .otherwise(lit(false))?,
-                    )
+                    let mut case = when(found, lit(true));
+                    boolean(case.when(unknown, null).otherwise(lit(false))?)
                 }
             };
-            *call = self.stand_in(value);
+            *call = self.placeholder(value);
         }
         Ok(())
     }
@@ -191,8 +185,8 @@ impl Planner<'_> {
     ) -> Result<()> {
         for call in syntax::find(test, &is_subquery) {
             match (
-                self.needs(call, left.schema())?,
-                self.needs(call, right.schema())?,
+                self.uses_side(call, left.schema())?,
+                self.uses_side(call, right.schema())?,
             ) {
                 (true, true) => {
                     return unsupported_err!(
@@ -207,14 +201,14 @@ impl Planner<'_> {
     }
 
     /// Whether the subquery or its operands use a column of `side`.
-    fn needs(&self, call: &Sql, side: &DFSchema) -> Result<bool> {
+    fn uses_side(&self, call: &Sql, side: &DFSchema) -> Result<bool> {
         let (planned, mut operands) = self.planned(call)?;
         let mut needs = self.outer_column(&planned.plan, Some(side))?.is_some();
         for operand in &mut operands {
             for part in syntax::find(operand, &|part| is_name(part) || is_subquery(part)) {
                 needs |= match column_of(part) {
                     Some(column) => side.has_column(&column),
-                    None => self.needs(part, side)?,
+                    None => self.uses_side(part, side)?,
                 };
             }
         }
@@ -235,11 +229,14 @@ impl Planner<'_> {
             other => (other, JoinType::LeftSemi),
         };
         if is_subquery(call) {
-            let (Planned { plan: rows, test }, operands) = self.ready(&mut plan, call)?;
-            if test == Test::Exists && self.outer_column(&rows, Some(plan.schema()))?.is_some() {
+            let (Subplan { plan: rows, test }, operands) =
+                self.prepare_subquery(&mut plan, call)?;
+            if test == SubqueryKind::Exists
+                && self.outer_column(&rows, Some(plan.schema()))?.is_some()
+            {
                 return self.match_rows(plan, &rows, &[], kind);
             }
-            if test == Test::Any(BinaryOperator::Eq) {
+            if test == SubqueryKind::Any(BinaryOperator::Eq) {
                 if kind == JoinType::LeftAnti {
                     let unknown = self.has_unknown(&mut plan, &rows, &operands)?;
                     plan = nodes::filter(plan, !unknown)?;
@@ -253,7 +250,11 @@ impl Planner<'_> {
     }
 
     /// The subquery, and its operands with no subqueries left in them.
-    fn ready(&mut self, plan: &mut LogicalPlan, call: &Sql) -> Result<(Planned, Vec<Sql>)> {
+    fn prepare_subquery(
+        &mut self,
+        plan: &mut LogicalPlan,
+        call: &Sql,
+    ) -> Result<(Subplan, Vec<Sql>)> {
         let (planned, mut operands) = self.planned(call)?;
         if operands.len() > 1 || self.outer_column(&planned.plan, None)?.is_some() {
             *plan = repeatable(plan.clone())?;
@@ -277,7 +278,7 @@ impl Planner<'_> {
             return Ok(values.remove(0));
         }
         let first = first_value_udaf().call(nodes::columns(&rows));
-        let [value, count] = self.summary(plan, rows, [first, count_rows()])?;
+        let [value, count] = self.join_aggregates(plan, rows, [first, count_rows()])?;
         // The check comes after the join, so that it sees only the keys that the outer query has.
         let kernel = only_row(value.data_type.clone());
         let expr = kernel.call([value.expr, count.expr]);
@@ -285,7 +286,7 @@ impl Planner<'_> {
     }
 
     /// The values of aggregate `calls` over the subquery's `rows`, for each row of `plan`.
-    fn summary<const N: usize>(
+    fn join_aggregates<const N: usize>(
         &mut self,
         plan: &mut LogicalPlan,
         rows: LogicalPlan,
@@ -329,8 +330,8 @@ impl Planner<'_> {
             }),
         };
         let [least, greatest] = self
-            .summary(plan, rows.clone(), extremes)?
-            .map(|extreme| binary(operand.clone(), op.clone(), self.stand_in(extreme)));
+            .join_aggregates(plan, rows.clone(), extremes)?
+            .map(|extreme| binary(operand.clone(), op.clone(), self.placeholder(extreme)));
         self.condition(binary(least, BinaryOperator::Or, greatest), plan.schema())
     }
 
@@ -348,7 +349,7 @@ impl Planner<'_> {
         if let [operand] = &ours[..] {
             let calls = [count_rows(), count_udaf().call(nodes::columns(rows))];
             let [all, known] = self
-                .summary(plan, rows.clone(), calls)?
+                .join_aggregates(plan, rows.clone(), calls)?
                 .map(|count| count.expr);
             let has_null = operand.expr.clone().is_null().or(all.clone().gt(known));
             return Ok(all.gt(lit(0_i64)).and(has_null));
@@ -356,7 +357,7 @@ impl Planner<'_> {
         let (outer, kind) = (plan.clone(), JoinType::LeftMark);
         *plan = match self.outer_column(rows, None)? {
             Some(_) => self.compare_rows(outer, rows, operands, kind, Expr::is_null)?,
-            None => unknown::mark(outer, ours, rows, &self.names)?,
+            None => null_aware_in::mark(outer, ours, rows, &self.names)?,
         };
         Ok(last_column(plan))
     }
@@ -391,10 +392,10 @@ impl Planner<'_> {
         kind: JoinType,
         test: fn(Expr) -> Expr,
     ) -> Result<LogicalPlan> {
-        let mut side = self.detach(&plan, rows)?;
+        let mut side = self.decorrelate(&plan, rows)?;
         let mut equal = Vec::new();
         for (operand, value) in operands.iter().zip(side.values) {
-            let comparison = binary(operand.clone(), BinaryOperator::Eq, self.stand_in(value));
+            let comparison = binary(operand.clone(), BinaryOperator::Eq, self.placeholder(value));
             equal.push(self.condition(comparison, plan.schema())?);
         }
         side.conditions.extend(conjunction(equal).map(test));

@@ -58,7 +58,7 @@ impl Planner<'_> {
             }
             _ => call(&name, args),
         };
-        syntax::place_call(&mut list, span);
+        syntax::set_call_span(&mut list, span);
         let value = call("unnest", [list.clone()]);
         let fields = if is_json { self.fields(&value)? } else { None };
         let mut columns = fields.unwrap_or_else(|| vec![Column { name, value }]);

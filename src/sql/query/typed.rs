@@ -1,4 +1,4 @@
-//! Makes DataFusion's expressions of bound syntax.
+//! Converts bound syntax to DataFusion expressions.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -19,9 +19,9 @@ use crate::sql::syntax::{self, call, number};
 use crate::sql::workarounds::null_keys;
 use crate::sql::{errors, size, typing};
 
-const STAND_IN: &str = "#value";
+const PLACEHOLDER: &str = "#value";
 
-/// The column of the plan that a bound name is.
+/// The column that a bound name refers to.
 pub(super) fn column_of(sql: &Sql) -> Option<Column> {
     let (name, qualifier) = syntax::name_parts(sql)?.split_last()?;
     let table = match qualifier {
@@ -50,10 +50,10 @@ fn field_of<'s>(schema: &'s DFSchema, column: &Column) -> Option<&'s FieldRef> {
 }
 
 impl Planner<'_> {
-    /// Syntax that stands for `value`.
-    pub(super) fn stand_in(&mut self, value: Typed) -> Sql {
-        self.stand_ins.push(value);
-        let name = format!("{STAND_IN}{}", self.stand_ins.len() - 1);
+    /// A bound name that refers to `value`.
+    pub(super) fn placeholder(&mut self, value: Typed) -> Sql {
+        self.placeholders.push(value);
+        let name = format!("{PLACEHOLDER}{}", self.placeholders.len() - 1);
         Sql::Identifier(syntax::exact(&name))
     }
 
@@ -61,7 +61,7 @@ impl Planner<'_> {
     pub(super) fn typed(&mut self, mut sql: Sql, schema: &DFSchema) -> Result<Typed> {
         if let Some(call) = syntax::find(&mut sql, &is_unnest).pop() {
             let message = "unnest belongs in the select list or in FROM, outside any aggregate";
-            return Err(errors::at(syntax::place(call), message));
+            return Err(errors::at(syntax::span_of(call), message));
         }
         // DataFusion sees only the names in use, each as a column. The others' values go in later.
         let mut fields = IndexMap::new();
@@ -78,12 +78,11 @@ impl Planner<'_> {
                 values.insert(column, value.expr);
             }
         }
-        let span = syntax::place(&mut sql);
+        let span = syntax::span_of(&mut sql);
         let mut typed = match fields.first().filter(|_| is_name(&sql)) {
-            Some((column, field)) => Typed {
-                expr: Expr::Column(column.clone()),
-                data_type: field.data_type().clone(),
-            },
+            Some((column, field)) => {
+                Typed::of(Expr::Column(column.clone()), field.data_type().clone())
+            }
             None => (self.over_fields(sql, fields)).map_err(|error| errors::locate(error, span))?,
         };
         if !values.is_empty() {
@@ -106,10 +105,10 @@ impl Planner<'_> {
         Ok(typed)
     }
 
-    /// The value of a stand-in, or a column of an enclosing query.
+    /// The value of a placeholder, or a column of an enclosing query.
     fn value_elsewhere(&mut self, column: &Column) -> Option<Typed> {
-        if let (None, Some(index)) = (&column.relation, column.name.strip_prefix(STAND_IN)) {
-            return self.stand_ins.get(index.parse::<usize>().ok()?).cloned();
+        if let (None, Some(index)) = (&column.relation, column.name.strip_prefix(PLACEHOLDER)) {
+            return self.placeholders.get(index.parse::<usize>().ok()?).cloned();
         }
         let mut scopes = self.outer.iter().rev();
         let field = scopes.find_map(|scope| field_of(scope.schema.as_ref()?, column))?;
@@ -124,9 +123,8 @@ impl Planner<'_> {
     pub(super) fn type_of(&mut self, sql: &Sql) -> Result<DataType> {
         let mut sql = sql.clone();
         as_first_item(&mut sql);
-        self.blank_subqueries(&mut sql)?;
-        let schema = self.scope.schema.clone();
-        let schema = schema.unwrap_or_else(|| Arc::new(DFSchema::empty()));
+        self.null_subqueries(&mut sql)?;
+        let schema = self.scope.schema_or_empty();
         Ok(self.typed(sql, &schema)?.data_type)
     }
 
@@ -153,22 +151,22 @@ fn as_first_item(sql: &mut Sql) {
 
 /// Replaces the outermost parts of `expr` for which `value` has something.
 pub(super) fn substitute(expr: Expr, value: &dyn Fn(&Expr) -> Option<Expr>) -> Result<Expr> {
-    lift(expr, &mut |part| Ok(value(part)))
+    try_substitute(expr, &mut |part| Ok(value(part)))
 }
 
-/// The same, with a `value` that may fail or keep notes.
-pub(super) fn lift(
+/// [`substitute`] with a `value` that may fail or have side effects.
+pub(super) fn try_substitute(
     expr: Expr,
     value: &mut dyn FnMut(&Expr) -> Result<Option<Expr>>,
 ) -> Result<Expr> {
     if let Some(replacement) = value(&expr)? {
         return Ok(replacement);
     }
-    let parts = expr.map_children(|part| lift(part, value).map(Transformed::yes));
+    let parts = expr.map_children(|part| try_substitute(part, value).map(Transformed::yes));
     Ok(parts?.data)
 }
 
-/// Makes a key of each `a IS NOT DISTINCT FROM b` that all rows of a join must meet.
+/// Rewrites each conjunct `a IS NOT DISTINCT FROM b` as an equality that a hash join can use.
 pub(super) fn with_hashable_keys(test: Expr) -> Expr {
     let Expr::BinaryExpr(BinaryExpr { left, op, right }) = test else {
         return test;

@@ -24,8 +24,8 @@ pub(super) fn is_unnest(sql: &Sql) -> bool {
     syntax::called(sql) == Some("unnest")
 }
 
-/// What is left of a call once its lists are taken apart.
-struct Opened {
+/// A call of `unnest`, rewritten as one call for each level of lists.
+struct BoundUnnest {
     value: Sql,
     /// How many levels of structs are still to be spread over columns.
     struct_levels: usize,
@@ -34,7 +34,7 @@ struct Opened {
 impl Planner<'_> {
     /// Binds a call within an expression, where it must give one column.
     pub(super) fn bind_unnest(&mut self, args: Vec<FunctionArg>, span: Span) -> Result<Sql> {
-        let opened = self.open(args, span)?;
+        let opened = self.bind_unnest_call(args, span)?;
         if opened.struct_levels > 0 {
             let message = "unnest of a struct gives several columns, so it must stand alone";
             return Err(errors::at(span, message));
@@ -51,33 +51,28 @@ impl Planner<'_> {
         let FunctionArguments::List(list) = &function.args else {
             return Ok(None);
         };
-        match self.open(list.args.clone(), syntax::place(&mut item.clone()))? {
-            Opened {
-                struct_levels: 0, ..
-            } => Ok(None),
-            opened => self.spread(&opened.value, opened.struct_levels),
-        }
+        let opened =
+            self.bind_unnest_call(list.args.clone(), syntax::span_of(&mut item.clone()))?;
+        self.expand_struct(&opened.value, opened.struct_levels)
     }
 
-    fn spread(&mut self, value: &Sql, levels: usize) -> Result<Option<Vec<Column>>> {
-        let fields = if levels > 0 {
-            self.fields(value)?
-        } else {
-            None
-        };
-        let Some(fields) = fields else {
+    fn expand_struct(&mut self, value: &Sql, levels: usize) -> Result<Option<Vec<Column>>> {
+        if levels == 0 {
+            return Ok(None);
+        }
+        let Some(fields) = self.fields(value)? else {
             return Ok(None);
         };
         let mut columns = Vec::new();
         for field in fields {
-            let inner = self.spread(&field.value, levels - 1)?;
+            let inner = self.expand_struct(&field.value, levels - 1)?;
             columns.extend(inner.unwrap_or_else(|| vec![field]));
         }
         Ok(Some(columns))
     }
 
     /// Binds the arguments, and writes one `unnest` for each level of lists that they ask for.
-    fn open(&mut self, args: Vec<FunctionArg>, span: Span) -> Result<Opened> {
+    fn bind_unnest_call(&mut self, args: Vec<FunctionArg>, span: Span) -> Result<BoundUnnest> {
         let usage = || {
             let usage = "unnest takes a list or a struct, and recursive := true or max_depth := n";
             errors::at(span, usage)
@@ -123,14 +118,14 @@ impl Planner<'_> {
             found = item;
         }
         let is_struct = matches!(found, DataType::Struct(_));
-        Ok(Opened {
+        Ok(BoundUnnest {
             value,
             struct_levels: if is_struct { levels } else { 0 },
         })
     }
 
     /// Repeats each row for the items of the lists that are unnested `later`, side by side, and puts
-    /// stand-ins in their place. With `keep_empty`, a row that has no items stays, with NULLs.
+    /// placeholders in their place. With `keep_empty`, a row that has no items stays, with NULLs.
     pub(super) fn unnest(
         &mut self,
         plan: LogicalPlan,
@@ -144,24 +139,17 @@ impl Planner<'_> {
         if calls.is_empty() {
             return Ok(plan);
         }
-        let distinct = calls
-            .iter()
-            .map(|call| (**call).clone())
-            .unique()
-            .collect_vec();
+        let distinct = Vec::from_iter(calls.iter().map(|call| (**call).clone()).unique());
         let lists = distinct.iter().flat_map(syntax::arguments);
         let mut lists = lists.cloned().collect_vec();
         let mut plan = self.unnest(plan, lists.iter_mut().collect(), keep_empty)?;
         let (mut exprs, mut columns, mut items) = (Vec::new(), Vec::new(), HashMap::new());
         for (call, mut list) in distinct.into_iter().zip(lists) {
-            let span = syntax::place(&mut list);
+            let span = syntax::span_of(&mut list);
             let list = self.evaluate(&mut plan, list)?;
             let Some(data_type) = item_type(&list.data_type) else {
-                let found = types::name(&list.data_type);
-                return Err(errors::at(
-                    span,
-                    format!("unnest takes a list, not {found}"),
-                ));
+                let message = format!("unnest takes a list, not {}", types::name(&list.data_type));
+                return Err(errors::at(span, message));
             };
             // Arrow cannot take items from a list that has no type.
             let data_type = if data_type.is_null() {
@@ -179,7 +167,7 @@ impl Planner<'_> {
             };
             exprs.push(convert(list, &wanted).alias(&name));
             let expr = nodes::column(&name);
-            items.insert(call, self.stand_in(Typed { expr, data_type }));
+            items.insert(call, self.placeholder(Typed { expr, data_type }));
             columns.push(common::Column::new_unqualified(name));
         }
         for call in calls {

@@ -3,11 +3,9 @@
 //! Text that meets a UUID, as in `id = 'A0EE…'`, is given a UUID's spelling first. A value stays a UUID
 //! through subqueries, CTEs, views, lists and structs, but not in a stored table.
 
-use std::sync::Arc;
-
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, DFSchema, Result};
+use datafusion::common::{Column, Result};
 use datafusion::logical_expr::utils::grouping_set_to_exprlist;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr as Sql};
@@ -20,7 +18,7 @@ use crate::sql::syntax::{self, call, text};
 use crate::sql::types::{self, JSON, TEXT};
 
 /// Whether a value is a UUID. `None` is for NULL, which goes with either.
-type Verdict = Option<bool>;
+type IsUuid = Option<bool>;
 /// The fields that lead from a struct to the value in question. A list stands for its items.
 type Path<'a> = &'a [&'a str];
 
@@ -35,8 +33,8 @@ const PICK_ANY: [&str; 6] = [
 ];
 
 impl Planner<'_> {
-    /// Gives the UUIDs among the parts of a bound expression their meaning.
-    pub(super) fn heed_uuids(&mut self, sql: &mut Sql) {
+    /// Where the top node of `sql` mixes UUIDs with text, casts the text to UUID.
+    pub(super) fn coerce_uuids(&mut self, sql: &mut Sql) {
         use BinaryOperator::{Eq, Gt, GtEq, Lt, LtEq, NotEq};
         self.has_uuids |= syntax::called(sql).is_some_and(|name| match name {
             "cast" | "try_cast" => target(sql).is_some_and(uuid::is_in_type),
@@ -53,7 +51,7 @@ impl Planner<'_> {
             | Sql::IsDistinctFrom(..)
             | Sql::IsNotDistinctFrom(..)
             | Sql::InList { .. }
-            | Sql::Between { .. } => self.compared(syntax::children(sql)),
+            | Sql::Between { .. } => self.coerce_compared(syntax::children(sql)),
             Sql::Case {
                 operand,
                 conditions,
@@ -66,17 +64,17 @@ impl Planner<'_> {
                     .unzip();
                 if let Some(operand) = operand {
                     tests.push(&mut **operand);
-                    self.compared(tests);
+                    self.coerce_compared(tests);
                 }
                 results.extend(else_result.as_deref_mut());
-                self.mixed(results);
+                self.coerce_results(results);
             }
-            Sql::Function(_) => self.heed_uuids_in_call(sql),
+            Sql::Function(_) => self.coerce_uuids_in_call(sql),
             _ => {}
         }
     }
 
-    fn heed_uuids_in_call(&mut self, sql: &mut Sql) {
+    fn coerce_uuids_in_call(&mut self, sql: &mut Sql) {
         let name = syntax::called(sql).unwrap_or_default().to_owned();
         let to = target(sql).filter(|to| !uuid::is_type_name(to));
         let to = to.and_then(|to| crate::sql::parse::data_type(to).ok());
@@ -100,35 +98,35 @@ impl Planner<'_> {
             {
                 let mut sides = syntax::children(list);
                 sides.push(&mut **value);
-                self.compared(sides);
+                self.coerce_compared(sides);
             }
             ("contains" | "list_contains" | "list_position", [list, value])
                 if self.of_uuids(list).is_some_and(|found| found != TEXT) =>
             {
                 wrap(uuid::RESPELL, value);
             }
-            ("equal_null", _) => self.compared(args),
-            ("if" | "iff", [_, _, _]) => self.mixed(args.split_off(1)),
-            ("nullif", _) => self.mixed(args),
-            (name, _) if PICK_ANY.contains(&name) => self.mixed(args),
+            ("equal_null", _) => self.coerce_compared(args),
+            ("if" | "iff", [_, _, _]) => self.coerce_results(args.split_off(1)),
+            ("nullif", _) => self.coerce_results(args),
+            (name, _) if PICK_ANY.contains(&name) => self.coerce_results(args),
             _ => {}
         }
     }
 
     /// If any of the `sides` is a UUID, reads the others as UUIDs. Rows are compared item by item.
-    fn compared(&mut self, sides: Vec<&mut Sql>) {
+    fn coerce_compared(&mut self, sides: Vec<&mut Sql>) {
         if !sides.iter().all(|side| syntax::called(side) == Some("row")) {
             return self.respell(sides, |_| true);
         }
         let rows = sides.into_iter().map(syntax::children);
         let mut rows = rows.map(Vec::into_iter).collect_vec();
         while let Some(items) = rows.iter_mut().map(Iterator::next).collect() {
-            self.compared(items);
+            self.coerce_compared(items);
         }
     }
 
-    /// The same for the possible results of one expression, among which only a literal adapts.
-    fn mixed(&mut self, results: Vec<&mut Sql>) {
+    /// The same for the branches of a `CASE` or `coalesce`, of which only literals are cast.
+    fn coerce_results(&mut self, results: Vec<&mut Sql>) {
         self.respell(results, |result| syntax::as_text(result).is_some());
     }
 
@@ -143,7 +141,7 @@ impl Planner<'_> {
     }
 
     /// The `rows` of a subquery, ready to be compared with the `operands`.
-    pub(super) fn compared_with_rows(
+    pub(super) fn coerce_uuids_in_subquery(
         &mut self,
         operands: &mut [Sql],
         rows: LogicalPlan,
@@ -167,7 +165,7 @@ impl Planner<'_> {
 
     /// Makes UUIDs of all `cells` of one column of a set operation or of `VALUES`, if any is one. Each
     /// comes with the plan that it is over.
-    pub(super) fn stacked(&self, cells: Vec<(&mut Typed, &LogicalPlan)>) {
+    pub(super) fn coerce_uuid_column(&self, cells: Vec<(&mut Typed, &LogicalPlan)>) {
         if !self.has_uuids {
             return;
         }
@@ -187,20 +185,21 @@ impl Planner<'_> {
         if matches!(sql, Sql::Value(_)) {
             return None;
         }
-        let schema = self.scope.schema.clone();
-        let schema = schema.unwrap_or_else(|| Arc::new(DFSchema::empty()));
+        let schema = self.scope.schema_or_empty();
         let mut sql = sql.clone();
         let typed =
             (self.keep_subqueries(&mut sql, &schema)).and_then(|()| self.typed(sql, &schema));
         let (Typed { expr, data_type }, tracer) = (typed.ok()?, self.tracer());
-        tracer.expr(&expr, &[], &tracer.sight)?.then_some(data_type)
+        tracer
+            .expr(&expr, &[], &tracer.visible)?
+            .then_some(data_type)
     }
 
-    fn tracer(&self) -> Tracer<'_> {
+    fn tracer(&self) -> UuidTracer<'_> {
         let scopes = [&self.scope].into_iter().chain(self.outer.iter().rev());
         let sources = scopes.flat_map(|scope| &scope.sources);
-        let sight = sources.filter_map(|source| source.plan.as_ref()).collect();
-        Tracer { sight }
+        let visible = sources.filter_map(|source| source.plan.as_ref()).collect();
+        UuidTracer { visible }
     }
 }
 
@@ -229,18 +228,18 @@ fn wrap(function: &str, value: &mut Sql) {
 }
 
 /// Follows values down to where they are made.
-struct Tracer<'a> {
-    /// The tables in sight, to which the outer columns of a subquery or a lateral table belong.
-    sight: Vec<&'a LogicalPlan>,
+struct UuidTracer<'a> {
+    /// The tables in scope, to which the outer columns of a subquery or a lateral table belong.
+    visible: Vec<&'a LogicalPlan>,
 }
 
-impl Tracer<'_> {
+impl UuidTracer<'_> {
     fn is_uuid(&self, value: &Typed, input: &LogicalPlan) -> bool {
         value.data_type == TEXT && self.expr(&value.expr, &[], &[input]) == Some(true)
     }
 
     #[recursive::recursive]
-    fn column(&self, plan: &LogicalPlan, at: usize, path: Path) -> Verdict {
+    fn column(&self, plan: &LogicalPlan, at: usize, path: Path) -> IsUuid {
         match plan.schema().field(at).data_type() {
             found if found.is_null() => return None,
             found if *found != TEXT && !found.is_nested() => return Some(false),
@@ -273,7 +272,7 @@ impl Tracer<'_> {
         }
     }
 
-    fn named(&self, column: &Column, path: Path, inputs: &[&LogicalPlan]) -> Verdict {
+    fn named(&self, column: &Column, path: Path, inputs: &[&LogicalPlan]) -> IsUuid {
         for input in inputs {
             if let Some(at) = input.schema().maybe_index_of_column(column) {
                 return self.column(input, at, path);
@@ -283,7 +282,7 @@ impl Tracer<'_> {
     }
 
     #[recursive::recursive]
-    fn expr(&self, expr: &Expr, path: Path, inputs: &[&LogicalPlan]) -> Verdict {
+    fn expr(&self, expr: &Expr, path: Path, inputs: &[&LogicalPlan]) -> IsUuid {
         let of_part = |part: &Expr| self.expr(part, path, inputs);
         let id = FunctionId::of(expr);
         let of_call = |args: &[Expr]| match id.passed_on(args) {
@@ -295,7 +294,7 @@ impl Tracer<'_> {
             Expr::Literal(value, _) if value.is_null() => None,
             Expr::Alias(alias) => of_part(&alias.expr),
             Expr::Column(column) => self.named(column, path, inputs),
-            Expr::OuterReferenceColumn(_, column) => self.named(column, path, &self.sight),
+            Expr::OuterReferenceColumn(_, column) => self.named(column, path, &self.visible),
             Expr::Cast(cast) => of_part(&cast.expr).and(Some(false)),
             Expr::Case(case) => {
                 let results = case.when_then_expr.iter().map(|(_, then)| then);
@@ -319,8 +318,8 @@ impl Tracer<'_> {
     }
 }
 
-/// The verdict on a value that may be any of several.
-fn all(verdicts: impl Iterator<Item = Verdict>) -> Verdict {
+/// Whether a value that may be any of several is a UUID.
+fn all(verdicts: impl Iterator<Item = IsUuid>) -> IsUuid {
     let mut known = verdicts.flatten();
     Some(known.next()? && known.all(|is_uuid| is_uuid))
 }

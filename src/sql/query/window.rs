@@ -16,7 +16,7 @@ use indexmap::IndexMap;
 
 use super::call::is_window;
 use super::scope::not_found;
-use super::typed::{is_name, lift};
+use super::typed::{is_name, try_substitute};
 use super::{Planner, bind, nodes};
 use crate::sql::functions::lookup;
 use crate::sql::names::same;
@@ -86,7 +86,7 @@ impl Planner<'_> {
             return Ok(syntax::number(count));
         }
         let mut value = self.bind(sql)?;
-        let span = syntax::place(&mut value);
+        let span = syntax::span_of(&mut value);
         let refuse = || errors::at(span, "a frame's bound must be a constant, and not negative");
         if syntax::contains(&mut value, &is_name) {
             return Err(refuse());
@@ -108,7 +108,7 @@ impl Planner<'_> {
         Ok(Sql::value(Value::Number(text, false)))
     }
 
-    /// Computes the window calls in what comes `later`, and puts stand-ins in their place.
+    /// Computes the window calls in what comes `later`, and puts placeholders in their place.
     pub(super) fn windows(
         &mut self,
         mut plan: LogicalPlan,
@@ -139,7 +139,7 @@ impl Planner<'_> {
                 window.order_by.clone_from(&self.scope.order);
             }
             let mut value = self.evaluate(&mut plan, ordered)?;
-            value.expr = lift(value.expr, &mut |part| {
+            value.expr = try_substitute(value.expr, &mut |part| {
                 let Expr::WindowFunction(window) = part else {
                     return Ok(None);
                 };
@@ -156,7 +156,7 @@ impl Planner<'_> {
                     });
                 Ok(Some(nodes::column(name)))
             })?;
-            let done = self.stand_in(value);
+            let done = self.placeholder(value);
             known.insert(std::mem::replace(call, done.clone()), done);
         }
         // A window with no keys sees the rows as they come, so it goes before any sort.
@@ -179,11 +179,8 @@ fn named(defined: &[NamedWindowDefinition], name: &Ident) -> Result<WindowSpec> 
     let mut all = defined.iter();
     let Some(index) = all.position(|window| same(&window.0.value, &name.value)) else {
         let known = defined.iter().map(|window| window.0.value.as_str());
-        return Err(not_found(
-            "window",
-            std::slice::from_ref(name),
-            known.collect(),
-        ));
+        let name = std::slice::from_ref(name);
+        return Err(not_found("window", name, known.collect()));
     };
     match &defined[index].1 {
         NamedWindowExpr::NamedWindow(other) => named(&defined[..index], other),

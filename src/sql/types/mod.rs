@@ -5,8 +5,6 @@ pub(super) mod leaves;
 pub(super) mod name;
 pub(super) mod printing;
 
-use std::sync::Arc;
-
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, IntervalUnit, TimeUnit};
 use datafusion::common::datatype::DataTypeExt;
 use datafusion::common::{Result, plan_err};
@@ -55,7 +53,7 @@ pub(super) fn is_time(data_type: &DataType) -> bool {
 }
 
 /// Whether this is an interval, or a duration from a file.
-pub(super) fn is_span(data_type: &DataType) -> bool {
+pub(super) fn is_interval(data_type: &DataType) -> bool {
     matches!(data_type, DataType::Interval(_) | DataType::Duration(_))
 }
 
@@ -190,11 +188,7 @@ fn nested(sql_type: &Sql, depth: usize) -> Result<DataType> {
         Sql::Struct(fields, _) => {
             let fields = fields.iter().map(|field| {
                 let name = field.field_name.as_ref().map_or("", |name| &name.value);
-                Ok(Arc::new(Field::new(
-                    name,
-                    to_arrow(&field.field_type)?,
-                    true,
-                )))
+                Ok(Field::new(name, to_arrow(&field.field_type)?, true))
             });
             DataType::Struct(fields.collect::<Result<_>>()?)
         }
@@ -202,10 +196,8 @@ fn nested(sql_type: &Sql, depth: usize) -> Result<DataType> {
         Sql::Custom(name, digits)
             if !digits.is_empty() && name.to_string().eq_ignore_ascii_case("number") =>
         {
-            to_arrow(&parse::data_type(&format!(
-                "decimal({})",
-                digits.join(",")
-            ))?)?
+            let decimal = format!("decimal({})", digits.join(","));
+            to_arrow(&parse::data_type(&decimal)?)?
         }
         other => match other.to_string().to_lowercase().as_str() {
             "logical" => DataType::Boolean,

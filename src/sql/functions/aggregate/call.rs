@@ -1,20 +1,15 @@
 //! One call of an aggregate or window function, with its clauses.
 
-use std::sync::Arc;
-
-use datafusion::arrow::datatypes::DataType;
-use datafusion::common::{DFSchema, Result, internal_err, plan_err};
+use datafusion::common::{DFSchema, internal_err};
 use datafusion::functions_aggregate::array_agg::array_agg_udaf;
 use datafusion::logical_expr::expr::{
     AggregateFunction, NullTreatment, Sort, WindowFunction, WindowFunctionParams,
 };
-use datafusion::logical_expr::{AggregateUDF, Expr, WindowFrame, WindowFunctionDefinition};
-use itertools::Itertools;
+use datafusion::logical_expr::{AggregateUDF, WindowFrame, WindowFunctionDefinition};
 
 use super::reduce;
-use crate::sql::functions::cast::{convert, implicit};
 use crate::sql::functions::compare::{has_several_forms, sort_key};
-use crate::sql::functions::{Typed, take};
+use crate::sql::functions::prelude::*;
 
 #[derive(Clone)]
 pub(in crate::sql) struct Call {
@@ -83,7 +78,7 @@ impl Call {
         take(self.args.clone(), self.name)
     }
 
-    /// An argument as the type `to`, if DuckDB casts it unasked.
+    /// An argument as the type `to`, if DuckDB casts it implicitly.
     pub(super) fn expect(&self, arg: Typed, to: &DataType) -> Result<Typed> {
         Ok(Typed::of(implicit(arg, to, self.name)?, to.clone()))
     }
@@ -129,7 +124,7 @@ impl Call {
     }
 
     /// DataFusion's `function` over the call's rows in any order. In a moving window it must be able
-    /// to take rows out again, and to the last digit.
+    /// to retract rows with no rounding error.
     pub(super) fn exact(&self, function: Arc<AggregateUDF>, args: Vec<Expr>) -> Expr {
         self.ordered(function, args, Vec::new())
     }
@@ -145,7 +140,7 @@ impl Call {
             }
         };
         if starts_afresh {
-            return reduce::afresh(self, function, args);
+            return reduce::per_frame(self, function, args);
         }
         Ok(self.exact(function, args.into_iter().map(|arg| arg.expr).collect()))
     }
@@ -191,7 +186,7 @@ impl Call {
         self.ordered(array_agg_udaf(), vec![value], self.order_by.clone())
     }
 
-    /// A window function that is no aggregate, over the call's window.
+    /// A window function that is not an aggregate, over the call's window.
     pub(super) fn window(
         &self,
         function: WindowFunctionDefinition,

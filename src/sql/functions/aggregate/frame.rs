@@ -2,16 +2,14 @@
 
 use std::mem;
 
-use datafusion::arrow::datatypes::{DataType, TimeUnit};
-use datafusion::common::{DFSchema, Result, ScalarValue, plan_err};
+use datafusion::arrow::datatypes::TimeUnit;
+use datafusion::common::DFSchema;
 use datafusion::logical_expr::expr::WindowFunctionParams;
 use datafusion::logical_expr::{WindowFrame, WindowFrameBound, WindowFrameUnits, cast};
-use itertools::Itertools;
 
+use crate::sql::functions::common_type;
 use crate::sql::functions::compare::{LENGTH, sort_key};
-use crate::sql::functions::convert::{self, OnFailure};
-use crate::sql::functions::{Typed, common_type};
-use crate::sql::types::{self, INTERVAL, TIME, is_instant, is_span, is_time};
+use crate::sql::functions::prelude::*;
 
 pub(super) fn settle(window: &mut WindowFunctionParams, schema: &DFSchema) -> Result<()> {
     for key in &mut window.partition_by {
@@ -73,7 +71,7 @@ fn measure(key: Typed, mut offsets: Vec<&mut ScalarValue>) -> Result<Typed> {
             };
             (key.cast(&to), vec![INTERVAL])
         }
-        found if (is_time(&found) || is_span(&found)) && by_intervals => {
+        found if (is_time(&found) || is_interval(&found)) && by_intervals => {
             let micros = key.cast(if is_time(&found) { &TIME } else { &LENGTH });
             (
                 Typed::of(cast(micros.expr, Int64), Int64),

@@ -1,22 +1,17 @@
 //! Aggregates that gather values, or count how often each occurs.
 
 use std::cmp::Reverse;
-use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, MapArray, StructArray, UInt64Array};
+use datafusion::arrow::array::{MapArray, StructArray, UInt64Array};
 use datafusion::arrow::buffer::OffsetBuffer;
-use datafusion::arrow::datatypes::DataType;
+use datafusion::common::internal_err;
 use datafusion::common::utils::SingleRowListArrayBuilder;
-use datafusion::common::{Result, ScalarValue, internal_err, plan_err};
 use datafusion::functions::core;
-use datafusion::logical_expr::{Expr, lit};
-use itertools::Itertools;
 
 use super::Call;
-use super::reduce::{reduce, rows_at, tally};
-use crate::sql::functions::convert::{self, OnFailure};
-use crate::sql::functions::{Typed, constant, record};
-use crate::sql::types::TEXT;
+use super::reduce::{reduce, rows_at, value_counts};
+use crate::sql::functions::prelude::*;
+use crate::sql::functions::record;
 
 pub(super) fn as_list(items: ArrayRef) -> ScalarValue {
     SingleRowListArrayBuilder::new(items).build_list_scalar()
@@ -70,7 +65,7 @@ pub(super) fn join(call: Call) -> Result<Expr> {
 
 /// The first rows of the distinct values: the most frequent first, and then in the rows' order.
 fn by_frequency(values: &ArrayRef) -> Result<impl Iterator<Item = usize>> {
-    let counted = tally(values)?.into_iter();
+    let counted = value_counts(values)?.into_iter();
     Ok(counted
         .sorted_by_key(|&(row, count)| (Reverse(count), row))
         .map(|(row, _)| row))
@@ -120,7 +115,7 @@ pub(super) fn entropy(call: Call) -> Result<Expr> {
     let [value] = call.take()?;
     let function = Box::new(|columns: &[ArrayRef]| {
         let all = columns[0].len() as f64;
-        let counts = tally(&columns[0])?
+        let counts = value_counts(&columns[0])?
             .into_iter()
             .map(|(_, count)| count as f64);
         let bits: f64 = counts.map(|count| count / all * (all / count).log2()).sum();
@@ -148,7 +143,7 @@ pub(super) fn histogram(call: Call) -> Result<Expr> {
         return internal_err!("{returns} has no entries");
     };
     let function = Box::new(move |columns: &[ArrayRef]| {
-        let counted = tally(&columns[0])?;
+        let counted = value_counts(&columns[0])?;
         let keys = rows_at(&columns[0], counted.iter().map(|(row, _)| *row))?;
         let counts = UInt64Array::from_iter_values(counted.iter().map(|(_, count)| *count as u64));
         let pairs = StructArray::try_new(fields.clone(), vec![keys, Arc::new(counts)], None)?;

@@ -13,198 +13,103 @@ mod statistics;
 mod sum;
 mod window;
 
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
-use datafusion::arrow::datatypes::DataType;
-use datafusion::common::{DFSchema, Result};
+use datafusion::common::DFSchema;
 use datafusion::functions_aggregate::bit_and_or_xor::{bit_and_udaf, bit_or_udaf, bit_xor_udaf};
 use datafusion::functions_aggregate::stddev::{stddev_pop_udaf, stddev_udaf};
 use datafusion::functions_aggregate::variance::{var_pop_udaf, var_samp_udaf};
 use datafusion::functions_window::{cume_dist, lead_lag, nth_value, rank, row_number};
 use datafusion::logical_expr::function::AccumulatorArgs;
 use datafusion::logical_expr::{
-    Accumulator, AggregateUDF, AggregateUDFImpl, Expr, Signature, Volatility,
-    WindowFunctionDefinition,
+    Accumulator, AggregateUDF, AggregateUDFImpl, Signature, Volatility, WindowFunctionDefinition,
 };
 
 use super::lookup::is_built_in;
+use super::prelude::*;
 use super::{any_arguments, json};
 pub(in crate::sql) use call::Call;
 use pick::{End, Nulls};
 use quantile::Method;
 use statistics::Paired;
 
-use crate::sql::errors::unsupported_err;
 pub(super) use sum::Total;
 
 type Expand = fn(Call) -> Result<Expr>;
 
-const MACROS: &[(&str, Expand)] = &[
-    ("any_value", pick::any_value),
-    ("approx_count_distinct", sum::count_distinct),
-    ("approx_quantile", |call| {
-        quantile::at(call, Method::Midpoints)
-    }),
-    ("approx_top_k", gather::most_frequent),
-    ("arbitrary", |call| pick::edge(call, End::Low)),
-    ("arg_max", |call| pick::by(call, End::High, Nulls::Skipped)),
-    ("arg_max_null", |call| {
-        pick::by(call, End::High, Nulls::Values)
-    }),
-    ("arg_max_nulls_last", |call| {
-        pick::by(call, End::High, Nulls::Last)
-    }),
-    ("arg_min", |call| pick::by(call, End::Low, Nulls::Skipped)),
-    ("arg_min_null", |call| {
-        pick::by(call, End::Low, Nulls::Values)
-    }),
-    ("arg_min_nulls_last", |call| {
-        pick::by(call, End::Low, Nulls::Last)
-    }),
-    ("argmax", |call| pick::by(call, End::High, Nulls::Skipped)),
-    ("argmin", |call| pick::by(call, End::Low, Nulls::Skipped)),
-    ("array_agg", gather::list),
-    ("avg", sum::mean),
-    ("bit_and", |call| sum::bits(call, bit_and_udaf())),
-    ("bit_or", |call| sum::bits(call, bit_or_udaf())),
-    ("bit_xor", |call| sum::bits(call, bit_xor_udaf())),
-    ("bool_and", |call| pick::logical(call, End::Low)),
-    ("bool_or", |call| pick::logical(call, End::High)),
-    ("booland_agg", |call| pick::logical(call, End::Low)),
-    ("boolor_agg", |call| pick::logical(call, End::High)),
-    ("corr", |call| statistics::paired(call, Paired::Correlation)),
-    ("count", sum::count),
-    ("count_if", sum::count_if),
-    ("count_star", sum::count),
-    ("countif", sum::count_if),
-    ("covar_pop", |call| {
-        statistics::paired(call, Paired::Covariance)
-    }),
-    ("covar_samp", |call| {
-        statistics::paired(call, Paired::SampleCovariance)
-    }),
-    ("cume_dist", |call| {
-        window::rank(call, cume_dist::cume_dist_udwf())
-    }),
-    ("dense_rank", |call| {
-        window::rank(call, rank::dense_rank_udwf())
-    }),
-    ("entropy", gather::entropy),
-    ("favg", |call| {
-        statistics::of_doubles(call, statistics::careful_mean)
-    }),
-    ("first", |call| pick::edge(call, End::Low)),
-    ("first_value", |call| pick::edge(call, End::Low)),
-    ("fsum", |call| {
-        statistics::of_doubles(call, statistics::careful_sum)
-    }),
-    ("geomean", statistics::geometric_mean),
-    ("geometric_mean", statistics::geometric_mean),
-    ("group_concat", gather::join),
-    ("histogram", gather::histogram),
-    ("json_group_array", |call| {
-        json::group::array(call, gather::list)
-    }),
-    ("json_group_object", |call| {
-        json::group::object(call, gather::list)
-    }),
-    ("json_group_structure", |call| {
-        json::group::structure(call, gather::list)
-    }),
-    ("kahan_sum", |call| {
-        statistics::of_doubles(call, statistics::careful_sum)
-    }),
-    ("kurtosis", |call| {
-        statistics::of_doubles(call, statistics::kurtosis)
-    }),
-    ("kurtosis_pop", |call| {
-        statistics::of_doubles(call, statistics::kurtosis_pop)
-    }),
-    ("lag", |call| window::shift(call, lead_lag::lag_udwf())),
-    ("last", |call| pick::edge(call, End::High)),
-    ("last_value", |call| pick::edge(call, End::High)),
-    ("lead", |call| window::shift(call, lead_lag::lead_udwf())),
-    ("list", gather::list),
-    ("listagg", gather::join),
-    ("logical_and", |call| pick::logical(call, End::Low)),
-    ("logical_or", |call| pick::logical(call, End::High)),
-    ("mad", quantile::deviation),
-    ("max", |call| pick::extreme(call, End::High)),
-    ("max_by", |call| pick::by(call, End::High, Nulls::Skipped)),
-    ("mean", sum::mean),
-    ("median", quantile::median),
-    ("min", |call| pick::extreme(call, End::Low)),
-    ("min_by", |call| pick::by(call, End::Low, Nulls::Skipped)),
-    ("mode", gather::mode),
-    ("nth_value", |call| {
-        window::nth(call, nth_value::nth_value_udwf())
-    }),
-    ("ntile", window::tile),
-    ("percent_rank", |call| {
-        window::rank(call, rank::percent_rank_udwf())
-    }),
-    ("percentile_cont", |call| {
-        quantile::at(call, Method::Continuous)
-    }),
-    ("percentile_disc", |call| {
-        quantile::at(call, Method::Discrete)
-    }),
-    ("product", |call| {
-        statistics::of_doubles(call, |values| Some(values.iter().product()))
-    }),
-    ("quantile", |call| quantile::at(call, Method::Discrete)),
-    ("quantile_cont", |call| {
-        quantile::at(call, Method::Continuous)
-    }),
-    ("quantile_disc", |call| quantile::at(call, Method::Discrete)),
-    ("rank", |call| window::rank(call, rank::rank_udwf())),
-    ("rank_dense", |call| {
-        window::rank(call, rank::dense_rank_udwf())
-    }),
-    ("regr_avgx", |call| statistics::paired(call, Paired::MeanX)),
-    ("regr_avgy", |call| statistics::paired(call, Paired::MeanY)),
-    ("regr_count", |call| statistics::paired(call, Paired::Count)),
-    ("regr_intercept", |call| {
-        statistics::paired(call, Paired::Intercept)
-    }),
-    ("regr_r2", |call| {
-        statistics::paired(call, Paired::Determination)
-    }),
-    ("regr_slope", |call| statistics::paired(call, Paired::Slope)),
-    ("regr_sxx", |call| {
-        statistics::paired(call, Paired::SquaresX)
-    }),
-    ("regr_sxy", |call| {
-        statistics::paired(call, Paired::Products)
-    }),
-    ("regr_syy", |call| {
-        statistics::paired(call, Paired::SquaresY)
-    }),
-    ("row_number", |call| {
-        window::rank(call, row_number::row_number_udwf())
-    }),
-    ("sem", statistics::standard_error),
-    ("skewness", |call| {
-        statistics::of_doubles(call, statistics::skewness)
-    }),
-    ("stddev", |call| statistics::spread(call, stddev_udaf())),
-    ("stddev_pop", |call| {
-        statistics::spread(call, stddev_pop_udaf())
-    }),
-    ("stddev_samp", |call| {
-        statistics::spread(call, stddev_udaf())
-    }),
-    ("string_agg", gather::join),
-    ("sum", sum::sum),
-    ("sumkahan", |call| {
-        statistics::of_doubles(call, statistics::careful_sum)
-    }),
-    ("var_pop", |call| statistics::spread(call, var_pop_udaf())),
-    ("var_samp", |call| statistics::spread(call, var_samp_udaf())),
-    ("variance", |call| statistics::spread(call, var_samp_udaf())),
-    ("wavg", sum::weighted_mean),
-    ("weighted_avg", sum::weighted_mean),
-];
+const MACROS: &[(&str, Expand)] = by_name! {
+    "any_value" => pick::any_value,
+    "approx_count_distinct" => sum::count_distinct,
+    "approx_quantile" => |call| quantile::at(call, Method::Midpoints),
+    "approx_top_k" => gather::most_frequent,
+    "arbitrary" | "first" | "first_value" => |call| pick::edge(call, End::Low),
+    "arg_max" | "argmax" | "max_by" => |call| pick::by(call, End::High, Nulls::Skipped),
+    "arg_max_null" => |call| pick::by(call, End::High, Nulls::Values),
+    "arg_max_nulls_last" => |call| pick::by(call, End::High, Nulls::Last),
+    "arg_min" | "argmin" | "min_by" => |call| pick::by(call, End::Low, Nulls::Skipped),
+    "arg_min_null" => |call| pick::by(call, End::Low, Nulls::Values),
+    "arg_min_nulls_last" => |call| pick::by(call, End::Low, Nulls::Last),
+    "array_agg" | "list" => gather::list,
+    "avg" | "mean" => sum::mean,
+    "bit_and" => |call| sum::bits(call, bit_and_udaf()),
+    "bit_or" => |call| sum::bits(call, bit_or_udaf()),
+    "bit_xor" => |call| sum::bits(call, bit_xor_udaf()),
+    "bool_and" | "booland_agg" | "logical_and" => |call| pick::logical(call, End::Low),
+    "bool_or" | "boolor_agg" | "logical_or" => |call| pick::logical(call, End::High),
+    "corr" => |call| statistics::paired(call, Paired::Correlation),
+    "count" | "count_star" => sum::count,
+    "count_if" | "countif" => sum::count_if,
+    "covar_pop" => |call| statistics::paired(call, Paired::Covariance),
+    "covar_samp" => |call| statistics::paired(call, Paired::SampleCovariance),
+    "cume_dist" => |call| window::rank(call, cume_dist::cume_dist_udwf()),
+    "dense_rank" | "rank_dense" => |call| window::rank(call, rank::dense_rank_udwf()),
+    "entropy" => gather::entropy,
+    "favg" => |call| statistics::of_doubles(call, statistics::kahan_mean),
+    "fsum" | "kahan_sum" | "sumkahan" => |call| {
+        statistics::of_doubles(call, statistics::kahan_sum)
+    },
+    "geomean" | "geometric_mean" => statistics::geometric_mean,
+    "group_concat" | "listagg" | "string_agg" => gather::join,
+    "histogram" => gather::histogram,
+    "json_group_array" => |call| json::group::array(call, gather::list),
+    "json_group_object" => |call| json::group::object(call, gather::list),
+    "json_group_structure" => |call| json::group::structure(call, gather::list),
+    "kurtosis" => |call| statistics::of_doubles(call, statistics::kurtosis),
+    "kurtosis_pop" => |call| statistics::of_doubles(call, statistics::kurtosis_pop),
+    "lag" => |call| window::shift(call, lead_lag::lag_udwf()),
+    "last" | "last_value" => |call| pick::edge(call, End::High),
+    "lead" => |call| window::shift(call, lead_lag::lead_udwf()),
+    "mad" => quantile::deviation,
+    "max" => |call| pick::extreme(call, End::High),
+    "median" => quantile::median,
+    "min" => |call| pick::extreme(call, End::Low),
+    "mode" => gather::mode,
+    "nth_value" => |call| window::nth(call, nth_value::nth_value_udwf()),
+    "ntile" => window::tile,
+    "percent_rank" => |call| window::rank(call, rank::percent_rank_udwf()),
+    "percentile_cont" | "quantile_cont" => |call| quantile::at(call, Method::Continuous),
+    "percentile_disc" | "quantile" | "quantile_disc" => |call| quantile::at(call, Method::Discrete),
+    "product" => |call| statistics::of_doubles(call, |values| Some(values.iter().product())),
+    "rank" => |call| window::rank(call, rank::rank_udwf()),
+    "regr_avgx" => |call| statistics::paired(call, Paired::MeanX),
+    "regr_avgy" => |call| statistics::paired(call, Paired::MeanY),
+    "regr_count" => |call| statistics::paired(call, Paired::Count),
+    "regr_intercept" => |call| statistics::paired(call, Paired::Intercept),
+    "regr_r2" => |call| statistics::paired(call, Paired::Determination),
+    "regr_slope" => |call| statistics::paired(call, Paired::Slope),
+    "regr_sxx" => |call| statistics::paired(call, Paired::SquaresX),
+    "regr_sxy" => |call| statistics::paired(call, Paired::Products),
+    "regr_syy" => |call| statistics::paired(call, Paired::SquaresY),
+    "row_number" => |call| window::rank(call, row_number::row_number_udwf()),
+    "sem" => statistics::standard_error,
+    "skewness" => |call| statistics::of_doubles(call, statistics::skewness),
+    "stddev" | "stddev_samp" => |call| statistics::spread(call, stddev_udaf()),
+    "stddev_pop" => |call| statistics::spread(call, stddev_pop_udaf()),
+    "sum" => sum::sum,
+    "var_pop" => |call| statistics::spread(call, var_pop_udaf()),
+    "var_samp" | "variance" => |call| statistics::spread(call, var_samp_udaf()),
+    "wavg" | "weighted_avg" => sum::weighted_mean,
+};
 
 fn find(name: &str) -> Option<(&'static str, Expand)> {
     MACROS.iter().find(|(known, _)| *known == name).copied()

@@ -1,26 +1,17 @@
 //! Aggregates that pick values: the least, the first, or that of the row with the least key.
 
-use std::sync::Arc;
-
-use datafusion::arrow::array::{Array, ArrayRef, AsArray};
-use datafusion::arrow::datatypes::{DataType, Float64Type, Int64Type};
-use datafusion::common::{Result, ScalarValue, plan_err};
+use datafusion::arrow::datatypes::{Float64Type, Int64Type};
 use datafusion::functions_aggregate::bool_and_or::{bool_and_udaf, bool_or_udaf};
 use datafusion::functions_aggregate::first_last::{first_value_udaf, last_value_udaf};
 use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
 use datafusion::functions_window::nth_value::{first_value_udwf, last_value_udwf};
-use datafusion::logical_expr::Expr;
-use itertools::Itertools;
 
 use super::Call;
 use super::gather::{as_list, limit};
 use super::reduce::{reduce, rows_at};
-use crate::sql::functions::Typed;
-use crate::sql::functions::cast::convert;
 use crate::sql::functions::compare::{comparator, sort_key};
-use crate::sql::functions::kernel::Kernel;
 use crate::sql::functions::math::positive_nan;
-use crate::sql::types::is_span;
+use crate::sql::functions::prelude::*;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum End {
@@ -53,11 +44,11 @@ pub(super) fn extreme(call: Call, end: End) -> Result<Expr> {
     };
     match &value.data_type {
         // DataFusion orders these in another way.
-        found if is_span(found) || found.is_nested() || found.is_null() => {
+        found if is_interval(found) || found.is_nested() || found.is_null() => {
             let args = vec![value.clone(), value];
             by(Call { args, ..call }, end, Nulls::Skipped)
         }
-        // In groups, DataFusion's result would hang on where in the rows a NaN comes.
+        // In groups, DataFusion's result would depend on the position of a NaN among the rows.
         found if found.is_floating() && call.over.is_none() => {
             let to = found.clone();
             let rank = call.exact(function, vec![float_rank(value, end)]);

@@ -1,31 +1,25 @@
 //! Medians and other quantiles, all exact.
 
 use std::cmp::Ordering;
-use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    Array, ArrayRef, AsArray, Decimal128Array, Float64Array, Int64Array, IntervalMonthDayNanoArray,
+    Decimal128Array, Float64Array, Int64Array, IntervalMonthDayNanoArray,
 };
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::DataType::{self, Decimal128, Duration, Float32, Float64, Int64};
+use datafusion::arrow::datatypes::DataType::{Decimal128, Duration, Float32, Float64, Int64};
 use datafusion::arrow::datatypes::{
     Decimal128Type, Float64Type, Int64Type, IntervalMonthDayNano, TimeUnit,
 };
-use datafusion::common::{Result, ScalarValue, plan_err};
-use datafusion::logical_expr::Expr;
-use itertools::Itertools;
 
 use super::Call;
 use super::gather::as_list;
 use super::reduce::{reduce, rows_at};
-use crate::sql::errors::unsupported_err;
-use crate::sql::functions::cast::convert;
+use crate::sql::functions::common_type;
 use crate::sql::functions::compare::comparator;
-use crate::sql::functions::convert::{self as conversion, OnFailure};
+use crate::sql::functions::convert::{self as conversion};
 use crate::sql::functions::math::positive_nan;
+use crate::sql::functions::prelude::*;
 use crate::sql::functions::time::MICROS_PER_DAY;
-use crate::sql::functions::{Typed, common_type, constant};
-use crate::sql::types::{self, INTERVAL, TIME, is_instant, is_span, is_time, is_whole};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Method {
@@ -48,7 +42,7 @@ fn continuum(from: &DataType) -> Option<DataType> {
         }
         _ if is_instant(from) => common_type::timestamp([from]),
         _ if is_time(from) => TIME,
-        _ if is_span(from) => INTERVAL,
+        _ if is_interval(from) => INTERVAL,
         _ => return None,
     })
 }
@@ -215,7 +209,7 @@ fn continuous(values: &ArrayRef, fractions: &[f64], method: Method) -> Result<Ar
             Decimal128Array::from_iter_values(found).with_data_type(from.clone()),
         ));
     }
-    let ticks = match is_span(from) {
+    let ticks = match is_interval(from) {
         true => conversion::array(values, &Duration(TimeUnit::Microsecond), OnFailure::Error)?,
         false => Arc::clone(values),
     };
@@ -223,7 +217,7 @@ fn continuous(values: &ArrayRef, fractions: &[f64], method: Method) -> Result<Ar
     let ticks = ticks.as_primitive::<Int64Type>().values().iter();
     let mut ticks = ticks.map(|&ticks| i128::from(ticks)).collect_vec();
     let found = fractions.map(|x| between_integers(&mut ticks, *x, method, false) as i64);
-    if is_span(from) {
+    if is_interval(from) {
         return Ok(Arc::new(IntervalMonthDayNanoArray::from_iter_values(
             found.map(interval),
         )));

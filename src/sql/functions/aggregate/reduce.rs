@@ -3,27 +3,24 @@
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::ops::Range;
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, UInt64Array, new_empty_array};
+use datafusion::arrow::array::{UInt64Array, new_empty_array};
 use datafusion::arrow::compute::{filter, take};
-use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema};
-use datafusion::common::{Result, ScalarValue};
+use datafusion::arrow::datatypes::{Field, FieldRef, Schema};
 use datafusion::functions::core;
 use datafusion::logical_expr::function::{PartitionEvaluatorArgs, WindowUDFFieldArgs};
 use datafusion::logical_expr::{
-    AggregateUDF, Expr, PartitionEvaluator, Signature, Volatility, WindowUDF, WindowUDFImpl,
+    AggregateUDF, PartitionEvaluator, Signature, Volatility, WindowUDF, WindowUDFImpl,
 };
 use datafusion::physical_expr::aggregate::AggregateExprBuilder;
 use datafusion::physical_expr::expressions::col;
-use itertools::Itertools;
 
 use super::Call;
 use super::call::Over;
-use crate::sql::errors::unsupported_err;
+use crate::sql::functions::any_arguments;
 use crate::sql::functions::compare::comparator;
-use crate::sql::functions::kernel::Kernel;
-use crate::sql::functions::{Typed, any_arguments};
+use crate::sql::functions::prelude::*;
 
 /// Gets a column for each argument, with at least one row.
 type Reduce = dyn Fn(&[ArrayRef]) -> Result<ScalarValue> + Send + Sync;
@@ -71,7 +68,11 @@ pub(super) fn reduce(
 }
 
 /// DataFusion's `function`, started anew for each frame.
-pub(super) fn afresh(call: &Call, function: Arc<AggregateUDF>, args: Vec<Typed>) -> Result<Expr> {
+pub(super) fn per_frame(
+    call: &Call,
+    function: Arc<AggregateUDF>,
+    args: Vec<Typed>,
+) -> Result<Expr> {
     let fields = args.iter().enumerate();
     let fields = fields.map(|(at, arg)| Field::new(format!("c{at}"), arg.data_type.clone(), true));
     let schema = Arc::new(Schema::new(fields.collect_vec()));
@@ -94,7 +95,7 @@ pub(super) fn afresh(call: &Call, function: Arc<AggregateUDF>, args: Vec<Typed>)
 }
 
 /// For each distinct value, in ascending order, its first row and its number of rows.
-pub(super) fn tally(values: &ArrayRef) -> Result<Vec<(usize, usize)>> {
+pub(super) fn value_counts(values: &ArrayRef) -> Result<Vec<(usize, usize)>> {
     let compare = comparator(values, values)?;
     let rows = (0..values.len())
         .sorted_by(|a, b| compare(*a, *b))
@@ -106,7 +107,10 @@ pub(super) fn tally(values: &ArrayRef) -> Result<Vec<(usize, usize)>> {
 fn distinct(values: &ArrayRef) -> Result<ArrayRef> {
     rows_at(
         values,
-        tally(values)?.into_iter().map(|(row, _)| row).sorted(),
+        value_counts(values)?
+            .into_iter()
+            .map(|(row, _)| row)
+            .sorted(),
     )
 }
 

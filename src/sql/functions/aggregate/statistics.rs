@@ -1,25 +1,18 @@
 //! Moments, correlation and regression, in doubles.
 
-use std::sync::Arc;
-
-use datafusion::arrow::array::{ArrayRef, AsArray};
-use datafusion::arrow::datatypes::DataType::{self, Float64};
+use datafusion::arrow::datatypes::DataType::Float64;
 use datafusion::arrow::datatypes::Float64Type;
-use datafusion::common::{Result, ScalarValue};
 use datafusion::functions_aggregate::average::avg_udaf;
 use datafusion::functions_aggregate::count::count_udaf;
 use datafusion::functions_aggregate::covariance::{covar_pop_udaf, covar_samp_udaf};
 use datafusion::functions_aggregate::stddev::stddev_pop_udaf;
 use datafusion::functions_aggregate::variance::var_pop_udaf;
-use datafusion::logical_expr::{AggregateUDF, Expr, cast};
+use datafusion::logical_expr::{AggregateUDF, cast};
 
-use super::reduce::{afresh, reduce};
+use super::reduce::{per_frame, reduce};
 use super::{Call, sum};
-use crate::sql::errors::unsupported_err;
-use crate::sql::functions::Typed;
-use crate::sql::functions::kernel::Kernel;
 use crate::sql::functions::math::{self, positive_nan};
-use crate::sql::functions::rows::Row;
+use crate::sql::functions::prelude::*;
 
 fn double(call: &Call) -> Result<Typed> {
     let [value] = call.take()?;
@@ -30,7 +23,7 @@ fn double(call: &Call) -> Result<Typed> {
 pub(super) fn spread(call: Call, function: Arc<AggregateUDF>) -> Result<Expr> {
     let value = double(&call)?;
     match call.distinct {
-        true => afresh(&call, function, vec![value]),
+        true => per_frame(&call, function, vec![value]),
         false => call.apply(function, vec![value]),
     }
 }
@@ -138,7 +131,7 @@ pub(super) fn of_doubles(call: Call, function: fn(&[f64]) -> Option<f64>) -> Res
 }
 
 /// Kahan's sum, which carries along what each addition loses.
-pub(super) fn careful_sum(values: &[f64]) -> Option<f64> {
+pub(super) fn kahan_sum(values: &[f64]) -> Option<f64> {
     let (sum, _) = values
         .iter()
         .fold((0.0, 0.0), |(sum, lost): (f64, f64), value| {
@@ -156,13 +149,13 @@ pub(super) fn careful_sum(values: &[f64]) -> Option<f64> {
     Some(sum)
 }
 
-pub(super) fn careful_mean(values: &[f64]) -> Option<f64> {
-    Some(careful_sum(values)? / values.len() as f64)
+pub(super) fn kahan_mean(values: &[f64]) -> Option<f64> {
+    Some(kahan_sum(values)? / values.len() as f64)
 }
 
 /// The standardized moment of this order, unless all values are the same.
 fn moment(values: &[f64], order: i32) -> Option<f64> {
-    let mean = careful_mean(values)?;
+    let mean = kahan_mean(values)?;
     let central = |order: i32| {
         values.iter().map(|x| (x - mean).powi(order)).sum::<f64>() / values.len() as f64
     };

@@ -1,33 +1,25 @@
 //! Counts, sums and means. Those of integers and decimals are exact, and never wrap.
 
-use std::sync::Arc;
-
-use datafusion::arrow::array::{Array, ArrayRef, AsArray};
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::DataType::{
-    self, Boolean, Decimal128, Decimal256, Float64, Int64,
-};
+use datafusion::arrow::datatypes::DataType::{Boolean, Decimal128, Decimal256, Float64, Int64};
 use datafusion::arrow::datatypes::{
     Decimal128Type, Decimal256Type, Float64Type, Int64Type, IntervalMonthDayNano,
     IntervalMonthDayNanoType, TimeUnit, i256,
 };
-use datafusion::common::{Result, ScalarValue, exec_datafusion_err, plan_err};
 use datafusion::functions_aggregate::average::avg_udaf;
 use datafusion::functions_aggregate::count::count_udaf;
 use datafusion::functions_aggregate::sum::sum_udaf;
 use datafusion::logical_expr::utils::COUNT_STAR_EXPANSION;
-use datafusion::logical_expr::{AggregateUDF, Expr, Operator, lit};
+use datafusion::logical_expr::{AggregateUDF, Operator};
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 
 use super::Call;
 use super::reduce::reduce;
 use crate::sql::functions::arithmetic::{self, number_type, whole_type};
-use crate::sql::functions::cast::convert;
 use crate::sql::functions::convert::ratio;
-use crate::sql::functions::kernel::Kernel;
+use crate::sql::functions::prelude::*;
 use crate::sql::functions::time::MICROS_PER_DAY;
-use crate::sql::functions::{Typed, compare, math};
-use crate::sql::types::{self, HUGEINT, INTERVAL, TIME, is_instant, is_span, is_time, is_zoned};
+use crate::sql::functions::{compare, math};
 
 /// Ten billion values of this many digits cannot overflow 128 bits.
 const SAFE_DIGITS: u8 = 28;
@@ -61,7 +53,7 @@ pub(super) fn sum(call: Call) -> Result<Expr> {
 }
 
 fn total(call: &Call, value: Typed) -> Result<Typed> {
-    if is_span(&value.data_type) {
+    if is_interval(&value.data_type) {
         let sum = call.apply(sum_udaf(), vec![value.cast(&INTERVAL)])?;
         return Ok(Typed::of(sum, INTERVAL));
     }
@@ -151,7 +143,7 @@ fn of_floats(call: &Call, kind: Total, value: Typed) -> Result<Expr> {
         let name = format!("ordered_{kind:?}");
         reduce(call, name, Float64, vec![value.expr], function)?
     } else if call.is_open_ended() && !call.distinct {
-        // Taking a float out of a sum again leaves an error behind, which only long frames are worth.
+        // Retracting a float from a sum leaves a rounding error, so only long frames retract.
         call.exact(function, vec![value.expr])
     } else {
         call.apply(function, vec![value])?
@@ -165,7 +157,7 @@ fn of_floats(call: &Call, kind: Total, value: Typed) -> Result<Expr> {
 pub(super) fn mean(call: Call) -> Result<Expr> {
     let [value] = call.take()?;
     let found = &value.data_type;
-    if is_instant(found) || is_time(found) || is_span(found) {
+    if is_instant(found) || is_time(found) || is_interval(found) {
         return mean_time(call, value);
     }
     if number_type(call.name, std::slice::from_ref(&value))?.is_floating() {
@@ -187,7 +179,7 @@ pub(super) fn mean(call: Call) -> Result<Expr> {
 
 fn mean_time(call: Call, value: Typed) -> Result<Expr> {
     let to = match &value.data_type {
-        found if is_span(found) => INTERVAL,
+        found if is_interval(found) => INTERVAL,
         found if is_time(found) => TIME,
         found => types::timestamp(TimeUnit::Microsecond, is_zoned(found)),
     };

@@ -1,17 +1,12 @@
-//! Window functions that are no aggregates.
+//! Window functions that are not aggregates.
 
-use std::sync::Arc;
-
-use datafusion::arrow::datatypes::DataType;
-use datafusion::common::{Result, ScalarValue, plan_err};
 use datafusion::functions::core;
 use datafusion::functions_window::ntile::ntile_udwf;
-use datafusion::logical_expr::{Expr, WindowUDF, cast, lit};
+use datafusion::logical_expr::{WindowUDF, cast};
 
 use super::Call;
-use crate::sql::errors::unsupported_err;
 use crate::sql::functions::conditional::case;
-use crate::sql::functions::{Typed, constant};
+use crate::sql::functions::prelude::*;
 
 /// DataFusion's ranks are unsigned, so `rank - 2` would overflow.
 pub(super) fn rank(call: Call, function: Arc<WindowUDF>) -> Result<Expr> {

@@ -2,16 +2,14 @@
 
 use std::fmt::Write;
 
-use datafusion::arrow::array::{Array, ArrayRef};
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{DataType, TimeUnit};
-use datafusion::common::Result;
+use datafusion::arrow::datatypes::TimeUnit;
 
 use super::instant::{NANOS_PER_DAY, NANOS_PER_SECOND, infinity, nanos_per_tick};
 use super::nested;
-use crate::sql::functions::rows::{self, Row};
+use crate::sql::functions::prelude::*;
+use crate::sql::functions::rows;
 use crate::sql::functions::time::{civil, interval};
-use crate::sql::types::{TEXT, is_instant, is_span, is_time, is_zoned};
 
 /// The text of each value, as [`TEXT`].
 pub(super) fn text(values: &ArrayRef) -> Result<ArrayRef> {
@@ -34,7 +32,7 @@ pub(super) fn text(values: &ArrayRef) -> Result<ArrayRef> {
                 Ok(text.into())
             })
         }
-        _ if is_span(from) => each(&|row| interval::format(row.interval(0))),
+        _ if is_interval(from) => each(&|row| interval::format(row.interval(0))),
         _ if from.is_binary() => each(&|row| blob(row.bytes(0))),
         _ if from.is_nested() => nested::text(values),
         _ => Ok(cast(values, &TEXT)?),

@@ -1,17 +1,14 @@
 //! Casts among dates and timestamps, in the session's zone whatever zone a file labelled them with.
 
-use std::sync::Arc;
-
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, Int64Array, make_array};
+use datafusion::arrow::array::{Int64Array, make_array};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{
-    DataType, DurationMicrosecondType, Int64Type, IntervalMonthDayNanoType, TimeUnit,
+    DurationMicrosecondType, Int64Type, IntervalMonthDayNanoType, TimeUnit,
 };
-use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::interval_arithmetic::Interval;
 
+use crate::sql::functions::prelude::*;
 use crate::sql::functions::time::MICROS_PER_DAY;
-use crate::sql::types::{INTERVAL, TIME, TIMESTAMP};
 
 pub(super) const NANOS_PER_SECOND: i64 = 1_000_000_000;
 pub(super) const NANOS_PER_DAY: i64 = MICROS_PER_DAY * 1000;

@@ -6,16 +6,14 @@ mod nested;
 mod parse;
 mod parse_time;
 
-use std::sync::Arc;
-
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, new_null_array};
+use datafusion::arrow::array::new_null_array;
 use datafusion::arrow::compute::{CastOptions, cast, cast_with_options};
-use datafusion::arrow::datatypes::{DataType, Decimal128Type, Float32Type, Float64Type, i256};
-use datafusion::common::{DataFusionError, Result};
+use datafusion::arrow::datatypes::{Decimal128Type, Float32Type, Float64Type, i256};
+use datafusion::common::DataFusionError;
 
 use super::json;
+use super::prelude::*;
 use crate::sql::errors::excerpt;
-use crate::sql::types::{self, HUGEINT, is_instant, is_span, is_time};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum OnFailure {
@@ -74,7 +72,9 @@ fn attempt(values: &ArrayRef, to: &DataType, on_failure: OnFailure) -> Result<Ar
         _ if both(is_instant) => instant::convert(values, to),
         DataType::Timestamp(..) if is_time(to) => instant::time_of_day(values, to),
         DataType::Interval(_) if matches!(to, DataType::Duration(_)) => instant::length(values, to),
-        _ if both(is_time) || both(is_span) || both(DataType::is_binary) => Ok(cast(values, to)?),
+        _ if both(is_time) || both(is_interval) || both(DataType::is_binary) => {
+            Ok(cast(values, to)?)
+        }
         _ => Ok(new_null_array(to, values.len())),
     }
 }

@@ -1,21 +1,17 @@
 //! Casts of lists, structs and maps: among themselves, and to and from text.
 
 use std::borrow::Cow;
-use std::sync::Arc;
 
-use datafusion::arrow::array::{
-    Array, ArrayRef, AsArray, ListArray, MapArray, StringViewArray, StructArray, new_null_array,
-};
+use datafusion::arrow::array::{ListArray, MapArray, StringViewArray, StructArray, new_null_array};
 use datafusion::arrow::buffer::{NullBuffer, OffsetBuffer};
 use datafusion::arrow::compute::{cast, interleave, is_null, nullif};
-use datafusion::arrow::datatypes::{DataType, Fields};
+use datafusion::arrow::datatypes::Fields;
 use datafusion::arrow::row::{RowConverter, SortField};
-use datafusion::common::{Result, exec_err};
-use itertools::Itertools;
 
-use super::{OnFailure, array};
+use super::array;
+use crate::sql::functions::prelude::*;
 use crate::sql::functions::record::is_unnamed;
-use crate::sql::types::{self, JSON, TEXT};
+use crate::sql::types::JSON;
 
 /// A list or map array, taken apart.
 struct Collections {

@@ -3,15 +3,14 @@
 use std::borrow::Cow;
 use std::str::FromStr;
 
-use datafusion::arrow::array::{Array, ArrayRef, new_null_array};
+use datafusion::arrow::array::new_null_array;
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{DataType, TimeUnit};
-use datafusion::common::Result;
+use datafusion::arrow::datatypes::TimeUnit;
 
 use super::{instant, parse_time};
-use crate::sql::functions::rows::{self, Cell};
+use crate::sql::functions::prelude::*;
+use crate::sql::functions::rows;
 use crate::sql::functions::time::interval;
-use crate::sql::types::{self, HUGEINT, INTERVAL, TIME, is_span, is_time, is_zoned};
 
 pub(super) fn text(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     let read = |read_as: &DataType, parse: &dyn Fn(&str) -> Cell<'static>| -> Result<ArrayRef> {
@@ -46,7 +45,7 @@ pub(super) fn text(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
             instant::convert(&exact, to)
         }
         _ if is_time(to) => read(&TIME, &|text| parse_time::time(text).into()),
-        _ if is_span(to) => read(&INTERVAL, &|text| interval::parse(text).into()),
+        _ if is_interval(to) => read(&INTERVAL, &|text| interval::parse(text).into()),
         _ if to.is_binary() => read(&DataType::Binary, &|text| blob(text).into()),
         _ => Ok(new_null_array(to, values.len())),
     }

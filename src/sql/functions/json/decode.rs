@@ -1,25 +1,18 @@
 //! JSON to SQL values, for casts and `from_json`.
 
 use std::borrow::Cow;
-use std::sync::Arc;
 
-use datafusion::arrow::array::{
-    ArrayRef, LargeStringArray, StringViewArray, StructArray, new_null_array,
-};
+use datafusion::arrow::array::{LargeStringArray, StringViewArray, StructArray, new_null_array};
 use datafusion::arrow::buffer::NullBuffer;
-use datafusion::arrow::datatypes::{DataType, Field, Fields};
-use datafusion::common::{Result, exec_err, plan_err};
-use datafusion::logical_expr::Expr;
-use itertools::Itertools;
+use datafusion::arrow::datatypes::{Field, Fields};
 
 use super::value::{Json, Kind, excerpt};
 use super::{JSON, Texts, document};
-use crate::sql::errors::unsupported_err;
-use crate::sql::functions::convert::{self, OnFailure};
-use crate::sql::functions::list::arrays::{Batch, Shape, kernel};
+use crate::sql::functions::list::arrays::{Batch, ListOffsets, kernel};
 use crate::sql::functions::list::list_type;
-use crate::sql::functions::{Typed, record, take};
-use crate::sql::{depth, parse, types};
+use crate::sql::functions::prelude::*;
+use crate::sql::functions::record;
+use crate::sql::{depth, parse};
 
 /// The deepest type that a structure may describe.
 const MAX_DEPTH: usize = 64;
@@ -67,7 +60,7 @@ impl Strictness {
 pub(super) fn decode(values: &[Option<Json>], to: &DataType, mode: Strictness) -> Result<ArrayRef> {
     let known = values.iter().map(|value| value.and_then(Json::unless_null));
     if let Some(item) = types::item(to) {
-        let (mut shape, mut items) = (Shape::new(), Vec::new());
+        let (mut shape, mut items) = (ListOffsets::new(), Vec::new());
         for value in known {
             let (array, before) = (mode.only(Kind::Array, value, to)?, items.len());
             items.extend(array.into_iter().flat_map(Json::items).map(Some));
@@ -165,7 +158,7 @@ fn maps(
         DataType::Struct(parts) if parts.len() == 2 => parts,
         _ => return exec_err!("cannot cast JSON to {}", types::name(to)),
     };
-    let (mut key_shape, mut value_shape) = (Shape::new(), Shape::new());
+    let (mut key_shape, mut value_shape) = (ListOffsets::new(), ListOffsets::new());
     let (mut keys, mut members) = (Vec::new(), Vec::new());
     for value in values {
         let (object, before) = (mode.only(Kind::Object, *value, to)?, keys.len());

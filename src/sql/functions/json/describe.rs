@@ -1,27 +1,17 @@
 //! Questions about a whole document: its validity, its structure, what it contains, and its nodes.
 
-use std::sync::Arc;
-
-use datafusion::arrow::array::{
-    ArrayRef, LargeStringArray, StringViewArray, StructArray, UInt64Array,
-};
-use datafusion::arrow::datatypes::{DataType, Field, Fields};
-use datafusion::common::Result;
-use datafusion::logical_expr::Expr;
+use datafusion::arrow::array::{LargeStringArray, StringViewArray, StructArray, UInt64Array};
+use datafusion::arrow::datatypes::{Field, Fields};
 use indexmap::IndexMap;
-use itertools::Itertools;
 use recursive::recursive;
 
 use super::extract::{plain_path, root};
 use super::path::descendants;
 use super::value::{self, Json, Kind};
 use super::{JSON, Texts, document};
-use crate::sql::functions::cast::implicit;
-use crate::sql::functions::kernel::Kernel;
-use crate::sql::functions::list::arrays::{Shape, kernel};
+use crate::sql::functions::list::arrays::{ListOffsets, kernel};
 use crate::sql::functions::list::list_type;
-use crate::sql::functions::{Typed, take};
-use crate::sql::types::TEXT;
+use crate::sql::functions::prelude::*;
 
 pub(super) fn valid(args: Vec<Typed>) -> Result<Expr> {
     let [json] = take(args, "json_valid(json)")?;
@@ -239,7 +229,7 @@ pub(super) fn nodes(mut args: Vec<Typed>, name: &str, deep: bool) -> Result<Expr
         list_type(&DataType::Struct(node_fields())),
         move |batch| {
             let (documents, paths) = (Texts::new(batch.array(0)?)?, Texts::new(batch.array(1)?)?);
-            let (mut shape, mut nodes) = (Shape::new(), Vec::new());
+            let (mut shape, mut nodes) = (ListOffsets::new(), Vec::new());
             for row in 0..batch.rows {
                 let (before, mut waiting) = (nodes.len(), Vec::new());
                 if let (Some(text), Some(path)) = (documents.get(row), paths.get(row)) {

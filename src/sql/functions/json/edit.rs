@@ -3,20 +3,13 @@
 use std::borrow::Cow;
 use std::iter;
 
-use datafusion::common::{Result, plan_err};
-use datafusion::logical_expr::Expr;
-use itertools::Itertools;
 use recursive::recursive;
 
 use super::extract::plain_path;
 use super::path::Step;
 use super::value::{self, Json, Kind};
 use super::{JSON, document};
-use crate::sql::functions::cast::implicit;
-use crate::sql::functions::kernel::Kernel;
-use crate::sql::functions::rows::Cell;
-use crate::sql::functions::{Typed, take};
-use crate::sql::types::TEXT;
+use crate::sql::functions::prelude::*;
 
 /// What a `null` in a patch does.
 #[derive(Clone, Copy, PartialEq)]

@@ -1,20 +1,14 @@
 //! SQL values to JSON.
 
-use std::sync::Arc;
-
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, LargeStringArray};
+use datafusion::arrow::array::LargeStringArray;
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{DataType, Float64Type};
-use datafusion::common::{Result, ScalarValue, exec_datafusion_err, plan_err};
-use datafusion::logical_expr::{Expr, lit};
-use itertools::Itertools;
+use datafusion::arrow::datatypes::Float64Type;
 
 use super::value::{self, Json};
 use super::{JSON, Texts};
-use crate::sql::functions::convert::{self, OnFailure};
 use crate::sql::functions::list::arrays::{Lists, kernel, place};
-use crate::sql::functions::{Typed, record, take};
-use crate::sql::types::{self, TEXT};
+use crate::sql::functions::prelude::*;
+use crate::sql::functions::record;
 
 /// The most digits that a double keeps. A decimal with more is written in full.
 const DOUBLE_DIGITS: u8 = 15;

@@ -1,28 +1,19 @@
 //! The functions that read something from the value at a path.
 
 use std::borrow::Cow;
-use std::sync::Arc;
 
-use datafusion::arrow::array::{
-    Array, ArrayRef, BooleanArray, LargeStringArray, StringViewArray, UInt64Array,
-};
-use datafusion::arrow::datatypes::DataType;
-use datafusion::common::{Result, exec_err, plan_err};
-use datafusion::logical_expr::Expr;
-use itertools::Itertools;
+use datafusion::arrow::array::{BooleanArray, LargeStringArray, StringViewArray, UInt64Array};
 
 use super::path::{Path, Step};
 use super::value::{Json, Kind};
 use super::{JSON, Texts, document};
-use crate::sql::functions::cast::implicit;
-use crate::sql::functions::list::arrays::{Batch, Shape, kernel};
+use crate::sql::functions::list::arrays::{Batch, ListOffsets, kernel};
 use crate::sql::functions::list::{List, list_type};
-use crate::sql::functions::{Typed, constant, take};
-use crate::sql::types::{self, TEXT};
+use crate::sql::functions::prelude::*;
 
 /// What a function makes of the value that it finds.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Reading {
+pub(super) enum Extraction {
     Json,
     Text,
     /// A scalar as JSON text, with a string's quotes.
@@ -39,7 +30,7 @@ pub(super) enum Reading {
 
 /// How the second argument is understood.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Route {
+enum PathSyntax {
     Path,
     Wildcard,
     Paths,
@@ -50,7 +41,7 @@ enum Route {
 /// `None` stands for a NULL argument, and `Some(None)` for a path that leads nowhere.
 type Found<'a> = Option<Option<Json<'a>>>;
 
-impl Reading {
+impl Extraction {
     /// A call with a document and, for some readings optionally, a path.
     pub fn call(self, mut args: Vec<Typed>, name: &str) -> Result<Expr> {
         let usage = format!("{name}(json, path)");
@@ -59,24 +50,24 @@ impl Reading {
         }
         let [json, path] = take(args, &usage)?;
         let (route, path) = if path.value_type().is_integer() {
-            (Route::Index, implicit(path, &DataType::Int64, &usage)?)
+            (PathSyntax::Index, implicit(path, &DataType::Int64, &usage)?)
         } else if let Some(item) = types::item(&path.data_type) {
             if !item.is_string() && !item.is_null() {
                 return plan_err!("{usage} takes a list of paths as text");
             }
-            (Route::Paths, List::new(path, name)?.of(&TEXT))
+            (PathSyntax::Paths, List::new(path, name)?.of(&TEXT))
         } else {
             let constant = path.text_literal().map(Path::parse).transpose()?;
             let route = match constant {
-                Some(path) if path.has_wildcard() => Route::Wildcard,
-                _ => Route::Path,
+                Some(path) if path.has_wildcard() => PathSyntax::Wildcard,
+                _ => PathSyntax::Path,
             };
             (route, implicit(path, &TEXT, &usage)?)
         };
         Ok(self.along(route, document(json, name)?, path))
     }
 
-    fn along(self, route: Route, json: Expr, path: Expr) -> Expr {
+    fn along(self, route: PathSyntax, json: Expr, path: Expr) -> Expr {
         let returns = match self {
             Self::Json => JSON,
             Self::Text | Self::Value | Self::Scalar | Self::Type => TEXT,
@@ -86,14 +77,14 @@ impl Reading {
             Self::Items => list_type(&JSON),
         };
         let returns = match route {
-            Route::Wildcard | Route::Paths => list_type(&returns),
+            PathSyntax::Wildcard | PathSyntax::Paths => list_type(&returns),
             _ => returns,
         };
         let name = format!("json_{self:?}_by_{route:?}").to_lowercase();
         let run = move |batch: &Batch| {
             let documents = Texts::new(batch.array(0)?)?;
             match route {
-                Route::Wildcard | Route::Paths => {
+                PathSyntax::Wildcard | PathSyntax::Paths => {
                     let (shape, found) = find_many(&documents, batch, route)?;
                     shape.finish(self.read(&found)?)
                 }
@@ -125,7 +116,7 @@ impl Reading {
                 Arc::new(exists.collect::<BooleanArray>())
             }
             Self::Keys => {
-                let (mut shape, mut keys) = (Shape::new(), Vec::new());
+                let (mut shape, mut keys) = (ListOffsets::new(), Vec::new());
                 for value in values {
                     let before = keys.len();
                     keys.extend(
@@ -139,7 +130,7 @@ impl Reading {
                 shape.finish(texts(&mut keys.into_iter().map(Some)))?
             }
             Self::Items | Self::ItemTexts => {
-                let (mut shape, mut items) = (Shape::new(), Vec::new());
+                let (mut shape, mut items) = (ListOffsets::new(), Vec::new());
                 for value in values {
                     let (array, before) = (value.filter(|v| v.kind() == Kind::Array), items.len());
                     items.extend(
@@ -173,10 +164,10 @@ fn texts(values: &mut dyn Iterator<Item = Option<Cow<'_, str>>>) -> ArrayRef {
 pub(in crate::sql::functions) fn subscript(args: Vec<Typed>) -> Result<Expr> {
     let [json, key] = take(args, "json[key]")?;
     let (route, to) = match key.value_type().is_integer() {
-        true => (Route::Index, DataType::Int64),
-        false => (Route::Key, TEXT),
+        true => (PathSyntax::Index, DataType::Int64),
+        false => (PathSyntax::Key, TEXT),
     };
-    Ok(Reading::Json.along(route, json.expr, implicit(key, &to, "json[key]")?))
+    Ok(Extraction::Json.along(route, json.expr, implicit(key, &to, "json[key]")?))
 }
 
 pub(super) fn plain_path(text: &str) -> Result<Path> {
@@ -190,9 +181,9 @@ pub(super) fn plain_path(text: &str) -> Result<Path> {
 }
 
 /// A path for each row, or one for all.
-fn paths(batch: &Batch, route: Route) -> Result<Vec<Option<Path>>> {
+fn paths(batch: &Batch, route: PathSyntax) -> Result<Vec<Option<Path>>> {
     let rows = 0..batch.array(1)?.len();
-    if route == Route::Index {
+    if route == PathSyntax::Index {
         let indexes = batch.integers(1)?;
         return Ok(rows
             .map(|row| Some(Path(vec![Step::index(indexes.get(row)?)])))
@@ -200,8 +191,8 @@ fn paths(batch: &Batch, route: Route) -> Result<Vec<Option<Path>>> {
     }
     let texts = Texts::new(batch.array(1)?)?;
     let parse = |text: &str| match route {
-        Route::Key => Ok(Path(vec![Step::Key(text.to_owned())])),
-        Route::Wildcard => Path::parse(text),
+        PathSyntax::Key => Ok(Path(vec![Step::Key(text.to_owned())])),
+        PathSyntax::Wildcard => Path::parse(text),
         _ => plain_path(text),
     };
     rows.map(|row| texts.get(row).map(parse).transpose())
@@ -212,7 +203,7 @@ fn path_of(paths: &[Option<Path>], row: usize) -> Option<&Path> {
     paths.get(row).or(paths.first())?.as_ref()
 }
 
-fn find_one<'a>(documents: &'a Texts, batch: &Batch, route: Route) -> Result<Vec<Found<'a>>> {
+fn find_one<'a>(documents: &'a Texts, batch: &Batch, route: PathSyntax) -> Result<Vec<Found<'a>>> {
     let paths = paths(batch, route)?;
     let found = (0..batch.rows).map(|row| match (documents.get(row), path_of(&paths, row)) {
         (Some(text), Some(path)) => Ok(Some(path.find(Json::parse(text)?))),
@@ -224,9 +215,9 @@ fn find_one<'a>(documents: &'a Texts, batch: &Batch, route: Route) -> Result<Vec
 fn find_many<'a>(
     documents: &'a Texts,
     batch: &Batch,
-    route: Route,
-) -> Result<(Shape, Vec<Found<'a>>)> {
-    let lists = (route == Route::Paths)
+    route: PathSyntax,
+) -> Result<(ListOffsets, Vec<Found<'a>>)> {
+    let lists = (route == PathSyntax::Paths)
         .then(|| batch.lists(1))
         .transpose()?;
     let paths: Vec<_> = match &lists {
@@ -240,7 +231,7 @@ fn find_many<'a>(
             paths.try_collect()?
         }
     };
-    let (mut shape, mut found) = (Shape::new(), Vec::new());
+    let (mut shape, mut found) = (ListOffsets::new(), Vec::new());
     for row in 0..batch.rows {
         let places = lists.as_ref().map_or(Some(0..1), |lists| lists.get(row));
         let (Some(text), Some(places)) = (documents.get(row), places) else {
@@ -250,7 +241,7 @@ fn find_many<'a>(
         let (root, before) = (Json::parse(text)?, found.len());
         for path in paths[places].iter().flatten() {
             match route {
-                Route::Paths => found.push(Some(path.find(root))),
+                PathSyntax::Paths => found.push(Some(path.find(root))),
                 _ => found.extend(path.find_all(root).into_iter().map(|v| Some(Some(v)))),
             }
         }

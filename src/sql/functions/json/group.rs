@@ -1,15 +1,11 @@
 //! The aggregates that give JSON. Each is given the aggregate `list` to gather its rows with.
 
-use std::sync::Arc;
-
-use datafusion::common::Result;
-use datafusion::logical_expr::Expr;
-
-use super::extract::Reading;
+use super::extract::Extraction;
 use super::{JSON, describe, encode};
 use crate::sql::functions::aggregate::Call;
 use crate::sql::functions::list::arrays::kernel;
-use crate::sql::functions::{Typed, constant, record, take};
+use crate::sql::functions::prelude::*;
+use crate::sql::functions::record;
 
 type Gather = fn(Call) -> Result<Expr>;
 
@@ -28,7 +24,7 @@ pub(in crate::sql::functions) fn object(mut call: Call, list: Gather) -> Result<
 
 pub(in crate::sql::functions) fn structure(call: Call, list: Gather) -> Result<Expr> {
     let of_all = Typed::of(describe::structure_of(array(call, list)?), JSON);
-    Reading::Json.call(
+    Extraction::Json.call(
         vec![of_all, constant::of_text("$[0]")],
         "json_group_structure",
     )

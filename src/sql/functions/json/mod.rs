@@ -12,109 +12,69 @@ pub(super) mod group;
 mod path;
 mod value;
 
-use std::sync::Arc;
-
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, LargeStringArray, StringViewArray};
+use datafusion::arrow::array::{LargeStringArray, StringViewArray};
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{DataType, FieldRef};
-use datafusion::common::{Result, plan_err};
-use datafusion::logical_expr::Expr;
+use datafusion::arrow::datatypes::FieldRef;
 
-use super::convert::OnFailure;
+use super::Expand;
 use super::list::arrays::{Lists, kernel, place};
-use super::{Expand, Typed, take};
-use crate::sql::types::{self, TEXT};
+use super::prelude::*;
 use decode::Strictness;
 use edit::{Edit, Nulls};
-use extract::Reading;
+use extract::Extraction;
 pub(super) use extract::subscript;
 use value::Json;
 
 pub(crate) const JSON: DataType = DataType::LargeUtf8;
 
-pub(super) const MACROS: &[(&str, Expand)] = &[
-    ("->", |a| Reading::Json.call(a, "->")),
-    ("->>", |a| Reading::Text.call(a, "->>")),
-    ("__json_each", |a| describe::nodes(a, "json_each", false)),
-    ("__json_tree", |a| describe::nodes(a, "json_tree", true)),
-    ("array_to_json", |a| {
-        encode::only(a, "a list", |found| types::item(found).is_some())
-    }),
-    ("from_json", |a| decode::transform(a, Strictness::Lenient)),
-    ("from_json_strict", |a| {
-        decode::transform(a, Strictness::Strict)
-    }),
-    ("json", minified),
-    ("json_array", encode::array),
-    ("json_array_length", |a| {
-        Reading::Length.call(a, "json_array_length")
-    }),
-    ("json_contains", describe::contains),
-    ("json_deep_merge", |a| {
-        edit::merge(a, "json_deep_merge", Nulls::Skip)
-    }),
-    ("json_exists", |a| Reading::Exists.call(a, "json_exists")),
-    ("json_extract", |a| Reading::Json.call(a, "json_extract")),
-    ("json_extract_path", |a| {
-        Reading::Json.call(a, "json_extract_path")
-    }),
-    ("json_extract_path_text", |a| {
-        Reading::Text.call(a, "json_extract_path_text")
-    }),
-    ("json_extract_string", |a| {
-        Reading::Text.call(a, "json_extract_string")
-    }),
-    ("json_insert", |a| Edit::Insert.call(a, "json_insert")),
-    ("json_keys", |a| Reading::Keys.call(a, "json_keys")),
-    ("json_merge_patch", |a| {
-        edit::merge(a, "json_merge_patch", Nulls::Remove)
-    }),
-    ("json_merge_patch_diff", edit::difference),
-    ("json_normalize", edit::normalize),
-    ("json_object", encode::object),
-    ("json_pretty", edit::pretty),
-    ("json_quote", encode::to_json),
-    ("json_remove", |a| Edit::Remove.call(a, "json_remove")),
-    ("json_replace", |a| Edit::Replace.call(a, "json_replace")),
-    ("json_set", |a| Edit::Set.call(a, "json_set")),
-    ("json_strip_nulls", edit::strip_nulls),
-    ("json_structure", describe::structure),
-    ("json_transform", |a| {
-        decode::transform(a, Strictness::Lenient)
-    }),
-    ("json_transform_strict", |a| {
-        decode::transform(a, Strictness::Strict)
-    }),
-    ("json_type", |a| Reading::Type.call(a, "json_type")),
-    ("json_valid", describe::valid),
-    ("json_value", |a| Reading::Value.call(a, "json_value")),
-    ("row_to_json", |a| {
-        encode::only(a, "a struct", |found| matches!(found, DataType::Struct(_)))
-    }),
-    ("to_json", encode::to_json),
+pub(super) const MACROS: &[(&str, Expand)] = by_name! {
+    "->" => |a| Extraction::Json.call(a, "->"),
+    "->>" => |a| Extraction::Text.call(a, "->>"),
+    "__json_each" => |a| describe::nodes(a, "json_each", false),
+    "__json_tree" => |a| describe::nodes(a, "json_tree", true),
+    "array_to_json" => |a| encode::only(a, "a list", |found| types::item(found).is_some()),
+    "from_json" | "json_transform" => |a| decode::transform(a, Strictness::Lenient),
+    "from_json_strict" | "json_transform_strict" => |a| decode::transform(a, Strictness::Strict),
+    "json" => minified,
+    "json_array" => encode::array,
+    "json_array_length" => |a| Extraction::Length.call(a, "json_array_length"),
+    "json_contains" => describe::contains,
+    "json_deep_merge" => |a| edit::merge(a, "json_deep_merge", Nulls::Skip),
+    "json_exists" => |a| Extraction::Exists.call(a, "json_exists"),
+    "json_extract" => |a| Extraction::Json.call(a, "json_extract"),
+    "json_extract_path" => |a| Extraction::Json.call(a, "json_extract_path"),
+    "json_extract_path_text" => |a| Extraction::Text.call(a, "json_extract_path_text"),
+    "json_extract_string" => |a| Extraction::Text.call(a, "json_extract_string"),
+    "json_insert" => |a| Edit::Insert.call(a, "json_insert"),
+    "json_keys" => |a| Extraction::Keys.call(a, "json_keys"),
+    "json_merge_patch" => |a| edit::merge(a, "json_merge_patch", Nulls::Remove),
+    "json_merge_patch_diff" => edit::difference,
+    "json_normalize" => edit::normalize,
+    "json_object" => encode::object,
+    "json_pretty" => edit::pretty,
+    "json_quote" | "to_json" => encode::to_json,
+    "json_remove" => |a| Edit::Remove.call(a, "json_remove"),
+    "json_replace" => |a| Edit::Replace.call(a, "json_replace"),
+    "json_set" => |a| Edit::Set.call(a, "json_set"),
+    "json_strip_nulls" => edit::strip_nulls,
+    "json_structure" => describe::structure,
+    "json_type" => |a| Extraction::Type.call(a, "json_type"),
+    "json_valid" => describe::valid,
+    "json_value" => |a| Extraction::Value.call(a, "json_value"),
+    "row_to_json" => |a| encode::only(a, "a struct", |found| matches!(found, DataType::Struct(_))),
     // Other engines' spellings.
-    ("json_extract_array", |a| {
-        Reading::Items.call(a, "json_extract_array")
-    }),
-    ("json_extract_scalar", |a| {
-        Reading::Scalar.call(a, "json_extract_scalar")
-    }),
-    ("json_extract_string_array", |a| {
-        Reading::ItemTexts.call(a, "json_extract_string_array")
-    }),
-    ("json_query", |a| Reading::Json.call(a, "json_query")),
-    ("json_query_array", |a| {
-        Reading::Items.call(a, "json_query_array")
-    }),
-    ("json_value_array", |a| {
-        Reading::ItemTexts.call(a, "json_value_array")
-    }),
-    ("object_construct", encode::known_members),
-    ("object_keys", |a| Reading::Keys.call(a, "object_keys")),
-    ("parse_json", minified),
-    ("to_json_string", to_text),
-    ("try_parse_json", try_parse),
-];
+    "json_extract_array" => |a| Extraction::Items.call(a, "json_extract_array"),
+    "json_extract_scalar" => |a| Extraction::Scalar.call(a, "json_extract_scalar"),
+    "json_extract_string_array" => |a| Extraction::ItemTexts.call(a, "json_extract_string_array"),
+    "json_query" => |a| Extraction::Json.call(a, "json_query"),
+    "json_query_array" => |a| Extraction::Items.call(a, "json_query_array"),
+    "json_value_array" => |a| Extraction::ItemTexts.call(a, "json_value_array"),
+    "object_construct" => encode::known_members,
+    "object_keys" => |a| Extraction::Keys.call(a, "object_keys"),
+    "parse_json" => minified,
+    "to_json_string" => to_text,
+    "try_parse_json" => try_parse,
+};
 
 /// A column of text, or a constant.
 struct Texts(StringViewArray);
@@ -141,7 +101,7 @@ fn document(json: Typed, function: &str) -> Result<Expr> {
 
 fn minified(args: Vec<Typed>) -> Result<Expr> {
     let [json] = take(args, "json(text)")?;
-    Reading::Json.call(vec![json, extract::root()], "json")
+    Extraction::Json.call(vec![json, extract::root()], "json")
 }
 
 fn try_parse(args: Vec<Typed>) -> Result<Expr> {

@@ -1,27 +1,21 @@
 //! Aggregates over the elements of each list.
 
-use std::sync::Arc;
-
-use datafusion::arrow::array::{
-    Array, ArrayRef, AsArray, RecordBatch, StringViewBuilder, new_empty_array,
-};
+use datafusion::arrow::array::{RecordBatch, StringViewBuilder, new_empty_array};
 use datafusion::arrow::compute::filter;
 use datafusion::arrow::datatypes::{Field, Schema};
+use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{DFSchema, Result, ScalarValue, plan_err};
 use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
-use datafusion::logical_expr::{Expr, ExprSchemable, col, lit, when};
+use datafusion::logical_expr::{ExprSchemable, col, when};
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 use datafusion::physical_expr::aggregate::LoweredAggregateBuilder;
 use datafusion::physical_plan::PhysicalExpr;
-use itertools::Itertools;
 
 use super::List;
 use super::arrays::{Batch, kernel, place};
-use crate::sql::functions::cast::implicit;
-use crate::sql::functions::{Typed, aggregate, constant, take};
-use crate::sql::types::TEXT;
+use crate::sql::functions::aggregate;
+use crate::sql::functions::prelude::*;
 
 const ELEMENT: &str = "element";
 

@@ -3,19 +3,17 @@
 //! A constant argument stays one row long, and every reader here answers for any row from that one.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    Array, ArrayRef, AsArray, Int64Array, ListArray, NullBufferBuilder, UInt64Array, UInt64Builder,
-    new_null_array,
+    Int64Array, ListArray, NullBufferBuilder, UInt64Array, UInt64Builder, new_null_array,
 };
 use datafusion::arrow::buffer::OffsetBuffer;
 use datafusion::arrow::compute::{cast, concat, take};
-use datafusion::arrow::datatypes::{DataType, Field, Int64Type};
-use datafusion::common::{Result, ScalarValue, exec_err, internal_datafusion_err, internal_err};
+use datafusion::arrow::datatypes::{Field, Int64Type};
+use datafusion::common::{internal_datafusion_err, internal_err};
 use datafusion::logical_expr::ColumnarValue;
 
-use crate::sql::functions::kernel::Kernel;
+use crate::sql::functions::prelude::*;
 
 /// Arrow counts the elements of all lists in a batch with an `i32`.
 const MAX_ELEMENTS: usize = i32::MAX as usize;
@@ -79,7 +77,7 @@ fn invoke(
     })
 }
 
-/// Where `array` holds its value for `row`.
+/// The index of the value for `row` in `array`: 0 if it is a constant.
 pub(in crate::sql::functions) fn place(array: &dyn Array, row: usize) -> usize {
     if array.len() == 1 { 0 } else { row }
 }
@@ -128,7 +126,7 @@ impl Lists {
         })
     }
 
-    /// The places of a row's elements in `values`, unless the list is NULL.
+    /// The indices of a row's elements in `values`, unless the list is NULL.
     pub fn get(&self, row: usize) -> Option<Range<usize>> {
         let row = place(&self.lists, row);
         let offset = |at: usize| self.lists.value_offsets()[at] as usize - self.first;
@@ -139,13 +137,13 @@ impl Lists {
 }
 
 /// The lengths of lists as they are built.
-pub(in crate::sql::functions) struct Shape {
+pub(in crate::sql::functions) struct ListOffsets {
     offsets: Vec<i32>,
     nulls: NullBufferBuilder,
     elements: usize,
 }
 
-impl Shape {
+impl ListOffsets {
     pub fn new() -> Self {
         Self {
             offsets: vec![0],
@@ -180,15 +178,15 @@ impl Shape {
 }
 
 /// Lists that are built by picking elements of one array.
-pub(in crate::sql::functions) struct Picks {
-    shape: Shape,
+pub(in crate::sql::functions) struct ListPicker {
+    shape: ListOffsets,
     places: UInt64Builder,
 }
 
-impl Picks {
+impl ListPicker {
     pub fn new() -> Self {
         Self {
-            shape: Shape::new(),
+            shape: ListOffsets::new(),
             places: UInt64Builder::new(),
         }
     }
@@ -217,7 +215,7 @@ impl Picks {
     }
 }
 
-/// The values at `places`, with NULL for a NULL place.
+/// The values at `places`, with NULL for a NULL index.
 fn gather(values: &ArrayRef, places: &UInt64Array) -> Result<ArrayRef> {
     if values.is_empty() {
         return Ok(new_null_array(values.data_type(), places.len()));
@@ -225,7 +223,7 @@ fn gather(values: &ArrayRef, places: &UInt64Array) -> Result<ArrayRef> {
     Ok(take(values, places, None)?)
 }
 
-/// Like [`gather`], for places that are yet to be collected.
+/// Like [`gather`], for indices that are yet to be collected.
 pub(in crate::sql::functions) fn pick<P: Into<Option<usize>>>(
     values: &ArrayRef,
     places: impl IntoIterator<Item = P>,
@@ -235,7 +233,7 @@ pub(in crate::sql::functions) fn pick<P: Into<Option<usize>>>(
     gather(values, &places.collect())
 }
 
-/// Arrays of one type end to end, and the place at which each starts.
+/// Arrays of one type end to end, and the index at which each starts.
 pub(in crate::sql::functions) fn chain<'a>(
     arrays: impl IntoIterator<Item = &'a ArrayRef>,
 ) -> Result<(ArrayRef, Vec<usize>)> {

@@ -1,20 +1,14 @@
 //! Making lists, and joining them.
 
 use std::iter;
-use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, StructArray, new_empty_array};
-use datafusion::arrow::datatypes::DataType;
-use datafusion::common::{Result, ScalarValue, exec_err, plan_err};
-use datafusion::logical_expr::{Expr, lit};
-use itertools::Itertools;
+use datafusion::arrow::array::{StructArray, new_empty_array};
 
-use super::arrays::{Batch, Lists, Picks, Shape, chain, kernel, pick, place};
+use super::arrays::{Batch, ListOffsets, ListPicker, Lists, chain, kernel, pick, place};
 use super::{List, alike, is_list, list_type, meet};
-use crate::sql::functions::cast::{convert, implicit};
 use crate::sql::functions::constant::null;
-use crate::sql::functions::{Typed, record, take, text};
-use crate::sql::{FunctionId, types};
+use crate::sql::functions::prelude::*;
+use crate::sql::functions::{record, text};
 
 /// `[a, b, ...]`.
 pub(in crate::sql::functions) fn value(args: Vec<Typed>) -> Result<Expr> {
@@ -25,7 +19,7 @@ fn literal(args: Vec<Typed>) -> Result<Typed> {
     let item = meet(&args, "a list")?;
     let data_type = list_type(&item);
     let expr = if args.is_empty() {
-        let mut shape = Shape::new();
+        let mut shape = ListOffsets::new();
         shape.push(Some(0))?;
         let empty = shape.finish(new_empty_array(&item))?;
         lit(ScalarValue::try_from_array(&empty, 0)?)
@@ -33,7 +27,7 @@ fn literal(args: Vec<Typed>) -> Result<Typed> {
         let args = args.into_iter().map(|arg| convert(arg, &item));
         kernel("list_value", data_type.clone(), |batch| {
             let (values, starts) = chain(&batch.arrays)?;
-            let mut picks = Picks::new();
+            let mut picks = ListPicker::new();
             for row in 0..batch.rows {
                 let arrays = batch.arrays.iter().zip(&starts);
                 picks.list(arrays.map(|(array, start)| start + place(array, row)))?;
@@ -85,7 +79,7 @@ fn all_lists(arrays: &[ArrayRef]) -> Result<Vec<Lists>> {
 fn end_to_end(batch: &Batch, null_spreads: bool) -> Result<ArrayRef> {
     let parts = all_lists(&batch.arrays)?;
     let (values, starts) = chain(parts.iter().map(|part| &part.values))?;
-    let mut picks = Picks::new();
+    let mut picks = ListPicker::new();
     for row in 0..batch.rows {
         if null_spreads && parts.iter().any(|part| part.get(row).is_none()) {
             picks.null()?;
@@ -122,7 +116,7 @@ pub(super) fn repeat(args: Vec<Typed>) -> Result<Expr> {
     let [list, count] = take(args, USAGE)?;
     let list = List::new(list, USAGE)?;
     let repeated = kernel("list_repeat", list_type(&list.item), |batch| {
-        let (lists, counts, mut picks) = (batch.lists(0)?, batch.integers(1)?, Picks::new());
+        let (lists, counts, mut picks) = (batch.lists(0)?, batch.integers(1)?, ListPicker::new());
         for row in 0..batch.rows {
             let (Some(places), Some(count)) = (lists.get(row), counts.get(row)) else {
                 picks.null()?;
@@ -147,7 +141,7 @@ pub(super) fn resize(mut args: Vec<Typed>) -> Result<Expr> {
     };
     let resized = kernel("list_resize", list_type(&list.item), |batch| {
         let (lists, sizes, filler) = (batch.lists(0)?, batch.integers(1)?, batch.array(2)?);
-        let mut picks = Picks::new();
+        let mut picks = ListPicker::new();
         for row in 0..batch.rows {
             let Some(places) = lists.get(row) else {
                 picks.null()?;
@@ -177,7 +171,7 @@ pub(super) fn flatten(args: Vec<Typed>) -> Result<Expr> {
     };
     let flat = kernel("flatten", list_type(&item), |batch| {
         let outer = batch.lists(0)?;
-        let (inner, mut picks) = (Lists::new(&outer.values)?, Picks::new());
+        let (inner, mut picks) = (Lists::new(&outer.values)?, ListPicker::new());
         for row in 0..batch.rows {
             match outer.get(row) {
                 Some(lists) => picks.list(lists.filter_map(|at| inner.get(at)).flatten())?,
@@ -194,7 +188,7 @@ pub(super) fn compact(args: Vec<Typed>) -> Result<Expr> {
     let [list] = take(args, "array_compact(list)")?;
     let list = List::new(list, "array_compact")?;
     let compact = kernel("array_compact", list_type(&list.item), |batch| {
-        let (lists, mut picks) = (batch.lists(0)?, Picks::new());
+        let (lists, mut picks) = (batch.lists(0)?, ListPicker::new());
         let nulls = lists.values.logical_nulls();
         let known = |at: &usize| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(*at));
         for row in 0..batch.rows {
@@ -221,7 +215,7 @@ pub(super) fn zip(mut args: Vec<Typed>) -> Result<Expr> {
     let returns = list_type(&DataType::Struct(fields.clone()));
     let zipped = kernel("list_zip", returns, move |batch| {
         let (truncate, lists) = (batch.array(0)?.as_boolean(), all_lists(&batch.arrays[1..])?);
-        let (mut shape, mut places) = (Shape::new(), vec![Vec::new(); lists.len()]);
+        let (mut shape, mut places) = (ListOffsets::new(), vec![Vec::new(); lists.len()]);
         for row in 0..batch.rows {
             let lengths = lists
                 .iter()

@@ -1,21 +1,16 @@
 //! Lengths, subscripts and slices. Indexes count from 1, and negative ones from the end.
 
 use std::ops::Range;
-use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, Int64Array};
+use datafusion::arrow::array::Int64Array;
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{DataType, Int64Type};
-use datafusion::common::{Result, exec_err, plan_err};
-use datafusion::logical_expr::{Expr, lit};
+use datafusion::arrow::datatypes::Int64Type;
 
-use super::arrays::{Batch, Picks, kernel, pick};
+use super::arrays::{Batch, ListPicker, kernel, pick};
 use super::{List, is_list, list_type};
-use crate::sql::functions::cast::{convert, implicit};
 use crate::sql::functions::constant::null;
-use crate::sql::functions::kernel::Kernel;
-use crate::sql::functions::{Typed, bind, json, record, take, text};
-use crate::sql::{FunctionId, types};
+use crate::sql::functions::prelude::*;
+use crate::sql::functions::{json, record, text};
 
 /// The type of a bound that is left out, which no SQL type maps to. NULL would make the slice NULL.
 const OPEN: DataType = DataType::FixedSizeBinary(1);
@@ -152,7 +147,7 @@ pub(super) fn slice(mut args: Vec<Typed>) -> Result<Expr> {
 }
 
 fn slices(batch: &Batch, open: [bool; 2]) -> Result<ArrayRef> {
-    let (lists, mut picks) = (batch.lists(0)?, Picks::new());
+    let (lists, mut picks) = (batch.lists(0)?, ListPicker::new());
     let (starts, ends, steps) = (batch.integers(1)?, batch.integers(2)?, batch.integers(3)?);
     for row in 0..batch.rows {
         let (Some(places), Some(from), Some(to), Some(step)) = (
@@ -178,7 +173,7 @@ fn slices(batch: &Batch, open: [bool; 2]) -> Result<ArrayRef> {
     picks.finish(&lists.values)
 }
 
-/// The places from index `low` to index `high`, both included.
+/// The indices from index `low` to index `high`, both included.
 fn part(places: Range<usize>, low: i64, high: i64) -> Range<usize> {
     let length = places.len() as i64;
     let from_start = |index: i64| if index < 0 { index + length + 1 } else { index };
@@ -219,7 +214,7 @@ fn chosen(args: Vec<Typed>, usage: &'static str, choice: DataType) -> Result<Exp
         return plan_err!("{usage} cannot choose by a list of {found}");
     }
     let kept = kernel(usage, list_type(&list.item), move |batch| {
-        let (lists, choices, mut picks) = (batch.lists(0)?, batch.lists(1)?, Picks::new());
+        let (lists, choices, mut picks) = (batch.lists(0)?, batch.lists(1)?, ListPicker::new());
         let values = Arc::clone(&choices.values);
         for row in 0..batch.rows {
             let (Some(places), Some(chosen)) = (lists.get(row), choices.get(row)) else {

@@ -1,17 +1,15 @@
 //! Values of any type as bytes that are equal, and sort, as DuckDB's values do.
 
-use std::sync::Arc;
-
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, BinaryArray, StructArray};
+use datafusion::arrow::array::{BinaryArray, StructArray};
 use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::compute::{SortOptions, cast};
 use datafusion::arrow::datatypes::{
-    DataType, Decimal128Type, Field, Float64Type, IntervalMonthDayNanoType, IntervalUnit,
+    Decimal128Type, Field, Float64Type, IntervalMonthDayNanoType, IntervalUnit,
 };
 use datafusion::arrow::row::{RowConverter, Rows, SortField};
-use datafusion::common::Result;
 
-use super::arrays::{Lists, Picks};
+use super::arrays::{ListPicker, Lists};
+use crate::sql::functions::prelude::*;
 
 const NANOS_PER_DAY: i128 = 86_400_000_000_000;
 
@@ -62,7 +60,7 @@ pub(in crate::sql) fn comparable(values: &ArrayRef) -> Result<ArrayRef> {
             }))
         }
         DataType::List(_) | DataType::Map(..) => {
-            let (lists, mut picks) = (Lists::new(values)?, Picks::new());
+            let (lists, mut picks) = (Lists::new(values)?, ListPicker::new());
             for row in 0..values.len() {
                 match lists.get(row) {
                     Some(places) => picks.list(places)?,

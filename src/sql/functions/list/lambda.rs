@@ -4,25 +4,21 @@
 //! use as arguments. DataFusion's own lambdas only carry a call from its planner to [`typed`]: its
 //! optimizer tears them apart in the condition of a join.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray};
-use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
+use datafusion::arrow::datatypes::{Field, FieldRef};
+use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{DFSchema, Result, exec_err, plan_err};
 use datafusion::logical_expr::expr::{HigherOrderFunction, Lambda};
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, HigherOrderFunctionArgs, HigherOrderReturnFieldArgs, HigherOrderSignature,
+    ColumnarValue, HigherOrderFunctionArgs, HigherOrderReturnFieldArgs, HigherOrderSignature,
     HigherOrderUDF, HigherOrderUDFImpl, LambdaParametersProgress, ValueOrLambda, Volatility,
 };
-use itertools::Itertools;
 
-use super::arrays::{Batch, Shape, chain, kernel, pick};
+use super::arrays::{Batch, ListOffsets, chain, kernel, pick};
 use super::closure::{Closure, Element};
 use super::{List, any_value, held, list_type, meet};
-use crate::sql::errors::unsupported_err;
-use crate::sql::functions::Typed;
-use crate::sql::functions::convert::{self, OnFailure};
+use crate::sql::functions::prelude::*;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Kind {
@@ -33,21 +29,13 @@ enum Kind {
     Reduce,
 }
 
-const FUNCTIONS: &[(&str, Kind)] = &[
-    ("__comprehension", Kind::Comprehension),
-    ("apply", Kind::Transform),
-    ("array_apply", Kind::Transform),
-    ("array_filter", Kind::Filter),
-    ("array_reduce", Kind::Reduce),
-    ("array_transform", Kind::Transform),
-    ("filter", Kind::Filter),
-    ("list_apply", Kind::Transform),
-    ("list_filter", Kind::Filter),
-    ("list_reduce", Kind::Reduce),
-    ("list_transform", Kind::Transform),
-    ("reduce", Kind::Reduce),
-    ("transform", Kind::Transform),
-];
+const FUNCTIONS: &[(&str, Kind)] = by_name! {
+    "__comprehension" => Kind::Comprehension,
+    "apply" | "array_apply" | "array_transform" | "list_apply" | "list_transform" | "transform" =>
+        Kind::Transform,
+    "array_filter" | "filter" | "list_filter" => Kind::Filter,
+    "array_reduce" | "list_reduce" | "reduce" => Kind::Reduce,
+};
 
 fn find(name: &str) -> Option<Function> {
     let &(name, kind) = FUNCTIONS.iter().find(|(known, _)| *known == name)?;
@@ -220,7 +208,7 @@ fn comprehend(batch: &Batch, test: Option<&Closure>, map: Option<&Closure>) -> R
         let mut passed = passed.as_boolean().iter();
         elements.retain(|_| passed.next() == Some(Some(true)));
     }
-    let (mut shape, mut left) = (Shape::new(), &elements[..]);
+    let (mut shape, mut left) = (ListOffsets::new(), &elements[..]);
     for row in 0..batch.rows {
         let length = left.iter().take_while(|element| element.row == row).count();
         shape.push(lists.get(row).map(|_| length))?;

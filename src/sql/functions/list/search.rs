@@ -2,18 +2,14 @@
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
-use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, BooleanArray, Int32Array, UInt64Array};
-use datafusion::arrow::datatypes::DataType;
-use datafusion::common::Result;
-use datafusion::logical_expr::Expr;
+use datafusion::arrow::array::{BooleanArray, Int32Array, UInt64Array};
 
-use super::arrays::{Batch, Lists, Picks, kernel, place};
+use super::arrays::{Batch, ListPicker, Lists, kernel, place};
 use super::keys::Keys;
 use super::{List, alike, any_value, is_list, list_type, meet};
-use crate::sql::functions::cast::convert;
-use crate::sql::functions::{Typed, record, take, text};
+use crate::sql::functions::prelude::*;
+use crate::sql::functions::{record, text};
 
 /// Lists with the keys of their elements.
 struct Sets {
@@ -135,7 +131,11 @@ pub(super) fn intersect(args: Vec<Typed>) -> Result<Expr> {
     const USAGE: &str = "list_intersect(list, list)";
     let (lists, item) = alike(take::<2>(args, USAGE)?, USAGE)?;
     let shared = kernel("list_intersect", list_type(&item), |batch| {
-        let (left, right, mut picks) = (Sets::new(batch, 0)?, Sets::new(batch, 1)?, Picks::new());
+        let (left, right, mut picks) = (
+            Sets::new(batch, 0)?,
+            Sets::new(batch, 1)?,
+            ListPicker::new(),
+        );
         for row in 0..batch.rows {
             let Some(first) = left.lists.get(row) else {
                 picks.null()?;
@@ -163,7 +163,7 @@ pub(super) fn distinct(args: Vec<Typed>) -> Result<Expr> {
     let [list] = take(args, "list_distinct(list)")?;
     let list = List::new(list, "list_distinct")?;
     let distinct = kernel("list_distinct", list_type(&list.item), |batch| {
-        let (sets, mut picks) = (Sets::new(batch, 0)?, Picks::new());
+        let (sets, mut picks) = (Sets::new(batch, 0)?, ListPicker::new());
         for row in 0..batch.rows {
             let mut seen = HashSet::new();
             let is_new = |at: &usize| sets.keys.get(*at).is_some_and(|key| seen.insert(key));

@@ -2,23 +2,16 @@
 
 use std::cmp::Ordering;
 use std::iter;
-use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, Int64Array};
+use datafusion::arrow::array::Int64Array;
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{
-    DataType, IntervalMonthDayNano, IntervalMonthDayNanoType, TimeUnit,
-};
-use datafusion::common::{Result, ScalarValue, exec_err, plan_err};
-use datafusion::logical_expr::{Expr, lit};
+use datafusion::arrow::datatypes::{IntervalMonthDayNano, IntervalMonthDayNanoType, TimeUnit};
 
-use super::arrays::{Batch, Shape, kernel, place};
+use super::arrays::{Batch, ListOffsets, kernel, place};
 use super::list_type;
-use crate::sql::functions::cast::convert;
-use crate::sql::functions::time::interval::Span;
+use crate::sql::functions::prelude::*;
+use crate::sql::functions::time::interval::WideInterval;
 use crate::sql::functions::time::{MICROS_PER_DAY, civil, moved};
-use crate::sql::functions::{Typed, bind};
-use crate::sql::types::{self, INTERVAL, TIMESTAMP, is_instant, is_zoned};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum End {
@@ -39,7 +32,7 @@ pub(super) fn series(args: Vec<Typed>, end: End) -> Result<Expr> {
     let name = end.function();
     if args
         .iter()
-        .any(|arg| is_instant(arg.value_type()) || types::is_span(arg.value_type()))
+        .any(|arg| is_instant(arg.value_type()) || types::is_interval(arg.value_type()))
     {
         if args.len() != 3 {
             return plan_err!(
@@ -94,7 +87,7 @@ fn count(start: i64, stop: i64, step: i128, end: End) -> usize {
 
 fn integers(batch: &Batch, end: End) -> Result<ArrayRef> {
     let (starts, stops, steps) = (batch.integers(0)?, batch.integers(1)?, batch.integers(2)?);
-    let (mut shape, mut values) = (Shape::new(), Vec::new());
+    let (mut shape, mut values) = (ListOffsets::new(), Vec::new());
     for row in 0..batch.rows {
         let (Some(start), Some(stop), Some(step)) =
             (starts.get(row), stops.get(row), steps.get(row))
@@ -113,7 +106,7 @@ fn integers(batch: &Batch, end: End) -> Result<ArrayRef> {
 fn timestamps(batch: &Batch, end: End, to: &DataType) -> Result<ArrayRef> {
     let (starts, stops) = (batch.integers(0)?, batch.integers(1)?);
     let steps = batch.array(2)?.as_primitive::<IntervalMonthDayNanoType>();
-    let (mut shape, mut values) = (Shape::new(), Vec::new());
+    let (mut shape, mut values) = (ListOffsets::new(), Vec::new());
     for row in 0..batch.rows {
         let at = place(steps, row);
         let (Some(start), Some(stop), true) = (starts.get(row), stops.get(row), steps.is_valid(at))
@@ -121,7 +114,7 @@ fn timestamps(batch: &Batch, end: End, to: &DataType) -> Result<ArrayRef> {
             shape.push(None)?;
             continue;
         };
-        let (step, name) = (Span::from(steps.value(at)), end.function());
+        let (step, name) = (WideInterval::from(steps.value(at)), end.function());
         let fields = [step.months, step.days, step.micros];
         let forward = fields.iter().any(|field| *field > 0);
         if forward && fields.iter().any(|field| *field < 0) {

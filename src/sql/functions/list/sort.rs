@@ -2,20 +2,13 @@
 
 use std::cmp::Ordering;
 use std::ops::Range;
-use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, Int64Array};
-use datafusion::arrow::datatypes::DataType;
-use datafusion::common::{Result, exec_err, plan_err};
-use datafusion::logical_expr::Expr;
-use itertools::Itertools;
+use datafusion::arrow::array::Int64Array;
 
-use super::arrays::{Batch, Shape, kernel, pick, place};
+use super::arrays::{Batch, ListOffsets, kernel, pick, place};
 use super::keys::Keys;
 use super::{List, list_type};
-use crate::sql::functions::cast::implicit;
-use crate::sql::functions::{Typed, constant};
-use crate::sql::types::TEXT;
+use crate::sql::functions::prelude::*;
 
 #[derive(Clone, Copy)]
 enum Yields {
@@ -79,7 +72,7 @@ fn option(batch: &Batch, arg: usize, row: usize, words: [&str; 2]) -> Result<boo
 fn run(batch: &Batch, yields: Yields) -> Result<ArrayRef> {
     let lists = batch.lists(0)?;
     let keys = Keys::new(&lists.values)?;
-    let (mut shape, mut order, mut indexes) = (Shape::new(), Vec::new(), Vec::new());
+    let (mut shape, mut order, mut indexes) = (ListOffsets::new(), Vec::new(), Vec::new());
     for row in 0..batch.rows {
         let descending = option(batch, 1, row, ["asc", "desc"])?;
         let null_to_value = match option(batch, 2, row, ["nulls last", "nulls first"])? {

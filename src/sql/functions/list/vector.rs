@@ -1,15 +1,12 @@
 //! Lists of numbers as vectors.
 
-use datafusion::arrow::array::{Array, AsArray, Float64Builder};
+use datafusion::arrow::array::Float64Builder;
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{DataType, Float64Type};
-use datafusion::common::{Result, exec_err, plan_err};
-use datafusion::logical_expr::Expr;
+use datafusion::arrow::datatypes::Float64Type;
 
 use super::List;
 use super::arrays::kernel;
-use crate::sql::functions::{Typed, take};
-use crate::sql::types;
+use crate::sql::functions::prelude::*;
 
 #[derive(Clone, Copy)]
 pub(super) enum Measure {

@@ -1,12 +1,9 @@
 //! Bit operators on integers.
 
-use datafusion::arrow::datatypes::DataType;
-use datafusion::common::Result;
-use datafusion::logical_expr::{Expr, Operator, binary_expr};
+use datafusion::logical_expr::{Operator, binary_expr};
 
 use crate::sql::functions::arithmetic::{over_integers, whole_type};
-use crate::sql::functions::cast::convert;
-use crate::sql::functions::{Typed, take};
+use crate::sql::functions::prelude::*;
 
 fn width(integer: &DataType) -> u32 {
     8 * integer.primitive_width().unwrap_or(16) as u32

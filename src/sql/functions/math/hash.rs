@@ -1,19 +1,11 @@
 //! `hash`, with the values of DuckDB 2.0, so that keys made there stay the same.
 
-use std::sync::Arc;
-
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, UInt64Array};
-use datafusion::arrow::datatypes::{DataType, Decimal128Type};
-use datafusion::common::{Result, plan_err};
-use datafusion::logical_expr::Expr;
+use datafusion::arrow::array::UInt64Array;
+use datafusion::arrow::datatypes::Decimal128Type;
 
 use super::positive_nan;
-use crate::sql::errors::unsupported_err;
-use crate::sql::functions::Typed;
-use crate::sql::functions::convert::{self, OnFailure};
-use crate::sql::functions::kernel::Kernel;
-use crate::sql::functions::rows::{self, Cell, Row};
-use crate::sql::types::{self, HUGEINT, is_span};
+use crate::sql::functions::prelude::*;
+use crate::sql::functions::rows;
 
 const MULTIPLIER: u64 = 0xd6e8_feb8_6659_fd93;
 const OF_NULL: u64 = 0xbf58_476d_1ce4_e5b9;
@@ -75,7 +67,7 @@ pub(super) fn hash(args: Vec<Typed>) -> Result<Expr> {
     let mut values = Vec::new();
     for arg in args {
         let to = match arg.value_type() {
-            found if found.is_nested() || is_span(found) => {
+            found if found.is_nested() || is_interval(found) => {
                 return unsupported_err!(
                     "hash of {} is not supported; cast it to text",
                     types::name(found)

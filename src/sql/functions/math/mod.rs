@@ -5,99 +5,77 @@ mod hash;
 mod round;
 
 use std::f64::consts::PI;
-use std::sync::Arc;
 
-use datafusion::arrow::array::AsArray;
-use datafusion::arrow::datatypes::DataType::{self, Boolean, Float32, Float64};
+use datafusion::arrow::datatypes::DataType::{Boolean, Float32, Float64};
 use datafusion::arrow::datatypes::Float64Type;
-use datafusion::common::Result;
 use datafusion::functions::math;
-use datafusion::logical_expr::{Expr, Operator};
+use datafusion::logical_expr::Operator;
 
 use super::arithmetic::{self, float_type, number_type, over_integers, whole_type};
-use super::cast::convert;
-use super::kernel::Kernel;
-use super::{Expand, Typed, bind, take, time};
-use crate::sql::types::{HUGEINT, is_instant};
+use super::prelude::*;
+use super::{Expand, time};
 use round::Rounding;
 
 pub(super) const VERIFIED: &[&str] = &["pi", "random"];
 
-pub(super) const MACROS: &[(&str, Expand)] = &[
-    ("&", |args| bits::combine(Operator::BitwiseAnd, args)),
-    ("|", |args| bits::combine(Operator::BitwiseOr, args)),
-    ("<<", bits::shift_left),
-    (">>", bits::shift_right),
-    ("__bit_not", bits::not),
-    ("abs", abs),
-    ("acos", |args| unary("acos", args, f64::acos)),
-    ("acosh", |args| unary("acosh", args, f64::acosh)),
-    ("asin", |args| unary("asin", args, f64::asin)),
-    ("asinh", |args| unary("asinh", args, f64::asinh)),
-    ("atan", |args| unary("atan", args, f64::atan)),
-    ("atan2", |args| binary("atan2", args, f64::atan2)),
-    ("atanh", |args| unary("atanh", args, f64::atanh)),
-    ("binom", binomial),
-    ("bit_count", bits::count),
-    ("cbrt", |args| unary("cbrt", args, f64::cbrt)),
-    ("ceil", |args| round::to_whole(Rounding::Up, args)),
-    ("ceiling", |args| round::to_whole(Rounding::Up, args)),
-    ("cos", |args| unary("cos", args, f64::cos)),
-    ("cosh", |args| unary("cosh", args, f64::cosh)),
-    ("cot", |args| unary("cot", args, |x| 1.0 / x.tan())),
-    ("degrees", |args| {
-        unary("degrees", args, |x| x * (180.0 / PI))
-    }),
-    ("even", |args| unary("even", args, even)),
-    ("exp", |args| unary("exp", args, f64::exp)),
-    ("factorial", factorial),
-    ("fdiv", floor_divide),
-    ("floor", |args| round::to_whole(Rounding::Down, args)),
-    ("fmod", floor_remainder),
-    ("gamma", |args| unary("gamma", args, gamma)),
-    ("gcd", gcd),
-    ("greatest_common_divisor", gcd),
-    ("hash", hash::hash),
-    ("isfinite", |args| test("isfinite", args, f64::is_finite)),
-    ("isinf", |args| test("isinf", args, f64::is_infinite)),
-    ("isnan", |args| test("isnan", args, f64::is_nan)),
-    ("lcm", lcm),
-    ("least_common_multiple", lcm),
-    ("lgamma", |args| unary("lgamma", args, log_gamma)),
-    ("ln", |args| unary("ln", args, f64::ln)),
-    ("log", |args| match args.len() {
+pub(super) const MACROS: &[(&str, Expand)] = by_name! {
+    "&" => |args| bits::combine(Operator::BitwiseAnd, args),
+    "|" => |args| bits::combine(Operator::BitwiseOr, args),
+    "<<" => bits::shift_left,
+    ">>" => bits::shift_right,
+    "__bit_not" => bits::not,
+    "abs" => abs,
+    "acos" => |args| unary("acos", args, f64::acos),
+    "acosh" => |args| unary("acosh", args, f64::acosh),
+    "asin" => |args| unary("asin", args, f64::asin),
+    "asinh" => |args| unary("asinh", args, f64::asinh),
+    "atan" => |args| unary("atan", args, f64::atan),
+    "atan2" => |args| binary("atan2", args, f64::atan2),
+    "atanh" => |args| unary("atanh", args, f64::atanh),
+    "binom" => binomial,
+    "bit_count" => bits::count,
+    "cbrt" => |args| unary("cbrt", args, f64::cbrt),
+    "ceil" | "ceiling" => |args| round::to_whole(Rounding::Up, args),
+    "cos" => |args| unary("cos", args, f64::cos),
+    "cosh" => |args| unary("cosh", args, f64::cosh),
+    "cot" => |args| unary("cot", args, |x| 1.0 / x.tan()),
+    "degrees" => |args| unary("degrees", args, |x| x * (180.0 / PI)),
+    "even" => |args| unary("even", args, even),
+    "exp" => |args| unary("exp", args, f64::exp),
+    "factorial" => factorial,
+    "fdiv" => floor_divide,
+    "floor" => |args| round::to_whole(Rounding::Down, args),
+    "fmod" => floor_remainder,
+    "gamma" => |args| unary("gamma", args, gamma),
+    "gcd" | "greatest_common_divisor" => gcd,
+    "hash" => hash::hash,
+    "isfinite" => |args| test("isfinite", args, f64::is_finite),
+    "isinf" => |args| test("isinf", args, f64::is_infinite),
+    "isnan" => |args| test("isnan", args, f64::is_nan),
+    "lcm" | "least_common_multiple" => lcm,
+    "lgamma" => |args| unary("lgamma", args, log_gamma),
+    "ln" => |args| unary("ln", args, f64::ln),
+    "log" => |args| match args.len() {
         2 => binary("log", args, |base, x| x.log10() / base.log10()),
         _ => unary("log", args, f64::log10),
-    }),
-    ("log10", |args| unary("log10", args, f64::log10)),
-    ("log2", |args| unary("log2", args, f64::log2)),
-    ("nextafter", next_after),
-    ("pow", power),
-    ("power", power),
-    ("radians", |args| {
-        unary("radians", args, |x| x * (PI / 180.0))
-    }),
-    ("round", |args| round::to_digits(Rounding::HalfAway, args)),
-    ("round_even", |args| {
-        round::to_digits(Rounding::HalfEven, args)
-    }),
-    ("roundbankers", |args| {
-        round::to_digits(Rounding::HalfEven, args)
-    }),
-    ("sign", sign),
-    ("signbit", |args| {
-        test("signbit", args, f64::is_sign_negative)
-    }),
-    ("sin", |args| unary("sin", args, f64::sin)),
-    ("sinh", |args| unary("sinh", args, f64::sinh)),
-    ("sqrt", |args| unary("sqrt", args, f64::sqrt)),
-    ("tan", |args| unary("tan", args, f64::tan)),
-    ("tanh", |args| unary("tanh", args, f64::tanh)),
-    ("trunc", |args| {
-        round::to_digits(Rounding::TowardsZero, args)
-    }),
-    ("xor", |args| bits::combine(Operator::BitwiseXor, args)),
-];
+    },
+    "log10" => |args| unary("log10", args, f64::log10),
+    "log2" => |args| unary("log2", args, f64::log2),
+    "nextafter" => next_after,
+    "pow" | "power" => power,
+    "radians" => |args| unary("radians", args, |x| x * (PI / 180.0)),
+    "round" => |args| round::to_digits(Rounding::HalfAway, args),
+    "round_even" | "roundbankers" => |args| round::to_digits(Rounding::HalfEven, args),
+    "sign" => sign,
+    "signbit" => |args| test("signbit", args, f64::is_sign_negative),
+    "sin" => |args| unary("sin", args, f64::sin),
+    "sinh" => |args| unary("sinh", args, f64::sinh),
+    "sqrt" => |args| unary("sqrt", args, f64::sqrt),
+    "tan" => |args| unary("tan", args, f64::tan),
+    "tanh" => |args| unary("tanh", args, f64::tanh),
+    "trunc" => |args| round::to_digits(Rounding::TowardsZero, args),
+    "xor" => |args| bits::combine(Operator::BitwiseXor, args),
+};
 
 /// Arrow sorts a negative NaN below every number, and tells it from a positive one.
 pub(super) fn positive_nan(value: f64) -> f64 {

@@ -1,14 +1,7 @@
 //! `round`, `round_even`, `trunc`, `floor` and `ceil`.
 
-use datafusion::arrow::datatypes::DataType;
-use datafusion::common::{Result, ScalarValue, plan_err};
-use datafusion::logical_expr::{Expr, lit};
-
 use crate::sql::functions::arithmetic::{number_type, over_integers};
-use crate::sql::functions::cast::{convert, implicit};
-use crate::sql::functions::kernel::Kernel;
-use crate::sql::functions::{Typed, constant, take};
-use crate::sql::types::{HUGEINT, is_whole};
+use crate::sql::functions::prelude::*;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Rounding {
@@ -70,7 +63,7 @@ impl Rounding {
         } else {
             value * unit
         };
-        // Scaling can make a tie of what is none, and what it lost tells the side.
+        // Scaling can round a value to a tie. The rounding error tells on which side it was.
         let lost = match scaled.fract().abs() == 0.5 {
             true if digits < 0 => -scaled.mul_add(unit, -value),
             true => value.mul_add(unit, -scaled),

@@ -1,25 +1,19 @@
 //! Maps, which are worked on as a list of keys and a list of values.
 
 use std::collections::HashSet;
-use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, MapArray, StructArray};
+use datafusion::arrow::array::{MapArray, StructArray};
 use datafusion::arrow::compute::{is_null, nullif};
-use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields};
-use datafusion::common::{Result, exec_err, plan_err};
-use datafusion::logical_expr::Expr;
+use datafusion::arrow::datatypes::{Field, FieldRef, Fields};
 use indexmap::IndexMap;
-use itertools::Itertools;
 
 use super::build;
-use crate::sql::functions::cast::convert;
 use crate::sql::functions::constant::null;
-use crate::sql::functions::list::arrays::{Batch, Lists, Picks, chain, kernel, pick};
+use crate::sql::functions::list::arrays::{Batch, ListPicker, Lists, chain, kernel, pick};
 use crate::sql::functions::list::keys::Keys;
 use crate::sql::functions::list::search::{self, Search};
 use crate::sql::functions::list::{self, List, any_value, list_type, meet};
-use crate::sql::functions::{Typed, take};
-use crate::sql::types;
+use crate::sql::functions::prelude::*;
 
 fn entry_fields(key: &DataType, value: &DataType) -> Fields {
     Fields::from(vec![
@@ -67,7 +61,7 @@ fn parts(map: &Typed, function: &str) -> Result<[DataType; 2]> {
 pub(in crate::sql::functions) fn from_lists(batch: &Batch) -> Result<ArrayRef> {
     let (keys, values) = (batch.lists(0)?, batch.lists(1)?);
     let bytes = Keys::new(&keys.values)?;
-    let (mut key_picks, mut value_places) = (Picks::new(), Vec::new());
+    let (mut key_picks, mut value_places) = (ListPicker::new(), Vec::new());
     for row in 0..batch.rows {
         let (Some(key_places), Some(places)) = (keys.get(row), values.get(row)) else {
             key_picks.null()?;
@@ -101,10 +95,7 @@ pub(in crate::sql::functions) fn from_lists(batch: &Batch) -> Result<ArrayRef> {
 /// `map(keys, values)` and `map()`.
 pub(super) fn new(mut args: Vec<Typed>) -> Result<Expr> {
     if args.is_empty() {
-        let empty = Typed {
-            expr: list::value(Vec::new())?,
-            data_type: list_type(&DataType::Null),
-        };
+        let empty = Typed::of(list::value(Vec::new())?, list_type(&DataType::Null));
         args = vec![empty; 2];
     }
     let [keys, values] = take(args, "map(keys, values)")?;
@@ -125,15 +116,12 @@ fn side(pairs: Expr, index: usize, item: &DataType) -> Typed {
         }
         with_values(&lists, batch.rows, &column)
     });
-    Typed {
-        expr: side.call([pairs]),
-        data_type,
-    }
+    Typed::of(side.call([pairs]), data_type)
 }
 
 /// Lists as long as `lists`, of other values.
 fn with_values(lists: &Lists, rows: usize, values: &ArrayRef) -> Result<ArrayRef> {
-    let mut picks = Picks::new();
+    let mut picks = ListPicker::new();
     for row in 0..rows {
         match lists.get(row) {
             Some(places) => picks.list(places)?,
@@ -247,7 +235,7 @@ pub(in crate::sql::functions) fn value(args: Vec<Typed>) -> Result<Expr> {
 pub(super) fn extract(args: Vec<Typed>) -> Result<Expr> {
     let (args, value) = lookup(args, "map_extract(map, key)")?;
     let found = kernel("map_extract", list_type(&value), |batch| {
-        let (search, values, mut picks) = (Search::new(batch)?, batch.lists(2)?, Picks::new());
+        let (search, values, mut picks) = (Search::new(batch)?, batch.lists(2)?, ListPicker::new());
         for row in 0..batch.rows {
             match values.get(row) {
                 Some(places) => picks.list(search.find(row).map(|at| places.start + at))?,
@@ -282,7 +270,7 @@ fn merged(batch: &Batch) -> Result<ArrayRef> {
     let (entries, starts) = chain(maps.iter().map(|map| &map.values))?;
     let entries = entries.as_struct();
     let keys = Keys::new(entries.column(0))?;
-    let mut picks = [Picks::new(), Picks::new()];
+    let mut picks = [ListPicker::new(), ListPicker::new()];
     for row in 0..batch.rows {
         let mut latest = IndexMap::new();
         for (map, start) in maps.iter().zip(&starts) {

@@ -2,55 +2,46 @@
 
 mod map;
 
-use std::sync::Arc;
-
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, StructArray};
+use datafusion::arrow::array::StructArray;
 use datafusion::arrow::compute::{is_null, nullif};
-use datafusion::arrow::datatypes::{DataType, Field, Fields};
-use datafusion::common::{DFSchema, Result, ScalarValue, plan_err};
+use datafusion::arrow::datatypes::{Field, Fields};
+use datafusion::common::DFSchema;
 use datafusion::logical_expr::expr::ScalarFunction;
-use datafusion::logical_expr::{Expr, lit, when};
-use itertools::Itertools;
+use datafusion::logical_expr::when;
 
-use super::cast::convert;
 use super::constant::null;
 use super::list::arrays::kernel;
 use super::list::{self, held, list_type, meet, search};
-use super::{Expand, Typed, json, take};
-use crate::sql::{FunctionId, types};
+use super::prelude::*;
+use super::{Expand, json};
 pub(in crate::sql) use map::map_type;
 pub(super) use map::{contains as map_contains, from_lists as map_from_lists, value as map_value};
 
-pub(super) const MACROS: &[(&str, Expand)] = &[
-    ("__field", field),
-    ("__map", map::new),
-    ("element_at", map::extract),
-    ("map", map::new),
-    ("map_concat", map::concat),
-    ("map_contains", map::contains),
-    ("map_contains_entry", map::contains_entry),
-    ("map_contains_value", map::contains_value),
-    ("map_entries", map::entries),
-    ("map_extract", map::extract),
-    ("map_extract_value", map::value),
-    ("map_from_entries", map::from_entries),
-    ("map_keys", map::keys),
-    ("map_values", map::values),
-    ("named_struct", pack),
-    ("row", |args| Ok(tuple(args)?.expr)),
-    ("struct_concat", concat),
-    ("struct_contains", contains),
-    ("struct_extract", extract),
-    ("struct_extract_at", extract_at),
-    ("struct_has", contains),
-    ("struct_indexof", position),
-    ("struct_insert", |args| extend(args, "struct_insert", false)),
-    ("struct_keys", keys),
-    ("struct_pack", pack),
-    ("struct_position", position),
-    ("struct_update", |args| extend(args, "struct_update", true)),
-    ("struct_values", values),
-];
+pub(super) const MACROS: &[(&str, Expand)] = by_name! {
+    "__field" => field,
+    "__map" | "map" => map::new,
+    "element_at" | "map_extract" => map::extract,
+    "map_concat" => map::concat,
+    "map_contains" => map::contains,
+    "map_contains_entry" => map::contains_entry,
+    "map_contains_value" => map::contains_value,
+    "map_entries" => map::entries,
+    "map_extract_value" => map::value,
+    "map_from_entries" => map::from_entries,
+    "map_keys" => map::keys,
+    "map_values" => map::values,
+    "named_struct" | "struct_pack" => pack,
+    "row" => |args| Ok(tuple(args)?.expr),
+    "struct_concat" => concat,
+    "struct_contains" | "struct_has" => contains,
+    "struct_extract" => extract,
+    "struct_extract_at" => extract_at,
+    "struct_indexof" | "struct_position" => position,
+    "struct_insert" => |args| extend(args, "struct_insert", false),
+    "struct_keys" => keys,
+    "struct_update" => |args| extend(args, "struct_update", true),
+    "struct_values" => values,
+};
 
 type Members = Vec<(String, Typed)>;
 

@@ -4,16 +4,12 @@ use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use datafusion::arrow::datatypes::DataType::Int64;
-use datafusion::common::{Result, exec_err};
-use datafusion::logical_expr::Expr;
 use icu_normalizer::{ComposingNormalizerBorrowed, DecomposingNormalizerBorrowed};
 use regex::Regex;
 use unicode_segmentation::UnicodeSegmentation;
 
-use super::super::kernel::Kernel;
-use super::super::{Typed, bind};
 use super::slice::Letters;
-use crate::sql::types::TEXT;
+use crate::sql::functions::prelude::*;
 
 type Edit = fn(&str) -> Cow<'_, str>;
 

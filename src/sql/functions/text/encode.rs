@@ -4,19 +4,13 @@ use std::borrow::Cow;
 
 use base64::Engine;
 use base64::engine::general_purpose::{GeneralPurpose, PAD, STANDARD};
-use datafusion::arrow::datatypes::DataType::{self, Int32, Int64};
-use datafusion::common::{Result, exec_datafusion_err, exec_err};
-use datafusion::logical_expr::{Expr, cast};
+use datafusion::arrow::datatypes::DataType::{Int32, Int64};
+use datafusion::logical_expr::cast;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use sha2::Digest;
 
-use super::super::cast::convert;
-use super::super::kernel::Kernel;
-use super::super::rows::{Cell, Row};
-use super::super::{Typed, bind};
 use super::BLOB;
-use crate::sql::errors::unsupported_err;
-use crate::sql::types::{HUGEINT, TEXT};
+use crate::sql::functions::prelude::*;
 
 type Run = for<'a> fn(&Row<'a>) -> Result<Cell<'a>>;
 
@@ -266,10 +260,7 @@ pub(super) fn from_base64(args: Vec<Typed>) -> Result<Expr> {
 
 /// Snowflake's.
 pub(super) fn base64_decode_string(args: Vec<Typed>) -> Result<Expr> {
-    decode(vec![Typed {
-        expr: from_base64(args)?,
-        data_type: BLOB,
-    }])
+    decode(vec![Typed::of(from_base64(args)?, BLOB)])
 }
 
 pub(super) fn url_encode(text: &str) -> Cow<'_, str> {

@@ -1,18 +1,10 @@
 //! `format('{}', ...)` and `printf('%s', ...)`.
 
-use datafusion::arrow::datatypes::DataType;
-use datafusion::common::{Result, exec_datafusion_err, exec_err, plan_err};
-use datafusion::logical_expr::Expr;
-
-use super::super::Typed;
-use super::super::cast::{convert, implicit};
-use super::super::kernel::Kernel;
-use super::super::rows::Row;
 use super::spec::{Align, Spec, Value};
-use crate::sql::types::{HUGEINT, TEXT};
+use crate::sql::functions::prelude::*;
 
 /// The most that a width or a precision may ask for.
-const LONGEST: usize = 10_000;
+const MAX_WIDTH: usize = 10_000;
 
 pub(super) fn format(args: Vec<Typed>) -> Result<Expr> {
     call("format", args, braces)
@@ -80,7 +72,7 @@ impl<'a> Template<'a> {
         let (digits, rest) = self.rest.split_at(length);
         self.rest = rest;
         match digits.parse::<usize>() {
-            Ok(number @ ..=LONGEST) => Ok(Some(number)),
+            Ok(number @ ..=MAX_WIDTH) => Ok(Some(number)),
             _ if digits.is_empty() => Ok(None),
             _ => self.invalid("has too large a number"),
         }
@@ -110,7 +102,7 @@ impl<'a> Template<'a> {
         };
         self.rest = rest;
         match self.value(None)? {
-            Value::Integer(size @ 0..) if size <= LONGEST as i128 => Ok(Some(size as usize)),
+            Value::Integer(size @ 0..) if size <= MAX_WIDTH as i128 => Ok(Some(size as usize)),
             _ => self.invalid("needs a small integer for a width or precision"),
         }
     }

@@ -1,14 +1,7 @@
 //! `LIKE` and its simple cases. They become DataFusion's `LIKE`, with which a prefix prunes.
 
-use datafusion::arrow::datatypes::DataType;
-use datafusion::common::{Result, ScalarValue, exec_err};
-use datafusion::logical_expr::{Expr, lit};
-
-use super::super::cast::implicit;
-use super::super::kernel::Kernel;
-use super::super::{Typed, bind, constant, take};
 use super::edit;
-use crate::sql::types::TEXT;
+use crate::sql::functions::prelude::*;
 
 const USAGE: &str = "text LIKE pattern";
 

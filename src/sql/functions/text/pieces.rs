@@ -1,18 +1,10 @@
 //! Joining texts, and splitting them at a separator or as a path.
 
-use std::sync::Arc;
+use datafusion::arrow::array::StringViewArray;
+use datafusion::arrow::datatypes::DataType::{Boolean, Int64};
+use itertools::Either;
 
-use datafusion::arrow::array::{AsArray, StringViewArray};
-use datafusion::arrow::datatypes::DataType::{self, Boolean, Int64};
-use datafusion::common::{Result, plan_err};
-use datafusion::logical_expr::Expr;
-use itertools::{Either, Itertools};
-
-use super::super::cast::{convert, implicit};
-use super::super::kernel::Kernel;
-use super::super::rows::{Cell, Row};
-use super::super::{Typed, bind};
-use crate::sql::types::TEXT;
+use crate::sql::functions::prelude::*;
 
 pub(super) fn list_type() -> DataType {
     DataType::new_list(TEXT, true)

@@ -3,22 +3,17 @@
 use std::borrow::Cow;
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::sync::Arc;
 
-use datafusion::arrow::datatypes::DataType::{self, Boolean, Int64};
-use datafusion::common::{Result, exec_err, plan_err};
-use datafusion::logical_expr::{Expr, lit};
+use datafusion::arrow::datatypes::DataType::{Boolean, Int64};
 use parking_lot::Mutex;
 use regex::{Captures, Match, NoExpand, Regex};
 
-use super::super::kernel::Kernel;
-use super::super::rows::{self, Cell, Nulls, Row};
-use super::super::{Typed, bind, constant, named_results};
 use super::pattern::{Options, Syntax};
 use super::pieces::{list, list_type};
 use super::slice::Letters;
-use crate::sql::errors::unsupported_err;
-use crate::sql::types::TEXT;
+use crate::sql::functions::named_results;
+use crate::sql::functions::prelude::*;
+use crate::sql::functions::rows::{self, Nulls};
 
 /// How many compiled patterns one call keeps.
 const CACHED_PATTERNS: usize = 256;
@@ -238,10 +233,7 @@ pub(super) fn substr(mut args: Vec<Typed>) -> Result<Expr> {
         }
         options = Options::parse(&letters.replace('e', ""), "")?;
         if letters.contains('e') && args.len() == 4 {
-            args.push(Typed {
-                expr: lit(1_i64),
-                data_type: Int64,
-            });
+            args.push(Typed::of(lit(1_i64), Int64));
         }
     }
     let kernel = kernel(

@@ -3,12 +3,8 @@
 use std::collections::HashSet;
 
 use datafusion::arrow::datatypes::DataType::{Float64, Int64};
-use datafusion::common::{Result, exec_err};
-use datafusion::logical_expr::Expr;
 
-use super::super::kernel::Kernel;
-use super::super::{Typed, bind};
-use crate::sql::types::TEXT;
+use crate::sql::functions::prelude::*;
 
 pub(super) fn levenshtein(args: Vec<Typed>) -> Result<Expr> {
     distance("levenshtein", strsim::levenshtein, args)

@@ -1,13 +1,9 @@
 //! Parts of a text by position. Positions count characters from 1, or from the end if negative.
 
 use datafusion::arrow::datatypes::DataType::Int64;
-use datafusion::common::Result;
-use datafusion::logical_expr::Expr;
 use unicode_segmentation::UnicodeSegmentation;
 
-use super::super::kernel::Kernel;
-use super::super::{Typed, bind};
-use crate::sql::types::TEXT;
+use crate::sql::functions::prelude::*;
 
 /// What a position counts.
 #[derive(Clone, Copy, PartialEq)]

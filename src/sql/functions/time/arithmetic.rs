@@ -1,16 +1,12 @@
 //! `+ - * /` where a side is a date, a timestamp, a time or an interval.
 
-use datafusion::arrow::datatypes::{DataType, TimeUnit};
-use datafusion::common::{Result, exec_err, plan_datafusion_err};
-use datafusion::logical_expr::{Expr, Operator};
+use datafusion::arrow::datatypes::TimeUnit;
+use datafusion::logical_expr::Operator;
 
-use super::super::cast::convert;
-use super::super::kernel::Kernel;
-use super::super::{Typed, take};
 use super::civil::{self, MICROS_PER_DAY};
-use super::interval::{Span, cell, whole};
+use super::interval::{WideInterval, cell, whole};
 use super::operand::{Kind, in_range, instant, is_date, is_open, precise_instant};
-use crate::sql::types::{self, INTERVAL, TIME, TIMESTAMP, is_zoned};
+use crate::sql::functions::prelude::*;
 
 /// `None` if neither side is temporal.
 pub fn operator(op: Operator, left: &Typed, right: &Typed) -> Option<Result<Expr>> {
@@ -20,7 +16,7 @@ pub fn operator(op: Operator, left: &Typed, right: &Typed) -> Option<Result<Expr
 
 pub fn negate(value: Typed) -> Expr {
     let kernel = Kernel::rows("negate", INTERVAL, |row| {
-        cell(Span::from(row.interval(0)).times(-1))
+        cell(WideInterval::from(row.interval(0)).times(-1))
     });
     kernel.call([convert(value, &INTERVAL)])
 }
@@ -123,7 +119,7 @@ fn shift(sign: i64, time: Typed, span: Typed) -> Result<Expr> {
             return Ok(time.into());
         }
         let shifted = || {
-            let span = Span::from(row.interval(1)).times(sign)?;
+            let span = WideInterval::from(row.interval(1)).times(sign)?;
             if ticks == 1 {
                 return moved(time, span, zoned);
             }
@@ -138,7 +134,7 @@ fn shift(sign: i64, time: Typed, span: Typed) -> Result<Expr> {
 }
 
 /// Adds months, then days, then time. With a zone, and any field negative, DuckDB adds time first.
-pub fn moved(time: i64, span: Span, zoned: bool) -> Option<i64> {
+pub fn moved(time: i64, span: WideInterval, zoned: bool) -> Option<i64> {
     let time_first = zoned && span.months.min(span.days).min(span.micros) < 0;
     let (before, after) = if time_first {
         (span.micros, 0)
@@ -168,7 +164,8 @@ fn difference(end: Typed, start: Typed) -> Result<Expr> {
         if !civil::is_finite(end) || !civil::is_finite(start) {
             return exec_err!("cannot subtract infinite timestamps");
         }
-        let in_days = |micros: i64| Span::new(0, micros / MICROS_PER_DAY, micros % MICROS_PER_DAY);
+        let in_days =
+            |micros: i64| WideInterval::new(0, micros / MICROS_PER_DAY, micros % MICROS_PER_DAY);
         cell(end.checked_sub(start).map(in_days))
     });
     let zoned = is_zoned(end.value_type()) || is_zoned(start.value_type());
@@ -194,7 +191,7 @@ fn at_time(date: Typed, time: Typed) -> Expr {
 /// A time wraps around midnight.
 fn shift_time(sign: i64, time: Typed, span: Typed) -> Expr {
     let kernel = Kernel::rows(verb(sign), TIME, move |row| {
-        let micros = row.int(0) + sign * Span::from(row.interval(1)).micros;
+        let micros = row.int(0) + sign * WideInterval::from(row.interval(1)).micros;
         Ok(micros.rem_euclid(MICROS_PER_DAY).into())
     });
     kernel.call([convert(time, &TIME), convert(span, &INTERVAL)])
@@ -202,7 +199,7 @@ fn shift_time(sign: i64, time: Typed, span: Typed) -> Expr {
 
 fn sum(sign: i64, left: Typed, right: Typed) -> Expr {
     let kernel = Kernel::rows(verb(sign), INTERVAL, move |row| {
-        let right = Span::from(row.interval(1)).times(sign);
+        let right = WideInterval::from(row.interval(1)).times(sign);
         cell(right.and_then(|right| right.plus(row.interval(0).into())))
     });
     kernel.call([left, right].map(|side| convert(side, &INTERVAL)))
@@ -212,7 +209,7 @@ fn scale(op: Operator, span: Typed, number: Typed) -> Expr {
     let (kernel, to) = match op {
         Operator::Multiply if number.value_type().is_integer() => {
             let kernel = Kernel::rows("multiply", INTERVAL, |row| {
-                cell(Span::from(row.interval(0)).times(row.int(1)))
+                cell(WideInterval::from(row.interval(0)).times(row.int(1)))
             });
             (kernel, DataType::Int64)
         }
@@ -240,14 +237,14 @@ fn scale(op: Operator, span: Typed, number: Typed) -> Expr {
 }
 
 /// Scales each field. What is left of a month goes to the days, and of a day to the time.
-fn scaled(span: Span, scale: &dyn Fn(f64) -> f64) -> Option<Span> {
+fn scaled(span: WideInterval, scale: &dyn Fn(f64) -> f64) -> Option<WideInterval> {
     const DAY: f64 = 86_400.0;
     let to_six_places = |number: f64| (number * 1e6).round_ties_even() / 1e6;
     let (months, days) = (scale(span.months as f64), scale(span.days as f64));
     let month_rest = to_six_places(months.fract() * 30.0);
     let seconds = to_six_places((days.fract() + month_rest.fract()) * DAY);
     let micros = scale(span.micros as f64) + seconds % DAY * 1e6;
-    Some(Span::new(
+    Some(WideInterval::new(
         whole(months)?,
         whole(days.trunc() + month_rest.trunc() + (seconds / DAY).trunc())?,
         whole(micros.round_ties_even())?,

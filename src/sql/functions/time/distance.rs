@@ -1,19 +1,11 @@
 //! How far apart two times are: `date_diff`, `date_sub` and `age`.
 
-use datafusion::arrow::datatypes::DataType;
-use datafusion::common::{Result, exec_err};
-use datafusion::logical_expr::Expr;
-
-use super::super::cast::convert;
-use super::super::kernel::Kernel;
-use super::super::rows::Cell;
-use super::super::{Typed, take};
 use super::civil::{self, MICROS_PER_DAY};
-use super::interval::{Span, cell};
+use super::interval::{WideInterval, cell};
 use super::operand::{Kind, in_range, instant};
 use super::unit::{Step, Unit, UnitArg};
 use super::{arithmetic, make};
-use crate::sql::types::{INTERVAL, TIME};
+use crate::sql::functions::prelude::*;
 
 type Count = fn(Unit, Step, i64, i64) -> Option<i64>;
 
@@ -99,10 +91,10 @@ pub(super) fn age(mut args: Vec<Typed>) -> Result<Expr> {
 }
 
 /// A borrowed month is as long as the month of `start`.
-fn field_by_field(start: i64, end: i64) -> Span {
+fn field_by_field(start: i64, end: i64) -> WideInterval {
     let ((first, from), (last, to)) = (civil::split(start), civil::split(end));
     let day_of_month = |day: i64| i64::from(civil::from_days(day).2);
-    let mut span = Span::new(
+    let mut span = WideInterval::new(
         civil::month_number(last) - civil::month_number(first),
         day_of_month(last) - day_of_month(first) - i64::from(to < from),
         (to - from).rem_euclid(MICROS_PER_DAY),

@@ -1,19 +1,12 @@
 //! Snowflake's and BigQuery's functions that DuckDB lacks, with their own meaning.
 
-use datafusion::arrow::datatypes::DataType;
-use datafusion::common::{Result, plan_err};
-use datafusion::logical_expr::{Expr, Operator};
+use datafusion::logical_expr::Operator;
 
-use super::super::cast::convert;
-use super::super::convert::{self as conversion, OnFailure};
-use super::super::kernel::Kernel;
-use super::super::rows::Cell;
-use super::super::{Typed, bind, constant, take};
 use super::operand::{self, Kind, converted, in_range, instant, is_date};
 use super::unit::UnitArg;
 use super::{arithmetic, civil, distance, interval, make, strftime, strptime, truncate, zone};
-use crate::sql::errors::unsupported_err;
-use crate::sql::types::{INTERVAL, TEXT, TIMESTAMP, is_zoned};
+use crate::sql::functions::convert::{self as conversion};
+use crate::sql::functions::prelude::*;
 
 /// Snowflake's elements of a format, each before those that it starts with.
 const ELEMENTS: [(&str, &str); 19] = [
@@ -45,10 +38,7 @@ pub(super) fn dateadd(args: Vec<Typed>) -> Result<Expr> {
         Some(Kind::Instant | Kind::Time) => time,
         _ => instant(time)?,
     };
-    let step = Typed {
-        expr: interval::counted(UnitArg::new(unit)?, count)?,
-        data_type: INTERVAL,
-    };
+    let step = Typed::of(interval::counted(UnitArg::new(unit)?, count)?, INTERVAL);
     arithmetic::apply(Operator::Plus, time, step)
 }
 
@@ -70,10 +60,7 @@ pub(super) fn add_months(args: Vec<Typed>) -> Result<Expr> {
         }
         Ok(in_range(civil::join(moved, micros), "timestamp")?.into())
     });
-    let moved = Typed {
-        expr: kernel.call([time.expr, count]),
-        data_type: time.data_type,
-    };
+    let moved = Typed::of(kernel.call([time.expr, count]), time.data_type);
     Ok(if as_date {
         convert(moved, &DataType::Date32)
     } else {

@@ -2,28 +2,22 @@
 
 use std::fmt::Write;
 
-use datafusion::arrow::datatypes::{DataType, IntervalMonthDayNano};
-use datafusion::common::{Result, exec_datafusion_err, plan_err};
-use datafusion::logical_expr::Expr;
+use datafusion::arrow::datatypes::IntervalMonthDayNano;
 
-use super::super::cast::convert;
-use super::super::kernel::Kernel;
-use super::super::rows::Cell;
-use super::super::{Typed, bind, take};
 use super::civil::{MICROS_PER_DAY, MICROS_PER_HOUR, MICROS_PER_MINUTE, MICROS_PER_SECOND};
 use super::operand::{self, in_range, is_open};
 use super::unit::{Step, Unit, UnitArg};
-use crate::sql::types::{self, INTERVAL};
+use crate::sql::functions::prelude::*;
 
-/// An interval with room to compute in. Its fields never carry into each other unasked.
+/// An interval with room to compute in. Its fields never carry into each other implicitly.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Span {
+pub struct WideInterval {
     pub months: i64,
     pub days: i64,
     pub micros: i64,
 }
 
-impl From<IntervalMonthDayNano> for Span {
+impl From<IntervalMonthDayNano> for WideInterval {
     fn from(interval: IntervalMonthDayNano) -> Self {
         Self::new(
             interval.months.into(),
@@ -33,7 +27,7 @@ impl From<IntervalMonthDayNano> for Span {
     }
 }
 
-impl Span {
+impl WideInterval {
     pub fn new(months: i64, days: i64, micros: i64) -> Self {
         Self {
             months,
@@ -82,8 +76,8 @@ impl Span {
 }
 
 /// A kernel's result, where `None` means overflow.
-pub(super) fn cell(span: Option<Span>) -> Result<Cell<'static>> {
-    in_range(span.and_then(Span::narrow), "interval").map(Cell::Interval)
+pub(super) fn cell(span: Option<WideInterval>) -> Result<Cell<'static>> {
+    in_range(span.and_then(WideInterval::narrow), "interval").map(Cell::Interval)
 }
 
 /// A float without its fraction, if an `i64` holds that.
@@ -98,14 +92,14 @@ pub fn parse(text: &str) -> Option<IntervalMonthDayNano> {
     let mut total = None;
     while !rest.is_empty() {
         if rest.eq_ignore_ascii_case("ago") {
-            return Span::times(total?, -1)?.narrow();
+            return WideInterval::times(total?, -1)?.narrow();
         }
         let sign = if rest.starts_with('-') { -1 } else { 1 };
         rest = rest.strip_prefix('-').unwrap_or(rest);
         let count: i64 = run_of(&mut rest, char::is_ascii_digit).parse().ok()?;
         let term = if let Some(clock) = rest.strip_prefix(':') {
             rest = "";
-            Span::new(0, 0, clock_micros(count, clock)?)
+            WideInterval::new(0, 0, clock_micros(count, clock)?)
         } else {
             let fraction = match rest.strip_prefix('.') {
                 Some(after) => {
@@ -122,7 +116,7 @@ pub fn parse(text: &str) -> Option<IntervalMonthDayNano> {
                 name => Unit::find(name)?,
             };
             let step = unit.length()?;
-            Span::of(step)
+            WideInterval::of(step)
                 .times(count)?
                 .plus(fraction_of(step, fraction))?
         };
@@ -163,30 +157,30 @@ fn clock_micros(hours: i64, text: &str) -> Option<i64> {
 }
 
 /// A fraction of a unit, in the next smaller fields.
-fn fraction_of(step: Step, fraction: f64) -> Span {
+fn fraction_of(step: Step, fraction: f64) -> WideInterval {
     let in_days = |days: f64| {
-        Span::new(
+        WideInterval::new(
             0,
             days as i64,
             (days.fract() * MICROS_PER_DAY as f64).round() as i64,
         )
     };
     match step {
-        Step::Micros(1) => Span::default(),
-        Step::Micros(micros) => Span::new(0, 0, (fraction * micros as f64).round() as i64),
+        Step::Micros(1) => WideInterval::default(),
+        Step::Micros(micros) => WideInterval::new(0, 0, (fraction * micros as f64).round() as i64),
         Step::Days(days) => in_days(fraction * days as f64),
         Step::Months(1) => in_days(fraction * 30.0),
         Step::Months(3) => {
             let months = fraction * 3.0;
-            Span::new(months as i64, (months.fract() * 30.0).round() as i64, 0)
+            WideInterval::new(months as i64, (months.fract() * 30.0).round() as i64, 0)
         }
-        Step::Months(months) => Span::new((fraction * months as f64).round() as i64, 0, 0),
+        Step::Months(months) => WideInterval::new((fraction * months as f64).round() as i64, 0, 0),
     }
 }
 
 /// `1 year 2 months -3 days 04:05:06.7`, without the fields that are zero.
 pub fn format(interval: IntervalMonthDayNano) -> String {
-    let Span {
+    let WideInterval {
         months,
         days,
         micros,
@@ -250,12 +244,12 @@ pub(super) fn counted(unit: UnitArg, count: Typed) -> Result<Expr> {
                 exec_datafusion_err!("{} is not a unit for an interval", unit.name())
             })?;
             cell(match step {
-                _ if exact => Span::of(step).times(row.int(0)),
+                _ if exact => WideInterval::of(step).times(row.int(0)),
                 Step::Micros(micros @ (1000 | MICROS_PER_SECOND)) => {
                     whole((row.double(0) * micros as f64).round())
-                        .map(|micros| Span::new(0, 0, micros))
+                        .map(|micros| WideInterval::new(0, 0, micros))
                 }
-                _ => whole(row.double(0)).and_then(|count| Span::of(step).times(count)),
+                _ => whole(row.double(0)).and_then(|count| WideInterval::of(step).times(count)),
             })
         }),
     )
@@ -265,9 +259,9 @@ pub(super) fn counted(unit: UnitArg, count: Typed) -> Result<Expr> {
 pub(super) fn normalized(args: Vec<Typed>) -> Result<Expr> {
     let [value] = take(args, "normalized_interval(interval)")?;
     let kernel = Kernel::rows("normalized_interval", INTERVAL, |row| {
-        let span = Span::from(row.interval(0));
+        let span = WideInterval::from(row.interval(0));
         let days = span.days + span.micros.div_euclid(MICROS_PER_DAY);
-        cell(Some(Span::new(
+        cell(Some(WideInterval::new(
             span.months + days.div_euclid(30),
             days.rem_euclid(30),
             span.micros.rem_euclid(MICROS_PER_DAY),

@@ -1,28 +1,23 @@
 //! Dates and times from numbers, and from the clock.
 
-use datafusion::arrow::datatypes::DataType::{self, Date32, Float64, Int64};
-use datafusion::common::{Result, exec_datafusion_err, exec_err};
+use datafusion::arrow::datatypes::DataType::{Date32, Float64, Int64};
 use datafusion::functions::core::expr_fn::get_field;
 use datafusion::functions::datetime::expr_fn as datetime;
-use datafusion::logical_expr::{Expr, Operator, cast};
+use datafusion::logical_expr::{Operator, cast};
 
-use super::super::kernel::Kernel;
-use super::super::rows::Row;
-use super::super::{Typed, bind, take};
 use super::civil::{self, MICROS_PER_DAY, MICROS_PER_HOUR, MICROS_PER_MINUTE};
 use super::interval::whole;
 use super::operand::{self, in_range, micros};
 use super::zone::Zone;
 use super::{arithmetic, part};
-use crate::sql::errors::unsupported_err;
-use crate::sql::types::{TEXT, TIME, TIMESTAMP};
+use crate::sql::functions::prelude::*;
 
 /// The start of the query.
 pub(super) fn now_as(data_type: DataType) -> Typed {
-    Typed {
-        expr: cast(cast(datetime::now(), TIMESTAMP), data_type.clone()),
+    Typed::of(
+        cast(cast(datetime::now(), TIMESTAMP), data_type.clone()),
         data_type,
-    }
+    )
 }
 
 pub(super) fn current(data_type: DataType, args: Vec<Typed>) -> Result<Expr> {
@@ -64,10 +59,10 @@ pub(super) fn date(args: Vec<Typed>) -> Result<Expr> {
             let field = fields
                 .iter()
                 .find(|field| field.name().eq_ignore_ascii_case(name))?;
-            Some(Typed {
-                expr: get_field(one.expr.clone(), field.name().as_str()),
-                data_type: field.data_type().clone(),
-            })
+            Some(Typed::of(
+                get_field(one.expr.clone(), field.name().as_str()),
+                field.data_type().clone(),
+            ))
         });
         return date(take::<3>(parts.collect(), USAGE)?.into());
     }

@@ -1,11 +1,9 @@
 //! Arguments as the few types that the kernels of this folder work in.
 
-use datafusion::arrow::datatypes::{DataType, TimeUnit};
-use datafusion::common::{DataFusionError, Result, exec_datafusion_err, plan_err};
+use datafusion::arrow::datatypes::TimeUnit;
+use datafusion::common::DataFusionError;
 
-use super::super::Typed;
-use super::super::cast::convert;
-use crate::sql::types::{self, INTERVAL, TIME, is_instant, is_zoned};
+use crate::sql::functions::prelude::*;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Kind {
@@ -46,10 +44,7 @@ pub(super) fn is_open(arg: &Typed) -> bool {
 }
 
 pub(super) fn converted(arg: Typed, data_type: DataType) -> Typed {
-    Typed {
-        expr: convert(arg, &data_type),
-        data_type,
-    }
+    Typed::of(convert(arg, &data_type), data_type)
 }
 
 /// A microsecond timestamp, with a zone if the argument had one.

@@ -1,18 +1,11 @@
 //! `date_part`, and the functions that are named after a part.
 
-use datafusion::arrow::datatypes::DataType;
-use datafusion::common::{Result, exec_datafusion_err, exec_err};
-use datafusion::logical_expr::Expr;
-
-use super::super::kernel::Kernel;
-use super::super::rows::{Cell, Row};
-use super::super::{Typed, bind, constant, named_results, take};
 use super::civil::{self, MICROS_PER_DAY, MICROS_PER_HOUR, MICROS_PER_MINUTE, MICROS_PER_SECOND};
-use super::interval::Span;
+use super::interval::WideInterval;
 use super::operand::{Kind, has_nanos, in_range, instant, precise_instant, temporal};
 use super::unit::{Step, Unit, UnitArg};
-use crate::sql::FunctionId;
-use crate::sql::types::{TEXT, TIMESTAMP};
+use crate::sql::functions::named_results;
+use crate::sql::functions::prelude::*;
 
 const JULIAN_DAY_OF_1970: i64 = 2_440_588;
 
@@ -135,7 +128,7 @@ fn of_time(unit: Unit, micros: i64) -> Option<Cell<'static>> {
     }))
 }
 
-fn of_interval(unit: Unit, span: Span) -> Option<Cell<'static>> {
+fn of_interval(unit: Unit, span: WideInterval) -> Option<Cell<'static>> {
     let (years, months) = (span.months / 12, span.months % 12);
     Some(Cell::Int(match unit {
         Unit::Day => span.days,
@@ -208,7 +201,7 @@ fn nanos_of(value: Typed) -> Result<(Kind, Expr, Nanos)> {
     }
     let (kind, value) = temporal(value)?;
     let nanos: Nanos = match kind {
-        Kind::Interval => |row| Some(Span::from(row.interval(0)).total_micros() * 1000),
+        Kind::Interval => |row| Some(WideInterval::from(row.interval(0)).total_micros() * 1000),
         _ => |row| Some(ticks(row)? * 1000),
     };
     Ok((kind, value.expr, nanos))

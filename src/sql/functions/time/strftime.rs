@@ -2,14 +2,9 @@
 
 use std::fmt::Write;
 
-use datafusion::common::{Result, plan_err};
-use datafusion::logical_expr::Expr;
-
-use super::super::kernel::Kernel;
-use super::super::{Typed, constant, take};
 use super::civil::{self, MICROS_PER_HOUR, MICROS_PER_MINUTE, MICROS_PER_SECOND};
 use super::operand::{Kind, precise_instant};
-use crate::sql::types::{TEXT, is_zoned};
+use crate::sql::functions::prelude::*;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Item {

@@ -1,19 +1,13 @@
 //! The one `strptime`: for SQL, for the dates of CSV and JSON files, and for Python's in templates.
 
 use datafusion::arrow::datatypes::TimeUnit;
-use datafusion::common::{Result, exec_err};
-use datafusion::logical_expr::Expr;
-use itertools::Itertools;
 
-use super::super::convert::OnFailure;
-use super::super::kernel::Kernel;
-use super::super::rows::Cell;
-use super::super::{Typed, cast, constant, take};
 use super::civil::{self, DAY_NAMES, MICROS_PER_SECOND, MONTH_NAMES};
 use super::interval::run_of;
 use super::strftime::{Item, items, width};
 use super::zone::Zone;
-use crate::sql::types::{self, TEXT, TIMESTAMP};
+use crate::sql::functions::cast;
+use crate::sql::functions::prelude::*;
 
 const USAGE: &str = "strptime(text, format)";
 
@@ -35,10 +29,7 @@ pub(super) fn parsed(
 ) -> Result<Typed> {
     let text = cast::implicit(text, &TEXT, USAGE)?;
     let Some(formats) = formats else {
-        return Ok(Typed {
-            expr: constant::null(&TIMESTAMP)?,
-            data_type: TIMESTAMP,
-        });
+        return Ok(Typed::of(constant::null(&TIMESTAMP)?, TIMESTAMP));
     };
     let choices = (formats.iter())
         .map(|format| TimeFormat::new(format, TimeDialect::Sql))
@@ -68,10 +59,10 @@ pub(super) fn parsed(
             ),
         }
     });
-    Ok(Typed {
-        expr: kernel.with_may_fail(!lenient).call([text]),
+    Ok(Typed::of(
+        kernel.with_may_fail(!lenient).call([text]),
         data_type,
-    })
+    ))
 }
 
 fn special(text: &str) -> Option<i64> {

@@ -1,25 +1,15 @@
 //! The start of the unit or bucket that holds a time.
 
-use std::sync::Arc;
-
-use datafusion::arrow::array::{Array, AsArray};
-use datafusion::arrow::datatypes::{DataType, TimestampMicrosecondType};
-use datafusion::common::{Result, ScalarValue, exec_err, plan_err};
-use datafusion::logical_expr::Expr;
+use datafusion::arrow::datatypes::TimestampMicrosecondType;
 use datafusion::logical_expr::interval_arithmetic::Interval;
 
-use super::super::cast::convert;
-use super::super::kernel::Kernel;
-use super::super::rows::Row;
-use super::super::{Typed, take};
 use super::arithmetic::moved;
 use super::civil::{self, MICROS_PER_DAY};
-use super::interval::{Span, cell};
+use super::interval::{WideInterval, cell};
 use super::operand::{self, Kind, converted, in_range, instant, is_date};
 use super::unit::{Step, Unit, UnitArg};
 use super::zone::Zone;
-use crate::sql::FunctionId;
-use crate::sql::types::{INTERVAL, TEXT, TIME, is_zoned};
+use crate::sql::functions::prelude::*;
 
 /// Buckets count from Monday, 3 January 2000, or from that month.
 const ORIGIN: i64 = 10_959 * MICROS_PER_DAY;
@@ -30,15 +20,15 @@ pub(super) fn date_trunc(args: Vec<Typed>) -> Result<Expr> {
     if Kind::of(&value) == Some(Kind::Interval) {
         let args = vec![convert(value, &INTERVAL)];
         return Ok(unit.call("date_trunc", INTERVAL, args, |unit, row| {
-            let Span {
+            let WideInterval {
                 months,
                 days,
                 micros,
             } = row.interval(0).into();
             cell(Some(match unit.step()? {
-                Step::Micros(step) => Span::new(months, days, micros - micros % step),
-                Step::Days(step) => Span::new(months, days - days % step, 0),
-                Step::Months(step) => Span::new(months - months % step, 0, 0),
+                Step::Micros(step) => WideInterval::new(months, days, micros - micros % step),
+                Step::Days(step) => WideInterval::new(months, days - days % step, 0),
+                Step::Months(step) => WideInterval::new(months - months % step, 0, 0),
             }))
         }));
     }
@@ -172,10 +162,7 @@ pub(super) fn time_bucket(mut args: Vec<Typed>) -> Result<Expr> {
         }
         .into())
     });
-    let start = Typed {
-        expr: kernel.call(args),
-        data_type: returns,
-    };
+    let start = Typed::of(kernel.call(args), returns);
     Ok(if as_date {
         convert(start, &DataType::Date32)
     } else {
@@ -184,7 +171,7 @@ pub(super) fn time_bucket(mut args: Vec<Typed>) -> Result<Expr> {
 }
 
 fn width_of(row: &Row) -> Result<Step> {
-    let span = Span::from(row.interval(0));
+    let span = WideInterval::from(row.interval(0));
     match (span.months, span.days, span.micros) {
         (1.., 0, 0) => Ok(Step::Months(span.months)),
         (0, 1.., 0) => Ok(Step::Days(span.days)),
@@ -206,7 +193,7 @@ fn bucket(row: &Row, width: Step, anchor: Anchor, zoned: bool) -> Result<Option<
         Anchor::Default => bucket_start(width, time, ORIGIN),
         Anchor::Origin => bucket_start(width, time, row.int(2)),
         Anchor::Offset => {
-            let offset = Span::from(row.interval(2));
+            let offset = WideInterval::from(row.interval(2));
             let earlier = offset.times(-1).and_then(|back| moved(time, back, zoned));
             let start = earlier.and_then(|time| bucket_start(width, time, ORIGIN));
             start.and_then(|start| moved(start, offset, zoned))

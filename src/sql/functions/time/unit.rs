@@ -1,14 +1,8 @@
 //! The parts of a date or time, by their many names.
 
-use datafusion::arrow::datatypes::DataType;
-use datafusion::common::{Result, plan_datafusion_err, plan_err};
-use datafusion::logical_expr::Expr;
-
-use super::super::kernel::Kernel;
-use super::super::rows::{Cell, Row};
-use super::super::{Typed, cast, constant};
 use super::civil::{MICROS_PER_HOUR, MICROS_PER_MINUTE, MICROS_PER_SECOND};
-use crate::sql::types::TEXT;
+use crate::sql::functions::cast;
+use crate::sql::functions::prelude::*;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Unit {

@@ -2,18 +2,13 @@
 
 use chrono::{DateTime, Offset, TimeZone};
 use chrono_tz::{TZ_VARIANTS, Tz};
-use datafusion::arrow::datatypes::DataType;
-use datafusion::common::{Result, plan_datafusion_err};
-use datafusion::logical_expr::Expr;
 
-use super::super::kernel::Kernel;
-use super::super::{Typed, cast, constant, take};
 use super::civil::{self, MICROS_PER_DAY, MICROS_PER_HOUR, MICROS_PER_MINUTE, MICROS_PER_SECOND};
 use super::operand::{in_range, precise_instant};
 use super::part;
 use super::unit::Unit;
-use crate::sql::FunctionId;
-use crate::sql::types::{self, TEXT, is_zoned};
+use crate::sql::functions::cast;
+use crate::sql::functions::prelude::*;
 
 /// Short names that DuckDB takes although the IANA database lacks them.
 const SHORT_NAMES: [(&str, Tz); 5] = [

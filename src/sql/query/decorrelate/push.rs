@@ -1,4 +1,4 @@
-//! Carries the keys through each kind of node.
+//! Pushes the join with the outer query's keys down through each kind of node.
 
 use std::sync::Arc;
 
@@ -18,7 +18,7 @@ use crate::sql::workarounds::null_keys;
 
 impl Domain<'_> {
     /// `exprs` with the columns `keys` in the place of outer values.
-    fn restated(&self, exprs: &[Expr], keys: &[Expr]) -> Result<Vec<Expr>> {
+    fn with_keys(&self, exprs: &[Expr], keys: &[Expr]) -> Result<Vec<Expr>> {
         let key = |part: &Expr| Some(keys[self.key(part)?].clone());
         let exprs = exprs.iter().cloned();
         exprs.map(|expr| substitute(expr, &key)).collect()
@@ -57,14 +57,14 @@ impl Domain<'_> {
         let keys = keys_in(&input, &names)?;
         let plan = match plan {
             LogicalPlan::Filter(node) => {
-                let mut tests = self.restated(std::slice::from_ref(&node.predicate), &keys)?;
+                let mut tests = self.with_keys(std::slice::from_ref(&node.predicate), &keys)?;
                 nodes::filter(input, tests.remove(0))?
             }
             LogicalPlan::Projection(node) => {
-                nodes::project(input, [self.restated(&node.expr, &keys)?, keys].concat())?
+                nodes::project(input, [self.with_keys(&node.expr, &keys)?, keys].concat())?
             }
             LogicalPlan::Window(node) => {
-                let mut calls = self.restated(&node.window_expr, &keys)?;
+                let mut calls = self.with_keys(&node.window_expr, &keys)?;
                 for call in &mut calls {
                     if let Expr::Alias(alias) = call
                         && let Expr::WindowFunction(call) = &mut *alias.expr
@@ -126,11 +126,11 @@ impl Domain<'_> {
         let keys = keys_in(&input, &names)?;
         let fields = node.schema.fields().iter().skip(node.group_expr.len());
         let calls = self
-            .restated(&node.aggr_expr, &keys)?
+            .with_keys(&node.aggr_expr, &keys)?
             .into_iter()
             .zip(fields);
         let calls = calls.map(|(call, field)| call.unalias().alias(field.name()));
-        let groups = [self.restated(&node.group_expr, &keys)?, keys].concat();
+        let groups = [self.with_keys(&node.group_expr, &keys)?, keys].concat();
         Ok((nodes::aggregate(input, groups, calls.collect())?, names))
     }
 
@@ -171,7 +171,7 @@ impl Domain<'_> {
             ));
         }
         let keys = keys_in(&left, &names).or_else(|_| keys_in(&right, &names))?;
-        tests.extend(self.restated(node.filter.as_slice(), &keys)?);
+        tests.extend(self.with_keys(node.filter.as_slice(), &keys)?);
         Ok((nodes::join(left, right, node.join_type, tests)?, names))
     }
 

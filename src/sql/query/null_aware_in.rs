@@ -1,4 +1,4 @@
-//! Finds the rows for which `(a, b) IN (...)` is NULL, without comparing each with each.
+//! Finds the rows for which `(a, b) IN (...)` is NULL, with hash joins and no nested loop.
 //!
 //! A comparison of two rows is NULL if either holds a NULL and they are equal in the other places.
 //! Which places those are depends on the pair, but each side has few patterns of NULLs. So each row is
@@ -9,7 +9,7 @@ use datafusion::logical_expr::utils::disjunction;
 use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, when};
 use itertools::Itertools;
 
-use super::{Names, nodes};
+use super::{NameGenerator, nodes};
 use crate::sql::functions::Typed;
 use crate::sql::functions::compare::equated;
 use crate::sql::workarounds::{equal_values, null_keys};
@@ -19,7 +19,7 @@ pub(super) fn mark(
     plan: LogicalPlan,
     operands: Vec<Typed>,
     rows: &LogicalPlan,
-    names: &Names,
+    names: &NameGenerator,
 ) -> Result<LogicalPlan> {
     let (mut ours, mut theirs) = (Vec::new(), Vec::new());
     for (operand, column) in operands.into_iter().zip(nodes::typed_columns(rows)) {
@@ -56,7 +56,7 @@ pub(super) fn mark(
 fn blanked(
     side: &LogicalPlan,
     other: &LogicalPlan,
-    names: &Names,
+    names: &NameGenerator,
 ) -> Result<(LogicalPlan, Vec<Expr>)> {
     let pattern = |plan: &LogicalPlan| {
         let columns = nodes::columns(plan).into_iter();
@@ -75,7 +75,7 @@ fn blanked(
     Ok((pairs, key))
 }
 
-fn select(plan: LogicalPlan, values: Vec<Expr>, names: &Names) -> Result<LogicalPlan> {
+fn select(plan: LogicalPlan, values: Vec<Expr>, names: &NameGenerator) -> Result<LogicalPlan> {
     let named = values.into_iter().map(|it| it.alias(names.fresh("key")));
     nodes::project(plan, named.collect())
 }

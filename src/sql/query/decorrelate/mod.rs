@@ -1,4 +1,4 @@
-//! Rewrites a subquery that uses the outer query's columns into one that is computed once.
+//! Decorrelates subqueries: rewrites one that uses outer columns into a join.
 //!
 //! The outer values that it uses are its **keys**. They are joined in at the subquery's leaves, and
 //! carried up through each node: an aggregate groups by them too, a window or a limit partitions
@@ -12,17 +12,17 @@ use std::sync::Arc;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema, Result, plan_err};
 use datafusion::functions::core::coalesce;
-use datafusion::logical_expr::{Aggregate, BinaryExpr, Expr, JoinType, LogicalPlan, Operator, lit};
+use datafusion::logical_expr::{Aggregate, Expr, JoinType, LogicalPlan, Operator, lit};
 
-use super::reread::{depends_on_chance, repeatable};
+use super::repeatable::{is_nondeterministic, repeatable};
 use super::typed::substitute;
-use super::{Names, Planner, nodes};
+use super::{NameGenerator, Planner, nodes};
 use crate::sql::errors::unsupported_err;
 use crate::sql::functions::Typed;
 use crate::sql::workarounds::{equal_values, null_keys};
 
 /// A subquery that is ready to be joined to the outer query.
-pub(super) struct Detached {
+pub(super) struct Decorrelated {
     pub plan: LogicalPlan,
     /// These and the values may use the columns of both.
     pub conditions: Vec<Expr>,
@@ -38,7 +38,7 @@ struct Domain<'a> {
     keys: Vec<Expr>,
     /// Whether the keys are all the outer columns and each outer row is joined in, repeats included.
     is_whole: bool,
-    names: &'a Names,
+    names: &'a NameGenerator,
 }
 
 impl Planner<'_> {
@@ -55,14 +55,18 @@ impl Planner<'_> {
     }
 
     /// The subquery `rows`, for a join in which it matters only whether a row matches.
-    pub(super) fn detach(&self, outer: &LogicalPlan, rows: &LogicalPlan) -> Result<Detached> {
+    pub(super) fn decorrelate(
+        &self,
+        outer: &LogicalPlan,
+        rows: &LogicalPlan,
+    ) -> Result<Decorrelated> {
         let (core, top) = peel(rows)?;
         let domain = self.domain(outer, core)?;
         let keyed = match domain.keys.is_empty() {
             true => (core.clone(), Vec::new()),
             false => domain.push(core)?,
         };
-        domain.beside(keyed, core, top)
+        domain.attach(keyed, core, top)
     }
 
     /// Joins a subquery that has one row whatever it reads, and gives its values.
@@ -93,7 +97,7 @@ impl Planner<'_> {
             }
             _ => return Ok(None),
         };
-        let side = domain.beside(keyed, core, top)?;
+        let side = domain.attach(keyed, core, top)?;
         *outer = nodes::join(outer.clone(), side.plan, kind, side.conditions)?;
         Ok(Some(side.values))
     }
@@ -162,13 +166,7 @@ impl Domain<'_> {
     /// A whole side of an equality is a key if it can be, so that the other side can replace it.
     fn find_keys(&mut self, expr: &Expr) -> Result<()> {
         expr.apply_children(|part| {
-            let is_side = matches!(
-                expr,
-                Expr::BinaryExpr(BinaryExpr {
-                    op: Operator::Eq,
-                    ..
-                })
-            );
+            let is_side = matches!(expr, Expr::BinaryExpr(it) if it.op == Operator::Eq);
             match is_side && self.is_outer(part)? {
                 true => self.add_key(part),
                 false => self.find_keys(part)?,
@@ -215,9 +213,9 @@ impl Domain<'_> {
 
     fn localized(
         &self,
-        mut top: Detached,
+        mut top: Decorrelated,
         inner: &dyn Fn(&Expr) -> Option<Expr>,
-    ) -> Result<Detached> {
+    ) -> Result<Decorrelated> {
         let values = top.values.iter_mut().map(|value| &mut value.expr);
         for expr in values.chain(&mut top.conditions) {
             *expr = self.local(std::mem::take(expr), inner)?;
@@ -246,7 +244,7 @@ impl Domain<'_> {
         if self.is_whole {
             return Ok((plan, names));
         }
-        if depends_on_chance(&plan)? {
+        if is_nondeterministic(&plan)? {
             return unsupported_err!(
                 "a subquery that is tied by more than equalities is not supported over rows \
                  that depend on random() or uuid(); store those rows as a table"
@@ -255,8 +253,13 @@ impl Domain<'_> {
         Ok((equal_values::distinct(plan)?, names))
     }
 
-    /// Gives the keyed `core` names that the outer query lacks, and restates what was on `top` of it.
-    fn beside(&self, (plan, names): Keyed, core: &LogicalPlan, top: Detached) -> Result<Detached> {
+    /// Gives the keyed `core` names that the outer query lacks, and rewrites `top` to use them.
+    fn attach(
+        &self,
+        (plan, names): Keyed,
+        core: &LogicalPlan,
+        top: Decorrelated,
+    ) -> Result<Decorrelated> {
         let own = nodes::columns(core);
         let mut exprs = [own.clone(), keys_in(&plan, &names)?].concat();
         if exprs.is_empty() {
@@ -302,8 +305,8 @@ fn keys_in(plan: &LogicalPlan, names: &[String]) -> Result<Vec<Expr>> {
 }
 
 /// Takes the projections and filters off the top of `plan`. They can be part of a join as they are.
-fn peel(mut plan: &LogicalPlan) -> Result<(&LogicalPlan, Detached)> {
-    let mut top = Detached {
+fn peel(mut plan: &LogicalPlan) -> Result<(&LogicalPlan, Decorrelated)> {
+    let mut top = Decorrelated {
         plan: nodes::one_row(),
         conditions: Vec::new(),
         values: nodes::typed_columns(plan),
