@@ -34,12 +34,8 @@ impl Format {
     pub(super) fn of_files<'a>(names: impl Iterator<Item = &'a str>) -> Result<Self> {
         let mut first = None;
         for name in names {
-            let format = Self::of_name(name).ok_or_else(|| {
-                Error::file(
-                    name,
-                    "its name tells no format; use read_parquet, read_csv or read_json",
-                )
-            })?;
+            let unknown = "its name tells no format; use read_parquet, read_csv or read_json";
+            let format = Self::of_name(name).ok_or_else(|| Error::file(name, unknown))?;
             let (other, expected) = *first.get_or_insert((name, format));
             if format != expected {
                 let cause = format!(

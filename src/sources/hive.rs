@@ -9,10 +9,10 @@ use datafusion::common::ScalarValue;
 use itertools::Itertools;
 use percent_encoding::percent_decode_str;
 
-use super::guess::{Guess, Place};
+use super::inference::{FileLine, TypeGuess};
 use super::listing::SourceFile;
 use super::options::Options;
-use super::reading::quoted;
+use super::parser::quoted;
 use super::same_name;
 use super::typing::{Part, Typing};
 use crate::error::{Error, Result, Warning};
@@ -20,14 +20,14 @@ use crate::storage::Meter;
 
 /// One row for each file.
 #[derive(Debug)]
-pub(super) struct Constants {
+pub(super) struct FileConstants {
     pub values: RecordBatch,
-    pub gaps: Vec<Gap>,
+    pub missing: Vec<MissingPartition>,
 }
 
 /// A key for which some files have a folder, and others have none.
 #[derive(Debug)]
-pub(super) struct Gap {
+pub(super) struct MissingPartition {
     pub key: String,
     /// The first of the others.
     file: String,
@@ -36,13 +36,13 @@ pub(super) struct Gap {
 
 /// Which of a source's files hold some column themselves.
 #[derive(Clone, Copy)]
-pub(super) enum Held {
+pub(super) enum Presence {
     Nowhere,
     InSome,
     InAll,
 }
 
-impl Gap {
+impl MissingPartition {
     fn cause(&self) -> String {
         let key = &self.key;
         match self.files {
@@ -56,9 +56,9 @@ impl Gap {
     }
 }
 
-impl Constants {
+impl FileConstants {
     pub(super) fn of(files: &[SourceFile], options: &Options, typing: &mut Typing) -> Result<Self> {
-        let mut gaps: Vec<Gap> = Vec::new();
+        let mut missing: Vec<MissingPartition> = Vec::new();
         let mut columns: Vec<(String, ArrayRef)> = Vec::new();
         if let Some(name) = &options.filename {
             let names = StringViewArray::from_iter_values(files.iter().map(|file| &file.name));
@@ -73,7 +73,7 @@ impl Constants {
             let mut values = Vec::new();
             for (key, name) in keys {
                 let mut lacking = folders.iter().positions(|it| !it.contains_key(key));
-                gaps.extend(lacking.next().map(|first| Gap {
+                missing.extend(lacking.next().map(|first| MissingPartition {
                     key: name.to_owned(),
                     file: files[first].name.clone(),
                     files: 1 + lacking.count(),
@@ -81,7 +81,10 @@ impl Constants {
                 let each = folders.iter().map(|it| it.get(key)?.1.as_deref());
                 values.push((name, each.collect()));
             }
-            if let Some(gap) = gaps.first().filter(|_| options.hive_partitioning.is_some()) {
+            if let Some(gap) = missing
+                .first()
+                .filter(|_| options.hive_partitioning.is_some())
+            {
                 return Err(gap.error(
                     "move it, or leave out hive_partitioning=true to read the key as NULL",
                 ));
@@ -101,29 +104,29 @@ impl Constants {
         let rows = RecordBatchOptions::new().with_row_count(Some(files.len()));
         let schema = Arc::new(Schema::new(fields));
         let values = RecordBatch::try_new_with_options(schema, arrays, &rows)?;
-        Ok(Self { values, gaps })
+        Ok(Self { values, missing })
     }
 
     /// Decides what a file gives for a key that it has no folder for, by how the key of each
-    /// [gap](Self::gaps) is `held`. A NULL must not take the place of the file's own values.
-    pub(super) fn close_gaps(&mut self, held: &[Held], meter: &Meter) -> Result<()> {
-        for (gap, held) in std::mem::take(&mut self.gaps).into_iter().zip(held) {
-            let Gap { key, file, .. } = &gap;
+    /// [missing folder](Self::missing) is `held`. A NULL must not take the place of the file's own values.
+    pub(super) fn resolve_missing(&mut self, held: &[Presence], meter: &Meter) -> Result<()> {
+        for (gap, held) in std::mem::take(&mut self.missing).into_iter().zip(held) {
+            let MissingPartition { key, file, .. } = &gap;
             match held {
-                Held::Nowhere => {
+                Presence::Nowhere => {
                     let cause = format!(
                         "{}, so its rows have NULL for `{key}`; move it, or set hive_partitioning=false to ignore folders",
                         gap.cause()
                     );
                     meter.warn(Warning::file(file, cause));
                 }
-                Held::InSome => {
+                Presence::InSome => {
                     return Err(gap.error(&format!(
                         "`{key}` is also a column inside some files, so move the file into such a folder, \
                          or set hive_partitioning=false to read only the files' own column"
                     )));
                 }
-                Held::InAll => {
+                Presence::InAll => {
                     let column = self.values.schema().index_of(key)?;
                     self.values.remove_column(column);
                 }
@@ -133,21 +136,14 @@ impl Constants {
     }
 
     pub(super) fn fields(&self) -> Vec<Field> {
-        self.values
-            .schema()
-            .fields()
-            .iter()
-            .map(|field| field.as_ref().clone())
-            .collect()
+        let fields = self.values.schema_ref().fields().iter();
+        fields.map(|field| field.as_ref().clone()).collect()
     }
 
     pub(super) fn rows(&self) -> Result<Vec<Vec<ScalarValue>>> {
         let row = |file| {
-            self.values
-                .columns()
-                .iter()
-                .map(|column| Ok(ScalarValue::try_from_array(column, file)?))
-                .collect()
+            let cell = |column: &ArrayRef| Ok(ScalarValue::try_from_array(column, file)?);
+            self.values.columns().iter().map(cell).collect()
         };
         (0..self.values.num_rows()).map(row).collect()
     }
@@ -166,15 +162,13 @@ fn typed(
     let guess = |(name, values): &(&str, StringViewArray)| {
         let mut declared = options.hive_types.iter();
         if let Some((_, data_type)) = declared.find(|(key, _)| same_name(key, name)) {
-            return (
-                name.to_string(),
-                Guess::declared(data_type, &options.spelling),
-            );
+            let guess = TypeGuess::declared(data_type, &options.formats);
+            return (name.to_string(), guess);
         }
-        let mut guess = Guess::partition();
+        let mut guess = TypeGuess::partition();
         for (value, SourceFile { name: file, .. }) in values.iter().zip(files) {
             if let Some(value) = value {
-                guess.observe(value, Place { file, line: 0 });
+                guess.observe(value, FileLine { file, line: 0 });
             }
         }
         (name.to_string(), guess)
@@ -183,7 +177,7 @@ fn typed(
     let names = keys.iter().map(|(name, _)| *name).collect_vec();
     let before = typing.recall(Part::Folders, &names);
     typing.apply(Part::Folders, &before, &mut guesses);
-    let column = |((name, guess), (_, values)): ((String, Guess), &(&str, StringViewArray))| {
+    let column = |((name, guess), (_, values)): ((String, TypeGuess), &(&str, StringViewArray))| {
         let array = guess.narrowest().convert(values).map_err(|row| {
             let cause = format!(
                 "{} does not fit the type that hive_types gives to `{name}`",
@@ -211,11 +205,8 @@ fn partition_of(path: &str) -> BTreeMap<String, (String, Option<String>)> {
         .filter(|(key, _)| !key.is_empty())
         .map(|(key, value)| {
             let is_null = value == "NULL" || value == "__HIVE_DEFAULT_PARTITION__";
-            let key = unescape(key);
-            (
-                key.to_lowercase(),
-                (key, (!is_null).then(|| unescape(value))),
-            )
+            let (key, value) = (unescape(key), (!is_null).then(|| unescape(value)));
+            (key.to_lowercase(), (key, value))
         })
         .collect()
 }

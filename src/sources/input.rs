@@ -10,9 +10,9 @@ use datafusion::datasource::file_format::file_compression_type::FileCompressionT
 use object_store::{GetOptions, ObjectMeta};
 use tokio::runtime::Handle;
 
+use super::column_max::ColumnMaxima;
 use super::format::extension;
-use super::greatest::Watched;
-use super::guess::Place;
+use super::inference::FileLine;
 use super::listing::SourceFile;
 use crate::error::{Error, Result, Warning};
 use crate::storage::{Location, Meter};
@@ -25,7 +25,7 @@ const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 pub(super) struct TextFile {
     pub source: SourceFile,
-    pub watched: Watched,
+    pub watched: ColumnMaxima,
     compression: FileCompressionType,
     meter: Arc<Meter>,
 }
@@ -40,7 +40,7 @@ impl TextFile {
         let compression = compression.unwrap_or_else(|| extension(&source.name).1);
         Self {
             source,
-            watched: Watched::default(),
+            watched: ColumnMaxima::default(),
             compression,
             meter: Arc::clone(meter),
         }
@@ -53,31 +53,27 @@ impl TextFile {
 
     /// The decompressed bytes, without a byte order mark. Blocks, so keep it off async threads.
     pub(super) fn open(&self) -> Result<impl BufRead + use<>> {
-        let ranges = Ranges {
+        let ranges = RangeReader {
             location: self.source.location.metered(&self.meter),
             runtime: Handle::try_current().map_err(Error::internal)?,
             left: 0..self.source.size,
             current: Cursor::default(),
             version: None,
         };
-        let compression = if self.source.size == 0 {
-            FileCompressionType::UNCOMPRESSED
-        } else {
-            self.compression
+        let compression = match self.source.size {
+            0 => FileCompressionType::UNCOMPRESSED,
+            _ => self.compression,
         };
         let mut input = BufReader::with_capacity(BUFFER, compression.convert_read(ranges)?);
-        if input
-            .fill_buf()
-            .map_err(|e| self.unreadable(e))?
-            .starts_with(BYTE_ORDER_MARK)
-        {
+        let start = input.fill_buf().map_err(|e| self.unreadable(e))?;
+        if start.starts_with(BYTE_ORDER_MARK) {
             input.consume(BYTE_ORDER_MARK.len());
         }
         Ok(input)
     }
 
-    pub(super) fn place(&self, line: u64) -> Place<'_> {
-        Place {
+    pub(super) fn place(&self, line: u64) -> FileLine<'_> {
+        FileLine {
             file: &self.source.name,
             line,
         }
@@ -111,7 +107,7 @@ impl fmt::Debug for TextFile {
     }
 }
 
-struct Ranges {
+struct RangeReader {
     location: Location,
     runtime: Handle,
     left: Range<u64>,
@@ -120,7 +116,7 @@ struct Ranges {
     version: Option<ObjectMeta>,
 }
 
-impl Ranges {
+impl RangeReader {
     fn fetch(&mut self) -> io::Result<Bytes> {
         let length = self.left.start.clamp(FIRST_RANGE, LAST_RANGE);
         let range = self.left.start..self.left.end.min(self.left.start + length);
@@ -130,11 +126,8 @@ impl Ranges {
             ..GetOptions::default()
         };
         self.runtime.block_on(async {
-            let answer = self
-                .location
-                .store()
-                .get_opts(self.location.path(), options)
-                .await?;
+            let (store, path) = (self.location.store(), self.location.path());
+            let answer = store.get_opts(path, options).await?;
             // Otherwise a row could be cut short, or put together from two versions.
             if answer.meta.size != self.left.end
                 || *self.version.get_or_insert_with(|| answer.meta.clone()) != answer.meta
@@ -148,7 +141,7 @@ impl Ranges {
     }
 }
 
-impl Read for Ranges {
+impl Read for RangeReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.current.fill_buf()?.is_empty() && !self.left.is_empty() {
             self.current = Cursor::new(self.fetch()?);

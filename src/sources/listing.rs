@@ -69,20 +69,14 @@ pub(super) async fn matches(
         None => (path, "**"),
     };
     let root = base.locate(if folder.is_empty() { "." } else { folder })?;
-    let segments: Vec<_> = pattern
-        .split('/')
-        .filter(|s| !matches!(*s, "" | "."))
-        .map(Segment::new)
-        .collect();
+    let segments = pattern.split('/').filter(|s| !matches!(*s, "" | "."));
+    let segments = segments.map(Segment::new).collect_vec();
     let found = walk(&root, &segments)
         .await
         .map_err(|e| links::listing_error(path, e))?;
 
-    let slash = if folder.is_empty() || folder.ends_with('/') {
-        ""
-    } else {
-        "/"
-    };
+    let lacks_slash = !folder.is_empty() && !folder.ends_with('/');
+    let slash = if lacks_slash { "/" } else { "" };
     let name_of = |path: &StorePath| {
         let below = &path.as_ref()[root.path().as_ref().len()..];
         format!("{folder}{slash}{}", below.trim_start_matches('/'))
@@ -209,10 +203,7 @@ async fn walk(
     let mut found = BTreeMap::new();
     let mut steps = BTreeSet::from([(root.path().clone(), 0)]);
     while !steps.is_empty() {
-        let visits: Vec<_> = steps
-            .into_iter()
-            .map(|step| visit(root, segments, step))
-            .collect();
+        let visits = Vec::from_iter(steps.into_iter().map(|step| visit(root, segments, step)));
         let mut visits = stream::iter(visits).buffer_unordered(CONCURRENT_LISTINGS);
         steps = BTreeSet::new();
         while let Some((files, next)) = visits.try_next().await? {
@@ -254,10 +245,8 @@ async fn visit(
     let admits =
         |at: usize, path: &StorePath| segments[at].admits(path.filename().unwrap_or_default());
     // `**` also stands for no folder, so the same listing serves the segments after it.
-    let descents = segments[at..]
-        .iter()
-        .take_while(|s| matches!(s, Segment::Descend))
-        .count();
+    let rest = segments[at..].iter();
+    let descents = rest.take_while(|s| matches!(s, Segment::Descend)).count();
     let (mut files, mut next) = (Vec::new(), Vec::new());
     let served = at..segments.len().min(at + descents + 1);
     let is_wanted = |name: &str| served.clone().any(|at| may_be_data(&segments[at..], name));
@@ -265,24 +254,12 @@ async fn visit(
     for at in served {
         let is_last = at + 1 == segments.len();
         if is_last {
-            files.extend(
-                listing
-                    .objects
-                    .iter()
-                    .filter(|file| admits(at, &file.location))
-                    .cloned(),
-            );
+            let objects = listing.objects.iter();
+            files.extend(objects.filter(|file| admits(at, &file.location)).cloned());
         }
-        let then = if matches!(segments[at], Segment::Descend) {
-            at
-        } else {
-            at + 1
-        };
+        let then = at + usize::from(!matches!(segments[at], Segment::Descend));
         if then < segments.len() {
-            let folders = listing
-                .common_prefixes
-                .iter()
-                .filter(|folder| admits(at, folder));
+            let folders = listing.common_prefixes.iter().filter(|it| admits(at, it));
             next.extend(folders.map(|folder| (folder.clone(), then)));
         }
     }
@@ -335,10 +312,8 @@ async fn head(location: &Location) -> object_store::Result<Option<ObjectMeta>> {
 /// The Delta table, if any, to which one of these files belongs.
 async fn delta_table_around(root: &Location, files: &[SourceFile]) -> Result<Option<StorePath>> {
     let mut candidates = BTreeSet::new();
-    for file in files
-        .iter()
-        .filter(|file| Format::of_name(&file.name) == Some(Format::Parquet))
-    {
+    let is_parquet = |file: &&SourceFile| Format::of_name(&file.name) == Some(Format::Parquet);
+    for file in files.iter().filter(is_parquet) {
         // Writers put data at the table's root, in Hive folders, or under two random characters.
         for folder in std::iter::successors(file.location.path().parent(), StorePath::parent) {
             let name = folder.filename().unwrap_or_default();

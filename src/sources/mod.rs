@@ -1,23 +1,25 @@
 //! Source files as tables: Parquet, CSV, JSON and Delta, named by paths, globs or folders.
 //!
 //! Parquet and Delta are scanned by [`crate::scan`]. Text formats are read here, in two passes:
-//! a sample settles each column's type, and the scan holds every value to that type, so a value
-//! that the sample did not foresee is an error and never another value.
+//! each column's type is inferred from a sample, and the scan parses every value as that type. A value
+//! that does not fit is an error, and is never rounded or made NULL.
 
+mod column_max;
 mod contents;
 mod csv;
 mod format;
-mod greatest;
-mod guess;
 mod hive;
+mod inference;
 mod input;
 mod json;
 mod links;
 mod listing;
 mod options;
 mod parquet;
-mod reading;
+mod parser;
 mod scan;
+// Only dbt loads seeds, but their types are among the parsers of every build.
+#[cfg_attr(not(feature = "dbt"), allow(dead_code))]
 pub(crate) mod seed;
 mod typing;
 
@@ -26,7 +28,7 @@ use std::sync::Arc;
 use datafusion::catalog::TableProvider;
 
 use self::format::Format;
-use self::hive::{Constants, Held};
+use self::hive::{FileConstants, Presence};
 use self::input::TextFile;
 use self::listing::SourceFile;
 use self::options::Options;
@@ -39,8 +41,8 @@ use crate::sql::Literal;
 use crate::storage::{Meter, Stores};
 use crate::table::TableVersion;
 
+pub(crate) use column_max::{ScannedFiles, scanned_files};
 pub(crate) use contents::{Contents, Stamp, short_hash};
-pub(crate) use greatest::{ScannedFiles, scanned_files};
 
 /// Where the paths of source files start, and how their URLs are reached.
 pub(crate) struct Base<'a> {
@@ -97,7 +99,7 @@ pub(crate) async fn open(
         _ => Format::of_files(files.iter().map(|file| file.name.as_str()))?,
     };
     let options = Options::parse(format, options)?;
-    let constants = Constants::of(&files, &options, typing)?;
+    let constants = FileConstants::of(&files, &options, typing)?;
     match format {
         Format::Parquet => open_parquet(files, constants, &options, typing, meter).await,
         Format::Csv => open_text::<csv::Csv>(files, constants, options, typing, meter).await,
@@ -121,36 +123,23 @@ async fn delta_scan(
             "delta_scan takes the folder of one table".into(),
         ));
     };
-    parquet::delta_table(&base.locate(path)?, meter)
-        .await?
-        .map(of_table)
-        .ok_or_else(|| {
-            Error::file(
-                path,
-                "not a Delta table: there is no _delta_log in this folder",
-            )
-        })
+    let table = parquet::delta_table(&base.locate(path)?, meter).await?;
+    let cause = "not a Delta table: there is no _delta_log in this folder";
+    table.map(of_table).ok_or_else(|| Error::file(path, cause))
 }
 
 pub(crate) fn of_table(table: Arc<TableVersion>) -> Opened {
-    (
-        Arc::new(FileTable::new(table.files().clone())),
-        Contents::Table(table),
-    )
+    let provider = Arc::new(FileTable::new(table.files().clone()));
+    (provider, Contents::Table(table))
 }
 
 fn stamps(files: &[SourceFile]) -> Arc<Vec<Stamp>> {
-    Arc::new(
-        files
-            .iter()
-            .map(|file| file.stamp.at(&file.location))
-            .collect(),
-    )
+    Arc::new(files.iter().map(|it| it.stamp.at(&it.location)).collect())
 }
 
 async fn open_parquet(
     files: Vec<SourceFile>,
-    mut constants: Constants,
+    mut constants: FileConstants,
     options: &Options,
     typing: &mut Typing,
     meter: &Arc<Meter>,
@@ -161,7 +150,7 @@ async fn open_parquet(
         (false, true) => ParquetColumns::Growing(listing::oldest(files.iter())),
         (false, false) => ParquetColumns::OfFirst,
     };
-    let with = |constants: &Constants| -> Result<Vec<ParquetFile>> {
+    let with = |constants: &FileConstants| -> Result<Vec<ParquetFile>> {
         let files = files.iter().zip(constants.rows()?);
         let files = files.map(|(file, constants)| ParquetFile {
             location: file.location.clone(),
@@ -170,32 +159,23 @@ async fn open_parquet(
         });
         Ok(files.collect())
     };
-    if !constants.gaps.is_empty() {
-        let all = parquet::parquet_files(
-            with(&constants)?,
-            constants.fields(),
-            ParquetColumns::ByName,
-            meter,
-        )
-        .await?;
+    if !constants.missing.is_empty() {
+        let (all, fields) = (with(&constants)?, constants.fields());
+        let all = parquet::parquet_files(all, fields, ParquetColumns::ByName, meter).await?;
         let mut held = Vec::new();
-        for gap in &constants.gaps {
+        for gap in &constants.missing {
             held.push(match all.count_holding(&gap.key).await? {
-                0 => Held::Nowhere,
-                some if some < files.len() => Held::InSome,
-                _ => Held::InAll,
+                0 => Presence::Nowhere,
+                some if some < files.len() => Presence::InSome,
+                _ => Presence::InAll,
             });
         }
-        constants.close_gaps(&held, meter)?;
+        constants.resolve_missing(&held, meter)?;
     }
     let files =
         parquet::parquet_files(with(&constants)?, constants.fields(), columns, meter).await?;
     // A writer that guesses types, such as pandas, gives this one to a column with no value.
-    let blank = files
-        .schema
-        .fields()
-        .iter()
-        .filter(|it| it.data_type().is_null());
+    let blank = (files.schema.fields().iter()).filter(|it| it.data_type().is_null());
     typing.untyped.extend(blank.map(|it| it.name().clone()));
     let table = FileTable::new(Arc::new(files));
     let all = Arc::new(table.clone());
@@ -205,7 +185,7 @@ async fn open_parquet(
 
 async fn open_text<F: TextFormat>(
     files: Vec<SourceFile>,
-    constants: Constants,
+    constants: FileConstants,
     options: Options,
     typing: &mut Typing,
     meter: &Arc<Meter>,

@@ -4,7 +4,7 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
 
 use super::format::Format;
-use super::reading::{Pattern, Spelling};
+use super::parser::{DatePattern, ValueFormats};
 use super::same_name;
 use crate::error::{Error, Result};
 use crate::sql::{self, Literal};
@@ -42,7 +42,7 @@ const JSON: &[&str] = &["format"];
 /// Column names with the types that the user gave them.
 pub(super) type Declared = Vec<(String, DataType)>;
 
-/// How much of the text files is read to settle their types.
+/// How much of the text files is read to infer their types.
 #[derive(Debug, Default, Clone, Copy)]
 pub(super) enum SampleSize {
     #[default]
@@ -63,7 +63,7 @@ pub(super) struct Options {
     pub types: Declared,
     pub compression: Option<FileCompressionType>,
     pub sample_size: SampleSize,
-    pub spelling: Spelling,
+    pub formats: ValueFormats,
 
     pub all_varchar: bool,
     pub delim: Option<u8>,
@@ -120,25 +120,16 @@ impl Options {
             options.skip.get_or_insert(0);
         }
         if !options.columns.is_empty() {
-            options.names = options
-                .columns
-                .iter()
-                .map(|(name, _)| name.clone())
-                .collect();
+            options.names = options.columns.iter().map(|it| it.0.clone()).collect();
         }
         Ok(options)
     }
 
     /// The type that the user gave to the column of this name and position.
     pub(super) fn declared(&self, name: &str, position: usize) -> Option<&DataType> {
-        let by_name = self
-            .types
-            .iter()
-            .chain(&self.columns)
-            .find(|(n, _)| same_name(n, name));
-        by_name
-            .map(|(_, data_type)| data_type)
-            .or(self.types_by_position.get(position))
+        let mut named = self.types.iter().chain(&self.columns);
+        let by_name = named.find_map(|(own, to)| same_name(own, name).then_some(to));
+        by_name.or(self.types_by_position.get(position))
     }
 
     /// Whether `types` has an entry of this name.
@@ -171,11 +162,13 @@ impl Options {
                 self.sample_size = SampleSize::Everything
             }
             ("sample_size", _) => self.sample_size = SampleSize::Rows(count(value)?),
-            ("dateformat", _) => self.spelling.date = Some(Pattern::new(text(value)?)?),
-            ("timestampformat", _) => self.spelling.timestamp = Some(Pattern::new(text(value)?)?),
+            ("dateformat", _) => self.formats.date = Some(DatePattern::new(text(value)?)?),
+            ("timestampformat", _) => {
+                self.formats.timestamp = Some(DatePattern::new(text(value)?)?)
+            }
             ("decimal_separator", _) => match text(value)? {
-                "." => self.spelling.decimal_comma = false,
-                "," => self.spelling.decimal_comma = true,
+                "." => self.formats.decimal_comma = false,
+                "," => self.formats.decimal_comma = true,
                 _ => return Err("must be '.' or ','".into()),
             },
             ("all_varchar", _) => self.all_varchar = flag(value)?,
@@ -214,18 +207,14 @@ fn canonical(name: &str) -> &str {
 }
 
 fn flag(value: &Literal) -> Result<bool, String> {
-    match value {
-        Literal::Bool(on) => Ok(*on),
-        Literal::Number(word) | Literal::Text(word)
-            if word == "1" || word.eq_ignore_ascii_case("true") =>
-        {
-            Ok(true)
-        }
-        Literal::Number(word) | Literal::Text(word)
-            if word == "0" || word.eq_ignore_ascii_case("false") =>
-        {
-            Ok(false)
-        }
+    let word = match value {
+        Literal::Bool(on) => return Ok(*on),
+        Literal::Number(word) | Literal::Text(word) => word.to_ascii_lowercase(),
+        _ => String::new(),
+    };
+    match word.as_str() {
+        "1" | "true" => Ok(true),
+        "0" | "false" => Ok(false),
         _ => Err("must be true or false".into()),
     }
 }
@@ -247,10 +236,7 @@ fn text(value: &Literal) -> Result<&str, String> {
 
 fn texts(value: &Literal) -> Result<Vec<String>, String> {
     match value {
-        Literal::List(items) => items
-            .iter()
-            .map(|item| text(item).map(String::from))
-            .collect(),
+        Literal::List(items) => items.iter().map(|it| Ok(text(it)?.into())).collect(),
         _ => Ok(vec![text(value)?.to_owned()]),
     }
 }

@@ -51,11 +51,8 @@ pub(crate) async fn parquet_files(
     meter: &Arc<Meter>,
 ) -> Result<FileSet> {
     let open = |file: ParquetFile| {
-        Arc::new(DataFile::new(
-            file.location.metered(meter),
-            file.size,
-            file.constants,
-        ))
+        let location = file.location.metered(meter);
+        Arc::new(DataFile::new(location, file.size, file.constants))
     };
     let files: Vec<_> = files.into_iter().map(open).collect();
     let mut columns = Fields::empty();
@@ -75,7 +72,7 @@ pub(crate) async fn parquet_files(
         let mut merged = Vec::new();
         for column in &columns {
             merged.push(match find_field(&own, column.name()) {
-                Some((_, other)) => Field::new(column.name(), wider(column.data_type(), other.data_type()), true),
+                Some((_, other)) => wider_field(column, other),
                 None if !is_required(column.name()) => column.as_ref().clone(),
                 None => {
                     return Err(Error::file(&file.location, format!(
@@ -120,6 +117,10 @@ pub(crate) async fn parquet_files(
     })
 }
 
+fn wider_field(a: &Field, b: &Field) -> Field {
+    Field::new(a.name(), wider(a.data_type(), b.data_type()), true)
+}
+
 /// A type for values of both. Reading still refuses any value that it would change.
 fn wider(a: &DataType, b: &DataType) -> DataType {
     use DataType::*;
@@ -128,28 +129,15 @@ fn wider(a: &DataType, b: &DataType) -> DataType {
         (Timestamp(_, zone), Timestamp(TimeUnit::Nanosecond, _)) => {
             Timestamp(TimeUnit::Nanosecond, zone.clone())
         }
-        (List(a), List(b)) => List(Arc::new(Field::new(
-            a.name(),
-            wider(a.data_type(), b.data_type()),
-            true,
-        ))),
+        (List(a), List(b)) => List(Arc::new(wider_field(a, b))),
         (Struct(a), Struct(b)) => {
             let shared = a.iter().map(|field| {
                 let other = find_field(b, field.name()).map_or(field, |(_, other)| other);
-                Field::new(
-                    field.name(),
-                    wider(field.data_type(), other.data_type()),
-                    true,
-                )
+                wider_field(field, other)
             });
-            let added = b
-                .iter()
-                .filter(|field| find_field(a, field.name()).is_none());
-            Struct(
-                shared
-                    .chain(added.map(|field| field.as_ref().clone().with_nullable(true)))
-                    .collect(),
-            )
+            let added = b.iter().filter(|it| find_field(a, it.name()).is_none());
+            let added = added.map(|field| field.as_ref().clone().with_nullable(true));
+            Struct(shared.chain(added).collect())
         }
         _ if a == b => a.clone(),
         _ if a.is_numeric() && b.is_numeric() && (a.is_floating() || b.is_floating()) => Float64,

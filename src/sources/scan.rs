@@ -18,7 +18,7 @@ use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
 use datafusion::physical_plan::streaming::PartitionStream;
 use itertools::Itertools;
 
-use super::hive::{Constants, Held};
+use super::hive::{FileConstants, Presence};
 use super::input::TextFile;
 use super::listing::oldest;
 use super::options::{Options, SampleSize};
@@ -30,7 +30,7 @@ use crate::storage::{Location, Meter};
 /// The default sample: this many bytes, shared among this many of the first and the last files.
 const SAMPLE_BYTES: usize = 8 << 20;
 const SAMPLE_FILES: usize = 32;
-const LEAST_SAMPLE_BYTES: usize = 32 << 10;
+const MIN_SAMPLE_BYTES: usize = 32 << 10;
 /// Less than this is not worth a thread, and one thread keeps the files' order.
 const PARTITION_BYTES: u64 = 8 << 20;
 
@@ -39,7 +39,7 @@ pub(super) type Emit<'a> = dyn FnMut(Vec<ArrayRef>, usize) -> Result<ControlFlow
 
 /// A format whose columns are found by reading it. Its methods block.
 pub(super) trait TextFormat: Debug + Sized + Send + Sync + 'static {
-    /// Settles the columns from the start of each of these files.
+    /// Infers the columns from the start of each of these files.
     fn infer(
         files: &[&TextFile],
         sample: Sample,
@@ -68,8 +68,8 @@ pub(super) trait TextFormat: Debug + Sized + Send + Sync + 'static {
 pub(super) struct Sample {
     rows: u64,
     bytes: usize,
-    /// A column that this many of the first sampled files all have is one that every file must have.
-    pub founders: usize,
+    /// The columns shared by this many of the first sampled files are required in every file.
+    pub defining_files: usize,
     /// Whether some files are not sampled at all.
     pub skips_files: bool,
 }
@@ -92,7 +92,7 @@ fn plan_sample<'a>(
     options: &Options,
     typing: &Typing,
 ) -> (Vec<&'a TextFile>, Sample) {
-    let (mut chosen, mut founders) = ((0..files.len()).collect_vec(), vec![0]);
+    let (mut chosen, mut defining_files) = ((0..files.len()).collect_vec(), vec![0]);
     if !options.union_by_name
         && !matches!(options.sample_size, SampleSize::Everything)
         && files.len() > SAMPLE_FILES
@@ -103,15 +103,15 @@ fn plan_sample<'a>(
     if typing.is_remembered() {
         let time = |file: &usize| files[*file].source.modified;
         chosen.extend((0..files.len()).k_largest_by_key(SAMPLE_FILES / 2, time));
-        founders.push(oldest(files.iter().map(|file| &file.source)));
-        founders.dedup();
+        defining_files.push(oldest(files.iter().map(|file| &file.source)));
+        defining_files.dedup();
     }
-    let chosen = founders.iter().copied().chain(chosen).unique();
+    let chosen = defining_files.iter().copied().chain(chosen).unique();
     let chosen = chosen.filter_map(|file| files.get(file)).collect_vec();
     let (rows, bytes) = match options.sample_size {
         SampleSize::Default => (
             u64::MAX,
-            (SAMPLE_BYTES / chosen.len().max(1)).max(LEAST_SAMPLE_BYTES),
+            (SAMPLE_BYTES / chosen.len().max(1)).max(MIN_SAMPLE_BYTES),
         ),
         SampleSize::Rows(rows) => (rows, usize::MAX),
         SampleSize::Everything => (u64::MAX, usize::MAX),
@@ -119,7 +119,7 @@ fn plan_sample<'a>(
     let sample = Sample {
         rows,
         bytes,
-        founders: founders.len(),
+        defining_files: defining_files.len(),
         skips_files: chosen.len() < files.len(),
     };
     (chosen, sample)
@@ -154,7 +154,7 @@ impl<F: TextFormat> TextTable<F> {
     /// Samples the files. Blocks.
     pub(super) fn new(
         files: Vec<TextFile>,
-        mut constants: Constants,
+        mut constants: FileConstants,
         mut options: Options,
         typing: &mut Typing,
         meter: &Meter,
@@ -169,15 +169,9 @@ impl<F: TextFormat> TextTable<F> {
         if fields.is_empty() {
             return Err(files[0].error("holds no data, so its columns are unknown; state them with columns={'id': 'bigint'}"));
         }
-        let position = |fields: &[Field], name: &str| {
-            fields
-                .iter()
-                .position(|field| same_name(field.name(), name))
-        };
-        if let Some((name, _)) = typed
-            .iter()
-            .find(|(name, _)| position(&fields, name).is_none())
-        {
+        let position =
+            |fields: &[Field], name: &str| fields.iter().position(|it| same_name(it.name(), name));
+        if let Some((name, _)) = typed.iter().find(|it| position(&fields, &it.0).is_none()) {
             let names: Vec<_> = fields.iter().map(|field| field.name().as_str()).collect();
             return Err(files[0].error(format!(
                 "has no column `{name}`, which `types` names; it has {}",
@@ -189,16 +183,14 @@ impl<F: TextFormat> TextTable<F> {
                 "has a column `{name}` of its own; name the added one with filename='source_file'"
             )));
         }
-        let held = constants
-            .gaps
-            .iter()
-            .map(|gap| match position(&fields, &gap.key) {
-                Some(column) if format.is_in_every_file(column) => Held::InAll,
-                Some(_) => Held::InSome,
-                None => Held::Nowhere,
-            });
+        let missing = constants.missing.iter();
+        let held = missing.map(|gap| match position(&fields, &gap.key) {
+            Some(column) if format.is_in_every_file(column) => Presence::InAll,
+            Some(_) => Presence::InSome,
+            None => Presence::Nowhere,
+        });
         let held = held.collect_vec();
-        constants.close_gaps(&held, meter)?;
+        constants.resolve_missing(&held, meter)?;
         let mut origins: Vec<_> = (0..fields.len()).map(Origin::Content).collect();
         for (index, constant) in constants.fields().into_iter().enumerate() {
             // As in DuckDB, a Hive folder overrides a column of its name.
@@ -243,11 +235,7 @@ impl<F: TextFormat> TextTable<F> {
                 .create_physical_expr(filter.clone(), &schema)
                 .and_then(|filter| filter.evaluate(constants)?.into_array(constants.num_rows()));
             // A filter that fails here may still pass on the rows that the other filters leave.
-            if let Some(verdicts) = verdicts
-                .as_ref()
-                .ok()
-                .and_then(|verdicts| verdicts.as_boolean_opt())
-            {
+            if let Some(verdicts) = verdicts.as_ref().ok().and_then(|it| it.as_boolean_opt()) {
                 let passes: Vec<_> = verdicts.iter().collect();
                 kept.retain(|&file| passes[file] == Some(true));
             }
@@ -294,10 +282,8 @@ impl<F: TextFormat> TableProvider for TextTable<F> {
     ) -> DfResult<Vec<TableProviderFilterPushDown>> {
         let constants = self.source.constants.schema_ref();
         let support = |filter: &&Expr| {
-            let is_constant = filter
-                .column_refs()
-                .iter()
-                .all(|column| constants.index_of(&column.name).is_ok());
+            let mut columns = filter.column_refs().into_iter();
+            let is_constant = columns.all(|column| constants.index_of(&column.name).is_ok());
             if is_constant && !filter.is_volatile() {
                 TableProviderFilterPushDown::Inexact
             } else {
@@ -318,20 +304,11 @@ impl<F: TextFormat> TableProvider for TextTable<F> {
             .cloned()
             .unwrap_or_else(|| (0..self.origins.len()).collect());
         let schema = Arc::new(self.schema.project(&projection)?);
-        let origins: Vec<_> = projection
-            .iter()
-            .map(|&column| self.origins[column])
-            .collect();
+        let origins = projection.iter().map(|&at| self.origins[at]).collect_vec();
         let files = self.prune(state, filters)?;
-        let bytes: u64 = files
-            .iter()
-            .map(|&file| self.source.files[file].source.size)
-            .sum();
-        let worthwhile = usize::try_from(bytes / PARTITION_BYTES).unwrap_or(usize::MAX);
-        let count = worthwhile
-            .min(files.len())
-            .min(state.config().target_partitions())
-            .max(1);
+        let sizes = files.iter().map(|&at| self.source.files[at].source.size);
+        let worthwhile = (sizes.sum::<u64>() / PARTITION_BYTES).min(files.len() as u64) as usize;
+        let count = worthwhile.min(state.config().target_partitions()).max(1);
         let partition = |index: usize| -> Arc<dyn PartitionStream> {
             Arc::new(Partition {
                 source: Arc::clone(&self.source),
@@ -373,35 +350,32 @@ impl<F: TextFormat> PartitionStream for Partition<F> {
                 Origin::Constant(_) => None,
             };
             let wanted: Vec<_> = origins.iter().filter_map(content).collect();
-            let mut tallies = Vec::new();
+            let mut maxima = Vec::new();
             for index in files.into_iter().take_while(|_| !sender.is_closed()) {
                 let file = &source.files[index];
                 file.count_as_read();
-                let tally = tallies.push_mut(file.watched.tally());
-                source
-                    .format
-                    .read(file, &wanted, batch_size, &mut |mut columns, rows| {
-                        for (at, origin) in origins.iter().enumerate() {
-                            if let Origin::Constant(constant) = origin {
-                                let value = ScalarValue::try_from_array(
-                                    source.constants.column(*constant),
-                                    index,
-                                )?;
-                                columns.insert(at, value.to_array_of_size(rows)?);
-                            }
+                let running_max = maxima.push_mut(file.watched.running_max());
+                let mut emit = |mut columns: Vec<ArrayRef>, rows| -> Result<ControlFlow<()>> {
+                    for (at, origin) in origins.iter().enumerate() {
+                        if let Origin::Constant(constant) = origin {
+                            let values = source.constants.column(*constant);
+                            let value = ScalarValue::try_from_array(values, index)?;
+                            columns.insert(at, value.to_array_of_size(rows)?);
                         }
-                        let rows = RecordBatchOptions::new().with_row_count(Some(rows));
-                        let batch =
-                            RecordBatch::try_new_with_options(Arc::clone(&schema), columns, &rows)?;
-                        tally.see(&batch);
-                        Ok(sender
-                            .blocking_send(Ok(batch))
-                            .map_or(ControlFlow::Break(()), ControlFlow::Continue))
-                    })
-                    .inspect_err(|_| source.retry.iter().for_each(|it| it.sample_everything()))?;
+                    }
+                    let rows = RecordBatchOptions::new().with_row_count(Some(rows));
+                    let batch = RecordBatch::try_new_with_options(schema.clone(), columns, &rows)?;
+                    running_max.update(&batch);
+                    let sent = sender.blocking_send(Ok(batch));
+                    Ok(sent.map_or(ControlFlow::Break(()), ControlFlow::Continue))
+                };
+                let read = source.format.read(file, &wanted, batch_size, &mut emit);
+                read.inspect_err(|_| source.retry.iter().for_each(|it| it.sample_everything()))?;
             }
             if !sender.is_closed() {
-                tallies.into_iter().for_each(|tally| tally.finish());
+                maxima
+                    .into_iter()
+                    .for_each(|running_max| running_max.finish());
             }
             Ok(())
         });

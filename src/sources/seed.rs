@@ -3,19 +3,14 @@
 use std::sync::Arc;
 
 use chrono::{NaiveDate, NaiveDateTime};
-use datafusion::arrow::array::{
-    ArrayRef, BooleanArray, Date32Array, Decimal128Array, Float64Array, Int32Array, Int64Array,
-    RecordBatch, StringViewArray, TimestampMicrosecondArray,
-};
-use datafusion::arrow::datatypes::{DataType, Date32Type, TimeUnit};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringViewArray};
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::{DataType, Date32Type, Float64Type, TimeUnit};
 
-use super::csv::sheet::{Sheet, is_null};
-use super::guess::{Guess, Place, looks_typed};
-use super::reading::{HUGE_DIGITS, Spelling, double, is_code, quoted, time_of_day};
+use super::csv::sheet::{SeedFile, is_null};
+use super::inference::{FileLine, TypeGuess};
+use super::parser::{HUGE_DIGITS, ValueFormats, ValueParser, double, is_code, quoted, time_of_day};
 use super::same_name;
-
-/// How many values decide whether a text column looks as if it was meant to be typed.
-const LOOKS: usize = 100;
 
 /// After a `+`, more digits than this are taken for a telephone number.
 const SIGNED_DIGITS: usize = 6;
@@ -24,7 +19,7 @@ const SIGNED_DIGITS: usize = 6;
 /// it holds dates in a spelling that the cast would not know.
 pub(crate) struct Seed {
     pub rows: RecordBatch,
-    /// For each column, its place among the declared types.
+    /// For each column, its index among the declared types.
     pub declared: Vec<Option<usize>>,
     /// The line on which each row starts.
     pub lines: Vec<u64>,
@@ -39,7 +34,7 @@ impl Seed {
         types: &[(&str, DataType)],
     ) -> Result<Self, String> {
         let mut warnings = Vec::new();
-        let sheet = Sheet::read(bytes, delimiter, &mut warnings)?;
+        let sheet = SeedFile::read(bytes, delimiter, &mut warnings)?;
         let (mut columns, mut declared) = (Vec::new(), Vec::new());
         for (name, texts) in &sheet.columns {
             let column = Column {
@@ -65,10 +60,44 @@ impl Seed {
     }
 }
 
+/// The types that dbt tries for a column. They take other spellings than DuckDB's do.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum SeedType {
+    Integer,
+    Double,
+    Date,
+    PlainTime,
+    IsoTime,
+    Boolean,
+}
+
+impl SeedType {
+    pub(super) fn data_type(self) -> DataType {
+        match self {
+            Self::Integer => DataType::Decimal128(HUGE_DIGITS, 0),
+            Self::Double => DataType::Float64,
+            Self::Date => DataType::Date32,
+            Self::PlainTime | Self::IsoTime => DataType::Timestamp(TimeUnit::Microsecond, None),
+            Self::Boolean => DataType::Boolean,
+        }
+    }
+
+    pub(super) fn parse_integer(self, value: &str) -> Option<i128> {
+        Some(match self {
+            Self::Integer => whole(value)?,
+            Self::Double => return None,
+            Self::Date => days(value)?.into(),
+            Self::PlainTime => plain_time(value)?.and_utc().timestamp_micros().into(),
+            Self::IsoTime => iso_time(value)?.0.and_utc().timestamp_micros().into(),
+            Self::Boolean => truth(value)?.into(),
+        })
+    }
+}
+
 struct Column<'a> {
     name: &'a str,
     texts: &'a StringViewArray,
-    sheet: &'a Sheet,
+    sheet: &'a SeedFile,
 }
 
 impl Column<'_> {
@@ -83,14 +112,15 @@ impl Column<'_> {
             .filter_map(|(line, text)| Some((*line, text?)))
     }
 
-    /// The column under `read`, if every value fits.
-    fn all<T, A: FromIterator<Option<T>>>(&self, read: impl Fn(&str) -> Option<T>) -> Option<A> {
-        let cell = |text: Option<&str>| text.map_or(Some(None), |text| read(text).map(Some));
-        self.trimmed().map(cell).collect()
+    fn observe(&self, mut guess: TypeGuess) -> TypeGuess {
+        for (line, value) in self.values() {
+            guess.observe(value, FileLine { file: "", line });
+        }
+        guess
     }
 
     /// A message about the first value of which `is_odd` holds.
-    fn remark(&self, is_odd: impl Fn(&str) -> bool, what: &str) -> Option<String> {
+    fn warning_at(&self, is_odd: impl Fn(&str) -> bool, what: &str) -> Option<String> {
         let (line, value) = self.values().find(|(_, value)| is_odd(value))?;
         Some(format!(
             "line {line}: {} in column `{}` {what}",
@@ -101,50 +131,33 @@ impl Column<'_> {
 
     /// In the first type that holds every value.
     fn inferred(&self, warnings: &mut Vec<String>) -> ArrayRef {
-        if let Some(numbers) = self.numbers(warnings) {
-            return numbers;
-        }
-        if let Some(dates) = self.all::<_, Date32Array>(days) {
-            return Arc::new(dates);
-        }
-        let micros = |time: NaiveDateTime| time.and_utc().timestamp_micros();
-        let times: Option<TimestampMicrosecondArray> = (self.all(|v| plain_time(v).map(micros)))
-            .or_else(|| self.all(|v| iso_time(v).map(|(time, _)| micros(time))));
-        if let Some(times) = times {
-            warnings.extend(self.remark(
+        use SeedType::*;
+        let candidates =
+            [Integer, Double, Date, PlainTime, IsoTime, Boolean].map(ValueParser::Seed);
+        let guess = self.observe(TypeGuess::among(candidates.into()));
+        let convert = |it: &ValueParser| it.convert(&self.trimmed().collect()).ok();
+        let values = guess.first_candidate().and_then(convert);
+        // `Nan` and `Inf` alone are words.
+        let values = values.filter(|values| {
+            let doubles = values.as_primitive_opt::<Float64Type>();
+            doubles.is_none_or(|it| it.iter().flatten().any(f64::is_finite))
+        });
+        let Some(values) = values.map(narrowed) else {
+            warnings.extend(self.why_text(&guess));
+            return Arc::new(self.texts.clone());
+        };
+        warnings.extend(match values.data_type() {
+            DataType::Int32 | DataType::Float64 => self.doubtful_points(),
+            DataType::Timestamp(..) => self.warning_at(
                 |value| iso_time(value).is_some_and(|(_, offset)| offset != 0),
                 "loses its offset, as in dbt; `column_types` can make the column a timestamptz",
-            ));
-            return Arc::new(times);
-        }
-        if let Some(truths) = self.all::<_, BooleanArray>(truth) {
-            return Arc::new(truths);
-        }
-        warnings.extend(self.why_text());
-        Arc::new(self.texts.clone())
+            ),
+            _ => None,
+        });
+        values
     }
 
-    fn numbers(&self, warnings: &mut Vec<String>) -> Option<ArrayRef> {
-        if let Some(small) = self.all::<i32, Int32Array>(|v| whole(v)?.try_into().ok()) {
-            warnings.extend(self.doubtful_points());
-            return Some(Arc::new(small));
-        }
-        if let Some(big) = self.all::<i64, Int64Array>(|v| whole(v)?.try_into().ok()) {
-            return Some(Arc::new(big));
-        }
-        if let Some(huge) = self.all::<_, Decimal128Array>(whole) {
-            let data_type = DataType::Decimal128(HUGE_DIGITS, 0);
-            return Some(Arc::new(huge.with_data_type(data_type)));
-        }
-        let fractions: Float64Array = self.all(|v| double(unsigned(v)?, false))?;
-        // `Nan` and `Inf` alone are words.
-        fractions.iter().flatten().any(f64::is_finite).then(|| {
-            warnings.extend(self.doubtful_points());
-            Arc::new(fractions) as ArrayRef
-        })
-    }
-
-    /// Where semicolons part the fields, `1.234` may well be over a thousand.
+    /// Where semicolons separate the fields, `1.234` may well be over a thousand.
     fn doubtful_points(&self) -> Option<String> {
         let may_group = |value: &str| {
             let parts = value.trim_start_matches('-').split_once('.');
@@ -155,7 +168,7 @@ impl Column<'_> {
         let is_doubtful = self.sheet.delimiter == b';'
             && (self.values()).all(|(_, value)| !value.contains('.') || may_group(value));
         is_doubtful.then(|| {
-            self.remark(
+            self.warning_at(
                 may_group,
                 "is read with a decimal point; remove the point if it groups thousands, or else set `column_types`",
             )
@@ -163,21 +176,17 @@ impl Column<'_> {
     }
 
     /// Names the value that keeps a column text, if most of the column looks typed.
-    fn why_text(&self) -> Option<String> {
-        let looks = self.values().take(LOOKS);
-        let lead: i32 = looks
-            .map(|(_, v)| if looks_typed(v) { 1 } else { -1 })
-            .sum();
+    fn why_text(&self, guess: &TypeGuess) -> Option<String> {
         let is_plain = |value: &str| {
             double(value, false).is_some()
                 || days(value).is_some()
                 || plain_time(value).is_some()
                 || truth(value).is_some()
         };
-        // Codes such as `02134` are text by right.
+        // Codes such as `02134` are meant to be text.
         let is_digits = |value: &str| is_code(value) && value.parse::<i128>().is_ok();
-        (lead > 0).then(|| {
-            self.remark(
+        guess.looks_mostly_typed().then(|| {
+            self.warning_at(
                 |value| !is_plain(value) && !is_digits(value),
                 "makes the column text. Write numbers as 1234.5, dates as 2024-01-31 and missing values as empty fields, \
                  or give the column a type with `column_types`",
@@ -198,8 +207,9 @@ impl Column<'_> {
                 fraction.bytes().all(|byte| byte.is_ascii_digit())
                     && fraction.trim_end_matches('0').len() > scale
             };
-            warnings
-                .extend(self.remark(is_rounded, "is rounded to fit its type in `column_types`"));
+            warnings.extend(
+                self.warning_at(is_rounded, "is rounded to fit its type in `column_types`"),
+            );
         }
         Ok(Arc::new(self.trimmed().collect::<StringViewArray>()))
     }
@@ -218,11 +228,8 @@ impl Column<'_> {
             }
             _ => to.clone(),
         };
-        let mut guess = Guess::declared(&read_as, &Spelling::default());
-        for (line, value) in self.values() {
-            guess.observe(value, Place { file: "", line });
-        }
-        let (read, cause) = match guess.rival_patterns() {
+        let guess = self.observe(TypeGuess::declared(&read_as, &ValueFormats::default()));
+        let (read, cause) = match guess.ambiguous_patterns() {
             Some(_) => (None, "may have the day or the month first"),
             None => (
                 guess.narrowest().convert(&texts).ok(),
@@ -231,13 +238,24 @@ impl Column<'_> {
         };
         read.ok_or_else(|| {
             let what = format!("{cause}; write dates as 2024-01-31");
-            self.remark(year_is_later, &what).unwrap_or(what)
+            self.warning_at(year_is_later, &what).unwrap_or(what)
         })
     }
 }
 
+/// Integers in the smallest of dbt's types that holds them.
+fn narrowed(values: ArrayRef) -> ArrayRef {
+    if !values.data_type().is_decimal() {
+        return values;
+    }
+    let smaller = [DataType::Int32, DataType::Int64].into_iter();
+    let mut casts = smaller.flat_map(|to| cast(&values, &to));
+    let exact = casts.find(|it| it.null_count() == values.null_count());
+    exact.unwrap_or(values)
+}
+
 /// A number without its plus sign. `None` for what is more likely a code.
-fn unsigned(value: &str) -> Option<&str> {
+pub(super) fn unsigned(value: &str) -> Option<&str> {
     let number = match value.strip_prefix('+') {
         Some(rest) if rest.starts_with('-') => return None,
         Some(rest) if rest.len() <= SIGNED_DIGITS || rest.contains('.') => rest,
@@ -253,14 +271,11 @@ fn whole(value: &str) -> Option<i128> {
         Some((mantissa, exponent)) => (mantissa, exponent.parse::<i32>().ok()?),
         None => (number, 0),
     };
-    let digits: i128 = match mantissa.split_once('.') {
-        None => mantissa.parse().ok()?,
+    let (digits, decimals): (i128, usize) = match mantissa.split_once('.') {
+        None => (mantissa.parse().ok()?, 0),
         Some((_, fraction)) if fraction.starts_with(['-', '+']) => return None,
-        Some((integer, fraction)) => format!("{integer}{fraction}").parse().ok()?,
+        Some((left, right)) => (format!("{left}{right}").parse().ok()?, right.len()),
     };
-    let decimals = mantissa
-        .split_once('.')
-        .map_or(0, |(_, fraction)| fraction.len());
     let shift = exponent.checked_sub(decimals.try_into().ok()?)?;
     let factor = 10_i128.checked_pow(shift.unsigned_abs())?;
     let whole = match shift {
@@ -306,7 +321,7 @@ mod tests {
     use itertools::Itertools;
 
     use super::*;
-    use crate::delta::type_name;
+    use crate::sql::type_name;
 
     /// Each column's name, type and values, and then the warnings.
     fn read(text: &str, delimiter: Option<&str>) -> Result<(String, String), String> {

@@ -1,4 +1,5 @@
-//! The types that a table remembers of its files, and how one source compares with them.
+//! The column types that an incremental table stores for its source files, so that later files are
+//! read with the same types, and how a source's sample differs from them.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -9,10 +10,10 @@ use datafusion::arrow::datatypes::DataType;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use super::guess::{Guess, Witness};
-use super::reading::quoted;
+use super::inference::{Example, TypeGuess};
+use super::parser::quoted;
 use super::same_name;
-use crate::delta::type_name;
+use crate::sql::type_name;
 
 /// The type of a column, of a key inside it, or of a list's items.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -42,7 +43,7 @@ pub(super) fn keep_absent(columns: &mut Columns, before: &Columns) {
     }
 }
 
-/// What gives a source's columns.
+/// Where a source's columns come from.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Part {
@@ -70,25 +71,25 @@ pub(crate) struct Widening {
     pub path: String,
     pub from: String,
     pub to: DataType,
-    pub(super) witness: Witness,
+    pub(super) example: Example,
 }
 
 impl Widening {
     pub fn file(&self) -> &str {
-        &self.witness.file
+        &self.example.file
     }
 }
 
 impl fmt::Display for Widening {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         // A folder's value stands on no line.
-        if self.witness.line > 0 {
-            write!(f, "line {}: ", self.witness.line)?;
+        if self.example.line > 0 {
+            write!(f, "line {}: ", self.example.line)?;
         }
         write!(
             f,
             "{} makes the column `{}` {}, where earlier files had {}",
-            quoted(&self.witness.value),
+            quoted(&self.example.value),
             self.path,
             type_name(&self.to),
             self.from,
@@ -96,7 +97,7 @@ impl fmt::Display for Widening {
     }
 }
 
-/// Why a run's failed attempt is worth another.
+/// Lets a failed scan ask for the run to be tried again.
 #[derive(Debug, Default)]
 pub(crate) struct Retry {
     is_wanted: AtomicBool,
@@ -174,7 +175,7 @@ impl Typing {
     }
 
     /// What is remembered of a source with these columns. A var may choose other paths on each run,
-    /// so unknown paths take after a source that shares most of its columns with them.
+    /// so new paths inherit the types of a source that shares most of its columns with them.
     pub(super) fn recall(&mut self, part: Part, names: &[&str]) -> Columns {
         let rank = |other: &SourceTypes| {
             let is_shared = |name: &&&str| find(&other.columns, name).is_some();
@@ -213,8 +214,13 @@ impl Typing {
         is_wanted
     }
 
-    /// Holds each of `guesses` to the type that it has in `before`, and notes the outcome.
-    pub(super) fn apply(&mut self, part: Part, before: &Columns, guesses: &mut [(String, Guess)]) {
+    /// Constrains each of `guesses` to its type in `before`, and records the outcome.
+    pub(super) fn apply(
+        &mut self,
+        part: Part,
+        before: &Columns,
+        guesses: &mut [(String, TypeGuess)],
+    ) {
         let mut columns = Columns::new();
         for (name, guess) in guesses {
             if let Some(Type::Scalar(remembered)) = find(before, name) {
@@ -226,19 +232,19 @@ impl Typing {
         self.note(part, before, columns);
     }
 
-    /// Takes note of the guess for the values at `path` in `column`, and gives what to remember of them.
+    /// Records the guess for the values at `path` in `column`, and gives what to remember of them.
     pub(super) fn conclude(
         &mut self,
         column: &str,
         path: &str,
         before: Option<&Type>,
-        guess: &mut Guess,
+        guess: &mut TypeGuess,
     ) -> Type {
         if before == Some(&Type::Unknown) && column == path {
             self.first_values.extend(guess.first_value(column));
         }
         self.widened.extend(guess.widening(column, path));
-        if guess.is_free() && guess.is_blank() {
+        if guess.is_unconstrained() && guess.is_blank() {
             self.untyped.push(column.to_owned());
             if self.blank != Blank::Text && column == path {
                 guess.expect_no_value(DataType::Null);
@@ -246,7 +252,7 @@ impl Typing {
                 guess.expect_no_value(DataType::Utf8View);
             }
         }
-        if guess.is_free() && column == path {
+        if guess.is_unconstrained() && column == path {
             (self.guessed).push((column.to_owned(), guess.narrowest().data_type()));
         }
         guess.to_remember().map_or(Type::Unknown, Type::Scalar)

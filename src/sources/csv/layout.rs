@@ -8,19 +8,19 @@ use itertools::Itertools;
 use super::records::{Dialect, Records};
 use crate::error::Result;
 use crate::sources::format::extension;
-use crate::sources::guess::looks_typed;
+use crate::sources::inference::looks_typed;
 use crate::sources::input::TextFile;
 use crate::sources::options::Options;
 use crate::sources::same_name;
 
 const SEPARATORS: [u8; 4] = *b",\t;|";
-const HEAD_ROWS: usize = 100;
-const HEAD_BYTES: u64 = 32 << 10;
+const PREVIEW_ROWS: usize = 100;
+const PREVIEW_BYTES: u64 = 32 << 10;
 /// How far down a header is looked for, below what seems to be a title.
 const TITLE_ROWS: usize = 20;
 
 /// A file's rows below its header.
-pub(super) struct Rows<'a> {
+pub(super) struct RowReader<'a> {
     pub names: Vec<String>,
     file: &'a TextFile,
     options: &'a Options,
@@ -32,46 +32,38 @@ pub(super) struct Rows<'a> {
     spaced: bool,
 }
 
-impl<'a> Rows<'a> {
+impl<'a> RowReader<'a> {
     /// `None` for a file with nothing in it.
     pub(super) fn open(file: &'a TextFile, options: &'a Options) -> Result<Option<Self>> {
         let mut input = file.open()?;
         let mut bytes = Vec::new();
-        let head = loop {
-            let wanted = HEAD_BYTES.max(bytes.len() as u64);
-            let got = input
-                .by_ref()
-                .take(wanted)
-                .read_to_end(&mut bytes)
-                .map_err(|e| file.unreadable(e))?;
-            let is_whole = (got as u64) < wanted;
-            let head = Head::best(&bytes, is_whole, file, options)?;
-            if is_whole || head.rows.len() > TITLE_ROWS || head.is_broken {
-                break head;
+        let preview = loop {
+            let wanted = PREVIEW_BYTES.max(bytes.len() as u64);
+            let got = input.by_ref().take(wanted).read_to_end(&mut bytes);
+            let is_whole = (got.map_err(|e| file.unreadable(e))? as u64) < wanted;
+            let preview = Preview::best(&bytes, is_whole, file, options)?;
+            if is_whole || preview.rows.len() > TITLE_ROWS || preview.is_broken {
+                break preview;
             }
         };
         let input: Box<dyn BufRead> = Box::new(Cursor::new(bytes).chain(input));
-        let (mut records, mut record) = (Records::new(input, head.dialect), StringRecord::new());
-        let Some((_, first)) = head.rows.first() else {
-            return records
-                .next(&mut record)
-                .map(|_| None)
-                .map_err(|cause| file.error(cause));
+        let (mut records, mut record) = (Records::new(input, preview.dialect), StringRecord::new());
+        let mut skip_record = || records.next(&mut record).map_err(|cause| file.error(cause));
+        let Some((_, first)) = preview.rows.first() else {
+            return skip_record().map(|_| None);
         };
         if options.skip.is_none() {
-            head.refuse_title(file, options)?;
+            preview.refuse_title(file, options)?;
         }
         let has_header = options
             .header
-            .map_or_else(|| head.has_header(file, options), Ok)?;
+            .map_or_else(|| preview.has_header(file, options), Ok)?;
         if has_header {
-            records
-                .next(&mut record)
-                .map_err(|cause| file.error(cause))?;
+            skip_record()?;
         }
         Ok(Some(Self {
-            names: head.names(has_header, file, options)?,
-            width: head.width,
+            names: preview.names(has_header, file, options)?,
+            width: preview.width,
             spaced: !options.exact_nulls
                 && first.len() > 1
                 && first.iter().skip(1).all(|cell| cell.starts_with(' ')),
@@ -84,11 +76,8 @@ impl<'a> Rows<'a> {
 
     /// Moves to the next row, and gives its line.
     pub(super) fn advance(&mut self) -> Result<Option<u64>> {
-        let Some(line) = self
-            .records
-            .next(&mut self.record)
-            .map_err(|cause| self.file.error(cause))?
-        else {
+        let next = self.records.next(&mut self.record);
+        let Some(line) = next.map_err(|cause| self.file.error(cause))? else {
             return Ok(None);
         };
         let (found, expected) = (self.record.len(), self.names.len());
@@ -99,10 +88,8 @@ impl<'a> Rows<'a> {
         } else {
             return Ok(Some(line));
         };
-        Err(self.file.error_at(
-            line,
-            format!("expected {expected} fields, found {found}. {way_out}"),
-        ))
+        let cause = format!("expected {expected} fields, found {found}. {way_out}");
+        Err(self.file.error_at(line, cause))
     }
 
     /// A field of the current row, or `None` for NULL.
@@ -124,7 +111,7 @@ impl<'a> Rows<'a> {
 }
 
 /// The first rows of a file under one separator, with their lines.
-pub(super) struct Head {
+pub(super) struct Preview {
     pub dialect: Dialect,
     pub rows: Vec<(u64, StringRecord)>,
     /// The most common number of fields above one, or else one.
@@ -133,15 +120,12 @@ pub(super) struct Head {
     is_broken: bool,
 }
 
-impl Head {
+impl Preview {
     pub(super) fn split(bytes: &[u8], is_whole: bool, delim: u8, options: &Options) -> Self {
-        let escape = options
-            .escape
-            .filter(|&escape| Some(escape) != options.quote);
         let dialect = Dialect {
             delim,
             quote: options.quote,
-            escape,
+            escape: options.escape.filter(|&it| Some(it) != options.quote),
             skip: options.skip.unwrap_or(0),
             is_adjustable: true,
             exact_nulls: options.exact_nulls,
@@ -150,18 +134,15 @@ impl Head {
         let (mut records, mut record) = (Records::new(&mut unread, dialect), StringRecord::new());
         let mut rows: Vec<_> =
             std::iter::from_fn(|| Some((records.next(&mut record).ok()??, record.clone())))
-                .take(HEAD_ROWS)
+                .take(PREVIEW_ROWS)
                 .collect();
-        let is_broken = rows.len() < HEAD_ROWS && !unread.is_empty();
+        let is_broken = rows.len() < PREVIEW_ROWS && !unread.is_empty();
         if !is_whole && unread.is_empty() {
             rows.pop();
         }
         let first = rows.first().map_or(1, |(_, row)| row.len());
-        let counts = rows
-            .iter()
-            .map(|(_, row)| row.len())
-            .filter(|&width| width > 1)
-            .counts();
+        let widths = rows.iter().map(|(_, row)| row.len());
+        let counts = widths.filter(|&width| width > 1).counts();
         let width = counts
             .into_iter()
             .max_by_key(|&(width, count)| (count, width == first, width))
@@ -174,6 +155,10 @@ impl Head {
             width,
             is_broken,
         }
+    }
+
+    fn widths(&self) -> impl Iterator<Item = usize> {
+        self.rows.iter().map(|(_, row)| row.len())
     }
 
     /// Under the separator that is given, or else the one that splits the most rows alike.
@@ -197,27 +182,26 @@ impl Head {
         is_tsv: bool,
         options: &Options,
     ) -> Result<Self, [u8; 2]> {
-        let merit = |head: &Self| {
-            let alike = head
-                .rows
-                .iter()
-                .filter(|(_, row)| row.len() == head.width)
+        let score = |preview: &Self| {
+            let alike = preview
+                .widths()
+                .filter(|&width| width == preview.width)
                 .count();
-            let splits_header = head.rows.first().is_some_and(|(_, row)| row.len() > 1);
+            let splits_header = preview.rows.first().is_some_and(|(_, row)| row.len() > 1);
             // A header with broken quotes must be reported, not read as one wide column.
             (
-                head.width > 1,
-                head.rows.is_empty(),
+                preview.width > 1,
+                preview.rows.is_empty(),
                 alike,
                 splits_header,
-                is_tsv && head.dialect.delim == b'\t',
+                is_tsv && preview.dialect.delim == b'\t',
             )
         };
-        let mut heads = SEPARATORS.map(|delim| Self::split(bytes, is_whole, delim, options));
-        heads.sort_by_key(|head| std::cmp::Reverse(merit(head)));
-        let [best, second, ..] = heads;
+        let mut previews = SEPARATORS.map(|delim| Self::split(bytes, is_whole, delim, options));
+        previews.sort_by_key(|preview| std::cmp::Reverse(score(preview)));
+        let [best, second, ..] = previews;
         if best.width > 1
-            && merit(&best) == merit(&second)
+            && score(&best) == score(&second)
             && (is_whole || best.rows.len() > TITLE_ROWS)
         {
             return Err([best.dialect.delim, second.dialect.delim]);
@@ -272,14 +256,8 @@ impl Head {
                 .peekable();
             is_value(cell) && !is_typed(cell) && values.peek().is_some() && values.all(is_typed)
         });
-        if names_typed_column
-            || first.iter().any(|cell| {
-                options
-                    .names
-                    .iter()
-                    .any(|name| same_name(name, cell.trim()))
-            })
-        {
+        let is_given = |cell: &str| options.names.iter().any(|it| same_name(it, cell.trim()));
+        if names_typed_column || first.iter().any(is_given) {
             return Ok(true);
         }
         match (first.iter().any(is_typed), options.names.is_empty()) {
@@ -305,23 +283,11 @@ impl Head {
         let mut written = vec![""; first.len()];
         if has_header {
             // Spreadsheets leave empty columns at the end.
-            let count = self
-                .rows
-                .iter()
-                .map(|(_, row)| used(row))
-                .max()
-                .unwrap_or(0)
-                .max(options.names.len());
+            let counts = self.rows.iter().map(|(_, row)| used(row));
+            let count = counts.fold(options.names.len(), usize::max);
             written = first.iter().take(count).map(str::trim).collect();
         } else if options.null_padding {
-            written.resize(
-                self.rows
-                    .iter()
-                    .map(|(_, row)| row.len())
-                    .max()
-                    .unwrap_or(0),
-                "",
-            );
+            written.resize(self.widths().max().unwrap_or(0), "");
         }
         let given = options.names.len();
         if given > written.len() || (!options.columns.is_empty() && given < written.len()) {
@@ -332,11 +298,8 @@ impl Head {
             return Err(file.error_at(*line, cause));
         }
         // Given names go by position, unless the header has them all, in whatever order.
-        if !options
-            .names
-            .iter()
-            .all(|name| written.iter().any(|cell| same_name(name, cell)))
-        {
+        let is_written = |name: &String| written.iter().any(|cell| same_name(name, cell));
+        if !options.names.iter().all(is_written) {
             written.splice(..given, options.names.iter().map(String::as_str));
         }
         let digits = written.len().saturating_sub(1).to_string().len();
@@ -366,10 +329,6 @@ fn filled(row: &StringRecord) -> usize {
 
 /// The number of fields up to the last one that is not blank.
 pub(super) fn used(row: &StringRecord) -> usize {
-    row.len()
-        - row
-            .iter()
-            .rev()
-            .take_while(|cell| cell.trim().is_empty())
-            .count()
+    let blanks = row.iter().rev().take_while(|cell| cell.trim().is_empty());
+    row.len() - blanks.count()
 }

@@ -1,4 +1,4 @@
-//! CSV and its kin. Each file has its own separator and header, and columns are matched by name.
+//! CSV and TSV. Each file has its own separator and header, and columns are matched by name.
 
 mod layout;
 mod records;
@@ -7,11 +7,11 @@ pub(super) mod sheet;
 use datafusion::arrow::array::StringViewBuilder;
 use datafusion::arrow::datatypes::{DataType, Field};
 
-use self::layout::Rows;
-use super::guess::Guess;
+use self::layout::RowReader;
+use super::inference::TypeGuess;
 use super::input::TextFile;
 use super::options::Options;
-use super::reading::Reading;
+use super::parser::ValueParser;
 use super::same_name;
 use super::scan::{Emit, Sample, TextFormat};
 use super::typing::{Part, Typing, find};
@@ -20,7 +20,7 @@ use crate::storage::Meter;
 
 #[derive(Debug)]
 pub(super) struct Csv {
-    columns: Vec<(String, Reading)>,
+    columns: Vec<(String, ValueParser)>,
     /// Whether each column is one that every file must have.
     required: Vec<bool>,
     options: Options,
@@ -39,21 +39,17 @@ impl TextFormat for Csv {
                 .declared(name, position)
                 .or(options.all_varchar.then_some(&DataType::Utf8View));
             let guess = declared.map_or_else(
-                || Guess::any(&options.spelling),
-                |ty| Guess::declared(ty, &options.spelling),
+                || TypeGuess::any(&options.formats),
+                |ty| TypeGuess::declared(ty, &options.formats),
             );
             (name.to_owned(), guess)
         };
-        let mut guesses: Vec<_> = options
-            .columns
-            .iter()
-            .enumerate()
-            .map(|(at, (name, _))| start(name, at))
-            .collect();
+        let given = options.columns.iter().enumerate();
+        let mut guesses: Vec<_> = given.map(|(at, (name, _))| start(name, at)).collect();
         let mut required = vec![!options.union_by_name; guesses.len()];
         let grows = typing.is_remembered() && options.columns.is_empty();
         for (position, file) in files.iter().enumerate() {
-            let Some(mut rows) = Rows::open(file, &options)? else {
+            let Some(mut rows) = RowReader::open(file, &options)? else {
                 continue;
             };
             let is_first = guesses.is_empty();
@@ -65,7 +61,7 @@ impl TextFormat for Csv {
                     }
                 }
             }
-            if position < sample.founders && grows {
+            if position < sample.defining_files && grows {
                 for ((name, _), required) in guesses.iter().zip(&mut required) {
                     *required &= rows.names.iter().any(|own| same_name(own, name));
                 }
@@ -85,17 +81,14 @@ impl TextFormat for Csv {
         }
         let names: Vec<_> = guesses.iter().map(|(name, _)| name.as_str()).collect();
         let before = typing.recall(Part::Csv, &names);
-        let shared = names
-            .iter()
-            .filter(|it| find(&before, it).is_some())
-            .count();
+        let shared = names.iter().filter_map(|it| find(&before, it)).count();
         // Beside a new column, a missing one looks like a rename, and NULL would stand in for its values.
         let may_lack = shared > 0 && (shared == names.len() || options.union_by_name);
         for name in before.keys().filter(|_| grows) {
             if guesses.iter().any(|(known, _)| same_name(known, name)) {
                 continue;
             }
-            // It may be only in files that the sample has left behind.
+            // It may be only in files that were not sampled.
             if !sample.skips_files {
                 if !(may_lack && (options.names_type(name) || typing.restores(name))) {
                     continue;
@@ -110,11 +103,11 @@ impl TextFormat for Csv {
             required.push(false);
         }
         typing.apply(Part::Csv, &before, &mut guesses);
-        let settle = |(name, guess): (String, Guess)| {
-            guess.settle(&name, meter).map(|reading| (name, reading))
+        let resolve = |(name, guess): (String, TypeGuess)| {
+            guess.resolve(&name, meter).map(|parser| (name, parser))
         };
         Ok(Self {
-            columns: guesses.into_iter().map(settle).collect::<Result<_>>()?,
+            columns: guesses.into_iter().map(resolve).collect::<Result<_>>()?,
             required,
             options,
         })
@@ -123,7 +116,7 @@ impl TextFormat for Csv {
     fn fields(&self) -> Vec<Field> {
         self.columns
             .iter()
-            .map(|(name, reading)| Field::new(name, reading.data_type(), true))
+            .map(|(name, parser)| Field::new(name, parser.data_type(), true))
             .collect()
     }
 
@@ -138,16 +131,12 @@ impl TextFormat for Csv {
         batch_size: usize,
         emit: &mut Emit<'_>,
     ) -> Result<()> {
-        let Some(mut rows) = Rows::open(file, &self.options)? else {
+        let Some(mut rows) = RowReader::open(file, &self.options)? else {
             file.warn("the file is empty");
             return Ok(());
         };
-        let fields = locate(
-            self.columns.iter().map(|(name, _)| name),
-            &self.required,
-            &rows,
-            file,
-        )?;
+        let names = self.columns.iter().map(|(name, _)| name);
+        let fields = locate(names, &self.required, &rows, file)?;
         if let Some(extra) = (0..rows.names.len()).find(|&field| !fields.contains(&Some(field))) {
             let name = &rows.names[extra];
             file.warn(format!("column `{name}` is left out, since the first file lacks it; union_by_name=true keeps it"));
@@ -164,22 +153,13 @@ impl TextFormat for Csv {
                 }
             }
             let convert = |(texts, &column): (&mut StringViewBuilder, &usize)| {
-                let (texts, (name, reading)) = (texts.finish(), &self.columns[column]);
-                reading.convert(&texts).map_err(|row| {
-                    file.error_at(lines[row], reading.refusal(name, texts.value(row)))
+                let (texts, (name, parser)) = (texts.finish(), &self.columns[column]);
+                parser.convert(&texts).map_err(|row| {
+                    file.error_at(lines[row], parser.error_message(name, texts.value(row)))
                 })
             };
-            if lines.is_empty()
-                || emit(
-                    texts
-                        .iter_mut()
-                        .zip(columns)
-                        .map(convert)
-                        .collect::<Result<_>>()?,
-                    lines.len(),
-                )?
-                .is_break()
-            {
+            let arrays = texts.iter_mut().zip(columns).map(convert);
+            if lines.is_empty() || emit(arrays.collect::<Result<_>>()?, lines.len())?.is_break() {
                 return Ok(());
             }
         }
@@ -190,7 +170,7 @@ impl TextFormat for Csv {
 fn locate<'a>(
     columns: impl Iterator<Item = &'a String>,
     required: &[bool],
-    rows: &Rows<'_>,
+    rows: &RowReader<'_>,
     file: &TextFile,
 ) -> Result<Vec<Option<usize>>> {
     let field = |(column, required): (&String, &bool)| {

@@ -30,7 +30,7 @@ impl<R: BufRead> Records<R> {
         let checked = StrictQuotes {
             input,
             checked: Cursor::default(),
-            checker: Checker {
+            checker: QuoteChecker {
                 dialect,
                 state: State::FieldStart,
                 line: 1,
@@ -111,7 +111,7 @@ pub(super) fn line_breaks(record: &StringRecord) -> u64 {
 struct StrictQuotes<R> {
     input: R,
     checked: Cursor<Vec<u8>>,
-    checker: Checker,
+    checker: QuoteChecker,
     /// Set at the end of the input or at a fault, which is reported after the records before it.
     end: Option<Result<(), String>>,
 }
@@ -153,7 +153,7 @@ enum State {
     Closed,
 }
 
-struct Checker {
+struct QuoteChecker {
     dialect: Dialect,
     state: State,
     line: u64,
@@ -167,7 +167,7 @@ struct Checker {
     in_record: bool,
 }
 
-impl Checker {
+impl QuoteChecker {
     #[inline]
     fn push(&mut self, byte: u8, out: &mut Vec<u8>) -> Result<(), String> {
         let Dialect {

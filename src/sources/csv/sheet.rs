@@ -5,24 +5,24 @@
 use csv::StringRecord;
 use datafusion::arrow::array::{StringViewArray, StringViewBuilder};
 
-use super::layout::{Head, used};
+use super::layout::{Preview, used};
 use super::records::{Dialect, Records, is_blank, line_breaks};
-use crate::sources::guess::looks_typed;
+use crate::sources::inference::looks_typed;
 use crate::sources::options::Options;
-use crate::sources::reading::quoted;
+use crate::sources::parser::quoted;
 use crate::sources::same_name;
 
 /// Stands in for a delimiter of several bytes, which the csv crate cannot split at.
-const STAND_IN: &str = "\u{1f}";
+const SUBSTITUTE: &str = "\u{1f}";
 
-pub(in crate::sources) struct Sheet {
+pub(in crate::sources) struct SeedFile {
     pub columns: Vec<(String, StringViewArray)>,
     /// The line on which each row starts.
     pub lines: Vec<u64>,
     pub delimiter: u8,
 }
 
-impl Sheet {
+impl SeedFile {
     /// An error is its cause, in words.
     pub fn read(
         bytes: &[u8],
@@ -36,12 +36,10 @@ impl Sheet {
         let skip = u64::from(hint.is_some());
         let delimiter = delimiter.map(|given| if given == r"\t" { "\t" } else { given });
         match delimiter.or(hint) {
-            None => Self::split(
-                text,
-                find_dialect(text, None, skip, warnings)?,
-                None,
-                warnings,
-            ),
+            None => {
+                let dialect = find_dialect(text, None, skip, warnings)?;
+                Self::split(text, dialect, None, warnings)
+            }
             Some(given) if given.chars().count() != 1 || given.contains(['"', '\n', '\r']) => {
                 Err(format!(
                     "`delimiter` must be one character, and not {}",
@@ -50,9 +48,9 @@ impl Sheet {
             }
             Some(given) => {
                 let wide = Some(given).filter(|given| given.len() > 1);
-                let replaced = wide.map(|wide| text.replace(wide, STAND_IN));
+                let replaced = wide.map(|wide| text.replace(wide, SUBSTITUTE));
                 let text = replaced.as_deref().unwrap_or(text);
-                let byte = wide.map_or(given, |_| STAND_IN).bytes().next();
+                let byte = wide.map_or(given, |_| SUBSTITUTE).bytes().next();
                 let dialect = find_dialect(text, byte, skip, warnings)?;
                 Self::split(text, dialect, wide, warnings)
             }
@@ -110,7 +108,7 @@ impl Sheet {
                 let cell = (cell.strip_prefix(' ').filter(|_| spaced && field > 0)).unwrap_or(cell);
                 match wide {
                     _ if is_null(cell) => column.append_null(),
-                    Some(wide) => column.append_value(cell.replace(STAND_IN, wide)),
+                    Some(wide) => column.append_value(cell.replace(SUBSTITUTE, wide)),
                     None => column.append_value(cell),
                 }
             }
@@ -166,21 +164,28 @@ fn find_dialect(
         skip: Some(skip),
         ..Options::default()
     };
-    let names = |head: &Head| head.rows.first().map_or(0, |(_, row)| row.len());
-    let mut head = Head::split(text.as_bytes(), true, given.unwrap_or(b','), &options);
-    let is_even = names(&head) > 1 && head.rows.iter().all(|(_, row)| row.len() == names(&head));
+    let names = |preview: &Preview| preview.rows.first().map_or(0, |(_, row)| row.len());
+    let mut preview = Preview::split(text.as_bytes(), true, given.unwrap_or(b','), &options);
+    let is_even = names(&preview) > 1
+        && preview
+            .rows
+            .iter()
+            .all(|(_, row)| row.len() == names(&preview));
     if !is_even {
         let setting = |delim: u8| format!("`delimiter: \"{}\"`", delim.escape_ascii());
-        match (Head::detect(text.as_bytes(), true, false, &options), given) {
-            (Ok(best), _) if best.width == 1 || best.dialect.delim == head.dialect.delim => {}
+        match (
+            Preview::detect(text.as_bytes(), true, false, &options),
+            given,
+        ) {
+            (Ok(best), _) if best.width == 1 || best.dialect.delim == preview.dialect.delim => {}
             (Ok(best), None) => {
                 warnings.push(format!(
                     "the file is read as if it had the config {}, which dbt needs",
                     setting(best.dialect.delim)
                 ));
-                head = best;
+                preview = best;
             }
-            (Ok(best), Some(_)) if names(&head) == 1 && names(&best) > 1 => {
+            (Ok(best), Some(_)) if names(&preview) == 1 && names(&best) > 1 => {
                 return Err(format!(
                     "the header does not hold the seed's delimiter; set {}, or put quotes around the header if it is one name",
                     setting(best.dialect.delim)
@@ -196,8 +201,10 @@ fn find_dialect(
             (_, Some(_)) => {}
         }
     }
-    if let Some(((title, _), (header, _))) =
-        head.rows.first().zip(head.header_below_title(&options))
+    if let Some(((title, _), (header, _))) = preview
+        .rows
+        .first()
+        .zip(preview.header_below_title(&options))
     {
         return Err(format!(
             "line {title}: this looks like a title, with the header on line {header}. Remove the lines above the header; \
@@ -206,7 +213,7 @@ fn find_dialect(
     }
     Ok(Dialect {
         is_adjustable: false,
-        ..head.dialect
+        ..preview.dialect
     })
 }
 

@@ -12,7 +12,7 @@ use serde_json::value::RawValue;
 use super::records::Value;
 use crate::error::Result;
 use crate::sources::input::TextFile;
-use crate::sources::reading::{Reading, quoted};
+use crate::sources::parser::{ValueParser, quoted};
 use crate::sql::JSON;
 
 const WAY_OUT: &str =
@@ -23,7 +23,7 @@ pub(super) type Slot<'a> = (Option<&'a RawValue>, u64);
 
 #[derive(Debug)]
 pub(super) enum Column {
-    Scalar(Reading),
+    Scalar(ValueParser),
     List(Box<Column>),
     Struct(Members),
 }
@@ -52,7 +52,7 @@ fn parse<'a>((raw, line): Slot<'a>, file: &TextFile) -> Result<Value<'a>> {
 impl Column {
     pub(super) fn data_type(&self) -> DataType {
         match self {
-            Self::Scalar(reading) => reading.data_type(),
+            Self::Scalar(parser) => parser.data_type(),
             Self::List(item) => DataType::new_list(item.nested_type(), true),
             Self::Struct(members) => DataType::Struct(members.nested_fields().collect()),
         }
@@ -77,20 +77,16 @@ impl Column {
         file: &TextFile,
     ) -> Result<ArrayRef> {
         let nulls = || {
-            Some(
-                slots
-                    .iter()
-                    .map(|(raw, _)| raw.is_some_and(|raw| raw.get() != "null"))
-                    .collect::<NullBuffer>(),
-            )
+            let is_valid = |slot: &Slot| slot.0.is_some_and(|raw| raw.get() != "null");
+            Some(slots.iter().map(is_valid).collect::<NullBuffer>())
         };
         match self {
-            Self::Scalar(reading) => {
+            Self::Scalar(parser) => {
                 let mut texts = StringViewBuilder::with_capacity(slots.len());
                 for &slot in slots {
                     match parse(slot, file)? {
                         Value::Null => texts.append_null(),
-                        _ if reading.data_type() == JSON => {
+                        _ if parser.data_type() == JSON => {
                             texts.append_option(slot.0.map(RawValue::get))
                         }
                         Value::String(text) => texts.append_value(text),
@@ -101,8 +97,8 @@ impl Column {
                     }
                 }
                 let texts = texts.finish();
-                reading.convert(&texts).map_err(|row| {
-                    file.error_at(slots[row].1, reading.refusal(path, texts.value(row)))
+                parser.convert(&texts).map_err(|row| {
+                    file.error_at(slots[row].1, parser.error_message(path, texts.value(row)))
                 })
             }
             Self::List(item) => {
@@ -112,10 +108,8 @@ impl Column {
                         Value::Null => vec![],
                         Value::Array(found) => found,
                         _ => {
-                            return Err(file.error_at(
-                                slot.1,
-                                format!("`{path}` is not an array here. {WAY_OUT}"),
-                            ));
+                            let cause = format!("`{path}` is not an array here. {WAY_OUT}");
+                            return Err(file.error_at(slot.1, cause));
                         }
                     };
                     lengths.push(found.len());
@@ -123,27 +117,18 @@ impl Column {
                 }
                 let field = Arc::new(Field::new_list_field(item.nested_type(), true));
                 let items = item.build_nested(&items, path, file)?;
-                Ok(Arc::new(ListArray::try_new(
-                    field,
-                    OffsetBuffer::from_lengths(lengths),
-                    items,
-                    nulls(),
-                )?))
+                let offsets = OffsetBuffer::from_lengths(lengths);
+                let lists = ListArray::try_new(field, offsets, items, nulls())?;
+                Ok(Arc::new(lists))
             }
             Self::Struct(members) => {
-                let children = members
-                    .columns
-                    .values()
-                    .zip(members.split(slots, path, file)?);
+                let children = (members.columns.values()).zip(members.split(slots, path, file)?);
                 let children = children.map(|((name, column), slots)| {
                     column.build_nested(&slots, &join(path, name), file)
                 });
                 let children = children.collect::<Result<_>>()?;
-                Ok(Arc::new(StructArray::try_new(
-                    members.nested_fields().collect(),
-                    children,
-                    nulls(),
-                )?))
+                let fields = members.nested_fields().collect();
+                Ok(Arc::new(StructArray::try_new(fields, children, nulls())?))
             }
         }
     }
@@ -156,7 +141,7 @@ impl Members {
             .map(|(name, column)| Field::new(name, column.nested_type(), true))
     }
 
-    /// Deals the members of these objects out to their columns.
+    /// Distributes the members of these objects among their columns.
     pub(super) fn split<'a>(
         &self,
         objects: &[Slot<'a>],
@@ -188,10 +173,8 @@ impl Members {
                     }
                     None => format!("is in none of the sampled records. {WAY_OUT}"),
                 };
-                return Err(file.error_at(
-                    slot.1,
-                    format!("the key {} {fault}", quoted(&join(path, &key))),
-                ));
+                let key = quoted(&join(path, &key));
+                return Err(file.error_at(slot.1, format!("the key {key} {fault}")));
             }
         }
         Ok(columns)

@@ -35,20 +35,18 @@ impl TextFormat for Json {
                 "read_json: `types` must name its columns, as in {'id': 'bigint'}".into(),
             ));
         }
-        let spelling = &options.spelling;
+        let formats = &options.formats;
         let mut shape = Shape::Unknown;
         if !options.columns.is_empty() {
-            let fields = options
-                .columns
-                .iter()
-                .map(|(name, ty)| Field::new(name, ty.clone(), true));
-            shape = Shape::declared(&DataType::Struct(fields.collect()), spelling);
+            let fields =
+                (options.columns.iter()).map(|(name, ty)| Field::new(name, ty.clone(), true));
+            shape = Shape::declared(&DataType::Struct(fields.collect()), formats);
         }
         for file in files {
             let mut sample = sample;
             records::for_each(file, |record, line| {
                 shape
-                    .observe(&record, 0, file.place(line), spelling)
+                    .observe(&record, 0, file.place(line), formats)
                     .map_err(|cause| file.error_at(line, cause))?;
                 Ok(sample.spend(record.get().len()))
             })?;
@@ -59,7 +57,7 @@ impl TextFormat for Json {
             (shape.keys().into_iter()).partition(|key| find(&before, key).is_some());
         let (is_alike, new) = (!known.is_empty(), new.first().map(|key| key.to_string()));
         let mut keeps = |key: &str| {
-            // It may be only in files that the sample has left behind.
+            // It may be only in files that were not sampled.
             if sample.skips_files {
                 return true;
             }
@@ -71,27 +69,25 @@ impl TextFormat for Json {
             }
             is_kept
         };
-        shape.remember(&remembered, &mut keeps, spelling);
+        shape.remember(&remembered, &mut keeps, formats);
         if let Shape::Object { members, .. } = &mut shape {
             for (name, data_type) in &options.types {
                 if let Some((_, shape)) = members.get_mut(&name.to_lowercase()) {
-                    *shape = Shape::declared(data_type, spelling);
+                    *shape = Shape::declared(data_type, formats);
                 }
             }
         }
         if let Type::Struct(columns) = shape.conclude("", "", Some(&remembered), typing) {
             typing.note(Part::Json, &before, columns);
         }
-        Ok(match shape.settle("", meter)? {
+        Ok(match shape.resolve("", meter)? {
             Column::Struct(members) => Self(members),
             _ => Self(Members::default()),
         })
     }
 
     fn fields(&self) -> Vec<Field> {
-        self.0
-            .columns
-            .values()
+        (self.0.columns.values())
             .map(|(name, column)| Field::new(name, column.data_type(), true))
             .collect()
     }
@@ -108,19 +104,14 @@ impl TextFormat for Json {
         emit: &mut Emit<'_>,
     ) -> Result<()> {
         let mut flush = |batch: Vec<(Box<RawValue>, u64)>| {
-            let records: Vec<_> = batch
-                .iter()
-                .map(|(record, line)| (Some(&**record), *line))
-                .collect();
+            let records = Vec::from_iter(batch.iter().map(|(raw, line)| (Some(&**raw), *line)));
             let slots = self.0.split(&records, "", file)?;
             let build = |&index: &usize| {
                 let (name, column) = &self.0.columns[index];
                 column.build(&slots[index], name, file)
             };
-            emit(
-                columns.iter().map(build).collect::<Result<_>>()?,
-                records.len(),
-            )
+            let arrays = columns.iter().map(build).collect::<Result<_>>()?;
+            emit(arrays, records.len())
         };
         let mut batch = Vec::new();
         records::for_each(file, |record, line| {

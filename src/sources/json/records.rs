@@ -21,11 +21,8 @@ pub(super) fn for_each(
     mut take: impl FnMut(Box<RawValue>, u64) -> Result<ControlFlow<()>>,
 ) -> Result<()> {
     let mut input = file.open()?;
-    let is_array = input
-        .fill_buf()
-        .map_err(|e| file.unreadable(e))?
-        .trim_ascii_start()
-        .starts_with(b"[");
+    let start = input.fill_buf().map_err(|e| file.unreadable(e))?;
+    let is_array = start.trim_ascii_start().starts_with(b"[");
     let line = Cell::new(1);
     let mut parser = serde_json::Deserializer::from_reader(LineCounter { input, line: &line });
     let mut stopped = None;
@@ -72,10 +69,7 @@ struct LineCounter<'a, R> {
 impl<R: Read> Read for LineCounter<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let length = self.input.read(buffer)?;
-        let breaks = buffer[..length]
-            .iter()
-            .filter(|&&byte| byte == b'\n')
-            .count();
+        let breaks = buffer[..length].iter().filter(|&&it| it == b'\n').count();
         self.line.set(self.line.get() + breaks as u64);
         Ok(length)
     }

@@ -1,9 +1,9 @@
-//! Holds the shape of sampled JSON to the types that a table remembers.
+//! Constrains the shape of sampled JSON to the types that a table has stored.
 
 use super::column::join;
 use super::shape::Shape;
-use crate::sources::guess::Guess;
-use crate::sources::reading::Spelling;
+use crate::sources::inference::TypeGuess;
+use crate::sources::parser::ValueFormats;
 use crate::sources::typing::{Columns, Type, Typing, find, keep_absent};
 
 const JSON: &str = "json";
@@ -23,7 +23,7 @@ impl Shape {
         &mut self,
         remembered: &Type,
         keeps: &mut dyn FnMut(&str) -> bool,
-        spelling: &Spelling,
+        formats: &ValueFormats,
     ) {
         match (&mut *self, remembered) {
             (_, Type::Unknown) | (Self::Declared(_) | Self::Object { declared: true, .. }, _) => {}
@@ -31,37 +31,37 @@ impl Shape {
                 Self::Number(guess) | Self::String(guess) | Self::Mixed(guess),
                 Type::Scalar(name),
             ) if name != JSON => guess.remember(name),
-            (Self::List(item), Type::List(old)) => item.remember(&old[0], keeps, spelling),
+            (Self::List(item), Type::List(old)) => item.remember(&old[0], keeps, formats),
             (Self::Object { members, .. }, Type::Struct(old)) => {
                 let is_empty = members.is_empty();
                 for (name, old) in old {
                     match members.get_mut(&name.to_lowercase()) {
-                        Some((_, member)) => member.remember(old, keeps, spelling),
+                        Some((_, member)) => member.remember(old, keeps, formats),
                         None if is_empty || keeps(name) => {
-                            let member = (name.clone(), Self::of(old, spelling));
+                            let member = (name.clone(), Self::of(old, formats));
                             members.insert(name.to_lowercase(), member);
                         }
                         None => {}
                     }
                 }
             }
-            _ => *self = Self::of(remembered, spelling),
+            _ => *self = Self::of(remembered, formats),
         }
     }
 
-    fn of(remembered: &Type, spelling: &Spelling) -> Self {
+    fn of(remembered: &Type, formats: &ValueFormats) -> Self {
         match remembered {
             Type::Unknown => Self::Unknown,
             Type::Scalar(name) if name == JSON => Self::Json,
             Type::Scalar(name) => {
-                let mut guess = Guess::any(spelling);
+                let mut guess = TypeGuess::any(formats);
                 guess.remember(name);
                 Self::String(guess)
             }
-            Type::List(item) => Self::List(Box::new(Self::of(&item[0], spelling))),
+            Type::List(item) => Self::List(Box::new(Self::of(&item[0], formats))),
             Type::Struct(columns) => {
                 let member = |(name, old): (&String, &Type)| {
-                    (name.to_lowercase(), (name.clone(), Self::of(old, spelling)))
+                    (name.to_lowercase(), (name.clone(), Self::of(old, formats)))
                 };
                 Self::Object {
                     members: columns.iter().map(member).collect(),
@@ -81,7 +81,7 @@ impl Shape {
     ) -> Type {
         match self {
             Self::Unknown => {
-                *self = Self::String(Guess::default());
+                *self = Self::String(TypeGuess::default());
                 self.conclude(column, path, before, typing)
             }
             Self::Boolean => Type::Scalar(BOOLEAN.into()),

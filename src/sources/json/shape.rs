@@ -1,4 +1,4 @@
-//! What the sampled JSON values at one place in the records have in common.
+//! Infers the type of the sampled JSON values at one path.
 
 use datafusion::arrow::datatypes::DataType;
 use indexmap::IndexMap;
@@ -7,8 +7,8 @@ use serde_json::value::RawValue;
 use super::column::{Column, Members};
 use super::records::Value;
 use crate::error::Result;
-use crate::sources::guess::{Guess, Place};
-use crate::sources::reading::{Reading, Spelling};
+use crate::sources::inference::{FileLine, TypeGuess};
+use crate::sources::parser::{ValueFormats, ValueParser};
 use crate::storage::Meter;
 
 /// Deeper values stay JSON, which bounds the recursion here and in Arrow.
@@ -19,11 +19,11 @@ const MAX_KEYS: usize = 200;
 pub(super) enum Shape {
     Unknown,
     Boolean,
-    Number(Guess),
-    String(Guess),
-    Declared(Guess),
+    Number(TypeGuess),
+    String(TypeGuess),
+    Declared(TypeGuess),
     /// Strings, numbers and booleans side by side, which are read as text.
-    Mixed(Guess),
+    Mixed(TypeGuess),
     /// Arrays or objects that fit no one type.
     Json,
     List(Box<Shape>),
@@ -36,27 +36,20 @@ pub(super) enum Shape {
 }
 
 impl Shape {
-    pub(super) fn declared(data_type: &DataType, spelling: &Spelling) -> Self {
+    pub(super) fn declared(data_type: &DataType, formats: &ValueFormats) -> Self {
         match data_type {
-            DataType::List(item) => {
-                Self::List(Box::new(Self::declared(item.data_type(), spelling)))
-            }
+            DataType::List(item) => Self::List(Box::new(Self::declared(item.data_type(), formats))),
             DataType::Struct(fields) => {
-                let member = |name: &String, ty| {
-                    (
-                        name.to_lowercase(),
-                        (name.clone(), Self::declared(ty, spelling)),
-                    )
-                };
+                let members = fields.iter().map(|field| {
+                    let shape = Self::declared(field.data_type(), formats);
+                    (field.name().to_lowercase(), (field.name().clone(), shape))
+                });
                 Self::Object {
-                    members: fields
-                        .iter()
-                        .map(|f| member(f.name(), f.data_type()))
-                        .collect(),
+                    members: members.collect(),
                     declared: true,
                 }
             }
-            _ => Self::Declared(Guess::declared(data_type, spelling)),
+            _ => Self::Declared(TypeGuess::declared(data_type, formats)),
         }
     }
 
@@ -64,16 +57,16 @@ impl Shape {
         &mut self,
         raw: &RawValue,
         depth: usize,
-        place: Place<'_>,
-        spelling: &Spelling,
+        place: FileLine<'_>,
+        formats: &ValueFormats,
     ) -> Result<(), String> {
         let value = Value::parse(raw)?;
         if matches!(self, Self::Unknown) {
             *self = match value {
                 Value::Null => Self::Unknown,
                 Value::Boolean(_) => Self::Boolean,
-                Value::Number(_) => Self::Number(Guess::number(false)),
-                Value::String(_) => Self::String(Guess::temporal(spelling)),
+                Value::Number(_) => Self::Number(TypeGuess::number(false)),
+                Value::String(_) => Self::String(TypeGuess::temporal(formats)),
                 _ if depth >= MAX_DEPTH => Self::Json,
                 Value::Array(_) => Self::List(Box::new(Self::Unknown)),
                 Value::Object(_) => Self::Object {
@@ -94,7 +87,7 @@ impl Shape {
             (Self::List(item), Value::Array(items)) => {
                 items
                     .into_iter()
-                    .try_for_each(|raw| item.observe(raw, depth + 1, place, spelling))?;
+                    .try_for_each(|raw| item.observe(raw, depth + 1, place, formats))?;
             }
             (Self::Object { members, declared }, Value::Object(found)) => {
                 for (key, raw) in found {
@@ -103,7 +96,7 @@ impl Shape {
                         let (_, shape) = members
                             .entry(folded)
                             .or_insert_with(|| (key.into_owned(), Self::Unknown));
-                        shape.observe(raw, depth + 1, place, spelling)?;
+                        shape.observe(raw, depth + 1, place, formats)?;
                     }
                 }
                 if depth > 0 && !*declared && members.len() > MAX_KEYS {
@@ -119,38 +112,38 @@ impl Shape {
                 let guess = match std::mem::replace(self, Self::Unknown) {
                     Self::Number(guess) | Self::String(guess) => guess,
                     _ => {
-                        let mut guess = Guess::any(spelling);
+                        let mut guess = TypeGuess::any(formats);
                         guess.observe("true", place);
                         guess
                     }
                 };
                 *self = Self::Mixed(guess.into_text());
-                self.observe(raw, depth, place, spelling)?;
+                self.observe(raw, depth, place, formats)?;
             }
         }
         Ok(())
     }
 
     /// `path` names the place in messages, as in `address.zip`.
-    pub(super) fn settle(self, path: &str, meter: &Meter) -> Result<Column> {
+    pub(super) fn resolve(self, path: &str, meter: &Meter) -> Result<Column> {
         Ok(match self {
-            Self::Unknown => Column::Scalar(Reading::Text),
+            Self::Unknown => Column::Scalar(ValueParser::Text),
             Self::Mixed(guess) => Column::Scalar(guess.narrowest()),
-            Self::Json => Column::Scalar(Reading::JSON),
-            Self::Boolean => Column::Scalar(Reading::Boolean),
+            Self::Json => Column::Scalar(ValueParser::JSON),
+            Self::Boolean => Column::Scalar(ValueParser::Boolean),
             Self::Number(guess) | Self::String(guess) | Self::Declared(guess) => {
-                Column::Scalar(guess.settle(path, meter)?)
+                Column::Scalar(guess.resolve(path, meter)?)
             }
-            Self::List(item) => Column::List(Box::new(item.settle(path, meter)?)),
+            Self::List(item) => Column::List(Box::new(item.resolve(path, meter)?)),
             // Parquet cannot store a struct without fields.
-            Self::Object { members, .. } if members.is_empty() => Column::Scalar(Reading::JSON),
+            Self::Object { members, .. } if members.is_empty() => Column::Scalar(ValueParser::JSON),
             Self::Object { members, declared } => {
-                let settle = |(key, (name, shape)): (String, (String, Self))| {
-                    let column = shape.settle(&super::column::join(path, &name), meter)?;
+                let resolve = |(key, (name, shape)): (String, (String, Self))| {
+                    let column = shape.resolve(&super::column::join(path, &name), meter)?;
                     Ok((key, (name, column)))
                 };
                 Column::Struct(Members {
-                    columns: members.into_iter().map(settle).collect::<Result<_>>()?,
+                    columns: members.into_iter().map(resolve).collect::<Result<_>>()?,
                     declared,
                 })
             }

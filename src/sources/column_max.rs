@@ -1,6 +1,6 @@
-//! The greatest value of a column in each source file, found with no reading of its own.
+//! The maximum of a column in each source file, found with no extra I/O.
 //!
-//! A Parquet file has it in its footer. A text file is read whole by each run, so its scan notes it.
+//! A Parquet file has it in its footer. A text file is read whole by each run, so its scan records it.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -25,7 +25,7 @@ use crate::storage::Location;
 pub(crate) trait ScannedFiles: Send + Sync {
     fn locations(&self) -> Vec<&Location>;
 
-    /// Has later scans note the greatest values of `column`, where nothing else tells them.
+    /// Makes later scans record the maximum of `column`, if the format has no statistics.
     fn watch(&self, _column: &str) {}
 
     /// No value of `column` in `file` is greater. NULL if it has none, and `None` if that is not known.
@@ -72,15 +72,15 @@ impl ScannedFiles for FileTable {
 
 /// The columns of one text file that are watched, each with its greatest value once a scan has read them all.
 #[derive(Default)]
-pub(super) struct Watched(Mutex<HashMap<String, Option<ScalarValue>>>);
+pub(super) struct ColumnMaxima(Mutex<HashMap<String, Option<ScalarValue>>>);
 
-/// The greatest values so far in one reading of a file.
-pub(super) struct Tally<'a> {
-    watched: &'a Watched,
+/// The maxima so far in one scan of a file.
+pub(super) struct RunningMax<'a> {
+    watched: &'a ColumnMaxima,
     columns: Vec<(String, Option<MaxAccumulator>)>,
 }
 
-impl Watched {
+impl ColumnMaxima {
     pub fn add(&self, column: &str) {
         self.0.lock().entry(column.to_owned()).or_default();
     }
@@ -89,17 +89,17 @@ impl Watched {
         self.0.lock().get(column)?.clone()
     }
 
-    pub fn tally(&self) -> Tally<'_> {
+    pub fn running_max(&self) -> RunningMax<'_> {
         let columns = self.0.lock().keys().map(|it| (it.clone(), None)).collect();
-        Tally {
+        RunningMax {
             watched: self,
             columns,
         }
     }
 }
 
-impl Tally<'_> {
-    pub fn see(&mut self, batch: &RecordBatch) {
+impl RunningMax<'_> {
+    pub fn update(&mut self, batch: &RecordBatch) {
         // A column whose type has no order stays unknown.
         self.columns.retain_mut(|(name, greatest)| {
             let Some(values) = batch.column_by_name(name) else {

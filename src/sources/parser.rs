@@ -1,7 +1,7 @@
-//! The ways to read a column of text as typed values.
+//! Parsers from text to typed values.
 //!
 //! The same functions tell whether a sampled value fits a type and convert the column later, so
-//! the guess and the scan cannot disagree.
+//! inference and the scan cannot disagree.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -15,21 +15,22 @@ use datafusion::arrow::array::{
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, TimeUnit};
 
+use super::seed::SeedType;
 use crate::sql::{self, TimeDialect, TimeFormat};
 
 pub(super) const HUGE_DIGITS: u8 = 38;
 
-/// How the user says that values are written.
+/// The options `decimal_separator`, `dateformat` and `timestampformat`.
 #[derive(Debug, Default, Clone)]
-pub(super) struct Spelling {
+pub(super) struct ValueFormats {
     pub decimal_comma: bool,
-    pub date: Option<Pattern>,
-    pub timestamp: Option<Pattern>,
+    pub date: Option<DatePattern>,
+    pub timestamp: Option<DatePattern>,
 }
 
 /// A `strptime` format: a date that a time of day may follow, or a whole timestamp.
 #[derive(Debug, Clone, PartialEq)]
-pub(super) struct Pattern {
+pub(super) struct DatePattern {
     pub text: String,
     format: TimeFormat,
     has_time: bool,
@@ -38,7 +39,7 @@ pub(super) struct Pattern {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub(super) enum Reading {
+pub(super) enum ValueParser {
     Text,
     Boolean,
     BigInt,
@@ -53,13 +54,15 @@ pub(super) enum Reading {
     Double {
         decimal_comma: bool,
     },
-    Date(Pattern),
+    Date(DatePattern),
     /// `declared` lets a value lose its zone or its nanoseconds, as a cast would.
     Timestamp {
-        pattern: Pattern,
+        pattern: DatePattern,
         zoned: bool,
         declared: bool,
     },
+    /// By dbt's rules.
+    Seed(SeedType),
     /// Any other type that the user declared.
     Cast {
         to: DataType,
@@ -67,7 +70,7 @@ pub(super) enum Reading {
     },
 }
 
-impl Reading {
+impl ValueParser {
     pub(super) const JSON: Self = Self::Cast {
         to: sql::JSON,
         decimal_comma: false,
@@ -85,76 +88,64 @@ impl Reading {
             Self::Timestamp { zoned, .. } => {
                 DataType::Timestamp(TimeUnit::Microsecond, zoned.then(|| "UTC".into()))
             }
+            Self::Seed(own) => own.data_type(),
             Self::Cast { to, .. } => to.clone(),
         }
     }
 
-    pub(super) fn pattern(&self) -> Option<&Pattern> {
+    pub(super) fn pattern(&self) -> Option<&DatePattern> {
         match self {
             Self::Date(pattern) | Self::Timestamp { pattern, .. } => Some(pattern),
             _ => None,
         }
     }
 
-    /// Whether the value, trimmed, can be read this way and stay the same value.
+    /// Whether the trimmed value parses with no loss.
     pub(super) fn fits(&self, value: &str) -> bool {
-        match self {
-            Self::Text | Self::Cast { .. } => true,
-            Self::Boolean => boolean(value).is_some(),
-            Self::BigInt => integer::<i64>(value).is_some(),
-            Self::Whole { padded } => whole(value, *padded).is_some(),
-            Self::Blank(_) => false,
-            Self::HugeInt => huge_integer(value).is_some(),
-            Self::Double { decimal_comma } => double(value, *decimal_comma).is_some(),
-            Self::Date(pattern) => pattern.days(value).is_some(),
+        matches!(self, Self::Text | Self::Cast { .. })
+            || self.parse_integer(value).is_some()
+            || self.parse_double(value).is_some()
+    }
+
+    /// For the types that are integers underneath, as booleans, dates and timestamps are too.
+    #[inline]
+    fn parse_integer(&self, value: &str) -> Option<i128> {
+        Some(match self {
+            Self::Boolean => boolean(value)?.into(),
+            Self::BigInt => integer::<i64>(value)?.into(),
+            Self::Whole { padded } => whole(value, *padded)?.into(),
+            Self::HugeInt => huge_integer(value)?,
+            Self::Date(pattern) => pattern.days(value)?.into(),
             Self::Timestamp {
                 pattern,
                 zoned,
                 declared,
-            } => pattern.micros(value, *zoned, *declared).is_some(),
+            } => pattern.micros(value, *zoned, *declared)?.into(),
+            Self::Seed(own) => own.parse_integer(value)?,
+            Self::Text | Self::Blank(_) | Self::Double { .. } | Self::Cast { .. } => return None,
+        })
+    }
+
+    #[inline]
+    fn parse_double(&self, value: &str) -> Option<f64> {
+        match self {
+            Self::Double { decimal_comma } => double(value, *decimal_comma),
+            Self::Seed(SeedType::Double) => double(super::seed::unsigned(value)?, false),
+            _ => None,
         }
     }
 
     /// Converts a column, or gives the row of the first value that does not fit.
     /// A value of nothing but spaces is NULL in every type but text.
     pub(super) fn convert(&self, texts: &StringViewArray) -> Result<ArrayRef, usize> {
-        let values = || {
-            texts
-                .iter()
-                .map(|text| text.map(str::trim).filter(|text| !text.is_empty()))
-        };
+        let values = || (texts.iter()).map(|v| v.map(str::trim).filter(|v| !v.is_empty()));
+        let integers = || values().map(|v| self.parse_integer(v?));
+        let (longs, to) = (integers().map(|n| Some(n? as i64)), self.data_type());
         let converted: ArrayRef = match self {
             Self::Text => return Ok(Arc::new(texts.clone())),
-            Self::Boolean => Arc::new(values().map(|v| boolean(v?)).collect::<BooleanArray>()),
-            Self::BigInt => Arc::new(values().map(|v| integer(v?)).collect::<Int64Array>()),
-            Self::Whole { padded } => {
-                Arc::new(values().map(|v| whole(v?, *padded)).collect::<Int64Array>())
-            }
-            Self::Blank(data_type) => {
+            Self::Blank(_) => {
                 let first = texts.iter().position(|text| text.is_some());
-                return first.map_or_else(|| Ok(new_null_array(data_type, texts.len())), Err);
-            }
-            Self::HugeInt => {
-                let numbers: Decimal128Array = values().map(|v| huge_integer(v?)).collect();
-                Arc::new(numbers.with_data_type(self.data_type()))
-            }
-            Self::Double { decimal_comma } => Arc::new(
-                values()
-                    .map(|v| double(v?, *decimal_comma))
-                    .collect::<Float64Array>(),
-            ),
-            Self::Date(pattern) => {
-                Arc::new(values().map(|v| pattern.days(v?)).collect::<Date32Array>())
-            }
-            Self::Timestamp {
-                pattern,
-                zoned,
-                declared,
-            } => {
-                let times: TimestampMicrosecondArray = values()
-                    .map(|v| pattern.micros(v?, *zoned, *declared))
-                    .collect();
-                Arc::new(times.with_data_type(self.data_type()))
+                return first.map_or_else(|| Ok(new_null_array(&to, texts.len())), Err);
             }
             Self::Cast { to, .. } if *to == sql::JSON => {
                 let documents = values().map(|v| v.filter(|text| sql::is_json(text)));
@@ -165,6 +156,22 @@ impl Reading {
                 let plain: StringViewArray = values().map(|v| with_point(v?, comma)).collect();
                 cast(&plain, to).map_err(|_| 0_usize)?
             }
+            _ => match to {
+                DataType::Boolean => {
+                    Arc::new(BooleanArray::from_iter(longs.map(|n| Some(n? == 1))))
+                }
+                DataType::Int64 => Arc::new(Int64Array::from_iter(longs)),
+                DataType::Date32 => {
+                    Arc::new(Date32Array::from_iter(longs.map(|n| Some(n? as i32))))
+                }
+                DataType::Float64 => Arc::new(Float64Array::from_iter(
+                    values().map(|v| self.parse_double(v?)),
+                )),
+                DataType::Timestamp(..) => {
+                    Arc::new(TimestampMicrosecondArray::from_iter(longs).with_data_type(to))
+                }
+                _ => Arc::new(Decimal128Array::from_iter(integers()).with_data_type(to)),
+            },
         };
         if converted.null_count() > texts.null_count()
             && let Some(row) = values()
@@ -177,7 +184,7 @@ impl Reading {
     }
 
     /// Says why a value was refused and what to do about it.
-    pub(super) fn refusal(&self, column: &str, value: &str) -> String {
+    pub(super) fn error_message(&self, column: &str, value: &str) -> String {
         let kind = match self {
             Self::Text => "text".into(),
             Self::Boolean => "a boolean".into(),
@@ -187,6 +194,7 @@ impl Reading {
             Self::Double { .. } => "a double".into(),
             Self::Date(pattern) => format!("a date like {}", pattern.text),
             Self::Timestamp { pattern, .. } => format!("a timestamp like {}", pattern.text),
+            Self::Seed(own) => sql::type_name(&own.data_type()),
             Self::Cast { to, .. } if *to == sql::JSON => "JSON".into(),
             Self::Cast { to, .. } => format!("the declared type, {to}"),
         };
@@ -256,11 +264,8 @@ pub(super) fn double(value: &str, decimal_comma: bool) -> Option<f64> {
     }
     let digits = |text: &str| {
         let mantissa = text.chars().take_while(|c| !matches!(c, 'e' | 'E'));
-        mantissa
-            .filter(char::is_ascii_digit)
-            .collect::<String>()
-            .trim_matches('0')
-            .to_owned()
+        let digits: String = mantissa.filter(char::is_ascii_digit).collect();
+        digits.trim_matches('0').to_owned()
     };
     let written = digits(&value);
     let precision = written.len().saturating_sub(1).min(400);
@@ -269,7 +274,7 @@ pub(super) fn double(value: &str, decimal_comma: bool) -> Option<f64> {
     .then_some(number)
 }
 
-impl Pattern {
+impl DatePattern {
     pub(super) fn new(text: &str) -> Result<Self, String> {
         // The length of a fraction without a point is a guess, and %Z would drop the zone.
         let format = TimeFormat::new(text, TimeDialect::File).ok();
@@ -295,7 +300,7 @@ impl Pattern {
         fields.days().filter(|_| fits)?.try_into().ok()
     }
 
-    /// %Y takes fewer than four digits too, but `1/2/24` and `1.2.3` are not dates of antiquity.
+    /// %Y takes fewer than four digits too, but `1/2/24` and `1.2.3` are not dates in the first century.
     fn is_whole_date(&self, year: Option<i64>, value: &str) -> bool {
         self.is_complete && year.is_none_or(|it| it >= 1000 || value.contains(&format!("{it:04}")))
     }

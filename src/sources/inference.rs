@@ -1,31 +1,34 @@
-//! Settles a column's type from sampled values, by striking out every reading that a value rules out.
+//! Type inference for CSV, JSON, Hive folders and seeds.
+//!
+//! A column starts with a list of candidate parsers. Each sampled value removes those that reject it,
+//! and the first one left gives the type. Only the list differs between formats.
 
 use std::sync::LazyLock;
 
 use datafusion::arrow::datatypes::DataType;
 use regex::Regex;
 
-use super::reading::{self, Pattern, Reading, Spelling, quoted};
+use super::parser::{self, DatePattern, ValueFormats, ValueParser, quoted};
 use super::typing::Widening;
-use crate::delta::type_name;
 use crate::error::{Error, Result, Warning};
+use crate::sql::type_name;
 use crate::storage::Meter;
 
-/// How many values decide whether a text column looks as if it was meant to be typed.
-const LOOKS: usize = 100;
+/// How many values decide whether to warn that a column stays text.
+const CHECKED_VALUES: usize = 100;
 
-const COMMA_DOUBLE: Reading = Reading::Double {
+const COMMA_DOUBLE: ValueParser = ValueParser::Double {
     decimal_comma: true,
 };
 
 /// ISO comes first. Both orders of day and month are here, so that neither wins by default.
-static DATE_PATTERNS: LazyLock<Vec<Pattern>> = LazyLock::new(|| {
+static DATE_PATTERNS: LazyLock<Vec<DatePattern>> = LazyLock::new(|| {
     [
         "%Y-%m-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d.%m.%Y",
         "%m.%d.%Y", "%d %b %Y", "%d-%b-%Y",
     ]
     .into_iter()
-    .flat_map(Pattern::new)
+    .flat_map(DatePattern::new)
     .collect()
 });
 
@@ -39,9 +42,7 @@ static DATE_LIKE: LazyLock<Option<Regex>> = LazyLock::new(|| {
 });
 
 fn is_like(pattern: &Option<Regex>, value: &str) -> bool {
-    pattern
-        .as_ref()
-        .is_some_and(|pattern| pattern.is_match(value))
+    pattern.as_ref().is_some_and(|it| it.is_match(value))
 }
 
 /// Whether a value looks like a number, a date or a boolean, and so not like a column's name.
@@ -49,22 +50,22 @@ pub(super) fn looks_typed(value: &str) -> bool {
     is_like(&NUMBER_LIKE, value) || is_like(&DATE_LIKE, value)
 }
 
-/// Where a value stands.
+/// Where a value is, for messages.
 #[derive(Clone, Copy)]
-pub(super) struct Place<'a> {
+pub(super) struct FileLine<'a> {
     pub file: &'a str,
     pub line: u64,
 }
 
 #[derive(Debug, Clone)]
-pub(super) struct Witness {
+pub(super) struct Example {
     pub file: String,
     pub line: u64,
     pub value: String,
 }
 
-impl Witness {
-    fn new(value: &str, place: Place<'_>) -> Self {
+impl Example {
+    fn new(value: &str, place: FileLine<'_>) -> Self {
         Self {
             file: place.file.to_owned(),
             line: place.line,
@@ -74,62 +75,67 @@ impl Witness {
 }
 
 #[derive(Debug, Clone, Default)]
-pub(super) struct Guess {
-    /// The readings that all values so far allow, narrowest first.
-    candidates: Vec<Reading>,
+pub(super) struct TypeGuess {
+    /// The parsers that all values so far allow, narrowest first.
+    candidates: Vec<ValueParser>,
     /// What a declared type is read as when no value tells its spelling.
-    declared: Option<Reading>,
+    declared: Option<ValueParser>,
     numeric: bool,
-    /// The first value, or else the one that struck out the last candidate.
-    witness: Option<Witness>,
+    /// The first value, or else the one that ruled out the last candidate.
+    example: Option<Example>,
     /// Whether a false and a true value were seen.
     truths: [bool; 2],
-    looks: usize,
-    typed_looks: usize,
-    /// More readings that all values allow, but that only a remembered type can choose.
-    spare: Vec<Reading>,
+    checked_values: usize,
+    typed_values: usize,
+    /// More parsers that all values allow, but that only a remembered type can choose.
+    fallbacks: Vec<ValueParser>,
     has_values: bool,
     /// How the column is read if it has no value, other than as text.
-    blank: Option<Reading>,
-    /// The readings that are ruled out, each with the value that did so.
-    struck: Vec<(Reading, Witness)>,
-    /// The [name](name_of) of the reading that earlier files had.
+    blank: Option<ValueParser>,
+    /// The parsers that are ruled out, each with the value that did so.
+    rejected: Vec<(ValueParser, Example)>,
+    /// The [name](name_of) of the parser that earlier files had.
     remembered: Option<String>,
 }
 
-impl Guess {
+impl TypeGuess {
     /// For text that may be of any type, as in CSV.
-    pub(super) fn any(spelling: &Spelling) -> Self {
-        let mut guess = Self::number(spelling.decimal_comma);
-        guess.candidates.insert(0, Reading::Boolean);
-        guess.candidates.extend(temporal(spelling, false));
+    pub(super) fn any(formats: &ValueFormats) -> Self {
+        let mut guess = Self::number(formats.decimal_comma);
+        guess.candidates.insert(0, ValueParser::Boolean);
+        guess.candidates.extend(temporal(formats, false));
         guess
     }
 
-    pub(super) fn number(decimal_comma: bool) -> Self {
-        let candidates = vec![
-            Reading::BigInt,
-            Reading::HugeInt,
-            Reading::Double { decimal_comma },
-        ];
+    /// For text that may be of any of these types, which are in order of preference.
+    pub(super) fn among(candidates: Vec<ValueParser>) -> Self {
         Self {
             candidates,
             numeric: true,
-            spare: Vec::from_iter((!decimal_comma).then_some(Reading::Whole { padded: false })),
             ..Self::default()
+        }
+    }
+
+    pub(super) fn number(decimal_comma: bool) -> Self {
+        let double = ValueParser::Double { decimal_comma };
+        Self {
+            fallbacks: Vec::from_iter(
+                (!decimal_comma).then_some(ValueParser::Whole { padded: false }),
+            ),
+            ..Self::among(vec![ValueParser::BigInt, ValueParser::HugeInt, double])
         }
     }
 
     /// The same guess for a column that is text, unless another type is remembered.
     pub(super) fn into_text(mut self) -> Self {
-        self.spare.append(&mut self.candidates);
+        self.fallbacks.append(&mut self.candidates);
         self
     }
 
     /// For text that is known not to be a number, as a JSON string is.
-    pub(super) fn temporal(spelling: &Spelling) -> Self {
+    pub(super) fn temporal(formats: &ValueFormats) -> Self {
         Self {
-            candidates: temporal(spelling, false),
+            candidates: temporal(formats, false),
             numeric: false,
             ..Self::number(false).into_text()
         }
@@ -137,30 +143,28 @@ impl Guess {
 
     /// The types that DuckDB gives to the values of Hive folders.
     pub(super) fn partition() -> Self {
-        let mut candidates = temporal(&Spelling::default(), false);
-        candidates.retain(|reading| reading.pattern() == DATE_PATTERNS.first());
-        candidates.push(Reading::BigInt);
+        let mut candidates = temporal(&ValueFormats::default(), false);
+        candidates.retain(|parser| parser.pattern() == DATE_PATTERNS.first());
+        candidates.push(ValueParser::BigInt);
         Self {
             candidates,
-            spare: vec![Reading::Whole { padded: true }],
+            fallbacks: vec![ValueParser::Whole { padded: true }],
             ..Self::default()
         }
     }
 
     /// For a declared type, where only the spelling of dates is left to find.
-    pub(super) fn declared(data_type: &DataType, spelling: &Spelling) -> Self {
-        let mut candidates = temporal(spelling, true);
-        candidates.retain(|reading| reading.data_type() == *data_type);
-        let declared = candidates
-            .first()
-            .cloned()
-            .unwrap_or_else(|| match data_type {
-                DataType::Utf8 | DataType::Utf8View => Reading::Text,
-                _ => Reading::Cast {
-                    to: data_type.clone(),
-                    decimal_comma: spelling.decimal_comma,
-                },
-            });
+    pub(super) fn declared(data_type: &DataType, formats: &ValueFormats) -> Self {
+        let mut candidates = temporal(formats, true);
+        candidates.retain(|parser| parser.data_type() == *data_type);
+        let declared = match (candidates.first(), data_type) {
+            (Some(first), _) => first.clone(),
+            (None, DataType::Utf8 | DataType::Utf8View) => ValueParser::Text,
+            (None, _) => ValueParser::Cast {
+                to: data_type.clone(),
+                decimal_comma: formats.decimal_comma,
+            },
+        };
         Self {
             candidates,
             declared: Some(declared),
@@ -168,47 +172,47 @@ impl Guess {
         }
     }
 
-    pub(super) fn observe(&mut self, value: &str, place: Place<'_>) {
+    pub(super) fn observe(&mut self, value: &str, place: FileLine<'_>) {
         self.has_values = true;
         let value = value.trim();
         if value.is_empty() {
             return;
         }
-        if self.looks < LOOKS && self.declared.is_none() {
-            self.looks += 1;
-            self.typed_looks += usize::from(if self.numeric {
+        if self.checked_values < CHECKED_VALUES && self.declared.is_none() {
+            self.checked_values += 1;
+            self.typed_values += usize::from(if self.numeric {
                 looks_typed(value)
             } else {
                 is_like(&DATE_LIKE, value)
             });
         }
         let had_candidates = !self.candidates.is_empty();
-        let misfits = self.candidates.extract_if(.., |it| !it.fits(value));
-        let misfits = misfits.chain(self.spare.extract_if(.., |it| !it.fits(value)));
-        self.struck
-            .extend(misfits.map(|reading| (reading, Witness::new(value, place))));
-        if had_candidates && (self.witness.is_none() || self.candidates.is_empty()) {
-            self.witness = Some(Witness::new(value, place));
+        let rejected = self.candidates.extract_if(.., |it| !it.fits(value));
+        let rejected = rejected.chain(self.fallbacks.extract_if(.., |it| !it.fits(value)));
+        self.rejected
+            .extend(rejected.map(|parser| (parser, Example::new(value, place))));
+        if had_candidates && (self.example.is_none() || self.candidates.is_empty()) {
+            self.example = Some(Example::new(value, place));
         }
-        if self.candidates.first() == Some(&Reading::Boolean) {
-            self.truths[usize::from(reading::boolean(value) == Some(true))] = true;
+        if self.candidates.first() == Some(&ValueParser::Boolean) {
+            self.truths[usize::from(parser::boolean(value) == Some(true))] = true;
         }
     }
 
-    /// Once all values are observed, keeps the reading that earlier files had, which is called
-    /// `name`. If a value has ruled that out, keeps those that hold all which it held.
+    /// Once all values are observed, keeps the parser that earlier files had, which is called
+    /// `name`. If a value has ruled that out, keeps those of the same or a wider type.
     pub(super) fn remember(&mut self, name: &str) {
         if self.declared.is_some() {
             return;
         }
-        // Whatever made it text was named when it was new.
-        (self.remembered, self.typed_looks) = (Some(name.to_owned()), 0);
-        let mut allowed = self.spare.iter().chain(&self.candidates);
+        // The warning that it stays text was given on the first run.
+        (self.remembered, self.typed_values) = (Some(name.to_owned()), 0);
+        let mut allowed = self.fallbacks.iter().chain(&self.candidates);
         if let Some(same) = allowed.find(|it| name_of(it) == name).cloned() {
             self.candidates = vec![same];
             return;
         }
-        let rival = (self.misfit()).and_then(|(reading, _)| Some(swapped(reading.pattern()?)));
+        let rival = (self.rejection()).and_then(|(parser, _)| Some(swapped(parser.pattern()?)));
         let wider: &[&str] = match type_in(name) {
             "bigint" => &["decimal(38,0)", "double"],
             "decimal(38,0)" => &["double"],
@@ -216,47 +220,47 @@ impl Guess {
             "timestamp" => &["timestamptz"],
             _ => &[],
         };
-        self.candidates.append(&mut self.spare);
-        self.candidates.retain(|reading| {
-            let own = type_name(&reading.data_type());
+        self.candidates.append(&mut self.fallbacks);
+        self.candidates.retain(|parser| {
+            let own = type_name(&parser.data_type());
             (own == type_in(name) || wider.contains(&own.as_str()))
-                && (reading.pattern()).is_none_or(|it| Some(&it.text) != rival.as_ref())
+                && (parser.pattern()).is_none_or(|it| Some(&it.text) != rival.as_ref())
         });
     }
 
-    /// The remembered reading and the value that ruled it out, if one did.
-    fn misfit(&self) -> Option<&(Reading, Witness)> {
+    /// The remembered parser and the value that ruled it out, if one did.
+    fn rejection(&self) -> Option<&(ValueParser, Example)> {
         let name = self.remembered.as_ref()?;
-        self.struck.iter().rfind(|(it, _)| name_of(it) == *name)
+        self.rejected.iter().rfind(|(it, _)| name_of(it) == *name)
     }
 
     /// Why the values at `path` in `column` do not have the remembered type, if they do not.
     pub(super) fn widening(&self, column: &str, path: &str) -> Option<Widening> {
         let (from, to) = (self.remembered.as_ref()?, self.narrowest().data_type());
-        let witness = self.misfit().map(|it| &it.1).or(self.witness.as_ref())?;
+        let example = self.rejection().map(|it| &it.1).or(self.example.as_ref())?;
         (type_name(&to) != type_in(from)).then(|| Widening {
             column: column.to_owned(),
             path: path.to_owned(),
             from: from.clone(),
             to,
-            witness: witness.clone(),
+            example: example.clone(),
         })
     }
 
     /// The value that has made a column with no type so far other than text, if one has.
     pub(super) fn first_value(&self, column: &str) -> Option<Widening> {
-        let (witness, to) = (self.witness.as_ref()?, self.narrowest().data_type());
-        (self.is_free() && !to.is_string()).then(|| Widening {
+        let (example, to) = (self.example.as_ref()?, self.narrowest().data_type());
+        (self.is_unconstrained() && !to.is_string()).then(|| Widening {
             column: column.to_owned(),
             path: column.to_owned(),
             from: "no value".into(),
             to,
-            witness: witness.clone(),
+            example: example.clone(),
         })
     }
 
     /// Whether its type is neither declared nor remembered.
-    pub(super) fn is_free(&self) -> bool {
+    pub(super) fn is_unconstrained(&self) -> bool {
         self.declared.is_none() && self.remembered.is_none()
     }
 
@@ -265,57 +269,71 @@ impl Guess {
         !self.has_values
     }
 
-    /// Has a column with no value be of `data_type`, and any value in it an error.
+    /// Gives a column with no sampled value this type, and makes any value in it an error.
     pub(super) fn expect_no_value(&mut self, data_type: DataType) {
-        self.blank = Some(Reading::Blank(data_type));
+        self.blank = Some(ValueParser::Blank(data_type));
     }
 
-    /// The name of its reading, if later files are to be held to it.
+    /// The name of its parser, if later files must use it too.
     pub(super) fn to_remember(&self) -> Option<String> {
         let is_known = match &self.declared {
-            Some(declared) => *declared == Reading::Text,
+            Some(declared) => *declared == ValueParser::Text,
             None => self.remembered.is_some() || !self.is_blank(),
         };
         is_known.then(|| name_of(&self.narrowest()))
     }
 
-    /// The narrowest reading left, or text.
-    pub(super) fn narrowest(&self) -> Reading {
+    /// The first candidate that all values so far allow.
+    pub(super) fn first_candidate(&self) -> Option<&ValueParser> {
+        self.candidates.first()
+    }
+
+    /// Whether most of the first values look like numbers, dates or booleans.
+    pub(super) fn looks_mostly_typed(&self) -> bool {
+        self.typed_values * 2 > self.checked_values
+    }
+
+    /// The narrowest parser left, or text.
+    pub(super) fn narrowest(&self) -> ValueParser {
         if self.remembered.is_some() {
-            return self.candidates.first().cloned().unwrap_or(Reading::Text);
+            return self
+                .candidates
+                .first()
+                .cloned()
+                .unwrap_or(ValueParser::Text);
         }
-        let left = self.witness.as_ref().zip(self.candidates.first());
+        let left = self.example.as_ref().zip(self.candidates.first());
         match left {
             // A column of nothing but `F` or `NO` is more likely a sex or a country.
-            Some((first, Reading::Boolean))
+            Some((first, ValueParser::Boolean))
                 if first.value.len() < "true".len() && self.truths != [true; 2] =>
             {
-                Reading::Text
+                ValueParser::Text
             }
-            Some((_, reading)) => reading.clone(),
-            None => (self.declared.clone().or(self.blank.clone())).unwrap_or(Reading::Text),
+            Some((_, parser)) => parser.clone(),
+            None => (self.declared.clone().or(self.blank.clone())).unwrap_or(ValueParser::Text),
         }
     }
 
     /// The patterns with the day first and with the month first, if all values fit both.
-    pub(super) fn rival_patterns(&self) -> Option<[&Pattern; 2]> {
-        self.witness.as_ref()?;
+    pub(super) fn ambiguous_patterns(&self) -> Option<[&DatePattern; 2]> {
+        self.example.as_ref()?;
         let one = self.candidates.first()?.pattern()?;
         let swapped = swapped(one);
-        let mut patterns = self.candidates.iter().filter_map(Reading::pattern);
+        let mut patterns = self.candidates.iter().filter_map(ValueParser::pattern);
         let other = patterns.find(|pattern| pattern.text == swapped)?;
         (DATE_PATTERNS.contains(one) && DATE_PATTERNS.contains(other)).then_some([one, other])
     }
 
     /// Like [`Self::narrowest`], but refuses dates that can be read in two ways, and warns of a
     /// column that stays text although most of it looks typed.
-    pub(super) fn settle(&self, column: &str, meter: &Meter) -> Result<Reading> {
-        let reading = self.narrowest();
-        let Some(Witness { file, line, value }) = &self.witness else {
-            return Ok(reading);
+    pub(super) fn resolve(&self, column: &str, meter: &Meter) -> Result<ValueParser> {
+        let parser = self.narrowest();
+        let Some(Example { file, line, value }) = &self.example else {
+            return Ok(parser);
         };
         let shown = quoted(value);
-        if let Some([one, other]) = self.rival_patterns() {
+        if let Some([one, other]) = self.ambiguous_patterns() {
             let cause = format!(
                 "line {line}: {shown} in column `{column}` may have the day or the month first. Set dateformat='{}' or \
                  dateformat='{}', or keep it as text with types={{'{column}': 'varchar'}}",
@@ -323,9 +341,9 @@ impl Guess {
             );
             return Err(Error::file(file, cause));
         }
-        if reading == Reading::Text
-            && self.typed_looks * 2 > self.looks
-            && (!reading::is_code(value) || is_like(&DATE_LIKE, value))
+        if parser == ValueParser::Text
+            && self.looks_mostly_typed()
+            && (!parser::is_code(value) || is_like(&DATE_LIKE, value))
         {
             let option = if is_like(&DATE_LIKE, value) {
                 "dateformat or timestampformat says how dates are written"
@@ -344,56 +362,49 @@ impl Guess {
                 ),
             ));
         }
-        Ok(reading)
+        Ok(parser)
     }
 }
 
 /// The pattern's text with the day and the month in each other's place.
-fn swapped(pattern: &Pattern) -> String {
+fn swapped(pattern: &DatePattern) -> String {
     (pattern.text.replace("%d", "\0"))
         .replace("%m", "%d")
         .replace('\0', "%m")
 }
 
-/// A reading's type in SQL, followed by its pattern if it has one.
-fn name_of(reading: &Reading) -> String {
-    let name = type_name(&reading.data_type());
-    match reading.pattern() {
+/// A parser's type in SQL, followed by its pattern if it has one.
+fn name_of(parser: &ValueParser) -> String {
+    let name = type_name(&parser.data_type());
+    match parser.pattern() {
         Some(pattern) => format!("{name} {}", pattern.text),
         None => name,
     }
 }
 
-/// The type in a reading's [name](name_of).
+/// The type in a parser's [name](name_of).
 fn type_in(name: &str) -> &str {
     name.split_once(' ')
         .map_or(name, |(data_type, _)| data_type)
 }
 
 /// Dates, then timestamps without and with a zone, in the user's spelling or else the usual ones.
-fn temporal(spelling: &Spelling, declared: bool) -> Vec<Reading> {
-    let usual = if spelling.date.is_some() {
-        1
-    } else {
-        DATE_PATTERNS.len()
+fn temporal(formats: &ValueFormats, declared: bool) -> Vec<ValueParser> {
+    let usual = match formats.date {
+        Some(_) => &DATE_PATTERNS[..1],
+        None => &DATE_PATTERNS[..],
     };
-    let dates = || {
-        spelling
-            .date
-            .iter()
-            .chain(DATE_PATTERNS.iter().take(usual))
-            .cloned()
-    };
-    let mut readings: Vec<_> = dates().map(Reading::Date).collect();
+    let dates = || formats.date.iter().chain(usual).cloned();
+    let mut parsers: Vec<_> = dates().map(ValueParser::Date).collect();
     for zoned in [false, true] {
-        let patterns = spelling.timestamp.clone().into_iter().chain(dates());
-        readings.extend(patterns.map(|pattern| Reading::Timestamp {
+        let patterns = formats.timestamp.clone().into_iter().chain(dates());
+        parsers.extend(patterns.map(|pattern| ValueParser::Timestamp {
             pattern,
             zoned,
             declared,
         }));
     }
-    readings
+    parsers
 }
 
 #[cfg(test)]
@@ -405,18 +416,18 @@ mod tests {
 
     /// The type and the values that a column of these texts gets.
     fn read(values: &[&str]) -> Result<String> {
-        let mut guess = Guess::any(&Spelling::default());
+        let mut guess = TypeGuess::any(&ValueFormats::default());
         for value in values {
             guess.observe(
                 value,
-                Place {
+                FileLine {
                     file: "f.csv",
                     line: 2,
                 },
             );
         }
-        let reading = guess.settle("c", &Meter::default())?;
-        let array = reading
+        let parser = guess.resolve("c", &Meter::default())?;
+        let array = parser
             .convert(&StringViewArray::from(values.to_vec()))
             .unwrap();
         let shown: Vec<_> = (0..values.len())
