@@ -95,7 +95,7 @@ fn error(args: Vec<Typed>) -> Result<Expr> {
             None => Ok(new_null_array(&DataType::Null, args[0].len())),
         }
     });
-    Ok(kernel.call(bind(args, "error(message)", &[TEXT], 0)?))
+    kernel.bind(args, "error(message)", &[TEXT], 0)
 }
 
 /// BigQuery's: NULL for a divisor of zero.
@@ -118,5 +118,5 @@ fn div0(args: Vec<Typed>) -> Result<Expr> {
         .into())
     });
     let parameters = [DataType::Float64, DataType::Float64];
-    Ok(kernel.call(bind(args, "div0(dividend, divisor)", &parameters, 0)?))
+    kernel.bind(args, "div0(dividend, divisor)", &parameters, 0)
 }

@@ -14,9 +14,9 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 
-use super::any_arguments;
 use super::id::FunctionId;
 use super::rows::{self, Cell, Nulls, Row};
+use super::{Typed, any_arguments};
 
 type Run = dyn Fn(&[ColumnarValue]) -> Result<ColumnarValue> + Send + Sync;
 type RunRow = dyn for<'a> Fn(&Row<'a>) -> Result<Cell<'a>> + Send + Sync;
@@ -121,6 +121,17 @@ impl Kernel {
 
     pub fn may_fail(expr: &Expr) -> bool {
         Self::called_by(expr).is_some_and(|kernel| kernel.may_fail)
+    }
+
+    /// A call with `args` cast to the types of its `parameters`. See [`super::bind`].
+    pub(super) fn bind(
+        self,
+        args: Vec<Typed>,
+        usage: &str,
+        parameters: &[DataType],
+        optional: usize,
+    ) -> Result<Expr> {
+        Ok(self.call(super::bind(args, usage, parameters, optional)?))
     }
 
     pub fn call(self, args: impl Into<Vec<Expr>>) -> Expr {

@@ -13,11 +13,7 @@ pub(super) fn record(names: &[String], values: Vec<Typed>, subject: Expr) -> Res
     let kernel = Kernel::over_arrays("named_results", returns, move |args| {
         let nulls = args[0].logical_nulls();
         let columns = args[1..].to_vec();
-        Ok(Arc::new(StructArray::try_new(
-            fields.clone(),
-            columns,
-            nulls,
-        )?))
+        struct_array(fields.clone(), columns, nulls)
     });
     let values = values.into_iter().map(|value| value.expr);
     Ok(kernel.call([subject].into_iter().chain(values).collect_vec()))

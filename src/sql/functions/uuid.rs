@@ -140,7 +140,7 @@ fn bytes(args: Vec<Typed>) -> Result<Expr> {
     let kernel = Kernel::rows("uuid_bytes", DataType::Binary, |row| {
         Ok(parse(row.text(0))?.as_bytes().to_vec().into())
     });
-    Ok(kernel.call(bind(args, "a cast", &[TEXT], 0)?))
+    kernel.bind(args, "a cast", &[TEXT], 0)
 }
 
 fn random(args: Vec<Typed>) -> Result<Expr> {
@@ -163,7 +163,7 @@ fn version(args: Vec<Typed>) -> Result<Expr> {
     let kernel = Kernel::rows("uuid_extract_version", DataType::UInt32, |row| {
         Ok(Cell::Int(parse(row.text(0))?.get_version_num() as i64))
     });
-    Ok(kernel.call(bind(args, "uuid_extract_version(uuid)", &[TEXT], 0)?))
+    kernel.bind(args, "uuid_extract_version(uuid)", &[TEXT], 0)
 }
 
 fn timestamp(args: Vec<Typed>) -> Result<Expr> {
@@ -175,5 +175,5 @@ fn timestamp(args: Vec<Typed>) -> Result<Expr> {
         }
         Ok(Cell::Int((id.as_u128() >> 80) as i64 * 1000))
     });
-    Ok(kernel.call(bind(args, "uuid_extract_timestamp(uuid)", &[TEXT], 0)?))
+    kernel.bind(args, "uuid_extract_timestamp(uuid)", &[TEXT], 0)
 }

@@ -24,7 +24,7 @@ const MAX_COLUMNS: usize = 12_000;
 pub(in crate::sql) const MAX_GROWTH: usize = 100_000;
 /// Nodes of a plan, with a copy of each CTE and view for each of its readers.
 const MAX_STEPS: usize = 25_000;
-/// Parts of the expressions in all those nodes, other than columns that are passed on.
+/// Expression nodes in all those plan nodes, other than columns that are passed on.
 const MAX_PARTS: usize = 2_000_000;
 /// Lists, structs and maps within each other. Delta's readers stop at about 40.
 pub(in crate::sql) const MAX_TYPE_DEPTH: usize = 32;

@@ -9,7 +9,8 @@ use datafusion::common::utils::SingleRowListArrayBuilder;
 use datafusion::functions::core;
 
 use super::Call;
-use super::reduce::{reduce, rows_at, value_counts};
+use super::reduce::{reduce, reduce_values, value_counts};
+use crate::sql::functions::list::arrays::pick;
 use crate::sql::functions::prelude::*;
 use crate::sql::functions::record;
 
@@ -47,20 +48,12 @@ pub(super) fn join(call: Call) -> Result<Expr> {
         _ => return plan_err!("{} takes a value and perhaps a separator", call.name),
     };
     let name = format!("string_agg_{separator:?}");
-    let function = Box::new(move |columns: &[ArrayRef]| {
-        let texts = convert::array(&columns[0], &TEXT, OnFailure::Error)?;
+    reduce_values(call, name, TEXT, value, move |values| {
+        let texts = convert::array(values, &TEXT, OnFailure::Error)?;
         let mut texts = texts.as_string_view().iter().flatten();
-        Ok(ScalarValue::Utf8View(
-            separator.as_ref().map(|separator| texts.join(separator)),
-        ))
-    });
-    reduce(
-        &call.without_nulls(&value),
-        name,
-        TEXT,
-        vec![value.expr],
-        function,
-    )
+        let joined = separator.as_ref().map(|separator| texts.join(separator));
+        Ok(ScalarValue::Utf8View(joined))
+    })
 }
 
 /// The first rows of the distinct values: the most frequent first, and then in the rows' order.
@@ -78,57 +71,29 @@ pub(super) fn mode(call: Call) -> Result<Expr> {
         [_, value] if !call.order_by.is_empty() => value.clone(),
         _ => return plan_err!("mode takes one argument"),
     };
-    let function = Box::new(|columns: &[ArrayRef]| {
-        ScalarValue::try_from_array(&columns[0], by_frequency(&columns[0])?.next().unwrap_or(0))
-    });
-    let call = call.without_nulls(&value);
-    reduce(
-        &call,
-        "mode".into(),
-        value.data_type,
-        vec![value.expr],
-        function,
-    )
+    reduce_values(call, "mode", value.data_type.clone(), value, |values| {
+        ScalarValue::try_from_array(values, by_frequency(values)?.next().unwrap_or(0))
+    })
 }
 
 pub(super) fn most_frequent(call: Call) -> Result<Expr> {
     let [value, count] = call.take()?;
     let count = limit(&call, &count)?;
-    let function = Box::new(move |columns: &[ArrayRef]| {
-        Ok(as_list(rows_at(
-            &columns[0],
-            by_frequency(&columns[0])?.take(count),
-        )?))
-    });
-    let call = call.without_nulls(&value);
-    let returns = DataType::new_list(value.data_type, true);
-    reduce(
-        &call,
-        format!("top_{count}"),
-        returns,
-        vec![value.expr],
-        function,
-    )
+    let name = format!("top_{count}");
+    let returns = DataType::new_list(value.data_type.clone(), true);
+    reduce_values(call, name, returns, value, move |values| {
+        Ok(as_list(pick(values, by_frequency(values)?.take(count))?))
+    })
 }
 
 pub(super) fn entropy(call: Call) -> Result<Expr> {
     let [value] = call.take()?;
-    let function = Box::new(|columns: &[ArrayRef]| {
-        let all = columns[0].len() as f64;
-        let counts = value_counts(&columns[0])?
-            .into_iter()
-            .map(|(_, count)| count as f64);
+    let bits = reduce_values(call, "entropy", DataType::Float64, value, |values| {
+        let (all, counts) = (values.len() as f64, value_counts(values)?);
+        let counts = counts.into_iter().map(|(_, count)| count as f64);
         let bits: f64 = counts.map(|count| count / all * (all / count).log2()).sum();
         Ok(ScalarValue::from(bits))
-    });
-    let call = call.without_nulls(&value);
-    let bits = reduce(
-        &call,
-        "entropy".into(),
-        DataType::Float64,
-        vec![value.expr],
-        function,
-    )?;
+    })?;
     Ok(core::coalesce().call(vec![bits, lit(0.0)]))
 }
 
@@ -142,20 +107,13 @@ pub(super) fn histogram(call: Call) -> Result<Expr> {
     let DataType::Struct(fields) = entries.data_type().clone() else {
         return internal_err!("{returns} has no entries");
     };
-    let function = Box::new(move |columns: &[ArrayRef]| {
-        let counted = value_counts(&columns[0])?;
-        let keys = rows_at(&columns[0], counted.iter().map(|(row, _)| *row))?;
+    reduce_values(call, "histogram", returns, value, move |values| {
+        let counted = value_counts(values)?;
+        let keys = pick(values, counted.iter().map(|(row, _)| *row))?;
         let counts = UInt64Array::from_iter_values(counted.iter().map(|(_, count)| *count as u64));
         let pairs = StructArray::try_new(fields.clone(), vec![keys, Arc::new(counts)], None)?;
         let offsets = OffsetBuffer::from_lengths([counted.len()]);
         let map = MapArray::try_new(Arc::clone(&entries), offsets, pairs, None, false)?;
         Ok(ScalarValue::Map(Arc::new(map)))
-    });
-    reduce(
-        &call.without_nulls(&value),
-        "histogram".into(),
-        returns,
-        vec![value.expr],
-        function,
-    )
+    })
 }

@@ -8,8 +8,9 @@ use datafusion::functions_window::nth_value::{first_value_udwf, last_value_udwf}
 
 use super::Call;
 use super::gather::{as_list, limit};
-use super::reduce::{reduce, rows_at};
+use super::reduce::reduce;
 use crate::sql::functions::compare::{comparator, sort_key};
+use crate::sql::functions::list::arrays::pick;
 use crate::sql::functions::math::positive_nan;
 use crate::sql::functions::prelude::*;
 
@@ -67,11 +68,8 @@ fn flip(bits: i64) -> i64 {
 fn float_rank(value: Typed, end: End) -> Expr {
     let kernel = Kernel::over_arrays(format!("float_rank_{end:?}"), DataType::Int64, |args| {
         let rank = |value: f64| flip(positive_nan(value).to_bits() as i64);
-        Ok(Arc::new(
-            args[0]
-                .as_primitive::<Float64Type>()
-                .unary::<_, Int64Type>(rank),
-        ))
+        let values = args[0].as_primitive::<Float64Type>();
+        Ok(Arc::new(values.unary::<_, Int64Type>(rank)))
     });
     kernel.call([convert(value, &DataType::Float64)])
 }
@@ -79,11 +77,8 @@ fn float_rank(value: Typed, end: End) -> Expr {
 fn ranked_float(rank: Expr) -> Typed {
     let kernel = Kernel::over_arrays("ranked_float", DataType::Float64, |args| {
         let value = |rank: i64| f64::from_bits(flip(rank) as u64);
-        Ok(Arc::new(
-            args[0]
-                .as_primitive::<Int64Type>()
-                .unary::<_, Float64Type>(value),
-        ))
+        let ranks = args[0].as_primitive::<Int64Type>();
+        Ok(Arc::new(ranks.unary::<_, Float64Type>(value)))
     });
     Typed::of(kernel.call([rank]), DataType::Float64)
 }
@@ -163,16 +158,11 @@ pub(super) fn by(call: Call, end: End, nulls: Nulls) -> Result<Expr> {
         };
         let rows = 0..values.len();
         match count {
-            Some(count) => Ok(as_list(rows_at(values, rows.sorted_by(order).take(count))?)),
+            Some(count) => Ok(as_list(pick(values, rows.sorted_by(order).take(count))?)),
             None => ScalarValue::try_from_array(values, rows.min_by(order).unwrap_or(0)),
         }
     });
     let args = [value.expr, key.expr].into_iter().dedup().collect();
-    reduce(
-        &call,
-        format!("pick_{end:?}_{count:?}"),
-        returns,
-        args,
-        function,
-    )
+    let name = format!("pick_{end:?}_{count:?}");
+    reduce(&call, name, returns, args, function)
 }

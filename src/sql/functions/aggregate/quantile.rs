@@ -13,10 +13,10 @@ use datafusion::arrow::datatypes::{
 
 use super::Call;
 use super::gather::as_list;
-use super::reduce::{reduce, rows_at};
+use super::reduce::reduce;
 use crate::sql::functions::common_type;
 use crate::sql::functions::compare::comparator;
-use crate::sql::functions::convert::{self as conversion};
+use crate::sql::functions::list::arrays::pick;
 use crate::sql::functions::math::positive_nan;
 use crate::sql::functions::prelude::*;
 use crate::sql::functions::time::MICROS_PER_DAY;
@@ -116,7 +116,7 @@ fn quantiles(
             Method::Discrete => discrete(&columns[0], &fractions)?,
             _ => continuous(&columns[0], &fractions, method)?,
         };
-        let found = conversion::array(&found, &item, OnFailure::Error)?;
+        let found = convert::array(&found, &item, OnFailure::Error)?;
         if list {
             Ok(as_list(found))
         } else {
@@ -125,13 +125,8 @@ fn quantiles(
     });
     call.order_by.clear();
     let call = call.without_nulls(&value);
-    reduce(
-        &call,
-        name,
-        returns,
-        vec![convert(value, &working)],
-        function,
-    )
+    let args = vec![convert(value, &working)];
+    reduce(&call, name, returns, args, function)
 }
 
 fn discrete(values: &ArrayRef, fractions: &[f64]) -> Result<ArrayRef> {
@@ -148,7 +143,7 @@ fn discrete(values: &ArrayRef, fractions: &[f64]) -> Result<ArrayRef> {
         };
         *rows.select_nth_unstable_by(at, |a, b| compare(*a, *b)).1
     };
-    rows_at(values, fractions.iter().map(row))
+    pick(values, fractions.iter().map(row))
 }
 
 /// The values on either side of a quantile, and how far along from the lower it lies.
@@ -192,13 +187,15 @@ fn between_integers(values: &mut [i128], fraction: f64, method: Method, cut: boo
     low.saturating_add(step as i128).min(high)
 }
 
+fn to_doubles(values: &ArrayRef) -> Result<Vec<f64>> {
+    let doubles = cast(values, &Float64)?;
+    Ok(doubles.as_primitive::<Float64Type>().values().to_vec())
+}
+
 fn continuous(values: &ArrayRef, fractions: &[f64], method: Method) -> Result<ArrayRef> {
     let (from, fractions) = (values.data_type(), fractions.iter());
     if from.is_floating() {
-        let mut doubles = cast(values, &Float64)?
-            .as_primitive::<Float64Type>()
-            .values()
-            .to_vec();
+        let mut doubles = to_doubles(values)?;
         let found = fractions.map(|x| between_floats(&mut doubles, *x, method));
         return Ok(Arc::new(Float64Array::from_iter_values(found)));
     }
@@ -210,7 +207,7 @@ fn continuous(values: &ArrayRef, fractions: &[f64], method: Method) -> Result<Ar
         ));
     }
     let ticks = match is_interval(from) {
-        true => conversion::array(values, &Duration(TimeUnit::Microsecond), OnFailure::Error)?,
+        true => convert::array(values, &Duration(TimeUnit::Microsecond), OnFailure::Error)?,
         false => Arc::clone(values),
     };
     let ticks = cast(&ticks, &Int64)?;
@@ -247,20 +244,12 @@ pub(super) fn deviation(call: Call) -> Result<Expr> {
             let found = between_integers(&mut digits, 0.5, method, true);
             return Ok(ScalarValue::Decimal128(Some(found), precision, scale));
         }
-        let mut doubles = cast(values, &Float64)?
-            .as_primitive::<Float64Type>()
-            .values()
-            .to_vec();
+        let mut doubles = to_doubles(values)?;
         let middle = between_floats(&mut doubles, 0.5, method);
         doubles.iter_mut().for_each(|x| *x = (*x - middle).abs());
         ScalarValue::from(between_floats(&mut doubles, 0.5, method)).cast_to(values.data_type())
     });
     let call = call.without_nulls(&value);
-    reduce(
-        &call,
-        "mad".into(),
-        to.clone(),
-        vec![convert(value, &to)],
-        function,
-    )
+    let args = vec![convert(value, &to)];
+    reduce(&call, "mad".into(), to, args, function)
 }

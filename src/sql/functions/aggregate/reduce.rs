@@ -5,8 +5,8 @@ use std::hash::{Hash, Hasher};
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use datafusion::arrow::array::{UInt64Array, new_empty_array};
-use datafusion::arrow::compute::{filter, take};
+use datafusion::arrow::array::new_empty_array;
+use datafusion::arrow::compute::filter;
 use datafusion::arrow::datatypes::{Field, FieldRef, Schema};
 use datafusion::functions::core;
 use datafusion::logical_expr::function::{PartitionEvaluatorArgs, WindowUDFFieldArgs};
@@ -20,6 +20,7 @@ use super::Call;
 use super::call::Over;
 use crate::sql::functions::any_arguments;
 use crate::sql::functions::compare::comparator;
+use crate::sql::functions::list::arrays::pick;
 use crate::sql::functions::prelude::*;
 
 /// Gets a column for each argument, with at least one row.
@@ -67,6 +68,19 @@ pub(super) fn reduce(
     Ok(kernel.call([call.collect(value)]))
 }
 
+/// [`reduce`] for a function of one column, without its NULLs.
+pub(super) fn reduce_values(
+    call: Call,
+    name: impl Into<String>,
+    returns: DataType,
+    value: Typed,
+    function: impl Fn(&ArrayRef) -> Result<ScalarValue> + Send + Sync + 'static,
+) -> Result<Expr> {
+    let function = Box::new(move |columns: &[ArrayRef]| function(&columns[0]));
+    let call = call.without_nulls(&value);
+    reduce(&call, name.into(), returns, vec![value.expr], function)
+}
+
 /// DataFusion's `function`, started anew for each frame.
 pub(super) fn per_frame(
     call: &Call,
@@ -105,21 +119,8 @@ pub(super) fn value_counts(values: &ArrayRef) -> Result<Vec<(usize, usize)>> {
 }
 
 fn distinct(values: &ArrayRef) -> Result<ArrayRef> {
-    rows_at(
-        values,
-        value_counts(values)?
-            .into_iter()
-            .map(|(row, _)| row)
-            .sorted(),
-    )
-}
-
-pub(super) fn rows_at(
-    values: &ArrayRef,
-    rows: impl IntoIterator<Item = usize>,
-) -> Result<ArrayRef> {
-    let rows = rows.into_iter().map(|row| row as u64).collect_vec();
-    Ok(take(values, &UInt64Array::from(rows), None)?)
+    let firsts = value_counts(values)?.into_iter().map(|(row, _)| row);
+    pick(values, firsts.sorted())
 }
 
 fn over_frames(
@@ -200,11 +201,7 @@ impl WindowUDFImpl for Frames {
     }
 
     fn field(&self, args: WindowUDFFieldArgs) -> Result<FieldRef> {
-        Ok(Arc::new(Field::new(
-            args.name(),
-            self.returns.clone(),
-            true,
-        )))
+        Ok(Field::new(args.name(), self.returns.clone(), true).into())
     }
 }
 

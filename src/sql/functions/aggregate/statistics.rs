@@ -9,7 +9,7 @@ use datafusion::functions_aggregate::stddev::stddev_pop_udaf;
 use datafusion::functions_aggregate::variance::var_pop_udaf;
 use datafusion::logical_expr::{AggregateUDF, cast};
 
-use super::reduce::{per_frame, reduce};
+use super::reduce::{per_frame, reduce_values};
 use super::{Call, sum};
 use crate::sql::functions::math::{self, positive_nan};
 use crate::sql::functions::prelude::*;
@@ -122,30 +122,24 @@ fn correlation(row: &Row) -> f64 {
 /// A function of all the values that are not NULL.
 pub(super) fn of_doubles(call: Call, function: fn(&[f64]) -> Option<f64>) -> Result<Expr> {
     let value = double(&call)?;
-    let function = Box::new(move |columns: &[ArrayRef]| {
-        let result = function(columns[0].as_primitive::<Float64Type>().values());
+    let name = call.name;
+    reduce_values(call, name, Float64, value, move |values| {
+        let result = function(values.as_primitive::<Float64Type>().values());
         Ok(ScalarValue::Float64(result.map(positive_nan)))
-    });
-    let call = call.without_nulls(&value);
-    reduce(&call, call.name.into(), Float64, vec![value.expr], function)
+    })
 }
 
 /// Kahan's sum, which carries along what each addition loses.
 pub(super) fn kahan_sum(values: &[f64]) -> Option<f64> {
-    let (sum, _) = values
-        .iter()
-        .fold((0.0, 0.0), |(sum, lost): (f64, f64), value| {
-            let term = value - lost;
-            let next = sum + term;
-            (
-                next,
-                if next.is_finite() {
-                    (next - sum) - term
-                } else {
-                    0.0
-                },
-            )
-        });
+    let (mut sum, mut lost) = (0.0_f64, 0.0_f64);
+    for value in values {
+        let (term, before) = (value - lost, sum);
+        sum += term;
+        lost = match sum.is_finite() {
+            true => (sum - before) - term,
+            false => 0.0,
+        };
+    }
     Some(sum)
 }
 

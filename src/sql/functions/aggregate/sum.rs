@@ -219,18 +219,10 @@ fn mean_interval(spans: &[IntervalMonthDayNano]) -> Result<ScalarValue> {
 pub(super) fn weighted_mean(call: Call) -> Result<Expr> {
     let [value, weight] = call.take()?;
     let call = call.without_nulls(&value);
-    let product = arithmetic::binary(
-        Operator::Multiply,
-        vec![
-            call.expect(value, &Float64)?,
-            call.expect(weight.clone(), &Float64)?,
-        ],
-    )?;
-    let sums = vec![
-        total(&call, Typed::of(product, Float64))?,
-        total(&call, weight)?,
-    ];
-    arithmetic::divide(sums)
+    let double = |arg: Typed| call.expect(arg, &Float64);
+    let factors = vec![double(value)?, double(weight.clone())?];
+    let product = Typed::of(arithmetic::binary(Operator::Multiply, factors)?, Float64);
+    arithmetic::divide(vec![total(&call, product)?, total(&call, weight)?])
 }
 
 pub(super) fn bits(call: Call, function: Arc<AggregateUDF>) -> Result<Expr> {

@@ -10,7 +10,7 @@ use datafusion::arrow::row::{RowConverter, SortField};
 
 use super::array;
 use crate::sql::functions::prelude::*;
-use crate::sql::functions::record::is_unnamed;
+use crate::sql::functions::record::{field_index, is_unnamed};
 use crate::sql::types::JSON;
 
 /// A list or map array, taken apart.
@@ -106,7 +106,7 @@ pub(super) fn convert(values: &ArrayRef, to: &DataType, on_failure: OnFailure) -
         .enumerate()
         .map(|(at, field)| match by_position {
             true => (fields.len() == structs.num_columns()).then_some(at),
-            false => position(structs.fields(), field.name()),
+            false => field_index(structs.fields(), field.name()),
         });
     let sources = sources.collect_vec();
     if sources.iter().all(Option::is_none) {
@@ -129,11 +129,7 @@ pub(super) fn convert(values: &ArrayRef, to: &DataType, on_failure: OnFailure) -
             None => Ok(nothing(field.data_type())),
         });
     let columns = columns.collect::<Result<Vec<_>>>()?;
-    Ok(Arc::new(StructArray::try_new(
-        fields.clone(),
-        columns,
-        values.nulls().cloned(),
-    )?))
+    struct_array(fields.clone(), columns, values.nulls().cloned())
 }
 
 /// Each struct as a map from the names of its fields to their values, as the type `to`.
@@ -156,20 +152,14 @@ fn entries(structs: &StructArray, to: &DataType, on_failure: OnFailure) -> Resul
     })
 }
 
-fn position(fields: &Fields, name: &str) -> Option<usize> {
-    fields
-        .iter()
-        .position(|field| field.name().eq_ignore_ascii_case(name))
-}
-
 /// The text of the values inside a nested one.
-struct Parts {
+struct ItemTexts {
     text: ArrayRef,
     /// Whether text that could be misread is put in quotes.
     quotes: bool,
 }
 
-impl Parts {
+impl ItemTexts {
     fn of(values: &ArrayRef) -> Result<Self> {
         Ok(Self {
             text: array(values, &TEXT, OnFailure::Error)?,
@@ -204,7 +194,10 @@ pub(super) fn text(values: &ArrayRef) -> Result<ArrayRef> {
         Ok(Arc::new(rows.collect::<StringViewArray>()))
     };
     if let Some(Collections { offsets, parts, .. }) = Collections::of(values)? {
-        let mut parts = parts.iter().map(Parts::of).collect::<Result<Vec<_>>>()?;
+        let mut parts = parts
+            .iter()
+            .map(ItemTexts::of)
+            .collect::<Result<Vec<_>>>()?;
         if types::item(values.data_type()) == Some(&JSON) {
             parts.iter_mut().for_each(|items| items.quotes = false);
         }
@@ -222,20 +215,12 @@ pub(super) fn text(values: &ArrayRef) -> Result<ArrayRef> {
     let Some(structs) = values.as_struct_opt() else {
         return Ok(cast(values, &TEXT)?);
     };
-    let columns = structs
-        .columns()
-        .iter()
-        .map(Parts::of)
-        .collect::<Result<Vec<_>>>()?;
+    let columns: Vec<_> = structs.columns().iter().map(ItemTexts::of).try_collect()?;
     if is_unnamed(structs.fields()) {
         let end = if columns.len() == 1 { ",)" } else { ")" };
         return each(&|row| format!("({}{end}", columns.iter().map(|x| x.get(row)).join(", ")));
     }
-    let names = structs
-        .fields()
-        .iter()
-        .map(|field| quoted(field.name()))
-        .collect_vec();
+    let names = Vec::from_iter(structs.fields().iter().map(|field| quoted(field.name())));
     each(&|row| {
         let members = names.iter().zip(&columns);
         let mut members = members.map(|(name, column)| format!("{name}: {}", column.get(row)));
@@ -268,12 +253,8 @@ fn split(text: &str, separator: char, most: usize) -> Option<Vec<&str>> {
 
 /// The pieces between `open` and `close`.
 fn enclosed(text: &str, open: char, close: char) -> Option<Vec<&str>> {
-    match text
-        .trim_ascii()
-        .strip_prefix(open)?
-        .strip_suffix(close)?
-        .trim_ascii()
-    {
+    let inner = text.trim_ascii().strip_prefix(open)?.strip_suffix(close)?;
+    match inner.trim_ascii() {
         "" => Some(Vec::new()),
         inner => split(inner, ',', usize::MAX),
     }
@@ -320,7 +301,7 @@ fn members(text: &str, fields: &Fields) -> Option<Record> {
         let [name, value] = split(member, ':', 2)?[..] else {
             return None;
         };
-        record[position(fields, &unquoted(name)?)?] = unquoted(value);
+        record[field_index(fields, &unquoted(name)?)?] = unquoted(value);
     }
     Some(record)
 }
@@ -340,18 +321,11 @@ pub(super) fn parse(values: &ArrayRef, to: &DataType, on_failure: OnFailure) -> 
     if let DataType::Struct(fields) = to {
         let rows = texts.map(|text| members(text?, fields)).collect_vec();
         let nulls: NullBuffer = rows.iter().map(Option::is_some).collect();
-        let rows = rows
-            .into_iter()
-            .map(Option::unwrap_or_default)
-            .collect_vec();
+        let rows = Vec::from_iter(rows.into_iter().map(Option::unwrap_or_default));
         let columns = columns(&rows, fields.len()).into_iter().zip(fields.iter());
         let columns = columns.map(|(text, field)| array(&text, field.data_type(), on_failure));
         let columns = columns.collect::<Result<Vec<_>>>()?;
-        return Ok(Arc::new(StructArray::try_new(
-            fields.clone(),
-            columns,
-            Some(nulls),
-        )?));
+        return struct_array(fields.clone(), columns, Some(nulls));
     }
     let rows = texts.map(|text| records(text?, to)).collect_vec();
     let nulls: NullBuffer = rows.iter().map(Option::is_some).collect();

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use datafusion::arrow::array::{LargeStringArray, StringViewArray, StructArray, new_null_array};
+use datafusion::arrow::array::{LargeStringArray, StringViewArray, new_null_array};
 use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::datatypes::{Field, Fields};
 
@@ -141,11 +141,7 @@ fn records(
         .iter()
         .map(|value| value.and_then(Json::unless_null).is_some());
     let nulls = Some(known.collect::<NullBuffer>());
-    Ok(Arc::new(StructArray::try_new(
-        fields.clone(),
-        columns.try_collect()?,
-        nulls,
-    )?))
+    struct_array(fields.clone(), columns.try_collect()?, nulls)
 }
 
 fn maps(

@@ -1,6 +1,6 @@
-//! Questions about a whole document: its validity, its structure, what it contains, and its nodes.
+//! Functions that describe a whole document: its validity, its structure, what it contains, and its nodes.
 
-use datafusion::arrow::array::{LargeStringArray, StringViewArray, StructArray, UInt64Array};
+use datafusion::arrow::array::{LargeStringArray, StringViewArray, UInt64Array};
 use datafusion::arrow::datatypes::{Field, Fields};
 use indexmap::IndexMap;
 use recursive::recursive;
@@ -78,11 +78,8 @@ fn shared_structure(values: &[Json]) -> String {
                 members.entry(key).or_default().push(member);
             }
             if !members.is_empty() {
-                return value::object(
-                    members
-                        .iter()
-                        .map(|(key, all)| (key, shared_structure(all))),
-                );
+                let members = members.iter();
+                return value::object(members.map(|(key, all)| (key, shared_structure(all))));
             }
             "JSON"
         }
@@ -118,10 +115,8 @@ impl<'a> Node<'a> {
         let place = |value: Json| value.raw().as_ptr();
         let before = descendants(document).filter(|other| place(*other) < place(value));
         let keys = |other: Json| {
-            other
-                .members()
-                .filter(|(_, at)| place(*at) <= place(value))
-                .count()
+            let members = other.members();
+            members.filter(|(_, at)| place(*at) <= place(value)).count()
         };
         let path = match path.chars().next() {
             Some('$' | '/') => path.to_owned(),
@@ -211,11 +206,7 @@ fn node_rows(nodes: &[Node]) -> Result<ArrayRef> {
         text(|node| Some(&node.full_key)),
         text(|node| Some(&node.path)),
     ];
-    Ok(Arc::new(StructArray::try_new(
-        node_fields(),
-        columns,
-        None,
-    )?))
+    struct_array(node_fields(), columns, None)
 }
 
 /// The rows of `json_each`, or with `deep` of `json_tree`, as a list.
@@ -224,32 +215,29 @@ pub(super) fn nodes(mut args: Vec<Typed>, name: &str, deep: bool) -> Result<Expr
         args.push(root());
     }
     let [json, path] = take(args, &format!("{name}(json, path)"))?;
-    let listed = kernel(
-        name,
-        list_type(&DataType::Struct(node_fields())),
-        move |batch| {
-            let (documents, paths) = (Texts::new(batch.array(0)?)?, Texts::new(batch.array(1)?)?);
-            let (mut shape, mut nodes) = (ListOffsets::new(), Vec::new());
-            for row in 0..batch.rows {
-                let (before, mut waiting) = (nodes.len(), Vec::new());
-                if let (Some(text), Some(path)) = (documents.get(row), paths.get(row)) {
-                    let document = Json::parse(text)?;
-                    let found = plain_path(path)?.find(document);
-                    waiting.extend(found.map(|value| Node::start(document, value, path)));
-                }
-                while let Some(node) = waiting.pop() {
-                    if deep {
-                        waiting.extend(node.children(Some(node.id)).into_iter().rev());
-                    } else if node.value.is_container() {
-                        nodes.extend(node.children(None));
-                        continue;
-                    }
-                    nodes.push(node);
-                }
-                shape.push(Some(nodes.len() - before))?;
+    let returns = list_type(&DataType::Struct(node_fields()));
+    let listed = kernel(name, returns, move |batch| {
+        let (documents, paths) = (Texts::new(batch.array(0)?)?, Texts::new(batch.array(1)?)?);
+        let (mut shape, mut nodes) = (ListOffsets::new(), Vec::new());
+        for row in 0..batch.rows {
+            let (before, mut waiting) = (nodes.len(), Vec::new());
+            if let (Some(text), Some(path)) = (documents.get(row), paths.get(row)) {
+                let document = Json::parse(text)?;
+                let found = plain_path(path)?.find(document);
+                waiting.extend(found.map(|value| Node::start(document, value, path)));
             }
-            shape.finish(node_rows(&nodes)?)
-        },
-    );
+            while let Some(node) = waiting.pop() {
+                if deep {
+                    waiting.extend(node.children(Some(node.id)).into_iter().rev());
+                } else if node.value.is_container() {
+                    nodes.extend(node.children(None));
+                    continue;
+                }
+                nodes.push(node);
+            }
+            shape.push(Some(nodes.len() - before))?;
+        }
+        shape.finish(node_rows(&nodes)?)
+    });
     Ok(listed.call([document(json, name)?, implicit(path, &TEXT, name)?]))
 }

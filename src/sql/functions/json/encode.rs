@@ -6,7 +6,7 @@ use datafusion::arrow::datatypes::Float64Type;
 
 use super::value::{self, Json};
 use super::{JSON, Texts};
-use crate::sql::functions::list::arrays::{Lists, kernel, place};
+use crate::sql::functions::list::arrays::{Lists, kernel, row_index};
 use crate::sql::functions::prelude::*;
 use crate::sql::functions::record;
 
@@ -18,7 +18,7 @@ fn as_text(values: &ArrayRef) -> Result<Texts> {
 }
 
 fn get(values: &LargeStringArray, at: usize) -> Option<&str> {
-    let at = place(values, at);
+    let at = row_index(values, at);
     values.is_valid(at).then(|| values.value(at))
 }
 
@@ -99,8 +99,8 @@ fn key(key: Option<&str>) -> Result<&str> {
 pub(super) fn objects(lists: &Lists, rows: usize) -> Result<LargeStringArray> {
     let pairs = lists.values.as_struct();
     let (keys, values) = (as_text(pairs.column(0))?, encode(pairs.column(1))?);
-    let object = |places: std::ops::Range<usize>| -> Result<String> {
-        let members = places.map(|at| Ok((key(keys.get(at))?, or_null(&values, at))));
+    let object = |indices: std::ops::Range<usize>| -> Result<String> {
+        let members = indices.map(|at| Ok((key(keys.get(at))?, or_null(&values, at))));
         Ok(value::object(members.collect::<Result<Vec<_>>>()?))
     };
     (0..rows)

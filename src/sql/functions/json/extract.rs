@@ -42,14 +42,14 @@ enum PathSyntax {
 type Found<'a> = Option<Option<Json<'a>>>;
 
 impl Extraction {
-    /// A call with a document and, for some readings optionally, a path.
+    /// A call with a document and, for some extractions optionally, a path.
     pub fn call(self, mut args: Vec<Typed>, name: &str) -> Result<Expr> {
         let usage = format!("{name}(json, path)");
         if args.len() == 1 && !matches!(self, Self::Json | Self::Text | Self::Exists) {
             args.push(root());
         }
         let [json, path] = take(args, &usage)?;
-        let (route, path) = if path.value_type().is_integer() {
+        let (syntax, path) = if path.value_type().is_integer() {
             (PathSyntax::Index, implicit(path, &DataType::Int64, &usage)?)
         } else if let Some(item) = types::item(&path.data_type) {
             if !item.is_string() && !item.is_null() {
@@ -58,16 +58,16 @@ impl Extraction {
             (PathSyntax::Paths, List::new(path, name)?.of(&TEXT))
         } else {
             let constant = path.text_literal().map(Path::parse).transpose()?;
-            let route = match constant {
+            let syntax = match constant {
                 Some(path) if path.has_wildcard() => PathSyntax::Wildcard,
                 _ => PathSyntax::Path,
             };
-            (route, implicit(path, &TEXT, &usage)?)
+            (syntax, implicit(path, &TEXT, &usage)?)
         };
-        Ok(self.along(route, document(json, name)?, path))
+        Ok(self.along(syntax, document(json, name)?, path))
     }
 
-    fn along(self, route: PathSyntax, json: Expr, path: Expr) -> Expr {
+    fn along(self, syntax: PathSyntax, json: Expr, path: Expr) -> Expr {
         let returns = match self {
             Self::Json => JSON,
             Self::Text | Self::Value | Self::Scalar | Self::Type => TEXT,
@@ -76,19 +76,19 @@ impl Extraction {
             Self::Keys | Self::ItemTexts => list_type(&TEXT),
             Self::Items => list_type(&JSON),
         };
-        let returns = match route {
+        let returns = match syntax {
             PathSyntax::Wildcard | PathSyntax::Paths => list_type(&returns),
             _ => returns,
         };
-        let name = format!("json_{self:?}_by_{route:?}").to_lowercase();
+        let name = format!("json_{self:?}_by_{syntax:?}").to_lowercase();
         let run = move |batch: &Batch| {
             let documents = Texts::new(batch.array(0)?)?;
-            match route {
+            match syntax {
                 PathSyntax::Wildcard | PathSyntax::Paths => {
-                    let (shape, found) = find_many(&documents, batch, route)?;
+                    let (shape, found) = find_many(&documents, batch, syntax)?;
                     shape.finish(self.read(&found)?)
                 }
-                _ => self.read(&find_one(&documents, batch, route)?),
+                _ => self.read(&find_one(&documents, batch, syntax)?),
             }
         };
         kernel(name, returns, run).call([json, path])
@@ -119,12 +119,8 @@ impl Extraction {
                 let (mut shape, mut keys) = (ListOffsets::new(), Vec::new());
                 for value in values {
                     let before = keys.len();
-                    keys.extend(
-                        value
-                            .into_iter()
-                            .flat_map(Json::members)
-                            .map(|(key, _)| key),
-                    );
+                    let members = value.into_iter().flat_map(Json::members);
+                    keys.extend(members.map(|(key, _)| key));
                     shape.push(value.map(|_| keys.len() - before))?;
                 }
                 shape.finish(texts(&mut keys.into_iter().map(Some)))?
@@ -133,12 +129,8 @@ impl Extraction {
                 let (mut shape, mut items) = (ListOffsets::new(), Vec::new());
                 for value in values {
                     let (array, before) = (value.filter(|v| v.kind() == Kind::Array), items.len());
-                    items.extend(
-                        array
-                            .into_iter()
-                            .flat_map(Json::items)
-                            .map(|v| Some(Some(v))),
-                    );
+                    let own = array.into_iter().flat_map(Json::items);
+                    items.extend(own.map(|v| Some(Some(v))));
                     shape.push(array.map(|_| items.len() - before))?;
                 }
                 let each = if matches!(self, Self::Items) {
@@ -163,11 +155,11 @@ fn texts(values: &mut dyn Iterator<Item = Option<Cow<'_, str>>>) -> ArrayRef {
 /// `json[index]`, `json['key']` and `json.key`.
 pub(in crate::sql::functions) fn subscript(args: Vec<Typed>) -> Result<Expr> {
     let [json, key] = take(args, "json[key]")?;
-    let (route, to) = match key.value_type().is_integer() {
+    let (syntax, to) = match key.value_type().is_integer() {
         true => (PathSyntax::Index, DataType::Int64),
         false => (PathSyntax::Key, TEXT),
     };
-    Ok(Extraction::Json.along(route, json.expr, implicit(key, &to, "json[key]")?))
+    Ok(Extraction::Json.along(syntax, json.expr, implicit(key, &to, "json[key]")?))
 }
 
 pub(super) fn plain_path(text: &str) -> Result<Path> {
@@ -181,16 +173,16 @@ pub(super) fn plain_path(text: &str) -> Result<Path> {
 }
 
 /// A path for each row, or one for all.
-fn paths(batch: &Batch, route: PathSyntax) -> Result<Vec<Option<Path>>> {
+fn paths(batch: &Batch, syntax: PathSyntax) -> Result<Vec<Option<Path>>> {
     let rows = 0..batch.array(1)?.len();
-    if route == PathSyntax::Index {
+    if syntax == PathSyntax::Index {
         let indexes = batch.integers(1)?;
         return Ok(rows
             .map(|row| Some(Path(vec![Step::index(indexes.get(row)?)])))
             .collect());
     }
     let texts = Texts::new(batch.array(1)?)?;
-    let parse = |text: &str| match route {
+    let parse = |text: &str| match syntax {
         PathSyntax::Key => Ok(Path(vec![Step::Key(text.to_owned())])),
         PathSyntax::Wildcard => Path::parse(text),
         _ => plain_path(text),
@@ -203,8 +195,8 @@ fn path_of(paths: &[Option<Path>], row: usize) -> Option<&Path> {
     paths.get(row).or(paths.first())?.as_ref()
 }
 
-fn find_one<'a>(documents: &'a Texts, batch: &Batch, route: PathSyntax) -> Result<Vec<Found<'a>>> {
-    let paths = paths(batch, route)?;
+fn find_one<'a>(documents: &'a Texts, batch: &Batch, syntax: PathSyntax) -> Result<Vec<Found<'a>>> {
+    let paths = paths(batch, syntax)?;
     let found = (0..batch.rows).map(|row| match (documents.get(row), path_of(&paths, row)) {
         (Some(text), Some(path)) => Ok(Some(path.find(Json::parse(text)?))),
         _ => Ok(None),
@@ -215,13 +207,13 @@ fn find_one<'a>(documents: &'a Texts, batch: &Batch, route: PathSyntax) -> Resul
 fn find_many<'a>(
     documents: &'a Texts,
     batch: &Batch,
-    route: PathSyntax,
+    syntax: PathSyntax,
 ) -> Result<(ListOffsets, Vec<Found<'a>>)> {
-    let lists = (route == PathSyntax::Paths)
+    let lists = (syntax == PathSyntax::Paths)
         .then(|| batch.lists(1))
         .transpose()?;
     let paths: Vec<_> = match &lists {
-        None => paths(batch, route)?,
+        None => paths(batch, syntax)?,
         Some(lists) => {
             let texts = Texts::new(&lists.values)?;
             let paths = (0..lists.values.len()).map(|at| match texts.get(at) {
@@ -233,14 +225,14 @@ fn find_many<'a>(
     };
     let (mut shape, mut found) = (ListOffsets::new(), Vec::new());
     for row in 0..batch.rows {
-        let places = lists.as_ref().map_or(Some(0..1), |lists| lists.get(row));
-        let (Some(text), Some(places)) = (documents.get(row), places) else {
+        let indices = lists.as_ref().map_or(Some(0..1), |lists| lists.get(row));
+        let (Some(text), Some(indices)) = (documents.get(row), indices) else {
             shape.push(None)?;
             continue;
         };
         let (root, before) = (Json::parse(text)?, found.len());
-        for path in paths[places].iter().flatten() {
-            match route {
+        for path in paths[indices].iter().flatten() {
+            match syntax {
                 PathSyntax::Paths => found.push(Some(path.find(root))),
                 _ => found.extend(path.find_all(root).into_iter().map(|v| Some(Some(v)))),
             }

@@ -17,7 +17,7 @@ use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::FieldRef;
 
 use super::Expand;
-use super::list::arrays::{Lists, kernel, place};
+use super::list::arrays::{Lists, kernel, row_index};
 use super::prelude::*;
 use decode::Strictness;
 use edit::{Edit, Nulls};
@@ -85,7 +85,7 @@ impl Texts {
     }
 
     fn get(&self, row: usize) -> Option<&str> {
-        let row = place(&self.0, row);
+        let row = row_index(&self.0, row);
         self.0.is_valid(row).then(|| self.0.value(row))
     }
 }

@@ -13,7 +13,7 @@ use datafusion::physical_expr::aggregate::LoweredAggregateBuilder;
 use datafusion::physical_plan::PhysicalExpr;
 
 use super::List;
-use super::arrays::{Batch, kernel, place};
+use super::arrays::{Batch, kernel, row_index};
 use crate::sql::functions::aggregate;
 use crate::sql::functions::prelude::*;
 
@@ -21,11 +21,8 @@ const ELEMENT: &str = "element";
 
 /// `list_aggregate(list, 'name', ...)`.
 pub(super) fn by_name(mut args: Vec<Typed>) -> Result<Expr> {
-    let name = args
-        .get(1)
-        .and_then(Typed::text_literal)
-        .map(str::to_lowercase);
-    let Some(name) = name else {
+    let name = args.get(1).and_then(Typed::text_literal);
+    let Some(name) = name.map(str::to_lowercase) else {
         return plan_err!("list_aggregate takes a list and an aggregate's name, such as 'sum'");
     };
     args.remove(1);
@@ -77,18 +74,14 @@ fn accumulate(call: &Expr, schema: &DFSchema, batch: &Batch) -> Result<ArrayRef>
     let column =
         |expr: &Arc<dyn PhysicalExpr>| expr.evaluate(&elements)?.into_array(elements.num_rows());
     let mut inputs = call.aggregate.expressions();
-    inputs.extend(
-        call.aggregate
-            .order_bys()
-            .iter()
-            .map(|key| Arc::clone(&key.expr)),
-    );
+    let keys = call.aggregate.order_bys().iter();
+    inputs.extend(keys.map(|key| Arc::clone(&key.expr)));
     let inputs: Vec<_> = inputs.iter().map(column).try_collect()?;
     let wanted = call.filter.as_ref().map(column).transpose()?;
     let total = aggregate::Total::of_floats(&call.aggregate);
     let results = (0..batch.rows).map(|row| {
-        let places = lists.get(row).unwrap_or_default();
-        let part = |array: &ArrayRef| array.slice(places.start, places.len());
+        let indices = lists.get(row).unwrap_or_default();
+        let part = |array: &ArrayRef| array.slice(indices.start, indices.len());
         let inputs = inputs.iter().map(|input| match &wanted {
             Some(wanted) => filter(&part(input), part(wanted).as_boolean()),
             None => Ok(part(input)),
@@ -98,7 +91,7 @@ fn accumulate(call: &Expr, schema: &DFSchema, batch: &Batch) -> Result<ArrayRef>
             return Ok(total.in_order(values));
         }
         let mut accumulator = call.aggregate.create_accumulator()?;
-        if !places.is_empty() {
+        if !indices.is_empty() {
             accumulator.update_batch(&inputs)?;
         }
         accumulator.evaluate()
@@ -121,16 +114,16 @@ pub(super) fn to_string(args: Vec<Typed>) -> Result<Expr> {
         let (lists, separators) = (batch.lists(0)?, batch.array(1)?.as_string_view());
         let (texts, mut joined) = (lists.values.as_string_view(), StringViewBuilder::new());
         for row in 0..batch.rows {
-            let at = place(separators, row);
+            let at = row_index(separators, row);
             let separator = if separators.is_valid(at) {
                 separators.value(at)
             } else {
                 ","
             };
-            joined.append_option(lists.get(row).and_then(|places| {
-                let known = places.clone().filter(|at| texts.is_valid(*at));
+            joined.append_option(lists.get(row).and_then(|indices| {
+                let known = indices.clone().filter(|at| texts.is_valid(*at));
                 let known = known.map(|at| texts.value(at)).collect_vec();
-                (places.is_empty() || !known.is_empty()).then(|| known.join(separator))
+                (indices.is_empty() || !known.is_empty()).then(|| known.join(separator))
             }));
         }
         Ok(Arc::new(joined.finish()))

@@ -78,7 +78,7 @@ fn invoke(
 }
 
 /// The index of the value for `row` in `array`: 0 if it is a constant.
-pub(in crate::sql::functions) fn place(array: &dyn Array, row: usize) -> usize {
+pub(in crate::sql::functions) fn row_index(array: &dyn Array, row: usize) -> usize {
     if array.len() == 1 { 0 } else { row }
 }
 
@@ -86,7 +86,7 @@ pub(in crate::sql::functions) struct Integers(Int64Array);
 
 impl Integers {
     pub fn get(&self, row: usize) -> Option<i64> {
-        let row = place(&self.0, row);
+        let row = row_index(&self.0, row);
         self.0.is_valid(row).then(|| self.0.value(row))
     }
 }
@@ -128,11 +128,28 @@ impl Lists {
 
     /// The indices of a row's elements in `values`, unless the list is NULL.
     pub fn get(&self, row: usize) -> Option<Range<usize>> {
-        let row = place(&self.lists, row);
+        let row = row_index(&self.lists, row);
         let offset = |at: usize| self.lists.value_offsets()[at] as usize - self.first;
         self.lists
             .is_valid(row)
             .then(|| offset(row)..offset(row + 1))
+    }
+
+    /// For each of `rows` lists, the `values` that `choose` picks given its row and elements. NULL stays NULL.
+    pub fn select<I: IntoIterator<Item = usize>>(
+        &self,
+        rows: usize,
+        values: &ArrayRef,
+        mut choose: impl FnMut(usize, Range<usize>) -> I,
+    ) -> Result<ArrayRef> {
+        let mut picks = ListPicker::new();
+        for row in 0..rows {
+            match self.get(row) {
+                Some(indices) => picks.list(choose(row, indices))?,
+                None => picks.null()?,
+            }
+        }
+        picks.finish(values)
     }
 }
 
@@ -180,27 +197,27 @@ impl ListOffsets {
 /// Lists that are built by picking elements of one array.
 pub(in crate::sql::functions) struct ListPicker {
     shape: ListOffsets,
-    places: UInt64Builder,
+    indices: UInt64Builder,
 }
 
 impl ListPicker {
     pub fn new() -> Self {
         Self {
             shape: ListOffsets::new(),
-            places: UInt64Builder::new(),
+            indices: UInt64Builder::new(),
         }
     }
 
-    /// Adds a list of the elements at `places`, where `None` is a NULL element.
+    /// Adds a list of the elements at `indices`, where `None` is a NULL element.
     pub fn list<P: Into<Option<usize>>>(
         &mut self,
-        places: impl IntoIterator<Item = P>,
+        indices: impl IntoIterator<Item = P>,
     ) -> Result<()> {
-        let places = places.into_iter();
-        self.shape.check(places.size_hint().0)?;
+        let indices = indices.into_iter();
+        self.shape.check(indices.size_hint().0)?;
         let mut length = 0;
-        for place in places {
-            self.places.append_option(place.into().map(|at| at as u64));
+        for place in indices {
+            self.indices.append_option(place.into().map(|at| at as u64));
             length += 1;
         }
         self.shape.push(Some(length))
@@ -211,26 +228,26 @@ impl ListPicker {
     }
 
     pub fn finish(mut self, values: &ArrayRef) -> Result<ArrayRef> {
-        self.shape.finish(gather(values, &self.places.finish())?)
+        self.shape.finish(gather(values, &self.indices.finish())?)
     }
 }
 
-/// The values at `places`, with NULL for a NULL index.
-fn gather(values: &ArrayRef, places: &UInt64Array) -> Result<ArrayRef> {
+/// The values at `indices`, with NULL for a NULL index.
+fn gather(values: &ArrayRef, indices: &UInt64Array) -> Result<ArrayRef> {
     if values.is_empty() {
-        return Ok(new_null_array(values.data_type(), places.len()));
+        return Ok(new_null_array(values.data_type(), indices.len()));
     }
-    Ok(take(values, places, None)?)
+    Ok(take(values, indices, None)?)
 }
 
 /// Like [`gather`], for indices that are yet to be collected.
 pub(in crate::sql::functions) fn pick<P: Into<Option<usize>>>(
     values: &ArrayRef,
-    places: impl IntoIterator<Item = P>,
+    indices: impl IntoIterator<Item = P>,
 ) -> Result<ArrayRef> {
-    let places = places.into_iter();
-    let places = places.map(|place| place.into().map(|at| at as u64));
-    gather(values, &places.collect())
+    let indices = indices.into_iter();
+    let indices = indices.map(|place| place.into().map(|at| at as u64));
+    gather(values, &indices.collect())
 }
 
 /// Arrays of one type end to end, and the index at which each starts.

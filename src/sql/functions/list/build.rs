@@ -4,7 +4,7 @@ use std::iter;
 
 use datafusion::arrow::array::{StructArray, new_empty_array};
 
-use super::arrays::{Batch, ListOffsets, ListPicker, Lists, chain, kernel, pick, place};
+use super::arrays::{Batch, ListOffsets, ListPicker, Lists, chain, kernel, pick, row_index};
 use super::{List, alike, is_list, list_type, meet};
 use crate::sql::functions::constant::null;
 use crate::sql::functions::prelude::*;
@@ -30,7 +30,7 @@ fn literal(args: Vec<Typed>) -> Result<Typed> {
             let mut picks = ListPicker::new();
             for row in 0..batch.rows {
                 let arrays = batch.arrays.iter().zip(&starts);
-                picks.list(arrays.map(|(array, start)| start + place(array, row)))?;
+                picks.list(arrays.map(|(array, start)| start + row_index(array, row)))?;
             }
             picks.finish(&values)
         })
@@ -57,19 +57,15 @@ pub(super) fn concat_lists(args: Vec<Typed>) -> Result<Expr> {
         return null(&DataType::Null);
     }
     let (lists, item) = alike(args, "list_concat")?;
-    Ok(kernel("list_concat", list_type(&item), |batch| {
-        end_to_end(batch, false)
-    })
-    .call(lists))
+    let run = |batch: &Batch| end_to_end(batch, false);
+    Ok(kernel("list_concat", list_type(&item), run).call(lists))
 }
 
 /// `||`, which gives NULL if either list is NULL.
 pub(in crate::sql::functions) fn join(args: Vec<Typed>) -> Result<Expr> {
     let (lists, item) = alike(args, "|| beside a list")?;
-    Ok(kernel("list_join", list_type(&item), |batch| {
-        end_to_end(batch, true)
-    })
-    .call(lists))
+    let run = |batch: &Batch| end_to_end(batch, true);
+    Ok(kernel("list_join", list_type(&item), run).call(lists))
 }
 
 fn all_lists(arrays: &[ArrayRef]) -> Result<Vec<Lists>> {
@@ -118,12 +114,12 @@ pub(super) fn repeat(args: Vec<Typed>) -> Result<Expr> {
     let repeated = kernel("list_repeat", list_type(&list.item), |batch| {
         let (lists, counts, mut picks) = (batch.lists(0)?, batch.integers(1)?, ListPicker::new());
         for row in 0..batch.rows {
-            let (Some(places), Some(count)) = (lists.get(row), counts.get(row)) else {
+            let (Some(indices), Some(count)) = (lists.get(row), counts.get(row)) else {
                 picks.null()?;
                 continue;
             };
-            let length = places.len().saturating_mul(count.max(0) as usize);
-            picks.list((0..length).map(|at| places.start + at % places.len()))?;
+            let length = indices.len().saturating_mul(count.max(0) as usize);
+            picks.list((0..length).map(|at| indices.start + at % indices.len()))?;
         }
         picks.finish(&lists.values)
     });
@@ -143,15 +139,15 @@ pub(super) fn resize(mut args: Vec<Typed>) -> Result<Expr> {
         let (lists, sizes, filler) = (batch.lists(0)?, batch.integers(1)?, batch.array(2)?);
         let mut picks = ListPicker::new();
         for row in 0..batch.rows {
-            let Some(places) = lists.get(row) else {
+            let Some(indices) = lists.get(row) else {
                 picks.null()?;
                 continue;
             };
             let Ok(size) = usize::try_from(sizes.get(row).unwrap_or(0)) else {
                 return exec_err!("{USAGE} takes no negative size");
             };
-            let filler = lists.values.len() + place(filler, row);
-            picks.list(places.chain(iter::repeat(filler)).take(size))?;
+            let filler = lists.values.len() + row_index(filler, row);
+            picks.list(indices.chain(iter::repeat(filler)).take(size))?;
         }
         picks.finish(&chain([&lists.values, filler])?.0)
     });
@@ -171,14 +167,10 @@ pub(super) fn flatten(args: Vec<Typed>) -> Result<Expr> {
     };
     let flat = kernel("flatten", list_type(&item), |batch| {
         let outer = batch.lists(0)?;
-        let (inner, mut picks) = (Lists::new(&outer.values)?, ListPicker::new());
-        for row in 0..batch.rows {
-            match outer.get(row) {
-                Some(lists) => picks.list(lists.filter_map(|at| inner.get(at)).flatten())?,
-                None => picks.null()?,
-            }
-        }
-        picks.finish(&inner.values)
+        let inner = Lists::new(&outer.values)?;
+        outer.select(batch.rows, &inner.values, |_, lists| {
+            lists.filter_map(|at| inner.get(at)).flatten()
+        })
     });
     Ok(flat.call([list.of(&list_type(&item))]))
 }
@@ -188,16 +180,10 @@ pub(super) fn compact(args: Vec<Typed>) -> Result<Expr> {
     let [list] = take(args, "array_compact(list)")?;
     let list = List::new(list, "array_compact")?;
     let compact = kernel("array_compact", list_type(&list.item), |batch| {
-        let (lists, mut picks) = (batch.lists(0)?, ListPicker::new());
+        let lists = batch.lists(0)?;
         let nulls = lists.values.logical_nulls();
         let known = |at: &usize| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(*at));
-        for row in 0..batch.rows {
-            match lists.get(row) {
-                Some(places) => picks.list(places.filter(known))?,
-                None => picks.null()?,
-            }
-        }
-        picks.finish(&lists.values)
+        lists.select(batch.rows, &lists.values, |_, all| all.filter(known))
     });
     Ok(compact.call([list.expr()]))
 }
@@ -215,26 +201,24 @@ pub(super) fn zip(mut args: Vec<Typed>) -> Result<Expr> {
     let returns = list_type(&DataType::Struct(fields.clone()));
     let zipped = kernel("list_zip", returns, move |batch| {
         let (truncate, lists) = (batch.array(0)?.as_boolean(), all_lists(&batch.arrays[1..])?);
-        let (mut shape, mut places) = (ListOffsets::new(), vec![Vec::new(); lists.len()]);
+        let (mut shape, mut indices) = (ListOffsets::new(), vec![Vec::new(); lists.len()]);
         for row in 0..batch.rows {
             let lengths = lists
                 .iter()
                 .map(|list| list.get(row).map_or(0, |at| at.len()));
-            let at = place(truncate, row);
+            let at = row_index(truncate, row);
             let shortest = truncate.is_valid(at) && truncate.value(at);
-            let length = if shortest {
-                lengths.min()
-            } else {
-                lengths.max()
-            }
-            .unwrap_or(0);
+            let length = match shortest {
+                true => lengths.min().unwrap_or(0),
+                false => lengths.max().unwrap_or(0),
+            };
             shape.push(Some(length))?;
-            for (list, places) in lists.iter().zip(&mut places) {
+            for (list, indices) in lists.iter().zip(&mut indices) {
                 let mut elements = list.get(row).unwrap_or_default();
-                places.extend((0..length).map(|_| elements.next()));
+                indices.extend((0..length).map(|_| elements.next()));
             }
         }
-        let columns = iter::zip(&lists, places).map(|(list, places)| pick(&list.values, places));
+        let columns = iter::zip(&lists, indices).map(|(list, indices)| pick(&list.values, indices));
         let tuples = StructArray::try_new(fields.clone(), columns.try_collect()?, None)?;
         shape.finish(Arc::new(tuples))
     });

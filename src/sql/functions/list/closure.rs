@@ -15,7 +15,7 @@ use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::arrays::{Batch, Lists, pick, place};
+use super::arrays::{Batch, Lists, pick, row_index};
 use crate::sql::functions::prelude::*;
 
 #[derive(Clone, Copy)]
@@ -117,7 +117,10 @@ impl Closure {
         )));
         for &arg in &self.captured {
             let values = batch.array(arg)?;
-            columns.push(pick(values, elements.iter().map(|x| place(values, x.row)))?);
+            columns.push(pick(
+                values,
+                elements.iter().map(|x| row_index(values, x.row)),
+            )?);
         }
         let inputs = RecordBatch::try_new(Arc::clone(&self.inputs), columns)?;
         self.body.evaluate(&inputs)?.into_array(elements.len())

@@ -40,10 +40,8 @@ pub(super) fn array_length(mut args: Vec<Typed>) -> Result<Expr> {
         }
     }
     let [list] = take(args, "array_length(list)")?;
-    Ok(count(
-        List::new(list, "array_length")?.expr(),
-        DataType::Int64,
-    ))
+    let list = List::new(list, "array_length")?;
+    Ok(count(list.expr(), DataType::Int64))
 }
 
 pub(super) fn cardinality(args: Vec<Typed>) -> Result<Expr> {
@@ -78,29 +76,26 @@ pub(super) fn subscript(args: Vec<Typed>) -> Result<Expr> {
 /// An element of a list or a character of text.
 pub(super) fn extract(args: Vec<Typed>) -> Result<Expr> {
     const USAGE: &str = "list[index]";
-    if args
-        .first()
-        .is_some_and(|first| first.value_type().is_string())
-    {
+    if args.first().is_some_and(|it| it.value_type().is_string()) {
         return text::extract(args);
     }
     let [list, index] = take(args, USAGE)?;
     let list = List::new(list, USAGE)?;
     let element = kernel("list_extract", list.item.clone(), |batch| {
         let (lists, indexes) = (batch.lists(0)?, batch.integers(1)?);
-        let places = (0..batch.rows).map(|row| element(lists.get(row)?, indexes.get(row)?));
-        pick(&lists.values, places)
+        let indices = (0..batch.rows).map(|row| element(lists.get(row)?, indexes.get(row)?));
+        pick(&lists.values, indices)
     });
     let args = [list.expr(), implicit(index, &DataType::Int64, USAGE)?];
     Ok(element.with_id(FunctionId::FirstArgument).call(args))
 }
 
-fn element(mut places: Range<usize>, index: i64) -> Option<usize> {
+fn element(mut indices: Range<usize>, index: i64) -> Option<usize> {
     let skipped = (index.unsigned_abs() as usize).checked_sub(1)?;
     if index > 0 {
-        places.nth(skipped)
+        indices.nth(skipped)
     } else {
-        places.nth_back(skipped)
+        indices.nth_back(skipped)
     }
 }
 
@@ -116,7 +111,7 @@ pub(super) fn counted_from(args: Vec<Typed>, first: i64) -> Result<Expr> {
         let index = row.int(0).saturating_add(1 - first);
         Ok(index.max(0).into())
     });
-    Ok(index.call(bind(args, "safe_offset(index)", &[DataType::Int64], 0)?))
+    index.bind(args, "safe_offset(index)", &[DataType::Int64], 0)
 }
 
 /// `x[from:to]` and `list[from:to:step]`.
@@ -150,36 +145,32 @@ fn slices(batch: &Batch, open: [bool; 2]) -> Result<ArrayRef> {
     let (lists, mut picks) = (batch.lists(0)?, ListPicker::new());
     let (starts, ends, steps) = (batch.integers(1)?, batch.integers(2)?, batch.integers(3)?);
     for row in 0..batch.rows {
-        let (Some(places), Some(from), Some(to), Some(step)) = (
-            lists.get(row),
-            starts.get(row),
-            ends.get(row),
-            steps.get(row),
-        ) else {
+        let bounds = [&starts, &ends, &steps].map(|it| it.get(row));
+        let (Some(indices), [Some(from), Some(to), Some(step)]) = (lists.get(row), bounds) else {
             picks.null()?;
             continue;
         };
         let stride = step.unsigned_abs() as usize;
         match step {
             0 => return exec_err!("the step of a slice cannot be zero"),
-            1.. => picks.list(part(places, from, to).step_by(stride))?,
+            1.. => picks.list(part(indices, from, to).step_by(stride))?,
             _ => {
                 let low = if open[1] { 1 } else { to };
                 let high = if open[0] { -1 } else { from };
-                picks.list(part(places, low, high).rev().step_by(stride))?;
+                picks.list(part(indices, low, high).rev().step_by(stride))?;
             }
         }
     }
     picks.finish(&lists.values)
 }
 
-/// The indices from index `low` to index `high`, both included.
-fn part(places: Range<usize>, low: i64, high: i64) -> Range<usize> {
-    let length = places.len() as i64;
+/// The part of `indices` from the SQL index `low` to `high`, both included.
+fn part(indices: Range<usize>, low: i64, high: i64) -> Range<usize> {
+    let length = indices.len() as i64;
     let from_start = |index: i64| if index < 0 { index + length + 1 } else { index };
     let start = from_start(low).clamp(1, length + 1) - 1;
     let end = from_start(high).clamp(start, length);
-    places.start + start as usize..places.start + end as usize
+    indices.start + start as usize..indices.start + end as usize
 }
 
 pub(super) fn between(args: Vec<Typed>, from: i64, to: i64) -> Result<Expr> {
@@ -217,14 +208,14 @@ fn chosen(args: Vec<Typed>, usage: &'static str, choice: DataType) -> Result<Exp
         let (lists, choices, mut picks) = (batch.lists(0)?, batch.lists(1)?, ListPicker::new());
         let values = Arc::clone(&choices.values);
         for row in 0..batch.rows {
-            let (Some(places), Some(chosen)) = (lists.get(row), choices.get(row)) else {
+            let (Some(indices), Some(chosen)) = (lists.get(row), choices.get(row)) else {
                 picks.null()?;
                 continue;
             };
             if chosen.clone().any(|at| values.is_null(at)) {
                 return exec_err!("{usage} takes no NULL in its second list");
             }
-            let element = |index: i64| element(places.clone(), index.max(0));
+            let element = |index: i64| element(indices.clone(), index.max(0));
             if let Some(flags) = values.as_boolean_opt() {
                 let indexes = chosen.zip(1..).filter(|(at, _)| flags.value(*at));
                 picks.list(indexes.map(|(_, index)| element(index)))?;

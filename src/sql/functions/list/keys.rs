@@ -8,7 +8,7 @@ use datafusion::arrow::datatypes::{
 };
 use datafusion::arrow::row::{RowConverter, Rows, SortField};
 
-use super::arrays::{ListPicker, Lists};
+use super::arrays::Lists;
 use crate::sql::functions::prelude::*;
 
 const NANOS_PER_DAY: i128 = 86_400_000_000_000;
@@ -60,14 +60,8 @@ pub(in crate::sql) fn comparable(values: &ArrayRef) -> Result<ArrayRef> {
             }))
         }
         DataType::List(_) | DataType::Map(..) => {
-            let (lists, mut picks) = (Lists::new(values)?, ListPicker::new());
-            for row in 0..values.len() {
-                match lists.get(row) {
-                    Some(places) => picks.list(places)?,
-                    None => picks.null()?,
-                }
-            }
-            picks.finish(&comparable(&lists.values)?)?
+            let lists = Lists::new(values)?;
+            lists.select(values.len(), &comparable(&lists.values)?, |_, all| all)?
         }
         DataType::Struct(fields) if !fields.is_empty() => {
             let record = values.as_struct();

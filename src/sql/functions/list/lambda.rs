@@ -100,13 +100,8 @@ pub(in crate::sql) fn typed(
     let mut close = |lambda: &Lambda, to: Option<DataType>| {
         let result = body(lambda, &types)?;
         let to = to.unwrap_or_else(|| held(&result));
-        let closure = Closure::new(
-            result.cast(&to).expr,
-            &lambda.params,
-            &types,
-            schema,
-            &mut args,
-        );
+        let result = convert(result, &to);
+        let closure = Closure::new(result, &lambda.params, &types, schema, &mut args);
         closure.map(|closure| (closure, to))
     };
     let test = test
@@ -199,8 +194,8 @@ impl HigherOrderUDFImpl for Function {
 fn comprehend(batch: &Batch, test: Option<&Closure>, map: Option<&Closure>) -> Result<ArrayRef> {
     let lists = batch.lists(0)?;
     let elements = (0..batch.rows).flat_map(|row| {
-        let places = lists.get(row).unwrap_or_default().zip(1..);
-        places.map(move |(place, index)| Element { row, place, index })
+        let indices = lists.get(row).unwrap_or_default().zip(1..);
+        indices.map(move |(place, index)| Element { row, place, index })
     });
     let mut elements = elements.collect_vec();
     if let Some(test) = test {
@@ -222,11 +217,8 @@ fn comprehend(batch: &Batch, test: Option<&Closure>, map: Option<&Closure>) -> R
 
 fn first_elements(batch: &Batch, to: &DataType) -> Result<ArrayRef> {
     let (lists, rows) = (batch.lists(0)?, 0..batch.rows);
-    if rows
-        .clone()
-        .filter_map(|row| lists.get(row))
-        .any(|places| places.is_empty())
-    {
+    let mut all = rows.clone().filter_map(|row| lists.get(row));
+    if all.any(|indices| indices.is_empty()) {
         return exec_err!("list_reduce of an empty list needs a value to start from");
     }
     let firsts = pick(&lists.values, rows.map(|row| lists.get(row)?.next()))?;
@@ -241,19 +233,19 @@ fn reduce(
     mut done: usize,
 ) -> Result<ArrayRef> {
     let (lists, mut rows) = (batch.lists(0)?, (0..so_far.len()).collect_vec());
-    let (mut finished, mut places) = (Vec::new(), vec![None; rows.len()]);
+    let (mut finished, mut indices) = (Vec::new(), vec![None; rows.len()]);
     let mut count = 0;
     loop {
         let (mut going, mut ended, mut elements) = (Vec::new(), Vec::new(), Vec::new());
         for (at, &row) in rows.iter().enumerate() {
-            match lists.get(row).map(|mut places| places.nth(done)) {
+            match lists.get(row).map(|mut indices| indices.nth(done)) {
                 Some(Some(place)) => {
                     let index = done as i64 + 1;
                     elements.push(Element { row, place, index });
                     going.push(at);
                 }
                 Some(None) => {
-                    places[row] = Some(count);
+                    indices[row] = Some(count);
                     count += 1;
                     ended.push(at);
                 }
@@ -262,7 +254,7 @@ fn reduce(
         }
         finished.push(pick(&so_far, ended)?);
         if elements.is_empty() {
-            return pick(&chain(&finished)?.0, places);
+            return pick(&chain(&finished)?.0, indices);
         }
         so_far = step.apply(batch, Some(pick(&so_far, going)?), &lists, &elements)?;
         rows = elements.iter().map(|element| element.row).collect();

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use datafusion::arrow::array::{BooleanArray, Int32Array, UInt64Array};
 
-use super::arrays::{Batch, ListPicker, Lists, kernel, place};
+use super::arrays::{Batch, ListPicker, Lists, kernel, row_index};
 use super::keys::Keys;
 use super::{List, alike, any_value, is_list, list_type, meet};
 use crate::sql::functions::prelude::*;
@@ -24,9 +24,9 @@ impl Sets {
         Ok(Self { lists, keys })
     }
 
-    /// The keys at `places`, without NULLs.
-    fn keys(&self, places: Range<usize>) -> impl Iterator<Item = &[u8]> {
-        places.filter_map(|at| self.keys.get(at))
+    /// The keys at `indices`, without NULLs.
+    fn keys(&self, indices: Range<usize>) -> impl Iterator<Item = &[u8]> {
+        indices.filter_map(|at| self.keys.get(at))
     }
 }
 
@@ -49,13 +49,13 @@ impl Search {
     }
 
     fn wanted(&self, row: usize) -> Option<&[u8]> {
-        self.wanted_keys.get(place(&self.wanted, row))
+        self.wanted_keys.get(row_index(&self.wanted, row))
     }
 
     /// How many elements come before the first match. A NULL matches a NULL.
     pub fn find(&self, row: usize) -> Option<usize> {
-        let (mut places, wanted) = (self.sets.lists.get(row)?, self.wanted(row));
-        places.position(|at| self.sets.keys.get(at) == wanted)
+        let (mut indices, wanted) = (self.sets.lists.get(row)?, self.wanted(row));
+        indices.position(|at| self.sets.keys.get(at) == wanted)
     }
 }
 
@@ -131,11 +131,8 @@ pub(super) fn intersect(args: Vec<Typed>) -> Result<Expr> {
     const USAGE: &str = "list_intersect(list, list)";
     let (lists, item) = alike(take::<2>(args, USAGE)?, USAGE)?;
     let shared = kernel("list_intersect", list_type(&item), |batch| {
-        let (left, right, mut picks) = (
-            Sets::new(batch, 0)?,
-            Sets::new(batch, 1)?,
-            ListPicker::new(),
-        );
+        let (left, right) = (Sets::new(batch, 0)?, Sets::new(batch, 1)?);
+        let mut picks = ListPicker::new();
         for row in 0..batch.rows {
             let Some(first) = left.lists.get(row) else {
                 picks.null()?;
@@ -148,10 +145,10 @@ pub(super) fn intersect(args: Vec<Typed>) -> Result<Expr> {
                 right.keys(second.clone())
             };
             let in_second: HashSet<_> = right.keys(second).collect();
-            let places = first.rev().filter_map(|at| Some((left.keys.get(at)?, at)));
-            let mut places: HashMap<_, _> = places.collect();
+            let indices = first.rev().filter_map(|at| Some((left.keys.get(at)?, at)));
+            let mut indices: HashMap<_, _> = indices.collect();
             let order = order.filter(|key| in_second.contains(key));
-            picks.list(order.filter_map(|key| places.remove(key)))?;
+            picks.list(order.filter_map(|key| indices.remove(key)))?;
         }
         picks.finish(&left.lists.values)
     });
@@ -163,16 +160,11 @@ pub(super) fn distinct(args: Vec<Typed>) -> Result<Expr> {
     let [list] = take(args, "list_distinct(list)")?;
     let list = List::new(list, "list_distinct")?;
     let distinct = kernel("list_distinct", list_type(&list.item), |batch| {
-        let (sets, mut picks) = (Sets::new(batch, 0)?, ListPicker::new());
-        for row in 0..batch.rows {
+        let Sets { lists, keys } = &Sets::new(batch, 0)?;
+        lists.select(batch.rows, &lists.values, |_, all| {
             let mut seen = HashSet::new();
-            let is_new = |at: &usize| sets.keys.get(*at).is_some_and(|key| seen.insert(key));
-            match sets.lists.get(row) {
-                Some(places) => picks.list(places.filter(is_new))?,
-                None => picks.null()?,
-            }
-        }
-        picks.finish(&sets.lists.values)
+            all.filter(move |at| keys.get(*at).is_some_and(|key| seen.insert(key)))
+        })
     });
     Ok(distinct.call([list.expr()]))
 }

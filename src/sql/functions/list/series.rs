@@ -7,7 +7,7 @@ use datafusion::arrow::array::Int64Array;
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{IntervalMonthDayNano, IntervalMonthDayNanoType, TimeUnit};
 
-use super::arrays::{Batch, ListOffsets, kernel, place};
+use super::arrays::{Batch, ListOffsets, kernel, row_index};
 use super::list_type;
 use crate::sql::functions::prelude::*;
 use crate::sql::functions::time::interval::WideInterval;
@@ -30,10 +30,8 @@ impl End {
 
 pub(super) fn series(args: Vec<Typed>, end: End) -> Result<Expr> {
     let name = end.function();
-    if args
-        .iter()
-        .any(|arg| is_instant(arg.value_type()) || types::is_interval(arg.value_type()))
-    {
+    let is_temporal = |found: &DataType| is_instant(found) || is_interval(found);
+    if args.iter().map(Typed::value_type).any(is_temporal) {
         if args.len() != 3 {
             return plan_err!(
                 "{name} over dates or timestamps takes a start, a stop and an interval"
@@ -52,10 +50,8 @@ pub(super) fn series(args: Vec<Typed>, end: End) -> Result<Expr> {
         args.insert(0, lit(0_i64));
     }
     args.resize(3, lit(1_i64));
-    Ok(kernel(name, list_type(&DataType::Int64), move |batch| {
-        integers(batch, end)
-    })
-    .call(args))
+    let run = move |batch: &Batch| integers(batch, end);
+    Ok(kernel(name, list_type(&DataType::Int64), run).call(args))
 }
 
 /// BigQuery's `generate_date_array(start, stop[, interval])`.
@@ -68,11 +64,8 @@ pub(super) fn dates(args: Vec<Typed>) -> Result<Expr> {
     let times = kernel(End::Included.function(), data_type.clone(), |batch| {
         timestamps(batch, End::Included, &TIMESTAMP)
     });
-    let expr = times.call(args);
-    Ok(convert(
-        Typed { expr, data_type },
-        &list_type(&DataType::Date32),
-    ))
+    let times = Typed::of(times.call(args), data_type);
+    Ok(convert(times, &list_type(&DataType::Date32)))
 }
 
 /// How many steps from `start` stay on its side of `stop`, with `start` itself.
@@ -108,7 +101,7 @@ fn timestamps(batch: &Batch, end: End, to: &DataType) -> Result<ArrayRef> {
     let steps = batch.array(2)?.as_primitive::<IntervalMonthDayNanoType>();
     let (mut shape, mut values) = (ListOffsets::new(), Vec::new());
     for row in 0..batch.rows {
-        let at = place(steps, row);
+        let at = row_index(steps, row);
         let (Some(start), Some(stop), true) = (starts.get(row), stops.get(row), steps.is_valid(at))
         else {
             shape.push(None)?;
@@ -125,12 +118,8 @@ fn timestamps(batch: &Batch, end: End, to: &DataType) -> Result<ArrayRef> {
         }
         // No month is shorter than 28 days, so there are at most this many.
         let days = i128::from(step.months * 28 + step.days);
-        let most = count(
-            start,
-            stop,
-            days * i128::from(MICROS_PER_DAY) + i128::from(step.micros),
-            end,
-        );
+        let shortest = days * i128::from(MICROS_PER_DAY) + i128::from(step.micros);
+        let most = count(start, stop, shortest, end);
         shape.check(most)?;
         let inside = |time: &i64| match time.cmp(&stop) {
             Ordering::Equal => end == End::Included,

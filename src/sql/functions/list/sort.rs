@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use datafusion::arrow::array::Int64Array;
 
-use super::arrays::{Batch, ListOffsets, kernel, pick, place};
+use super::arrays::{Batch, ListOffsets, kernel, pick, row_index};
 use super::keys::Keys;
 use super::{List, list_type};
 use crate::sql::functions::prelude::*;
@@ -52,7 +52,7 @@ fn option(batch: &Batch, arg: usize, row: usize, words: [&str; 2]) -> Result<boo
     let Some(given) = batch.arrays.get(arg) else {
         return Ok(false);
     };
-    let at = place(given, row);
+    let at = row_index(given, row);
     let given = match given.is_valid(at) {
         true => given.as_string_view().value(at),
         false => "NULL",
@@ -79,10 +79,10 @@ fn run(batch: &Batch, yields: Yields) -> Result<ArrayRef> {
             true => Ordering::Less,
             false => Ordering::Greater,
         };
-        let places = lists.get(row);
-        shape.push(places.as_ref().map(Range::len))?;
-        let (places, done) = (places.unwrap_or_default(), order.len());
-        order.extend(places.clone());
+        let indices = lists.get(row);
+        shape.push(indices.as_ref().map(Range::len))?;
+        let (indices, done) = (indices.unwrap_or_default(), order.len());
+        order.extend(indices.clone());
         order[done..].sort_by(|&a, &b| match (keys.get(a), keys.get(b)) {
             (Some(a), Some(b)) if descending => b.cmp(a),
             (Some(a), Some(b)) => a.cmp(b),
@@ -91,11 +91,8 @@ fn run(batch: &Batch, yields: Yields) -> Result<ArrayRef> {
             (None, None) => Ordering::Equal,
         });
         if let Yields::Indexes = yields {
-            indexes.extend(
-                order[done..]
-                    .iter()
-                    .map(|at| (at - places.start) as i64 + 1),
-            );
+            let index = |at: &usize| (at - indices.start) as i64 + 1;
+            indexes.extend(order[done..].iter().map(index));
         }
     }
     shape.finish(match yields {

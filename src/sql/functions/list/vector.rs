@@ -53,10 +53,7 @@ impl Measure {
             let (left, right) = (batch.lists(0)?, batch.lists(1)?);
             let xs = cast(&left.values, &DataType::Float64)?;
             let ys = cast(&right.values, &DataType::Float64)?;
-            let (xs, ys) = (
-                xs.as_primitive::<Float64Type>(),
-                ys.as_primitive::<Float64Type>(),
-            );
+            let [xs, ys] = [&xs, &ys].map(|it| it.as_primitive::<Float64Type>());
             let mut results = Float64Builder::with_capacity(batch.rows);
             for row in 0..batch.rows {
                 let (Some(a), Some(b)) = (left.get(row), right.get(row)) else {

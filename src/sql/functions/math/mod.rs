@@ -89,14 +89,14 @@ pub(super) fn unary(name: &str, args: Vec<Typed>, function: fn(f64) -> f64) -> R
             values.unary::<_, Float64Type>(|x| positive_nan(function(x))),
         ))
     });
-    Ok(kernel.call(bind(args, name, &[Float64], 0)?))
+    kernel.bind(args, name, &[Float64], 0)
 }
 
 fn binary(name: &str, args: Vec<Typed>, function: fn(f64, f64) -> f64) -> Result<Expr> {
     let kernel = Kernel::rows(name, Float64, move |row| {
         Ok(positive_nan(function(row.double(0), row.double(1))).into())
     });
-    Ok(kernel.call(bind(args, name, &[Float64, Float64], 0)?))
+    kernel.bind(args, name, &[Float64, Float64], 0)
 }
 
 pub(super) fn power(args: Vec<Typed>) -> Result<Expr> {
@@ -110,7 +110,7 @@ fn test(name: &str, args: Vec<Typed>, holds: fn(f64) -> bool) -> Result<Expr> {
         return Ok(if name == "isinf" { !finite } else { finite });
     }
     let kernel = Kernel::rows(name, Boolean, move |row| Ok(holds(row.double(0)).into()));
-    Ok(kernel.call(bind(vec![value], name, &[Float64], 0)?))
+    kernel.bind(vec![value], name, &[Float64], 0)
 }
 
 fn abs(args: Vec<Typed>) -> Result<Expr> {
@@ -123,7 +123,7 @@ fn sign(args: Vec<Typed>) -> Result<Expr> {
     let kernel = Kernel::rows("sign", DataType::Int8, |row| {
         Ok((i32::from(row.double(0) > 0.0) - i32::from(row.double(0) < 0.0)).into())
     });
-    Ok(kernel.call(bind(args, "sign(number)", &[Float64], 0)?))
+    kernel.bind(args, "sign(number)", &[Float64], 0)
 }
 
 /// The next even number away from zero.
@@ -162,12 +162,7 @@ fn next_after(args: Vec<Typed>) -> Result<Expr> {
         };
         Ok(next.into())
     });
-    Ok(kernel.call(bind(
-        args,
-        "nextafter(from, towards)",
-        &[to.clone(), to],
-        0,
-    )?))
+    kernel.bind(args, "nextafter(from, towards)", &[to.clone(), to], 0)
 }
 
 fn common_divisor(mut a: i128, mut b: i128) -> i128 {

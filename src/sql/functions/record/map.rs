@@ -61,29 +61,29 @@ fn parts(map: &Typed, function: &str) -> Result<[DataType; 2]> {
 pub(in crate::sql::functions) fn from_lists(batch: &Batch) -> Result<ArrayRef> {
     let (keys, values) = (batch.lists(0)?, batch.lists(1)?);
     let bytes = Keys::new(&keys.values)?;
-    let (mut key_picks, mut value_places) = (ListPicker::new(), Vec::new());
+    let (mut key_picks, mut value_indices) = (ListPicker::new(), Vec::new());
     for row in 0..batch.rows {
-        let (Some(key_places), Some(places)) = (keys.get(row), values.get(row)) else {
+        let (Some(key_indices), Some(indices)) = (keys.get(row), values.get(row)) else {
             key_picks.null()?;
             continue;
         };
-        if key_places.len() != places.len() {
-            let (keys, values) = (key_places.len(), places.len());
+        if key_indices.len() != indices.len() {
+            let (keys, values) = (key_indices.len(), indices.len());
             return exec_err!("a map needs a value for each key, not {values} for {keys}");
         }
         let mut seen = HashSet::new();
-        for at in key_places.clone() {
+        for at in key_indices.clone() {
             match bytes.get(at) {
                 None => return exec_err!("a map cannot have a NULL key"),
                 Some(key) if !seen.insert(key) => return exec_err!("a map has a key twice"),
                 Some(_) => {}
             }
         }
-        key_picks.list(key_places)?;
-        value_places.extend(places);
+        key_picks.list(key_indices)?;
+        value_indices.extend(indices);
     }
     let keys = key_picks.finish(&keys.values)?;
-    let (keys, values) = (keys.as_list::<i32>(), pick(&values.values, value_places)?);
+    let (keys, values) = (keys.as_list::<i32>(), pick(&values.values, value_indices)?);
     let fields = entry_fields(keys.values().data_type(), values.data_type());
     let columns = vec![Arc::clone(keys.values()), values];
     let entries = StructArray::try_new(fields.clone(), columns, None)?;
@@ -114,21 +114,9 @@ fn side(pairs: Expr, index: usize, item: &DataType) -> Typed {
         if lists.values.null_count() > 0 && !column.data_type().is_null() {
             column = nullif(&column, &is_null(&lists.values)?)?;
         }
-        with_values(&lists, batch.rows, &column)
+        lists.select(batch.rows, &column, |_, all| all)
     });
     Typed::of(side.call([pairs]), data_type)
-}
-
-/// Lists as long as `lists`, of other values.
-fn with_values(lists: &Lists, rows: usize, values: &ArrayRef) -> Result<ArrayRef> {
-    let mut picks = ListPicker::new();
-    for row in 0..rows {
-        match lists.get(row) {
-            Some(places) => picks.list(places)?,
-            None => picks.null()?,
-        }
-    }
-    picks.finish(values)
 }
 
 /// The keys and the values as lists.
@@ -162,8 +150,8 @@ fn entry_list(map: Typed, function: &str) -> Result<Typed> {
     let entries = kernel("map_entries", data_type.clone(), move |batch| {
         let lists = batch.lists(0)?;
         let columns = lists.values.as_struct().columns().to_vec();
-        let entries: ArrayRef = Arc::new(StructArray::try_new(fields.clone(), columns, None)?);
-        with_values(&lists, batch.rows, &entries)
+        let entries = struct_array(fields.clone(), columns, None)?;
+        lists.select(batch.rows, &entries, |_, all| all)
     });
     let expr = match map.data_type {
         DataType::Null => null(&data_type)?,
@@ -225,8 +213,8 @@ pub(in crate::sql::functions) fn value(args: Vec<Typed>) -> Result<Expr> {
     let (args, value) = lookup(args, "map[key]")?;
     let found = kernel("map_extract_value", value, |batch| {
         let (search, values) = (Search::new(batch)?, batch.lists(2)?);
-        let places = (0..batch.rows).map(|row| values.get(row)?.nth(search.find(row)?));
-        pick(&values.values, places)
+        let indices = (0..batch.rows).map(|row| values.get(row)?.nth(search.find(row)?));
+        pick(&values.values, indices)
     });
     Ok(found.call(args))
 }
@@ -235,14 +223,10 @@ pub(in crate::sql::functions) fn value(args: Vec<Typed>) -> Result<Expr> {
 pub(super) fn extract(args: Vec<Typed>) -> Result<Expr> {
     let (args, value) = lookup(args, "map_extract(map, key)")?;
     let found = kernel("map_extract", list_type(&value), |batch| {
-        let (search, values, mut picks) = (Search::new(batch)?, batch.lists(2)?, ListPicker::new());
-        for row in 0..batch.rows {
-            match values.get(row) {
-                Some(places) => picks.list(search.find(row).map(|at| places.start + at))?,
-                None => picks.null()?,
-            }
-        }
-        picks.finish(&values.values)
+        let (search, values) = (Search::new(batch)?, batch.lists(2)?);
+        values.select(batch.rows, &values.values, |row, all| {
+            search.find(row).map(|at| all.start + at)
+        })
     });
     Ok(found.call(args))
 }
@@ -274,8 +258,8 @@ fn merged(batch: &Batch) -> Result<ArrayRef> {
     for row in 0..batch.rows {
         let mut latest = IndexMap::new();
         for (map, start) in maps.iter().zip(&starts) {
-            let places = map.get(row).unwrap_or_default().map(|at| start + at);
-            latest.extend(places.map(|at| (keys.get(at), at)));
+            let indices = map.get(row).unwrap_or_default().map(|at| start + at);
+            latest.extend(indices.map(|at| (keys.get(at), at)));
         }
         for picks in &mut picks {
             match maps.iter().any(|map| map.get(row).is_some()) {

@@ -3,6 +3,7 @@
 mod map;
 
 use datafusion::arrow::array::StructArray;
+use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::compute::{is_null, nullif};
 use datafusion::arrow::datatypes::{Field, Fields};
 use datafusion::common::DFSchema;
@@ -14,6 +15,7 @@ use super::list::arrays::kernel;
 use super::list::{self, held, list_type, meet, search};
 use super::prelude::*;
 use super::{Expand, json};
+use crate::sql::names::same;
 pub(in crate::sql) use map::map_type;
 pub(super) use map::{contains as map_contains, from_lists as map_from_lists, value as map_value};
 
@@ -63,8 +65,17 @@ pub(in crate::sql) fn is_unnamed(fields: &Fields) -> bool {
     fields.peek().is_some() && fields.all(|(index, field)| *field.name() == position_name(index))
 }
 
-fn same(a: &str, b: &str) -> bool {
-    a.eq_ignore_ascii_case(b)
+/// The first field with this name, ignoring case.
+pub(super) fn field_index(fields: &Fields, name: &str) -> Option<usize> {
+    fields.iter().position(|field| same(field.name(), name))
+}
+
+pub(super) fn struct_array(
+    fields: Fields,
+    columns: Vec<ArrayRef>,
+    nulls: Option<NullBuffer>,
+) -> Result<ArrayRef> {
+    Ok(Arc::new(StructArray::try_new(fields, columns, nulls)?))
 }
 
 fn build(members: Members) -> Result<Typed> {
@@ -83,24 +94,13 @@ fn build(members: Members) -> Result<Typed> {
     let fields = Fields::from(fields);
     let data_type = DataType::Struct(fields.clone());
     let names = fields.iter().map(|field| field.name()).join(", ");
-    let packed = kernel(
-        format!("struct_pack[{names}]"),
-        data_type.clone(),
-        move |batch| {
-            let columns = (0..fields.len())
-                .map(|arg| batch.column(arg))
-                .try_collect()?;
-            Ok(Arc::new(StructArray::try_new(
-                fields.clone(),
-                columns,
-                None,
-            )?))
-        },
-    );
-    Ok(Typed::of(
-        packed.with_id(FunctionId::StructPack).call(args),
-        data_type,
-    ))
+    let name = format!("struct_pack[{names}]");
+    let packed = kernel(name, data_type.clone(), move |batch| {
+        let columns = (0..fields.len()).map(|arg| batch.column(arg));
+        struct_array(fields.clone(), columns.try_collect()?, None)
+    });
+    let packed = packed.with_id(FunctionId::StructPack);
+    Ok(Typed::of(packed.call(args), data_type))
 }
 
 /// Named arguments, which arrive as `'name', value` pairs.
@@ -188,13 +188,9 @@ pub(super) fn extract(args: Vec<Typed>) -> Result<Expr> {
         }
         return extract_at(vec![record, key]);
     };
-    let any_case = || {
-        fields
-            .iter()
-            .find_position(|field| same(field.name(), name))
-    };
-    match fields.find(name).or_else(any_case) {
-        Some((index, field)) => Ok(member(&record, index, field).expr),
+    let exact = fields.find(name).map(|(index, _)| index);
+    match exact.or_else(|| field_index(fields, name)) {
+        Some(index) => Ok(member(&record, index, &fields[index]).expr),
         None => {
             let known = fields.iter().map(|field| field.name()).join(", ");
             plan_err!("the struct has no field \"{name}\"; it has {known}")

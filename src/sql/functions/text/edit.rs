@@ -112,7 +112,7 @@ pub(super) fn trim(side: Side, args: Vec<Typed>) -> Result<Expr> {
         }
         .into())
     });
-    Ok(kernel.call(bind(args, "trim(text[, characters])", &[TEXT, TEXT], 1)?))
+    kernel.bind(args, "trim(text[, characters])", &[TEXT, TEXT], 1)
 }
 
 /// A text that is too long is cut.
@@ -138,7 +138,7 @@ pub(super) fn pad(side: Side, args: Vec<Typed>) -> Result<Expr> {
         Side::Left => "lpad(text, length, filler)",
         _ => "rpad(text, length, filler)",
     };
-    Ok(kernel.call(bind(args, usage, &[TEXT, Int64, TEXT], 1)?))
+    kernel.bind(args, usage, &[TEXT, Int64, TEXT], 1)
 }
 
 /// Repeats a text or a blob.
@@ -152,7 +152,7 @@ pub fn repeat(args: Vec<Typed>) -> Result<Expr> {
             false => row.text(0).repeat(count).into(),
         })
     });
-    Ok(kernel.call(bind(args, "repeat(text, count)", &[data_type, Int64], 0)?))
+    kernel.bind(args, "repeat(text, count)", &[data_type, Int64], 0)
 }
 
 /// `count`, if one value can hold that many pieces of `size` bytes.
@@ -172,12 +172,7 @@ pub(super) fn replace(args: Vec<Typed>) -> Result<Expr> {
             false => text.replace(old, row.text(2)).into(),
         })
     });
-    Ok(kernel.call(bind(
-        args,
-        "replace(text, old, new)",
-        &[TEXT, TEXT, TEXT],
-        1,
-    )?))
+    kernel.bind(args, "replace(text, old, new)", &[TEXT, TEXT, TEXT], 1)
 }
 
 /// A character of `from` without a partner in `to` is removed.
@@ -188,17 +183,7 @@ pub(super) fn translate(args: Vec<Typed>) -> Result<Expr> {
             Some(index) => to.chars().nth(index),
             None => Some(c),
         };
-        Ok(row
-            .text(0)
-            .chars()
-            .filter_map(partner)
-            .collect::<String>()
-            .into())
+        Ok(String::from_iter(row.text(0).chars().filter_map(partner)).into())
     });
-    Ok(kernel.call(bind(
-        args,
-        "translate(text, from, to)",
-        &[TEXT, TEXT, TEXT],
-        0,
-    )?))
+    kernel.bind(args, "translate(text, from, to)", &[TEXT, TEXT, TEXT], 0)
 }

@@ -76,10 +76,7 @@ pub(super) fn md5_half(name: &str, start: usize, args: Vec<Typed>) -> Result<Exp
             .fold(0_i128, |number, byte| number << 8 | i128::from(*byte))
             .into())
     });
-    Ok(cast(
-        kernel.call(bind(args, name, &[from], 0)?),
-        DataType::UInt64,
-    ))
+    Ok(cast(kernel.bind(args, name, &[from], 0)?, DataType::UInt64))
 }
 
 pub(super) fn md5_number(_: Vec<Typed>) -> Result<Expr> {
@@ -115,7 +112,7 @@ pub(super) fn sha2(args: Vec<Typed>) -> Result<Expr> {
         .into())
     });
     let from = bytes_type(&args);
-    Ok(kernel.call(bind(args, "sha2(value[, bits])", &[from, Int64], 1)?))
+    kernel.bind(args, "sha2(value[, bits])", &[from, Int64], 1)
 }
 
 /// The digits of an integer, or of each byte of a text or blob, where a digit holds `bits` bits.
@@ -126,7 +123,7 @@ pub(super) fn digits(name: &str, bits: u32, args: Vec<Typed>) -> Result<Expr> {
         _ => format!("{number:0width$X}"),
     };
     if let [arg] = &args[..]
-        && (arg.value_type().is_integer() || *arg.value_type() == HUGEINT)
+        && is_whole(arg.value_type())
     {
         let wide = *arg.value_type() == HUGEINT;
         let (suffix, mask) = if wide {
@@ -151,7 +148,7 @@ pub(super) fn digits(name: &str, bits: u32, args: Vec<Typed>) -> Result<Expr> {
         .into())
     });
     let from = bytes_type(&args);
-    Ok(kernel.call(bind(args, &format!("{name}(value)"), &[from], 0)?))
+    kernel.bind(args, &format!("{name}(value)"), &[from], 0)
 }
 
 /// The reverse of [`digits`] for bytes. The first byte may lack leading zeros.
@@ -172,7 +169,7 @@ pub(super) fn from_digits(name: &str, bits: u32, args: Vec<Typed>) -> Result<Exp
             ),
         }
     });
-    Ok(kernel.call(bind(args, &format!("{name}(text)"), &[TEXT], 0)?))
+    kernel.bind(args, &format!("{name}(text)"), &[TEXT], 0)
 }
 
 pub(super) fn to_base(args: Vec<Typed>) -> Result<Expr> {
@@ -190,14 +187,9 @@ pub(super) fn to_base(args: Vec<Typed>) -> Result<Expr> {
             digits.extend(char::from_digit((number % radix) as u32, radix as u32));
             number /= radix;
         }
-        Ok(digits
-            .iter()
-            .rev()
-            .map(char::to_ascii_uppercase)
-            .collect::<String>()
-            .into())
+        Ok(String::from_iter(digits.iter().rev().map(char::to_ascii_uppercase)).into())
     });
-    Ok(kernel.call(bind(args, USAGE, &[Int64, Int64, Int64], 1)?))
+    kernel.bind(args, USAGE, &[Int64, Int64, Int64], 1)
 }
 
 pub(super) fn encode(args: Vec<Typed>) -> Result<Expr> {
@@ -225,7 +217,7 @@ pub(super) fn decode(args: Vec<Typed>) -> Result<Expr> {
         }
         Ok(text.into())
     });
-    Ok(kernel.call(bind(args, "decode(blob[, mode])", &[BLOB, TEXT], 1)?))
+    kernel.bind(args, "decode(blob[, mode])", &[BLOB, TEXT], 1)
 }
 
 pub(super) fn to_base64(args: Vec<Typed>) -> Result<Expr> {
@@ -287,15 +279,13 @@ pub(super) fn format_bytes(base: u64, args: Vec<Typed>) -> Result<Expr> {
         _ => ["KiB", "MiB", "GiB", "TiB", "PiB"],
     };
     let kernel = Kernel::rows(format!("format_bytes_{base}"), TEXT, move |row| {
-        let (sign, bytes) = (
-            if row.int(0) < 0 { "-" } else { "" },
-            row.int(0).unsigned_abs(),
-        );
+        let sign = if row.int(0) < 0 { "-" } else { "" };
+        let bytes = row.int(0).unsigned_abs();
         let Some(power) = (0..5_u32).rfind(|power| bytes >= base.pow(power + 1)) else {
             return Ok(format!("{sign}{bytes} byte{}", if bytes == 1 { "" } else { "s" }).into());
         };
         let (count, unit) = (bytes / base.pow(power), units[power as usize]);
         Ok(format!("{sign}{}.{} {unit}", count / base, count % base * 10 / base).into())
     });
-    Ok(kernel.call(bind(args, "format_bytes(count)", &[Int64], 0)?))
+    kernel.bind(args, "format_bytes(count)", &[Int64], 0)
 }

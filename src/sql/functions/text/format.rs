@@ -144,13 +144,8 @@ fn braces(template: &mut Template) -> Result<String> {
 fn brace_spec(template: &mut Template) -> Result<Spec> {
     const ALIGNS: &str = "<>^=";
     let mut spec = Spec::default();
-    if !template.rest.starts_with('}')
-        && template
-            .rest
-            .chars()
-            .nth(1)
-            .is_some_and(|c| ALIGNS.contains(c))
-    {
+    let second = template.rest.chars().nth(1);
+    if !template.rest.starts_with('}') && second.is_some_and(|c| ALIGNS.contains(c)) {
         spec.fill = template.next();
     }
     spec.align = template.take(ALIGNS).map(|symbol| match symbol {

@@ -78,31 +78,19 @@ fn push_literal(pattern: &mut String, literal: char) {
 }
 
 pub(super) fn starts_with(args: Vec<Typed>) -> Result<Expr> {
-    has_part(
-        "starts_with",
-        ["", "%"],
-        |text, part| text.starts_with(part),
-        args,
-    )
+    let test = |text: &str, part: &str| text.starts_with(part);
+    has_part("starts_with", ["", "%"], test, args)
 }
 
 pub(super) fn ends_with(args: Vec<Typed>) -> Result<Expr> {
-    has_part(
-        "ends_with",
-        ["%", ""],
-        |text, part| text.ends_with(part),
-        args,
-    )
+    let test = |text: &str, part: &str| text.ends_with(part);
+    has_part("ends_with", ["%", ""], test, args)
 }
 
 /// Whether a text has a part. `contains` comes here unless it is given a list or a map.
 pub fn contains(args: Vec<Typed>) -> Result<Expr> {
-    has_part(
-        "contains",
-        ["%", "%"],
-        |text, part| text.contains(part),
-        args,
-    )
+    let test = |text: &str, part: &str| text.contains(part);
+    has_part("contains", ["%", "%"], test, args)
 }
 
 fn has_part(
@@ -123,5 +111,5 @@ fn has_part(
     let kernel = Kernel::rows(name, DataType::Boolean, move |row| {
         Ok(test(row.text(0), row.text(1)).into())
     });
-    Ok(kernel.call(bind(args, &usage, &[TEXT, TEXT], 0)?))
+    kernel.bind(args, &usage, &[TEXT, TEXT], 0)
 }

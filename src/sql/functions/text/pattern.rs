@@ -141,11 +141,8 @@ fn from_re2(mut rest: &str) -> Translated<String> {
 fn is_repetition(rest: &str) -> bool {
     rest.split_once('}').is_some_and(|(inside, _)| {
         let (least, most) = inside.split_once(',').unwrap_or((inside, ""));
-        !least.is_empty()
-            && least
-                .bytes()
-                .chain(most.bytes())
-                .all(|byte| byte.is_ascii_digit())
+        let mut digits = least.bytes().chain(most.bytes());
+        !least.is_empty() && digits.all(|byte| byte.is_ascii_digit())
     })
 }
 

@@ -20,11 +20,8 @@ pub fn concat(args: Vec<Typed>) -> Result<Expr> {
         return plan_err!("concat(value, ...) needs an argument");
     }
     let kernel = Kernel::rows_with_nulls("concat", TEXT, |row| Ok(joined(row, 0, "").into()));
-    Ok(kernel.call(
-        args.into_iter()
-            .map(|arg| convert(arg, &TEXT))
-            .collect_vec(),
-    ))
+    let texts = args.into_iter().map(|arg| convert(arg, &TEXT));
+    Ok(kernel.call(texts.collect_vec()))
 }
 
 /// The items of a list count as arguments of their own.
@@ -97,12 +94,7 @@ pub(super) fn string_split(args: Vec<Typed>) -> Result<Expr> {
             _ => list(split(row.text(0), row.text(1))),
         })
     });
-    Ok(kernel.call(bind(
-        args,
-        "string_split(text, separator)",
-        &[TEXT, TEXT],
-        0,
-    )?))
+    kernel.bind(args, "string_split(text, separator)", &[TEXT, TEXT], 0)
 }
 
 pub(super) fn split_part(args: Vec<Typed>) -> Result<Expr> {
@@ -118,7 +110,7 @@ pub(super) fn split_part(args: Vec<Typed>) -> Result<Expr> {
         Ok(piece.unwrap_or("").into())
     });
     let usage = "split_part(text, separator, position)";
-    Ok(kernel.call(bind(args, usage, &[TEXT, TEXT, Int64], 0)?))
+    kernel.bind(args, usage, &[TEXT, TEXT, Int64], 0)
 }
 
 /// A function of a path, and of the characters that separate its parts.

@@ -42,11 +42,10 @@ fn kernel(name: &str, returns: DataType, options: Options, nulls: Nulls, run: Ru
             let (mut last, pattern) = (last.borrow_mut(), row.text(1));
             match &*last {
                 Some((known, regex)) if known == pattern => run(regex, options, row),
-                _ => run(
-                    &last.insert((pattern.to_owned(), compile(pattern)?)).1,
-                    options,
-                    row,
-                ),
+                _ => {
+                    let (_, regex) = last.insert((pattern.to_owned(), compile(pattern)?));
+                    run(regex, options, row)
+                }
             }
         })
     })
@@ -57,22 +56,15 @@ fn options(args: &mut Vec<Typed>, position: usize, own: &str) -> Result<Options>
     if args.len() <= position {
         return Ok(Options::default());
     }
-    let letters = constant::text(
-        &args.remove(position),
-        "the options of a regular expression",
-    )?;
+    let letters = args.remove(position);
+    let letters = constant::text(&letters, "the options of a regular expression")?;
     Options::parse(&letters.unwrap_or_default(), own)
 }
 
 fn test(usage: &str, options: Options, args: Vec<Typed>) -> Result<Expr> {
-    let kernel = kernel(
-        "regexp_matches",
-        Boolean,
-        options,
-        Nulls::Propagate,
-        |regex, _, row| Ok(regex.is_match(row.text(0)).into()),
-    );
-    Ok(kernel.call(bind(args, usage, &[TEXT, TEXT], 0)?))
+    let run: Run = |regex, _, row| Ok(regex.is_match(row.text(0)).into());
+    let kernel = kernel("regexp_matches", Boolean, options, Nulls::Propagate, run);
+    kernel.bind(args, usage, &[TEXT, TEXT], 0)
 }
 
 pub(super) fn matches(mut args: Vec<Typed>) -> Result<Expr> {
@@ -126,42 +118,32 @@ pub(super) fn extract(mut args: Vec<Typed>) -> Result<Expr> {
     const USAGE: &str = "regexp_extract(text, pattern[, group][, options])";
     let no_group = args.len() == 3 && args[2].value_type().is_string();
     let options = options(&mut args, if no_group { 2 } else { 3 }, "k")?;
-    let first = || {
-        kernel(
-            "regexp_extract",
-            TEXT,
-            options,
-            Nulls::Pass,
-            |regex, options, row| {
-                if row.is_null(0) || row.is_null(1) {
-                    return Ok(Cell::Null);
-                }
-                let text = row.text(0);
-                let found = match row.int(2) {
-                    _ if row.len() == 3 && row.is_null(2) => Some(None),
-                    0 => regex.find(text).map(Some),
-                    group @ 1.. => regex
-                        .captures(text)
-                        .map(|groups| groups.get(group as usize)),
-                    group => return exec_err!("{USAGE} has no group {group}"),
-                };
-                Ok(match found {
-                    None if options.keep => text.into(),
-                    found => found.flatten().map_or("", |found| found.as_str()).into(),
-                })
-            },
-        )
+    let run: Run = |regex, options, row| {
+        if row.is_null(0) || row.is_null(1) {
+            return Ok(Cell::Null);
+        }
+        let text = row.text(0);
+        let found = match row.int(2) {
+            _ if row.len() == 3 && row.is_null(2) => Some(None),
+            0 => regex.find(text).map(Some),
+            group @ 1.. => regex
+                .captures(text)
+                .map(|groups| groups.get(group as usize)),
+            group => return exec_err!("{USAGE} has no group {group}"),
+        };
+        Ok(match found {
+            None if options.keep => text.into(),
+            found => found.flatten().map_or("", |found| found.as_str()).into(),
+        })
     };
+    let first = || kernel("regexp_extract", TEXT, options, Nulls::Pass, run);
     match group_names(&mut args, options)? {
-        None => Ok(first().call(bind(args, USAGE, &[TEXT, TEXT, Int64], 1)?)),
+        None => first().bind(args, USAGE, &[TEXT, TEXT, Int64], 1),
         Some(None) => Ok(Expr::default()),
         Some(Some(names)) => {
             let args = bind(args, USAGE, &[TEXT, TEXT], 0)?;
             let groups = per_group(&args, names.len(), &first).into_iter();
-            let groups = groups.map(|expr| Typed {
-                expr,
-                data_type: TEXT,
-            });
+            let groups = groups.map(|expr| Typed::of(expr, TEXT));
             named_results::record(&names, groups.collect(), args[0].clone())
         }
     }
@@ -170,29 +152,30 @@ pub(super) fn extract(mut args: Vec<Typed>) -> Result<Expr> {
 pub(super) fn extract_all(mut args: Vec<Typed>) -> Result<Expr> {
     const USAGE: &str = "regexp_extract_all(text, pattern[, group[, options]])";
     let options = options(&mut args, 3, "")?;
+    let run: Run = |regex, _, row| {
+        let (text, mut found) = (row.text(0), Vec::new());
+        let Ok(group) = usize::try_from(row.int(2)) else {
+            return Ok(Cell::Texts(found));
+        };
+        for whole in each_match(regex, text) {
+            if group >= regex.captures_len() {
+                return exec_err!("'{}' has no group {group}", row.text(1));
+            }
+            found.push(group_of(regex, text, whole, group).map(Cow::Borrowed));
+        }
+        Ok(Cell::Texts(found))
+    };
     let all = || {
         kernel(
             "regexp_extract_all",
             list_type(),
             options,
             Nulls::Propagate,
-            |regex, _, row| {
-                let (text, mut found) = (row.text(0), Vec::new());
-                let Ok(group) = usize::try_from(row.int(2)) else {
-                    return Ok(Cell::Texts(found));
-                };
-                for whole in each_match(regex, text) {
-                    if group >= regex.captures_len() {
-                        return exec_err!("'{}' has no group {group}", row.text(1));
-                    }
-                    found.push(group_of(regex, text, whole, group).map(Cow::Borrowed));
-                }
-                Ok(Cell::Texts(found))
-            },
+            run,
         )
     };
     match group_names(&mut args, options)? {
-        None => Ok(all().call(bind(args, USAGE, &[TEXT, TEXT, Int64], 1)?)),
+        None => all().bind(args, USAGE, &[TEXT, TEXT, Int64], 1),
         Some(None) => constant::null(&DataType::new_list(DataType::Null, true)),
         Some(Some(names)) => {
             let args = bind(args, USAGE, &[TEXT, TEXT], 0)?;
@@ -236,65 +219,50 @@ pub(super) fn substr(mut args: Vec<Typed>) -> Result<Expr> {
             args.push(Typed::of(lit(1_i64), Int64));
         }
     }
-    let kernel = kernel(
-        "regexp_substr",
-        TEXT,
-        options,
-        Nulls::Propagate,
-        |regex, _, row| {
-            let text = Letters::CodePoints.cut(row.text(0), row.int(2).max(1) - 1, i64::MAX);
-            let found = regex.find_iter(text).nth(row.int(3).max(1) as usize - 1);
-            let group = if regex.captures_len() > 1 {
-                row.int(4) as usize
-            } else {
-                0
-            };
-            Ok(found
-                .and_then(|whole| group_of(regex, text, whole, group))
-                .into())
-        },
-    );
-    Ok(kernel.call(bind(args, USAGE, &[TEXT, TEXT, Int64, Int64, Int64], 3)?))
+    let run: Run = |regex, _, row| {
+        let text = Letters::CodePoints.cut(row.text(0), row.int(2).max(1) - 1, i64::MAX);
+        let found = regex.find_iter(text).nth(row.int(3).max(1) as usize - 1);
+        let group = if regex.captures_len() > 1 {
+            row.int(4) as usize
+        } else {
+            0
+        };
+        Ok(found
+            .and_then(|whole| group_of(regex, text, whole, group))
+            .into())
+    };
+    let kernel = kernel("regexp_substr", TEXT, options, Nulls::Propagate, run);
+    kernel.bind(args, USAGE, &[TEXT, TEXT, Int64, Int64, Int64], 3)
 }
 
 pub(super) fn count(args: Vec<Typed>) -> Result<Expr> {
     let options = Options::default();
-    let kernel = kernel(
-        "regexp_count",
-        Int64,
-        options,
-        Nulls::Propagate,
-        |regex, _, row| Ok((regex.find_iter(row.text(0)).count() as i64).into()),
-    );
-    Ok(kernel.call(bind(args, "regexp_count(text, pattern)", &[TEXT, TEXT], 0)?))
+    let run: Run = |regex, _, row| Ok((regex.find_iter(row.text(0)).count() as i64).into());
+    let kernel = kernel("regexp_count", Int64, options, Nulls::Propagate, run);
+    kernel.bind(args, "regexp_count(text, pattern)", &[TEXT, TEXT], 0)
 }
 
 /// Replaces the first match, or all with the option `g`. `\1` stands for a group.
 pub(super) fn replace(mut args: Vec<Typed>) -> Result<Expr> {
     let options = options(&mut args, 3, "g")?;
-    let kernel = kernel(
-        "regexp_replace",
-        TEXT,
-        options,
-        Nulls::Propagate,
-        |regex, options, row| {
-            let (text, new, limit) = (row.text(0), row.text(2), usize::from(!options.global));
-            if !new.contains('\\') {
-                return Ok(regex.replacen(text, limit, NoExpand(new)).into());
-            }
-            let template = template(new, regex.captures_len())?;
-            let expand = |groups: &Captures| {
-                let parts = template.iter().flat_map(|(literal, group)| {
-                    let found = group.and_then(|group| groups.get(group));
-                    [*literal, found.map_or("", |found| found.as_str())]
-                });
-                parts.collect::<String>()
-            };
-            Ok(regex.replacen(text, limit, expand).into())
-        },
-    );
+    let run: Run = |regex, options, row| {
+        let (text, new, limit) = (row.text(0), row.text(2), usize::from(!options.global));
+        if !new.contains('\\') {
+            return Ok(regex.replacen(text, limit, NoExpand(new)).into());
+        }
+        let template = template(new, regex.captures_len())?;
+        let expand = |groups: &Captures| {
+            let parts = template.iter().flat_map(|(literal, group)| {
+                let found = group.and_then(|group| groups.get(group));
+                [*literal, found.map_or("", |found| found.as_str())]
+            });
+            parts.collect::<String>()
+        };
+        Ok(regex.replacen(text, limit, expand).into())
+    };
+    let kernel = kernel("regexp_replace", TEXT, options, Nulls::Propagate, run);
     let usage = "regexp_replace(text, pattern, replacement[, options])";
-    Ok(kernel.call(bind(args, usage, &[TEXT, TEXT, TEXT], 0)?))
+    kernel.bind(args, usage, &[TEXT, TEXT, TEXT], 0)
 }
 
 /// A replacement as runs of literal text, each with the group that follows it.
@@ -322,41 +290,36 @@ fn template(replacement: &str, groups: usize) -> Result<Vec<(&str, Option<usize>
 /// An empty match at the start of a piece splits one character off. A NULL pattern splits nowhere.
 pub(super) fn split(mut args: Vec<Typed>) -> Result<Expr> {
     let options = options(&mut args, 2, "")?;
-    let kernel = kernel(
-        "regexp_split",
-        list_type(),
-        options,
-        Nulls::Pass,
-        |regex, _, row| {
-            if row.is_null(0) {
-                return Ok(Cell::Null);
-            }
-            let (text, mut start, mut pieces) = (row.text(0), 0, Vec::new());
-            if row.is_null(1) {
-                return Ok(list([text]));
-            }
-            if text.is_empty() && row.text(1).is_empty() {
-                return Ok(list(pieces));
-            }
-            while let Some(first) = text[start..].chars().next()
-                && let Some(found) = regex.find_at(text, start)
-            {
-                let mut gap = found.range();
-                if gap.end == start {
-                    gap = start + first.len_utf8()..start + first.len_utf8();
-                    if gap.end == text.len() {
-                        break;
-                    }
+    let run: Run = |regex, _, row| {
+        if row.is_null(0) {
+            return Ok(Cell::Null);
+        }
+        let (text, mut start, mut pieces) = (row.text(0), 0, Vec::new());
+        if row.is_null(1) {
+            return Ok(list([text]));
+        }
+        if text.is_empty() && row.text(1).is_empty() {
+            return Ok(list(pieces));
+        }
+        while let Some(first) = text[start..].chars().next()
+            && let Some(found) = regex.find_at(text, start)
+        {
+            let mut gap = found.range();
+            if gap.end == start {
+                gap = start + first.len_utf8()..start + first.len_utf8();
+                if gap.end == text.len() {
+                    break;
                 }
-                pieces.push(&text[start..gap.start]);
-                start = gap.end;
             }
-            pieces.push(&text[start..]);
-            Ok(list(pieces))
-        },
-    );
+            pieces.push(&text[start..gap.start]);
+            start = gap.end;
+        }
+        pieces.push(&text[start..]);
+        Ok(list(pieces))
+    };
+    let kernel = kernel("regexp_split", list_type(), options, Nulls::Pass, run);
     let usage = "regexp_split_to_array(text, pattern[, options])";
-    Ok(kernel.call(bind(args, usage, &[TEXT, TEXT], 0)?))
+    kernel.bind(args, usage, &[TEXT, TEXT], 0)
 }
 
 pub(super) fn escape(text: &str) -> Cow<'_, str> {

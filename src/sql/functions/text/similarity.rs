@@ -18,12 +18,7 @@ fn distance(name: &str, edits: fn(&str, &str) -> usize, args: Vec<Typed>) -> Res
     let kernel = Kernel::rows(name, Int64, move |row| {
         Ok((edits(row.text(0), row.text(1)) as i64).into())
     });
-    Ok(kernel.call(bind(
-        args,
-        &format!("{name}(text, text)"),
-        &[TEXT, TEXT],
-        0,
-    )?))
+    kernel.bind(args, &format!("{name}(text, text)"), &[TEXT, TEXT], 0)
 }
 
 pub(super) fn hamming(args: Vec<Typed>) -> Result<Expr> {
@@ -33,7 +28,7 @@ pub(super) fn hamming(args: Vec<Typed>) -> Result<Expr> {
             _ => exec_err!("hamming needs two texts of the same length that are not empty"),
         }
     });
-    Ok(kernel.call(bind(args, "hamming(text, text)", &[TEXT, TEXT], 0)?))
+    kernel.bind(args, "hamming(text, text)", &[TEXT, TEXT], 0)
 }
 
 pub(super) fn jaccard(args: Vec<Typed>) -> Result<Expr> {
@@ -45,7 +40,7 @@ pub(super) fn jaccard(args: Vec<Typed>) -> Result<Expr> {
         let shared = left.intersection(&right).count();
         Ok((shared as f64 / (left.len() + right.len() - shared) as f64).into())
     });
-    Ok(kernel.call(bind(args, "jaccard(text, text)", &[TEXT, TEXT], 0)?))
+    kernel.bind(args, "jaccard(text, text)", &[TEXT, TEXT], 0)
 }
 
 pub(super) fn jaro(args: Vec<Typed>) -> Result<Expr> {
@@ -64,5 +59,5 @@ fn score(name: &str, measure: fn(&str, &str) -> f64, args: Vec<Typed>) -> Result
         Ok(if counts { score } else { 0.0_f64 }.into())
     });
     let usage = format!("{name}(text, text[, cutoff])");
-    Ok(kernel.call(bind(args, &usage, &[TEXT, TEXT, Float64], 1)?))
+    kernel.bind(args, &usage, &[TEXT, TEXT, Float64], 1)
 }

@@ -62,7 +62,7 @@ pub(super) fn length_in(letters: Letters, args: Vec<Typed>) -> Result<Expr> {
     let kernel = Kernel::rows(letters.name("length"), Int64, move |row| {
         Ok(letters.count(row.text(0)).into())
     });
-    Ok(kernel.call(bind(args, "length(text)", &[TEXT], 0)?))
+    kernel.bind(args, "length(text)", &[TEXT], 0)
 }
 
 /// A negative length takes the letters before the start.
@@ -77,7 +77,7 @@ pub(super) fn substring(letters: Letters, args: Vec<Typed>) -> Result<Expr> {
         Ok(letters.cut(text, start.min(end), start.max(end)).into())
     });
     let usage = "substring(text, start[, length])";
-    Ok(kernel.call(bind(args, usage, &[TEXT, Int64, Int64], 1)?))
+    kernel.bind(args, usage, &[TEXT, Int64, Int64], 1)
 }
 
 /// A negative count leaves that many out at the other end.
@@ -91,7 +91,7 @@ pub(super) fn left(letters: Letters, args: Vec<Typed>) -> Result<Expr> {
         };
         Ok(letters.cut(text, 0, end).into())
     });
-    Ok(kernel.call(bind(args, "left(text, count)", &[TEXT, Int64], 0)?))
+    kernel.bind(args, "left(text, count)", &[TEXT, Int64], 0)
 }
 
 pub(super) fn right(letters: Letters, args: Vec<Typed>) -> Result<Expr> {
@@ -104,7 +104,7 @@ pub(super) fn right(letters: Letters, args: Vec<Typed>) -> Result<Expr> {
         };
         Ok(letters.cut(text, start, i64::MAX).into())
     });
-    Ok(kernel.call(bind(args, "right(text, count)", &[TEXT, Int64], 0)?))
+    kernel.bind(args, "right(text, count)", &[TEXT, Int64], 0)
 }
 
 /// `text[from:to]`, with both ends.
@@ -114,7 +114,7 @@ pub fn slice(args: Vec<Typed>) -> Result<Expr> {
         let [first, last] = [1, 2].map(|arg| Letters::CodePoints.index(text, row.int(arg)));
         Ok(Letters::CodePoints.cut(text, first, last + 1).into())
     });
-    Ok(kernel.call(bind(args, "text[from:to]", &[TEXT, Int64, Int64], 0)?))
+    kernel.bind(args, "text[from:to]", &[TEXT, Int64, Int64], 0)
 }
 
 /// `text[position]`, which is empty outside the text.
@@ -125,7 +125,7 @@ pub fn extract(args: Vec<Typed>) -> Result<Expr> {
             .cut(row.text(0), index, index + 1)
             .into())
     });
-    Ok(kernel.call(bind(args, "text[position]", &[TEXT, Int64], 0)?))
+    kernel.bind(args, "text[position]", &[TEXT, Int64], 0)
 }
 
 pub(super) fn overlay(args: Vec<Typed>) -> Result<Expr> {
@@ -140,7 +140,7 @@ pub(super) fn overlay(args: Vec<Typed>) -> Result<Expr> {
         Ok([letters.cut(text, 0, start), new, after].concat().into())
     });
     let usage = "overlay(text placing new from start [for count])";
-    Ok(kernel.call(bind(args, usage, &[TEXT, TEXT, Int64, Int64], 1)?))
+    kernel.bind(args, usage, &[TEXT, TEXT, Int64, Int64], 1)
 }
 
 /// The position of the first occurrence, or 0.
@@ -148,7 +148,7 @@ pub(super) fn strpos(args: Vec<Typed>) -> Result<Expr> {
     let kernel = Kernel::rows("strpos", Int64, |row| {
         Ok(position(row.text(0), row.text(1), 0).into())
     });
-    Ok(kernel.call(bind(args, "strpos(text, part)", &[TEXT, TEXT], 0)?))
+    kernel.bind(args, "strpos(text, part)", &[TEXT, TEXT], 0)
 }
 
 /// Snowflake's `strpos`, with the part first.
@@ -157,7 +157,7 @@ pub(super) fn charindex(args: Vec<Typed>) -> Result<Expr> {
         Ok(position(row.text(1), row.text(0), row.int(2).max(1) - 1).into())
     });
     let usage = "charindex(part, text[, start])";
-    Ok(kernel.call(bind(args, usage, &[TEXT, TEXT, Int64], 1)?))
+    kernel.bind(args, usage, &[TEXT, TEXT, Int64], 1)
 }
 
 fn position(text: &str, part: &str, skip: i64) -> i64 {

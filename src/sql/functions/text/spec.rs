@@ -45,12 +45,8 @@ impl Spec {
                 let end = self
                     .precision
                     .and_then(|count| text.char_indices().nth(count));
-                self.pad(
-                    "",
-                    end.map_or(text, |(at, _)| &text[..at]),
-                    Align::Left,
-                    out,
-                );
+                let shown = end.map_or(text, |(at, _)| &text[..at]);
+                self.pad("", shown, Align::Left, out);
             }
             (Value::Integer(_), Some('b' | 'B' | 'o' | 'x' | 'X')) if self.thousands.is_some() => {
                 return exec_err!("only decimal digits can be grouped by thousands");

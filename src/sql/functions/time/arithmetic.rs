@@ -136,24 +136,16 @@ fn shift(sign: i64, time: Typed, span: Typed) -> Result<Expr> {
 /// Adds months, then days, then time. With a zone, and any field negative, DuckDB adds time first.
 pub fn moved(time: i64, span: WideInterval, zoned: bool) -> Option<i64> {
     let time_first = zoned && span.months.min(span.days).min(span.micros) < 0;
-    let (before, after) = if time_first {
-        (span.micros, 0)
-    } else {
-        (0, span.micros)
-    };
+    let before = if time_first { span.micros } else { 0 };
     let (days, micros) = civil::split(time.checked_add(before)?);
-    civil::join(
-        civil::add_months(days, span.months) + span.days,
-        micros + after,
-    )
+    let days = civil::add_months(days, span.months) + span.days;
+    civil::join(days, micros + (span.micros - before))
 }
 
 /// Days between dates, and an interval of days and time between timestamps.
 fn difference(end: Typed, start: Typed) -> Result<Expr> {
-    if [&end, &start]
-        .iter()
-        .all(|side| is_date(side) || is_open(side))
-    {
+    let is_day = |side: &Typed| is_date(side) || is_open(side);
+    if is_day(&end) && is_day(&start) {
         let kernel = Kernel::rows("subtract", DataType::Int64, |row| {
             Ok((row.int(0) - row.int(1)).into())
         });

@@ -31,18 +31,17 @@ fn counting(name: &str, args: Vec<Typed>, count: Count) -> Result<Expr> {
     } else {
         vec![instant(start)?.expr, instant(end)?.expr]
     };
-    Ok(
-        UnitArg::new(unit)?.call(name, DataType::Int64, args, move |unit, row| {
-            let (step, start, end) = (unit.step()?, row.int(0), row.int(1));
-            if of_day && !matches!(step, Step::Micros(_)) {
-                return exec_err!("a time has no part '{}'", unit.name());
-            }
-            if !civil::is_finite(start) || !civil::is_finite(end) {
-                return Ok(Cell::Null);
-            }
-            Ok(in_range(count(unit, step, start, end), "difference")?.into())
-        }),
-    )
+    let unit = UnitArg::new(unit)?;
+    Ok(unit.call(name, DataType::Int64, args, move |unit, row| {
+        let (step, start, end) = (unit.step()?, row.int(0), row.int(1));
+        if of_day && !matches!(step, Step::Micros(_)) {
+            return exec_err!("a time has no part '{}'", unit.name());
+        }
+        if !civil::is_finite(start) || !civil::is_finite(end) {
+            return Ok(Cell::Null);
+        }
+        Ok(in_range(count(unit, step, start, end), "difference")?.into())
+    }))
 }
 
 /// The boundaries crossed from `start` to `end`; for weeks, the whole runs of seven days.

@@ -2,10 +2,9 @@
 
 use datafusion::logical_expr::Operator;
 
-use super::operand::{self, Kind, converted, in_range, instant, is_date};
+use super::operand::{self, Kind, in_range, instant, is_date};
 use super::unit::UnitArg;
 use super::{arithmetic, civil, distance, interval, make, strftime, strptime, truncate, zone};
-use crate::sql::functions::convert::{self as conversion};
 use crate::sql::functions::prelude::*;
 
 /// Snowflake's elements of a format, each before those that it starts with.
@@ -76,17 +75,15 @@ pub(super) fn timestamp_trunc(mut args: Vec<Typed>) -> Result<Expr> {
     let Some(named_zone) = named_zone else {
         return Ok(truncated(time, unit)?.expr);
     };
-    let local = zone::at(named_zone.clone(), converted(time, operand::micros(true)))?;
+    let local = zone::at(named_zone.clone(), time.cast(&operand::micros(true)))?;
     Ok(zone::at(named_zone, truncated(local, unit)?)?.expr)
 }
 
 /// BigQuery's `week` starts on Sunday, and its `isoweek` on Monday.
 fn truncated(time: Typed, unit: Typed) -> Result<Typed> {
     let data_type = time.data_type.clone();
-    let expr = if unit
-        .text_literal()
-        .is_some_and(|name| name.eq_ignore_ascii_case("week"))
-    {
+    let name = unit.text_literal().unwrap_or_default();
+    let expr = if name.eq_ignore_ascii_case("week") {
         let sunday = operand::interval(constant::of_text("-1 day"))?;
         truncate::time_bucket(vec![constant::of_text("7 days"), time, sunday])?
     } else {
@@ -108,7 +105,7 @@ pub(super) fn datetime_diff(args: Vec<Typed>) -> Result<Expr> {
     distance::date_diff(vec![unit.clone(), side(start)?, side(end)?])
 }
 
-/// `unix_seconds` and its kin, which round down.
+/// `unix_seconds` and the like, which round down.
 pub(super) fn unix(name: &str, micros: i64, args: Vec<Typed>) -> Result<Expr> {
     let [time] = take(args, name)?;
     let kernel = Kernel::rows(name, DataType::Int64, move |row| match row.int(0) {
@@ -124,22 +121,20 @@ pub(super) fn convert_timezone(mut args: Vec<Typed>) -> Result<Expr> {
     let [to, time] = take(args, "convert_timezone([from, ]to, timestamp)")?;
     let time = instant(time)?;
     let time = match from {
-        Some(from) => zone::at(from, converted(time, TIMESTAMP))?,
-        None => converted(time, operand::micros(true)),
+        Some(from) => zone::at(from, time.cast(&TIMESTAMP))?,
+        None => time.cast(&operand::micros(true)),
     };
     Ok(zone::at(to, time)?.expr)
 }
 
-/// `to_date(value[, format])` and its kin.
+/// `to_date(value[, format])` and the like.
 pub(super) fn to(data_type: DataType, on_failure: OnFailure, mut args: Vec<Typed>) -> Result<Expr> {
     let format = if args.len() == 2 { args.pop() } else { None };
     let [value] = take(args, "a conversion to a date or time")?;
     if let Some(format) = format {
         let formats = snowflake_format(&format)?.map(|format| vec![format]);
-        return Ok(convert(
-            strptime::parsed(value, formats, on_failure)?,
-            &data_type,
-        ));
+        let time = strptime::parsed(value, formats, on_failure)?;
+        return Ok(convert(time, &data_type));
     }
     if Kind::of(&value).is_none() && !operand::is_open(&value) {
         return plan_err!(
@@ -150,7 +145,7 @@ pub(super) fn to(data_type: DataType, on_failure: OnFailure, mut args: Vec<Typed
         return Ok(convert(value, &data_type));
     }
     let kernel = Kernel::over_arrays("try_parse", data_type.clone(), move |args| {
-        conversion::array(&args[0], &data_type, OnFailure::Null)
+        convert::array(&args[0], &data_type, OnFailure::Null)
     });
     Ok(kernel.call([convert(value, &TEXT)]))
 }
@@ -188,20 +183,18 @@ pub(super) fn to_char(mut args: Vec<Typed>) -> Result<Expr> {
     }
 }
 
-/// `format_date(format, date)` and its kin.
+/// `format_date(format, date)` and the like.
 pub(super) fn format(args: Vec<Typed>) -> Result<Expr> {
     let [format, time] = take(args, "format_date(format, date)")?;
     strftime::formatted(time, bigquery_format(&format)?)
 }
 
-/// `parse_date(format, text)` and its kin.
+/// `parse_date(format, text)` and the like.
 pub(super) fn parse(data_type: DataType, args: Vec<Typed>) -> Result<Expr> {
     let [format, text] = take(args, "parse_date(format, text)")?;
     let formats = bigquery_format(&format)?.map(|format| vec![format]);
-    Ok(convert(
-        strptime::parsed(text, formats, OnFailure::Error)?,
-        &data_type,
-    ))
+    let time = strptime::parsed(text, formats, OnFailure::Error)?;
+    Ok(convert(time, &data_type))
 }
 
 /// `YYYY-MM-DD` as a format for `strftime`. One that has a `%` is such a format already.

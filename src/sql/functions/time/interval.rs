@@ -137,11 +137,8 @@ pub(super) fn run_of<'a>(text: &mut &'a str, test: fn(&char) -> bool) -> &'a str
 fn clock_micros(hours: i64, text: &str) -> Option<i64> {
     let (minutes, seconds) = text.split_once(':').unwrap_or((text, ""));
     let (seconds, fraction) = seconds.split_once('.').unwrap_or((seconds, ""));
-    if ![minutes, seconds, fraction]
-        .concat()
-        .bytes()
-        .all(|byte| byte.is_ascii_digit())
-    {
+    let digits = [minutes, seconds, fraction].concat();
+    if !digits.bytes().all(|byte| byte.is_ascii_digit()) {
         return None;
     }
     let sixtieths = |digits: &str| match digits.len() {
@@ -159,11 +156,8 @@ fn clock_micros(hours: i64, text: &str) -> Option<i64> {
 /// A fraction of a unit, in the next smaller fields.
 fn fraction_of(step: Step, fraction: f64) -> WideInterval {
     let in_days = |days: f64| {
-        WideInterval::new(
-            0,
-            days as i64,
-            (days.fract() * MICROS_PER_DAY as f64).round() as i64,
-        )
+        let micros = (days.fract() * MICROS_PER_DAY as f64).round();
+        WideInterval::new(0, days as i64, micros as i64)
     };
     match step {
         Step::Micros(1) => WideInterval::default(),
@@ -180,11 +174,8 @@ fn fraction_of(step: Step, fraction: f64) -> WideInterval {
 
 /// `1 year 2 months -3 days 04:05:06.7`, without the fields that are zero.
 pub fn format(interval: IntervalMonthDayNano) -> String {
-    let WideInterval {
-        months,
-        days,
-        micros,
-    } = interval.into();
+    let wide = WideInterval::from(interval);
+    let (months, days, micros) = (wide.months, wide.days, wide.micros);
     let mut text = String::new();
     for (count, unit) in [(months / 12, "year"), (months % 12, "month"), (days, "day")] {
         if count != 0 {
@@ -230,29 +221,23 @@ pub(super) fn counted(unit: UnitArg, count: Typed) -> Result<Expr> {
         let found = types::name(count.value_type());
         return plan_err!("an interval needs a number of units, not {found}");
     }
-    let count = convert(
-        count,
-        if exact {
-            &DataType::Int64
-        } else {
-            &DataType::Float64
-        },
-    );
-    Ok(
-        unit.call("interval", INTERVAL, vec![count], move |unit, row| {
-            let step = unit.length().ok_or_else(|| {
-                exec_datafusion_err!("{} is not a unit for an interval", unit.name())
-            })?;
-            cell(match step {
-                _ if exact => WideInterval::of(step).times(row.int(0)),
-                Step::Micros(micros @ (1000 | MICROS_PER_SECOND)) => {
-                    whole((row.double(0) * micros as f64).round())
-                        .map(|micros| WideInterval::new(0, 0, micros))
-                }
-                _ => whole(row.double(0)).and_then(|count| WideInterval::of(step).times(count)),
-            })
-        }),
-    )
+    let args = match exact {
+        true => vec![convert(count, &DataType::Int64)],
+        false => vec![convert(count, &DataType::Float64)],
+    };
+    Ok(unit.call("interval", INTERVAL, args, move |unit, row| {
+        let step = unit
+            .length()
+            .ok_or_else(|| exec_datafusion_err!("{} is not a unit for an interval", unit.name()))?;
+        cell(match step {
+            _ if exact => WideInterval::of(step).times(row.int(0)),
+            Step::Micros(micros @ (1000 | MICROS_PER_SECOND)) => {
+                whole((row.double(0) * micros as f64).round())
+                    .map(|micros| WideInterval::new(0, 0, micros))
+            }
+            _ => whole(row.double(0)).and_then(|count| WideInterval::of(step).times(count)),
+        })
+    }))
 }
 
 /// The same length, with less than a day of time and fewer than 30 days.

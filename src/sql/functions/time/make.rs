@@ -11,13 +11,12 @@ use super::operand::{self, in_range, micros};
 use super::zone::Zone;
 use super::{arithmetic, part};
 use crate::sql::functions::prelude::*;
+use crate::sql::functions::record;
 
 /// The start of the query.
 pub(super) fn now_as(data_type: DataType) -> Typed {
-    Typed::of(
-        cast(cast(datetime::now(), TIMESTAMP), data_type.clone()),
-        data_type,
-    )
+    let now = cast(datetime::now(), TIMESTAMP);
+    Typed::of(cast(now, data_type.clone()), data_type)
 }
 
 pub(super) fn current(data_type: DataType, args: Vec<Typed>) -> Result<Expr> {
@@ -41,11 +40,8 @@ pub(super) fn current_time(_: Vec<Typed>) -> Result<Expr> {
 
 pub(super) fn ago(args: Vec<Typed>) -> Result<Expr> {
     let [span] = take(args, "ago(interval)")?;
-    arithmetic::apply(
-        Operator::Minus,
-        now_as(micros(true)),
-        operand::interval(span)?,
-    )
+    let span = operand::interval(span)?;
+    arithmetic::apply(Operator::Minus, now_as(micros(true)), span)
 }
 
 pub(super) fn date(args: Vec<Typed>) -> Result<Expr> {
@@ -56,28 +52,20 @@ pub(super) fn date(args: Vec<Typed>) -> Result<Expr> {
             return Ok(cast(days, Date32));
         };
         let parts = ["year", "month", "day"].into_iter().filter_map(|name| {
-            let field = fields
-                .iter()
-                .find(|field| field.name().eq_ignore_ascii_case(name))?;
-            Some(Typed::of(
-                get_field(one.expr.clone(), field.name().as_str()),
-                field.data_type().clone(),
-            ))
+            let field = &fields[record::field_index(fields, name)?];
+            let value = get_field(one.expr.clone(), field.name().as_str());
+            Some(Typed::of(value, field.data_type().clone()))
         });
         return date(take::<3>(parts.collect(), USAGE)?.into());
     }
     let kernel = Kernel::rows("make_date", Date32, |row| Ok(days_of(row)?.into()));
-    Ok(kernel.call(bind(args, USAGE, &[Int64, Int64, Int64], 0)?))
+    kernel.bind(args, USAGE, &[Int64, Int64, Int64], 0)
 }
 
 pub(super) fn time(args: Vec<Typed>) -> Result<Expr> {
-    let args = bind(
-        args,
-        "make_time(hour, minute, seconds)",
-        &[Int64, Int64, Float64],
-        0,
-    )?;
-    Ok(Kernel::rows("make_time", TIME, |row| Ok(micros_of(row, 0)?.into())).call(args))
+    let usage = "make_time(hour, minute, seconds)";
+    let kernel = Kernel::rows("make_time", TIME, |row| Ok(micros_of(row, 0)?.into()));
+    kernel.bind(args, usage, &[Int64, Int64, Float64], 0)
 }
 
 pub(super) fn timestamp(args: Vec<Typed>) -> Result<Expr> {
@@ -85,12 +73,8 @@ pub(super) fn timestamp(args: Vec<Typed>) -> Result<Expr> {
         return part::from_epoch(args, 1, TIMESTAMP);
     }
     let usage = "make_timestamp(year, month, day, hour, minute, seconds)";
-    let args = bind(
-        args,
-        usage,
-        &[Int64, Int64, Int64, Int64, Int64, Float64],
-        0,
-    )?;
+    let parameters = [Int64, Int64, Int64, Int64, Int64, Float64];
+    let args = bind(args, usage, &parameters, 0)?;
     let kernel = Kernel::rows("make_timestamp", TIMESTAMP, |row| {
         Ok(in_range(civil::join(days_of(row)?, micros_of(row, 3)?), "timestamp")?.into())
     });
@@ -103,12 +87,8 @@ pub(super) fn timestamptz(args: Vec<Typed>) -> Result<Expr> {
         return part::from_epoch(args, 1, micros(true));
     }
     let usage = "make_timestamptz(year, month, day, hour, minute, seconds[, zone])";
-    let args = bind(
-        args,
-        usage,
-        &[Int64, Int64, Int64, Int64, Int64, Float64, TEXT],
-        1,
-    )?;
+    let parameters = [Int64, Int64, Int64, Int64, Int64, Float64, TEXT];
+    let args = bind(args, usage, &parameters, 1)?;
     let kernel = Kernel::rows("make_timestamptz", micros(true), |row| {
         let zone = match row.len() {
             7 => Zone::named(row.text(6))?,
@@ -131,7 +111,7 @@ pub(super) fn to_timestamp(args: Vec<Typed>) -> Result<Expr> {
     let kernel = Kernel::rows("to_timestamp", micros(true), |row| {
         Ok(in_range(whole((row.double(0) * 1e6).round_ties_even()), "timestamp")?.into())
     });
-    Ok(kernel.call(bind(args, "to_timestamp(seconds)", &[Float64], 0)?))
+    kernel.bind(args, "to_timestamp(seconds)", &[Float64], 0)
 }
 
 /// The date in the first three arguments.

@@ -43,10 +43,6 @@ pub(super) fn is_open(arg: &Typed) -> bool {
     arg.value_type().is_string() || arg.value_type().is_null()
 }
 
-pub(super) fn converted(arg: Typed, data_type: DataType) -> Typed {
-    Typed::of(convert(arg, &data_type), data_type)
-}
-
 /// A microsecond timestamp, with a zone if the argument had one.
 pub(super) fn instant(arg: Typed) -> Result<Typed> {
     if !is_instant(arg.value_type()) && !is_open(&arg) {
@@ -54,14 +50,14 @@ pub(super) fn instant(arg: Typed) -> Result<Typed> {
         return plan_err!("expected a date or a timestamp, found {found}");
     }
     let to = micros(is_zoned(arg.value_type()));
-    Ok(converted(arg, to))
+    Ok(arg.cast(&to))
 }
 
 /// Like [`instant`], but nanoseconds stay. Also gives the ticks that make a microsecond.
 pub(super) fn precise_instant(arg: Typed) -> Result<(Typed, i64)> {
     if has_nanos(&arg) {
         let to = types::timestamp(TimeUnit::Nanosecond, is_zoned(arg.value_type()));
-        return Ok((converted(arg, to), 1000));
+        return Ok((arg.cast(&to), 1000));
     }
     Ok((instant(arg)?, 1))
 }
@@ -71,14 +67,14 @@ pub(super) fn interval(arg: Typed) -> Result<Typed> {
         let found = types::name(arg.value_type());
         return plan_err!("expected an interval such as `interval 1 day`, found {found}");
     }
-    Ok(converted(arg, INTERVAL))
+    Ok(arg.cast(&INTERVAL))
 }
 
 /// An instant, a time or an interval, whichever the argument is.
 pub(super) fn temporal(arg: Typed) -> Result<(Kind, Typed)> {
     Ok(match Kind::of(&arg) {
-        Some(Kind::Time) => (Kind::Time, converted(arg, TIME)),
-        Some(Kind::Interval) => (Kind::Interval, converted(arg, INTERVAL)),
+        Some(Kind::Time) => (Kind::Time, arg.cast(&TIME)),
+        Some(Kind::Interval) => (Kind::Interval, arg.cast(&INTERVAL)),
         _ => (Kind::Instant, instant(arg)?),
     })
 }

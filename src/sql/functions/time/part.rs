@@ -70,13 +70,9 @@ fn part(unit: Unit, kind: Kind, ticks: i64, row: &Row) -> Result<Cell<'static>> 
         Kind::Time => of_time(unit, row.int(0)),
         Kind::Interval => of_interval(unit, row.interval(0).into()),
     };
-    found.ok_or_else(|| {
-        let what = if kind == Kind::Time {
-            "a time"
-        } else {
-            "an interval"
-        };
-        exec_datafusion_err!("{what} has no part '{}'", unit.name())
+    found.ok_or_else(|| match kind {
+        Kind::Time => exec_datafusion_err!("a time has no part '{}'", unit.name()),
+        _ => exec_datafusion_err!("an interval has no part '{}'", unit.name()),
     })
 }
 
@@ -209,12 +205,8 @@ fn nanos_of(value: Typed) -> Result<(Kind, Expr, Nanos)> {
 
 /// The timestamp of type `to` at a count since 1970, each of which is `ticks` of the type's own.
 pub(super) fn from_epoch(args: Vec<Typed>, ticks: i64, to: DataType) -> Result<Expr> {
-    let args = bind(
-        args,
-        "a timestamp from a count since 1970",
-        &[DataType::Int64],
-        0,
-    )?;
+    let usage = "a timestamp from a count since 1970";
+    let args = bind(args, usage, &[DataType::Int64], 0)?;
     let kernel = Kernel::rows(format!("from_epoch_{ticks}"), to, move |row| {
         Ok(in_range(row.int(0).checked_mul(ticks), "timestamp")?.into())
     });

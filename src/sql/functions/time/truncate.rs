@@ -6,7 +6,7 @@ use datafusion::logical_expr::interval_arithmetic::Interval;
 use super::arithmetic::moved;
 use super::civil::{self, MICROS_PER_DAY};
 use super::interval::{WideInterval, cell};
-use super::operand::{self, Kind, converted, in_range, instant, is_date};
+use super::operand::{self, Kind, in_range, instant, is_date};
 use super::unit::{Step, Unit, UnitArg};
 use super::zone::Zone;
 use crate::sql::functions::prelude::*;
@@ -20,11 +20,8 @@ pub(super) fn date_trunc(args: Vec<Typed>) -> Result<Expr> {
     if Kind::of(&value) == Some(Kind::Interval) {
         let args = vec![convert(value, &INTERVAL)];
         return Ok(unit.call("date_trunc", INTERVAL, args, |unit, row| {
-            let WideInterval {
-                months,
-                days,
-                micros,
-            } = row.interval(0).into();
+            let wide = WideInterval::from(row.interval(0));
+            let (months, days, micros) = (wide.months, wide.days, wide.micros);
             cell(Some(match unit.step()? {
                 Step::Micros(step) => WideInterval::new(months, days, micros - micros % step),
                 Step::Days(step) => WideInterval::new(months, days - days % step, 0),
@@ -33,24 +30,22 @@ pub(super) fn date_trunc(args: Vec<Typed>) -> Result<Expr> {
         }));
     }
     let time = instant(value)?;
-    match unit {
-        UnitArg::Constant(unit) if unit != Unit::IsoYear => Ok(to_step(unit, unit.step()?, time)),
-        unit => Ok(unit.call(
-            "date_trunc",
-            time.data_type,
-            vec![time.expr],
-            |unit, row| {
-                let time = row.int(0);
-                let start = if unit == Unit::IsoYear && civil::is_finite(time) {
-                    let (year, _) = civil::iso_week(civil::split(time).0);
-                    civil::join(civil::iso_year_start(year), 0)
-                } else {
-                    floor(unit.step()?, time)
-                };
-                Ok(in_range(start, "timestamp")?.into())
-            },
-        )),
+    if let UnitArg::Constant(unit) = unit
+        && unit != Unit::IsoYear
+    {
+        return Ok(to_step(unit, unit.step()?, time));
     }
+    let args = vec![time.expr];
+    Ok(unit.call("date_trunc", time.data_type, args, |unit, row| {
+        let time = row.int(0);
+        let start = if unit == Unit::IsoYear && civil::is_finite(time) {
+            let (year, _) = civil::iso_week(civil::split(time).0);
+            civil::join(civil::iso_year_start(year), 0)
+        } else {
+            floor(unit.step()?, time)
+        };
+        Ok(in_range(start, "timestamp")?.into())
+    }))
 }
 
 /// The usual case: it runs over whole arrays, and a comparison with its result prunes.
@@ -68,12 +63,8 @@ fn to_step(unit: Unit, step: Step, time: Typed) -> Expr {
         let ScalarValue::TimestampMicrosecond(Some(start), zone) = start else {
             return None;
         };
-        let first_from = |time: i64| {
-            Some(ScalarValue::TimestampMicrosecond(
-                Some(ceil(step, time)?),
-                zone.clone(),
-            ))
-        };
+        let scalar = |time: i64| ScalarValue::TimestampMicrosecond(Some(time), zone.clone());
+        let first_from = |time: i64| ceil(step, time).map(scalar);
         Interval::try_new(first_from(*start)?, first_from(start.checked_add(1)?)?).ok()
     };
     let kernel = kernel.with_id(FunctionId::Truncate(unit));
@@ -124,7 +115,7 @@ pub(super) fn time_bucket(mut args: Vec<Typed>) -> Result<Expr> {
     let of_day = Kind::of(&value) == Some(Kind::Time);
     let mut as_date = is_date(&value);
     let value = if of_day {
-        converted(value, TIME)
+        value.cast(&TIME)
     } else {
         instant(value)?
     };
@@ -221,10 +212,8 @@ fn bucket_start(width: Step, time: i64, origin: i64) -> Option<i64> {
         Step::Months(months) => {
             let [month, first] =
                 [time, origin].map(|time| civil::month_number(civil::split(time).0));
-            return civil::join(
-                civil::month_start(month - (month - first).rem_euclid(months)),
-                0,
-            );
+            let start = civil::month_start(month - (month - first).rem_euclid(months));
+            return civil::join(start, 0);
         }
     };
     time.checked_sub(time.checked_sub(origin)?.rem_euclid(micros))

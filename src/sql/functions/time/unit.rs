@@ -1,7 +1,6 @@
 //! The parts of a date or time, by their many names.
 
 use super::civil::{MICROS_PER_HOUR, MICROS_PER_MINUTE, MICROS_PER_SECOND};
-use crate::sql::functions::cast;
 use crate::sql::functions::prelude::*;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -146,7 +145,7 @@ pub(super) enum UnitArg {
 impl UnitArg {
     pub fn new(arg: Typed) -> Result<Self> {
         let Some(value) = constant::value(&arg) else {
-            return cast::implicit(arg, &TEXT, "a unit of time").map(Self::Varying);
+            return implicit(arg, &TEXT, "a unit of time").map(Self::Varying);
         };
         match value.try_as_str().flatten() {
             Some(name) => Unit::parse(name).map(Self::Constant),

@@ -7,7 +7,6 @@ use super::civil::{self, MICROS_PER_DAY, MICROS_PER_HOUR, MICROS_PER_MINUTE, MIC
 use super::operand::{in_range, precise_instant};
 use super::part;
 use super::unit::Unit;
-use crate::sql::functions::cast;
 use crate::sql::functions::prelude::*;
 
 /// Short names that DuckDB takes although the IANA database lacks them.
@@ -139,11 +138,7 @@ pub(super) fn at(zone: Typed, time: Typed) -> Result<Typed> {
         let other = other.and_then(|other| time.checked_add((other - micros) * ticks));
         Ok(in_range(other, "timestamp")?.into())
     });
-    let zone = cast::implicit(zone, &TEXT, "timezone(zone, timestamp)")?;
-    Ok(Typed {
-        expr: kernel
-            .with_id(FunctionId::AtTimeZone)
-            .call([zone, time.expr]),
-        data_type,
-    })
+    let zone = implicit(zone, &TEXT, "timezone(zone, timestamp)")?;
+    let kernel = kernel.with_id(FunctionId::AtTimeZone);
+    Ok(Typed::of(kernel.call([zone, time.expr]), data_type))
 }
