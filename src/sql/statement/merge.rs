@@ -7,7 +7,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
 use super::{Query, macros, tree};
-use crate::sql::{Planner, Relations, depth, errors, parse, relation, settle};
+use crate::sql::{Planner, Relations, depth, errors, parse, relation, resolve_and_plan};
 
 /// Which rows a clause is for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -92,7 +92,7 @@ impl Expressions {
         let plan = |planner: &mut Planner<'_>| {
             planner.over_rows(&tree, rows.clone(), columns, &self.using)
         };
-        let planned = settle(state, &text, found, relations, &plan).await;
+        let planned = resolve_and_plan(state, &text, found, relations, &plan).await;
         depth::with_stack_for(&text, || drop(tree));
         planned.map_err(|error| errors::explain(error, &text))
     }
