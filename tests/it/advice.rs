@@ -139,7 +139,7 @@ fn a_table_becomes_incremental_only_if_all_three_conditions_hold() {
             &["keep it a table: its rebuild is far from the schedule window\n"],
         )
         .await;
-        advise(&lake, &table, None, &["--window"]).await;
+        advise(&lake, &table, None, &["AdviceOptions::window"]).await;
         for (query, failure) in [
             (
                 "select id, at, count(*) over () as n #",
