@@ -1,4 +1,4 @@
-//! Gives a plan a table's columns and types, changing no value.
+//! Projects a plan onto a table's schema, with casts that fail rather than change a value.
 
 use datafusion::arrow::array::StringArray;
 use datafusion::arrow::datatypes::{DataType, Field, Schema};

@@ -84,7 +84,7 @@ async fn compute(planner: &Planner, part: Part) -> Result<Option<Row>> {
             let plan = LogicalPlanBuilder::new(fold(planner, plan).await?)
                 .limit(0, Some(2))?
                 .build()?;
-            let rows = crate::phase::step("subquery", planner.collect(plan)).await?;
+            let rows = planner.collect_as(plan, "compute a subquery").await?;
             let values = rows
                 .columns()
                 .iter()

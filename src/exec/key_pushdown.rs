@@ -17,7 +17,7 @@ use futures::future::BoxFuture;
 use itertools::Itertools;
 
 use super::memory::logical_size;
-use super::{Planner, select};
+use super::{Planner, execute, select};
 use crate::error::Result;
 use crate::prune::{Bucket, CoarseKeys, KeySet};
 use crate::scan::FileTable;
@@ -80,7 +80,8 @@ impl Planner {
                 return Ok(KeySet::default());
             }
             let plan = select(rows, on.iter().map(|key| key.value.clone()).collect())?.build()?;
-            let (budget, partitions) = (self.budget(), self.execute(&plan).await?);
+            let partitions = execute(&self.state, &plan, "collect keys for pruning").await?;
+            let budget = self.budget();
             let schema =
                 (partitions.first()).map_or(plan.schema().inner().clone(), |it| it.schema());
             let mut input = futures::stream::select_all(partitions);

@@ -1,4 +1,4 @@
-//! What a strategy needs to turn its settings into expressions, and to look at rows as it plans.
+//! The public way for a strategy to plan SQL expressions and to run plans.
 
 use std::fmt;
 use std::sync::Arc;
@@ -169,8 +169,17 @@ impl Planner {
 
     /// Runs `plan` and returns all its rows in memory.
     pub fn collect(&self, plan: LogicalPlan) -> BoxFuture<'_, Result<RecordBatch>> {
+        self.collect_as(plan, "query")
+    }
+
+    /// Like [`collect`](Self::collect), with the plan's title for `explain --analyze`.
+    pub(crate) fn collect_as(
+        &self,
+        plan: LogicalPlan,
+        title: &'static str,
+    ) -> BoxFuture<'_, Result<RecordBatch>> {
         Box::pin(async move {
-            let partitions = self.execute(&plan).await?;
+            let partitions = execute(&self.state, &plan, title).await?;
             let schema = partitions
                 .first()
                 .map_or_else(|| plan.schema().inner().clone(), |rows| rows.schema());
@@ -185,7 +194,7 @@ impl Planner {
     /// How many rows `rows` has.
     pub(crate) async fn count(&self, rows: LogicalPlanBuilder) -> Result<u64> {
         let count = rows.aggregate(Vec::<Expr>::new(), [count_all()])?;
-        let count = self.collect(count.build()?).await?;
+        let count = self.collect_as(count.build()?, "count rows").await?;
         Ok(count.column(0).as_primitive::<Int64Type>().value(0) as u64)
     }
 

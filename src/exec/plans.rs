@@ -1,4 +1,4 @@
-//! Small steps on logical plans that every layer above builds with.
+//! Helpers for building and inspecting logical plans.
 
 use std::sync::Arc;
 

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::metrics::{MetricValue, MetricsSet};
 use datafusion::physical_plan::{ExecutionPlan, displayable};
 use parking_lot::Mutex;
@@ -130,17 +129,18 @@ impl Drop for Recording {
         }
         let mut waiting = vec![(&self.plan, operators.len())];
         while let Some((node, mut depth)) = waiting.pop() {
-            // This one only yields to the runtime now and then.
-            if !node.is::<CooperativeExec>() {
+            let (metrics, children) = (node.metrics(), node.children());
+            // An operator with one input and no metrics, such as `CooperativeExec`, only passes rows on.
+            if metrics.is_some() || children.len() != 1 {
                 let line = displayable(node.as_ref()).one_line().to_string();
                 let details = line.split_once(": ").map_or("", |(_, it)| it.trim());
                 operators.push(OperatorProfile {
                     details: redact::message(details),
-                    ..OperatorProfile::new(depth, node.name(), &node.metrics().unwrap_or_default())
+                    ..OperatorProfile::new(depth, node.name(), &metrics.unwrap_or_default())
                 });
                 depth += 1;
             }
-            waiting.extend(node.children().into_iter().rev().map(|it| (it, depth)));
+            waiting.extend(children.into_iter().rev().map(|it| (it, depth)));
         }
         let profile = &mut self.profiler.0.lock()[self.position];
         (profile.elapsed, profile.operators) = (elapsed, operators);

@@ -1,6 +1,6 @@
-//! A hash of whole rows that is good enough to stand for them.
+//! A 64-bit hash of whole rows, strong enough to compare rows by.
 //!
-//! DataFusion's own is made for hash tables: it passes over NULL, so `(NULL, 5)` and `(5, NULL)` agree.
+//! DataFusion's own is made for hash tables: it skips NULL, so `(NULL, 5)` and `(5, NULL)` agree.
 
 use std::sync::Arc;
 

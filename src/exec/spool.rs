@@ -1,4 +1,4 @@
-//! Rows that were computed once and are read several times.
+//! A spool: rows that are computed once and read several times, spilled to disk if they are many.
 
 use std::sync::Arc;
 

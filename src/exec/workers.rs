@@ -13,7 +13,7 @@ use datafusion::physical_expr::PhysicalExprRef;
 use futures::future::BoxFuture;
 
 use crate::error::Result;
-use crate::table::{Fill, Layout, NewFile, Staged};
+use crate::table::{Layout, NewFile, Staged, WriteHints};
 
 /// How many jobs run concurrently when each is too small to keep the workers busy.
 pub(crate) const JOBS_AT_ONCE: usize = 32;
@@ -57,7 +57,7 @@ pub(crate) trait Job: Send {
         self: Box<Self>,
         staged: Arc<Staged>,
         layout: Arc<Layout>,
-        fill: Fill,
+        hints: WriteHints,
     ) -> BoxFuture<'static, Result<Vec<NewFile>>>;
 }
 

@@ -64,7 +64,7 @@ impl fmt::Display for Analysis {
         writeln!(
             f,
             "  Ran in {}, and committed nothing",
-            time(timings.total())
+            time(timings.total() - timings.commit)
         )?;
         writeln!(
             f,

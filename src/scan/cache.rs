@@ -37,7 +37,7 @@ impl RowGroupCache {
         }
     }
 
-    /// A larger row group would push its neighbours out, and is better read page by page.
+    /// Whether a row group of this size is cached. A larger one would evict the others, and is better read by page.
     pub(super) fn takes(&self, bytes: usize) -> bool {
         bytes <= self.capacity / 4
     }

@@ -34,7 +34,7 @@ use futures::{StreamExt, TryStreamExt};
 
 use super::exec::Scan;
 
-/// The rule that makes the swap. Plans give the same rows without it.
+/// The optimizer rule that makes this replacement. Plans give the same rows without it.
 #[derive(Debug)]
 pub(crate) struct GroupByCodes;
 
@@ -65,12 +65,12 @@ impl PhysicalOptimizerRule for GroupByCodes {
 #[derive(Debug)]
 struct CodedGroups {
     scan: Scan,
-    work: Arc<Work>,
+    work: Arc<PartialAggregate>,
 }
 
-/// What is done with the scan's batches.
+/// The filter and the partial aggregate that the scan's batches go through.
 #[derive(Debug)]
-struct Work {
+struct PartialAggregate {
     filter: Option<FilterExec>,
     /// The group column's position, after the filter.
     column: usize,
@@ -112,7 +112,7 @@ impl CodedGroups {
         let source = input.downcast_ref::<DataSourceExec>()?.data_source();
         Some(Self {
             scan: source.downcast_ref::<Scan>()?.coded(scanned)?,
-            work: Arc::new(Work {
+            work: Arc::new(PartialAggregate {
                 filter: filter.cloned(),
                 column,
                 aggregates: aggregate.aggr_expr().to_vec(),
@@ -122,7 +122,7 @@ impl CodedGroups {
     }
 }
 
-impl Work {
+impl PartialAggregate {
     fn filtered(&self, batch: RecordBatch) -> Result<RecordBatch> {
         let Some(filter) = &self.filter else {
             return Ok(batch);
@@ -137,33 +137,39 @@ impl Work {
     }
 
     /// Adds `batch` to `open`. If that was for another dictionary, its states are returned.
-    fn add(&self, open: &mut Option<Tally>, batch: RecordBatch) -> Result<Option<RecordBatch>> {
+    fn add(
+        &self,
+        open: &mut Option<GroupStates>,
+        batch: RecordBatch,
+    ) -> Result<Option<RecordBatch>> {
         let batch = self.filtered(batch)?;
         if batch.num_rows() == 0 {
             return Ok(None);
         }
         let coded = batch.column(self.column).as_dictionary::<Int32Type>();
         let dictionary = coded.values().to_data();
-        let ended = open.take_if(|tally| !tally.dictionary.ptr_eq(&dictionary));
-        let tally = match open {
-            Some(tally) => tally,
-            None => open.insert(Tally::new(dictionary, &self.aggregates)?),
+        let ended = open.take_if(|current| !current.dictionary.ptr_eq(&dictionary));
+        let current = match open {
+            Some(current) => current,
+            None => open.insert(GroupStates::new(dictionary, &self.aggregates)?),
         };
-        let groups = tally.groups_of(coded.keys());
-        for (function, accumulator) in self.aggregates.iter().zip(&mut tally.accumulators) {
+        let groups = current.groups_of(coded.keys());
+        for (function, accumulator) in self.aggregates.iter().zip(&mut current.accumulators) {
             let args = function.expressions();
             let args = args
                 .iter()
                 .map(|arg| arg.evaluate(&batch)?.into_array(batch.num_rows()));
             let args = args.collect::<Result<Vec<_>>>()?;
-            accumulator.update_batch(&args, &groups, None, tally.codes.len())?;
+            accumulator.update_batch(&args, &groups, None, current.codes.len())?;
         }
-        ended.map(|tally| tally.states(&self.output)).transpose()
+        ended
+            .map(|current| current.states(&self.output))
+            .transpose()
     }
 }
 
 /// The groups among the rows that share one dictionary.
-struct Tally {
+struct GroupStates {
     dictionary: ArrayData,
     /// Each code's group, then that of NULL. Accumulators expect groups to be numbered as they appear.
     groups: Vec<Option<u32>>,
@@ -172,7 +178,7 @@ struct Tally {
     accumulators: Vec<Box<dyn GroupsAccumulator>>,
 }
 
-impl Tally {
+impl GroupStates {
     fn new(dictionary: ArrayData, aggregates: &[Arc<AggregateFunctionExpr>]) -> Result<Self> {
         let accumulators = aggregates.iter().map(|it| it.create_groups_accumulator());
         Ok(Self {
@@ -224,7 +230,7 @@ impl DataSource for CodedGroups {
             .chain(futures::stream::iter([None]))
             .map(move |batch| match batch {
                 Some(batch) => work.add(&mut open, batch?),
-                None => (open.take().map(|tally| tally.states(&work.output))).transpose(),
+                None => (open.take().map(|current| current.states(&work.output))).transpose(),
             })
             .try_filter_map(|states| std::future::ready(Ok(states)));
         let states = RecordBatchStreamAdapter::new(self.work.output.clone(), states);

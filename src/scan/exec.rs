@@ -1,4 +1,4 @@
-//! The physical scan: row groups dealt out to partitions.
+//! The physical scan: the row groups that pruning left, divided among partitions.
 
 use std::fmt;
 use std::sync::Arc;
@@ -32,14 +32,14 @@ pub(crate) struct Scan {
 /// Each partition gets one run of neighbouring row groups, so that ordered files give ordered
 /// partitions that do not overlap, and a clustered write needs no sort.
 pub(crate) fn assign_partitions(
-    pieces: Vec<RowGroupScan>,
+    scans: Vec<RowGroupScan>,
     partitions: usize,
 ) -> Vec<Vec<RowGroupScan>> {
-    let total: u64 = pieces.iter().map(RowGroupScan::len).sum();
+    let total: u64 = scans.iter().map(RowGroupScan::len).sum();
     let mut before = 0;
-    let shares = pieces.into_iter().chunk_by(|piece| {
-        let middle = before + piece.len() / 2;
-        before += piece.len();
+    let shares = scans.into_iter().chunk_by(|scan| {
+        let middle = before + scan.len() / 2;
+        before += scan.len();
         u128::from(middle) * partitions as u128 / u128::from(total)
     });
     let shares = shares.into_iter().map(|(_, share)| share.collect());
@@ -51,7 +51,7 @@ impl Scan {
     pub fn rows(&self, partition: usize) -> SendableRecordBatchStream {
         let reader = self.reader.clone();
         let batches = futures::stream::iter(self.partitions[partition].clone())
-            .then(move |piece| reader.clone().read(piece))
+            .then(move |scan| reader.clone().read(scan))
             .try_flatten()
             .map_err(DataFusionError::from);
         let schema = self.reader.output.clone();
@@ -72,9 +72,9 @@ impl Scan {
             return None;
         };
         let field = output.field(column);
-        let is_coded = |piece: &RowGroupScan| {
-            let footer = files.files[piece.file].known_footer();
-            footer.is_some_and(|footer| footer.has_few_texts(field.name(), piece.group))
+        let is_coded = |scan: &RowGroupScan| {
+            let footer = files.files[scan.file].known_footer();
+            footer.is_some_and(|footer| footer.has_few_texts(field.name(), scan.group))
         };
         if *field.data_type() != DataType::Utf8View
             || files.constant(field.name()).is_some()
@@ -109,8 +109,8 @@ impl DataSource for Scan {
     }
 
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        let pieces = || self.partitions.iter().flatten();
-        let files = pieces().map(|piece| piece.file).dedup().count();
+        let scans = || self.partitions.iter().flatten();
+        let files = scans().map(|scan| scan.file).dedup().count();
         let columns = self
             .reader
             .output
@@ -122,7 +122,7 @@ impl DataSource for Scan {
         write!(
             f,
             "files={files} of {stored}, row_groups={}, columns=[{columns}]",
-            pieces().count()
+            scans().count()
         )
     }
 

@@ -1,4 +1,4 @@
-//! The data files of a table or source, and their bounds as whole files.
+//! The data files of a table or source, with their file-level min/max statistics.
 
 use std::sync::Arc;
 
@@ -22,7 +22,7 @@ pub(crate) struct FileSet {
     pub use_key_indexes: bool,
     /// The schema to which the log's statistics refer, if the files come from a log.
     pub(crate) logged_schema: Option<SchemaRef>,
-    /// The columns whose value each file carries outside its rows.
+    /// Partition columns and the like, whose one value in each file is not stored in its rows.
     pub(crate) constants: Vec<String>,
     pub(crate) meter: Arc<Meter>,
 }
@@ -97,7 +97,7 @@ impl FileSet {
         }))
     }
 
-    /// What no value of a column in one file exceeds, by a footer that has been read. NULL if it has no value.
+    /// An upper bound on a column in one file, if its footer has been read. NULL if it has no value.
     pub fn upper_bound(&self, file: usize, column: &str) -> Option<ScalarValue> {
         let (file, field) = (&self.files[file], self.schema.field_with_name(column).ok()?);
         if let Some(position) = self.constant(column) {

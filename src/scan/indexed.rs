@@ -23,20 +23,20 @@ pub(crate) struct Lookups {
 }
 
 impl Lookups {
-    /// For those files of `pieces` in which bounds have ruled out little.
+    /// Looks keys up in those files of `scans` where min/max statistics have pruned little.
     pub fn new<'a>(
         files: &'a FileSet,
         keys: &'a KeySet,
-        pieces: &'a [RowGroupScan],
+        scans: &'a [RowGroupScan],
     ) -> BoxFuture<'a, Result<Option<Self>>> {
         Box::pin(async move {
             let Some(key) = Probe::key_for(keys).filter(|_| files.use_key_indexes) else {
                 return Ok(None);
             };
             let mut wanted = HashMap::new();
-            for (position, kept) in pieces
+            for (position, kept) in scans
                 .iter()
-                .map(|piece| (piece.file, piece.len()))
+                .map(|scan| (scan.file, scan.len()))
                 .into_grouping_map()
                 .sum()
             {
@@ -55,14 +55,14 @@ impl Lookups {
         })
     }
 
-    /// The rows of `piece` that have a wanted key, or `None` if its keys must be read.
+    /// The rows of `scan` that have a wanted key, or `None` if its keys must be read.
     pub(super) async fn hits(
         &self,
         files: &FileSet,
-        piece: &RowGroupScan,
+        scan: &RowGroupScan,
     ) -> Result<Option<&[Hit]>> {
-        let file = &files.files[piece.file];
-        let (Some(lookup), Some((table, name))) = (self.files.get(&piece.file), &file.logged_as)
+        let file = &files.files[scan.file];
+        let (Some(lookup), Some((table, name))) = (self.files.get(&scan.file), &file.logged_as)
         else {
             return Ok(None);
         };
@@ -80,7 +80,7 @@ impl Lookups {
             .get_or_init(find)
             .await
             .as_deref()
-            .map(|hits| &hits[before(hits, piece.rows.start)..before(hits, piece.rows.end)]))
+            .map(|hits| &hits[before(hits, scan.rows.start)..before(hits, scan.rows.end)]))
     }
 }
 
@@ -94,15 +94,15 @@ impl FileSet {
         let reader = Reader::plain(self.clone(), Arc::new(Schema::new(key.columns().to_vec())));
         let (footer, mut index) = (file.footer().await?, IndexBuilder::default());
         for group in 0..footer.row_groups() {
-            let piece = RowGroupScan {
+            let scan = RowGroupScan {
                 file: position,
                 group,
                 rows: footer.rows_of(group),
             };
             let mut batches = reader.decode(
-                &piece,
+                &scan,
                 footer,
-                vec![piece.rows.clone()],
+                vec![scan.rows.clone()],
                 reader.output.clone(),
             )?;
             while index.wants_more()

@@ -1,4 +1,4 @@
-//! A column's least or greatest value, from bounds where they are exact.
+//! Answers `min` and `max` of a column from statistics, where those are exact.
 //!
 //! This is the high-water mark of `where ts > (select max(ts) from {{ this }})`. Usually the log
 //! holds it. Where the row with the bound may be dead, only the row groups whose bound beats the

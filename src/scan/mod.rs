@@ -1,6 +1,6 @@
-//! Scans over Parquet files that skip what a predicate or key set rules out, and dead rows.
+//! Parquet scans that skip deleted rows, and whatever a predicate or key set rules out.
 //!
-//! Pruning goes from coarse to fine: files by the log's bounds, row groups by their footers, then
+//! Pruning goes from coarse to fine: files by the log's min/max statistics, row groups by their footers, then
 //! pages by the page index. A scan for keys decodes the key columns first, and the others only in
 //! the rows that may match.
 

@@ -72,7 +72,7 @@ impl FileTable {
         }
     }
 
-    /// Leaves out most rows whose key is not in `keys`, and none whose key is.
+    /// Prunes by `keys`: every row with one of them is returned, and few others.
     pub fn near(self, keys: Arc<KeySet>) -> Self {
         Self {
             keys: Some(keys),
@@ -114,8 +114,8 @@ impl FileTable {
 
     /// The positions of the files that may have rows which pass all `filters`.
     pub async fn files_passing(&self, state: &dyn Session, filters: &[Expr]) -> Result<Vec<usize>> {
-        let (_, pieces) = self.pieces(&self.pruner(state, filters)?, None).await?;
-        Ok(pieces.iter().map(|piece| piece.file).dedup().collect())
+        let (_, scans) = self.prune(&self.pruner(state, filters)?, None).await?;
+        Ok(scans.iter().map(|scan| scan.file).dedup().collect())
     }
 
     fn pruner(&self, state: &dyn Session, filters: &[Expr]) -> DfResult<Pruner> {
@@ -130,7 +130,7 @@ impl FileTable {
     }
 
     /// The files and the row groups that may hold wanted rows, in the table's order.
-    fn pieces<'a>(
+    fn prune<'a>(
         &'a self,
         pruner: &'a Pruner,
         limit: Option<usize>,
@@ -158,7 +158,7 @@ impl FileTable {
                 .iter()
                 .map(|&file| set.files[file].clone())
                 .collect();
-            let mut pieces = Vec::new();
+            let mut scans = Vec::new();
             for (&file, footer) in positions.iter().zip(load_footers(&files).await?) {
                 let zones = pruner.zones(footer.row_groups(), |name| match set.constant(name) {
                     Some(position) => constant_bounds(std::iter::repeat_n(
@@ -172,14 +172,14 @@ impl FileTable {
                     .into_iter()
                     .enumerate()
                     .filter(|(_, keep)| *keep);
-                pieces.extend(kept.map(|(group, _)| RowGroupScan {
+                scans.extend(kept.map(|(group, _)| RowGroupScan {
                     file,
                     group,
                     rows: footer.rows_of(group),
                 }));
             }
-            pieces.retain(|piece| !piece.rows.is_empty());
-            Ok((positions, pieces))
+            scans.retain(|scan| !scan.rows.is_empty());
+            Ok((positions, scans))
         })
     }
 }
@@ -211,18 +211,18 @@ impl TableProvider for FileTable {
         self.files.count_as_stored();
         let pruner = self.pruner(state, filters)?;
         let limit = limit.filter(|_| filters.is_empty() && self.whole().is_some());
-        let (files, pieces) = self.pieces(&pruner, limit).await?;
+        let (files, scans) = self.prune(&pruner, limit).await?;
         let lookups = match &self.keys {
-            Some(keys) => Lookups::new(&self.files, keys, &pieces).await?,
+            Some(keys) => Lookups::new(&self.files, keys, &scans).await?,
             None => None,
         };
         let metrics = OperatorMetrics::default();
-        let read = pieces.iter().map(|piece| piece.file).dedup().count();
+        let read = scans.iter().map(|scan| scan.file).dedup().count();
         (metrics.counter("files_pruned")).add(self.files.files.len() - read);
         // The row groups of a file that the log's statistics rule out are not known.
         let footers = (files.iter()).filter_map(|&file| self.files.files[file].known_footer());
         let known: usize = footers.map(|footer| footer.row_groups()).sum();
-        (metrics.counter("row_groups_pruned")).add(known.saturating_sub(pieces.len()));
+        (metrics.counter("row_groups_pruned")).add(known.saturating_sub(scans.len()));
         let reader = Reader {
             lookups,
             coded: None,
@@ -235,7 +235,7 @@ impl TableProvider for FileTable {
             key_filter: self
                 .keys
                 .as_deref()
-                .filter(|_| !pieces.is_empty())
+                .filter(|_| !scans.is_empty())
                 .map(KeyFilter::new)
                 .transpose()?
                 .flatten(),
@@ -249,13 +249,13 @@ impl TableProvider for FileTable {
         };
         if let Some(pruning_metrics) = state.config().get_extension::<PruningMetrics>() {
             pruning_metrics
-                .note(&reader, &files, &pieces)
+                .record(&reader, &files, &scans)
                 .boxed()
                 .await?;
         }
         Ok(DataSourceExec::from_data_source(Scan {
             reader: Arc::new(reader),
-            partitions: assign_partitions(pieces, state.config().target_partitions()),
+            partitions: assign_partitions(scans, state.config().target_partitions()),
             metrics,
         }))
     }

@@ -24,17 +24,17 @@ pub struct PruningStep {
     pub bytes: u64,
 }
 
-/// The bytes that are left of each row group, by its file and number.
-type Left = BTreeMap<(String, usize), u64>;
+/// The bytes that remain to be read of each row group, by its file and number.
+type Remaining = BTreeMap<(String, usize), u64>;
 
-/// In a session's config, it gets the steps of each scan that is planned. Scans of one folder add up.
+/// As an extension of a session's config, it records each scan that is planned. Scans of one folder add up.
 #[derive(Debug, Default)]
-pub(crate) struct PruningMetrics(Mutex<IndexMap<String, IndexMap<&'static str, Left>>>);
+pub(crate) struct PruningMetrics(Mutex<IndexMap<String, IndexMap<&'static str, Remaining>>>);
 
 impl PruningMetrics {
     /// Each folder that was scanned, with its steps.
     pub fn steps(&self) -> Vec<(String, Vec<PruningStep>)> {
-        let step = |(step, left): (&&'static str, &Left)| PruningStep {
+        let step = |(step, left): (&&'static str, &Remaining)| PruningStep {
             step,
             files: left.keys().map(|(file, _)| file).dedup().count(),
             row_groups: left.len(),
@@ -47,19 +47,19 @@ impl PruningMetrics {
             .collect()
     }
 
-    /// Notes a scan that keeps the files `kept`, and `pieces` of them. It reads every footer.
-    pub(super) async fn note(
+    /// Records a scan that keeps the files `kept`, and their row groups `scans`. It reads every footer.
+    pub(super) async fn record(
         &self,
         reader: &Reader,
         kept: &[usize],
-        pieces: &[RowGroupScan],
+        scans: &[RowGroupScan],
     ) -> Result<()> {
         let files = &reader.files.files;
         let footers = load_footers(files).await?;
         let size =
             |file: usize, group| footers[file].parquet().row_group(group).compressed_size() as u64;
         let entry = |file: usize, group, bytes| ((files[file].location.to_string(), group), bytes);
-        let groups_of = |wanted: &BTreeSet<usize>| -> Left {
+        let groups_of = |wanted: &BTreeSet<usize>| -> Remaining {
             let groups = wanted
                 .iter()
                 .flat_map(|&file| (0..footers[file].row_groups()).map(move |group| (file, group)));
@@ -67,13 +67,13 @@ impl PruningMetrics {
                 .map(|(file, group)| entry(file, group, size(file, group)))
                 .collect()
         };
-        let [mut groups, mut indexed, mut pages, mut columns] = <[Left; 4]>::default();
-        for piece in pieces {
-            let (file, group, bytes) = (piece.file, piece.group, size(piece.file, piece.group));
+        let [mut groups, mut indexed, mut pages, mut columns] = <[Remaining; 4]>::default();
+        for scan in scans {
+            let (file, group, bytes) = (scan.file, scan.group, size(scan.file, scan.group));
             groups.extend([entry(file, group, bytes)]);
             if let Some(lookups) = &reader.lookups
                 && lookups
-                    .hits(&reader.files, piece)
+                    .hits(&reader.files, scan)
                     .await?
                     .is_some_and(<[_]>::is_empty)
             {
@@ -86,7 +86,7 @@ impl PruningMetrics {
                 &reader.pruner,
             )?;
             let share = rows.iter().map(|rows| rows.end - rows.start).sum::<u64>() as f64
-                / piece.len() as f64;
+                / scan.len() as f64;
             let wanted = reader
                 .output
                 .fields()

@@ -30,7 +30,7 @@ use crate::prune::{KeyFilter, Pruner};
 
 type Batches = BoxStream<'static, Result<RecordBatch>>;
 
-/// Stretches of kept and skipped rows that are shorter than this, on average, are decoded through.
+/// If runs of selected and skipped rows are shorter than this on average, all are decoded and then filtered.
 const SHORT_RUN_ROWS: usize = 256;
 
 /// One row group of one file.
@@ -48,7 +48,7 @@ impl RowGroupScan {
     }
 }
 
-/// What a scan wants of each piece.
+/// What a scan reads of each row group.
 #[derive(Debug)]
 pub(crate) struct Reader {
     pub files: Arc<FileSet>,
@@ -56,7 +56,7 @@ pub(crate) struct Reader {
     pub pruner: Pruner,
     pub key_filter: Option<KeyFilter>,
     pub lookups: Option<Lookups>,
-    /// Rows to skip beside the dead ones, by file.
+    /// Rows to skip in addition to those in the deletion vector, by file.
     pub left_out: Arc<BTreeMap<usize, RoaringTreemap>>,
     pub batch_rows: usize,
     pub cache: Option<Arc<RowGroupCache>>,
@@ -83,32 +83,32 @@ impl Reader {
         }
     }
 
-    pub async fn read(self: Arc<Self>, piece: RowGroupScan) -> Result<Batches> {
-        let file = &self.files.files[piece.file];
+    pub async fn read(self: Arc<Self>, scan: RowGroupScan) -> Result<Batches> {
+        let file = &self.files.files[scan.file];
         let encoded = file
             .footer()
             .await?
             .parquet()
-            .row_group(piece.group)
+            .row_group(scan.group)
             .total_byte_size() as usize;
-        let bytes = encoded.max(piece.len() as usize * self.row_width());
+        let bytes = encoded.max(scan.len() as usize * self.row_width());
         if let Some(cache) = self.cache.as_ref().filter(|cache| cache.takes(bytes)) {
             let read = async {
-                let rows = without(vec![piece.rows.clone()], file.dead().await?);
-                self.decode(&piece, file.footer().await?, rows, self.output.clone())?
+                let rows = without(vec![scan.rows.clone()], file.dead().await?);
+                self.decode(&scan, file.footer().await?, rows, self.output.clone())?
                     .try_collect()
                     .await
             };
-            let key = (file.location.to_string(), piece.group, self.output.clone());
+            let key = (file.location.to_string(), scan.group, self.output.clone());
             let batches = cache.get(key, bytes, read).await?;
             return Ok(futures::stream::iter(batches).map(Ok).boxed());
         }
         if let Some(lookups) = &self.lookups
-            && let Some(hits) = lookups.hits(&self.files, &piece).await?
+            && let Some(hits) = lookups.hits(&self.files, &scan).await?
         {
             return self
                 .complete(
-                    &piece,
+                    &scan,
                     hits.iter().map(|hit| hit.row).collect(),
                     lookups.probe.keys_of(hits)?,
                 )
@@ -120,15 +120,15 @@ impl Reader {
         } else {
             file.footer().await?
         };
-        let rows = footer.kept_rows(piece.group, &self.files, &self.pruner)?;
+        let rows = footer.kept_rows(scan.group, &self.files, &self.pruner)?;
         if let Some(filter) = &self.key_filter {
-            return self.read_keyed(&piece, footer, rows, filter).await;
+            return self.read_keyed(&scan, footer, rows, filter).await;
         }
         let mut rows = without(rows, file.dead().await?);
-        if let Some(left_out) = self.left_out.get(&piece.file) {
+        if let Some(left_out) = self.left_out.get(&scan.file) {
             rows = without(rows, left_out);
         }
-        self.decode(&piece, footer, rows, self.output.clone())
+        self.decode(&scan, footer, rows, self.output.clone())
     }
 
     /// A guess at the bytes of one decoded row.
@@ -143,7 +143,7 @@ impl Reader {
     /// Decodes the keys, then the other columns only in the rows whose key may be wanted.
     async fn read_keyed(
         &self,
-        piece: &RowGroupScan,
+        scan: &RowGroupScan,
         footer: &Footer,
         rows: Vec<Range<u64>>,
         filter: &KeyFilter,
@@ -153,7 +153,7 @@ impl Reader {
             .unique()
             .map(|name| self.files.schema.field_with_name(name).cloned());
         let key_schema = Arc::new(Schema::new(key_fields.collect::<Result<Fields, _>>()?));
-        let mut keys = self.decode(piece, footer, rows.clone(), key_schema.clone())?;
+        let mut keys = self.decode(scan, footer, rows.clone(), key_schema.clone())?;
         let (mut numbers, mut hits, mut hit_keys) = (RowNumbers::new(rows), Vec::new(), Vec::new());
         while let Some(batch) = keys.try_next().await? {
             let passed = filter.test(&batch)?;
@@ -163,14 +163,14 @@ impl Reader {
                 &BooleanArray::new(passed, None),
             )?);
         }
-        self.complete(piece, hits, concat_batches(&key_schema, &hit_keys)?)
+        self.complete(scan, hits, concat_batches(&key_schema, &hit_keys)?)
             .await
     }
 
     /// The live ones among the rows `hits`, whose `keys` are known. Only their other columns are read.
     async fn complete(
         &self,
-        piece: &RowGroupScan,
+        scan: &RowGroupScan,
         hits: Vec<u64>,
         keys: RecordBatch,
     ) -> Result<Batches> {
@@ -178,8 +178,8 @@ impl Reader {
             return Ok(futures::stream::empty().boxed());
         }
         let (dead, left_out) = (
-            self.files.files[piece.file].dead().await?,
-            self.left_out.get(&piece.file),
+            self.files.files[scan.file].dead().await?,
+            self.left_out.get(&scan.file),
         );
         let alive =
             |row: &u64| !dead.contains(*row) && left_out.is_none_or(|rows| !rows.contains(*row));
@@ -196,7 +196,7 @@ impl Reader {
             .cloned()
             .collect();
         // The page index lets the decoder fetch only the pages of those rows.
-        let file = &self.files.files[piece.file];
+        let file = &self.files.files[scan.file];
         let only_addresses = rest
             .iter()
             .all(|field| [FILE, ROW].contains(&field.name().as_str()));
@@ -206,7 +206,7 @@ impl Reader {
             file.paged_footer().await?
         };
         let (output, mut done) = (self.output.clone(), 0);
-        let rest = self.decode(piece, footer, rows.collect(), Arc::new(Schema::new(rest)))?;
+        let rest = self.decode(scan, footer, rows.collect(), Arc::new(Schema::new(rest)))?;
         let joined = rest.map(move |rest| {
             let rest = rest?;
             let keys = keys.slice(done, rest.num_rows());
@@ -228,12 +228,12 @@ impl Reader {
     /// The columns of `schema` in exactly `rows`.
     pub fn decode(
         &self,
-        piece: &RowGroupScan,
+        scan: &RowGroupScan,
         footer: &Footer,
         rows: Vec<Range<u64>>,
         schema: SchemaRef,
     ) -> Result<Batches> {
-        let file = self.files.files[piece.file].clone();
+        let file = self.files.files[scan.file].clone();
         let origins: Vec<_> = schema
             .fields()
             .iter()
@@ -256,9 +256,9 @@ impl Reader {
             futures::stream::iter(batches).boxed()
         } else {
             self.files.meter.read_file(&file.location);
-            self.decode_stored(&file, piece, footer, &rows, &stored)?
+            self.decode_stored(&file, scan, footer, &rows, &stored)?
         };
-        let (position, mut numbers) = (piece.file as u32, RowNumbers::new(rows));
+        let (position, mut numbers) = (scan.file as u32, RowNumbers::new(rows));
         let batches =
             decoded.map(move |decoded| {
                 let decoded = decoded?;
@@ -296,7 +296,7 @@ impl Reader {
     fn decode_stored(
         &self,
         file: &Arc<DataFile>,
-        piece: &RowGroupScan,
+        scan: &RowGroupScan,
         footer: &Footer,
         rows: &[Range<u64>],
         columns: &[usize],
@@ -309,24 +309,24 @@ impl Reader {
         };
         let ranges = file.reader().counting(self.bytes_scanned.clone());
         let mut builder = ParquetRecordBatchStreamBuilder::new_with_metadata(ranges, metadata)
-            .with_row_groups(vec![piece.group])
+            .with_row_groups(vec![scan.group])
             .with_projection(ProjectionMask::roots(
                 footer.reader.parquet_schema(),
                 columns.iter().copied(),
             ))
             .with_batch_size(self.batch_rows);
         let wanted: u64 = rows.iter().map(|range| range.end - range.start).sum();
-        if wanted < piece.len() {
-            let local = |row: u64| (row - piece.rows.start) as usize;
+        if wanted < scan.len() {
+            let local = |row: u64| (row - scan.rows.start) as usize;
             let ranges = rows
                 .iter()
                 .map(|range| local(range.start)..local(range.end));
             builder = builder.with_row_selection(RowSelection::from_consecutive_ranges(
                 ranges,
-                piece.len() as usize,
+                scan.len() as usize,
             ));
             // To step over a few dead rows is slower than to decode and drop them.
-            if wanted * 16 > piece.len() * 15 {
+            if wanted * 16 > scan.len() * 15 {
                 let threshold = SHORT_RUN_ROWS;
                 builder = builder.with_row_selection_policy(RowSelectionPolicy::Auto { threshold });
             }
@@ -407,7 +407,7 @@ fn without(ranges: Vec<Range<u64>>, gone: &RoaringTreemap) -> Vec<Range<u64>> {
     kept
 }
 
-/// Tells the row numbers of decoded rows, which follow each other through a list of ranges.
+/// Maps positions among the decoded rows to row numbers in the file, given the selected ranges.
 struct RowNumbers {
     ranges: std::vec::IntoIter<Range<u64>>,
     current: Range<u64>,
@@ -421,7 +421,7 @@ impl RowNumbers {
         }
     }
 
-    /// Passes over the next `count` rows, and notes the numbers of those at the rising `offsets`.
+    /// Advances by `count` rows, and adds to `numbers` the row numbers at the ascending `offsets`.
     fn pick(&mut self, offsets: impl Iterator<Item = usize>, count: usize, numbers: &mut Vec<u64>) {
         let mut passed = 0;
         for offset in offsets {

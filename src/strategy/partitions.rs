@@ -116,7 +116,10 @@ impl Partitioning {
 
     /// Retires all stored rows in `partitions`: whole files unread, and else row by row.
     pub async fn retire(&self, increment: &Increment, partitions: &LogicalPlan) -> Result<Change> {
-        let values = increment.planner().collect(partitions.clone()).await?;
+        let values = increment
+            .planner()
+            .collect_as(partitions.clone(), "list the partitions")
+            .await?;
         let mut keys = KeySet::default();
         for ((column, bucket), values) in self.0.iter().zip(values.columns()) {
             keys = keys.with_buckets(column, *bucket, values.clone())?;

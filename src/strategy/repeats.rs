@@ -18,7 +18,7 @@ use super::{NullKeys, SOURCE};
 use crate::error::Result;
 use crate::exec::memory::{Budget, SpilledRows, stream_of};
 use crate::exec::operators::Runs;
-use crate::exec::{Offload, Planner, select};
+use crate::exec::{Offload, Planner, execute, select};
 use crate::prune::hash_rows;
 use crate::task::try_join_spawned;
 
@@ -48,7 +48,8 @@ pub(crate) async fn repeated_key(
 }
 
 async fn repeats_a_hash(planner: &Planner, keys: &LogicalPlan) -> Result<bool> {
-    let (budget, partitions) = (planner.budget(), planner.execute(keys).await?);
+    let partitions = execute(&planner.state, keys, "check for duplicate keys").await?;
+    let budget = planner.budget();
     let hashing = (partitions.into_iter()).map(|keys| Hashes::of(keys, budget.clone()));
     let parts = try_join_spawned(hashing.collect_vec()).await?;
     if parts.iter().all(|part| part.spilled.is_empty()) {

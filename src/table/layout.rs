@@ -95,14 +95,14 @@ impl Layout {
 
 /// How rows are divided among files.
 #[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Fill {
+pub(crate) struct WriteHints {
     /// A guess at how many rows come. The files are fit for at least that many.
     pub expected_rows: usize,
     /// Whether even input that comes in order is sorted with the rest, so that no two files overlap.
     pub sorts_all: bool,
 }
 
-impl Fill {
+impl WriteHints {
     /// A whole table goes into large files, however few its rows.
     pub const WHOLE: Self = Self {
         expected_rows: usize::MAX,

@@ -15,7 +15,7 @@ pub(crate) use commit::{
 pub(crate) use history::vacuumed_since;
 pub use history::{AsOf, Version};
 pub use layout::{ClusterMethod, FileSizes};
-pub(crate) use layout::{Fill, Layout};
+pub(crate) use layout::{Layout, WriteHints};
 pub(crate) use sandbox::Sandbox;
 pub(crate) use vacuum::Vacuum;
 pub use vacuum::{VacuumOptions, Vacuumed};

@@ -16,7 +16,7 @@ use futures::stream::{BoxStream, SelectAll};
 use futures::{StreamExt, TryStreamExt};
 
 use super::file::{FileWriter, SLAB_ROWS, Sink};
-use super::order::Neighbours;
+use super::order::OrderTracker;
 use crate::error::{Error, Result};
 use crate::exec::memory::{logical_size, stream_of};
 use crate::exec::operators::sort_together;
@@ -27,7 +27,7 @@ use crate::task::try_join_spawned;
 pub(crate) type Rows = BoxStream<'static, Result<RecordBatch>>;
 
 /// The rows of one input that are not written yet.
-struct Leftover {
+struct Unwritten {
     head: Vec<RecordBatch>,
     account: MemoryReservation,
     rest: Option<Rows>,
@@ -74,17 +74,17 @@ async fn write_while_ordered(
     run: usize,
     mut input: Rows,
     is_alone: bool,
-) -> Result<(Vec<NewFile>, Leftover)> {
-    let mut order = Neighbours::new(&sink.layout.order);
+) -> Result<(Vec<NewFile>, Unwritten)> {
+    let mut order = OrderTracker::new(&sink.layout.order);
     let mut writer = FileWriter::new(&sink, run);
     let budget = sink.budget();
-    let mut left = Leftover {
+    let mut left = Unwritten {
         head: Vec::new(),
         account: budget.account("first rows"),
         rest: None,
     };
     let (mut rows, mut fits) = (0, true);
-    let mut ordered = !sink.fill.sorts_all || sink.layout.order.is_empty();
+    let mut ordered = !sink.hints.sorts_all || sink.layout.order.is_empty();
     // Nothing is written until there is enough for a row group, so that small inputs share a file.
     // Ordered input need not wait as long if there is no other, or if files end with partitions anyway.
     let group_rows = sink.layout.sizes.row_group_rows;
@@ -120,7 +120,7 @@ async fn write_while_ordered(
 }
 
 fn sort_in_memory(sink: &Sink, batches: Vec<RecordBatch>) -> Result<Vec<RecordBatch>> {
-    let mut order = Neighbours::new(&sink.layout.order);
+    let mut order = OrderTracker::new(&sink.layout.order);
     if batches.iter().try_fold(true, |ordered, batch| {
         Ok::<_, Error>(ordered && order.in_order(batch)?)
     })? {
@@ -145,11 +145,11 @@ fn sort_in_memory(sink: &Sink, batches: Vec<RecordBatch>) -> Result<Vec<RecordBa
     )?])
 }
 
-fn sort_spilling(sink: &Sink, leftovers: Vec<Leftover>) -> Result<Rows> {
+fn sort_spilling(sink: &Sink, leftovers: Vec<Unwritten>) -> Result<Rows> {
     // A union can have any number of partitions, and each sort takes memory of its own.
     let sorts = (sink.state.config().target_partitions()).min(leftovers.len());
     let mut inputs: Vec<_> = (0..sorts).map(|_| SelectAll::new()).collect();
-    for (position, Leftover { head, rest, .. }) in leftovers.into_iter().enumerate() {
+    for (position, Unwritten { head, rest, .. }) in leftovers.into_iter().enumerate() {
         let rest = futures::stream::iter(rest).flatten();
         inputs[position % sorts].push(futures::stream::iter(head).map(Ok).chain(rest).boxed());
     }

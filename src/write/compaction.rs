@@ -1,4 +1,4 @@
-//! Picks the files that a run rewrites, so that dead rows, small files and overlaps never pile up.
+//! Size-tiered compaction: picks the files to rewrite, so that deleted rows, small files and overlaps stay few.
 
 use std::collections::HashSet;
 use std::ops::Range;
@@ -24,8 +24,8 @@ pub(super) struct Candidate {
     pub live: u64,
     pub bytes: u64,
     /// Whether it has to be rewritten whatever its size.
-    pub spoiled: bool,
-    /// Its bounds on the first cluster column, as ranks among those of all files. They start at 1, and `0..0` is unknown.
+    pub must_rewrite: bool,
+    /// Its min and max of the first cluster column, as ranks among those of all files. They start at 1, and `0..0` is unknown.
     pub span: Range<u32>,
 }
 
@@ -58,26 +58,27 @@ fn overlapping(files: &[Candidate]) -> HashSet<usize> {
     found
 }
 
-/// Groups of files, each to be rewritten as one: all the spoiled, at most one file's worth of rows
+/// Groups of files, each to be rewritten as one: all that must be, at most one file's worth of rows
 /// from each class of small files, and at most two files' worth from the deepest overlap.
 pub(super) fn rewrites(files: &[Candidate], sizes: FileSizes) -> Vec<Vec<usize>> {
     let full = sizes.file_rows as u64;
-    let (spoiled, sound): (Vec<&Candidate>, Vec<_>) = files.iter().partition(|file| file.spoiled);
-    let mut groups = pack(&spoiled, full);
-    for (class, files) in sound
+    let (forced, others): (Vec<&Candidate>, Vec<_>) =
+        files.iter().partition(|file| file.must_rewrite);
+    let mut groups = pack(&forced, full);
+    for (class, files) in others
         .into_iter()
         .into_group_map_by(|file| file.class(sizes))
         .into_iter()
         .sorted_by_key(|(class, _)| *class)
     {
-        let (pile, most) = if class == 0 {
+        let (mergeable, most) = if class == 0 {
             (deepest_overlap(files), 2 * full)
         } else {
             (files, full)
         };
-        if pile.len() >= FAN_IN + SPARED {
+        if mergeable.len() >= FAN_IN + SPARED {
             groups.extend(
-                pack(&pile[..pile.len() - SPARED], most)
+                pack(&mergeable[..mergeable.len() - SPARED], most)
                     .into_iter()
                     .find(|group| group.len() > 1),
             );
@@ -86,14 +87,14 @@ pub(super) fn rewrites(files: &[Candidate], sizes: FileSizes) -> Vec<Vec<usize>>
     groups
 }
 
-/// Every file that is spoiled, small or overlaps another, to be sorted together.
-pub(super) fn untidy(files: &[Candidate], sizes: FileSizes) -> Vec<usize> {
+/// For `optimize`: every file that must be rewritten, is small or overlaps another, to be sorted together.
+pub(super) fn to_optimize(files: &[Candidate], sizes: FileSizes) -> Vec<usize> {
     let is_small = |file: &Candidate| file.class(sizes) > 0;
     // Writing ends with a small file, so one is no reason to write again.
     let several_small = files.iter().filter(|file| is_small(file)).count() > 1;
     let overlapping = overlapping(files);
     let wanted = |file: &&Candidate| {
-        file.spoiled || several_small && is_small(file) || overlapping.contains(&file.position)
+        file.must_rewrite || several_small && is_small(file) || overlapping.contains(&file.position)
     };
     let chosen = files.iter().filter(wanted).collect_vec();
     // What is written may reach across the gaps between the chosen files, and must not overlap those there.
@@ -137,7 +138,7 @@ fn deepest_overlap(files: Vec<&Candidate>) -> Vec<&Candidate> {
         .collect()
 }
 
-/// Neighbours in time share a group, which keeps a time-clustered table's files from overlapping.
+/// OrderTracker in time share a group, which keeps a time-clustered table's files from overlapping.
 fn pack(files: &[&Candidate], most: u64) -> Vec<Vec<usize>> {
     let (mut group, mut rows, mut bytes) = (0, 0, 0);
     let groups = files.iter().chunk_by(|file| {
@@ -163,7 +164,7 @@ mod tests {
             position,
             live,
             bytes: live,
-            spoiled: false,
+            must_rewrite: false,
             span,
         }
     }
@@ -229,6 +230,6 @@ mod tests {
             rewrites(&files(|file| file..99), FileSizes::default()),
             [[0, 1, 2, 3]]
         );
-        assert!(untidy(&files(|file| file..file + 1), FileSizes::default()).is_empty());
+        assert!(to_optimize(&files(|file| file..file + 1), FileSizes::default()).is_empty());
     }
 }

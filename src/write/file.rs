@@ -1,4 +1,4 @@
-//! Writes a run of rows, in the order given, as one Parquet file after another.
+//! Writes a stream of rows, in the order given, as one Parquet file after another.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -14,14 +14,14 @@ use itertools::Itertools;
 use object_store::buffered::BufWriter;
 use tokio::io::AsyncWriteExt;
 
-use super::order::Neighbours;
+use super::order::OrderTracker;
 use super::row_group::{RowGroup, in_pages};
 use super::{encoding, spark};
 use crate::error::{Error, Result};
 use crate::exec::memory::{Budget, logical_size};
 use crate::metrics::OperatorMetrics;
 use crate::scan::{IndexBuilder, IndexedKey};
-use crate::table::{Fill, Layout, NewFile, Staged};
+use crate::table::{Layout, NewFile, Staged, WriteHints};
 use crate::task::{joined, spawn};
 
 const FILE_BYTES: usize = 128 << 20;
@@ -41,7 +41,7 @@ pub(crate) struct Sink {
     pub state: Arc<SessionState>,
     pub staged: Arc<Staged>,
     pub layout: Arc<Layout>,
-    pub fill: Fill,
+    pub hints: WriteHints,
     /// Sorts its files among those that others write for the same commit.
     pub first_run: usize,
     pub metrics: OperatorMetrics,
@@ -62,7 +62,7 @@ pub(super) struct FileWriter {
     sink: Sink,
     /// Sorts this writer's files among those of the same commit.
     run: usize,
-    partitions: Neighbours,
+    partitions: OrderTracker,
     waiting: Vec<RecordBatch>,
     waiting_rows: usize,
     group_rows: usize,
@@ -88,7 +88,7 @@ struct OpenFile {
 impl FileWriter {
     pub fn new(sink: &Sink, run: usize) -> Self {
         Self {
-            partitions: Neighbours::new(&sink.layout.order[..sink.layout.partition_keys]),
+            partitions: OrderTracker::new(&sink.layout.order[..sink.layout.partition_keys]),
             sink: sink.clone(),
             run: sink.first_run + run,
             waiting: Vec::new(),
@@ -126,13 +126,13 @@ impl FileWriter {
 
     /// A file of this many rows ends with its partition, so that an overwrite can drop it whole. The
     /// partitions of an increment are the likeliest to be overwritten again, so each gets a file,
-    /// unless they are many: then upkeep would only merge the files again.
+    /// unless they are many: then compaction would only merge the files again.
     fn partition_file_rows(&self) -> usize {
         let sizes = self.sink.layout.sizes;
         let share = if self.sink.layout.few_partitions {
             0
         } else {
-            self.sink.fill.expected_rows.max(self.total_rows) / 6
+            self.sink.hints.expected_rows.max(self.total_rows) / 6
         };
         share.max(sizes.page_rows).min(sizes.file_rows / 4)
     }

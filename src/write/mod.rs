@@ -1,5 +1,5 @@
-//! Turns "these rows retire, those arrive" into a staged change: clustered Parquet files,
-//! deletion vectors, and a little compaction.
+//! Writes a strategy's change as uncommitted files: clustered Parquet files for new rows, deletion
+//! vectors for the stored rows that it retires (updates or deletes), and some compaction.
 
 pub(crate) mod cluster;
 pub(crate) mod compaction;

@@ -1,4 +1,4 @@
-//! Compares each row with the one before it, across batches.
+//! Checks whether a stream of batches is sorted, and finds where its keys change.
 
 use std::cmp::Ordering;
 
@@ -8,13 +8,13 @@ use datafusion::physical_expr::PhysicalSortExpr;
 use crate::error::Result;
 
 /// Follows a stream of batches by some sort keys.
-pub(super) struct Neighbours {
+pub(super) struct OrderTracker {
     keys: Vec<PhysicalSortExpr>,
     /// The keys of the latest batch.
     previous: Option<Vec<ArrayRef>>,
 }
 
-impl Neighbours {
+impl OrderTracker {
     pub fn new(keys: &[PhysicalSortExpr]) -> Self {
         Self {
             keys: keys.to_vec(),

@@ -1,4 +1,4 @@
-//! Gathers the addresses that a strategy retires, file by file.
+//! Turns the row addresses that a strategy retires into the deleted rows of each file.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -24,19 +24,19 @@ pub(crate) async fn count_retired(
     stored: &FileSet,
     plans: &[LogicalPlan],
 ) -> Result<u64> {
-    Ok(losses(state, stored, plans)
+    Ok(deletes(state, stored, plans)
         .await?
         .values()
-        .map(|loss| loss.lost)
+        .map(|it| it.deleted)
         .sum())
 }
 
 /// What becomes of each file of `stored` in which `plans` retire rows.
-pub(super) async fn losses(
+pub(super) async fn deletes(
     state: &Arc<SessionState>,
     stored: &FileSet,
     plans: &[LogicalPlan],
-) -> Result<BTreeMap<usize, Loss>> {
+) -> Result<BTreeMap<usize, FileDeletes>> {
     let mut retired = Retired::default();
     for plan in plans {
         let partitions = execute(state, plan, "find the stored rows to update or delete").await?;
@@ -46,7 +46,7 @@ pub(super) async fn losses(
             retired.extend(&batch)?;
         }
     }
-    retired.losses(stored).await
+    retired.deletes(stored).await
 }
 
 /// The rows that a change retires.
@@ -58,11 +58,11 @@ struct Retired {
 
 /// A file that loses rows.
 #[derive(Debug)]
-pub(super) struct Loss {
+pub(super) struct FileDeletes {
     /// All its dead rows afterwards, the earlier ones included. Not filled in if none is left alive.
     pub dead: RoaringTreemap,
     pub live: u64,
-    pub lost: u64,
+    pub deleted: u64,
 }
 
 impl Retired {
@@ -96,8 +96,8 @@ impl Retired {
     }
 
     /// What becomes of each file that has retired rows.
-    pub async fn losses(self, stored: &FileSet) -> Result<BTreeMap<usize, Loss>> {
-        let losses = self.files.into_iter().map(|(position, rows)| async move {
+    pub async fn deletes(self, stored: &FileSet) -> Result<BTreeMap<usize, FileDeletes>> {
+        let deletes = self.files.into_iter().map(|(position, rows)| async move {
             let file = stored.files.get(position).ok_or_else(stray)?;
             let (all, before) = (file.rows().await?, file.live_rows().await?);
             let (dead, live) = match rows {
@@ -111,15 +111,15 @@ impl Retired {
             };
             Ok((
                 position,
-                Loss {
+                FileDeletes {
                     dead,
                     live,
-                    lost: before - live,
+                    deleted: before - live,
                 },
             ))
         });
-        let losses = futures::stream::iter(losses.collect::<Vec<_>>());
-        losses
+        let deletes = futures::stream::iter(deletes.collect::<Vec<_>>());
+        deletes
             .buffer_unordered(CONCURRENT_READS)
             .try_collect()
             .await

@@ -1,4 +1,4 @@
-//! What becomes of stored files: dropped, given dead rows, rewritten, or indexed again.
+//! Changes stored files: drops them, gives them deletion vectors, compacts them, or rebuilds their key index.
 
 use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
@@ -10,8 +10,8 @@ use futures::{StreamExt, TryStreamExt};
 use roaring::RoaringTreemap;
 
 use super::Writer;
-use super::compaction::{Candidate, rewrites, untidy};
-use super::retire::Loss;
+use super::compaction::{Candidate, rewrites, to_optimize};
+use super::retire::FileDeletes;
 use super::spark::is_misread;
 use crate::error::Result;
 use crate::scan::{FileSet, FileTable};
@@ -20,32 +20,32 @@ use crate::table::{Edit, Sandbox};
 /// Which stored files a change rewrites.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Rewrite {
-    /// Those that are mostly dead, and a few small ones.
+    /// Those whose rows are mostly deleted, and a few small ones.
     AsNeeded,
     /// All, since they hold values that the new schema must not show.
     All,
 }
 
 impl Writer {
-    /// Drops the files that have no rows left, rewrites some, and marks dead rows in the others.
-    pub(super) async fn settle(
+    /// Drops the files that have no rows left, rewrites some, and writes deletion vectors for the others.
+    pub(super) async fn apply_deletes(
         &self,
         stored: &Arc<FileSet>,
-        mut losses: BTreeMap<usize, Loss>,
+        mut deletes: BTreeMap<usize, FileDeletes>,
         rewrite: Rewrite,
     ) -> Result<()> {
         let mut candidates = self.candidates(stored).await?;
         let marks = self.layout.deletion_vectors && self.staged.may_write_vectors();
         for file in &mut candidates {
-            if let Some(loss) = losses.get(&file.position) {
-                file.live = loss.live;
-                file.spoiled = !marks || loss.dead.len() >= loss.live;
+            if let Some(it) = deletes.get(&file.position) {
+                file.live = it.live;
+                file.must_rewrite = !marks || it.dead.len() >= it.live;
             }
-            file.spoiled |= rewrite == Rewrite::All;
+            file.must_rewrite |= rewrite == Rewrite::All;
         }
         for emptied in candidates.extract_if(.., |file| file.live == 0) {
             self.staged.remove(emptied.position);
-            losses.remove(&emptied.position);
+            deletes.remove(&emptied.position);
         }
         let groups = rewrites(&candidates, self.layout.sizes);
         let rewritten: HashSet<_> = groups.iter().flatten().collect();
@@ -56,14 +56,11 @@ impl Writer {
             .find(|file| !rewritten.contains(file));
         let groups = groups.into_iter().map(|group| {
             let changes_rows =
-                rewrite == Rewrite::All || group.iter().any(|file| losses.contains_key(file));
+                rewrite == Rewrite::All || group.iter().any(|file| deletes.contains_key(file));
             let files = group.into_iter().map(|file| {
                 (
                     file,
-                    losses
-                        .remove(&file)
-                        .map(|loss| loss.dead)
-                        .unwrap_or_default(),
+                    deletes.remove(&file).map(|it| it.dead).unwrap_or_default(),
                 )
             });
             (
@@ -84,17 +81,17 @@ impl Writer {
                 None => Ok(()),
             }
         };
-        let dead = losses
+        let dead = deletes
             .into_iter()
-            .map(|(file, loss)| (file, loss.dead))
+            .map(|(file, it)| (file, it.dead))
             .collect();
         futures::try_join!(self.staged.mark_dead(dead), rewriting).map(drop)
     }
 
-    /// Does at once all the upkeep that runs do a little at a time. No row changes.
+    /// Does at once all the compaction that runs do a little at a time. No row changes.
     pub async fn optimize(&self, stored: &Arc<FileSet>) -> Result<()> {
         let mut candidates = self.candidates(stored).await?;
-        // A curve is fitted to the rows of one write, so bounds cannot tell whether files follow it.
+        // A curve is fitted to the rows of one write, so statistics cannot tell whether files follow it.
         let mixed = !self.layout.curve.is_empty() && !self.staged.base_is_one_write();
         let checks: Vec<_> = stored
             .files
@@ -106,17 +103,19 @@ impl Writer {
             .try_collect()
             .await?;
         for (file, misread) in candidates.iter_mut().zip(misread) {
-            file.spoiled = mixed || misread || stored.files[file.position].dead_rows() > 0;
+            file.must_rewrite = mixed || misread || stored.files[file.position].dead_rows() > 0;
         }
-        let untidy = untidy(&candidates, self.layout.sizes);
-        if !untidy.is_empty() {
-            let files = untidy.iter().map(|&file| (file, RoaringTreemap::new()));
+        let to_optimize = to_optimize(&candidates, self.layout.sizes);
+        if !to_optimize.is_empty() {
+            let files = to_optimize
+                .iter()
+                .map(|&file| (file, RoaringTreemap::new()));
             self.rewrite(stored, vec![(files.collect(), Edit::Layout)])
                 .await?;
         }
         if let Some(key) = &self.layout.indexed_key {
-            let untidy = HashSet::<usize>::from_iter(untidy);
-            for file in (0..stored.files.len()).filter(|file| !untidy.contains(file)) {
+            let to_optimize = HashSet::<usize>::from_iter(to_optimize);
+            for file in (0..stored.files.len()).filter(|file| !to_optimize.contains(file)) {
                 stored.check_index(file, key).await?;
                 stored.mend_index(file).await?;
             }
@@ -151,7 +150,7 @@ impl Writer {
                 position,
                 live,
                 bytes: file.size,
-                spoiled: false,
+                must_rewrite: false,
                 span,
             });
         }

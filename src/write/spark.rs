@@ -1,4 +1,4 @@
-//! Valid Parquet from which Spark's vectorized reader returns wrong values, so that we avoid it.
+//! Avoids the valid Parquet from which Spark's vectorized reader returns wrong values.
 //!
 //! Spark 3.4.4, 3.5.6 and 4.0.0 mix up the lengths of `DELTA_LENGTH_BYTE_ARRAY` (SPARK-52240). Spark
 //! can also start a `DELTA_BINARY_PACKED` page over when it skips some of the page's rows. It skips

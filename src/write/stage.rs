@@ -1,4 +1,4 @@
-//! Runs a strategy's plans and stages what they give.
+//! Runs a strategy's plans, and adds the resulting files to an uncommitted table version.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use itertools::Itertools;
 use super::Rewrite;
 use super::cluster::{Rows, write_clustered};
 use super::file::Sink;
-use super::retire::losses;
+use super::retire::deletes;
 use super::z_order::z_order;
 use crate::delta::cast_batch;
 use crate::error::{Error, Result};
@@ -23,7 +23,7 @@ use crate::exec::{Execution, JOBS_AT_ONCE, Offload};
 use crate::metrics::OperatorMetrics;
 use crate::phase::Phase;
 use crate::scan::FileSet;
-use crate::table::{Fill, Layout, NewFile, Staged};
+use crate::table::{Layout, NewFile, Staged, WriteHints};
 
 /// Fills one staged change.
 #[derive(Clone)]
@@ -36,13 +36,13 @@ pub(crate) struct Writer {
 impl Writer {
     /// Stages the rows of a whole table, and returns how many there are.
     pub async fn build(&self, rows: &LogicalPlan) -> Result<u64> {
-        self.add(rows, Fill::WHOLE).await
+        self.add(rows, WriteHints::WHOLE).await
     }
 
     /// Stages the rows that an increment adds, and returns how many there are.
     pub fn arrive<'a>(&'a self, rows: Option<&'a LogicalPlan>) -> BoxFuture<'a, Result<u64>> {
         match rows {
-            Some(rows) => Box::pin(self.add(rows, Fill::default())),
+            Some(rows) => Box::pin(self.add(rows, WriteHints::default())),
             None => Box::pin(futures::future::ok(0)),
         }
     }
@@ -57,25 +57,25 @@ impl Writer {
         rewrite: Rewrite,
     ) -> Result<(u64, u64)> {
         let retiring = async {
-            let losses = losses(&self.state, stored, retire).await?;
-            let lost = losses.values().map(|loss| loss.lost).sum();
-            if lost > 0 || rewrite == Rewrite::All {
-                (Phase::Write.time(self.settle(stored, losses, rewrite).boxed())).await?;
+            let deletes = deletes(&self.state, stored, retire).await?;
+            let deleted = deletes.values().map(|it| it.deleted).sum();
+            if deleted > 0 || rewrite == Rewrite::All {
+                (Phase::Write.time(self.apply_deletes(stored, deletes, rewrite).boxed())).await?;
             }
-            Ok::<u64, Error>(lost)
+            Ok::<u64, Error>(deleted)
         };
         let (arrived, retired) = futures::try_join!(arriving, retiring)?;
-        // Upkeep rides on a change, so that a run with nothing new writes nothing.
+        // Compaction happens only alongside a change, so that a run with nothing new writes nothing.
         if arrived > 0 && retired == 0 && rewrite == Rewrite::AsNeeded {
-            let compacting = self.settle(stored, BTreeMap::new(), rewrite);
+            let compacting = self.apply_deletes(stored, BTreeMap::new(), rewrite);
             Phase::Write.time(compacting.boxed()).await?;
         }
         Ok((retired, arrived))
     }
 
     /// Writes `rows` as new ones.
-    async fn add(&self, rows: &LogicalPlan, fill: Fill) -> Result<u64> {
-        let files = self.write(rows, fill).await?;
+    async fn add(&self, rows: &LogicalPlan, hints: WriteHints) -> Result<u64> {
+        let files = self.write(rows, hints).await?;
         let count = files.iter().map(NewFile::rows).sum();
         self.staged.add(files);
         Ok(count)
@@ -85,14 +85,14 @@ impl Writer {
     pub fn write<'a>(
         &'a self,
         rows: &'a LogicalPlan,
-        mut fill: Fill,
+        mut hints: WriteHints,
     ) -> BoxFuture<'a, Result<Vec<NewFile>>> {
         Box::pin(async move {
             if let Some(job) = Offload::offer(&self.state, rows, true).await? {
-                let writing = job.write(self.staged.clone(), self.layout.clone(), fill);
+                let writing = job.write(self.staged.clone(), self.layout.clone(), hints);
                 return Phase::Write.time(writing).await;
             }
-            let title = match fill.sorts_all {
+            let title = match hints.sorts_all {
                 true => "rewrite stored files",
                 false => "write new rows",
             };
@@ -100,13 +100,13 @@ impl Writer {
             let estimate = StatisticsContext::new()
                 .compute(execution.plan.as_ref(), &StatisticsArgs::new())?
                 .num_rows;
-            fill.expected_rows = (fill.expected_rows).max(*estimate.get_value().unwrap_or(&0));
-            let sink = self.sink(rows, fill).await?;
+            hints.expected_rows = (hints.expected_rows).max(*estimate.get_value().unwrap_or(&0));
+            let sink = self.sink(rows, hints).await?;
             let write = |inputs: Vec<SendableRecordBatchStream>| {
                 let stored = |rows| as_stored(rows, self.staged.schema().clone());
                 let mut inputs = inputs.into_iter().map(stored).collect_vec();
                 // Otherwise each input would get files of its own.
-                if fill.sorts_all && sink.layout.order.is_empty() {
+                if hints.sorts_all && sink.layout.order.is_empty() {
                     inputs = vec![futures::stream::iter(inputs).flatten().boxed()];
                 }
                 write_clustered(&sink, inputs).boxed()
@@ -127,13 +127,15 @@ impl Writer {
             true => JOBS_AT_ONCE,
             false => 1,
         };
-        let writes = groups.iter().map(|rows| writer.write(rows, Fill::AGAIN));
+        let writes = groups
+            .iter()
+            .map(|rows| writer.write(rows, WriteHints::AGAIN));
         let writes = futures::stream::iter(writes.collect_vec());
         writes.buffered(at_once).try_collect().await
     }
 
     /// Where `rows` go. A curve is fitted to the rows that follow it.
-    pub async fn sink(&self, rows: &LogicalPlan, fill: Fill) -> Result<Sink> {
+    pub async fn sink(&self, rows: &LogicalPlan, hints: WriteHints) -> Result<Sink> {
         let mut layout = self.layout.clone();
         if !layout.curve.is_empty() {
             let position = z_order(&self.state, rows, &layout.curve).await?;
@@ -148,7 +150,7 @@ impl Writer {
             state: self.state.clone(),
             staged: self.staged.clone(),
             layout,
-            fill,
+            hints,
             first_run: 0,
             metrics: OperatorMetrics::default(),
         })

@@ -16,7 +16,7 @@ use crate::distributed::plan::{
 };
 use crate::error::Result;
 use crate::exec::workers::{Job, Kept};
-use crate::table::{Fill, Layout, NewFile, Staged};
+use crate::table::{Layout, NewFile, Staged, WriteHints};
 use crate::write::Writer;
 
 pub(super) struct ClusterJob {
@@ -91,7 +91,7 @@ impl Job for ClusterJob {
         self: Box<Self>,
         staged: Arc<Staged>,
         layout: Arc<Layout>,
-        fill: Fill,
+        hints: WriteHints,
     ) -> BoxFuture<'static, Result<Vec<NewFile>>> {
         let state = self.site.state.clone();
         let writer = Writer {
@@ -99,6 +99,6 @@ impl Job for ClusterJob {
             staged,
             layout,
         };
-        Box::pin(async move { super::write::write(*self, &writer, fill).await })
+        Box::pin(async move { super::write::write(*self, &writer, hints).await })
     }
 }

@@ -21,7 +21,7 @@ use crate::distributed::plan::{DraftPlan, Plan, Sample, StepExec, StepKind};
 use crate::distributed::wire::{SortSpec, WriteSpec};
 use crate::error::Result;
 use crate::scan::FileTable;
-use crate::table::{Fill, NewFile};
+use crate::table::{NewFile, WriteHints};
 use crate::write::Writer;
 use crate::write::compaction::SMALL_BYTES;
 
@@ -33,7 +33,7 @@ const MIN_SAMPLES: f64 = 8192.0;
 pub(super) async fn write(
     mut job: ClusterJob,
     writer: &Writer,
-    mut fill: Fill,
+    mut hints: WriteHints,
 ) -> Result<Vec<NewFile>> {
     let (layout, schema, site) = (&writer.layout, writer.staged.schema(), job.site.clone());
     let is_ordered = !layout.order.is_empty() || !layout.curve.is_empty();
@@ -41,11 +41,11 @@ pub(super) async fn write(
         // The sample would run the joins a second time.
         let kept = job.kept(schema.clone(), None).await?;
         let rows = LogicalPlanBuilder::scan("kept", provider_as_source(kept.table), None)?;
-        return writer.write(&rows.build()?, fill).await;
+        return writer.write(&rows.build()?, hints).await;
     }
     let (rows, file_rows) = (job.draft.size.rows, layout.sizes.file_rows as u64);
-    fill.expected_rows = fill.expected_rows.max(rows as usize);
-    let is_one_task = fill.sorts_all && rows <= 2 * file_rows;
+    hints.expected_rows = hints.expected_rows.max(rows as usize);
+    let is_one_task = hints.sorts_all && rows <= 2 * file_rows;
     if is_one_task {
         job.min_tasks = 1;
     }
@@ -63,14 +63,14 @@ pub(super) async fn write(
         let table = MemTable::try_new(schema.clone(), vec![partitions.clone()])?;
         let table = LogicalPlanBuilder::scan("sample", provider_as_source(Arc::new(table)), None)?;
         // This fits a Z-order curve to the sample.
-        let sink = writer.sink(&table.build()?, Fill::WHOLE).await?;
+        let sink = writer.sink(&table.build()?, WriteHints::WHOLE).await?;
         order = SortSpec::new(&sink.layout.order, &site)?;
         let sampled: usize = partitions.iter().map(RecordBatch::num_rows).sum();
         let count = (sampled as f64 / rate / range_rows).ceil() as usize;
         let sample = Sample::new(&partitions, schema, &order, &site)?;
-        ranges = (fill.sorts_all || !sample.is_in_ranges()).then_some((sample, count));
+        ranges = (hints.sorts_all || !sample.is_in_ranges()).then_some((sample, count));
     }
-    let work = StepKind::Write(WriteSpec::new(writer, order, fill.expected_rows)?);
+    let work = StepKind::Write(WriteSpec::new(writer, order, hints.expected_rows)?);
     let last = |plan: Plan| {
         let is_several = plan.properties().partitioning.partition_count() > 1;
         let plan = match ranges {

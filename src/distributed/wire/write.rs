@@ -12,7 +12,7 @@ use super::{Blob, url};
 use crate::distributed::Site;
 use crate::error::Result;
 use crate::scan::IndexedKey;
-use crate::table::{FileSizes, Fill, Layout, NewFile, NewSchema, Staged};
+use crate::table::{FileSizes, Layout, NewFile, NewSchema, Staged, WriteHints};
 use crate::write::Writer;
 use crate::write::cluster::write_clustered;
 use crate::write::file::Sink;
@@ -99,7 +99,7 @@ impl WriteSpec {
             state: site.state.clone(),
             staged: Arc::new(staged),
             layout: Arc::new(layout),
-            fill: Fill {
+            hints: WriteHints {
                 expected_rows: self.expected_rows,
                 sorts_all: false,
             },

@@ -82,18 +82,18 @@ impl Budget {
         }
     }
 
-    /// An account for memory that is given back when it is dropped, and that never fails a run.
+    /// A reservation for work that can spill. Growing it never fails a run.
     pub fn account(&self, name: &str) -> MemoryReservation {
         let consumer = MemoryConsumer::new(name).with_can_spill(true);
         consumer.register(&self.runtime.memory_pool)
     }
 
-    /// An account whose `try_grow` fails the run, with an error that starts with `what`.
+    /// A reservation for work that cannot spill. Its `try_grow` fails with an error that starts with `what`.
     pub(in crate::exec) fn pinned(&self, what: &str) -> MemoryReservation {
         MemoryConsumer::new(what).register(&self.runtime.memory_pool)
     }
 
-    /// The most that one piece of work could have now.
+    /// The most that one operator could reserve now.
     pub(in crate::exec) fn share(&self) -> usize {
         (self
             .limit()
@@ -102,7 +102,7 @@ impl Budget {
         .max(self.least())
     }
 
-    /// What each piece of work may hold however short memory is, so that it gets anywhere.
+    /// What each operator may hold however short memory is, so that it always makes progress.
     fn least(&self) -> usize {
         (self.limit() / 64).max(64 << 10)
     }
@@ -114,7 +114,7 @@ impl Budget {
         has_room(self.limit(), held, own, bytes) || own + bytes <= self.least()
     }
 
-    /// Adds `bytes` to `account` if there is room to keep them idle, as other work goes on.
+    /// Adds `bytes` to `account` if they can stay in memory while other work needs its own.
     pub fn try_keep(&self, account: &MemoryReservation, bytes: usize) -> bool {
         let fits = self.runtime.memory_pool.reserved() + bytes <= self.limit() / 3
             || account.size() + bytes <= self.least();
@@ -310,7 +310,7 @@ impl SpilledRows {
         }
     }
 
-    /// Counts `batch`, and cuts it so small that a batch each of many files fits in memory.
+    /// Counts `batch`, and slices it small enough that a merge can hold one slice from each of many files.
     fn admit(&mut self, budget: &Budget, batch: &RecordBatch) -> Vec<RecordBatch> {
         let (rows, bytes) = (batch.num_rows(), logical_size(batch));
         let most = (budget.limit() / 1024).clamp(64 << 10, 4 << 20);

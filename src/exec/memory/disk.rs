@@ -88,11 +88,11 @@ impl Disk {
 }
 
 /// Makes DataFusion's spill files, and ours.
-pub(super) struct Files(pub Arc<Disk>);
+pub(super) struct SpillFileFactory(pub Arc<Disk>);
 
-impl TempFileFactory for Files {
+impl TempFileFactory for SpillFileFactory {
     fn create_temp_file(&self, _: &str) -> Result<Arc<dyn SpillFile>> {
-        Ok(Arc::new(Handle(Arc::new(Chain {
+        Ok(Arc::new(Handle(Arc::new(BlockFile {
             disk: self.0.clone(),
             extent: Mutex::default(),
         }))))
@@ -100,7 +100,7 @@ impl TempFileFactory for Files {
 }
 
 /// One spill file. It may be read while it is being written.
-struct Chain {
+struct BlockFile {
     disk: Arc<Disk>,
     extent: Mutex<Extent>,
 }
@@ -111,7 +111,7 @@ struct Extent {
     length: usize,
 }
 
-impl Chain {
+impl BlockFile {
     /// Appends as much of `bytes` as fits in a block.
     fn append(&self, bytes: &[u8]) -> io::Result<usize> {
         let (mut extent, mut blocks) = (self.extent.lock(), self.disk.blocks.lock());
@@ -146,7 +146,7 @@ impl Chain {
     }
 }
 
-impl Drop for Chain {
+impl Drop for BlockFile {
     fn drop(&mut self) {
         let mut blocks = self.disk.blocks.lock();
         // In reverse, so that they are used again in order.
@@ -161,7 +161,7 @@ impl Drop for Chain {
     }
 }
 
-struct Handle(Arc<Chain>);
+struct Handle(Arc<BlockFile>);
 
 impl SpillFile for Handle {
     fn size(&self) -> Option<u64> {
@@ -169,17 +169,17 @@ impl SpillFile for Handle {
     }
 
     fn read_stream(&self) -> Result<Pin<Box<dyn Stream<Item = Result<Bytes>> + Send>>> {
-        let (chain, mut position) = (self.0.clone(), 0);
-        let blocks = std::iter::from_fn(move || match chain.read(position) {
+        let (file, mut position) = (self.0.clone(), 0);
+        let blocks = std::iter::from_fn(move || match file.read(position) {
             Ok(bytes) => bytes.inspect(|bytes| position += bytes.len()).map(Ok),
-            Err(cause) => Some(Err(chain.disk.failure(cause).into())),
+            Err(cause) => Some(Err(file.disk.failure(cause).into())),
         });
         Ok(Box::pin(futures::stream::iter(blocks)))
     }
 
     fn open_writer(&self) -> Result<Box<dyn SpillWriter>> {
-        let chain = Handle(self.0.clone());
-        Ok(Box::new(Writer(io::BufWriter::new(chain))))
+        let file = Handle(self.0.clone());
+        Ok(Box::new(Writer(io::BufWriter::new(file))))
     }
 }
 

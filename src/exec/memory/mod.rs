@@ -22,7 +22,7 @@ use crate::error::{Error, Result};
 use disk::Disk;
 use pool::Pool;
 
-/// What is not counted may add half as much again, which still leaves the machine a tenth.
+/// Untracked memory may add 50% to the limit, which makes 90% of the machine.
 const DEFAULT_PERCENT: f64 = 60.0;
 const LEAST_BYTES: u64 = 1_000_000;
 /// Each partition of a plan holds row groups of its own, as it reads and as it writes.
@@ -161,7 +161,7 @@ impl Memory {
     #[expect(clippy::expect_used, reason = "only making folders can fail")]
     fn runtime(&self) -> Arc<RuntimeEnv> {
         let disk = DiskManagerBuilder::default()
-            .with_temp_file_factory(Arc::new(disk::Files(self.disk.clone())));
+            .with_temp_file_factory(Arc::new(disk::SpillFileFactory(self.disk.clone())));
         RuntimeEnvBuilder::new()
             .with_memory_pool(self.pool.clone())
             .with_disk_manager_builder(disk)

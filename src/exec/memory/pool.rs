@@ -1,4 +1,4 @@
-//! Who may have how much of the limit.
+//! The memory pool, which divides the limit among operators.
 //!
 //! Work that can spill may grow until it holds as much as is still free. One sort so gets half of
 //! the limit and two get a third each, and there is always room for work that starts later. Work

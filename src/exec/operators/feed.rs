@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 pub(super) type Plan = Arc<dyn ExecutionPlan>;
 
 /// `context` with no memory limit, for an operator whose input has been charged for already.
-pub(super) fn prepaid(context: &TaskContext) -> Arc<TaskContext> {
+pub(super) fn unlimited(context: &TaskContext) -> Arc<TaskContext> {
     static UNLIMITED: LazyLock<Arc<RuntimeEnv>> = LazyLock::new(Arc::default);
     Arc::new(TaskContext::new(
         None,
@@ -32,13 +32,13 @@ pub(super) fn prepaid(context: &TaskContext) -> Arc<TaskContext> {
     ))
 }
 
-/// A leaf of a plan, each partition of which can be run once.
-pub(super) struct Feed {
+/// A leaf whose partitions are streams that are already open, so each can be run only once.
+pub(super) struct StreamSourceExec {
     properties: Arc<PlanProperties>,
     partitions: Mutex<Vec<Option<Rows>>>,
 }
 
-impl Feed {
+impl StreamSourceExec {
     /// One partition, of which nothing is known but its columns.
     pub fn of(rows: Rows) -> Plan {
         let properties = PlanProperties::new(
@@ -68,21 +68,21 @@ impl Feed {
     }
 }
 
-impl fmt::Debug for Feed {
+impl fmt::Debug for StreamSourceExec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Feed")
+        f.write_str("StreamSourceExec")
     }
 }
 
-impl DisplayAs for Feed {
+impl DisplayAs for StreamSourceExec {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("Feed")
+        f.write_str("StreamSourceExec")
     }
 }
 
-impl ExecutionPlan for Feed {
+impl ExecutionPlan for StreamSourceExec {
     fn name(&self) -> &str {
-        "Feed"
+        "StreamSourceExec"
     }
 
     fn properties(&self) -> &Arc<PlanProperties> {

@@ -3,7 +3,7 @@
 //!
 //! Rows that can match lie in the same pair, so every kind of join gives the rows that it would in
 //! memory. A part that is still too large is split again. One that has a single key cannot be, and
-//! is joined a piece at a time with all of the other side.
+//! is joined a block at a time with all of the other side.
 
 use std::sync::{Arc, OnceLock};
 
@@ -19,7 +19,7 @@ use futures::future::{BoxFuture, Shared};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 
 use super::existence::ProbeReducer;
-use super::feed::{Feed, Plan, prepaid};
+use super::feed::{Plan, StreamSourceExec, unlimited};
 use super::sort::sort;
 use crate::exec::memory::budget::while_holding;
 use crate::exec::memory::{Budget, BufferedRows, SpilledRows, logical_size, stream_of};
@@ -32,7 +32,7 @@ pub(super) type SharedBuild =
 pub(super) enum Build {
     Fits {
         join: Plan,
-        probe: Arc<Feed>,
+        probe: Arc<StreamSourceExec>,
         reducer: ProbeReducer,
         _rows: BufferedRows,
     },
@@ -86,10 +86,10 @@ impl Join {
         let reducer = ProbeReducer::new(&self.plan, JoinSide::Left, &mut held)?;
         let probe = reducer.apply(probe, &self.budget);
         let join = self.with_inputs(
-            Feed::like(&self.plan.left).give(partition, held.take()),
-            Feed::like(&self.plan.right).give(partition, probe),
+            StreamSourceExec::like(&self.plan.left).give(partition, held.take()),
+            StreamSourceExec::like(&self.plan.right).give(partition, probe),
         )?;
-        let rows = join.execute(partition, prepaid(&self.context))?;
+        let rows = join.execute(partition, unlimited(&self.context))?;
         Ok(while_holding(rows, held))
     }
 
@@ -111,10 +111,10 @@ impl Join {
                 ..
             } => {
                 probe.give(partition, reducer.apply(own()?, &self.budget));
-                join.execute(partition, prepaid(&self.context))?
+                join.execute(partition, unlimited(&self.context))?
             }
             Build::OnDisk(build) => {
-                // Whether a build row has no match is known only to one who sees all probe rows.
+                // Only a partition that sees all probe rows can tell that a build row has no match.
                 let probe = match follows_each_row(self.plan.join_type.swap()) {
                     true => own()?,
                     false if partition == 0 => {
@@ -125,7 +125,7 @@ impl Join {
                 };
                 self.as_planned(match self.plan.null_aware {
                     // One NULL anywhere decides a `not in` for every row.
-                    true => self.piecewise(build.clone(), self.budget.spill(probe).await?),
+                    true => self.block_nested_loop(build.clone(), self.budget.spill(probe).await?),
                     false => self.split(build.read(), probe, 1),
                 })
             }
@@ -140,7 +140,10 @@ impl Join {
             let rows = self.budget.spill(held.followed_by(input));
             return rows.await.map(Build::OnDisk);
         }
-        let (build, probe) = (Feed::like(&self.plan.left), Feed::like(&self.plan.right));
+        let (build, probe) = (
+            StreamSourceExec::like(&self.plan.left),
+            StreamSourceExec::like(&self.plan.right),
+        );
         Ok(Build::Fits {
             reducer: ProbeReducer::new(&self.plan, JoinSide::Left, &mut held)?,
             join: self.with_inputs(build.give(0, held.take()), probe.clone())?,
@@ -154,7 +157,7 @@ impl Join {
         join.with_new_children(vec![build, probe])?.build_exec()
     }
 
-    /// `rows` in the order, and no more than the number, that the plan above counts on.
+    /// Restores the ordering and the limit that the in-memory join would have had.
     fn as_planned(&self, mut rows: Rows) -> Rows {
         let plan: &dyn ExecutionPlan = self.plan.as_ref();
         if let Some(order) = plan.output_ordering() {
@@ -198,12 +201,12 @@ impl Join {
                 None if self.plan.join_type == JoinType::Full => {
                     self.whole(held, rest, probe).await
                 }
-                None => Ok(self.piecewise(build, probe)),
+                None => Ok(self.block_nested_loop(build, probe)),
             }
         })
     }
 
-    /// A full join has no side that can be taken in pieces.
+    /// A full join has no side that can be taken in blocks, so it must fit.
     async fn whole(
         &self,
         mut held: BufferedRows,
@@ -220,18 +223,18 @@ impl Join {
         Ok(while_holding(rows, pinned))
     }
 
-    /// Joins each piece of one side with the whole of the other.
-    fn piecewise(&self, build: SpilledRows, probe: SpilledRows) -> Rows {
+    /// Joins each block of one side that fits in memory with the whole of the other side.
+    fn block_nested_loop(&self, build: SpilledRows, probe: SpilledRows) -> Rows {
         let (join, kind) = (self.clone(), self.plan.join_type);
         let swapped =
             !follows_each_row(kind) || kind == JoinType::Inner && probe.bytes < build.bytes;
-        let (mut pieces, other) = match swapped {
+        let (mut blocks, other) = match swapped {
             true => (probe.read(), build),
             false => (build.read(), probe),
         };
         let batches = async_try_stream(move |mut output| async move {
             loop {
-                let (held, is_last) = join.budget.hold(&mut pieces).await?;
+                let (held, is_last) = join.budget.hold(&mut blocks).await?;
                 let mut rows = join.in_memory(held, other.read(), swapped)?;
                 while let Some(batch) = rows.try_next().await? {
                     output.emit(batch).await;
@@ -252,7 +255,10 @@ impl Join {
             JoinSide::Left
         };
         let other = ProbeReducer::new(&self.plan, built, &mut held)?.apply(other, &self.budget);
-        let mut sides = vec![Feed::of(held.take()), Feed::of(other)];
+        let mut sides = vec![
+            StreamSourceExec::of(held.take()),
+            StreamSourceExec::of(other),
+        ];
         if swapped {
             sides.reverse();
         }
@@ -265,7 +271,7 @@ impl Join {
             false => Arc::new(join),
         };
         Ok(while_holding(
-            join.execute(0, prepaid(&self.context))?,
+            join.execute(0, unlimited(&self.context))?,
             held,
         ))
     }

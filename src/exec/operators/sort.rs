@@ -15,7 +15,7 @@ use datafusion::physical_plan::sorts::streaming_merge::StreamingMergeBuilder;
 use futures::TryStreamExt;
 use itertools::Itertools;
 
-use super::feed::{Feed, prepaid};
+use super::feed::{StreamSourceExec, unlimited};
 use crate::exec::memory::budget::while_holding;
 use crate::exec::memory::{Budget, SpilledRows, stream_of};
 use crate::metrics::OperatorMetrics;
@@ -33,8 +33,8 @@ pub(super) fn sort(
         let mut runs = Runs::default();
         loop {
             let (mut held, is_all) = budget.hold(&mut input).await?;
-            let sorter = SortExec::new(order.clone(), Feed::of(held.take()));
-            let sorted = while_holding(sorter.execute(0, prepaid(&context))?, held);
+            let sorter = SortExec::new(order.clone(), StreamSourceExec::of(held.take()));
+            let sorted = while_holding(sorter.execute(0, unlimited(&context))?, held);
             if is_all && runs.is_empty() {
                 return Ok(sorted);
             }
@@ -69,7 +69,7 @@ fn merge(inputs: Vec<Rows>, order: &LexOrdering, context: &TaskContext) -> Resul
         .with_expressions(order)
         .with_metrics(BaselineMetrics::new(&ExecutionPlanMetricsSet::new(), 0))
         .with_batch_size(context.session_config().batch_size())
-        .with_reservation(MemoryConsumer::new("merge").register(prepaid(context).memory_pool()))
+        .with_reservation(MemoryConsumer::new("merge").register(unlimited(context).memory_pool()))
         .with_round_robin_tie_breaker(false)
         .build()
 }

@@ -12,7 +12,7 @@ use datafusion::physical_plan::windows::WindowAggExec;
 use datafusion::physical_plan::{ChildrenPropertiesMode, ExecutionPlan, ReplaceChildrenOptions};
 use futures::TryStreamExt;
 
-use super::feed::{Feed, prepaid};
+use super::feed::{StreamSourceExec, unlimited};
 use crate::exec::memory::{Budget, logical_size, stream_of};
 use crate::metrics;
 
@@ -48,10 +48,10 @@ pub(super) fn window(
                     None => is_all = true,
                 }
             }
-            let feed = Feed::like(plan.input()).give(partition, held.take());
+            let feed = StreamSourceExec::like(plan.input()).give(partition, held.take());
             let same = ReplaceChildrenOptions::new(ChildrenPropertiesMode::Keep);
             let window = Arc::new(plan.clone()).replace_children(vec![feed], same)?;
-            let mut rows = window.execute(partition, prepaid(&context))?;
+            let mut rows = window.execute(partition, unlimited(&context))?;
             while let Some(batch) = rows.try_next().await? {
                 output.emit(batch).await;
             }

@@ -7,15 +7,15 @@ use super::{ENTRY, HEADER, IndexedKey, MAGIC, Shape, TAIL};
 use crate::error::Result;
 use crate::storage::Location;
 
-/// Hashes are dealt into piles by this many leading bits, so that each pile is sorted within the
-/// cache. Even the smallest index has more buckets than piles.
-const PILE_BITS: u32 = 8;
+/// Hashes are partitioned by this many leading bits, so that each partition is sorted within the
+/// CPU cache. Even the smallest index has more buckets than partitions.
+const PARTITION_BITS: u32 = 8;
 
 /// Gathers the key hashes of a file's rows, in the file's order.
 #[derive(Debug, Default)]
 pub(crate) struct IndexBuilder {
     /// Each hash as bytes, which need no padding, with its row.
-    piles: Vec<Vec<([u8; 16], u32)>>,
+    partitions: Vec<Vec<([u8; 16], u32)>>,
     rows: usize,
     /// Whether the keys stand for groups, such as regions, which bounds prune well enough.
     repetitive: bool,
@@ -30,9 +30,9 @@ impl IndexBuilder {
     pub fn push(&mut self, hashes: Vec<u128>) {
         let sample = &hashes[..hashes.len().min(1024)];
         self.repetitive |= sample.iter().unique().count() * 32 < sample.len();
-        self.piles.resize_with(1 << PILE_BITS, Vec::new);
+        self.partitions.resize_with(1 << PARTITION_BITS, Vec::new);
         for hash in hashes {
-            self.piles[(hash >> (128 - PILE_BITS)) as usize]
+            self.partitions[(hash >> (128 - PARTITION_BITS)) as usize]
                 .push((hash.to_le_bytes(), self.rows as u32));
             self.rows += 1;
         }
@@ -62,14 +62,14 @@ impl IndexBuilder {
             fingerprints.as_chunks_mut::<2>().0,
             entries.as_chunks_mut::<ENTRY>().0,
         );
-        let (buckets, mut placed) = (1 << (shape.bucket_bits - PILE_BITS), 0);
-        for (pile, counts) in self
-            .piles
+        let (buckets, mut placed) = (1 << (shape.bucket_bits - PARTITION_BITS), 0);
+        for (partition, counts) in self
+            .partitions
             .into_iter()
             .zip(head[HEADER..].chunks_mut(buckets))
         {
             let bucket = |hash: &[u8; 16]| shape.bucket(u128::from_le_bytes(*hash)) & (buckets - 1);
-            for (hash, _) in &pile {
+            for (hash, _) in &partition {
                 counts[bucket(hash)] = counts[bucket(hash)].checked_add(1)?;
             }
             let starts = counts.iter().map(|&count| {
@@ -77,7 +77,7 @@ impl IndexBuilder {
                 placed - usize::from(count)
             });
             let mut next = starts.collect_vec();
-            for (hash, row) in &pile {
+            for (hash, row) in &partition {
                 let position = next[bucket(hash)];
                 next[bucket(hash)] += 1;
                 fingerprints[position] = shape.fingerprint(u128::from_le_bytes(*hash));
@@ -88,7 +88,7 @@ impl IndexBuilder {
                 .iter_mut()
                 .enumerate()
                 .take(placed)
-                .skip(placed - pile.len())
+                .skip(placed - partition.len())
             {
                 let checksum = shape.entry_checksum(position, entry);
                 entry[TAIL + 4..].copy_from_slice(&checksum);

@@ -2,7 +2,7 @@
 //!
 //! Every file of UUIDs has nearly the same bounds, so a merge would read the whole key column: 36
 //! bytes a row. With the index it reads about two. The index is derived data. One that is missing
-//! or damaged is passed over, and a later run builds it again.
+//! or damaged is ignored, and a later run builds it again.
 //!
 //! The hash is 128 bits of BLAKE3, so a hit needs no confirmation against the stored key. Entries
 //! are grouped into buckets by the hash's first bits, and the file holds, in order:
