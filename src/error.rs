@@ -312,6 +312,14 @@ impl Error {
         crate::sql::Position::of(error)
     }
 
+    /// The mistake in the SQL, if it is one that the engine acts on.
+    pub(crate) fn sql_mistake(&self) -> Option<&crate::sql::Mistake> {
+        match self {
+            Self::Query(error) => crate::sql::Mistake::of(error),
+            _ => None,
+        }
+    }
+
     pub(crate) fn file(path: impl ToString, cause: impl ToString) -> Self {
         Self::File {
             path: path.to_string(),

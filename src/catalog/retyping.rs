@@ -11,9 +11,10 @@ use futures::future::join_all;
 use itertools::Itertools;
 
 use super::{Scope, UNTYPED};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::exec::{conform, scans};
 use crate::sources::{Blank, SourceTypes};
+use crate::sql::Mistake;
 use crate::table::TableVersion;
 
 const CONCURRENT_TABLES: usize = 32;
@@ -72,19 +73,21 @@ impl Scope {
         planned: Result<LogicalPlan>,
         query: &str,
     ) -> Result<LogicalPlan> {
-        let Err(error) = &planned else {
+        let mistake = planned.as_ref().err().and_then(Error::sql_mistake);
+        let Some(Mistake::UnknownName(parts)) = mistake else {
             return planned;
         };
-        let (message, text) = (error.to_string().to_lowercase(), query.to_lowercase());
-        // Only the first line: the rest quotes the SQL.
-        let cause = message.lines().next().unwrap_or_default();
+        let text = query.to_lowercase();
         let sources = self.types.all();
         let mut named = sources
             .iter()
             .flat_map(|it| it.absent.clone())
             .collect_vec();
         named.retain(|it| !self.types.wanted.contains(it) && mentions(&text, it));
-        if !named.iter().any(|name| mentions(cause, name)) {
+        if !parts
+            .iter()
+            .any(|part| named.contains(&part.to_lowercase()))
+        {
             return planned;
         }
         let mut scope = self.clone();

@@ -20,6 +20,7 @@ use crate::catalog::{TableName, TypeMemory, UNTYPED};
 use crate::delta::{find_field, stored_type, type_name};
 use crate::error::{Error, Result, Warning};
 use crate::scan::FileSet;
+use crate::sql::Mistake;
 use crate::sql::lineage::Origin;
 use crate::strategy::{Evolution, OnSchemaChange, reconcile};
 use crate::table::{Staged, TableVersion};
@@ -229,21 +230,19 @@ impl Attempt {
 
     /// Adds a hint to `error` if the SQL may treat a column as text that was only text while it had no value.
     pub(super) async fn blame_first_values(&self, error: Error) -> Error {
-        let (origin, message) = match &error {
-            Error::Query(_) => (None, error.to_string()),
-            Error::Within { origin, cause } if matches!(**cause, Error::Query(_)) => {
-                (Some(origin.clone()), cause.to_string())
-            }
+        let (origin, cause) = match &error {
+            Error::Within { origin, cause } => (Some(origin.clone()), &**cause),
+            other => (None, other),
+        };
+        let (wants_text, found) = match cause.sql_mistake() {
+            Some(Mistake::UsedAsText(found)) => (true, type_name(found)),
+            Some(Mistake::BadText(found)) => (false, type_name(found)),
             _ => return error,
         };
-        let cause = message.lines().next().unwrap_or_default();
-        let wants_text = cause.contains("needs VARCHAR") || cause.contains("cannot cast ''");
-        if !(wants_text || cause.contains("cannot cast '")) {
-            return error;
-        }
+        let message = cause.to_string();
         let sources = self.scope.types.all();
         let firsts = (sources.iter().flat_map(|it| &it.first_values))
-            .filter(|it| cause.contains(&type_name(&it.to).to_uppercase()))
+            .filter(|it| type_name(&it.to) == found)
             .unique_by(|it| it.column.clone())
             .collect_vec();
         let (facts, declared) = if firsts.is_empty() {

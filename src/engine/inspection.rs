@@ -86,7 +86,8 @@ impl Engine {
             stage.boxed()
         };
         let scope = || engine.scope(&options.meter);
-        Box::pin(commit(&base.transaction, scope, stage)).await
+        let done = Box::pin(commit(&base.transaction, scope, stage)).await;
+        done.map_err(|error| error.in_table(&base.name))
     }
 }
 

@@ -37,7 +37,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 
 pub(crate) use analysis::{lineage, row_choice, terms};
-pub(crate) use errors::{Position, secrets};
+pub(crate) use errors::{Mistake, Position, secrets};
 pub(crate) use functions::id::FunctionId;
 pub(crate) use functions::time::{TimeDialect, TimeFormat, Unit};
 use limits::{depth, size};

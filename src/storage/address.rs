@@ -22,7 +22,7 @@ const AZURE_HOSTS: [&str; 4] = [
 #[derive(Debug, PartialEq)]
 pub(super) struct Address<'a> {
     pub scheme: String,
-    /// The URL up to and with the bucket.
+    /// The URL up to and including the bucket.
     pub root: String,
     pub bucket: &'a str,
     /// Azure's `<account>.<service>` host, split there.

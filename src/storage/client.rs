@@ -32,7 +32,7 @@ const RETRIES: RetryConfig = RetryConfig {
     retry_timeout: Duration::from_secs(45),
 };
 
-/// Connections are driven apart from queries, whose long computations would make them time out.
+/// Connections run on a runtime of their own, since a query's long computations would make them time out.
 /// They also outlive the runtime of whichever caller opened them.
 static NETWORK: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
     let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(4));
@@ -43,7 +43,7 @@ static NETWORK: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
         .build()
 });
 
-/// How some URLs are reached. It has no `Debug`, since it holds credentials.
+/// The settings of one store's client. It has no `Debug`, since it holds credentials.
 #[derive(Clone)]
 pub(crate) enum Client {
     S3(Vec<(S3Key, String)>),
@@ -280,7 +280,7 @@ impl<K: Copy + Eq + Hash + FromStr + AsRef<str>> Options<K> {
         (self.get(key)).is_some_and(|value| words.contains(&value.to_lowercase().as_str()))
     }
 
-    /// What must not be shown.
+    /// The values to mask in errors.
     fn values(&self, login: &[K], proxy: K) -> Vec<String> {
         let keys = login.iter().chain([&proxy]);
         keys.filter_map(|key| self.0.get(key).cloned()).collect()

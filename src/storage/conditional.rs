@@ -1,4 +1,4 @@
-//! A store wrapper for lakes, whose commits rest on `PutMode::Create` failing where the file exists.
+//! Checks that a store supports conditional puts. A commit relies on `PutMode::Create` failing where the file exists.
 //!
 //! Some S3 servers and proxies drop `If-None-Match`, so that a commit would replace another's.
 //! Before its first write, the wrapper creates one file twice and deletes it: three requests.
@@ -21,7 +21,7 @@ use uuid::Uuid;
 
 use super::location::Bucket;
 
-/// How often a put is made that keeps meeting another in flight.
+/// How often a put is tried while it conflicts with another that is in flight.
 const ATTEMPTS: u32 = 8;
 const FIRST_PAUSE_MILLIS: u64 = 20;
 
@@ -29,7 +29,7 @@ const FIRST_PAUSE_MILLIS: u64 = 20;
 pub(super) struct Conditional(pub Arc<Bucket>);
 
 impl Conditional {
-    /// The store, for writing `path`. Only an answer is remembered, not a probe that failed.
+    /// The store, for writing `path`. The probe's result is cached, unless the probe itself failed.
     async fn writable(&self, path: &Path) -> Result<&dyn ObjectStore> {
         let known = &self.0.honours_conditions;
         if *known.get_or_try_init(|| self.probe(path)).await? {
@@ -47,7 +47,7 @@ impl Conditional {
 
     async fn probe(&self, beside: &Path) -> Result<bool> {
         // The credentials may cover little more than the table's folder. What a crash leaves
-        // there is a draft, which vacuum clears.
+        // there is named like any temporary file, so vacuum deletes it.
         let mut folder = beside.parent().unwrap_or_default();
         if folder.filename().is_some_and(|name| name.starts_with('_')) {
             folder = folder.parent().unwrap_or_default();
@@ -64,7 +64,7 @@ impl Conditional {
             Ok(_) | Err(Error::AlreadyExists { .. }) => create().await,
             failed => failed,
         };
-        // A vacuum that keeps nothing may have deleted the file in between.
+        // A vacuum with no retention may have deleted the file in between.
         let second = match second {
             Ok(_) => create().await,
             refused => refused,

@@ -137,7 +137,7 @@ impl ObjectStore for DurableDisk {
     }
 }
 
-/// A file being written in parts. Dropping it removes the draft.
+/// A file being written in parts. Dropping it removes its temporary file.
 #[derive(Debug)]
 struct Upload {
     target: PathBuf,

@@ -54,7 +54,7 @@ impl Service {
     }
 }
 
-/// Words the failures of one bucket's client.
+/// Rewords the errors of one bucket's client.
 pub(super) struct Failures {
     service: Service,
     pub root: String,
@@ -92,7 +92,7 @@ impl Failures {
         format!("the settings for this store cannot work ({cause}); check {login}")
     }
 
-    /// `error` in our words, and of the same kind, since callers act on that.
+    /// `error` with a clearer message. It keeps its variant, which callers match on.
     pub fn of_request(&self, path: Option<&Path>, error: Error) -> Error {
         let path = format!("{}/{}", self.root, path.map_or("", Path::as_ref));
         let text = error.to_string();

@@ -11,12 +11,12 @@ pub(crate) struct FolderLock {
 }
 
 impl Location {
-    /// Waits until nobody holds this folder alone. `None` where folders cannot be locked.
+    /// Waits for a shared lock on this folder. `None` where folders cannot be locked.
     pub async fn lock_shared(&self) -> Option<FolderLock> {
         self.lock_by(File::lock_shared).await
     }
 
-    /// Waits until nobody else holds this folder. `None` where folders cannot be locked.
+    /// Waits for an exclusive lock on this folder. `None` where folders cannot be locked.
     pub async fn lock(&self) -> Option<FolderLock> {
         self.lock_by(File::lock).await
     }

@@ -26,7 +26,7 @@ pub(super) struct Metered<T> {
 }
 
 impl<T> Metered<T> {
-    /// The store, for one more request.
+    /// Counts a request, and returns the store to make it on.
     fn asked(&self) -> &T {
         self.meter.requested();
         &self.inner

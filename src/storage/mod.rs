@@ -1,4 +1,4 @@
-//! Places on a disk or an object store, the clients that reach them, and wrappers that make a
+//! Paths on a disk or an object store, the clients that reach them, and wrappers that make a
 //! store durable, check its conditional puts or count its traffic.
 
 mod address;

@@ -1,4 +1,4 @@
-//! A cloud store's client, whose errors are fit to show and whose abandoned uploads are ended.
+//! Wraps a cloud store's client, to reword its errors without secrets and to abort abandoned uploads.
 
 use std::fmt;
 use std::ops::Range;
@@ -160,7 +160,7 @@ pub(super) async fn get_coalesced(
     coalesce_ranges(ranges, fetch, OBJECT_STORE_COALESCE_DEFAULT).await
 }
 
-/// An upload in parts. Those of an unfinished one would stay, unseen and billed, so dropping it aborts it.
+/// A multipart upload that aborts when dropped, since the parts of an unfinished one stay hidden and are billed.
 struct Upload {
     inner: Option<Box<dyn MultipartUpload>>,
     path: Path,

@@ -20,7 +20,7 @@ use crate::error::{Error, Result};
 /// How to reach the object stores that lakes and source files lie on.
 ///
 /// By default `s3://`, `gs://` and `az://` URLs are reached as `object_store`'s environment
-/// variables say. Options given here beat those, for the URLs that start with their `scope`. The
+/// variables say. Options given here override those, for the URLs that start with their `scope`. The
 /// longest scope wins, and of equal ones the first. Clones share one client for each bucket.
 ///
 /// ```

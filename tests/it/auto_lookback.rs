@@ -2,7 +2,7 @@
 
 use accrete::chrono::NaiveDate;
 use accrete::strategy::{Granularity, Microbatch};
-use accrete::{Batches, Model, ModelContext, Outcome, RunOptions};
+use accrete::{Batches, Error, Model, ModelContext, Outcome, RunOptions};
 use itertools::Itertools;
 
 use crate::lake::{Lake, block_on};
@@ -80,6 +80,15 @@ fn days(outcome: &Outcome) -> String {
         .join(" ")
 }
 
+/// The source files that `error` blames for a loss of history.
+#[track_caller]
+fn gone_files(error: Error) -> Vec<String> {
+    match error {
+        Error::HistoryLoss { files, .. } => files,
+        other => panic!("{other}"),
+    }
+}
+
 #[test]
 fn exactly_the_touched_batches_are_built() {
     block_on(async {
@@ -146,14 +155,7 @@ fn a_batch_whose_files_have_expired_keeps_its_rows() {
         assert_eq!(days(&lake.run(&model).await), "");
         land(&lake, "c", "(3, 1), (4, 5)").await;
         for _ in 0..2 {
-            let refusal = lake.refusal(&model).await;
-            for words in [
-                "2024-01-01 has late",
-                "(landing/a.parquet)",
-                "allow_deletes",
-            ] {
-                assert!(refusal.contains(words), "{refusal}");
-            }
+            assert_eq!(gone_files(lake.error(&model).await), ["landing/a.parquet"]);
             assert_eq!(lake.rows("select id from m").await, ["1", "2"]);
         }
         pass_over(&lake, &model).await;
@@ -164,16 +166,13 @@ fn a_batch_whose_files_have_expired_keeps_its_rows() {
                 outcome
                     .warnings
                     .iter()
-                    .any(|it| matches!(it, accrete::Warning::HistoryKept { message, .. } if message.contains("2024-01-01"))),
+                    .any(|it| matches!(it, accrete::Warning::HistoryKept { files, .. } if files == &["landing/a.parquet"])),
                 "{outcome:?}"
             );
             assert_eq!(lake.rows("select id from m").await, ["1", "2", "4"]);
         }
         let refusal = lake.engine.run_with(&model, backfill(false)).await;
-        let refusal = refusal.unwrap_err().to_string();
-        for words in ["2024-01-01", "(landing/a.parquet)", "allow_deletes"] {
-            assert!(refusal.contains(words), "{refusal}");
-        }
+        assert_eq!(gone_files(refusal.unwrap_err()), ["landing/a.parquet"]);
         assert_eq!(lake.rows("select id from m").await, ["1", "2", "4"]);
         lake.engine.run_with(&model, backfill(true)).await.unwrap();
         assert_eq!(lake.rows("select id from m").await, ["2", "3", "4"]);
@@ -191,7 +190,7 @@ fn files_that_expired_before_the_switch_cost_no_rows_either() {
         expire(&lake, "a");
         assert_eq!(days(&lake.run(&model).await), "8 9");
         land(&lake, "c", "(3, 1), (4, 5)").await;
-        assert!(lake.refusal(&model).await.contains("may have gone"));
+        assert!(gone_files(lake.error(&model).await).is_empty());
         pass_over(&lake, &model).await;
         let outcome = lake.run(&model).await;
         assert_eq!((days(&outcome), outcome.warnings.len()), ("5".into(), 1));
@@ -214,10 +213,10 @@ fn a_touched_batch_that_fails_stays_due() {
         lake.run(&model("from batch")).await;
         land(&lake, "b", "(2, 2), (3, 3)").await;
         let failing = model("select if(id = 2, error('no'), id)::int as id, at from batch");
+        let error = lake.error(&failing).await;
         assert!(
-            lake.refusal(&failing)
-                .await
-                .contains("1 of 2 batches failed")
+            matches!(&error, Error::Batches(it) if (it.failed.len(), it.built.len()) == (1, 1)),
+            "{error}"
         );
         assert_eq!(days(&lake.run(&model("from batch")).await), "2");
     });
@@ -305,7 +304,7 @@ fn a_file_that_is_back_lets_its_batch_take_late_rows() {
         expire(&lake, "a");
         // The total would rise, and yet lack a row.
         land(&lake, "b", "(2, 1), (3, 1), (4, 5)").await;
-        assert!(lake.refusal(&model).await.contains("landing/a.parquet"));
+        assert_eq!(gone_files(lake.error(&model).await), ["landing/a.parquet"]);
         pass_over(&lake, &model).await;
         assert_eq!(days(&lake.run(&model).await), "5");
         assert!(lake.engine.run_with(&model, backfill(false)).await.is_err());

@@ -51,8 +51,11 @@ async fn any_data_file_vector_or_log_entry() {
         let whole = fs::read(&file).unwrap();
         for harm in harms(&whole) {
             set(&file, harm.as_deref());
-            let message = lake.refusal(&Model::sql("copy", "from t")).await;
-            assert!(message.contains(file.to_str().unwrap()), "{message}");
+            let error = lake.error(&Model::sql("copy", "from t")).await;
+            assert!(
+                matches!(&error, accrete::Error::File { path, .. } if file == std::path::Path::new(path)),
+                "{error}"
+            );
             tried += 1;
         }
         set(&file, Some(&whole));

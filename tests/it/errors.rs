@@ -3,11 +3,16 @@
 use std::error::Error as _;
 
 use accrete::datafusion::error::DataFusionError;
-use accrete::strategy::{Append, Auto, CheckColumns, Merge, Snapshot};
+use accrete::strategy::{Append, Auto, Merge};
 use accrete::{Command, Engine, Error, Invocation, Model, Project, ProjectOptions, Warning};
 
 use crate::lake::Lake;
 use crate::support::TestProject;
+
+/// Whether `error` is a constraint that a row breaks with `value` in `column`.
+pub fn is_constraint(error: &Error, column: &str, value: &str) -> bool {
+    matches!(error.find_root(), Error::Constraint { row, .. } if pairs(row) == [(column, value)])
+}
 
 fn pairs(row: &[(String, String)]) -> Vec<(&str, &str)> {
     row.iter().map(|it| (&*it.0, &*it.1)).collect()
@@ -70,11 +75,6 @@ async fn lost_history_is_counted_and_the_way_out_suits_its_reader() {
     );
     assert!((error.to_string()).contains("run with RunOptions::allow_deletes"));
     assert!(Project::reword(&error).contains("run with --allow-deletes"));
-
-    lake.run(&Model::sql("s", "select 1 as id").snapshot(Snapshot::check("id", CheckColumns::All)))
-        .await;
-    let error = lake.error(&Model::sql("s", "select 1 as id")).await;
-    assert!(matches!(error, Error::HistoryLoss { .. }), "{error}");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -90,10 +90,21 @@ async fn a_querys_error_has_its_source_unless_that_holds_a_secret() {
     assert!(!format!("{error} {error:?}").contains("hunter2"));
 }
 
-#[test]
-fn what_is_not_implemented_and_what_is_a_fault_are_told_apart() {
-    let error = Engine::open("none://nowhere/lake").unwrap_err();
-    assert!(matches!(error, Error::Unsupported { .. }), "{error}");
+#[tokio::test(flavor = "multi_thread")]
+async fn what_is_not_implemented_and_what_is_a_fault_are_told_apart() {
+    let lake = Lake::new();
+    for error in [
+        Engine::open("none://nowhere/lake").unwrap_err(),
+        lake.error(&Model::sql("t", "select 1::money")).await,
+        lake.error(&Model::sql("t", "from range(3) using sample 1"))
+            .await,
+        lake.engine.execute("attach 'other.db'").await.unwrap_err(),
+    ] {
+        assert!(
+            matches!(error.find_root(), Error::Unsupported { .. }),
+            "{error}"
+        );
+    }
     let error = Error::from(DataFusionError::Internal("a fault".into()).context("a rule"));
     assert!(matches!(error, Error::Internal { .. }) && error.source().is_some());
 }

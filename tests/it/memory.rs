@@ -172,9 +172,9 @@ async fn a_key_that_repeats_is_found_among_hashes_on_disk() {
     let pair = Pair::new();
     let rows = |last| format!("select range as id from range(60000) union all select {last}");
     let model = |last| Model::sql("t", rows(last)).incremental(Merge::new("id"));
-    let refusal = pair.tight.refusal(&model(17)).await;
+    let refusal = pair.tight.error(&model(17)).await;
     assert!(
-        refusal.contains("more than one row with id = 17"),
+        matches!(&refusal, accrete::Error::DuplicateKey { key, .. } if key[0].1 == "17"),
         "{refusal}"
     );
     assert!(pair.run(&model(-1), RunOptions::default).await);

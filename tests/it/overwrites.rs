@@ -201,12 +201,13 @@ async fn each_way_to_split_a_partition_stops_the_run() {
         lake.run(&model).await;
         let before = (lake.rows("from m").await, lake.files("m", "parquet"));
         land(&lake, "b", "range(22, 30)").await;
-        let refusal = lake.engine.run(&model).await.map(|it| it.warnings);
-        let refusal = refusal
-            .expect_err(&format!("{filter} in {query}"))
-            .to_string();
+        let refusal = lake
+            .engine
+            .run(&model)
+            .await
+            .expect_err(&format!("{filter} in {query}"));
         assert!(
-            refusal.contains(&format!("the partition {partition}")),
+            matches!(&refusal, accrete::Error::PartialPartition { partition: found, .. } if found.starts_with(partition)),
             "{filter} in {query}: {refusal}"
         );
         assert_eq!(

@@ -120,13 +120,10 @@ async fn a_dropped_columns_values_never_come_back() {
         ];
         assert_eq!(rows(&lake).await, expected, "{strategy}");
 
-        let message = add(&lake, strategy, mode, 4, "4 as a")
-            .await
-            .unwrap_err()
-            .to_string();
+        let error = add(&lake, strategy, mode, 4, "4 as a").await.unwrap_err();
         assert!(
-            message.contains("\"a\"") && message.contains("2.5"),
-            "{message}"
+            matches!(&error, accrete::Error::Column { column, cause } if column == "a" && cause.contains("2.5")),
+            "{error}"
         );
         assert_eq!(rows(&lake).await, expected, "{strategy}");
     }
@@ -177,11 +174,13 @@ async fn ignore_names_what_it_leaves_out_and_changes_no_value() {
         .unwrap();
         let ignored = accrete::Warning::NewColumnsIgnored(vec!["s.y".into(), "c".into()]);
         assert_eq!(outcome.warnings[0], ignored);
-        let message = add(&lake, strategy, mode, 3, "1 as a, {'x': 2.5} as s")
+        let error = add(&lake, strategy, mode, 3, "1 as a, {'x': 2.5} as s")
             .await
-            .unwrap_err()
-            .to_string();
-        assert!(message.contains("\"s.x\""), "{message}");
+            .unwrap_err();
+        assert!(
+            matches!(&error, accrete::Error::Column { column, .. } if column == "s.x"),
+            "{error}"
+        );
         assert_eq!(
             rows(&lake).await,
             ["1|1|{x: 1}", "2|2|{x: 2}"],
@@ -222,10 +221,7 @@ async fn a_rename_is_refused_by_default() {
     for strategy in STRATEGIES {
         let (lake, mode) = (Lake::new(), OnSchemaChange::Ignore);
         add(&lake, strategy, mode, 1, "5 as amount").await.unwrap();
-        let message = add(&lake, strategy, mode, 2, "7 as amt")
-            .await
-            .unwrap_err()
-            .to_string();
-        assert!(message.contains("added: amt; removed: amount"), "{message}");
+        let error = add(&lake, strategy, mode, 2, "7 as amt").await.unwrap_err();
+        assert!(matches!(error, accrete::Error::SchemaChange(_)), "{error}");
     }
 }

@@ -239,10 +239,10 @@ async fn nothing_erases_history() {
         .run_with(&model("select 1 as id, null::int as new"), refresh)
         .await
         .unwrap();
+    let error = lake.error(&Model::sql("s", "select 1 as id")).await;
     assert!(
-        lake.refusal(&Model::sql("s", "select 1 as id"))
-            .await
-            .contains("would erase its history")
+        matches!(error, accrete::Error::HistoryLoss { .. }),
+        "{error}"
     );
     assert_eq!(
         lake.rows("select old, new, dbt_valid_to is null from s")

@@ -4,6 +4,7 @@ use accrete::datafusion::prelude::SessionContext;
 use accrete::strategy::Append;
 use accrete::{Executed, Model, RelationKind, TableName};
 
+use crate::errors::is_constraint;
 use crate::lake::{Lake, TINY, lines};
 
 /// A lake with `t` (1 a, 2 b) and `s` (1 x, 3 y).
@@ -198,17 +199,12 @@ async fn a_created_table_keeps_its_defaults_and_constraints() {
         );
         lake.engine.execute(&script).await.unwrap();
     }
-    for (statement, words) in [
-        ("insert into audit.log (id) values (2)", "id = 2"),
-        ("update audit.log set note = null", "NOT NULL"),
+    for (statement, column, value) in [
+        ("insert into audit.log (id) values (2)", "id", "2"),
+        ("update audit.log set note = null", "note", "NULL"),
     ] {
-        let error = lake
-            .engine
-            .execute(statement)
-            .await
-            .unwrap_err()
-            .to_string();
-        assert!(error.contains(words), "{error}");
+        let error = lake.engine.execute(statement).await.unwrap_err();
+        assert!(is_constraint(&error, column, value), "{error}");
     }
     assert_eq!(
         lake.rows("from audit.log").await,

@@ -4,6 +4,7 @@ use accrete::strategy::{Append, DeleteInsert, OnSchemaChange};
 use accrete::{Model, ModelContext};
 use serde_json::json;
 
+use crate::errors::is_constraint;
 use crate::lake::Lake;
 use crate::support::TestProject;
 
@@ -79,13 +80,13 @@ async fn a_models_runs_obey_the_rules_of_its_table() {
         .await;
     lake.run(&rows("(1, 'b'), (2, 'a')").incremental(DeleteInsert::new("id")))
         .await;
-    for (values, words) in [
-        ("(1, 'z')", "id = 1"),
-        ("(3, 'a')", "v = 'a'"),
-        ("(null::int, 'z')", "NOT NULL"),
+    for (values, column, value) in [
+        ("(1, 'z')", "id", "1"),
+        ("(3, 'a')", "v", "'a'"),
+        ("(null::int, 'z')", "id", "NULL"),
     ] {
-        let message = lake.refusal(&rows(values).incremental(Append)).await;
-        assert!(message.contains(words), "{message}");
+        let error = lake.error(&rows(values).incremental(Append)).await;
+        assert!(is_constraint(&error, column, value), "{error}");
     }
     let narrower = Model::sql("t", "select 3 as id").incremental(Append);
     let message = lake
@@ -119,7 +120,11 @@ async fn an_index_costs_what_changed() {
             "{key}: {added:?} of {stored}"
         );
         assert_eq!(lake.run(&model("0")).await.version, Some(1));
-        assert!(lake.refusal(&model("4321, 4322")).await.contains("once"));
+        let error = lake.error(&model("4321, 4322")).await;
+        assert!(
+            matches!(error, accrete::Error::Constraint { .. }),
+            "{error}"
+        );
     }
 }
 

@@ -15,7 +15,7 @@ use super::task::Job;
 use crate::ModelContext;
 use crate::dbt::project::{Constraint, ConstraintKind, Materialization, ModelNode};
 use crate::delta::{find_field, show_value, type_name};
-use crate::error::{Error, Result, show_row};
+use crate::error::{Error, Result, Warning, show_row};
 use crate::sql::quote;
 
 /// The name under which a constraint's query reads the rows that the run adds.
@@ -87,8 +87,8 @@ impl Contract {
                 rules.extend(Rule::of(job, &table, constraint)?);
             }
         } else if !constraints.is_empty() {
-            job.meter
-                .warn("a view stores no rows, so its constraints are not checked".to_owned());
+            let message = "a view stores no rows, so its constraints are not checked";
+            job.meter.warn(Warning::Config(message.to_owned()));
         }
         Ok(Some(Self {
             columns,

@@ -5,6 +5,7 @@ pub(crate) mod secrets;
 use std::error::Error;
 use std::fmt::{self, Display};
 
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::DataFusionError::{self, External, Internal, NotImplemented, Plan};
 use datafusion::sql::sqlparser::ast::Spanned;
 use datafusion::sql::sqlparser::tokenizer::Span;
@@ -41,8 +42,7 @@ impl Position {
 
     /// `error` as one at this position, which its message names already.
     pub fn attach(self, error: DataFusionError) -> DataFusionError {
-        let position = Some(self);
-        External(Box::new(SqlError { position, error }))
+        SqlError::wrap(Some(self), None, error)
     }
 }
 
@@ -52,16 +52,50 @@ impl Display for Position {
     }
 }
 
+/// A mistake that a source file's change may explain, so that the engine acts on it.
+#[derive(Debug, Clone)]
+pub(crate) enum Mistake {
+    /// The parts of a name that nothing in scope has.
+    UnknownName(Vec<String>),
+    /// A value of this type is used as text: given to a function of text, or compared with `''`.
+    UsedAsText(DataType),
+    /// Other text cannot be cast to this type.
+    BadText(DataType),
+}
+
+impl Mistake {
+    pub fn of(error: &DataFusionError) -> Option<&Self> {
+        SqlError::of(error)?.mistake.as_ref()
+    }
+
+    pub(super) fn attach(self, error: DataFusionError) -> DataFusionError {
+        SqlError::wrap(Position::of(&error), Some(self), error)
+    }
+}
+
 /// An error in our own words. `find_root` gives `error`, which has the kind and the whole message.
 #[derive(Debug, thiserror::Error)]
 #[error("{}", .error.message())]
 struct SqlError {
     position: Option<Position>,
+    mistake: Option<Mistake>,
     #[source]
     error: DataFusionError,
 }
 
 impl SqlError {
+    fn wrap(
+        position: Option<Position>,
+        mistake: Option<Mistake>,
+        error: DataFusionError,
+    ) -> DataFusionError {
+        External(Box::new(Self {
+            position,
+            mistake,
+            error,
+        }))
+    }
+
     fn of(error: &DataFusionError) -> Option<&Self> {
         external(error)?.downcast_ref()
     }
@@ -87,20 +121,20 @@ fn kind(error: &DataFusionError) -> Kind {
     }
 }
 
-fn new(kind: Kind, span: Span, cause: impl Display) -> DataFusionError {
+fn new(kind: Kind, mistake: Option<Mistake>, span: Span, cause: impl Display) -> DataFusionError {
     let position = Position::at(span);
     let error = kind(position.map_or_else(|| cause.to_string(), |at| format!("{cause} {at}")));
-    External(Box::new(SqlError { position, error }))
+    SqlError::wrap(position, mistake, error)
 }
 
 /// A mistake in the SQL.
 pub(super) fn at(span: Span, message: impl Display) -> DataFusionError {
-    new(Plan, span, message)
+    new(Plan, None, span, message)
 }
 
 /// Valid SQL that we do not implement.
 pub(super) fn unsupported_at(span: Span, message: impl Display) -> DataFusionError {
-    new(NotImplemented, span, message)
+    new(NotImplemented, None, span, message)
 }
 
 pub(super) fn unsupported(form: &(impl Spanned + Display)) -> DataFusionError {
@@ -146,9 +180,12 @@ pub(super) fn cause(error: &DataFusionError) -> String {
 /// Shortens an error and places it at `span`, unless it has a position or is the caller's own.
 pub(super) fn locate(error: DataFusionError, span: Span) -> DataFusionError {
     match external(&error).map(|it| it.downcast_ref::<SqlError>()) {
-        None | Some(Some(SqlError { position: None, .. })) => {
-            new(kind(&error), span, cause(&error))
-        }
+        None | Some(Some(SqlError { position: None, .. })) => new(
+            kind(&error),
+            Mistake::of(&error).cloned(),
+            span,
+            cause(&error),
+        ),
         _ => error,
     }
 }
@@ -167,7 +204,8 @@ pub(super) fn explain(error: DataFusionError, sql: &str) -> DataFusionError {
             .map(|c| if c.is_control() { ' ' } else { c })
             .collect();
         let (message, indent) = (root_message(&error), " ".repeat(before - hidden));
-        return position.attach(kind(&error)(format!("{message}\n  {shown}\n  {indent}^")));
+        let shown = kind(&error)(format!("{message}\n  {shown}\n  {indent}^"));
+        return SqlError::wrap(Some(position), Mistake::of(&error).cloned(), shown);
     }
     error
 }

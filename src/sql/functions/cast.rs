@@ -4,6 +4,7 @@ use datafusion::logical_expr::{Operator, binary_expr, cast};
 
 use super::prelude::*;
 use super::{Expand, list, uuid};
+use crate::sql::errors::Mistake;
 use crate::sql::parse;
 use crate::sql::types::JSON;
 
@@ -68,11 +69,15 @@ pub(in crate::sql) fn convert(value: Typed, to: &DataType) -> Expr {
 /// Casts an argument of the function `usage`, if that is a cast which DuckDB makes implicitly.
 pub(in crate::sql) fn implicit(value: Typed, to: &DataType, usage: &str) -> Result<Expr> {
     if value.text_literal().is_none() && !is_implicit(value.value_type(), to) {
-        return plan_err!(
+        let error = plan_datafusion_err!(
             "{usage} needs {}, not {}; add a cast",
             types::name(to),
             types::name(&value.data_type)
         );
+        return Err(match to.is_string() {
+            true => Mistake::UsedAsText(value.data_type).attach(error),
+            false => error,
+        });
     }
     Ok(convert(value, to))
 }

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::{DFSchema, Result, plan_err};
+use datafusion::common::{DFSchema, Result, plan_datafusion_err, plan_err};
 use datafusion::functions_aggregate::count::count_udaf;
 use datafusion::functions_aggregate::first_last::first_value_udaf;
 use datafusion::functions_aggregate::grouping::grouping_udaf;
@@ -305,11 +305,12 @@ impl Planner<'_> {
             && let Some(Expr::OuterReferenceColumn(_, column)) =
                 find_out_reference_exprs(call).first()
         {
-            return plan_err!(
+            let error = plan_datafusion_err!(
                 "\"{}\" is not a column of the table that the subquery aggregates, which has {}",
                 column.name,
                 nodes::names(input).join(", ")
             );
+            return Err(errors::Mistake::UnknownName(vec![column.name.clone()]).attach(error));
         }
         Ok(Some(calls.column(call, &self.names)))
     }

@@ -203,6 +203,7 @@ pub(super) fn not_found(kind: &str, parts: &[Ident], known: Vec<&str>) -> DataFu
         }
         None => String::new(),
     };
-    let name = parts.iter().map(|part| &part.value).join(".");
-    errors::at(first.span, format!("{kind} \"{name}\" not found{hint}"))
+    let parts = parts.iter().map(|part| part.value.clone()).collect_vec();
+    let message = format!("{kind} \"{}\" not found{hint}", parts.join("."));
+    errors::Mistake::UnknownName(parts).attach(errors::at(first.span, message))
 }

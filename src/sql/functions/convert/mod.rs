@@ -13,7 +13,7 @@ use datafusion::common::DataFusionError;
 
 use super::json;
 use super::prelude::*;
-use crate::sql::errors::excerpt;
+use crate::sql::errors::{Mistake, excerpt};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum OnFailure {
@@ -52,11 +52,18 @@ pub(in crate::sql) fn array(
 
 fn refusal(value: &ArrayRef, to: &DataType) -> Result<DataFusionError> {
     let text = excerpt(format::text(value)?.as_string_view().value(0));
-    let (from, to) = (value.data_type(), types::name(to));
-    Ok(DataFusionError::Execution(match from.is_string() {
-        true => format!("cannot cast '{text}' to {to}"),
-        false => format!("cannot cast the {} {text} to {to}", types::name(from)),
-    }))
+    let (from, name) = (value.data_type(), types::name(to));
+    if !from.is_string() {
+        let message = format!("cannot cast the {} {text} to {name}", types::name(from));
+        return Ok(DataFusionError::Execution(message));
+    }
+    let mistake = match text.is_empty() {
+        true => Mistake::UsedAsText(to.clone()),
+        false => Mistake::BadText(to.clone()),
+    };
+    Ok(mistake.attach(DataFusionError::Execution(format!(
+        "cannot cast '{text}' to {name}"
+    ))))
 }
 
 /// Gives NULL for what cannot be cast. `on_failure` is for the parts of nested values.
