@@ -11,7 +11,6 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::file_types::Untyped;
-use super::fold::fold;
 use super::layout::{layout, stored_layout};
 use super::model::Materialization;
 use super::transaction::{StagedWrite, Transaction};
@@ -20,7 +19,7 @@ use super::{Action, Export, Model, ModelContext};
 use crate::catalog::{Scope, TableName};
 use crate::delta::{find_field, stored_schema};
 use crate::error::{Error, Result, Warning};
-use crate::exec::{Planner, conform};
+use crate::exec::{Planner, conform, fold};
 use crate::figures::Figures;
 use crate::ivm::DeltaPlanner;
 use crate::phase::Phase;

@@ -11,7 +11,6 @@ use futures::future::BoxFuture;
 use indicatif::HumanCount;
 
 use super::attempt::Attempt;
-use super::fold::fold;
 use super::logic::MIRROR;
 use super::microbatch;
 use super::model::Materialization;
@@ -19,6 +18,7 @@ use super::stateful::recorded_files;
 use crate::catalog::{GoneFiles, SourceFiles};
 use crate::drift::Expiry;
 use crate::error::{Error, Result};
+use crate::exec::fold;
 use crate::strategy::Batch;
 use crate::table::TableVersion;
 

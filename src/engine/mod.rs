@@ -45,7 +45,7 @@ use object_store::ObjectStore;
 
 use crate::catalog::{Catalog, Scope, TableName};
 use crate::error::Result;
-pub(crate) use crate::exec::fold::{self, fold};
+use crate::exec::fold;
 use crate::exec::memory::Memory;
 use crate::sql::statement::Statement;
 use crate::sql::{self, statement};

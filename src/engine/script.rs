@@ -27,7 +27,7 @@ pub(crate) struct Script {
     pub name: String,
     /// Where the statements come from, for errors.
     pub origin: String,
-    /// Given the name of the temporary table that holds the batch, and the columns to write.
+    /// Renders the SQL, given the name of the temporary table that holds the batch, and the columns to write.
     pub statements: Arc<Statements>,
 }
 
@@ -44,7 +44,7 @@ impl Attempt {
             let (selected, mode) = (rows.schema().fields().clone(), self.model.on_schema_change);
             check_distinct_names(&selected)?;
             let next = self.reconcile(stored.schema(), rows.schema().as_arrow(), mode, true)?;
-            // The statements may well use a column that the table does not store.
+            // Under `Ignore` an extra column is no cause for a warning: the statements may use it.
             if mode != OnSchemaChange::Ignore {
                 (next.warnings.into_iter()).for_each(|warning| self.scope.meter().warn(warning));
             }

@@ -9,14 +9,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::attempt::Attempt;
-use super::fold::fold;
 use super::logic::MIRROR;
 use super::model::Materialization;
 use super::transaction::StagedWrite;
 use super::{Action, Model};
 use crate::catalog::{Input, InputVersion, Paths, SourceFiles};
 use crate::error::{Error, Result};
-use crate::exec::scans;
+use crate::exec::{fold, scans};
 use crate::ivm;
 use crate::sql::lineage::varying_function;
 use crate::strategy::{Change, Increment, LastRun, RebuildReason, Strategy, WriteMode};

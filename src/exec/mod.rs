@@ -6,7 +6,7 @@
 
 pub(crate) mod conform;
 mod execution;
-pub(crate) mod fold;
+mod fold;
 mod key_pushdown;
 pub(crate) mod memory;
 pub(crate) mod operators;
@@ -20,6 +20,7 @@ pub(crate) mod workers;
 
 pub(crate) use conform::conform;
 pub(crate) use execution::{Execution, collect, execute, physical_plan, stream};
+pub(crate) use fold::fold;
 pub(crate) use key_pushdown::{JoinKey, lossless_cast};
 pub use planner::Planner;
 pub(crate) use plans::{

@@ -16,7 +16,7 @@ use super::scale::Scale;
 use crate::delta::find_field;
 use crate::engine::Inspection;
 use crate::error::Result;
-use crate::exec::{Planner, numbered};
+use crate::exec::{Planner, fold, numbered};
 use crate::sql::lineage::Origin;
 use crate::table::TableVersion;
 
@@ -105,9 +105,7 @@ pub(super) async fn summary(
     values: Vec<Expr>,
 ) -> Result<Vec<ScalarValue>> {
     let row = LogicalPlanBuilder::new(rows).aggregate(Vec::<Expr>::new(), numbered(values))?;
-    let row = planner
-        .collect(crate::engine::fold(planner, row.build()?).await?)
-        .await?;
+    let row = planner.collect(fold(planner, row.build()?).await?).await?;
     let values = row
         .columns()
         .iter()

@@ -268,6 +268,24 @@ impl KeyParts {
         }
     }
 
+    /// Fails on a wholly NULL key among `matched`, which are rows that have met a row of the other
+    /// side, unless the key's settings say what that means.
+    pub async fn refuse_null_match(
+        &self,
+        planner: &Planner,
+        matched: LogicalPlan,
+        relation: &str,
+    ) -> Result<()> {
+        if self.null_keys != NullKeys::Error {
+            return Ok(());
+        }
+        let nulls = crate::exec::filter(matched, self.wholly_null(relation))?;
+        match planner.example(nulls, self.of(relation)).await? {
+            Some(_) => Err(self.null_key_error("a stored one")),
+            None => Ok(()),
+        }
+    }
+
     pub fn null_key_error(&self, meets: &str) -> Error {
         let message = format!(
             "a row of the batch whose unique_key ({}) is NULL meets {meets}; filter such rows out, or set \

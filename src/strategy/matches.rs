@@ -8,20 +8,20 @@ use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 
 use super::key::{KeyParts, column_of, qualified};
-use super::{DEST, Increment, Key, NullKeys, OutsidePredicates, SOURCE};
+use super::{DEST, Increment, Key, OutsidePredicates, SOURCE};
 use crate::error::Result;
-use crate::exec::{Planner, Spool, join_null_safe, select};
+use crate::exec::{Planner, Spool, filter, join_null_safe, select};
 use crate::scan::{FILE, ROW};
 
 /// What dbt's adapters call the stored rows in predicates, beside [`DEST`].
 const OTHER_DEST_NAMES: [&str; 2] = ["dbt_incremental_target", "dbt_internal_target"];
 
-/// How a batch's rows pair with stored ones.
+/// How a batch's rows pair with stored ones. A stored row is hidden if it fails the predicates.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Pairing {
-    /// Each stored row beside the batch's one row of its key. A key is hidden if all its rows are.
+    /// An inner join, for `merge`. It is an error if all stored rows of a key are hidden.
     Rows,
-    /// The stored rows alone. A key is hidden if any of its rows is, which would split a group.
+    /// A semi join, for `delete+insert`. Any hidden row is an error, since it would split a group.
     Groups,
 }
 
@@ -77,34 +77,23 @@ impl Matcher {
             self.key
                 .join((batch, SOURCE), kind, (increment.stored_near(keys)?, DEST))?;
 
-        // Where hidden rows are of no interest, the predicates prune too.
+        // Predicates can prune the scan only if the rows that they hide need not be reported.
         let (early, late) = match self.outside {
             OutsidePredicates::Insert => (self.predicate.clone(), None),
             OutsidePredicates::Error => (None, self.predicate.clone()),
         };
         if let Some(predicate) = early {
-            pairs = LogicalPlanBuilder::new(pairs).filter(predicate)?.build()?;
+            pairs = filter(pairs, predicate)?;
         }
         let address = [column_of(DEST, FILE), column_of(DEST, ROW)];
         let used = [wanted, &address, &self.key.of(DEST), late.as_slice()].concat();
         let mut pairs = planner.evaluate(keep_columns(pairs, &used)?).await?;
 
-        if may_be_null && self.key.null_keys == NullKeys::Error {
-            let nulls = LogicalPlanBuilder::new(pairs.plan())
-                .filter(self.key.wholly_null(DEST))?
-                .build()?;
-            if planner.example(nulls, self.key.of(DEST)).await?.is_some() {
-                return Err(self.key.null_key_error("a stored one"));
-            }
+        if may_be_null {
+            (self.key.refuse_null_match(planner, pairs.plan(), DEST)).await?;
         }
         if let Some(predicate) = late {
-            let visible = planner
-                .evaluate(
-                    LogicalPlanBuilder::new(pairs.plan())
-                        .filter(predicate)?
-                        .build()?,
-                )
-                .await?;
+            let visible = planner.evaluate(filter(pairs.plan(), predicate)?).await?;
             if visible.rows() < pairs.rows() {
                 self.refuse_hidden(planner, &pairs, &visible, &address)
                     .await?;

@@ -1,6 +1,6 @@
 //! `merge`: an upsert. A stored row whose key is in the batch retires, and its new version arrives.
 //!
-//! A merge with clauses finds its matches in the same way, and then goes on in [`conditional`].
+//! A merge with clauses finds its matches in the same way, and then goes on in `conditional`.
 
 mod clause;
 mod conditional;
@@ -189,7 +189,7 @@ impl Merge {
             let matcher = Matcher::new(planner, &self.key, Pairing::Rows, &columns).await?;
             let (key, guard) = (&matcher.key, self.guard(planner, &columns).await?);
             let mut kept = self.update.kept(None, &columns, &increment.missing)?;
-            // If the stored row's recency stood still, a stale row would beat it later.
+            // The `keep_latest_by` column must be updated, or a stale row could win a later run.
             for column in self
                 .recency(planner, &columns)
                 .await?
@@ -348,7 +348,7 @@ impl Strategy for Merge {
         assignments.map(|(name, _)| name.clone()).unique().collect()
     }
 
-    /// As dbt-duckdb's does, which updates and inserts by name.
+    /// As in dbt-duckdb, whose merge updates and inserts by name.
     fn keeps_missing_columns(&self) -> bool {
         self.update == UpdateColumns::All
     }

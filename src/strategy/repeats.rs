@@ -1,4 +1,4 @@
-//! Finds a key that occurs twice, in eight bytes a row however wide the key, on disk if need be.
+//! Finds duplicate keys. It keeps only an 8-byte hash of each key, and spills those if need be.
 
 use std::sync::Arc;
 
@@ -7,7 +7,7 @@ use datafusion::arrow::datatypes::UInt64Type;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::functions_aggregate::count::count_all;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, ident, lit};
+use datafusion::logical_expr::{Expr, LogicalPlan, ident, lit};
 use datafusion::physical_expr::PhysicalSortExpr;
 use datafusion::physical_expr::expressions::Column;
 use futures::TryStreamExt;
@@ -29,12 +29,12 @@ pub(crate) async fn repeated_key(
     key: Vec<Expr>,
 ) -> Result<Option<Vec<String>>> {
     let keys = select(rows, key)?;
-    // Workers count the keys sooner than all of them could come here.
+    // On a cluster, counting the keys there is faster than fetching them all.
     let is_large = Offload::job(&planner.state, keys.plan()).await?.is_some();
     if !is_large && !repeats_a_hash(planner, keys.plan()).await? {
         return Ok(None);
     }
-    // Equal hashes are only a suspicion.
+    // Equal hashes may be a collision, so compare the keys themselves.
     let parts = keys
         .schema()
         .columns()
@@ -53,7 +53,9 @@ async fn repeats_a_hash(planner: &Planner, keys: &LogicalPlan) -> Result<bool> {
     let hashing = (partitions.into_iter()).map(|keys| Hashes::of(keys, budget.clone()));
     let parts = try_join_spawned(hashing.collect_vec()).await?;
     if parts.iter().all(|part| part.spilled.is_empty()) {
-        return Ok((0..PILES).any(|pile| has_repeat(parts.iter().map(|part| &part.held[pile]))));
+        return Ok(
+            (0..BUCKETS).any(|bucket| has_repeat(parts.iter().map(|part| &part.held[bucket])))
+        );
     }
     let mut runs = Runs::default();
     for mut part in parts {
@@ -78,16 +80,16 @@ async fn repeats_a_hash(planner: &Planner, keys: &LogicalPlan) -> Result<bool> {
     Ok(false)
 }
 
-/// Hashes are dealt into piles by their leading bits, so that each pile's set fits the cache.
-const PILES: usize = 1 << 10;
+/// Hashes are radix-partitioned by their leading bits, so that each bucket's set fits the CPU cache.
+const BUCKETS: usize = 1 << 10;
 
-fn has_repeat<'a>(piles: impl Iterator<Item = &'a Vec<u64>> + Clone) -> bool {
-    let count = piles.clone().map(Vec::len).sum();
+fn has_repeat<'a>(buckets: impl Iterator<Item = &'a Vec<u64>> + Clone) -> bool {
+    let count = buckets.clone().map(Vec::len).sum();
     let mut seen = datafusion::common::HashSet::<u64>::with_capacity(count);
-    piles.flatten().any(|hash| !seen.insert(*hash))
+    buckets.flatten().any(|hash| !seen.insert(*hash))
 }
 
-/// The hashes of one partition's keys, in piles and in sorted runs on disk.
+/// The hashes of one partition's keys, in buckets and in sorted runs on disk.
 struct Hashes {
     held: Vec<Vec<u64>>,
     spilled: Vec<SpilledRows>,
@@ -97,15 +99,15 @@ struct Hashes {
 impl Hashes {
     async fn of(mut keys: SendableRecordBatchStream, budget: Budget) -> Result<Self> {
         let mut hashes = Self {
-            held: vec![Vec::new(); PILES],
+            held: vec![Vec::new(); BUCKETS],
             spilled: Vec::new(),
             account: budget.account("hashes"),
         };
         while let Some(batch) = keys.try_next().await? {
             for hash in hash_rows(batch.columns())? {
-                hashes.held[(hash >> (u64::BITS - PILES.ilog2())) as usize].push(hash);
+                hashes.held[(hash >> (u64::BITS - BUCKETS.ilog2())) as usize].push(hash);
             }
-            // A vector that grows is copied into one twice its size.
+            // Three times the hashes' size, since a vector that grows is copied into one twice as large.
             if !budget.charge(&hashes.account, 24 * batch.num_rows()) {
                 hashes.spill(&budget).await?;
             }
@@ -115,9 +117,9 @@ impl Hashes {
 
     async fn spill(&mut self, budget: &Budget) -> Result<()> {
         let mut sorted = Vec::with_capacity(self.held.iter().map(Vec::len).sum());
-        for mut pile in self.held.iter_mut().map(std::mem::take) {
-            pile.sort_unstable();
-            sorted.extend(pile);
+        for mut bucket in self.held.iter_mut().map(std::mem::take) {
+            bucket.sort_unstable();
+            sorted.extend(bucket);
         }
         let hashes = UInt64Array::from(sorted);
         let run = RecordBatch::try_from_iter([("hash", Arc::new(hashes) as _)])?;
@@ -144,16 +146,22 @@ pub(super) async fn repeated_batch_key(
     else {
         return Ok(None);
     };
-    if key.null_keys == NullKeys::Error {
-        let nulls = LogicalPlanBuilder::new(batch)
-            .filter(key.wholly_null(SOURCE))?
-            .build()?;
-        if repeated_key(planner, nulls, key.of(SOURCE))
-            .await?
-            .is_some()
-        {
-            return Err(key.null_key_error("another"));
-        }
-    }
+    refuse_repeated_null(planner, key, batch).await?;
     Ok(Some(values))
+}
+
+/// Fails if two rows of `batch` have a wholly NULL key, unless the key's settings say what that means.
+pub(super) async fn refuse_repeated_null(
+    planner: &Planner,
+    key: &KeyParts,
+    batch: LogicalPlan,
+) -> Result<()> {
+    if key.null_keys != NullKeys::Error {
+        return Ok(());
+    }
+    let nulls = crate::exec::filter(batch, key.wholly_null(SOURCE))?;
+    match repeated_key(planner, nulls, key.of(SOURCE)).await? {
+        Some(_) => Err(key.null_key_error("another")),
+        None => Ok(()),
+    }
 }

@@ -147,6 +147,16 @@ fn a_merge_with_clauses_keeps_the_rules_for_keys() {
 }
 
 #[test]
+fn a_mistake_in_a_clause_is_not_placed_in_the_query() {
+    let config = "incremental_strategy='merge', unique_key='id', merge_insert_condition='nope > 0'";
+    let project = project(config, "");
+    load(&project, FIRST).exits(0);
+    load(&project, SECOND)
+        .exits(1)
+        .says(&["in a merge clause", "nope > 0"]);
+}
+
+#[test]
 fn mistakes_fail_the_first_run() {
     let merge = "incremental_strategy='merge', unique_key='id'";
     for (config, macros, words) in [

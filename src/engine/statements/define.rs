@@ -6,7 +6,7 @@ use datafusion::arrow::datatypes::{DataType, Field, Fields, Schema};
 use datafusion::logical_expr::{EmptyRelation, LogicalPlan};
 use futures::future::BoxFuture;
 
-use super::{Answer, Executor, counted, nothing, plan, rules, taken};
+use super::{Executor, Output, counted, nothing, plan, rules, taken};
 use crate::catalog::{RelationKind, TableName};
 use crate::delta::{find_field, stored_schema};
 use crate::engine::Action;
@@ -20,7 +20,7 @@ use crate::table::NewSchema;
 use crate::write::Writer;
 
 impl<'a> Executor<'a> {
-    pub(super) fn define(self, statement: &'a Arc<Statement>) -> BoxFuture<'a, Result<Answer>> {
+    pub(super) fn define(self, statement: &'a Arc<Statement>) -> BoxFuture<'a, Result<Output>> {
         Box::pin(async move {
             match &**statement {
                 Statement::CreateTable {
@@ -103,7 +103,7 @@ impl<'a> Executor<'a> {
         existing: Existing,
     ) -> Result<bool> {
         let version = self.scope.version(table).await?;
-        // What a trial built is not there for an ordinary run.
+        // An ordinary run does not see a table that a trial run built.
         let Some(version) =
             version.filter(|it| it.is_readable() && (self.transaction.trial || !it.is_trial()))
         else {
@@ -170,7 +170,7 @@ impl<'a> Executor<'a> {
         name: &[String],
         existing: Existing,
         body: &TableBody,
-    ) -> Result<Answer> {
+    ) -> Result<Output> {
         let catalog = self.scope.catalog();
         let Some(name) = catalog.temporary_name(name) else {
             return Err(Error::Config(
@@ -213,7 +213,7 @@ impl<'a> Executor<'a> {
         StagedWrite::of(&staged, action, kept.map(|()| Figures::default())).await
     }
 
-    /// Stages an empty version that is no table, so that the last one can be restored.
+    /// Stages a version that marks the table as dropped, so that the one before can be restored.
     async fn drop(
         self,
         statement: &Arc<Statement>,

@@ -56,7 +56,7 @@ impl<'a> Executor<'a> {
         })
     }
 
-    /// A temporary table is only a plan, so it gets its addresses as a table in memory that is never committed.
+    /// A temporary table is only a plan, whose rows have no addresses. So it is first written to memory as a table.
     async fn edit_temporary(self, edit: &Edit, name: String, rows: LogicalPlan) -> Result<Figures> {
         let (scope, table) = (self.scope, TableName::new("temp", "main", &name)?);
         let schema = stored_schema(rows.schema().as_arrow())?;

@@ -51,7 +51,7 @@ impl Executor<'_> {
         }
     }
 
-    /// Only unique indexes are kept, so a name that is not found may be that of another, and is no error.
+    /// Only unique indexes are kept, so an unknown name may be that of a plain index, and is no error.
     pub(super) async fn drop_index(
         self,
         statement: &Arc<Statement>,
@@ -85,7 +85,7 @@ impl Executor<'_> {
         index: &str,
         tables: Vec<TableName>,
     ) -> Result<bool> {
-        // The run is not to be held to the versions of tables that are only searched.
+        // Searching a table must not pin its version for the rest of the run.
         let searching = self.scope.frozen();
         for table in tables {
             let Some(version) = searching.version(&table).await? else {

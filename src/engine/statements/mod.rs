@@ -1,5 +1,5 @@
-//! Runs statements within a transaction. Each one that changes a table stages a step on top of the
-//! last, through the same writer as a strategy's change.
+//! Runs SQL statements in a transaction. One that changes a table stages its files through the same
+//! writer as a strategy, and later statements see them before anything commits.
 
 mod define;
 mod edit;
@@ -21,7 +21,7 @@ use super::layout::{layout, stored_layout};
 use super::transaction::{StagedWrite, Step, Transaction};
 use crate::catalog::{Scope, TableName, description, table_names};
 use crate::error::{Error, Result};
-use crate::exec::fold::fold;
+use crate::exec::fold;
 use crate::figures::Figures;
 use crate::sql::statement::{Existing, Query, Statement};
 use crate::table::{NewSchema, Staged, TRIAL, TableVersion};
@@ -34,11 +34,11 @@ pub(super) struct Executor<'a> {
 }
 
 /// A statement's result, and the rows that it changed.
-type Answer = (RecordBatch, Figures);
+type Output = (RecordBatch, Figures);
 
 impl<'a> Executor<'a> {
     /// The last statement's result, and the rows that all of them changed.
-    pub async fn script(self, script: &'a [Arc<Statement>]) -> Result<Answer> {
+    pub async fn script(self, script: &'a [Arc<Statement>]) -> Result<Output> {
         let (mut last, mut all) = nothing();
         for statement in script {
             let (rows, figures) = self.run(statement).await?;
@@ -48,7 +48,7 @@ impl<'a> Executor<'a> {
         Ok((last, all))
     }
 
-    pub fn run(self, statement: &'a Arc<Statement>) -> BoxFuture<'a, Result<Answer>> {
+    pub fn run(self, statement: &'a Arc<Statement>) -> BoxFuture<'a, Result<Output>> {
         Box::pin(async move {
             let (scope, catalog) = (self.scope, self.scope.catalog());
             let rows = match &**statement {
@@ -142,7 +142,7 @@ impl<'a> Executor<'a> {
         Box::pin(async move {
             let (scope, planner) = (self.scope, self.scope.planner());
             let base = scope.version(table).await?;
-            // Without its settings, only the table can tell that its readers know deletion vectors.
+            // Without the model's settings, write deletion vectors only if the table already allows them.
             let plain = Model::sql(table.clone(), "")
                 .deletion_vectors(base.as_ref().is_some_and(|base| base.allows_vectors()));
             let location = scope.catalog().location(table)?;
@@ -188,7 +188,7 @@ impl<'a> Executor<'a> {
     }
 }
 
-/// A query's plan, with its types final and its single values folded in.
+/// A query's plan, analyzed, and with its scalar subqueries computed so that they prune.
 fn plan(scope: &Scope, query: Query) -> BoxFuture<'_, Result<LogicalPlan>> {
     Box::pin(async move {
         let rows = scope.analyze(scope.plan_parsed(query).await?)?;
@@ -196,7 +196,7 @@ fn plan(scope: &Scope, query: Query) -> BoxFuture<'_, Result<LogicalPlan>> {
     })
 }
 
-fn nothing() -> Answer {
+fn nothing() -> Output {
     let rows = RecordBatch::new_empty(Arc::new(Schema::empty()));
     (rows, Figures::default())
 }
@@ -206,7 +206,7 @@ fn count(rows: u64) -> Result<RecordBatch> {
     Ok(RecordBatch::try_from_iter([("Count", count)])?)
 }
 
-fn counted(rows: Figures) -> Result<Answer> {
+fn counted(rows: Figures) -> Result<Output> {
     let changed = rows.rows_inserted + rows.rows_updated + rows.rows_deleted;
     Ok((count(changed)?, rows))
 }

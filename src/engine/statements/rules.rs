@@ -1,4 +1,4 @@
-//! The defaults, constraints and unique indexes that a table keeps, and that each change obeys.
+//! Records a table's defaults, constraints and unique indexes, and enforces them on each change.
 
 use std::sync::Arc;
 
@@ -64,22 +64,22 @@ fn parse(text: Option<&str>) -> Result<Rules> {
 }
 
 /// Values that no two rows may share. A key with a NULL in it repeats no other.
-struct Key<'a> {
+struct UniqueKey<'a> {
     /// What declares it, for messages.
     origin: String,
-    /// How to be rid of it, for messages.
+    /// How to remove it, for messages.
     way_out: String,
     /// Columns or SQL expressions.
     parts: &'a [String],
 }
 
-fn keys(rules: &Rules) -> Vec<Key<'_>> {
-    let constraints = rules.unique.iter().map(|parts| Key {
+fn keys(rules: &Rules) -> Vec<UniqueKey<'_>> {
+    let constraints = rules.unique.iter().map(|parts| UniqueKey {
         origin: "the unique key".into(),
         way_out: "create the table without that key".into(),
         parts,
     });
-    let indexes = rules.indexes.iter().map(|index| Key {
+    let indexes = rules.indexes.iter().map(|index| UniqueKey {
         origin: format!("the unique index {}", index.name),
         way_out: match index.configured {
             true => "remove it from the config `indexes`".into(),
@@ -95,7 +95,7 @@ fn keys(rules: &Rules) -> Vec<Key<'_>> {
 }
 
 /// Refuses a step that breaks a rule of its table. Stored rows have passed already, so only those
-/// that arrive are checked, against the stored ones with their keys. A new key checks all.
+/// that arrive are checked, against the stored ones with their keys. A new key is checked on all rows.
 pub(in crate::engine) fn enforce<'a>(
     transaction: &'a Transaction,
     scope: &'a Scope,
@@ -136,7 +136,7 @@ pub(in crate::engine) fn enforce<'a>(
 struct Check<'a> {
     planner: Planner,
     table: &'a TableName,
-    /// The table as it would be.
+    /// The table after the change.
     all: Arc<FileSet>,
     arrived: Arc<FileSet>,
 }
@@ -166,7 +166,7 @@ impl Check<'_> {
         }
     }
 
-    async fn unique(&self, key: &Key<'_>, is_new: bool) -> Result<()> {
+    async fn unique(&self, key: &UniqueKey<'_>, is_new: bool) -> Result<()> {
         // Even if no row arrives, since the change may drop a column.
         let parts = self.parts(key).await?;
         if !is_new && self.arrived.files.is_empty() {
@@ -180,16 +180,16 @@ impl Check<'_> {
             .filter_map(|name| self.all.schema.fields().find(name));
         let columns = columns.map(|(_, field)| field.clone()).collect_vec();
         let is_whole = is_new || self.arrived.files.len() == self.all.files.len();
-        let mut rivals = FileTable::new(self.all.clone());
+        let mut candidates = FileTable::new(self.all.clone());
         if !is_whole {
             let arrived = self.keyed(FileTable::new(self.arrived.clone()), &parts)?;
             let on =
                 (columns.iter()).map(|field| JoinKey::equal(ident(field.name()), field.clone()));
             let on = on.collect_vec();
-            rivals = self.planner.push_down_keys(arrived, on, rivals).await?;
+            candidates = self.planner.push_down_keys(arrived, on, candidates).await?;
         }
-        let rivals = self.keyed(rivals, &parts)?;
-        if let Some(values) = repeated_key(&self.planner, rivals, parts).await? {
+        let candidates = self.keyed(candidates, &parts)?;
+        if let Some(values) = repeated_key(&self.planner, candidates, parts).await? {
             let row = key.parts.iter().cloned().zip(values).collect_vec();
             let (table, constraint) = (self.table.to_string(), key.origin.clone());
             let message = format!(
@@ -207,7 +207,7 @@ impl Check<'_> {
         self.index(&columns, is_whole).await
     }
 
-    async fn parts(&self, key: &Key<'_>) -> Result<Vec<Expr>> {
+    async fn parts(&self, key: &UniqueKey<'_>) -> Result<Vec<Expr>> {
         let rows = self.scan(FileTable::new(self.all.clone()))?;
         let (origin, mut parts) = (
             format!("{} of {} needs", key.origin, self.table),

@@ -30,7 +30,7 @@ use super::{Relations, depth};
 /// One to three parts, as the user spelled them.
 pub(crate) type Name = Vec<String>;
 
-/// One statement. Those that name several tables come as one for each.
+/// One statement. One that names several tables, such as `drop table a, b`, is split into one for each.
 pub(crate) enum Statement {
     Query(Query),
     Describe(Query),
@@ -58,7 +58,7 @@ pub(crate) enum Statement {
         is_view: bool,
         if_exists: bool,
     },
-    /// A unique one. Any other is skipped.
+    /// Only a unique index. A plain one is [`Skipped`](Self::Skipped).
     CreateIndex {
         table: Name,
         index: Index,
@@ -99,7 +99,7 @@ pub(crate) enum Existing {
 
 pub(crate) enum TableBody {
     Rows(Query),
-    /// The rows of the table that gives up its name, which passes on its rules too.
+    /// For `alter table ... rename`: the rows of the old table, and its name, by which its rules are found.
     Renamed(Query, Name),
     Columns(Vec<(String, DataType)>, Rules),
 }

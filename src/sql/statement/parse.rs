@@ -1,4 +1,4 @@
-//! Text to statements. What is not implemented is refused here, before any of a script runs.
+//! Parses a script into statements. Unsupported ones are refused here, before any statement runs.
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Result;
@@ -7,7 +7,7 @@ use datafusion::sql::sqlparser::dialect::DuckDbDialect;
 use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 
-use super::reader::{Fault, Parsed, Reader, is_word};
+use super::reader::{ParseError, Parsed, Reader, is_word};
 use super::{Existing, Index, Macro, Query, Rules, Statement, TableBody, tree};
 use crate::sql::parse::Reader as Grammar;
 use crate::sql::{depth, size};
@@ -70,8 +70,8 @@ pub(crate) fn parse(sql: &str) -> Result<Vec<Statement>> {
             let text = sql.into();
             match (Reader { parser, text }).script(&mut statements) {
                 Ok(()) => Ok(Vec::<Expr>::new()),
-                Err(Fault::Syntax(error)) => Err(error),
-                Err(Fault::Refused(error)) => {
+                Err(ParseError::Syntax(error)) => Err(error),
+                Err(ParseError::Refused(error)) => {
                     refusal = Some(error);
                     Err(ParserError::ParserError(String::new()))
                 }

@@ -11,24 +11,24 @@ use super::{Name, Query};
 use crate::sql::parse::Reader as Grammar;
 use crate::sql::{depth, errors};
 
-pub(super) enum Fault {
+pub(super) enum ParseError {
     Syntax(ParserError),
     Refused(DataFusionError),
 }
 
-impl From<ParserError> for Fault {
+impl From<ParserError> for ParseError {
     fn from(error: ParserError) -> Self {
         Self::Syntax(error)
     }
 }
 
-impl From<DataFusionError> for Fault {
+impl From<DataFusionError> for ParseError {
     fn from(error: DataFusionError) -> Self {
         Self::Refused(error)
     }
 }
 
-pub(super) type Parsed<T> = Result<T, Fault>;
+pub(super) type Parsed<T> = Result<T, ParseError>;
 
 pub(super) struct Reader<'p, 'd> {
     pub parser: &'p mut Parser<'d>,

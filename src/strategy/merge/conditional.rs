@@ -83,7 +83,7 @@ impl Merge {
                     return Err(repeat);
                 }
                 let both = (absent.schema()).join(keep_columns(batch.plan(), &source)?.schema())?;
-                let used = columns_used(planner, &clauses, both).await?;
+                let used = (columns_used(planner, &clauses, both).await).map_err(in_clause)?;
                 let address = vec![column_of(DEST, FILE), column_of(DEST, ROW)];
                 let is_stored = |it: &&Expr| {
                     it.try_as_col()
@@ -101,7 +101,7 @@ impl Merge {
                 )?;
                 let pairs = keep_columns(pairs, &[used, address.clone()].concat())?;
                 let pairs = planner.evaluate(pairs).await?.plan();
-                effects.merge(&clauses, When::Matched, pairs).await?;
+                (effects.merge(&clauses, When::Matched, pairs).await).map_err(in_clause)?;
 
                 new = key.join((new, SOURCE), JoinType::LeftAnti, (matched.clone(), DEST))?;
                 let matched = select(matched, address.clone())?.build()?;
@@ -110,11 +110,17 @@ impl Merge {
                 absent = join_null_safe(matched, JoinType::RightAnti, absent, on)?;
             }
             let new = keep_columns(new, &source)?;
-            effects.merge(&clauses, When::NotMatched, new).await?;
-            (effects.merge(&clauses, When::NotMatchedBySource, absent)).await?;
+            (effects.merge(&clauses, When::NotMatched, new).await).map_err(in_clause)?;
+            let by_source = effects.merge(&clauses, When::NotMatchedBySource, absent);
+            by_source.await.map_err(in_clause)?;
             effects.into_change()
         })
     }
+}
+
+/// Without this, a position in a clause would be taken for one in the model's query.
+fn in_clause(cause: Error) -> Error {
+    cause.within("a merge clause")
 }
 
 /// The batch, with any columns that the model selects and the table does not store, since a clause

@@ -12,8 +12,7 @@ use futures::future::BoxFuture;
 use itertools::Itertools;
 
 use crate::error::{Error, Result};
-use crate::exec::fold::fold;
-use crate::exec::{Planner, Spool, conform, filter, select};
+use crate::exec::{Planner, Spool, conform, filter, fold, select};
 use crate::scan::{FILE, ROW};
 use crate::sql;
 use crate::sql::statement::{Action, Clause, Expressions, Value, When};

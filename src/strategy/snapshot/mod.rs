@@ -2,8 +2,8 @@
 //!
 //! A key's versions never overlap, none ends before it begins, and at most one is open.
 
-mod log;
-mod state;
+mod change_log;
+mod compare;
 mod versions;
 
 use async_trait::async_trait;
@@ -155,8 +155,8 @@ impl Snapshotting {
         Box::pin(async move {
             let versions = Versions::of_table(&self.0, increment).await?;
             match &self.0.detection {
-                Detection::Changes => log::splice(&versions, increment).await,
-                _ => state::advance(&versions, increment).await,
+                Detection::Changes => change_log::apply(&versions, increment).await,
+                _ => compare::apply(&versions, increment).await,
             }
         })
     }
@@ -169,8 +169,8 @@ impl Snapshotting {
         Box::pin(async move {
             let versions = Versions::of_source(&self.0, planner, batch.schema()).await?;
             match &self.0.detection {
-                Detection::Changes => log::first(&versions, planner, batch).await,
-                _ => state::first(&versions, planner, batch).await,
+                Detection::Changes => change_log::build(&versions, planner, batch).await,
+                _ => compare::build(&versions, planner, batch).await,
             }
         })
     }
@@ -196,7 +196,7 @@ impl Strategy for Snapshotting {
         Ok(vec![versions::is_open(valid_to, &end)])
     }
 
-    /// Under another end, every open version would look closed.
+    /// If `valid_to_current` changed, every open version would look closed.
     async fn pinned_settings(
         &self,
         planner: &Planner,

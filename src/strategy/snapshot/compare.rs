@@ -1,4 +1,5 @@
-//! The `timestamp` and `check` strategies, whose source holds the present state of each key.
+//! The `timestamp` and `check` snapshot strategies, which compare each key's current row in the
+//! source with its open version.
 
 use datafusion::common::JoinType;
 use datafusion::functions::expr_fn::{coalesce, greatest};
@@ -16,17 +17,18 @@ use crate::exec::{Planner, Spool, filter, join_null_safe, numbered};
 use crate::strategy::key::{column_of, qualified};
 use crate::strategy::matches::keep_columns;
 use crate::strategy::repeats::repeated_batch_key;
-use crate::strategy::{Change, DEST, Increment, NullKeys, SOURCE};
+use crate::strategy::{Change, DEST, Increment, SOURCE};
 
 /// The latest end of a key's earlier versions.
 const LAST_END: &str = "__accrete_last_end";
 
 /// The first version of each row.
-pub(super) async fn first(
+pub(super) async fn build(
     versions: &Versions<'_>,
     planner: &Planner,
     batch: LogicalPlan,
 ) -> Result<LogicalPlan> {
+    // A mistake in `check_cols` should fail the first run, not the second.
     changed(versions, planner, &[], &[]).await?;
     let source = checked_source(versions, planner, batch).await?.plan();
     let meta = versions.new_version(&source)?;
@@ -35,7 +37,7 @@ pub(super) async fn first(
 
 /// Compares the source with the open versions. Only their keys and the compared columns are read,
 /// and then the rest of those that close.
-pub(super) async fn advance(versions: &Versions<'_>, increment: &Increment) -> Result<Change> {
+pub(super) async fn apply(versions: &Versions<'_>, increment: &Increment) -> Result<Change> {
     let (planner, key, names) = (increment.planner(), &versions.key, &versions.names);
     let source = checked_source(versions, planner, increment.batch()).await?;
     let (is_empty, source) = (source.rows() == 0, source.plan());
@@ -66,15 +68,13 @@ pub(super) async fn advance(versions: &Versions<'_>, increment: &Increment) -> R
         )?)
         .await?
         .plan();
-    if may_be_null && key.null_keys == NullKeys::Error {
+    if may_be_null {
         let met = key.join(
             (filter(source.clone(), key.wholly_null(SOURCE))?, SOURCE),
             JoinType::LeftSemi,
             (open.clone(), DEST),
         )?;
-        if planner.example(met, key.of(SOURCE)).await?.is_some() {
-            return Err(key.null_key_error("a stored one"));
-        }
+        key.refuse_null_match(planner, met, SOURCE).await?;
     }
 
     let fresh = key.join_where(
@@ -140,7 +140,7 @@ async fn supersede(
     )?;
 
     // A key that was deleted may return with a time from before its deletion. Its new version
-    // still begins where the last one ended. Older history is pruned by that very test.
+    // still begins where the last one ended. The test on `valid_to` prunes older history.
     let valid_to = column_of(DEST, &names.valid_to);
     let recent = valid_to.clone().gt(earliest(planner, &fresh).await?);
     let history = key.matchable(

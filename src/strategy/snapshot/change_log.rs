@@ -1,5 +1,5 @@
-//! The `changes` strategy, whose source is a log: each of its rows is a version, known by its key
-//! and time, that lasts until the key's next.
+//! The `changes` snapshot strategy, whose source is a change log. Each of its rows is a version,
+//! identified by its key and time, which is valid until that key's next version.
 
 use datafusion::common::{JoinType, TableReference};
 use datafusion::functions::expr_fn::{coalesce, least};
@@ -16,30 +16,30 @@ use crate::exec::{Planner, Spool, filter, join_null_safe, row_hash};
 use crate::scan::FILE;
 use crate::sql::lineage::Origin;
 use crate::strategy::key::column_of;
-use crate::strategy::repeats::repeated_key;
-use crate::strategy::{Change, DEST, Increment, NullKeys, SOURCE};
+use crate::strategy::repeats::{refuse_repeated_null, repeated_key};
+use crate::strategy::{Change, DEST, Increment, SOURCE};
 
-/// Where a version ends once the new ones are in the chain.
+/// The column that holds the new `valid_to` of a version.
 const END: &str = "__accrete_end";
 
-pub(super) async fn first(
+pub(super) async fn build(
     versions: &Versions<'_>,
     planner: &Planner,
     batch: LogicalPlan,
 ) -> Result<LogicalPlan> {
     let entries = entries(versions, planner, batch).await?.plan();
-    let chain = chain(
+    let chain = with_ends(
         versions,
         versions.rows(entries.clone(), SOURCE, versions.new_version(&entries)?)?,
     )?;
-    relinked(versions, chain)
+    as_versions(versions, chain)
 }
 
 /// Adds the log's new rows, and shortens the stored versions that they fall into.
-pub(super) async fn splice(versions: &Versions<'_>, increment: &Increment) -> Result<Change> {
+pub(super) async fn apply(versions: &Versions<'_>, increment: &Increment) -> Result<Change> {
     let (planner, key, names) = (increment.planner(), &versions.key, &versions.names);
     let entries = entries(versions, planner, increment.batch()).await?.plan();
-    let new = unstored(versions, increment, entries).await?;
+    let new = new_entries(versions, increment, entries).await?;
     if new.rows() == 0 {
         return Ok(Change::none());
     }
@@ -55,17 +55,7 @@ pub(super) async fn splice(versions: &Versions<'_>, increment: &Increment) -> Re
         lasting,
     )?;
     let neighbours = key.among(neighbours, DEST, (new.clone(), SOURCE))?;
-    if key.null_keys == NullKeys::Error
-        && planner
-            .example(
-                filter(neighbours.clone(), key.wholly_null(DEST))?,
-                key.of(DEST),
-            )
-            .await?
-            .is_some()
-    {
-        return Err(key.null_key_error("a stored one"));
-    }
+    (key.refuse_null_match(planner, neighbours.clone(), DEST)).await?;
     // The new rows get NULL for the address that they lack.
     let all = LogicalPlanBuilder::new(neighbours).union_by_name(versions.rows(
         new.clone(),
@@ -76,7 +66,7 @@ pub(super) async fn splice(versions: &Versions<'_>, increment: &Increment) -> Re
         binary_expr(valid_to, Operator::IsDistinctFrom, ident(END)).and(ident(END).is_not_null());
     let touched = planner
         .evaluate(filter(
-            chain(versions, all.build()?)?,
+            with_ends(versions, all.build()?)?,
             ident(FILE).is_null().or(moved),
         )?)
         .await?
@@ -84,11 +74,11 @@ pub(super) async fn splice(versions: &Versions<'_>, increment: &Increment) -> Re
     Change::none()
         .as_updates()
         .retire(touched.clone())?
-        .arrive(relinked(versions, touched)?)
+        .arrive(as_versions(versions, touched)?)
 }
 
 /// Those of `entries` that no stored version has. One that differs from the version of its key and time is an error.
-async fn unstored(
+async fn new_entries(
     versions: &Versions<'_>,
     increment: &Increment,
     entries: LogicalPlan,
@@ -104,7 +94,7 @@ async fn unstored(
         )
     };
     let same_values = Some((hash(SOURCE), hash(DEST)));
-    let unseen = with_stored(
+    let unseen = join_stored(
         versions,
         increment,
         entries,
@@ -116,7 +106,7 @@ async fn unstored(
     if unseen.rows() == 0 {
         return Ok(unseen);
     }
-    let new = with_stored(versions, increment, unseen.plan(), JoinType::LeftAnti, None).await?;
+    let new = join_stored(versions, increment, unseen.plan(), JoinType::LeftAnti, None).await?;
     let new = planner.evaluate(new).await?;
     if new.rows() == unseen.rows() {
         return Ok(new);
@@ -135,7 +125,7 @@ async fn unstored(
         }
     };
     let differences = compared.iter().map(differs).collect_vec();
-    let pairs = with_stored(versions, increment, unseen.plan(), JoinType::Inner, None).await?;
+    let pairs = join_stored(versions, increment, unseen.plan(), JoinType::Inner, None).await?;
     let pairs = filter(
         pairs,
         disjunction(differences.clone()).unwrap_or(lit(false)),
@@ -158,7 +148,7 @@ async fn unstored(
 }
 
 /// Joins `entries` with the stored versions that have their key and time, and agree in `also`.
-async fn with_stored(
+async fn join_stored(
     versions: &Versions<'_>,
     increment: &Increment,
     entries: LogicalPlan,
@@ -177,8 +167,8 @@ async fn with_stored(
     join_null_safe(entries, kind, known, on.collect())
 }
 
-/// The columns in which a row that comes again must be the same. Those that tell of the run, such
-/// as `now()` or its id, are left out. So are window functions, which follow the rows around, and sums of floats.
+/// The columns in which a redelivered row must equal its stored version. Left out are values that
+/// may differ between runs: `now()`, the run's id, window functions and sums of floats.
 fn compared_columns(versions: &Versions<'_>, increment: &Increment) -> Vec<String> {
     let batch = increment.batch();
     let origins = Origin::of_columns(&batch);
@@ -218,13 +208,8 @@ async fn entries(versions: &Versions<'_>, planner: &Planner, batch: LogicalPlan)
         .is_some()
     {
         // A row that was delivered twice is one change.
-        entries = planner
-            .evaluate(
-                LogicalPlanBuilder::new(entries.plan())
-                    .distinct()?
-                    .build()?,
-            )
-            .await?;
+        let distinct = LogicalPlanBuilder::new(entries.plan()).distinct()?;
+        entries = planner.evaluate(distinct.build()?).await?;
         if let Some(values) = repeated_key(planner, entries.plan(), identity()).await? {
             return Err(key.duplicate_error(&values, |key| format!(
                 "the log holds different rows with {key} at the same time, {}; keep one of them, or make updated_at finer",
@@ -232,22 +217,12 @@ async fn entries(versions: &Versions<'_>, planner: &Planner, batch: LogicalPlan)
             )));
         }
     }
-    if key.null_keys == NullKeys::Error
-        && repeated_key(
-            planner,
-            filter(entries.plan(), key.wholly_null(SOURCE))?,
-            key.of(SOURCE),
-        )
-        .await?
-        .is_some()
-    {
-        return Err(key.null_key_error("another"));
-    }
+    refuse_repeated_null(planner, key, entries.plan()).await?;
     Ok(entries)
 }
 
 /// `rows` under the name [`DEST`], each with the [`END`] that the next version gives it, if any.
-fn chain(versions: &Versions<'_>, rows: LogicalPlan) -> Result<LogicalPlan> {
+fn with_ends(versions: &Versions<'_>, rows: LogicalPlan) -> Result<LogicalPlan> {
     let Meta {
         valid_from,
         valid_to,
@@ -271,7 +246,8 @@ fn chain(versions: &Versions<'_>, rows: LogicalPlan) -> Result<LogicalPlan> {
         .build()?)
 }
 
-fn relinked(versions: &Versions<'_>, chain: LogicalPlan) -> Result<LogicalPlan> {
+/// The table's columns of `chain`, with its [`END`] as `valid_to`.
+fn as_versions(versions: &Versions<'_>, chain: LogicalPlan) -> Result<LogicalPlan> {
     let valid_to = coalesce(vec![ident(END), lit(versions.no_end.clone())]);
     versions.rows(
         chain,
