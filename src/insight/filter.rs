@@ -32,7 +32,7 @@ pub(crate) struct Mark {
     /// The compared expression, as text for messages.
     pub subject: String,
     pub bound: LowerBound,
-    /// The table's column that holds it.
+    /// The table's column that stores that expression, if any.
     pub stored_as: Option<String>,
     /// How far the bound lies below the greatest stored value.
     pub lookback: Option<i64>,

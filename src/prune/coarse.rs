@@ -12,7 +12,7 @@ use crate::error::Result;
 #[derive(Debug)]
 pub(crate) struct CoarseKeys {
     bloom: Bloom,
-    /// Each part's name, and its least value, its greatest, and NULL, as far as they have occurred.
+    /// For each key column, its name and three values: the min, the max, and NULL if there was one.
     ends: Vec<(String, Bucket, ArrayRef)>,
 }
 

@@ -463,8 +463,8 @@ pub(super) fn key(config: &Config) -> Result<Option<Key>, String> {
     Ok(config.first_set(&KEYS).map(|_| key))
 }
 
-/// Columns or expressions under the first of `spellings` that is set. dbt pastes these into SQL,
-/// so `'a, b'` is as good as a list.
+/// The columns or expressions under the first of `spellings` that is set. dbt pastes these into SQL, so `'a, b'` works
+/// like a list.
 pub(super) fn expressions(config: &Config, spellings: &[&str]) -> Result<Vec<String>, String> {
     let Some(key) = config.first_set(spellings) else {
         return Ok(Vec::new());

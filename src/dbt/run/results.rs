@@ -131,7 +131,7 @@ pub struct NodeResult {
     pub elapsed: Duration,
     /// That time by phase. All zero for a skipped node and for an operation.
     pub timings: Timings,
-    /// Which of the run's slots it took, from 1; 0 if it took none.
+    /// dbt's thread number, from 1. It is 0 for a hook or a skipped node.
     pub(super) thread: usize,
     /// The rows and I/O of a node that has no [`Outcome`].
     pub(super) cost: Option<Figures>,

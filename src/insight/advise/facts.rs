@@ -208,7 +208,7 @@ async fn key(model: &Examined, options: &AdviceOptions) -> Result<(Vec<String>, 
         return Ok((Vec::new(), false));
     };
     let (planner, rows) = (model.model.planner(), model.model.scan(&model.table)?);
-    // Under append, a key that repeats is the fault that a merge would mend.
+    // Under append, duplicate keys are the very problem that a merge would fix, so the key still counts.
     let is_unique = model.model.write_mode() == WriteMode::Append
         || repeated_key(&planner, rows, key.iter().map(ident).collect())
             .await?

@@ -72,7 +72,7 @@ impl<'a> Mending<'a> {
         })
     }
 
-    /// The differences that only `--allow-deletes` may mend.
+    /// The differences that are repaired only with `allow_deletes`.
     async fn held(&self, expiry: &Expiry) -> Result<Unmatched> {
         let drift = self.drift;
         let mut held = drift.all(NoLongerProduced);
@@ -87,7 +87,7 @@ impl<'a> Mending<'a> {
         Ok(held)
     }
 
-    /// Some repairs lose history or double rows, though they delete nothing that is no longer produced.
+    /// Refuses a repair that would lose history or duplicate rows, even though it deletes no expired row.
     fn refuse_harm(&self, audit: &Audit, query: &LogicalPlan, expiry: &Expiry) -> Result<()> {
         let Examined {
             model,
