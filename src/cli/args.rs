@@ -19,7 +19,7 @@ use super::services::{ExecutorArgs, SchedulerArgs};
 #[command(name = "accrete", version, args_override_self = true)]
 pub(super) struct Cli {
     #[command(subcommand)]
-    pub(super) action: Action,
+    pub(super) action: CliCommand,
     #[command(flatten)]
     pub(super) project: ProjectArgs,
     #[command(flatten)]
@@ -53,7 +53,7 @@ fn with_engine_variables(command: clap::Command) -> clap::Command {
 }
 
 #[derive(Subcommand)]
-pub(super) enum Action {
+pub(super) enum CliCommand {
     /// Run seeds, models, snapshots and tests in the graph's order
     Build(BuildArgs),
     /// Build the project's models

@@ -16,12 +16,12 @@ use super::{Failure, Session};
 #[derive(Args)]
 pub(super) struct Output {
     /// How to print the result
-    #[arg(short, long, value_enum, ignore_case = true, default_value_t = Form::Text)]
-    output: Form,
+    #[arg(short, long, value_enum, ignore_case = true, default_value_t = OutputFormat::Text)]
+    output: OutputFormat,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-enum Form {
+enum OutputFormat {
     #[value(alias = "table")]
     Text,
     Json,
@@ -30,14 +30,14 @@ enum Form {
 impl Output {
     /// As text, each result is printed as it comes.
     fn each(&self, result: &impl Display) {
-        if self.output == Form::Text {
+        if self.output == OutputFormat::Text {
             output(&Project::reword(result));
         }
     }
 
     /// As JSON, they are one array.
     fn all(&self, results: &[impl Serialize]) -> Result<(), Failure> {
-        if self.output == Form::Json {
+        if self.output == OutputFormat::Json {
             let text = serde_json::to_string_pretty(results).map_err(Failure::query)?;
             output(&Project::reword(text));
         }

@@ -22,7 +22,7 @@ use accrete::{
 use clap::CommandFactory;
 use serde_json::json;
 
-use args::{Action, Cli, CompileArgs, Format, SourceAction};
+use args::{Cli, CliCommand, CompileArgs, Format, SourceAction};
 use log::{Logger, output};
 use report::{Reporter, shorten};
 
@@ -98,7 +98,10 @@ fn start(cli: Cli, log: Logger) -> Result<(), Failure> {
         .map_err(Failure::invocation)?;
     let ended = runtime.block_on(async {
         // The services handle signals themselves, so that an executor can deregister.
-        if matches!(cli.action, Action::Scheduler(_) | Action::Executor(_)) {
+        if matches!(
+            cli.action,
+            CliCommand::Scheduler(_) | CliCommand::Executor(_)
+        ) {
             return session.act(cli.action, base).await;
         }
         tokio::select! {
@@ -122,20 +125,20 @@ struct Session {
 }
 
 impl Session {
-    async fn act(&self, action: Action, base: Invocation) -> Result<(), Failure> {
+    async fn act(&self, action: CliCommand, base: Invocation) -> Result<(), Failure> {
         let invocation = match action {
-            Action::Build(args) => args.invocation(Command::Build, base)?,
-            Action::Run(args) => args.invocation(Command::Run, base)?,
-            Action::Seed(args) => args.invocation(Command::Seed, base),
-            Action::Snapshot(args) => args.invocation(Command::Snapshot, base),
-            Action::Test(args) => args.invocation(Command::Test, base),
-            Action::Optimize(args) => args.invocation(Command::Optimize, base),
-            Action::Source(SourceAction::Freshness { selection, output }) => Invocation {
+            CliCommand::Build(args) => args.invocation(Command::Build, base)?,
+            CliCommand::Run(args) => args.invocation(Command::Run, base)?,
+            CliCommand::Seed(args) => args.invocation(Command::Seed, base),
+            CliCommand::Snapshot(args) => args.invocation(Command::Snapshot, base),
+            CliCommand::Test(args) => args.invocation(Command::Test, base),
+            CliCommand::Optimize(args) => args.invocation(Command::Optimize, base),
+            CliCommand::Source(SourceAction::Freshness { selection, output }) => Invocation {
                 command: Command::Freshness,
                 output,
                 ..selection.invocation(base)
             },
-            Action::RunOperation {
+            CliCommand::RunOperation {
                 name,
                 args,
                 threads,
@@ -145,7 +148,7 @@ impl Session {
                 threads,
                 ..base
             },
-            Action::Retry {
+            CliCommand::Retry {
                 threads,
                 allow_deletes,
             } => {
@@ -156,30 +159,30 @@ impl Session {
                 };
                 return self.retry(given).await;
             }
-            Action::Compile(args) => return self.compile(args, base).await,
-            Action::Show(args) => return query::show(self, args, base).await,
-            Action::Query(args) => return query::run(self, &args, base).await,
-            Action::Explain(args) => return insight::explain(self, args, base).await,
-            Action::Audit(args) => return insight::audit(self, args, base).await,
-            Action::Advise { args, output } => {
+            CliCommand::Compile(args) => return self.compile(args, base).await,
+            CliCommand::Show(args) => return query::show(self, args, base).await,
+            CliCommand::Query(args) => return query::run(self, &args, base).await,
+            CliCommand::Explain(args) => return insight::explain(self, args, base).await,
+            CliCommand::Audit(args) => return insight::audit(self, args, base).await,
+            CliCommand::Advise { args, output } => {
                 return insight::advise(self, args, output, base).await;
             }
-            Action::Report { args, output } => {
+            CliCommand::Report { args, output } => {
                 return insight::report(self, args, output, base).await;
             }
-            Action::History(args) => return recovery::history(self, args).await,
-            Action::Restore(args) => return recovery::restore(self, args).await,
-            Action::Vacuum(args) => return recovery::vacuum(self, args, base).await,
-            Action::Scheduler(args) => return services::scheduler(self, args).await,
-            Action::Executor(args) => return services::executor(self, args).await,
-            Action::Ls(args) => {
+            CliCommand::History(args) => return recovery::history(self, args).await,
+            CliCommand::Restore(args) => return recovery::restore(self, args).await,
+            CliCommand::Vacuum(args) => return recovery::vacuum(self, args, base).await,
+            CliCommand::Scheduler(args) => return services::scheduler(self, args).await,
+            CliCommand::Executor(args) => return services::executor(self, args).await,
+            CliCommand::Ls(args) => {
                 let (invocation, format) = args.invocation(base);
                 let listing = self.load()?.list(&invocation, &format)?;
                 listing.warnings.iter().for_each(|it| self.log.warning(it));
                 listing.lines.iter().for_each(|line| output(line));
                 return Ok(());
             }
-            Action::Parse { .. } => {
+            CliCommand::Parse { .. } => {
                 let project = self.load()?;
                 project
                     .parse(&base)?
@@ -188,8 +191,8 @@ impl Session {
                 self.log.note(&format!("Parsed {}", project.name()));
                 return Ok(());
             }
-            Action::Debug { .. } => return self.debug().await,
-            Action::Deps { upgrade, lock } => {
+            CliCommand::Debug { .. } => return self.debug().await,
+            CliCommand::Deps { upgrade, lock } => {
                 let deps = DepsOptions {
                     upgrade,
                     lock_only: lock,
@@ -199,7 +202,7 @@ impl Session {
                 let mut report = |line: String| self.log.note(&line);
                 return Ok(accrete::install_packages(&self.options, &deps, &mut report).await?);
             }
-            Action::Init { folder, .. } => {
+            CliCommand::Init { folder, .. } => {
                 let base = self
                     .options
                     .project_dir
@@ -212,25 +215,25 @@ impl Session {
                 self.log.note("Run `accrete build` in the project's folder");
                 return Ok(());
             }
-            Action::Clean => {
+            CliCommand::Clean => {
                 for path in accrete::clean(&self.options)? {
                     self.log.note(&format!("Deleted {}", shorten(&path)));
                 }
                 return Ok(());
             }
-            Action::Completions { shell } => {
+            CliCommand::Completions { shell } => {
                 // The generator panics on a closed pipe.
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "accrete", &mut script);
                 output(String::from_utf8_lossy(&script).trim_end());
                 return Ok(());
             }
-            Action::Docs(_) => {
+            CliCommand::Docs(_) => {
                 return Err(Failure::invocation(
                     "`docs` is not supported; `parse` writes manifest.json",
                 ));
             }
-            Action::Clone(_) => {
+            CliCommand::Clone(_) => {
                 return Err(Failure::invocation(
                     "`clone` is not supported; copy the tables' folders instead",
                 ));

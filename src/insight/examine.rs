@@ -21,7 +21,7 @@ use crate::sql::lineage::Origin;
 use crate::table::TableVersion;
 
 /// A model that has been built, with its incremental filter and the hazards in it.
-pub(super) struct Examined {
+pub(super) struct BuiltModel {
     pub model: Inspection,
     pub table: Arc<TableVersion>,
     /// The query of a full refresh.
@@ -30,7 +30,7 @@ pub(super) struct Examined {
     pub hazards: Vec<Hazard>,
 }
 
-impl Examined {
+impl BuiltModel {
     pub fn new(
         model: Inspection,
         table: Arc<TableVersion>,

@@ -11,7 +11,7 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use super::Analysis;
-use super::examine::Examined;
+use super::examine::BuiltModel;
 use super::words::{self, counted};
 use crate::delta::show_value;
 use crate::engine::Inspection;
@@ -170,9 +170,9 @@ impl Explainer {
 
     async fn increment(&mut self, table: Arc<TableVersion>) -> Result<()> {
         let whole = self.aside.query(None).await?;
-        let Examined {
+        let BuiltModel {
             filter, hazards, ..
-        } = Examined::new(self.aside.clone(), table.clone(), whole).await?;
+        } = BuiltModel::new(self.aside.clone(), table.clone(), whole).await?;
         self.told
             .warnings
             .extend(hazards.into_iter().map(|it| Warning::Filter(it.text)));

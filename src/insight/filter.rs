@@ -19,7 +19,7 @@ use crate::table::TableVersion;
 pub(crate) struct Filter {
     /// Each condition, with its values folded in.
     pub conditions: Vec<String>,
-    pub marks: Vec<Mark>,
+    pub marks: Vec<Watermark>,
     /// Whether rows are compared one by one with the stored ones, as by an anti-join.
     pub looks_up_stored_rows: bool,
     /// The signatures of the conditions.
@@ -27,7 +27,7 @@ pub(crate) struct Filter {
 }
 
 /// A lower bound in the filter, and how it relates to the stored rows.
-pub(crate) struct Mark {
+pub(crate) struct Watermark {
     pub text: String,
     /// The compared expression, as text for messages.
     pub subject: String,
@@ -39,7 +39,7 @@ pub(crate) struct Mark {
     pub signature: u64,
 }
 
-impl Mark {
+impl Watermark {
     pub fn scale(&self) -> Option<Scale> {
         Scale::of(&self.bound.value.data_type())
     }
@@ -113,7 +113,7 @@ impl Filter {
                     None => (*greatest == bound.value).then_some(0),
                 };
             }
-            filter.marks.push(Mark {
+            filter.marks.push(Watermark {
                 text: words::expression(&term.expr),
                 subject: words::expression(&bound.subject),
                 signature: term.origin.signature,

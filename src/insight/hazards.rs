@@ -5,7 +5,7 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use itertools::Itertools;
 
-use super::filter::{Filter, Mark, terms};
+use super::filter::{Filter, Watermark, terms};
 use crate::delta::find_field;
 use crate::drift::DriftKind;
 use crate::engine::Inspection;
@@ -41,7 +41,7 @@ pub(super) async fn find(
     }
     let partitions = partition_origins(model, table, increment).await?;
     for mark in &filter.marks {
-        let Mark { text, subject, .. } = mark;
+        let Watermark { text, subject, .. } = mark;
         if appends && mark.overlaps() {
             let (how, way_out) = match mark
                 .lookback
@@ -143,7 +143,7 @@ async fn partition_origins(
 }
 
 /// Names an aggregate or window above `mark` whose groups the filter may cut in two, if there is one.
-fn splits_groups(model: &Inspection, plan: &LogicalPlan, mark: &Mark) -> Option<&'static str> {
+fn splits_groups(model: &Inspection, plan: &LogicalPlan, mark: &Watermark) -> Option<&'static str> {
     let mut found = None;
     _ = plan.apply(|node| {
         let (what, input, keys): (_, _, Vec<Expr>) = match node {

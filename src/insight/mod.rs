@@ -14,6 +14,6 @@ pub(crate) mod words;
 pub use advise::{Advice, AdviceOptions, Statement, Topic};
 pub(crate) use advise::{ConfigArgument, Settings};
 pub use analysis::Analysis;
-pub(crate) use audit::Hints;
+pub(crate) use audit::AuditHints;
 pub use audit::{Audit, AuditOptions, AuditStatus, Finding, LeftOut, Repair};
 pub use explain::{Explanation, PrunedScan};

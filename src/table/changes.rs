@@ -12,7 +12,7 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::TableVersion;
 use crate::delta::deletion_vector::DeletionVector;
-use crate::delta::log::{Add, Log, Replay};
+use crate::delta::log::{Add, Log, ReplayedLog};
 use crate::error::{Error, Result};
 use crate::scan::{FileSet, FileTable};
 
@@ -153,7 +153,7 @@ impl TableVersion {
                 modification_time,
                 ..add.clone()
             });
-        let replay = Replay {
+        let replay = ReplayedLog {
             version: self.version,
             protocol: self.protocol.clone(),
             metadata: self.metadata.clone(),

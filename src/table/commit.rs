@@ -21,7 +21,7 @@ use uuid::Uuid;
 use super::state::StateFile;
 use super::version::{TableVersion, VIEW_PROPERTY};
 use crate::delta::deletion_vector::VectorFile;
-use crate::delta::log::{Add, FilePath, Metadata, Replay};
+use crate::delta::log::{Add, FilePath, Metadata, ReplayedLog};
 use crate::delta::protocol::Protocol;
 use crate::delta::stats::FileStats;
 use crate::error::{Error, Result};
@@ -433,7 +433,7 @@ impl Staged {
 
     pub fn version_of(&self, files: Vec<Add>) -> Result<TableVersion> {
         let (protocol, metadata) = self.declarations();
-        let replay = Replay {
+        let replay = ReplayedLog {
             version: self.version(),
             protocol,
             metadata,

@@ -8,7 +8,7 @@ use tokio::sync::OnceCell;
 
 use super::state::StateFile;
 use crate::delta::deletion_vector::DeletionVector;
-use crate::delta::log::{Add, Log, Metadata, Replay};
+use crate::delta::log::{Add, Log, Metadata, ReplayedLog};
 use crate::delta::protocol::Protocol;
 use crate::delta::stats::FileStats;
 use crate::delta::{find_field, stored_schema};
@@ -42,8 +42,8 @@ impl TableVersion {
             .transpose()
     }
 
-    pub(super) fn new(location: Location, replay: Replay, meter: &Arc<Meter>) -> Result<Self> {
-        let Replay {
+    pub(super) fn new(location: Location, replay: ReplayedLog, meter: &Arc<Meter>) -> Result<Self> {
+        let ReplayedLog {
             version,
             protocol,
             metadata,

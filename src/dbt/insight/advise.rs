@@ -2,7 +2,7 @@
 
 use super::audit;
 use crate::dbt::project::{Node, Resource, merge_setting};
-use crate::dbt::run::Subject;
+use crate::dbt::run::SelectedModel;
 use crate::dbt::template::config_arguments;
 use crate::error::{Error, Result};
 use crate::insight::Settings;
@@ -18,10 +18,10 @@ impl Project {
         mut on_advice: impl FnMut(&Advice),
     ) -> Result<Vec<Advice>> {
         let mut all = Vec::new();
-        for subject in self.subjects(invocation)? {
-            let audit = Box::pin(audit::of_subject(&subject, &AuditOptions::default())).await;
+        for subject in self.selected_models(invocation)? {
+            let audit = Box::pin(audit::of_model(&subject, &AuditOptions::default())).await;
             all.extend(
-                Box::pin(of_subject(&subject, options, audit.as_ref()))
+                Box::pin(of_model(&subject, options, audit.as_ref()))
                     .await
                     .inspect(&mut on_advice),
             );
@@ -31,8 +31,8 @@ impl Project {
 }
 
 /// `None` for a view, an external model or a snapshot.
-pub(crate) async fn of_subject(
-    subject: &Subject,
+pub(crate) async fn of_model(
+    subject: &SelectedModel,
     options: &AdviceOptions,
     audit: Option<&Audit>,
 ) -> Option<Advice> {

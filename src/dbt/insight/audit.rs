@@ -3,11 +3,11 @@
 use futures::FutureExt;
 use itertools::Itertools;
 
-use crate::dbt::project::Stored;
-use crate::dbt::run::Subject;
+use crate::dbt::project::StoredConfig;
+use crate::dbt::run::SelectedModel;
 use crate::error::{Error, Result};
 use crate::insight::filter::terms;
-use crate::insight::{Audit, AuditOptions, AuditStatus, Hints, LeftOut};
+use crate::insight::{Audit, AuditHints, AuditOptions, AuditStatus, LeftOut};
 use crate::sql::lineage::Origin;
 use crate::{Engine, Invocation, Model, Project, RunOptions};
 
@@ -26,9 +26,9 @@ impl Project {
             self.check_target().await?;
         }
         let mut audits = Vec::new();
-        for subject in self.subjects(invocation)? {
+        for subject in self.selected_models(invocation)? {
             audits.extend(
-                Box::pin(of_subject(&subject, options))
+                Box::pin(of_model(&subject, options))
                     .await
                     .inspect(&mut on_audit),
             );
@@ -38,7 +38,7 @@ impl Project {
 }
 
 /// `None` for a model that is not incremental.
-pub(crate) async fn of_subject(subject: &Subject, options: &AuditOptions) -> Option<Audit> {
+pub(crate) async fn of_model(subject: &SelectedModel, options: &AuditOptions) -> Option<Audit> {
     let (node, table) = (subject.node(), subject.node().table()?);
     let audit = match subject.stored().transpose()? {
         Ok(stored) if !stored.keeps_rows() => return None,
@@ -65,7 +65,11 @@ pub(crate) async fn of_subject(subject: &Subject, options: &AuditOptions) -> Opt
     })
 }
 
-async fn audit(subject: &Subject, stored: &Stored, options: &AuditOptions) -> Result<Audit> {
+async fn audit(
+    subject: &SelectedModel,
+    stored: &StoredConfig,
+    options: &AuditOptions,
+) -> Result<Audit> {
     let mut options = options.clone();
     let event_time = subject
         .node()
@@ -87,10 +91,10 @@ async fn audit(subject: &Subject, stored: &Stored, options: &AuditOptions) -> Re
         set_columns.map(|column| LeftOut::new(column, "a merge clause gives it its value")),
     );
     let typed = subject.typed(stored)?;
-    let mut hints = Hints {
+    let mut hints = AuditHints {
         updated: stored.updated_columns.clone(),
         has_update_condition: subject.node().config.is_set("merge_update_condition"),
-        ..Hints::default()
+        ..AuditHints::default()
     };
     // A time that a template inserts is just a literal in the plan. Find those by comparing with a render at another
     // time.

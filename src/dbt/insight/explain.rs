@@ -24,13 +24,13 @@ impl Project {
         with_plans: bool,
         analyzes: bool,
     ) -> Result<Vec<Explanation>> {
-        let (subjects, mut explanations) = (self.subjects(invocation)?, Vec::new());
-        if subjects.is_empty() {
+        let (selected_models, mut explanations) = (self.selected_models(invocation)?, Vec::new());
+        if selected_models.is_empty() {
             return Err(Error::Config(
                 "no model or snapshot is selected; `accrete ls` shows what a selector picks".into(),
             ));
         }
-        for subject in subjects {
+        for subject in selected_models {
             let Some(stored) = subject.stored()? else {
                 explanations.push(Explanation {
                     table: subject

@@ -28,7 +28,7 @@ pub(crate) type Substitute =
 
 /// The run-time inputs of one render.
 #[derive(Clone, Default)]
-pub(crate) struct Rendering {
+pub(crate) struct RenderOptions {
     pub(crate) is_incremental: bool,
     pub(crate) full_refresh: bool,
     pub(crate) batch: Option<Batch>,
@@ -45,7 +45,7 @@ pub(crate) struct Rendering {
     /// `this`.
     pub(crate) substitute: Option<Substitute>,
     /// Freezes the time and the invocation id. Comparing with a normal render shows what depends on them.
-    pub(crate) stops_clock: bool,
+    pub(crate) freezes_clock: bool,
     /// Records the vars and environment variables that are read, and can replace their values.
     pub(crate) probe: Option<Arc<Probe>>,
 }
@@ -75,12 +75,16 @@ pub(super) enum Purpose {
     /// For the text of its logic. As in parsing, `execute` is false and no query runs.
     Outline,
     /// For a hook or a macro, which may `ref` any node, and whose inputs are not filtered to a batch.
-    Aside,
+    HookOrMacro,
 }
 
 impl Manifest {
     /// Renders a node's query.
-    pub(crate) fn compile(self: &Arc<Self>, id: NodeId, rendering: Rendering) -> Result<Compiled> {
+    pub(crate) fn compile(
+        self: &Arc<Self>,
+        id: NodeId,
+        rendering: RenderOptions,
+    ) -> Result<Compiled> {
         self.compile_to(Purpose::Build, id, rendering)
     }
 
@@ -88,7 +92,7 @@ impl Manifest {
         self: &Arc<Self>,
         purpose: Purpose,
         id: NodeId,
-        rendering: Rendering,
+        rendering: RenderOptions,
     ) -> Result<Compiled> {
         let node = &self.graph.nodes[id];
         if let Some(fault) = &node.fault {
@@ -117,9 +121,9 @@ impl Manifest {
         id: Option<NodeId>,
         file: &str,
         text: &str,
-        rendering: Rendering,
+        rendering: RenderOptions,
     ) -> Result<String> {
-        let (scope, _) = self.scope_for(Purpose::Aside, id, rendering)?;
+        let (scope, _) = self.scope_for(Purpose::HookOrMacro, id, rendering)?;
         Ok(Phase::Compile.time_call(|| self.templates.render_setting(file, text, &scope))?)
     }
 
@@ -128,9 +132,9 @@ impl Manifest {
         self: &Arc<Self>,
         name: &str,
         kwargs: &Map,
-        rendering: Rendering,
+        rendering: RenderOptions,
     ) -> Result<String> {
-        let (scope, _) = self.scope_for(Purpose::Aside, None, rendering)?;
+        let (scope, _) = self.scope_for(Purpose::HookOrMacro, None, rendering)?;
         Ok(self.templates.run_operation(name, kwargs, &scope)?)
     }
 
@@ -140,9 +144,9 @@ impl Manifest {
         id: NodeId,
         name: &str,
         arguments: &StrategyArguments,
-        rendering: Rendering,
+        rendering: RenderOptions,
     ) -> Result<String> {
-        let (scope, _) = self.scope_for(Purpose::Aside, Some(id), rendering)?;
+        let (scope, _) = self.scope_for(Purpose::HookOrMacro, Some(id), rendering)?;
         Ok(Phase::Compile.time_call(|| self.templates.call_strategy(name, arguments, &scope))?)
     }
 
@@ -150,7 +154,7 @@ impl Manifest {
         self: &Arc<Self>,
         purpose: Purpose,
         id: Option<NodeId>,
-        rendering: Rendering,
+        rendering: RenderOptions,
     ) -> Result<(Scope, Arc<GraphHost>)> {
         let node = id.map(|id| &self.graph.nodes[id]);
         let resolver = Arc::new(GraphHost {
@@ -166,8 +170,8 @@ impl Manifest {
         if let (Some(id), Purpose::Read | Purpose::Outline) = (id, purpose) {
             scope = scope.with_more_vars(self.kept_vars(id)?);
         }
-        if rendering.stops_clock {
-            scope = scope.with_stopped_clock();
+        if rendering.freezes_clock {
+            scope = scope.with_frozen_clock();
         }
         let scope = scope
             .with_run(Arc::clone(&rendering.globals), rendering.overrides.clone())
@@ -205,7 +209,7 @@ struct GraphHost {
     manifest: Arc<Manifest>,
     id: Option<NodeId>,
     purpose: Purpose,
-    rendering: Rendering,
+    rendering: RenderOptions,
     inputs: Mutex<Vec<BatchInput>>,
 }
 
@@ -270,7 +274,7 @@ impl GraphHost {
 
     /// A node's query may only `ref` nodes that parsing found, since only those are built before it.
     fn check_order(&self, input: NodeId) -> Result<(), String> {
-        let Some(node) = self.node().filter(|_| self.purpose != Purpose::Aside) else {
+        let Some(node) = self.node().filter(|_| self.purpose != Purpose::HookOrMacro) else {
             return Ok(());
         };
         let other = &self.manifest.graph.nodes[input];

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::Manifest;
-use super::compile::{Purpose, Rendering};
+use super::compile::{Purpose, RenderOptions};
 use super::materialization::Materialization;
 use super::node::{NodeId, NodeKind, StoreFailures};
 use super::warning::{Warn, Warning};
@@ -20,7 +20,7 @@ pub(crate) struct ProjectDefinitions {
     manifest: Arc<Manifest>,
     /// The engine without these definitions, to avoid a reference cycle.
     engine: Engine,
-    rendering: Rendering,
+    rendering: RenderOptions,
     /// The views whose templates are running the query that is being planned. It detects recursion.
     open: Vec<NodeId>,
     /// Caches the views rendered for those templates. Otherwise the work would double with each view in a chain where
@@ -33,7 +33,7 @@ impl ProjectDefinitions {
     pub(crate) fn install(
         manifest: &Arc<Manifest>,
         engine: Engine,
-        rendering: Rendering,
+        rendering: RenderOptions,
     ) -> Engine {
         let definitions = Self {
             manifest: Arc::clone(manifest),
@@ -108,7 +108,7 @@ impl ProjectDefinitions {
             let file = node.path.clone();
             Arc::new(move |warning: Warning| warn(warning.within(&file)))
         });
-        let rendering = Rendering {
+        let rendering = RenderOptions {
             connection: Some(within.engine().connection()),
             log: None,
             warn,

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 use serde_json::Value as Json;
 
-use super::compile::{Purpose, Rendering};
+use super::compile::{Purpose, RenderOptions};
 use super::node::NodeId;
 use super::{Manifest, Materialization};
 use crate::dbt::template::{Probe, Variable};
@@ -172,14 +172,14 @@ impl Manifest {
             stand_ins: stand_ins.clone(),
             ..Probe::default()
         });
-        let rendering = Rendering {
-            stops_clock: true,
+        let rendering = RenderOptions {
+            freezes_clock: true,
             batch: match &node.model()?.materialization {
                 Ok(Materialization::Stored(stored)) => stored.fixed_batch(),
                 _ => None,
             },
             probe: Some(Arc::clone(&probe)),
-            ..Rendering::default()
+            ..RenderOptions::default()
         };
         let mut sql = self.compile_to(purpose, id, rendering).ok()?.sql;
         // The location of a source's files is not logic either.

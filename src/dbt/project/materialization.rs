@@ -45,12 +45,12 @@ pub(super) const GRANULARITIES: [(&str, Granularity); 4] = [
 pub(crate) enum Materialization {
     View,
     Ephemeral,
-    Stored(Box<Stored>),
+    Stored(Box<StoredConfig>),
 }
 
 /// The settings of a `table`, `incremental` or `external` model, or of a snapshot.
 #[derive(Clone, Default)]
-pub(crate) struct Stored {
+pub(crate) struct StoredConfig {
     strategy: Option<Incremental>,
     /// What applies a batch in place of `strategy`, which then only makes first builds.
     pub(crate) in_macro: Option<MacroStrategy>,
@@ -84,7 +84,7 @@ enum Incremental {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Kind {
+enum Materialized {
     View,
     Table,
     Incremental,
@@ -113,7 +113,7 @@ const STRATEGIES: [(&str, StrategyName); 6] = [
     ("auto", StrategyName::Auto),
 ];
 
-impl Stored {
+impl StoredConfig {
     /// The settings of a plain table.
     pub(crate) fn table() -> Self {
         Self::default()
@@ -197,19 +197,19 @@ impl Materialization {
             .text("materialized")?
             .unwrap_or_else(|| "view".to_owned());
         let kinds: &[_] = match resource {
-            Resource::Snapshot => &[("snapshot", Kind::Snapshot)],
+            Resource::Snapshot => &[("snapshot", Materialized::Snapshot)],
             _ => &[
-                ("view", Kind::View),
-                ("table", Kind::Table),
-                ("incremental", Kind::Incremental),
-                ("ephemeral", Kind::Ephemeral),
-                ("external", Kind::External),
-                ("materialized_view", Kind::MaterializedView),
+                ("view", Materialized::View),
+                ("table", Materialized::Table),
+                ("incremental", Materialized::Incremental),
+                ("ephemeral", Materialized::Ephemeral),
+                ("external", Materialized::External),
+                ("materialized_view", Materialized::MaterializedView),
             ],
         };
         let kind = config.choice("materialized", kinds)?.unwrap_or(kinds[0].1);
         let in_macro = match kind {
-            Kind::Incremental => own_strategy(config, naming)?,
+            Materialized::Incremental => own_strategy(config, naming)?,
             _ => None,
         };
         // A custom strategy macro may read any config key.
@@ -217,32 +217,34 @@ impl Materialization {
         config_keys::check(
             config,
             resource,
-            kind == Kind::Incremental,
+            kind == Materialized::Incremental,
             is_own,
             warnings,
         )?;
         if publishes_after_tests(config)? {
             match kind {
-                Kind::External => return Err("`publish` cannot hold back the files of an external model; remove it, and test a table that the model reads".to_owned()),
-                Kind::View | Kind::Ephemeral => warnings.push(format!("a {name} model stores no rows, so `publish` has none to hold back")),
+                Materialized::External => return Err("`publish` cannot hold back the files of an external model; remove it, and test a table that the model reads".to_owned()),
+                Materialized::View | Materialized::Ephemeral => warnings.push(format!("a {name} model stores no rows, so `publish` has none to hold back")),
                 _ => {}
             }
         }
         let mut external = None;
         let strategy = match kind {
-            Kind::Incremental if is_own => Some(first_build(config)),
-            Kind::Incremental => Some(incremental(config, template, naming, warnings)?),
-            Kind::Snapshot => Some(Incremental::Snapshot(snapshot::read(config)?)),
+            Materialized::Incremental if is_own => Some(first_build(config)),
+            Materialized::Incremental => Some(incremental(config, template, naming, warnings)?),
+            Materialized::Snapshot => Some(Incremental::Snapshot(snapshot::read(config)?)),
             _ if config.is_set("keep_latest_by") => {
                 return Err(format!(
                     "`keep_latest_by` works only in an incremental merge, and this model is a {name}"
                 ));
             }
-            Kind::MaterializedView => Some(auto(config).map(|_| Incremental::MaterializedView)?),
-            Kind::View => return Ok(Self::View),
-            Kind::Ephemeral => return Ok(Self::Ephemeral),
-            Kind::Table => None,
-            Kind::External => {
+            Materialized::MaterializedView => {
+                Some(auto(config).map(|_| Incremental::MaterializedView)?)
+            }
+            Materialized::View => return Ok(Self::View),
+            Materialized::Ephemeral => return Ok(Self::Ephemeral),
+            Materialized::Table => None,
+            Materialized::External => {
                 external = Some(External::read(config, naming.target)?);
                 None
             }
@@ -265,7 +267,7 @@ impl Materialization {
             "merge_exclude_columns",
             "the merge never updates it",
         )?);
-        Ok(Self::Stored(Box::new(Stored {
+        Ok(Self::Stored(Box::new(StoredConfig {
             unique_key: expressions(config, &KEYS)?,
             audit: config.flag("audit")?,
             unaudited: unaudited.collect(),

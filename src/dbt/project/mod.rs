@@ -33,14 +33,14 @@ use std::path::PathBuf;
 use chrono::{DateTime, Utc};
 
 pub(crate) use artifact::redact as redact_entry;
-pub(crate) use compile::{Compiled, Log, Rendering, Substitute};
+pub(crate) use compile::{Compiled, Log, RenderOptions, Substitute};
 pub(crate) use definitions::ProjectDefinitions;
 pub(crate) use error_location::{at_line, excerpt};
 pub(crate) use files::display;
 pub(crate) use graph::{Graph, topological_order};
 pub(crate) use load::ProjectPaths;
 pub(crate) use macro_strategy::MacroStrategy;
-pub(crate) use materialization::{Materialization, Stored, literal, merge_setting};
+pub(crate) use materialization::{Materialization, StoredConfig, literal, merge_setting};
 pub(crate) use node::*;
 pub(crate) use order::Order;
 pub use select::IndirectSelection;

@@ -12,7 +12,7 @@ use itertools::Itertools;
 use serde::Deserialize;
 
 use crate::dbt::project::{Manifest, NodeId, topological_order};
-use crate::dbt::run::Subject;
+use crate::dbt::run::SelectedModel;
 use crate::delta::show_value;
 use crate::engine::{BatchStatus, Inspection};
 use crate::error::Result;
@@ -155,7 +155,7 @@ pub(super) enum FileState {
 impl ModelFacts {
     /// `None` for a model that stores no table.
     pub async fn of(
-        subject: &Subject,
+        subject: &SelectedModel,
         audit: Option<Audit>,
         advice: Option<Advice>,
     ) -> Option<Self> {

@@ -23,11 +23,11 @@ impl Project {
     /// It audits and advises on each, and takes the last run from `run_results.json`. It writes nothing.
     pub async fn report(&self, invocation: &Invocation, options: &AdviceOptions) -> Result<String> {
         let mut models = Vec::new();
-        for subject in self.subjects(invocation)? {
-            let audit = audit::of_subject(&subject, &AuditOptions::default())
+        for subject in self.selected_models(invocation)? {
+            let audit = audit::of_model(&subject, &AuditOptions::default())
                 .boxed()
                 .await;
-            let advice = advise::of_subject(&subject, options, audit.as_ref())
+            let advice = advise::of_model(&subject, options, audit.as_ref())
                 .boxed()
                 .await;
             models.extend(ModelFacts::of(&subject, audit, advice).boxed().await);

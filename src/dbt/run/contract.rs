@@ -11,7 +11,7 @@ use futures::future::BoxFuture;
 use itertools::Itertools;
 
 use super::seed::{collect, declared_type};
-use super::task::Job;
+use super::task::NodeRun;
 use crate::ModelContext;
 use crate::dbt::project::{Constraint, ConstraintKind, Materialization, ModelNode};
 use crate::delta::{find_field, show_value, type_name};
@@ -24,13 +24,13 @@ const WRITTEN: &str = "written rows";
 pub(super) struct Contract {
     /// Each column's name and SQL type.
     columns: Vec<(String, String)>,
-    rules: Vec<Rule>,
+    rules: Vec<RowCheck>,
     /// Whether the rows go to files outside the lake, and so are never staged.
     is_external: bool,
 }
 
 /// One check. A primary key has two: not null, and unique.
-struct Rule {
+struct RowCheck {
     /// The constraint as a message names it.
     label: String,
     /// Selects the violating rows.
@@ -41,7 +41,7 @@ struct Rule {
 
 impl Contract {
     /// `None` unless the model enforces one.
-    pub fn of(job: &Job, model: &ModelNode) -> Result<Option<Self>> {
+    pub fn of(job: &NodeRun, model: &ModelNode) -> Result<Option<Self>> {
         if !model.contract_enforced {
             return Ok(None);
         }
@@ -84,7 +84,7 @@ impl Contract {
                 false => model.table.quoted(),
             };
             for constraint in constraints {
-                rules.extend(Rule::of(job, &table, constraint)?);
+                rules.extend(RowCheck::of(job, &table, constraint)?);
             }
         } else if !constraints.is_empty() {
             let message = "a view stores no rows, so its constraints are not checked";
@@ -102,7 +102,7 @@ impl Contract {
         !self.rules.is_empty() && !self.is_external
     }
 
-    pub async fn check_view(&self, job: &Job, sql: &str) -> Result<()> {
+    pub async fn check_view(&self, job: &NodeRun, sql: &str) -> Result<()> {
         let columns = job.task.connection().describe(sql).await?;
         self.check_columns(columns.iter().map(|it| (it.name.as_str(), &it.data_type)))
     }
@@ -198,8 +198,8 @@ impl Contract {
     }
 }
 
-impl Rule {
-    fn of(job: &Job, table: &str, constraint: &Constraint) -> Result<Vec<Self>> {
+impl RowCheck {
+    fn of(job: &NodeRun, table: &str, constraint: &Constraint) -> Result<Vec<Self>> {
         let kind = constraint.kind.name();
         let expression = constraint.expression.as_deref().map(str::trim);
         let expression = expression.filter(|text| !text.is_empty());
@@ -297,7 +297,7 @@ impl Rule {
 /// The table and the columns that a foreign key points to: by `to` and `to_columns`, or by an
 /// expression such as `main.customers (id)`.
 fn referenced(
-    job: &Job,
+    job: &NodeRun,
     key: &Constraint,
     expression: Option<&str>,
 ) -> Result<(String, Vec<String>)> {

@@ -7,7 +7,7 @@ use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Float64Type};
 use futures::future::BoxFuture;
 
-use super::task::{Job, subquery};
+use super::task::{NodeRun, subquery};
 use super::{Command, Invocation, NodeResult, Status};
 use crate::dbt::project::{NodeId, NodeKind, Severity, StoreFailures, TestNode, Warning};
 use crate::error::{Error, Result};
@@ -22,7 +22,7 @@ pub(super) fn storage(test: &TestNode, invocation: &Invocation) -> StoreFailures
         })
 }
 
-pub(super) async fn run(job: &Job, test: &TestNode) -> Result<NodeResult> {
+pub(super) async fn run(job: &NodeRun, test: &TestNode) -> Result<NodeResult> {
     let sql = job.query().await?;
     if let Some(result) = job.task.passed.lock().remove(&job.id) {
         return Ok(result);
@@ -41,7 +41,7 @@ pub(super) async fn run(job: &Job, test: &TestNode) -> Result<NodeResult> {
 }
 
 /// Under `publish='after_tests'`, makes `model` commit only if its tests pass.
-pub(super) fn before_publishing(job: &Job, model: Model) -> Result<Model> {
+pub(super) fn before_publishing(job: &NodeRun, model: Model) -> Result<Model> {
     let tests = job
         .manifest()
         .graph
@@ -55,7 +55,7 @@ pub(super) fn before_publishing(job: &Job, model: Model) -> Result<Model> {
 }
 
 fn test_staged(
-    model: Job,
+    model: NodeRun,
     tests: Vec<NodeId>,
     staged: ModelContext,
 ) -> BoxFuture<'static, Result<()>> {
@@ -113,7 +113,7 @@ fn test_staged(
 
 /// Runs the test's query and applies its thresholds. With `staged`, it sees that model's uncommitted rows.
 async fn judge(
-    job: &Job,
+    job: &NodeRun,
     test: &TestNode,
     sql: &str,
     staged: Option<&ModelContext>,

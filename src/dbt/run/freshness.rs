@@ -6,7 +6,7 @@ use datafusion::arrow::datatypes::TimestampMicrosecondType;
 use serde_json::{Value as Json, json};
 
 use super::artifacts::{adapter_response, thread_id, timestamp, timing};
-use super::task::{Job, subquery};
+use super::task::{NodeRun, subquery};
 use super::{NodeResult, Status};
 use crate::dbt::project::{Age, Manifest, SourceNode};
 use crate::error::{Error, Result};
@@ -37,7 +37,7 @@ impl SourceAge {
     }
 }
 
-pub(super) async fn check(job: &Job, source: &SourceNode) -> Result<NodeResult> {
+pub(super) async fn check(job: &NodeRun, source: &SourceNode) -> Result<NodeResult> {
     let (node, freshness) = (job.node(), &source.freshness);
     job.manifest().check_collecting_freshness(node)?;
     let newest = match (&freshness.loaded_at_query, &freshness.loaded_at_field) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 
 use super::Project;
-use crate::dbt::project::{Hook, Log, Node, NodeId, Rendering};
+use crate::dbt::project::{Hook, Log, Node, NodeId, RenderOptions};
 use crate::error::{Error, Result};
 use crate::{Connection, Model, ModelContext};
 
@@ -17,7 +17,7 @@ pub(super) enum Phase {
 
 /// Renders and runs templates in one node's context.
 #[derive(Clone)]
-pub(super) struct Hooks {
+pub(super) struct HookRunner {
     pub project: Project,
     pub id: NodeId,
     pub log: Log,
@@ -26,20 +26,20 @@ pub(super) struct Hooks {
     pub may_increment: bool,
 }
 
-impl Hooks {
+impl HookRunner {
     pub fn node(&self) -> &Node {
         &self.project.manifest.graph.nodes[self.id]
     }
 
-    pub fn rendering(&self, connection: &Connection, is_incremental: bool) -> Rendering {
-        Rendering {
+    pub fn rendering(&self, connection: &Connection, is_incremental: bool) -> RenderOptions {
+        RenderOptions {
             is_incremental: is_incremental && self.may_increment,
             full_refresh: self.full_refresh,
             ..self.project.rendering(connection, &self.log)
         }
     }
 
-    pub fn render(&self, text: &str, rendering: Rendering) -> Result<String> {
+    pub fn render(&self, text: &str, rendering: RenderOptions) -> Result<String> {
         (self.project.manifest).render(Some(self.id), &self.node().path, text, rendering)
     }
 
@@ -77,7 +77,7 @@ impl Hooks {
                 let hooks = Arc::clone(&hooks);
                 async move {
                     let connection = context.connection();
-                    let rendering = Rendering {
+                    let rendering = RenderOptions {
                         batch: context.batch().cloned(),
                         ..hooks.rendering(&connection, context.is_incremental())
                     };
@@ -98,7 +98,7 @@ impl Hooks {
         phase: Phase,
         inside: bool,
         connection: &'a Connection,
-        rendering: Rendering,
+        rendering: RenderOptions,
     ) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
             for (mut origin, template) in self.templates(phase, inside) {

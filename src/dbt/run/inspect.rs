@@ -10,7 +10,7 @@ use super::warnings::{NodeWarnings, Warnings};
 use super::{Invocation, Project, seed, sql_error};
 use crate::Meter;
 use crate::dbt::project::{
-    IndirectSelection, Log, NodeKind, Rendering, Resource, WarnError, Warning, redact_entry,
+    IndirectSelection, Log, NodeKind, RenderOptions, Resource, WarnError, Warning, redact_entry,
 };
 use crate::error::Result;
 
@@ -158,7 +158,7 @@ impl Project {
         let invocation = invocation.over(&self.manifest.flags)?;
         let warnings = NodeWarnings::new(&invocation, Arc::default(), Vec::new());
         let task = self.task(invocation, &[])?.warning(&warnings);
-        let rendering = Rendering {
+        let rendering = RenderOptions {
             full_refresh: task.invocation.full_refresh,
             substitute: task.substitute.clone(),
             ..task.project.rendering(&task.connection(), log)

@@ -6,8 +6,8 @@ use futures::future::BoxFuture;
 use indicatif::HumanCount;
 
 use super::Project;
-use super::hooks::{Hooks, Phase};
-use crate::dbt::project::{Log, MacroStrategy, NodeId, Resource, Stored};
+use super::hooks::{HookRunner, Phase};
+use crate::dbt::project::{Log, MacroStrategy, NodeId, Resource, StoredConfig};
 use crate::dbt::template::{Relation, StrategyArguments};
 use crate::engine::Script;
 use crate::error::{Error, Result};
@@ -18,7 +18,7 @@ use crate::{ColumnInfo, Model, ModelContext, Outcome, RunOptions, TableName};
 pub(super) fn stored<'a>(
     project: &'a Project,
     id: NodeId,
-    stored: &'a Stored,
+    stored: &'a StoredConfig,
     model: Model,
     options: RunOptions,
     log: &'a Log,
@@ -36,12 +36,12 @@ pub(super) fn stored<'a>(
 pub(super) fn configured(
     project: &Project,
     id: NodeId,
-    stored: &Stored,
+    stored: &StoredConfig,
     model: Model,
     full_refresh: bool,
     log: &Log,
-) -> Result<(Arc<Hooks>, Model)> {
-    let hooks = Arc::new(Hooks {
+) -> Result<(Arc<HookRunner>, Model)> {
+    let hooks = Arc::new(HookRunner {
         project: project.clone(),
         id,
         log: Arc::clone(log),
@@ -71,7 +71,7 @@ pub(super) fn view<'a>(
     log: &'a Log,
 ) -> BoxFuture<'a, Result<Outcome>> {
     Box::pin(async move {
-        let hooks = Arc::new(Hooks {
+        let hooks = Arc::new(HookRunner {
             project: project.clone(),
             id,
             log: Arc::clone(log),
@@ -91,7 +91,7 @@ pub(super) fn view<'a>(
 }
 
 /// Fails if `full_refresh=false` protects an incremental table that the node is about to replace.
-async fn refuse_to_replace(hooks: &Hooks) -> Result<()> {
+async fn refuse_to_replace(hooks: &HookRunner) -> Result<()> {
     let (config, table) = (&hooks.node().config, table(hooks)?);
     if config.flag("full_refresh").map_err(Error::Config)? != Some(false) {
         return Ok(());
@@ -111,14 +111,14 @@ async fn refuse_to_replace(hooks: &Hooks) -> Result<()> {
     }
 }
 
-fn table(hooks: &Hooks) -> Result<&TableName> {
+fn table(hooks: &HookRunner) -> Result<&TableName> {
     let node = hooks.node();
     node.table()
         .ok_or_else(|| Error::Config(format!("{} has no table", node.unique_id)))
 }
 
 /// Hooks with `transaction: false` run first and last, each in its own commit.
-async fn run(hooks: &Arc<Hooks>, model: Model, options: RunOptions) -> Result<Outcome> {
+async fn run(hooks: &Arc<HookRunner>, model: Model, options: RunOptions) -> Result<Outcome> {
     let engine = &hooks.project.engine;
     let connection = engine.connection().trial(options.trial);
     let has_any = |phase| !hooks.templates(phase, false).is_empty();
@@ -140,7 +140,7 @@ async fn run(hooks: &Arc<Hooks>, model: Model, options: RunOptions) -> Result<Ou
     Ok(outcome)
 }
 
-fn script(hooks: &Arc<Hooks>, strategy: &MacroStrategy) -> Script {
+fn script(hooks: &Arc<HookRunner>, strategy: &MacroStrategy) -> Script {
     let (hooks, own) = (Arc::clone(hooks), strategy.clone());
     let statements = move |context: &ModelContext, batch: &str, columns: Vec<ColumnInfo>| {
         let arguments = StrategyArguments {

@@ -37,16 +37,16 @@ pub use init::init;
 pub use inspect::{ListFormat, Listing, Preview};
 pub use invocation::{Command, Invocation, Operation, Unfinished};
 pub use results::{Event, NodeResult, RunResults, Status};
-pub(crate) use selected_models::Subject;
+pub(crate) use selected_models::SelectedModel;
 
 use crate::dbt::project::{
-    Log, Manifest, NodeId, ProjectDefinitions, ProjectOptions, Rendering, RunPhase, WarnError,
+    Log, Manifest, NodeId, ProjectDefinitions, ProjectOptions, RenderOptions, RunPhase, WarnError,
 };
 use crate::dbt::template::Map;
 use crate::error::{Error, Result};
 use crate::{Connection, Engine};
 use arguments::Arguments;
-use task::Task;
+use task::RunContext;
 use warnings::NodeWarnings;
 
 /// A dbt project, read for one target and one set of vars.
@@ -71,7 +71,7 @@ pub struct Project {
     engine: Engine,
     /// The Jinja globals of the current run.
     globals: Arc<Map>,
-    stops_clock: bool,
+    freezes_clock: bool,
     /// The warnings of the node that is running.
     warnings: Option<Arc<NodeWarnings>>,
 }
@@ -98,10 +98,10 @@ impl Project {
             None => engine,
         };
         Ok(Self {
-            engine: ProjectDefinitions::install(&manifest, engine, Rendering::default()),
+            engine: ProjectDefinitions::install(&manifest, engine, RenderOptions::default()),
             manifest,
             globals: Arc::default(),
-            stops_clock: false,
+            freezes_clock: false,
             warnings: None,
         })
     }
@@ -116,7 +116,7 @@ impl Project {
     pub fn with_engine(self, change: impl FnOnce(Engine) -> Result<Engine>) -> Result<Self> {
         let engine = change(self.engine)?;
         Ok(Self {
-            engine: ProjectDefinitions::install(&self.manifest, engine, Rendering::default()),
+            engine: ProjectDefinitions::install(&self.manifest, engine, RenderOptions::default()),
             ..self
         })
     }
@@ -168,7 +168,7 @@ impl Project {
     ) -> Result<RunResults> {
         let started = Instant::now();
         let invocation = invocation.over(&self.manifest.flags)?;
-        let plan = selection::Plan::new(&self.manifest, &invocation).await?;
+        let plan = selection::RunPlan::new(&self.manifest, &invocation).await?;
         on_event(plan.event(&self.manifest));
         (plan.warnings.iter().cloned().map(Event::Warning)).for_each(&mut on_event);
 
@@ -207,7 +207,7 @@ impl Project {
     }
 
     /// The context that all nodes of one run share.
-    fn task(&self, invocation: Invocation, selected: &[NodeId]) -> Result<Task> {
+    fn task(&self, invocation: Invocation, selected: &[NodeId]) -> Result<RunContext> {
         let manifest = &self.manifest;
         manifest.view_vars.forget();
         let arguments = Arguments::new(manifest, &invocation);
@@ -229,13 +229,13 @@ impl Project {
             ("selected_resources".to_owned(), selected.collect()),
         ]));
         let substitute = task::narrowing(manifest, &invocation);
-        let views = Rendering {
+        let views = RenderOptions {
             globals: Arc::clone(&globals),
             substitute: substitute.clone(),
-            stops_clock: self.stops_clock,
-            ..Rendering::default()
+            freezes_clock: self.freezes_clock,
+            ..RenderOptions::default()
         };
-        Ok(Task {
+        Ok(RunContext {
             project: Self {
                 engine: ProjectDefinitions::install(manifest, self.engine.clone(), views.clone()),
                 globals,
@@ -254,14 +254,14 @@ impl Project {
     }
 
     /// What every template of the run is rendered with.
-    fn rendering(&self, connection: &Connection, log: &Log) -> Rendering {
-        Rendering {
+    fn rendering(&self, connection: &Connection, log: &Log) -> RenderOptions {
+        RenderOptions {
             connection: Some(connection.clone()),
             log: Some(Arc::clone(log)),
             warn: self.warnings.as_ref().map(NodeWarnings::sink),
             globals: Arc::clone(&self.globals),
-            stops_clock: self.stops_clock,
-            ..Rendering::default()
+            freezes_clock: self.freezes_clock,
+            ..RenderOptions::default()
         }
     }
 }

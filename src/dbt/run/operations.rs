@@ -9,17 +9,17 @@ use itertools::Itertools;
 use serde_json::{Value as Json, json};
 use tokio::sync::mpsc;
 
-use super::task::{Job, Task};
+use super::task::{NodeRun, RunContext};
 use super::warnings::NodeWarnings;
 use super::{Event, NodeResult, Status, artifacts};
-use crate::dbt::project::{Log, NodeId, NodeKind, Rendering, RunPhase};
+use crate::dbt::project::{Log, NodeId, NodeKind, RenderOptions, RunPhase};
 use crate::dbt::template::{Map, did_you_mean};
 use crate::error::{Error, Result};
 use crate::{Connection, redact};
 
 /// The hooks of one run.
 pub(super) struct RunHooks<'a> {
-    pub task: &'a Task,
+    pub task: &'a RunContext,
     pub connection: &'a Connection,
     pub hooks: &'a [NodeId],
 }
@@ -86,10 +86,10 @@ impl RunHooks<'_> {
     }
 }
 
-async fn hook(job: Job, connection: Connection, globals: Arc<Map>) -> NodeResult {
+async fn hook(job: NodeRun, connection: Connection, globals: Arc<Map>) -> NodeResult {
     let node = job.node();
     let ended = async {
-        let rendering = Rendering {
+        let rendering = RenderOptions {
             globals,
             ..job.rendering(&connection)
         };
@@ -108,7 +108,10 @@ async fn hook(job: Job, connection: Connection, globals: Arc<Map>) -> NodeResult
 }
 
 /// Calls the invocation's macro. An error means that there is no such macro.
-pub(super) async fn call(task: &Task, on_event: &mut impl FnMut(Event)) -> Result<NodeResult> {
+pub(super) async fn call(
+    task: &RunContext,
+    on_event: &mut impl FnMut(Event),
+) -> Result<NodeResult> {
     let missing = || Error::Config("run-operation needs the name of a macro".to_owned());
     let operation = task.invocation.operation.clone().ok_or_else(missing)?;
     let (manifest, name) = (&task.project.manifest, operation.name.as_str());

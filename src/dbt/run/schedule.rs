@@ -9,7 +9,7 @@ use tracing::Instrument;
 
 use super::Command;
 use super::results::{Event, NodeResult, Status};
-use super::task::Task;
+use super::task::RunContext;
 use crate::dbt::project::{NodeId, Order};
 use crate::{Meter, redact};
 
@@ -49,7 +49,7 @@ impl Frontier {
 
 /// Runs the sorted nodes `selected`, and appends to `results`. If `results` already has a failed hook, all are skipped.
 pub(super) async fn run(
-    task: &Task,
+    task: &RunContext,
     selected: &[NodeId],
     results: &mut Vec<NodeResult>,
     on_event: &mut impl FnMut(Event),

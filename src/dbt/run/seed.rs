@@ -7,16 +7,16 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::prelude::DataFrame;
 use itertools::Itertools;
 
-use super::task::Job;
+use super::task::NodeRun;
 use super::{Command, materialize};
-use crate::dbt::project::{NodeId, SeedNode, Stored};
+use crate::dbt::project::{NodeId, SeedNode, StoredConfig};
 use crate::delta::{cast_exact, show_value, stored_schema, stored_type};
 use crate::error::{Error, Result, Warning};
 use crate::sources::seed::Seed;
 use crate::sql::quote;
 use crate::{Action, Figures, Model, Outcome, sql};
 
-pub(super) async fn load(job: &Job, seed: &SeedNode) -> Result<Outcome> {
+pub(super) async fn load(job: &NodeRun, seed: &SeedNode) -> Result<Outcome> {
     let (project, invocation) = (&job.task.project, &job.task.invocation);
     if invocation.command == Command::Optimize {
         return optimize(job, seed).await;
@@ -37,7 +37,7 @@ pub(super) async fn load(job: &Job, seed: &SeedNode) -> Result<Outcome> {
         seed.table.clone(),
         format!("select * from {}", quote(&name)),
     );
-    let stored = Stored::table();
+    let stored = StoredConfig::table();
     materialize::stored(
         project,
         job.id,
@@ -50,7 +50,7 @@ pub(super) async fn load(job: &Job, seed: &SeedNode) -> Result<Outcome> {
 }
 
 /// The rows of the seed `id`, in their types.
-pub(super) async fn read(job: &Job, id: NodeId, seed: &SeedNode) -> Result<RecordBatch> {
+pub(super) async fn read(job: &NodeRun, id: NodeId, seed: &SeedNode) -> Result<RecordBatch> {
     let node = &job.manifest().graph.nodes[id];
     let fail = |cause: String| Error::file(&node.path, cause);
     let flags = &job.manifest().flags;
@@ -126,7 +126,7 @@ pub(super) async fn read(job: &Job, id: NodeId, seed: &SeedNode) -> Result<Recor
 }
 
 /// Compacts a seed's table. An unchanged seed is never reloaded, so nothing else would.
-async fn optimize(job: &Job, seed: &SeedNode) -> Result<Outcome> {
+async fn optimize(job: &NodeRun, seed: &SeedNode) -> Result<Outcome> {
     let engine = &job.task.project.engine;
     if !engine.is_table(&seed.table).await? {
         return Ok(unchanged(job));
@@ -136,7 +136,7 @@ async fn optimize(job: &Job, seed: &SeedNode) -> Result<Outcome> {
     engine.optimize(&model, &job.meter).await
 }
 
-fn unchanged(job: &Job) -> Outcome {
+fn unchanged(job: &NodeRun) -> Outcome {
     Outcome {
         action: Action::Unchanged,
         version: None,
@@ -161,7 +161,7 @@ pub(super) async fn collect(rows: DataFrame) -> Result<RecordBatch> {
 
 /// Whether the seed's table holds exactly `rows`. Reading a seed back costs less than a commit, and
 /// unlike a recorded hash it notices what anyone has done to the table since.
-async fn is_stored(job: &Job, seed: &SeedNode, rows: &RecordBatch) -> Result<bool> {
+async fn is_stored(job: &NodeRun, seed: &SeedNode, rows: &RecordBatch) -> Result<bool> {
     let engine = &job.task.project.engine;
     if !engine.is_table(&seed.table).await? {
         return Ok(false);

@@ -4,18 +4,18 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::contract::Contract;
-use super::task::Job;
+use super::task::NodeRun;
 use super::warnings::Warnings;
 use super::{Invocation, Project, materialize, sql_error};
-use crate::dbt::project::{Log, Manifest, Materialization, Node, Stored};
+use crate::dbt::project::{Log, Manifest, Materialization, Node, StoredConfig};
 use crate::error::{Error, Result};
 use crate::{Engine, Model, RunOptions};
 
 /// A selected model or snapshot.
-pub(crate) struct Subject {
-    job: Job,
+pub(crate) struct SelectedModel {
+    job: NodeRun,
     /// The same node, rendered with a frozen clock.
-    twin: Job,
+    twin: NodeRun,
 }
 
 impl Project {
@@ -24,7 +24,7 @@ impl Project {
     }
 
     /// The selected models and snapshots, parents first. A selector that matches nothing is an error.
-    pub(crate) fn subjects(&self, invocation: &Invocation) -> Result<Vec<Subject>> {
+    pub(crate) fn selected_models(&self, invocation: &Invocation) -> Result<Vec<SelectedModel>> {
         let (graph, invocation) = (&self.manifest.graph, invocation.over(&self.manifest.flags)?);
         Warnings::of_project(&self.manifest, &invocation)?;
         let mut unmatched = Vec::new();
@@ -39,7 +39,7 @@ impl Project {
         let mut ids = graph.sorted();
         ids.retain(|id| selected.contains(id) && graph.nodes[*id].model().is_some());
         let stopped = Self {
-            stops_clock: true,
+            freezes_clock: true,
             ..self.clone()
         };
         let (task, twin) = (
@@ -47,7 +47,7 @@ impl Project {
             stopped.task(invocation, &ids)?,
         );
         let log: Log = Arc::new(drop);
-        let subject = |id| Subject {
+        let subject = |id| SelectedModel {
             job: task.job(id, Arc::default(), log.clone()),
             twin: twin.job(id, Arc::default(), log.clone()),
         };
@@ -55,13 +55,13 @@ impl Project {
     }
 }
 
-impl Subject {
+impl SelectedModel {
     pub fn node(&self) -> &Node {
         self.job.node()
     }
 
     /// `None` for a view or an ephemeral model.
-    pub fn stored(&self) -> Result<Option<&Stored>> {
+    pub fn stored(&self) -> Result<Option<&StoredConfig>> {
         let node = self.node();
         match (&node.fault, node.model().map(|it| &it.materialization)) {
             (Some(fault), _) | (_, Some(Err(fault))) => Err(Error::Config(fault.clone())),
@@ -71,17 +71,17 @@ impl Subject {
     }
 
     /// The engine, the model and the options of its next run.
-    pub fn typed(&self, stored: &Stored) -> Result<(Engine, Model, RunOptions)> {
+    pub fn typed(&self, stored: &StoredConfig) -> Result<(Engine, Model, RunOptions)> {
         typed(&self.job, stored)
     }
 
     /// Like [`typed`](Self::typed), with a frozen clock.
-    pub fn twin(&self, stored: &Stored) -> Result<(Engine, Model, RunOptions)> {
+    pub fn twin(&self, stored: &StoredConfig) -> Result<(Engine, Model, RunOptions)> {
         typed(&self.twin, stored)
     }
 
     /// The model's key: its `unique_key`, or else a column with a `unique` test.
-    pub fn key(&self, stored: &Stored) -> Vec<String> {
+    pub fn key(&self, stored: &StoredConfig) -> Vec<String> {
         if !stored.unique_key.is_empty() {
             return stored.unique_key.clone();
         }
@@ -110,7 +110,7 @@ impl Subject {
     }
 }
 
-fn typed(job: &Job, stored: &Stored) -> Result<(Engine, Model, RunOptions)> {
+fn typed(job: &NodeRun, stored: &StoredConfig) -> Result<(Engine, Model, RunOptions)> {
     let (project, options) = (&job.task.project, job.options(stored));
     let no_model = || Error::Config(format!("{} is no model", job.node().name));
     let node = job.node().model().ok_or_else(no_model)?;

@@ -7,7 +7,7 @@ use super::{Command, Event, Invocation, data_test};
 use crate::dbt::project::{Manifest, Node, NodeId, NodeKind, Resource, RunPhase, StoreFailures};
 use crate::error::{Error, Result};
 
-pub(super) struct Plan {
+pub(super) struct RunPlan {
     /// Sorted.
     pub nodes: Vec<NodeId>,
     /// Those of `on-run-start`, then those of `on-run-end`.
@@ -15,7 +15,7 @@ pub(super) struct Plan {
     pub warnings: Vec<String>,
 }
 
-impl Plan {
+impl RunPlan {
     pub async fn new(manifest: &Manifest, invocation: &Invocation) -> Result<Self> {
         if let Some(Range { start, end }) = &invocation.event_time
             && start >= end

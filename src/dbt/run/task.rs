@@ -19,7 +19,7 @@ use super::{
 };
 use crate::dbt::project::{
     Compiled, Log, Manifest, Materialization, ModelNode, Node, NodeId, NodeKind,
-    ProjectDefinitions, Rendering, Stored, Substitute,
+    ProjectDefinitions, RenderOptions, StoredConfig, Substitute,
 };
 use crate::dbt::template::Probe;
 use crate::error::{Error, Result, Warning};
@@ -27,28 +27,28 @@ use crate::{Batches, Connection, Meter, Model, ModelContext, Outcome, RunOptions
 
 /// The context that all nodes of a run share.
 #[derive(Clone)]
-pub(super) struct Task {
+pub(super) struct RunContext {
     pub project: Project,
     pub invocation: Arc<Invocation>,
     /// Filters the inputs of models, under `--empty` and `--sample`.
     pub substitute: Option<Substitute>,
     /// What views and ephemeral models are rendered with when they are read.
-    pub views: Rendering,
+    pub views: RenderOptions,
     /// The results of tests that ran before their model committed, and need not run again.
     pub passed: Arc<Mutex<HashMap<NodeId, NodeResult>>>,
 }
 
-impl Task {
+impl RunContext {
     /// A connection in autocommit mode.
     pub fn connection(&self) -> Connection {
         let connection = self.project.engine.connection();
         connection.trial(self.invocation.is_trial())
     }
 
-    pub fn job(&self, id: NodeId, meter: Arc<Meter>, log: Log) -> Job {
+    pub fn job(&self, id: NodeId, meter: Arc<Meter>, log: Log) -> NodeRun {
         let known = self.project.manifest.graph.warnings_of_run(id);
         let warnings = NodeWarnings::new(&self.invocation, Arc::clone(&meter), known);
-        Job {
+        NodeRun {
             task: self.warning(&warnings),
             id,
             log,
@@ -61,7 +61,7 @@ impl Task {
     /// A copy whose templates and hooks send their warnings to `warnings`.
     pub fn warning(&self, warnings: &Arc<NodeWarnings>) -> Self {
         let mut task = self.clone();
-        let views = Rendering {
+        let views = RenderOptions {
             warn: Some(warnings.sink()),
             ..self.views.clone()
         };
@@ -97,8 +97,8 @@ pub(super) fn narrowing(manifest: &Arc<Manifest>, invocation: &Invocation) -> Op
 
 /// One node's run.
 #[derive(Clone)]
-pub(super) struct Job {
-    pub task: Task,
+pub(super) struct NodeRun {
+    pub task: RunContext,
     pub id: NodeId,
     pub log: Log,
     pub meter: Arc<Meter>,
@@ -107,7 +107,7 @@ pub(super) struct Job {
     sql: Arc<Mutex<Option<String>>>,
 }
 
-impl Job {
+impl NodeRun {
     pub fn manifest(&self) -> &Arc<Manifest> {
         &self.task.project.manifest
     }
@@ -116,15 +116,15 @@ impl Job {
         &self.manifest().graph.nodes[self.id]
     }
 
-    pub fn rendering(&self, connection: &Connection) -> Rendering {
-        Rendering {
+    pub fn rendering(&self, connection: &Connection) -> RenderOptions {
+        RenderOptions {
             full_refresh: self.task.invocation.full_refresh,
             ..self.task.project.rendering(connection, &self.log)
         }
     }
 
     /// Renders the node `id`, and keeps its SQL for this node's artifacts.
-    pub fn compile(&self, id: NodeId, rendering: Rendering) -> Result<Compiled> {
+    pub fn compile(&self, id: NodeId, rendering: RenderOptions) -> Result<Compiled> {
         let compiled = self.manifest().compile(id, rendering)?;
         self.keep_sql(&compiled.sql)?;
         Ok(compiled)
@@ -155,7 +155,7 @@ impl Job {
         {
             is_incremental = self.task.project.engine.is_table(&model.table).await?;
         }
-        let rendering = Rendering {
+        let rendering = RenderOptions {
             is_incremental,
             probe,
             // As in dbt, a test reads all of its inputs under `--sample`.
@@ -225,7 +225,7 @@ impl Job {
     }
 
     async fn build(&self, node: &ModelNode) -> Result<Outcome> {
-        let Task {
+        let RunContext {
             project,
             invocation,
             ..
@@ -280,7 +280,7 @@ impl Job {
     pub fn model(
         &self,
         node: &ModelNode,
-        stored: &Stored,
+        stored: &StoredConfig,
         contract: Option<Arc<Contract>>,
     ) -> Model {
         let (job, may_increment) = (self.clone(), stored.is_incremental());
@@ -306,14 +306,14 @@ impl Job {
         contract: Option<Arc<Contract>>,
     ) -> BoxFuture<'static, Result<DataFrame>> {
         Box::pin(async move {
-            let rendering = Rendering {
+            let rendering = RenderOptions {
                 is_incremental,
                 batch: context.batch().cloned(),
                 substitute: self.task.substitute.clone(),
                 ..self.rendering(&context.connection())
             };
             let Compiled { sql, inputs } = if context.is_aside {
-                let quiet = Rendering {
+                let quiet = RenderOptions {
                     log: None,
                     warn: None,
                     ..rendering
@@ -343,7 +343,7 @@ impl Job {
         })
     }
 
-    pub fn options(&self, stored: &Stored) -> RunOptions {
+    pub fn options(&self, stored: &StoredConfig) -> RunOptions {
         let invocation = &self.task.invocation;
         let failed = invocation.failed_batches(&self.node().unique_id);
         let (batches, full_refresh) = if stored.is_microbatch() && !failed.is_empty() {

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::python::{Fault, FaultKind, SourcePos};
+use super::python::{EvalError, EvalErrorKind, SourcePos};
 use crate::error::Error;
 use crate::redact::without_secrets;
 
@@ -24,7 +24,7 @@ pub(crate) struct TemplateError {
 
 impl TemplateError {
     /// `origin` is given as the location if the error is in none of the user's files.
-    pub(super) fn new(origin: &str, fault: &Fault) -> Self {
+    pub(super) fn new(origin: &str, fault: &EvalError) -> Self {
         let mut places = fault.trace.iter().filter(|it| !it.source.path.is_empty());
         let mut cause = fault.message.trim().to_owned();
         let first = places.next();
@@ -48,9 +48,9 @@ impl TemplateError {
             cause,
             source: fault.source.clone().map(Box::new),
             is_fatal: match fault.kind {
-                FaultKind::Raised => true,
-                FaultKind::Syntax => fault.trace.len() == 1,
-                FaultKind::Error | FaultKind::Return(_) => false,
+                EvalErrorKind::Raised => true,
+                EvalErrorKind::Syntax => fault.trace.len() == 1,
+                EvalErrorKind::Error | EvalErrorKind::Return(_) => false,
             },
         }
     }

@@ -11,7 +11,7 @@ use indexmap::IndexMap;
 
 use super::blocks::{Block, blocks};
 use super::jinja::{MacroDefinition, parse_definition};
-use super::python::{self, Fault, FaultKind, Source};
+use super::python::{self, EvalError, EvalErrorKind, Source};
 use crate::error::{Error, Result};
 
 /// The package of the built-in macros.
@@ -81,8 +81,8 @@ impl Macro {
             })
         });
         parsed.clone().map_err(|(message, at)| {
-            let mut fault = Fault::new(FaultKind::Error, message).at(&self.source, at);
-            fault.is_placed = false;
+            let mut fault = EvalError::new(EvalErrorKind::Error, message).at(&self.source, at);
+            fault.has_position = false;
             fault
         })
     }

@@ -37,7 +37,7 @@ pub(crate) use suggest::{did_you_mean, nearest};
 
 use dbt::Context;
 use jinja::{Renderer, Statement};
-use python::{Args, FaultKind, Interpreter, Source, Value};
+use python::{Args, EvalErrorKind, Interpreter, Source, Value};
 
 /// The version of dbt whose behaviour we have, and report as `dbt_version`.
 pub(crate) const DBT_VERSION: &str = "1.11.0";
@@ -130,7 +130,7 @@ impl Templates {
                 self.evaluate(text, scope)
                     .map_err(|fault| match fault.kind {
                         // The message may quote the text, and a password may happen to hold `{{`.
-                        FaultKind::Syntax if scope.env != EnvAccess::Public => {
+                        EvalErrorKind::Syntax if scope.env != EnvAccess::Public => {
                             "this is not valid Jinja".to_owned()
                         }
                         _ => fault.message,
@@ -157,7 +157,7 @@ impl Templates {
                 value => value.to_json()?,
             };
         if scope.env != EnvAccess::Public {
-            secret::fill(&mut value).map_err(python::Fault::error)?;
+            secret::fill(&mut value).map_err(python::EvalError::error)?;
         }
         Ok(value)
     }

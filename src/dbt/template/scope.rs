@@ -141,7 +141,7 @@ pub(crate) struct Scope {
     /// The globals of one command, which override the others.
     run_globals: Option<Arc<Map>>,
     pub(super) started_at: Option<DateTime<Utc>>,
-    pub(super) stopped_clock: Option<DateTime<Utc>>,
+    pub(super) frozen_clock: Option<DateTime<Utc>>,
     /// `None` means the root project.
     pub(super) package: Option<Arc<str>>,
     pub(super) vars: Arc<Map>,
@@ -167,10 +167,10 @@ impl Scope {
     }
 
     /// Freezes the time and the invocation id, at values that no real run has.
-    pub(crate) fn with_stopped_clock(mut self) -> Self {
+    pub(crate) fn with_frozen_clock(mut self) -> Self {
         // 2001-02-03 04:05:06.789012: each field is distinct, and dates before it are still valid.
         let time = DateTime::from_timestamp(981_173_106, 789_012_000).unwrap_or_default();
-        self.stopped_clock = Some(time);
+        self.frozen_clock = Some(time);
         self.with_invocation(&uuid::Uuid::nil().to_string(), time)
     }
 

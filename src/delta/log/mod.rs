@@ -23,7 +23,7 @@ pub(crate) use entry::CommitMetadata;
 pub(crate) use entry::{LogEntry, VacuumMarker};
 pub(crate) use listing::LogListing;
 pub(crate) use metadata::{FORMAT, Metadata, NEWER};
-pub(crate) use replay::Replay;
+pub(crate) use replay::ReplayedLog;
 
 use super::checksum::{Checksum, Integrity};
 use crate::error::{Error, Result};

@@ -16,7 +16,7 @@ use crate::delta::protocol::Protocol;
 use crate::error::{Error, Result};
 
 /// The result of replaying the log up to one version.
-pub(crate) struct Replay {
+pub(crate) struct ReplayedLog {
     pub version: u64,
     pub protocol: Protocol,
     pub metadata: Metadata,
@@ -25,7 +25,7 @@ pub(crate) struct Replay {
 
 impl<'a> Log<'a> {
     /// The latest version, or `None` if the folder has no log.
-    pub fn latest(self) -> BoxFuture<'a, Result<Option<Replay>>> {
+    pub fn latest(self) -> BoxFuture<'a, Result<Option<ReplayedLog>>> {
         Box::pin(async move {
             let (hinted, head) = futures::try_join!(self.last_checkpoint(), self.pointer(HEAD))?;
             let mut listing = self.list(hinted.unwrap_or(0)).await?;
@@ -53,7 +53,11 @@ impl<'a> Log<'a> {
     }
 
     /// Replays the log up to `version`, from the latest suitable checkpoint in `listing`.
-    pub fn replay<'b>(self, listing: &'b LogListing, version: u64) -> BoxFuture<'b, Result<Replay>>
+    pub fn replay<'b>(
+        self,
+        listing: &'b LogListing,
+        version: u64,
+    ) -> BoxFuture<'b, Result<ReplayedLog>>
     where
         'a: 'b,
     {
@@ -85,7 +89,7 @@ impl<'a> Log<'a> {
                     self.0
                 )));
             }
-            Ok(Replay {
+            Ok(ReplayedLog {
                 version,
                 protocol,
                 metadata,

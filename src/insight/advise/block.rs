@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::facts::{Measurements, rounded_up};
-use super::rules::Choice;
+use super::rules::Advised;
 use crate::insight::scale::{DAY, Scale};
 
 const KEYED: [&str; 5] = [
@@ -75,7 +75,7 @@ impl Settings {
 
 /// The block that switches the model from its `current` strategy to `choice`.
 pub(super) fn config(
-    choice: Choice,
+    choice: Advised,
     current: &str,
     facts: &Measurements,
     settings: &Settings,
@@ -96,9 +96,9 @@ pub(super) fn config(
         })
         .map_or(1, |late| (late / DAY).max(1));
     let mut advised = Vec::new();
-    if choice == Choice::Table {
+    if choice == Advised::Table {
         advised.push(("materialized", text("table")));
-    } else if !(choice == Choice::Auto && keeps("materialized")) {
+    } else if !(choice == Advised::Auto && keeps("materialized")) {
         advised.extend([
             ("materialized", text("incremental")),
             ("incremental_strategy", text(choice.name())),
@@ -107,9 +107,9 @@ pub(super) fn config(
     let (mut unsuited, mut filter) = (unsuited(choice, stays), None);
     match (choice, &facts.event_time) {
         // Keep the partition or batch settings if they give the right rows.
-        (Choice::Overwrite | Choice::Microbatch, _)
+        (Advised::Overwrite | Advised::Microbatch, _)
             if keeps("materialized") && !facts.is_wrong() => {}
-        (Choice::Overwrite, Some(time)) => {
+        (Advised::Overwrite, Some(time)) => {
             let column = sql_name(&time.column);
             let data_type = if time.is_date { "date" } else { "timestamp" };
             let field = text(&time.column);
@@ -122,7 +122,7 @@ pub(super) fn config(
                 "{column} >= (select coalesce(cast(max({column}) as date) - {days}, date '1900-01-01') from {{{{ this }}}})"
             ));
         }
-        (Choice::Microbatch, Some(time)) => {
+        (Advised::Microbatch, Some(time)) => {
             let batches = [
                 ("event_time", text(&time.column)),
                 ("batch_size", text("day")),
@@ -138,14 +138,14 @@ pub(super) fn config(
                 advised.push(("lookback", ((days * DAY + span - 1) / span).to_string()));
             }
         }
-        (Choice::Append | Choice::Merge, _) => {
-            if choice == Choice::Merge && !keeps("unique_key") && !facts.key.is_empty() {
+        (Advised::Append | Advised::Merge, _) => {
+            if choice == Advised::Merge && !keeps("unique_key") && !facts.key.is_empty() {
                 let key = facts.key.iter().map(|name| text(name)).join(", ");
                 advised.push(("unique_key", format!("[{key}]")));
             }
             filter = facts.lateness.as_ref().and_then(|found| {
                 let (stored, (start, unit)) = (sql_name(found.stored_as.as_ref()?), if found.scale == Scale::Time { ("'1900-01-01'", DAY) } else { ("-1", 1) });
-                let (comparison, back) = match late.filter(|_| choice == Choice::Merge) {
+                let (comparison, back) = match late.filter(|_| choice == Advised::Merge) {
                     None => (">", String::new()),
                     Some(0) => (">=", String::new()),
                     Some(late) if unit == DAY => (">=", format!(" - interval {} day", late / DAY)),
@@ -163,7 +163,7 @@ pub(super) fn config(
     let is_sorted_so = cluster_by == sorted_by
         && !facts.replaces_groups
         && CLUSTERED.iter().any(|key| settings.has(key));
-    if let Some(column) = cluster_by.filter(|_| choice == Choice::Merge && !is_sorted_so) {
+    if let Some(column) = cluster_by.filter(|_| choice == Advised::Merge && !is_sorted_so) {
         advised.push(("cluster_by", text(column)));
         unsuited.extend(CLUSTERED);
     }
@@ -172,17 +172,17 @@ pub(super) fn config(
 }
 
 /// The settings of other strategies, which `choice` would refuse or ignore.
-fn unsuited(choice: Choice, stays: bool) -> Vec<&'static str> {
-    let owners: [(Choice, &[&str]); 3] = [
-        (Choice::Merge, &KEYED),
-        (Choice::Microbatch, &BATCHED),
-        (Choice::Overwrite, &["partitions"]),
+fn unsuited(choice: Advised, stays: bool) -> Vec<&'static str> {
+    let owners: [(Advised, &[&str]); 3] = [
+        (Advised::Merge, &KEYED),
+        (Advised::Microbatch, &BATCHED),
+        (Advised::Overwrite, &["partitions"]),
     ];
     let others = owners
         .into_iter()
         .filter(|(owner, _)| *owner != choice && !stays);
     let keys = others.flat_map(|(_, keys)| keys.iter().copied());
-    keys.chain((choice == Choice::Table && !stays).then_some("incremental_strategy"))
+    keys.chain((choice == Advised::Table && !stays).then_some("incremental_strategy"))
         .collect()
 }
 

@@ -11,7 +11,7 @@ use itertools::Itertools;
 
 use crate::error::Result;
 use crate::exec::{numbered, row_hash};
-use crate::insight::examine::Examined;
+use crate::insight::examine::BuiltModel;
 use crate::insight::scale::Scale;
 use crate::prune::has_bounds;
 use crate::table::{AsOf, Version};
@@ -30,7 +30,7 @@ pub(super) struct Clustering {
 
 /// `runs` are newest first. Returns `None` if there is no key, or no last run to compare with its previous version.
 pub(super) async fn measure(
-    model: &Examined,
+    model: &BuiltModel,
     key: &[String],
     runs: &[&Version],
 ) -> Result<Option<Clustering>> {

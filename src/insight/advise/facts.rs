@@ -17,7 +17,7 @@ use crate::drift::{DriftKind, grouping_key};
 use crate::engine::{Inspection, Rebuild};
 use crate::error::Result;
 use crate::insight::Audit;
-use crate::insight::examine::Examined;
+use crate::insight::examine::BuiltModel;
 use crate::insight::scale::{DAY, Scale, points};
 use crate::ivm::{self, Delta};
 use crate::prune::{Bucket, Calendar, Granularity};
@@ -96,7 +96,7 @@ impl Measurements {
                 Some(_) => model.plain_query().await?,
                 None => model.query(None).await?,
             };
-            let examined = Examined::new(model.clone(), table.clone(), query).await?;
+            let examined = BuiltModel::new(model.clone(), table.clone(), query).await?;
             let history = table.history(usize::MAX).await?;
             let build = history.iter().find(|it| it.is_build() || it.number == 0);
             let (key, is_unique) = key(&examined, options).await?;
@@ -190,7 +190,7 @@ fn first_build(build: &Version, history: &[Version]) -> Option<(Duration, u64)> 
 }
 
 /// The model's key, as the table's columns, and whether no two rows share it.
-async fn key(model: &Examined, options: &AdviceOptions) -> Result<(Vec<String>, bool)> {
+async fn key(model: &BuiltModel, options: &AdviceOptions) -> Result<(Vec<String>, bool)> {
     let own = model
         .model
         .strategy()
@@ -221,7 +221,7 @@ fn batch_span(model: &Inspection) -> Option<i64> {
     Some(span.end - span.start)
 }
 
-fn reach(model: &Examined) -> Option<i64> {
+fn reach(model: &BuiltModel) -> Option<i64> {
     if let Some(settings) = model.model.microbatch() {
         let span = batch_span(&model.model)?;
         return (!settings.follows_inputs).then(|| span * i64::from(settings.lookback));
@@ -255,7 +255,7 @@ fn increments(history: &[Version], mut rows: u64) -> Vec<RunSummary> {
 }
 
 /// What each of a non-incremental table's latest builds changed.
-async fn builds(model: &Examined, runs: &[&Version], key: &[String]) -> Result<Vec<RunSummary>> {
+async fn builds(model: &BuiltModel, runs: &[&Version], key: &[String]) -> Result<Vec<RunSummary>> {
     let (mut found, mut newer) = (Vec::new(), model.table.clone());
     for (run, earlier) in runs.iter().tuple_windows().take(COMPARED_BUILDS) {
         let Ok(older) = model
@@ -295,7 +295,7 @@ async fn builds(model: &Examined, runs: &[&Version], key: &[String]) -> Result<V
     Ok(found)
 }
 
-async fn days(model: &Examined, column: &str) -> Result<EventTime> {
+async fn days(model: &BuiltModel, column: &str) -> Result<EventTime> {
     let day = Bucket::Time(Calendar::utc(Granularity::Day)).expr(ident(column));
     let days =
         LogicalPlanBuilder::new(model.model.scan(&model.table)?).aggregate([day], [count_all()])?;

@@ -9,7 +9,7 @@ use itertools::Itertools;
 
 use crate::delta::find_field;
 use crate::error::Result;
-use crate::insight::examine::{Examined, each_value};
+use crate::insight::examine::{BuiltModel, each_value};
 use crate::insight::scale::{Scale, points};
 use crate::sql::lineage::Origin;
 use crate::table::Version;
@@ -63,7 +63,7 @@ impl Lateness {
 /// Measures the column that the model filters by, or else its event time. `runs` are newest first. Returns `None` if no
 /// file arrived after a run, or the column does not come from exactly one input.
 pub(super) async fn measure(
-    model: &Examined,
+    model: &BuiltModel,
     event_time: Option<&str>,
     runs: &[&Version],
 ) -> Result<Option<Lateness>> {

@@ -27,7 +27,7 @@ const MAX_SKEW: u64 = 10;
 const WORTH_SORTING: f64 = 0.1;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Choice {
+pub(super) enum Advised {
     Table,
     Append,
     Merge,
@@ -82,7 +82,7 @@ pub(super) fn advise(
     if let Some(choice) = if is_incremental {
         choice
     } else {
-        has_history.then_some(Choice::Table)
+        has_history.then_some(Advised::Table)
     } {
         advice.recommended = Some(choice.name().into());
         advice.config = Some(block::config(
@@ -111,7 +111,7 @@ impl Advice {
     }
 }
 
-impl Choice {
+impl Advised {
     pub fn name(self) -> &'static str {
         match self {
             Self::Table => "table",
@@ -249,7 +249,7 @@ fn strategy(
     facts: &Measurements,
     settings: &Settings,
     is_advised: bool,
-) -> Option<Choice> {
+) -> Option<Advised> {
     let retired: u64 = facts.runs.iter().map(|run| run.retired).sum();
     let (changed, twice) = (
         facts.drift(DriftKind::Changed),
@@ -285,17 +285,17 @@ fn strategy(
             time.is_date && found.stored_as.as_ref() == Some(&time.column)
         });
     let (choice, text) = match &facts.event_time {
-        _ if facts.is_mirror => (Some(Choice::Auto), "auto, which needs no filter and follows every change".to_owned()),
-        _ if settings.of_merge.is_some() => (Some(Choice::Merge), format!("merge, since no other strategy obeys its {}", settings.of_merge.unwrap_or_default())),
+        _ if facts.is_mirror => (Some(Advised::Auto), "auto, which needs no filter and follows every change".to_owned()),
+        _ if settings.of_merge.is_some() => (Some(Advised::Merge), format!("merge, since no other strategy obeys its {}", settings.of_merge.unwrap_or_default())),
         _ if facts.is_scripted => (None, format!("keep {}, since only its macro knows what becomes of a row", advice.current)),
-        _ if retired + changed + twice + late == 0 && !facts.replaces_groups && !goes_by_date => (Some(Choice::Append), "append, since rows never change or repeat".to_owned()),
-        _ if !facts.key.is_empty() && !facts.replaces_groups => (Some(Choice::Merge), format!("a clustered merge, since rows change or come again by the key {}", facts.key.join(", "))),
+        _ if retired + changed + twice + late == 0 && !facts.replaces_groups && !goes_by_date => (Some(Advised::Append), "append, since rows never change or repeat".to_owned()),
+        _ if !facts.key.is_empty() && !facts.replaces_groups => (Some(Advised::Merge), format!("a clustered merge, since rows change or come again by the key {}", facts.key.join(", "))),
         Some(time) => {
             figures.push(format!("{} has {}, the median one with {} and the largest with {}", time.column, counted(time.days, "day"), counted(time.median_day, "row"), time.largest_day));
             match is_skewed(time) {
-                false if time.days >= LONG_SERIES_DAYS || facts.batch_span.is_some() => (Some(Choice::Microbatch), "microbatch, since it is a long time series, whose days can then be built, retried and backfilled apart".to_owned()),
-                false => (Some(Choice::Overwrite), "insert_overwrite, since days can be replaced whole and are not skewed".to_owned()),
-                true if !facts.key.is_empty() => (Some(Choice::Merge), "a clustered merge, since its days are too skewed to be replaced whole".to_owned()),
+                false if time.days >= LONG_SERIES_DAYS || facts.batch_span.is_some() => (Some(Advised::Microbatch), "microbatch, since it is a long time series, whose days can then be built, retried and backfilled apart".to_owned()),
+                false => (Some(Advised::Overwrite), "insert_overwrite, since days can be replaced whole and are not skewed".to_owned()),
+                true if !facts.key.is_empty() => (Some(Advised::Merge), "a clustered merge, since its days are too skewed to be replaced whole".to_owned()),
                 true => (None, "none suits as it is: its days are too skewed to be replaced whole, and it has no key to merge by; give it a unique_key".to_owned()),
             }
         }
@@ -315,11 +315,11 @@ fn strategy(
         && is_mirror
         && !(settings.is_protected || settings.of_merge.is_some() || facts.is_scripted)
         && (facts.is_wrong() || choice.is_none())
-        && choice != Some(Choice::Auto)
+        && choice != Some(Advised::Auto)
     {
         let text = "better still, auto: it needs no filter and always equals a rebuild, so take it unless the source's old files are meant to expire";
         advice.say(Topic::Strategy, text, ["the audit finds no row that only the table has, and changes can be followed through the query".to_owned()]);
-        return choice.or(Some(Choice::Auto));
+        return choice.or(Some(Advised::Auto));
     }
     choice
 }

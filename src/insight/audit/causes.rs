@@ -2,21 +2,21 @@
 
 use futures::future::BoxFuture;
 
-use super::{Audit, Finding, Hints};
+use super::{Audit, AuditHints, Finding};
 use crate::drift::{Drift, DriftKind};
 use crate::error::Result;
-use crate::insight::examine::{Examined, each_value};
-use crate::insight::filter::{Mark, terms};
+use crate::insight::examine::{BuiltModel, each_value};
+use crate::insight::filter::{Watermark, terms};
 use crate::insight::scale::{point, points};
 use crate::insight::words::counted;
 use crate::strategy::WriteMode;
 
 pub(super) fn of<'a>(
-    model: &'a Examined,
+    model: &'a BuiltModel,
     drift: &'a Drift,
     finding: &'a Finding,
     audit: &'a Audit,
-    hints: &'a Hints,
+    hints: &'a AuditHints,
 ) -> BoxFuture<'a, Result<Vec<String>>> {
     Box::pin(async move {
         let (kind, strategy, mut causes) = (finding.kind, model.model.kind(), Vec::new());
@@ -89,10 +89,10 @@ pub(super) fn of<'a>(
 
 /// Sorts the differing rows by where they lie relative to the filter's watermark, and gives a cause for each group.
 async fn against_mark(
-    model: &Examined,
+    model: &BuiltModel,
     drift: &Drift,
     kind: DriftKind,
-    mark: &Mark,
+    mark: &Watermark,
 ) -> Result<Vec<String>> {
     let (Some(column), Some(scale), Some(bound)) =
         (&mark.stored_as, mark.scale(), point(&mark.bound.value))

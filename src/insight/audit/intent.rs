@@ -27,7 +27,7 @@ pub(super) struct Intent {
     pub deleted: Unmatched,
 }
 
-pub(super) struct Trial<'a> {
+pub(super) struct IntentCheck<'a> {
     pub model: &'a Inspection,
     pub table: &'a Arc<TableVersion>,
     pub evolution: &'a Evolution,
@@ -38,7 +38,7 @@ pub(super) struct Trial<'a> {
     pub has_clauses: bool,
 }
 
-impl<'a> Trial<'a> {
+impl<'a> IntentCheck<'a> {
     pub fn intent(self) -> BoxFuture<'a, Result<Intent>> {
         Box::pin(async move {
             let mut intent = Intent::default();

@@ -14,9 +14,9 @@ use itertools::Itertools;
 
 pub use outcome::{Audit, AuditStatus, Finding, LeftOut, Repair};
 
-use self::intent::Trial;
-use self::repair::Mending;
-use super::examine::Examined;
+use self::intent::IntentCheck;
+use self::repair::RepairPlan;
+use super::examine::BuiltModel;
 use crate::delta::{find_field, show_value};
 use crate::drift::{Drift, DriftKind};
 use crate::engine::Inspection;
@@ -52,7 +52,7 @@ pub struct AuditOptions {
 
 /// What a dbt project knows about a model and the engine cannot see.
 #[derive(Clone, Default)]
-pub(crate) struct Hints {
+pub(crate) struct AuditHints {
     /// Columns into which a template writes the current time or the invocation id.
     pub stamped: Vec<String>,
     /// Whether a template writes the time into a filter.
@@ -68,8 +68,13 @@ impl Engine {
     ///
     /// It writes nothing unless [`repair`](AuditOptions::repair) is set.
     pub async fn audit(&self, model: &Model, options: &AuditOptions) -> Result<Audit> {
-        self.audit_with(model, &RunOptions::default(), options, &Hints::default())
-            .await
+        self.audit_with(
+            model,
+            &RunOptions::default(),
+            options,
+            &AuditHints::default(),
+        )
+        .await
     }
 
     pub(crate) async fn audit_with(
@@ -77,7 +82,7 @@ impl Engine {
         model: &Model,
         run: &RunOptions,
         options: &AuditOptions,
-        hints: &Hints,
+        hints: &AuditHints,
     ) -> Result<Audit> {
         if let Some(Range { start, end }) = options.window.clone().filter(Range::is_empty) {
             return Err(Error::Config(format!(
@@ -97,7 +102,7 @@ impl Engine {
 fn audit<'a>(
     model: Inspection,
     options: &'a AuditOptions,
-    hints: &'a Hints,
+    hints: &'a AuditHints,
 ) -> BoxFuture<'a, Result<Audit>> {
     Box::pin(async move {
         let name = model.name().clone();
@@ -115,7 +120,7 @@ fn audit<'a>(
             Some(table) => table,
         };
         let rebuild = model.rebuild(options.window.clone()).await?;
-        let examined = Examined::new(model.clone(), table.clone(), rebuild.query.clone()).await?;
+        let examined = BuiltModel::new(model.clone(), table.clone(), rebuild.query.clone()).await?;
         let (mut comparison, evolution, key) =
             model.compare(&table, &rebuild, &options.key).await?;
         let spelled = |name: &str| {
@@ -209,7 +214,7 @@ fn audit<'a>(
         })?;
         let kept = kept.iter().filter_map(|it| spelled(&it.column));
         let kept = kept.collect_vec();
-        let trial = Trial {
+        let trial = IntentCheck {
             model: &model,
             table: &table,
             evolution: &evolution,
@@ -267,7 +272,7 @@ fn audit<'a>(
         }
 
         if options.repair {
-            let mending = Mending {
+            let mending = RepairPlan {
                 examined: &examined,
                 evolution: &evolution,
                 drift: &drift,

@@ -9,12 +9,12 @@ use super::{Audit, AuditOptions, AuditStatus, Repair};
 use crate::drift::DriftKind::{Changed, InsertedTwice, NeverSelected, NoLongerProduced};
 use crate::drift::{Drift, Expiry, Unmatched};
 use crate::error::{Error, Result};
-use crate::insight::examine::Examined;
+use crate::insight::examine::BuiltModel;
 use crate::sql::lineage::Origin;
 use crate::strategy::{Evolution, WriteMode};
 
-pub(super) struct Mending<'a> {
-    pub examined: &'a Examined,
+pub(super) struct RepairPlan<'a> {
+    pub examined: &'a BuiltModel,
     pub evolution: &'a Evolution,
     pub drift: &'a Drift,
     /// The differences that the model's clauses would resolve otherwise than a repair.
@@ -24,7 +24,7 @@ pub(super) struct Mending<'a> {
     pub options: &'a AuditOptions,
 }
 
-impl<'a> Mending<'a> {
+impl<'a> RepairPlan<'a> {
     /// Stages the repair, and records it in `audit`.
     pub fn write(self, audit: &'a mut Audit) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
@@ -89,7 +89,7 @@ impl<'a> Mending<'a> {
 
     /// Refuses a repair that would lose history or duplicate rows, even though it deletes no expired row.
     fn refuse_harm(&self, audit: &Audit, query: &LogicalPlan, expiry: &Expiry) -> Result<()> {
-        let Examined {
+        let BuiltModel {
             model,
             table,
             filter,

@@ -10,7 +10,7 @@ use tokio::sync::OnceCell;
 use uuid::Uuid;
 
 use super::{ENABLE_VECTORS, Edit, Edits, LOGIC, PINNED_PREFIX, Staged};
-use crate::delta::log::Replay;
+use crate::delta::log::ReplayedLog;
 use crate::error::Result;
 use crate::scan::FileTable;
 use crate::table::TableVersion;
@@ -25,7 +25,7 @@ impl Staged {
     /// The table as it will be after the commit, to serve as the base of the next step.
     pub async fn next(&self) -> Result<Arc<TableVersion>> {
         let preview = self.preview()?;
-        let replay = Replay {
+        let replay = ReplayedLog {
             version: preview.version,
             protocol: preview.protocol,
             metadata: preview.metadata,

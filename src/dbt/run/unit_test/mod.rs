@@ -10,11 +10,11 @@ use futures::future::BoxFuture;
 use itertools::Itertools;
 
 use self::fixture::Columns;
-use super::task::{Job, subquery};
+use super::task::{NodeRun, subquery};
 use super::{NodeResult, Status, seed};
 use crate::Connection;
 use crate::catalog::sql_type;
-use crate::dbt::project::{Fixture, Node, NodeId, NodeKind, Rendering, Resource, UnitTestNode};
+use crate::dbt::project::{Fixture, Node, NodeId, NodeKind, RenderOptions, Resource, UnitTestNode};
 use crate::dbt::template::Overrides;
 use crate::error::{Error, Result};
 use crate::sql::quote;
@@ -27,7 +27,7 @@ const SNAPSHOT_COLUMNS: [(&str, &str); 4] = [
     ("dbt_valid_to", "TIMESTAMP"),
 ];
 
-pub(super) async fn run(job: &Job, test: &UnitTestNode) -> Result<NodeResult> {
+pub(super) async fn run(job: &NodeRun, test: &UnitTestNode) -> Result<NodeResult> {
     let nodes = &job.manifest().graph.nodes;
     let mut input_columns = InputColumns {
         job,
@@ -98,7 +98,7 @@ fn call(node: &Node) -> String {
 
 /// Finds the columns of a test's inputs, whether or not they have been built.
 struct InputColumns<'a> {
-    job: &'a Job,
+    job: &'a NodeRun,
     test: &'a UnitTestNode,
     connection: Connection,
     known: HashMap<NodeId, Columns>,
@@ -152,7 +152,7 @@ impl InputColumns<'_> {
         overrides
             .macros
             .insert("is_incremental".to_owned(), false.into());
-        let rendering = Rendering {
+        let rendering = RenderOptions {
             log: None,
             warn: None,
             ..self.rendering(id, inputs, overrides)
@@ -174,7 +174,7 @@ impl InputColumns<'_> {
         id: NodeId,
         inputs: HashMap<NodeId, String>,
         overrides: Overrides,
-    ) -> Rendering {
+    ) -> RenderOptions {
         let manifest = Arc::clone(self.job.manifest());
         let substitute = move |input: NodeId, _: &str| match inputs.get(&input) {
             None if input != id => Err(format!(
@@ -183,7 +183,7 @@ impl InputColumns<'_> {
             )),
             sql => Ok(sql.cloned()),
         };
-        Rendering {
+        RenderOptions {
             is_incremental: overrides
                 .macros
                 .get("is_incremental")

@@ -6,7 +6,9 @@ use tokio::runtime::{Builder, Handle, RuntimeFlavor};
 use super::table::AgateTable;
 use super::{Context, Relation, RelationType, column, relation};
 use crate::dbt::template::did_you_mean;
-use crate::dbt::template::python::{Arg, Args, Fault, Interpreter, Object, Result, Value, fail};
+use crate::dbt::template::python::{
+    Arg, Args, EvalError, Interpreter, Object, Result, Value, fail,
+};
 use crate::error::Error;
 use crate::sql::quote;
 use crate::{ColumnInfo, Connection, RelationKind, TableName};
@@ -49,8 +51,8 @@ pub(crate) fn wait<T: Send>(
     }
 }
 
-fn fault(error: Error) -> Box<Fault> {
-    let mut fault = Fault::error(error.to_string());
+fn fault(error: Error) -> Box<EvalError> {
+    let mut fault = EvalError::error(error.to_string());
     fault.source = Some(error);
     fault
 }
@@ -98,7 +100,7 @@ impl Adapter {
             return Ok(None);
         };
         (host.connection().map(Some))
-            .ok_or_else(|| Fault::error("this template cannot run queries"))
+            .ok_or_else(|| EvalError::error("this template cannot run queries"))
     }
 
     fn dispatch(&self, args: Args) -> Result<Value> {

@@ -249,7 +249,7 @@ impl Context {
 
 impl Globals for Context {
     fn now(&self) -> chrono::DateTime<chrono::Utc> {
-        self.scope.stopped_clock.unwrap_or_else(chrono::Utc::now)
+        self.scope.frozen_clock.unwrap_or_else(chrono::Utc::now)
     }
 
     /// Looks `name` up in dbt's order, and last in the package of the calling macro.

@@ -5,7 +5,8 @@ use md5::{Digest, Md5};
 use super::Context;
 use crate::dbt::template::python::json::Dump;
 use crate::dbt::template::python::{
-    Args, Fault, FaultKind, Interpreter, Object, Result, Value, fail, function, itertools, yaml,
+    Args, EvalError, EvalErrorKind, Interpreter, Object, Result, Value, fail, function, itertools,
+    yaml,
 };
 use crate::dbt::template::{Dependency, EnvAccess, Variable, did_you_mean, has_jinja, secret};
 use crate::redact::is_secret_variable;
@@ -24,7 +25,7 @@ pub(super) fn get(context: &Context, name: &str) -> Option<Value> {
 
 /// An error that fails the whole project if it is raised while parsing, as in dbt.
 fn raise<T>(message: impl Into<String>) -> Result<T> {
-    Err(Fault::new(FaultKind::Raised, message))
+    Err(EvalError::new(EvalErrorKind::Raised, message))
 }
 
 impl Context {
@@ -38,8 +39,8 @@ impl Context {
             }
             "env_var" => self.env_var(args)?,
             "return" => {
-                let kind = FaultKind::Return(args.one("data")?);
-                return Err(Fault::new(kind, "return() works only inside a macro"));
+                let kind = EvalErrorKind::Return(args.one("data")?);
+                return Err(EvalError::new(kind, "return() works only inside a macro"));
             }
             "log" | "print" => {
                 let [message, info] = args.bind(["msg", "info"])?;
@@ -88,7 +89,10 @@ impl Context {
 
     fn relation(&self, dependency: Dependency) -> Result<Value> {
         let relation = self.host().map(|host| host.relation(dependency));
-        relation.transpose().map(Value::from).map_err(Fault::error)
+        relation
+            .transpose()
+            .map(Value::from)
+            .map_err(EvalError::error)
     }
 
     fn env_var(&self, args: Args) -> Result<Value> {

@@ -12,14 +12,14 @@ use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 
 use crate::dbt::template::python::datetime::{Delta, Moment};
 use crate::dbt::template::python::json::Dump;
-use crate::dbt::template::python::{Fault, Object, Result, Value, number};
+use crate::dbt::template::python::{EvalError, Object, Result, Value, number};
 use crate::delta::show_value;
 use crate::sql;
 
 /// A column's values, and the name of agate's type for them. As in dbt, a float becomes a decimal,
 /// an interval becomes text, and a list or struct becomes JSON text.
 pub(super) fn column(array: &dyn Array) -> Result<(Vec<Value>, &'static str)> {
-    let values = values(array).map_err(|error| Fault::error(error.to_string()))?;
+    let values = values(array).map_err(|error| EvalError::error(error.to_string()))?;
     let cell = |value: Value| match &value {
         Value::Float(float) => {
             Ok((number::float_text(*float).parse::<BigDecimal>()).map_or(value, Value::from))

@@ -8,7 +8,7 @@ use super::parse;
 use super::render::{Output, Renderer, Site};
 use crate::dbt::template::did_you_mean;
 use crate::dbt::template::python::{
-    Args, FaultKind, Interpreter, Object, Result, Source, Value, fail,
+    Args, EvalErrorKind, Interpreter, Object, Result, Source, Value, fail,
 };
 
 /// The limit on nested calls. Python's own recursion limit is reached earlier.
@@ -121,7 +121,7 @@ impl Closure {
             Ok(output.text.into())
         });
         result.or_else(|fault| match &fault.kind {
-            FaultKind::Return(value) if &*definition.name != "caller" => Ok(value.clone()),
+            EvalErrorKind::Return(value) if &*definition.name != "caller" => Ok(value.clone()),
             _ => Err(fault),
         })
     }
@@ -170,7 +170,7 @@ impl Renderer<'_> {
         let result = stacker::maybe_grow(256 << 10, 4 << 20, || work(self));
         self.depth -= 1;
         result.map_err(|mut fault| {
-            fault.is_placed = false;
+            fault.has_position = false;
             fault
         })
     }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::dbt::template::python::{Fault, FaultKind, Result, Source};
+use crate::dbt::template::python::{EvalError, EvalErrorKind, Result, Source};
 
 const SYMBOLS: [&str; 25] = [
     "(", ")", ",", ".", "[", "]", "|", "~", "==", "=", "{", "}", ":", "+", "-", "**", "*", "//",
@@ -22,8 +22,8 @@ pub enum Token<'a> {
     End,
 }
 
-pub fn syntax_error(source: &Arc<Source>, at: usize, message: impl Into<String>) -> Box<Fault> {
-    Fault::new(FaultKind::Syntax, message).at(source, at)
+pub fn syntax_error(source: &Arc<Source>, at: usize, message: impl Into<String>) -> Box<EvalError> {
+    EvalError::new(EvalErrorKind::Syntax, message).at(source, at)
 }
 
 /// The tokens of `range`, each with its offset. The last is [`Token::End`].
@@ -75,7 +75,7 @@ impl<'a> Lexer<'a> {
         self.end - self.rest.len()
     }
 
-    fn error(&self, message: impl Into<String>) -> Box<Fault> {
+    fn error(&self, message: impl Into<String>) -> Box<EvalError> {
         syntax_error(self.source, self.at(), message)
     }
 

@@ -1,6 +1,6 @@
 //! The arguments of a call, matched to parameters by Python's rules.
 
-use super::{Fault, Name, Result, Value, fail};
+use super::{EvalError, Name, Result, Value, fail};
 use crate::dbt::template::did_you_mean;
 
 #[derive(Clone, Default)]
@@ -66,7 +66,7 @@ pub struct Arg {
 
 impl Arg {
     pub fn value(&self) -> Result<Value> {
-        let missing = || Fault::error(format!("the argument `{}` is missing", self.name));
+        let missing = || EvalError::error(format!("the argument `{}` is missing", self.name));
         self.value.clone().ok_or_else(missing)
     }
 

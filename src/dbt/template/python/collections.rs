@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::sync::Arc;
 
 use super::value::Items;
-use super::{Args, DictKey, Entries, Fault, Interpreter, Result, Value, check_length, fail};
+use super::{Args, DictKey, Entries, EvalError, Interpreter, Result, Value, check_length, fail};
 
 pub(super) const LIST_METHODS: &str =
     "append clear copy count extend index insert pop remove reverse sort";
@@ -54,7 +54,7 @@ pub(super) fn of_list(
 ) -> Result<Value> {
     let position = |value: &Value, from: usize| {
         let found = (list.to_vec().iter().skip(from)).position(|item| item.equals(value));
-        let missing = || Fault::error(format!("{method}() did not find the value in the list"));
+        let missing = || EvalError::error(format!("{method}() did not find the value in the list"));
         found.map(|index| index + from).ok_or_else(missing)
     };
     match method {
@@ -194,7 +194,7 @@ pub(super) fn of_set(set: &Entries, method: &str, args: Args) -> Result<Value> {
         "clear" => set.lock().clear(),
         "pop" => {
             let first = set.lock().shift_remove_index(0).map(|(key, _)| key.0);
-            return first.ok_or_else(|| Fault::error("pop() needs a set that is not empty"));
+            return first.ok_or_else(|| EvalError::error("pop() needs a set that is not empty"));
         }
         _ => {
             let mut members = set.keys();

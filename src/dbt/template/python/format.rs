@@ -3,7 +3,7 @@
 use bigdecimal::RoundingMode;
 
 use super::datetime::Moment;
-use super::{Args, Fault, Result, Value, check_size, fail, number};
+use super::{Args, EvalError, Result, Value, check_size, fail, number};
 
 /// Rust's formatter panics on a huge precision, and no float has this many digits.
 const MAX_PRECISION: usize = 2000;
@@ -190,7 +190,7 @@ pub fn percent(template: &str, values: &Value) -> Result<String> {
                 values.subscript(&key.into()).defined()?.clone()
             }
             None => (unused.next())
-                .ok_or_else(|| Fault::error("the text has more `%` formats than values"))?,
+                .ok_or_else(|| EvalError::error("the text has more `%` formats than values"))?,
         };
         let flags: String = std::iter::from_fn(|| eat(&mut rest, "-+ #0")).collect();
         let mut spec = FormatSpec {

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::fault::MAX_ITEMS;
+use super::error::MAX_ITEMS;
 use super::{
     Args, Interpreter, Iter, Module, Object, Operator, Result, SafeDrop, Value, check_length,
     check_size, fail,

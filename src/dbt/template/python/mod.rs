@@ -7,7 +7,7 @@
 mod args;
 mod collections;
 pub mod datetime;
-mod fault;
+mod error;
 pub mod format;
 pub mod itertools;
 pub mod json;
@@ -22,7 +22,9 @@ pub mod yaml;
 
 pub use args::{Arg, Args};
 pub use collections::{sorted, update};
-pub use fault::{Fault, FaultKind, Result, Source, SourcePos, check_length, check_size, fail};
+pub use error::{
+    EvalError, EvalErrorKind, Result, Source, SourcePos, check_length, check_size, fail,
+};
 pub use object::{Interpreter, Module, Object, function};
 pub use operators::Operator;
 pub use value::{DictKey, Entries, Iter, Name, SafeDrop, Value};

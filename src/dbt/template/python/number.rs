@@ -5,7 +5,7 @@ use std::num::NonZeroU64;
 
 use bigdecimal::{BigDecimal, RoundingMode, ToPrimitive, Zero};
 
-use super::{Args, Fault, Operator, Result, Value, fail};
+use super::{Args, EvalError, Operator, Result, Value, fail};
 
 pub(super) const METHODS: &str = "is_integer normalize quantize to_integral_value";
 
@@ -46,8 +46,8 @@ pub(super) fn compare(left: &Value, right: &Value) -> Option<Ordering> {
     }
 }
 
-fn too_large() -> Box<Fault> {
-    Fault::error("this number is too large")
+fn too_large() -> Box<EvalError> {
+    EvalError::error("this number is too large")
 }
 
 /// `None` unless both are numbers.

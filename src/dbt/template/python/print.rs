@@ -3,7 +3,7 @@
 use std::fmt::{self, Write};
 use std::sync::Arc;
 
-use super::fault::MAX_TEXT;
+use super::error::MAX_TEXT;
 use super::{Value, number};
 
 /// Containers that are nested deeper than this print as `...`.

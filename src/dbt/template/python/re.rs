@@ -8,8 +8,8 @@ use fancy_regex::Regex;
 use parking_lot::Mutex;
 
 use super::{
-    Arg, Args, Fault, Interpreter, Module, Name, Object, Result, Value, check_length, check_size,
-    fail,
+    Arg, Args, EvalError, Interpreter, Module, Name, Object, Result, Value, check_length,
+    check_size, fail,
 };
 
 /// Each flag's letter within a pattern, its names and its number.
@@ -151,8 +151,8 @@ fn most(count: &Arg) -> Result<usize> {
     Ok(count.count_or(0)?.wrapping_sub(1).saturating_add(1))
 }
 
-fn invalid(error: fancy_regex::Error) -> Box<Fault> {
-    Fault::error(format!("the regular expression does not work: {error}"))
+fn invalid(error: fancy_regex::Error) -> Box<EvalError> {
+    EvalError::error(format!("the regular expression does not work: {error}"))
 }
 
 impl Object for Pattern {
@@ -250,7 +250,7 @@ impl Match {
         };
         let group_index = key.parse().ok().or_else(named);
         (group_index.filter(|group_index| *group_index < self.groups.len()))
-            .ok_or_else(|| Fault::error(format!("the pattern has no group `{key}`")))
+            .ok_or_else(|| EvalError::error(format!("the pattern has no group `{key}`")))
     }
 
     /// A replacement, with `\1` and `\g<name>` filled in.

@@ -9,7 +9,7 @@ use bigdecimal::{BigDecimal, ToPrimitive, Zero};
 use indexmap::IndexMap;
 use parking_lot::{Mutex, MutexGuard};
 
-use super::fault::MAX_ITEMS;
+use super::error::MAX_ITEMS;
 use super::{Object, Result, check_length, fail};
 use crate::dbt::template::did_you_mean;
 

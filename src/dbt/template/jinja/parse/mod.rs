@@ -10,7 +10,7 @@ use super::ast::{
 };
 use super::lexer::{Token, syntax_error, tokenize};
 use crate::dbt::template::did_you_mean;
-use crate::dbt::template::python::{Fault, Name, Result, Source};
+use crate::dbt::template::python::{EvalError, Name, Result, Source};
 
 /// How deep a tree may be, so that dropping it fits on any stack.
 const MAX_DEPTH: usize = 300;
@@ -108,7 +108,7 @@ impl<'a> Parser<'a> {
         found
     }
 
-    fn unexpected(&self, wanted: &str) -> Box<Fault> {
+    fn unexpected(&self, wanted: &str) -> Box<EvalError> {
         let found = match self.peek() {
             Token::Symbol("{") if *self.ahead(1) == Token::Symbol("{") => {
                 "`{{`; within a tag, write the expression without braces".to_owned()

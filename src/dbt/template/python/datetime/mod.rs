@@ -11,7 +11,7 @@ pub use moment::Moment;
 use zone::Zone;
 pub use zone::pytz;
 
-use super::{Args, Fault, Interpreter, Module, Result, Value, fail};
+use super::{Args, EvalError, Interpreter, Module, Result, Value, fail};
 use crate::sql::{TimeDialect, TimeFormat};
 
 pub fn module() -> Value {
@@ -76,8 +76,8 @@ fn time(_: &mut dyn Interpreter, name: &str, args: Args) -> Result<Value> {
     Ok(Value::object(time))
 }
 
-fn out_of_range() -> Box<Fault> {
-    Fault::error("there is no such date or time")
+fn out_of_range() -> Box<EvalError> {
+    EvalError::error("there is no such date or time")
 }
 
 /// What the class method `name` gives.
@@ -145,7 +145,7 @@ fn from_iso(text: &str) -> Result<Moment> {
     let spaced = text.replacen(' ', "T", 1);
     let mut formats = itertools::iproduct!(days, clocks, ["", "%z"]);
     let found = formats.find_map(|(day, clock, zone)| parse(&spaced, &[day, clock, zone].concat()));
-    found.ok_or_else(|| Fault::error(format!("`{text}` is not an ISO date or time")))
+    found.ok_or_else(|| EvalError::error(format!("`{text}` is not an ISO date or time")))
 }
 
 /// `strptime`, in which what is left out is that of 1900-01-01 00:00:00.

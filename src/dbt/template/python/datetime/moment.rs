@@ -10,7 +10,7 @@ use chrono::{
 use chrono_tz::Tz;
 
 use super::{Delta, Zone, out_of_range};
-use crate::dbt::template::python::{Args, Fault, Interpreter, Object, Operator, Result, Value};
+use crate::dbt::template::python::{Args, EvalError, Interpreter, Object, Operator, Result, Value};
 
 const FIELDS: [&str; 8] = [
     "year",
@@ -84,7 +84,8 @@ impl Moment {
 
     pub(super) fn of(value: &Value) -> Result<Self> {
         let found = value.defined()?.downcast::<Self>().copied();
-        found.ok_or_else(|| Fault::error(format!("{} is not a date or time", value.type_name())))
+        found
+            .ok_or_else(|| EvalError::error(format!("{} is not a date or time", value.type_name())))
     }
 
     /// Python's years have four digits.
@@ -188,7 +189,7 @@ impl Moment {
         let ours = format.split("%%").map(ours).collect::<Vec<_>>().join("%%");
         let mut text = String::new();
         write!(text, "{}", self.local.format(&ours))
-            .map_err(|_| Fault::error(format!("`{format}` is not a format for strftime")))?;
+            .map_err(|_| EvalError::error(format!("`{format}` is not a format for strftime")))?;
         Ok(text)
     }
 

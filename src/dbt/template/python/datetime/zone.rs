@@ -4,7 +4,9 @@ use chrono::{FixedOffset, NaiveDate, NaiveDateTime, Offset, TimeDelta, TimeZone}
 use chrono_tz::{OffsetName, Tz, TzOffset};
 
 use super::{Delta, Moment};
-use crate::dbt::template::python::{Args, Fault, Interpreter, Module, Object, Result, Value, fail};
+use crate::dbt::template::python::{
+    Args, EvalError, Interpreter, Module, Object, Result, Value, fail,
+};
 
 /// A zone together with one of its offsets. As in pytz, arithmetic keeps the offset, and only
 /// `localize`, `normalize` and `astimezone` choose another.
@@ -23,7 +25,9 @@ impl Zone {
 
     pub(super) fn of(value: &Value) -> Result<Self> {
         let zone = value.defined()?.downcast::<Self>().copied();
-        zone.ok_or_else(|| Fault::error("a time zone is made with modules.pytz.timezone('UTC')"))
+        zone.ok_or_else(|| {
+            EvalError::error("a time zone is made with modules.pytz.timezone('UTC')")
+        })
     }
 
     /// To the nearest minute.

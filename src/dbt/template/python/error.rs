@@ -8,7 +8,7 @@ use super::Value;
 pub(super) const MAX_TEXT: usize = 64 << 20;
 pub(super) const MAX_ITEMS: usize = 2_000_000;
 
-pub type Result<T> = std::result::Result<T, Box<Fault>>;
+pub type Result<T> = std::result::Result<T, Box<EvalError>>;
 
 /// Text that holds templates.
 pub struct Source {
@@ -38,7 +38,7 @@ pub struct SourcePos {
     pub at: usize,
 }
 
-pub enum FaultKind {
+pub enum EvalErrorKind {
     Error,
     Syntax,
     /// Raised on purpose, as by `exceptions.raise_compiler_error`.
@@ -47,35 +47,35 @@ pub enum FaultKind {
     Return(Value),
 }
 
-pub struct Fault {
-    pub kind: FaultKind,
+pub struct EvalError {
+    pub kind: EvalErrorKind,
     pub message: String,
     /// The engine's error, if a query of the template failed.
     pub source: Option<crate::Error>,
     /// Where it arose, then each call that led there.
     pub trace: Vec<SourcePos>,
     /// Whether the current template or macro has added its position to `trace` yet.
-    pub is_placed: bool,
+    pub has_position: bool,
 }
 
-impl Fault {
-    pub fn new(kind: FaultKind, message: impl Into<String>) -> Box<Self> {
+impl EvalError {
+    pub fn new(kind: EvalErrorKind, message: impl Into<String>) -> Box<Self> {
         Box::new(Self {
             kind,
             message: message.into(),
             source: None,
             trace: Vec::new(),
-            is_placed: false,
+            has_position: false,
         })
     }
 
     pub fn error(message: impl Into<String>) -> Box<Self> {
-        Self::new(FaultKind::Error, message)
+        Self::new(EvalErrorKind::Error, message)
     }
 
     /// Records the position, unless a subexpression already has.
     pub fn at(mut self: Box<Self>, source: &Arc<Source>, at: usize) -> Box<Self> {
-        if !std::mem::replace(&mut self.is_placed, true) {
+        if !std::mem::replace(&mut self.has_position, true) {
             let source = Arc::clone(source);
             self.trace.push(SourcePos { source, at });
         }
@@ -84,7 +84,7 @@ impl Fault {
 }
 
 pub fn fail<T>(message: impl Into<String>) -> Result<T> {
-    Err(Fault::error(message))
+    Err(EvalError::error(message))
 }
 
 pub fn check_size(bytes: usize) -> Result<()> {
