@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use super::{Scope, TableName};
 use crate::error::{Error, Result};
 use crate::sources::short_hash;
-use crate::sources::{Blank, Retry, SourceTypes, Typing};
+use crate::sources::{Blank, Retry, SourceTypes, SourceTyping};
 use crate::table::{Staged, TableVersion};
 
 /// The pinned setting that holds the types.
@@ -44,7 +44,7 @@ impl TypeMemory {
     }
 
     /// Reads `column` of `source` as the type `name` from now on. Returns false if it already had an adopted type.
-    pub fn adopt(&self, source: &Typing, column: &str, name: String) -> bool {
+    pub fn adopt(&self, source: &SourceTyping, column: &str, name: String) -> bool {
         let mut adopted = self.adopted.lock();
         let columns = adopted.entry(source.source.clone()).or_default();
         let is_new = columns.iter().all(|(own, _)| own != column);
@@ -60,39 +60,39 @@ pub(crate) struct FileTypes {
     /// For a query with no `memory`, such as a view or test: the types that the lake's tables remember.
     pub(super) borrowed: Option<Arc<Vec<SourceTypes>>>,
     pub(super) blank: Blank,
-    /// As in [`Typing::beside`].
+    /// As in [`SourceTyping::beside`].
     pub(super) beside: BTreeSet<String>,
-    /// As in [`Typing::wanted`].
+    /// As in [`SourceTyping::wanted`].
     pub(super) wanted: BTreeSet<String>,
     /// The sources whose types were inferred, or could not be.
     pub(super) doubtful: Arc<Mutex<HashSet<String>>>,
     /// By the name of the scan, in the order in which they were opened.
-    opened: Arc<Mutex<IndexMap<TableReference, Arc<Typing>>>>,
+    opened: Arc<Mutex<IndexMap<TableReference, Arc<SourceTyping>>>>,
 }
 
 impl FileTypes {
-    pub fn of_scan(&self, scan: &TableReference) -> Option<Arc<Typing>> {
+    pub fn of_scan(&self, scan: &TableReference) -> Option<Arc<SourceTyping>> {
         self.opened.lock().get(scan).cloned()
     }
 
-    pub fn any(&self, test: impl Fn(&Typing) -> bool) -> bool {
+    pub fn any(&self, test: impl Fn(&SourceTyping) -> bool) -> bool {
         self.opened.lock().values().any(|typing| test(typing))
     }
 
-    pub fn all(&self) -> Vec<Arc<Typing>> {
+    pub fn all(&self) -> Vec<Arc<SourceTyping>> {
         self.opened.lock().values().cloned().collect()
     }
 
-    pub(super) fn add(&self, scan: TableReference, typing: Typing) {
+    pub(super) fn add(&self, scan: TableReference, typing: SourceTyping) {
         self.opened.lock().insert(scan, Arc::new(typing));
     }
 
-    /// The initial [`Typing`] for a source. `identity` is the call that reads it, with its paths and options.
-    pub(super) fn begin(&self, identity: &str, paths: &[String], blank: Blank) -> Typing {
+    /// The initial [`SourceTyping`] for a source. `identity` is the call that reads it, with its paths and options.
+    pub(super) fn begin(&self, identity: &str, paths: &[String], blank: Blank) -> SourceTyping {
         let source = short_hash(identity);
         let memory = self.memory.as_ref();
         let adopted = memory.and_then(|it| it.adopted.lock().get(&source).cloned());
-        Typing {
+        SourceTyping {
             pattern: short_hash(&paths.join("\n").replace(|c: char| c.is_ascii_digit(), "")),
             adopted: adopted.unwrap_or_default(),
             retry: memory.and_then(|it| it.retry.clone()),
@@ -100,7 +100,7 @@ impl FileTypes {
             wanted: self.wanted.clone(),
             source,
             blank,
-            ..Typing::default()
+            ..SourceTyping::default()
         }
     }
 }

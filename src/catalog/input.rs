@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
 use crate::scan::FileTable;
-use crate::sources::{Contents, Stamp};
+use crate::sources::{Contents, FileStamp};
 
 /// A table or a set of files, as one run sees it.
 #[derive(Clone)]
@@ -66,7 +66,7 @@ impl Input {
         }
     }
 
-    pub(super) fn stamps(&self) -> &[Stamp] {
+    pub(super) fn stamps(&self) -> &[FileStamp] {
         match &self.contents {
             Contents::Table(_) => &[],
             Contents::Files(files, _) => files,

@@ -159,7 +159,7 @@ impl Scope {
     }
 
     /// If `wanted`, a scope whose scans cache decoded row groups for each other.
-    pub fn keeping_row_groups(mut self, wanted: bool) -> Self {
+    pub fn with_row_group_cache(mut self, wanted: bool) -> Self {
         if wanted {
             let budget = Budget::new(self.state.runtime_env());
             let cache = RowGroupCache::new(budget.limit(), budget.account("row groups"));
@@ -254,7 +254,7 @@ impl Scope {
     }
 
     /// The pinned versions of all tables except `table`.
-    pub fn tables_beside(&self, table: &TableName) -> Vec<Arc<TableVersion>> {
+    pub fn other_tables(&self, table: &TableName) -> Vec<Arc<TableVersion>> {
         self.tables
             .lock()
             .iter()

@@ -21,7 +21,7 @@ use serde_json::value::{RawValue, to_raw_value};
 use super::log::Add;
 use super::show_value;
 use crate::error::{Error, Result};
-use crate::prune::{Bounds, Nulls, has_bounds};
+use crate::prune::{MinMaxStats, Nulls, supports_min_max};
 
 const EXACT_TAG: &str = "accrete.exactStats";
 
@@ -70,7 +70,7 @@ impl FileStats {
         &mut self,
         name: &str,
         nulls: Option<u64>,
-        bounds: Option<Bounds>,
+        bounds: Option<MinMaxStats>,
     ) -> Result<()> {
         if let Some(nulls) = nulls {
             let nulls = to_raw_value(&nulls).map_err(Error::internal)?;
@@ -108,7 +108,7 @@ impl FileStats {
 }
 
 /// One column's min/max statistics for each of `files`.
-pub(crate) fn bounds(files: &[&FileStats], field: &Field) -> Result<Bounds> {
+pub(crate) fn bounds(files: &[&FileStats], field: &Field) -> Result<MinMaxStats> {
     let data_type = field.data_type();
     let nulls = files.iter().map(|stats| {
         let nulls = stats
@@ -135,7 +135,7 @@ pub(crate) fn bounds(files: &[&FileStats], field: &Field) -> Result<Bounds> {
             other => other,
         });
     let parse = |text: StringArray, slack: i64| -> Result<ArrayRef> {
-        if !has_bounds(data_type) {
+        if !supports_min_max(data_type) {
             return Ok(new_null_array(data_type, files.len()));
         }
         let values = cast(&text, data_type)?;
@@ -152,7 +152,7 @@ pub(crate) fn bounds(files: &[&FileStats], field: &Field) -> Result<Bounds> {
                 .with_data_type(data_type.clone()),
         ))
     };
-    Ok(Bounds {
+    Ok(MinMaxStats {
         min: parse(min, -999)?,
         max: parse(max.collect(), 999)?,
         nulls: nulls.collect(),

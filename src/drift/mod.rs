@@ -72,7 +72,7 @@ pub(crate) struct Comparison {
     /// Whether a key that the table has with different rows may stand for a group of them.
     pub key_may_be_group: bool,
     /// The columns that were added after some rows were stored.
-    pub later_columns: Vec<String>,
+    pub columns_added_since_build: Vec<String>,
     /// The rows whose differences count.
     pub window: Option<Expr>,
 }
@@ -140,7 +140,7 @@ impl Comparison {
             stored,
             key: Vec::new(),
             key_may_be_group: false,
-            later_columns: Vec::new(),
+            columns_added_since_build: Vec::new(),
             window: None,
         }
     }
@@ -179,7 +179,7 @@ impl Comparison {
                     self.key.clear();
                 }
             }
-            let mut later = self.later_columns.clone();
+            let mut later = self.columns_added_since_build.clone();
             later.retain(|name| self.compares(name));
             let identity = match self.key.is_empty() {
                 false => Identity::Key,

@@ -91,25 +91,25 @@ impl Attempt {
             // The model's function may have run statements on the table.
             let stored = self.table().await?.filter(|_| before.is_some());
             let landing = self.landing(stored.as_deref(), &query, &rows).await?;
-            let proposal = match (strategy.zip(stored), &self.model.script) {
+            let write = match (strategy.zip(stored), &self.model.script) {
                 (Some((strategy, stored)), Some(script)) => {
                     self.scripted(script, strategy, stored, rows).await?;
                     return Ok(None);
                 }
                 (Some((strategy, stored)), None) => {
                     let was_empty = stored.files().files.is_empty();
-                    let proposal = self.increment(strategy, stored, rows).await?;
-                    if proposal.action.replaces_all_rows() {
-                        return Ok(Some(proposal));
+                    let write = self.increment(strategy, stored, rows).await?;
+                    if write.action.replaces_all_rows() {
+                        return Ok(Some(write));
                     }
-                    if was_empty && proposal.rows.rows_inserted == 0 {
+                    if was_empty && write.rows.rows_inserted == 0 {
                         self.scope.meter().warn(Warning::StillEmpty);
                     }
-                    proposal
+                    write
                 }
                 (None, _) => self.build(strategy, rows).await?,
             };
-            self.check_landing(landing, proposal).await.map(Some)
+            self.check_landing(landing, write).await.map(Some)
         })
     }
 

@@ -89,7 +89,7 @@ fn publish<'a>(
         }
         for (whole, steps) in &publisher.committed {
             for step in steps {
-                step.proposal.staged.discard_outside(whole).await;
+                step.write.staged.discard_outside(whole).await;
             }
         }
         ending
@@ -107,7 +107,7 @@ struct Publisher<'a> {
 impl Publisher<'_> {
     /// Takes each table's steps out of `tables` as it gets to them.
     async fn tables(&mut self, tables: &mut IndexMap<TableName, Vec<Step>>) -> Result<Ending> {
-        let stores_rows = (tables.values().flatten()).any(|it| it.proposal.action != Action::View);
+        let stores_rows = (tables.values().flatten()).any(|it| it.write.action != Action::View);
         if stores_rows
             && !self.settings.trial
             && let Some((table, _)) = self.scope.inputs().iter().find(|(_, it)| it.is_trial())
@@ -153,10 +153,10 @@ impl Publisher<'_> {
         for (table, steps) in tables.iter().skip(1) {
             if let Some(first) = steps.first()
                 && (self.settings.owner.is_none() || inputs.contains_key(table))
-                && steps.iter().any(|step| step.proposal.staged.takes_out())
+                && steps.iter().any(|step| step.write.staged.removes_rows())
             {
                 let latest = self.scope.seeing(table, None).version(table).await?;
-                if latest.map(|it| it.number()) != first.proposal.staged.base_version() {
+                if latest.map(|it| it.number()) != first.write.staged.base_version() {
                     return Ok(Some(table.clone()));
                 }
             }
@@ -194,22 +194,22 @@ impl Publisher<'_> {
     async fn table(&mut self, table: &TableName, steps: Vec<Step>) -> Result<Option<Outcome>> {
         let meter = self.scope.meter();
         let unchanged = |version, rows| Some(Outcome::new(Action::Unchanged, version, rows, meter));
-        let staged: Vec<&Staged> = steps.iter().map(|it| &*it.proposal.staged).collect();
+        let staged: Vec<&Staged> = steps.iter().map(|it| &*it.write.staged).collect();
         let own = steps.iter().rfind(|step| step.origin.is_none());
         let (Some((first, later)), Some(main)) = (staged.split_first(), own.or(steps.last()))
         else {
             return Ok(unchanged(None, Figures::default()));
         };
-        let (whole, action) = (first.and_then(later)?, main.proposal.action.clone());
+        let (whole, action) = (first.and_then(later)?, main.write.action.clone());
         let mut rows = Figures::default();
         for step in &steps {
-            if step.proposal.action.replaces_all_rows() || step.proposal.action == Action::View {
+            if step.write.action.replaces_all_rows() || step.write.action == Action::View {
                 rows = Figures {
                     rows_deleted: replaced_rows(&whole).await,
                     ..Figures::default()
                 };
             }
-            rows.add_rows(step.proposal.rows);
+            rows.add_rows(step.write.rows);
         }
         let is_real = (whole.base()).is_some_and(|base| base.is_readable() && !base.is_trial());
         if self.settings.trial && is_real {
@@ -235,7 +235,7 @@ impl Publisher<'_> {
         let commit = match Sandbox::of(self.scope.state()) {
             Some(sandbox) => {
                 let location = self.scope.catalog().location(table)?;
-                let files = steps.iter().map(|it| it.proposal.staged.clone()).collect();
+                let files = steps.iter().map(|it| it.write.staged.clone()).collect();
                 sandbox.commit(&location, &whole, files).await?
             }
             None => whole.commit(&operation, note).await?,
@@ -271,6 +271,6 @@ pub(super) fn only_a_trial(table: &TableName) -> Error {
 
 pub(super) async fn discard(steps: &[Step]) {
     for step in steps {
-        step.proposal.staged.discard().await;
+        step.write.staged.discard().await;
     }
 }

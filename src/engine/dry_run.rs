@@ -79,8 +79,8 @@ impl DryRun {
     /// The next incremental run of any model but a microbatch one.
     pub fn run(&self) -> BoxFuture<'_, Result<LogicalPlan>> {
         self.between_hooks(Box::pin(async move {
-            let proposal = self.attempt.clone().stage(true).await?;
-            self.advance(proposal).await
+            let write = self.attempt.clone().stage(true).await?;
+            self.advance(write).await
         }))
     }
 
@@ -119,14 +119,14 @@ impl DryRun {
             if let Some(script) = &attempt.model.script {
                 return (attempt.scripted(script, strategy, table, batch)).await;
             }
-            let proposal = attempt.increment(strategy, table, batch).await?;
-            self.advance(Some(proposal)).await
+            let write = attempt.increment(strategy, table, batch).await?;
+            self.advance(Some(write)).await
         })
     }
 
-    async fn advance(&self, proposal: Option<StagedWrite>) -> Result<()> {
+    async fn advance(&self, write: Option<StagedWrite>) -> Result<()> {
         let attempt = &self.attempt;
-        match proposal.map(|it| attempt.step(it)) {
+        match write.map(|it| attempt.step(it)) {
             Some(step) => attempt.transaction.advance(&attempt.scope, step).await,
             None => Ok(()),
         }

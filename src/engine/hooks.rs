@@ -83,8 +83,8 @@ impl Attempt {
                 Ok(change) => change,
                 Err(error) => return Err(self.blame_first_values(error).await),
             };
-            if let Some(proposal) = change {
-                let step = self.step(proposal);
+            if let Some(write) = change {
+                let step = self.step(write);
                 if checks.is_empty() && post.is_empty() && gates.is_empty() {
                     return self.transaction.add_checked(&self.scope, step).await;
                 }
@@ -152,10 +152,10 @@ impl Attempt {
     }
 
     /// The model's own change as a step.
-    pub fn step(&self, proposal: StagedWrite) -> Step {
+    pub fn step(&self, write: StagedWrite) -> Step {
         Step {
             table: self.name.clone(),
-            proposal,
+            write,
             origin: None,
         }
     }

@@ -367,7 +367,11 @@ impl Inspection {
             .attempt
             .compare(table, &rebuild.query, rebuild.rows.clone(), key);
         let (mut comparison, evolution, key) = compared.await?;
-        comparison.later_columns = [table.later_columns().await?, evolution.added.clone()].concat();
+        comparison.columns_added_since_build = [
+            table.columns_added_since_build().await?,
+            evolution.added.clone(),
+        ]
+        .concat();
         Ok((comparison, evolution, key))
     }
 
@@ -420,7 +424,7 @@ impl Inspection {
             };
             let files = Arc::new(table.files().read_as(evolution.schema.clone(), false));
             let rewrite = evolution.rewritten_files();
-            let proposal = attempt
+            let write = attempt
                 .apply(writer, &files, change, rewrite, Action::Repaired)
                 .await?;
             // It has no hooks, but passes the same checks and tests as a run.
@@ -430,7 +434,7 @@ impl Inspection {
             };
             attempt
                 .within(attempt.scope.frozen(), self.transaction.clone())
-                .between_hooks(place, std::future::ready(Ok(Some(proposal))).boxed())
+                .between_hooks(place, std::future::ready(Ok(Some(write))).boxed())
                 .await
         })
     }

@@ -41,7 +41,7 @@ impl Backoff {
         let mut seen: HashMap<_, _> = scope.pinned_versions();
         // The scope has the staged versions of these tables, so take their committed ones.
         for step in steps.iter().rev() {
-            seen.insert(step.table.clone(), step.proposal.staged.base_version());
+            seen.insert(step.table.clone(), step.write.staged.base_version());
         }
         for (table, version) in seen {
             let location = scope.catalog().location(&table).ok()?;

@@ -44,7 +44,7 @@ impl StagedWrite {
 
 pub(super) struct Step {
     pub table: TableName,
-    pub proposal: StagedWrite,
+    pub write: StagedWrite,
     /// The statement that made it and the versions that it read, or `None` for a model's own change.
     pub origin: Option<(Arc<Statement>, Scope)>,
 }
@@ -109,7 +109,7 @@ impl Transaction {
     /// Adds a last step, unless it breaks a constraint or unique index of its table.
     pub async fn add_checked(&self, scope: &Scope, step: Step) -> Result<()> {
         if let Err(broken) = enforce(self, scope, &step).await {
-            step.proposal.staged.discard().await;
+            step.write.staged.discard().await;
             return Err(broken);
         }
         self.add(step).await
@@ -117,7 +117,7 @@ impl Transaction {
 
     /// Adds a last step, which nothing needs to read.
     pub async fn add(&self, step: Step) -> Result<()> {
-        let (table, staged) = (step.table.clone(), step.proposal.staged.clone());
+        let (table, staged) = (step.table.clone(), step.write.staged.clone());
         let added = self.steps.lock().as_mut().map(|steps| steps.push(step));
         if added.is_none() {
             staged.discard().await;
@@ -131,7 +131,7 @@ impl Transaction {
 
     /// Adds a step, and has `scope` see its effect.
     pub async fn advance(&self, scope: &Scope, step: Step) -> Result<()> {
-        let (table, staged) = (step.table.clone(), step.proposal.staged.clone());
+        let (table, staged) = (step.table.clone(), step.write.staged.clone());
         self.add_checked(scope, step).await?;
         scope.pin(&table, staged.next().await?);
         Ok(())

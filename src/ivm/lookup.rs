@@ -11,7 +11,7 @@ use super::plans::with_inputs;
 use super::{DeltaPlanner, Keys};
 use crate::error::Result;
 use crate::exec::{join_null_safe, scans};
-use crate::prune::has_bounds;
+use crate::prune::supports_min_max;
 use crate::scan::FileTable;
 use crate::sql::lineage::replace_columns;
 
@@ -143,7 +143,7 @@ fn without_subqueries(mut parts: Vec<Part>) -> Vec<Part> {
 fn is_plain(plan: &LogicalPlan, value: &Expr) -> bool {
     value
         .get_type(plan.schema())
-        .is_ok_and(|found| has_bounds(&found))
+        .is_ok_and(|found| supports_min_max(&found))
         && !has_subquery(value)
 }
 

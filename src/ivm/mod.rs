@@ -36,7 +36,7 @@ use xxhash_rust::xxh3::Xxh3;
 
 use crate::error::Result;
 use crate::exec::{Planner, join_null_safe, row_hash};
-use crate::prune::has_bounds;
+use crate::prune::supports_min_max;
 use crate::table::FileSizes;
 pub(crate) use coverage::whole_partitions;
 pub(crate) use keys::Keys;
@@ -222,7 +222,7 @@ fn bounding_columns<'a>(
             .known
             .iter()
             .positions(|known| *known)
-            .filter(|at| has_bounds(data_type(at)));
+            .filter(|at| supports_min_max(data_type(at)));
         let columns = columns
             .sorted_by_key(|at| data_type(at).is_string())
             .take(MOST_KEY_COLUMNS);

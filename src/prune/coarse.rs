@@ -29,9 +29,9 @@ impl CoarseKeys {
         let values: Vec<_> = keys.columns().iter().map(|it| it.values.clone()).collect();
         self.bloom.extend(hash_rows(&values)?);
         for (position, column) in keys.columns().iter().enumerate() {
-            let new = ends_of(&column.values)?;
+            let new = min_max_null(&column.values)?;
             match self.ends.get_mut(position) {
-                Some((.., ends)) => *ends = ends_of(&concat(&[ends.as_ref(), &new])?)?,
+                Some((.., ends)) => *ends = min_max_null(&concat(&[ends.as_ref(), &new])?)?,
                 None => self.ends.push((column.name.clone(), column.bucket, new)),
             }
         }
@@ -47,7 +47,7 @@ impl CoarseKeys {
     }
 }
 
-fn ends_of(values: &ArrayRef) -> Result<ArrayRef> {
+fn min_max_null(values: &ArrayRef) -> Result<ArrayRef> {
     let end = |descending| {
         let options = SortOptions {
             descending,

@@ -14,7 +14,7 @@ use datafusion::execution::memory_pool::MemoryReservation;
 use itertools::Itertools;
 
 use super::key_filter::Bloom;
-use super::{Bounds, Bucket, Nulls, Zones, has_bounds};
+use super::{Bucket, MinMaxStats, Nulls, Zones, supports_min_max};
 use crate::error::{Error, Result};
 
 /// The keys that a scan looks for, so that it can skip the files, row groups and pages that hold none of them.
@@ -68,7 +68,7 @@ impl KeySet {
                 "the key part \"{name}\" needs one value for each key"
             )));
         }
-        if has_bounds(values.data_type()) {
+        if supports_min_max(values.data_type()) {
             self.columns.push(KeyColumn {
                 name: name.into(),
                 bucket,
@@ -227,7 +227,7 @@ impl KeyColumn {
     }
 
     /// For each zone, whether it may hold a key. With `as_range`, any value between the min and max keys counts.
-    fn overlaps(&self, bounds: &Bounds, as_range: bool) -> Result<Vec<bool>> {
+    fn overlaps(&self, bounds: &MinMaxStats, as_range: bool) -> Result<Vec<bool>> {
         let (min, max) = (
             self.bucket.apply(&bounds.min)?,
             self.bucket.apply(&bounds.max)?,

@@ -19,7 +19,7 @@ pub(crate) use key_filter::{KeyFilter, hash_rows};
 pub use key_set::KeySet;
 pub(crate) use key_set::partition_point;
 pub(crate) use pruner::Pruner;
-pub(crate) use zones::{Bounds, Nulls, Zones, has_bounds};
+pub(crate) use zones::{MinMaxStats, Nulls, Zones, supports_min_max};
 
 #[cfg(test)]
 mod tests;

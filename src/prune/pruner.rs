@@ -10,7 +10,7 @@ use datafusion::physical_expr::expressions::{CastExpr, TryCastExpr};
 use datafusion::physical_expr::utils::{collect_columns, conjunction_opt, split_conjunction};
 use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicateBuilder};
 
-use super::{Bounds, KeySet, Zones};
+use super::{KeySet, MinMaxStats, Zones};
 use crate::error::Result;
 
 /// A scan's predicate and key set, prepared for testing zones.
@@ -58,7 +58,11 @@ impl Pruner {
     }
 
     /// Collects the statistics of those columns for `count` zones.
-    pub fn zones(&self, count: usize, mut bounds: impl FnMut(&str) -> Option<Bounds>) -> Zones {
+    pub fn zones(
+        &self,
+        count: usize,
+        mut bounds: impl FnMut(&str) -> Option<MinMaxStats>,
+    ) -> Zones {
         let known = self
             .columns()
             .filter_map(|name| Some((name.to_owned(), bounds(name)?)));

@@ -20,9 +20,9 @@ fn array(values: impl IntoIterator<Item = Option<i64>>) -> ArrayRef {
     Arc::new(values.into_iter().collect::<Int64Array>())
 }
 
-fn bounds(zones: &[Vec<Row>], part: fn(&Row) -> Option<i64>) -> Bounds {
+fn bounds(zones: &[Vec<Row>], part: fn(&Row) -> Option<i64>) -> MinMaxStats {
     let nulls = |rows: &Vec<Row>| rows.iter().filter(|row| part(row).is_none()).count() as u64;
-    Bounds {
+    MinMaxStats {
         min: array(zones.iter().map(|rows| rows.iter().filter_map(part).min())),
         max: array(zones.iter().map(|rows| rows.iter().filter_map(part).max())),
         nulls: zones

@@ -14,7 +14,7 @@ use crate::error::Result;
 /// Whether stored min/max statistics of this type can be trusted.
 ///
 /// Those of floats cannot: Parquet leaves NaN out of them, while SQL sorts it above all numbers.
-pub(crate) fn has_bounds(data_type: &DataType) -> bool {
+pub(crate) fn supports_min_max(data_type: &DataType) -> bool {
     use DataType::*;
     data_type.is_integer()
         || matches!(
@@ -43,13 +43,13 @@ impl Nulls {
 
 /// One column's min/max statistics, one entry per zone. NULL means unknown, and a known range may be too wide.
 #[derive(Debug, Clone)]
-pub(crate) struct Bounds {
+pub(crate) struct MinMaxStats {
     pub min: ArrayRef,
     pub max: ArrayRef,
     pub nulls: Vec<Nulls>,
 }
 
-impl Bounds {
+impl MinMaxStats {
     /// The statistics of the zones at `indices`. They also hold for any part of those zones.
     pub fn take(&self, indices: &UInt32Array) -> Result<Self> {
         Ok(Self {
@@ -68,7 +68,7 @@ impl Bounds {
 #[derive(Debug)]
 pub(crate) struct Zones {
     pub count: usize,
-    pub columns: HashMap<String, Bounds>,
+    pub columns: HashMap<String, MinMaxStats>,
 }
 
 /// DataFusion only asks whether a null count is zero or equals the row count, so each zone reports one row.

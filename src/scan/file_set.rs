@@ -10,7 +10,7 @@ use datafusion::common::ScalarValue;
 use super::{DataFile, load_footers};
 use crate::delta::stats;
 use crate::error::Result;
-use crate::prune::{Bounds, Nulls, Pruner, Zones};
+use crate::prune::{MinMaxStats, Nulls, Pruner, Zones};
 use crate::storage::Meter;
 
 /// Files that are read as one table.
@@ -64,7 +64,7 @@ impl FileSet {
     }
 
     /// A column's bounds in each file, as far as they are known without opening it.
-    pub fn bounds(&self, field: &Field) -> Option<Bounds> {
+    pub fn bounds(&self, field: &Field) -> Option<MinMaxStats> {
         if let Some(position) = self.constant(field.name()) {
             return constant_bounds(self.files.iter().map(|file| &file.constants[position]));
         }
@@ -78,7 +78,7 @@ impl FileSet {
     }
 
     /// A column's bounds in each file, from their footers.
-    pub(super) async fn footer_bounds(&self, field: &Field) -> Result<Option<Bounds>> {
+    pub(super) async fn footer_bounds(&self, field: &Field) -> Result<Option<MinMaxStats>> {
         let footers = load_footers(&self.files).await?;
         let each = footers
             .iter()
@@ -87,10 +87,11 @@ impl FileSet {
         let Some(each) = each.filter(|each| !each.is_empty()) else {
             return Ok(None);
         };
-        let all =
-            |side: fn(&Bounds) -> &dyn Array| concat(&each.iter().map(side).collect::<Vec<_>>());
+        let all = |side: fn(&MinMaxStats) -> &dyn Array| {
+            concat(&each.iter().map(side).collect::<Vec<_>>())
+        };
         let nulls = each.iter().map(|bounds| bounds.nulls[0]).collect();
-        Ok(Some(Bounds {
+        Ok(Some(MinMaxStats {
             min: all(|bounds| &bounds.min)?,
             max: all(|bounds| &bounds.max)?,
             nulls,
@@ -125,7 +126,7 @@ impl FileSet {
 /// The bounds of zones that each hold one value.
 pub(super) fn constant_bounds<'a>(
     values: impl Iterator<Item = &'a ScalarValue> + Clone,
-) -> Option<Bounds> {
+) -> Option<MinMaxStats> {
     let nulls = values
         .clone()
         .map(|value| {
@@ -137,7 +138,7 @@ pub(super) fn constant_bounds<'a>(
         })
         .collect();
     let values = ScalarValue::iter_to_array(values.cloned()).ok()?;
-    Some(Bounds {
+    Some(MinMaxStats {
         min: values.clone(),
         max: values,
         nulls,

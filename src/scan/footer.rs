@@ -21,7 +21,7 @@ use crate::delta::Family;
 use crate::delta::find_field;
 use crate::delta::stats::FileStats;
 use crate::error::Result;
-use crate::prune::{Bounds, Nulls, Pruner, has_bounds};
+use crate::prune::{MinMaxStats, Nulls, Pruner, supports_min_max};
 use crate::sql::map_leaf_types;
 
 /// A dictionary up to this size leaves far fewer groups than a row group has rows.
@@ -206,7 +206,7 @@ impl Footer {
     }
 
     /// The bounds of a table's column in the whole file.
-    pub fn file_bounds(&self, field: &Field) -> Result<Option<Bounds>> {
+    pub fn file_bounds(&self, field: &Field) -> Result<Option<MinMaxStats>> {
         let Some(groups) = self.row_group_bounds(field) else {
             return Ok(None);
         };
@@ -234,7 +234,7 @@ impl Footer {
             .copied()
             .all_equal_value()
             .unwrap_or(Nulls::Maybe);
-        Ok(Some(Bounds {
+        Ok(Some(MinMaxStats {
             min: outermost(&groups.min, false)?,
             max: outermost(&groups.max, true)?,
             nulls: vec![nulls],
@@ -242,11 +242,11 @@ impl Footer {
     }
 
     /// The bounds of a table's column in each row group.
-    pub fn row_group_bounds(&self, field: &Field) -> Option<Bounds> {
+    pub fn row_group_bounds(&self, field: &Field) -> Option<MinMaxStats> {
         let groups = self.parquet().row_groups();
         if self.position(field.name()).is_none() {
             let unknown = new_null_array(field.data_type(), groups.len());
-            return Some(Bounds {
+            return Some(MinMaxStats {
                 min: unknown.clone(),
                 max: unknown,
                 nulls: vec![Nulls::All; groups.len()],
@@ -315,7 +315,7 @@ impl Footer {
     }
 
     /// Each page's first row within the row group, and the pages' bounds.
-    fn page_bounds(&self, field: &Field, group: usize) -> Option<(Vec<u64>, Bounds)> {
+    fn page_bounds(&self, field: &Field, group: usize) -> Option<(Vec<u64>, MinMaxStats)> {
         let statistics = self.statistics(field)?;
         let (index, offsets) = (
             self.parquet().column_index()?,
@@ -380,7 +380,7 @@ impl Footer {
         min: ArrayRef,
         max: ArrayRef,
         nulls: Vec<Nulls>,
-    ) -> Option<Bounds> {
+    ) -> Option<MinMaxStats> {
         let leaf = statistics.parquet_column_index()?;
         let (own, wanted) = (min.data_type(), field.data_type());
         let conversion = self.conversions[self.position(field.name())?].first();
@@ -398,21 +398,22 @@ impl Footer {
             PhysicalType::INT32 | PhysicalType::INT64 if !own.is_unsigned_integer() => true,
             _ => !legacy(),
         };
-        let comparable =
-            has_bounds(own) && has_bounds(wanted) && Family::of(own) == Family::of(wanted);
+        let comparable = supports_min_max(own)
+            && supports_min_max(wanted)
+            && Family::of(own) == Family::of(wanted);
         if ordered
             && comparable
             && (own == wanted || *wanted != DataType::Boolean)
             && let Some((min, max)) = (conversion.bounds(min.clone())).zip(conversion.bounds(max))
         {
-            return Some(Bounds {
+            return Some(MinMaxStats {
                 min: cast(&min, wanted).ok()?,
                 max: cast(&max, wanted).ok()?,
                 nulls,
             });
         }
         let unknown = new_null_array(wanted, nulls.len());
-        Some(Bounds {
+        Some(MinMaxStats {
             min: unknown.clone(),
             max: unknown,
             nulls,

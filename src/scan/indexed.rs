@@ -86,7 +86,7 @@ impl Lookups {
 
 impl FileSet {
     /// Builds the index of the file at `position`, if a lookup found it missing or damaged.
-    pub async fn mend_index(self: &Arc<Self>, position: usize) -> Result<()> {
+    pub async fn rebuild_index(self: &Arc<Self>, position: usize) -> Result<()> {
         let file = &self.files[position];
         let (Some(key), Some((table, name))) = (file.broken_index.get(), &file.logged_as) else {
             return Ok(());

@@ -14,7 +14,7 @@ use futures::TryStreamExt;
 use super::FileSet;
 use super::read::{Reader, RowGroupScan};
 use crate::error::Result;
-use crate::prune::{Bounds, Nulls, has_bounds};
+use crate::prune::{MinMaxStats, Nulls, supports_min_max};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum MinMax {
@@ -35,7 +35,11 @@ impl MinMax {
     }
 
     /// The zones that hold values, most promising first, each with its bound (NULL if unknown).
-    fn candidates(self, bounds: Option<Bounds>, count: usize) -> Result<Vec<(usize, ScalarValue)>> {
+    fn candidates(
+        self,
+        bounds: Option<MinMaxStats>,
+        count: usize,
+    ) -> Result<Vec<(usize, ScalarValue)>> {
         let Some(bounds) = bounds else {
             return Ok((0..count).map(|zone| (zone, ScalarValue::Null)).collect());
         };
@@ -67,7 +71,7 @@ impl FileSet {
         field: &Field,
         extreme: MinMax,
     ) -> Result<Option<ScalarValue>> {
-        if !has_bounds(field.data_type()) {
+        if !supports_min_max(field.data_type()) {
             return Ok(None);
         }
         self.count_as_stored();

@@ -15,12 +15,12 @@ pub(crate) type Subset = Arc<dyn Fn(&[usize]) -> Arc<dyn TableProvider> + Send +
 #[derive(Clone)]
 pub(crate) enum Contents {
     Table(Arc<TableVersion>),
-    Files(Arc<Vec<Stamp>>, Subset),
+    Files(Arc<Vec<FileStamp>>, Subset),
 }
 
 /// Which file a source has, and which edition of it.
 #[derive(Debug, Clone)]
-pub(crate) struct Stamp {
+pub(crate) struct FileStamp {
     /// The hash of its path as the query spells it.
     pub path: String,
     pub edition: String,
@@ -30,7 +30,7 @@ pub(crate) struct Stamp {
     pub milliseconds: i64,
 }
 
-impl Stamp {
+impl FileStamp {
     pub fn new(path: &str, file: &ObjectMeta) -> Self {
         let tag = file.e_tag.as_deref().unwrap_or_default();
         Self {

@@ -14,7 +14,7 @@ use super::listing::SourceFile;
 use super::options::Options;
 use super::parser::quoted;
 use super::same_name;
-use super::typing::{Part, Typing};
+use super::typing::{Part, SourceTyping};
 use crate::error::{Error, Result, Warning};
 use crate::storage::Meter;
 
@@ -57,7 +57,11 @@ impl MissingPartition {
 }
 
 impl FileConstants {
-    pub(super) fn of(files: &[SourceFile], options: &Options, typing: &mut Typing) -> Result<Self> {
+    pub(super) fn of(
+        files: &[SourceFile],
+        options: &Options,
+        typing: &mut SourceTyping,
+    ) -> Result<Self> {
         let mut missing: Vec<MissingPartition> = Vec::new();
         let mut columns: Vec<(String, ArrayRef)> = Vec::new();
         if let Some(name) = &options.filename {
@@ -154,7 +158,7 @@ fn typed(
     keys: Vec<(&str, StringViewArray)>,
     files: &[SourceFile],
     options: &Options,
-    typing: &mut Typing,
+    typing: &mut SourceTyping,
 ) -> Result<Vec<(String, ArrayRef)>> {
     if keys.is_empty() {
         return Ok(Vec::new());

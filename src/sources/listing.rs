@@ -17,7 +17,7 @@ use super::Base;
 use super::format::Format;
 use super::links;
 use crate::error::{Error, Result};
-use crate::sources::Stamp;
+use crate::sources::FileStamp;
 use crate::storage::Location;
 
 const CONCURRENT_LISTINGS: usize = 16;
@@ -30,7 +30,7 @@ pub(super) struct SourceFile {
     pub size: u64,
     /// When it was written, in milliseconds since 1970.
     pub modified: i64,
-    pub stamp: Stamp,
+    pub stamp: FileStamp,
 }
 
 /// The position of the file that was written first. Of several, the first in order.
@@ -54,7 +54,7 @@ pub(super) async fn single_file(path: &str, base: &Base<'_>) -> Result<Option<So
         location,
         size: meta.size,
         modified: meta.last_modified.timestamp_millis(),
-        stamp: Stamp::new(path, &meta),
+        stamp: FileStamp::new(path, &meta),
     }))
 }
 
@@ -85,7 +85,7 @@ pub(super) async fn matches(
         .into_iter()
         .map(|(path, meta)| SourceFile {
             name: name_of(&path),
-            stamp: Stamp::new(&name_of(&path), &meta),
+            stamp: FileStamp::new(&name_of(&path), &meta),
             location: root.at(path),
             size: meta.size,
             modified: meta.last_modified.timestamp_millis(),

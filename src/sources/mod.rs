@@ -33,7 +33,7 @@ use self::input::TextFile;
 use self::listing::SourceFile;
 use self::options::Options;
 use self::scan::{TextFormat, TextTable};
-pub(crate) use self::typing::{Blank, Retry, SourceTypes, Typing};
+pub(crate) use self::typing::{Blank, Retry, SourceTypes, SourceTyping};
 use crate::error::{Error, Result};
 use crate::scan::FileTable;
 use crate::sources::parquet::{ParquetColumns, ParquetFile};
@@ -42,7 +42,7 @@ use crate::storage::{Meter, Stores};
 use crate::table::TableVersion;
 
 pub(crate) use column_max::{ScannedFiles, scanned_files};
-pub(crate) use contents::{Contents, Stamp, short_hash};
+pub(crate) use contents::{Contents, FileStamp, short_hash};
 
 /// Where the paths of source files start, and how their URLs are reached.
 pub(crate) struct Base<'a> {
@@ -65,7 +65,7 @@ pub(crate) async fn open(
     paths: &[String],
     options: &[(String, Literal)],
     base: &Base<'_>,
-    typing: &mut Typing,
+    typing: &mut SourceTyping,
     meter: &Arc<Meter>,
 ) -> Result<Opened> {
     // An unset variable would otherwise stand for every file of the project.
@@ -133,7 +133,7 @@ pub(crate) fn of_table(table: Arc<TableVersion>) -> Opened {
     (provider, Contents::Table(table))
 }
 
-fn stamps(files: &[SourceFile]) -> Arc<Vec<Stamp>> {
+fn stamps(files: &[SourceFile]) -> Arc<Vec<FileStamp>> {
     Arc::new(files.iter().map(|it| it.stamp.at(&it.location)).collect())
 }
 
@@ -141,7 +141,7 @@ async fn open_parquet(
     files: Vec<SourceFile>,
     mut constants: FileConstants,
     options: &Options,
-    typing: &mut Typing,
+    typing: &mut SourceTyping,
     meter: &Arc<Meter>,
 ) -> Result<Opened> {
     let stamps = stamps(&files);
@@ -187,7 +187,7 @@ async fn open_text<F: TextFormat>(
     files: Vec<SourceFile>,
     constants: FileConstants,
     options: Options,
-    typing: &mut Typing,
+    typing: &mut SourceTyping,
     meter: &Arc<Meter>,
 ) -> Result<Opened> {
     let stamps = stamps(&files);

@@ -23,7 +23,7 @@ use super::input::TextFile;
 use super::listing::oldest;
 use super::options::{Options, SampleSize};
 use super::same_name;
-use super::typing::{Retry, Typing};
+use super::typing::{Retry, SourceTyping};
 use crate::error::Result;
 use crate::storage::{Location, Meter};
 
@@ -44,7 +44,7 @@ pub(super) trait TextFormat: Debug + Sized + Send + Sync + 'static {
         files: &[&TextFile],
         sample: Sample,
         options: Options,
-        typing: &mut Typing,
+        typing: &mut SourceTyping,
         meter: &Meter,
     ) -> Result<Self>;
 
@@ -90,7 +90,7 @@ impl Sample {
 fn plan_sample<'a>(
     files: &'a [TextFile],
     options: &Options,
-    typing: &Typing,
+    typing: &SourceTyping,
 ) -> (Vec<&'a TextFile>, Sample) {
     let (mut chosen, mut defining_files) = ((0..files.len()).collect_vec(), vec![0]);
     if !options.union_by_name
@@ -156,7 +156,7 @@ impl<F: TextFormat> TextTable<F> {
         files: Vec<TextFile>,
         mut constants: FileConstants,
         mut options: Options,
-        typing: &mut Typing,
+        typing: &mut SourceTyping,
         meter: &Meter,
     ) -> Result<Self> {
         if typing.samples_everything() {

@@ -134,7 +134,7 @@ pub(crate) enum Blank {
 
 /// The types of one source as it is opened: what is remembered of them, and what its sample shows.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Typing {
+pub(crate) struct SourceTyping {
     pub source: String,
     pub pattern: String,
     /// `None` unless the source is read for a table that remembers types.
@@ -162,7 +162,7 @@ pub(crate) struct Typing {
     pub untyped: Vec<String>,
 }
 
-impl Typing {
+impl SourceTyping {
     /// Whether the files are the deliveries to a table, so that later ones may bring more columns.
     pub(super) fn is_remembered(&self) -> bool {
         self.known.is_some()

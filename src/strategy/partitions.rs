@@ -13,7 +13,7 @@ use super::key::column_of;
 use super::{Change, DEST, Increment, KeySet, SOURCE};
 use crate::error::Result;
 use crate::exec::{join_null_safe, select};
-use crate::prune::{Bounds, Bucket, Nulls};
+use crate::prune::{Bucket, MinMaxStats, Nulls};
 use crate::scan::{FileSet, FileTable};
 
 /// Columns by their stored names, and how each falls into partitions.
@@ -99,7 +99,7 @@ impl Partitioning {
     fn one_row_each(&self, files: &FileSet) -> Result<Option<RecordBatch>> {
         let mut columns = Vec::new();
         for (name, bucket) in &self.0 {
-            let Some(Bounds { min, max, nulls }) =
+            let Some(MinMaxStats { min, max, nulls }) =
                 files.bounds(files.schema.field_with_name(name)?)
             else {
                 return Ok(None);

@@ -308,7 +308,7 @@ impl Staged {
     }
 
     /// Gives files of the base version new deletion vectors, each of which must contain the old one.
-    pub async fn mark_dead(&self, dead: Vec<(usize, RoaringTreemap)>) -> Result<()> {
+    pub async fn add_deletion_vectors(&self, dead: Vec<(usize, RoaringTreemap)>) -> Result<()> {
         let Some(base) = self.base.as_ref().filter(|_| !dead.is_empty()) else {
             return Ok(());
         };
@@ -423,7 +423,7 @@ impl Staged {
     }
 
     /// A table of just the new rows, without those that were only rewritten.
-    pub fn preview_arrived(&self) -> Result<TableVersion> {
+    pub fn preview_new_rows(&self) -> Result<TableVersion> {
         let edits = self.edits.lock();
         let files = (edits.arrived.iter()).flat_map(|files| &edits.added[files.clone()]);
         let files = files.cloned().collect();

@@ -149,7 +149,7 @@ impl TableVersion {
     }
 
     /// The columns added since the last full build, as far back as the log reaches.
-    pub fn later_columns(&self) -> BoxFuture<'_, Result<Vec<String>>> {
+    pub fn columns_added_since_build(&self) -> BoxFuture<'_, Result<Vec<String>>> {
         Box::pin(async move {
             let (log, mut first) = (Log(&self.location), self.metadata.clone());
             let mut entries = log.entries((log.list(0).await?.first()..=self.version).rev());

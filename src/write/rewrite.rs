@@ -77,7 +77,7 @@ impl Writer {
             self.rewrite(stored, groups).await?;
             // A rebuilt index belongs to a stored file, and would outlast a sandbox.
             match unindexed.filter(|_| Sandbox::of(&self.state).is_none()) {
-                Some(file) => stored.mend_index(file).await,
+                Some(file) => stored.rebuild_index(file).await,
                 None => Ok(()),
             }
         };
@@ -85,7 +85,7 @@ impl Writer {
             .into_iter()
             .map(|(file, it)| (file, it.dead))
             .collect();
-        futures::try_join!(self.staged.mark_dead(dead), rewriting).map(drop)
+        futures::try_join!(self.staged.add_deletion_vectors(dead), rewriting).map(drop)
     }
 
     /// Does at once all the compaction that runs do a little at a time. No row changes.
@@ -117,7 +117,7 @@ impl Writer {
             let to_optimize = HashSet::<usize>::from_iter(to_optimize);
             for file in (0..stored.files.len()).filter(|file| !to_optimize.contains(file)) {
                 stored.check_index(file, key).await?;
-                stored.mend_index(file).await?;
+                stored.rebuild_index(file).await?;
             }
         }
         Ok(())

@@ -118,7 +118,7 @@ pub(in crate::engine) fn whole<'a>(
             .await?
             .build;
         let mut source = BatchSource::new(attempt.clone(), settings, true).await?;
-        source.attempt.scope = source.attempt.scope.keeping_row_groups(batches.len() > 1);
+        source.attempt.scope = source.attempt.scope.with_row_group_cache(batches.len() > 1);
         let (mut groups, mut rows) = (Groups::new(source, batches), Vec::new());
         while let Some(group) = groups.next().await {
             rows.extend(group.all_rows()?);

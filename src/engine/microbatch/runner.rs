@@ -83,7 +83,7 @@ impl<'a> Runner<'a> {
         }
         attempt.scope = source.scope_for(&build).boxed().await;
         let mut upstream = Vec::new();
-        for table in attempt.scope.tables_beside(&attempt.name) {
+        for table in attempt.scope.other_tables(&attempt.name) {
             upstream.extend(BatchState::stored_in(&table).await?);
         }
         attempt.scope.meter().expect_batches(build.len());
@@ -269,7 +269,7 @@ impl<'a> Runner<'a> {
                 source.attempt.scope = source
                     .attempt
                     .scope
-                    .keeping_row_groups(rest.len() >= BACKFILL);
+                    .with_row_group_cache(rest.len() >= BACKFILL);
                 let mut groups = Groups::new(source, rest.to_vec());
                 while let Some(group) = groups.next().await {
                     rows_inserted += write_batches(&writer, &group.all_rows()?).await?;
@@ -351,7 +351,7 @@ impl<'a> Runner<'a> {
             .attempt
             .scope
             .seeing(&self.attempt.name, None)
-            .keeping_row_groups(batches >= BACKFILL);
+            .with_row_group_cache(batches >= BACKFILL);
         Attempt {
             scope,
             ..self.attempt.clone()

@@ -40,8 +40,8 @@ impl<'a> Executor<'a> {
                         .may_create(&table, RelationKind::Table, *existing)
                         .await?
                     {
-                        let proposal = self.create_table(&table, body).await?;
-                        return counted(self.advance(statement, &table, proposal).await?);
+                        let write = self.create_table(&table, body).await?;
+                        return counted(self.advance(statement, &table, write).await?);
                     }
                 }
                 Statement::CreateView {

@@ -51,8 +51,8 @@ impl<'a> Executor<'a> {
             let action = Action::Incremented {
                 strategy: edit.verb().into(),
             };
-            let proposal = StagedWrite::of(&writer.staged, action, written).await?;
-            self.advance(statement, &table, proposal).await
+            let write = StagedWrite::of(&writer.staged, action, written).await?;
+            self.advance(statement, &table, write).await
         })
     }
 

@@ -122,7 +122,7 @@ impl Executor<'_> {
         let action = Action::Incremented {
             strategy: verb.into(),
         };
-        let proposal = StagedWrite::of(&Arc::new(staged), action, Ok(Figures::default())).await?;
-        self.advance(statement, table, proposal).await.map(drop)
+        let write = StagedWrite::of(&Arc::new(staged), action, Ok(Figures::default())).await?;
+        self.advance(statement, table, write).await.map(drop)
     }
 }

@@ -175,12 +175,12 @@ impl<'a> Executor<'a> {
         self,
         statement: &Arc<Statement>,
         table: &TableName,
-        proposal: StagedWrite,
+        write: StagedWrite,
     ) -> Result<Figures> {
-        let rows = proposal.rows;
+        let rows = write.rows;
         let step = Step {
             table: table.clone(),
-            proposal,
+            write,
             origin: Some((statement.clone(), self.scope.frozen())),
         };
         self.transaction.advance(self.scope, step).await?;

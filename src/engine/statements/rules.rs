@@ -102,7 +102,7 @@ pub(in crate::engine) fn enforce<'a>(
     step: &'a Step,
 ) -> BoxFuture<'a, Result<()>> {
     Box::pin(async move {
-        let staged = &step.proposal.staged;
+        let staged = &step.write.staged;
         let rules = parse(staged.pinned(Rules::SETTING))?;
         if rules == Rules::default() || staged.is_empty() {
             return Ok(());
@@ -119,7 +119,7 @@ pub(in crate::engine) fn enforce<'a>(
             planner: scope.planner(),
             table: &step.table,
             all: Arc::new(all),
-            arrived: staged.preview_arrived()?.files().clone(),
+            arrived: staged.preview_new_rows()?.files().clone(),
         };
         for column in &rules.not_null {
             check.not_null(column).await?;
@@ -247,7 +247,7 @@ impl Check<'_> {
             if in_all_files {
                 self.all.check_index(file, &key).await?;
             }
-            self.all.mend_index(file).await?;
+            self.all.rebuild_index(file).await?;
         }
         Ok(())
     }

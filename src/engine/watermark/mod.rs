@@ -204,14 +204,14 @@ impl Attempt {
         })
     }
 
-    /// Warns of the new files that the marks kept out, and has `proposal` record the files.
+    /// Warns of the new files that the marks kept out, and has `write` record the files.
     pub(super) fn check_landing(
         &self,
         landing: Landing,
-        proposal: StagedWrite,
+        write: StagedWrite,
     ) -> BoxFuture<'_, Result<StagedWrite>> {
         Box::pin(async move {
-            let staged = &proposal.staged;
+            let staged = &write.staged;
             let checked = async {
                 if landing.files.is_empty() || self.model.script.is_some() {
                     return Ok(());
@@ -231,7 +231,7 @@ impl Attempt {
                 Ok(())
             };
             let checked = checked.await;
-            proposal.unless_failed(checked).await
+            write.unless_failed(checked).await
         })
     }
 

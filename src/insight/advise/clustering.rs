@@ -13,7 +13,7 @@ use crate::error::Result;
 use crate::exec::{numbered, row_hash};
 use crate::insight::examine::BuiltModel;
 use crate::insight::scale::Scale;
-use crate::prune::has_bounds;
+use crate::prune::supports_min_max;
 use crate::table::{AsOf, Version};
 
 const SAMPLE_ROWS: u64 = 200_000;
@@ -37,7 +37,7 @@ pub(super) async fn measure(
     let (table, planner) = (&model.table, model.model.planner());
     let key = key
         .iter()
-        .filter(|name| model.type_of(name).is_some_and(has_bounds))
+        .filter(|name| model.type_of(name).is_some_and(supports_min_max))
         .collect_vec();
     let Some(run) = runs.first().filter(|run| !key.is_empty() && run.number > 0) else {
         return Ok(None);

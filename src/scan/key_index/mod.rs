@@ -31,7 +31,7 @@ pub(super) use probe::{Hit, Lookup, Probe};
 
 use crate::delta::type_name;
 use crate::error::Result;
-use crate::prune::has_bounds;
+use crate::prune::supports_min_max;
 
 const MAGIC: &[u8; 4] = b"AKI1";
 const HEADER: usize = 12;
@@ -49,7 +49,7 @@ impl IndexedKey {
     pub fn new(columns: impl IntoIterator<Item = Field>) -> Option<Self> {
         let columns = columns
             .into_iter()
-            .filter(|field| has_bounds(field.data_type()));
+            .filter(|field| supports_min_max(field.data_type()));
         let columns = columns
             .sorted_by(|a, b| a.name().cmp(b.name()))
             .dedup()

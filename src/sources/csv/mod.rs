@@ -14,7 +14,7 @@ use super::options::Options;
 use super::parser::ValueParser;
 use super::same_name;
 use super::scan::{Emit, Sample, TextFormat};
-use super::typing::{Part, Typing, find};
+use super::typing::{Part, SourceTyping, find};
 use crate::error::Result;
 use crate::storage::Meter;
 
@@ -31,7 +31,7 @@ impl TextFormat for Csv {
         files: &[&TextFile],
         sample: Sample,
         options: Options,
-        typing: &mut Typing,
+        typing: &mut SourceTyping,
         meter: &Meter,
     ) -> Result<Self> {
         let start = |name: &str, position| {

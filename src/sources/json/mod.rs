@@ -15,7 +15,7 @@ use self::shape::Shape;
 use super::input::TextFile;
 use super::options::Options;
 use super::scan::{Emit, Sample, TextFormat};
-use super::typing::{Part, Type, Typing, find};
+use super::typing::{Part, SourceTyping, Type, find};
 use crate::error::{Error, Result};
 use crate::storage::Meter;
 
@@ -27,7 +27,7 @@ impl TextFormat for Json {
         files: &[&TextFile],
         sample: Sample,
         options: Options,
-        typing: &mut Typing,
+        typing: &mut SourceTyping,
         meter: &Meter,
     ) -> Result<Self> {
         if !options.types_by_position.is_empty() {

@@ -4,7 +4,7 @@ use super::column::join;
 use super::shape::Shape;
 use crate::sources::inference::TypeGuess;
 use crate::sources::parser::ValueFormats;
-use crate::sources::typing::{Columns, Type, Typing, find, keep_absent};
+use crate::sources::typing::{Columns, SourceTyping, Type, find, keep_absent};
 
 const JSON: &str = "json";
 const BOOLEAN: &str = "boolean";
@@ -77,7 +77,7 @@ impl Shape {
         column: &str,
         path: &str,
         before: Option<&Type>,
-        typing: &mut Typing,
+        typing: &mut SourceTyping,
     ) -> Type {
         match self {
             Self::Unknown => {

@@ -73,7 +73,7 @@ pub(in crate::sql) fn check_type_depth(depth: usize) -> Result<()> {
 
 /// The size of an expression.
 #[derive(Clone, Copy, Default)]
-pub(in crate::sql) struct Parts {
+pub(in crate::sql) struct ExprSize {
     pub written: usize,
     /// Once the optimizer has spelled it out.
     pub expanded: usize,
@@ -83,7 +83,7 @@ pub(in crate::sql) struct Parts {
 /// For the computed columns of a plan, by name, the parts of the expressions behind them.
 type Computed<'a> = HashMap<&'a str, usize>;
 
-impl Parts {
+impl ExprSize {
     pub fn of(expr: &Expr) -> Self {
         Self::over(expr, &Computed::new())
     }
@@ -190,7 +190,7 @@ impl PlanSize {
         let moves = matches!(plan, LogicalPlan::Filter(_) | LogicalPlan::Join(_));
         let mut sizes = Vec::new();
         plan.apply_expressions(|expr| {
-            let parts = Parts::over(expr, &computed);
+            let parts = ExprSize::over(expr, &computed);
             self.expr_depth = self.expr_depth.max(parts.depth);
             if moves {
                 parts.check_growth(parts.written)?;

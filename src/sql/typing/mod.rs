@@ -13,7 +13,7 @@ use itertools::Itertools;
 
 use super::functions::cast::{concatenate, convert};
 use super::functions::{Typed, aggregate, attempt, common_type, compare, json, list, lookup};
-use super::size::Parts;
+use super::size::ExprSize;
 use super::types::{HUGEINT, TEXT};
 use super::workarounds::short_circuit;
 
@@ -27,7 +27,7 @@ pub(super) fn expr(expr: Expr, schema: &DFSchema, state: &SessionState) -> Resul
     let hook = state.config().get_extension::<Hook>().map(|hook| *hook);
     let typer = Typer::new(&expr, schema, hook);
     let typed = typer.expr(expr)?;
-    Parts::of(&typed).check_growth(typer.written)?;
+    ExprSize::of(&typed).check_growth(typer.written)?;
     Ok(typed)
 }
 
@@ -56,7 +56,7 @@ pub(crate) struct Typer<'a> {
 
 impl<'a> Typer<'a> {
     pub fn new(whole: &Expr, schema: &'a DFSchema, hook: Option<Hook>) -> Self {
-        let written = Parts::of(whole).written;
+        let written = ExprSize::of(whole).written;
         Self {
             schema,
             written,
@@ -128,7 +128,7 @@ impl<'a> Typer<'a> {
             Expr::ScalarFunction(call) => {
                 if let Some(expand) = lookup::expansion(&call.func) {
                     let expanded = expand(self.take(call.args.iter_mut())?)?;
-                    Parts::of(&expanded).check_growth(self.written)?;
+                    ExprSize::of(&expanded).check_growth(self.written)?;
                     return match call.name() {
                         "try" => attempt::or_null(expanded, self.schema),
                         _ => Ok(expanded),

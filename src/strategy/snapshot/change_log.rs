@@ -112,7 +112,7 @@ async fn new_entries(
         return Ok(new);
     }
 
-    let later = increment.table.later_columns().await?;
+    let later = increment.table.columns_added_since_build().await?;
     let differs = |name: &String| {
         let stored = column_of(DEST, name);
         let value = |column| row_hash(vec![column]);

@@ -128,7 +128,7 @@ impl Staged {
     }
 
     /// Whether this change removes a stored file, or deletes rows from one.
-    pub fn takes_out(&self) -> bool {
+    pub fn removes_rows(&self) -> bool {
         !self.edits.lock().removed.is_empty()
     }
 
