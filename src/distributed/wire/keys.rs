@@ -110,7 +110,7 @@ mod tests {
     use datafusion::arrow::datatypes::Schema;
 
     use super::*;
-    use crate::prune::{Bounds, KeyFilter, Nulls, Pruner};
+    use crate::prune::{KeyFilter, MinMaxStats, Nulls, Pruner};
 
     #[test]
     fn a_set_that_was_cut_down_skips_no_key() {
@@ -133,7 +133,7 @@ mod tests {
                 assert!(bytes < 4096 || passed(others) < 30);
                 // A zone for each key.
                 let nulls = |at| Nulls::of(Some(values.is_null(at).into()), Some(1));
-                let bounds = Bounds {
+                let bounds = MinMaxStats {
                     min: values.clone(),
                     max: values.clone(),
                     nulls: (0..300).map(nulls).collect(),
