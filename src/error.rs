@@ -169,17 +169,16 @@ impl fmt::Display for Error {
             | Self::Rows(message)
             | Self::NotFound(message)
             | Self::Cluster(message)
-| Self::DuplicateKey { message, .. }
-| Self::NullKey { message, .. }
-| Self::Constraint { message, .. }
-| Self::TestsFailed { message, .. }
-| Self::HistoryLoss { message, .. }
-| Self::PartialPartition { message, .. }
-| Self::Warnings { message, .. }
-| Self::Unsupported { message, .. }
-| Self::Internal { message, .. }
-| Self::Context { message, .. }
- => message.clone(),
+            | Self::DuplicateKey { message, .. }
+            | Self::NullKey { message, .. }
+            | Self::Constraint { message, .. }
+            | Self::TestsFailed { message, .. }
+            | Self::HistoryLoss { message, .. }
+            | Self::PartialPartition { message, .. }
+            | Self::Warnings { message, .. }
+            | Self::Unsupported { message, .. }
+            | Self::Internal { message, .. }
+            | Self::Context { message, .. } => message.clone(),
             Self::File { path, cause } => format!("{}: {cause}", redact::escape_controls(path)),
             Self::Column { column, cause } => {
                 format!("column \"{}\" {cause}", redact::escape_controls(column))

@@ -255,6 +255,7 @@ impl Attempt {
         let uses_index = self.model.key_index && !strategy.key_columns().is_empty();
         let rewrite = evolution.rewritten_files();
         let increment = Increment {
+            name: self.name.clone(),
             planner: self.planner(),
             table: stored.clone(),
             selected: rows.clone(),

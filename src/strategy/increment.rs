@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use roaring::RoaringTreemap;
 
 use super::{Change, KeySet, LastRun};
+use crate::catalog::TableName;
 use crate::delta::cast_exact;
 use crate::error::Result;
 use crate::exec::Spool;
@@ -29,6 +30,7 @@ pub const DEST: &str = "dbt_internal_dest";
 /// A batch, and the version of the table to which it is to be applied.
 #[derive(Debug)]
 pub struct Increment {
+    pub(crate) name: TableName,
     pub(crate) planner: Planner,
     pub(crate) batch: LogicalPlan,
     pub(crate) table: Arc<TableVersion>,

@@ -77,7 +77,7 @@ impl Increment {
             {
                 Ok(change) => changes.push(change),
                 Err(cause) => {
-                    let input = input.name.clone();
+                    let input = crate::redact::message(&input.name);
                     return Ok(Err(RebuildReason::UnknownChanges { input, cause }));
                 }
             }

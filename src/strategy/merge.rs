@@ -82,6 +82,8 @@ pub struct Merge {
     update: UpdateColumns,
     update_condition: Option<String>,
     keep_latest_by: Option<String>,
+    /// An audit tries the clauses on rows that were never one batch, so their keys may repeat.
+    is_dry_run: bool,
     clauses: Vec<(When, MergeClause)>,
 }
 
@@ -93,6 +95,7 @@ impl Merge {
             update: UpdateColumns::All,
             update_condition: None,
             keep_latest_by: None,
+            is_dry_run: false,
             clauses: Vec::new(),
         }
     }
@@ -201,7 +204,7 @@ impl Merge {
             if batch.rows() == 0 {
                 return Ok(Change::none());
             }
-            if let Some(repeat) = repeat(planner, key, batch.plan()).await? {
+            if let Some(repeat) = repeat(self, planner, key, batch.plan()).await? {
                 let recency = self.recency(planner, &columns).await?.ok_or(repeat)?;
                 batch = planner
                     .evaluate(latest(key, recency, batch.plan())?)
@@ -288,7 +291,9 @@ impl Merge {
                 return Ok(());
             };
             let key = key.resolve(planner, staged.schema()).await?;
-            repeat(planner, &key, staged).await?.map_or(Ok(()), Err)
+            repeat(self, planner, &key, staged)
+                .await?
+                .map_or(Ok(()), Err)
         })
     }
 }
@@ -335,6 +340,7 @@ impl Strategy for Merge {
 
     fn for_dry_run(&self) -> Option<Arc<dyn Strategy>> {
         let mut merge = self.clone();
+        merge.is_dry_run = true;
         merge.key.outside_predicates = OutsidePredicates::Insert;
         if merge.key.null_keys == NullKeys::Error {
             merge.key.null_keys = NullKeys::Match;
@@ -373,11 +379,21 @@ fn updated_value(field: &Field, kept: bool, increment: &Increment) -> Expr {
 }
 
 /// The error for a key that `batch` holds twice.
-async fn repeat(planner: &Planner, key: &KeyParts, batch: LogicalPlan) -> Result<Option<Error>> {
+async fn repeat(
+    merge: &Merge,
+    planner: &Planner,
+    key: &KeyParts,
+    batch: LogicalPlan,
+) -> Result<Option<Error>> {
+    let others = match merge.clauses.is_empty() {
+        true => {
+            ", set keep_latest_by='<column>' to keep the row with the greatest value, or use delete+insert if a key stands for a group"
+        }
+        false => "",
+    };
     let message = |key| {
         format!(
-            "the batch holds more than one row with {key}; make the model select each key once, set keep_latest_by='<column>' \
-             to keep the row with the greatest value, or use delete+insert if a key stands for a group"
+            "the batch holds more than one row with {key}; make the model select each key once{others}"
         )
     };
     let values = repeated_batch_key(planner, key, batch).await?;

@@ -184,8 +184,23 @@ async fn an_error_clause_or_a_repeated_key_writes_nothing() {
         let batch = model(&merge, &format!("from (values {batch}) v(id)"));
         let refusal = lake.refusal(&batch).await;
         assert!(refusal.contains(words), "{refusal}");
+        assert!(refusal.contains("main.m") || words == "id = 2", "{refusal}");
+        assert!(!refusal.contains("keep_latest_by"), "{refusal}");
     }
     assert_eq!(lake.rows("from m").await, ["1"]);
+}
+
+#[tokio::test]
+async fn a_last_do_nothing_may_test_a_column_that_no_other_clause_uses() {
+    let lake = Lake::new();
+    let merge =
+        Merge::new("id").when_matched(Clause::do_nothing().condition("DBT_INTERNAL_DEST.locked"));
+    lake.run(&model(&merge, "select 1 as id, true as locked"))
+        .await;
+    let batch = "from (values (1, false), (2, false)) v(id, locked)";
+    lake.run(&model(&merge, batch)).await;
+    assert_eq!(lake.rows("select id from m where locked").await, ["1"]);
+    assert_eq!(lake.rows("select id from m").await, ["1", "2"]);
 }
 
 #[tokio::test]

@@ -209,6 +209,10 @@ fn analyzing_writes_no_external_file_and_a_failed_run_leaves_none() {
         .json();
     let plan = &explained[0]["analysis"]["plans"][0];
     assert_eq!(plan["title"], json!("export rows"));
+    assert_eq!(
+        explained[0]["analysis"]["figures"]["rows_inserted"],
+        json!(5)
+    );
     project
         .run(&["explain", "--analyze", "bad"])
         .exits(1)

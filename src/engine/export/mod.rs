@@ -73,9 +73,16 @@ impl Export {
             let (rows, schema) = self.shaped(rows)?;
             // A file outside the lake cannot be taken back, so the rows are only computed.
             if Sandbox::of(scope.state()).is_some() {
-                let mut batches = stream(scope, &rows).await?;
-                while batches.try_next().await?.is_some() {}
-                return Ok(None);
+                let batches = stream(scope, &rows).await?;
+                let rows = batches.try_fold(0, |rows, batch| {
+                    std::future::ready(Ok(rows + batch.num_rows() as u64))
+                });
+                let query = self.reader(&columns, Holds::Nothing);
+                return Ok(Some(Written {
+                    rows: rows.await?,
+                    query,
+                    pending: None,
+                }));
             }
             let (rows, holds, pending) = if self.is_folder() {
                 let folder = Folder {

@@ -72,14 +72,16 @@ impl Merge {
             // Clauses see the columns that the model selects, and not the NULLs that stand for the others.
             let source = names.iter().map(|it| column_of(SOURCE, it)).collect_vec();
             let schema = increment.schema().clone();
-            let mut effects = Effects::new(planner.clone(), "the table".into(), schema);
+            let mut effects = Effects::new(planner.clone(), increment.name.to_string(), schema);
             let (mut new, mut absent) = (batch.plan(), increment.stored()?);
 
             if let Some(key) = self.key() {
                 let columns = increment.batch.schema();
                 let matcher = Matcher::new(planner, key, Pairing::Rows, columns).await?;
                 let key = &matcher.key;
-                if let Some(repeat) = repeat(planner, key, batch.plan()).await? {
+                if !self.is_dry_run
+                    && let Some(repeat) = repeat(self, planner, key, batch.plan()).await?
+                {
                     return Err(repeat);
                 }
                 let both = (absent.schema()).join(keep_columns(batch.plan(), &source)?.schema())?;

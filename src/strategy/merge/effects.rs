@@ -129,7 +129,13 @@ pub(super) async fn plan_clauses(
 ) -> Result<Vec<(Action, LogicalPlan)>> {
     let columns = rows.schema().clone();
     let (mut plans, mut earlier) = (Vec::new(), Vec::new());
-    for clause in clauses.iter().filter(|it| it.when == when).collect_vec() {
+    let mut clauses = clauses.iter().filter(|it| it.when == when).collect_vec();
+    // A last `do nothing` keeps no row from a later clause, so the columns that it tests are not read.
+    while clauses
+        .pop_if(|it| it.action == Action::DoNothing)
+        .is_some()
+    {}
+    for clause in clauses {
         let mut condition = None;
         if let Some(sql) = &clause.condition {
             for test in plan_sql(planner, sql, &mut rows, &columns).await? {
