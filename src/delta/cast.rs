@@ -162,9 +162,8 @@ fn cast_scalars(column: &str, values: &ArrayRef, to: &DataType) -> Result<ArrayR
         column: column.into(),
         cause: format!(
             "holds the {} value {}, which {to} cannot hold unchanged. If the value may change, select cast({column} as {to}). \
-             If not, the table needs a type that fits: a model's gets one by RunOptions::full_refresh or \
-             on_schema_change='sync_all_columns', and a snapshot's by a cast to a type of its kind that holds the stored values too, \
-             or through a column of another name",
+             If not, change the column's type with RunOptions::full_refresh or on_schema_change='sync_all_columns'. \
+             In a snapshot, cast it to a wider type that also holds the stored values, or give it another name",
             type_name(from),
             show_value(values, row),
             to = type_name(to),

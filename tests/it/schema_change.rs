@@ -58,6 +58,14 @@ async fn rows(lake: &Lake) -> Vec<String> {
         .collect()
 }
 
+/// A microbatch model gives an error for each of its batches.
+fn cause_of(error: &accrete::Error) -> &accrete::Error {
+    match error {
+        accrete::Error::Batches(batches) => &batches.failed[0].cause,
+        other => other,
+    }
+}
+
 #[tokio::test]
 async fn new_columns_and_fields_come_with_the_rows_and_rewrite_no_file() {
     for strategy in STRATEGIES {
@@ -122,7 +130,7 @@ async fn a_dropped_columns_values_never_come_back() {
 
         let error = add(&lake, strategy, mode, 4, "4 as a").await.unwrap_err();
         assert!(
-            matches!(&error, accrete::Error::Column { column, cause } if column == "a" && cause.contains("2.5")),
+            matches!(cause_of(&error), accrete::Error::Column { column, cause } if column == "a" && cause.contains("2.5")),
             "{error}"
         );
         assert_eq!(rows(&lake).await, expected, "{strategy}");
@@ -178,7 +186,7 @@ async fn ignore_names_what_it_leaves_out_and_changes_no_value() {
             .await
             .unwrap_err();
         assert!(
-            matches!(&error, accrete::Error::Column { column, .. } if column == "s.x"),
+            matches!(cause_of(&error), accrete::Error::Column { column, .. } if column == "s.x"),
             "{error}"
         );
         assert_eq!(

@@ -84,7 +84,7 @@ enum Incremental {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Materialized {
+enum MaterializationKind {
     View,
     Table,
     Incremental,
@@ -197,19 +197,19 @@ impl Materialization {
             .text("materialized")?
             .unwrap_or_else(|| "view".to_owned());
         let kinds: &[_] = match resource {
-            Resource::Snapshot => &[("snapshot", Materialized::Snapshot)],
+            Resource::Snapshot => &[("snapshot", MaterializationKind::Snapshot)],
             _ => &[
-                ("view", Materialized::View),
-                ("table", Materialized::Table),
-                ("incremental", Materialized::Incremental),
-                ("ephemeral", Materialized::Ephemeral),
-                ("external", Materialized::External),
-                ("materialized_view", Materialized::MaterializedView),
+                ("view", MaterializationKind::View),
+                ("table", MaterializationKind::Table),
+                ("incremental", MaterializationKind::Incremental),
+                ("ephemeral", MaterializationKind::Ephemeral),
+                ("external", MaterializationKind::External),
+                ("materialized_view", MaterializationKind::MaterializedView),
             ],
         };
         let kind = config.choice("materialized", kinds)?.unwrap_or(kinds[0].1);
         let in_macro = match kind {
-            Materialized::Incremental => own_strategy(config, naming)?,
+            MaterializationKind::Incremental => own_strategy(config, naming)?,
             _ => None,
         };
         // A custom strategy macro may read any config key.
@@ -217,34 +217,36 @@ impl Materialization {
         config_keys::check(
             config,
             resource,
-            kind == Materialized::Incremental,
+            kind == MaterializationKind::Incremental,
             is_own,
             warnings,
         )?;
         if publishes_after_tests(config)? {
             match kind {
-                Materialized::External => return Err("`publish` cannot hold back the files of an external model; remove it, and test a table that the model reads".to_owned()),
-                Materialized::View | Materialized::Ephemeral => warnings.push(format!("a {name} model stores no rows, so `publish` has none to hold back")),
+                MaterializationKind::External => return Err("`publish` cannot hold back the files of an external model; remove it, and test a table that the model reads".to_owned()),
+                MaterializationKind::View | MaterializationKind::Ephemeral => warnings.push(format!("a {name} model stores no rows, so `publish` has none to hold back")),
                 _ => {}
             }
         }
         let mut external = None;
         let strategy = match kind {
-            Materialized::Incremental if is_own => Some(first_build(config)),
-            Materialized::Incremental => Some(incremental(config, template, naming, warnings)?),
-            Materialized::Snapshot => Some(Incremental::Snapshot(snapshot::read(config)?)),
+            MaterializationKind::Incremental if is_own => Some(first_build(config)),
+            MaterializationKind::Incremental => {
+                Some(incremental(config, template, naming, warnings)?)
+            }
+            MaterializationKind::Snapshot => Some(Incremental::Snapshot(snapshot::read(config)?)),
             _ if config.is_set("keep_latest_by") => {
                 return Err(format!(
                     "`keep_latest_by` works only in an incremental merge, and this model is a {name}"
                 ));
             }
-            Materialized::MaterializedView => {
+            MaterializationKind::MaterializedView => {
                 Some(auto(config).map(|_| Incremental::MaterializedView)?)
             }
-            Materialized::View => return Ok(Self::View),
-            Materialized::Ephemeral => return Ok(Self::Ephemeral),
-            Materialized::Table => None,
-            Materialized::External => {
+            MaterializationKind::View => return Ok(Self::View),
+            MaterializationKind::Ephemeral => return Ok(Self::Ephemeral),
+            MaterializationKind::Table => None,
+            MaterializationKind::External => {
                 external = Some(External::read(config, naming.target)?);
                 None
             }

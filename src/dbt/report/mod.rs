@@ -34,7 +34,7 @@ impl Project {
         }
         let timeline = Timeline::of_last_run(self.manifest());
         Ok(Self::reword(
-            &page::page(self, timeline.as_ref(), &models).into_string(),
+            page::page(self, timeline.as_ref(), &models).into_string(),
         ))
     }
 
