@@ -9,12 +9,12 @@ from pathlib import Path
 SRC = Path(__file__).resolve().parent.parent / "src"
 
 # From the top down, as docs/architecture.md draws them.
-LAYERS = """
-    dbt::report dbt::insight dbt::run dbt::project dbt::template dbt::wording
-    insight engine distributed drift strategy ivm catalog sources
-    write exec table scan delta prune storage
-    task phase metrics arrays error warning figures redact sql
-""".split()
+LAYERS = [
+    *("dbt::report", "dbt::insight", "dbt::run", "dbt::project", "dbt::template", "dbt::wording"),
+    *("insight", "engine", "distributed", "drift", "strategy", "ivm", "catalog", "sources"),
+    *("write", "exec", "table", "scan", "delta", "prune", "storage"),
+    *("task", "phase", "metrics", "arrays", "error", "warning", "figures", "redact", "sql"),
+]
 
 # The only files that may name the `cluster` feature or the folder behind it.
 SEAM = {"lib.rs", "engine/placement.rs", "cli/services.rs"}
@@ -23,7 +23,7 @@ SEAM = {"lib.rs", "engine/placement.rs", "cli/services.rs"}
 def code(file: Path) -> str:
     """The file without comments, whose links may point anywhere, and without its inline tests."""
     text = re.sub(r"//.*", "", file.read_text())
-    return re.split(r"^#\[cfg\(test\)\]\nmod \w+ \{", text, flags=re.M)[0]
+    return re.split(r"^#\[cfg\(test\)\]\nmod \w+ \{", text, flags=re.MULTILINE)[0]
 
 
 def paths(text: str) -> Iterator[str]:

@@ -58,6 +58,9 @@
 //!
 //! Structs of options, such as [`RunOptions`], gain fields over time. Fill them in with `..Default::default()`.
 
+// The engine has private parts that only `dbt/` calls. The default build still finds dead code.
+#![cfg_attr(not(feature = "dbt"), allow(dead_code, unused_imports))]
+
 mod arrays;
 mod catalog;
 #[cfg(feature = "dbt")]

@@ -19,7 +19,6 @@ mod parquet;
 mod parser;
 mod scan;
 // Only dbt loads seeds, but their types are among the parsers of every build.
-#[cfg_attr(not(feature = "dbt"), allow(dead_code))]
 pub(crate) mod seed;
 mod typing;
 

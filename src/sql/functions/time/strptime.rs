@@ -85,7 +85,6 @@ pub(crate) enum TimeDialect {
     Sql,
     /// A day's name must agree with its date, and the year `69` is 2069.
     File,
-    #[cfg_attr(not(feature = "dbt"), allow(dead_code))]
     Python,
 }
 
