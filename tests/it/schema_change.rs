@@ -130,7 +130,7 @@ async fn a_dropped_columns_values_never_come_back() {
 
         let error = add(&lake, strategy, mode, 4, "4 as a").await.unwrap_err();
         assert!(
-            matches!(cause_of(&error), accrete::Error::Column { column, cause } if column == "a" && cause.contains("2.5")),
+            matches!(cause_of(&error), accrete::Error::File { cause, .. } if cause.contains("\"a\" holds the double value 2.5")),
             "{error}"
         );
         assert_eq!(rows(&lake).await, expected, "{strategy}");
