@@ -137,7 +137,7 @@ fn a_snapshot_keeps_a_type_that_holds_the_new_values_or_alone_holds_the_old() {
     run("2::double").exits(0);
     run("2.5::double")
         .exits(1)
-        .says(&["2.5", "holds the stored values too"]);
+        .says(&["2.5", "also holds the stored values"]);
     assert_eq!(
         project.rows("select n from s order by n"),
         json!([[2], [9007199254740993_i64]])
