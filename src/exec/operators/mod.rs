@@ -8,6 +8,7 @@ mod distinct;
 mod existence;
 mod feed;
 pub(crate) mod join;
+pub(crate) mod keys;
 mod sort;
 mod spilling;
 mod window;
