@@ -8,15 +8,18 @@ use datafusion::common::runtime::SpawnedTask;
 use datafusion::execution::SessionState;
 use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::parquet::arrow::ArrowWriter;
-use datafusion::parquet::arrow::arrow_writer::{ArrowRowGroupWriterFactory, ArrowWriterOptions};
+use datafusion::parquet::arrow::arrow_writer::ArrowWriterOptions;
+use datafusion::parquet::basic::Compression;
+use datafusion::parquet::file::properties::WriterProperties;
 use datafusion::parquet::file::writer::SerializedFileWriter;
 use itertools::Itertools;
 use object_store::buffered::BufWriter;
 use tokio::io::AsyncWriteExt;
 
+use super::column::Chunk;
 use super::order::OrderTracker;
-use super::row_group::{RowGroup, in_pages};
-use super::{encoding, spark};
+use super::row_group::{RowGroupEncoder, take_pages};
+use super::spark;
 use crate::error::{Error, Result};
 use crate::exec::memory::{Budget, logical_size};
 use crate::metrics::OperatorMetrics;
@@ -79,8 +82,7 @@ pub(super) struct FileWriter {
 struct OpenFile {
     name: String,
     parquet: SerializedFileWriter<Vec<u8>>,
-    columns: ArrowRowGroupWriterFactory,
-    group: Option<RowGroup>,
+    encoder: RowGroupEncoder,
     upload: BufWriter,
     index: IndexBuilder,
 }
@@ -149,16 +151,19 @@ impl FileWriter {
 
     async fn push(&mut self, mut batch: RecordBatch) -> Result<()> {
         let sizes = self.sink.layout.sizes;
+        // A batch of wide rows may fill several row groups.
+        let row_bytes = logical_size(&batch).div_ceil(batch.num_rows().max(1)).max(1);
+        let most_rows = (self.sink.row_group_bytes() / 4 / row_bytes).max(1);
         while batch.num_rows() > 0 {
             let room =
                 (sizes.row_group_rows - self.group_rows).min(sizes.file_rows - self.file_rows);
-            let part = batch.slice(0, room.min(batch.num_rows()));
+            let part = batch.slice(0, room.min(batch.num_rows()).min(most_rows));
             batch = batch.slice(part.num_rows(), batch.num_rows() - part.num_rows());
             self.waiting_rows += part.num_rows();
             self.file_rows += part.num_rows();
             self.total_rows += part.num_rows();
             self.group_rows += part.num_rows();
-            self.group_bytes += logical_size(&part);
+            self.group_bytes += part.num_rows() * row_bytes;
             self.waiting.push(part);
             let indexed = self.sink.layout.indexed_key.as_ref();
             let index = indexed.map_or(0, |_| self.file_rows * INDEX_ROW_BYTES);
@@ -167,8 +172,8 @@ impl FileWriter {
                 || self.group_bytes >= self.sink.row_group_bytes()
             {
                 self.end_row_group().await?;
-            } else if self.waiting_rows >= SLAB_ROWS {
-                self.encode_waiting().await?;
+            } else if self.waiting_rows >= SLAB_ROWS.max(sizes.page_rows) {
+                self.encode_waiting(false).await?;
             }
             if self.file_rows == sizes.file_rows
                 || self
@@ -182,8 +187,8 @@ impl FileWriter {
         Ok(())
     }
 
-    /// Adds the waiting rows to the open row group.
-    async fn encode_waiting(&mut self) -> Result<()> {
+    /// Adds the waiting rows' whole pages to the open row group, and with `all` the rest too.
+    async fn encode_waiting(&mut self, all: bool) -> Result<()> {
         if self.waiting.is_empty() {
             return Ok(());
         }
@@ -191,8 +196,9 @@ impl FileWriter {
             Some(file) => file,
             None => self.begin_file()?,
         };
-        let batches = std::mem::take(&mut self.waiting);
-        let first_row = self.group_rows - std::mem::take(&mut self.waiting_rows);
+        let sizes = self.sink.layout.sizes;
+        let pages = take_pages(&mut self.waiting, sizes.page_rows, all);
+        self.waiting_rows = self.waiting.iter().map(RecordBatch::num_rows).sum();
         let key = (self.sink.layout.indexed_key.as_ref()).filter(|_| file.index.wants_more());
         let hashing = key.map(|key| {
             let parts = |batch: &RecordBatch| {
@@ -201,25 +207,16 @@ impl FileWriter {
                     .filter_map(|field| batch.column_by_name(field.name()).cloned())
                     .collect_vec()
             };
-            let keys = batches.iter().map(parts).collect_vec();
+            let keys = pages.iter().flatten().map(parts).collect_vec();
             spawn(self.sink.metrics.timed(async move {
                 keys.iter()
                     .map(|parts| IndexedKey::hashes(parts))
                     .collect::<Result<Vec<_>>>()
             }))
         });
-        let batches = in_pages(batches, first_row, self.sink.layout.sizes.page_rows);
-        let group = match file.group.take() {
-            Some(group) => group.extend(&batches).await?,
-            None => RowGroup::new(
-                &self.sink,
-                file.parquet.schema_descr(),
-                file.columns
-                    .create_column_writers(file.parquet.flushed_row_groups().len())?,
-                &batches,
-            ),
-        };
-        file.group = Some(group);
+        // Whole pages may be followed by any number of rows.
+        let group_rows = if all { self.group_rows } else { sizes.row_group_rows };
+        file.encoder.write(&pages, group_rows).await?;
         if let Some(hashing) = hashing {
             joined(hashing)
                 .await?
@@ -231,25 +228,21 @@ impl FileWriter {
     }
 
     async fn end_row_group(&mut self) -> Result<()> {
-        self.encode_waiting().await?;
-        let Some((group, file)) =
-            (self.open.as_mut()).and_then(|file| Some((file.group.take()?, file)))
-        else {
+        self.encode_waiting(true).await?;
+        let Some(file) = self.open.as_mut().filter(|_| self.group_rows > 0) else {
             return Ok(());
         };
-        let mut chunks = group.close().await?;
-        spark::drop_unaligned_statistics(&mut chunks);
-        let bytes: i64 = chunks
-            .iter()
-            .map(|chunk| chunk.close().metadata.compressed_size())
-            .sum();
+        let mut chunks = file.encoder.close().await?;
+        let mut described = chunks.iter_mut().map(Chunk::description).collect_vec();
+        spark::drop_unaligned_statistics(&mut described);
+        let bytes: i64 = described.iter().map(|it| it.metadata.compressed_size()).sum();
         file.parquet
             .inner_mut()
             .reserve(bytes as usize + SLACK_BYTES);
         let mut group = file.parquet.next_row_group()?;
         chunks
             .into_iter()
-            .try_for_each(|chunk| chunk.append_to_row_group(&mut group))?;
+            .try_for_each(|chunk| chunk.append_to(&mut group))?;
         group.close()?;
         file.upload
             .put(std::mem::take(file.parquet.inner_mut()).into())
@@ -262,19 +255,20 @@ impl FileWriter {
     fn begin_file(&self) -> Result<OpenFile> {
         let schema = self.sink.staged.schema();
         let sizes = self.sink.layout.sizes;
-        // A full slab may be followed by any number of rows.
-        let rows = if self.group_rows < SLAB_ROWS {
-            self.group_rows
-        } else {
-            sizes.row_group_rows
-        };
-        let properties = encoding::properties(schema, &self.waiting, rows, sizes)?;
+        let properties = WriterProperties::builder()
+            .set_created_by(concat!("accrete version ", env!("CARGO_PKG_VERSION")).into())
+            .set_compression(Compression::SNAPPY)
+            .set_data_page_row_count_limit(sizes.page_rows)
+            .set_write_batch_size(sizes.page_rows.min(1024))
+            .build();
         let options = ArrowWriterOptions::new()
             .with_properties(properties)
             .with_skip_arrow_metadata(true);
         let (parquet, columns) =
             ArrowWriter::try_new_with_options(Vec::new(), schema.clone(), options)?
                 .into_serialized_writer()?;
+        let metrics = self.sink.metrics.clone();
+        let encoder = RowGroupEncoder::new(schema, parquet.schema_descr(), columns, metrics);
         let name = format!(
             "part-{:05}-{:05}-{}.parquet",
             self.run,
@@ -287,8 +281,7 @@ impl FileWriter {
         Ok(OpenFile {
             name,
             parquet,
-            columns,
-            group: None,
+            encoder,
             upload,
             index: IndexBuilder::default(),
         })

@@ -2,8 +2,8 @@
 //! vectors for the stored rows that it retires (updates or deletes), and some compaction.
 
 pub(crate) mod cluster;
+mod column;
 pub(crate) mod compaction;
-mod encoding;
 pub(crate) mod file;
 mod order;
 mod retire;

@@ -1,93 +1,123 @@
-//! Encodes one row group as its rows come, each column on a task of its own.
+//! Encodes a file's row groups as their rows come, each column on a task of its own.
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch};
-use datafusion::arrow::datatypes::FieldRef;
-use datafusion::common::runtime::SpawnedTask;
-use datafusion::parquet::arrow::arrow_writer::{
-    ArrowColumnChunk, ArrowColumnWriter, compute_leaves,
-};
+use datafusion::arrow::datatypes::Schema;
+use datafusion::parquet::arrow::arrow_writer::ArrowRowGroupWriterFactory;
 use datafusion::parquet::schema::types::SchemaDescriptor;
+use futures::FutureExt;
+use futures::future::{BoxFuture, ready, try_join_all};
 use itertools::Itertools;
 
-use super::file::Sink;
+use super::column::{Chunk, ColumnWriter};
 use crate::error::Result;
 use crate::metrics::OperatorMetrics;
-use crate::task::{joined, spawn, try_join_spawned};
+use crate::task::{joined, spawn};
 
-/// One of the table's columns, with a writer for each of its leaves.
-type Column = (FieldRef, Vec<ArrowColumnWriter>);
+/// Fewer rows are not worth waking another thread for each column.
+const SPAWNED_ROWS: usize = 2048;
 
-pub(super) struct RowGroup {
+/// The rows of one page.
+pub(super) type Page = Vec<RecordBatch>;
+
+pub(super) struct RowGroupEncoder {
     /// Each column, once it has taken the rows given so far.
-    columns: Vec<SpawnedTask<Result<Column>>>,
+    columns: Vec<BoxFuture<'static, Result<ColumnWriter>>>,
+    /// The column that each Parquet leaf belongs to.
+    roots: Vec<usize>,
+    factory: ArrowRowGroupWriterFactory,
+    rows: usize,
     metrics: OperatorMetrics,
 }
 
-impl RowGroup {
+impl RowGroupEncoder {
     pub fn new(
-        sink: &Sink,
+        schema: &Schema,
         leaves: &SchemaDescriptor,
-        writers: Vec<ArrowColumnWriter>,
-        batches: &[RecordBatch],
+        factory: ArrowRowGroupWriterFactory,
+        metrics: OperatorMetrics,
     ) -> Self {
-        let fields = sink.staged.schema().fields().iter();
-        let mut columns = fields.map(|it| (it.clone(), Vec::new())).collect_vec();
-        for (leaf, writer) in writers.into_iter().enumerate() {
-            columns[leaves.get_column_root_idx(leaf)].1.push(writer);
-        }
-        Self::encoding(columns, batches, sink.metrics.clone())
-    }
-
-    /// Waits only for the rows before `batches`, so that the next are computed while these are encoded.
-    pub async fn extend(self, batches: &[RecordBatch]) -> Result<Self> {
-        let columns = futures::future::try_join_all(self.columns.into_iter().map(joined)).await?;
-        Ok(Self::encoding(columns, batches, self.metrics))
-    }
-
-    fn encoding(columns: Vec<Column>, batches: &[RecordBatch], metrics: OperatorMetrics) -> Self {
-        let columns = columns.into_iter().enumerate();
-        let tasks = columns.map(|(position, (field, mut writers))| {
-            let arrays = batches.iter().map(|batch| batch.column(position).clone());
-            let arrays: Vec<ArrayRef> = arrays.collect();
-            spawn(metrics.timed(async move {
-                for array in arrays {
-                    for (writer, leaf) in writers.iter_mut().zip(compute_leaves(&field, &array)?) {
-                        writer.write(&leaf)?;
-                    }
-                }
-                Ok((field, writers))
-            }))
+        let roots = (0..leaves.num_columns()).map(|leaf| leaves.get_column_root_idx(leaf));
+        let roots = roots.collect_vec();
+        let columns = schema.fields().iter().enumerate().map(|(root, field)| {
+            let first_leaf = leaves.columns().get(roots.partition_point(|&it| it < root));
+            ready(Ok(ColumnWriter::new(field.clone(), first_leaf.cloned()))).boxed()
         });
-        let columns = tasks.collect();
-        Self { columns, metrics }
+        Self {
+            columns: columns.collect(),
+            roots,
+            factory,
+            rows: 0,
+            metrics,
+        }
     }
 
-    pub async fn close(self) -> Result<Vec<ArrowColumnChunk>> {
-        let close = |column: SpawnedTask<Result<Column>>| async {
-            let writers = joined(column).await?.1.into_iter();
-            writers.map(|writer| Ok(writer.close()?)).collect()
+    /// Waits only for the rows before `pages`, so that the next are computed while these are encoded.
+    /// The row group is expected to reach `group_rows`.
+    pub async fn write(&mut self, pages: &[Page], group_rows: usize) -> Result<()> {
+        let mut columns = try_join_all(self.columns.drain(..)).await?;
+        if self.rows == 0 && columns.iter().any(ColumnWriter::needs_leaves) {
+            // The row group's number matters only to encryption.
+            let leaves = self.factory.create_column_writers(0)?;
+            for (leaf, &root) in leaves.into_iter().zip(&self.roots) {
+                if columns[root].needs_leaves() {
+                    columns[root].leaves.push(leaf);
+                }
+            }
+        }
+        self.rows += pages.iter().flatten().map(RecordBatch::num_rows).sum::<usize>();
+        for (position, mut column) in columns.into_iter().enumerate() {
+            let parts = |page: &Page| page.iter().map(|it| it.column(position).clone()).collect();
+            let pages: Vec<Vec<ArrayRef>> = pages.iter().map(parts).collect();
+            let work = async move { column.write(&pages, group_rows).map(|()| column) };
+            self.columns.push(self.run(work.boxed()));
+        }
+        Ok(())
+    }
+
+    /// Ends the row group, and gives a chunk for each leaf.
+    pub async fn close(&mut self) -> Result<Vec<Chunk>> {
+        let close = |column: BoxFuture<'static, Result<ColumnWriter>>| {
+            let work = async move {
+                let mut column = column.await?;
+                Ok((column.close()?, column))
+            };
+            work.boxed()
         };
-        let closing = (self.columns.into_iter()).map(|column| self.metrics.timed(close(column)));
-        let chunks: Vec<Vec<_>> = try_join_spawned(closing.collect_vec()).await?;
-        Ok(chunks.into_iter().flatten().collect())
+        let closing = std::mem::take(&mut self.columns).into_iter().map(close);
+        let closed = try_join_all(closing.map(|it| self.run(it)).collect_vec()).await?;
+        let mut chunks = Vec::new();
+        for (own, column) in closed {
+            chunks.extend(own);
+            self.columns.push(ready(Ok(column)).boxed());
+        }
+        self.rows = 0;
+        Ok(chunks)
+    }
+
+    fn run<T: Send + 'static>(&self, work: BoxFuture<'static, Result<T>>) -> BoxFuture<'static, Result<T>> {
+        match self.rows < SPAWNED_ROWS {
+            true => work,
+            false => Box::pin(joined(spawn(self.metrics.timed(work)))),
+        }
     }
 }
 
-/// `batches`, which start at `first_row` of their row group, cut where its pages end.
-/// Parquet ends a page only between batches, of a size that depends on the column's NULLs.
-pub(super) fn in_pages(
-    batches: Vec<RecordBatch>,
-    first_row: usize,
-    page_rows: usize,
-) -> Vec<RecordBatch> {
-    let (mut parts, mut row) = (Vec::new(), first_row);
-    for batch in batches {
+/// Takes the whole pages from the start of `batches`, and with `all` the last rows too.
+pub(super) fn take_pages(batches: &mut Vec<RecordBatch>, page_rows: usize, all: bool) -> Vec<Page> {
+    let (mut pages, mut rows) = (Vec::new(), 0);
+    for batch in std::mem::take(batches) {
         let mut start = 0;
         while start < batch.num_rows() {
-            let length = (page_rows - row % page_rows).min(batch.num_rows() - start);
-            parts.push(batch.slice(start, length));
-            (start, row) = (start + length, row + length);
+            let length = (page_rows - rows).min(batch.num_rows() - start);
+            batches.push(batch.slice(start, length));
+            (start, rows) = (start + length, (rows + length) % page_rows);
+            if rows == 0 {
+                pages.push(std::mem::take(batches));
+            }
         }
     }
-    parts
+    if all && rows > 0 {
+        pages.push(std::mem::take(batches));
+    }
+    pages
 }

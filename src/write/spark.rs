@@ -4,19 +4,19 @@
 //! can also start a `DELTA_BINARY_PACKED` page over when it skips some of the page's rows. It skips
 //! them only when it filters by the page statistics of a column whose pages start elsewhere.
 
-use datafusion::parquet::arrow::arrow_writer::ArrowColumnChunk;
 use datafusion::parquet::basic::Encoding;
+use datafusion::parquet::column::writer::ColumnCloseResult;
 use datafusion::parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
 use datafusion::parquet::file::page_index::offset_index::OffsetIndexMetaData;
 use itertools::Itertools;
 
 /// Drops the page statistics that would lead Spark into the middle of a page of deltas.
-pub(super) fn drop_unaligned_statistics(chunks: &mut [ArrowColumnChunk]) {
-    let pages = chunks.iter().map(ArrowColumnChunk::close);
+pub(super) fn drop_unaligned_statistics(chunks: &mut [&mut ColumnCloseResult]) {
+    let pages = chunks.iter();
     let pages = pages.map(|chunk| (&chunk.metadata, chunk.offset_index.as_ref()));
     let unaligned = unaligned(&pages.collect_vec());
     for position in unaligned {
-        chunks[position].close_mut().column_index = None;
+        chunks[position].column_index = None;
     }
 }
 
