@@ -152,7 +152,9 @@ impl FileWriter {
     async fn push(&mut self, mut batch: RecordBatch) -> Result<()> {
         let sizes = self.sink.layout.sizes;
         // A batch of wide rows may fill several row groups.
-        let row_bytes = logical_size(&batch).div_ceil(batch.num_rows().max(1)).max(1);
+        let row_bytes = logical_size(&batch)
+            .div_ceil(batch.num_rows().max(1))
+            .max(1);
         let most_rows = (self.sink.row_group_bytes() / 4 / row_bytes).max(1);
         while batch.num_rows() > 0 {
             let room =
@@ -215,7 +217,11 @@ impl FileWriter {
             }))
         });
         // Whole pages may be followed by any number of rows.
-        let group_rows = if all { self.group_rows } else { sizes.row_group_rows };
+        let group_rows = if all {
+            self.group_rows
+        } else {
+            sizes.row_group_rows
+        };
         file.encoder.write(&pages, group_rows).await?;
         if let Some(hashing) = hashing {
             joined(hashing)
@@ -235,7 +241,10 @@ impl FileWriter {
         let mut chunks = file.encoder.close().await?;
         let mut described = chunks.iter_mut().map(Chunk::description).collect_vec();
         spark::drop_unaligned_statistics(&mut described);
-        let bytes: i64 = described.iter().map(|it| it.metadata.compressed_size()).sum();
+        let bytes: i64 = described
+            .iter()
+            .map(|it| it.metadata.compressed_size())
+            .sum();
         file.parquet
             .inner_mut()
             .reserve(bytes as usize + SLACK_BYTES);

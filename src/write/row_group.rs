@@ -64,7 +64,11 @@ impl RowGroupEncoder {
                 }
             }
         }
-        self.rows += pages.iter().flatten().map(RecordBatch::num_rows).sum::<usize>();
+        self.rows += pages
+            .iter()
+            .flatten()
+            .map(RecordBatch::num_rows)
+            .sum::<usize>();
         for (position, mut column) in columns.into_iter().enumerate() {
             let parts = |page: &Page| page.iter().map(|it| it.column(position).clone()).collect();
             let pages: Vec<Vec<ArrayRef>> = pages.iter().map(parts).collect();
@@ -94,7 +98,10 @@ impl RowGroupEncoder {
         Ok(chunks)
     }
 
-    fn run<T: Send + 'static>(&self, work: BoxFuture<'static, Result<T>>) -> BoxFuture<'static, Result<T>> {
+    fn run<T: Send + 'static>(
+        &self,
+        work: BoxFuture<'static, Result<T>>,
+    ) -> BoxFuture<'static, Result<T>> {
         match self.rows < SPAWNED_ROWS {
             true => work,
             false => Box::pin(joined(spawn(self.metrics.timed(work)))),

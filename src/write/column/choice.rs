@@ -48,7 +48,11 @@ impl Choice {
         let is_sorted = sample.data_type().is_string() && is_rising(&sample)?;
         Ok(Self {
             method: method(&sample, column, group_rows * valid / values.len().max(1))?,
-            page_bytes: if is_sorted { SORTED_PAGE_BYTES } else { PAGE_BYTES },
+            page_bytes: if is_sorted {
+                SORTED_PAGE_BYTES
+            } else {
+                PAGE_BYTES
+            },
         })
     }
 }
@@ -121,10 +125,7 @@ mod tests {
                 texts(&|row| format!("{:x}", random(row))),
                 Method::Uncompressed,
             ),
-            (
-                texts(&|row| format!("/shop/item/{row}")),
-                Method::Snappy,
-            ),
+            (texts(&|row| format!("/shop/item/{row}")), Method::Snappy),
         ];
         for (sample, expected) in cases {
             let column = super::super::tests::descriptor(sample.data_type());

@@ -139,7 +139,10 @@ impl ChunkEncoder {
         }));
         let mut uncompressed: usize = pages.iter().map(|it| it.size.uncompressed_size).sum();
         let (mut bytes, mut start) = (self.bytes, 0);
-        if pages.iter().any(|it| it.encoding == Encoding::RLE_DICTIONARY) {
+        if pages
+            .iter()
+            .any(|it| it.encoding == Encoding::RLE_DICTIONARY)
+        {
             let header = |buf| Page::DictionaryPage {
                 buf,
                 num_values: entries as u32,
@@ -207,7 +210,9 @@ fn append_page(
 ) -> Result<PageWriteSpec> {
     let size = page.len();
     let page = match compression {
-        Compression::SNAPPY => snap::raw::Encoder::new().compress_vec(&page).map_err(Error::internal)?,
+        Compression::SNAPPY => snap::raw::Encoder::new()
+            .compress_vec(&page)
+            .map_err(Error::internal)?,
         _ => page,
     };
     let mut sink = TrackedWrite::new(out);
@@ -221,7 +226,8 @@ fn column_index(column: &ColumnDescPtr, pages: &[DataPage]) -> Result<ColumnInde
     let mut index = ColumnIndexBuilder::new(column.physical_type());
     for page in pages {
         let bounds = page.bounds.as_ref();
-        let (min, max) = (bounds.map(|it| (it.min.to_bytes(), it.max.to_bytes()))).unwrap_or_default();
+        let (min, max) =
+            (bounds.map(|it| (it.min.to_bytes(), it.max.to_bytes()))).unwrap_or_default();
         index.append(page.is_null(), min, max, page.nulls as i64);
     }
     let bounds = pages.iter().filter_map(|page| page.bounds.as_ref());

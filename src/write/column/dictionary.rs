@@ -70,7 +70,8 @@ impl Dictionary {
             Values::Double(it) => narrow(it.iter().map(|it| it.to_bits()).collect(), 8),
             Values::Decimal(values, width) => {
                 let keys = Vec::from_iter(values.iter().map(|&it| it as u128));
-                let write = |key: u128, out: &mut Vec<u8>| out.extend(&key.to_be_bytes()[16 - width..]);
+                let write =
+                    |key: u128, out: &mut Vec<u8>| out.extend(&key.to_be_bytes()[16 - width..]);
                 Some(numbers(&mut self.wide, &mut self.entries, &keys, write))
             }
             Values::Text(text) => self.text(text, limit),
@@ -120,7 +121,10 @@ impl Dictionary {
         let used = (0..).zip(is_used).filter(|&(_, is_used)| is_used);
         let used = used.map(|(code, _)| self.entries.text(code));
         let (min, max) = used.minmax().into_option()?;
-        Some(Bounds::of_text(str::from_utf8(min).ok()?, str::from_utf8(max).ok()?))
+        Some(Bounds::of_text(
+            str::from_utf8(min).ok()?,
+            str::from_utf8(max).ok()?,
+        ))
     }
 }
 
@@ -132,7 +136,9 @@ fn numbers<K: Copy + Eq + Hash>(
 ) -> Vec<u32> {
     let code = |&key: &K| match known.get(&key) {
         Some(&code) => code,
-        None => *known.entry(key).or_insert(entries.push(|out| write(key, out))),
+        None => *known
+            .entry(key)
+            .or_insert(entries.push(|out| write(key, out))),
     };
     keys.iter().map(code).collect()
 }

@@ -110,7 +110,10 @@ impl Chunk {
         }
     }
 
-    pub fn append_to(self, group: &mut SerializedRowGroupWriter<'_, impl Write + Send>) -> Result<()> {
+    pub fn append_to(
+        self,
+        group: &mut SerializedRowGroupWriter<'_, impl Write + Send>,
+    ) -> Result<()> {
         Ok(match self {
             Self::Flat(bytes, closed) => group.append_column(&bytes, closed),
             Self::Leaf(chunk) => chunk.append_to_row_group(group),

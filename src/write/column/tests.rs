@@ -57,10 +57,12 @@ fn random_column(rng: &mut Rng) -> ArrayRef {
         4 => cast(&doubles, &DataType::Float32).unwrap(),
         5 => Arc::new(doubles),
         6 | 7 => decimals(rng.choice([1, 9, 18, 19, 30, 38]).unwrap()),
-        _ => Arc::new(StringViewArray::from_iter_values(numbers.map(|it| match it {
-            0 => String::new(),
-            _ => format!("{prefix}{it}"),
-        }))),
+        _ => Arc::new(StringViewArray::from_iter_values(numbers.map(
+            |it| match it {
+                0 => String::new(),
+                _ => format!("{prefix}{it}"),
+            },
+        ))),
     };
     let share = rng.choice([0, 0, 30, 99, 100]).unwrap();
     let nulls = BooleanArray::from_iter((0..rows + 3).map(|_| Some(rng.u8(0..100) < share)));
@@ -109,14 +111,16 @@ fn read(file: Vec<u8>) -> (ArrayRef, Arc<ParquetMetaData>) {
 #[test]
 fn every_encoding_gives_the_rows_and_statistics_of_the_crates_writer() {
     use Method::*;
-            // Only the crate finds a descending order, and keeps histograms of levels.
-            let ignored = regex::Regex::new(r"boundary_order: \w+|histograms: (None|Some\(.*?\))");
+    // Only the crate finds a descending order, and keeps histograms of levels.
+    let ignored = regex::Regex::new(r"boundary_order: \w+|histograms: (None|Some\(.*?\))");
     let ignored = ignored.unwrap();
     for seed in 0..600 {
         let mut rng = Rng::with_seed(seed);
         let column = random_column(&mut rng);
         let choice = Choice {
-            method: rng.choice([Dictionary, Dictionary, Deltas, Snappy, Uncompressed]).unwrap(),
+            method: rng
+                .choice([Dictionary, Dictionary, Deltas, Snappy, Uncompressed])
+                .unwrap(),
             page_bytes: rng.choice([100, 3000, 1 << 20]).unwrap(),
         };
         let (rows, footer) = read(ours(&column, choice));
@@ -126,7 +130,12 @@ fn every_encoding_gives_the_rows_and_statistics_of_the_crates_writer() {
         let statistics = |footer: &ParquetMetaData| {
             let it = footer.row_group(0).column(0).statistics().unwrap();
             let bounds = [it.min_bytes_opt(), it.max_bytes_opt()].map(|it| it.map(Vec::from));
-            (bounds, it.null_count_opt(), it.min_is_exact(), it.max_is_exact())
+            (
+                bounds,
+                it.null_count_opt(),
+                it.min_is_exact(),
+                it.max_is_exact(),
+            )
         };
         assert_eq!(statistics(&footer), statistics(&expected), "seed {seed}");
         // Text may have more pages than the crate gives it.
