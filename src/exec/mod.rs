@@ -5,8 +5,10 @@
 //! `memory` the limit that they keep to.
 
 pub(crate) mod conform;
+mod estimate;
 mod execution;
 mod fold;
+pub(crate) mod join_order;
 mod key_pushdown;
 pub(crate) mod memory;
 pub(crate) mod operators;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use datafusion::execution::SessionState;
 
+use super::join_order;
 use super::memory::Memory;
 use super::operators::EnableSpilling;
 use crate::scan::GroupByCodes;
@@ -12,7 +13,7 @@ use crate::sql;
 /// The session of the SQL dialect, with our physical rules after DataFusion's, and `memory`'s limit.
 pub(crate) fn session(memory: &Memory) -> SessionState {
     let mut state = memory
-        .configure_session(sql::session())
+        .configure_session(join_order::configure_session(sql::session()))
         .with_physical_optimizer_rule(Arc::new(GroupByCodes))
         // Last, since other rules do not recognise the operators that it wraps.
         .with_physical_optimizer_rule(Arc::new(EnableSpilling))

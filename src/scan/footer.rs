@@ -360,7 +360,7 @@ impl Footer {
     }
 
     /// `None` for a column that is nested or not in the file.
-    fn statistics(&self, field: &Field) -> Option<StatisticsConverter<'_>> {
+    pub(super) fn statistics(&self, field: &Field) -> Option<StatisticsConverter<'_>> {
         let own = self.reader.schema().field(self.position(field.name())?);
         let statistics = StatisticsConverter::try_new(
             own.name(),

@@ -18,6 +18,7 @@ mod min_max;
 mod provider;
 mod pruning_metrics;
 pub(crate) mod read;
+mod statistics;
 mod values;
 
 pub(crate) use cache::RowGroupCache;

@@ -118,7 +118,7 @@ impl FileTable {
         Ok(scans.iter().map(|scan| scan.file).dedup().collect())
     }
 
-    fn pruner(&self, state: &dyn Session, filters: &[Expr]) -> DfResult<Pruner> {
+    pub(super) fn pruner(&self, state: &dyn Session, filters: &[Expr]) -> DfResult<Pruner> {
         let columns = DFSchema::try_from(self.schema.clone())?;
         // A filter that cannot be planned here, such as one with a subquery, still runs above.
         let usable = |filter: &Expr| state.create_physical_expr(filter.clone(), &columns).is_ok();
@@ -130,7 +130,7 @@ impl FileTable {
     }
 
     /// The files and the row groups that may hold wanted rows, in the table's order.
-    fn prune<'a>(
+    pub(super) fn prune<'a>(
         &'a self,
         pruner: &'a Pruner,
         limit: Option<usize>,

@@ -9,7 +9,8 @@ use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOption
 use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::catalog::streaming::StreamingTable;
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::{DFSchema, Result as DfResult, ScalarValue};
+use datafusion::common::stats::Precision;
+use datafusion::common::{DFSchema, Result as DfResult, ScalarValue, Statistics};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::expr_rewriter::unnormalize_cols;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
@@ -33,6 +34,8 @@ const SAMPLE_FILES: usize = 32;
 const MIN_SAMPLE_BYTES: usize = 32 << 10;
 /// Less than this is not worth a thread, and one thread keeps the files' order.
 const PARTITION_BYTES: u64 = 8 << 20;
+/// A guess at the text of one value, by which the files' rows are estimated.
+const FIELD_BYTES: usize = 10;
 
 /// Takes a batch, as the wanted columns and a row count, and says whether more is wanted.
 pub(super) type Emit<'a> = dyn FnMut(Vec<ArrayRef>, usize) -> Result<ControlFlow<()>> + 'a;
@@ -274,6 +277,15 @@ impl<F: TextFormat> TableProvider for TextTable<F> {
 
     fn table_type(&self) -> TableType {
         TableType::Base
+    }
+
+    fn statistics(&self) -> Option<Statistics> {
+        let bytes = self
+            .files
+            .iter()
+            .map(|&file| self.source.files[file].source.size);
+        let rows = bytes.sum::<u64>() as usize / (FIELD_BYTES * self.schema.fields().len());
+        Some(Statistics::new_unknown(&self.schema).with_num_rows(Precision::Inexact(rows)))
     }
 
     fn supports_filters_pushdown(

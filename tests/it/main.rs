@@ -28,6 +28,7 @@ mod fuzz;
 mod grouping;
 mod hooks;
 mod jinja;
+mod join_order;
 mod json_columns;
 mod key_index;
 mod lake;

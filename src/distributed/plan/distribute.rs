@@ -31,6 +31,7 @@ use itertools::Itertools;
 
 use super::pinned::PinnedExec;
 use super::{Plan, Site, StepExec, StepKind};
+use crate::exec::join_order::SwapNullSafeJoins;
 use crate::sql::workarounds::conjuncts::GuardConjuncts;
 use crate::sql::workarounds::equivalences::{BarrierExec, GuardEquivalences};
 
@@ -45,6 +46,7 @@ pub(super) fn distribute(mut plan: Plan, partitions: usize, site: &Arc<Site>) ->
     options.optimizer.hash_join_single_partition_threshold = BROADCAST_BYTES;
     // The other rules save little here, and give forms that are not all encoded in full.
     let apply = |rule: &dyn PhysicalOptimizerRule, plan| rule.optimize(plan, &options);
+    plan = apply(&SwapNullSafeJoins, plan)?;
     plan = apply(&GuardConjuncts, plan)?;
     plan = apply(&OutputRequirements::new_add_mode(), plan)?;
     plan = apply(&JoinSelection::new(), plan)?;
