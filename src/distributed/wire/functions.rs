@@ -60,6 +60,7 @@ pub(super) enum FunctionSpec {
     ExactCast(Field),
     CarryFields(DataType),
     RowHash,
+    OrderedList,
 }
 
 /// What DataFusion's four kinds of functions have in common.
@@ -222,6 +223,16 @@ impl Udf for AggregateUDF {
 
     fn macro_named(name: &str) -> Option<Arc<Self>> {
         aggregate::named(name)
+    }
+
+    fn special(&self) -> Result<Option<FunctionSpec>> {
+        let is_list = self.parts().1.is::<aggregate::OrderedList>();
+        Ok(is_list.then_some(FunctionSpec::OrderedList))
+    }
+
+    fn of_special(_: &str, spec: FunctionSpec) -> Result<Option<Self>> {
+        let is_list = matches!(spec, FunctionSpec::OrderedList);
+        Ok(is_list.then(|| aggregate::OrderedList::default().into()))
     }
 }
 

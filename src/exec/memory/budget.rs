@@ -167,6 +167,23 @@ impl Budget {
         Ok(spilled)
     }
 
+    /// A file that takes batches as they come.
+    pub(in crate::exec) fn spill_writer(&self, schema: SchemaRef) -> Result<SpillWriter> {
+        let (budget, mut spilled) = (self.clone(), SpilledRows::new(self, schema));
+        let mut file = spilled.files.create_in_progress_file("spilling")?;
+        Ok(SpillWriter(Box::new(move |batch| {
+            match batch {
+                Some(batch) => {
+                    for part in spilled.admit(&budget, batch) {
+                        file.append_batch(&part)?;
+                    }
+                }
+                None => spilled.file = file.finish()?,
+            }
+            Ok(spilled.clone())
+        })))
+    }
+
     /// Puts `input` on disk in parts, by the hash of `keys`. Each `seed` splits it in another way.
     pub(in crate::exec) async fn scatter(
         &self,
@@ -285,6 +302,21 @@ pub(crate) fn while_holding(rows: Rows, guard: impl Send + 'static) -> Rows {
         Some((rows.next().await?, (rows, guard)))
     });
     stream_of(schema, batches.fuse())
+}
+
+/// Appends a batch, or ends the file. DataFusion does not export the type of the file that it holds.
+type Append = dyn FnMut(Option<&RecordBatch>) -> Result<SpilledRows> + Send;
+
+pub(in crate::exec) struct SpillWriter(Box<Append>);
+
+impl SpillWriter {
+    pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
+        self.0(Some(batch)).map(drop)
+    }
+
+    pub fn finish(mut self) -> Result<SpilledRows> {
+        self.0(None)
+    }
 }
 
 /// Rows on disk, which are removed when the last clone and the last reader are dropped.

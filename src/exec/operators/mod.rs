@@ -4,11 +4,14 @@
 //! its input in parts that are known to fit, which is one part unless memory is short. DataFusion's
 //! aggregates spill by themselves when the pool refuses them.
 
-mod distinct;
+mod aggregate;
+mod columns;
 mod existence;
 mod feed;
+mod groups;
 pub(crate) mod join;
 pub(crate) mod keys;
+mod radix;
 mod sort;
 mod spilling;
 mod window;

@@ -23,7 +23,7 @@ use datafusion::physical_plan::{
 };
 use parking_lot::Mutex;
 
-use super::distinct::with_shared_tables;
+use super::aggregate::with_radix_aggregates;
 use super::feed::Plan;
 use super::join::{Join, SharedBuild};
 use super::sort::sort;
@@ -36,12 +36,7 @@ pub(crate) struct EnableSpilling;
 
 impl PhysicalOptimizerRule for EnableSpilling {
     fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {
-        let wrapped = plan.transform_up(|node| {
-            if let Some(aggregate) = node.downcast_ref()
-                && let Some(aggregate) = with_shared_tables(aggregate)?
-            {
-                return Ok(Transformed::yes(Arc::new(aggregate) as _));
-            }
+        let wrapped = with_radix_aggregates(plan)?.transform_up(|node| {
             // A sort with a limit holds only that many rows.
             let holds_input = node.is::<HashJoinExec>()
                 || node.is::<WindowAggExec>()

@@ -7,7 +7,7 @@ use datafusion::logical_expr::expr::{
 };
 use datafusion::logical_expr::{AggregateUDF, WindowFrame, WindowFunctionDefinition};
 
-use super::reduce;
+use super::{OrderedList, reduce};
 use crate::sql::functions::compare::{has_several_forms, sort_key};
 use crate::sql::functions::prelude::*;
 
@@ -183,7 +183,11 @@ impl Call {
 
     /// The list of `value` over the call's rows, in its order and with NULLs. It is NULL for no rows.
     pub fn collect(&self, value: Expr) -> Expr {
-        self.ordered(array_agg_udaf(), vec![value], self.order_by.clone())
+        let function = match self.order_by.is_empty() || self.over.is_some() {
+            true => array_agg_udaf(),
+            false => Arc::new(OrderedList::default().into()),
+        };
+        self.ordered(function, vec![value], self.order_by.clone())
     }
 
     /// A window function that is not an aggregate, over the call's window.

@@ -1,16 +1,22 @@
 //! Aggregates that gather values, or count how often each occurs.
 
 use std::cmp::Reverse;
+use std::ops::Range;
 
-use datafusion::arrow::array::{MapArray, StructArray, UInt64Array};
+use datafusion::arrow::array::{
+    MapArray, StringViewBuilder, StructArray, UInt64Array, new_null_array,
+};
 use datafusion::arrow::buffer::OffsetBuffer;
-use datafusion::common::internal_err;
+use datafusion::arrow::row::{RowConverter, SortField};
 use datafusion::common::utils::SingleRowListArrayBuilder;
+use datafusion::common::{HashMap, internal_err};
 use datafusion::functions::core;
 
 use super::Call;
+use super::groups::reduce_groups;
 use super::reduce::{reduce, reduce_values, value_counts};
 use crate::sql::functions::list::arrays::pick;
+use crate::sql::functions::list::keys::comparable;
 use crate::sql::functions::prelude::*;
 use crate::sql::functions::record;
 
@@ -48,11 +54,23 @@ pub(super) fn join(call: Call) -> Result<Expr> {
         _ => return plan_err!("{} takes a value and perhaps a separator", call.name),
     };
     let name = format!("string_agg_{separator:?}");
-    reduce_values(call, name, TEXT, value, move |values| {
+    reduce_groups(call, name, TEXT, value, move |values, groups| {
+        let Some(separator) = &separator else {
+            return Ok(new_null_array(&TEXT, groups.len()));
+        };
         let texts = convert::array(values, &TEXT, OnFailure::Error)?;
-        let mut texts = texts.as_string_view().iter().flatten();
-        let joined = separator.as_ref().map(|separator| texts.join(separator));
-        Ok(ScalarValue::Utf8View(joined))
+        let (texts, mut joined) = (texts.as_string_view(), String::new());
+        let mut results = StringViewBuilder::with_capacity(groups.len());
+        for group in groups {
+            joined.clear();
+            joined.push_str(texts.value(group.start));
+            for row in group.start + 1..group.end {
+                joined.push_str(separator);
+                joined.push_str(texts.value(row));
+            }
+            results.try_append_value(&joined)?;
+        }
+        Ok(Arc::new(results.finish()))
     })
 }
 
@@ -71,9 +89,25 @@ pub(super) fn mode(call: Call) -> Result<Expr> {
         [_, value] if !call.order_by.is_empty() => value.clone(),
         _ => return plan_err!("mode takes one argument"),
     };
-    reduce_values(call, "mode", value.data_type.clone(), value, |values| {
-        ScalarValue::try_from_array(values, by_frequency(values)?.next().unwrap_or(0))
-    })
+    reduce_groups(call, "mode".into(), value.data_type.clone(), value, modes)
+}
+
+/// The most frequent value of each group, and of several the one that came first.
+fn modes(values: &ArrayRef, groups: &[Range<usize>]) -> Result<ArrayRef> {
+    let keys = comparable(values)?;
+    let converter = RowConverter::new(vec![SortField::new(keys.data_type().clone())])?;
+    let keys = converter.convert_columns(&[keys])?;
+    let mut counts = HashMap::new();
+    let modes = groups.iter().map(|group| {
+        counts.clear();
+        counts.shrink_to(group.len().max(64));
+        for row in group.clone() {
+            let key = keys.row(row).data();
+            counts.entry(key).or_insert((0_usize, Reverse(row))).0 += 1;
+        }
+        counts.values().max().map(|(_, Reverse(row))| *row)
+    });
+    pick(values, modes)
 }
 
 pub(super) fn most_frequent(call: Call) -> Result<Expr> {

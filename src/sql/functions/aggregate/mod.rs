@@ -6,6 +6,8 @@
 mod call;
 mod frame;
 mod gather;
+mod groups;
+mod ordered_list;
 mod pick;
 mod quantile;
 pub(crate) mod reduce;
@@ -29,6 +31,7 @@ use super::lookup::is_built_in;
 use super::prelude::*;
 use super::{any_arguments, json};
 pub(in crate::sql) use call::Call;
+pub(crate) use ordered_list::OrderedList;
 use pick::{End, Nulls};
 use quantile::Method;
 use statistics::Paired;

@@ -1,6 +1,7 @@
 //! Medians and other quantiles, all exact.
 
 use std::cmp::Ordering;
+use std::ops::Range;
 
 use datafusion::arrow::array::{
     Decimal128Array, Float64Array, Int64Array, IntervalMonthDayNanoArray,
@@ -12,7 +13,7 @@ use datafusion::arrow::datatypes::{
 };
 
 use super::Call;
-use super::gather::as_list;
+use super::groups::{as_lists, reduce_groups};
 use super::reduce::reduce;
 use crate::sql::functions::common_type;
 use crate::sql::functions::compare::comparator;
@@ -111,29 +112,42 @@ fn quantiles(
         item.clone()
     };
     let name = format!("quantile_{method:?}_{fractions:?}");
-    let function = Box::new(move |columns: &[ArrayRef]| {
-        let found = match method {
-            Method::Discrete => discrete(&columns[0], &fractions)?,
-            _ => continuous(&columns[0], &fractions, method)?,
-        };
-        let found = convert::array(&found, &item, OnFailure::Error)?;
-        if list {
-            Ok(as_list(found))
-        } else {
-            ScalarValue::try_from_array(&found, 0)
-        }
-    });
     call.order_by.clear();
-    let call = call.without_nulls(&value);
-    let args = vec![convert(value, &working)];
-    reduce(&call, name, returns, args, function)
+    reduce_groups(
+        call,
+        name,
+        returns,
+        value.cast(&working),
+        move |values, groups| {
+            let found = match method {
+                Method::Discrete => discrete(values, groups, &fractions)?,
+                _ => continuous(values, groups, &fractions, method)?,
+            };
+            let found = convert::array(&found, &item, OnFailure::Error)?;
+            match list {
+                true => as_lists(found, groups.len()),
+                false => Ok(found),
+            }
+        },
+    )
 }
 
-fn discrete(values: &ArrayRef, fractions: &[f64]) -> Result<ArrayRef> {
-    let (compare, count) = (comparator(values, values)?, values.len());
-    let mut rows = (0..count).collect_vec();
-    let row = |fraction: &f64| {
+/// What `find` gives for the values of each group and for each fraction.
+fn each<T, U>(
+    mut values: Vec<T>,
+    groups: &[Range<usize>],
+    fractions: &[f64],
+    find: impl Fn(&mut [T], f64) -> U,
+) -> Vec<U> {
+    let pairs = groups.iter().cartesian_product(fractions);
+    (pairs.map(|(group, fraction)| find(&mut values[group.clone()], *fraction))).collect()
+}
+
+fn discrete(values: &ArrayRef, groups: &[Range<usize>], fractions: &[f64]) -> Result<ArrayRef> {
+    let (compare, rows) = (comparator(values, values)?, (0..values.len()).collect());
+    let found = each(rows, groups, fractions, |rows, fraction| {
         // As doubles, 0.07 times 100 is a little over 7.
+        let count = rows.len();
         let share = fraction.abs() * count as f64 * (1.0 - 2.0 * f64::EPSILON);
         let rank = (share.ceil() as usize).clamp(1, count);
         let at = if fraction.is_sign_negative() {
@@ -142,8 +156,8 @@ fn discrete(values: &ArrayRef, fractions: &[f64]) -> Result<ArrayRef> {
             rank - 1
         };
         *rows.select_nth_unstable_by(at, |a, b| compare(*a, *b)).1
-    };
-    pick(values, fractions.iter().map(row))
+    });
+    pick(values, found)
 }
 
 /// The values on either side of a quantile, and how far along from the lower it lies.
@@ -164,8 +178,13 @@ fn neighbours<T: Copy>(
         _ => fraction * last,
     };
     let (_, low, above) = values.select_nth_unstable_by(place as usize, order);
-    let high = above.iter().copied().min_by(order).unwrap_or(*low);
-    (*low, high, place.fract())
+    let along = place - (place as usize) as f64;
+    let above = if along == 0.0 { &[] } else { &*above };
+    (
+        *low,
+        above.iter().copied().min_by(order).unwrap_or(*low),
+        along,
+    )
 }
 
 fn between_floats(values: &mut [f64], fraction: f64, method: Method) -> f64 {
@@ -192,19 +211,23 @@ fn to_doubles(values: &ArrayRef) -> Result<Vec<f64>> {
     Ok(doubles.as_primitive::<Float64Type>().values().to_vec())
 }
 
-fn continuous(values: &ArrayRef, fractions: &[f64], method: Method) -> Result<ArrayRef> {
-    let (from, fractions) = (values.data_type(), fractions.iter());
+fn continuous(
+    values: &ArrayRef,
+    groups: &[Range<usize>],
+    fractions: &[f64],
+    method: Method,
+) -> Result<ArrayRef> {
+    let from = values.data_type();
     if from.is_floating() {
-        let mut doubles = to_doubles(values)?;
-        let found = fractions.map(|x| between_floats(&mut doubles, *x, method));
-        return Ok(Arc::new(Float64Array::from_iter_values(found)));
+        let find = |doubles: &mut [f64], x| between_floats(doubles, x, method);
+        let found = each(to_doubles(values)?, groups, fractions, find);
+        return Ok(Arc::new(Float64Array::from(found)));
     }
     if let Some(decimals) = values.as_primitive_opt::<Decimal128Type>() {
-        let mut digits = decimals.values().to_vec();
-        let found = fractions.map(|x| between_integers(&mut digits, *x, method, true));
-        return Ok(Arc::new(
-            Decimal128Array::from_iter_values(found).with_data_type(from.clone()),
-        ));
+        let find = |digits: &mut [i128], x| between_integers(digits, x, method, true);
+        let found =
+            Decimal128Array::from(each(decimals.values().to_vec(), groups, fractions, find));
+        return Ok(Arc::new(found.with_data_type(from.clone())));
     }
     let ticks = match is_interval(from) {
         true => convert::array(values, &Duration(TimeUnit::Microsecond), OnFailure::Error)?,
@@ -212,8 +235,9 @@ fn continuous(values: &ArrayRef, fractions: &[f64], method: Method) -> Result<Ar
     };
     let ticks = cast(&ticks, &Int64)?;
     let ticks = ticks.as_primitive::<Int64Type>().values().iter();
-    let mut ticks = ticks.map(|&ticks| i128::from(ticks)).collect_vec();
-    let found = fractions.map(|x| between_integers(&mut ticks, *x, method, false) as i64);
+    let ticks = ticks.map(|&ticks| i128::from(ticks)).collect_vec();
+    let find = |ticks: &mut [i128], x| between_integers(ticks, x, method, false) as i64;
+    let found = each(ticks, groups, fractions, find).into_iter();
     if is_interval(from) {
         return Ok(Arc::new(IntervalMonthDayNanoArray::from_iter_values(
             found.map(interval),

@@ -1,6 +1,6 @@
 //! Counts, sums and means. Those of integers and decimals are exact, and never wrap.
 
-use datafusion::arrow::compute::cast;
+use datafusion::arrow::compute::{binary, cast};
 use datafusion::arrow::datatypes::DataType::{Boolean, Decimal128, Decimal256, Float64, Int64};
 use datafusion::arrow::datatypes::{
     Decimal128Type, Decimal256Type, Float64Type, Int64Type, IntervalMonthDayNano,
@@ -101,6 +101,7 @@ fn widen(value: Typed) -> Typed {
         };
         Ok(wide)
     });
+    let kernel = kernel.with_id(FunctionId::Cast(to.clone()));
     Typed::of(kernel.call([value.expr]), to)
 }
 
@@ -166,15 +167,25 @@ pub(super) fn mean(call: Call) -> Result<Expr> {
     let count = call.exact(count_udaf(), vec![value.expr.clone()]);
     let sum = total(&call, value)?;
     let unit = 10_i128.pow(types::digits(&sum.data_type).1.unsigned_abs().into());
-    let kernel = Kernel::rows("avg", Float64, move |row| {
-        let (sum, count) = (row.decimal(0), row.int(1).max(1));
-        let mean = match unit.checked_mul(count.into()) {
-            Some(divisor) => ratio(sum, divisor),
-            None => ratio(sum, unit) / count as f64,
-        };
-        Ok(mean.into())
+    let kernel = Kernel::over_arrays("avg", Float64, move |args| {
+        let sums = args[0].as_primitive::<Decimal128Type>();
+        let counts = args[1].as_primitive::<Int64Type>();
+        let means = binary::<_, _, _, Float64Type>(sums, counts, |sum, count| {
+            exact_mean(sum, unit, count.max(1))
+        });
+        Ok(Arc::new(means?))
     });
     Ok(kernel.call([sum.expr, count]))
+}
+
+fn exact_mean(sum: i128, unit: i128, count: i64) -> f64 {
+    // Such integers are exact as doubles, and quick to convert.
+    let small = |value: i128| (value.unsigned_abs() < 1 << 53).then_some(value as i64 as f64);
+    match unit.checked_mul(count.into()) {
+        Some(divisor) if let Some((a, b)) = small(sum).zip(small(divisor)) => a / b,
+        Some(divisor) => ratio(sum, divisor),
+        None => ratio(sum, unit) / count as f64,
+    }
 }
 
 fn mean_time(call: Call, value: Typed) -> Result<Expr> {
