@@ -38,6 +38,7 @@ use futures::future::BoxFuture;
 
 pub(crate) use analysis::{lineage, row_choice, terms};
 pub(crate) use errors::{Mistake, Position, secrets};
+pub(crate) use functions::compile::compile;
 pub(crate) use functions::id::FunctionId;
 pub(crate) use functions::time::{TimeDialect, TimeFormat, Unit};
 use limits::{depth, size};

@@ -6,6 +6,8 @@
 
 mod aggregate;
 mod columns;
+mod compiled;
+mod distinct;
 mod existence;
 mod feed;
 mod groups;

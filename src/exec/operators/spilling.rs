@@ -46,7 +46,7 @@ impl PhysicalOptimizerRule for EnableSpilling {
                 false => Transformed::no(node),
             })
         });
-        Ok(wrapped?.data)
+        super::compiled::with_compiled_expressions(wrapped?.data)
     }
 
     fn name(&self) -> &str {

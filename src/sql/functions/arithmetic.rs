@@ -9,7 +9,7 @@ use datafusion::physical_expr_common::datum::apply;
 
 use super::common_type::common_type;
 use super::prelude::*;
-use super::{Expand, math, time};
+use super::{Expand, decimal, math, time};
 
 pub(super) const MACROS: &[(&str, Expand)] = by_name! {
     "+" => |args| binary(Operator::Plus, args),
@@ -74,7 +74,6 @@ pub(super) fn binary(op: Operator, args: Vec<Typed>) -> Result<Expr> {
         _ => ("remainder", numeric::rem),
     };
     let fallible = op == Operator::Modulo && args[1].expr.any_column_refs();
-    let kernel = |returns| kernel(name, returns, operation).with_may_fail(fallible);
     let mut to = number_type(&symbol, &args)?;
     if to.is_decimal() {
         // Each side keeps its own scale.
@@ -85,11 +84,21 @@ pub(super) fn binary(op: Operator, args: Vec<Typed>) -> Result<Expr> {
                 let own = decimal(arg.value_type());
                 convert(arg, &own)
             });
-            return Ok(kernel(returns).call(args));
+            let to = returns.clone();
+            let kernel = Kernel::new(name, returns, move |args| {
+                apply(&args[0], &args[1], |left, right| match decimal::arithmetic(
+                    op, left, right, &to,
+                ) {
+                    Some(result) => Ok(result),
+                    None => normalize(operation(left, right)?, &to),
+                })
+            });
+            return Ok(kernel.with_may_fail(fallible).call(args));
         }
         to = DataType::Float64;
     }
-    Ok(kernel(to.clone()).call(args.map(|arg| convert(arg, &to))))
+    let kernel = kernel(name, to.clone(), operation).with_may_fail(fallible);
+    Ok(kernel.call(args.map(|arg| convert(arg, &to))))
 }
 
 /// `None` where DuckDB computes in doubles.

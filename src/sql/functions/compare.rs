@@ -1,7 +1,9 @@
 //! Comparisons, and the order of values that Arrow would order otherwise.
 
 use datafusion::arrow::array::{DynComparator, make_comparator};
-use datafusion::arrow::compute::{SortOptions, cast, interleave};
+use datafusion::arrow::buffer::BooleanBuffer;
+use datafusion::arrow::compute::kernels::cmp::gt;
+use datafusion::arrow::compute::{SortOptions, cast};
 use datafusion::arrow::datatypes::TimeUnit;
 use datafusion::functions::core;
 use datafusion::logical_expr::{Operator, binary_expr};
@@ -9,6 +11,7 @@ use datafusion::logical_expr::{Operator, binary_expr};
 use super::common_type::{for_equality, for_ordering, required};
 use super::list::keys::Keys;
 pub(in crate::sql) use super::list::keys::comparable;
+use super::merge::{Branch, merge};
 use super::prelude::*;
 
 /// Arrow compares intervals field by field, so that 48 hours would be less than a day.
@@ -119,25 +122,32 @@ pub(super) fn extreme(args: Vec<Typed>, greatest: bool) -> Result<Expr> {
     };
     let to = required(&args, name)?;
     let args: Vec<Expr> = args.into_iter().map(|arg| convert(arg, &to)).collect();
-    if args.is_empty() || !(to.is_nested() || to.is_null()) {
+    if args.is_empty() {
         return Ok(built_in.call(args));
     }
-    let kernel = Kernel::over_arrays(name, to, move |args| {
-        let mut best = Arc::clone(&args[0]);
+    let kernel = Kernel::over_arrays(name, to.clone(), move |args| {
+        let (mut best, rows) = (Arc::clone(&args[0]), args[0].len());
         for next in args.iter().skip(1).filter(|x| !x.data_type().is_null()) {
-            let compare = comparator(next, &best)?;
-            let pick = |row: usize| {
-                let order = compare(row, row);
-                let better = if greatest {
-                    order.is_gt()
-                } else {
-                    order.is_lt()
-                };
-                let wins = next.is_valid(row) && (best.is_null(row) || better);
-                (usize::from(wins), row)
+            let (high, low) = if greatest {
+                (next, &best)
+            } else {
+                (&best, next)
             };
-            let picks: Vec<_> = (0..best.len()).map(pick).collect();
-            best = interleave(&[best.as_ref(), next.as_ref()], &picks)?;
+            let mut wins = if to.is_nested() {
+                let compare = comparator(high, low)?;
+                BooleanBuffer::collect_bool(rows, |row| compare(row, row).is_gt())
+            } else {
+                gt(high, low)?.into_parts().0
+            };
+            if let Some(nulls) = best.logical_nulls() {
+                wins = &wins | &!nulls.inner();
+            }
+            if let Some(nulls) = next.logical_nulls() {
+                wins = &wins & nulls.inner();
+            }
+            let branches = [(!&wins, best), (wins, Arc::clone(next))];
+            let branches = branches.map(|(rows, values)| Branch { rows, values });
+            best = merge(branches.into(), rows, &to)?;
         }
         Ok(best)
     });

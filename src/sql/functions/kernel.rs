@@ -15,11 +15,10 @@ use datafusion::logical_expr::{
 };
 
 use super::id::FunctionId;
-use super::rows::{self, Cell, Nulls, Row};
+use super::rows::{self, Cell, Nulls, Row, TextBuffer};
 use super::{Typed, any_arguments};
 
 type Run = dyn Fn(&[ColumnarValue]) -> Result<ColumnarValue> + Send + Sync;
-type RunRow = dyn for<'a> Fn(&Row<'a>) -> Result<Cell<'a>> + Send + Sync;
 /// For the type of the one argument and a result, the half-open range of arguments that give it.
 type Preimage = dyn Fn(&DataType, &ScalarValue) -> Option<Interval> + Send + Sync;
 
@@ -73,7 +72,7 @@ impl Kernel {
         returns: DataType,
         run: impl for<'a> Fn(&Row<'a>) -> Result<Cell<'a>> + Send + Sync + 'static,
     ) -> Self {
-        Self::row_wise(name.into(), returns, Nulls::Propagate, Box::new(run))
+        Self::writing(name, returns, Nulls::Propagate, move |row, _| run(row))
     }
 
     /// A function of one row that sees NULL arguments too.
@@ -82,13 +81,32 @@ impl Kernel {
         returns: DataType,
         run: impl for<'a> Fn(&Row<'a>) -> Result<Cell<'a>> + Send + Sync + 'static,
     ) -> Self {
-        Self::row_wise(name.into(), returns, Nulls::Pass, Box::new(run))
+        Self::writing(name, returns, Nulls::Pass, move |row, _| run(row))
     }
 
-    fn row_wise(name: String, returns: DataType, nulls: Nulls, run: Box<RunRow>) -> Self {
+    /// A function of one row that writes text, and gives NULL where any argument is NULL.
+    pub fn text(
+        name: impl Into<String>,
+        run: impl Fn(&Row, &mut TextBuffer) -> Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        Self::writing(
+            name,
+            DataType::Utf8View,
+            Nulls::Propagate,
+            move |row, out| run(row, out).map(|()| Cell::Written),
+        )
+    }
+
+    /// A function of one row that may write its result.
+    pub(super) fn writing(
+        name: impl Into<String>,
+        returns: DataType,
+        nulls: Nulls,
+        run: impl for<'a> Fn(&Row<'a>, &mut TextBuffer) -> Result<Cell<'a>> + Send + Sync + 'static,
+    ) -> Self {
         let to = returns.clone();
         Self::new(name, returns, move |args| {
-            rows::each(args, &to, nulls, &*run)
+            rows::write_each(args, &to, nulls, &run)
         })
     }
 

@@ -15,7 +15,7 @@ pub(super) use super::convert::{self, OnFailure};
 pub(super) use super::id::FunctionId;
 pub(super) use super::kernel::Kernel;
 pub(super) use super::record::struct_array;
-pub(super) use super::rows::{Cell, Row};
+pub(super) use super::rows::{Cell, Nulls, Row, TextBuffer};
 pub(super) use super::{Typed, bind, constant, take};
 pub(super) use crate::sql::errors::unsupported_err;
 pub(super) use crate::sql::types::{

@@ -96,7 +96,7 @@ pub(super) fn within(value: Typed, leaves: Vec<bool>, on_failure: OnFailure) -> 
         let values = compute::take(&args[0], &all, None)?;
         let mut leaves = leaves.iter();
         map_leaves(&values, &mut |leaf| match leaves.next() {
-            Some(true) => rows::map(leaf, &TEXT, &|row| cell(parse(row.text(0)), on_failure)),
+            Some(true) => rows::map(leaf, &TEXT, |row| cell(parse(row.text(0)), on_failure)),
             _ => Ok(leaf.clone()),
         })
     });

@@ -1,12 +1,13 @@
 //! Casts among dates and timestamps, in the session's zone whatever zone a file labelled them with.
 
-use datafusion::arrow::array::{Int64Array, make_array};
+use datafusion::arrow::array::Int64Array;
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{
     DurationMicrosecondType, Int64Type, IntervalMonthDayNanoType, TimeUnit,
 };
 use datafusion::logical_expr::interval_arithmetic::Interval;
 
+use super::integers;
 use crate::sql::functions::prelude::*;
 use crate::sql::functions::time::MICROS_PER_DAY;
 
@@ -33,18 +34,14 @@ pub(super) fn infinity(data_type: &DataType) -> i64 {
 }
 
 fn ticks(values: &ArrayRef) -> Result<Int64Array> {
-    Ok(cast(values, &DataType::Int64)?
-        .as_primitive::<Int64Type>()
-        .clone())
+    let nulls = values.nulls().cloned();
+    Ok(Int64Array::new(integers::widen(values)?, nulls))
 }
 
 /// Ticks as the date, time or timestamp type `to`.
 fn label(ticks: Int64Array, to: &DataType) -> Result<ArrayRef> {
-    if *to == DataType::Date32 {
-        return Ok(cast(&cast(&ticks, &DataType::Int32)?, to)?);
-    }
-    let data = ticks.into_data().into_builder().data_type(to.clone());
-    Ok(make_array(data.build()?))
+    let (_, ticks, nulls) = ticks.into_parts();
+    integers::narrow(ticks, nulls, to, OnFailure::Null)
 }
 
 /// A date is the one that holds the timestamp. A coarser timestamp is the nearest one.
@@ -56,11 +53,21 @@ pub(super) fn convert(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     }
     let (end, new_end, to_date) = (infinity(from), infinity(to), *to == DataType::Date32);
     let factor = step.max(new_step) / step.min(new_step);
-    let converted = ticks(values)?.unary_opt::<_, Int64Type>(|ticks| match ticks {
+    let ticks = ticks(values)?;
+    // The usual case: dates to microseconds or back, all within some thousand years of today.
+    let within = |bits: u32| {
+        let high = |all: i64, ticks: &i64| all | (ticks.wrapping_add(1 << bits) >> (bits + 1));
+        factor == MICROS_PER_DAY && ticks.values().iter().fold(0, high) == 0
+    };
+    if to_date && within(60) {
+        return label(ticks.unary(|micros| micros.div_euclid(MICROS_PER_DAY)), to);
+    }
+    if step > new_step && within(24) {
+        return label(ticks.unary(|days| days * MICROS_PER_DAY), to);
+    }
+    let converted = ticks.unary_opt::<_, Int64Type>(|ticks| match ticks {
         _ if ticks == end || ticks == -end => Some(new_end * ticks.signum()),
         _ if step > new_step => ticks.checked_mul(factor),
-        // The usual case, with a divisor that the compiler knows.
-        _ if to_date && factor == MICROS_PER_DAY => Some(ticks.div_euclid(MICROS_PER_DAY)),
         _ if to_date => Some(ticks.div_euclid(factor)),
         _ => Some(nearest(ticks, factor)),
     });
@@ -118,4 +125,23 @@ pub(in crate::sql::functions) fn preimage(
         (!first.is_null()).then_some(first)
     };
     Interval::try_new(first_at(ticks.into())?, first_at(i128::from(ticks) + 1)?).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn near_days_convert_alike_beside_an_infinite_one() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for (from, to) in [(DataType::Date32, TIMESTAMP), (TIMESTAMP, DataType::Date32)] {
+            for _ in 0..500 {
+                let end = infinity(&from);
+                let values = Int64Array::from(vec![random.i64(-end..end) >> random.u32(..24), end]);
+                let values = label(values, &from).unwrap();
+                let alone = convert(&values.slice(0, 1), &to).unwrap();
+                assert_eq!(&alone, &convert(&values, &to).unwrap().slice(0, 1));
+            }
+        }
+    }
 }

@@ -1,7 +1,8 @@
 //! DuckDB's casts, over arrays.
 
-mod format;
+pub(super) mod format;
 pub(super) mod instant;
+pub(super) mod integers;
 mod nested;
 mod parse;
 mod parse_time;
@@ -11,8 +12,8 @@ use datafusion::arrow::compute::{CastOptions, cast, cast_with_options};
 use datafusion::arrow::datatypes::{Decimal128Type, Float32Type, Float64Type, i256};
 use datafusion::common::DataFusionError;
 
-use super::json;
 use super::prelude::*;
+use super::{decimal, json};
 use crate::sql::errors::{Mistake, excerpt};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -98,6 +99,9 @@ pub(super) fn plain(array: &ArrayRef, to: &DataType, on_failure: OnFailure) -> R
 /// To an integer, a float rounds half to even and a decimal half away from zero.
 fn number(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     use DataType::{Boolean, Decimal128, Float32, Float64, Int8};
+    if let Some(done) = decimal::cast(values, to) {
+        return Ok(done);
+    }
     let from = values.data_type();
     let step: ArrayRef = match (from, to) {
         (Boolean, _) => cast(values, &Int8)?,

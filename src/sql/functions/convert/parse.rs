@@ -7,48 +7,53 @@ use datafusion::arrow::array::new_null_array;
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::TimeUnit;
 
-use super::{instant, parse_time};
+use super::{instant, integers, parse_time};
 use crate::sql::functions::prelude::*;
 use crate::sql::functions::rows;
 use crate::sql::functions::time::interval;
 
 pub(super) fn text(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
-    let read = |read_as: &DataType, parse: &dyn Fn(&str) -> Cell<'static>| -> Result<ArrayRef> {
-        Ok(cast(
-            &rows::map(values, read_as, &|row| Ok(parse(row.text(0))))?,
-            to,
-        )?)
-    };
-    match to {
-        DataType::Boolean => read(to, &|text| boolean(text).into()),
-        DataType::Float32 => read(to, &|text| float::<f32>(text).map(f64::from).into()),
-        _ if to.is_floating() => read(&DataType::Float64, &|text| float::<f64>(text).into()),
-        _ if to.is_signed_integer() => read(&DataType::Int64, &|text| {
-            let plain = text.parse::<i64>().ok();
-            plain.or_else(|| integer(text)?.try_into().ok()).into()
-        }),
-        _ if types::is_whole(to) => read(&HUGEINT, &|text| integer(text).into()),
+    fn read<T: Into<Cell<'static>>>(
+        values: &ArrayRef,
+        read_as: &DataType,
+        parse: impl Fn(&str) -> Option<T>,
+    ) -> Result<ArrayRef> {
+        rows::map(values, read_as, |row| Ok(parse(row.text(0)).into()))
+    }
+    let parsed = match to {
+        DataType::Boolean => read(values, to, boolean)?,
+        DataType::Float32 => read(values, to, |text| float::<f32>(text).map(f64::from))?,
+        _ if to.is_floating() => read(values, &DataType::Float64, float::<f64>)?,
+        _ if to.is_signed_integer() => {
+            let wide = read(values, &DataType::Int64, |text| {
+                let plain = text.parse::<i64>().ok();
+                plain.or_else(|| integer(text)?.try_into().ok())
+            })?;
+            let nulls = wide.nulls().cloned();
+            integers::narrow(integers::widen(&wide)?, nulls, to, OnFailure::Null)?
+        }
+        _ if types::is_whole(to) => read(values, &HUGEINT, integer)?,
         _ if to.is_decimal() => {
             let (precision, scale) = types::digits(to);
-            let read_as = DataType::Decimal128(precision, scale);
-            read(&read_as, &|text| decimal(text, precision, scale).into())
+            read(values, &DataType::Decimal128(precision, scale), |text| {
+                short_decimal(text, precision, scale).or_else(|| decimal(text, precision, scale))
+            })?
         }
-        DataType::Date32 | DataType::Date64 => {
-            read(&DataType::Date32, &|text| parse_time::date(text).into())
-        }
+        DataType::Date32 | DataType::Date64 => read(values, &DataType::Date32, parse_time::date)?,
         DataType::Timestamp(unit, _) => {
             let (nanos, zoned) = (*unit == TimeUnit::Nanosecond, is_zoned(to));
             let unit = if nanos { *unit } else { TimeUnit::Microsecond };
-            let exact = rows::map(values, &DataType::Timestamp(unit, None), &|row| {
-                Ok(parse_time::timestamp(row.text(0), nanos, zoned).into())
+            let exact = read(values, &DataType::Timestamp(unit, None), |text| {
+                parse_time::timestamp(text, nanos, zoned)
             })?;
-            instant::convert(&exact, to)
+            instant::convert(&exact, to)?
         }
-        _ if is_time(to) => read(&TIME, &|text| parse_time::time(text).into()),
-        _ if is_interval(to) => read(&INTERVAL, &|text| interval::parse(text).into()),
-        _ if to.is_binary() => read(&DataType::Binary, &|text| blob(text).into()),
-        _ => Ok(new_null_array(to, values.len())),
-    }
+        _ if is_time(to) => read(values, &TIME, parse_time::time)?,
+        _ if is_interval(to) => read(values, &INTERVAL, interval::parse)?,
+        _ if to.is_binary() => read(values, &DataType::Binary, blob)?,
+        _ => new_null_array(to, values.len()),
+    };
+    Ok(cast(&parsed, to)?)
 }
 
 fn boolean(text: &str) -> Option<bool> {
@@ -73,6 +78,11 @@ fn bare(text: &str) -> Option<Cow<'_, str>> {
 }
 
 fn float<T: FromStr>(text: &str) -> Option<T> {
+    if text.ends_with(|last: char| last.is_ascii_digit())
+        && let Ok(number) = text.parse()
+    {
+        return Some(number);
+    }
     let text = bare(text)?;
     let negative_nan = text.eq_ignore_ascii_case("-nan");
     text[usize::from(negative_nan)..].parse().ok()
@@ -86,6 +96,28 @@ fn integer(text: &str) -> Option<i128> {
     };
     let value = u64::from_str_radix(&digits.replace('_', ""), radix).ok()?;
     (!digits.starts_with(['+', '_'])).then_some(value.into())
+}
+
+/// What [`decimal`] gives for the usual text, such as `-12.5`, which needs no rounding.
+#[inline]
+fn short_decimal(text: &str, precision: u8, scale: i8) -> Option<i128> {
+    let unsigned = text.strip_prefix('-').unwrap_or(text).as_bytes();
+    let (mut value, mut point) = (0_i64, None);
+    if unsigned.len() > 18 || !unsigned.first()?.is_ascii_digit() {
+        return None;
+    }
+    for (at, &byte) in unsigned.iter().enumerate() {
+        match byte {
+            b'0'..=b'9' => value = value * 10 + i64::from(byte - b'0'),
+            b'.' if point.is_none() => point = Some(at),
+            _ => return None,
+        }
+    }
+    let (whole, places) = point.map_or((unsigned.len(), 0), |at| (at, unsigned.len() - at - 1));
+    let missing = u32::try_from(scale - places as i8).ok()?;
+    let sign = if unsigned.len() < text.len() { -1 } else { 1 };
+    let digits = i128::from(sign * value) * i128::from(10_i64.checked_pow(missing)?);
+    (whole + scale as usize <= precision.into()).then_some(digits)
 }
 
 /// The digits of a number that is rounded, half away from zero, to `scale` places.
@@ -146,7 +178,17 @@ mod tests {
 
         #[test]
         fn a_double_reads_back_from_its_text(value: f64) {
-            prop_assert_eq!(float::<f64>(&super::super::format::double(value)), Some(value));
+            let values: ArrayRef = Arc::new(datafusion::arrow::array::Float64Array::from(vec![value]));
+            let texts = super::super::format::text(&values).unwrap();
+            prop_assert_eq!(float::<f64>(texts.as_string_view().value(0)), Some(value));
+        }
+
+        #[test]
+        fn short_decimals_are_read_as_any_other(text in "-?[0-9]{0,9}[._e]?[0-9]{0,4}", whole in 0..12_u8, scale in 0..7_i8) {
+            let precision = (whole + scale as u8).max(1);
+            if let Some(digits) = short_decimal(&text, precision, scale) {
+                prop_assert_eq!(decimal(&text, precision, scale), Some(digits));
+            }
         }
     }
 }

@@ -90,6 +90,7 @@ impl<'a> Cursor<'a> {
 }
 
 /// A timestamp as written.
+#[derive(Debug, PartialEq)]
 struct Written {
     days: i64,
     nanos: i64,
@@ -97,7 +98,59 @@ struct Written {
     offset: i64,
 }
 
+#[inline]
 fn written(text: &str) -> Option<Written> {
+    iso(text.as_bytes()).or_else(|| any_form(text))
+}
+
+/// Reads the usual `2025-01-31` and `2025-01-31 13:00:00.25` by position.
+#[inline]
+fn iso(text: &[u8]) -> Option<Written> {
+    let number = |digits: &[u8]| {
+        let add =
+            |sum: i64, digit: &u8| Some(sum * 10 + i64::from(char::from(*digit).to_digit(10)?));
+        digits.iter().try_fold(0, add)
+    };
+    let (date @ [_, _, _, _, b'-', _, _, b'-', _, _], rest) = text.split_first_chunk()? else {
+        return None;
+    };
+    let days = civil::checked_days(
+        number(&date[..4])?,
+        number(&date[5..7])?,
+        number(&date[8..])?,
+    )?;
+    let (mut nanos, offset) = (0, 0);
+    if !rest.is_empty() {
+        let rest = rest.strip_suffix(b"Z").unwrap_or(rest);
+        let (time @ [b' ' | b'T', _, _, b':', _, _, b':', _, _], rest) =
+            rest.split_first_chunk()?
+        else {
+            return None;
+        };
+        let (hour @ ..24, minute @ ..60, second @ ..60) = (
+            number(&time[1..3])?,
+            number(&time[4..6])?,
+            number(&time[7..])?,
+        ) else {
+            return None;
+        };
+        let fraction = match rest {
+            [] => 0,
+            [b'.', digits @ ..] if digits.len() <= 9 => {
+                number(digits)? * 10_i64.pow(9 - digits.len() as u32)
+            }
+            _ => return None,
+        };
+        nanos = ((hour * 60 + minute) * 60 + second) * NANOS_PER_SECOND + fraction;
+    }
+    Some(Written {
+        days,
+        nanos,
+        offset,
+    })
+}
+
+fn any_form(text: &str) -> Option<Written> {
     let mut cursor = Cursor(text);
     let days = cursor.date()?;
     let (mut nanos, mut offset) = (0, 0);
@@ -167,4 +220,22 @@ pub(super) fn time(text: &str) -> Option<i64> {
     let mut cursor = Cursor(text);
     let alone = cursor.clock().filter(|_| cursor.offset().is_some());
     Some(alone.or_else(|| Some(written(text)?.nanos))? / 1000)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn iso_text_is_read_as_any_other(
+            text in r"[0-9]{4}-[01][0-9]-[0-3][0-9]([ T][0-2][0-9]:[0-6][0-9]:[0-6][0-9](\.[0-9]{0,10})?)?Z?"
+        ) {
+            if let Some(found) = iso(text.as_bytes()) {
+                prop_assert_eq!(any_form(&text), Some(found));
+            }
+        }
+    }
 }

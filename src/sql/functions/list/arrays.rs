@@ -78,6 +78,7 @@ fn invoke(
 }
 
 /// The index of the value for `row` in `array`: 0 if it is a constant.
+#[inline]
 pub(in crate::sql::functions) fn row_index(array: &dyn Array, row: usize) -> usize {
     if array.len() == 1 { 0 } else { row }
 }
@@ -85,6 +86,7 @@ pub(in crate::sql::functions) fn row_index(array: &dyn Array, row: usize) -> usi
 pub(in crate::sql::functions) struct Integers(Int64Array);
 
 impl Integers {
+    #[inline]
     pub fn get(&self, row: usize) -> Option<i64> {
         let row = row_index(&self.0, row);
         self.0.is_valid(row).then(|| self.0.value(row))
@@ -127,6 +129,7 @@ impl Lists {
     }
 
     /// The indices of a row's elements in `values`, unless the list is NULL.
+    #[inline]
     pub fn get(&self, row: usize) -> Option<Range<usize>> {
         let row = row_index(&self.lists, row);
         let offset = |at: usize| self.lists.value_offsets()[at] as usize - self.first;
@@ -170,6 +173,7 @@ impl ListOffsets {
     }
 
     /// Fails unless `length` more elements fit, before any memory is spent on them.
+    #[inline]
     pub fn check(&self, length: usize) -> Result<()> {
         if length > MAX_ELEMENTS - self.elements {
             return exec_err!("the lists would hold more than {MAX_ELEMENTS} elements");
@@ -178,6 +182,7 @@ impl ListOffsets {
     }
 
     /// Adds a list of this length, or a NULL.
+    #[inline]
     pub fn push(&mut self, length: Option<usize>) -> Result<()> {
         self.check(length.unwrap_or(0))?;
         self.elements += length.unwrap_or(0);

@@ -31,6 +31,7 @@ impl Keys {
     }
 
     /// The key of the value at a place, unless it is NULL. A NULL inside a value counts as a value.
+    #[inline]
     pub fn get(&self, at: usize) -> Option<&[u8]> {
         let is_null = self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(at));
         (!is_null).then(|| self.rows.row(at).data())

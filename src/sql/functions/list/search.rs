@@ -48,11 +48,13 @@ impl Search {
         })
     }
 
+    #[inline]
     fn wanted(&self, row: usize) -> Option<&[u8]> {
         self.wanted_keys.get(row_index(&self.wanted, row))
     }
 
     /// How many elements come before the first match. A NULL matches a NULL.
+    #[inline]
     pub fn find(&self, row: usize) -> Option<usize> {
         let (mut indices, wanted) = (self.sets.lists.get(row)?, self.wanted(row));
         indices.position(|at| self.sets.keys.get(at) == wanted)

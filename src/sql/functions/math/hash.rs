@@ -1,7 +1,7 @@
 //! `hash`, with the values of DuckDB 2.0, so that keys made there stay the same.
 
 use datafusion::arrow::array::UInt64Array;
-use datafusion::arrow::datatypes::Decimal128Type;
+use datafusion::arrow::datatypes::Int64Type;
 
 use super::positive_nan;
 use crate::sql::functions::prelude::*;
@@ -10,10 +10,12 @@ use crate::sql::functions::rows;
 const MULTIPLIER: u64 = 0xd6e8_feb8_6659_fd93;
 const OF_NULL: u64 = 0xbf58_476d_1ce4_e5b9;
 
+#[inline]
 fn stir(bits: u64) -> u64 {
     (bits ^ (bits >> 32)).wrapping_mul(MULTIPLIER)
 }
 
+#[inline]
 fn of_bits(bits: u64) -> u64 {
     let stirred = stir(stir(bits));
     stirred ^ (stirred >> 32)
@@ -32,6 +34,7 @@ fn of_bytes(bytes: &[u8]) -> u64 {
 }
 
 /// A number is hashed as the 32, 64 or 128 bits in which DuckDB holds its type.
+#[inline]
 fn of_value(row: &Row, data_type: &DataType) -> u64 {
     let number = row.decimal(0);
     match data_type {
@@ -54,10 +57,10 @@ fn of_column(values: &ArrayRef) -> Result<Vec<u64>> {
         DataType::UInt64 => convert::array(values, &HUGEINT, OnFailure::Error)?,
         _ => Arc::clone(values),
     };
-    let hashes = rows::map(&readable, &HUGEINT, &|row| {
-        Ok(Cell::Decimal(of_value(row, found).into()))
+    let hashes = rows::map(&readable, &DataType::Int64, |row| {
+        Ok(Cell::Int(of_value(row, found) as i64))
     })?;
-    let hashes = hashes.as_primitive::<Decimal128Type>().iter();
+    let hashes = hashes.as_primitive::<Int64Type>().iter();
     Ok(hashes
         .map(|hash| hash.map_or(OF_NULL, |hash| hash as u64))
         .collect())

@@ -78,6 +78,7 @@ pub(super) const MACROS: &[(&str, Expand)] = by_name! {
 };
 
 /// Arrow sorts a negative NaN below every number, and tells it from a positive one.
+#[inline]
 pub(super) fn positive_nan(value: f64) -> f64 {
     if value.is_nan() { f64::NAN } else { value }
 }

@@ -3,6 +3,15 @@
 use crate::sql::functions::arithmetic::{number_type, over_integers};
 use crate::sql::functions::prelude::*;
 
+const POWERS_OF_TEN: [i128; 39] = {
+    let (mut powers, mut at) = ([1; 39], 1);
+    while at < powers.len() {
+        powers[at] = powers[at - 1] * 10;
+        at += 1;
+    }
+    powers
+};
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Rounding {
     HalfAway,
@@ -24,11 +33,15 @@ impl Rounding {
     }
 
     /// `value` without its last `digits` digits.
+    #[inline]
     fn cut(self, value: i128, digits: u32) -> i128 {
-        let Some(unit) = 10_i128.checked_pow(digits) else {
+        let Some(&unit) = POWERS_OF_TEN.get(digits as usize) else {
             return 0;
         };
-        let (kept, rest) = (value / unit, (value % unit).abs());
+        let (kept, rest) = match (i64::try_from(value), i64::try_from(unit)) {
+            (Ok(value), Ok(unit)) => ((value / unit).into(), (value % unit).abs().into()),
+            _ => (value / unit, (value % unit).abs()),
+        };
         let away = match self {
             Self::HalfAway => rest >= unit - rest,
             Self::HalfEven => rest > unit - rest || (rest == unit - rest && kept % 2 != 0),
@@ -41,12 +54,31 @@ impl Rounding {
 
     /// `value`, which has `scale` digits after the point, with `digits` of them. Below zero, the
     /// result ends in that many zeros.
+    #[inline]
     fn exact(self, value: i128, scale: i64, digits: i64) -> Option<i128> {
         let digits = digits.clamp(-100, scale);
         match self.cut(value, (scale - digits) as u32) {
             kept if kept == 0 || digits >= 0 => Some(kept),
             kept => kept.checked_mul(10_i128.checked_pow(digits.unsigned_abs() as u32)?),
         }
+    }
+
+    /// What [`Self::float`] gives, without its library calls, unless the value is large or a tie.
+    #[inline]
+    fn usual_float(self, value: f64, digits: i64) -> Option<f64> {
+        /// A sum with this has no fraction.
+        const WHOLE: f64 = (3_u64 << 51) as f64;
+        let unit = *POWERS_OF_TEN[..16].get(usize::try_from(digits).ok()?)? as i64 as f64;
+        let scaled = Some(value * unit).filter(|scaled| scaled.abs() < 1e15)?;
+        let nearest = scaled + WHOLE - WHOLE;
+        let whole = match self {
+            Self::TowardsZero => nearest.abs() - f64::from(nearest.abs() > scaled.abs()),
+            Self::Down => nearest - f64::from(nearest > scaled),
+            Self::Up => nearest + f64::from(nearest < scaled),
+            _ if (nearest - scaled).abs() == 0.5 => return None,
+            _ => nearest,
+        };
+        Some(whole.copysign(scaled) / unit)
     }
 
     fn float(self, value: f64, digits: i64) -> f64 {
@@ -117,7 +149,11 @@ pub(super) fn to_digits(rounding: Rounding, mut args: Vec<Typed>) -> Result<Expr
     }
     let DataType::Decimal128(precision, scale) = from else {
         let kernel = Kernel::rows(name, from, move |row| {
-            Ok(rounding.float(row.double(0), row.int(1)).into())
+            let (value, digits) = (row.double(0), row.int(1));
+            let usual = rounding.usual_float(value, digits);
+            Ok(usual
+                .unwrap_or_else(|| rounding.float(value, digits))
+                .into())
         });
         return Ok(kernel.call([value.expr, digits.expr]));
     };
@@ -133,4 +169,24 @@ pub(super) fn to_digits(rounding: Rounding, mut args: Vec<Typed>) -> Result<Expr
         Ok(result.into())
     });
     Ok(kernel.call([value.expr, digits.expr]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Rounding::*;
+
+    #[test]
+    fn usual_floats_round_as_any_other() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..20_000 {
+            let whole = random.i64(..) >> random.u32(8..64);
+            let value = whole as f64 / [1.0, 8.0, 1e3, 7e5][random.usize(..4)];
+            let digits = random.i64(-1..6);
+            for rounding in [HalfAway, HalfEven, TowardsZero, Down, Up] {
+                if let Some(found) = rounding.usual_float(value, digits) {
+                    assert_eq!(found.to_bits(), rounding.float(value, digits).to_bits());
+                }
+            }
+        }
+    }
 }

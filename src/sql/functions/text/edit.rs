@@ -8,7 +8,7 @@ use icu_normalizer::{ComposingNormalizerBorrowed, DecomposingNormalizerBorrowed}
 use regex::Regex;
 use unicode_segmentation::UnicodeSegmentation;
 
-use super::slice::Letters;
+use super::slice::{Letters, find};
 use crate::sql::functions::prelude::*;
 
 type Edit = fn(&str) -> Cow<'_, str>;
@@ -16,30 +16,34 @@ type Edit = fn(&str) -> Cow<'_, str>;
 /// A function from one text to another.
 pub(super) fn unary(name: &str, edit: Edit, args: Vec<Typed>) -> Result<Expr> {
     let args = bind(args, &format!("{name}(text)"), &[TEXT], 0)?;
-    Ok(kernel(name, edit).call(args))
+    Ok(Kernel::rows(name, TEXT, move |row| Ok(edit(row.text(0)).into())).call(args))
 }
 
-pub(super) fn kernel(name: &str, edit: Edit) -> Kernel {
-    Kernel::rows(name, TEXT, move |row| Ok(edit(row.text(0)).into()))
+pub(super) fn lower() -> Kernel {
+    recase("lower", u8::to_ascii_lowercase, small)
+}
+
+pub(super) fn upper() -> Kernel {
+    recase("upper", u8::to_ascii_uppercase, capital)
 }
 
 /// Each character maps to one character, whatever its neighbours are.
-pub(super) fn lower(text: &str) -> Cow<'_, str> {
-    if !text.is_ascii() {
-        let lower = |c: char| c.to_lowercase().next().unwrap_or(c);
-        return text.chars().map(lower).collect();
-    }
-    match text.bytes().any(|byte| byte.is_ascii_uppercase()) {
-        true => text.to_ascii_lowercase().into(),
-        false => text.into(),
-    }
+fn recase(
+    name: &str,
+    ascii: impl Fn(&u8) -> u8 + Send + Sync + 'static,
+    other: fn(char) -> char,
+) -> Kernel {
+    Kernel::text(name, move |row, out| {
+        match row.text(0) {
+            text if text.is_ascii() => out.push_mapped(text, &ascii),
+            text => text.chars().for_each(|letter| out.push_char(other(letter))),
+        }
+        Ok(())
+    })
 }
 
-pub(super) fn upper(text: &str) -> Cow<'_, str> {
-    match text.is_ascii() {
-        true => text.to_ascii_uppercase().into(),
-        false => text.chars().map(capital).collect(),
-    }
+fn small(c: char) -> char {
+    c.to_lowercase().next().unwrap_or(c)
 }
 
 fn capital(c: char) -> char {
@@ -59,8 +63,7 @@ fn capital(c: char) -> char {
 /// As in Snowflake and BigQuery, an apostrophe does not end a word.
 pub(super) fn initcap(text: &str) -> Cow<'_, str> {
     let mut in_word = false;
-    let lowered = lower(text);
-    let letters = lowered.chars().map(|c| {
+    let letters = text.chars().map(small).map(|c| {
         let letter = if in_word { c } else { capital(c) };
         in_word = !c.is_whitespace() && (!c.is_ascii_punctuation() || "'`=".contains(c));
         letter
@@ -102,6 +105,7 @@ pub(super) enum Side {
 pub(super) fn trim(side: Side, args: Vec<Typed>) -> Result<Expr> {
     let kernel = Kernel::rows(format!("trim_{side:?}"), TEXT, move |row| {
         let unwanted = |c: char| match row.len() {
+            1 if c.is_ascii() => c == ' ',
             1 => c.is_whitespace() && !c.is_control() && !matches!(c, '\u{2028}' | '\u{2029}'),
             _ => row.text(1).contains(c),
         };
@@ -117,22 +121,26 @@ pub(super) fn trim(side: Side, args: Vec<Typed>) -> Result<Expr> {
 
 /// A text that is too long is cut.
 pub(super) fn pad(side: Side, args: Vec<Typed>) -> Result<Expr> {
-    let kernel = Kernel::rows(format!("pad_{side:?}"), TEXT, move |row| {
+    let kernel = Kernel::text(format!("pad_{side:?}"), move |row, out| {
         let (text, length) = (row.text(0), row.int(1));
         let filler = if row.len() == 3 { row.text(2) } else { " " };
         let missing = length.saturating_sub(Letters::CodePoints.count(text));
         if missing <= 0 {
-            return Ok(Letters::CodePoints.cut(text, 0, length).into());
+            out.push(Letters::CodePoints.cut(text, 0, length));
+            return Ok(());
         }
         if filler.is_empty() {
             return exec_err!("cannot pad '{text}' with an empty text");
         }
-        let padding = filler.chars().cycle().take(bounded(missing, 4)?);
-        Ok(match side {
-            Side::Left => padding.chain(text.chars()).collect::<String>(),
-            _ => text.chars().chain(padding).collect::<String>(),
+        if side != Side::Left {
+            row.write(0, out);
         }
-        .into())
+        let padding = filler.chars().cycle().take(bounded(missing, 4)?);
+        padding.for_each(|letter| out.push_char(letter));
+        if side == Side::Left {
+            row.write(0, out);
+        }
+        Ok(())
     });
     let usage = match side {
         Side::Left => "lpad(text, length, filler)",
@@ -165,25 +173,30 @@ fn bounded(count: i64, size: usize) -> Result<usize> {
 }
 
 pub(super) fn replace(args: Vec<Typed>) -> Result<Expr> {
-    let kernel = Kernel::rows("replace", TEXT, |row| {
-        let (text, old) = (row.text(0), row.text(1));
-        Ok(match old.is_empty() || !text.contains(old) {
-            true => text.into(),
-            false => text.replace(old, row.text(2)).into(),
-        })
+    let kernel = Kernel::text("replace", |row, out| {
+        let (mut rest, old) = (row.bytes(0), row.bytes(1));
+        while let Some(at) = find(rest, old).filter(|_| !old.is_empty()) {
+            out.push(&rest[..at]);
+            row.write(2, out);
+            rest = &rest[at + old.len()..];
+        }
+        out.push(rest);
+        Ok(())
     });
     kernel.bind(args, "replace(text, old, new)", &[TEXT, TEXT, TEXT], 1)
 }
 
 /// A character of `from` without a partner in `to` is removed.
 pub(super) fn translate(args: Vec<Typed>) -> Result<Expr> {
-    let kernel = Kernel::rows("translate", TEXT, |row| {
+    let kernel = Kernel::text("translate", |row, out| {
         let (from, to) = (row.text(1), row.text(2));
         let partner = |c: char| match from.chars().position(|other| other == c) {
             Some(index) => to.chars().nth(index),
             None => Some(c),
         };
-        Ok(String::from_iter(row.text(0).chars().filter_map(partner)).into())
+        let letters = row.text(0).chars().filter_map(partner);
+        letters.for_each(|letter| out.push_char(letter));
+        Ok(())
     });
     kernel.bind(args, "translate(text, from, to)", &[TEXT, TEXT, TEXT], 0)
 }

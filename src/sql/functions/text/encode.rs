@@ -10,6 +10,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_perc
 use sha2::Digest;
 
 use super::BLOB;
+use super::md5::digests;
 use crate::sql::functions::prelude::*;
 
 type Run = for<'a> fn(&Row<'a>) -> Result<Cell<'a>>;
@@ -61,9 +62,22 @@ pub(super) fn bit_length(args: Vec<Typed>) -> Result<Expr> {
 }
 
 pub(super) fn md5(args: Vec<Typed>) -> Result<Expr> {
-    unary("md5", bytes_type(&args), TEXT, args, |row| {
-        Ok(hex::encode(md5::Md5::digest(row.bytes(0))).into())
-    })
+    let kernel = Kernel::over_arrays("md5", TEXT, |args| {
+        let (values, mut out) = (&args[0], TextBuffer::default());
+        let emit = |digest: [u8; 16]| out.push_hex(&digest);
+        match values.as_string_view_opt() {
+            Some(texts) => digests(texts.len(), |row| texts.value(row).as_bytes(), emit),
+            None => digests(
+                values.len(),
+                |row| values.as_binary::<i32>().value(row),
+                emit,
+            ),
+        }
+        let ends = (1..=values.len() as i64).map(|row| row * 32).collect_vec();
+        out.finish(&ends, values.nulls().cloned())
+    });
+    let from = bytes_type(&args);
+    kernel.bind(args, "md5(value)", &[from], 0)
 }
 
 /// The half of the digest that starts at byte `start`, as a little-endian number.
@@ -87,29 +101,34 @@ pub(super) fn md5_number(_: Vec<Typed>) -> Result<Expr> {
 }
 
 pub(super) fn sha1(args: Vec<Typed>) -> Result<Expr> {
-    unary("sha1", bytes_type(&args), TEXT, args, |row| {
-        Ok(hex::encode(sha1::Sha1::digest(row.bytes(0))).into())
-    })
+    digest::<sha1::Sha1>("sha1", args)
 }
 
 pub(super) fn sha256(args: Vec<Typed>) -> Result<Expr> {
-    unary("sha256", bytes_type(&args), TEXT, args, |row| {
-        Ok(hex::encode(sha2::Sha256::digest(row.bytes(0))).into())
-    })
+    digest::<sha2::Sha256>("sha256", args)
+}
+
+fn digest<D: Digest>(name: &str, args: Vec<Typed>) -> Result<Expr> {
+    let kernel = Kernel::text(name, |row, out| {
+        out.push_hex(&D::digest(row.bytes(0)));
+        Ok(())
+    });
+    let from = bytes_type(&args);
+    kernel.bind(args, &format!("{name}(value)"), &[from], 0)
 }
 
 /// Snowflake's.
 pub(super) fn sha2(args: Vec<Typed>) -> Result<Expr> {
-    let kernel = Kernel::rows("sha2", TEXT, |row| {
+    let kernel = Kernel::text("sha2", |row, out| {
         let bytes = row.bytes(0);
-        Ok(match if row.len() == 2 { row.int(1) } else { 256 } {
-            224 => hex::encode(sha2::Sha224::digest(bytes)),
-            256 => hex::encode(sha2::Sha256::digest(bytes)),
-            384 => hex::encode(sha2::Sha384::digest(bytes)),
-            512 => hex::encode(sha2::Sha512::digest(bytes)),
+        match if row.len() == 2 { row.int(1) } else { 256 } {
+            224 => out.push_hex(&sha2::Sha224::digest(bytes)),
+            256 => out.push_hex(&sha2::Sha256::digest(bytes)),
+            384 => out.push_hex(&sha2::Sha384::digest(bytes)),
+            512 => out.push_hex(&sha2::Sha512::digest(bytes)),
             other => return exec_err!("sha2 has 224, 256, 384 or 512 bits, not {other}"),
         }
-        .into())
+        Ok(())
     });
     let from = bytes_type(&args);
     kernel.bind(args, "sha2(value[, bits])", &[from, Int64], 1)

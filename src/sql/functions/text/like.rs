@@ -1,7 +1,11 @@
 //! `LIKE` and its simple cases. They become DataFusion's `LIKE`, with which a prefix prunes.
 
+use datafusion::logical_expr::ColumnarValue;
+
 use super::edit;
+use super::slice::find;
 use crate::sql::functions::prelude::*;
+use crate::sql::functions::rows;
 
 const USAGE: &str = "text LIKE pattern";
 
@@ -32,7 +36,7 @@ pub(super) fn like(case: Case, mut args: Vec<Typed>) -> Result<Expr> {
     // DataFusion's ILIKE folds case, where DuckDB's compares in lower case.
     let in_case = |side: Expr| match case {
         Case::Exact => side,
-        Case::Any => edit::kernel("lower", edit::lower).call([side]),
+        Case::Any => edit::lower().call([side]),
     };
     Ok(in_case(implicit(text, &TEXT, USAGE)?).like(in_case(pattern)))
 }
@@ -75,6 +79,105 @@ fn push_literal(pattern: &mut String, literal: char) {
         pattern.push('\\');
     }
     pattern.push(literal);
+}
+
+/// `LIKE` with a constant pattern whose escape is `\`. Arrow compiles a regular expression for each
+/// batch, unless the pattern has only one literal.
+pub(in crate::sql::functions) fn like_constant_pattern(
+    pattern: &str,
+    negated: bool,
+) -> impl Fn(&[ColumnarValue]) -> Result<ColumnarValue> + use<> {
+    let (mut runs, mut run, mut letters) = (Vec::new(), Run::default(), pattern.chars());
+    while let Some(letter) = letters.next() {
+        match letter {
+            '%' => runs.push(std::mem::take(&mut run)),
+            '_' => run.after_any.push(String::new()),
+            _ => {
+                let escaped = (letter == '\\').then(|| letters.next()).flatten();
+                let literal = run.after_any.last_mut().unwrap_or(&mut run.start);
+                literal.push(escaped.unwrap_or(letter));
+            }
+        }
+    }
+    let last = run;
+    let matches = move |text: &str| {
+        let Some((first, middle)) = runs.split_first() else {
+            return last
+                .strip_prefix(text)
+                .filter(|rest| rest.is_empty())
+                .map(drop);
+        };
+        let rest = last.strip_suffix(first.strip_prefix(text)?)?;
+        middle
+            .iter()
+            .try_fold(rest, |rest, run| run.after_first(rest))
+            .map(drop)
+    };
+    move |args| {
+        rows::each(args, &DataType::Boolean, Nulls::Propagate, |row| {
+            Ok((matches(row.text(0)).is_some() != negated).into())
+        })
+    }
+}
+
+/// What stands between two `%`: a literal, and one more after each `_`.
+#[derive(Default)]
+struct Run {
+    start: String,
+    after_any: Vec<String>,
+}
+
+impl Run {
+    #[inline]
+    fn strip_prefix<'a>(&self, text: &'a str) -> Option<&'a str> {
+        self.strip_after_start(without_prefix(text, &self.start)?)
+    }
+
+    #[inline]
+    fn strip_after_start<'a>(&self, text: &'a str) -> Option<&'a str> {
+        self.after_any.iter().try_fold(text, |rest, literal| {
+            without_prefix(rest.strip_prefix(|_| true)?, literal)
+        })
+    }
+
+    #[inline]
+    fn strip_suffix<'a>(&self, text: &'a str) -> Option<&'a str> {
+        let rest = self.after_any.iter().try_rfold(text, |rest, literal| {
+            without_suffix(rest, literal)?.strip_suffix(|_| true)
+        });
+        without_suffix(rest?, &self.start)
+    }
+
+    /// What follows the first match in `text`.
+    #[inline]
+    fn after_first<'a>(&self, mut text: &'a str) -> Option<&'a str> {
+        loop {
+            text = &text[find(text.as_bytes(), self.start.as_bytes())?..];
+            match self.strip_after_start(&text[self.start.len()..]) {
+                None => text = text.strip_prefix(|_| true)?,
+                rest => return rest,
+            }
+        }
+    }
+}
+
+/// Most literals are empty or differ at once, which needs no call to compare.
+#[inline]
+fn without_prefix<'a>(text: &'a str, literal: &str) -> Option<&'a str> {
+    match literal.as_bytes().first() {
+        None => Some(text),
+        first if first != text.as_bytes().first() => None,
+        _ => text.strip_prefix(literal),
+    }
+}
+
+#[inline]
+fn without_suffix<'a>(text: &'a str, literal: &str) -> Option<&'a str> {
+    match literal.as_bytes().last() {
+        None => Some(text),
+        last if last != text.as_bytes().last() => None,
+        _ => text.strip_suffix(literal),
+    }
 }
 
 pub(super) fn starts_with(args: Vec<Typed>) -> Result<Expr> {

@@ -6,6 +6,8 @@ mod edit;
 mod encode;
 mod format;
 mod like;
+mod matcher;
+mod md5;
 mod pattern;
 mod pieces;
 mod regexp;
@@ -16,10 +18,12 @@ mod spec;
 use datafusion::arrow::datatypes::DataType;
 
 use super::Expand;
+use crate::sql::types::TEXT;
 pub use edit::repeat;
 use edit::{Side, unary};
 use like::Case;
 pub use like::contains;
+pub(super) use like::like_constant_pattern;
 pub use pieces::concat;
 use slice::Letters::{CodePoints, Graphemes};
 pub use slice::{extract, length, slice};
@@ -60,7 +64,7 @@ pub(super) const MACROS: &[(&str, Expand)] = by_name! {
     "jaccard" => similarity::jaccard,
     "jaro_similarity" => similarity::jaro,
     "jaro_winkler_similarity" => similarity::jaro_winkler,
-    "lcase" | "lower" => |args| unary("lower", edit::lower, args),
+    "lcase" | "lower" => |args| edit::lower().bind(args, "lower(text)", &[TEXT], 0),
     "left" => |args| slice::left(CodePoints, args),
     "left_grapheme" => |args| slice::left(Graphemes, args),
     "length_grapheme" => |args| slice::length_in(Graphemes, args),
@@ -103,7 +107,7 @@ pub(super) const MACROS: &[(&str, Expand)] = by_name! {
     "to_base" => encode::to_base,
     "translate" => edit::translate,
     "trim" => |args| edit::trim(Side::Both, args),
-    "ucase" | "upper" => |args| unary("upper", edit::upper, args),
+    "ucase" | "upper" => |args| edit::upper().bind(args, "upper(text)", &[TEXT], 0),
     "url_decode" => encode::url_decode,
     "url_encode" => |args| unary("url_encode", encode::url_encode, args),
     "~*" => regexp::matches_any_case,

@@ -1,7 +1,10 @@
 //! DuckDB's regular expressions, which are RE2's, and its globs, as patterns of the `regex` crate.
 
 use datafusion::common::{Result, exec_datafusion_err, plan_err};
-use regex::{Regex, RegexBuilder};
+use regex_automata::util::syntax;
+use regex_syntax::hir::{Hir, Look};
+
+use super::matcher::Pattern;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub(super) enum Syntax {
@@ -61,30 +64,24 @@ impl Options {
         format!("{:?}{}", self.syntax, set.collect::<String>())
     }
 
-    pub fn compile(self, pattern: &str) -> Result<Regex> {
+    pub fn compile(self, pattern: &str) -> Result<Pattern> {
         let invalid =
             |cause: &str| exec_datafusion_err!("'{pattern}' is no regular expression: {cause}");
-        let build = |source: &str| {
-            let mut builder = RegexBuilder::new(source);
-            builder
-                .case_insensitive(self.any_case)
-                .dot_matches_new_line(self.dot_matches_newline);
-            builder.build().map_err(|error| {
-                let message = error.to_string();
-                invalid(message.rsplit("error: ").next().unwrap_or(&message))
-            })
-        };
         let source = match self.syntax {
             Syntax::Re2 => from_re2(pattern).map_err(invalid)?,
             Syntax::Literal => regex::escape(pattern),
             Syntax::Glob => from_glob(pattern).unwrap_or_else(|| NOTHING.to_owned()),
         };
-        let plain = build(&source)?;
+        let config = syntax::Config::new().case_insensitive(self.any_case);
+        let config = config.dot_matches_new_line(self.dot_matches_newline);
+        let mut tree = syntax::parse_with(&source, &config).map_err(|error| {
+            let message = error.to_string();
+            invalid(message.rsplit("error: ").next().unwrap_or(&message))
+        })?;
         if self.whole {
-            build(&format!(r"\A(?:{source})\z"))
-        } else {
-            Ok(plain)
+            tree = Hir::concat(vec![Hir::look(Look::Start), tree, Hir::look(Look::End)]);
         }
+        Pattern::new(&tree).ok_or_else(|| invalid("it is too large"))
     }
 }
 

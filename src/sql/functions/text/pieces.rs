@@ -2,16 +2,23 @@
 
 use datafusion::arrow::array::StringViewArray;
 use datafusion::arrow::datatypes::DataType::{Boolean, Int64};
-use itertools::Either;
 
+use super::slice::find;
 use crate::sql::functions::prelude::*;
 
 pub(super) fn list_type() -> DataType {
     DataType::new_list(TEXT, true)
 }
 
-pub(super) fn list<'a>(pieces: impl IntoIterator<Item = &'a str>) -> Cell<'a> {
-    Cell::Texts(pieces.into_iter().map(|piece| Some(piece.into())).collect())
+#[inline]
+pub(super) fn list<'a>(
+    out: &mut TextBuffer,
+    pieces: impl IntoIterator<Item = &'a str>,
+) -> Cell<'a> {
+    pieces
+        .into_iter()
+        .for_each(|piece| out.push_item(Some(piece)));
+    Cell::Written
 }
 
 /// Takes values of any type, and skips NULLs.
@@ -19,7 +26,11 @@ pub fn concat(args: Vec<Typed>) -> Result<Expr> {
     if args.is_empty() {
         return plan_err!("concat(value, ...) needs an argument");
     }
-    let kernel = Kernel::rows_with_nulls("concat", TEXT, |row| Ok(joined(row, 0, "").into()));
+    let kernel = Kernel::writing("concat", TEXT, Nulls::Pass, |row, out| {
+        let parts = (0..row.len()).filter(|&arg| !row.is_null(arg));
+        parts.for_each(|arg| row.write(arg, out));
+        Ok(Cell::Written)
+    });
     let texts = args.into_iter().map(|arg| convert(arg, &TEXT));
     Ok(kernel.call(texts.collect_vec()))
 }
@@ -43,22 +54,15 @@ pub(super) fn concat_ws(mut args: Vec<Typed>) -> Result<Expr> {
             _ => convert(arg, &TEXT),
         });
     }
-    let kernel = Kernel::rows_with_nulls("concat_ws", TEXT, |row| {
-        Ok((!row.is_null(0))
-            .then(|| joined(row, 1, row.text(0)))
-            .into())
+    let kernel = Kernel::writing("concat_ws", TEXT, Nulls::Pass, |row, out| {
+        if row.is_null(0) {
+            return Ok(Cell::Null);
+        }
+        let parts = (1..row.len()).filter(|&arg| !row.is_null(arg));
+        Itertools::intersperse(parts, 0).for_each(|arg| row.write(arg, out));
+        Ok(Cell::Written)
     });
     Ok(kernel.call(parts))
-}
-
-fn joined(row: &Row, first: usize, separator: &str) -> String {
-    let parts = (first..row.len())
-        .filter(|arg| !row.is_null(*arg))
-        .map(|arg| row.text(arg));
-    let size = parts.clone().map(|part| part.len() + separator.len()).sum();
-    let mut text = String::with_capacity(size);
-    text.extend(Itertools::intersperse(parts, separator));
-    text
 }
 
 /// Gives NULL for a list that has nothing but NULLs.
@@ -78,20 +82,27 @@ fn joined_items() -> Kernel {
 }
 
 /// An empty separator splits between all characters.
+#[inline]
 fn split<'a>(text: &'a str, separator: &'a str) -> impl Iterator<Item = &'a str> {
-    match separator {
-        "" => Either::Left(text.split_inclusive(|_: char| true)),
-        _ => Either::Right(text.split(separator)),
-    }
+    let mut rest = Some(text).filter(|text| !text.is_empty() || !separator.is_empty());
+    std::iter::from_fn(move || {
+        let text = rest.take()?;
+        let end = match separator {
+            "" => text.char_indices().nth(1).map(|(at, _)| at),
+            _ => find(text.as_bytes(), separator.as_bytes()),
+        };
+        rest = end.map(|end| &text[end + separator.len()..]);
+        Some(&text[..end.unwrap_or(text.len())])
+    })
 }
 
 /// A NULL separator splits nowhere.
 pub(super) fn string_split(args: Vec<Typed>) -> Result<Expr> {
-    let kernel = Kernel::rows_with_nulls("string_split", list_type(), |row| {
+    let kernel = Kernel::writing("string_split", list_type(), Nulls::Pass, |row, out| {
         Ok(match (row.is_null(0), row.is_null(1)) {
             (true, _) => Cell::Null,
-            (_, true) => list([row.text(0)]),
-            _ => list(split(row.text(0), row.text(1))),
+            (_, true) => list(out, [row.text(0)]),
+            _ => list(out, split(row.text(0), row.text(1))),
         })
     });
     kernel.bind(args, "string_split(text, separator)", &[TEXT, TEXT], 0)
@@ -114,7 +125,7 @@ pub(super) fn split_part(args: Vec<Typed>) -> Result<Expr> {
 }
 
 /// A function of a path, and of the characters that separate its parts.
-type OfPath = for<'a> fn(&'a str, &'static [char]) -> Cell<'a>;
+type OfPath = for<'a> fn(&'a str, &'static [char], &mut TextBuffer) -> Cell<'a>;
 
 fn separators(option: &str) -> &'static [char] {
     match option {
@@ -132,17 +143,18 @@ fn of_path(name: &str, returns: DataType, args: Vec<Typed>, run: OfPath) -> Resu
         &[TEXT, TEXT],
         1,
     )?;
-    let kernel = Kernel::rows(name, returns, move |row| {
-        Ok(run(row.text(0), separators(row.text(1))))
+    let kernel = Kernel::writing(name, returns, Nulls::Propagate, move |row, out| {
+        Ok(run(row.text(0), separators(row.text(1)), out))
     });
     Ok(kernel.call(args))
 }
 
 /// A leading separator is a part of its own.
 pub(super) fn parse_path(args: Vec<Typed>) -> Result<Expr> {
-    of_path("parse_path", list_type(), args, |path, separators| {
+    of_path("parse_path", list_type(), args, |path, separators, out| {
         let root = path.starts_with(separators).then(|| &path[..1]);
         list(
+            out,
             root.into_iter()
                 .chain(path.split(separators).filter(|part| !part.is_empty())),
         )
@@ -151,7 +163,7 @@ pub(super) fn parse_path(args: Vec<Typed>) -> Result<Expr> {
 
 /// The first folder.
 pub(super) fn parse_dirname(args: Vec<Typed>) -> Result<Expr> {
-    of_path("parse_dirname", TEXT, args, |path, separators| {
+    of_path("parse_dirname", TEXT, args, |path, separators, _| {
         path.find(separators)
             .map_or("", |end| &path[..end.max(1)])
             .into()
@@ -160,12 +172,15 @@ pub(super) fn parse_dirname(args: Vec<Typed>) -> Result<Expr> {
 
 /// All folders.
 pub(super) fn parse_dirpath(args: Vec<Typed>) -> Result<Expr> {
-    of_path("parse_dirpath", TEXT, args, |path, separators| {
-        match path.rfind(separators) {
+    of_path(
+        "parse_dirpath",
+        TEXT,
+        args,
+        |path, separators, _| match path.rfind(separators) {
             Some(_) if path.len() == 1 => path.into(),
             end => path[..end.unwrap_or(0)].into(),
-        }
-    })
+        },
+    )
 }
 
 pub(super) fn parse_filename(args: Vec<Typed>) -> Result<Expr> {

@@ -1,52 +1,52 @@
 //! The functions and operators that take a regular expression or a glob.
 
 use std::borrow::Cow;
-use std::cell::RefCell;
 use std::collections::HashMap;
+use std::ops::Range;
 
 use datafusion::arrow::datatypes::DataType::{Boolean, Int64};
+use datafusion::logical_expr::ColumnarValue;
 use parking_lot::Mutex;
-use regex::{Captures, Match, NoExpand, Regex};
+use smallvec::SmallVec;
 
+use super::matcher::{Matcher, Pattern};
 use super::pattern::{Options, Syntax};
 use super::pieces::{list, list_type};
 use super::slice::Letters;
 use crate::sql::functions::named_results;
 use crate::sql::functions::prelude::*;
-use crate::sql::functions::rows::{self, Nulls};
+use crate::sql::functions::rows;
 
 /// How many compiled patterns one call keeps.
 const CACHED_PATTERNS: usize = 256;
 
-type Run = for<'a> fn(&Regex, Options, &Row<'a>) -> Result<Cell<'a>>;
+type Run = for<'a> fn(&mut Matcher, Options, &Row<'a>, &mut TextBuffer) -> Result<Cell<'a>>;
 
 /// A kernel whose second argument is a pattern. Each pattern is compiled when a row first needs it.
 fn kernel(name: &str, returns: DataType, options: Options, nulls: Nulls, run: Run) -> Kernel {
-    let compiled = Mutex::new(HashMap::<String, Arc<Regex>>::new());
-    let compile = move |pattern: &str| -> Result<Arc<Regex>> {
+    let compiled = Mutex::new(HashMap::<String, Arc<Pattern>>::new());
+    let compile = move |source: &str| -> Result<Matcher> {
         let mut compiled = compiled.lock();
-        if let Some(regex) = compiled.get(pattern) {
-            return Ok(Arc::clone(regex));
+        if let Some(pattern) = compiled.get(source) {
+            return Ok(pattern.matcher());
         }
         if compiled.len() == CACHED_PATTERNS {
             compiled.clear();
         }
-        let regex = Arc::new(options.compile(pattern)?);
-        compiled.insert(pattern.to_owned(), Arc::clone(&regex));
-        Ok(regex)
+        let pattern = Arc::new(options.compile(source)?);
+        compiled.insert(source.to_owned(), Arc::clone(&pattern));
+        Ok(pattern.matcher())
     };
     let to = returns.clone();
     Kernel::new(format!("{name}_{}", options.key()), returns, move |args| {
-        let last = RefCell::new(None::<(String, Arc<Regex>)>);
-        rows::each(args, &to, nulls, &|row| {
-            let (mut last, pattern) = (last.borrow_mut(), row.text(1));
-            match &*last {
-                Some((known, regex)) if known == pattern => run(regex, options, row),
-                _ => {
-                    let (_, regex) = last.insert((pattern.to_owned(), compile(pattern)?));
-                    run(regex, options, row)
-                }
-            }
+        let is_constant = matches!(args[1], ColumnarValue::Scalar(_));
+        let mut last = None::<(String, Matcher)>;
+        rows::write_each(args, &to, nulls, |row, out| {
+            let matcher = match &mut last {
+                Some((known, matcher)) if is_constant || known == row.text(1) => matcher,
+                other => &mut other.insert((row.text(1).into(), compile(row.text(1))?)).1,
+            };
+            run(matcher, options, row, out)
         })
     })
 }
@@ -62,7 +62,7 @@ fn options(args: &mut Vec<Typed>, position: usize, own: &str) -> Result<Options>
 }
 
 fn test(usage: &str, options: Options, args: Vec<Typed>) -> Result<Expr> {
-    let run: Run = |regex, _, row| Ok(regex.is_match(row.text(0)).into());
+    let run: Run = |regex, _, row, _| Ok(regex.is_match(row.text(0)).into());
     let kernel = kernel("regexp_matches", Boolean, options, Nulls::Propagate, run);
     kernel.bind(args, usage, &[TEXT, TEXT], 0)
 }
@@ -99,7 +99,7 @@ fn group_names(args: &mut Vec<Typed>, options: Options) -> Result<Option<Option<
     let names = constant::texts(&args.remove(2), "the names of the groups")?;
     let pattern = constant::text(&args[1], "a pattern whose groups are named in a list")?;
     if let (Some(names), Some(pattern)) = (&names, pattern) {
-        let groups = options.compile(&pattern)?.captures_len() - 1;
+        let groups = options.compile(&pattern)?.groups() - 1;
         if groups < names.len() {
             return plan_err!("'{pattern}' has {groups} groups for {} names", names.len());
         }
@@ -118,22 +118,21 @@ pub(super) fn extract(mut args: Vec<Typed>) -> Result<Expr> {
     const USAGE: &str = "regexp_extract(text, pattern[, group][, options])";
     let no_group = args.len() == 3 && args[2].value_type().is_string();
     let options = options(&mut args, if no_group { 2 } else { 3 }, "k")?;
-    let run: Run = |regex, options, row| {
+    let run: Run = |regex, options, row, _| {
         if row.is_null(0) || row.is_null(1) {
             return Ok(Cell::Null);
         }
         let text = row.text(0);
         let found = match row.int(2) {
             _ if row.len() == 3 && row.is_null(2) => Some(None),
-            0 => regex.find(text).map(Some),
-            group @ 1.. => regex
-                .captures(text)
-                .map(|groups| groups.get(group as usize)),
+            group @ 0.. => regex
+                .find(text, 0)
+                .map(|whole| regex.group_of(text, &whole, group as usize)),
             group => return exec_err!("{USAGE} has no group {group}"),
         };
         Ok(match found {
             None if options.keep => text.into(),
-            found => found.flatten().map_or("", |found| found.as_str()).into(),
+            found => found.flatten().unwrap_or("").into(),
         })
     };
     let first = || kernel("regexp_extract", TEXT, options, Nulls::Pass, run);
@@ -152,18 +151,20 @@ pub(super) fn extract(mut args: Vec<Typed>) -> Result<Expr> {
 pub(super) fn extract_all(mut args: Vec<Typed>) -> Result<Expr> {
     const USAGE: &str = "regexp_extract_all(text, pattern[, group[, options]])";
     let options = options(&mut args, 3, "")?;
-    let run: Run = |regex, _, row| {
-        let (text, mut found) = (row.text(0), Vec::new());
+    let run: Run = |regex, _, row, out| {
+        let (text, mut from) = (row.text(0), Some(0));
         let Ok(group) = usize::try_from(row.int(2)) else {
-            return Ok(Cell::Texts(found));
+            return Ok(Cell::Written);
         };
-        for whole in each_match(regex, text) {
-            if group >= regex.captures_len() {
+        // Unlike other functions, this also finds an empty match right after another match.
+        while let Some(whole) = from.and_then(|from| regex.find(text, from)) {
+            if group >= regex.groups() {
                 return exec_err!("'{}' has no group {group}", row.text(1));
             }
-            found.push(group_of(regex, text, whole, group).map(Cow::Borrowed));
+            out.push_item(regex.group_of(text, &whole, group));
+            from = after(text, &whole);
         }
-        Ok(Cell::Texts(found))
+        Ok(Cell::Written)
     };
     let all = || {
         kernel(
@@ -184,22 +185,32 @@ pub(super) fn extract_all(mut args: Vec<Typed>) -> Result<Expr> {
     }
 }
 
-/// Unlike `Regex::find_iter`, this also finds an empty match right after another match.
-fn each_match<'a>(regex: &Regex, text: &'a str) -> impl Iterator<Item = Match<'a>> {
-    std::iter::successors(regex.find(text), move |last| {
-        let skipped = match last.is_empty() {
-            true => text[last.end()..].chars().next()?.len_utf8(),
-            false => 0,
-        };
-        regex.find_at(text, last.end() + skipped)
-    })
+/// Where to look for the match that follows `found`.
+fn after(text: &str, found: &Range<usize>) -> Option<usize> {
+    match found.is_empty() {
+        true => Some(found.end + text[found.end..].chars().next()?.len_utf8()),
+        false => Some(found.end),
+    }
 }
 
-fn group_of<'a>(regex: &Regex, text: &'a str, whole: Match<'a>, group: usize) -> Option<&'a str> {
-    match group {
-        0 => Some(whole.as_str()),
-        _ => Some(regex.captures_at(text, whole.start())?.get(group)?.as_str()),
+/// The match that follows `last`, or the first. An empty match right after another does not count.
+fn next_match(
+    regex: &mut Matcher,
+    text: &str,
+    last: Option<&Range<usize>>,
+) -> Option<Range<usize>> {
+    let Some(last) = last else {
+        return regex.find(text, 0);
+    };
+    match regex.find(text, after(text, last)?)? {
+        found if found.end == last.end => regex.find(text, after(text, &found)?),
+        found => Some(found),
     }
+}
+
+fn each_match(regex: &mut Matcher, text: &str) -> impl Iterator<Item = Range<usize>> {
+    let first = next_match(regex, text, None);
+    std::iter::successors(first, |last| next_match(regex, text, Some(last)))
 }
 
 /// Snowflake's, which gives NULL where there is no match.
@@ -219,16 +230,16 @@ pub(super) fn substr(mut args: Vec<Typed>) -> Result<Expr> {
             args.push(Typed::of(lit(1_i64), Int64));
         }
     }
-    let run: Run = |regex, _, row| {
+    let run: Run = |regex, _, row, _| {
         let text = Letters::CodePoints.cut(row.text(0), row.int(2).max(1) - 1, i64::MAX);
-        let found = regex.find_iter(text).nth(row.int(3).max(1) as usize - 1);
-        let group = if regex.captures_len() > 1 {
+        let found = each_match(regex, text).nth(row.int(3).max(1) as usize - 1);
+        let group = if regex.groups() > 1 {
             row.int(4) as usize
         } else {
             0
         };
         Ok(found
-            .and_then(|whole| group_of(regex, text, whole, group))
+            .and_then(|whole| regex.group_of(text, &whole, group))
             .into())
     };
     let kernel = kernel("regexp_substr", TEXT, options, Nulls::Propagate, run);
@@ -237,7 +248,7 @@ pub(super) fn substr(mut args: Vec<Typed>) -> Result<Expr> {
 
 pub(super) fn count(args: Vec<Typed>) -> Result<Expr> {
     let options = Options::default();
-    let run: Run = |regex, _, row| Ok((regex.find_iter(row.text(0)).count() as i64).into());
+    let run: Run = |regex, _, row, _| Ok((each_match(regex, row.text(0)).count() as i64).into());
     let kernel = kernel("regexp_count", Int64, options, Nulls::Propagate, run);
     kernel.bind(args, "regexp_count(text, pattern)", &[TEXT, TEXT], 0)
 }
@@ -245,20 +256,25 @@ pub(super) fn count(args: Vec<Typed>) -> Result<Expr> {
 /// Replaces the first match, or all with the option `g`. `\1` stands for a group.
 pub(super) fn replace(mut args: Vec<Typed>) -> Result<Expr> {
     let options = options(&mut args, 3, "g")?;
-    let run: Run = |regex, options, row| {
-        let (text, new, limit) = (row.text(0), row.text(2), usize::from(!options.global));
-        if !new.contains('\\') {
-            return Ok(regex.replacen(text, limit, NoExpand(new)).into());
+    let run: Run = |regex, options, row, out| {
+        let (text, new) = (row.text(0), row.text(2));
+        let template = template(new, regex.groups())?;
+        let mut last = None::<Range<usize>>;
+        while let Some(found) = next_match(regex, text, last.as_ref()) {
+            out.push(&text[last.map_or(0, |last| last.end)..found.start]);
+            for &(literal, group) in &template {
+                out.push(literal);
+                if let Some(part) = group.and_then(|group| regex.group_of(text, &found, group)) {
+                    out.push(part);
+                }
+            }
+            last = Some(found);
+            if !options.global {
+                break;
+            }
         }
-        let template = template(new, regex.captures_len())?;
-        let expand = |groups: &Captures| {
-            let parts = template.iter().flat_map(|(literal, group)| {
-                let found = group.and_then(|group| groups.get(group));
-                [*literal, found.map_or("", |found| found.as_str())]
-            });
-            parts.collect::<String>()
-        };
-        Ok(regex.replacen(text, limit, expand).into())
+        out.push(&text[last.map_or(0, |last| last.end)..]);
+        Ok(Cell::Written)
     };
     let kernel = kernel("regexp_replace", TEXT, options, Nulls::Propagate, run);
     let usage = "regexp_replace(text, pattern, replacement[, options])";
@@ -266,9 +282,12 @@ pub(super) fn replace(mut args: Vec<Typed>) -> Result<Expr> {
 }
 
 /// A replacement as runs of literal text, each with the group that follows it.
-fn template(replacement: &str, groups: usize) -> Result<Vec<(&str, Option<usize>)>> {
-    let (mut rest, mut parts) = (replacement, Vec::new());
-    while let Some(at) = rest.find('\\') {
+type Template<'a> = SmallVec<[(&'a str, Option<usize>); 4]>;
+
+#[inline]
+fn template(replacement: &str, groups: usize) -> Result<Template<'_>> {
+    let (mut rest, mut parts) = (replacement, SmallVec::new());
+    while let Some(at) = rest.bytes().position(|byte| byte == b'\\') {
         parts.push(match rest.as_bytes().get(at + 1) {
             Some(b'\\') => (&rest[..=at], None),
             Some(digit @ b'0'..=b'9') if usize::from(digit - b'0') < groups => {
@@ -290,32 +309,30 @@ fn template(replacement: &str, groups: usize) -> Result<Vec<(&str, Option<usize>
 /// An empty match at the start of a piece splits one character off. A NULL pattern splits nowhere.
 pub(super) fn split(mut args: Vec<Typed>) -> Result<Expr> {
     let options = options(&mut args, 2, "")?;
-    let run: Run = |regex, _, row| {
+    let run: Run = |regex, _, row, out| {
         if row.is_null(0) {
             return Ok(Cell::Null);
         }
-        let (text, mut start, mut pieces) = (row.text(0), 0, Vec::new());
+        let (text, mut start) = (row.text(0), 0);
         if row.is_null(1) {
-            return Ok(list([text]));
+            return Ok(list(out, [text]));
         }
         if text.is_empty() && row.text(1).is_empty() {
-            return Ok(list(pieces));
+            return Ok(Cell::Written);
         }
         while let Some(first) = text[start..].chars().next()
-            && let Some(found) = regex.find_at(text, start)
+            && let Some(mut gap) = regex.find(text, start)
         {
-            let mut gap = found.range();
             if gap.end == start {
                 gap = start + first.len_utf8()..start + first.len_utf8();
                 if gap.end == text.len() {
                     break;
                 }
             }
-            pieces.push(&text[start..gap.start]);
+            out.push_item(Some(&text[start..gap.start]));
             start = gap.end;
         }
-        pieces.push(&text[start..]);
-        Ok(list(pieces))
+        Ok(list(out, [&text[start..]]))
     };
     let kernel = kernel("regexp_split", list_type(), options, Nulls::Pass, run);
     let usage = "regexp_split_to_array(text, pattern[, options])";

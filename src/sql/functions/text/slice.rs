@@ -5,6 +5,50 @@ use unicode_segmentation::UnicodeSegmentation;
 
 use crate::sql::functions::prelude::*;
 
+/// The bytes up to which a plain pass over a text is quicker than preparing anything.
+const SHORT: usize = 128;
+
+/// Where `part` first occurs in `text`.
+#[inline]
+pub(super) fn find(text: &[u8], part: &[u8]) -> Option<usize> {
+    const ONES: u64 = u64::from_ne_bytes([1; 8]);
+    let (Some(&first), Some(&last)) = (part.first(), part.last()) else {
+        return Some(0);
+    };
+    if text.len() > SHORT {
+        return memchr::memmem::find(text, part);
+    }
+    let starts = text.len().checked_sub(part.len())? + 1;
+    let is_at = |at: usize| part.len() <= 2 || text[at..].starts_with(part);
+    let ends = &text[part.len() - 1..];
+    let Some(last_word) = starts.checked_sub(8) else {
+        return (0..starts).find(|&at| text[at] == first && ends[at] == last && is_at(at));
+    };
+    // Compares the first and last bytes at eight places at once. The last eight may overlap.
+    let differing = |bytes: &[u8], byte: u8| {
+        bytes
+            .first_chunk()
+            .map_or(0, |word| u64::from_le_bytes(*word))
+            ^ (ONES * u64::from(byte))
+    };
+    let mut from = 0;
+    loop {
+        let word = differing(&text[from..], first) | differing(&ends[from..], last);
+        let mut zeros = !(((word & (ONES * 0x7f)) + ONES * 0x7f) | word) & (ONES * 0x80);
+        while zeros != 0 {
+            let at = from + zeros.trailing_zeros() as usize / 8;
+            if is_at(at) {
+                return Some(at);
+            }
+            zeros &= zeros - 1;
+        }
+        if from == last_word {
+            return None;
+        }
+        from = last_word.min(from + 8);
+    }
+}
+
 /// What a position counts.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Letters {
@@ -13,16 +57,22 @@ pub(super) enum Letters {
 }
 
 impl Letters {
+    #[inline]
     pub fn count(self, text: &str) -> i64 {
         match self {
+            Self::CodePoints if text.is_ascii() => text.len() as i64,
             Self::CodePoints => text.chars().count() as i64,
             Self::Graphemes => text.graphemes(true).count() as i64,
         }
     }
 
     /// The letters from index `start` up to `end`, as far as the text has them.
+    #[inline]
     pub fn cut(self, text: &str, start: i64, end: i64) -> &str {
         let [start, end] = [start, end].map(|index| usize::try_from(index).unwrap_or(0));
+        if self == Self::CodePoints && text.len() <= SHORT && text.is_ascii() {
+            return text.get(start..end.min(text.len())).unwrap_or("");
+        }
         let rest = &text[self.offset(text, start)..];
         &rest[..self.offset(rest, end.saturating_sub(start))]
     }
@@ -38,6 +88,7 @@ impl Letters {
     }
 
     /// The index of a position. Position 0 lies before the first letter.
+    #[inline]
     fn index(self, text: &str, position: i64) -> i64 {
         match position {
             0.. => position - 1,
@@ -163,6 +214,18 @@ pub(super) fn charindex(args: Vec<Typed>) -> Result<Expr> {
 fn position(text: &str, part: &str, skip: i64) -> i64 {
     let rest = Letters::CodePoints.cut(text, skip, i64::MAX);
     let before = text.len() - rest.len();
-    rest.find(part)
+    find(rest.as_bytes(), part.as_bytes())
         .map_or(0, |at| Letters::CodePoints.count(&text[..before + at]) + 1)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    proptest! {
+        #[test]
+        fn finds_what_rust_finds(text in "[abé\0]{0,40}|[ab]{120,140}", part in "[abé\0]{0,4}") {
+            prop_assert_eq!(super::find(text.as_bytes(), part.as_bytes()), text.find(&part));
+        }
+    }
 }

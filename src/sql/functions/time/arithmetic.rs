@@ -134,6 +134,7 @@ fn shift(sign: i64, time: Typed, span: Typed) -> Result<Expr> {
 }
 
 /// Adds months, then days, then time. With a zone, and any field negative, DuckDB adds time first.
+#[inline]
 pub fn moved(time: i64, span: WideInterval, zoned: bool) -> Option<i64> {
     let time_first = zoned && span.months.min(span.days).min(span.micros) < 0;
     let before = if time_first { span.micros } else { 0 };

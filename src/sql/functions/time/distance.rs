@@ -7,8 +7,6 @@ use super::unit::{Step, Unit, UnitArg};
 use super::{arithmetic, make};
 use crate::sql::functions::prelude::*;
 
-type Count = fn(Unit, Step, i64, i64) -> Option<i64>;
-
 pub(super) fn date_diff(args: Vec<Typed>) -> Result<Expr> {
     counting("date_diff", args, boundaries)
 }
@@ -21,7 +19,11 @@ pub(super) fn date_sub(args: Vec<Typed>) -> Result<Expr> {
     }
 }
 
-fn counting(name: &str, args: Vec<Typed>, count: Count) -> Result<Expr> {
+fn counting(
+    name: &str,
+    args: Vec<Typed>,
+    count: impl Fn(Unit, Step, i64, i64) -> Option<i64> + Send + Sync + 'static,
+) -> Result<Expr> {
     let [unit, start, end] = take(args, &format!("{name}(unit, start, end)"))?;
     let of_day = [&start, &end]
         .iter()
@@ -45,11 +47,13 @@ fn counting(name: &str, args: Vec<Typed>, count: Count) -> Result<Expr> {
 }
 
 /// The boundaries crossed from `start` to `end`; for weeks, the whole runs of seven days.
+#[inline]
 fn boundaries(unit: Unit, step: Step, start: i64, end: i64) -> Option<i64> {
     let (first, last) = (civil::split(start).0, civil::split(end).0);
     let across = |number: &dyn Fn(i64) -> i64| Some(number(last) - number(first));
     match step {
         Step::Micros(micros) => end.div_euclid(micros).checked_sub(start.div_euclid(micros)),
+        Step::Days(1) => Some(last - first),
         Step::Days(days) => Some((last - first) / days),
         _ if unit == Unit::IsoYear => across(&|day| civil::iso_week(day).0),
         Step::Months(months @ ..12) => across(&|day| civil::month_number(day) / months),

@@ -18,6 +18,7 @@ pub struct WideInterval {
 }
 
 impl From<IntervalMonthDayNano> for WideInterval {
+    #[inline]
     fn from(interval: IntervalMonthDayNano) -> Self {
         Self::new(
             interval.months.into(),
@@ -28,6 +29,7 @@ impl From<IntervalMonthDayNano> for WideInterval {
 }
 
 impl WideInterval {
+    #[inline]
     pub fn new(months: i64, days: i64, micros: i64) -> Self {
         Self {
             months,
@@ -36,6 +38,7 @@ impl WideInterval {
         }
     }
 
+    #[inline]
     pub(super) fn of(step: Step) -> Self {
         match step {
             Step::Micros(micros) => Self::new(0, 0, micros),
@@ -52,6 +55,7 @@ impl WideInterval {
         ))
     }
 
+    #[inline]
     pub fn times(self, count: i64) -> Option<Self> {
         Some(Self::new(
             self.months.checked_mul(count)?,
@@ -66,6 +70,7 @@ impl WideInterval {
         days * i128::from(MICROS_PER_DAY) + i128::from(self.micros)
     }
 
+    #[inline]
     fn narrow(self) -> Option<IntervalMonthDayNano> {
         Some(IntervalMonthDayNano::new(
             self.months.try_into().ok()?,
@@ -76,6 +81,7 @@ impl WideInterval {
 }
 
 /// A kernel's result, where `None` means overflow.
+#[inline]
 pub(super) fn cell(span: Option<WideInterval>) -> Result<Cell<'static>> {
     in_range(span.and_then(WideInterval::narrow), "interval").map(Cell::Interval)
 }

@@ -62,6 +62,16 @@ pub(super) fn precise_instant(arg: Typed) -> Result<(Typed, i64)> {
     Ok((instant(arg)?, 1))
 }
 
+/// The whole microseconds of a time from [`precise_instant`].
+#[inline]
+pub(super) fn in_micros(time: i64, ticks: i64) -> i64 {
+    if ticks == 1 {
+        time
+    } else {
+        time.div_euclid(1000)
+    }
+}
+
 pub(super) fn interval(arg: Typed) -> Result<Typed> {
     if Kind::of(&arg) != Some(Kind::Interval) && !is_open(&arg) {
         let found = types::name(arg.value_type());
@@ -80,6 +90,7 @@ pub(super) fn temporal(arg: Typed) -> Result<(Kind, Typed)> {
 }
 
 /// The result of a computation that gives `None` on overflow.
+#[inline]
 pub(super) fn in_range<T>(result: Option<T>, what: &str) -> Result<T> {
     result.ok_or_else(|| out_of_range(what))
 }

@@ -2,7 +2,7 @@
 
 use super::civil::{self, MICROS_PER_DAY, MICROS_PER_HOUR, MICROS_PER_MINUTE, MICROS_PER_SECOND};
 use super::interval::WideInterval;
-use super::operand::{Kind, has_nanos, in_range, instant, precise_instant, temporal};
+use super::operand::{Kind, has_nanos, in_micros, in_range, instant, precise_instant, temporal};
 use super::unit::{Step, Unit, UnitArg};
 use crate::sql::functions::named_results;
 use crate::sql::functions::prelude::*;
@@ -62,11 +62,11 @@ fn extract(unit: Unit, value: Typed) -> Result<Typed> {
     Ok(Typed::of(kernel.call([value.expr]), data_type))
 }
 
+#[cfg_attr(not(debug_assertions), inline(always))]
 fn part(unit: Unit, kind: Kind, ticks: i64, row: &Row) -> Result<Cell<'static>> {
     let found = match kind {
         Kind::Instant if !civil::is_finite(row.int(0)) => Some(Cell::Null),
-        Kind::Instant if ticks == 1 => of_instant(unit, row.int(0)),
-        Kind::Instant => of_instant(unit, row.int(0).div_euclid(ticks)),
+        Kind::Instant => of_instant(unit, in_micros(row.int(0), ticks)),
         Kind::Time => of_time(unit, row.int(0)),
         Kind::Interval => of_interval(unit, row.interval(0).into()),
     };
@@ -76,6 +76,7 @@ fn part(unit: Unit, kind: Kind, ticks: i64, row: &Row) -> Result<Cell<'static>> 
     })
 }
 
+#[cfg_attr(not(debug_assertions), inline(always))]
 fn of_instant(unit: Unit, time: i64) -> Option<Cell<'static>> {
     let (days, since_midnight) = civil::split(time);
     let year = || civil::from_days(days).0;
@@ -111,6 +112,7 @@ fn of_instant(unit: Unit, time: i64) -> Option<Cell<'static>> {
     }))
 }
 
+#[cfg_attr(not(debug_assertions), inline(always))]
 fn of_time(unit: Unit, micros: i64) -> Option<Cell<'static>> {
     Some(Cell::Int(match unit {
         Unit::Microsecond => micros % MICROS_PER_MINUTE,

@@ -1,9 +1,7 @@
 //! Formats such as `%Y-%m-%d`, and writing a timestamp in one.
 
-use std::fmt::Write;
-
 use super::civil::{self, MICROS_PER_HOUR, MICROS_PER_MINUTE, MICROS_PER_SECOND};
-use super::operand::{Kind, precise_instant};
+use super::operand::{Kind, in_micros, precise_instant};
 use crate::sql::functions::prelude::*;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -47,6 +45,7 @@ pub(super) fn items(format: &str) -> Result<Vec<Item>> {
 }
 
 /// The digits that a numeric field has at most, years apart.
+#[inline]
 pub(super) fn width(letter: char) -> usize {
     match letter {
         'u' | 'w' => 1,
@@ -73,33 +72,36 @@ pub(super) fn formatted(time: Typed, format: Option<String>) -> Result<Expr> {
         return constant::null(&TEXT);
     };
     let (items, zoned) = (items(&format)?, is_zoned(&time.data_type));
-    let kernel = Kernel::rows(format!("strftime_{format}"), TEXT, move |row| {
-        Ok(match row.int(0) {
-            time if civil::is_finite(time) => write(
-                &items,
-                time.div_euclid(ticks),
-                time.rem_euclid(ticks),
-                zoned,
-            )
-            .into(),
-            0.. => "infinity".into(),
-            _ => "-infinity".into(),
-        })
+    let kernel = Kernel::text(format!("strftime_{format}"), move |row, out| {
+        match row.int(0) {
+            time if civil::is_finite(time) => {
+                let micros = in_micros(time, ticks);
+                write(
+                    out,
+                    &items,
+                    micros,
+                    time.wrapping_sub(micros.wrapping_mul(ticks)),
+                    zoned,
+                );
+            }
+            0.. => out.push("infinity"),
+            _ => out.push("-infinity"),
+        }
+        Ok(())
     });
     Ok(kernel.call([time.expr]))
 }
 
-fn write(items: &[Item], time: i64, nanos: i64, zoned: bool) -> String {
+fn write(out: &mut TextBuffer, items: &[Item], time: i64, nanos: i64, zoned: bool) {
     let (days, micros) = civil::split(time);
     let (year, month, day) = civil::from_days(days);
     let (hour, since_monday) = (micros / MICROS_PER_HOUR, civil::weekday(days));
     let week_from = |weekday: i64| (civil::day_of_year(days) + 6 - weekday) / 7;
-    let mut text = String::with_capacity(items.len() * 3);
     for item in items {
         let (letter, padded) = match *item {
             Item::Field(letter, padded) => (letter, padded),
             Item::Literal(literal) => {
-                text.push(literal);
+                out.push_char(literal);
                 continue;
             }
         };
@@ -123,7 +125,7 @@ fn write(items: &[Item], time: i64, nanos: i64, zoned: bool) -> String {
             'y' => year.abs() % 100,
             'Y' => year,
             _ => {
-                text.push_str(word(letter, days, hour, zoned));
+                out.push(word(letter, days, hour, zoned));
                 continue;
             }
         };
@@ -132,9 +134,8 @@ fn write(items: &[Item], time: i64, nanos: i64, zoned: bool) -> String {
         } else {
             0
         };
-        let _ = write!(text, "{number:0width$}");
+        out.push_signed(number, width);
     }
-    text
 }
 
 fn word(letter: char, days: i64, hour: i64, zoned: bool) -> &'static str {

@@ -147,7 +147,11 @@ impl TimeFormat {
                         .chars()
                         .next()?
                 }
-                Item::Literal(literal) => rest = rest.strip_prefix(literal)?,
+                Item::Literal(literal) => {
+                    let mut letters = rest.chars();
+                    letters.next().filter(|&next| next == literal)?;
+                    rest = letters.as_str();
+                }
                 Item::Field(letter, _) => fields.read(letter, &mut rest)?,
             }
             after_space = space;
@@ -183,6 +187,7 @@ pub(crate) struct Fields {
 }
 
 impl Fields {
+    #[inline]
     fn read(&mut self, letter: char, rest: &mut &str) -> Option<()> {
         let lenient = self.dialect != TimeDialect::Sql;
         if lenient && letter != OPTIONAL_FRACTION {
@@ -227,6 +232,7 @@ impl Fields {
         Some(())
     }
 
+    #[inline]
     fn set(&mut self, letter: char, number: i64, length: usize) -> Option<()> {
         match (letter, number) {
             ('Y', _) => self.year = Some(number),
@@ -263,10 +269,10 @@ impl Fields {
 
     fn named_day(&self) -> Option<i64> {
         let year = self.year.unwrap_or(1900);
-        let first = civil::to_days(year, 1, 1);
         if self.month.is_some() || self.day.is_some() {
             return civil::checked_days(year, self.month.unwrap_or(1), self.day.unwrap_or(1));
         }
+        let first = civil::to_days(year, 1, 1);
         let iso = self.iso_year.is_some() || self.iso_week.is_some();
         // Two ways to name the day could contradict each other.
         if u8::from(iso) + u8::from(self.week.is_some()) + u8::from(self.day_of_year.is_some()) > 1
@@ -319,15 +325,14 @@ impl Fields {
 }
 
 /// Takes up to `most` digits off `rest`, and gives their value and count.
+#[inline]
 fn digits(rest: &mut &str, most: usize) -> Option<(i64, usize)> {
-    let length = rest
-        .bytes()
-        .take(most)
-        .take_while(u8::is_ascii_digit)
-        .count();
-    let (number, after) = rest.split_at(length);
-    *rest = after;
-    Some((number.parse().ok()?, length))
+    let found = rest.bytes().take(most).take_while(u8::is_ascii_digit);
+    let (number, length) = found.fold((0, 0), |(number, length), digit| {
+        (number * 10 + i64::from(digit - b'0'), length + 1)
+    });
+    *rest = &rest[length..];
+    (length > 0).then_some((number, length))
 }
 
 /// Takes one of `words` off `rest`, in any case, and gives its index.

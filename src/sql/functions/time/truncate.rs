@@ -1,6 +1,5 @@
 //! The start of the unit or bucket that holds a time.
 
-use datafusion::arrow::datatypes::TimestampMicrosecondType;
 use datafusion::logical_expr::interval_arithmetic::Interval;
 
 use super::arithmetic::moved;
@@ -48,15 +47,11 @@ pub(super) fn date_trunc(args: Vec<Typed>) -> Result<Expr> {
     }))
 }
 
-/// The usual case: it runs over whole arrays, and a comparison with its result prunes.
+/// The usual case, in which a comparison with the result prunes.
 fn to_step(unit: Unit, step: Step, time: Typed) -> Expr {
     let name = format!("date_trunc_{}", unit.name());
-    let kernel = Kernel::over_arrays(name, time.data_type, move |args| {
-        let times = args[0].as_primitive::<TimestampMicrosecondType>();
-        let starts = times.try_unary::<_, TimestampMicrosecondType, _>(|time| {
-            in_range(floor(step, time), "timestamp")
-        })?;
-        Ok(Arc::new(starts.with_data_type(times.data_type().clone())))
+    let kernel = Kernel::rows(name, time.data_type, move |row| {
+        Ok(in_range(floor(step, row.int(0)), "timestamp")?.into())
     });
     // The range is empty for a time at which no unit starts.
     let times_giving = move |_: &DataType, start: &ScalarValue| {
@@ -71,6 +66,7 @@ fn to_step(unit: Unit, step: Step, time: Typed) -> Expr {
     kernel.with_preimage(times_giving).call([time.expr])
 }
 
+#[inline]
 fn floor(step: Step, time: i64) -> Option<i64> {
     if !civil::is_finite(time) {
         return Some(time);
@@ -78,6 +74,8 @@ fn floor(step: Step, time: i64) -> Option<i64> {
     let (day, _) = civil::split(time);
     let start = match step {
         Step::Micros(micros) => return time.checked_sub(time.rem_euclid(micros)),
+        Step::Days(1) => day,
+        Step::Months(1) => day + 1 - i64::from(civil::from_days(day).2),
         Step::Days(days) => day - civil::weekday(day) % days,
         Step::Months(months @ ..=12) => {
             civil::month_start(civil::month_number(day).div_euclid(months) * months)

@@ -96,6 +96,7 @@ impl Unit {
     }
 
     /// The length of a unit that an interval can count.
+    #[inline]
     pub fn length(self) -> Option<Step> {
         Some(match self {
             Self::Microsecond => Step::Micros(1),
@@ -116,6 +117,7 @@ impl Unit {
     }
 
     /// How often the part changes.
+    #[inline]
     pub fn step(self) -> Result<Step> {
         let like = match self {
             Self::DayOfWeek | Self::IsoDayOfWeek | Self::DayOfYear | Self::Julian => Self::Day,
@@ -169,9 +171,12 @@ impl UnitArg {
                 (name.to_owned(), None)
             }
         };
-        let kernel = Kernel::rows(name, returns, move |row| match fixed {
-            Some(unit) => run(unit, row),
-            None => run(Unit::parse(row.text(row.len() - 1))?, row),
+        let kernel = Kernel::rows(name, returns, move |row| {
+            let unit = match fixed {
+                Some(unit) => unit,
+                None => Unit::parse(row.text(row.len() - 1))?,
+            };
+            run(unit, row)
         });
         kernel.call(args)
     }

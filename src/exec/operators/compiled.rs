@@ -1,0 +1,142 @@
+//! Has DataFusion's filters, projections and aggregates evaluate [compiled](sql::compile) expressions.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::common::Statistics;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::error::Result;
+use datafusion::execution::{SendableRecordBatchStream as Rows, TaskContext};
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
+use datafusion::physical_plan::metrics::MetricsSet;
+use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::{
+    ChildStats, ChildrenPropertiesMode, DisplayAs, DisplayFormatType, ExecutionPlan,
+    PlanProperties, ReplaceChildrenOptions, StatisticsArgs,
+};
+
+use super::feed::Plan;
+use crate::sql;
+
+pub(super) fn with_compiled_expressions(plan: Plan) -> Result<Plan> {
+    let compiled = plan.transform_up(|node| {
+        Ok(match compiled(&node)? {
+            Some(compiled) => Transformed::yes(compiled),
+            None => Transformed::no(node),
+        })
+    });
+    Ok(compiled?.data)
+}
+
+/// `None` if the node has nothing to gain.
+fn compiled(node: &Plan) -> Result<Option<Plan>> {
+    let mut is_changed = false;
+    let mut compile = |expr: &Arc<dyn PhysicalExpr>| {
+        sql::compile(expr).inspect(|compiled| is_changed |= !Arc::ptr_eq(compiled, expr))
+    };
+    let running: Plan = if let Some(filter) = node.downcast_ref::<FilterExec>() {
+        let filter = FilterExecBuilder::from(filter).with_predicate(compile(filter.predicate())?);
+        if !is_changed {
+            return Ok(None);
+        }
+        Arc::new(filter.build()?)
+    } else if let Some(projection) = node.downcast_ref::<ProjectionExec>() {
+        let exprs = projection.expr().iter();
+        let exprs = exprs.map(|it| Ok((compile(&it.expr)?, it.alias.clone())));
+        let (exprs, input) = (
+            exprs.collect::<Result<Vec<_>>>()?,
+            projection.input().clone(),
+        );
+        if !is_changed {
+            return Ok(None);
+        }
+        Arc::new(ProjectionExec::try_new_with_schema_metadata(
+            exprs,
+            input,
+            &node.schema(),
+        )?)
+    } else if let Some(aggregate) = node.downcast_ref::<AggregateExec>() {
+        let mut calls = aggregate.aggr_expr().to_vec();
+        for call in calls
+            .iter_mut()
+            .filter(|call| call.order_bys().is_empty() && !call.is_reversed())
+        {
+            let args = call
+                .expressions()
+                .iter()
+                .map(&mut compile)
+                .collect::<Result<_>>()?;
+            if let Some(compiled) = call.with_new_expressions(args, Vec::new()) {
+                *call = Arc::new(compiled);
+            }
+        }
+        return Ok(is_changed.then(|| Arc::new(aggregate.with_new_aggr_exprs(calls)) as _));
+    } else {
+        return Ok(None);
+    };
+    let planned = node.clone();
+    Ok(Some(Arc::new(CompiledExec { planned, running })))
+}
+
+/// Keeps what DataFusion knew of the order and the constants of the rows, which it cannot tell from
+/// compiled expressions.
+#[derive(Debug)]
+struct CompiledExec {
+    planned: Plan,
+    running: Plan,
+}
+
+impl DisplayAs for CompiledExec {
+    fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        self.planned.fmt_as(format, f)
+    }
+}
+
+impl ExecutionPlan for CompiledExec {
+    fn name(&self) -> &str {
+        self.planned.name()
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        self.planned.properties()
+    }
+
+    fn children(&self) -> Vec<&Plan> {
+        self.planned.children()
+    }
+
+    fn apply_expressions(
+        &self,
+        visit: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        self.planned.apply_expressions(visit)
+    }
+
+    fn with_new_children(self: Arc<Self>, children: Vec<Plan>) -> Result<Plan> {
+        let anew = ReplaceChildrenOptions::new(ChildrenPropertiesMode::Recompute);
+        let planned = self.planned.clone().replace_children(children, anew)?;
+        Ok(compiled(&planned)?.unwrap_or(planned))
+    }
+
+    fn child_stats_requests(&self, partition: Option<usize>) -> Vec<ChildStats> {
+        self.planned.child_stats_requests(partition)
+    }
+
+    fn statistics_from_inputs(
+        &self,
+        inputs: &[Arc<Statistics>],
+        args: &StatisticsArgs,
+    ) -> Result<Arc<Statistics>> {
+        self.planned.statistics_from_inputs(inputs, args)
+    }
+
+    fn metrics(&self) -> Option<MetricsSet> {
+        self.running.metrics()
+    }
+
+    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<Rows> {
+        self.running.execute(partition, context)
+    }
+}
