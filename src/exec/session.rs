@@ -15,6 +15,7 @@ pub(crate) fn session(memory: &Memory) -> SessionState {
     let mut state = memory
         .configure_session(join_order::configure_session(sql::session()))
         .with_physical_optimizer_rule(Arc::new(GroupByCodes))
+        .with_physical_optimizer_rule(Arc::new(sql::ShareJsonParsing))
         // Last, since other rules do not recognise the operators that it wraps.
         .with_physical_optimizer_rule(Arc::new(EnableSpilling))
         .build();

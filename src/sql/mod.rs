@@ -40,6 +40,7 @@ pub(crate) use analysis::{lineage, row_choice, terms};
 pub(crate) use errors::{Mistake, Position, secrets};
 pub(crate) use functions::compile::compile;
 pub(crate) use functions::id::FunctionId;
+pub(crate) use functions::json::{JsonScanner, MalformedJson, ShareJsonParsing};
 pub(crate) use functions::time::{TimeDialect, TimeFormat, Unit};
 use limits::{depth, size};
 #[cfg(feature = "dbt")]

@@ -185,3 +185,48 @@ async fn statements_see_json_and_callers_see_text() {
         assert_eq!(columns.unwrap()[0].sql_type, "VARCHAR");
     }
 }
+
+#[test]
+fn extractions_that_share_a_pass_give_what_each_gives_alone() {
+    let documents = r#"select * from (values (1, '{"a": {"b": [1, 2.50, "x\n"]}, "a": 0, "n": 7}'),
+        (2, '{"a": null}'), (3, '[{"a": 1}]'), (4, null), (5, '{"n": "8"}'), (6, '{oops')) t(id, j)"#;
+    let calls = [
+        "j ->> '$.a.b[2]'",
+        "(j -> 'a' -> 'b' -> -2)::text",
+        "j -> 0 ->> 'a'",
+        "(j ->> 'n')::int + 1",
+        "json_exists(j -> 'a', 'b')",
+        "json_array_length(j, '/a/b')",
+        "json_type(j -> 'a')",
+    ];
+    let shared = format!(
+        "select {} from {{{{ ref('d') }}}} where id < 6",
+        calls.join(", ")
+    );
+    let project = TestProject::new(&[
+        (
+            "models/d.sql",
+            &format!("{{{{ config(materialized='table') }}}} {documents}"),
+        ),
+        (
+            "models/shared.sql",
+            &format!("{{{{ config(materialized='table') }}}} {shared}"),
+        ),
+    ]);
+    project.ok(&["run", "-s", "d"]);
+    let plan = project.ok(&["explain", "--analyze", "-s", "shared", "--output", "json"]).stdout;
+    assert!(plan.contains("json_extract_all"), "{plan}");
+    // A CASE keeps each call to itself, and the malformed document from all of them.
+    let alone = calls.map(|call| format!("case when id < 6 then {call} end"));
+    let mut expected = project.rows(&format!("select {} from d order by id", alone.join(", ")));
+    expected.as_array_mut().unwrap().pop();
+    assert_eq!(
+        expected[0],
+        json!(["x\n", "2.5", null, 8, true, 3, "OBJECT"])
+    );
+    let together = format!(
+        "select {} from d where id < 6 order by id",
+        calls.join(", ")
+    );
+    assert_eq!(project.rows(&together), expected);
+}

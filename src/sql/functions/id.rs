@@ -3,6 +3,7 @@
 use datafusion::arrow::datatypes::DataType;
 use datafusion::logical_expr::Expr;
 
+use super::json::{Extraction, PathSyntax};
 use super::kernel::Kernel;
 use super::time::Unit;
 
@@ -24,6 +25,8 @@ pub(crate) enum FunctionId {
     FirstArgument,
     /// Reads this field of a struct.
     Field(String),
+    /// Reads something from a JSON document at a path.
+    JsonExtract(Extraction, PathSyntax),
     StructPack,
     ListValue,
     /// Gives UUIDs as text.

@@ -74,7 +74,7 @@ pub(super) fn decode(values: &[Option<Json>], to: &DataType, mode: Strictness) -
         DataType::Struct(fields) => records(values, fields, to, mode),
         DataType::Map(entry, _) => maps(values, entry.data_type(), to, mode),
         _ if *to == JSON => {
-            let texts = known.map(|value| Some(value?.to_string()));
+            let texts = known.map(|value| Some(value?.minified()));
             Ok(Arc::new(texts.collect::<LargeStringArray>()))
         }
         _ => {
@@ -121,8 +121,10 @@ fn records(
         let Some(object) = mode.only(Kind::Object, *value, to)? else {
             continue;
         };
-        let misfit =
-            |why: &str, key: &str| mode.misfit::<()>(object, to, &format!(": {why} \"{key}\""));
+        let misfit = |why: &str, key: &str| match mode {
+            Strictness::Lenient => Ok(None),
+            _ => mode.misfit::<()>(object, to, &format!(": {why} \"{key}\"")),
+        };
         for (key, member) in object.members() {
             match fields.find(&key) {
                 Some((at, _)) if columns[at][row].is_none() => columns[at][row] = Some(member),

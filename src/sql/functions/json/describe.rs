@@ -102,22 +102,18 @@ struct Node<'a> {
     path: String,
 }
 
-/// The number of values and keys in `value`, itself included.
-fn size(value: Json) -> u64 {
-    descendants(value)
-        .map(|inner| 1 + inner.members().count() as u64)
-        .sum()
+/// The number of values and keys that start within the first `length` bytes of `value`.
+fn size(value: Json, length: usize) -> u64 {
+    let tokens = value.tokens().take_while(|(start, _)| *start < length);
+    tokens
+        .filter(|(_, token)| !token.starts_with([']', '}', ',', ':']))
+        .count() as u64
 }
 
 impl<'a> Node<'a> {
     /// The node of `value`, which is a part of `document`.
     fn start(document: Json<'a>, value: Json<'a>, path: &str) -> Self {
-        let place = |value: Json| value.raw().as_ptr();
-        let before = descendants(document).filter(|other| place(*other) < place(value));
-        let keys = |other: Json| {
-            let members = other.members();
-            members.filter(|(_, at)| place(*at) <= place(value)).count()
-        };
+        let offset = value.raw().as_ptr().addr() - document.raw().as_ptr().addr();
         let path = match path.chars().next() {
             Some('$' | '/') => path.to_owned(),
             Some(_) => format!("$.\"{path}\""),
@@ -126,7 +122,7 @@ impl<'a> Node<'a> {
         Self {
             key: None,
             value,
-            id: before.map(|other| 1 + keys(other) as u64).sum(),
+            id: size(document, offset),
             parent: None,
             full_key: path.clone(),
             path,
@@ -143,7 +139,7 @@ impl<'a> Node<'a> {
                 None => full_key += &format!("[{index}]"),
             }
             let id = next + u64::from(key.is_some());
-            next = id + size(value);
+            next = id + size(value, usize::MAX);
             Self {
                 key: Some(key.map_or_else(|| index.to_string(), String::from)),
                 value,

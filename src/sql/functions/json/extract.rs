@@ -3,7 +3,10 @@
 use std::borrow::Cow;
 
 use datafusion::arrow::array::{BooleanArray, LargeStringArray, StringViewArray, UInt64Array};
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::Int64Type;
 
+use super::finder::Finder;
 use super::path::{Path, Step};
 use super::value::{Json, Kind};
 use super::{JSON, Texts, document};
@@ -12,8 +15,8 @@ use crate::sql::functions::list::{List, list_type};
 use crate::sql::functions::prelude::*;
 
 /// What a function makes of the value that it finds.
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Extraction {
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Extraction {
     Json,
     Text,
     /// A scalar as JSON text, with a string's quotes.
@@ -30,7 +33,7 @@ pub(super) enum Extraction {
 
 /// How the second argument is understood.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum PathSyntax {
+pub(crate) enum PathSyntax {
     Path,
     Wildcard,
     Paths,
@@ -38,12 +41,18 @@ enum PathSyntax {
     Index,
 }
 
+impl PathSyntax {
+    pub(super) fn gives_many(self) -> bool {
+        matches!(self, Self::Wildcard | Self::Paths)
+    }
+}
+
 /// `None` stands for a NULL argument, and `Some(None)` for a path that leads nowhere.
 type Found<'a> = Option<Option<Json<'a>>>;
 
 impl Extraction {
     /// A call with a document and, for some extractions optionally, a path.
-    pub fn call(self, mut args: Vec<Typed>, name: &str) -> Result<Expr> {
+    pub(super) fn call(self, mut args: Vec<Typed>, name: &str) -> Result<Expr> {
         let usage = format!("{name}(json, path)");
         if args.len() == 1 && !matches!(self, Self::Json | Self::Text | Self::Exists) {
             args.push(root());
@@ -67,44 +76,46 @@ impl Extraction {
         Ok(self.along(syntax, document(json, name)?, path))
     }
 
-    fn along(self, syntax: PathSyntax, json: Expr, path: Expr) -> Expr {
-        let returns = match self {
+    pub(super) fn returns(self) -> DataType {
+        match self {
             Self::Json => JSON,
             Self::Text | Self::Value | Self::Scalar | Self::Type => TEXT,
             Self::Length => DataType::UInt64,
             Self::Exists => DataType::Boolean,
             Self::Keys | Self::ItemTexts => list_type(&TEXT),
             Self::Items => list_type(&JSON),
-        };
-        let returns = match syntax {
-            PathSyntax::Wildcard | PathSyntax::Paths => list_type(&returns),
-            _ => returns,
+        }
+    }
+
+    fn along(self, syntax: PathSyntax, json: Expr, path: Expr) -> Expr {
+        let returns = match syntax.gives_many() {
+            true => list_type(&self.returns()),
+            false => self.returns(),
         };
         let name = format!("json_{self:?}_by_{syntax:?}").to_lowercase();
         let run = move |batch: &Batch| {
             let documents = Texts::new(batch.array(0)?)?;
-            match syntax {
-                PathSyntax::Wildcard | PathSyntax::Paths => {
-                    let (shape, found) = find_many(&documents, batch, syntax)?;
-                    shape.finish(self.read(&found)?)
-                }
-                _ => self.read(&find_one(&documents, batch, syntax)?),
+            if !syntax.gives_many() {
+                return self.read(&find_one(&documents, batch, syntax)?);
             }
+            let (shape, found) = find_many(&documents, batch, syntax)?;
+            shape.finish(self.read(&found)?)
         };
-        kernel(name, returns, run).call([json, path])
+        let id = FunctionId::JsonExtract(self, syntax);
+        kernel(name, returns, run).with_id(id).call([json, path])
     }
 
-    fn read(self, found: &[Found]) -> Result<ArrayRef> {
+    pub(super) fn read(self, found: &[Found]) -> Result<ArrayRef> {
         let values = found.iter().map(|found| found.flatten());
         let scalars = values.clone().map(|value| value?.unless_null());
         let scalars = scalars.map(|value| value.filter(|value| !value.is_container()));
         Ok(match self {
             Self::Json => {
-                let texts = values.map(|value| Some(value?.to_string()));
+                let texts = values.map(|value| Some(value?.minified()));
                 Arc::new(texts.collect::<LargeStringArray>())
             }
             Self::Text => texts(&mut values.map(|value| Some(value?.unless_null()?.text()))),
-            Self::Value => texts(&mut scalars.map(|value| Some(value?.to_string().into()))),
+            Self::Value => texts(&mut scalars.map(|value| Some(value?.minified()))),
             Self::Scalar => texts(&mut scalars.map(|value| Some(value?.text()))),
             Self::Type => texts(&mut values.map(|value| Some(value?.type_name().into()))),
             Self::Length => {
@@ -173,15 +184,15 @@ pub(super) fn plain_path(text: &str) -> Result<Path> {
 }
 
 /// A path for each row, or one for all.
-fn paths(batch: &Batch, syntax: PathSyntax) -> Result<Vec<Option<Path>>> {
-    let rows = 0..batch.array(1)?.len();
+pub(super) fn paths(given: &ArrayRef, syntax: PathSyntax) -> Result<Vec<Option<Path>>> {
     if syntax == PathSyntax::Index {
-        let indexes = batch.integers(1)?;
-        return Ok(rows
-            .map(|row| Some(Path(vec![Step::index(indexes.get(row)?)])))
+        let indexes = cast(given, &DataType::Int64)?;
+        let indexes = indexes.as_primitive::<Int64Type>().iter();
+        return Ok(indexes
+            .map(|index| Some(Path(vec![Step::index(index?)])))
             .collect());
     }
-    let texts = Texts::new(batch.array(1)?)?;
+    let (texts, rows) = (Texts::new(given)?, 0..given.len());
     let parse = |text: &str| match syntax {
         PathSyntax::Key => Ok(Path(vec![Step::Key(text.to_owned())])),
         PathSyntax::Wildcard => Path::parse(text),
@@ -195,8 +206,28 @@ fn path_of(paths: &[Option<Path>], row: usize) -> Option<&Path> {
     paths.get(row).or(paths.first())?.as_ref()
 }
 
+/// For each of `paths`, what it finds in each document.
+pub(super) fn find_each<'a>(
+    documents: &'a Texts,
+    rows: usize,
+    paths: &[Path],
+) -> Result<Vec<Vec<Found<'a>>>> {
+    let finder = Finder::new(paths);
+    let nothing = (0..rows).map(|row| documents.get(row).map(|_| None));
+    let mut found = vec![nothing.collect_vec(); paths.len()];
+    for (row, text) in (0..rows).filter_map(|row| Some((row, documents.get(row)?))) {
+        finder.find(text, &mut |path, value| {
+            found[path][row] = Some(Some(value))
+        })?;
+    }
+    Ok(found)
+}
+
 fn find_one<'a>(documents: &'a Texts, batch: &Batch, syntax: PathSyntax) -> Result<Vec<Found<'a>>> {
-    let paths = paths(batch, syntax)?;
+    let paths = paths(batch.array(1)?, syntax)?;
+    if let [Some(path)] = &paths[..] {
+        return Ok(find_each(documents, batch.rows, std::slice::from_ref(path))?.remove(0));
+    }
     let found = (0..batch.rows).map(|row| match (documents.get(row), path_of(&paths, row)) {
         (Some(text), Some(path)) => Ok(Some(path.find(Json::parse(text)?))),
         _ => Ok(None),
@@ -213,7 +244,7 @@ fn find_many<'a>(
         .then(|| batch.lists(1))
         .transpose()?;
     let paths: Vec<_> = match &lists {
-        None => paths(batch, syntax)?,
+        None => paths(batch.array(1)?, syntax)?,
         Some(lists) => {
             let texts = Texts::new(&lists.values)?;
             let paths = (0..lists.values.len()).map(|at| match texts.get(at) {
@@ -224,17 +255,27 @@ fn find_many<'a>(
         }
     };
     let (mut shape, mut found) = (ListOffsets::new(), Vec::new());
+    let is_constant = syntax == PathSyntax::Paths && batch.array(1)?.len() == 1;
+    let finder = is_constant.then(|| Finder::new(paths.iter().flatten()));
     for row in 0..batch.rows {
         let indices = lists.as_ref().map_or(Some(0..1), |lists| lists.get(row));
         let (Some(text), Some(indices)) = (documents.get(row), indices) else {
             shape.push(None)?;
             continue;
         };
-        let (root, before) = (Json::parse(text)?, found.len());
-        for path in paths[indices].iter().flatten() {
-            match syntax {
-                PathSyntax::Paths => found.push(Some(path.find(root))),
-                _ => found.extend(path.find_all(root).into_iter().map(|v| Some(Some(v)))),
+        let before = found.len();
+        if let Some(finder) = &finder {
+            found.resize(before + paths.len(), Some(None));
+            finder.find(text, &mut |at, value| {
+                found[before + at] = Some(Some(value))
+            })?;
+        } else {
+            let root = Json::parse(text)?;
+            for path in paths[indices].iter().flatten() {
+                match syntax {
+                    PathSyntax::Paths => found.push(Some(path.find(root))),
+                    _ => path.find_all(root, &mut |value| found.push(Some(Some(value)))),
+                }
             }
         }
         shape.push(Some(found.len() - before))?;

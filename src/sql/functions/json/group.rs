@@ -1,5 +1,6 @@
 //! The aggregates that give JSON. Each is given the aggregate `list` to gather its rows with.
 
+use super::encoder::Encoder;
 use super::extract::Extraction;
 use super::{JSON, describe, encode};
 use crate::sql::functions::aggregate::Call;
@@ -17,7 +18,9 @@ pub(in crate::sql::functions) fn object(mut call: Call, list: Gather) -> Result<
     let pair: [Typed; 2] = take(call.args, "json_group_object(key, value)")?;
     call.args = vec![record::tuple(pair.into())?];
     let objects = kernel("json_group_object", JSON, |batch| {
-        Ok(Arc::new(encode::objects(&batch.lists(0)?, batch.rows)?))
+        Ok(Arc::new(
+            Encoder::of_pairs(batch.array(0)?)?.documents(batch.rows)?,
+        ))
     });
     Ok(objects.call([list(call)?]))
 }

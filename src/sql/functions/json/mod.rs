@@ -7,9 +7,13 @@ mod decode;
 mod describe;
 mod edit;
 mod encode;
+mod encoder;
 mod extract;
+mod finder;
 pub(super) mod group;
 mod path;
+mod scanner;
+mod shared;
 mod value;
 
 use datafusion::arrow::array::{LargeStringArray, StringViewArray};
@@ -17,12 +21,14 @@ use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::FieldRef;
 
 use super::Expand;
-use super::list::arrays::{Lists, kernel, row_index};
+use super::list::arrays::{Lists, kernel};
 use super::prelude::*;
 use decode::Strictness;
 use edit::{Edit, Nulls};
-use extract::Extraction;
 pub(super) use extract::subscript;
+pub(crate) use extract::{Extraction, PathSyntax};
+pub(crate) use scanner::{JsonScanner, MalformedJson};
+pub(crate) use shared::ShareJsonParsing;
 use value::Json;
 
 pub(crate) const JSON: DataType = DataType::LargeUtf8;
@@ -84,8 +90,9 @@ impl Texts {
         Ok(Self(cast(array, &TEXT)?.as_string_view().clone()))
     }
 
+    #[inline]
     fn get(&self, row: usize) -> Option<&str> {
-        let row = row_index(&self.0, row);
+        let row = if self.0.len() == 1 { 0 } else { row };
         self.0.is_valid(row).then(|| self.0.value(row))
     }
 }

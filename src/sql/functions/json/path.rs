@@ -1,10 +1,11 @@
 //! Paths into a document: JSONPath (`$.a[0]`), a pointer (`/a/0`), a plain key, or an index.
 
 use datafusion::common::{Result, exec_datafusion_err};
+use recursive::recursive;
 
 use super::value::{Json, Kind, excerpt};
 
-#[derive(Clone, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(super) enum Step {
     Key(String),
     Index(usize),
@@ -62,7 +63,7 @@ impl Step {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(super) struct Path(pub Vec<Step>);
 
 impl Path {
@@ -90,26 +91,32 @@ impl Path {
     }
 
     /// The value at a path that has no wildcard.
+    #[inline]
     pub fn find<'a>(&self, root: Json<'a>) -> Option<Json<'a>> {
         self.0
             .iter()
             .try_fold(root, |value, step| step.follow(value))
     }
 
-    pub fn find_all<'a>(&self, root: Json<'a>) -> Vec<Json<'a>> {
-        let mut found = vec![root];
-        for (index, step) in self.0.iter().enumerate() {
-            let is_last = index + 1 == self.0.len();
-            for value in std::mem::take(&mut found) {
-                match step {
-                    Step::AllMembers => found.extend(value.members().map(|(_, value)| value)),
-                    Step::AllItems => found.extend(value.items()),
-                    Step::Descend => found.extend(descendants(value).skip(usize::from(is_last))),
-                    _ => found.extend(step.follow(value)),
-                }
-            }
-        }
-        found
+    /// Calls `found` with each value at a path that may have wildcards.
+    pub fn find_all<'a>(&self, root: Json<'a>, found: &mut dyn FnMut(Json<'a>)) {
+        take_steps(&self.0, root, found);
+    }
+}
+
+#[recursive]
+fn take_steps<'a>(steps: &[Step], value: Json<'a>, found: &mut dyn FnMut(Json<'a>)) {
+    let Some((step, rest)) = steps.split_first() else {
+        return found(value);
+    };
+    let go_on = |next| take_steps(rest, next, found);
+    match step {
+        Step::AllMembers => value.members().map(|(_, value)| value).for_each(go_on),
+        Step::AllItems => value.items().for_each(go_on),
+        Step::Descend => descendants(value)
+            .skip(usize::from(rest.is_empty()))
+            .for_each(go_on),
+        _ => step.follow(value).into_iter().for_each(go_on),
     }
 }
 

@@ -1,13 +1,14 @@
 //! JSON text, read in place.
 //!
-//! A document is checked once, and then walked without building a tree. serde_json would not do:
-//! DuckDB accepts NaN, infinities and trailing commas, and keeps repeated keys and long numbers.
+//! A document is checked once, and then walked without building a tree.
 
 use std::borrow::Cow;
 use std::fmt::{self, Write};
 use std::iter;
 
-use datafusion::common::{Result, exec_err};
+use datafusion::common::{DataFusionError, Result, exec_datafusion_err};
+
+use super::scanner::{JsonScanner, MalformedJson, after_plain, unescape};
 
 /// One valid value, with no space around it.
 #[derive(Clone, Copy)]
@@ -23,23 +24,23 @@ pub(super) enum Kind {
     Object,
 }
 
-/// What has been read up to, or else where the text stops being JSON.
-type Scanned = Result<usize, usize>;
-
 impl<'a> Json<'a> {
     pub const NULL: Json<'static> = Json("null");
     pub const EMPTY_ARRAY: Json<'static> = Json("[]");
     pub const EMPTY_OBJECT: Json<'static> = Json("{}");
 
     pub fn parse(text: &'a str) -> Result<Self> {
-        match check(text.as_bytes()) {
-            Ok(_) => Ok(Self(text.trim_ascii())),
-            Err(at) => exec_err!("malformed JSON at byte {at} of '{}'", excerpt(text)),
-        }
+        check(text).map(Self).map_err(|at| malformed(text, at))
+    }
+
+    /// A value that a scanner has read.
+    #[inline]
+    pub fn checked(text: &'a str) -> Self {
+        Self(text)
     }
 
     pub fn is_valid(text: &str) -> bool {
-        check(text.as_bytes()).is_ok()
+        check(text).is_ok()
     }
 
     /// The value as it was written.
@@ -47,6 +48,7 @@ impl<'a> Json<'a> {
         self.0
     }
 
+    #[inline]
     pub fn kind(self) -> Kind {
         match self.0.as_bytes() {
             b"null" => Kind::Null,
@@ -62,6 +64,7 @@ impl<'a> Json<'a> {
         matches!(self.kind(), Kind::Array | Kind::Object)
     }
 
+    #[inline]
     pub fn unless_null(self) -> Option<Self> {
         (self.kind() != Kind::Null).then_some(self)
     }
@@ -80,36 +83,51 @@ impl<'a> Json<'a> {
         }
     }
 
-    /// The items of an array, or an object's keys and values in turn, if this is of that `kind`.
-    fn parts(self, kind: Kind) -> impl Iterator<Item = Self> {
-        let mut rest = if self.kind() == kind {
-            &self.0[1..]
-        } else {
-            ""
-        };
+    /// What `read` makes of each item or member, if this value starts with `opener`.
+    #[inline]
+    fn parts<T>(
+        self,
+        [opener, closer]: [u8; 2],
+        read: impl Fn(&mut JsonScanner<'a>) -> Result<T, MalformedJson>,
+    ) -> impl Iterator<Item = T> {
+        let mut json = JsonScanner::new(self.0);
+        let mut more = json.peek() == Some(opener) && json.open(closer);
         iter::from_fn(move || {
-            let start = rest.bytes().position(|byte| !is_separator(byte))?;
-            let (part, after) = rest[start..].split_at(length(&rest.as_bytes()[start..]));
-            rest = after;
-            (!part.is_empty()).then_some(Self(part))
+            let part = more.then(|| read(&mut json))?.ok()?;
+            more = json.more(closer).ok()?;
+            Some(part)
         })
     }
 
     /// The items of an array. Other values have none.
+    #[inline]
     pub fn items(self) -> impl Iterator<Item = Self> {
-        self.parts(Kind::Array)
+        self.parts(*b"[]", |json| json.value().map(Self))
     }
 
     /// The members of an object. Other values have none.
+    #[inline]
     pub fn members(self) -> impl Iterator<Item = (Cow<'a, str>, Self)> {
-        let mut parts = self.parts(Kind::Object);
-        iter::from_fn(move || Some((parts.next()?.text(), parts.next()?)))
+        self.parts(*b"{}", |json| Ok((json.key()?, Self(json.value()?))))
     }
 
     /// The items of an array, or the values of an object.
     pub fn children(self) -> impl Iterator<Item = Self> {
-        self.items()
-            .chain(self.parts(Kind::Object).skip(1).step_by(2))
+        self.items().chain(self.members().map(|(_, value)| value))
+    }
+
+    /// Each scalar, key and sign of punctuation, with its offset.
+    #[inline]
+    pub fn tokens(self) -> impl Iterator<Item = (usize, &'a str)> {
+        let mut json = JsonScanner::new(self.0);
+        iter::from_fn(move || {
+            let start = json.position();
+            match json.peek()? {
+                sign @ (b'[' | b']' | b'{' | b'}' | b',' | b':') => _ = json.eat(sign),
+                _ => _ = json.value().ok()?,
+            }
+            Some((start, json.since(start)))
+        })
     }
 
     /// The first member with this key.
@@ -119,44 +137,80 @@ impl<'a> Json<'a> {
     }
 
     /// The characters of a string, or any other value as JSON.
+    #[inline]
     pub fn text(self) -> Cow<'a, str> {
         match self.kind() {
             Kind::Text => unescape(&self.0[1..self.0.len() - 1]),
-            _ => self.to_string().into(),
+            _ => self.minified(),
         }
     }
 
     /// The value without spaces or trailing commas, its numbers and strings in their usual form.
-    pub fn write(self, out: &mut String) {
-        let mut rest = self.0;
-        while let Some(&first) = rest.as_bytes().first() {
-            let size = if is_word(first) || first == b'"' {
-                length(rest.as_bytes())
-            } else {
-                1
+    pub fn minified(self) -> Cow<'a, str> {
+        // The text before `copied` is in `out`, and from there to `end` it needs no change.
+        let (mut out, mut copied, mut end) = (String::new(), 0, 0);
+        for (start, token) in self.tokens() {
+            let is_usual = match token.as_bytes() {
+                [b'"', ..] => after_plain(token.as_bytes(), 1) + 1 == token.len(),
+                [b','] => !self.0[start + 1..]
+                    .trim_ascii_start()
+                    .starts_with([']', '}']),
+                number @ [b'-' | b'0'..=b'9', ..] => is_usual_number(number),
+                _ => true,
             };
-            let (token, after) = rest.split_at(size);
-            match first {
-                b'"' if token.contains('\\') => quote(&Json(token).text(), out),
-                b',' if after.trim_ascii_start().starts_with([']', '}']) => {}
-                b'-' if token == "-0" => out.push('0'),
-                b'-' | b'0'..=b'9' if token.contains(['.', 'e', 'E']) => match token.parse() {
-                    Ok(number) if f64::is_finite(number) => write_double(number, out),
-                    _ => out.push_str(token),
-                },
-                _ if first.is_ascii_whitespace() => {}
-                _ => out.push_str(token),
+            if start > end || !is_usual {
+                out.reserve(self.0.len() - copied);
+                out.push_str(&self.0[copied..end]);
+                copied = start;
             }
-            rest = after;
+            end = start + token.len();
+            if !is_usual {
+                respell(token, &mut out);
+                copied = end;
+            }
         }
+        match copied {
+            0 => self.0.into(),
+            _ => (out + &self.0[copied..]).into(),
+        }
+    }
+
+    pub fn write(self, out: &mut String) {
+        out.push_str(&self.minified());
     }
 }
 
 impl fmt::Display for Json<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let mut text = String::with_capacity(self.0.len());
-        self.write(&mut text);
-        f.write_str(&text)
+        f.write_str(&self.minified())
+    }
+}
+
+/// Whether it is plain that writing this number would give it back.
+#[inline]
+fn is_usual_number(number: &[u8]) -> bool {
+    let unsigned = number.strip_prefix(b"-").unwrap_or(number);
+    let digits = unsigned.iter().take_while(|it| it.is_ascii_digit()).count();
+    match &unsigned[digits..] {
+        [] => number != b"-0",
+        // A double keeps 15 digits, and is written with an exponent if it is tiny.
+        [b'.', fraction @ ..] if unsigned.len() <= 16 && !unsigned.starts_with(b"0.00000") => {
+            fraction.iter().all(u8::is_ascii_digit) && !matches!(fraction, [_, .., b'0'])
+        }
+        _ => false,
+    }
+}
+
+/// Writes a string or a number in its usual form, and a trailing comma not at all.
+fn respell(token: &str, out: &mut String) {
+    match token {
+        "," => {}
+        "-0" => out.push('0'),
+        _ if token.starts_with('"') => quote(&Json(token).text(), out),
+        _ => match token.parse() {
+            Ok(number) if f64::is_finite(number) => write_double(number, out),
+            _ => out.push_str(token),
+        },
     }
 }
 
@@ -168,192 +222,37 @@ pub(super) fn excerpt(text: &str) -> String {
     }
 }
 
-fn is_space(byte: u8) -> bool {
-    matches!(byte, b' ' | b'\t' | b'\n' | b'\r')
+#[cold]
+pub(super) fn malformed(text: &str, MalformedJson(at): MalformedJson) -> DataFusionError {
+    exec_datafusion_err!("malformed JSON at byte {at} of '{}'", excerpt(text))
 }
 
-fn is_separator(byte: u8) -> bool {
-    is_space(byte) || matches!(byte, b',' | b':')
-}
-
-fn is_word(byte: u8) -> bool {
-    byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'+' | b'.')
-}
-
-/// The end of the bytes from `at` on that pass `test`.
-fn run(bytes: &[u8], at: usize, test: impl Fn(u8) -> bool) -> usize {
-    at + bytes[at..].iter().take_while(|byte| test(**byte)).count()
-}
-
-/// The length of the valid value that `bytes` starts with: 0 at a closing bracket.
-fn length(bytes: &[u8]) -> usize {
-    if !matches!(bytes.first(), Some(b'"' | b'[' | b'{')) {
-        return run(bytes, 0, is_word);
-    }
-    let (mut at, mut depth) = (0, 0);
-    while at < bytes.len() {
-        match bytes[at] {
-            b'"' => {
-                at += 1;
-                while bytes[at] != b'"' {
-                    at += if bytes[at] == b'\\' { 2 } else { 1 };
-                }
-            }
-            b'[' | b'{' => depth += 1,
-            b']' | b'}' => depth -= 1,
-            _ => {}
-        }
-        at += 1;
-        if depth == 0 {
-            break;
-        }
-    }
-    at
-}
-
-fn check(bytes: &[u8]) -> Scanned {
-    let space = |at: usize| run(bytes, at, is_space);
-    let mut closers = Vec::new();
-    let mut at = space(0);
-    loop {
-        // A container may end where a value could start: when it is empty, or after a comma.
-        if closers.is_empty() || closers.last() != bytes.get(at) {
-            if closers.last() == Some(&b'}') {
-                at = space(check_string(bytes, at)?);
-                if bytes.get(at) != Some(&b':') {
-                    return Err(at);
-                }
-                at = space(at + 1);
-            }
-            at = space(match bytes.get(at) {
-                Some(&open @ (b'[' | b'{')) => {
-                    closers.push(if open == b'[' { b']' } else { b'}' });
-                    at = space(at + 1);
-                    continue;
-                }
-                Some(b'"') => check_string(bytes, at)?,
-                _ => check_word(bytes, at)?,
-            });
-        }
-        while closers
-            .pop_if(|closer| bytes.get(at) == Some(&*closer))
-            .is_some()
-        {
-            at = space(at + 1);
-        }
-        match (closers.is_empty(), bytes.get(at)) {
-            (true, None) => return Ok(at),
-            (false, Some(b',')) => at = space(at + 1),
-            _ => return Err(at),
-        }
-    }
-}
-
-fn check_string(bytes: &[u8], mut at: usize) -> Scanned {
-    if bytes.get(at) != Some(&b'"') {
-        return Err(at);
-    }
-    at += 1;
-    loop {
-        match bytes.get(at) {
-            Some(b'"') => return Ok(at + 1),
-            Some(b'\\') => at += escape(&bytes[at..]).ok_or(at)?.1,
-            Some(b' '..) => at += 1,
-            _ => return Err(at),
-        }
-    }
-}
-
-fn check_word(bytes: &[u8], start: usize) -> Scanned {
-    let end = run(bytes, start, is_word);
-    let word = &bytes[start..end];
-    let number = word.strip_prefix(b"-").unwrap_or(word);
-    let is_named = |name: &&str| number.eq_ignore_ascii_case(name.as_bytes());
-    let valid = matches!(word, b"null" | b"true" | b"false")
-        || is_number(number)
-        || ["nan", "inf", "infinity"].iter().any(is_named);
-    if valid { Ok(end) } else { Err(start) }
-}
-
-fn is_number(unsigned: &[u8]) -> bool {
-    fn after_digits(bytes: &[u8]) -> Option<&[u8]> {
-        let count = run(bytes, 0, |byte| byte.is_ascii_digit());
-        (count > 0).then(|| &bytes[count..])
-    }
-    let rest = match unsigned {
-        [b'0', rest @ ..] => Some(rest),
-        _ => after_digits(unsigned),
-    };
-    let rest = match rest {
-        Some([b'.', fraction @ ..]) => after_digits(fraction),
-        other => other,
-    };
-    let rest = match rest {
-        Some([b'e' | b'E', b'+' | b'-', exponent @ ..] | [b'e' | b'E', exponent @ ..]) => {
-            after_digits(exponent)
-        }
-        other => other,
-    };
-    rest.is_some_and(<[u8]>::is_empty)
-}
-
-/// The character that the escape at the start of `bytes` stands for, and the escape's length.
-fn escape(bytes: &[u8]) -> Option<(char, usize)> {
-    let unit = |at: usize| {
-        let digits = bytes.get(at..at + 6)?.strip_prefix(b"\\u")?;
-        let mut digits = digits.iter().map(|digit| char::from(*digit).to_digit(16));
-        digits.try_fold(0, |unit, digit| Some(unit * 16 + digit? as u16))
-    };
-    let simple = match bytes.get(1)? {
-        b'u' => {
-            let units = iter::once(unit(0)?).chain(unit(6));
-            let found = char::decode_utf16(units).next()?.ok()?;
-            return Some((found, 6 * found.len_utf16()));
-        }
-        b'b' => '\u{8}',
-        b'f' => '\u{c}',
-        b'n' => '\n',
-        b'r' => '\r',
-        b't' => '\t',
-        &same @ (b'"' | b'\\' | b'/') => char::from(same),
-        _ => return None,
-    };
-    Some((simple, 2))
-}
-
-fn unescape(mut rest: &str) -> Cow<'_, str> {
-    let mut text = String::new();
-    while let Some(at) = rest.find('\\')
-        && let Some((found, size)) = escape(&rest.as_bytes()[at..])
-    {
-        text.push_str(&rest[..at]);
-        text.push(found);
-        rest = &rest[at + size..];
-    }
-    if text.is_empty() {
-        rest.into()
-    } else {
-        (text + rest).into()
-    }
+/// The one value that `text` holds.
+fn check(text: &str) -> Result<&str, MalformedJson> {
+    let mut json = JsonScanner::new(text);
+    let value = json.value()?;
+    json.end().map(|()| value)
 }
 
 /// Writes `text` as a JSON string.
-pub(super) fn quote(text: &str, out: &mut String) {
+pub(super) fn quote(mut text: &str, out: &mut String) {
     out.push('"');
-    for character in text.chars() {
-        match character {
-            '"' => out.push_str("\\\""),
-            '\\' => out.push_str("\\\\"),
-            '\u{8}' => out.push_str("\\b"),
-            '\u{c}' => out.push_str("\\f"),
-            '\n' => out.push_str("\\n"),
-            '\r' => out.push_str("\\r"),
-            '\t' => out.push_str("\\t"),
-            ..' ' => _ = write!(out, "\\u{:04X}", u32::from(character)),
-            _ => out.push(character),
+    loop {
+        let (plain, rest) = text.split_at(after_plain(text.as_bytes(), 0));
+        out.push_str(plain);
+        match rest.as_bytes().first() {
+            None => return out.push('"'),
+            Some(b'"') => out.push_str("\\\""),
+            Some(b'\\') => out.push_str("\\\\"),
+            Some(0x08) => out.push_str("\\b"),
+            Some(0x0c) => out.push_str("\\f"),
+            Some(b'\n') => out.push_str("\\n"),
+            Some(b'\r') => out.push_str("\\r"),
+            Some(b'\t') => out.push_str("\\t"),
+            Some(control) => _ = write!(out, "\\u{control:04X}"),
         }
+        text = &rest[1..];
     }
-    out.push('"');
 }
 
 /// Writes the shortest digits that give `number` back, with a point or an exponent.
@@ -364,6 +263,7 @@ pub(super) fn write_double(number: f64, out: &mut String) {
         } else {
             "Infinity"
         }),
+        1e-4..1e15 => out.write_str(zmij::Buffer::new().format_finite(number)),
         0.0 | 1e-6..1e21 if number.fract() == 0.0 => write!(out, "{number}.0"),
         1e-6..1e21 => write!(out, "{number}"),
         _ => write!(out, "{number:e}"),
@@ -406,6 +306,28 @@ mod tests {
 
     fn walk(value: Json) -> usize {
         1 + value.children().map(walk).sum::<usize>() + value.members().count()
+    }
+
+    #[test]
+    fn numbers_are_written_as_their_doubles_are() {
+        let mut random = fastrand::Rng::with_seed(6);
+        for _ in 0..20_000 {
+            let scale = 10_f64.powi(random.i32(-8..17));
+            let text = format!("{:.*}", random.usize(1..18), (random.f64() - 0.5) * scale);
+            let number: f64 = text.parse().unwrap();
+            let written = Json::parse(&text).unwrap().to_string();
+            assert_eq!(written.parse(), Ok(number));
+            let plain = match number.abs() {
+                0.0 | 1e-6.. if number.fract() == 0.0 => format!("{number}.0"),
+                1e-6.. => format!("{number}"),
+                _ => format!("{number:e}"),
+            };
+            // Two spellings of 16 or 17 digits may be equally near.
+            assert!(
+                written == plain || plain.len() > 16 && written.len() == plain.len(),
+                "{text}"
+            );
+        }
     }
 
     proptest! {
