@@ -13,8 +13,6 @@ use datafusion::functions_aggregate::min_max::MaxAccumulator;
 use datafusion::logical_expr::{Accumulator, Expr};
 use parking_lot::Mutex;
 
-use super::csv::Csv;
-use super::json::Json;
 use super::scan::TextTable;
 use crate::error::Result;
 use crate::scan::FileTable;
@@ -45,10 +43,7 @@ pub(crate) fn scanned_files(table: &Arc<dyn TableProvider>) -> Option<&dyn Scann
     if let Some(parquet) = table.downcast_ref::<FileTable>() {
         return Some(parquet);
     }
-    match table.downcast_ref::<TextTable<Csv>>() {
-        Some(csv) => Some(csv),
-        None => Some(table.downcast_ref::<TextTable<Json>>()?),
-    }
+    Some(table.downcast_ref::<TextTable>()?)
 }
 
 #[async_trait]

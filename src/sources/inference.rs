@@ -174,10 +174,22 @@ impl TypeGuess {
 
     pub(super) fn observe(&mut self, value: &str, place: FileLine<'_>) {
         self.has_values = true;
-        let value = value.trim();
-        if value.is_empty() {
-            return;
+        let value = super::plain::trim(value);
+        if !value.is_empty() && !self.is_unchanged_by(value) {
+            self.narrow(value, place);
         }
+    }
+
+    /// A quick test that holds for nearly all values.
+    fn is_unchanged_by(&self, value: &str) -> bool {
+        (self.checked_values == CHECKED_VALUES || self.declared.is_some())
+            && (self.example.is_some() || self.candidates.is_empty())
+            && !matches!(self.candidates.first(), Some(ValueParser::Boolean))
+            && self.candidates.iter().all(|it| it.fits(value))
+            && self.fallbacks.iter().all(|it| it.fits(value))
+    }
+
+    fn narrow(&mut self, value: &str, place: FileLine<'_>) {
         if self.checked_values < CHECKED_VALUES && self.declared.is_none() {
             self.checked_values += 1;
             self.typed_values += usize::from(if self.numeric {

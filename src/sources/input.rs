@@ -1,15 +1,15 @@
 //! The bytes of a text file, fetched a range at a time for a parser on a blocking thread.
 
 use std::fmt;
-use std::io::{self, BufRead, BufReader, Cursor, Read};
+use std::io::{self, Cursor, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
-use object_store::{GetOptions, ObjectMeta};
+use object_store::{GetOptions, GetResultPayload, ObjectMeta};
 use tokio::runtime::Handle;
 
+use super::chunk::{Chunk, ChunkEnd, Position};
 use super::column_max::ColumnMaxima;
 use super::format::extension;
 use super::inference::FileLine;
@@ -17,10 +17,10 @@ use super::listing::SourceFile;
 use crate::error::{Error, Result, Warning};
 use crate::storage::{Location, Meter};
 
-/// Ranges grow from the first size to the last, so that a short sample fetches little.
-const FIRST_RANGE: u64 = 64 << 10;
+/// Ranges grow to this size, so that a short sample fetches little.
 const LAST_RANGE: u64 = 4 << 20;
-const BUFFER: usize = 32 << 10;
+/// A guess at how many times larger a compressed file's text is.
+const COMPRESSION_RATIO: u64 = 5;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 pub(super) struct TextFile {
@@ -51,23 +51,38 @@ impl TextFile {
         self.meter.read_file(&self.source.location);
     }
 
-    /// The decompressed bytes, without a byte order mark. Blocks, so keep it off async threads.
-    pub(super) fn open(&self) -> Result<impl BufRead + use<>> {
+    /// About how long its text is.
+    pub(super) fn text_bytes(&self) -> u64 {
+        match self.compression.is_compressed() {
+            true => self.source.size * COMPRESSION_RATIO,
+            false => self.source.size,
+        }
+    }
+
+    /// Starts to read it, with a request for `first_range` bytes. Blocks, so keep it off async threads.
+    pub(super) fn open(&self, first_range: usize) -> Result<Input<'_>> {
         let ranges = RangeReader {
             location: self.source.location.metered(&self.meter),
             runtime: Handle::try_current().map_err(Error::internal)?,
+            first_range: first_range as u64,
             left: 0..self.source.size,
-            current: Cursor::default(),
+            current: (Box::new(io::empty()) as Box<dyn Read + Send>).take(0),
             version: None,
         };
-        let compression = match self.source.size {
-            0 => FileCompressionType::UNCOMPRESSED,
-            _ => self.compression,
+        let reader = match self.source.size > 0 && self.compression.is_compressed() {
+            true => Reader::Decompressed(self.compression.convert_read(ranges)?),
+            false => Reader::Plain(Box::new(ranges)),
         };
-        let mut input = BufReader::with_capacity(BUFFER, compression.convert_read(ranges)?);
-        let start = input.fill_buf().map_err(|e| self.unreadable(e))?;
-        if start.starts_with(BYTE_ORDER_MARK) {
-            input.consume(BYTE_ORDER_MARK.len());
+        let mut input = Input {
+            file: self,
+            reader,
+            bytes: Vec::new(),
+            is_complete: false,
+            start: Position::default(),
+        };
+        input.fill(BYTE_ORDER_MARK.len())?;
+        if input.bytes == BYTE_ORDER_MARK {
+            input.bytes.clear();
         }
         Ok(input)
     }
@@ -87,7 +102,7 @@ impl TextFile {
         self.error(format!("line {line}: {cause}"))
     }
 
-    pub(super) fn unreadable(&self, cause: impl fmt::Display) -> Error {
+    fn unreadable(&self, cause: impl fmt::Display) -> Error {
         let how = match self.compression {
             FileCompressionType::GZIP => " as gzip",
             FileCompressionType::ZSTD => " as zstd",
@@ -107,45 +122,131 @@ impl fmt::Debug for TextFile {
     }
 }
 
+/// A file's text, decompressed and without a byte order mark.
+pub(super) struct Input<'a> {
+    pub file: &'a TextFile,
+    reader: Reader,
+    /// What has been read, and is in no chunk yet.
+    pub bytes: Vec<u8>,
+    /// Whether the file ends with those bytes.
+    pub is_complete: bool,
+    /// Where the first chunk starts.
+    pub start: Position,
+}
+
+enum Reader {
+    Plain(Box<RangeReader>),
+    Decompressed(Box<dyn Read + Send>),
+}
+
+impl Input<'_> {
+    /// Reads until there are `length` bytes, or the file ends.
+    pub fn fill(&mut self, length: usize) -> Result<()> {
+        let wanted = length.saturating_sub(self.bytes.len());
+        if self.is_complete || wanted == 0 {
+            return Ok(());
+        }
+        (self.bytes).reserve_exact(wanted.min(self.file.text_bytes() as usize + 1));
+        let read = match &mut self.reader {
+            Reader::Plain(ranges) => ranges.append(wanted, &mut self.bytes),
+            Reader::Decompressed(text) => text.take(wanted as u64).read_to_end(&mut self.bytes),
+        };
+        self.is_complete = read.map_err(|cause| self.file.unreadable(cause))? < wanted;
+        Ok(())
+    }
+
+    /// Drops what comes before the first record, such as a header.
+    pub fn skip(&mut self, length: usize) {
+        self.start = self.start.then(Position::after(&self.bytes[..length]));
+        self.bytes.drain(..length);
+    }
+
+    /// Up to `length` bytes, which end at their `split_point` if they have one.
+    pub fn next_chunk(
+        &mut self,
+        length: usize,
+        split_point: impl Fn(&[u8]) -> Option<usize>,
+    ) -> Result<Chunk> {
+        self.fill(length)?;
+        let (cut, end) = match self.bytes.get(..length).map(split_point) {
+            None => (self.bytes.len(), ChunkEnd::File),
+            Some(Some(cut)) => (cut, ChunkEnd::SplitPoint),
+            Some(None) => (length, ChunkEnd::Anywhere),
+        };
+        let rest = self.bytes.split_off(cut);
+        let bytes = std::mem::replace(&mut self.bytes, rest);
+        Ok(Chunk { bytes, end })
+    }
+}
+
 struct RangeReader {
     location: Location,
     runtime: Handle,
+    first_range: u64,
     left: Range<u64>,
-    current: Cursor<Bytes>,
+    current: io::Take<Box<dyn Read + Send>>,
     /// The file as the first range found it.
     version: Option<ObjectMeta>,
 }
 
+fn changed() -> io::Error {
+    io::Error::other("it changed while it was being read; run again once it is complete")
+}
+
 impl RangeReader {
-    fn fetch(&mut self) -> io::Result<Bytes> {
-        let length = self.left.start.clamp(FIRST_RANGE, LAST_RANGE);
+    /// Fetches the next range if the current one is used up, and tells whether there is more to read.
+    fn has_more(&mut self) -> io::Result<bool> {
+        if self.current.limit() > 0 || self.left.is_empty() {
+            return Ok(self.current.limit() > 0);
+        }
+        let length = self.left.start.min(LAST_RANGE).max(self.first_range);
         let range = self.left.start..self.left.end.min(self.left.start + length);
         self.left.start = range.end;
         let options = GetOptions {
-            range: Some(range.into()),
+            range: Some(range.clone().into()),
             ..GetOptions::default()
         };
-        self.runtime.block_on(async {
-            let (store, path) = (self.location.store(), self.location.path());
-            let answer = store.get_opts(path, options).await?;
-            // Otherwise a row could be cut short, or put together from two versions.
-            if answer.meta.size != self.left.end
-                || *self.version.get_or_insert_with(|| answer.meta.clone()) != answer.meta
-            {
-                return Err(io::Error::other(
-                    "it changed while it was being read; run again once it is complete",
-                ));
+        let (store, path) = (self.location.store(), self.location.path());
+        let answer = self.runtime.block_on(store.get_opts(path, options))?;
+        // Otherwise a row could be cut short, or put together from two versions.
+        if answer.meta.size != self.left.end
+            || *self.version.get_or_insert_with(|| answer.meta.clone()) != answer.meta
+        {
+            return Err(changed());
+        }
+        let bytes: Box<dyn Read + Send> = match answer.payload {
+            GetResultPayload::File(mut file, _) => {
+                file.seek(SeekFrom::Start(range.start))?;
+                Box::new(file)
             }
-            Ok(answer.bytes().await?)
-        })
+            GetResultPayload::Stream(_) => {
+                Box::new(Cursor::new(self.runtime.block_on(answer.bytes())?))
+            }
+        };
+        self.current = bytes.take(range.end - range.start);
+        Ok(true)
+    }
+
+    /// Unlike `read`, this fills `bytes` from a local file with no copy between, and without clearing them first.
+    fn append(&mut self, wanted: usize, bytes: &mut Vec<u8>) -> io::Result<usize> {
+        let mut done = 0;
+        while done < wanted && self.has_more()? {
+            let mut part = self.current.by_ref().take((wanted - done) as u64);
+            done += Some(part.read_to_end(bytes)?)
+                .filter(|&it| it > 0)
+                .ok_or_else(changed)?;
+        }
+        Ok(done)
     }
 }
 
 impl Read for RangeReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.current.fill_buf()?.is_empty() && !self.left.is_empty() {
-            self.current = Cursor::new(self.fetch()?);
+        if buffer.is_empty() || !self.has_more()? {
+            return Ok(0);
         }
-        self.current.read(buffer)
+        Some(self.current.read(buffer)?)
+            .filter(|&it| it > 0)
+            .ok_or_else(changed)
     }
 }

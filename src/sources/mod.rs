@@ -4,9 +4,12 @@
 //! each column's type is inferred from a sample, and the scan parses every value as that type. A value
 //! that does not fit is an error, and is never rounded or made NULL.
 
+mod builder;
+mod chunk;
 mod column_max;
 mod contents;
 mod csv;
+mod exec;
 mod format;
 mod hive;
 mod inference;
@@ -15,11 +18,16 @@ mod json;
 mod links;
 mod listing;
 mod options;
+mod parallel;
 mod parquet;
 mod parser;
+mod plain;
+mod sample;
 mod scan;
 // Only dbt loads seeds, but their types are among the parsers of every build.
 pub(crate) mod seed;
+#[cfg(test)]
+mod tests;
 mod typing;
 
 use std::sync::Arc;
@@ -196,7 +204,7 @@ async fn open_text<F: TextFormat>(
         .collect();
     let (meter, mut own) = (Arc::clone(meter), std::mem::take(typing));
     let sampled = tokio::task::spawn_blocking(move || {
-        TextTable::<F>::new(files, constants, options, &mut own, &meter).map(|table| (table, own))
+        TextTable::new::<F>(files, constants, options, &mut own, &meter).map(|table| (table, own))
     });
     let (table, own) = sampled.await.map_err(Error::internal)??;
     *typing = own;

@@ -4,17 +4,12 @@
 //! inference and the scan cannot disagree.
 
 use std::borrow::Cow;
-use std::sync::Arc;
 
 use chrono::format::{Parsed, StrftimeItems};
 use chrono::{NaiveTime, Timelike};
-use datafusion::arrow::array::{
-    Array, ArrayRef, BooleanArray, Date32Array, Decimal128Array, Float64Array, Int64Array,
-    LargeStringArray, StringViewArray, TimestampMicrosecondArray, new_null_array,
-};
-use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, TimeUnit};
 
+use super::plain;
 use super::seed::SeedType;
 use crate::sql::{self, TimeDialect, TimeFormat};
 
@@ -36,6 +31,7 @@ pub(super) struct DatePattern {
     has_time: bool,
     /// Whether it leaves out no part of the date, or of the time that it has. If not, nothing fits it.
     is_complete: bool,
+    is_iso: bool,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -108,11 +104,11 @@ impl ValueParser {
     }
 
     /// For the types that are integers underneath, as booleans, dates and timestamps are too.
-    #[inline]
-    fn parse_integer(&self, value: &str) -> Option<i128> {
+    #[inline(always)]
+    pub(super) fn parse_integer(&self, value: &str) -> Option<i128> {
         Some(match self {
             Self::Boolean => boolean(value)?.into(),
-            Self::BigInt => integer::<i64>(value)?.into(),
+            Self::BigInt => plain::integer(value).or_else(|| any_integer(value))?.into(),
             Self::Whole { padded } => whole(value, *padded)?.into(),
             Self::HugeInt => huge_integer(value)?,
             Self::Date(pattern) => pattern.days(value)?.into(),
@@ -126,61 +122,13 @@ impl ValueParser {
         })
     }
 
-    #[inline]
-    fn parse_double(&self, value: &str) -> Option<f64> {
+    #[inline(always)]
+    pub(super) fn parse_double(&self, value: &str) -> Option<f64> {
         match self {
             Self::Double { decimal_comma } => double(value, *decimal_comma),
             Self::Seed(SeedType::Double) => double(super::seed::unsigned(value)?, false),
             _ => None,
         }
-    }
-
-    /// Converts a column, or gives the row of the first value that does not fit.
-    /// A value of nothing but spaces is NULL in every type but text.
-    pub(super) fn convert(&self, texts: &StringViewArray) -> Result<ArrayRef, usize> {
-        let values = || (texts.iter()).map(|v| v.map(str::trim).filter(|v| !v.is_empty()));
-        let integers = || values().map(|v| self.parse_integer(v?));
-        let (longs, to) = (integers().map(|n| Some(n? as i64)), self.data_type());
-        let converted: ArrayRef = match self {
-            Self::Text => return Ok(Arc::new(texts.clone())),
-            Self::Blank(_) => {
-                let first = texts.iter().position(|text| text.is_some());
-                return first.map_or_else(|| Ok(new_null_array(&to, texts.len())), Err);
-            }
-            Self::Cast { to, .. } if *to == sql::JSON => {
-                let documents = values().map(|v| v.filter(|text| sql::is_json(text)));
-                Arc::new(documents.collect::<LargeStringArray>())
-            }
-            Self::Cast { to, decimal_comma } => {
-                let comma = *decimal_comma && to.is_numeric();
-                let plain: StringViewArray = values().map(|v| with_point(v?, comma)).collect();
-                cast(&plain, to).map_err(|_| 0_usize)?
-            }
-            _ => match to {
-                DataType::Boolean => {
-                    Arc::new(BooleanArray::from_iter(longs.map(|n| Some(n? == 1))))
-                }
-                DataType::Int64 => Arc::new(Int64Array::from_iter(longs)),
-                DataType::Date32 => {
-                    Arc::new(Date32Array::from_iter(longs.map(|n| Some(n? as i32))))
-                }
-                DataType::Float64 => Arc::new(Float64Array::from_iter(
-                    values().map(|v| self.parse_double(v?)),
-                )),
-                DataType::Timestamp(..) => {
-                    Arc::new(TimestampMicrosecondArray::from_iter(longs).with_data_type(to))
-                }
-                _ => Arc::new(Decimal128Array::from_iter(integers()).with_data_type(to)),
-            },
-        };
-        if converted.null_count() > texts.null_count()
-            && let Some(row) = values()
-                .enumerate()
-                .position(|(row, v)| v.is_some() && converted.is_null(row))
-        {
-            return Err(row);
-        }
-        Ok(converted)
     }
 
     /// Says why a value was refused and what to do about it.
@@ -231,11 +179,14 @@ pub(super) fn is_code(value: &str) -> bool {
     )
 }
 
-fn integer<T: std::str::FromStr>(value: &str) -> Option<T> {
+pub(super) fn any_integer<T: std::str::FromStr>(value: &str) -> Option<T> {
     value.parse().ok().filter(|_| !is_code(value))
 }
 
 fn whole(value: &str, padded: bool) -> Option<i64> {
+    if let Some(number) = plain::integer(value) {
+        return Some(number);
+    }
     let (digits, fraction) = value.split_once('.').unwrap_or((value, ""));
     let is_plain = !is_code(digits) || padded && digits.starts_with('0');
     let is_whole = fraction.bytes().all(|digit| digit == b'0');
@@ -243,10 +194,11 @@ fn whole(value: &str, padded: bool) -> Option<i64> {
 }
 
 fn huge_integer(value: &str) -> Option<i128> {
-    integer::<i128>(value).filter(|n| n.unsigned_abs() < 10_u128.pow(HUGE_DIGITS.into()))
+    let fits = |n: &i128| n.unsigned_abs() < 10_u128.pow(HUGE_DIGITS.into());
+    (plain::integer(value).map(i128::from)).or_else(|| any_integer(value).filter(fits))
 }
 
-fn with_point(value: &str, decimal_comma: bool) -> Option<Cow<'_, str>> {
+pub(super) fn with_point(value: &str, decimal_comma: bool) -> Option<Cow<'_, str>> {
     match decimal_comma {
         false => Some(value.into()),
         // Beside decimal commas, a point groups thousands.
@@ -255,7 +207,13 @@ fn with_point(value: &str, decimal_comma: bool) -> Option<Cow<'_, str>> {
     }
 }
 
+#[inline(always)]
 pub(super) fn double(value: &str, decimal_comma: bool) -> Option<f64> {
+    let point = if decimal_comma { b',' } else { b'.' };
+    plain::double(value, point).or_else(|| any_double(value, decimal_comma))
+}
+
+pub(super) fn any_double(value: &str, decimal_comma: bool) -> Option<f64> {
     let value = with_point(value, decimal_comma)?;
     let number: f64 = value.parse().ok().filter(|_| !is_code(&value))?;
     // Below a billion, only decimals past the sixth can be rounded, as in any double.
@@ -289,15 +247,30 @@ impl DatePattern {
         Ok(Self {
             text: text.to_owned(),
             is_complete: has_date && (!has_time || has_all(&["Hp", "M"])),
+            is_iso: text == "%Y-%m-%d",
             has_time,
             format,
         })
     }
 
     fn days(&self, value: &str) -> Option<i32> {
+        let (days, rest) = self.date(value)?;
+        days.try_into().ok().filter(|_| rest.is_empty())
+    }
+
+    /// The day at the start of `value` and the rest, for a pattern that has no time.
+    #[inline(always)]
+    fn date<'a>(&self, value: &'a str) -> Option<(i64, &'a str)> {
+        match plain::date(value).filter(|_| self.is_iso) {
+            Some((date, rest)) => Some((plain::epoch_days(date).into(), rest)),
+            None => self.any_date(value),
+        }
+    }
+
+    pub(super) fn any_date<'a>(&self, value: &'a str) -> Option<(i64, &'a str)> {
         let (fields, rest) = self.format.parse_start(value)?;
-        let fits = rest.is_empty() && !self.has_time && self.is_whole_date(fields.year, value);
-        fields.days().filter(|_| fits)?.try_into().ok()
+        let fits = !self.has_time && self.is_whole_date(fields.year, value);
+        Some((fields.days().filter(|_| fits)?, rest))
     }
 
     /// %Y takes fewer than four digits too, but `1/2/24` and `1.2.3` are not dates in the first century.
@@ -306,19 +279,20 @@ impl DatePattern {
     }
 
     fn micros(&self, value: &str, zoned: bool, declared: bool) -> Option<i64> {
-        let (fields, rest) = self.format.parse_start(value)?;
-        let days = fields
-            .days()
-            .filter(|_| self.is_whole_date(fields.year, value))?;
-        let (seconds, nanos, offset) = match (self.has_time, rest) {
-            (true, "") => (fields.seconds()?, fields.nanos, fields.offset()),
-            (true, _) => return None,
-            (false, "") => (0, 0, None),
-            (false, _) => {
-                let (time, offset) = time_of_day(rest.strip_prefix([' ', 'T'])?)?;
-                let seconds = i64::from(time.num_seconds_from_midnight());
-                (seconds, i64::from(time.nanosecond()), offset)
-            }
+        let (days, seconds, nanos, offset) = if self.has_time {
+            let (fields, rest) = self.format.parse_start(value)?;
+            let fits = rest.is_empty() && self.is_whole_date(fields.year, value);
+            let days = fields.days().filter(|_| fits)?;
+            (days, fields.seconds()?, fields.nanos, fields.offset())
+        } else {
+            let (days, rest) = self.date(value)?;
+            let (time, offset) = match rest.as_bytes() {
+                [] => (NaiveTime::MIN, None),
+                [b' ' | b'T', ..] => time_of_day(&rest[1..])?,
+                _ => return None,
+            };
+            let seconds = time.num_seconds_from_midnight();
+            (days, seconds.into(), time.nanosecond().into(), offset)
         };
         let is_exact = nanos % 1000 == 0 && (zoned || offset.is_none());
         let seconds = days * 86_400 + seconds - i64::from(offset.unwrap_or(0));
@@ -328,7 +302,12 @@ impl DatePattern {
 }
 
 /// A time of day, with its offset from UTC in seconds if it states one.
+#[inline(always)]
 pub(super) fn time_of_day(text: &str) -> Option<(NaiveTime, Option<i32>)> {
+    plain::time_of_day(text).or_else(|| any_time_of_day(text))
+}
+
+pub(super) fn any_time_of_day(text: &str) -> Option<(NaiveTime, Option<i32>)> {
     if text.ends_with(['M', 'm']) {
         let time = ["%I:%M:%S%.f %p", "%I:%M %p"]
             .iter()

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use chrono::{NaiveDate, NaiveDateTime};
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringViewArray};
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{DataType, Date32Type, Float64Type, TimeUnit};
+use datafusion::arrow::datatypes::{DataType, Float64Type, TimeUnit};
 
 use super::csv::sheet::{SeedFile, is_null};
 use super::inference::{FileLine, TypeGuess};
 use super::parser::{HUGE_DIGITS, ValueFormats, ValueParser, double, is_code, quoted, time_of_day};
-use super::same_name;
+use super::{plain, same_name};
 
 /// After a `+`, more digits than this are taken for a telephone number.
 const SIGNED_DIGITS: usize = 6;
@@ -103,7 +103,7 @@ struct Column<'a> {
 impl Column<'_> {
     /// The cells as any type but text sees them.
     fn trimmed(&self) -> impl Iterator<Item = Option<&str>> {
-        (self.texts.iter()).map(|text| text.map(str::trim).filter(|text| !is_null(text)))
+        (self.texts.iter()).map(|text| text.map(plain::trim).filter(|text| !is_null(text)))
     }
 
     /// The values that are not NULL, with their lines.
@@ -135,7 +135,7 @@ impl Column<'_> {
         let candidates =
             [Integer, Double, Date, PlainTime, IsoTime, Boolean].map(ValueParser::Seed);
         let guess = self.observe(TypeGuess::among(candidates.into()));
-        let convert = |it: &ValueParser| it.convert(&self.trimmed().collect()).ok();
+        let convert = |it: &ValueParser| it.convert_all(self.trimmed()).ok();
         let values = guess.first_candidate().and_then(convert);
         // `Nan` and `Inf` alone are words.
         let values = values.filter(|values| {
@@ -266,6 +266,9 @@ pub(super) fn unsigned(value: &str) -> Option<&str> {
 
 /// The exact value of a number with no fraction, such as `12`, `12.0` or `1.2e1`.
 fn whole(value: &str) -> Option<i128> {
+    if let Some(number) = plain::integer(value) {
+        return Some(number.into());
+    }
     let number = unsigned(value)?;
     let (mantissa, exponent) = match number.split_once(['e', 'E']) {
         Some((mantissa, exponent)) => (mantissa, exponent.parse::<i32>().ok()?),
@@ -287,19 +290,26 @@ fn whole(value: &str) -> Option<i128> {
 
 /// The date at the start of `value`, and the rest.
 fn date(value: &str) -> Option<(NaiveDate, &str)> {
+    if let Some(found) = plain::date(value) {
+        return Some(found);
+    }
     let has_year = value.bytes().take_while(u8::is_ascii_digit).count() == 4;
     has_year.then(|| NaiveDate::parse_and_remainder(value, "%Y-%m-%d").ok())?
 }
 
 fn days(value: &str) -> Option<i32> {
     let (day, rest) = date(value)?;
-    rest.is_empty().then(|| Date32Type::from_naive_date(day))
+    rest.is_empty().then(|| plain::epoch_days(day))
 }
 
 /// Whole seconds after a space. dbt leaves any other time after a space as text.
 fn plain_time(value: &str) -> Option<NaiveDateTime> {
     let (day, rest) = date(value)?;
-    let time = chrono::NaiveTime::parse_from_str(rest.strip_prefix(' ')?, "%H:%M:%S").ok()?;
+    let text = rest.strip_prefix(' ')?;
+    let time = match plain::time_of_day(text) {
+        Some((time, _)) if text.len() == "00:00:00".len() => time,
+        _ => chrono::NaiveTime::parse_from_str(text, "%H:%M:%S").ok()?,
+    };
     Some(day.and_time(time))
 }
 

@@ -214,7 +214,9 @@ fn extractions_that_share_a_pass_give_what_each_gives_alone() {
         ),
     ]);
     project.ok(&["run", "-s", "d"]);
-    let plan = project.ok(&["explain", "--analyze", "-s", "shared", "--output", "json"]).stdout;
+    let plan = project
+        .ok(&["explain", "--analyze", "-s", "shared", "--output", "json"])
+        .stdout;
     assert!(plan.contains("json_extract_all"), "{plan}");
     // A CASE keeps each call to itself, and the malformed document from all of them.
     let alone = calls.map(|call| format!("case when id < 6 then {call} end"));

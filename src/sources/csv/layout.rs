@@ -1,56 +1,51 @@
 //! Finds one file's separator and header from its first rows.
 
-use std::io::{BufRead, Cursor, Read};
+use std::ops::Range;
 
 use csv::StringRecord;
 use itertools::Itertools;
 
 use super::records::{Dialect, Records};
 use crate::error::Result;
+use crate::sources::chunk::{Fault, LineCounter, Position};
 use crate::sources::format::extension;
 use crate::sources::inference::looks_typed;
-use crate::sources::input::TextFile;
+use crate::sources::input::{Input, TextFile};
 use crate::sources::options::Options;
 use crate::sources::same_name;
 
 const SEPARATORS: [u8; 4] = *b",\t;|";
 const PREVIEW_ROWS: usize = 100;
-const PREVIEW_BYTES: u64 = 32 << 10;
+const PREVIEW_BYTES: usize = 32 << 10;
 /// How far down a header is looked for, below what seems to be a title.
 const TITLE_ROWS: usize = 20;
 
-/// A file's rows below its header.
-pub(super) struct RowReader<'a> {
+/// How a file's rows below its header are written.
+pub(super) struct Layout {
     pub names: Vec<String>,
-    file: &'a TextFile,
-    options: &'a Options,
-    records: Records<Box<dyn BufRead>>,
-    record: StringRecord,
+    pub dialect: Dialect,
     /// The usual number of fields, which counts empty ones after the last column.
-    width: usize,
+    pub width: usize,
     /// Whether a space follows each separator, as in `id, name`.
-    spaced: bool,
+    pub spaced: bool,
 }
 
-impl<'a> RowReader<'a> {
-    /// `None` for a file with nothing in it.
-    pub(super) fn open(file: &'a TextFile, options: &'a Options) -> Result<Option<Self>> {
-        let mut input = file.open()?;
-        let mut bytes = Vec::new();
+impl Layout {
+    /// Moves `input` to its first row. `None` for a file with nothing in it.
+    pub(super) fn read(input: &mut Input<'_>, options: &Options) -> Result<Option<Self>> {
+        let file = input.file;
         let preview = loop {
-            let wanted = PREVIEW_BYTES.max(bytes.len() as u64);
-            let got = input.by_ref().take(wanted).read_to_end(&mut bytes);
-            let is_whole = (got.map_err(|e| file.unreadable(e))? as u64) < wanted;
-            let preview = Preview::best(&bytes, is_whole, file, options)?;
-            if is_whole || preview.rows.len() > TITLE_ROWS || preview.is_broken {
+            input.fill(PREVIEW_BYTES.max(2 * input.bytes.len()))?;
+            let preview = Preview::best(&input.bytes, input.is_complete, file, options)?;
+            if input.is_complete || preview.rows.len() > TITLE_ROWS || preview.fault.is_some() {
                 break preview;
             }
         };
-        let input: Box<dyn BufRead> = Box::new(Cursor::new(bytes).chain(input));
-        let (mut records, mut record) = (Records::new(input, preview.dialect), StringRecord::new());
-        let mut skip_record = || records.next(&mut record).map_err(|cause| file.error(cause));
         let Some((_, first)) = preview.rows.first() else {
-            return skip_record().map(|_| None);
+            let message = |fault: Fault| fault.message(&input.bytes, Position::default());
+            return preview
+                .fault
+                .map_or(Ok(None), |it| Err(file.error(message(it))));
         };
         if options.skip.is_none() {
             preview.refuse_title(file, options)?;
@@ -58,55 +53,21 @@ impl<'a> RowReader<'a> {
         let has_header = options
             .header
             .map_or_else(|| preview.has_header(file, options), Ok)?;
-        if has_header {
-            skip_record()?;
-        }
+        input.skip(match has_header {
+            true => preview.first_row.end,
+            false => preview.first_row.start,
+        });
         Ok(Some(Self {
             names: preview.names(has_header, file, options)?,
+            dialect: Dialect {
+                skip: 0,
+                ..preview.dialect
+            },
             width: preview.width,
             spaced: !options.exact_nulls
                 && first.len() > 1
                 && first.iter().skip(1).all(|cell| cell.starts_with(' ')),
-            file,
-            options,
-            records,
-            record,
         }))
-    }
-
-    /// Moves to the next row, and gives its line.
-    pub(super) fn advance(&mut self) -> Result<Option<u64>> {
-        let next = self.records.next(&mut self.record);
-        let Some(line) = next.map_err(|cause| self.file.error(cause))? else {
-            return Ok(None);
-        };
-        let (found, expected) = (self.record.len(), self.names.len());
-        let way_out = if found < expected && !self.options.null_padding {
-            "Complete or remove the line, or set null_padding=true to fill it with NULL"
-        } else if found > expected && (found != self.width || used(&self.record) > expected) {
-            "Put quotes around values that hold the separator, or set delim if it is another one"
-        } else {
-            return Ok(Some(line));
-        };
-        let cause = format!("expected {expected} fields, found {found}. {way_out}");
-        Err(self.file.error_at(line, cause))
-    }
-
-    /// A field of the current row, or `None` for NULL.
-    pub(super) fn value(&self, field: usize) -> Option<&str> {
-        let cell = self.record.get(field)?;
-        let cell = if self.spaced && field > 0 {
-            cell.strip_prefix(' ').unwrap_or(cell)
-        } else {
-            cell
-        };
-        let is_null = self.options.nullstr.iter().any(|null| null == cell);
-        (!is_null || self.records.is_quoted(field)).then_some(cell)
-    }
-
-    /// About how many bytes the current row takes.
-    pub(super) fn length(&self) -> usize {
-        self.record.as_slice().len() + self.record.len()
     }
 }
 
@@ -116,8 +77,9 @@ pub(super) struct Preview {
     pub rows: Vec<(u64, StringRecord)>,
     /// The most common number of fields above one, or else one.
     pub width: usize,
-    /// Whether the rows end at a fault, not at the end of the bytes.
-    is_broken: bool,
+    first_row: Range<usize>,
+    /// What ends the rows, if not their number or the end of the bytes.
+    fault: Option<Fault>,
 }
 
 impl Preview {
@@ -128,18 +90,37 @@ impl Preview {
             escape: options.escape.filter(|&it| Some(it) != options.quote),
             skip: options.skip.unwrap_or(0),
             is_adjustable: true,
-            exact_nulls: options.exact_nulls,
+            keeps_empty_lines: false,
         };
-        let mut unread = bytes;
-        let (mut records, mut record) = (Records::new(&mut unread, dialect), StringRecord::new());
-        let mut rows: Vec<_> =
-            std::iter::from_fn(|| Some((records.next(&mut record).ok()??, record.clone())))
-                .take(PREVIEW_ROWS)
-                .collect();
-        let is_broken = rows.len() < PREVIEW_ROWS && !unread.is_empty();
-        if !is_whole && unread.is_empty() {
-            rows.pop();
+        let preview = Self::in_dialect(bytes, is_whole, dialect, options);
+        // Where quotes tell text from NULL, an empty line is a NULL in a file of one column.
+        if options.exact_nulls && dialect.quote.is_some() && preview.widths().all(|it| it == 1) {
+            let dialect = Dialect {
+                keeps_empty_lines: true,
+                ..dialect
+            };
+            return Self::in_dialect(bytes, is_whole, dialect, options);
         }
+        preview
+    }
+
+    fn in_dialect(bytes: &[u8], is_whole: bool, dialect: Dialect, options: &Options) -> Self {
+        let mut records = Records::new(bytes, is_whole, dialect);
+        let mut lines = LineCounter::new(bytes, Position::default());
+        let (mut rows, mut first_row) = (Vec::new(), 0..0);
+        let mut read = || {
+            while rows.len() < PREVIEW_ROWS && records.next()? {
+                let row = records.to_record()?;
+                if rows.is_empty() {
+                    first_row = records.start..records.end;
+                }
+                if options.exact_nulls || used(&row) > 0 || row == [""][..] {
+                    rows.push((lines.line_at(records.start), row));
+                }
+            }
+            Ok(())
+        };
+        let fault = read().err();
         let first = rows.first().map_or(1, |(_, row)| row.len());
         let widths = rows.iter().map(|(_, row)| row.len());
         let counts = widths.filter(|&width| width > 1).counts();
@@ -153,7 +134,8 @@ impl Preview {
             dialect,
             rows,
             width,
-            is_broken,
+            first_row,
+            fault,
         }
     }
 
@@ -197,7 +179,20 @@ impl Preview {
                 is_tsv && preview.dialect.delim == b'\t',
             )
         };
-        let mut previews = SEPARATORS.map(|delim| Self::split(bytes, is_whole, delim, options));
+        let split = |delim| Self::split(bytes, is_whole, delim, options);
+        // Most files have only one of them, which saves trying the others.
+        let present = SEPARATORS
+            .into_iter()
+            .filter(|&it| memchr::memchr(it, bytes).is_some());
+        if let Some(only) = present
+            .exactly_one()
+            .ok()
+            .map(split)
+            .filter(|it| it.width > 1)
+        {
+            return Ok(only);
+        }
+        let mut previews = SEPARATORS.map(split);
         previews.sort_by_key(|preview| std::cmp::Reverse(score(preview)));
         let [best, second, ..] = previews;
         if best.width > 1

@@ -2,34 +2,39 @@
 
 mod layout;
 mod records;
+mod rows;
 pub(super) mod sheet;
 
-use datafusion::arrow::array::StringViewBuilder;
+use std::sync::Arc;
+
 use datafusion::arrow::datatypes::{DataType, Field};
 
-use self::layout::RowReader;
+use self::layout::Layout;
+use self::rows::{CsvParser, Rows};
 use super::inference::TypeGuess;
-use super::input::TextFile;
+use super::input::{Input, TextFile};
 use super::options::Options;
+use super::parallel::ChunkParser;
 use super::parser::ValueParser;
 use super::same_name;
-use super::scan::{Emit, Sample, TextFormat};
+use super::sample::{self, Sample};
+use super::scan::TextFormat;
 use super::typing::{Part, SourceTyping, find};
 use crate::error::Result;
 use crate::storage::Meter;
 
 #[derive(Debug)]
 pub(super) struct Csv {
-    columns: Vec<(String, ValueParser)>,
+    columns: Arc<[(String, ValueParser)]>,
     /// Whether each column is one that every file must have.
     required: Vec<bool>,
-    options: Options,
+    options: Arc<Options>,
 }
 
 impl TextFormat for Csv {
     fn infer(
         files: &[&TextFile],
-        sample: Sample,
+        sample: &mut Sample,
         options: Options,
         typing: &mut SourceTyping,
         meter: &Meter,
@@ -49,12 +54,13 @@ impl TextFormat for Csv {
         let mut required = vec![!options.union_by_name; guesses.len()];
         let grows = typing.is_remembered() && options.columns.is_empty();
         for (position, file) in files.iter().enumerate() {
-            let Some(mut rows) = RowReader::open(file, &options)? else {
+            let mut input = file.open(sample::CHUNK_BYTES)?;
+            let Some(layout) = Layout::read(&mut input, &options)? else {
                 continue;
             };
             let is_first = guesses.is_empty();
             if is_first || options.union_by_name || grows {
-                for name in &rows.names {
+                for name in &layout.names {
                     if !guesses.iter().any(|(known, _)| same_name(known, name)) {
                         guesses.push(start(name, guesses.len()));
                         required.push(is_first && !options.union_by_name);
@@ -63,21 +69,31 @@ impl TextFormat for Csv {
             }
             if position < sample.defining_files && grows {
                 for ((name, _), required) in guesses.iter().zip(&mut required) {
-                    *required &= rows.names.iter().any(|own| same_name(own, name));
+                    *required &= layout.names.iter().any(|own| same_name(own, name));
                 }
             }
-            let fields = locate(guesses.iter().map(|(name, _)| name), &required, &rows, file)?;
-            let mut sample = sample;
-            while let Some(line) = rows.advance()? {
-                for ((_, guess), field) in guesses.iter_mut().zip(&fields) {
-                    if let Some(value) = field.and_then(|field| rows.value(field)) {
-                        guess.observe(value, file.place(line));
+            let fields = locate(
+                guesses.iter().map(|(name, _)| name),
+                &required,
+                &layout,
+                file,
+            )?;
+            let split_point = |bytes: &[u8]| layout.dialect.split_point(bytes);
+            sample.read(input, &split_point, &mut |mut chunk| {
+                let mut rows = Rows::new(chunk.text, chunk.is_last, &layout, &options);
+                while rows.advance()? {
+                    let place = chunk.place(rows.records.start);
+                    for ((_, guess), field) in guesses.iter_mut().zip(&fields) {
+                        if let Some(value) = field.and_then(|field| rows.value(field)) {
+                            guess.observe(&value, place);
+                        }
+                    }
+                    if !chunk.spend(rows.records.end - rows.records.start - 1) {
+                        return Ok(None);
                     }
                 }
-                if sample.spend(rows.length()).is_break() {
-                    break;
-                }
-            }
+                Ok(Some(rows.records.end))
+            })?;
         }
         let names: Vec<_> = guesses.iter().map(|(name, _)| name.as_str()).collect();
         let before = typing.recall(Part::Csv, &names);
@@ -109,7 +125,7 @@ impl TextFormat for Csv {
         Ok(Self {
             columns: guesses.into_iter().map(resolve).collect::<Result<_>>()?,
             required,
-            options,
+            options: Arc::new(options),
         })
     }
 
@@ -124,45 +140,28 @@ impl TextFormat for Csv {
         self.required[column]
     }
 
-    fn read(
+    fn open(
         &self,
-        file: &TextFile,
+        input: &mut Input<'_>,
         columns: &[usize],
-        batch_size: usize,
-        emit: &mut Emit<'_>,
-    ) -> Result<()> {
-        let Some(mut rows) = RowReader::open(file, &self.options)? else {
+    ) -> Result<Option<Arc<dyn ChunkParser>>> {
+        let file = input.file;
+        let Some(layout) = Layout::read(input, &self.options)? else {
             file.warn("the file is empty");
-            return Ok(());
+            return Ok(None);
         };
         let names = self.columns.iter().map(|(name, _)| name);
-        let fields = locate(names, &self.required, &rows, file)?;
-        if let Some(extra) = (0..rows.names.len()).find(|&field| !fields.contains(&Some(field))) {
-            let name = &rows.names[extra];
+        let fields = locate(names, &self.required, &layout, file)?;
+        if let Some(extra) = (0..layout.names.len()).find(|&field| !fields.contains(&Some(field))) {
+            let name = &layout.names[extra];
             file.warn(format!("column `{name}` is left out, since the first file lacks it; union_by_name=true keeps it"));
         }
-        let mut texts: Vec<_> = columns.iter().map(|_| StringViewBuilder::new()).collect();
-        loop {
-            let mut lines = Vec::new();
-            while lines.len() < batch_size
-                && let Some(line) = rows.advance()?
-            {
-                lines.push(line);
-                for (texts, &column) in texts.iter_mut().zip(columns) {
-                    texts.append_option(fields[column].and_then(|field| rows.value(field)));
-                }
-            }
-            let convert = |(texts, &column): (&mut StringViewBuilder, &usize)| {
-                let (texts, (name, parser)) = (texts.finish(), &self.columns[column]);
-                parser.convert(&texts).map_err(|row| {
-                    file.error_at(lines[row], parser.error_message(name, texts.value(row)))
-                })
-            };
-            let arrays = texts.iter_mut().zip(columns).map(convert);
-            if lines.is_empty() || emit(arrays.collect::<Result<_>>()?, lines.len())?.is_break() {
-                return Ok(());
-            }
-        }
+        Ok(Some(Arc::new(CsvParser {
+            layout,
+            options: Arc::clone(&self.options),
+            columns: Arc::clone(&self.columns),
+            wanted: columns.iter().map(|&at| (at, fields[at])).collect(),
+        })))
     }
 }
 
@@ -170,15 +169,15 @@ impl TextFormat for Csv {
 fn locate<'a>(
     columns: impl Iterator<Item = &'a String>,
     required: &[bool],
-    rows: &RowReader<'_>,
+    layout: &Layout,
     file: &TextFile,
 ) -> Result<Vec<Option<usize>>> {
     let field = |(column, required): (&String, &bool)| {
-        let field = rows.names.iter().position(|name| same_name(name, column));
+        let field = layout.names.iter().position(|name| same_name(name, column));
         if field.is_none() && *required {
             return Err(file.error(format!(
                 "has no column `{column}`, which the first file has; its columns are {}. Set union_by_name=true to read it as NULL",
-                rows.names.join(", ")
+                layout.names.join(", ")
             )));
         }
         Ok(field)

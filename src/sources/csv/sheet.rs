@@ -2,17 +2,17 @@
 //!
 //! Unlike a source, a seed always has a header, and `delimiter` is its only option.
 
-use csv::StringRecord;
 use datafusion::arrow::array::{StringViewArray, StringViewBuilder};
 
 use super::layout::{Preview, used};
-use super::records::{Dialect, Records, is_blank, line_breaks};
+use super::records::{Dialect, Records};
+use crate::sources::chunk::{Fault, LineCounter, Position};
 use crate::sources::inference::looks_typed;
 use crate::sources::options::Options;
 use crate::sources::parser::quoted;
 use crate::sources::same_name;
 
-/// Stands in for a delimiter of several bytes, which the csv crate cannot split at.
+/// Stands in for a delimiter of several bytes, since records are split at one.
 const SUBSTITUTE: &str = "\u{1f}";
 
 pub(in crate::sources) struct SeedFile {
@@ -63,10 +63,20 @@ impl SeedFile {
         wide: Option<&str>,
         warnings: &mut Vec<String>,
     ) -> Result<Self, String> {
-        let mut records = Records::new(text.as_bytes(), dialect);
-        let (mut header, mut record) = (StringRecord::new(), StringRecord::new());
-        let empty = "the file is empty; a seed needs at least a line of column names";
-        let first = records.next(&mut header)?.ok_or(empty)?;
+        let mut records = Records::new(text.as_bytes(), true, dialect);
+        let mut counter = LineCounter::new(text.as_bytes(), Position::default());
+        let message = |fault: Fault| fault.message(text.as_bytes(), Position::default());
+        let header = loop {
+            if !records.next().map_err(message)? {
+                return Err(
+                    "the file is empty; a seed needs at least a line of column names".into(),
+                );
+            }
+            if !records.is_blank(text) {
+                break records.to_record().map_err(message)?;
+            }
+        };
+        let first = counter.line_at(records.start);
         if header.get(0).is_some_and(|cell| looks_typed(cell.trim())) {
             warnings.push(format!(
                 "line {first} looks like a row, but a seed's first line names its columns; add a header if it is one"
@@ -76,35 +86,39 @@ impl SeedFile {
         let spaced = header.len() > 1 && header.iter().skip(1).all(|cell| cell.starts_with(' '));
         let mut texts: Vec<_> = header.iter().map(|_| StringViewBuilder::new()).collect();
         let (mut lines, mut blank_rows) = (Vec::new(), Vec::new());
-        let (mut width, mut next_line) = (used(&header).max(1), first + line_breaks(&header) + 1);
-        while let Some(line) = records.next_or_blank(&mut record)? {
+        let (named, mut last_end) = (used(&header), records.end);
+        let mut width = named.max(1);
+        while records.next().map_err(message)? {
             // With one column, an empty line between two rows is a NULL.
             if let [only] = texts.as_mut_slice() {
-                (next_line..line).for_each(|_| only.append_null());
-                lines.extend(next_line..line);
+                let empty = counter.line_at(last_end)..counter.line_at(records.start);
+                empty.clone().for_each(|_| only.append_null());
+                lines.extend(empty);
             }
-            next_line = line + line_breaks(&record) + 1;
-            if is_blank(&record) && record.len() != header.len() {
+            last_end = records.end;
+            let (line, found) = (counter.line_at(records.start), records.fields.len());
+            let (is_blank, filled) = (records.is_blank(text), records.used(text));
+            if is_blank && found != header.len() {
                 continue;
             }
-            if record.len() < used(&header) || used(&record) > header.len() {
-                let way_out = match record.len() < header.len() {
+            if found < named || filled > header.len() {
+                let way_out = match found < header.len() {
                     true => "Complete or remove the line",
                     false => "Put quotes around values that hold the delimiter",
                 };
                 return Err(format!(
-                    "line {line}: expected {} fields, found {}. {way_out}",
+                    "line {line}: expected {} fields, found {found}. {way_out}",
                     header.len(),
-                    record.len()
                 ));
             }
-            if header.len() > 1 && is_blank(&record) {
+            if header.len() > 1 && is_blank {
                 blank_rows.push(line);
             }
-            width = width.max(used(&record));
+            width = width.max(filled);
             lines.push(line);
             for (field, column) in texts.iter_mut().enumerate() {
-                let cell = record.get(field).unwrap_or_default();
+                let cell = records.fields.get(field).map(|it| records.value(it, text));
+                let cell = cell.as_deref().unwrap_or_default();
                 let cell = (cell.strip_prefix(' ').filter(|_| spaced && field > 0)).unwrap_or(cell);
                 match wide {
                     _ if is_null(cell) => column.append_null(),

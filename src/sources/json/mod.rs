@@ -1,31 +1,35 @@
 //! JSON Lines and JSON arrays. Each key of the records is a column, matched ignoring case.
 
+mod builder;
 mod column;
 mod records;
 mod remembered;
 mod shape;
 
-use std::ops::ControlFlow;
+use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field};
-use serde_json::value::RawValue;
 
+use self::builder::JsonParser;
 use self::column::{Column, Members};
+use self::records::Layout;
 use self::shape::Shape;
-use super::input::TextFile;
+use super::input::{Input, TextFile};
 use super::options::Options;
-use super::scan::{Emit, Sample, TextFormat};
+use super::parallel::ChunkParser;
+use super::sample::{self, Sample};
+use super::scan::TextFormat;
 use super::typing::{Part, SourceTyping, Type, find};
 use crate::error::{Error, Result};
 use crate::storage::Meter;
 
 #[derive(Debug)]
-pub(super) struct Json(Members);
+pub(super) struct Json(Arc<Members>);
 
 impl TextFormat for Json {
     fn infer(
         files: &[&TextFile],
-        sample: Sample,
+        sample: &mut Sample,
         options: Options,
         typing: &mut SourceTyping,
         meter: &Meter,
@@ -43,13 +47,19 @@ impl TextFormat for Json {
             shape = Shape::declared(&DataType::Struct(fields.collect()), formats);
         }
         for file in files {
-            let mut sample = sample;
-            records::for_each(file, |record, line| {
-                shape
-                    .observe(&record, 0, file.place(line), formats)
-                    .map_err(|cause| file.error_at(line, cause))?;
-                Ok(sample.spend(record.get().len()))
-            })?;
+            let mut input = file.open(sample::CHUNK_BYTES)?;
+            let layout = Layout::read(&mut input)?;
+            sample.read(
+                input,
+                &|bytes| layout.split_point(bytes),
+                &mut |mut chunk| {
+                    let visited = layout.for_each(chunk.text, chunk.is_last, |json, start| {
+                        shape.observe(json, 0, chunk.place(start), formats)?;
+                        Ok(chunk.spend(json.since(start).len()))
+                    })?;
+                    Ok((!visited.is_stopped).then_some(visited.length))
+                },
+            )?;
         }
         let before = typing.recall(Part::Json, &shape.keys());
         let remembered = Type::Struct(before.clone());
@@ -81,14 +91,14 @@ impl TextFormat for Json {
             typing.note(Part::Json, &before, columns);
         }
         Ok(match shape.resolve("", meter)? {
-            Column::Struct(members) => Self(members),
-            _ => Self(Members::default()),
+            Column::Struct(members) => Self(Arc::new(members)),
+            _ => Self(Arc::default()),
         })
     }
 
     fn fields(&self) -> Vec<Field> {
         (self.0.columns.values())
-            .map(|(name, column)| Field::new(name, column.data_type(), true))
+            .map(|it| Field::new(&it.name, it.column.data_type(), true))
             .collect()
     }
 
@@ -96,36 +106,15 @@ impl TextFormat for Json {
         false
     }
 
-    fn read(
+    fn open(
         &self,
-        file: &TextFile,
+        input: &mut Input<'_>,
         columns: &[usize],
-        batch_size: usize,
-        emit: &mut Emit<'_>,
-    ) -> Result<()> {
-        let mut flush = |batch: Vec<(Box<RawValue>, u64)>| {
-            let records = Vec::from_iter(batch.iter().map(|(raw, line)| (Some(&**raw), *line)));
-            let slots = self.0.split(&records, "", file)?;
-            let build = |&index: &usize| {
-                let (name, column) = &self.0.columns[index];
-                column.build(&slots[index], name, file)
-            };
-            let arrays = columns.iter().map(build).collect::<Result<_>>()?;
-            emit(arrays, records.len())
-        };
-        let mut batch = Vec::new();
-        records::for_each(file, |record, line| {
-            batch.push((record, line));
-            if batch.len() < batch_size {
-                Ok(ControlFlow::Continue(()))
-            } else {
-                flush(std::mem::take(&mut batch))
-            }
-        })?;
-        if batch.is_empty() {
-            Ok(())
-        } else {
-            flush(batch).map(|_| ())
-        }
+    ) -> Result<Option<Arc<dyn ChunkParser>>> {
+        Ok(Some(Arc::new(JsonParser {
+            layout: Layout::read(input)?,
+            members: Arc::clone(&self.0),
+            wanted: columns.to_vec(),
+        })))
     }
 }

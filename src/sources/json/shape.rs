@@ -1,20 +1,47 @@
 //! Infers the type of the sampled JSON values at one path.
 
+use std::borrow::Cow;
+
 use datafusion::arrow::datatypes::DataType;
 use indexmap::IndexMap;
-use serde_json::value::RawValue;
 
-use super::column::{Column, Members};
-use super::records::Value;
+use super::column::{Column, Member, Members, join};
 use crate::error::Result;
 use crate::sources::inference::{FileLine, TypeGuess};
 use crate::sources::parser::{ValueFormats, ValueParser};
+use crate::sql::{JsonScanner, MalformedJson};
 use crate::storage::Meter;
 
 /// Deeper values stay JSON, which bounds the recursion here and in Arrow.
 const MAX_DEPTH: usize = 24;
 /// A nested object with more keys than this is a map, not a record, and stays JSON.
 const MAX_KEYS: usize = 200;
+
+/// A scalar that has been read, or the kind of container that comes next.
+enum Value<'a> {
+    Null,
+    Boolean(&'a str),
+    Number(&'a str),
+    String(Cow<'a, str>),
+    Array,
+    Object,
+}
+
+impl<'a> Value<'a> {
+    #[inline]
+    fn read(json: &mut JsonScanner<'a>) -> Result<Self, MalformedJson> {
+        Ok(match json.peek() {
+            Some(b'"') => Self::String(json.string()?),
+            Some(b'[') => Self::Array,
+            Some(b'{') => Self::Object,
+            _ => match json.value()? {
+                "null" => Self::Null,
+                text @ ("true" | "false") => Self::Boolean(text),
+                text => Self::Number(text),
+            },
+        })
+    }
+}
 
 pub(super) enum Shape {
     Unknown,
@@ -53,14 +80,16 @@ impl Shape {
         }
     }
 
+    /// Reads the next value.
     pub(super) fn observe(
         &mut self,
-        raw: &RawValue,
+        json: &mut JsonScanner<'_>,
         depth: usize,
         place: FileLine<'_>,
         formats: &ValueFormats,
-    ) -> Result<(), String> {
-        let value = Value::parse(raw)?;
+    ) -> Result<(), MalformedJson> {
+        let before = *json;
+        let value = Value::read(json)?;
         if matches!(self, Self::Unknown) {
             *self = match value {
                 Value::Null => Self::Unknown,
@@ -68,8 +97,8 @@ impl Shape {
                 Value::Number(_) => Self::Number(TypeGuess::number(false)),
                 Value::String(_) => Self::String(TypeGuess::temporal(formats)),
                 _ if depth >= MAX_DEPTH => Self::Json,
-                Value::Array(_) => Self::List(Box::new(Self::Unknown)),
-                Value::Object(_) => Self::Object {
+                Value::Array => Self::List(Box::new(Self::Unknown)),
+                Value::Object => Self::Object {
                     members: IndexMap::new(),
                     declared: false,
                 },
@@ -84,30 +113,55 @@ impl Shape {
                 Self::String(guess) | Self::Mixed(guess) | Self::Declared(guess),
                 Value::String(text),
             ) => guess.observe(&text, place),
-            (Self::List(item), Value::Array(items)) => {
-                items
-                    .into_iter()
-                    .try_for_each(|raw| item.observe(raw, depth + 1, place, formats))?;
+            (Self::List(item), Value::Array) => {
+                let mut more = json.open(b']');
+                while more {
+                    item.observe(json, depth + 1, place, formats)?;
+                    more = json.more(b']')?;
+                }
             }
-            (Self::Object { members, declared }, Value::Object(found)) => {
-                for (key, raw) in found {
-                    let folded = key.to_lowercase();
-                    if !*declared || members.contains_key(&folded) {
-                        let (_, shape) = members
-                            .entry(folded)
-                            .or_insert_with(|| (key.into_owned(), Self::Unknown));
-                        shape.observe(raw, depth + 1, place, formats)?;
+            (Self::Object { members, declared }, Value::Object) => {
+                let (mut next, mut more) = (0, json.open(b'}'));
+                while more {
+                    let key = json.key()?;
+                    // Most records have their keys in the same order.
+                    let is_next = members.get_index(next).is_some_and(|(_, it)| it.0 == key);
+                    let at = match is_next {
+                        true => Some(next),
+                        false => members.get_index_of(&key.to_lowercase()),
+                    };
+                    let add = || {
+                        members
+                            .insert_full(key.to_lowercase(), (key.into(), Self::Unknown))
+                            .0
+                    };
+                    match at.or_else(|| (!*declared).then(add)) {
+                        Some(at) => {
+                            members[at].1.observe(json, depth + 1, place, formats)?;
+                            next = at + 1;
+                        }
+                        None => _ = json.value()?,
                     }
+                    more = json.more(b'}')?;
                 }
                 if depth > 0 && !*declared && members.len() > MAX_KEYS {
                     *self = Self::Json;
                 }
             }
+            (
+                Self::Declared(_) | Self::Object { declared: true, .. },
+                Value::Array | Value::Object,
+            ) => {
+                json.value()?;
+            }
             (_, Value::Null)
             | (Self::Boolean, Value::Boolean(_))
             | (Self::Declared(_) | Self::Object { declared: true, .. }, _) => {}
-            (Self::Json | Self::List(_) | Self::Object { .. }, _)
-            | (_, Value::Array(_) | Value::Object(_)) => *self = Self::Json,
+            (_, Value::Array | Value::Object) => {
+                *self = Self::Json;
+                json.value()?;
+            }
+            (Self::Json | Self::List(_) | Self::Object { .. }, _) => *self = Self::Json,
             _ => {
                 let guess = match std::mem::replace(self, Self::Unknown) {
                     Self::Number(guess) | Self::String(guess) => guess,
@@ -118,7 +172,8 @@ impl Shape {
                     }
                 };
                 *self = Self::Mixed(guess.into_text());
-                self.observe(raw, depth, place, formats)?;
+                *json = before;
+                self.observe(json, depth, place, formats)?;
             }
         }
         Ok(())
@@ -139,8 +194,14 @@ impl Shape {
             Self::Object { members, .. } if members.is_empty() => Column::Scalar(ValueParser::JSON),
             Self::Object { members, declared } => {
                 let resolve = |(key, (name, shape)): (String, (String, Self))| {
-                    let column = shape.resolve(&super::column::join(path, &name), meter)?;
-                    Ok((key, (name, column)))
+                    let path = join(path, &name);
+                    let member = Member {
+                        column: shape.resolve(&path, meter)?,
+                        quoted: serde_json::Value::from(name.as_str()).to_string(),
+                        name,
+                        path,
+                    };
+                    Ok((key, member))
                 };
                 Column::Struct(Members {
                     columns: members.into_iter().map(resolve).collect::<Result<_>>()?,
