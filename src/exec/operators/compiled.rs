@@ -1,4 +1,4 @@
-//! Has DataFusion's filters, projections and aggregates evaluate [compiled](sql::compile) expressions.
+//! Has DataFusion's filters and projections evaluate [compiled](sql::compile) expressions.
 
 use std::fmt;
 use std::sync::Arc;
@@ -8,7 +8,6 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream as Rows, TaskContext};
 use datafusion::physical_expr::PhysicalExpr;
-use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
 use datafusion::physical_plan::metrics::MetricsSet;
 use datafusion::physical_plan::projection::ProjectionExec;
@@ -57,22 +56,6 @@ fn compiled(node: &Plan) -> Result<Option<Plan>> {
             input,
             &node.schema(),
         )?)
-    } else if let Some(aggregate) = node.downcast_ref::<AggregateExec>() {
-        let mut calls = aggregate.aggr_expr().to_vec();
-        for call in calls
-            .iter_mut()
-            .filter(|call| call.order_bys().is_empty() && !call.is_reversed())
-        {
-            let args = call
-                .expressions()
-                .iter()
-                .map(&mut compile)
-                .collect::<Result<_>>()?;
-            if let Some(compiled) = call.with_new_expressions(args, Vec::new()) {
-                *call = Arc::new(compiled);
-            }
-        }
-        return Ok(is_changed.then(|| Arc::new(aggregate.with_new_aggr_exprs(calls)) as _));
     } else {
         return Ok(None);
     };

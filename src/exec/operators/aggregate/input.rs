@@ -93,6 +93,9 @@ impl Input {
             output,
         };
         roll_up(&mut sets, &aggregation);
+        for (expr, _) in &mut columns {
+            *expr = crate::sql::compile(expr)?;
+        }
         Ok(Some(Self {
             aggregation: Arc::new(aggregation),
             layout: if is_raw { RAW } else { STATES },
