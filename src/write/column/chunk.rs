@@ -99,7 +99,9 @@ impl ChunkEncoder {
             }
         };
         let bounds = match (&codes, &values) {
-            (Some(codes), Values::Text(_)) => self.dictionary.text_bounds(codes),
+            (Some(codes), Values::Text(_)) if self.dictionary.len() < codes.len() / 8 => {
+                self.dictionary.text_bounds(codes)
+            }
             _ => values.bounds(),
         };
         let header = |buf| Page::DataPage {

@@ -16,10 +16,24 @@ pub(super) struct Dictionary {
     narrow: HashMap<u64, u32, RandomState>,
     /// Wide decimals, and short text by its view.
     wide: HashMap<u128, u32, RandomState>,
-    /// Long text, with its hash.
-    long: HashTable<(u32, u32)>,
+    long: HashTable<LongText>,
     hasher: RandomState,
     entries: Entries,
+}
+
+#[derive(Clone, Copy)]
+struct LongText {
+    hash: u32,
+    code: u32,
+    /// Where it lies in the dictionary page.
+    start: u32,
+    end: u32,
+}
+
+/// A table takes its tags from a hash's high bits, and its positions from the low.
+#[inline]
+fn widen(hash: u32) -> u64 {
+    u64::from(hash) << 32 | u64::from(hash)
 }
 
 /// The dictionary page.
@@ -76,7 +90,7 @@ impl Dictionary {
             }
             Values::Text(text) => self.text(text, limit),
         };
-        if self.entries.plain.len() > limit {
+        if codes.is_none() || self.entries.plain.len() > limit {
             self.entries.plain.truncate(before.0);
             self.entries.ends.truncate(before.1);
             return None;
@@ -85,31 +99,48 @@ impl Dictionary {
     }
 
     fn text(&mut self, text: &StringViewArray, limit: usize) -> Option<Vec<u32>> {
-        let buffers = text.data_buffers();
-        let mut codes = vec![0; text.len()];
-        for (code, &view) in codes.iter_mut().zip(text.views()) {
+        let (views, buffers) = (text.views(), text.data_buffers());
+        let (mut codes, mut long) = (vec![0; views.len()], Vec::new());
+        for (row, (code, &view)) in codes.iter_mut().zip(views).enumerate() {
+            if view as u32 > INLINE_BYTES {
+                long.push((row, long_text(view, buffers)));
+                continue;
+            }
             let write = |out: &mut Vec<u8>| plain_text(view, buffers, out);
-            if view as u32 <= INLINE_BYTES {
-                *code = match self.wide.get(&view) {
-                    Some(&code) => code,
-                    None => *self.wide.entry(view).or_insert(self.entries.push(write)),
-                };
+            *code = match self.wide.get(&view) {
+                Some(&code) => code,
+                None => *self.wide.entry(view).or_insert(self.entries.push(write)),
+            };
+        }
+        // Each step is a loop of its own, so that the cache misses of many rows overlap.
+        let hashes = Vec::from_iter(long.iter().map(|it| self.hasher.hash_one(it.1) as u32));
+        let likely = |&hash| self.long.find(widen(hash), |it| it.hash == hash).copied();
+        let likely = Vec::from_iter(hashes.iter().map(likely));
+        for (((row, value), hash), likely) in long.into_iter().zip(hashes).zip(likely) {
+            let plain = &self.entries.plain;
+            let is_same = |it: &LongText| plain[it.start as usize..it.end as usize] == *value;
+            let any = || {
+                self.long
+                    .find(widen(hash), |it| it.hash == hash && is_same(it))
+            };
+            if let Some(found) = likely.as_ref().filter(|it| is_same(it)).or_else(any) {
+                codes[row] = found.code;
                 continue;
             }
-            // The table takes its tags from a hash's high bits, and its positions from the low.
-            let widen = |hash: u32| u64::from(hash) << 32 | u64::from(hash);
-            let value = long_text(view, buffers);
-            let hash = self.hasher.hash_one(value) as u32;
-            let is_same = |it: &(u32, u32)| it.0 == hash && self.entries.text(it.1) == value;
-            if let Some(&(_, found)) = self.long.find(widen(hash), is_same) {
-                *code = found;
-                continue;
-            }
-            *code = self.entries.push(write);
-            (self.long).insert_unique(widen(hash), (hash, *code), |it| widen(it.0));
-            if self.entries.plain.len() > limit {
+            let (start, end) = (plain.len() + 4, plain.len() + 4 + value.len());
+            if end > limit {
                 return None;
             }
+            codes[row] = self
+                .entries
+                .push(|out| plain_text(views[row], buffers, out));
+            let entry = LongText {
+                hash,
+                code: codes[row],
+                start: start as u32,
+                end: end as u32,
+            };
+            (self.long).insert_unique(widen(hash), entry, |it| widen(it.hash));
         }
         Some(codes)
     }
