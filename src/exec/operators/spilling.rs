@@ -14,9 +14,7 @@ use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::metrics::MetricsSet;
-use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::streaming::StreamingTableExec;
-use datafusion::physical_plan::windows::WindowAggExec;
 use datafusion::physical_plan::{
     ChildStats, ChildrenPropertiesMode, DisplayAs, DisplayFormatType, ExecutionPlan,
     PlanProperties, ReplaceChildrenOptions, StatisticsArgs,
@@ -26,9 +24,8 @@ use parking_lot::Mutex;
 use super::aggregate::with_radix_aggregates;
 use super::feed::Plan;
 use super::join::{Join, SharedBuild};
-use super::sort::sort;
-use super::window::window;
-use crate::metrics::{OperatorMetrics, input};
+use super::sort::with_own_sorts;
+use crate::metrics::OperatorMetrics;
 
 /// It must be the last rule, since others do not recognise the nodes that it has wrapped.
 #[derive(Debug)]
@@ -36,11 +33,10 @@ pub(crate) struct EnableSpilling;
 
 impl PhysicalOptimizerRule for EnableSpilling {
     fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {
+        // First, since it reads what DataFusion's other nodes require of their inputs.
+        let plan = with_own_sorts(plan)?;
         let wrapped = with_radix_aggregates(plan)?.transform_up(|node| {
-            // A sort with a limit holds only that many rows.
-            let holds_input = node.is::<HashJoinExec>()
-                || node.is::<WindowAggExec>()
-                || node.is::<SortExec>() && node.fetch().is_none();
+            let holds_input = node.is::<HashJoinExec>();
             Ok(match holds_input {
                 true => Transformed::yes(WrapperExec::wrap(node)),
                 false => Transformed::no(node),
@@ -170,11 +166,6 @@ impl ExecutionPlan for WrapperExec {
         let metrics = &self.metrics;
         let rows = if let Some(plan) = self.inner.downcast_ref::<HashJoinExec>() {
             Join::new(plan, context, metrics)?.execute(partition, self.shared_build())?
-        } else if let Some(plan) = self.inner.downcast_ref::<SortExec>() {
-            let rows = input(plan.input().execute(partition, context.clone())?);
-            sort(rows, plan.expr().clone(), &context, metrics)
-        } else if let Some(plan) = self.inner.downcast_ref::<WindowAggExec>() {
-            window(plan.clone(), partition, context)?
         } else {
             // Such a leaf does its work, if any, on other threads, so its time here would mislead.
             return Ok(metrics.counted(self.inner.execute(partition, context)?));

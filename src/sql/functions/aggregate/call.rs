@@ -166,6 +166,7 @@ impl Call {
         let filter = self.filter.clone().map(Box::new);
         match &self.over {
             Some(over) => {
+                let (args, filter) = super::frame::without_filter(&function, args, filter);
                 let mut window = over.call(function.into(), args);
                 (window.params.filter, window.params.distinct) = (filter, self.distinct);
                 window.into()

@@ -5,7 +5,9 @@ use std::mem;
 use datafusion::arrow::datatypes::TimeUnit;
 use datafusion::common::DFSchema;
 use datafusion::logical_expr::expr::WindowFunctionParams;
-use datafusion::logical_expr::{WindowFrame, WindowFrameBound, WindowFrameUnits, cast};
+use datafusion::logical_expr::{
+    AggregateUDF, Case, WindowFrame, WindowFrameBound, WindowFrameUnits, cast,
+};
 
 use crate::sql::functions::common_type;
 use crate::sql::functions::compare::{LENGTH, sort_key};
@@ -30,6 +32,22 @@ pub(super) fn settle(window: &mut WindowFunctionParams, schema: &DFSchema) -> Re
         sort.expr = sort_key(key);
     }
     Ok(())
+}
+
+/// The arguments and `FILTER` of a window's aggregate. One that skips NULLs gets NULL for the rows that
+/// its filter drops, since our window operator leaves a call with a filter to DataFusion's evaluator.
+pub(super) fn without_filter(
+    function: &AggregateUDF,
+    args: Vec<Expr>,
+    filter: Option<Box<Expr>>,
+) -> (Vec<Expr>, Option<Box<Expr>>) {
+    match (function.name(), &args[..], filter) {
+        ("avg" | "count" | "max" | "min" | "sum", [value], Some(filter)) => {
+            let kept = Case::new(None, vec![(filter, value.clone().into())], None);
+            (vec![Expr::Case(kept)], None)
+        }
+        (_, _, filter) => (args, filter),
+    }
 }
 
 /// The `n` of each `n PRECEDING` or `n FOLLOWING`, which the planner gives as text.
