@@ -2,9 +2,11 @@
 //!
 //! The keys skip files, row groups and pages. A few rows with other keys may remain, so the join
 //! itself must still run. Merges, snapshots, views and unique checks name their keys themselves;
-//! [`join`] finds them in a plan.
+//! [`join`] finds them in a plan. Any other hash join hands its keys to the scans as it runs: see [`rule`].
 
+mod collect;
 mod join;
+mod rule;
 
 use std::sync::Arc;
 
@@ -21,6 +23,8 @@ use super::{Planner, execute, select};
 use crate::error::Result;
 use crate::prune::{Bucket, CoarseKeys, KeySet};
 use crate::scan::FileTable;
+
+pub(super) use rule::PushIntoScans;
 
 /// What a scan needs for each key beside copies of it: hashes, a filter, and an index's hits.
 const KEY_OVERHEAD: usize = 48;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use datafusion::execution::SessionState;
 
 use super::join_order;
+use super::key_pushdown::PushIntoScans;
 use super::memory::Memory;
 use super::operators::EnableSpilling;
 use crate::scan::GroupByCodes;
@@ -14,6 +15,7 @@ use crate::sql;
 pub(crate) fn session(memory: &Memory) -> SessionState {
     let mut state = memory
         .configure_session(join_order::configure_session(sql::session()))
+        .with_physical_optimizer_rule(Arc::new(PushIntoScans))
         .with_physical_optimizer_rule(Arc::new(GroupByCodes))
         .with_physical_optimizer_rule(Arc::new(sql::ShareJsonParsing))
         // Last, since other rules do not recognise the operators that it wraps.

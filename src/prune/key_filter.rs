@@ -2,16 +2,23 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, AsArray, BooleanBufferBuilder, Int64Array, RecordBatch};
+use datafusion::arrow::array::{
+    Array, ArrayRef, AsArray, BooleanBufferBuilder, Int64Array, RecordBatch,
+};
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::datatypes::{DataType, Date32Type, Int32Type};
 use datafusion::common::hash_utils::{RandomState, create_hashes};
 use itertools::Itertools;
 
 use super::key_set::Detail;
 use super::{Bucket, KeySet};
 use crate::error::{Error, Result};
+
+/// A bitmap up to this size is used however few its keys.
+const SMALL_BITMAP_BITS: u64 = 1 << 23;
+/// More keys are not sorted just to search for them.
+const FEW_TO_SORT: usize = 1 << 16;
 
 /// One hash per row of `columns`. Equal rows of equal types hash alike, NULLs included.
 pub(crate) fn hash_rows(columns: &[ArrayRef]) -> Result<Vec<u64>> {
@@ -36,6 +43,7 @@ impl Bloom {
         }
     }
 
+    #[inline]
     fn may_hold(&self, hash: u64) -> bool {
         let (word, bits) = word_and_bits(hash, self.0.len());
         self.0[word] & bits == bits
@@ -48,12 +56,68 @@ impl std::fmt::Debug for Bloom {
     }
 }
 
-/// A Bloom filter over whole keys. It has about 0.1% false positives, or more if the set is coarse. The join above the
-/// scan removes them.
-#[derive(Debug)]
+/// A bit for each integer from `least` on, which is set for the keys.
+struct Bitmap {
+    least: i64,
+    /// The last has no bit set, and stands for all integers outside the others.
+    words: Vec<u64>,
+}
+
+impl Bitmap {
+    /// `None` if the keys are so far apart that a Bloom filter is much smaller.
+    fn new(keys: &[i64]) -> Option<Self> {
+        let ends = |(least, most): (i64, i64), key: &i64| (least.min(*key), most.max(*key));
+        let first = keys.first().copied().unwrap_or(0);
+        let (least, most) = keys.iter().fold((first, first), ends);
+        if most.abs_diff(least) >= SMALL_BITMAP_BITS.max(64 * keys.len() as u64) {
+            return None;
+        }
+        let mut words = vec![0; most.abs_diff(least) as usize / 64 + 2];
+        for bit in keys.iter().map(|key| key.abs_diff(least)) {
+            words[bit as usize / 64] |= 1 << (bit % 64);
+        }
+        Some(Self { least, words })
+    }
+
+    fn test(&self, rows: &[i64]) -> BooleanBuffer {
+        let (words, least) = (&self.words[..], self.least);
+        let last = words.len() as u64 - 1;
+        test_each(rows, |row| {
+            let bit = row.wrapping_sub(least) as u64;
+            words[(bit / 64).min(last) as usize] >> (bit % 64) & 1 == 1
+        })
+    }
+}
+
+impl std::fmt::Debug for Bitmap {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Bitmap({} words)", self.words.len())
+    }
+}
+
+/// A bit for each of `values`. Unlike `BooleanBuffer::collect_bool`, it needs no bounds checks.
+#[inline]
+pub(crate) fn test_each<T: Copy>(values: &[T], test: impl Fn(T) -> bool) -> BooleanBuffer {
+    let word = |values: &[T]| {
+        let bits = values.iter().rev().map(|value| u64::from(test(*value)));
+        bits.fold(0u64, |word, bit| word * 2 + bit).to_le()
+    };
+    let words: Vec<u64> = values.chunks(64).map(word).collect();
+    BooleanBuffer::new(words.into(), 0, values.len())
+}
+
+#[derive(Debug, Clone)]
+enum Members {
+    Bitmap(Arc<Bitmap>),
+    Bloom(Arc<Bloom>),
+}
+
+/// A filter over whole keys: a bitmap for dense integers, and else a Bloom filter. That has about 0.1% false positives, or
+/// more if the set is coarse. The join above the scan removes them.
+#[derive(Debug, Clone)]
 pub(crate) struct KeyFilter {
     parts: Vec<(String, Bucket)>,
-    bloom: Arc<Bloom>,
+    members: Members,
     /// The sorted keys, if the key is a single integer column without NULLs.
     integers: Option<Int64Array>,
 }
@@ -61,18 +125,29 @@ pub(crate) struct KeyFilter {
 impl KeyFilter {
     /// `None` if the set has no column to test.
     pub fn new(keys: &KeySet) -> Result<Option<Self>> {
-        if keys.columns().is_empty() {
-            return Ok(None);
+        let (mut bitmap, mut integers) = (None, None);
+        match keys.columns() {
+            [] => return Ok(None),
+            [only] if !keys.is_coarse() && only.values.null_count() == 0 => {
+                if let Some(values) = as_integers(&only.values) {
+                    bitmap = Bitmap::new(values.values());
+                    if only.is_sorted() || bitmap.is_none() && values.len() <= FEW_TO_SORT {
+                        integers = as_integers(only.sorted()?);
+                    }
+                }
+            }
+            _ => {}
         }
-        let bloom = match keys.detail() {
-            Detail::Coarse(None) => return Ok(None),
-            Detail::Coarse(Some(bloom)) => bloom.clone(),
-            Detail::Exact => {
+        let members = match (bitmap, keys.detail()) {
+            (Some(bitmap), _) => Members::Bitmap(Arc::new(bitmap)),
+            (_, Detail::Coarse(None)) => return Ok(None),
+            (_, Detail::Coarse(Some(bloom))) => Members::Bloom(bloom.clone()),
+            (_, Detail::Exact) => {
                 let values = keys.columns().iter().map(|column| column.values.clone());
                 let hashes = hash_rows(&values.collect_vec())?;
                 let mut bloom = Bloom::new((hashes.len() / 2).next_power_of_two());
                 bloom.extend(hashes);
-                Arc::new(bloom)
+                Members::Bloom(Arc::new(bloom))
             }
         };
         let parts = keys
@@ -80,24 +155,28 @@ impl KeyFilter {
             .iter()
             .map(|column| (column.name.clone(), column.bucket))
             .collect();
-        let integers = match keys.columns() {
-            _ if keys.is_coarse() => None,
-            [only]
-                if only.values.data_type().is_signed_integer() && only.values.null_count() == 0 =>
-            {
-                as_integers(only.sorted()?)
-            }
-            _ => None,
-        };
         Ok(Some(Self {
             parts,
-            bloom,
+            members,
             integers,
         }))
     }
 
     pub fn columns(&self) -> impl Iterator<Item = &str> {
         self.parts.iter().map(|(name, _)| name.as_str())
+    }
+
+    /// Whether it has no false positives.
+    pub fn is_exact(&self) -> bool {
+        matches!(self.members, Members::Bitmap(_))
+    }
+
+    /// The same filter, with the same false positives in sorted rows as in others.
+    pub fn without_search(self) -> Self {
+        Self {
+            integers: None,
+            ..self
+        }
     }
 
     /// The rows that may have a key in the set.
@@ -107,24 +186,35 @@ impl KeyFilter {
             bucket.apply(rows.column_by_name(name).ok_or_else(missing)?)
         };
         let parts = self.parts.iter().map(part).collect::<Result<Vec<_>>>()?;
-        if let Some(keys) = &self.integers
-            && let Some(rows) = as_integers(&parts[0])
+        let wants_integers = self.is_exact() || self.integers.is_some();
+        let integers = wants_integers.then(|| as_integers(&parts[0])).flatten();
+        if let (Some(keys), Some(rows)) = (&self.integers, &integers)
+            && rows.null_count() == 0
             && let Some(found) = search(keys.values(), rows.values())
         {
             return Ok(found);
         }
-        let hashes = hash_rows(&parts)?;
-        Ok(BooleanBuffer::collect_bool(hashes.len(), |row| {
-            self.bloom.may_hold(hashes[row])
-        }))
+        Ok(match (&self.members, integers) {
+            (Members::Bloom(bloom), _) => test_each(&hash_rows(&parts)?, |it| bloom.may_hold(it)),
+            (Members::Bitmap(bitmap), Some(rows)) => match rows.nulls() {
+                Some(nulls) => &bitmap.test(rows.values()) & nulls.inner(),
+                None => bitmap.test(rows.values()),
+            },
+            (Members::Bitmap(_), None) => BooleanBuffer::new_set(rows.num_rows()),
+        })
     }
 }
 
+/// `None` for a type whose values are not all such integers.
 fn as_integers(values: &ArrayRef) -> Option<Int64Array> {
-    let wide = cast(values, &DataType::Int64)
-        .ok()
-        .filter(|wide| wide.null_count() == 0)?;
-    Some(wide.as_primitive().clone())
+    Some(match values.data_type() {
+        DataType::Int32 => values.as_primitive::<Int32Type>().unary(i64::from),
+        DataType::Date32 => values.as_primitive::<Date32Type>().unary(i64::from),
+        other if other.is_signed_integer() => {
+            cast(values, &DataType::Int64).ok()?.as_primitive().clone()
+        }
+        _ => return None,
+    })
 }
 
 /// With sorted rows and few keys, a binary search for each key beats hashing every row. `None` otherwise.
@@ -148,6 +238,7 @@ fn search(keys: &[i64], rows: &[i64]) -> Option<BooleanBuffer> {
     Some(found.finish())
 }
 
+#[inline]
 fn word_and_bits(hash: u64, words: usize) -> (usize, u64) {
     let mixed = hash.wrapping_mul(0x9E37_79B9_7F4A_7C15);
     let bits = 1 << (mixed >> 58) | 1 << (mixed >> 52 & 63) | 1 << (mixed >> 46 & 63);

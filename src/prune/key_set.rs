@@ -10,7 +10,10 @@ use std::sync::{Arc, OnceLock};
 use datafusion::arrow::array::{Array, ArrayRef, make_comparator};
 use datafusion::arrow::compute::{SortOptions, sort};
 use datafusion::arrow::row::{RowConverter, SortField};
+use datafusion::common::ScalarValue;
 use datafusion::execution::memory_pool::MemoryReservation;
+use datafusion::functions_aggregate::min_max::{MaxAccumulator, MinAccumulator};
+use datafusion::logical_expr::Accumulator;
 use itertools::Itertools;
 
 use super::key_filter::Bloom;
@@ -94,6 +97,32 @@ impl KeySet {
             detail: Detail::Coarse(Some(Arc::new(bloom))),
             ..self
         }
+    }
+
+    /// The least and the greatest of keys that have no NULL, and any value between.
+    pub(crate) fn range(&self) -> Result<Self> {
+        let mut range = Self::default();
+        for column in &self.columns {
+            let end = |end: &mut dyn Accumulator| {
+                end.update_batch(std::slice::from_ref(&column.values))?;
+                end.evaluate()
+            };
+            let data_type = column.values.data_type();
+            let ends = [
+                end(&mut MinAccumulator::try_new(data_type)?)?,
+                end(&mut MaxAccumulator::try_new(data_type)?)?,
+            ];
+            range = range.with_buckets(
+                &column.name,
+                column.bucket,
+                ScalarValue::iter_to_array(ends)?,
+            )?;
+        }
+        Ok(Self {
+            partial: true,
+            detail: Detail::Coarse(None),
+            ..range
+        })
     }
 
     pub(super) fn detail(&self) -> &Detail {
@@ -202,6 +231,11 @@ impl KeySet {
 }
 
 impl KeyColumn {
+    /// Whether [`Self::sorted`] costs nothing more.
+    pub fn is_sorted(&self) -> bool {
+        self.sorted.get().is_some()
+    }
+
     pub fn sorted(&self) -> Result<&ArrayRef> {
         if let Some(sorted) = self.sorted.get() {
             return Ok(sorted);

@@ -15,7 +15,7 @@ pub(crate) use bucket::Bucket;
 pub(crate) use calendar::Calendar;
 pub use calendar::Granularity;
 pub(crate) use coarse::CoarseKeys;
-pub(crate) use key_filter::{KeyFilter, hash_rows};
+pub(crate) use key_filter::{KeyFilter, hash_rows, test_each};
 pub use key_set::KeySet;
 pub(crate) use key_set::partition_point;
 pub(crate) use pruner::Pruner;

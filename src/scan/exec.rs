@@ -6,27 +6,41 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Statistics;
 use datafusion::common::stats::Precision;
-use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::datasource::source::DataSource;
-use datafusion::error::{DataFusionError, Result};
+use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::expressions::LambdaExpr;
 use datafusion::physical_expr::projection::ProjectionExprs;
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
+use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{DisplayFormatType, Partitioning};
-use futures::{StreamExt, TryStreamExt};
-use itertools::Itertools;
+use datafusion::physical_plan::{DisplayFormatType, ExecutionPlan, Partitioning};
+use futures::future::BoxFuture;
+use futures::{TryFutureExt, TryStreamExt};
+use itertools::{Either, Itertools};
 
+use super::columns::Batches;
+use super::dynamic::{DynamicFilter, FilterSource};
+use super::filter::RowFilter;
 use super::footer::with_codes;
+use super::provider::{FILE, ROW};
+use super::queue::Queue;
 use super::read::{Reader, RowGroupScan};
+use crate::error::Error;
 use crate::metrics::OperatorMetrics;
+use crate::prune::supports_min_max;
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Scan {
     pub reader: Arc<Reader>,
     pub partitions: Vec<Vec<RowGroupScan>>,
     pub metrics: OperatorMetrics,
+    /// Without one, each partition reads the row groups that were planned for it.
+    pub queue: Option<Arc<Queue>>,
+    /// What the filter that it took over says of its columns.
+    pub equivalences: Option<EquivalenceProperties>,
 }
 
 /// Each partition gets one run of neighbouring row groups, so that ordered files give ordered
@@ -49,29 +63,92 @@ pub(crate) fn assign_partitions(
 impl Scan {
     /// The rows of one partition, with no metrics taken.
     pub fn rows(&self, partition: usize) -> SendableRecordBatchStream {
-        let reader = self.reader.clone();
-        let batches = futures::stream::iter(self.partitions[partition].clone())
-            .then(move |scan| reader.clone().read(scan))
-            .try_flatten()
-            .map_err(DataFusionError::from);
-        let schema = self.reader.output.clone();
+        let (scan, reader) = (self.clone(), self.reader.clone());
+        let row_groups = futures::future::lazy(move |_| {
+            let row_groups = match scan.queue {
+                Some(queue) => {
+                    queue.start(partition, &scan.reader, &scan.partitions)?;
+                    Either::Left(std::iter::from_fn(move || queue.next(partition)))
+                }
+                None => Either::Right(scan.partitions[partition].clone().into_iter()),
+            };
+            Ok::<_, Error>(futures::stream::iter(row_groups.map(Ok)))
+        });
+        let read = move |scan| -> BoxFuture<'static, Result<Batches, Error>> {
+            let reader = reader.clone();
+            Box::pin(async move {
+                // Many row groups in a row may give no batch.
+                tokio::task::coop::consume_budget().await;
+                reader.read(scan).await
+            })
+        };
+        let batches = row_groups.try_flatten_stream().and_then(read).try_flatten();
+        let (schema, batches) = (self.reader.output.clone(), batches.err_into());
         Box::pin(RecordBatchStreamAdapter::new(schema, batches))
+    }
+
+    fn with_reader(&self, reader: Reader) -> Self {
+        Self {
+            reader: Arc::new(reader),
+            ..self.clone()
+        }
+    }
+
+    /// The scan that gives the rows of `filter`, which stands on this one, if it can evaluate that.
+    pub fn with_filter(&self, filter: &FilterExec) -> Result<Option<Self>> {
+        let predicate = filter.predicate();
+        // A lambda's variables are numbered after all the columns of its input.
+        let stays = predicate
+            .exists(|part| Ok(part.is_volatile_node() || part.is::<LambdaExpr>()))?
+            || filter.fetch().is_some()
+            || self.reader.filter.is_some();
+        let Some(reader) = self.reader.filterable().filter(|_| !stays) else {
+            return Ok(None);
+        };
+        let reader = Reader {
+            filter: Some(Arc::new(RowFilter::new(predicate, &reader.output)?)),
+            output: filter.schema(),
+            ..reader
+        };
+        Ok(Some(Self {
+            equivalences: Some(filter.properties().eq_properties.clone()),
+            ..self.with_reader(reader)
+        }))
+    }
+
+    /// The same scan with a dynamic filter on a column, if it can use one there. With `whole_keys`,
+    /// it drops all rows that have some value or none.
+    pub fn with_dynamic_filter(
+        self,
+        column: usize,
+        source: FilterSource,
+        whole_keys: bool,
+    ) -> Self {
+        let field = self.reader.output.fields()[column].clone();
+        let is_usable = ![FILE, ROW].contains(&field.name().as_str())
+            && (supports_min_max(field.data_type()) || matches!(source, FilterSource::TopK(..)));
+        let Some(mut reader) = self.reader.filterable().filter(|_| is_usable) else {
+            return self;
+        };
+        let rows = self.partitions.iter().flatten().map(RowGroupScan::len);
+        let filter = DynamicFilter::new(field, source, whole_keys, rows.sum());
+        reader.dynamic.push(Arc::new(filter));
+        self.with_reader(reader)
+    }
+
+    /// The same scan, for a plan that runs once. With `any_order`, partitions take over each other's work.
+    pub fn sharing_work(self, any_order: bool) -> Self {
+        let is_useful = any_order || !self.reader.dynamic.is_empty();
+        Self {
+            queue: is_useful.then(|| Queue::new(any_order)),
+            ..self
+        }
     }
 
     /// The same scan with a text column as dictionary codes, if every row group holds it so.
     pub fn coded(&self, column: usize) -> Option<Self> {
-        let Reader {
-            files,
-            output,
-            key_filter: None,
-            lookups: None,
-            cache: None,
-            ..
-        } = self.reader.as_ref()
-        else {
-            return None;
-        };
-        let field = output.field(column);
+        let reader = self.reader.filterable()?;
+        let (files, field) = (&reader.files, reader.output.field(column));
         let is_coded = |scan: &RowGroupScan| {
             let footer = files.files[scan.file].known_footer();
             footer.is_some_and(|footer| footer.has_few_texts(field.name(), scan.group))
@@ -82,18 +159,10 @@ impl Scan {
         {
             return None;
         }
-        let reader = Reader {
-            pruner: self.reader.pruner.clone(),
-            left_out: self.reader.left_out.clone(),
-            batch_rows: self.reader.batch_rows,
-            bytes_scanned: self.reader.bytes_scanned.clone(),
-            coded: Some(field.name().clone()),
-            ..Reader::plain(files.clone(), with_codes(output, column))
-        };
+        let output = with_codes(&reader.output, column);
         Some(Self {
-            reader: Arc::new(reader),
-            partitions: self.partitions.clone(),
-            metrics: self.metrics.clone(),
+            equivalences: None,
+            ..self.with_reader(Reader { output, ..reader })
         })
     }
 }
@@ -123,7 +192,15 @@ impl DataSource for Scan {
             f,
             "files={files} of {stored}, row_groups={}, columns=[{columns}]",
             scans().count()
-        )
+        )?;
+        if let Some(filter) = &self.reader.filter {
+            write!(f, ", filter={filter}")?;
+        }
+        if !self.reader.dynamic.is_empty() {
+            let columns = self.reader.dynamic.iter().map(|it| it.column.name());
+            write!(f, ", dynamic_filters=[{}]", columns.format(", "))?;
+        }
+        Ok(())
     }
 
     fn output_partitioning(&self) -> Partitioning {
@@ -131,7 +208,8 @@ impl DataSource for Scan {
     }
 
     fn eq_properties(&self) -> EquivalenceProperties {
-        EquivalenceProperties::new(self.reader.output.clone())
+        let none = || EquivalenceProperties::new(self.reader.output.clone());
+        self.equivalences.clone().unwrap_or_else(none)
     }
 
     /// Estimates only: the counts include dead rows, and DataFusion answers from exact ones.

@@ -130,8 +130,12 @@ impl DataFile {
 
     /// The footer with the page index, if the file has one.
     pub(super) async fn paged_footer(&self) -> Result<&Footer> {
+        let footer = self.footer().await?;
+        if !footer.has_page_index {
+            return Ok(footer);
+        }
         let read = || async {
-            let metadata = self.footer().await?.parquet().clone();
+            let metadata = footer.parquet().clone();
             let mut reader = ParquetMetaDataReader::new_with_metadata(metadata)
                 .with_page_index_policy(PageIndexPolicy::Optional);
             reader
@@ -179,6 +183,7 @@ pub(crate) async fn load_footers(files: &[Arc<DataFile>]) -> Result<Vec<&Footer>
 }
 
 /// Fetches byte ranges for the Parquet decoder.
+#[derive(Clone)]
 pub(super) struct RangeReader {
     file: Location,
     bytes_read: Count,

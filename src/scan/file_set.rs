@@ -1,5 +1,6 @@
 //! The data files of a table or source, with their file-level min/max statistics.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use datafusion::arrow::array::Array;
@@ -7,7 +8,7 @@ use datafusion::arrow::compute::concat;
 use datafusion::arrow::datatypes::{Field, SchemaRef};
 use datafusion::common::ScalarValue;
 
-use super::{DataFile, load_footers};
+use super::{DataFile, Footer, load_footers};
 use crate::delta::stats;
 use crate::error::Result;
 use crate::prune::{MinMaxStats, Nulls, Pruner, Zones};
@@ -75,6 +76,23 @@ impl FileSet {
             .ok()?;
         let files: Vec<_> = self.files.iter().map(|file| &file.stats).collect();
         (logged.data_type() == field.data_type()).then(|| stats::bounds(&files, field).ok())?
+    }
+
+    /// A column's bounds in some row groups of the file at `file`, whose footer this is.
+    pub(super) fn row_group_bounds(
+        &self,
+        file: usize,
+        footer: &Footer,
+        groups: Range<usize>,
+        column: &str,
+    ) -> Option<MinMaxStats> {
+        match self.constant(column) {
+            Some(position) => {
+                let value = &self.files[file].constants[position];
+                constant_bounds(std::iter::repeat_n(value, groups.len()))
+            }
+            None => footer.bounds_in(self.schema.field_with_name(column).ok()?, groups),
+        }
     }
 
     /// A column's bounds in each file, from their footers.

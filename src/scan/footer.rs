@@ -21,7 +21,7 @@ use crate::delta::Family;
 use crate::delta::find_field;
 use crate::delta::stats::FileStats;
 use crate::error::Result;
-use crate::prune::{MinMaxStats, Nulls, Pruner, supports_min_max};
+use crate::prune::{MinMaxStats, Nulls, Pruner, partition_point, supports_min_max};
 use crate::sql::map_leaf_types;
 
 /// A dictionary up to this size leaves far fewer groups than a row group has rows.
@@ -52,6 +52,7 @@ pub(crate) struct Footer {
     pub(super) reader: ArrowReaderMetadata,
     /// As the file has it, while that of `reader` may have other logical types.
     parquet: Arc<ParquetMetaData>,
+    pub(super) has_page_index: bool,
     /// By column, that of each of its leaves. Empty if none needs any.
     conversions: Vec<Vec<Conversion>>,
     /// The number of each row group's first row, then the number of rows in the file.
@@ -93,7 +94,9 @@ impl Footer {
         for group in metadata.row_groups() {
             starts.push(starts[starts.len() - 1] + group.num_rows().max(0) as u64);
         }
+        let mut chunks = metadata.row_groups().iter().flat_map(|it| it.columns());
         Ok(Self {
+            has_page_index: chunks.any(|chunk| chunk.offset_index_offset().is_some()),
             reader: ArrowReaderMetadata::try_new(decodable.clone(), options)?,
             parquet: metadata,
             conversions,
@@ -189,11 +192,15 @@ impl Footer {
         })
     }
 
-    /// The metadata with which the text column at `position` is decoded as codes.
-    pub(super) fn coded(&self, position: usize) -> ParquetResult<ArrowReaderMetadata> {
-        let options =
-            ArrowReaderOptions::new().with_schema(with_codes(self.reader.schema(), position));
-        ArrowReaderMetadata::try_new(self.reader.metadata().clone(), options)
+    /// The leaves of the column at `position`.
+    pub(super) fn leaves(&self, position: usize) -> Range<usize> {
+        let schema = self.reader.parquet_schema();
+        let first = |root| {
+            partition_point(schema.num_columns(), |it| {
+                schema.get_column_root_idx(it) < root
+            })
+        };
+        first(position)..first(position + 1)
     }
 
     /// How many of the column's values are NULL.
@@ -243,7 +250,12 @@ impl Footer {
 
     /// The bounds of a table's column in each row group.
     pub fn row_group_bounds(&self, field: &Field) -> Option<MinMaxStats> {
-        let groups = self.parquet().row_groups();
+        self.bounds_in(field, 0..self.row_groups())
+    }
+
+    /// The bounds of a table's column in each of `groups`.
+    pub(super) fn bounds_in(&self, field: &Field, groups: Range<usize>) -> Option<MinMaxStats> {
+        let groups = &self.parquet().row_groups()[groups];
         if self.position(field.name()).is_none() {
             let unknown = new_null_array(field.data_type(), groups.len());
             return Some(MinMaxStats {

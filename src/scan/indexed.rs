@@ -10,7 +10,8 @@ use itertools::Itertools;
 use tokio::sync::OnceCell;
 
 use super::FileSet;
-use super::read::{Reader, RowGroupScan};
+use super::read::{Reader, RowGroupScan, decode};
+use super::row_group::RowGroup;
 use crate::error::Result;
 use crate::prune::KeySet;
 use crate::scan::key_index::{Hit, IndexBuilder, IndexedKey, Lookup, Probe};
@@ -99,12 +100,9 @@ impl FileSet {
                 group,
                 rows: footer.rows_of(group),
             };
-            let mut batches = reader.decode(
-                &scan,
-                footer,
-                vec![scan.rows.clone()],
-                reader.output.clone(),
-            )?;
+            let group = RowGroup::new(&reader, &scan, footer)?;
+            let rows = group.all_rows();
+            let mut batches = decode(group, &reader.output, rows).await?;
             while index.wants_more()
                 && let Some(batch) = batches.try_next().await?
             {

@@ -1,15 +1,20 @@
 //! Parquet scans that skip deleted rows, and whatever a predicate or key set rules out.
 //!
 //! Pruning goes from coarse to fine: files by the log's min/max statistics, row groups by their footers, then
-//! pages by the page index. A scan for keys decodes the key columns first, and the others only in
-//! the rows that may match.
+//! pages by the page index. Then filters and keys are tested on their own columns, and the
+//! others are decoded only in the rows that pass.
 
 mod cache;
 mod calendar;
+mod columns;
+mod decode;
 mod dictionary;
+mod dynamic;
 pub(crate) mod exec;
+mod fetch;
 mod file;
 mod file_set;
+mod filter;
 mod footer;
 pub(crate) mod indexed;
 pub(crate) mod key_index;
@@ -17,12 +22,16 @@ mod logical_types;
 mod min_max;
 mod provider;
 mod pruning_metrics;
+mod queue;
 pub(crate) mod read;
+mod row_group;
+mod selection;
 mod statistics;
 mod values;
 
 pub(crate) use cache::RowGroupCache;
 pub(crate) use dictionary::GroupByCodes;
+pub(crate) use dynamic::{FilterSource, JoinKeys};
 pub(crate) use file::DataFile;
 pub(crate) use file::load_footers;
 pub(crate) use file_set::FileSet;

@@ -19,7 +19,6 @@ use itertools::Itertools;
 use roaring::RoaringTreemap;
 
 use super::exec::{Scan, assign_partitions};
-use super::file_set::constant_bounds;
 use super::indexed::Lookups;
 use super::read::{Reader, RowGroupScan};
 use super::{FileSet, PruningMetrics, load_footers};
@@ -160,12 +159,8 @@ impl FileTable {
                 .collect();
             let mut scans = Vec::new();
             for (&file, footer) in positions.iter().zip(load_footers(&files).await?) {
-                let zones = pruner.zones(footer.row_groups(), |name| match set.constant(name) {
-                    Some(position) => constant_bounds(std::iter::repeat_n(
-                        &set.files[file].constants[position],
-                        footer.row_groups(),
-                    )),
-                    None => footer.row_group_bounds(set.schema.field_with_name(name).ok()?),
+                let zones = pruner.zones(footer.row_groups(), |name| {
+                    set.row_group_bounds(file, footer, 0..footer.row_groups(), name)
                 });
                 let kept = pruner
                     .keep(&zones)?
@@ -222,10 +217,13 @@ impl TableProvider for FileTable {
         // The row groups of a file that the log's statistics rule out are not known.
         let footers = (files.iter()).filter_map(|&file| self.files.files[file].known_footer());
         let known: usize = footers.map(|footer| footer.row_groups()).sum();
-        (metrics.counter("row_groups_pruned")).add(known.saturating_sub(scans.len()));
+        let row_groups_pruned = metrics.counter("row_groups_pruned");
+        row_groups_pruned.add(known.saturating_sub(scans.len()));
         let reader = Reader {
             lookups,
-            coded: None,
+            filter: None,
+            dynamic: Vec::new(),
+            row_groups_pruned,
             bytes_scanned: metrics.counter("bytes_scanned"),
             files: self.files.clone(),
             output: match projection {
@@ -257,6 +255,8 @@ impl TableProvider for FileTable {
             reader: Arc::new(reader),
             partitions: assign_partitions(scans, state.config().target_partitions()),
             metrics,
+            queue: None,
+            equivalences: None,
         }))
     }
 }

@@ -16,6 +16,7 @@ mod contracts;
 mod crashes;
 mod damage;
 mod data_tests;
+mod dynamic_filters;
 mod embedding;
 mod errors;
 mod explain;

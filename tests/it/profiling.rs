@@ -44,7 +44,7 @@ fn scans_and_the_writer_count_rows_files_and_bytes() {
         let analysis = analyze(&lake.engine, &model).await;
 
         let scan = operator(&analysis, "write new rows", "DataSourceExec");
-        assert_eq!(scan.rows, Some(500));
+        assert_eq!(scan.rows, Some(200));
         assert_eq!(scan.counters["files_pruned"], 9);
         assert_eq!(scan.counters["row_groups_pruned"], 2);
         let scanned = scan.counters["bytes_scanned"];

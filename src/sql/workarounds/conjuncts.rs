@@ -64,7 +64,7 @@ impl PhysicalOptimizerRule for GuardConjuncts {
     }
 }
 
-fn may_fail(term: &Arc<dyn PhysicalExpr>) -> bool {
+pub(crate) fn may_fail(term: &Arc<dyn PhysicalExpr>) -> bool {
     let found = term.exists(|part| Ok(part.is::<ScalarFunctionExpr>() || part.is::<CastExpr>()));
     found.unwrap_or(true)
 }

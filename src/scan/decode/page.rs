@@ -1,0 +1,137 @@
+//! A data page, opened so that any of its rows can be read.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use datafusion::arrow::array::NullBufferBuilder;
+use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer};
+use datafusion::parquet::basic::Encoding;
+use datafusion::parquet::column::page::Page;
+use datafusion::parquet::errors::Result;
+
+use super::bits::{Hybrid, undelta};
+use super::damaged;
+use super::values::{Layout, Output, Pick, Values};
+
+pub(super) struct DataPage {
+    /// Within the row group.
+    pub rows: Range<u32>,
+    validity: Option<Validity>,
+    /// Those that are not NULL.
+    pub values: Values,
+}
+
+struct Validity {
+    bits: BooleanBuffer,
+    /// Each word of the bits, and how many are set before it.
+    ranks: Vec<(u64, u32)>,
+}
+
+impl Validity {
+    fn new(bits: BooleanBuffer) -> Self {
+        let mut set = 0;
+        let ranks = bits.bit_chunks().iter_padded().map(|word| {
+            set += word.count_ones();
+            (word, set - word.count_ones())
+        });
+        let ranks = ranks.collect();
+        Self { bits, ranks }
+    }
+
+    /// The number of values before `row`.
+    #[inline]
+    fn rank(&self, row: u32) -> u32 {
+        let (word, before) = self.ranks[row as usize / 64];
+        before + (word & ((1 << (row % 64)) - 1)).count_ones()
+    }
+
+    #[inline]
+    fn is_valid(&self, row: u32) -> bool {
+        self.ranks[row as usize / 64].0 >> (row % 64) & 1 == 1
+    }
+}
+
+fn split(bytes: &Bytes, levels: Range<usize>) -> Result<(Bytes, Bytes)> {
+    bytes.get(levels.clone()).ok_or_else(damaged)?;
+    Ok((bytes.slice(levels.clone()), bytes.slice(levels.end..)))
+}
+
+impl DataPage {
+    pub fn new(page: Page, rows: Range<u32>, layout: Layout, is_optional: bool) -> Result<Self> {
+        let (levels, bytes) = match &page {
+            Page::DataPage { buf, .. } if !is_optional => (Bytes::new(), buf.clone()),
+            Page::DataPage {
+                buf,
+                def_level_encoding: Encoding::RLE,
+                ..
+            } => {
+                let length = u32::from_le_bytes(*buf.first_chunk().ok_or_else(damaged)?);
+                split(buf, 4..4 + length as usize)?
+            }
+            Page::DataPageV2 {
+                buf,
+                rep_levels_byte_len,
+                def_levels_byte_len,
+                ..
+            } => {
+                let start = *rep_levels_byte_len as usize;
+                split(buf, start..start + *def_levels_byte_len as usize)?
+            }
+            _ => return Err(damaged()),
+        };
+        let mut count = rows.end - rows.start;
+        let mut validity = None;
+        if is_optional && let Some(bits) = Hybrid::new(levels, 1, count)?.bitmap()? {
+            let (own, rows) = (Validity::new(bits), count);
+            count = own.rank(rows);
+            validity = (count < rows).then_some(own);
+        }
+        let values = match (page.encoding(), layout.stored_width()) {
+            (Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY, _) => {
+                let width = bytes.first().map_or(0, |width| usize::from(*width));
+                let codes = bytes.slice(bytes.len().min(1)..);
+                Values::Codes(Hybrid::new(codes, width, count)?)
+            }
+            (Encoding::PLAIN, _) => Values::plain(bytes, layout, count)?,
+            (Encoding::DELTA_BINARY_PACKED, Some(4)) => {
+                Values::Fixed(undelta::<4>(&bytes, count as usize)?)
+            }
+            (Encoding::DELTA_BINARY_PACKED, Some(8)) => {
+                Values::Fixed(undelta::<8>(&bytes, count as usize)?)
+            }
+            _ => return Err(damaged()),
+        };
+        Ok(Self {
+            rows,
+            validity,
+            values,
+        })
+    }
+
+    /// Adds the validity of `rows` to `nulls`, and the values among them to `output`.
+    pub fn read(&self, rows: Pick, nulls: &mut NullBufferBuilder, output: &mut Output) {
+        let Some(validity) = &self.validity else {
+            nulls.append_n_non_nulls(rows.len());
+            return output.extend(&self.values, rows);
+        };
+        match rows {
+            Pick::Run(run) => {
+                let bits = validity.bits.slice(run.start as usize, run.len());
+                nulls.append_buffer(&NullBuffer::new(bits));
+                let values = validity.rank(run.start)..validity.rank(run.end);
+                output.extend(&self.values, Pick::Run(values));
+            }
+            Pick::Each(rows, base) => {
+                let (mut positions, mut count) = (vec![0; rows.len()], 0);
+                let bits = BooleanBuffer::collect_bool(rows.len(), |index| {
+                    let row = rows[index] - base;
+                    positions[count] = validity.rank(row);
+                    count += usize::from(validity.is_valid(row));
+                    validity.is_valid(row)
+                });
+                nulls.append_buffer(&NullBuffer::new(bits));
+                output.extend(&self.values, Pick::Each(&positions[..count], 0));
+            }
+        }
+    }
+}

@@ -1,0 +1,276 @@
+//! Copies the wanted values of pages into Arrow arrays.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use datafusion::arrow::array::{
+    ArrayData, ArrayRef, LargeStringArray, StringViewArray, UInt32Array, make_array,
+};
+use datafusion::arrow::buffer::{Buffer, NullBuffer, OffsetBuffer};
+use datafusion::arrow::datatypes::{ArrowNativeType, DataType};
+use datafusion::parquet::basic::Type as PhysicalType;
+use datafusion::parquet::errors::{ParquetError, Result};
+
+use super::bits::Hybrid;
+use super::{Decoded, damaged};
+
+/// The longest text that a view holds within itself.
+const INLINE_BYTES: usize = 12;
+/// Text up to this length is copied as a block of this size, which needs no call.
+const BLOCK_BYTES: usize = 48;
+
+/// How a value is stored, and how Arrow holds it.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Layout {
+    Four,
+    Eight,
+    DecimalInFour,
+    DecimalInEight,
+    Text,
+}
+
+impl Layout {
+    pub fn of(stored: PhysicalType, decoded: &DataType) -> Option<Self> {
+        use DataType::*;
+        Some(match (stored, decoded) {
+            (PhysicalType::INT32, Int32 | UInt32 | Date32 | Time32(_))
+            | (PhysicalType::FLOAT, Float32) => Self::Four,
+            (PhysicalType::INT64, Int64 | UInt64 | Timestamp(..) | Time64(_))
+            | (PhysicalType::DOUBLE, Float64) => Self::Eight,
+            (PhysicalType::INT32, Decimal128(..)) => Self::DecimalInFour,
+            (PhysicalType::INT64, Decimal128(..)) => Self::DecimalInEight,
+            (PhysicalType::BYTE_ARRAY, Utf8View) => Self::Text,
+            _ => return None,
+        })
+    }
+
+    pub fn stored_width(self) -> Option<usize> {
+        match self {
+            Self::Four | Self::DecimalInFour => Some(4),
+            Self::Eight | Self::DecimalInEight => Some(8),
+            Self::Text => None,
+        }
+    }
+}
+
+/// Ascending positions in a page.
+pub(super) enum Pick<'a> {
+    Run(Range<u32>),
+    /// With the number to take off each.
+    Each(&'a [u32], u32),
+}
+
+impl Pick<'_> {
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Run(run) => run.len(),
+            Self::Each(positions, _) => positions.len(),
+        }
+    }
+}
+
+/// The values of a page.
+pub(super) enum Values {
+    Codes(Hybrid),
+    Fixed(Bytes),
+    /// With where each value's length starts, and then where the last value ends.
+    Text(Bytes, Vec<u32>),
+}
+
+impl Values {
+    /// Fails unless `bytes` hold `count` values in the plain encoding.
+    pub fn plain(bytes: Bytes, layout: Layout, count: u32) -> Result<Self> {
+        let (width, count) = (layout.stored_width(), count as usize);
+        if count * width.unwrap_or(4) > bytes.len() {
+            return Err(damaged());
+        }
+        if width.is_some() {
+            return Ok(Self::Fixed(bytes));
+        }
+        let (mut starts, mut at, page) = (vec![0; count + 1], 0, &bytes[..]);
+        for next in &mut starts[1..] {
+            let length = page.get(at..).and_then(<[u8]>::first_chunk);
+            at += 4 + u32::from_le_bytes(*length.ok_or_else(damaged)?) as usize;
+            *next = at as u32;
+        }
+        match at <= bytes.len() {
+            true => Ok(Self::Text(bytes, starts)),
+            false => Err(damaged()),
+        }
+    }
+}
+
+/// The values read so far, without gaps for NULLs.
+pub(super) enum Output {
+    Codes(Vec<u32>),
+    Four(Vec<i32>),
+    Eight(Vec<i64>),
+    DecimalInFour(Vec<i128>),
+    DecimalInEight(Vec<i128>),
+    /// With where each value starts, and then where the last ends.
+    Text(Vec<u8>, Vec<i64>),
+}
+
+impl Output {
+    /// For up to `rows` of `values`, and of other pages that it [takes](Self::takes).
+    pub fn new(values: &Values, layout: Layout, rows: usize) -> Self {
+        match (values, layout) {
+            (Values::Codes(_), _) => Self::Codes(Vec::with_capacity(rows)),
+            (_, Layout::Four) => Self::Four(Vec::with_capacity(rows)),
+            (_, Layout::Eight) => Self::Eight(Vec::with_capacity(rows)),
+            (_, Layout::DecimalInFour) => Self::DecimalInFour(Vec::with_capacity(rows)),
+            (_, Layout::DecimalInEight) => Self::DecimalInEight(Vec::with_capacity(rows)),
+            (_, Layout::Text) => Self::Text(Vec::new(), vec![0]),
+        }
+    }
+
+    pub fn takes(&self, values: &Values) -> bool {
+        matches!(self, Self::Codes(_)) == matches!(values, Values::Codes(_))
+    }
+
+    pub fn extend(&mut self, values: &Values, pick: Pick) {
+        match (self, values) {
+            (Self::Codes(codes), Values::Codes(page)) => match pick {
+                Pick::Run(run) => page.read(run, codes),
+                Pick::Each(positions, base) => page.gather(positions, base, codes),
+            },
+            (Self::Four(to), Values::Fixed(page)) => copy(page, pick, to, i32::from_le_bytes),
+            (Self::Eight(to), Values::Fixed(page)) => copy(page, pick, to, i64::from_le_bytes),
+            (Self::DecimalInFour(to), Values::Fixed(page)) => {
+                copy(page, pick, to, |value| i32::from_le_bytes(value).into());
+            }
+            (Self::DecimalInEight(to), Values::Fixed(page)) => {
+                copy(page, pick, to, |value| i64::from_le_bytes(value).into());
+            }
+            (Self::Text(text, offsets), Values::Text(page, starts)) => match pick {
+                Pick::Run(run) => copy_text(page, starts, run, text, offsets),
+                Pick::Each(positions, base) => {
+                    let positions = positions.iter().map(|position| position - base);
+                    copy_text(page, starts, positions, text, offsets);
+                }
+            },
+            _ => debug_assert!(false, "a page of another kind"),
+        }
+    }
+
+    /// The code of NULL is `dictionary_size`.
+    pub fn finish(
+        self,
+        nulls: Option<NullBuffer>,
+        data_type: &DataType,
+        dictionary_size: usize,
+    ) -> Result<Decoded> {
+        fn array<T: ArrowNativeType>(
+            values: Vec<T>,
+            nulls: Option<NullBuffer>,
+            data_type: &DataType,
+        ) -> Result<ArrayRef> {
+            let values = spread(values, nulls.as_ref(), T::default());
+            let data = ArrayData::builder(data_type.clone()).len(values.len());
+            let data = data.add_buffer(Buffer::from_vec(values)).nulls(nulls);
+            Ok(make_array(data.build()?))
+        }
+        let nulls = nulls.filter(|nulls| nulls.null_count() > 0);
+        Ok(Decoded::Values(match self {
+            Self::Codes(codes) => {
+                let size = dictionary_size as u32;
+                // With no early exit, this is vectorized.
+                if codes.iter().fold(false, |any, code| any | (*code >= size)) {
+                    return Err(damaged());
+                }
+                let codes = spread(codes, nulls.as_ref(), size);
+                return Ok(Decoded::Codes(UInt32Array::try_new(codes.into(), nulls)?));
+            }
+            Self::Four(values) => array(values, nulls, data_type)?,
+            Self::Eight(values) => array(values, nulls, data_type)?,
+            Self::DecimalInFour(values) | Self::DecimalInEight(values) => {
+                array(values, nulls, data_type)?
+            }
+            Self::Text(text, offsets) => Arc::new(views(text, offsets, nulls)?),
+        }))
+    }
+}
+
+#[inline]
+fn copy<const N: usize, T>(page: &[u8], pick: Pick, to: &mut Vec<T>, read: impl Fn([u8; N]) -> T) {
+    let (values, _) = page.as_chunks::<N>();
+    match pick {
+        Pick::Run(run) => {
+            let values = &values[run.start as usize..run.end as usize];
+            to.extend(values.iter().map(|value| read(*value)));
+        }
+        Pick::Each(positions, base) => {
+            to.extend((positions.iter()).map(|at| read(values[(at - base) as usize])));
+        }
+    }
+}
+
+/// Arrow has no safe way to check views into the page as fast as one buffer of text. The copy also
+/// keeps a few rows from holding on to their whole page.
+fn copy_text(
+    page: &[u8],
+    starts: &[u32],
+    positions: impl Iterator<Item = u32> + Clone,
+    text: &mut Vec<u8>,
+    offsets: &mut Vec<i64>,
+) {
+    let range = |at: u32| starts[at as usize] as usize + 4..starts[at as usize + 1] as usize;
+    let mut end = text.len();
+    let size: usize = positions.clone().map(|at| range(at).len()).sum();
+    text.resize(end + size + BLOCK_BYTES, 0);
+    let to = &mut text[..];
+    offsets.extend(positions.map(|at| {
+        let range = range(at);
+        let length = range.end - range.start;
+        match page.get(range.start..range.start + BLOCK_BYTES) {
+            Some(block) if length <= BLOCK_BYTES => {
+                to[end..end + BLOCK_BYTES].copy_from_slice(block);
+            }
+            _ => to[end..end + length].copy_from_slice(&page[range]),
+        }
+        end += length;
+        end as i64
+    }));
+    text.truncate(end);
+}
+
+fn views(
+    text: Vec<u8>,
+    mut offsets: Vec<i64>,
+    nulls: Option<NullBuffer>,
+) -> Result<StringViewArray> {
+    let is_inline = (offsets.windows(2)).all(|ends| (ends[1] - ends[0]) as usize <= INLINE_BYTES);
+    if let Some(nulls) = &nulls {
+        let mut next = 0;
+        let ends = nulls.iter().map(|is_valid| {
+            next += usize::from(is_valid);
+            offsets[next]
+        });
+        offsets = [0].into_iter().chain(ends).collect();
+    }
+    let text = LargeStringArray::try_new(OffsetBuffer::new(offsets.into()), text.into(), nulls)
+        .map_err(|_| ParquetError::General("encountered non UTF-8 data".into()))?;
+    let views = StringViewArray::from(&text);
+    // Arrow's kernels are faster on views that have no buffer at all.
+    Ok(if is_inline { views.gc() } else { views })
+}
+
+/// `values`, with `filler` put in for each NULL.
+fn spread<T: Copy>(mut values: Vec<T>, nulls: Option<&NullBuffer>, filler: T) -> Vec<T> {
+    let Some(nulls) = nulls else {
+        return values;
+    };
+    let (mut spread, mut next, last) = (Vec::with_capacity(nulls.len()), 0, values.len());
+    values.push(filler);
+    for word in nulls.inner().bit_chunks().iter_padded() {
+        let count = (nulls.len() - spread.len()).min(64);
+        spread.extend((0..count).map(|bit| {
+            let is_valid = word >> bit & 1 == 1;
+            let value = values[std::hint::select_unpredictable(is_valid, next, last)];
+            next += usize::from(is_valid);
+            value
+        }));
+    }
+    spread
+}
