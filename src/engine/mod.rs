@@ -312,10 +312,8 @@ impl Engine {
             plan => scope.analyze(plan?)?,
         };
         let planner = scope.planner();
-        Ok(DataFrame::new(
-            planner.state.as_ref().clone(),
-            fold(&planner, plan).await?,
-        ))
+        let plan = crate::exec::share(&planner.state, &fold(&planner, plan).await?).await;
+        Ok(DataFrame::new(planner.state.as_ref().clone(), plan))
     }
 
     /// Lets `context` read the lake's tables and views as `database.schema.name`. Each of its

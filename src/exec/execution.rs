@@ -16,11 +16,12 @@ use futures::future::BoxFuture;
 use futures::{StreamExt, TryStreamExt};
 use tracing::{Instrument, Span};
 
-use super::Offload;
 use super::profile::{Profiler, Recording};
+use super::{Offload, share};
 use crate::error::Result;
 use crate::metrics::{OperatorMetrics, around_polls, input};
 use crate::phase::{self, Phase, PhaseGuard};
+use crate::task::try_join_spawned;
 
 /// Optimizes `plan` and makes it physical, which prunes its scans.
 pub(crate) fn physical_plan<'a>(
@@ -37,23 +38,44 @@ pub(crate) async fn execute(
     plan: &LogicalPlan,
     title: &'static str,
 ) -> Result<Vec<Rows>> {
+    let plan = &share(state, plan).await;
     match Offload::job(state, plan).await? {
         Some(job) => Phase::Evaluate.time(job.rows()).await,
         None => (Execution::new(state, plan, Phase::Evaluate, title).await?).partitions(),
     }
 }
 
+/// Like [`execute`], but gives all the rows in memory.
+pub(super) fn collect_as<'a>(
+    state: &'a Arc<SessionState>,
+    plan: &'a LogicalPlan,
+    title: &'static str,
+) -> BoxFuture<'a, Result<RecordBatch>> {
+    Box::pin(async move {
+        let partitions = execute(state, plan, title).await?;
+        let schema = partitions
+            .first()
+            .map_or_else(|| plan.schema().inner().clone(), |rows| rows.schema());
+        let partitions = partitions
+            .into_iter()
+            .map(|rows| async { Ok(rows.try_collect::<Vec<_>>().await?) });
+        let batches = try_join_spawned(Vec::from_iter(partitions)).await?;
+        Ok(concat_batches(&schema, batches.iter().flatten())?)
+    })
+}
+
 /// Runs `plan` in this process, as one stream.
 pub(crate) async fn stream(
-    state: &SessionState,
+    state: &Arc<SessionState>,
     plan: &LogicalPlan,
     title: &'static str,
 ) -> Result<Rows> {
+    let plan = &share(state, plan).await;
     (Execution::new(state, plan, Phase::Evaluate, title).await?).stream()
 }
 
 /// Runs `plan` in this process, and gives all its rows in memory.
-pub(crate) async fn collect(state: &SessionState, plan: &LogicalPlan) -> Result<RecordBatch> {
+pub(crate) async fn collect(state: &Arc<SessionState>, plan: &LogicalPlan) -> Result<RecordBatch> {
     let rows = stream(state, plan, "query").await?;
     let batches: Vec<_> = rows.try_collect().await?;
     let planned = || plan.schema().inner().clone();
@@ -73,6 +95,8 @@ struct Progress {
     phase: PhaseGuard,
     rows: AtomicU64,
     recording: Option<Recording>,
+    /// Its spools count against the memory limit while it lives.
+    _plan: LogicalPlan,
 }
 
 impl Drop for Progress {
@@ -89,6 +113,7 @@ impl Execution {
         title: &'static str,
     ) -> BoxFuture<'a, Result<Self>> {
         Box::pin(async move {
+            let _plan = plan.clone();
             let mut plan = physical_plan(state, plan).await?;
             let mut recording = None;
             if let Some(profiler) = state.config().get_extension::<Profiler>() {
@@ -102,6 +127,7 @@ impl Execution {
                 phase,
                 rows: AtomicU64::new(0),
                 recording,
+                _plan,
             };
             Ok(Self {
                 plan,

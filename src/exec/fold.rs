@@ -4,6 +4,9 @@
 //! `where ts > '2024-03-09 13:00:00'` it skips every old file. The same goes for a one-row CTE that
 //! is joined in. The `max` itself comes from the table's bounds where it can.
 
+mod aggregates;
+
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::FieldRef;
@@ -11,20 +14,26 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema, JoinType, ScalarValue, plan_err};
 use datafusion::datasource::source_as_provider;
 use datafusion::error::Result as DfResult;
+use datafusion::execution::SessionState;
 use datafusion::logical_expr::expr::{Exists, InSubquery};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::{conjunction, find_out_reference_exprs};
 use datafusion::logical_expr::{
     Aggregate, Expr, Join, LogicalPlan, LogicalPlanBuilder, Subquery, lit,
 };
-use futures::FutureExt;
 use futures::future::BoxFuture;
+use futures::{FutureExt, StreamExt};
 use itertools::Itertools;
 
+use super::execution::collect_as;
+use super::shared::Subplans;
 use crate::error::Result;
 use crate::exec::Planner;
 use crate::scan::{FileSet, FileTable, MinMax};
 use crate::sql::FunctionId;
+
+/// Each part has partitions of its own, so a few fill the cores while another is planned or ends.
+const PARTS_AT_ONCE: usize = 4;
 
 type Row = Vec<ScalarValue>;
 
@@ -40,30 +49,112 @@ enum Statistic {
     MinMax(Arc<FileSet>, FieldRef, MinMax),
 }
 
-/// `plan`, which must be analyzed, with its single values folded in.
+/// `plan`, which must be analyzed, with its single values folded in. Those that read a shared subplan
+/// stay until the plan runs, and that has been computed.
 pub(crate) fn fold(planner: &Planner, plan: LogicalPlan) -> BoxFuture<'_, Result<LogicalPlan>> {
+    fold_parts(&planner.state, plan, true)
+}
+
+/// The same, with none left for later.
+pub(super) fn fold_all(
+    state: &Arc<SessionState>,
+    plan: LogicalPlan,
+) -> BoxFuture<'_, Result<LogicalPlan>> {
+    fold_parts(state, plan, false)
+}
+
+/// What is known of the subplans that repeat in a plan.
+#[derive(Default)]
+struct Repeats {
+    subplans: Option<Subplans>,
+    /// For each subplan, whether it waits for a shared one.
+    waits: Vec<bool>,
+}
+
+impl Repeats {
+    fn of(plan: &LogicalPlan, may_wait: bool) -> DfResult<Self> {
+        if !Subplans::may_repeat(plan) {
+            return Ok(Self::default());
+        }
+        let subplans = Subplans::of(plan)?;
+        let shared = subplans.candidates(&HashSet::new()).into_iter();
+        let shared = shared.filter(|_| may_wait).map(|it| it.id).collect_vec();
+        Ok(Self {
+            waits: subplans.reading(&shared),
+            subplans: Some(subplans),
+        })
+    }
+
+    /// A number that equal parts have in common.
+    fn id(&mut self, part: &LogicalPlan) -> Option<usize> {
+        self.subplans.as_mut()?.add(part).ok()
+    }
+
+    fn waits(&mut self, part: &LogicalPlan) -> bool {
+        if !self.waits.contains(&true) {
+            return false;
+        }
+        let Some((id, subplans)) = self.id(part).zip(self.subplans.as_ref()) else {
+            return false;
+        };
+        // A volatile part is added anew.
+        for node in &subplans.nodes[self.waits.len()..] {
+            (self.waits).push(node.inputs.iter().any(|&input| self.waits[input]));
+        }
+        self.waits[id]
+    }
+}
+
+fn fold_parts(
+    state: &Arc<SessionState>,
+    mut plan: LogicalPlan,
+    may_wait: bool,
+) -> BoxFuture<'_, Result<LogicalPlan>> {
     async move {
+        let mut repeats = Repeats::of(&plan, may_wait)?;
+        if let Some(subplans) = &repeats.subplans
+            && let Some(merged) = aggregates::merged(state, subplans, &repeats.waits).await?
+        {
+            repeats = Repeats::of(&merged, may_wait)?;
+            plan = merged;
+        }
         // Rewriting cannot wait for I/O, so one pass finds the parts, and a second replaces them.
         let mut parts = Vec::new();
-        replace_parts(plan.clone(), &mut |part| {
+        replace_parts(plan.clone(), &mut repeats, &mut |part| {
             parts.push(part);
             None
         })?;
         if parts.is_empty() {
             return Ok(plan);
         }
-        let mut rows = Vec::new();
+        let (mut work, mut positions, mut known) = (Vec::new(), Vec::new(), HashMap::new());
         for part in parts {
-            // A part that fails stays in the plan, to fail there only if its value is needed.
-            rows.push(compute(planner, part).await.ok().flatten());
+            let id = match &part {
+                Part::Query(plan) => repeats.id(plan),
+                Part::Summary(_) => None,
+            };
+            let position = id.map_or(work.len(), |id| *known.entry(id).or_insert(work.len()));
+            if position == work.len() {
+                work.push(compute(state, part));
+            }
+            positions.push(position);
         }
-        let mut rows = rows.into_iter();
-        Ok(replace_parts(plan, &mut |_| rows.next().flatten())?)
+        let rows = futures::stream::iter(work).buffered(PARTS_AT_ONCE);
+        let rows: Vec<_> = rows.collect().await;
+        // A part that fails stays in the plan, to fail there only if its value is needed.
+        let mut rows = (positions.into_iter()).map(|at| rows[at].as_ref().ok()?.clone());
+        Ok(replace_parts(plan, &mut repeats, &mut |_| {
+            rows.next().flatten()
+        })?)
     }
     .boxed()
 }
 
-async fn compute(planner: &Planner, part: Part) -> Result<Option<Row>> {
+fn compute(state: &Arc<SessionState>, part: Part) -> BoxFuture<'_, Result<Option<Row>>> {
+    Box::pin(compute_part(state, part))
+}
+
+async fn compute_part(state: &Arc<SessionState>, part: Part) -> Result<Option<Row>> {
     match part {
         Part::Summary(statistics) => {
             let mut row = Vec::new();
@@ -81,10 +172,10 @@ async fn compute(planner: &Planner, part: Part) -> Result<Option<Row>> {
             Ok(row.into_iter().collect())
         }
         Part::Query(plan) => {
-            let plan = LogicalPlanBuilder::new(fold(planner, plan).await?)
+            let plan = LogicalPlanBuilder::new(fold_parts(state, plan, true).await?)
                 .limit(0, Some(2))?
                 .build()?;
-            let rows = planner.collect_as(plan, "compute a subquery").await?;
+            let rows = collect_as(state, &plan, "compute a subquery").await?;
             let values = rows
                 .columns()
                 .iter()
@@ -101,6 +192,7 @@ async fn compute(planner: &Planner, part: Part) -> Result<Option<Row>> {
 /// Offers each outermost part to `value`, in an order that does not depend on its answers.
 fn replace_parts(
     plan: LogicalPlan,
+    repeats: &mut Repeats,
     value: &mut dyn FnMut(Part) -> Option<Row>,
 ) -> DfResult<LogicalPlan> {
     let skip = |plan, transformed| Ok(Transformed::new(plan, transformed, TreeNodeRecursion::Jump));
@@ -114,18 +206,15 @@ fn replace_parts(
                     let Some(row) = value(Part::Summary(statistics)) else {
                         return skip(plan, false);
                     };
-                    return skip(
-                        LogicalPlanBuilder::empty(true)
-                            .project(literals(plan.schema(), row)?)?
-                            .build()?,
-                        true,
-                    );
+                    return skip(literal_row(plan.schema(), row)?, true);
                 }
             }
             LogicalPlan::Join(join) => {
-                if let Some((single, other)) = single_side(join)? {
+                if let Some((single, other)) = single_side(join)?
+                    && !repeats.waits(single)
+                {
                     let row = value(Part::Query(single.clone()));
-                    let other = replace_parts(other.clone(), value)?;
+                    let other = replace_parts(other.clone(), repeats, value)?;
                     return match row {
                         Some(row) => skip(
                             without_join(join, other, literals(single.schema(), row)?)?,
@@ -140,7 +229,7 @@ fn replace_parts(
         let names = NamePreserver::new(&plan);
         plan.map_expressions(|expr| {
             let name = names.save(&expr);
-            let folded = expr.transform_down(|expr| replace_subquery(expr, value))?;
+            let folded = expr.transform_down(|expr| replace_subquery(expr, repeats, value))?;
             Ok(folded.update_data(|expr| name.restore(expr)))
         })
     });
@@ -149,10 +238,13 @@ fn replace_parts(
 
 fn replace_subquery(
     mut expr: Expr,
+    repeats: &mut Repeats,
     value: &mut dyn FnMut(Part) -> Option<Row>,
 ) -> DfResult<Transformed<Expr>> {
     match &mut expr {
-        Expr::ScalarSubquery(Subquery { subquery, .. }) if !is_correlated(subquery)? => {
+        Expr::ScalarSubquery(Subquery { subquery, .. })
+            if !is_correlated(subquery)? && !repeats.waits(subquery) =>
+        {
             let data_type = subquery.schema().field(0).data_type().clone();
             if let Some(found) =
                 value(Part::Query(subquery.as_ref().clone())).and_then(|row| row.into_iter().next())
@@ -167,7 +259,8 @@ fn replace_subquery(
         | Expr::Exists(Exists {
             subquery: inner, ..
         }) => {
-            inner.subquery = Arc::new(replace_parts(inner.subquery.as_ref().clone(), value)?);
+            let rows = inner.subquery.as_ref().clone();
+            inner.subquery = Arc::new(replace_parts(rows, repeats, value)?);
         }
         _ => return Ok(Transformed::no(expr)),
     }
@@ -236,6 +329,10 @@ fn without_join(join: &Join, other: LogicalPlan, row: Vec<Expr>) -> DfResult<Log
     joined
         .project(join.schema.columns().into_iter().map(Expr::Column))?
         .build()
+}
+
+fn literal_row(columns: &DFSchema, row: Row) -> DfResult<LogicalPlan> {
+    (LogicalPlanBuilder::empty(true).project(literals(columns, row)?)?).build()
 }
 
 fn literals(columns: &DFSchema, row: Row) -> DfResult<Vec<Expr>> {

@@ -17,6 +17,7 @@ mod plans;
 mod profile;
 pub(crate) mod row_hash;
 mod session;
+mod shared;
 mod spool;
 pub(crate) mod workers;
 
@@ -32,5 +33,6 @@ pub(crate) use profile::Profiler;
 pub use profile::{OperatorProfile, PlanProfile};
 pub(crate) use row_hash::row_hash;
 pub(crate) use session::session;
+pub(crate) use shared::share;
 pub use spool::Spool;
 pub(crate) use workers::{JOBS_AT_ONCE, Kept, Offload, Workers};

@@ -6,27 +6,21 @@ use std::sync::Arc;
 use chrono::{DateTime, Utc};
 use datafusion::arrow::array::AsArray;
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::compute::concat_batches;
 use datafusion::arrow::datatypes::Int64Type;
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use datafusion::functions_aggregate::count::count_all;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
-use datafusion::physical_plan::filter::batch_filter;
 use futures::future::BoxFuture;
-use futures::{FutureExt, StreamExt, TryStreamExt};
-use itertools::Itertools;
 
-use super::{Execution, Spool, execute, select, unquoted};
+use super::execution::collect_as;
+use super::{Spool, execute, select, unquoted};
 use crate::delta::{find_field, show_value};
 use crate::error::{Error, Result, Warning};
-use crate::exec::Offload;
-use crate::exec::memory::{Budget, stream_of};
+use crate::exec::memory::Budget;
 use crate::metrics::OperatorMetrics;
-use crate::phase::Phase;
 use crate::sql::{self, Relations};
 use crate::storage::Meter;
-use crate::task::try_join_spawned;
 
 const SPOOL: &str = "spool rows for reuse";
 
@@ -137,33 +131,9 @@ impl Planner {
 
     fn spool(&self, plan: LogicalPlan, condition: Option<Expr>) -> BoxFuture<'_, Result<Spool>> {
         Box::pin(async move {
-            let columns = plan.schema().clone();
-            let condition = condition.map(|it| self.state.create_physical_expr(it, &columns));
-            let condition = condition.transpose()?;
-            if let Some(job) = Offload::job(&self.state, &plan).await? {
-                let kept = job.keep(Spool::schema(&columns), condition);
-                return Spool::of_kept(&columns, Phase::Evaluate.time(kept).await?);
-            }
-            let filtered = |rows: SendableRecordBatchStream| {
-                let Some(condition) = condition.clone() else {
-                    return rows;
-                };
-                let (schema, meter) = (rows.schema(), self.meter.clone());
-                let kept = rows.map(move |all| {
-                    let all = all?;
-                    let kept = batch_filter(&all, &condition)?;
-                    meter.left_out_rows(all.num_rows() - kept.num_rows());
-                    Ok(kept)
-                });
-                stream_of(schema, kept)
-            };
-            let metrics = OperatorMetrics::default();
-            let fill = |inputs: Vec<SendableRecordBatchStream>| {
-                let inputs = inputs.into_iter().map(filtered).collect();
-                Spool::fill(columns, inputs, self.budget(), &metrics).boxed()
-            };
-            let execution = Execution::new(&self.state, &plan, Phase::Evaluate, SPOOL).await?;
-            execution.consume("Spool", &metrics, fill).await
+            let condition = condition.map(|it| self.state.create_physical_expr(it, plan.schema()));
+            let condition = condition.transpose()?.map(|it| (it, self.meter.clone()));
+            Spool::of(&self.state, &plan, SPOOL, condition).await
         })
     }
 
@@ -178,17 +148,7 @@ impl Planner {
         plan: LogicalPlan,
         title: &'static str,
     ) -> BoxFuture<'_, Result<RecordBatch>> {
-        Box::pin(async move {
-            let partitions = execute(&self.state, &plan, title).await?;
-            let schema = partitions
-                .first()
-                .map_or_else(|| plan.schema().inner().clone(), |rows| rows.schema());
-            let partitions = partitions
-                .into_iter()
-                .map(|rows| async { Ok(rows.try_collect::<Vec<_>>().await?) });
-            let batches = try_join_spawned(partitions.collect_vec()).await?;
-            Ok(concat_batches(&schema, batches.iter().flatten())?)
-        })
+        Box::pin(async move { collect_as(&self.state, &plan, title).await })
     }
 
     /// How many rows `rows` has.

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{DFSchema, JoinConstraint, JoinType, NullEquality};
+use datafusion::common::{DFSchema, JoinConstraint, JoinType, NullEquality, TableReference};
 use datafusion::logical_expr::{Expr, Join, LogicalPlan, LogicalPlanBuilder, TableScan};
+use indexmap::IndexMap;
 use itertools::Itertools;
 
 use crate::delta::find_field;
 use crate::error::{Error, Result};
+use crate::sql::Materialized;
 
 pub(crate) fn filter(rows: LogicalPlan, condition: Expr) -> Result<LogicalPlan> {
     Ok(LogicalPlanBuilder::new(rows).filter(condition)?.build()?)
@@ -65,19 +67,25 @@ pub(crate) fn join_null_safe(
     Ok(LogicalPlan::Join(join))
 }
 
-/// Every scan in `plan`, with those in its subqueries.
+/// Every scan in `plan`, with those in its subqueries and in the plans that it materializes.
 pub(crate) fn scans(plan: &LogicalPlan) -> Vec<TableScan> {
-    let mut scans = Vec::new();
-    _ = plan.apply_with_subqueries(|node| {
-        if let LogicalPlan::TableScan(scan) = node {
-            scans.push(scan.clone());
-        }
-        Ok(TreeNodeRecursion::Continue)
-    });
-    scans
-        .into_iter()
-        .unique_by(|scan| scan.table_name.clone())
-        .collect()
+    #[recursive::recursive]
+    fn add(plan: &LogicalPlan, scans: &mut IndexMap<TableReference, TableScan>) {
+        _ = plan.apply_with_subqueries(|node| {
+            if let LogicalPlan::TableScan(scan) = node
+                && !scans.contains_key(&scan.table_name)
+            {
+                scans.insert(scan.table_name.clone(), scan.clone());
+                if let Some(materialized) = Materialized::of(scan) {
+                    add(&materialized.plan, scans);
+                }
+            }
+            Ok(TreeNodeRecursion::Continue)
+        });
+    }
+    let mut scans = IndexMap::new();
+    add(plan, &mut scans);
+    scans.into_values().collect()
 }
 
 /// A user's `expr` over the columns of `schema`, whose names match in any case. An error names `setting`.

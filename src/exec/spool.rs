@@ -6,19 +6,25 @@ use async_trait::async_trait;
 use datafusion::arrow::datatypes::{Field, Fields, Schema, SchemaRef};
 use datafusion::catalog::streaming::StreamingTable;
 use datafusion::catalog::{MemTable, Session, TableProvider};
-use datafusion::common::{DFSchema, DFSchemaRef};
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::common::stats::Precision;
+use datafusion::common::{DFSchema, DFSchemaRef, Statistics};
+use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableType, Union, ident};
+use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::filter::batch_filter;
 use datafusion::physical_plan::streaming::PartitionStream;
-use futures::StreamExt;
+use futures::future::BoxFuture;
+use futures::{FutureExt, StreamExt};
 use itertools::Itertools;
 
 use crate::delta::cast_batch;
 use crate::error::Result;
-use crate::exec::Kept;
 use crate::exec::memory::{Budget, BufferedRows, SpilledRows, logical_size, stream_of};
+use crate::exec::{Execution, Kept, Offload, share};
 use crate::metrics::OperatorMetrics;
+use crate::phase::Phase;
+use crate::storage::Meter;
 use crate::task::try_join_spawned;
 
 /// The rows of a plan, from [`Planner::evaluate`](super::Planner::evaluate).
@@ -60,6 +66,43 @@ impl Spool {
         )
     }
 
+    /// Runs `plan`, on the session's workers if they take it. Rows that fail a `condition` are left out, and counted on its meter.
+    pub(super) fn of<'a>(
+        state: &'a Arc<SessionState>,
+        plan: &'a LogicalPlan,
+        title: &'static str,
+        condition: Option<(PhysicalExprRef, Arc<Meter>)>,
+    ) -> BoxFuture<'a, Result<Self>> {
+        Box::pin(async move {
+            let columns = plan.schema().clone();
+            let plan = share(state, plan).await;
+            if let Some(job) = Offload::job(state, &plan).await? {
+                let kept = job.keep(Self::schema(&columns), condition.map(|it| it.0));
+                return Self::of_kept(&columns, Phase::Evaluate.time(kept).await?);
+            }
+            let filtered = |rows: SendableRecordBatchStream| {
+                let Some((condition, meter)) = condition.clone() else {
+                    return rows;
+                };
+                let schema = rows.schema();
+                let kept = rows.map(move |all| {
+                    let all = all?;
+                    let kept = batch_filter(&all, &condition)?;
+                    meter.left_out_rows(all.num_rows() - kept.num_rows());
+                    Ok(kept)
+                });
+                stream_of(schema, kept)
+            };
+            let metrics = OperatorMetrics::default();
+            let fill = |inputs: Vec<SendableRecordBatchStream>| {
+                let inputs = inputs.into_iter().map(filtered).collect();
+                Self::fill(columns, inputs, Budget::new(state.runtime_env()), &metrics).boxed()
+            };
+            let execution = Execution::new(state, &plan, Phase::Evaluate, title).await?;
+            execution.consume("Spool", &metrics, fill).await
+        })
+    }
+
     pub(crate) async fn fill(
         columns: DFSchemaRef,
         inputs: Vec<SendableRecordBatchStream>,
@@ -75,7 +118,7 @@ impl Spool {
         Ok(spool)
     }
 
-    pub(crate) fn of_kept(columns: &DFSchema, kept: Kept) -> Result<Self> {
+    fn of_kept(columns: &DFSchema, kept: Kept) -> Result<Self> {
         Self::new(columns, Vec::new(), vec![kept])
     }
 
@@ -91,11 +134,22 @@ impl Spool {
     fn new(columns: &DFSchema, parts: Vec<Arc<Part>>, mut kept: Vec<Kept>) -> Result<Self> {
         let schema = Self::schema(columns);
         kept.retain(|kept| kept.rows > 0);
-        let mut tables = kept.iter().map(|kept| kept.table.clone()).collect_vec();
+        let table = |table, rows, parts| {
+            Arc::new(SpoolTable {
+                table,
+                rows,
+                _parts: parts,
+            })
+        };
+        let tables = kept
+            .iter()
+            .map(|kept| table(kept.table.clone(), kept.rows, Vec::new()));
+        let mut tables = tables.collect_vec();
         if tables.is_empty() || parts.iter().any(|part| part.rows > 0) {
-            tables.push(table_of(&schema, &parts)?);
+            let rows = parts.iter().map(|part| part.rows).sum();
+            tables.push(table(table_of(&schema, &parts)?, rows, parts.clone()));
         }
-        let scan = |table| crate::sql::unique_scan("spool", table);
+        let scan = |table: Arc<SpoolTable>| crate::sql::unique_scan("spool", table);
         let mut scans: Vec<_> = tables.into_iter().map(scan).try_collect()?;
         let rows = match scans.len() {
             1 => scans.remove(0),
@@ -125,27 +179,33 @@ fn table_of(schema: &SchemaRef, parts: &[Arc<Part>]) -> Result<Arc<dyn TableProv
         .filter(|part| part.rows > 0)
         .map(|part| part.held.batches.clone())
         .pad_using(1, |_| Vec::new());
-    Ok(Arc::new(InMemory {
-        table: MemTable::try_new(schema.clone(), batches.collect())?,
-        _parts: parts.to_vec(),
-    }))
+    Ok(Arc::new(MemTable::try_new(
+        schema.clone(),
+        batches.collect(),
+    )?))
 }
 
-/// Rows that count against the memory limit for as long as a plan can read them.
+/// Rows whose number is known. They count against the memory limit for as long as a plan can read them.
 #[derive(Debug)]
-struct InMemory {
-    table: MemTable,
+struct SpoolTable {
+    table: Arc<dyn TableProvider>,
+    rows: usize,
     _parts: Vec<Arc<Part>>,
 }
 
 #[async_trait]
-impl TableProvider for InMemory {
+impl TableProvider for SpoolTable {
     fn schema(&self) -> SchemaRef {
         self.table.schema()
     }
 
     fn table_type(&self) -> TableType {
         TableType::Temporary
+    }
+
+    fn statistics(&self) -> Option<Statistics> {
+        let unknown = Statistics::new_unknown(&self.schema());
+        Some(unknown.with_num_rows(Precision::Exact(self.rows)))
     }
 
     async fn scan(

@@ -26,11 +26,11 @@ use std::sync::Arc;
 use datafusion::common::TableReference;
 use datafusion::functions_aggregate::expr_fn::sum;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, ident, lit};
-use datafusion::optimizer::Optimizer;
 use datafusion::optimizer::eliminate_cross_join::EliminateCrossJoin;
 use datafusion::optimizer::extract_equijoin_predicate::ExtractEquijoinPredicate;
 use datafusion::optimizer::push_down_filter::PushDownFilter;
 use datafusion::optimizer::simplify_expressions::SimplifyExpressions;
+use datafusion::optimizer::{Optimizer, OptimizerContext};
 use itertools::Itertools;
 use xxhash_rust::xxh3::Xxh3;
 
@@ -157,7 +157,11 @@ impl DeltaPlanner {
             Arc::new(EliminateCrossJoin::new()),
             Arc::new(PushDownFilter::new()),
         ]);
-        Ok(optimizer.optimize(query, self.planner.state.as_ref(), |_, _| {})?)
+        let options = self.planner.state.config_options().clone();
+        let config = OptimizerContext::new_with_config_options(options)
+            .with_query_execution_start_time(self.planner.now())
+            .with_max_passes(3);
+        Ok(optimizer.optimize(query, &config, |_, _| {})?)
     }
 
     /// `query` is [prepared](Self::prepare).

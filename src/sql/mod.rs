@@ -48,9 +48,10 @@ pub(crate) use names::nearest_within;
 pub(crate) use names::{quote, quote_text, unique_name, unique_scan};
 use parse::syntax;
 pub(crate) use parse::without_layout;
-use query::Planner;
 use query::relation::{self, Inputs, RelationRef};
 pub(crate) use query::relation::{Literal, Relation, Relations};
+pub(crate) use query::{Materialized, is_series};
+use query::{Planner, Words};
 pub(crate) use types::json::{
     JSON, has_json, has_json_column, is_json, is_json_and_text, json_as_text, malformed_json,
 };
@@ -69,12 +70,13 @@ pub(crate) fn session() -> SessionStateBuilder {
     options.sql_parser.parse_float_as_decimal = true;
     // DataFusion's two plans can disagree on whether a CASE may be NULL, which fails this check.
     options.execution.skip_physical_aggregate_schema_check = true;
+    // `Schedule` repeats the rules that need it.
+    options.optimizer.max_passes = 1;
     SessionStateBuilder::new()
         .with_config(config)
-        .with_optimizer_rule(Arc::new(optimizer::YearRanges))
         .with_physical_optimizer_rule(Arc::new(workarounds::work_table::ShareWorkTable))
         .with_default_features()
-        .with_optimizer_rule(Arc::new(optimizer::OuterToAntiJoin))
+        .with_optimizer_rules(vec![Arc::new(optimizer::Schedule)])
         .with_physical_optimizer_rules(workarounds::physical_rules())
 }
 
@@ -102,7 +104,7 @@ pub(crate) async fn plan_parsed(
     let limit = depth::plan_limit();
     let plan = |planner: &mut Planner<'_>| {
         let plan = planner.statement(&query)?;
-        size::check_plan(&plan, limit).map(|()| plan)
+        size::check_plan(&plan, limit).map(|_| plan)
     };
     let planned = resolve_and_plan(state, sql, found, relations, &plan).await;
     depth::with_stack_for(sql, || drop(query));
@@ -134,13 +136,21 @@ fn resolve_and_plan<'a, T: Send + 'a>(
 ) -> BoxFuture<'a, Result<T>> {
     async move {
         let inputs = depth::with_room(Inputs::resolve(found?, relations, state)).await?;
-        let mut computed = Vec::new();
+        let (mut computed, mut words) = (Vec::new(), Words::of(sql));
         loop {
-            let (planned, pending) = depth::with_stack_for(sql, || {
-                let mut planner = Planner::new(state, &inputs, &computed);
-                (plan(&mut planner), planner.pending.take())
+            let (planned, pending, has_narrowed) = depth::with_stack_for(sql, || {
+                let mut planner = Planner::new(state, &inputs, &computed, words.as_ref());
+                (
+                    plan(&mut planner),
+                    planner.pending.take(),
+                    planner.has_narrowed,
+                )
             });
             let Some(pending) = pending else {
+                if planned.is_err() && has_narrowed {
+                    words = None;
+                    continue;
+                }
                 return planned;
             };
             size::check_plan(&pending, depth::plan_limit())?;

@@ -88,6 +88,7 @@ impl Writer {
         mut hints: WriteHints,
     ) -> BoxFuture<'a, Result<Vec<NewFile>>> {
         Box::pin(async move {
+            let rows = &crate::exec::share(&self.state, rows).await;
             if let Some(job) = Offload::offer(&self.state, rows, true).await? {
                 let writing = job.write(self.staged.clone(), self.layout.clone(), hints);
                 return Phase::Write.time(writing).await;

@@ -25,7 +25,7 @@ const SAMPLE_ROWS: usize = 4096;
 
 /// The position on the curve of each of `rows`. It runs `rows` once, for `columns` alone.
 pub(super) async fn z_order(
-    state: &SessionState,
+    state: &Arc<SessionState>,
     rows: &LogicalPlan,
     columns: &[Expr],
 ) -> Result<Expr> {

@@ -156,7 +156,7 @@ pub(super) fn declared_type(name: &str) -> Result<DataType> {
 /// All rows as one batch.
 pub(super) async fn collect(rows: DataFrame) -> Result<RecordBatch> {
     let (state, plan) = rows.into_parts();
-    crate::exec::collect(&state, &plan).await
+    crate::exec::collect(&state.into(), &plan).await
 }
 
 /// Whether the seed's table holds exactly `rows`. Reading a seed back costs less than a commit, and

@@ -212,6 +212,7 @@ async fn check_outside_tables(scope: &Scope, place: &Location) -> Result<()> {
 }
 
 async fn stream(scope: &Scope, rows: &LogicalPlan) -> Result<SendableRecordBatchStream> {
+    let rows = &crate::exec::share(scope.state(), rows).await;
     (Execution::new(scope.state(), rows, Phase::Write, "export rows").await?).stream()
 }
 

@@ -28,6 +28,7 @@ impl Planner {
         table: impl FnOnce(&[String]) -> FileTable + Send + 'a,
     ) -> BoxFuture<'a, Result<(LogicalPlan, Vec<String>)>> {
         Box::pin(async move {
+            let plan = crate::exec::share(&self.state, &plan).await;
             let (optimized, probe) = (self.state.optimize(&plan)?, Probe(scan));
             let (mut found, mut scans) = (None, 0);
             optimized.apply_with_subqueries(|node| {

@@ -38,6 +38,13 @@ impl Origin {
         };
         let width = plan.schema().fields().len();
         match plan {
+            LogicalPlan::TableScan(scan)
+                if let Some(table) = crate::sql::Materialized::of(scan) =>
+            {
+                let all = || (0..width).collect();
+                let columns = scan.projection.clone().unwrap_or_else(all);
+                (columns.iter().map(|&at| table.origins()[at].clone())).collect()
+            }
             LogicalPlan::TableScan(scan) => (plan.schema().fields().iter())
                 .map(|field| Self {
                     signature: xxh3_64(field.name().as_bytes()),

@@ -1,6 +1,8 @@
 //! Functions that choose among their arguments.
 
 use datafusion::arrow::array::new_null_array;
+use datafusion::arrow::compute::is_not_null;
+use datafusion::arrow::compute::kernels::zip::zip;
 use datafusion::functions::core;
 use datafusion::logical_expr::{Case, Operator};
 
@@ -9,6 +11,7 @@ use super::prelude::*;
 use super::{Expand, arithmetic, compare};
 
 pub(super) const MACROS: &[(&str, Expand)] = by_name! {
+    "__eager_coalesce" => eager_coalesce,
     "__not" => |args| take::<1>(args, "NOT").map(|[test]| !convert(test, &DataType::Boolean)),
     "coalesce" => coalesce,
     "div0" => div0,
@@ -70,6 +73,25 @@ fn coalesce(args: Vec<Typed>) -> Result<Expr> {
         count if count == 1 || to.is_null() => Ok(args.remove(count - 1)),
         _ => Ok(core::coalesce().call(args)),
     }
+}
+
+/// One that computes all its arguments, and that the optimizer leaves as it is.
+fn eager_coalesce(args: Vec<Typed>) -> Result<Expr> {
+    let to = required(&args, "coalesce")?;
+    if to.is_null() || to.is_nested() {
+        return coalesce(args);
+    }
+    let args: Vec<_> = args.into_iter().map(|arg| convert(arg, &to)).collect();
+    let kernel = Kernel::over_arrays("first_not_null", to, |args| {
+        let mut found = args[0].clone();
+        for next in &args[1..] {
+            if found.logical_null_count() > 0 {
+                found = zip(&is_not_null(&found)?, &found, next)?;
+            }
+        }
+        Ok(found)
+    });
+    Ok(kernel.with_id(crate::sql::FunctionId::Coalesce).call(args))
 }
 
 fn if_null(args: Vec<Typed>) -> Result<Expr> {

@@ -10,7 +10,8 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{Result, plan_err};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
-use crate::sql::{FunctionId, types};
+use crate::sql::functions::kernel::Kernel;
+use crate::sql::{FunctionId, Materialized, types};
 
 const MAX_BYTES: usize = 8 << 20;
 /// Words, numbers, strings and signs in one text.
@@ -24,6 +25,8 @@ const MAX_COLUMNS: usize = 12_000;
 pub(in crate::sql) const MAX_GROWTH: usize = 100_000;
 /// Nodes of a plan, with a copy of each CTE and view for each of its readers.
 const MAX_STEPS: usize = 25_000;
+/// The readers of a larger CTE or view share one copy, so that a chain of them does not double with each link.
+const MAX_COPIED_STEPS: usize = 1000;
 /// Expression nodes in all those plan nodes, other than columns that are passed on.
 const MAX_PARTS: usize = 2_000_000;
 /// Lists, structs and maps within each other. Delta's readers stop at about 40.
@@ -98,7 +101,10 @@ impl ExprSize {
         };
         // `coalesce(a, b)` becomes `CASE WHEN a IS NOT NULL THEN a ELSE b END`.
         let mut repeated = match expr {
-            Expr::ScalarFunction(call) if *FunctionId::of(expr) == FunctionId::Coalesce => {
+            Expr::ScalarFunction(call)
+                if *FunctionId::of(expr) == FunctionId::Coalesce
+                    && Kernel::called_by(expr).is_none() =>
+            {
                 call.args.len().max(1) - 1
             }
             Expr::Between(_) => 1,
@@ -134,7 +140,7 @@ impl ExprSize {
 
 /// Refuses a plan that is too large, or more than `max_depth` nodes deep. The work is bounded
 /// however large the plan is.
-pub(in crate::sql) fn check_plan(plan: &LogicalPlan, max_depth: usize) -> Result<()> {
+pub(in crate::sql) fn check_plan(plan: &LogicalPlan, max_depth: usize) -> Result<PlanSize> {
     let mut size = PlanSize {
         max_depth,
         steps: 0,
@@ -144,23 +150,32 @@ pub(in crate::sql) fn check_plan(plan: &LogicalPlan, max_depth: usize) -> Result
     };
     size.add(plan, 0)?;
     super::depth::ensure_stack_margin(size.plan_depth, size.expr_depth);
-    Ok(())
+    Ok(size)
 }
 
-struct PlanSize {
+pub(in crate::sql) struct PlanSize {
     max_depth: usize,
     steps: usize,
     parts: usize,
-    plan_depth: usize,
+    pub plan_depth: usize,
     expr_depth: usize,
 }
 
 impl PlanSize {
+    /// Whether it is too large to copy for each of its readers.
+    pub fn is_large(&self) -> bool {
+        self.steps > MAX_COPIED_STEPS
+    }
+
     #[recursive::recursive]
     fn add<'a>(&mut self, plan: &'a LogicalPlan, depth: usize) -> Result<Computed<'a>> {
         const WAY_OUT: &str = "store a part of it as a table";
         const COPIES: &str = "with a copy of each CTE and view for each of its readers";
         self.steps += 1;
+        let depth = match plan {
+            LogicalPlan::TableScan(scan) => depth + Materialized::of(scan).map_or(0, |it| it.depth),
+            _ => depth,
+        };
         self.plan_depth = self.plan_depth.max(depth);
         if depth > self.max_depth {
             let limit = self.max_depth;

@@ -11,7 +11,7 @@ use datafusion::logical_expr::{Expr, Filter, Join, LogicalPlan, Projection, lit}
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
 #[derive(Debug)]
-pub(in crate::sql) struct OuterToAntiJoin;
+pub(super) struct OuterToAntiJoin;
 
 impl OptimizerRule for OuterToAntiJoin {
     fn name(&self) -> &str {

@@ -1,7 +1,10 @@
-//! Our logical optimizer rules. They make a plan cheaper, and any of them can be left out.
+//! The logical optimizer: the order of DataFusion's rules, and ours. Any of ours can be left out.
 
 mod anti_join;
+mod exists_extreme;
+mod null_safe_keys;
+mod or_join;
+mod schedule;
 mod year_range;
 
-pub(super) use anti_join::OuterToAntiJoin;
-pub(super) use year_range::YearRanges;
+pub(super) use schedule::Schedule;

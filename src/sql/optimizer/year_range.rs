@@ -16,7 +16,7 @@ use crate::sql::{FunctionId, Unit};
 const MAX_RANGES: usize = 8;
 
 #[derive(Debug)]
-pub(in crate::sql) struct YearRanges;
+pub(super) struct YearRanges;
 
 impl OptimizerRule for YearRanges {
     fn name(&self) -> &str {

@@ -17,8 +17,9 @@ use itertools::Itertools;
 
 use super::from::renamed;
 use super::order::OrderedPlan;
-use super::repeatable::repeatable;
-use super::{Planner, nodes};
+use super::repeatable::{is_nondeterministic, repeatable};
+use super::uuid::makes_uuids;
+use super::{Materialized, Planner, nodes};
 use crate::sql::functions::compare::needs_key;
 use crate::sql::types::TEXT;
 use crate::sql::workarounds::{equal_values, work_table};
@@ -49,11 +50,37 @@ impl Planner<'_> {
             false => self.query(&cte.query)?,
         };
         let mut rows = renamed(rows, Some(&cte.alias))?;
+        let mut is_volatile = self.volatile_calls > before;
         if self.readers.get(&cte.alias.name.value) > Some(&1) {
-            rows.plan = repeatable(rows.plan)?;
+            let size = size::check_plan(&rows.plan, depth::MAX_PLAN_DEPTH)
+                .map_err(|error| errors::locate(error, cte.alias.name.span))?;
+            is_volatile = is_volatile || is_nondeterministic(&rows.plan)?;
+            if (is_volatile || size.is_large()) && self.is_computed_once(&rows.plan)? {
+                rows.plan = Materialized::reader(rows.plan, size.plan_depth)?;
+                is_volatile = false;
+            } else {
+                rows.plan = repeatable(rows.plan)?;
+            }
         }
-        self.register(cte, rows, self.volatile_calls > before);
+        self.register(cte, rows, is_volatile);
         Ok(())
+    }
+
+    /// The rows of a table or view. Each reader of a volatile view draws its own values.
+    pub(super) fn read_input(&mut self, key: &str, plan: &LogicalPlan) -> Result<LogicalPlan> {
+        if let Some(known) = self.views.get(key) {
+            return Ok(known.clone());
+        }
+        self.has_uuids |= makes_uuids(plan)?;
+        let mut plan = plan.clone();
+        if self.readers.get(key) > Some(&1) {
+            let size = size::check_plan(&plan, depth::MAX_PLAN_DEPTH)?;
+            if size.is_large() && !is_nondeterministic(&plan)? {
+                plan = Materialized::reader(plan, size.plan_depth)?;
+            }
+            self.views.insert(key.to_owned(), plan.clone());
+        }
+        Ok(plan)
     }
 
     fn register(&mut self, cte: &Cte, rows: OrderedPlan, is_volatile: bool) {
@@ -74,14 +101,9 @@ impl Planner<'_> {
         // DuckDB computes a CTE once. Each reader here would draw other values.
         if cte.is_volatile && cte.reads > 1 {
             let message = format!(
-                "{written} draws random values, so reading it twice is not supported; store it"
+                "{written} draws random values for each row of the query around it, so reading it twice is not supported"
             );
             return Err(errors::unsupported_at(written.span, message));
-        }
-        // Only a second read makes the plan grow faster than the text.
-        if cte.reads == 2 {
-            size::check_plan(&cte.rows.plan, depth::MAX_PLAN_DEPTH)
-                .map_err(|error| errors::locate(error, written.span))?;
         }
         self.volatile_calls += usize::from(cte.is_volatile);
         Ok(cte.rows.clone())

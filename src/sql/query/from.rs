@@ -10,7 +10,6 @@ use itertools::Itertools;
 use super::order::OrderedPlan;
 use super::scope::{Column, Source};
 use super::table_function::Call;
-use super::uuid::makes_uuids;
 use super::{Planner, nodes};
 use crate::sql::names::make_distinct;
 use crate::sql::{errors, syntax};
@@ -44,10 +43,7 @@ impl Planner<'_> {
                     return Err(errors::unsupported_at(name.span(), message));
                 }
                 let rows = match self.inputs.get(&last.value) {
-                    Some(plan) => {
-                        self.has_uuids |= makes_uuids(plan)?;
-                        OrderedPlan::from(plan.clone())
-                    }
+                    Some(plan) => self.read_input(&last.value, plan)?.into(),
                     None => self.read_cte(&last.value, parts.first().unwrap_or(&last))?,
                 };
                 let name = parts.into_iter().map(|part| part.value).collect();

@@ -30,6 +30,7 @@ impl Planner<'_> {
         };
         let mut plan = self.joined_tables(first)?;
         for tables in rest {
+            plan = self.narrowed(plan)?;
             let right = self.right_side(&plan, |planner| planner.joined_tables(tables))?;
             plan = self.join_plans(plan, right, JoinType::Inner, None)?;
         }
@@ -52,6 +53,7 @@ impl Planner<'_> {
             let right = plan(planner)?;
             Ok((right, mem::take(&mut planner.scope)))
         })?;
+        let right = self.narrowed(right)?;
         self.scope.sources.extend(added.sources);
         self.scope.columns.extend(added.columns);
         self.scope.order.clear();
@@ -77,6 +79,7 @@ impl Planner<'_> {
         if join.global && *constraint == JoinConstraint::None {
             return self.positional_join(left, &join.relation);
         }
+        let left = self.narrowed(left)?;
         let is_call = matches!(join.relation, TableFactor::Table { args: Some(_), .. });
         let always = JoinConstraint::On(Sql::value(Value::Boolean(true)));
         let keep_empty = is_call && kind == JoinType::Left && *constraint == always;
@@ -235,6 +238,6 @@ fn is_listed(plan: &LogicalPlan) -> bool {
     }
 }
 
-pub(super) fn is_series(scan: &TableScan) -> bool {
+pub(crate) fn is_series(scan: &TableScan) -> bool {
     matches!(scan.table_name.table(), "range()" | "generate_series()")
 }

@@ -18,6 +18,8 @@ mod from;
 mod group;
 mod join;
 mod label;
+mod materialized;
+mod narrow;
 pub(super) mod nodes;
 mod null_aware_in;
 mod order;
@@ -49,8 +51,12 @@ use datafusion::sql::sqlparser::ast::{Expr as Sql, Query, SetExpr};
 use super::functions::{Typed, constant};
 use super::typing;
 use context::Context;
+pub(crate) use join::is_series;
+pub(crate) use materialized::Materialized;
+pub(super) use narrow::Words;
 use order::OrderedPlan;
 use relation::Inputs;
+pub(super) use repeatable::is_nondeterministic;
 use scope::Scope;
 
 pub(super) struct Planner<'a> {
@@ -59,8 +65,10 @@ pub(super) struct Planner<'a> {
     inputs: &'a Inputs,
     /// Keyed by the unique names that [`relation::find`] gave them.
     ctes: HashMap<String, cte::PlannedCte>,
-    /// How often the statement reads each CTE.
+    /// How often the statement reads each CTE and view.
     readers: HashMap<String, usize>,
+    /// The views that have been read, as their readers are to read them.
+    views: HashMap<String, LogicalPlan>,
     /// The recursive CTEs whose recursive term is being planned.
     working_tables: Vec<String>,
     /// The select being planned, and those around it from the outside in.
@@ -74,6 +82,9 @@ pub(super) struct Planner<'a> {
     /// Whether any expression or view has made a UUID.
     has_uuids: bool,
     volatile_calls: usize,
+    words: Option<&'a Words>,
+    /// Whether a column was dropped since it is not among the `words`.
+    pub has_narrowed: bool,
     computed: std::slice::Iter<'a, RecordBatch>,
     /// A plan whose rows planning needs, such as the values of a pivot. Planning cannot wait for I/O,
     /// so it fails. The caller runs this plan, adds its rows to `computed`, and plans again.
@@ -96,6 +107,7 @@ impl<'a> Planner<'a> {
         state: &'a SessionState,
         inputs: &'a Inputs,
         computed: &'a [RecordBatch],
+        words: Option<&'a Words>,
     ) -> Self {
         Self {
             state,
@@ -103,6 +115,7 @@ impl<'a> Planner<'a> {
             inputs,
             ctes: HashMap::new(),
             readers: HashMap::new(),
+            views: HashMap::new(),
             working_tables: Vec::new(),
             scope: Scope::default(),
             outer: Vec::new(),
@@ -112,6 +125,8 @@ impl<'a> Planner<'a> {
             correlated: false,
             has_uuids: false,
             volatile_calls: 0,
+            words,
+            has_narrowed: false,
             computed: computed.iter(),
             pending: None,
         }

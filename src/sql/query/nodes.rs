@@ -34,7 +34,7 @@ pub(in crate::sql) fn column(name: &str) -> Expr {
     Expr::Column(Column::new_unqualified(name))
 }
 
-pub(super) fn columns(plan: &LogicalPlan) -> Vec<Expr> {
+pub(in crate::sql) fn columns(plan: &LogicalPlan) -> Vec<Expr> {
     plan.schema().iter().map(Expr::from).collect()
 }
 
@@ -44,6 +44,11 @@ pub(in crate::sql) fn typed_columns(plan: &LogicalPlan) -> Vec<Typed> {
         .iter()
         .map(|column| Typed::of(Expr::from(column), column.1.data_type().clone()));
     columns.collect()
+}
+
+/// Whether `expr` uses no columns but those of `schema`.
+pub(in crate::sql) fn is_over(expr: &Expr, schema: &DFSchema) -> bool {
+    !expr.contains_outer() && expr.column_refs().iter().all(|it| schema.has_column(it))
 }
 
 pub(super) fn names(plan: &LogicalPlan) -> Vec<String> {
@@ -64,7 +69,7 @@ pub(in crate::sql) fn project(input: LogicalPlan, exprs: Vec<Expr>) -> Result<Lo
 }
 
 /// The columns of `input`, and then `more`.
-pub(super) fn extend(input: LogicalPlan, more: Vec<Expr>) -> Result<LogicalPlan> {
+pub(in crate::sql) fn extend(input: LogicalPlan, more: Vec<Expr>) -> Result<LogicalPlan> {
     if more.is_empty() {
         return Ok(input);
     }
@@ -103,7 +108,7 @@ pub(super) fn alias(plan: LogicalPlan, name: &str) -> Result<LogicalPlan> {
     SubqueryAlias::try_new(input, TableReference::bare(name)).map(LogicalPlan::SubqueryAlias)
 }
 
-pub(super) fn filter(input: LogicalPlan, test: Expr) -> Result<LogicalPlan> {
+pub(in crate::sql) fn filter(input: LogicalPlan, test: Expr) -> Result<LogicalPlan> {
     Filter::try_new(test, Arc::new(input)).map(LogicalPlan::Filter)
 }
 
@@ -138,7 +143,7 @@ pub(super) fn number_rows(
 }
 
 /// The optimizer finds the keys among the `conditions`.
-pub(super) fn join(
+pub(in crate::sql) fn join(
     left: LogicalPlan,
     right: LogicalPlan,
     kind: JoinType,
@@ -167,7 +172,7 @@ pub(super) fn union(mut branches: Vec<LogicalPlan>) -> Result<LogicalPlan> {
 }
 
 /// Replaces each of the `lists` with its items, side by side.
-pub(super) fn unnest(
+pub(in crate::sql) fn unnest(
     input: LogicalPlan,
     lists: Vec<Column>,
     options: UnnestOptions,

@@ -5,10 +5,14 @@
 //! repeated for each pattern of the other side, with those places blanked, and the results are hashed.
 
 use datafusion::common::Result;
-use datafusion::logical_expr::utils::disjunction;
-use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, when};
+use datafusion::logical_expr::utils::{
+    disjunction, find_valid_equijoin_key_pair, split_conjunction,
+};
+use datafusion::logical_expr::{BinaryExpr, Expr, JoinType, LogicalPlan, Operator, when};
 use itertools::Itertools;
 
+use super::decorrelate::Decorrelated;
+use super::subquery::last_column;
 use super::{NameGenerator, nodes};
 use crate::sql::functions::Typed;
 use crate::sql::functions::compare::equated;
@@ -49,6 +53,45 @@ pub(super) fn mark(
     let unknown = nodes::alias(nodes::project(unknown, values)?, &names.fresh("subquery"))?;
     let test = null_keys::not_distinct(ours, nodes::columns(&unknown));
     nodes::join(plan, unknown, JoinType::LeftMark, vec![test])
+}
+
+/// The same for a subquery that only equalities tie to `plan`, with the test that tells. Their sides are
+/// compared as more columns, in the rows where they are not NULL.
+pub(super) fn mark_tied(
+    plan: &LogicalPlan,
+    mut operands: Vec<Typed>,
+    side: Decorrelated,
+    names: &NameGenerator,
+) -> Result<Option<(LogicalPlan, Expr)>> {
+    let (outer, inner) = (plan.schema(), side.plan.schema());
+    let mut values = side.values.into_iter().map(|it| it.expr).collect_vec();
+    let (mut filters, mut tests) = (Vec::new(), Vec::new());
+    for term in side.conditions.iter().flat_map(split_conjunction) {
+        match term {
+            _ if nodes::is_over(term, inner) => filters.push(term.clone()),
+            Expr::BinaryExpr(BinaryExpr {
+                left,
+                op: Operator::Eq,
+                right,
+            }) if !term.contains_outer()
+                && let Some((ours, theirs)) =
+                    find_valid_equijoin_key_pair(left, right, outer, inner)? =>
+            {
+                tests.push(ours.clone().is_not_null());
+                filters.push(theirs.clone().is_not_null());
+                operands.push(Typed::new(ours, outer)?);
+                values.push(theirs);
+            }
+            _ => return Ok(None),
+        }
+    }
+    if !values.iter().all(|value| nodes::is_over(value, inner)) {
+        return Ok(None);
+    }
+    let rows = (filters.into_iter()).try_fold(side.plan.clone(), nodes::filter)?;
+    let marked = mark(plan.clone(), operands, &select(rows, values, names)?, names)?;
+    let test = tests.into_iter().fold(last_column(&marked), Expr::and);
+    Ok(Some((marked, test)))
 }
 
 /// Each row of `side` beside each pattern of `other`, where either has a NULL. The key that it gives is

@@ -46,7 +46,7 @@ fn is_stored(plan: &LogicalPlan) -> Result<bool> {
 }
 
 /// Whether the rows of `plan` need a random value. A column of them that it drops does not count.
-pub(super) fn is_nondeterministic(plan: &LogicalPlan) -> Result<bool> {
+pub(in crate::sql) fn is_nondeterministic(plan: &LogicalPlan) -> Result<bool> {
     let draws = |plan: &LogicalPlan| {
         plan.exists(|node| Ok(node.expressions().iter().any(Expr::is_volatile)))
     };

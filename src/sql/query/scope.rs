@@ -65,6 +65,8 @@ pub(super) struct Scope {
     pub schema: Option<DFSchemaRef>,
     /// The order of the one source, if it is a query with `ORDER BY`.
     pub order: Vec<OrderByExpr>,
+    /// Whether the select list has no star.
+    pub names_its_columns: bool,
     pub windows: Vec<NamedWindowDefinition>,
     /// The select list so far, and the indices in it of the items that have an alias.
     pub outputs: Vec<Column>,

@@ -1,5 +1,6 @@
 //! One select, with its clauses in the order in which they apply.
 
+use datafusion::arrow::datatypes::FieldRef;
 use datafusion::common::{Result, plan_err};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::sqlparser::ast::{
@@ -12,7 +13,7 @@ use super::call::{is_aggregate, is_window};
 use super::order::OrderedPlan;
 use super::scope::Column;
 use super::subquery::is_subquery;
-use super::typed::with_hashable_keys;
+use super::typed::{column_of, with_hashable_keys};
 use super::unnest::is_unnest;
 use super::{Planner, nodes};
 use crate::sql::syntax::{self, Star};
@@ -25,6 +26,12 @@ impl Planner<'_> {
         select: &Select,
         order: Option<&OrderBy>,
     ) -> Result<OrderedPlan> {
+        self.scope.names_its_columns = (select.projection.iter()).all(|item| {
+            matches!(
+                item,
+                SelectItem::UnnamedExpr(_) | SelectItem::ExprWithAlias { .. }
+            )
+        });
         let mut plan = self.tables(&select.from)?;
         self.scope.windows.clone_from(&select.named_window);
         for item in &select.projection {
@@ -167,6 +174,9 @@ impl Planner<'_> {
         plan: LogicalPlan,
         mut columns: Vec<Column>,
     ) -> Result<LogicalPlan> {
+        if passes_all_on(&columns, &plan) {
+            return Ok(plan);
+        }
         let values = columns.iter_mut().map(|column| &mut column.value);
         let mut plan = self.unnest(plan, values.collect(), false)?;
         let mut exprs = Vec::new();
@@ -175,6 +185,18 @@ impl Planner<'_> {
         }
         nodes::project(plan, exprs)
     }
+}
+
+/// Whether `columns` are those of `plan` as they are, as in the `select *` with which most CTEs start.
+fn passes_all_on(columns: &[Column], plan: &LogicalPlan) -> bool {
+    let is_same = |(column, (table, field)): (&Column, (Option<&_>, &FieldRef))| {
+        column.name == *field.name()
+            && column_of(&column.value)
+                .is_some_and(|it| it.name == column.name && it.relation.as_ref() == table)
+    };
+    matches!(plan, LogicalPlan::SubqueryAlias(_))
+        && columns.len() == plan.schema().fields().len()
+        && columns.iter().zip(plan.schema().iter()).all(is_same)
 }
 
 /// The terms that `AND` joins, from left to right.

@@ -266,7 +266,7 @@ impl Planner<'_> {
     }
 
     /// Whether the subquery is the same for each outer row, and in each step of a recursion.
-    fn is_computed_once(&self, rows: &LogicalPlan) -> Result<bool> {
+    pub(super) fn is_computed_once(&self, rows: &LogicalPlan) -> Result<bool> {
         Ok(self.outer_column(rows, None)?.is_none() && !self.reads_working_table(rows)?)
     }
 
@@ -355,10 +355,16 @@ impl Planner<'_> {
             return Ok(all.gt(lit(0_i64)).and(has_null));
         }
         let (outer, kind) = (plan.clone(), JoinType::LeftMark);
-        *plan = match self.outer_column(rows, None)? {
-            Some(_) => self.compare_rows(outer, rows, operands, kind, Expr::is_null)?,
-            None => null_aware_in::mark(outer, ours, rows, &self.names)?,
-        };
+        if self.outer_column(rows, None)?.is_none() {
+            *plan = null_aware_in::mark(outer, ours, rows, &self.names)?;
+            return Ok(last_column(plan));
+        }
+        let side = self.decorrelate(&outer, rows)?;
+        if let Some((marked, test)) = null_aware_in::mark_tied(&outer, ours, side, &self.names)? {
+            *plan = marked;
+            return Ok(test);
+        }
+        *plan = self.compare_rows(outer, rows, operands, kind, Expr::is_null)?;
         Ok(last_column(plan))
     }
 
@@ -403,7 +409,7 @@ impl Planner<'_> {
     }
 }
 
-fn last_column(plan: &LogicalPlan) -> Expr {
+pub(super) fn last_column(plan: &LogicalPlan) -> Expr {
     nodes::columns(plan).pop().unwrap_or_default()
 }
 

@@ -1,6 +1,8 @@
 //! Types one expression, from its leaves up: DuckDB's rule for each node, and then DataFusion's for
 //! what that leaves. Macros expand here, once the types of their arguments are final.
 
+mod growth;
+
 use std::mem;
 
 use datafusion::arrow::datatypes::DataType;
@@ -28,7 +30,7 @@ pub(super) fn expr(expr: Expr, schema: &DFSchema, state: &SessionState) -> Resul
     let typer = Typer::new(&expr, schema, hook);
     let typed = typer.expr(expr)?;
     ExprSize::of(&typed).check_growth(typer.written)?;
-    Ok(typed)
+    growth::hide_long_cases(typed, schema)
 }
 
 /// The type in which a query gives values of type `found`: one for all text but JSON.
@@ -69,7 +71,7 @@ impl<'a> Typer<'a> {
         let expr = match expr {
             Expr::Alias(alias) => return self.expr(*alias.expr),
             whole if compiles_its_arguments(&whole) => whole,
-            other => self.parts(other)?,
+            other => growth::eager_coalesce(self.parts(other)?)?,
         };
         match (self.hook, &expr) {
             (None, _) | (_, Expr::Column(_) | Expr::Literal(..)) => self.step(expr),

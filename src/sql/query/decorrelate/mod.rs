@@ -7,6 +7,7 @@
 
 mod push;
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
@@ -38,6 +39,8 @@ struct Domain<'a> {
     keys: Vec<Expr>,
     /// Whether the keys are all the outer columns and each outer row is joined in, repeats included.
     is_whole: bool,
+    /// Whether the outer rows were joined in. If not, each key comes from an equality, and is never NULL.
+    is_joined: Cell<bool>,
     names: &'a NameGenerator,
 }
 
@@ -121,6 +124,7 @@ impl Planner<'_> {
                 outer: &left,
                 keys: keys.collect(),
                 is_whole: true,
+                is_joined: Cell::new(false),
                 names: &self.names,
             };
             let (plan, names) = domain.push(&right)?;
@@ -136,10 +140,7 @@ impl Planner<'_> {
         let left = repeatable(left)?;
         let domain = self.domain(&left, &right)?;
         let (plan, names) = domain.push(&right)?;
-        tests.push(null_keys::not_distinct(
-            domain.outer_keys()?,
-            keys_in(&plan, &names)?,
-        ));
+        tests.extend(domain.ties(keys_in(&plan, &names)?)?);
         nodes::join(left, plan, kind, tests)
     }
 
@@ -148,6 +149,7 @@ impl Planner<'_> {
             outer,
             keys: Vec::new(),
             is_whole: false,
+            is_joined: Cell::new(false),
             names: &self.names,
         };
         if self.correlated {
@@ -228,6 +230,16 @@ impl Domain<'_> {
         keys.map(|key| self.local(key, &|_| None)).collect()
     }
 
+    /// The conditions on which the outer query joins a subquery that has the `keys`. Plain equalities
+    /// let the optimizer move filters and joins across.
+    fn ties(&self, keys: Vec<Expr>) -> Result<Vec<Expr>> {
+        let outer = self.outer_keys()?;
+        Ok(match self.is_joined.get() {
+            true => vec![null_keys::not_distinct(outer, keys)],
+            false => outer.into_iter().zip(keys).map(|(a, b)| a.eq(b)).collect(),
+        })
+    }
+
     fn fresh_names(&self) -> Vec<String> {
         self.keys
             .iter()
@@ -237,6 +249,7 @@ impl Domain<'_> {
 
     /// The keys' values in the outer rows.
     fn values(&self) -> Result<Keyed> {
+        self.is_joined.set(true);
         let names = self.fresh_names();
         let keys = self.outer_keys()?.into_iter().zip(&names);
         let keys = keys.map(|(key, name)| key.alias(name)).collect();
@@ -275,8 +288,7 @@ impl Domain<'_> {
         let mut side = self.localized(top, &rename)?;
         if !names.is_empty() {
             let keys = renamed.split_off(own.len());
-            side.conditions
-                .push(null_keys::not_distinct(self.outer_keys()?, keys));
+            side.conditions.extend(self.ties(keys)?);
         }
         side.plan = plan;
         Ok(side)

@@ -1,0 +1,110 @@
+//! Which repeated subplans cost more to compute again than to keep.
+
+use std::collections::HashSet;
+
+use datafusion::catalog::MemTable;
+use datafusion::datasource::source_as_provider;
+use datafusion::logical_expr::{LogicalPlan, TableScan, TableType};
+
+use super::subplans::{Subplan, Subplans};
+use crate::scan::FileTable;
+
+/// A subplan that may be computed once for all its readers.
+pub(in crate::exec) struct Candidate {
+    pub id: usize,
+    /// Whether its rows stream from a Parquet scan through joins. A reader could then skip most of them.
+    pub is_pipelined: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Facts {
+    /// The nodes that read it.
+    parents: usize,
+    /// How often it would be computed.
+    runs: usize,
+    /// Whether it has costly work that nothing reads but through it.
+    is_costly: bool,
+    is_pipelined: bool,
+    /// Whether only a limit may end it.
+    is_recursive: bool,
+}
+
+impl Subplans {
+    /// The candidates but for the `declined`, each before those that it reads.
+    pub fn candidates(&self, declined: &HashSet<usize>) -> Vec<Candidate> {
+        let nodes = &self.nodes[..=self.root];
+        let mut facts = vec![Facts::default(); nodes.len()];
+        for &input in nodes.iter().flat_map(|node| &node.inputs) {
+            facts[input].parents += 1;
+        }
+        for (id, node) in nodes.iter().enumerate() {
+            facts[id] = Facts {
+                parents: facts[id].parents,
+                ..Facts::of(node, &facts)
+            };
+        }
+        let has_limit = (nodes.iter()).any(|node| matches!(node.plan, LogicalPlan::Limit(_)));
+        let mut found = Vec::new();
+        facts[self.root].runs = 1;
+        for (id, node) in nodes.iter().enumerate().rev() {
+            let own = facts[id];
+            let repeats = own.runs > 1 && node.is_closed();
+            // `fold` computes it once, and makes literals of it.
+            let is_one_row = repeats && node.plan.max_rows() == Some(1);
+            let is_worth = repeats
+                && own.is_costly
+                && is_whole(&node.plan)
+                && !(is_one_row || own.is_recursive && has_limit || declined.contains(&id));
+            let is_shared = is_worth || node.is_materialized() && id != self.root;
+            if is_shared {
+                let is_pipelined = own.is_pipelined;
+                found.push(Candidate { id, is_pipelined });
+            }
+            let runs = if is_shared || is_one_row { 1 } else { own.runs };
+            for (at, &input) in node.inputs.iter().enumerate() {
+                let is_step = at == 1 && matches!(node.plan, LogicalPlan::RecursiveQuery(_));
+                let more = runs.saturating_add(usize::from(is_step));
+                facts[input].runs = facts[input].runs.saturating_add(more);
+            }
+        }
+        found
+    }
+}
+
+impl Facts {
+    fn of(node: &Subplan, known: &[Self]) -> Self {
+        use LogicalPlan as Node;
+        let subqueries = node.inputs.len() - node.plan.inputs().len();
+        let inputs = || node.inputs[subqueries..].iter().map(|&id| known[id]);
+        let holds_rows = match &node.plan {
+            Node::Aggregate(_) | Node::Window(_) | Node::Distinct(_) => true,
+            Node::Sort(_) | Node::RecursiveQuery(_) => true,
+            Node::TableScan(scan) => parses_text(scan),
+            _ => false,
+        };
+        let is_scan = matches!(node.plan, Node::TableScan(_)) && !node.is_materialized();
+        Self {
+            is_costly: holds_rows
+                || matches!(node.plan, Node::Join(_))
+                || inputs().any(|it| it.is_costly && it.parents == 1),
+            is_pipelined: !holds_rows && (is_scan || inputs().any(|it| it.is_pipelined)),
+            is_recursive: matches!(node.plan, Node::RecursiveQuery(_))
+                || inputs().any(|it| it.is_recursive),
+            ..Self::default()
+        }
+    }
+}
+
+/// Whether it is more than a name, or a part of the node above it, as a join is of its `WHERE` and a sort of its `LIMIT`.
+fn is_whole(plan: &LogicalPlan) -> bool {
+    use LogicalPlan::{Join, Sort, Subquery, SubqueryAlias};
+    !matches!(plan, Join(_) | Sort(_) | Subquery(_) | SubqueryAlias(_))
+}
+
+/// Whether it reads stored rows that are not Parquet.
+fn parses_text(scan: &TableScan) -> bool {
+    source_as_provider(&scan.source).is_ok_and(|table| {
+        table.table_type() == TableType::Base
+            && !(table.is::<FileTable>() || table.is::<MemTable>() || crate::sql::is_series(scan))
+    })
+}
