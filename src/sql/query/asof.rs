@@ -1,20 +1,22 @@
-//! `ASOF JOIN`, at the cost of one sort.
+//! `ASOF JOIN`, as a join on a range.
 //!
-//! The rows of both sides are put together, and sorted by time within each key. A left row's match
-//! is then the last right row before it, which a window carries forward.
+//! A window gives each right row the time of the next one with its key. The row then matches the
+//! left rows between the two times, which the join finds by binary search.
 
-use datafusion::arrow::datatypes::DataType;
-use datafusion::common::{DFSchema, Result, ScalarValue, plan_err};
-use datafusion::functions_aggregate::first_last::last_value_udaf;
+use std::mem;
+
+use datafusion::common::{DFSchema, Result, plan_err};
+use datafusion::functions_window::lead_lag::lead_udwf;
 use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::utils::split_conjunction_owned;
 use datafusion::logical_expr::{
-    BinaryExpr, Expr, ExprSchemable, JoinType, LogicalPlan, Operator, WindowFrame, lit,
+    BinaryExpr, Expr, ExprSchemable, JoinType, LogicalPlan, Operator, WindowFrame, binary_expr,
 };
 use datafusion::sql::sqlparser::ast::Expr as Sql;
 use itertools::Itertools;
 
 use super::subquery::is_subquery;
+use super::typed::with_hashable_keys;
 use super::{Planner, nodes};
 use crate::sql::errors::unsupported_err;
 use crate::sql::functions::Typed;
@@ -27,7 +29,7 @@ const USAGE: &str =
 /// The condition, with each pair's left expression first.
 #[derive(Default)]
 struct AsofCondition {
-    keys: Vec<[Expr; 2]>,
+    keys: Vec<([Expr; 2], Operator)>,
     time: Vec<([Expr; 2], Operator)>,
     /// What a right row must meet to match at all.
     candidates: Vec<Expr>,
@@ -62,7 +64,7 @@ impl AsofCondition {
                 terms.candidates.push(pair[1].clone().is_not_null());
             }
             match op {
-                Operator::Eq | Operator::IsNotDistinctFrom => terms.keys.push(pair),
+                Operator::Eq | Operator::IsNotDistinctFrom => terms.keys.push((pair, op)),
                 Operator::Gt | Operator::GtEq | Operator::Lt | Operator::LtEq => {
                     terms.time.push((pair, op));
                 }
@@ -98,71 +100,52 @@ impl Planner<'_> {
             return plan_err!("{USAGE}");
         };
 
-        // Each column of the union, as a left row and as a right row has it.
-        let null = |data_type: &DataType| ScalarValue::try_from(data_type).map(lit);
-        let mut pairs = vec![[lit(false), lit(true)]];
-        for [ours, theirs] in [time].into_iter().chain(terms.keys) {
-            pairs.push([Typed::new(ours, &both)?, Typed::new(theirs, &both)?].map(sort_key));
-        }
-        let (first_left, left_width) = (pairs.len(), left.schema().fields().len());
-        for (index, column) in both.iter().enumerate() {
-            let mut pair = [Expr::from(column), null(column.1.data_type())?];
-            pair.rotate_left(usize::from(index >= left_width));
-            pairs.push(pair);
-        }
-        let names = pairs.iter().map(|_| self.names.fresh("asof")).collect_vec();
-        let side = |plan: LogicalPlan, side: usize| {
-            let exprs = pairs.iter().zip(&names);
-            let exprs = exprs.map(|(pair, name)| pair[side].clone().alias(name));
-            nodes::project(plan, exprs.collect())
-        };
-        for [ours, theirs] in &pairs[..first_left] {
-            if ours.get_type(&both)? != theirs.get_type(&both)? {
-                return plan_err!("the sides of an ASOF join's comparison must have one type");
-            }
-        }
-        let right = terms
-            .candidates
-            .into_iter()
-            .try_fold(right, nodes::filter)?;
-        let all = nodes::union(vec![side(left, 0)?, side(right, 1)?])?;
-
-        let mut columns = nodes::columns(&all);
-        let is_right = columns[0].clone();
-        // A left row with no time comes first, and finds nothing. Ties go as the comparison says.
-        let order = vec![
-            (columns[1].clone()).sort(matches!(op, Operator::Gt | Operator::GtEq), true),
-            (is_right.clone()).sort(matches!(op, Operator::Gt | Operator::Lt), true),
-        ];
-        let keys = columns[2..first_left].to_vec();
-        let mut carried = Vec::new();
-        for index in [0]
-            .into_iter()
-            .chain(first_left + left_width..columns.len())
-        {
-            let mut call = WindowFunction::new(last_value_udaf(), vec![columns[index].clone()]);
-            call.params.partition_by.clone_from(&keys);
-            call.params.order_by.clone_from(&order);
-            call.params.window_frame = WindowFrame::new(Some(true));
-            call.params.filter = Some(Box::new(is_right.clone()));
-            let name = self.names.fresh("match");
-            carried.push(Expr::from(call).alias(&name));
-            columns[index] = nodes::column(&name);
-        }
-        let kept = match kind {
-            JoinType::Left => !is_right,
-            JoinType::LeftAnti => (!is_right).and(columns[0].clone().is_null()),
-            _ => (!is_right).and(columns[0].clone().is_not_null()),
-        };
-        let matched = nodes::filter(nodes::window(all, carried)?, kept)?;
-        let outputs = columns.into_iter().skip(first_left).zip(both.iter());
-        let outputs = outputs.map(|(value, (qualifier, field))| {
-            value.alias_qualified(qualifier.cloned(), field.name())
-        });
         let width = match kind {
-            JoinType::LeftSemi | JoinType::LeftAnti => left_width,
+            JoinType::LeftSemi | JoinType::LeftAnti => left.schema().fields().len(),
             _ => both.fields().len(),
         };
-        nodes::project(matched, outputs.take(width).collect())
+        let right = (terms.candidates.into_iter()).try_fold(right, nodes::filter)?;
+
+        // What is computed becomes a column, since the window and the join must see one value.
+        let mut computed = [Vec::new(), Vec::new()];
+        let mut as_columns = |[ours, theirs]: [Expr; 2]| -> Result<[Expr; 2]> {
+            let mut pair = [Typed::new(ours, &both)?, Typed::new(theirs, &both)?].map(sort_key);
+            if pair[0].get_type(&both)? != pair[1].get_type(&both)? {
+                return plan_err!("the sides of an ASOF join's comparison must have one type");
+            }
+            for (value, computed) in pair.iter_mut().zip(&mut computed) {
+                if !matches!(value, Expr::Column(_)) {
+                    let name = self.names.fresh("asof");
+                    computed.push(mem::replace(value, nodes::column(&name)).alias(name));
+                }
+            }
+            Ok(pair)
+        };
+        let [at, since] = as_columns(time)?;
+        let (mut tests, mut keys) = (Vec::new(), Vec::new());
+        for (pair, op) in terms.keys {
+            let [ours, theirs] = as_columns(pair)?;
+            keys.push(theirs.clone());
+            tests.push(with_hashable_keys(binary_expr(ours, op, theirs)));
+        }
+        let [ours, theirs] = computed;
+        let (left, mut right) = (nodes::extend(left, ours)?, nodes::extend(right, theirs)?);
+
+        tests.push(binary_expr(at.clone(), op, since.clone()));
+        // If any right row passes the comparison, one of them is the nearest.
+        if !matches!(kind, JoinType::LeftSemi | JoinType::LeftAnti) {
+            let is_ascending = matches!(op, Operator::Gt | Operator::GtEq);
+            let mut next = WindowFunction::new(lead_udwf(), vec![since.clone()]);
+            next.params.partition_by = keys;
+            next.params.order_by = vec![since.sort(is_ascending, false)];
+            next.params.window_frame = WindowFrame::new(Some(true));
+            let name = self.names.fresh("until");
+            right = nodes::window(right, vec![Expr::from(next).alias(&name)])?;
+            let until = nodes::column(&name);
+            let before = binary_expr(at, op.negate().unwrap_or(op), until.clone());
+            tests.push(before.or(until.is_null()));
+        }
+        let joined = nodes::join(left, right, kind, tests)?;
+        nodes::project(joined, both.iter().take(width).map(Expr::from).collect())
     }
 }

@@ -188,7 +188,10 @@ async fn repeated_names_become_distinct() {
 async fn subqueries_and_asof_joins_hash_or_sort() {
     let fixture = Fixture::new().await;
     for (sql, scans) in [
-        ("from orders o asof join events e on o.id >= e.id", 2),
+        (
+            "from orders o asof join events e on o.id = e.id and total >= x",
+            2,
+        ),
         (
             "from orders o join events e on o.id is not distinct from e.id",
             2,
