@@ -8,13 +8,15 @@ use super::join_order;
 use super::key_pushdown::PushIntoScans;
 use super::memory::Memory;
 use super::operators::EnableSpilling;
+use super::operators::join::ShareBuildSides;
 use crate::scan::GroupByCodes;
 use crate::sql;
 
 /// The session of the SQL dialect, with our physical rules after DataFusion's, and `memory`'s limit.
 pub(crate) fn session(memory: &Memory) -> SessionState {
+    let dialect = ShareBuildSides::add_to(sql::session(), memory.limit().bytes());
     let mut state = memory
-        .configure_session(join_order::configure_session(sql::session()))
+        .configure_session(join_order::configure_session(dialect))
         .with_physical_optimizer_rule(Arc::new(PushIntoScans))
         .with_physical_optimizer_rule(Arc::new(GroupByCodes))
         .with_physical_optimizer_rule(Arc::new(sql::ShareJsonParsing))

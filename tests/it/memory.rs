@@ -244,22 +244,26 @@ async fn sorts_windows_and_groups_give_the_same_rows_from_disk() {
     pair.is_left_empty().await;
 }
 
-/// DataFusion's own way on from here gives an unmatched row once for each partition.
 #[tokio::test(flavor = "multi_thread")]
-async fn a_large_join_with_no_equality_fails_rather_than_repeat_rows() {
-    let query = "select max(a.text || b.text) from (select repeat('x', 200000) || range as text from range(40)) a \
-         left join (select repeat('y', 200000) || range as text from range(50)) b on a.text > b.text";
+async fn a_large_join_with_no_equality_is_done_in_blocks() {
     let pair = Pair::new();
-    let rows = pair
-        .tight
-        .engine
-        .query(query)
-        .await
-        .unwrap()
-        .collect()
+    let side =
+        |rows| format!("select range as n, repeat('x', 50000) || range as text from range({rows})");
+    let (a, b) = (side(40), side(50));
+    for join in [
+        "left join b on a.text > b.text",
+        "full join b on a.n between b.n - 22 and b.n - 20",
+        "asof join b on a.n < b.n",
+        "cross join b",
+    ] {
+        let before = pair.memory.bytes_spilled();
+        pair.agree(&format!(
+            "with a as ({a}), b as ({b}) select a.n, b.n, a.text[50000 + b.n % 2:], b.text[50000 + a.n % 2:] from a {join}"
+        ))
         .await;
-    let error = rows.unwrap_err().to_string();
-    assert!(error.contains("a join with no equality"), "{error}");
+        assert!(pair.memory.bytes_spilled() > before, "{join}");
+    }
+    pair.is_left_empty().await;
 }
 
 #[test]

@@ -105,8 +105,6 @@ impl MemoryPool for Pool {
 fn describe(consumer: &str) -> &str {
     let known = [
         ("Aggregate", "an aggregate"),
-        ("CrossJoin", "a cross join"),
-        ("NestedLoopJoin", "a join with no equality"),
         ("TopK", "an order by with a limit"),
         ("Recursive", "a recursive query"),
     ];

@@ -7,7 +7,6 @@
 mod aggregate;
 mod columns;
 mod compiled;
-mod existence;
 mod feed;
 mod groups;
 pub(crate) mod join;

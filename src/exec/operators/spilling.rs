@@ -12,7 +12,6 @@ use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream as Rows, TaskContext};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
-use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::metrics::MetricsSet;
 use datafusion::physical_plan::streaming::StreamingTableExec;
 use datafusion::physical_plan::{
@@ -36,7 +35,7 @@ impl PhysicalOptimizerRule for EnableSpilling {
         // First, since it reads what DataFusion's other nodes require of their inputs.
         let plan = with_own_sorts(plan)?;
         let wrapped = with_radix_aggregates(plan)?.transform_up(|node| {
-            let holds_input = node.is::<HashJoinExec>();
+            let holds_input = Join::runs(&node);
             Ok(match holds_input {
                 true => Transformed::yes(WrapperExec::wrap(node)),
                 false => Transformed::no(node),
@@ -164,8 +163,8 @@ impl ExecutionPlan for WrapperExec {
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<Rows> {
         let metrics = &self.metrics;
-        let rows = if let Some(plan) = self.inner.downcast_ref::<HashJoinExec>() {
-            Join::new(plan, context, metrics)?.execute(partition, self.shared_build())?
+        let rows = if let Some(join) = Join::new(&self.inner, &context, metrics) {
+            join.execute(partition, self.shared_build())
         } else {
             // Such a leaf does its work, if any, on other threads, so its time here would mislead.
             return Ok(metrics.counted(self.inner.execute(partition, context)?));

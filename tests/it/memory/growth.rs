@@ -74,6 +74,36 @@ async fn a_subquery_takes_each_repeated_key_once() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_join_searches_for_its_ranges() {
+    let lake = Lake::new();
+    lake.execute(
+        "create table e as select range % 2 as k, range as t from range(100_000);
+         create table v as select range % 2 as k, range as low, if(range < 99_998, range + 2, null) as high from range(100_000)",
+    )
+    .await;
+    for (rows, count) in [
+        ("e asof join v on e.k = v.k and t > low", 99_998),
+        (
+            "e join v on e.k = v.k and t >= low and (t < high or high is null)",
+            100_000,
+        ),
+        ("e left join v on t >= low and t < high", 199_997),
+        // One long interval holds all the others.
+        (
+            "e join v on t >= low and t < if(low = 0, 200_000, low + 1)",
+            199_999,
+        ),
+        (
+            "e where exists (from v where low > t + 5 and low < t + 90_000)",
+            99_994,
+        ),
+    ] {
+        let found = lake.rows(&format!("select count(*) from {rows}")).await;
+        assert_eq!(found, [count.to_string()], "{rows}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn delete_insert_replaces_one_large_group() {
     for limit in ["1GB", "2MB"] {
         let (lake, _) = lake_within(limit);

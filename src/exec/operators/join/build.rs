@@ -1,0 +1,225 @@
+//! A join's build side in memory: its rows, the means to find them, and which of them have matched.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{AcqRel, Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
+
+use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, new_empty_array};
+use datafusion::arrow::compute::concat;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::{JoinSide, exec_err};
+use datafusion::error::Result;
+use datafusion::execution::memory_pool::MemoryReservation;
+use itertools::Itertools;
+
+use super::existence::Subquery;
+use super::follows_each_row;
+use super::output::batch_rows;
+use super::range::RangeIndex;
+use super::spec::{FilterPart, JoinSpec, batch_of};
+use super::table::{KeyTable, NONE};
+use super::threads::Threads;
+use crate::arrays::compact;
+use crate::exec::memory::{BufferedRows, logical_size};
+use crate::exec::operators::keys::Keys;
+
+/// Up to this many rows of one key, testing each costs less than sorting and searching them.
+const MOST_UNSORTED: usize = 3;
+/// Up to this many rows of one key, a semi join lists the pairs for less than it would avoid them.
+const MOST_REPEATS: usize = 24;
+/// Every batch that is gathered from a text column lists all of its buffers.
+const MOST_BUFFERS: usize = 8;
+
+pub(super) struct BuildSide {
+    pub spec: Arc<JoinSpec>,
+    pub rows: RecordBatch,
+    pub table: KeyTable,
+    pub range: Option<RangeIndex>,
+    pub filter: Option<FilterPart>,
+    /// What thins the probe side of a semi join first.
+    pub reducer: Option<Arc<Subquery>>,
+    /// The bytes of an average row.
+    pub width: usize,
+    /// For the joins that give build rows at the end.
+    pub matches: Option<Matches>,
+    /// How many streams probe it.
+    pub partitions: usize,
+    probing: AtomicUsize,
+    _account: MemoryReservation,
+}
+
+impl BuildSide {
+    pub fn new(
+        spec: Arc<JoinSpec>,
+        held: BufferedRows,
+        partitions: usize,
+        threads: Threads,
+    ) -> Result<Arc<Self>> {
+        if held.rows() >= NONE as usize {
+            return exec_err!(
+                "a join cannot hold {} rows; lower the MemoryLimit so that it spills",
+                held.rows()
+            );
+        }
+        let threads = threads.for_rows(held.rows());
+        let mut rows = concatenate(&held.schema, held.batches, threads)?;
+        let (mut table, mut range) = index(&spec, &rows, threads)?;
+        let tests_pairs = range
+            .as_ref()
+            .map_or(spec.filter.is_some(), |it| it.residual.is_some());
+        let mut reducer = None;
+        if tests_pairs && spec.subquery_side().is_some() && table.longest_run() > MOST_REPEATS {
+            reducer = Subquery::of(&spec).map(Arc::new);
+        }
+        if let Some(subquery) = reducer.take_if(|it| it.side == JoinSide::Left) {
+            drop((table, range));
+            rows = subquery.reduce(&rows)?;
+            (table, range) = index(&spec, &rows, threads)?;
+        }
+
+        let (count, bytes) = (rows.num_rows(), logical_size(&rows));
+        let matches = (!follows_each_row(spec.kind.swap())).then(|| {
+            let runs = table
+                .runs
+                .as_ref()
+                .filter(|_| spec.subquery_side().is_some());
+            Matches::new(count, runs.map_or(0, |it| it.rows.len()))
+        });
+        let indexes = table.size() + range.as_ref().map_or(0, RangeIndex::size);
+        let marks = matches
+            .as_ref()
+            .map_or(0, |it| it.rows.len() + 4 * it.ends.len());
+        held.account
+            .resize(rows.get_array_memory_size() + indexes + marks);
+        Ok(Arc::new(Self {
+            filter: (spec.filter.as_ref()).map(|it| FilterPart::new(it.expression(), it)),
+            width: bytes / count.max(1),
+            probing: AtomicUsize::new(partitions),
+            _account: held.account,
+            spec,
+            rows,
+            table,
+            range,
+            reducer,
+            matches,
+            partitions,
+        }))
+    }
+
+    /// The rows at each position of a [span](super::table::Candidates::Many).
+    pub fn positions(&self) -> &[u32] {
+        self.table.runs.as_ref().map_or(&[], |runs| &runs.rows)
+    }
+
+    /// The rows that an output batch should have, as far as this side's columns go.
+    pub fn batch_rows(&self) -> usize {
+        batch_rows(self.width)
+    }
+
+    /// Ends one probe stream, and tells whether it was the last, so that all matches are known.
+    pub fn finish_probe(&self) -> bool {
+        let is_last = self.probing.fetch_sub(1, AcqRel) == 1;
+        if let Some(matches) = self.matches.as_ref().filter(|_| is_last) {
+            let mut end = 0;
+            for (at, (row, reach)) in self.positions().iter().zip(&matches.ends).enumerate() {
+                end = end.max(reach.load(Relaxed) as usize);
+                if at < end {
+                    matches.mark(*row);
+                }
+            }
+        }
+        is_last
+    }
+}
+
+fn index(
+    spec: &JoinSpec,
+    rows: &RecordBatch,
+    threads: Threads,
+) -> Result<(KeyTable, Option<RangeIndex>)> {
+    let only_exists = spec.filter.is_none() && spec.subquery_side() == Some(JoinSide::Left);
+    let keys = Keys::evaluate(&spec.build_keys, rows)?;
+    let mut table = KeyTable::new(keys, spec.nulls_match, only_exists, threads);
+    let filter = spec
+        .filter
+        .as_ref()
+        .filter(|_| table.longest_run() > MOST_UNSORTED);
+    let range = (filter.zip(table.runs.as_mut()))
+        .and_then(|(filter, runs)| RangeIndex::new(filter, rows, runs, threads));
+    Ok((table, range))
+}
+
+/// Each column's pieces are freed as soon as it is whole.
+fn concatenate(
+    schema: &SchemaRef,
+    batches: Vec<RecordBatch>,
+    threads: Threads,
+) -> Result<RecordBatch> {
+    let rows = batches.iter().map(RecordBatch::num_rows).sum();
+    let pieces = |at| batches.iter().map(|it| it.column(at).clone()).collect_vec();
+    let pieces = (0..schema.fields().len()).map(pieces).collect_vec();
+    drop(batches);
+    let empty = schema
+        .fields()
+        .iter()
+        .map(|it| Ok(new_empty_array(it.data_type())));
+    let mut columns: Vec<Result<ArrayRef>> = empty.collect();
+    let work = columns
+        .iter_mut()
+        .zip(pieces)
+        .filter(|(_, pieces)| !pieces.is_empty());
+    threads.for_each(work, |(column, pieces)| {
+        let whole = concat(&pieces.iter().map(AsRef::as_ref).collect_vec());
+        drop(pieces);
+        *column = whole
+            .map_err(Into::into)
+            .map(|whole| match whole.as_string_view_opt() {
+                Some(text) if text.data_buffers().len() > MOST_BUFFERS => compact(&whole),
+                _ => whole,
+            });
+    });
+    batch_of(schema, columns.into_iter().try_collect()?, rows)
+}
+
+/// The build rows that some probe row has matched.
+pub(super) struct Matches {
+    rows: Vec<AtomicBool>,
+    /// For each position, the end of the longest span that matched from there. A semi join so marks
+    /// any number of rows at once.
+    ends: Vec<AtomicU32>,
+    /// Whether the probe side of a `not in` had a row, and whether it had a NULL.
+    pub has_probe_row: AtomicBool,
+    pub has_probe_null: AtomicBool,
+}
+
+impl Matches {
+    fn new(rows: usize, positions: usize) -> Self {
+        Self {
+            rows: (0..rows).map(|_| AtomicBool::new(false)).collect(),
+            ends: (0..positions).map(|_| AtomicU32::new(0)).collect(),
+            has_probe_row: AtomicBool::new(false),
+            has_probe_null: AtomicBool::new(false),
+        }
+    }
+
+    #[inline]
+    pub fn has(&self, row: u32) -> bool {
+        self.rows[row as usize].load(Relaxed)
+    }
+
+    /// It reads first, since writes would make the cores take turns at each cache line.
+    #[inline]
+    pub fn mark(&self, row: u32) {
+        if !self.has(row) {
+            self.rows[row as usize].store(true, Relaxed);
+        }
+    }
+
+    #[inline]
+    pub fn mark_span(&self, span: &Range<u32>) {
+        if !span.is_empty() && self.ends[span.start as usize].load(Relaxed) < span.end {
+            self.ends[span.start as usize].fetch_max(span.end, Relaxed);
+        }
+    }
+}
