@@ -36,7 +36,7 @@ use futures::future::{BoxFuture, Shared, try_join_all};
 use futures::{FutureExt, TryStreamExt};
 
 use super::feed::Plan;
-use super::sort::sort;
+use super::sort::sort_together;
 use crate::exec::memory::budget::while_holding;
 use crate::exec::memory::{Budget, BufferedRows, SpilledRows, stream_of};
 use crate::metrics::{self, OperatorMetrics};
@@ -186,7 +186,7 @@ impl Join {
         let rows = self.join_parts(parts, probe, 1);
         // The plan may count on the order that the rows would have had in memory.
         Ok(match self.plan.output_ordering() {
-            Some(order) => sort(rows, order.clone(), &self.context, &self.metrics),
+            Some(order) => sort_together(vec![rows], order, &self.context, &self.metrics)?,
             None => rows,
         })
     }
