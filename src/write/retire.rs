@@ -9,6 +9,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::common::spawn_buffered;
 use futures::{StreamExt, TryStreamExt};
+use itertools::Itertools;
 use roaring::RoaringTreemap;
 
 use crate::error::{Error, Result};
@@ -77,19 +78,30 @@ impl Retired {
             .as_primitive_opt::<UInt64Type>()
             .ok_or_else(stray)?;
         // An outer join gives a NULL address where nothing stored matches.
-        for (file, row) in files
+        let addresses = files
             .iter()
             .zip(rows)
-            .filter_map(|(file, row)| Some((file?, row)))
-        {
-            match (
-                self.files
-                    .entry(file as usize)
-                    .or_insert_with(|| Some(RoaringTreemap::new())),
-                row,
-            ) {
-                (Some(rows), Some(row)) => _ = rows.insert(row),
-                (rows, _) => *rows = None,
+            .filter_map(|(file, row)| Some((file?, row)));
+        let mut numbers = Vec::new();
+        for (file, rows) in &addresses.chunk_by(|(file, _)| *file) {
+            let dead = self.files.entry(file as usize);
+            let dead = dead.or_insert_with(|| Some(RoaringTreemap::new()));
+            for (_, row) in rows {
+                match row {
+                    Some(row) => numbers.push(row),
+                    None => *dead = None,
+                }
+            }
+            let runs = numbers.drain(..).map(|row| (row, row));
+            let runs = runs.coalesce(|a, b| match a.1.checked_add(1) == Some(b.0) {
+                true => Ok((a.0, b.1)),
+                false => Err((a, b)),
+            });
+            if let Some(dead) = dead {
+                runs.for_each(|(first, last)| match first == last {
+                    true => _ = dead.insert(first),
+                    false => _ = dead.insert_range(first..=last),
+                });
             }
         }
         Ok(())

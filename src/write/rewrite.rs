@@ -17,6 +17,10 @@ use crate::error::Result;
 use crate::scan::{FileSet, FileTable};
 use crate::table::{Edit, Sandbox};
 
+/// A file is rewritten once it has this many dead rows for each live one. At one, a change to half of
+/// a table's rows would write as much as a rebuild does.
+const DEAD_PER_LIVE: u64 = 2;
+
 /// Which stored files a change rewrites.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Rewrite {
@@ -39,7 +43,7 @@ impl Writer {
         for file in &mut candidates {
             if let Some(it) = deletes.get(&file.position) {
                 file.live = it.live;
-                file.must_rewrite = !marks || it.dead.len() >= it.live;
+                file.must_rewrite = !marks || it.dead.len() >= DEAD_PER_LIVE * it.live;
             }
             file.must_rewrite |= rewrite == Rewrite::All;
         }
