@@ -2,10 +2,10 @@
 
 use datafusion::arrow::array::StringArray;
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
-use datafusion::common::ScalarValue;
+use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, LogicalPlan, LogicalPlanBuilder, ScalarFunctionArgs, ScalarUDF,
-    ScalarUDFImpl, Signature, Volatility, lit,
+    ColumnarValue, Expr, LogicalPlan, Projection, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl,
+    Signature, Volatility, lit,
 };
 
 use crate::delta::{cast_exact, find_field, show_value};
@@ -15,22 +15,31 @@ use crate::sql;
 /// `rows` with the columns of `table`, matched by name. Those that it lacks are NULL.
 pub(crate) fn conform(rows: LogicalPlan, table: &Schema) -> Result<LogicalPlan> {
     let own = rows.schema().clone();
-    let column = |field: &Field| -> Result<Expr> {
-        let value = match find_field(own.fields(), field.name()) {
-            Some((position, found)) if found.data_type() == field.data_type() => {
-                Expr::from(own.qualified_field(position))
-            }
-            Some((position, _)) => stored_as(Expr::from(own.qualified_field(position)), field),
-            None => lit(ScalarValue::try_new_null(field.data_type())?),
+    // A builder would search the input for each column, which takes long for a thousand of them.
+    let (mut columns, mut fields) = (Vec::new(), Vec::new());
+    for (at, field) in table.fields().iter().enumerate() {
+        let in_place = own.fields().get(at).filter(|it| it.name() == field.name());
+        let found =
+            (in_place.map(|it| (at, it))).or_else(|| find_field(own.fields(), field.name()));
+        let column = |position| Expr::from(own.qualified_field(position));
+        let computed = || Field::new(field.name(), field.data_type().clone(), true);
+        let (value, result) = match found {
+            Some((position, found)) if found.data_type() == field.data_type() => (
+                column(position),
+                found.as_ref().clone().with_name(field.name()),
+            ),
+            Some((position, _)) => (stored_as(column(position), field), computed()),
+            None => (
+                lit(ScalarValue::try_new_null(field.data_type())?),
+                computed(),
+            ),
         };
-        Ok(value.alias(field.name()))
-    };
-    let columns = table
-        .fields()
-        .iter()
-        .map(|field| column(field))
-        .collect::<Result<Vec<_>>>()?;
-    Ok(LogicalPlanBuilder::new(rows).project(columns)?.build()?)
+        columns.push(value.alias(field.name()));
+        fields.push(result);
+    }
+    let schema = DFSchema::from_unqualified_fields(fields.into(), own.metadata().clone())?;
+    let projection = Projection::try_new_with_schema(columns, rows.into(), schema.into())?;
+    Ok(LogicalPlan::Projection(projection))
 }
 
 /// `value` in the type of `column`. It fails on a value that the cast would change.

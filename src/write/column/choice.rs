@@ -42,12 +42,17 @@ impl Choice {
     /// For a column that starts with `values`, in row groups of about `group_rows`.
     pub fn new(values: &ArrayRef, column: &ColumnDescriptor, group_rows: usize) -> Result<Self> {
         let valid = values.len() - values.null_count();
-        let rows = (0..values.len() as u32).filter(|&row| values.is_valid(row as usize));
-        let rows = rows.step_by(valid.div_ceil(SAMPLE_ROWS).max(1));
+        let rows = (0..values.len() as u32).step_by(valid.div_ceil(SAMPLE_ROWS).max(1));
+        let rows = rows.filter(|&row| values.is_valid(row as usize));
         let sample = take(values, &UInt32Array::from_iter_values(rows), None)?;
-        let is_sorted = sample.data_type().is_string() && is_rising(&sample)?;
+        let is_sorted = is_rising(&sample)?;
         Ok(Self {
-            method: method(&sample, column, group_rows * valid / values.len().max(1))?,
+            method: method(
+                &sample,
+                is_sorted,
+                column,
+                group_rows * valid / values.len().max(1),
+            )?,
             page_bytes: if is_sorted {
                 SORTED_PAGE_BYTES
             } else {
@@ -63,8 +68,18 @@ fn is_rising(sample: &ArrayRef) -> Result<bool> {
 }
 
 /// `sample` has no NULLs, and stands for `rows` values.
-fn method(sample: &ArrayRef, column: &ColumnDescriptor, rows: usize) -> Result<Method> {
+fn method(
+    sample: &ArrayRef,
+    is_sorted: bool,
+    column: &ColumnDescriptor,
+    rows: usize,
+) -> Result<Method> {
     let values = sample.len();
+    let head = Values::new(&sample.slice(0, values.min(COMPRESSED_ROWS)), column)?;
+    let is_integer = matches!(head, Values::Int32(_) | Values::Int64(_));
+    if is_integer && is_sorted {
+        return Ok(Method::Deltas);
+    }
     let seen = HashSet::<u64>::from_iter(hash_rows(std::slice::from_ref(sample))?).len();
     // By the birthday bound, n draws from d values repeat about n² / 2d times.
     let distinct = match values - seen {
@@ -72,12 +87,9 @@ fn method(sample: &ArrayRef, column: &ColumnDescriptor, rows: usize) -> Result<M
         0 => rows,
         repeats => values * values / (2 * repeats),
     };
-    let head = Values::new(&sample.slice(0, values.min(COMPRESSED_ROWS)), column)?;
     Ok(match head {
         Values::Boolean(_) => Method::Snappy,
-        Values::Int32(_) | Values::Int64(_) if distinct > rows / 32 || is_rising(sample)? => {
-            Method::Deltas
-        }
+        _ if is_integer && distinct > rows / 32 => Method::Deltas,
         _ if distinct <= rows / 4 => Method::Dictionary,
         _ => {
             let mut plain = Vec::new();
