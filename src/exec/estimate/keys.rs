@@ -27,13 +27,19 @@ impl KeyColumn {
 /// The divisor of each of `columns`, which are all equated.
 pub(in crate::exec) fn divisors(columns: &[KeyColumn]) -> Vec<f64> {
     let values = || columns.iter().map(|column| &column.value);
-    let domains = |is_counted: bool| {
-        let chosen = values().filter(move |it| (it.evidence == Evidence::Counted) == is_counted);
-        chosen.map(|it| it.domain)
-    };
-    // Where only upper bounds are known, the smallest table has the key and the others refer to it.
-    let bound = domains(false).reduce(f64::min).unwrap_or(1.0);
-    let domain = domains(true).fold(bound, f64::max);
+    let is_counted = |value: &&ColumnEstimate| value.evidence == Evidence::Counted;
+    let mut domain = (values().filter(is_counted).map(|it| it.domain)).fold(1.0, f64::max);
+    // Where values have not been counted, the smallest table has the key and the others refer to it.
+    if !values().all(|it| is_counted(&it)) {
+        let bounds = values().map(|it| {
+            if is_counted(&it) {
+                it.table_rows
+            } else {
+                it.domain
+            }
+        });
+        domain = domain.max(bounds.fold(f64::INFINITY, f64::min));
+    }
     // A calendar may span centuries, and the rows that refer to it a few years.
     let used = values().filter_map(|it| it.span()).fold(domain, f64::min);
     let divisor = |column: &KeyColumn| {

@@ -1,8 +1,9 @@
 //! Cardinality estimates: how many rows a logical plan gives, and what its columns hold.
 //!
-//! `tables` has the statistics of the scans, `selectivity` the effect of filters, and `keys` that of joins.
+//! `tables` and `sample` have the statistics of the scans, `selectivity` the effect of filters, and `keys` that of joins.
 
 mod keys;
+mod sample;
 mod selectivity;
 mod tables;
 
@@ -162,6 +163,17 @@ pub(super) fn groups(keys: &[ColumnEstimate], rows: f64) -> f64 {
     tables.product::<f64>().min(rows)
 }
 
+/// The partition keys of `call`, if it numbers the rows of each partition.
+fn ranked_within(call: &Expr) -> Option<&[Expr]> {
+    match (call, FunctionId::of(call)) {
+        (Expr::Alias(alias), _) => ranked_within(&alias.expr),
+        (Expr::WindowFunction(call), FunctionId::RowNumber | FunctionId::Rank) => {
+            Some(&call.params.partition_by)
+        }
+        _ => None,
+    }
+}
+
 impl Estimate {
     fn unknown(schema: &DFSchema, rows: f64) -> Self {
         let rows = rows.clamp(1.0, MOST_ROWS);
@@ -231,9 +243,18 @@ impl Estimate {
                 Ok(FetchType::Literal(fetch)) => self.limited(fetch),
                 _ => self,
             },
-            LogicalPlan::Window(_) => {
+            LogicalPlan::Window(window) => {
                 let added = Self::unknown(schema, rows).columns;
-                (self.columns).extend(added.into_iter().skip(self.columns.len()));
+                let added = added.into_iter().skip(self.columns.len());
+                for (mut column, call) in added.zip(&window.window_expr) {
+                    if let Some(keys) = ranked_within(call) {
+                        let keys = keys.iter().map(|key| self.value(key, schema));
+                        let each = rows / groups(&keys.collect_vec(), rows);
+                        column = column.with_domain(each);
+                        column.range = Some((1.0, column.domain));
+                    }
+                    self.columns.push(column);
+                }
                 self
             }
             LogicalPlan::Unnest(_) => Self::unknown(schema, rows * UNNESTED_ROWS),

@@ -105,7 +105,8 @@ fn column_of(expr: &Expr) -> Option<&Column> {
 fn one_value(column: &ColumnEstimate) -> f64 {
     match column.evidence {
         Evidence::None => UNKNOWN_MATCH,
-        _ => (1.0 - column.null_share) / column.domain,
+        Evidence::UpperBound => 1.0 / column.domain.sqrt(),
+        Evidence::Counted => (1.0 - column.null_share) / column.domain,
     }
 }
 

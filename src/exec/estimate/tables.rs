@@ -7,12 +7,12 @@ use datafusion::catalog::Session;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{ColumnStatistics, Result, Statistics};
 use datafusion::datasource::source_as_provider;
-use datafusion::logical_expr::{Expr, LogicalPlan, TableScan};
+use datafusion::logical_expr::{Expr, LogicalPlan, TableScan, TableType};
 use datafusion::physical_plan::{StatisticsArgs, StatisticsContext};
 use futures::future::{BoxFuture, try_join_all};
 
 use super::selectivity::number;
-use super::{ColumnEstimate, Estimate, Evidence, UNKNOWN_ROWS};
+use super::{ColumnEstimate, Estimate, Evidence, UNKNOWN_ROWS, ranked_within, sample};
 use crate::scan::FileTable;
 
 /// The bytes of a `Utf8View`, beside those of a long text.
@@ -69,6 +69,11 @@ fn add_tested_columns(node: &LogicalPlan, names: &mut HashSet<String>) -> Result
                 add(key, names)?;
             }
         }
+        LogicalPlan::Window(window) => {
+            for key in window.window_expr.iter().flat_map(ranked_within).flatten() {
+                add(key, names)?;
+            }
+        }
         LogicalPlan::Projection(projection) => {
             for (position, field) in outputs {
                 if names.contains(field.name()) {
@@ -97,21 +102,33 @@ fn statistics<'a>(
 ) -> BoxFuture<'a, Result<Statistics>> {
     Box::pin(async move {
         let (table, columns) = (source_as_provider(&scan.source)?, &scan.projected_schema);
+        let wanted = |name: &str| tested.contains(name);
         if let Some(files) = table.downcast_ref::<FileTable>() {
-            let wanted = |name: &str| tested.contains(name);
             let known = files.estimate(state, &scan.filters, columns.as_arrow(), &wanted);
             return Ok(known.await?);
         }
-        if let Some(known) = table.statistics() {
-            return Ok(match known.column_statistics.is_empty() {
+        let stated = table
+            .statistics()
+            .map(|known| match known.column_statistics.is_empty() {
                 true => known,
                 false => known.project(scan.projection.as_ref()),
             });
+        // A spool states only its rows, and may have them in memory.
+        if let Some(known) = stated
+            .clone()
+            .filter(|_| table.table_type() != TableType::Temporary)
+        {
+            return Ok(known);
         }
         let rows = table
             .scan(state, scan.projection.as_ref(), &[], None)
             .await?;
-        let known = StatisticsContext::new().compute(rows.as_ref(), &StatisticsArgs::new())?;
+        let rows = rows.as_ref();
+        let sampled = sample::of_memory(rows, &wanted)?.or_else(|| sample::of_series(rows));
+        if let Some(known) = sampled.or(stated) {
+            return Ok(known);
+        }
+        let known = StatisticsContext::new().compute(rows, &StatisticsArgs::new())?;
         Ok(Arc::unwrap_or_clone(known))
     })
 }
@@ -150,7 +167,7 @@ impl ColumnEstimate {
         } else if span <= rows / 2.0 || span == rows {
             // Rows that outnumber their range must fill it, and so do keys that count up.
             *self = self.with_domain(span);
-        } else if self.range.is_some() && self.evidence == Evidence::None {
+        } else if known.null_count.get_value().is_some() && self.evidence == Evidence::None {
             (self.domain, self.evidence) = (span.min(rows), Evidence::UpperBound);
         }
     }
