@@ -32,6 +32,9 @@ use crate::error::Error;
 use crate::metrics::OperatorMetrics;
 use crate::prune::supports_min_max;
 
+/// The footers that a partition has on their way from a remote store.
+const FOOTERS_AHEAD: usize = 16;
+
 #[derive(Debug, Clone)]
 pub(crate) struct Scan {
     pub reader: Arc<Reader>,
@@ -64,6 +67,11 @@ impl Scan {
     /// The rows of one partition, with no metrics taken.
     pub fn rows(&self, partition: usize) -> SendableRecordBatchStream {
         let (scan, reader) = (self.clone(), self.reader.clone());
+        let is_remote = |it: &RowGroupScan| !reader.files.files[it.file].location.is_on_disk();
+        let ahead = match self.row_groups().next() {
+            Some(first) if first.is_whole_file() && is_remote(first) => FOOTERS_AHEAD,
+            _ => 1,
+        };
         let row_groups = futures::future::lazy(move |_| {
             let row_groups = match scan.queue {
                 Some(queue) => {
@@ -82,9 +90,14 @@ impl Scan {
                 reader.read(scan).await
             })
         };
-        let batches = row_groups.try_flatten_stream().and_then(read).try_flatten();
+        let reads = row_groups.try_flatten_stream().map_ok(read);
+        let batches = reads.try_buffered(ahead).try_flatten();
         let (schema, batches) = (self.reader.output.clone(), batches.err_into());
         Box::pin(RecordBatchStreamAdapter::new(schema, batches))
+    }
+
+    fn row_groups(&self) -> impl Iterator<Item = &RowGroupScan> {
+        self.partitions.iter().flatten()
     }
 
     fn with_reader(&self, reader: Reader) -> Self {
@@ -130,7 +143,7 @@ impl Scan {
         let Some(mut reader) = self.reader.filterable().filter(|_| is_usable) else {
             return self;
         };
-        let rows = self.partitions.iter().flatten().map(RowGroupScan::len);
+        let rows = self.row_groups().map(RowGroupScan::len);
         let filter = DynamicFilter::new(field, source, whole_keys, rows.sum());
         reader.dynamic.push(Arc::new(filter));
         self.with_reader(reader)
@@ -145,17 +158,20 @@ impl Scan {
         }
     }
 
-    /// The same scan with a text column as dictionary codes, if every row group holds it so.
+    /// The same scan with a text column as dictionary codes, if the known row groups all hold it so.
     pub fn coded(&self, column: usize) -> Option<Self> {
         let reader = self.reader.filterable()?;
         let (files, field) = (&reader.files, reader.output.field(column));
         let is_coded = |scan: &RowGroupScan| {
             let footer = files.files[scan.file].known_footer();
-            footer.is_some_and(|footer| footer.has_few_texts(field.name(), scan.group))
+            let group = if scan.is_whole_file() { 0 } else { scan.group };
+            // The decoder makes codes of any text, if slowly.
+            let footer = footer.filter(|footer| group < footer.row_groups());
+            footer.is_none_or(|footer| footer.has_few_texts(field.name(), group))
         };
         if *field.data_type() != DataType::Utf8View
             || files.constant(field.name()).is_some()
-            || !self.partitions.iter().flatten().all(is_coded)
+            || !self.row_groups().all(is_coded)
         {
             return None;
         }
@@ -178,8 +194,7 @@ impl DataSource for Scan {
     }
 
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        let scans = || self.partitions.iter().flatten();
-        let files = scans().map(|scan| scan.file).dedup().count();
+        let files = self.row_groups().map(|scan| scan.file).dedup().count();
         let columns = self
             .reader
             .output
@@ -188,11 +203,11 @@ impl DataSource for Scan {
             .map(|field| field.name())
             .join(", ");
         let stored = self.reader.files.files.len();
-        write!(
-            f,
-            "files={files} of {stored}, row_groups={}, columns=[{columns}]",
-            scans().count()
-        )?;
+        write!(f, "files={files} of {stored}")?;
+        if !self.row_groups().any(RowGroupScan::is_whole_file) {
+            write!(f, ", row_groups={}", self.row_groups().count())?;
+        }
+        write!(f, ", columns=[{columns}]")?;
         if let Some(filter) = &self.reader.filter {
             write!(f, ", filter={filter}")?;
         }

@@ -24,10 +24,12 @@ use crate::delta::stats::FileStats;
 use crate::error::{Error, Result};
 use crate::scan::key_index::IndexedKey;
 use crate::storage::Location;
+use crate::task::try_join_spawned;
 
 /// Bytes read from a file's end in the hope that they hold the whole footer.
 const FOOTER_GUESS: usize = 2048;
 const CONCURRENT_FOOTERS: usize = 32;
+const FOOTERS_PER_TASK: usize = 16;
 
 /// A data file. Its footer, page index and deletion vector are each read at most once.
 #[derive(Debug)]
@@ -131,7 +133,7 @@ impl DataFile {
     /// The footer with the page index, if the file has one.
     pub(super) async fn paged_footer(&self) -> Result<&Footer> {
         let footer = self.footer().await?;
-        if !footer.has_page_index {
+        if footer.page_index_bytes == 0 {
             return Ok(footer);
         }
         let read = || async {
@@ -173,8 +175,31 @@ impl DataFile {
     }
 }
 
+/// Errors are left for the caller to meet, in the order of the files.
+async fn preload(files: Vec<Arc<DataFile>>) -> Result<()> {
+    for file in files {
+        _ = file.footer().await;
+    }
+    Ok(())
+}
+
 /// The footer of each file, in order.
 pub(crate) async fn load_footers(files: &[Arc<DataFile>]) -> Result<Vec<&Footer>> {
+    // A disk's reads block, so only tasks of their own put more than one core to work.
+    let unread = files
+        .iter()
+        .filter(|it| it.location.is_on_disk() && it.known_footer().is_none());
+    let unread: Vec<_> = unread.cloned().collect();
+    if unread.len() > FOOTERS_PER_TASK {
+        try_join_spawned(
+            unread
+                .chunks(FOOTERS_PER_TASK)
+                .map(<[_]>::to_vec)
+                .map(preload)
+                .collect::<Vec<_>>(),
+        )
+        .await?;
+    }
     let reads: Vec<_> = files.iter().map(|file| file.footer()).collect();
     futures::stream::iter(reads)
         .buffered(CONCURRENT_FOOTERS)

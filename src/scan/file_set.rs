@@ -8,6 +8,7 @@ use datafusion::arrow::compute::concat;
 use datafusion::arrow::datatypes::{Field, SchemaRef};
 use datafusion::common::ScalarValue;
 
+use super::read::RowGroupScan;
 use super::{DataFile, Footer, load_footers};
 use crate::delta::stats;
 use crate::error::Result;
@@ -66,15 +67,20 @@ impl FileSet {
 
     /// A column's bounds in each file, as far as they are known without opening it.
     pub fn bounds(&self, field: &Field) -> Option<MinMaxStats> {
+        self.bounds_in(&self.files, field)
+    }
+
+    /// The same for some of the files.
+    pub(super) fn bounds_in(&self, files: &[Arc<DataFile>], field: &Field) -> Option<MinMaxStats> {
         if let Some(position) = self.constant(field.name()) {
-            return constant_bounds(self.files.iter().map(|file| &file.constants[position]));
+            return constant_bounds(files.iter().map(|file| &file.constants[position]));
         }
         let logged = self
             .logged_schema
             .as_ref()?
             .field_with_name(field.name())
             .ok()?;
-        let files: Vec<_> = self.files.iter().map(|file| &file.stats).collect();
+        let files: Vec<_> = files.iter().map(|file| &file.stats).collect();
         (logged.data_type() == field.data_type()).then(|| stats::bounds(&files, field).ok())?
     }
 
@@ -93,6 +99,26 @@ impl FileSet {
             }
             None => footer.bounds_in(self.schema.field_with_name(column).ok()?, groups),
         }
+    }
+
+    /// The row groups of the file at `file`, whose footer this is, that `pruner` keeps.
+    pub(super) fn row_groups(
+        &self,
+        file: usize,
+        footer: &Footer,
+        pruner: &Pruner,
+    ) -> Result<Vec<RowGroupScan>> {
+        let groups = 0..footer.row_groups();
+        let bounds = |name: &str| self.row_group_bounds(file, footer, groups.clone(), name);
+        let keep = pruner.keep(&pruner.zones(groups.len(), bounds))?;
+        let scans = groups
+            .filter(|group| keep[*group])
+            .map(|group| RowGroupScan {
+                file,
+                group,
+                rows: footer.rows_of(group),
+            });
+        Ok(scans.filter(|scan| !scan.rows.is_empty()).collect())
     }
 
     /// A column's bounds in each file, from their footers.

@@ -1,34 +1,28 @@
 //! What a Parquet footer says of a table's columns: where they are, and their bounds.
 
-use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use datafusion::arrow::array::{Array, ArrayRef, UInt32Array, new_null_array};
 use datafusion::arrow::compute::{SortOptions, cast, sort_limit};
-use datafusion::arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef, TimeUnit};
+use datafusion::arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use datafusion::parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use datafusion::parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
-use datafusion::parquet::arrow::parquet_to_arrow_schema;
 use datafusion::parquet::basic::{Encoding, Type as PhysicalType};
 use datafusion::parquet::errors::Result as ParquetResult;
 use datafusion::parquet::file::metadata::ParquetMetaData;
 use itertools::Itertools;
 
 use super::FileSet;
-use super::logical_types::{Conversion, Converter, for_decoder};
+use super::file_schema::FileSchema;
+use super::logical_types::{Conversion, for_decoder};
 use crate::delta::Family;
-use crate::delta::find_field;
 use crate::delta::stats::FileStats;
 use crate::error::Result;
-use crate::prune::{MinMaxStats, Nulls, Pruner, partition_point, supports_min_max};
-use crate::sql::map_leaf_types;
+use crate::prune::{MinMaxStats, Nulls, Pruner, supports_min_max};
 
 /// A dictionary up to this size leaves far fewer groups than a row group has rows.
 const SMALL_DICTIONARY_BYTES: i64 = 32 << 10;
-
-/// From this many columns, looking each one up by a search would cost more than a map.
-const WIDE_COLUMNS: usize = 64;
 
 /// `schema`, with the text column at `position` as dictionary codes.
 pub(super) fn with_codes(schema: &Schema, position: usize) -> SchemaRef {
@@ -38,71 +32,43 @@ pub(super) fn with_codes(schema: &Schema, position: usize) -> SchemaRef {
     Arc::new(Schema::new(fields))
 }
 
-/// Views make scans and filters cheaper, but few nested functions take them.
-fn with_views(column: DataType) -> DataType {
-    match column {
-        DataType::Utf8 => DataType::Utf8View,
-        other => other,
-    }
-}
-
 /// A file's metadata, with the Arrow types in which we decode its columns.
 #[derive(Debug)]
 pub(crate) struct Footer {
-    pub(super) reader: ArrowReaderMetadata,
-    /// As the file has it, while that of `reader` may have other logical types.
     parquet: Arc<ParquetMetaData>,
-    pub(super) has_page_index: bool,
-    /// By column, that of each of its leaves. Empty if none needs any.
-    conversions: Vec<Vec<Conversion>>,
+    pub(super) schema: Arc<FileSchema>,
+    /// The size of the page index, which is zero if there is none.
+    pub(super) page_index_bytes: u64,
     /// The number of each row group's first row, then the number of rows in the file.
     starts: Vec<u64>,
-    /// Each column's position by its name, once it is needed for a wide file.
-    positions: OnceLock<HashMap<String, usize>>,
+    for_decoder: OnceLock<ArrowReaderMetadata>,
 }
 
 impl Footer {
     pub fn new(metadata: ParquetMetaData) -> ParquetResult<Self> {
-        let metadata = Arc::new(metadata);
-        let decodable = for_decoder(&metadata)?;
-        let schema = decodable.file_metadata().schema_descr();
-        let mut leaves =
-            (schema.columns().iter()).zip(Conversion::of_leaves(metadata.file_metadata()));
-        let (mut fields, mut conversions) = (Vec::new(), Vec::new());
-        // An embedded Arrow schema would only make equal columns differ between files.
-        for field in parquet_to_arrow_schema(schema, None)?.fields() {
-            let mut own = Vec::new();
-            let decoded = map_leaf_types(field.data_type(), &mut |plain| {
-                let leaf = leaves.next();
-                own.extend(leaf.map(|(_, conversion)| conversion));
-                match leaf.map(|(leaf, _)| leaf.physical_type()) {
-                    // Nanoseconds end in 2262.
-                    Some(PhysicalType::INT96) if !plain.is_null() => {
-                        DataType::Timestamp(TimeUnit::Microsecond, None)
-                    }
-                    _ => plain.clone(),
-                }
-            });
-            if own.iter().all(|conversion| *conversion == Conversion::None) {
-                own = Vec::new();
-            }
-            conversions.push(own);
-            fields.push(field.as_ref().clone().with_data_type(with_views(decoded)));
-        }
-        let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields)));
         let mut starts = vec![0];
         for group in metadata.row_groups() {
             starts.push(starts[starts.len() - 1] + group.num_rows().max(0) as u64);
         }
-        let mut chunks = metadata.row_groups().iter().flat_map(|it| it.columns());
+        let chunks = metadata.row_groups().iter().flat_map(|it| it.columns());
+        let lengths = chunks.flat_map(|it| [it.column_index_length(), it.offset_index_length()]);
         Ok(Self {
-            has_page_index: chunks.any(|chunk| chunk.offset_index_offset().is_some()),
-            reader: ArrowReaderMetadata::try_new(decodable.clone(), options)?,
-            parquet: metadata,
-            conversions,
+            page_index_bytes: lengths.flatten().map(|it| it.max(0) as u64).sum(),
+            schema: FileSchema::of(metadata.file_metadata())?,
+            parquet: Arc::new(metadata),
             starts,
-            positions: OnceLock::new(),
+            for_decoder: OnceLock::new(),
         })
+    }
+
+    /// The metadata with which the crate's decoder gives the [decoded](FileSchema::decoded) types.
+    pub(super) fn for_decoder(&self) -> ParquetResult<ArrowReaderMetadata> {
+        if let Some(metadata) = self.for_decoder.get() {
+            return Ok(metadata.clone());
+        }
+        let options = ArrowReaderOptions::new().with_schema(self.schema.decoded.clone());
+        let metadata = ArrowReaderMetadata::try_new(for_decoder(&self.parquet)?, options)?;
+        Ok(self.for_decoder.get_or_init(|| metadata).clone())
     }
 
     pub fn parquet(&self) -> &ParquetMetaData {
@@ -124,60 +90,19 @@ impl Footer {
 
     /// The file's columns, with the types that SQL sees.
     pub fn columns(&self) -> Fields {
-        let columns = self.reader.schema().fields().iter().zip(&self.conversions);
-        let columns = columns.map(|(field, conversions)| {
-            let mut conversions = conversions.iter();
-            let data_type = map_leaf_types(field.data_type(), &mut |leaf| {
-                conversions
-                    .next()
-                    .unwrap_or(&Conversion::None)
-                    .data_type(leaf)
-            });
-            Field::new(field.name(), with_views(data_type), true)
-        });
-        columns.collect()
+        self.schema.columns.clone()
     }
 
     /// The position of the file's column of that name.
     pub fn position(&self, name: &str) -> Option<usize> {
-        let fields = self.reader.schema().fields();
-        if fields.len() < WIDE_COLUMNS {
-            return find_field(fields, name).map(|(index, _)| index);
-        }
-        let positions = self.positions.get_or_init(|| {
-            // As in `find_field`, the first column of a name wins, and its exact spelling most of all.
-            let names = || {
-                fields
-                    .iter()
-                    .map(|field| field.name())
-                    .zip(0..fields.len())
-                    .rev()
-            };
-            let folded = names().map(|(name, index)| (name.to_lowercase(), index));
-            let exact = names().map(|(name, index)| (name.clone(), index));
-            folded.chain(exact).collect()
-        });
-        let found = positions.get(name);
-        found
-            .or_else(|| positions.get(&name.to_lowercase()))
-            .copied()
-    }
-
-    /// What gives the decoded values of the column at `position` their meaning.
-    /// A Delta table has a type for `VARIANT`, so there it is left as it is stored.
-    pub(super) fn converter(&self, position: usize, is_logged: bool) -> Converter {
-        let own = self.conversions[position].iter();
-        let own = own.map(|conversion| match conversion {
-            Conversion::Variant if is_logged => Conversion::None,
-            other => *other,
-        });
-        Converter(own.collect())
+        self.schema.position(name)
     }
 
     /// Whether a row group holds that text column wholly as codes into a small dictionary.
     pub(super) fn has_few_texts(&self, name: &str, group: usize) -> bool {
+        use Encoding::{PLAIN_DICTIONARY, RLE, RLE_DICTIONARY};
         let chunk = || {
-            let own = self.reader.schema().field(self.position(name)?);
+            let own = self.schema.decoded.field(self.position(name)?);
             let leaf = self.statistics(own)?.parquet_column_index()?;
             (*own.data_type() == DataType::Utf8View)
                 .then(|| self.parquet().row_group(group).column(leaf))
@@ -185,22 +110,13 @@ impl Footer {
         chunk().is_some_and(|chunk| {
             let is_small = |start| chunk.data_page_offset() - start <= SMALL_DICTIONARY_BYTES;
             chunk.dictionary_page_offset().is_some_and(is_small)
-                && chunk.page_encoding_stats_mask().is_some_and(|pages| {
-                    pages.is_only(Encoding::RLE_DICTIONARY)
-                        || pages.is_only(Encoding::PLAIN_DICTIONARY)
-                })
+                && match chunk.page_encoding_stats_mask() {
+                    Some(pages) => pages.is_only(RLE_DICTIONARY) || pages.is_only(PLAIN_DICTIONARY),
+                    // This list has the encodings of the levels and of the dictionary too.
+                    None => (chunk.encodings())
+                        .all(|it| matches!(it, RLE | RLE_DICTIONARY | PLAIN_DICTIONARY)),
+                }
         })
-    }
-
-    /// The leaves of the column at `position`.
-    pub(super) fn leaves(&self, position: usize) -> Range<usize> {
-        let schema = self.reader.parquet_schema();
-        let first = |root| {
-            partition_point(schema.num_columns(), |it| {
-                schema.get_column_root_idx(it) < root
-            })
-        };
-        first(position)..first(position + 1)
     }
 
     /// How many of the column's values are NULL.
@@ -373,14 +289,17 @@ impl Footer {
 
     /// `None` for a column that is nested or not in the file.
     pub(super) fn statistics(&self, field: &Field) -> Option<StatisticsConverter<'_>> {
-        let own = self.reader.schema().field(self.position(field.name())?);
-        let statistics = StatisticsConverter::try_new(
-            own.name(),
-            self.reader.schema(),
-            self.reader.parquet_schema(),
-        )
-        .ok()?;
-        statistics.parquet_column_index()?;
+        let position = self.position(field.name())?;
+        let (own, leaves) = (
+            self.schema.decoded.field(position),
+            self.schema.leaves(position),
+        );
+        let leaf = leaves
+            .exactly_one()
+            .ok()
+            .filter(|_| !own.data_type().is_nested())?;
+        let statistics =
+            StatisticsConverter::from_column_index(leaf, own, &self.schema.decodable).ok()?;
         Some(statistics.with_missing_null_counts_as_zero(false))
     }
 
@@ -395,7 +314,7 @@ impl Footer {
     ) -> Option<MinMaxStats> {
         let leaf = statistics.parquet_column_index()?;
         let (own, wanted) = (min.data_type(), field.data_type());
-        let conversion = self.conversions[self.position(field.name())?].first();
+        let conversion = self.schema.conversions[self.position(field.name())?].first();
         let conversion = conversion.unwrap_or(&Conversion::None);
         // Early writers compared all bytes as signed, and INT96 never had an order.
         let legacy = || {
@@ -405,7 +324,7 @@ impl Footer {
                 .filter_map(|group| group.column(leaf).statistics())
                 .any(|stats| stats.is_min_max_deprecated() && stats.min_bytes_opt().is_some())
         };
-        let ordered = match self.reader.parquet_schema().column(leaf).physical_type() {
+        let ordered = match self.schema.decodable.column(leaf).physical_type() {
             PhysicalType::INT96 => false,
             PhysicalType::INT32 | PhysicalType::INT64 if !own.is_unsigned_integer() => true,
             _ => !legacy(),

@@ -19,7 +19,7 @@ use datafusion::parquet::basic::{
 };
 use datafusion::parquet::errors::Result as ParquetResult;
 use datafusion::parquet::file::metadata::{FileMetaData, ParquetMetaData};
-use datafusion::parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
+use datafusion::parquet::schema::types::{SchemaDescPtr, SchemaDescriptor, Type, TypePtr};
 
 use super::calendar::{FIRST_UNMOVED_DAY, Legacy, Zone, rebase_day, rebase_micros};
 use crate::error::{Error, Result};
@@ -261,24 +261,30 @@ fn interval(bytes: &[u8]) -> Option<IntervalMonthDayNano> {
     ))
 }
 
-/// The metadata for the decoder, which gives text for `ENUM`, checks that `JSON` is UTF-8, and
+/// The schema for the decoders, which gives text for `ENUM`, checks that `JSON` is UTF-8, and
 /// leaves `INTERVAL` and unknown types as their bytes.
+pub(super) fn decodable(schema: &SchemaDescPtr) -> ParquetResult<SchemaDescPtr> {
+    let mut leaves = schema.columns().iter();
+    if leaves.all(|leaf| decoded_as(leaf.self_type()).is_none()) {
+        return Ok(schema.clone());
+    }
+    let root = annotated(&schema.root_schema_ptr(), &mut decoded_as)?;
+    Ok(Arc::new(SchemaDescriptor::new(root)))
+}
+
+/// `metadata` with the [`decodable`] schema.
 pub(super) fn for_decoder(metadata: &Arc<ParquetMetaData>) -> ParquetResult<Arc<ParquetMetaData>> {
     let file = metadata.file_metadata();
-    let leaves = file.schema_descr().columns();
-    if leaves
-        .iter()
-        .all(|leaf| decoded_as(leaf.self_type()).is_none())
-    {
+    let schema = decodable(&file.schema_descr_ptr())?;
+    if Arc::ptr_eq(&schema, &file.schema_descr_ptr()) {
         return Ok(metadata.clone());
     }
-    let root = annotated(&file.schema_descr().root_schema_ptr(), &mut decoded_as)?;
     let file = FileMetaData::new(
         file.version(),
         file.num_rows(),
         file.created_by().map(str::to_owned),
         None,
-        Arc::new(SchemaDescriptor::new(root)),
+        schema,
         file.column_orders().cloned(),
     );
     let changed = ParquetMetaData::new(file, metadata.row_groups().to_vec())

@@ -13,6 +13,7 @@ mod dynamic;
 pub(crate) mod exec;
 mod fetch;
 mod file;
+mod file_schema;
 mod file_set;
 mod filter;
 mod footer;

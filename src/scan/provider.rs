@@ -31,6 +31,11 @@ pub(crate) const FILE: &str = "__accrete_file";
 /// The column that holds a row's number in its file.
 pub(crate) const ROW: &str = "__accrete_row";
 
+/// With more files than this, and so many for each partition that whole files divide evenly, a
+/// footer is read only when the scan gets to its file. A dynamic filter may have ruled that out by then.
+const FEW_FILES: usize = 64;
+const FILES_PER_PARTITION: usize = 8;
+
 /// A table over data files.
 #[derive(Debug, Clone)]
 pub(crate) struct FileTable {
@@ -113,7 +118,9 @@ impl FileTable {
 
     /// The positions of the files that may have rows which pass all `filters`.
     pub async fn files_passing(&self, state: &dyn Session, filters: &[Expr]) -> Result<Vec<usize>> {
-        let (_, scans) = self.prune(&self.pruner(state, filters)?, None).await?;
+        let (_, scans) = self
+            .prune(&self.pruner(state, filters)?, None, None)
+            .await?;
         Ok(scans.iter().map(|scan| scan.file).dedup().collect())
     }
 
@@ -128,11 +135,13 @@ impl FileTable {
         Ok(Pruner::new(predicate, &self.schema, self.keys.clone()))
     }
 
-    /// The files and the row groups that may hold wanted rows, in the table's order.
+    /// The files and the row groups that may hold wanted rows, in the table's order. If more files
+    /// are left than `most_opened`, and the log has their sizes, they are given whole.
     pub(super) fn prune<'a>(
         &'a self,
         pruner: &'a Pruner,
         limit: Option<usize>,
+        most_opened: Option<usize>,
     ) -> BoxFuture<'a, Result<(Vec<usize>, Vec<RowGroupScan>)>> {
         Box::pin(async move {
             let set = &self.files;
@@ -157,23 +166,21 @@ impl FileTable {
                 .iter()
                 .map(|&file| set.files[file].clone())
                 .collect();
+            let whole = |&file: &usize| {
+                let rows = set.files[file].stats.num_records.filter(|rows| *rows > 0);
+                rows.map(|rows| RowGroupScan::of_file(file, rows))
+            };
+            if most_opened.is_some_and(|most| files.len() > most)
+                && let Some(scans) = positions.iter().map(whole).collect()
+            {
+                // It stands for the others in choosing how to decode them.
+                files[0].footer().await?;
+                return Ok((positions, scans));
+            }
             let mut scans = Vec::new();
             for (&file, footer) in positions.iter().zip(load_footers(&files).await?) {
-                let zones = pruner.zones(footer.row_groups(), |name| {
-                    set.row_group_bounds(file, footer, 0..footer.row_groups(), name)
-                });
-                let kept = pruner
-                    .keep(&zones)?
-                    .into_iter()
-                    .enumerate()
-                    .filter(|(_, keep)| *keep);
-                scans.extend(kept.map(|(group, _)| RowGroupScan {
-                    file,
-                    group,
-                    rows: footer.rows_of(group),
-                }));
+                scans.extend(set.row_groups(file, footer, pruner)?);
             }
-            scans.retain(|scan| !scan.rows.is_empty());
             Ok((positions, scans))
         })
     }
@@ -206,23 +213,30 @@ impl TableProvider for FileTable {
         self.files.count_as_stored();
         let pruner = self.pruner(state, filters)?;
         let limit = limit.filter(|_| filters.is_empty() && self.whole().is_some());
-        let (files, scans) = self.prune(&pruner, limit).await?;
+        let pruning_metrics = state.config().get_extension::<PruningMetrics>();
+        let most_opened = FEW_FILES.max(FILES_PER_PARTITION * state.config().target_partitions());
+        let most_opened = (self.keys.is_none() && pruning_metrics.is_none()).then_some(most_opened);
+        let (files, scans) = self.prune(&pruner, limit, most_opened).await?;
         let lookups = match &self.keys {
             Some(keys) => Lookups::new(&self.files, keys, &scans).await?,
             None => None,
         };
         let metrics = OperatorMetrics::default();
         let read = scans.iter().map(|scan| scan.file).dedup().count();
-        (metrics.counter("files_pruned")).add(self.files.files.len() - read);
+        let files_pruned = metrics.counter("files_pruned");
+        files_pruned.add(self.files.files.len() - read);
         // The row groups of a file that the log's statistics rule out are not known.
         let footers = (files.iter()).filter_map(|&file| self.files.files[file].known_footer());
         let known: usize = footers.map(|footer| footer.row_groups()).sum();
         let row_groups_pruned = metrics.counter("row_groups_pruned");
-        row_groups_pruned.add(known.saturating_sub(scans.len()));
+        if !scans.iter().any(RowGroupScan::is_whole_file) {
+            row_groups_pruned.add(known.saturating_sub(scans.len()));
+        }
         let reader = Reader {
             lookups,
             filter: None,
             dynamic: Vec::new(),
+            files_pruned,
             row_groups_pruned,
             bytes_scanned: metrics.counter("bytes_scanned"),
             files: self.files.clone(),
@@ -245,7 +259,7 @@ impl TableProvider for FileTable {
                 .get_extension()
                 .filter(|_| self.whole().is_some()),
         };
-        if let Some(pruning_metrics) = state.config().get_extension::<PruningMetrics>() {
+        if let Some(pruning_metrics) = pruning_metrics {
             pruning_metrics
                 .record(&reader, &files, &scans)
                 .boxed()

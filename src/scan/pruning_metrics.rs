@@ -94,7 +94,7 @@ impl PruningMetrics {
                 .filter_map(|field| footers[file].position(field.name()))
                 .collect_vec();
             let (leaves, chunks) = (
-                footers[file].reader.parquet_schema(),
+                &footers[file].schema.decodable,
                 footers[file].parquet().row_group(group).columns(),
             );
             let chunks = chunks

@@ -75,7 +75,6 @@ impl Queue {
                 scans.push(scan.clone());
             }
         }
-        (reader.row_groups_pruned).add(planned.iter().map(Vec::len).sum::<usize>() - scans.len());
         let top = reader.dynamic.iter().find_map(|it| match &it.source {
             FilterSource::TopK(_, _, order) if self.any_order => Some((&it.column, *order)),
             _ => None,

@@ -23,7 +23,7 @@ use super::{FileSet, RowGroupCache};
 use crate::error::Result;
 use crate::prune::{KeyFilter, MinMaxStats, Pruner};
 
-/// One row group of one file.
+/// One row group of one file, or [all of them](Self::of_file).
 #[derive(Debug, Clone)]
 pub(crate) struct RowGroupScan {
     pub file: usize,
@@ -33,6 +33,21 @@ pub(crate) struct RowGroupScan {
 }
 
 impl RowGroupScan {
+    pub const EVERY_GROUP: usize = usize::MAX;
+
+    /// All the row groups of a file whose footer is yet to be read.
+    pub(super) fn of_file(file: usize, rows: u64) -> Self {
+        Self {
+            file,
+            group: Self::EVERY_GROUP,
+            rows: 0..rows,
+        }
+    }
+
+    pub fn is_whole_file(&self) -> bool {
+        self.group == Self::EVERY_GROUP
+    }
+
     pub fn len(&self) -> u64 {
         self.rows.end - self.rows.start
     }
@@ -54,6 +69,7 @@ pub(crate) struct Reader {
     pub dynamic: Vec<Arc<DynamicFilter>>,
     /// The bytes of the pages that have been fetched.
     pub bytes_scanned: Count,
+    pub files_pruned: Count,
     pub row_groups_pruned: Count,
 }
 
@@ -72,6 +88,7 @@ impl Reader {
             filter: None,
             dynamic: Vec::new(),
             bytes_scanned: Count::new(),
+            files_pruned: Count::new(),
             row_groups_pruned: Count::new(),
         }
     }
@@ -86,6 +103,7 @@ impl Reader {
             filter: self.filter.clone(),
             dynamic: self.dynamic.clone(),
             bytes_scanned: self.bytes_scanned.clone(),
+            files_pruned: self.files_pruned.clone(),
             row_groups_pruned: self.row_groups_pruned.clone(),
             ..Self::plain(self.files.clone(), self.output.clone())
         })
@@ -106,13 +124,17 @@ impl Reader {
         snapshots.flatten_ok().collect()
     }
 
-    /// The bounds of a column in one row group, whose footer has been read.
+    /// The bounds of a column in one row group or file.
     pub(super) fn bounds(&self, scan: &RowGroupScan, column: &str) -> Option<MinMaxStats> {
+        if scan.is_whole_file() {
+            let field = self.files.schema.field_with_name(column).ok()?;
+            return (self.files).bounds_in(&self.files.files[scan.file..=scan.file], field);
+        }
         let footer = self.files.files[scan.file].known_footer()?;
         (self.files).row_group_bounds(scan.file, footer, scan.group..scan.group + 1, column)
     }
 
-    /// Whether the row group may hold a row that all of `snapshots` pass.
+    /// Whether the row group may hold a row that all of `snapshots` pass. If not, it is counted as pruned.
     pub(super) fn may_hold(
         &self,
         scan: &RowGroupScan,
@@ -120,6 +142,10 @@ impl Reader {
     ) -> Result<bool> {
         for Snapshot { pruner, .. } in snapshots.iter().map(Arc::as_ref) {
             if pruner.keep(&pruner.zones(1, |name| self.bounds(scan, name)))? == [false] {
+                match scan.is_whole_file() {
+                    true => self.files_pruned.add(1),
+                    false => self.row_groups_pruned.add(1),
+                }
                 return Ok(false);
             }
         }
@@ -127,6 +153,23 @@ impl Reader {
     }
 
     pub async fn read(self: Arc<Self>, scan: RowGroupScan) -> Result<Batches> {
+        if !scan.is_whole_file() {
+            return self.read_row_group(scan).await;
+        }
+        if !self.may_hold(&scan, &self.snapshots()?)? {
+            return Ok(futures::stream::empty().boxed());
+        }
+        let footer = self.files.files[scan.file].footer().await?;
+        let scans = self.files.row_groups(scan.file, footer, &self.pruner)?;
+        (self.row_groups_pruned).add(footer.row_groups() - scans.len());
+        let read = move |scan| self.clone().read_row_group(scan);
+        Ok(futures::stream::iter(scans)
+            .then(read)
+            .try_flatten()
+            .boxed())
+    }
+
+    async fn read_row_group(self: Arc<Self>, scan: RowGroupScan) -> Result<Batches> {
         let file = &self.files.files[scan.file];
         let footer = file.footer().await?;
         let encoded = footer.parquet().row_group(scan.group).total_byte_size() as usize;
@@ -149,7 +192,6 @@ impl Reader {
         }
         let mut snapshots = self.snapshots()?;
         if !self.may_hold(&scan, &snapshots)? {
-            self.row_groups_pruned.add(1);
             return Ok(futures::stream::empty().boxed());
         }
         snapshots.retain(|snapshot| !snapshot.term.rests());
@@ -157,15 +199,14 @@ impl Reader {
         let pruners = pruners
             .filter(|it| it.columns().next().is_some())
             .collect_vec();
-        let footer = match pruners.is_empty() {
-            true => footer,
-            false => file.paged_footer().await?,
-        };
         let mut group = RowGroup::new(&self, &scan, footer)?;
+        if !pruners.is_empty() && group.is_worth_page_index() {
+            group.footer = file.paged_footer().await?;
+        }
         let mut rows = group.all_rows();
         for pruner in pruners {
             let local = |row: u64| (row - scan.rows.start) as u32;
-            let kept = footer.kept_rows(scan.group, &self.files, pruner)?;
+            let kept = (group.footer).kept_rows(scan.group, &self.files, pruner)?;
             rows = rows.within(kept.iter().map(|it| local(it.start)..local(it.end)));
         }
         if let Some(filter) = &self.key_filter {
@@ -223,13 +264,11 @@ impl Reader {
         let only_addresses = rest
             .iter()
             .all(|field| [FILE, ROW].contains(&field.name().as_str()));
-        let footer = if only_addresses {
-            file.footer().await?
-        } else {
-            file.paged_footer().await?
-        };
+        let mut group = RowGroup::new(self, scan, file.footer().await?)?;
+        if !only_addresses && group.is_worth_page_index() {
+            group.footer = file.paged_footer().await?;
+        }
         let (output, mut done) = (self.output.clone(), 0);
-        let group = RowGroup::new(self, scan, footer)?;
         let rest = decode(group, &Arc::new(Schema::new(rest)), rows).await?;
         let joined = rest.map(move |rest| {
             let rest = rest?;

@@ -27,6 +27,8 @@ use crate::error::Result;
 
 /// More than this is not read from a disk at once, but page by page.
 const MOST_FETCHED_BYTES: u64 = 32 << 20;
+/// To parse a byte of the page index takes as long as to decode so many of a page.
+const INDEX_BYTE_COST: u64 = 8;
 /// The most decompressed bytes that are kept from one decoding to the next.
 const MOST_KEPT_BYTES: usize = 32 << 20;
 
@@ -73,7 +75,7 @@ impl<'a> RowGroup<'a> {
     }
 
     fn leaves(&self, field: &Field) -> Range<usize> {
-        (self.position(field.name())).map_or(0..0, |position| self.footer.leaves(position))
+        (self.position(field.name())).map_or(0..0, |position| self.footer.schema.leaves(position))
     }
 
     fn chunk(&self, leaf: usize) -> &'a ColumnChunkMetaData {
@@ -89,6 +91,19 @@ impl<'a> RowGroup<'a> {
     pub fn encoded_bytes(&self, field: &Field) -> usize {
         let size = |leaf| self.chunk(leaf).uncompressed_size().max(0) as usize;
         self.leaves(field).map(size).fold(0, usize::saturating_add)
+    }
+
+    /// Whether the page index is likely to save more than it costs. That of a wide file is parsed for
+    /// all its columns, however few are read.
+    pub fn is_worth_page_index(&self) -> bool {
+        let index = self.footer.page_index_bytes / self.footer.row_groups() as u64;
+        let read = self
+            .reader
+            .output
+            .fields()
+            .iter()
+            .map(|it| self.encoded_bytes(it) as u64);
+        !self.footer.schema.is_wide() || read.fold(0, u64::saturating_add) > INDEX_BYTE_COST * index
     }
 
     /// As many rows as fill a batch, by the average that the footer gives.
@@ -191,9 +206,9 @@ impl<'a> RowGroup<'a> {
             (_, _, None) => return Ok(Origin::Missing),
             (_, _, Some(position)) => position,
         };
-        let converter = (self.footer).converter(position, self.file().logged_as.is_some());
-        let data_type = self.footer.reader.schema().field(position).data_type();
-        let leaves = self.footer.leaves(position);
+        let converter = (self.footer.schema).converter(position, self.file().logged_as.is_some());
+        let data_type = self.footer.schema.decoded.field(position).data_type();
+        let leaves = self.footer.schema.leaves(position);
         let leaf = leaves.start;
         if leaves.len() != 1 || !Chunk::is_supported(self.chunk(leaf), data_type) {
             others.push(position);
@@ -225,8 +240,12 @@ impl<'a> RowGroup<'a> {
         rows: &Selection,
         batch_rows: usize,
     ) -> ParquetResult<ParquetRecordBatchReader> {
-        let leaves = || positions.iter().flat_map(|&it| self.footer.leaves(it));
-        let metadata = self.footer.reader.clone();
+        let leaves = || {
+            positions
+                .iter()
+                .flat_map(|&it| self.footer.schema.leaves(it))
+        };
+        let metadata = self.footer.for_decoder()?;
         let columns = ProjectionMask::roots(metadata.parquet_schema(), positions.iter().copied());
         let mut builder =
             ParquetRecordBatchReaderBuilder::new_with_metadata(self.bytes(leaves()), metadata)

@@ -191,3 +191,42 @@ async fn joins_and_top_k_sorts_read_only_what_their_keys_need() {
 fn num_partitions() -> u64 {
     std::thread::available_parallelism().unwrap().get() as u64
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_join_does_not_open_the_many_files_that_lack_its_keys() {
+    let lake = Lake::new();
+    let files = 70.max(9 * num_partitions());
+    let sizes = FileSizes {
+        file_rows: 20,
+        row_group_rows: 10,
+        page_rows: 10,
+    };
+    let events = format!(
+        "select id, 'kind ' || id % 3 as kind from range({}) r(id)",
+        files * 20
+    );
+    lake.run(&Model::sql("events", events).file_sizes(sizes))
+        .await;
+    let kinds = "select kind, count(*) from events where id < 1380 group by kind";
+    assert_eq!(
+        lake.rows(kinds).await,
+        ["kind 0|460", "kind 1|460", "kind 2|460"]
+    );
+
+    lake.run(&Model::sql("wanted", "select 777::bigint as id"))
+        .await;
+    let joined = lake
+        .run(&Model::sql("joined", "from events join wanted using (id)"))
+        .await
+        .figures;
+    let copied = lake.run(&Model::sql("copied", "from events")).await.figures;
+    assert_eq!(lake.rows("from joined").await, ["777|kind 0"]);
+    assert_eq!((joined.files_read, copied.rows_inserted), (2, files * 20));
+    // Nearly all of such a file is its footer.
+    let stored = lake.files("events", "parquet").into_iter();
+    let stored: u64 = stored.map(|file| file.metadata().unwrap().len()).sum();
+    assert!(
+        joined.bytes_read + stored / 2 < copied.bytes_read,
+        "{joined:?} of {copied:?}"
+    );
+}

@@ -234,8 +234,9 @@ impl SplitFile {
             file = file.logged(&table, path, stats, vector);
         }
         let footer = file.footer().await?;
-        let is_same = |(group, rows): &(usize, Range<u64>)| {
-            *group < footer.row_groups() && footer.rows_of(*group) == *rows
+        let is_same = |(group, rows): &(usize, Range<u64>)| match *group {
+            RowGroupScan::EVERY_GROUP => footer.rows() == rows.end,
+            group => group < footer.row_groups() && footer.rows_of(group) == *rows,
         };
         match self.groups.iter().all(is_same) {
             true => Ok(file),
