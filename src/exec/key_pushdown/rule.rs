@@ -20,7 +20,7 @@ use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::joins::utils::build_join_schema;
-use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec};
+use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
@@ -154,8 +154,8 @@ fn push(plan: &Plan, demand: Demand) -> Result<Plan> {
     let children = match plan.downcast_ref() {
         Some(join) => push_into_join(join, &demand)?,
         None => {
-            let children = plan.children().into_iter().enumerate();
-            let children = children.map(|(at, child)| push(child, demand_on(plan, at, &demand)));
+            let children = plan.children().into_iter();
+            let children = children.map(|child| push(child, demand_on(plan, &demand)));
             children.try_collect()?
         }
     };
@@ -180,8 +180,8 @@ fn filtered_scan(plan: &Plan) -> Result<Option<Scan>> {
     scan(input).map_or(Ok(None), |scan| scan.with_filter(filter))
 }
 
-/// What `plan`, which is no hash join, asks of its input at `position`.
-fn demand_on(plan: &Plan, position: usize, demand: &Demand) -> Demand {
+/// What `plan`, which is no hash join, asks of its inputs.
+fn demand_on(plan: &Plan, demand: &Demand) -> Demand {
     if let Some(projection) = plan.downcast_ref::<ProjectionExec>() {
         let values = projection.expr();
         let computes = values.iter().any(|it| !it.expr.children().is_empty());
@@ -208,11 +208,8 @@ fn demand_on(plan: &Plan, position: usize, demand: &Demand) -> Demand {
     } else if is_exchange(plan) || plan.is::<SortPreservingMergeExec>() {
         demand.clone()
     } else {
-        // A nested loop join reads its left input again when that does not fit.
-        let repeats =
-            plan.is::<RecursiveQueryExec>() || plan.is::<NestedLoopJoinExec>() && position == 0;
         Demand {
-            repeats: demand.repeats || repeats,
+            repeats: demand.repeats || plan.is::<RecursiveQueryExec>(),
             ..demand.stopped()
         }
     }

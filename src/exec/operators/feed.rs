@@ -8,11 +8,8 @@ use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::Result;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{SendableRecordBatchStream as Rows, TaskContext};
-use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
-use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
-use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties,
-};
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use parking_lot::Mutex;
 
 pub(super) type Plan = Arc<dyn ExecutionPlan>;
@@ -39,20 +36,6 @@ pub(super) struct StreamSourceExec {
 }
 
 impl StreamSourceExec {
-    /// One partition, of which nothing is known but its columns.
-    pub fn of(rows: Rows) -> Plan {
-        let properties = PlanProperties::new(
-            EquivalenceProperties::new(rows.schema()),
-            Partitioning::UnknownPartitioning(1),
-            EmissionType::Incremental,
-            Boundedness::Bounded,
-        );
-        Arc::new(Self {
-            properties: Arc::new(properties),
-            partitions: Mutex::new(vec![Some(rows)]),
-        })
-    }
-
     /// Stands in for `plan`, with its order and its partitions. They are [given](Self::give) later.
     pub fn like(plan: &Plan) -> Arc<Self> {
         let count = plan.properties().partitioning.partition_count();

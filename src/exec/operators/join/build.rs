@@ -6,7 +6,6 @@ use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 
 use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, new_empty_array};
-use datafusion::arrow::compute::concat;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::{JoinSide, exec_err};
 use datafusion::error::Result;
@@ -17,11 +16,12 @@ use super::existence::Subquery;
 use super::follows_each_row;
 use super::output::batch_rows;
 use super::range::RangeIndex;
-use super::spec::{FilterPart, JoinSpec, batch_of};
+use super::spec::{FilterPart, JoinSpec};
 use super::table::{KeyTable, NONE};
 use super::threads::Threads;
 use crate::arrays::compact;
-use crate::exec::memory::{BufferedRows, logical_size};
+use crate::exec::memory::BufferedRows;
+use crate::exec::operators::columns::{batch_of, bytes_of, concatenated};
 use crate::exec::operators::keys::Keys;
 
 /// Up to this many rows of one key, testing each costs less than sorting and searching them.
@@ -78,7 +78,7 @@ impl BuildSide {
             (table, range) = index(&spec, &rows, threads)?;
         }
 
-        let (count, bytes) = (rows.num_rows(), logical_size(&rows));
+        let (count, bytes) = (rows.num_rows(), bytes_of(rows.columns()));
         let matches = (!follows_each_row(spec.kind.swap())).then(|| {
             let runs = table
                 .runs
@@ -170,14 +170,12 @@ fn concatenate(
         .zip(pieces)
         .filter(|(_, pieces)| !pieces.is_empty());
     threads.for_each(work, |(column, pieces)| {
-        let whole = concat(&pieces.iter().map(AsRef::as_ref).collect_vec());
+        let whole = concatenated(&pieces);
         drop(pieces);
-        *column = whole
-            .map_err(Into::into)
-            .map(|whole| match whole.as_string_view_opt() {
-                Some(text) if text.data_buffers().len() > MOST_BUFFERS => compact(&whole),
-                _ => whole,
-            });
+        *column = whole.map(|whole| match whole.as_string_view_opt() {
+            Some(text) if text.data_buffers().len() > MOST_BUFFERS => compact(&whole),
+            _ => whole,
+        });
     });
     batch_of(schema, columns.into_iter().try_collect()?, rows)
 }

@@ -9,9 +9,9 @@ use datafusion::common::JoinSide;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::TryEmitter;
 
-use super::spec::{JoinSpec, batch_of};
+use super::spec::JoinSpec;
 use super::table::NONE;
-use crate::exec::memory::logical_size;
+use crate::exec::operators::columns::{batch_of, bytes_of};
 
 const BATCH_ROWS: usize = if cfg!(test) { 64 } else { 8192 };
 const BATCH_BYTES: usize = 8 << 20;
@@ -116,7 +116,7 @@ impl Output {
         }
         let batch = batch_of(&self.spec.schema, columns, rows)?;
         let bytes = if rows < self.enough {
-            logical_size(&batch)
+            bytes_of(batch.columns())
         } else {
             BATCH_BYTES
         };

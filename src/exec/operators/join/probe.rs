@@ -18,7 +18,8 @@ use super::build::BuildSide;
 use super::output::{Output, Selection, batch_rows};
 use super::pairs::{Matcher, Pairs};
 use super::table::{Candidates, NONE};
-use crate::exec::memory::{Budget, logical_size, stream_of};
+use crate::exec::memory::{Budget, stream_of};
+use crate::exec::operators::columns::{bytes_of, slices};
 use crate::exec::operators::keys::Keys;
 
 impl BuildSide {
@@ -44,8 +45,7 @@ impl BuildSide {
             while let Some(batch) = input.try_next().await? {
                 let rows = batch.num_rows();
                 let step = rows.div_ceil((rows / most).max(1)).max(1);
-                for start in (0..rows).step_by(step) {
-                    let part = batch.slice(start, step.min(rows - start));
+                for part in slices(batch, step) {
                     self.probe_batch(&part, &mut output).await?;
                 }
             }
@@ -116,7 +116,7 @@ impl BuildSide {
             spans.iter().for_each(|span| matches.mark_span(span));
             return Ok(());
         }
-        let most = batch_rows(self.width + logical_size(batch) / count);
+        let most = batch_rows(self.width + bytes_of(batch.columns()) / count);
         if keys.columns.is_empty() && self.range.is_none() && !pads && count >= most / 4 {
             // Every pair is a candidate, and no order is promised, so the batch need not be copied.
             for row in 0..self.rows.num_rows() as u32 {

@@ -2,9 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{
-    Array, ArrayRef, AsArray, NullArray, RecordBatch, RecordBatchOptions,
-};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, NullArray, RecordBatch};
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::{JoinSide, JoinType, NullEquality, internal_datafusion_err};
@@ -16,6 +14,9 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter, build_join_schema};
 use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec};
 use itertools::Itertools;
+
+use crate::exec::operators::columns::batch_of;
+use crate::sql;
 
 /// A join whose left side is built and whose right side probes. It may have no keys.
 #[derive(Clone)]
@@ -64,8 +65,8 @@ impl JoinSpec {
         }
         Some(Self {
             kind,
-            build_keys: on.iter().map(|it| it.0.clone()).collect(),
-            probe_keys: on.iter().map(|it| it.1.clone()).collect(),
+            build_keys: on.iter().map(|it| compiled(&it.0)).collect(),
+            probe_keys: on.iter().map(|it| compiled(&it.1)).collect(),
             nulls_match: hash.is_some_and(|it| it.null_equality == NullEquality::NullEqualsNull),
             null_aware: hash.is_some_and(|it| it.null_aware),
             filter: filter.cloned(),
@@ -103,6 +104,10 @@ impl JoinSpec {
     }
 }
 
+fn compiled(expr: &PhysicalExprRef) -> PhysicalExprRef {
+    sql::compile(expr).unwrap_or_else(|_| expr.clone())
+}
+
 /// A key of the probe side is at hand, while its equal on the build side would have to be gathered.
 fn copy_keys_from_probe(
     columns: &mut [ColumnIndex],
@@ -129,6 +134,7 @@ fn copy_keys_from_probe(
 #[derive(Clone)]
 pub(super) struct FilterPart {
     pub expr: PhysicalExprRef,
+    compiled: PhysicalExprRef,
     columns: Vec<Option<ColumnIndex>>,
     /// The filter's, with the type `Null` for the columns that are not read.
     schema: SchemaRef,
@@ -147,6 +153,7 @@ impl FilterPart {
         });
         Self {
             expr: expr.clone(),
+            compiled: compiled(expr),
             schema: Arc::new(Schema::new(fields.collect_vec())),
             columns,
         }
@@ -171,7 +178,7 @@ impl FilterPart {
         let columns = self.columns.iter();
         let columns = columns.map(|column| column.as_ref().map_or_else(unread, values));
         let batch = batch_of(&self.schema, columns.try_collect()?, rows)?;
-        self.expr.evaluate(&batch)?.into_array(rows)
+        self.compiled.evaluate(&batch)?.into_array(rows)
     }
 
     /// Its value in each row of the one side that it reads.
@@ -191,18 +198,4 @@ pub(super) fn is_true(values: &ArrayRef) -> Result<BooleanBuffer> {
         Some(nulls) => values.values() & nulls.inner(),
         None => values.values().clone(),
     })
-}
-
-/// A batch that may have no columns.
-pub(super) fn batch_of(
-    schema: &SchemaRef,
-    columns: Vec<ArrayRef>,
-    rows: usize,
-) -> Result<RecordBatch> {
-    let options = RecordBatchOptions::new().with_row_count(Some(rows));
-    Ok(RecordBatch::try_new_with_options(
-        schema.clone(),
-        columns,
-        &options,
-    )?)
 }
