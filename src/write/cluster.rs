@@ -3,12 +3,7 @@
 //! Each input partition is written as it comes for as long as it stays in order. What is left of
 //! all of them, which is everything if they are small or shuffled, is sorted once, together.
 
-use std::sync::Arc;
-
-use datafusion::arrow::array::{RecordBatch, UInt32Array};
-use datafusion::arrow::compute::{
-    SortColumn, concat_batches, lexsort_to_indices, take_record_batch,
-};
+use datafusion::arrow::array::RecordBatch;
 use datafusion::error::DataFusionError;
 use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::physical_expr::LexOrdering;
@@ -44,23 +39,7 @@ pub(crate) async fn write_clustered(sink: &Sink, inputs: Vec<Rows>) -> Result<Ve
         .await?
         .into_iter()
         .unzip();
-    // Sorting in one go takes two more copies.
-    let (budget, copies) = (sink.budget(), sink.budget().account("sort"));
-    let held: usize = leftovers.iter().map(|left| left.account.size()).sum();
-    let is_all = leftovers.iter().all(|left| left.rest.is_none());
-    let mut rows = if is_all && budget.charge(&copies, 2 * held) {
-        let batches = sort_in_memory(
-            sink,
-            leftovers
-                .into_iter()
-                .flat_map(|leftover| leftover.head)
-                .collect(),
-        )?;
-        futures::stream::iter(batches).map(Ok).boxed()
-    } else {
-        copies.free();
-        sort_spilling(sink, leftovers)?
-    };
+    let mut rows = sort_leftovers(sink, leftovers)?;
     let mut writer = FileWriter::new(sink, last_run);
     while let Some(batch) = rows.try_next().await? {
         writer.write(batch).await?;
@@ -119,40 +98,21 @@ async fn write_while_ordered(
     Ok((writer.finish().await?, left))
 }
 
-fn sort_in_memory(sink: &Sink, batches: Vec<RecordBatch>) -> Result<Vec<RecordBatch>> {
-    let mut order = OrderTracker::new(&sink.layout.order);
-    if batches.iter().try_fold(true, |ordered, batch| {
-        Ok::<_, Error>(ordered && order.in_order(batch)?)
-    })? {
-        return Ok(batches);
-    }
-    let all = concat_batches(sink.staged.schema(), &batches)?;
-    let keys = sink
-        .layout
-        .order
-        .iter()
-        .map(|key| key.evaluate_to_sort_column(&all));
-    let mut keys = keys.collect::<Result<Vec<_>, _>>()?;
-    // Ties keep the order they came in, which often clusters other columns for free.
-    let position = UInt32Array::from_iter_values(0..all.num_rows() as u32);
-    keys.push(SortColumn {
-        values: Arc::new(position),
-        options: None,
-    });
-    Ok(vec![take_record_batch(
-        &all,
-        &lexsort_to_indices(&keys, None)?,
-    )?])
-}
-
-fn sort_spilling(sink: &Sink, leftovers: Vec<Unwritten>) -> Result<Rows> {
-    // A union can have any number of partitions, and each sort takes memory of its own.
-    let sorts = (sink.state.config().target_partitions()).min(leftovers.len());
-    let mut inputs: Vec<_> = (0..sorts).map(|_| SelectAll::new()).collect();
-    for (position, Unwritten { head, rest, .. }) in leftovers.into_iter().enumerate() {
-        let rest = futures::stream::iter(rest).flatten();
-        inputs[position % sorts].push(futures::stream::iter(head).map(Ok).chain(rest).boxed());
-    }
+/// Ties keep the order they came in, which often clusters other columns for free.
+fn sort_leftovers(sink: &Sink, leftovers: Vec<Unwritten>) -> Result<Rows> {
+    let inputs: Vec<Rows> = if leftovers.iter().all(|left| left.rest.is_none()) {
+        let batches = leftovers.into_iter().flat_map(|left| left.head);
+        vec![futures::stream::iter(batches).map(Ok).boxed()]
+    } else {
+        // A union can have any number of partitions, and each that is read takes memory of its own.
+        let tasks = (sink.state.config().target_partitions()).min(leftovers.len());
+        let mut inputs: Vec<_> = (0..tasks).map(|_| SelectAll::new()).collect();
+        for (position, Unwritten { head, rest, .. }) in leftovers.into_iter().enumerate() {
+            let rest = futures::stream::iter(rest).flatten();
+            inputs[position % tasks].push(futures::stream::iter(head).map(Ok).chain(rest).boxed());
+        }
+        inputs.into_iter().map(StreamExt::boxed).collect()
+    };
     let Some(order) = LexOrdering::new(sink.layout.order.clone()) else {
         return Ok(futures::stream::select_all(inputs).boxed());
     };

@@ -294,7 +294,7 @@ fn what_cannot_fit_fails_by_name_and_leaves_the_table() {
     let model = |rows| {
         format!(
             "{{{{ config(materialized='table') }}}} \
-             select max(text) over () as most from (select repeat('x', 200) || range as text from range({rows}))"
+             select median(text) over () as most from (select repeat('x', 200) || range as text from range({rows}))"
         )
     };
     let project = TestProject::new(&[("models/t.sql", model(10).as_str())]);

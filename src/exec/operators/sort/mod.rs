@@ -29,7 +29,7 @@ use itertools::Itertools;
 use crate::exec::memory::budget::while_holding;
 use crate::exec::memory::{Budget, SpilledRows, logical_size, stream_of};
 use crate::metrics::OperatorMetrics;
-use crate::task;
+use crate::{sql, task};
 pub(crate) use normalized::{bits, key_prefixes, sort_indices};
 pub(super) use plan::with_own_sorts;
 use ranges::Batches;
@@ -82,7 +82,7 @@ impl Sorter {
             keys.push((column.unwrap_or(fields.len()), *options));
             if column.is_none() {
                 fields.push(Field::new("key", expr.data_type(input)?, true).into());
-                computed.push(expr.clone());
+                computed.push(sql::compile(expr)?);
             }
         }
         let budget = Budget::of(context, metrics);

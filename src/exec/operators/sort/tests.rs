@@ -276,7 +276,6 @@ async fn first_rows_agree_with_datafusion() {
             "row_number() over (partition by b, odd order by s, id)",
             "= 2",
         ),
-        ("row_number() over (order by x, id)", "< 5"),
         ("rank() over (partition by few order by huge)", "= 1"),
         ("rank() over (partition by b order by many desc)", "<= 6"),
         ("dense_rank() over (partition by s order by few)", "<= 2"),
@@ -290,6 +289,7 @@ async fn first_rows_agree_with_datafusion() {
     }
     let latest = "(from t qualify row_number() over (partition by many order by id) <= 2)";
     for (query, is_ordered) in [
+        ("select id from t qualify row_number() over (order by x, id) < 5".to_owned(), false),
         (
             "select distinct on (many) id from t order by many, id desc".to_owned(),
             true,

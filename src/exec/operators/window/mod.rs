@@ -8,6 +8,7 @@ mod block;
 mod function;
 mod offset;
 mod rank;
+mod spill;
 #[cfg(test)]
 mod tests;
 
@@ -15,8 +16,9 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::error::Result;
-use datafusion::execution::{SendableRecordBatchStream as Rows, TaskContext, async_try_stream};
+use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::memory_pool::MemoryReservation;
+use datafusion::execution::{SendableRecordBatchStream as Rows, TaskContext, TryEmitter, async_try_stream};
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec, WindowExpr};
 use datafusion::physical_plan::{ChildrenPropertiesMode, InputOrderMode, ReplaceChildrenOptions};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -28,10 +30,12 @@ pub(super) use block::changes;
 use block::{Block, cut};
 use function::{Carry, Function};
 pub(super) use rank::{Rank, Ranker};
+use spill::spill_partition;
 
 /// A block's columns fit the CPU's cache. Tests make many blocks of few rows.
 const BLOCK_ROWS: usize = if cfg!(test) { 50 } else { 30_000 };
 const BLOCK_BYTES: usize = 4 << 20;
+const PARTITION: &str = "one partition of a window function";
 
 /// The functions of one of DataFusion's window nodes.
 pub(super) struct Window {
@@ -67,49 +71,44 @@ impl Window {
     }
 
     /// `input`, which is sorted, with a column for each function.
-    pub fn evaluate(self: &Arc<Self>, mut input: Rows, context: &Arc<TaskContext>) -> Rows {
+    pub fn evaluate(self: &Arc<Self>, input: Rows, context: &Arc<TaskContext>) -> Rows {
+        let mut input = stream_of(input.schema(), input.fuse());
         let (window, context) = (self.clone(), context.clone());
         let batches = async_try_stream(move |mut output| async move {
             let budget = Budget::new(&context.runtime_env());
+            let mut pending = Pending::new(&window);
+            let spills = window.functions.iter().all(Function::is_incremental_with_total);
             // DataFusion's operator is slow, but needs only a frame at a time where ours needs a partition.
-            let gives_way = window.node.is::<BoundedWindowAggExec>() && !window.is_incremental();
-            let account = match gives_way {
-                true => budget.account("window"),
-                false => budget.pinned("one partition of a window function"),
+            let gives_way = window.node.is::<BoundedWindowAggExec>();
+            let (pinned, spillable) = (budget.pinned(PARTITION), budget.account("window"));
+            let account = match (spills || gives_way) && !pending.is_incremental {
+                true => &spillable,
+                false => &pinned,
             };
-            let (mut pending, mut has_ended) = (Pending::new(&window), false);
-            while !has_ended {
-                match input.try_next().await? {
-                    Some(batch) => pending.push(batch),
-                    None => has_ended = true,
-                }
-                let fits = account.try_resize(pending.memory()).is_ok();
-                if has_ended || !fits || pending.is_due() {
-                    for batch in pending.advance(has_ended)? {
-                        output.emit(batch).await;
-                    }
-                }
-                if let Err(error) = account.try_resize(pending.memory()) {
-                    if !gives_way {
-                        return Err(error);
-                    }
-                    let rows = stream::iter(pending.batches).map(Ok);
-                    let rows = stream_of(input.schema(), rows.chain(input));
+            loop {
+                let Some(refusal) = pending.read(&mut input, account, &mut output).await? else {
+                    return Ok(());
+                };
+                let batches = std::mem::replace(&mut pending, Pending::new(&window)).batches;
+                if pending.is_incremental || !(spills || gives_way) {
+                    return Err(refusal);
+                } else if spills {
+                    let (mut rows, mut again, next) =
+                        spill_partition(&window, batches, &mut input, &budget, account).await?;
+                    let refusal = again.read(&mut rows, &pinned, &mut output).await?;
+                    refusal.map_or(Ok(()), Err)?;
+                    next.into_iter().for_each(|batch| pending.push(batch));
+                } else {
+                    let rows = stream_of(input.schema(), stream::iter(batches).map(Ok).chain(input));
                     let mut rows = window.by_datafusion(rows, &context)?;
                     while let Some(batch) = rows.try_next().await? {
                         output.emit(batch).await;
                     }
-                    break;
+                    return Ok(());
                 }
             }
-            Ok(())
         });
         stream_of(self.schema.clone(), batches)
-    }
-
-    /// Whether a partition can be evaluated a part at a time.
-    fn is_incremental(&self) -> bool {
-        self.functions.iter().all(Function::is_incremental)
     }
 
     fn by_datafusion(&self, rows: Rows, context: &TaskContext) -> Result<Rows> {
@@ -123,6 +122,8 @@ impl Window {
 /// The rows that are still needed.
 struct Pending<'a> {
     window: &'a Window,
+    /// Whether a partition can be evaluated a part at a time.
+    is_incremental: bool,
     batches: Vec<RecordBatch>,
     rows: usize,
     bytes: usize,
@@ -138,6 +139,7 @@ impl<'a> Pending<'a> {
     fn new(window: &'a Window) -> Self {
         Self {
             window,
+            is_incremental: window.functions.iter().all(Function::is_incremental),
             batches: Vec::new(),
             rows: 0,
             bytes: 0,
@@ -145,6 +147,32 @@ impl<'a> Pending<'a> {
             carries: vec![Carry::default(); window.functions.len()],
             left: (0, 0),
         }
+    }
+
+    /// Emits the results for all of `input`, or stops with the reason why a partition does not fit.
+    async fn read(
+        &mut self,
+        input: &mut Rows,
+        account: &MemoryReservation,
+        output: &mut TryEmitter<RecordBatch, DataFusionError>,
+    ) -> Result<Option<DataFusionError>> {
+        let mut has_ended = false;
+        while !has_ended {
+            match input.try_next().await? {
+                Some(batch) => self.push(batch),
+                None => has_ended = true,
+            }
+            let fits = account.try_resize(self.memory()).is_ok();
+            if has_ended || !fits || self.is_due() {
+                for batch in self.advance(has_ended)? {
+                    output.emit(batch).await;
+                }
+            }
+            if let Err(refusal) = account.try_resize(self.memory()) {
+                return Ok(Some(refusal));
+            }
+        }
+        Ok(None)
     }
 
     fn push(&mut self, batch: RecordBatch) {
@@ -177,7 +205,7 @@ impl<'a> Pending<'a> {
         let mut block = Block::new(&self.batches, window.keys())?;
         let is_whole = has_ended || block.drop_last_partition();
         self.left = (self.rows, self.bytes);
-        if !is_whole && !window.is_incremental() {
+        if !is_whole && !self.is_incremental {
             return Ok(Vec::new());
         }
         let (mut ready, mut needed) = (block.rows, block.rows);

@@ -61,18 +61,21 @@ pub(super) fn share(block: &Block, is_cumulative: bool) -> Result<Float64Array> 
     Ok(shares.into())
 }
 
-/// `ntile`, whose first tiles take the rows that are left over.
+/// The `ntile` of `row` among `rows`, counted from 0. The first tiles take the rows that are left over.
+#[inline]
+pub(super) fn tile(row: u64, rows: u64, count: u64) -> u64 {
+    let (each, extra) = (rows / count, rows % count);
+    match row < extra * (each + 1) {
+        true => row / (each + 1) + 1,
+        false => (row - extra) / each + 1,
+    }
+}
+
 pub(super) fn tiles(block: &Block, count: u64) -> UInt64Array {
     let mut tiles = Vec::with_capacity(block.rows);
     for (start, end) in &block.partitions {
         let rows = u64::from(end - start);
-        let (each, extra) = (rows / count, rows % count);
-        for tile in 1..=count.min(rows) {
-            tiles.resize(
-                tiles.len() + (each + u64::from(tile <= extra)) as usize,
-                tile,
-            );
-        }
+        tiles.extend((0..rows).map(|row| tile(row, rows, count)));
     }
     tiles.into()
 }

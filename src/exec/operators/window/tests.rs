@@ -155,11 +155,20 @@ async fn reversed_and_stacked_windows_agree_with_datafusion() {
 }
 
 #[tokio::test]
-async fn a_partition_need_not_fit_where_its_frames_do() {
-    let table = Table::new(3000);
-    for call in ["sum(x)", "first_value(s)", "avg(x)"] {
+async fn a_partition_need_not_fit_in_memory() {
+    let table = Table::new(1500);
+    let whole = "rows between unbounded preceding and unbounded following";
+    for calls in [
+        "sum(x) over w, first_value(s) over w".to_owned(),
+        "avg(x) over w".to_owned(),
+        format!(
+            "ntile(9) over w, percent_rank() over w, lag(s) over w, avg(money) over (w {whole}), \
+             last_value(s ignore nulls) over (w {whole}), count(distinct s) over (w {whole})"
+        ),
+    ] {
         let query = format!(
-            "select id, md5(long), {call} over (order by id) from (select *, repeat(id::text, 600) as long from t) where long <> ''"
+            "select id, length(long), {calls} from (select *, repeat(id::text, 1500) as long from t) \
+             where long <> '' window w as (partition by few order by id)"
         );
         table.compare(&memory("1MB"), &query, false).await;
     }

@@ -1,11 +1,12 @@
 //! Evaluates one window function over a block.
 
 mod recognize;
+mod total;
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, Int64Array, UInt64Array};
+use datafusion::arrow::array::{Array, ArrayRef, Float64Array, Int64Array, UInt64Array};
 use datafusion::arrow::compute::concat_batches;
 use datafusion::arrow::datatypes::Schema;
 use datafusion::common::{Result, ScalarValue};
@@ -20,8 +21,10 @@ use itertools::Itertools;
 use super::aggregate::{Spread, counts, extremes, first_occurrences, means, sums};
 use super::block::{Block, Frame, has_frames, joined};
 use super::offset::{Nth, pick};
-use super::rank::{Rank, Ranker, share, tiles};
+use super::rank::{Rank, Ranker, share, tile, tiles};
 use crate::arrays::compact;
+use crate::sql;
+pub(super) use total::Total;
 
 pub(super) struct Function {
     pub call: Arc<dyn WindowExpr>,
@@ -66,6 +69,9 @@ pub(super) struct Carry {
     count: i64,
     /// One value that stands for them all, such as their sum.
     summary: Option<ArrayRef>,
+    /// From a first pass: how many rows the partition has, and the result that they all share.
+    rows: Option<u64>,
+    result: Option<ArrayRef>,
 }
 
 impl Function {
@@ -77,7 +83,9 @@ impl Function {
             }
             kind => kind.unwrap_or(Kind::Other),
         };
-        let (call, args) = (call.clone(), call.expressions());
+        let compiled = |arg| sql::compile(&arg).unwrap_or(arg);
+        let args = call.expressions().into_iter().map(compiled).collect();
+        let call = call.clone();
         Self { call, args, kind }
     }
 
@@ -107,14 +115,14 @@ impl Function {
             _ => false,
         };
         // The arguments of the rows that are kept are computed again.
-        is_incremental && !self.args.iter().any(is_volatile)
+        is_incremental && !call.expressions().iter().any(is_volatile)
     }
 
     /// How many rows of a partition that goes on after `block` have their results.
     pub fn ready(&self, block: &Block) -> Result<usize> {
         Ok(match &self.kind {
             Kind::Shift(nth, _) if !nth.from_end => block.rows.saturating_sub(nth.n as usize),
-            Kind::Framed(_) => {
+            Kind::Framed(_) if !is_whole(self.call.as_ref()) => {
                 let frames = block.frames(self.call.get_window_frame())?;
                 let ready = frames.partition_point(|frame| (frame.1 as usize) < block.rows);
                 ready.min(block.rows - 1)
@@ -127,7 +135,7 @@ impl Function {
     pub fn first_needed(&self, block: &Block, next: usize) -> Result<usize> {
         Ok(match &self.kind {
             Kind::Shift(nth, _) if nth.from_end => next.saturating_sub(nth.n as usize),
-            Kind::Framed(_) => {
+            Kind::Framed(_) if !is_whole(self.call.as_ref()) => {
                 let (start, end) = block.frames(self.call.get_window_frame())?[next];
                 (if self.is_cumulative() { end } else { start } as usize).min(next - 1)
             }
@@ -143,17 +151,27 @@ impl Function {
         carry: &mut Carry,
         dropped: Option<usize>,
     ) -> Result<ArrayRef> {
+        let mut ranks = |rank| {
+            let peers = match rank {
+                Rank::Row => &block.partition_starts,
+                _ => block.peer_starts()?,
+            };
+            let [partitions, peers] =
+                [&block.partition_starts, peers].map(|it| it.slice(rows.start, rows.len()));
+            Result::<_>::Ok(carry.ranker.ranks(rank, &partitions, &peers))
+        };
         let all: ArrayRef = match &self.kind {
-            Kind::Rank(rank) => {
-                let peers = match rank {
-                    Rank::Row => &block.partition_starts,
-                    _ => block.peer_starts()?,
-                };
-                let [partitions, peers] =
-                    [&block.partition_starts, peers].map(|it| it.slice(rows.start, rows.len()));
-                let ranks = carry.ranker.ranks(*rank, &partitions, &peers);
-                return Ok(Arc::new(UInt64Array::from(ranks)));
+            _ if let Some(result) = &carry.result => return pick(result, vec![0; rows.len()]),
+            Kind::Ntile(count) if let Some(all) = carry.rows => {
+                let tiles = ranks(Rank::Row)?.into_iter().map(|row| tile(row - 1, all, *count));
+                return Ok(Arc::new(UInt64Array::from_iter_values(tiles)));
             }
+            Kind::PercentRank if let Some(all) = carry.rows => {
+                let share = |rank: u64| (rank - 1) as f64 / (all - 1).max(1) as f64;
+                let shares = ranks(Rank::Gapped)?.into_iter().map(share);
+                return Ok(Arc::new(Float64Array::from_iter_values(shares)));
+            }
+            Kind::Rank(rank) => return Ok(Arc::new(UInt64Array::from(ranks(*rank)?))),
             Kind::PercentRank => Arc::new(share(block, false)?),
             Kind::CumeDist => Arc::new(share(block, true)?),
             Kind::Ntile(count) => Arc::new(tiles(block, *count)),
