@@ -16,7 +16,7 @@ use crate::sql;
 pub(crate) fn conform(rows: LogicalPlan, table: &Schema) -> Result<LogicalPlan> {
     let own = rows.schema().clone();
     // A builder would search the input for each column, which takes long for a thousand of them.
-    let (mut columns, mut fields) = (Vec::new(), Vec::new());
+    let (mut columns, mut fields, mut origins) = (Vec::new(), Vec::new(), Vec::new());
     for (at, field) in table.fields().iter().enumerate() {
         let in_place = own.fields().get(at).filter(|it| it.name() == field.name());
         let found =
@@ -34,10 +34,17 @@ pub(crate) fn conform(rows: LogicalPlan, table: &Schema) -> Result<LogicalPlan> 
                 computed(),
             ),
         };
+        let unchanged = found.filter(|(_, it)| it.data_type() == field.data_type());
+        origins.push(unchanged.map_or(usize::MAX, |(position, _)| position));
         columns.push(value.alias(field.name()));
         fields.push(result);
     }
     let schema = DFSchema::from_unqualified_fields(fields.into(), own.metadata().clone())?;
+    // They tell a comparison by which columns the rows are grouped.
+    let keys = own
+        .functional_dependencies()
+        .project_functional_dependencies(&origins, origins.len());
+    let schema = schema.with_functional_dependencies(keys)?;
     let projection = Projection::try_new_with_schema(columns, rows.into(), schema.into())?;
     Ok(LogicalPlan::Projection(projection))
 }

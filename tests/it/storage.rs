@@ -119,11 +119,11 @@ async fn deletion_vectors_are_declared_once_written_and_a_mostly_dead_file_is_re
     assert!(lake.log_entry("t", 1).contains("\"deletionVectors\""));
     lake.run(&ids(20, 30)).await;
     assert!(lake.log_entry("t", 2).contains("\"cardinality\":20"));
-    lake.run(&ids(30, 70)).await;
+    lake.run(&ids(30, 80)).await;
     assert_eq!(lake.files("t", "bin").len(), 2);
     assert_eq!(
         lake.rows("select v, count(*) from t group by v").await,
-        ["0|40", "10|10", "20|10", "30|40"]
+        ["0|30", "10|10", "20|10", "30|50"]
     );
 }
 
