@@ -25,6 +25,7 @@ mod provider;
 mod pruning_metrics;
 mod queue;
 pub(crate) mod read;
+mod reread;
 mod row_group;
 mod selection;
 mod statistics;

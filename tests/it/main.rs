@@ -22,6 +22,7 @@ mod errors;
 mod explain;
 mod external;
 mod faults;
+mod first_rows;
 mod flags;
 mod flights;
 mod format;

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{DataFusionError, Result, Statistics};
 use datafusion::execution::{SendableRecordBatchStream as Rows, TaskContext};
@@ -18,6 +19,7 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::Sorter;
+use super::reread::Reread;
 use super::top::Top;
 use crate::exec::memory::stream_of;
 use crate::exec::operators::feed::Plan;
@@ -35,7 +37,8 @@ pub(super) enum Operator {
         fetch: Option<usize>,
     },
     /// See [`Top::select`].
-    Top(Order, Top, Option<Arc<Window>>),
+    Top(Order, Top, Option<SchemaRef>),
+    Reread(Arc<Reread>),
     /// See [`Top::thinned`].
     Thin(Order, Top),
     Window(Arc<Window>),
@@ -83,8 +86,9 @@ impl OrderedExec {
         partitions: std::ops::Range<usize>,
         context: &Arc<TaskContext>,
     ) -> Result<BoxFuture<'static, Result<Vec<Rows>>>> {
-        let inputs = partitions.map(|it| self.input.execute(it, context.clone()).map(input));
-        let (mut inputs, schema): (Vec<_>, _) = (inputs.try_collect()?, self.input.schema());
+        let read = |it| self.input.execute(it, context.clone()).map(input);
+        let inputs = || partitions.clone().map(read).collect::<Result<Vec<_>>>();
+        let schema = self.input.schema();
         let sorter = |order| Sorter::new(&schema, order, context, &self.metrics);
         let thinned = |inputs: Vec<_>, order, top: Top| {
             let sorter = sorter(order)?;
@@ -97,15 +101,19 @@ impl OrderedExec {
                 grouped,
                 fetch,
             } => {
-                if let Some(fetch) = fetch {
-                    inputs = thinned(inputs, order, first_rows(*fetch))?;
-                }
+                let inputs = match fetch {
+                    Some(fetch) => thinned(inputs()?, order, first_rows(*fetch))?,
+                    None => inputs()?,
+                };
                 sorter(order)?.sort(inputs, *grouped)
             }
-            Operator::Top(order, top, window) => top.select(sorter(order)?, inputs, window.clone()),
-            Operator::Thin(order, top) => ready(thinned(inputs, order, *top)?),
+            Operator::Top(order, top, ranked) => {
+                top.select(sorter(order)?, inputs()?, ranked.clone())
+            }
+            Operator::Reread(scan) => scan.clone().run(context.clone(), self.metrics.clone()),
+            Operator::Thin(order, top) => ready(thinned(inputs()?, order, *top)?),
             Operator::Window(window) => {
-                ready((inputs.into_iter().map(|it| window.evaluate(it, context))).collect())
+                ready((inputs()?.into_iter().map(|it| window.evaluate(it, context))).collect())
             }
         })
     }
@@ -156,6 +164,7 @@ impl DisplayAs for OrderedExec {
                 grouped,
                 fetch,
             } => (order, *grouped, *fetch),
+            Operator::Reread(scan) => (&scan.order, scan.top.grouped, Some(scan.top.limit)),
             Operator::Top(order, top, _) | Operator::Thin(order, top) => {
                 (order, top.grouped, Some(top.limit))
             }
@@ -174,6 +183,7 @@ impl ExecutionPlan for OrderedExec {
         match &self.operator {
             Operator::Sort { .. } => "SortExec",
             Operator::Top(..) => "TopPerKeyExec",
+            Operator::Reread(_) => "TopPerKeyScanExec",
             Operator::Thin(..) => "PartialTopKExec",
             Operator::Window(window) => window.node.name(),
         }

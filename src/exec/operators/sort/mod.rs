@@ -5,6 +5,7 @@ mod exec;
 mod normalized;
 mod plan;
 mod ranges;
+mod reread;
 mod runs;
 #[cfg(test)]
 pub(super) mod tests;

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use datafusion::arrow::compute::SortOptions;
+use datafusion::arrow::datatypes::{FieldRef, Schema};
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::Operator as Comparison;
-use datafusion::physical_expr::expressions::{BinaryExpr, Column, Literal};
+use datafusion::physical_expr::expressions::{BinaryExpr, Column, Literal, lit};
 use datafusion::physical_expr::{
     Distribution, EquivalenceProperties, Partitioning, PhysicalExprRef, PhysicalSortExpr,
     split_conjunction,
@@ -27,6 +28,7 @@ use datafusion::physical_plan::{
 use itertools::Itertools;
 
 use super::exec::{Operator, OrderedExec, first_rows, partitions};
+use super::reread::Reread;
 use super::top::Top;
 use crate::exec::operators::feed::Plan;
 use crate::exec::operators::window::Window;
@@ -90,7 +92,7 @@ impl Needs {
                 }
                 Operator::Sort { .. } => (false, self.grouping),
                 Operator::Top(..) => (self.order, self.grouping || !node.is_exchange),
-                Operator::Thin(..) => (self.order, self.grouping),
+                Operator::Thin(..) | Operator::Reread(_) => (self.order, self.grouping),
             };
             return Self {
                 order,
@@ -214,7 +216,10 @@ impl<'a> Sort<'a> {
             }
             _ => None,
         };
-        let input = if grouped.is_some() { self.input } else { below };
+        let mut input = if grouped.is_some() { self.input } else { below }.clone();
+        if let (Some(fetch), 1) = (fetch, partitions(plan.properties())) {
+            input = Reread::plan(&input, &order, first_rows(fetch))?.unwrap_or(input);
+        }
         let sort = Operator::Sort {
             order,
             grouped: grouped.unwrap_or(0),
@@ -222,7 +227,7 @@ impl<'a> Sort<'a> {
         };
         Ok(OrderedExec::plan(
             sort,
-            input,
+            &input,
             grouped.is_some(),
             plan.properties(),
         ))
@@ -266,39 +271,68 @@ fn top_per_key(node: &Plan, column: usize, limit: u32, needs: Needs) -> Result<O
         rank,
         limit,
     };
+    let winners = match is_exchange || partitions(input.properties()) == 1 {
+        true => Reread::plan(input, &order, top)?,
+        false => None,
+    };
     if needs.order {
         // The winners are sorted and ranked as all rows would have been.
         if order.iter().any(|key| is_volatile(&key.expr)) {
             return Ok(None);
         }
         let top = Operator::Top(order, top, None);
-        let top = OrderedExec::plan(top, input, is_exchange, input.properties());
+        let winners = winners
+            .unwrap_or_else(|| OrderedExec::plan(top, input, is_exchange, input.properties()));
         let replaced = node.clone().transform_down(|it| {
             Ok(match Arc::ptr_eq(&it, input) {
-                true => Transformed::new(top.clone(), true, TreeNodeRecursion::Stop),
+                true => Transformed::new(winners.clone(), true, TreeNodeRecursion::Stop),
                 false => Transformed::no(it),
             })
         });
         return Ok(Some(replaced?.data));
     }
     let (own, promised) = (node.properties(), &node.properties().partitioning);
-    let mut known = EquivalenceProperties::new(node.schema())
-        .extend(input.properties().eq_properties.clone())?;
-    known.clear_orderings();
-    let mut partitioning = promised.clone();
-    if is_exchange {
-        known.clear_per_partition_constants();
-        partitioning = Partitioning::UnknownPartitioning(promised.partition_count());
-    }
-    let properties = PlanProperties::new(known, partitioning, own.emission_type, own.boundedness);
-    let top = Operator::Top(order, top, Some(window.clone()));
-    let top = OrderedExec::plan(top, input, is_exchange, &properties.into());
+    let top = match winners {
+        Some(winners) if limit == 1 && partitions(winners.properties()) == partitions(own) => {
+            with_first_rank(winners, &node.schema())?
+        }
+        winners => {
+            let input = winners.as_ref().unwrap_or(input);
+            let mut known = EquivalenceProperties::new(node.schema())
+                .extend(input.properties().eq_properties.clone())?;
+            known.clear_orderings();
+            let mut partitioning = promised.clone();
+            if is_exchange {
+                known.clear_per_partition_constants();
+                partitioning = Partitioning::UnknownPartitioning(partitions(own));
+            }
+            let own = PlanProperties::new(known, partitioning, own.emission_type, own.boundedness);
+            let top = Operator::Top(order, top, Some(node.schema()));
+            OrderedExec::plan(top, input, is_exchange, &own.into())
+        }
+    };
     Ok(Some(match sort.exchange {
         Some(Exchange::Hash(_)) if needs.grouping => {
             Arc::new(RepartitionExec::try_new(top, promised.clone())?)
         }
         _ => top,
     }))
+}
+
+/// `rows` in `schema`, whose last column is a rank of 1.
+fn with_first_rank(rows: Plan, schema: &Schema) -> Result<Plan> {
+    let width = rows.schema().fields().len();
+    let value = |(at, field): (usize, &FieldRef)| match at < width {
+        true => (
+            Arc::new(Column::new(field.name(), at)) as _,
+            field.name().clone(),
+        ),
+        false => (lit(1_u64), field.name().clone()),
+    };
+    let values = schema.fields().iter().enumerate().map(value);
+    Ok(Arc::new(ProjectionExec::try_new_with_schema_metadata(
+        values, rows, schema,
+    )?))
 }
 
 /// The unsigned column that `test` bounds, and its greatest value for which that can hold.

@@ -289,7 +289,10 @@ async fn first_rows_agree_with_datafusion() {
     }
     let latest = "(from t qualify row_number() over (partition by many order by id) <= 2)";
     for (query, is_ordered) in [
-        ("select id from t qualify row_number() over (order by x, id) < 5".to_owned(), false),
+        (
+            "select id from t qualify row_number() over (order by x, id) < 5".to_owned(),
+            false,
+        ),
         (
             "select distinct on (many) id from t order by many, id desc".to_owned(),
             true,

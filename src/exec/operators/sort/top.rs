@@ -7,16 +7,17 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use datafusion::arrow::array::{
-    ArrayRef, AsArray, BooleanArray, RecordBatch, UInt32Array, UInt64Array,
+    ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, UInt32Array, UInt64Array,
 };
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::filter_record_batch;
-use datafusion::arrow::datatypes::{DataType, Field, Schema, UInt32Type};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt32Type};
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream as Rows, async_try_stream};
 use datafusion::physical_expr::PhysicalSortExpr;
 use datafusion::physical_expr::expressions::Column;
 use futures::future::{BoxFuture, try_join_all};
+use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
@@ -26,7 +27,7 @@ use crate::arrays::compact_batch;
 use crate::exec::memory::budget::while_holding;
 use crate::exec::memory::{logical_size, stream_of};
 use crate::exec::operators::keys::Keys;
-use crate::exec::operators::window::{Rank, Ranker, Window, changes};
+use crate::exec::operators::window::{Rank, Ranker, changes};
 
 /// The rows whose `rank` is at most `limit`, among those that agree on the first `grouped` sort keys.
 #[derive(Debug, Clone, Copy)]
@@ -37,14 +38,13 @@ pub(super) struct Top {
 }
 
 impl Top {
-    /// The winners of each input. If the rows do not fit in memory, losers may be left among them.
-    ///
-    /// With `window`, which computes the rank, each row has that as a last column.
+    /// The winners, in the schema `ranked`, whose last column is the rank. Without that, each stream
+    /// has the rows of one input in their order, and also their losers if they do not fit in memory.
     pub fn select(
         self,
         sorter: Arc<Sorter>,
         inputs: Vec<Rows>,
-        window: Option<Arc<Window>>,
+        ranked: Option<SchemaRef>,
     ) -> BoxFuture<'static, Result<Vec<Rows>>> {
         Box::pin(async move {
             let holding = inputs.into_iter().map(|input| {
@@ -54,7 +54,7 @@ impl Top {
             let held = try_join_all(holding.collect_vec()).await?;
             let rows: usize = held.iter().map(|it| it.rows.rows).sum();
             if held.iter().all(|it| it.rest.is_none()) && u32::try_from(rows).is_ok() {
-                return self.winners(&sorter, held, window).await;
+                return self.winners(&sorter, held, ranked).await;
             }
             let inputs = held.into_iter().map(|held| {
                 let first = stream::iter(held.rows.all).map(|(batch, _)| Ok(batch));
@@ -64,14 +64,20 @@ impl Top {
                     first.chain(stream::iter(held.rest).flatten()),
                 )
             });
-            let Some(window) = window else {
+            let Some(ranked) = ranked else {
                 return Ok(inputs.map(|it| sorter.without_keys(it)).collect());
             };
             let parts = sorter
                 .sort_with_keys(inputs.collect(), self.grouped)
                 .await?;
-            let ranked = |part| window.evaluate(sorter.without_keys(part), &sorter.context);
-            Ok(parts.into_iter().map(ranked).collect())
+            let winners = |part| {
+                let (schema, width) = (ranked.clone(), sorter.input.fields().len());
+                let batches = (self.ranked(&sorter, part)).map(move |it| {
+                    it.and_then(|(batch, ranks)| self.won(&batch, ranks, width, &schema))
+                });
+                stream_of(ranked.clone(), batches)
+            };
+            Ok(parts.into_iter().map(winners).collect())
         })
     }
 
@@ -150,29 +156,46 @@ impl Top {
         self,
         sorter: &Arc<Sorter>,
         held: Vec<Held>,
-        window: Option<Arc<Window>>,
+        ranked: Option<SchemaRef>,
     ) -> Result<Vec<Rows>> {
         let ranks = self
             .ranks(sorter, held.iter().map(|it| &it.rows).collect())
             .await?;
-        let schema = window.as_ref().map_or(&sorter.input, |it| &it.schema);
+        let schema = ranked.as_ref().unwrap_or(&sorter.input);
         let (width, mut next) = (sorter.input.fields().len(), 0);
         let winners = |held: Held| {
             let (ranks, output, mut start) = (ranks.clone(), schema.clone(), next);
             next += held.rows.rows;
             let batches = stream::iter(held.rows.all).map(move |(batch, _)| {
                 let ranks = ranks[start..][..batch.num_rows()].iter();
-                let ranks = UInt64Array::from_iter_values(ranks.map(|it| it.load(Relaxed).into()));
                 start += batch.num_rows();
-                let won = BooleanArray::from_unary(&ranks, |rank| rank > 0);
-                let mut columns = batch.columns()[..width].to_vec();
-                columns.extend((output.fields().len() > width).then(|| Arc::new(ranks) as _));
-                let batch = RecordBatch::try_new(output.clone(), columns)?;
-                Ok(filter_record_batch(&batch, &won)?)
+                self.won(
+                    &batch,
+                    ranks.map(|it| it.load(Relaxed).into()).collect(),
+                    width,
+                    &output,
+                )
             });
             while_holding(stream_of(schema.clone(), batches), held.account)
         };
         Ok(held.into_iter().map(winners).collect())
+    }
+
+    /// The first `width` columns of the winners, and their `ranks` if `schema` has room for those.
+    fn won(
+        self,
+        batch: &RecordBatch,
+        ranks: Vec<u64>,
+        width: usize,
+        schema: &SchemaRef,
+    ) -> Result<RecordBatch> {
+        let ranks = UInt64Array::from(ranks);
+        let won = BooleanArray::from_unary(&ranks, |rank| (1..=self.limit as u64).contains(&rank));
+        let mut columns = batch.columns()[..width].to_vec();
+        columns.extend((schema.fields().len() > width).then(|| Arc::new(ranks) as _));
+        let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+        let batch = RecordBatch::try_new_with_options(schema.clone(), columns, &options)?;
+        Ok(filter_record_batch(&batch, &won)?)
     }
 
     /// The rank of each row, or 0 for a loser.
@@ -204,34 +227,51 @@ impl Top {
             sorter.sorted_parts(keys, self.grouped).await?,
             ranks.clone(),
         );
-        let ranking = sorter.in_parallel(parts, move |_, part| self.rank(part, shared.clone()));
+        let ranking = sorter.in_parallel(parts, move |sorter, part| {
+            let all = shared.clone();
+            self.ranked(&sorter, part)
+                .try_for_each(move |(batch, ranks)| {
+                    let rows = batch.column(sorter.keys.len()).as_primitive::<UInt32Type>();
+                    for (row, rank) in rows.values().iter().zip(ranks) {
+                        if rank <= self.limit as u64 {
+                            all[*row as usize].store(rank as u32, Relaxed);
+                        }
+                    }
+                    std::future::ready(Ok(()))
+                })
+        });
         ranking.try_collect::<()>().await?;
         Ok(ranks)
     }
 
-    /// Notes the winners among `sorted` keys, whose last column is the row's number.
-    async fn rank(self, mut sorted: Rows, ranks: Arc<Vec<AtomicU32>>) -> Result<()> {
+    /// Each batch of `sorted`, with the ranks of its rows.
+    fn ranked(
+        self,
+        sorter: &Sorter,
+        sorted: Rows,
+    ) -> BoxStream<'static, Result<(RecordBatch, Vec<u64>)>> {
         let (mut ranker, mut last) = (Ranker::default(), None::<(Keys, Keys)>);
-        while let Some(batch) = sorted.try_next().await? {
-            let (columns, count) = (batch.columns(), batch.num_rows());
-            let (keys, rows) = columns.split_at(columns.len() - 1);
-            let (group, order) = keys.split_at(self.grouped);
-            let order = if self.rank == Rank::Row { &[] } else { order };
-            let (group, order) = (Keys::new(group, count)?, Keys::new(order, count)?);
+        let count = if self.rank == Rank::Row {
+            self.grouped
+        } else {
+            sorter.keys.len()
+        };
+        let keys = sorter.keys[..count].to_vec();
+        Box::pin(sorted.map(move |batch| {
+            let batch = batch?;
+            let keys = keys
+                .iter()
+                .map(|key| batch.column(key.0).clone())
+                .collect_vec();
+            let ((group, order), rows) = (keys.split_at(self.grouped), batch.num_rows());
+            let (group, order) = (Keys::new(group, rows)?, Keys::new(order, rows)?);
             let partitions = changes(&group, last.as_ref().map(|it| &it.0));
             let peers = changes(&order, last.as_ref().map(|it| &it.1));
-            let rows = rows[0].as_primitive::<UInt32Type>().values();
-            for (row, rank) in rows
-                .iter()
-                .zip(ranker.ranks(self.rank, &partitions, &peers))
-            {
-                if rank <= self.limit as u64 {
-                    ranks[*row as usize].store(rank as u32, Relaxed);
-                }
+            if rows > 0 {
+                last = Some((group, order));
             }
-            last = Some((group, order));
-        }
-        Ok(())
+            Ok((batch, ranker.ranks(self.rank, &partitions, &peers)))
+        }))
     }
 }
 

@@ -18,7 +18,9 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::memory_pool::MemoryReservation;
-use datafusion::execution::{SendableRecordBatchStream as Rows, TaskContext, TryEmitter, async_try_stream};
+use datafusion::execution::{
+    SendableRecordBatchStream as Rows, TaskContext, TryEmitter, async_try_stream,
+};
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec, WindowExpr};
 use datafusion::physical_plan::{ChildrenPropertiesMode, InputOrderMode, ReplaceChildrenOptions};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -39,7 +41,7 @@ const PARTITION: &str = "one partition of a window function";
 
 /// The functions of one of DataFusion's window nodes.
 pub(super) struct Window {
-    pub schema: SchemaRef,
+    schema: SchemaRef,
     pub node: Plan,
     functions: Vec<Function>,
 }
@@ -77,7 +79,10 @@ impl Window {
         let batches = async_try_stream(move |mut output| async move {
             let budget = Budget::new(&context.runtime_env());
             let mut pending = Pending::new(&window);
-            let spills = window.functions.iter().all(Function::is_incremental_with_total);
+            let spills = window
+                .functions
+                .iter()
+                .all(Function::is_incremental_with_total);
             // DataFusion's operator is slow, but needs only a frame at a time where ours needs a partition.
             let gives_way = window.node.is::<BoundedWindowAggExec>();
             let (pinned, spillable) = (budget.pinned(PARTITION), budget.account("window"));
@@ -99,7 +104,8 @@ impl Window {
                     refusal.map_or(Ok(()), Err)?;
                     next.into_iter().for_each(|batch| pending.push(batch));
                 } else {
-                    let rows = stream_of(input.schema(), stream::iter(batches).map(Ok).chain(input));
+                    let rows =
+                        stream_of(input.schema(), stream::iter(batches).map(Ok).chain(input));
                     let mut rows = window.by_datafusion(rows, &context)?;
                     while let Some(batch) = rows.try_next().await? {
                         output.emit(batch).await;

@@ -43,7 +43,10 @@ pub(super) async fn spill_partition<'a>(
                 has_ended = true;
                 break;
             };
-            let (starts, all) = (changes(&Keys::evaluate(by, &batch)?, Some(&key)), batch.num_rows());
+            let (starts, all) = (
+                changes(&Keys::evaluate(by, &batch)?, Some(&key)),
+                batch.num_rows(),
+            );
             let end = starts.set_indices().next().unwrap_or(all);
             batches.extend((end > 0).then(|| batch.slice(0, end)));
             if end < all {

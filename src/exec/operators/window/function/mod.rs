@@ -163,7 +163,9 @@ impl Function {
         let all: ArrayRef = match &self.kind {
             _ if let Some(result) = &carry.result => return pick(result, vec![0; rows.len()]),
             Kind::Ntile(count) if let Some(all) = carry.rows => {
-                let tiles = ranks(Rank::Row)?.into_iter().map(|row| tile(row - 1, all, *count));
+                let tiles = ranks(Rank::Row)?
+                    .into_iter()
+                    .map(|row| tile(row - 1, all, *count));
                 return Ok(Arc::new(UInt64Array::from_iter_values(tiles)));
             }
             Kind::PercentRank if let Some(all) = carry.rows => {
