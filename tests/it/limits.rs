@@ -88,7 +88,13 @@ async fn sql_within_the_limits_is_stored() {
         (select(format!("1 /* {} */", "-".repeat(8_000_000))), "1"),
         (nest(90, "from (", "from t", ")"), "1"),
         (ctes(80, "select x + 1 as x from c#"), "81"),
-        (ctes(5, "from c# union from c#"), "1"),
+        (ctes(20, "from c# union from c#"), "1"),
+        (ctes(12, "select (from c#) + (from c#) as x"), "4096"),
+        (select(nest(25, "coalesce(", "x", ", 0) + 1")), "26"),
+        (
+            format!("from (select case {} end as x from t) where x = 5", series(1000, "when x + 4 = # then #", " ")),
+            "5",
+        ),
         (format!("from t {}", joins(20, "full")), "1"),
         (series(200, "select 1 as x", " union "), "1"),
         (
@@ -141,9 +147,11 @@ async fn sql_past_the_limits_is_refused() {
         (select(" ".repeat(9 << 20)), "8 MB"),
         (select(",".repeat(1_000_000)), "1000000 words"),
         (ctes(500, "select x from c#"), "steps deep"),
+        (
+            format!("with c as (from t, t u, t v) {}", series(4000, "from c", " union all ")),
+            "25000 steps",
+        ),
         // Each of these doubles with every level.
-        (ctes(60, "from c# union all from c#"), "25000 steps"),
-        (ctes(60, "select (from c#) + (from c#) as x"), "25000 steps"),
         (
             ctes(60, "select x + x as x from c#") + " where x > 0",
             "100000 parts",
@@ -153,7 +161,7 @@ async fn sql_past_the_limits_is_refused() {
             "100000 fields",
         ),
         (
-            select(nest(60, "coalesce(", "x", ", 0) + 1")),
+            select(nest(60, "coalesce(", "x", ", x + 1) + 1")),
             "100000 parts",
         ),
         (
@@ -233,9 +241,8 @@ async fn views_count_towards_their_readers_limits() {
     // The binary's threads have larger stacks.
     assert_eq!(chain.rows("from v100"), json!([[101]]));
 
-    let doubling = views(40, "from v# union all from v#");
-    let ran = doubling.run(&["query", "from v40"]).exits(1);
-    ran.says(&["models/v1", "25000 steps", "as a table"]);
+    let doubling = views(20, "from v# union from v#");
+    assert_eq!(doubling.rows("from v20"), json!([[1]]));
 }
 
 async fn render(text: &str) -> accrete::Result<String> {

@@ -73,6 +73,7 @@ mod statements;
 mod storage;
 mod stores;
 mod strategy_properties;
+mod subplans;
 mod support;
 mod trials;
 mod unique_indexes;

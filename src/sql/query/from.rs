@@ -54,7 +54,7 @@ impl Planner<'_> {
                 alias,
                 sample: None,
                 ..
-            } => (self.query(subquery)?, "unnamed_subquery", alias),
+            } => (self.inner_query(subquery)?, "unnamed_subquery", alias),
             TableFactor::NestedJoin {
                 table_with_joins,
                 alias: None,

@@ -84,7 +84,7 @@ impl Planner<'_> {
         test: SubqueryKind,
         operand: Option<Sql>,
     ) -> Result<Sql> {
-        let rows = self.query(query)?;
+        let rows = self.inner_query(query)?;
         let mut operands = Vec::from_iter(operand);
         if rows.width > 1 {
             operands = operands.into_iter().flat_map(syntax::row_items).collect();
