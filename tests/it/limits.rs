@@ -146,7 +146,7 @@ async fn sql_past_the_limits_is_refused() {
         (format!("from {}", series(257, "t t#", ", ")), "256 tables"),
         (select(" ".repeat(9 << 20)), "8 MB"),
         (select(",".repeat(1_000_000)), "1000000 words"),
-        (ctes(500, "select x from c#"), "steps deep"),
+        (ctes(500, "select x + 1 as x from c#"), "steps deep"),
         (
             format!("with c as (from t, t u, t v) {}", series(4000, "from c", " union all ")),
             "25000 steps",

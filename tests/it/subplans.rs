@@ -142,7 +142,7 @@ async fn readers_get_the_rows_that_a_table_would_give() {
     ];
     let mut random = fastrand::Rng::with_seed(2013);
     for (at, body) in bodies.iter().enumerate() {
-        lake.run(&Model::sql(format!("c{at}"), *body)).await;
+        lake.run(&Model::sql(format!("c{at}").as_str(), *body)).await;
         for shape in shapes.iter().cycle().take(2 * shapes.len()) {
             let mut reader = || format!("(from c{at} where {})", random.choice(filters).unwrap());
             let query = shape.replace('A', &reader()).replace('B', &reader());
