@@ -92,7 +92,10 @@ async fn sql_within_the_limits_is_stored() {
         (ctes(12, "select (from c#) + (from c#) as x"), "4096"),
         (select(nest(25, "coalesce(", "x", ", 0) + 1")), "26"),
         (
-            format!("from (select case {} end as x from t) where x = 5", series(1000, "when x + 4 = # then #", " ")),
+            format!(
+                "from (select case {} end as x from t) where x = 5",
+                series(1000, "when x + 4 = # then #", " ")
+            ),
             "5",
         ),
         (format!("from t {}", joins(20, "full")), "1"),
@@ -148,7 +151,10 @@ async fn sql_past_the_limits_is_refused() {
         (select(",".repeat(1_000_000)), "1000000 words"),
         (ctes(500, "select x + 1 as x from c#"), "steps deep"),
         (
-            format!("with c as (from t, t u, t v) {}", series(4000, "from c", " union all ")),
+            format!(
+                "with c as (from t, t u, t v) {}",
+                series(4000, "from c", " union all ")
+            ),
             "25000 steps",
         ),
         // Each of these doubles with every level.

@@ -45,9 +45,18 @@ fn shared(analysis: &Analysis) -> usize {
 async fn a_costly_cte_is_computed_once_in_the_rows_that_are_needed() {
     let lake = lake().await;
     for (query, files_pruned) in [
-        ("select k, total / (select avg(total) from c) as share from c where day > (select avg(day) from c)", 0),
-        ("select a.k, a.total - b.total as gain from c a join c b using (k) where a.day = 3 and b.day = 7", 8),
-        ("from c where day = 1 and total > 5 union all from c where day = 2 and k = 1", 8),
+        (
+            "select k, total / (select avg(total) from c) as share from c where day > (select avg(day) from c)",
+            0,
+        ),
+        (
+            "select a.k, a.total - b.total as gain from c a join c b using (k) where a.day = 3 and b.day = 7",
+            8,
+        ),
+        (
+            "from c where day = 1 and total > 5 union all from c where day = 2 and k = 1",
+            8,
+        ),
     ] {
         let analysis = analyze(&lake, &format!("with c as ({TOTALS}) {query}")).await;
         assert_eq!(pruned(&analysis), [files_pruned], "{query}\n{analysis}");
@@ -67,7 +76,8 @@ async fn a_subquery_that_is_written_twice_is_computed_once() {
 #[tokio::test]
 async fn cheap_or_unread_ctes_are_not_spooled() {
     let lake = lake().await;
-    let scans = "with c as (from t where v > 0) from c where day = 1 union all from c where day = 2";
+    let scans =
+        "with c as (from t where v > 0) from c where day = 1 union all from c where day = 2";
     let analysis = analyze(&lake, scans).await;
     assert_eq!((shared(&analysis), pruned(&analysis)), (0, vec![9, 9]));
 
@@ -142,12 +152,17 @@ async fn readers_get_the_rows_that_a_table_would_give() {
     ];
     let mut random = fastrand::Rng::with_seed(2013);
     for (at, body) in bodies.iter().enumerate() {
-        lake.run(&Model::sql(format!("c{at}").as_str(), *body)).await;
+        lake.run(&Model::sql(format!("c{at}").as_str(), *body))
+            .await;
         for shape in shapes.iter().cycle().take(2 * shapes.len()) {
             let mut reader = || format!("(from c{at} where {})", random.choice(filters).unwrap());
             let query = shape.replace('A', &reader()).replace('B', &reader());
             let shared = format!("with c{at} as ({body}) from ({query})");
-            assert_eq!(lake.rows(&shared).await, lake.rows(&query).await, "{shared}");
+            assert_eq!(
+                lake.rows(&shared).await,
+                lake.rows(&query).await,
+                "{shared}"
+            );
         }
     }
 }
@@ -161,13 +176,24 @@ async fn joins_with_no_common_key_give_the_rows_of_a_nested_loop() {
         "a.k > b.k + 5",
         "a.name <> b.name and a.k < 3",
     ];
-    for (test, kind) in (tests.iter()).cartesian_product(["inner", "left", "right", "semi", "anti"]) {
-        let pair = if matches!(kind, "semi" | "anti") { "" } else { ", b.id" };
+    for (test, kind) in (tests.iter()).cartesian_product(["inner", "left", "right", "semi", "anti"])
+    {
+        let pair = if matches!(kind, "semi" | "anti") {
+            ""
+        } else {
+            ", b.id"
+        };
         let query = |on: String| {
-            format!("select a.id{pair} from (from t where id % 23 = 0) a {kind} join (from t where id % 83 = 1) b on {on}")
+            format!(
+                "select a.id{pair} from (from t where id % 23 = 0) a {kind} join (from t where id % 83 = 1) b on {on}"
+            )
         };
         // No rule looks into a list.
         let plainly = query(format!("[{test}][1]"));
-        assert_eq!(lake.rows(&query(test.to_string())).await, lake.rows(&plainly).await, "{plainly}");
+        assert_eq!(
+            lake.rows(&query(test.to_string())).await,
+            lake.rows(&plainly).await,
+            "{plainly}"
+        );
     }
 }

@@ -2,6 +2,7 @@
 
 mod anti_join;
 mod exists_extreme;
+mod masked_aggregates;
 mod null_safe_keys;
 mod or_join;
 mod schedule;

@@ -3,11 +3,12 @@
 //! DataFusion runs all its rules three times, which takes longer than many queries do. Here only the
 //! rules that move filters are repeated, and a rule is skipped if the plan has no node for it.
 
-use std::hash::BuildHasher;
+use std::collections::HashSet;
+use std::hash::{BuildHasher, Hash, Hasher};
 
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{JoinType, Result};
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::optimizer::common_subexpr_eliminate::CommonSubexprEliminate;
 use datafusion::optimizer::decorrelate_lateral_join::DecorrelateLateralJoin;
 use datafusion::optimizer::decorrelate_predicate_subquery::DecorrelatePredicateSubquery;
@@ -31,9 +32,11 @@ use datafusion::optimizer::simplify_expressions::SimplifyExpressions;
 use datafusion::optimizer::single_distinct_to_groupby::SingleDistinctToGroupBy;
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 use foldhash::fast::FixedState;
+use parking_lot::Mutex;
 
 use super::anti_join::OuterToAntiJoin;
 use super::exists_extreme::ExistsByExtreme;
+use super::masked_aggregates::MaskAggregates;
 use super::null_safe_keys::NullSafeKeys;
 use super::or_join::HashOrJoins;
 use super::year_range::YearRanges;
@@ -55,21 +58,66 @@ impl OptimizerRule for Schedule {
         plan: LogicalPlan,
         config: &dyn OptimizerConfig,
     ) -> Result<Transformed<LogicalPlan>> {
-        let mut run = Run::new(plan, config)?;
+        let (mut run, simplify) = (Run::new(plan, config)?, SimplifyChanged::default());
         run.apply(run.has.subquery, &RewriteSetComparison::new())?;
         run.apply(run.has.distinct, &ReplaceDistinctWithAggregate::new())?;
-        run.move_filters()?;
+        run.move_filters(&simplify)?;
         // This also drops unused windows, which filters can then pass.
         run.apply(true, &OptimizeProjections::new())?;
         let pruned = run.hash();
         for _ in 1..MAX_ROUNDS {
-            if !run.move_filters()? {
+            if !run.move_filters(&simplify)? {
                 break;
             }
         }
         run.finish()?;
         run.apply(run.hash() != pruned, &OptimizeProjections::new())?;
         Ok(Transformed::yes(run.plan))
+    }
+}
+
+/// Simplifies the expressions of each node, unless they are plain columns or as an earlier round left them.
+#[derive(Debug, Default)]
+struct SimplifyChanged {
+    done: Mutex<HashSet<u64>>,
+}
+
+impl SimplifyChanged {
+    /// `None` if the node computes nothing.
+    fn hash(node: &LogicalPlan) -> Result<Option<u64>> {
+        let (mut hasher, mut computes) = (FixedState::default().build_hasher(), false);
+        node.apply_expressions(|expr| {
+            computes |= match expr {
+                Expr::Alias(alias) => alias.expr.try_as_col().is_none(),
+                other => other.try_as_col().is_none(),
+            };
+            expr.hash(&mut hasher);
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+        Ok(computes.then(|| hasher.finish()))
+    }
+}
+
+impl OptimizerRule for SimplifyChanged {
+    fn name(&self) -> &str {
+        "simplify_changed"
+    }
+
+    fn apply_order(&self) -> Option<ApplyOrder> {
+        Some(ApplyOrder::BottomUp)
+    }
+
+    fn rewrite(
+        &self,
+        plan: LogicalPlan,
+        config: &dyn OptimizerConfig,
+    ) -> Result<Transformed<LogicalPlan>> {
+        if Self::hash(&plan)?.is_none_or(|hash| self.done.lock().contains(&hash)) {
+            return Ok(Transformed::no(plan));
+        }
+        let simplified = SimplifyExpressions::new().rewrite(plan, config)?;
+        self.done.lock().extend(Self::hash(&simplified.data)?);
+        Ok(simplified)
     }
 }
 
@@ -127,9 +175,9 @@ impl<'a> Run<'a> {
     }
 
     /// Simplifies expressions, and pushes filters and limits down. Tells whether a filter moved.
-    fn move_filters(&mut self) -> Result<bool> {
+    fn move_filters(&mut self, simplify: &SimplifyChanged) -> Result<bool> {
         self.apply(self.has.union, &OptimizeUnions::new())?;
-        self.apply(true, &SimplifyExpressions::new())?;
+        self.apply(true, simplify)?;
         self.apply(self.has.filter, &YearRanges)?;
         // Our SQL leaves only uncorrelated values as subqueries, but a `DataFrame` may have any.
         self.apply(self.has.subquery, &DecorrelatePredicateSubquery::new())?;
@@ -172,6 +220,7 @@ impl<'a> Run<'a> {
         self.apply(has.aggregate, &SingleDistinctToGroupBy::new())?;
         self.apply(has.aggregate, &EliminateGroupByConstant::new())?;
         self.apply(true, &CommonSubexprEliminate::new())?;
+        self.apply(has.aggregate, &MaskAggregates)?;
         Ok(())
     }
 

@@ -179,6 +179,8 @@ impl Planner<'_> {
         }
         let values = columns.iter_mut().map(|column| &mut column.value);
         let mut plan = self.unnest(plan, values.collect(), false)?;
+        let values = columns.iter_mut().map(|column| &mut column.value);
+        self.join_siblings(&mut plan, values.collect())?;
         let mut exprs = Vec::new();
         for Column { name, value } in columns {
             exprs.push(nodes::named(self.evaluate(&mut plan, value)?.expr, &name));

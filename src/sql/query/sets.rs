@@ -70,7 +70,11 @@ impl Planner<'_> {
         let plan = match op {
             SetOperator::Union => nodes::union(branches)?,
             _ => {
-                let (right, left) = (branches.remove(1), branches.remove(0));
+                let (right, mut left) = (branches.remove(1), branches.remove(0));
+                // Most of the left side is likely to stay, and fewer rows are cheaper to join.
+                if op == SetOperator::Intersect && !all {
+                    left = equal_values::distinct(left)?;
+                }
                 let kind = match op {
                     SetOperator::Intersect => JoinType::LeftSemi,
                     _ => JoinType::LeftAnti,
@@ -84,10 +88,12 @@ impl Planner<'_> {
                 nodes::rename(nodes::join(left, right, kind, vec![test])?, names)?
             }
         };
-        Ok(OrderedPlan::from(match all {
-            true => plan,
-            false => equal_values::distinct(plan)?,
-        }))
+        Ok(OrderedPlan::from(
+            match all || op == SetOperator::Intersect {
+                true => plan,
+                false => equal_values::distinct(plan)?,
+            },
+        ))
     }
 
     /// One side of `INTERSECT` or `EXCEPT`. Under `ALL`, the third copy of a row matches only a third.

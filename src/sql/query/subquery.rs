@@ -116,6 +116,12 @@ impl Planner<'_> {
         Ok((found.clone(), args.cloned().collect()))
     }
 
+    /// The plan of a subquery, if it is used as a value.
+    pub(super) fn value_subquery(&self, call: &Sql) -> Result<Option<LogicalPlan>> {
+        let (Subplan { plan, test }, _) = self.planned(call)?;
+        Ok((test == SubqueryKind::Value).then_some(plan))
+    }
+
     /// Puts a NULL of the right type in the place of each subquery.
     pub(super) fn null_subqueries(&mut self, sql: &mut Sql) -> Result<()> {
         for call in syntax::find(sql, &is_subquery) {
@@ -347,12 +353,7 @@ impl Planner<'_> {
             .map(|operand| self.typed(operand.clone(), plan.schema()));
         let ours: Vec<Typed> = ours.try_collect()?;
         if let [operand] = &ours[..] {
-            let calls = [count_rows(), count_udaf().call(nodes::columns(rows))];
-            let [all, known] = self
-                .join_aggregates(plan, rows.clone(), calls)?
-                .map(|count| count.expr);
-            let has_null = operand.expr.clone().is_null().or(all.clone().gt(known));
-            return Ok(all.gt(lit(0_i64)).and(has_null));
+            return self.has_null(plan, rows, operand.expr.clone());
         }
         let (outer, kind) = (plan.clone(), JoinType::LeftMark);
         if self.outer_column(rows, None)?.is_none() {
@@ -366,6 +367,28 @@ impl Planner<'_> {
         }
         *plan = self.compare_rows(outer, rows, operands, kind, Expr::is_null)?;
         Ok(last_column(plan))
+    }
+
+    /// Whether the one column of `rows` has a NULL, or has any row while `operand` is NULL.
+    fn has_null(
+        &mut self,
+        plan: &mut LogicalPlan,
+        rows: &LogicalPlan,
+        operand: Expr,
+    ) -> Result<Expr> {
+        let (value, none) = (last_column(rows), || lit(0_i64));
+        if !self.is_computed_once(rows)? {
+            let calls = [count_rows(), count_udaf().call(vec![value])];
+            let [all, known] = self.join_aggregates(plan, rows.clone(), calls)?;
+            let has_null = operand.is_null().or(all.expr.clone().gt(known.expr));
+            return Ok(all.expr.gt(none()).and(has_null));
+        }
+        // Neither reads much: statistics rule out most NULLs, and one row is soon found.
+        let nulls = nodes::filter(rows.clone(), value.is_null())?;
+        let first = LogicalPlanBuilder::from(rows.clone()).limit(0, Some(1))?;
+        let [nulls] = self.join_aggregates(plan, nulls, [count_rows()])?;
+        let [first] = self.join_aggregates(plan, first.build()?, [count_rows()])?;
+        Ok((nulls.expr.gt(none())).or(operand.is_null().and(first.expr.gt(none()))))
     }
 
     /// Adds a column that tells whether some row of the subquery equals the operands.

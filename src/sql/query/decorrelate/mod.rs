@@ -6,6 +6,7 @@
 //! inner column serves as the key, and the outer query need not be read twice.
 
 mod push;
+mod siblings;
 
 use std::cell::Cell;
 use std::sync::Arc;

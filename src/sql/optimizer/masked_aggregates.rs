@@ -1,0 +1,73 @@
+//! Turns `sum(x) filter (where f)` with no `GROUP BY` into `sum(case when f then x end)`.
+//!
+//! DataFusion would copy the rows that pass, in all columns, for each such call. The `CASE` only sets NULLs.
+
+use datafusion::common::Result;
+use datafusion::common::tree_node::Transformed;
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::{Case, Expr, LogicalPlan};
+use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
+
+use crate::sql::FunctionId;
+
+#[derive(Debug)]
+pub(super) struct MaskAggregates;
+
+impl OptimizerRule for MaskAggregates {
+    fn name(&self) -> &str {
+        "mask_aggregates"
+    }
+
+    fn apply_order(&self) -> Option<ApplyOrder> {
+        Some(ApplyOrder::BottomUp)
+    }
+
+    fn rewrite(
+        &self,
+        plan: LogicalPlan,
+        _: &dyn OptimizerConfig,
+    ) -> Result<Transformed<LogicalPlan>> {
+        if !matches!(&plan, LogicalPlan::Aggregate(node) if node.group_expr.is_empty()) {
+            return Ok(Transformed::no(plan));
+        }
+        let names = NamePreserver::new(&plan);
+        plan.map_expressions(|mut call| {
+            let name = names.save(&call);
+            let is_masked = mask(&mut call).is_some();
+            Ok(Transformed::new_transformed(name.restore(call), is_masked))
+        })
+    }
+}
+
+/// `None` if the call stays as it is.
+fn mask(call: &mut Expr) -> Option<()> {
+    use FunctionId::{Count, Max, Min, Sum};
+    let id = FunctionId::of(call).clone();
+    let params = match call {
+        Expr::Alias(alias) => return mask(&mut alias.expr),
+        Expr::AggregateFunction(call) if matches!(id, Count | Sum | Min | Max) => &mut call.params,
+        _ => return None,
+    };
+    let ([value], false) = (&mut params.args[..], params.distinct) else {
+        return None;
+    };
+    let value = within_casts(value);
+    let filter = params.filter.as_ref().filter(|it| !it.is_volatile())?;
+    let then = match &*value {
+        Expr::Column(_) => Box::new(value.clone()),
+        // A constant would be spelled out for each row.
+        Expr::Literal(constant, _) if id == Count && !constant.is_null() => {
+            filter.try_as_col().map(|_| filter.clone())?
+        }
+        _ => return None,
+    };
+    *value = Expr::Case(Case::new(None, vec![(params.filter.take()?, then)], None));
+    Some(())
+}
+
+fn within_casts(value: &mut Expr) -> &mut Expr {
+    match value {
+        Expr::Cast(cast) => within_casts(&mut cast.expr),
+        other => other,
+    }
+}
