@@ -181,7 +181,7 @@ impl Columns {
         })
     }
 
-    /// The value of each code of the only column, if there are fewer than rows and all can be converted.
+    /// The value of each code of the only column and then NULL, if there are fewer than rows and all can be converted.
     pub fn dictionary(&self) -> Option<RecordBatch> {
         let [Origin::Flat(chunk, converter)] = &self.origins[..] else {
             return None;

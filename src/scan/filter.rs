@@ -7,7 +7,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use datafusion::arrow::array::{Array, RecordBatch};
+use datafusion::arrow::array::{Array, RecordBatch, UInt32Array};
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::concat;
 use datafusion::arrow::datatypes::{Fields, Schema, SchemaRef};
@@ -210,9 +210,7 @@ impl Term {
         let (count, mut kept) = (rows.len(), Vec::with_capacity(rows.len()));
         while let Some(raw) = columns.next_raw()? {
             let passed = match (&by_code, &raw.columns[..]) {
-                (Some(by_code), [Decoded::Codes(codes)]) => {
-                    test_each(codes.values(), |code| by_code[code as usize])
-                }
+                (Some(by_code), [Decoded::Codes(codes)]) => look_up(by_code, codes),
                 _ => match self.test(&columns.finish(raw.columns, raw.rows.len())?) {
                     Ok(passed) => passed,
                     Err(cause) => return Ok(Err(cause)),
@@ -230,6 +228,16 @@ impl Term {
             true => rows.clone(),
             false => Selection::Rows(kept),
         }))
+    }
+}
+
+/// `by_code` says whether each code passes, and then whether NULL does.
+fn look_up(by_code: &[bool], codes: &UInt32Array) -> BooleanBuffer {
+    let passed = test_each(codes.values(), |code| by_code[code as usize]);
+    match (codes.nulls(), by_code.last()) {
+        (None, _) => passed,
+        (Some(nulls), Some(true)) => &passed | &!nulls.inner(),
+        (Some(nulls), _) => &passed & nulls.inner(),
     }
 }
 

@@ -104,29 +104,34 @@ impl Selection {
 
     /// Adds to `kept` the rows that pass. `passed` has a bit for each.
     pub fn filter_into(&self, passed: &BooleanBuffer, kept: &mut Vec<u32>) {
-        let mut rows = Vec::new();
-        let (rows, first) = match self {
-            Self::Runs(runs) if runs.len() == 1 => (None, runs[0].start),
+        match self {
             Self::Runs(runs) => {
-                runs.iter().for_each(|run| rows.extend(run.clone()));
-                (Some(&rows), 0)
+                let mut done = 0;
+                for run in runs {
+                    add_set_bits(&passed.slice(done, run.len()), run.start, kept);
+                    done += run.len();
+                }
             }
-            Self::Rows(rows) => (Some(rows), 0),
-        };
-        let start = kept.len();
-        for (mut word, base) in (passed.bit_chunks().iter_padded()).zip((first..).step_by(64)) {
-            match word {
-                0 => {}
-                u64::MAX => kept.extend(base..base + 64),
-                _ => kept.extend((0..word.count_ones()).map(|_| {
-                    let bit = word.trailing_zeros();
-                    word &= word - 1;
-                    base + bit
-                })),
+            Self::Rows(rows) => {
+                let start = kept.len();
+                add_set_bits(passed, 0, kept);
+                (kept[start..].iter_mut()).for_each(|row| *row = rows[*row as usize]);
             }
         }
-        if let Some(rows) = rows {
-            (kept[start..].iter_mut()).for_each(|row| *row = rows[*row as usize]);
+    }
+}
+
+/// Adds to `kept` the position of each set bit, counted from `first`.
+fn add_set_bits(passed: &BooleanBuffer, first: u32, kept: &mut Vec<u32>) {
+    for (mut word, base) in (passed.bit_chunks().iter_padded()).zip((first..).step_by(64)) {
+        match word {
+            0 => {}
+            u64::MAX => kept.extend(base..base + 64),
+            _ => kept.extend((0..word.count_ones()).map(|_| {
+                let bit = word.trailing_zeros();
+                word &= word - 1;
+                base + bit
+            })),
         }
     }
 }

@@ -9,6 +9,9 @@ use datafusion::parquet::errors::Result;
 
 use super::damaged;
 
+/// A run of up to so many values is written as a block of this size, which takes no branch on its length.
+pub(super) const SHORT_RUN: usize = 24;
+
 /// The eight bytes from `at`, with zeros for any past the end.
 #[inline(always)]
 fn word(bytes: &[u8], at: usize) -> u64 {
@@ -29,6 +32,7 @@ fn bits(bytes: &[u8], at: usize, width: usize) -> u32 {
     (word(bytes, at / 8) >> (at % 8) & ((1 << width) - 1)) as u32
 }
 
+#[inline(always)]
 fn varint(bytes: &[u8], at: &mut usize) -> Result<u64> {
     let mut value = 0;
     for shift in (0..64).step_by(7) {
@@ -107,26 +111,32 @@ struct Run {
 impl Hybrid {
     /// Fails unless `bytes` hold `count` values.
     pub fn new(bytes: Bytes, width: usize, count: u32) -> Result<Self> {
-        let (mut runs, mut at, mut start) = (Vec::new(), 0, 0);
+        if width > 32 {
+            return Err(damaged());
+        }
+        let (mut runs, mut at, mut start, page) = (Vec::new(), 0, 0, &bytes[..]);
+        let value_bytes = width.div_ceil(8);
         while start < count {
-            let header = varint(&bytes, &mut at)?;
-            let is_packed = header & 1 == 1;
-            let length = (header >> 1).saturating_mul(if is_packed { 8 } else { 1 });
-            let length = length.min((count - start).into()) as u32;
+            let header = varint(page, &mut at)?;
+            let (is_packed, left) = (header & 1 == 1, u64::from(count - start));
             // Some writers cut the last run short after its last value.
-            let size = (width * if is_packed { length as usize } else { 1 }).div_ceil(8);
-            if width > 32 || at + size > bytes.len() {
-                return Err(damaged());
-            }
+            let (length, size, data) = if is_packed {
+                let length = (header >> 1).saturating_mul(8).min(left);
+                (length, (width * length as usize).div_ceil(8), at as u32)
+            } else {
+                let value = bits(page, at * 8, value_bytes * 8);
+                ((header >> 1).min(left), value_bytes, value)
+            };
+            let positions = start..start + length as u32;
+            (at, start) = (at + size, positions.end);
             runs.push(Run {
-                positions: start..start + length,
+                positions,
                 is_packed,
-                data: match is_packed {
-                    true => at as u32,
-                    false => bits(&bytes, at * 8, size * 8),
-                },
+                data,
             });
-            (at, start) = (at + size, start + length);
+        }
+        if at > page.len() {
+            return Err(damaged());
         }
         Ok(Self { bytes, width, runs })
     }
@@ -138,22 +148,31 @@ impl Hybrid {
     /// Adds the values at `positions` to `values`.
     pub fn read(&self, mut positions: Range<u32>, values: &mut Vec<u32>) {
         let start = values.len();
-        values.resize(start + positions.len(), 0);
-        let mut rest = &mut values[start..];
+        let count = positions.len();
+        values.resize(start + count + SHORT_RUN, 0);
+        let (mut rest, bytes) = (&mut values[start..], &self.bytes[..]);
         for run in self.runs_from(positions.start) {
-            if rest.is_empty() {
+            if positions.start == positions.end {
                 break;
             }
             let end = run.positions.end.min(positions.end);
-            let (own, later) = rest.split_at_mut((end - positions.start) as usize);
-            if run.is_packed {
-                let first = (positions.start - run.positions.start) as usize;
-                unpack(&self.bytes[run.data as usize..], self.width, first, own);
-            } else {
-                own.fill(run.data);
+            let length = (end - positions.start) as usize;
+            match rest.first_chunk_mut() {
+                _ if run.is_packed => {
+                    let first = (positions.start - run.positions.start) as usize;
+                    unpack(
+                        &bytes[run.data as usize..],
+                        self.width,
+                        first,
+                        &mut rest[..length],
+                    );
+                }
+                Some(block) if length <= SHORT_RUN => *block = [run.data; SHORT_RUN],
+                _ => rest[..length].fill(run.data),
             }
-            (rest, positions.start) = (later, end);
+            (rest, positions.start) = (&mut rest[length..], end);
         }
+        values.truncate(start + count);
     }
 
     /// Adds the values at `positions`, which ascend and count from `base`, to `values`.
@@ -205,7 +224,6 @@ pub(super) fn undelta<const N: usize>(bytes: &[u8], count: usize) -> Result<Byte
     if count == 0 {
         return Ok(Bytes::new());
     }
-    let plain = |value: u64| -> [u8; N] { std::array::from_fn(|at| value.to_le_bytes()[at]) };
     let mut at = 0;
     let (block, miniblocks) = (varint(bytes, &mut at)?, varint(bytes, &mut at)?);
     let (total, mut last) = (varint(bytes, &mut at)?, zigzag(bytes, &mut at)?);
@@ -213,14 +231,15 @@ pub(super) fn undelta<const N: usize>(bytes: &[u8], count: usize) -> Result<Byte
     if total != count as u64 || length == 0 || !length.is_multiple_of(32) {
         return Err(damaged());
     }
-    let (mut values, mut deltas) = (Vec::with_capacity(count), vec![0; length.min(count)]);
-    values.push(plain(last));
-    while values.len() < count {
+    let (mut plain, mut deltas) = (vec![0; count * N], vec![0; length.min(count)]);
+    let (first, mut rest) = plain.as_chunks_mut::<N>().0.split_at_mut(1);
+    store(last, &mut first[0]);
+    while !rest.is_empty() {
         let least = zigzag(bytes, &mut at)?;
         let widths = bytes[at..].get(..miniblocks as usize).ok_or_else(damaged)?;
         at += widths.len();
         for width in widths.iter().map(|width| usize::from(*width)) {
-            let length = length.min(count - values.len());
+            let length = length.min(rest.len());
             if length == 0 {
                 break;
             }
@@ -228,21 +247,31 @@ pub(super) fn undelta<const N: usize>(bytes: &[u8], count: usize) -> Result<Byte
             if width > N * 8 || size > packed.len() {
                 return Err(damaged());
             }
-            let mut next = |delta: u64| {
-                last = last.wrapping_add(least.wrapping_add(delta));
-                plain(last)
-            };
+            let (values, deltas) = (&mut rest[..length], &mut deltas[..length]);
             if width <= 32 {
-                unpack(packed, width, 0, &mut deltas[..length]);
-                values.extend(deltas[..length].iter().map(|delta| next((*delta).into())));
+                unpack(packed, width, 0, deltas);
+                for index in 0..length {
+                    last = last.wrapping_add(least.wrapping_add(deltas[index].into()));
+                    store(last, &mut values[index]);
+                }
             } else {
-                values.extend((0..length).map(|index| {
+                for (index, value) in values.iter_mut().enumerate() {
                     let high = u64::from(bits(packed, index * width + 32, width - 32));
-                    next(high << 32 | u64::from(bits(packed, index * width, 32)))
-                }));
+                    let delta = high << 32 | u64::from(bits(packed, index * width, 32));
+                    last = last.wrapping_add(least.wrapping_add(delta));
+                    store(last, value);
+                }
             }
-            at += size;
+            (rest, at) = (&mut rest[length..], at + size);
         }
     }
-    Ok(values.into_flattened().into())
+    Ok(plain.into())
+}
+
+/// The low bytes of `value`.
+#[inline(always)]
+fn store<const N: usize>(value: u64, to: &mut [u8; N]) {
+    if let Some(low) = value.to_le_bytes().first_chunk() {
+        *to = *low;
+    }
 }

@@ -40,7 +40,7 @@ pub(super) fn rows_are_missing() -> ParquetError {
 
 /// Some rows of a column.
 pub(super) enum Decoded {
-    /// Positions in the chunk's dictionary. A NULL has the one past its end.
+    /// Positions in the chunk's dictionary. That of a NULL is arbitrary, and may be zero for no entry.
     Codes(UInt32Array),
     Values(ArrayRef),
 }

@@ -45,9 +45,22 @@ impl Validity {
         before + (word & ((1 << (row % 64)) - 1)).count_ones()
     }
 
-    #[inline]
-    fn is_valid(&self, row: u32) -> bool {
-        self.ranks[row as usize / 64].0 >> (row % 64) & 1 == 1
+    /// Which of `rows`, counted from `base`, have a value, and the positions of those values.
+    fn locate(&self, rows: &[u32], base: u32) -> (BooleanBuffer, Vec<u32>) {
+        let (mut positions, mut count) = (vec![0; rows.len()], 0);
+        let mut words = Vec::with_capacity(rows.len().div_ceil(64));
+        for rows in rows.chunks(64) {
+            let mut word = 0u64;
+            for (at, row) in rows.iter().map(|row| row - base).enumerate() {
+                let is_valid = self.ranks[row as usize / 64].0 >> (row % 64) & 1;
+                positions[count] = self.rank(row);
+                count += is_valid as usize;
+                word |= is_valid << at;
+            }
+            words.push(word.to_le());
+        }
+        positions.truncate(count);
+        (BooleanBuffer::new(words.into(), 0, rows.len()), positions)
     }
 }
 
@@ -122,15 +135,9 @@ impl DataPage {
                 output.extend(&self.values, Pick::Run(values));
             }
             Pick::Each(rows, base) => {
-                let (mut positions, mut count) = (vec![0; rows.len()], 0);
-                let bits = BooleanBuffer::collect_bool(rows.len(), |index| {
-                    let row = rows[index] - base;
-                    positions[count] = validity.rank(row);
-                    count += usize::from(validity.is_valid(row));
-                    validity.is_valid(row)
-                });
+                let (bits, positions) = validity.locate(rows, base);
                 nulls.append_buffer(&NullBuffer::new(bits));
-                output.extend(&self.values, Pick::Each(&positions[..count], 0));
+                output.extend(&self.values, Pick::Each(&positions, 0));
             }
         }
     }

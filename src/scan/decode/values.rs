@@ -12,7 +12,7 @@ use datafusion::arrow::datatypes::{ArrowNativeType, DataType};
 use datafusion::parquet::basic::Type as PhysicalType;
 use datafusion::parquet::errors::{ParquetError, Result};
 
-use super::bits::Hybrid;
+use super::bits::{Hybrid, SHORT_RUN};
 use super::{Decoded, damaged};
 
 /// The longest text that a view holds within itself.
@@ -115,13 +115,19 @@ pub(super) enum Output {
 impl Output {
     /// For up to `rows` of `values`, and of other pages that it [takes](Self::takes).
     pub fn new(values: &Values, layout: Layout, rows: usize) -> Self {
+        // With room for what is written past the end.
+        let rows = rows + SHORT_RUN;
         match (values, layout) {
             (Values::Codes(_), _) => Self::Codes(Vec::with_capacity(rows)),
             (_, Layout::Four) => Self::Four(Vec::with_capacity(rows)),
             (_, Layout::Eight) => Self::Eight(Vec::with_capacity(rows)),
             (_, Layout::DecimalInFour) => Self::DecimalInFour(Vec::with_capacity(rows)),
             (_, Layout::DecimalInEight) => Self::DecimalInEight(Vec::with_capacity(rows)),
-            (_, Layout::Text) => Self::Text(Vec::new(), vec![0]),
+            (_, Layout::Text) => {
+                let mut offsets = Vec::with_capacity(rows);
+                offsets.push(0);
+                Self::Text(Vec::new(), offsets)
+            }
         }
     }
 
@@ -154,7 +160,6 @@ impl Output {
         }
     }
 
-    /// The code of NULL is `dictionary_size`.
     pub fn finish(
         self,
         nulls: Option<NullBuffer>,
@@ -166,7 +171,7 @@ impl Output {
             nulls: Option<NullBuffer>,
             data_type: &DataType,
         ) -> Result<ArrayRef> {
-            let values = spread(values, nulls.as_ref(), T::default());
+            let values = spread(values, nulls.as_ref());
             let data = ArrayData::builder(data_type.clone()).len(values.len());
             let data = data.add_buffer(Buffer::from_vec(values)).nulls(nulls);
             Ok(make_array(data.build()?))
@@ -179,7 +184,7 @@ impl Output {
                 if codes.iter().fold(false, |any, code| any | (*code >= size)) {
                     return Err(damaged());
                 }
-                let codes = spread(codes, nulls.as_ref(), size);
+                let codes = spread(codes, nulls.as_ref());
                 return Ok(Decoded::Codes(UInt32Array::try_new(codes.into(), nulls)?));
             }
             Self::Four(values) => array(values, nulls, data_type)?,
@@ -223,10 +228,11 @@ fn copy_text(
     offsets.extend(positions.map(|at| {
         let range = range(at);
         let length = range.end - range.start;
-        match page.get(range.start..range.start + BLOCK_BYTES) {
-            Some(block) if length <= BLOCK_BYTES => {
-                to[end..end + BLOCK_BYTES].copy_from_slice(block);
-            }
+        match (
+            page[range.start..].first_chunk::<BLOCK_BYTES>(),
+            to[end..].first_chunk_mut(),
+        ) {
+            (Some(block), Some(to)) if length <= BLOCK_BYTES => *to = *block,
             _ => to[end..end + length].copy_from_slice(&page[range]),
         }
         end += length;
@@ -256,21 +262,38 @@ fn views(
     Ok(if is_inline { views.gc() } else { views })
 }
 
-/// `values`, with `filler` put in for each NULL.
-fn spread<T: Copy>(mut values: Vec<T>, nulls: Option<&NullBuffer>, filler: T) -> Vec<T> {
+/// For each byte of a bitmap, how many of its bits are set below each one, and in all.
+const RANKS: [[u8; 9]; 256] = {
+    let (mut ranks, mut at) = ([[0; 9]; 256], 0);
+    while at < 256 * 9 {
+        ranks[at / 9][at % 9] = ((at / 9) & ((1 << (at % 9)) - 1)).count_ones() as u8;
+        at += 1;
+    }
+    ranks
+};
+
+/// `values`, with a slot for each NULL. That repeats the next value, or is zero.
+fn spread<T: Copy + Default>(mut values: Vec<T>, nulls: Option<&NullBuffer>) -> Vec<T> {
     let Some(nulls) = nulls else {
         return values;
     };
-    let (mut spread, mut next, last) = (Vec::with_capacity(nulls.len()), 0, values.len());
-    values.push(filler);
-    for word in nulls.inner().bit_chunks().iter_padded() {
-        let count = (nulls.len() - spread.len()).min(64);
-        spread.extend((0..count).map(|bit| {
-            let is_valid = word >> bit & 1 == 1;
-            let value = values[std::hint::select_unpredictable(is_valid, next, last)];
-            next += usize::from(is_valid);
-            value
-        }));
+    values.extend([T::default(); 8]);
+    let (bytes, mut rest) = (nulls.inner().sliced(), &values[..]);
+    let mut spread = vec![T::default(); nulls.len().next_multiple_of(8)];
+    for (to, byte) in spread
+        .as_chunks_mut::<8>()
+        .0
+        .iter_mut()
+        .zip(bytes.as_slice())
+    {
+        let (Some(from), ranks) = (rest.first_chunk::<8>(), &RANKS[usize::from(*byte)]) else {
+            break;
+        };
+        for row in 0..8 {
+            to[row] = from[usize::from(ranks[row] % 8)];
+        }
+        rest = &rest[usize::from(ranks[8])..];
     }
+    spread.truncate(nulls.len());
     spread
 }
