@@ -1,4 +1,4 @@
-//! Has DataFusion's filters and projections evaluate [compiled](sql::compile) expressions.
+//! Has DataFusion's filters, projections and ungrouped aggregates evaluate [compiled](sql::compile) expressions.
 
 use std::fmt;
 use std::sync::Arc;
@@ -8,6 +8,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream as Rows, TaskContext};
 use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_plan::aggregates::{AggregateExec, AggregateInputMode};
 use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
 use datafusion::physical_plan::metrics::MetricsSet;
 use datafusion::physical_plan::projection::ProjectionExec;
@@ -55,6 +56,33 @@ fn compiled(node: &Plan) -> Result<Option<Plan>> {
             exprs,
             input,
             &node.schema(),
+        )?)
+    } else if let Some(aggregate) = node.downcast_ref::<AggregateExec>()
+        && aggregate.group_expr().is_true_no_grouping()
+        && aggregate.mode().input_mode() == AggregateInputMode::Raw
+        && (aggregate.aggr_expr().iter()).all(|it| it.order_bys().is_empty() && !it.is_reversed())
+    {
+        let mut calls = aggregate.aggr_expr().to_vec();
+        for call in &mut calls {
+            let args = call
+                .expressions()
+                .iter()
+                .map(&mut compile)
+                .collect::<Result<_>>()?;
+            if let Some(compiled) = call.with_new_expressions(args, Vec::new()) {
+                *call = Arc::new(compiled);
+            }
+        }
+        let filters = aggregate.filter_expr().iter();
+        let filters = filters.map(|filter| filter.as_ref().map(&mut compile).transpose());
+        let filters = filters.collect::<Result<_>>()?;
+        if !is_changed {
+            return Ok(None);
+        }
+        let (mode, keys) = (*aggregate.mode(), aggregate.group_expr().clone());
+        let (input, schema) = (aggregate.input().clone(), aggregate.input_schema());
+        Arc::new(AggregateExec::try_new(
+            mode, keys, calls, filters, input, schema,
         )?)
     } else {
         return Ok(None);

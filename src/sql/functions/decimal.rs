@@ -5,7 +5,7 @@
 
 use datafusion::arrow::array::{Datum, Decimal128Array, Float64Array};
 use datafusion::arrow::buffer::NullBuffer;
-use datafusion::arrow::datatypes::Decimal128Type;
+use datafusion::arrow::datatypes::{Decimal128Type, Float64Type};
 use datafusion::logical_expr::Operator;
 
 use super::convert::integers;
@@ -29,7 +29,7 @@ fn product(a: i64, b: i64) -> i128 {
 /// What `function` gives for each of the `pairs`, as the decimal type `to`.
 #[inline]
 fn collect(
-    pairs: impl Iterator<Item = (i128, i128)>,
+    pairs: impl ExactSizeIterator<Item = (i128, i128)>,
     nulls: Option<NullBuffer>,
     to: &DataType,
     function: impl Fn(i64, i64) -> i128,
@@ -38,13 +38,13 @@ fn collect(
         return None;
     };
     let (most, mut failed) = (10_u128.pow(precision.into()) - 1, 0);
-    let results = pairs.map(|(a, b)| {
-        let result = function(a as i64, b as i64);
-        let too_large = (result as u128).wrapping_add(most) > 2 * most;
+    let mut results = vec![0; pairs.len()];
+    for (result, (a, b)) in results.iter_mut().zip(pairs) {
+        *result = function(a as i64, b as i64);
+        let too_large = (*result as u128).wrapping_add(most) > 2 * most;
         failed |= excess(a) | excess(b) | i64::from(too_large);
-        result
-    });
-    let results = Decimal128Array::new(results.collect::<Vec<_>>().into(), nulls);
+    }
+    let results = Decimal128Array::new(results.into(), nulls);
     (failed == 0).then(|| Arc::new(results.with_data_type(to.clone())) as _)
 }
 
@@ -85,7 +85,7 @@ pub(super) fn arithmetic(
     }
 }
 
-/// Casts integers to decimals, and decimals to decimals, doubles or integers. Rounds half away from zero.
+/// Casts between decimals and integers, doubles or other decimals. Rounds half away from zero.
 pub(super) fn cast(values: &ArrayRef, to: &DataType) -> Option<ArrayRef> {
     let nulls = values.nulls().cloned();
     if values.data_type().is_signed_integer() {
@@ -95,6 +95,22 @@ pub(super) fn cast(values: &ArrayRef, to: &DataType) -> Option<ArrayRef> {
         let (factor, whole) = (power_of_ten(scale)?, integers::widen(values).ok()?);
         let pairs = whole.iter().map(|&value| (value.into(), factor.into()));
         return collect(pairs, nulls, to, product);
+    }
+    if let (Some(doubles), DataType::Decimal128(_, scale)) =
+        (values.as_primitive_opt::<Float64Type>(), to)
+    {
+        let unit = power_of_ten(*scale)? as f64;
+        let pairs = doubles.values().iter().map(|value| {
+            let scaled = value * unit;
+            let whole = scaled as i64;
+            let rounded = whole.wrapping_add(((scaled - whole as f64) * 2.0) as i64);
+            // The second is too large where the double is, or is no number.
+            (
+                rounded.into(),
+                if scaled.abs() < 1e18 { 0 } else { i128::MAX },
+            )
+        });
+        return collect(pairs, nulls, to, |rounded, _| rounded.into());
     }
     let decimals = values.as_primitive_opt::<Decimal128Type>()?;
     let (digits, scale) = (decimals.values().iter(), decimals.scale());
@@ -187,11 +203,13 @@ mod tests {
             let digits = values.as_primitive::<Decimal128Type>();
             let unit = 10_i128.pow(digits.scale() as u32);
             let doubles: Float64Array = digits.unary(|digits| convert::ratio(digits, unit));
+            let doubles: ArrayRef = Arc::new(doubles);
             for (from, general) in [
+                (&doubles, compute::cast(&doubles, &to).unwrap()),
                 (&values, compute::cast(&values, &to).unwrap()),
                 (&ints, compute::cast(&ints, &to).unwrap()),
                 (&values, ints.clone()),
-                (&values, Arc::new(doubles)),
+                (&values, doubles.clone()),
             ] {
                 if let Some(found) = cast(from, general.data_type()) {
                     assert_eq!(&found, &general);

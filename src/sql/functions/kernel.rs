@@ -106,7 +106,7 @@ impl Kernel {
     ) -> Self {
         let to = returns.clone();
         Self::new(name, returns, move |args| {
-            rows::write_each(args, &to, nulls, &run)
+            rows::write_each(args, &to, nulls, |row, out| run(row, out))
         })
     }
 

@@ -59,6 +59,21 @@ pub(in crate::sql) fn is_made_by(expr: &Expr) -> bool {
     }
 }
 
+/// Whether the text is a UUID as it is written out: in lower case, with its hyphens.
+fn is_canonical(text: &str) -> bool {
+    const SHAPE: &[u8; 36] = b"00000000-0000-0000-0000-000000000000";
+    let fits = |(&byte, &shape): (&u8, &u8)| {
+        let is_digit = (byte.wrapping_sub(b'0') < 10) | (byte.wrapping_sub(b'a') < 6);
+        (byte == shape) | (is_digit & (shape != b'-'))
+    };
+    <&[u8; 36]>::try_from(text.as_bytes()).is_ok_and(|bytes| {
+        bytes
+            .iter()
+            .zip(SHAPE)
+            .fold(true, |all, pair| all & fits(pair))
+    })
+}
+
 fn parse(text: &str) -> Result<Uuid> {
     let bare = text.strip_prefix('{').and_then(|x| x.strip_suffix('}'));
     let digits = bare.unwrap_or(text).replace('-', "");
@@ -70,6 +85,9 @@ fn parse(text: &str) -> Result<Uuid> {
 pub(super) fn from(value: Typed, on_failure: OnFailure) -> Expr {
     let is_blob = value.value_type().is_binary();
     let kernel = Kernel::rows(format!("to_uuid_{on_failure:?}"), TEXT, move |row| {
+        if !is_blob && is_canonical(row.text(0)) {
+            return Ok(row.text(0).into());
+        }
         let parsed = match is_blob {
             true => Uuid::from_slice(row.bytes(0))
                 .map_err(|_| exec_datafusion_err!("a UUID has 16 bytes")),
@@ -176,4 +194,21 @@ fn timestamp(args: Vec<Typed>) -> Result<Expr> {
         Ok(Cell::Int((id.as_u128() >> 80) as i64 * 1000))
     });
     kernel.bind(args, "uuid_extract_timestamp(uuid)", &[TEXT], 0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_is_canonical_if_a_cast_keeps_it() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..2000 {
+            let mut bytes = Uuid::from_u128(random.u128(..)).to_string().into_bytes();
+            bytes[random.usize(..36)] = random.u8(b'+'..b'i');
+            let text = String::from_utf8(bytes).unwrap();
+            let is_kept = parse(&text).is_ok_and(|uuid| uuid.to_string() == text);
+            assert_eq!(is_canonical(&text), is_kept, "{text}");
+        }
+    }
 }

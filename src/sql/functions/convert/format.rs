@@ -111,8 +111,15 @@ fn instants(values: &ArrayRef) -> Result<ArrayRef> {
 /// Two numbers of two digits, each after the separator.
 #[inline]
 fn pairs(separator: u8, a: u32, b: u32) -> [u8; 6] {
-    let [a, b, c, d] = [a / 10, a % 10, b / 10, b % 10].map(|digit| b'0' + digit as u8);
-    [separator, a, b, separator, c, d]
+    let digit = |number: u32| b'0' + (number % 10) as u8;
+    [
+        separator,
+        digit(a / 10),
+        digit(a),
+        separator,
+        digit(b / 10),
+        digit(b),
+    ]
 }
 
 /// Adds `13:00:00.25`.

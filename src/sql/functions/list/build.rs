@@ -2,7 +2,8 @@
 
 use std::iter;
 
-use datafusion::arrow::array::{StructArray, new_empty_array};
+use datafusion::arrow::array::{StructArray, UInt64Array, new_empty_array};
+use datafusion::arrow::compute;
 
 use super::arrays::{Batch, ListOffsets, ListPicker, Lists, chain, kernel, pick, row_index};
 use super::{List, alike, is_list, list_type, meet};
@@ -27,12 +28,20 @@ fn literal(args: Vec<Typed>) -> Result<Typed> {
         let args = args.into_iter().map(|arg| convert(arg, &item));
         kernel("list_value", data_type.clone(), |batch| {
             let (values, starts) = chain(&batch.arrays)?;
-            let mut picks = ListPicker::new();
+            let masks = batch
+                .arrays
+                .iter()
+                .map(|array| row_index(array, usize::MAX));
+            let places = starts.into_iter().zip(masks).collect_vec();
+            let mut shape = ListOffsets::new();
+            let mut indices = Vec::new();
             for row in 0..batch.rows {
-                let arrays = batch.arrays.iter().zip(&starts);
-                picks.list(arrays.map(|(array, start)| start + row_index(array, row)))?;
+                shape.push(Some(places.len()))?;
+                for (start, mask) in &places {
+                    indices.push((start + (row & mask)) as u64);
+                }
             }
-            picks.finish(&values)
+            shape.finish(compute::take(&values, &UInt64Array::from(indices), None)?)
         })
         .with_id(FunctionId::ListValue)
         .call(args.collect_vec())

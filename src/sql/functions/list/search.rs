@@ -3,11 +3,13 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
-use datafusion::arrow::array::{BooleanArray, Int32Array, UInt64Array};
+use datafusion::arrow::array::{BooleanArray, Int32Array, Scalar, UInt64Array};
+use datafusion::arrow::compute::kernels::cmp::not_distinct;
 
 use super::arrays::{Batch, ListPicker, Lists, kernel, row_index};
 use super::keys::Keys;
 use super::{List, alike, any_value, is_list, list_type, meet};
+use crate::sql::functions::compare::has_several_forms;
 use crate::sql::functions::prelude::*;
 use crate::sql::functions::{record, text};
 
@@ -33,24 +35,25 @@ impl Sets {
 /// A value to look for in each list.
 pub(in crate::sql::functions) struct Search {
     sets: Sets,
-    wanted: ArrayRef,
+    /// Turns a row's index into that of its value.
+    mask: usize,
     wanted_keys: Keys,
 }
 
 impl Search {
     /// The first argument holds the lists, and the second the values.
     pub fn new(batch: &Batch) -> Result<Self> {
-        let wanted = Arc::clone(batch.array(1)?);
+        let wanted = batch.array(1)?;
         Ok(Self {
             sets: Sets::new(batch, 0)?,
-            wanted_keys: Keys::new(&wanted)?,
-            wanted,
+            wanted_keys: Keys::new(wanted)?,
+            mask: row_index(wanted, usize::MAX),
         })
     }
 
     #[inline]
     fn wanted(&self, row: usize) -> Option<&[u8]> {
-        self.wanted_keys.get(row_index(&self.wanted, row))
+        self.wanted_keys.get(row & self.mask)
     }
 
     /// How many elements come before the first match. A NULL matches a NULL.
@@ -81,6 +84,19 @@ pub(super) fn contains(args: Vec<Typed>) -> Result<Expr> {
 
 pub(in crate::sql::functions) fn list_contains(args: Vec<Typed>) -> Result<Expr> {
     let found = kernel("list_contains", DataType::Boolean, |batch| {
+        let (lists, wanted) = (batch.lists(0)?, batch.array(1)?);
+        let found_type = wanted.data_type();
+        // A plain constant is compared with all elements at once.
+        if wanted.len() == 1
+            && wanted.logical_null_count() == 0
+            && !(found_type.is_nested() || has_several_forms(found_type))
+        {
+            let equal = not_distinct(&lists.values, &Scalar::new(wanted))?
+                .into_parts()
+                .0;
+            let found = (0..batch.rows).map(|row| Some(lists.get(row)?.any(|at| equal.value(at))));
+            return Ok(Arc::new(found.collect::<BooleanArray>()));
+        }
         let search = Search::new(batch)?;
         let found = (0..batch.rows).map(|row| {
             if !search.sets.lists.get(row)?.is_empty() {

@@ -46,18 +46,34 @@ impl TextBuffer {
         self.push_start(bytes, length);
     }
 
-    /// Adds `text` with each byte changed. It goes by whole words, the last of which overlaps.
+    /// Adds ASCII `text` with the case changed of the 26 letters from `first` on.
     #[inline]
-    pub fn push_mapped(&mut self, text: &str, change: impl Fn(&u8) -> u8) {
-        let (words, rest) = text.as_bytes().as_chunks::<8>();
-        let Some(last) = text.as_bytes().last_chunk::<8>() else {
-            return self.bytes.extend(rest.iter().map(change));
+    pub fn push_recased(&mut self, text: &str, first: u8) {
+        const ONES: u64 = u64::from_ne_bytes([1; 8]);
+        let flip = |word: u64| {
+            let from_first = word + ONES * u64::from(0x80 - first);
+            let after_last = word + ONES * u64::from(0x80 - first - 26);
+            (word ^ ((from_first & !after_last & (ONES * 0x80)) >> 2)).to_le_bytes()
         };
-        words
-            .iter()
-            .for_each(|word| self.push(word.each_ref().map(&change)));
-        self.bytes.truncate(self.bytes.len() + rest.len() - 8);
-        self.push(last.each_ref().map(&change));
+        let (words, rest) = text.as_bytes().as_chunks();
+        for word in words {
+            self.push(flip(u64::from_le_bytes(*word)));
+        }
+        let last = match text.as_bytes().last_chunk() {
+            Some(last) => u64::from_le_bytes(*last) >> 8 >> (56 - 8 * rest.len()),
+            None => rest
+                .iter()
+                .rfold(0, |word, &byte| word << 8 | u64::from(byte)),
+        };
+        self.push_start(flip(last), rest.len());
+    }
+
+    /// Adds `text`, and gives the copy to be changed.
+    #[inline]
+    pub fn push_mut(&mut self, text: &[u8]) -> &mut [u8] {
+        let start = self.bytes.len();
+        self.push(text);
+        &mut self.bytes[start..]
     }
 
     /// Adds a number, with leading zeros up to `width` digits.
@@ -140,13 +156,12 @@ impl fmt::Write for TextBuffer {
 
 /// Offsets for values that end at `ends`, and the greatest length.
 fn offsets(ends: &[i64]) -> (OffsetBuffer<i64>, usize) {
-    let (mut offsets, mut last, mut longest) = (Vec::with_capacity(ends.len() + 1), 0, 0);
-    offsets.push(0);
-    offsets.extend(ends.iter().map(|&end| {
+    let (mut offsets, mut last, mut longest) = (vec![0; ends.len() + 1], 0, 0);
+    for (offset, &end) in offsets[1..].iter_mut().zip(ends) {
         longest = longest.max(end - last);
         last = last.max(end);
-        last
-    }));
+        *offset = last;
+    }
     (OffsetBuffer::new(offsets.into()), longest as usize)
 }
 
@@ -290,6 +305,14 @@ mod tests {
     use super::*;
 
     proptest! {
+        #[test]
+        fn case_changes_as_rust_changes_it(text in r"[\x00-\x7f]{0,26}") {
+            let mut both = TextBuffer::default();
+            both.push_recased(&text, b'A');
+            both.push_recased(&text, b'a');
+            prop_assert_eq!(both.bytes, (text.to_lowercase() + &text.to_uppercase()).into_bytes());
+        }
+
         #[test]
         fn numbers_are_written_as_rust_writes_them(number: u64, cut in 0..64_u32, width in 0..24_usize) {
             let (number, mut text) = (number >> cut, TextBuffer::default());

@@ -20,22 +20,18 @@ pub(super) fn unary(name: &str, edit: Edit, args: Vec<Typed>) -> Result<Expr> {
 }
 
 pub(super) fn lower() -> Kernel {
-    recase("lower", u8::to_ascii_lowercase, small)
+    recase("lower", b'A', small)
 }
 
 pub(super) fn upper() -> Kernel {
-    recase("upper", u8::to_ascii_uppercase, capital)
+    recase("upper", b'a', capital)
 }
 
 /// Each character maps to one character, whatever its neighbours are.
-fn recase(
-    name: &str,
-    ascii: impl Fn(&u8) -> u8 + Send + Sync + 'static,
-    other: fn(char) -> char,
-) -> Kernel {
+fn recase(name: &str, first: u8, other: fn(char) -> char) -> Kernel {
     Kernel::text(name, move |row, out| {
         match row.text(0) {
-            text if text.is_ascii() => out.push_mapped(text, &ascii),
+            text if text.is_ascii() => out.push_recased(text, first),
             text => text.chars().for_each(|letter| out.push_char(other(letter))),
         }
         Ok(())

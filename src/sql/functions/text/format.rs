@@ -14,7 +14,11 @@ pub(super) fn printf(args: Vec<Typed>) -> Result<Expr> {
     call("printf", args, percents)
 }
 
-fn call(name: &str, args: Vec<Typed>, write: fn(&mut Template) -> Result<String>) -> Result<Expr> {
+fn call(
+    name: &str,
+    args: Vec<Typed>,
+    write: fn(&mut Template, &mut TextBuffer) -> Result<()>,
+) -> Result<Expr> {
     let usage = format!("{name}(format, value, ...)");
     let mut args = args.into_iter();
     let Some(format) = args.next() else {
@@ -31,7 +35,7 @@ fn call(name: &str, args: Vec<Typed>, write: fn(&mut Template) -> Result<String>
         exprs.push(convert(arg, &to));
         types.push(to);
     }
-    let kernel = Kernel::rows(name, TEXT, move |row| {
+    let kernel = Kernel::text(name, move |row, out| {
         let mut template = Template {
             rest: row.text(0),
             row,
@@ -39,7 +43,7 @@ fn call(name: &str, args: Vec<Typed>, write: fn(&mut Template) -> Result<String>
             used: 0,
             numbered: false,
         };
-        Ok(write(&mut template)?.into())
+        write(&mut template, out)
     });
     Ok(kernel.call(exprs))
 }
@@ -54,13 +58,15 @@ struct Template<'a> {
 }
 
 impl<'a> Template<'a> {
-    /// Takes the next character if it is one of `choices`.
+    /// Takes the next character if it is one of `choices`, which are ASCII.
+    #[inline]
     fn take(&mut self, choices: &str) -> Option<char> {
         self.rest
-            .starts_with(|c| choices.contains(c))
+            .starts_with(|c| choices.bytes().any(|choice| char::from(choice) == c))
             .then(|| self.next())?
     }
 
+    #[inline]
     fn next(&mut self) -> Option<char> {
         let first = self.rest.chars().next()?;
         self.rest = &self.rest[first.len_utf8()..];
@@ -113,8 +119,7 @@ impl<'a> Template<'a> {
 }
 
 /// `{[index][:[[fill]align][sign][#][0][width][thousands][.precision][letter]]}`
-fn braces(template: &mut Template) -> Result<String> {
-    let mut out = String::new();
+fn braces(template: &mut Template, out: &mut TextBuffer) -> Result<()> {
     while let Some(c) = template.next() {
         match c {
             '{' if template.take("{").is_none() => {
@@ -130,15 +135,15 @@ fn braces(template: &mut Template) -> Result<String> {
                 if matches!(value, Value::Integer(_)) && spec.precision.is_some() {
                     return template.invalid("has a precision for an integer; cast it to DOUBLE");
                 }
-                spec.write(value, &mut out)?;
+                spec.write(value, out)?;
             }
             '}' if template.take("}").is_none() => {
                 return template.invalid("has a lone }; write }}");
             }
-            _ => out.push(c),
+            _ => out.push_char(c),
         }
     }
-    Ok(out)
+    Ok(())
 }
 
 fn brace_spec(template: &mut Template) -> Result<Spec> {
@@ -179,11 +184,10 @@ fn thousands(template: &mut Template) -> Option<char> {
 }
 
 /// `%[index$][flags][width][.precision][length]letter`
-fn percents(template: &mut Template) -> Result<String> {
-    let mut out = String::new();
+fn percents(template: &mut Template, out: &mut TextBuffer) -> Result<()> {
     while let Some(c) = template.next() {
         if c != '%' || template.take("%").is_some() {
-            out.push(c);
+            out.push_char(c);
             continue;
         }
         let start = template.rest;
@@ -201,7 +205,7 @@ fn percents(template: &mut Template) -> Result<String> {
                 let letter =
                     letter.ok_or_else(|| exec_datafusion_err!("{code} is not a code point"))?;
                 spec.kind = None;
-                spec.write(Value::Text(&letter.to_string()), &mut out)?;
+                spec.write(Value::Text(&letter.to_string()), out)?;
                 continue;
             }
             (Value::Integer(number @ ..0), Some('u' | 'b' | 'o' | 'x' | 'X')) => {
@@ -215,9 +219,9 @@ fn percents(template: &mut Template) -> Result<String> {
         if matches!(value, Value::Text(_)) {
             spec.fill = None;
         }
-        spec.write(value, &mut out)?;
+        spec.write(value, out)?;
     }
-    Ok(out)
+    Ok(())
 }
 
 fn percent_spec(template: &mut Template) -> Result<Spec> {

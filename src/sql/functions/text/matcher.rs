@@ -7,14 +7,64 @@ use parking_lot::Mutex;
 use regex_automata::meta::{Cache, Regex};
 use regex_automata::util::captures::Captures;
 use regex_automata::{Anchored, Input};
-use regex_syntax::hir::{Hir, HirKind};
+use regex_syntax::hir::{Class, Hir, HirKind};
 
 pub(super) struct Pattern {
     regex: Regex,
     /// By group: the bytes of a match before and after it, if they are the same for all matches.
     margins: Vec<Option<(usize, usize)>>,
+    class: Option<AsciiClass>,
     /// The regex has a pool of its own, but would go to it for every row.
     caches: Mutex<Vec<Cache>>,
+}
+
+/// A pattern such as `[^0-9]` or `\s+`, whose many short matches a plain scan finds more quickly.
+struct AsciiClass {
+    members: [bool; 128],
+    repeats: bool,
+}
+
+impl AsciiClass {
+    fn of(tree: &Hir) -> Option<Self> {
+        match tree.kind() {
+            HirKind::Capture(group) => Self::of(&group.sub),
+            HirKind::Repetition(it) if it.min == 1 && it.max.is_none() && it.greedy => {
+                Self::of(&it.sub).map(|class| Self {
+                    repeats: true,
+                    ..class
+                })
+            }
+            HirKind::Class(Class::Unicode(class)) => {
+                let has = |letter| {
+                    class
+                        .iter()
+                        .any(|it| (it.start()..=it.end()).contains(&letter))
+                };
+                let members = std::array::from_fn(|byte| has(char::from(byte as u8)));
+                Some(Self {
+                    members,
+                    repeats: false,
+                })
+            }
+            _ => None,
+        }
+    }
+
+    /// The outer `None` means that it met a byte that is not ASCII.
+    #[inline]
+    fn find(&self, text: &[u8], from: usize) -> Option<Option<Range<usize>>> {
+        let skip = |mut at: usize, members: bool| {
+            while at < text.len() && *self.members.get(usize::from(text[at]))? == members {
+                at += 1;
+            }
+            Some(at)
+        };
+        Some(match skip(from, false)? {
+            start if start == text.len() => None,
+            start if self.repeats => Some(start..skip(start, true)?),
+            start => Some(start..start + 1),
+        })
+    }
 }
 
 impl Pattern {
@@ -46,6 +96,7 @@ impl Pattern {
         Some(Self {
             regex,
             margins,
+            class: AsciiClass::of(tree),
             caches,
         })
     }
@@ -97,6 +148,11 @@ impl Matcher {
     #[inline]
     pub fn find(&mut self, text: &str, from: usize) -> Option<Range<usize>> {
         self.is_captured = false;
+        if let Some(class) = &self.pattern.class
+            && let Some(found) = class.find(text.as_bytes(), from)
+        {
+            return found;
+        }
         let (regex, cache, _) = self.parts();
         Some(
             regex
@@ -141,10 +197,12 @@ mod tests {
     fn groups_are_those_of_the_regex_crate() {
         let mut random = fastrand::Rng::with_seed(1);
         let parts = [
-            "a", "é", "(b+)", "(a|é)?", "(.*?)", "[ab]", "$", "^", "(a(b)?)", ".", "|",
+            "a", "é", "(b+)", "(a|é)?", "(.*?)", "[ab]", "([^a]+)", "$", "^", "(a(b)?)", ".", "|",
         ];
-        for _ in 0..150 {
-            let source: String = (0..3).filter_map(|_| random.choice(parts)).collect();
+        for round in 0..240 {
+            let source: String = (0..1 + round % 3)
+                .filter_map(|_| random.choice(parts))
+                .collect();
             let pattern = Pattern::new(&regex_syntax::parse(&source).unwrap()).unwrap();
             let (mut matcher, plain) = (
                 Arc::new(pattern).matcher(),

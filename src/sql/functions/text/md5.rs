@@ -28,14 +28,16 @@ pub(super) fn digests<'a>(
     let mut words = [[0; LANES]; 16];
     for first in (0..count).step_by(LANES) {
         let used = LANES.min(count - first);
-        let values: [_; LANES] = std::array::from_fn(|lane| value(first + lane.min(used - 1)));
-        let counts = values.map(blocks);
-        let rounds = counts
-            .into_iter()
-            .filter(|&count| count <= MOST_BLOCKS)
-            .max();
+        let (mut values, mut counts, mut rounds) = ([&[][..]; LANES], [0; LANES], 0);
+        for lane in 0..used {
+            values[lane] = value(first + lane);
+            counts[lane] = blocks(values[lane]);
+            if counts[lane] <= MOST_BLOCKS {
+                rounds = rounds.max(counts[lane]);
+            }
+        }
         let mut states = [START.map(|word| [word; LANES]); MOST_BLOCKS + 1];
-        for block in 0..rounds.unwrap_or(0) {
+        for block in 0..rounds {
             let mut padded = [[0_u8; 64]; LANES];
             for ((bytes, value), count) in padded.iter_mut().zip(values).zip(counts) {
                 if let Some(rest) = value.get(block * 64..) {
@@ -78,8 +80,8 @@ fn compress(state: &mut [Lanes; 4], words: &[Lanes; 16], sines: &[u32; 64]) {
     macro_rules! round {
         ($round:literal, $mix:expr, $word:expr, $shifts:expr) => {
             for step in ($round * 16..($round + 1) * 16).step_by(4) {
-                let inputs =
-                    [0, 1, 2, 3].map(|at| (&words[$word(step + at) % 16], sines[step + at]));
+                let input = |at: usize| (&words[$word(step + at) % 16], sines[step + at]);
+                let inputs = [input(0), input(1), input(2), input(3)];
                 for lane in 0..LANES {
                     let next = |at: usize, a: u32, b: u32, c: u32, d: u32| {
                         let sum = a

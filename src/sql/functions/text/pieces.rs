@@ -58,8 +58,12 @@ pub(super) fn concat_ws(mut args: Vec<Typed>) -> Result<Expr> {
         if row.is_null(0) {
             return Ok(Cell::Null);
         }
-        let parts = (1..row.len()).filter(|&arg| !row.is_null(arg));
-        Itertools::intersperse(parts, 0).for_each(|arg| row.write(arg, out));
+        for (at, arg) in (1..row.len()).filter(|&arg| !row.is_null(arg)).enumerate() {
+            if at > 0 {
+                row.write(0, out);
+            }
+            row.write(arg, out);
+        }
         Ok(Cell::Written)
     });
     Ok(kernel.call(parts))

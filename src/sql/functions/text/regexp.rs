@@ -186,6 +186,7 @@ pub(super) fn extract_all(mut args: Vec<Typed>) -> Result<Expr> {
 }
 
 /// Where to look for the match that follows `found`.
+#[inline]
 fn after(text: &str, found: &Range<usize>) -> Option<usize> {
     match found.is_empty() {
         true => Some(found.end + text[found.end..].chars().next()?.len_utf8()),
@@ -194,6 +195,7 @@ fn after(text: &str, found: &Range<usize>) -> Option<usize> {
 }
 
 /// The match that follows `last`, or the first. An empty match right after another does not count.
+#[inline]
 fn next_match(
     regex: &mut Matcher,
     text: &str,

@@ -69,7 +69,7 @@ impl Letters {
     /// The letters from index `start` up to `end`, as far as the text has them.
     #[inline]
     pub fn cut(self, text: &str, start: i64, end: i64) -> &str {
-        let [start, end] = [start, end].map(|index| usize::try_from(index).unwrap_or(0));
+        let (start, end) = (start.max(0) as usize, end.max(0) as usize);
         if self == Self::CodePoints && text.len() <= SHORT && text.is_ascii() {
             return text.get(start..end.min(text.len())).unwrap_or("");
         }

@@ -2,6 +2,8 @@
 
 use datafusion::common::{Result, exec_err};
 
+use crate::sql::functions::rows::TextBuffer;
+
 #[derive(Clone, Copy)]
 pub(super) enum Value<'a> {
     Boolean(bool),
@@ -35,7 +37,7 @@ pub(super) struct Spec {
 }
 
 impl Spec {
-    pub fn write(&self, value: Value, out: &mut String) -> Result<()> {
+    pub fn write(&self, value: Value, out: &mut TextBuffer) -> Result<()> {
         match (value, self.kind) {
             (Value::Boolean(flag), None | Some('s')) => {
                 return self.write(Value::Text(if flag { "true" } else { "false" }), out);
@@ -78,7 +80,7 @@ impl Spec {
         Ok(())
     }
 
-    fn integer(&self, number: i128, out: &mut String) {
+    fn integer(&self, number: i128, out: &mut TextBuffer) {
         let (size, width) = (number.unsigned_abs(), self.precision.unwrap_or(0));
         let (prefix, digits) = match self.kind {
             Some('b') => ("0b", format!("{size:0width$b}")),
@@ -86,13 +88,13 @@ impl Spec {
             Some('o') => (if size == 0 { "" } else { "0" }, format!("{size:0width$o}")),
             Some('x') => ("0x", format!("{size:0width$x}")),
             Some('X') => ("0X", format!("{size:0width$X}")),
-            _ => ("", self.grouped(&format!("{size:0width$}"))),
+            _ => ("", self.grouped(format!("{size:0width$}"))),
         };
         let prefix = self.sign_of(number < 0) + if self.alternate { prefix } else { "" };
         self.pad(&prefix, &digits, Align::Right, out);
     }
 
-    fn float(&self, number: f64, out: &mut String) {
+    fn float(&self, number: f64, out: &mut TextBuffer) {
         let (size, places) = (number.abs(), self.precision.unwrap_or(6));
         let mut digits = match self.kind.map(|kind| kind.to_ascii_lowercase()) {
             _ if !size.is_finite() => size.to_string().to_lowercase(),
@@ -112,7 +114,7 @@ impl Spec {
             digits.make_ascii_uppercase();
         }
         let sign = self.sign_of(number.is_sign_negative() && !number.is_nan());
-        self.pad(&sign, &self.grouped(&digits), Align::Right, out);
+        self.pad(&sign, &self.grouped(digits), Align::Right, out);
     }
 
     fn sign_of(&self, negative: bool) -> String {
@@ -120,9 +122,9 @@ impl Spec {
     }
 
     /// Separates the thousands of the leading digits. Where a point does that, a comma marks decimals.
-    fn grouped(&self, number: &str) -> String {
+    fn grouped(&self, number: String) -> String {
         let Some(separator) = self.thousands else {
-            return number.to_owned();
+            return number;
         };
         let whole = number.bytes().take_while(u8::is_ascii_digit).count();
         let mut grouped = String::new();
@@ -135,7 +137,7 @@ impl Spec {
         grouped
     }
 
-    fn pad(&self, prefix: &str, body: &str, default: Align, out: &mut String) {
+    fn pad(&self, prefix: &str, body: &str, default: Align, out: &mut TextBuffer) {
         let missing = self
             .width
             .saturating_sub(prefix.len() + body.chars().count());
@@ -145,9 +147,14 @@ impl Spec {
             Align::Center => (missing / 2, 0),
             Align::Digits => (0, missing),
         };
-        let fill = |count: usize| std::iter::repeat_n(self.fill.unwrap_or(' '), count);
-        out.extend(fill(before).chain(prefix.chars()).chain(fill(between)));
-        out.extend(body.chars().chain(fill(missing - before - between)));
+        for (count, text) in [
+            (before, prefix),
+            (between, body),
+            (missing - before - between, ""),
+        ] {
+            (0..count).for_each(|_| out.push_char(self.fill.unwrap_or(' ')));
+            out.push(text);
+        }
     }
 }
 

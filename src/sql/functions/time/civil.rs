@@ -104,9 +104,13 @@ pub fn add_months(days: i64, months: i64) -> i64 {
     if months == 0 {
         return days;
     }
-    let month = month_number(days) + months;
-    let day = i64::from(from_days(days).2);
-    (month_start(month) + day).min(month_start(month + 1)) - 1
+    let (year, month, day) = from_days(days);
+    let month = year * 12 + i64::from(month) - 1 + months;
+    let moved = month_start(month) + i64::from(day) - 1;
+    match day {
+        ..=28 => moved,
+        _ => moved.min(month_start(month + 1) - 1),
+    }
 }
 
 /// The days since Monday.

@@ -116,7 +116,7 @@ pub(super) fn to_timestamp(args: Vec<Typed>) -> Result<Expr> {
 
 /// The date in the first three arguments.
 fn days_of(row: &Row) -> Result<i64> {
-    let [year, month, day] = [0, 1, 2].map(|arg| row.int(arg));
+    let (year, month, day) = (row.int(0), row.int(1), row.int(2));
     civil::checked_days(year, month, day)
         .ok_or_else(|| exec_datafusion_err!("there is no date {year}-{month:02}-{day:02}"))
 }

@@ -1,6 +1,8 @@
 //! Formats such as `%Y-%m-%d`, and writing a timestamp in one.
 
-use super::civil::{self, MICROS_PER_HOUR, MICROS_PER_MINUTE, MICROS_PER_SECOND};
+use std::ops::Range;
+
+use super::civil::{self, MICROS_PER_DAY, MICROS_PER_HOUR, MICROS_PER_MINUTE, MICROS_PER_SECOND};
 use super::operand::{Kind, in_micros, precise_instant};
 use crate::sql::functions::prelude::*;
 
@@ -72,10 +74,18 @@ pub(super) fn formatted(time: Typed, format: Option<String>) -> Result<Expr> {
         return constant::null(&TEXT);
     };
     let (items, zoned) = (items(&format)?, is_zoned(&time.data_type));
+    let layout = Layout::of(&items);
     let kernel = Kernel::text(format!("strftime_{format}"), move |row, out| {
         match row.int(0) {
             time if civil::is_finite(time) => {
                 let micros = in_micros(time, ticks);
+                if let Some(layout) = layout
+                    .as_ref()
+                    .filter(|_| FOUR_DIGIT_YEARS.contains(&micros))
+                {
+                    layout.write(out, micros);
+                    return Ok(());
+                }
                 write(
                     out,
                     &items,
@@ -90,6 +100,60 @@ pub(super) fn formatted(time: Typed, format: Option<String>) -> Result<Expr> {
         Ok(())
     });
     Ok(kernel.call([time.expr]))
+}
+
+/// From the year 1 to 9999.
+const FOUR_DIGIT_YEARS: Range<i64> = -719_162 * MICROS_PER_DAY..2_932_897 * MICROS_PER_DAY;
+
+/// A format whose fields are all pairs of digits in fixed places, as in `%Y-%m-%d %H:%M`.
+#[derive(Default)]
+struct Layout {
+    text: String,
+    /// The place of each pair, and its position in [`Self::PAIRS`].
+    pairs: Vec<(usize, usize)>,
+}
+
+impl Layout {
+    const PAIRS: &str = "YymdHMS";
+
+    fn of(items: &[Item]) -> Option<Self> {
+        let mut layout = Self::default();
+        for item in items {
+            match *item {
+                Item::Literal(literal) => layout.text.push(literal),
+                Item::Field(letter, true) => {
+                    let first = Self::PAIRS.find(letter)?;
+                    for pair in first..first + width(letter) / 2 {
+                        layout.pairs.push((layout.text.len(), pair));
+                        layout.text.push_str("00");
+                    }
+                }
+                Item::Field(_, false) => return None,
+            }
+        }
+        Some(layout)
+    }
+
+    #[inline]
+    fn write(&self, out: &mut TextBuffer, time: i64) {
+        let (days, micros) = civil::split(time);
+        let (year, month, day) = civil::from_days(days);
+        let (year, seconds) = (year as u32, (micros / MICROS_PER_SECOND) as u32);
+        let pairs = [
+            year / 100,
+            year % 100,
+            month,
+            day,
+            seconds / 3600,
+            seconds / 60 % 60,
+            seconds % 60,
+        ];
+        let text = out.push_mut(self.text.as_bytes());
+        for &(place, pair) in &self.pairs {
+            let pair = pairs[pair] as u8;
+            text[place..place + 2].copy_from_slice(&[b'0' + pair / 10, b'0' + pair % 10]);
+        }
+    }
 }
 
 fn write(out: &mut TextBuffer, items: &[Item], time: i64, nanos: i64, zoned: bool) {
@@ -149,5 +213,27 @@ fn word(letter: char, days: i64, hour: i64, zoned: bool) -> &'static str {
         'z' => "+00",
         'Z' if zoned => "UTC",
         _ => "",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_layout_writes_what_its_items_do() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let items = items("%d.%m.%y é %Y%%%H:%M:%S").unwrap();
+        let (layout, Range { start, end }) = (Layout::of(&items).unwrap(), FOUR_DIGIT_YEARS);
+        for time in (0..1000)
+            .map(|_| random.i64(start..end))
+            .chain([start, end - 1])
+        {
+            let (mut fixed, mut general) = (TextBuffer::default(), TextBuffer::default());
+            layout.write(&mut fixed, time);
+            write(&mut general, &items, time, 0, false);
+            let text = |out: TextBuffer| out.finish(&[25], None).unwrap();
+            assert_eq!(&text(fixed), &text(general));
+        }
     }
 }

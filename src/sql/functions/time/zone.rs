@@ -1,10 +1,12 @@
 //! Time zones, and `AT TIME ZONE`.
 
+use std::sync::OnceLock;
+
 use chrono::{DateTime, Offset, TimeZone};
 use chrono_tz::{TZ_VARIANTS, Tz};
 
 use super::civil::{self, MICROS_PER_DAY, MICROS_PER_HOUR, MICROS_PER_MINUTE, MICROS_PER_SECOND};
-use super::operand::{in_range, precise_instant};
+use super::operand::{in_micros, in_range, precise_instant};
 use super::part;
 use super::unit::Unit;
 use crate::sql::functions::prelude::*;
@@ -90,6 +92,26 @@ impl Zone {
     }
 }
 
+/// A zone's offsets by week since 1970, each found when a row first needs it.
+#[derive(Default)]
+struct WeeklyOffsets(OnceLock<Vec<OnceLock<Option<i64>>>>);
+
+impl WeeklyOffsets {
+    const WEEKS: usize = (LAST_TABULATED_YEAR as usize - 1970) * 52;
+
+    /// The offset near `time`, which may be local or not, unless it changes within days.
+    #[inline]
+    fn get(&self, zone: Zone, time: i64) -> Option<i64> {
+        let week = time.div_euclid(7 * MICROS_PER_DAY);
+        let weeks = self.0.get_or_init(|| vec![OnceLock::new(); Self::WEEKS]);
+        *weeks.get(usize::try_from(week).ok()?)?.get_or_init(|| {
+            let days = week * 7 - 2..=week * 7 + 9;
+            let mut offsets = days.map(|day| zone.offset_at(day * MICROS_PER_DAY));
+            offsets.all_equal_value().ok()?
+        })
+    }
+}
+
 /// `time`, or the same moment in a tabulated year that has the same calendar.
 fn tabulated(time: i64) -> Option<i64> {
     let (day, micros) = civil::split(time);
@@ -123,17 +145,22 @@ pub(super) fn at(zone: Typed, time: Typed) -> Result<Typed> {
     let name = constant::value(&zone);
     let name = name.as_ref().and_then(|name| name.try_as_str().flatten());
     let known = name.map(Zone::named).transpose()?;
+    let offsets = WeeklyOffsets::default();
     let kernel = Kernel::rows("timezone", data_type.clone(), move |row| {
         let zone = known.map_or_else(|| Zone::named(row.text(0)), Ok)?;
         let time = row.int(1);
         if !civil::is_finite(time) {
             return Ok(time.into());
         }
-        let micros = time.div_euclid(ticks);
-        let other = if zoned {
-            zone.to_local(micros)
-        } else {
-            zone.to_utc(micros)
+        let micros = in_micros(time, ticks);
+        let other = match known.and_then(|zone| offsets.get(zone, micros)) {
+            Some(offset) => Some(if zoned {
+                micros + offset
+            } else {
+                micros - offset
+            }),
+            None if zoned => zone.to_local(micros),
+            None => zone.to_utc(micros),
         };
         let other = other.and_then(|other| time.checked_add((other - micros) * ticks));
         Ok(in_range(other, "timestamp")?.into())
@@ -141,4 +168,31 @@ pub(super) fn at(zone: Typed, time: Typed) -> Result<Typed> {
     let zone = implicit(zone, &TEXT, "timezone(zone, timestamp)")?;
     let kernel = kernel.with_id(FunctionId::AtTimeZone);
     Ok(Typed::of(kernel.call([zone, time.expr]), data_type))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_weeks_offset_is_that_of_each_time_in_it() {
+        let (mut random, mut found) = (fastrand::Rng::with_seed(1), 0);
+        for name in [
+            "America/New_York",
+            "Pacific/Apia",
+            "Africa/Casablanca",
+            "UTC+14",
+        ] {
+            let (zone, offsets) = (Zone::named(name).unwrap(), WeeklyOffsets::default());
+            for _ in 0..5000 {
+                let time = random.i64(14_000 * MICROS_PER_DAY..17_000 * MICROS_PER_DAY);
+                if let Some(offset) = offsets.get(zone, time) {
+                    assert_eq!(zone.to_local(time), Some(time + offset));
+                    assert_eq!(zone.to_utc(time), Some(time - offset));
+                    found += 1;
+                }
+            }
+        }
+        assert!(found > 15_000, "{found}");
+    }
 }
