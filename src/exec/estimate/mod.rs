@@ -99,6 +99,11 @@ impl ColumnEstimate {
         Some((high - low + 1.0).max(1.0))
     }
 
+    /// Whether most of its range lies outside that of `other`.
+    pub fn outspans(&self, other: &Self) -> bool {
+        (self.span().zip(other.span())).is_some_and(|(own, other)| own > 4.0 * other)
+    }
+
     fn with_domain(self, domain: f64) -> Self {
         Self {
             domain: domain.max(1.0),
@@ -270,7 +275,7 @@ impl Estimate {
         self.with_rows(rows)
     }
 
-    fn grouped(self, aggregate: &Aggregate) -> Self {
+    pub fn grouped(self, aggregate: &Aggregate) -> Self {
         let keys = grouping_set_to_exprlist(&aggregate.group_expr).unwrap_or_default();
         let value = |key: &&Expr| self.value(key, aggregate.input.schema());
         let mut keys = keys.iter().map(value).collect_vec();

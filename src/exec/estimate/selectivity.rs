@@ -3,6 +3,7 @@
 use datafusion::common::{Column, DFSchema, ScalarValue};
 use datafusion::logical_expr::utils::{split_binary, split_conjunction};
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
+use itertools::Itertools;
 
 use super::{ColumnEstimate, Estimate, Evidence, Lookup, MOST_ROWS, value_of};
 
@@ -53,6 +54,27 @@ fn conjunction<'a>(predicate: &'a Expr, lookup: &Lookup<'_>) -> (f64, Vec<Narrow
     (share, narrowed)
 }
 
+/// Options that all narrow one column exclude each other, and leave it the values of any.
+fn disjunction<'a>(predicate: &'a Expr, lookup: &Lookup<'_>) -> (f64, Option<Narrowed<'a>>) {
+    let options = split_binary(predicate, Operator::Or).into_iter();
+    let options = options.map(|it| conjunction(it, lookup)).collect_vec();
+    let shares = options.iter().map(|(share, _)| share);
+    let in_all = |(column, _): &Narrowed<'a>| {
+        let own =
+            |it: &[Narrowed<'a>]| Some(it.iter().find(|(other, _)| other == column)?.1.domain);
+        let domain: f64 = options.iter().map(|(_, it)| own(it)).sum::<Option<_>>()?;
+        let whole = lookup(column).filter(|whole| domain < whole.domain)?;
+        Some((*column, whole.with_domain(domain)))
+    };
+    match options
+        .first()
+        .and_then(|(_, it)| it.iter().find_map(in_all))
+    {
+        Some(column) => (shares.sum::<f64>().min(1.0), Some(column)),
+        None => (1.0 - shares.map(|share| 1.0 - share).product::<f64>(), None),
+    }
+}
+
 /// The share of rows that pass `term`, and what is left of the column that it tests.
 #[recursive::recursive]
 fn test<'a>(term: &'a Expr, lookup: &Lookup<'_>) -> (f64, Option<Narrowed<'a>>) {
@@ -61,10 +83,7 @@ fn test<'a>(term: &'a Expr, lookup: &Lookup<'_>) -> (f64, Option<Narrowed<'a>>) 
     let of = |expr, (share, value)| (share, column_of(expr).map(|column| (column, value)));
     let share = match term {
         Expr::BinaryExpr(BinaryExpr { left, op, right }) => match (op, op.swap()) {
-            (Operator::Or, _) => {
-                let options = split_binary(term, Operator::Or).into_iter();
-                1.0 - options.map(|it| 1.0 - whole(it)).product::<f64>()
-            }
+            (Operator::Or, _) => return disjunction(term, lookup),
             _ if !right.any_column_refs() => return of(left, compare(value(left), *op, right)),
             (_, Some(op)) if !left.any_column_refs() => {
                 return of(right, compare(value(right), op, left));

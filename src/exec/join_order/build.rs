@@ -149,15 +149,19 @@ impl Step {
         let Some(join) = graph.dependence(probe).or(graph.dependence(build)) else {
             return step;
         };
-        let (mut kind, mut on) = (join.kind, join.on.clone());
-        if graph.dependence(build).is_some() {
-            (kind, on) = (kind.swap(), on.into_iter().map(|(a, b)| (b, a)).collect());
-        }
+        let on = join
+            .on
+            .iter()
+            .map(|[a, b]| (a.expr.clone(), b.expr.clone()));
+        let (kind, on) = match graph.dependence(build) {
+            Some(_) => (join.kind.swap(), on.map(|(a, b)| (b, a)).collect()),
+            None => (join.kind, on.collect()),
+        };
         let equalities = step.on.into_iter().map(|(a, b)| a.eq(b));
         Self {
             kind,
             on,
-            filter: join.filter.iter().cloned().collect(),
+            filter: join.filter.iter().map(|it| it.expr.clone()).collect(),
             after: equalities.chain(step.filter).chain(step.after).collect(),
         }
     }

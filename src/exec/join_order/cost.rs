@@ -60,8 +60,8 @@ struct Factor {
     width: f64,
     /// The relations with which it shares a class.
     neighbours: Set,
-    /// Earlier relations with which it shares several, and how many more rows match than independent keys would.
-    composites: Vec<(Set, f64)>,
+    /// Relations beside which more of its rows match than independent keys would say, and how many times more.
+    corrections: Vec<(Set, f64)>,
     /// Relations whose keys can filter its scans below an aggregate, and how many values those keys have.
     filtered_by: Vec<(Set, f64)>,
 }
@@ -121,7 +121,34 @@ impl<'a> CostModel<'a> {
                 model.factors[relation].width += value.width;
             }
         }
+        for (position, correction) in model.narrowed_calendars() {
+            model.factors[position].corrections.push(correction);
+        }
         model
+    }
+
+    /// Most keys of a calendar are not in use. If a join leaves few of them, as a filter might, it
+    /// likely picks among those that are. This gives such relations with their corrections.
+    fn narrowed_calendars(&self) -> Vec<(usize, (Set, f64))> {
+        let mut found = Vec::new();
+        for (set, class) in &self.classes {
+            let pairs = class.iter().cartesian_product(class);
+            for (calendar, user) in pairs.filter(|(a, b)| a.key.value.outspans(&b.key.value)) {
+                let own = 1 << calendar.relation;
+                let narrows = |other: &usize| match self.graph.dependence(1 << other) {
+                    Some(join) => join.needs == own,
+                    None => self.factors[*other].neighbours & own != 0,
+                };
+                for other in members(self.graph.all() & !set).filter(narrows) {
+                    let left = self.joined(own | 1 << other).rows;
+                    if left <= 2.0 * user.divisor {
+                        let more = calendar.divisor / left.max(user.divisor);
+                        found.push((calendar.relation, (1 << other | 1 << user.relation, more)));
+                    }
+                }
+            }
+        }
+        found
     }
 
     fn share(&self, predicate: &Expr) -> f64 {
@@ -159,14 +186,15 @@ impl<'a> CostModel<'a> {
             ..Factor::default()
         };
         if let Some(join) = &relation.dependence {
-            let keys = join.on.iter().map(|(a, b)| [self.key(a), self.key(b)]);
+            let keys = join
+                .on
+                .iter()
+                .map(|key| key.each_ref().map(|it| self.key(&it.expr)));
             let keys = keys.collect_vec();
-            let share = join.filter.as_ref().map_or(1.0, |it| self.share(it));
+            let share = join.filter.iter().map(|it| self.share(&it.expr)).product();
             factor.rows = fan_out(join.kind, &keys, factor.rows, share);
             let scanned = keys.iter().filter(|[_, own]| own.value.is_scanned);
-            factor.filtered_by = scanned
-                .map(|[_, own]| (Set::MAX, own.value.domain))
-                .collect();
+            factor.filtered_by = scanned.map(|key| (Set::MAX, divisors(key)[0])).collect();
         }
         let mut shared = vec![Vec::new(); position];
         for (set, class) in &self.classes {
@@ -183,7 +211,7 @@ impl<'a> CostModel<'a> {
         }
         for (other, keys) in shared.iter().enumerate().filter(|(_, it)| it.len() > 1) {
             let independent: f64 = keys.iter().map(|(_, divisor)| divisor).product();
-            (factor.composites).push((1 << other, independent / composite_divisor(keys)));
+            (factor.corrections).push((1 << other, independent / composite_divisor(keys)));
         }
         factor
     }
@@ -202,9 +230,9 @@ impl<'a> CostModel<'a> {
     pub fn joined(&self, set: Set) -> Joined {
         let (mut rows, mut width, mut neighbours) = (0.0, 16.0, 0);
         for factor in members(set).map(|position| &self.factors[position]) {
-            let composites = factor.composites.iter().filter(|it| covers(set, it.0));
+            let corrections = factor.corrections.iter().filter(|it| covers(set, it.0));
             // Logarithms, since the product of 64 tables' rows may be past the largest float.
-            rows += (factor.rows * composites.map(|it| it.1).fold(1.0, f64::max)).ln();
+            rows += (factor.rows * corrections.map(|it| it.1).fold(1.0, f64::max)).ln();
             width += factor.width;
             neighbours |= factor.neighbours;
         }

@@ -9,15 +9,19 @@ use crate::sql::FunctionId;
 
 const ARITHMETIC: [&str; 4] = ["add", "subtract", "multiply", "divide"];
 /// Functions that are common in keys and sums, and have a result for any argument.
-const TOTAL_FUNCTIONS: [&str; 9] = [
-    "lower",
-    "upper",
-    "trim",
+const TOTAL_FUNCTIONS: [&str; 13] = [
+    "avg",
     "btrim",
-    "md5",
     "concat",
-    "starts_with",
     "contains",
+    "lower",
+    "md5",
+    "positive_nan",
+    "sort_key",
+    "starts_with",
+    "substring",
+    "trim",
+    "upper",
     "widen",
 ];
 

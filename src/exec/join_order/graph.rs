@@ -17,7 +17,7 @@ use datafusion::logical_expr::{Expr, Join, LogicalPlan, Projection};
 use itertools::Itertools;
 
 use super::fallible::may_fail;
-use super::{Ordered, Orderer, is_null_safe};
+use super::{Duplicates, Ordered, Orderer, is_null_safe};
 use crate::exec::estimate::{ColumnEstimate, Estimate};
 
 /// The qualifier of columns whose own names were taken.
@@ -47,9 +47,11 @@ pub(super) struct Relation {
 /// How a dependent relation is joined, as the right side.
 pub(super) struct Dependence {
     pub kind: JoinType,
-    pub on: Vec<(Expr, Expr)>,
-    pub filter: Option<Expr>,
+    pub on: Vec<[Term; 2]>,
+    pub filter: Vec<Term>,
     pub needs: Set,
+    /// The relations that the join has in the query.
+    pub written: Set,
 }
 
 /// An expression, with the relations that must be joined before it is evaluated.
@@ -141,6 +143,7 @@ impl JoinGraph {
     pub fn new(plan: LogicalPlan, orderer: &Orderer) -> Result<Self> {
         let mut graph = Self::default();
         graph.output = graph.flatten(plan, orderer)?.columns;
+        graph.drop_needless_padding();
         Ok(graph)
     }
 
@@ -193,7 +196,7 @@ impl JoinGraph {
     fn flatten(&mut self, plan: LogicalPlan, orderer: &Orderer) -> Result<Part> {
         // What does not fit in a set is ordered on its own.
         if self.joins + 1 == Set::BITS || !starts_at(&plan) {
-            return self.add_relation(plan, orderer);
+            return self.add_relation(orderer.order(plan, Duplicates::Matter)?);
         }
         let schema = plan.schema().clone();
         let mut below = |input| self.flatten(Arc::unwrap_or_clone(input), orderer);
@@ -211,15 +214,15 @@ impl JoinGraph {
                 let columns = columns.map(|it| resolve(it, &[&input])).try_collect()?;
                 Part { columns, ..input }
             }
-            other => self.add_relation(other, orderer)?,
+            other => self.add_relation(orderer.order(other, Duplicates::Matter)?)?,
         };
         Ok(Part { schema, ..part })
     }
 
-    fn add_relation(&mut self, plan: LogicalPlan, orderer: &Orderer) -> Result<Part> {
+    fn add_relation(&mut self, relation: Ordered) -> Result<Part> {
         let Ordered {
             mut plan, estimate, ..
-        } = orderer.order(plan)?;
+        } = relation;
         let (schema, position) = (plan.schema().clone(), self.relations.len());
         let mut columns = schema.columns();
         // Subqueries that are flattened together may use the same names.
@@ -269,7 +272,8 @@ impl JoinGraph {
         let left = self.flatten(left, orderer)?;
         let right = match kind {
             Inner => self.flatten(right, orderer)?,
-            _ => self.add_relation(right, orderer)?,
+            Left => self.add_relation(orderer.order(right, Duplicates::Matter)?)?,
+            _ => self.add_relation(orderer.order_set(right)?)?,
         };
         let (both, set) = ([&left, &right], left.set | right.set);
         let mut keys = Vec::new();
@@ -282,14 +286,16 @@ impl JoinGraph {
                 self.add_filter(filter, &both, Some(set))?;
             }
         } else {
-            let filter = join.filter.map(|it| self.term(it, &both)).transpose()?;
+            let terms = join.filter.into_iter().flat_map(split_conjunction_owned);
+            let filter: Vec<_> = terms.map(|it| self.term(it, &both)).try_collect()?;
             let terms = keys.iter().map(|[key, _]| key).chain(&filter);
             let needs = terms.fold(0, |all, it| all | it.needs);
             self.relations[right.set.ilog2() as usize].dependence = Some(Dependence {
                 kind,
-                on: keys.into_iter().map(|[a, b]| (a.expr, b.expr)).collect(),
-                filter: filter.map(|term| term.expr),
+                on: keys,
+                filter,
                 needs: needs & left.set,
+                written: set,
             });
         }
         let columns = match kind {
@@ -341,7 +347,7 @@ impl JoinGraph {
         Ok(())
     }
 
-    fn add_key(&mut self, key: [Term; 2]) {
+    pub fn add_key(&mut self, key: [Term; 2]) {
         if !key.iter().all(|side| side.needs.is_power_of_two()) {
             let [a, b] = &key;
             let term = Term {

@@ -11,7 +11,9 @@ mod eager;
 mod fallible;
 mod graph;
 mod null_safe;
+mod padding;
 mod search;
+mod split;
 #[cfg(test)]
 mod tests;
 
@@ -19,11 +21,12 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use datafusion::catalog::Session;
+use datafusion::common::JoinType::{LeftAnti, LeftSemi};
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{NullEquality, Result};
 use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::context::QueryPlanner;
-use datafusion::logical_expr::{Expr, Join, LogicalPlan};
+use datafusion::logical_expr::{Aggregate, Expr, Join, LogicalPlan};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use futures::future::BoxFuture;
@@ -85,7 +88,7 @@ fn order_joins<'a>(
             tables: TableEstimates::load(plan, state).await?,
             has_subqueries,
         };
-        Ok(Some(orderer.order(plan.clone())?.plan))
+        Ok(Some(orderer.order(plan.clone(), Duplicates::Matter)?.plan))
     })
 }
 
@@ -113,9 +116,35 @@ struct Region {
     depth: usize,
 }
 
+/// Whether the operators above a plan can tell how often a row occurs in it.
+#[derive(Clone, Copy)]
+enum Duplicates {
+    Matter,
+    Ignored,
+}
+
+impl Duplicates {
+    /// For the first and the second input of `node`.
+    fn below(self, node: &LogicalPlan) -> [Self; 2] {
+        let sides = match node {
+            LogicalPlan::Aggregate(node) if node.aggr_expr.is_empty() => [Self::Ignored; 2],
+            LogicalPlan::Join(join) if matches!(join.join_type, LeftSemi | LeftAnti) => {
+                [self, Self::Ignored]
+            }
+            LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_) => [self; 2],
+            _ => [Self::Matter; 2],
+        };
+        let is_volatile = || node.expressions().iter().any(Expr::is_volatile);
+        match sides {
+            [_, Self::Ignored] if !is_volatile() => sides,
+            _ => [Self::Matter; 2],
+        }
+    }
+}
+
 impl Orderer {
     #[recursive::recursive]
-    fn order(&self, plan: LogicalPlan) -> Result<Ordered> {
+    fn order(&self, plan: LogicalPlan, duplicates: Duplicates) -> Result<Ordered> {
         if graph::starts_at(&plan) {
             let schema = plan.schema().clone();
             let graph = JoinGraph::new(plan, self)?;
@@ -132,8 +161,13 @@ impl Orderer {
             });
         }
         let (mut inputs, mut region) = (Vec::new(), None);
+        let is_join = matches!(plan, LogicalPlan::Join(_));
+        let below = duplicates.below(&plan);
         let node = self.order_subqueries(plan)?.map_children(|input| {
-            let input = self.order(input)?;
+            let input = match below[inputs.len().min(1)] {
+                Duplicates::Ignored if is_join => self.order_set(input)?,
+                duplicates => self.order(input, duplicates)?,
+            };
             inputs.push(input.estimate);
             region = input.region;
             Ok(Transformed::yes(input.plan))
@@ -142,7 +176,7 @@ impl Orderer {
         let plan = match (node.data, &inputs[..]) {
             // A null-aware anti join has no mirror image.
             (LogicalPlan::Join(join), [left, right])
-                if left.bytes() > right.bytes() && !is_null_safe(&join) && !join.null_aware =>
+                if left.bytes() > right.bytes() && !join.null_aware =>
             {
                 swapped(join)?
             }
@@ -170,11 +204,38 @@ impl Orderer {
         })
     }
 
+    /// Like [`order`](Self::order), but it drops duplicate rows if that saves joining them.
+    fn order_set(&self, plan: LogicalPlan) -> Result<Ordered> {
+        let rows = self.order(plan, Duplicates::Ignored)?;
+        let fields = rows.plan.schema().fields();
+        let is_groupable = !fields.is_empty()
+            && fields
+                .iter()
+                .all(|it| eager::groups_exactly(it.data_type()));
+        let Some(region) = rows.region.as_ref().filter(|_| is_groupable) else {
+            return Ok(rows);
+        };
+        let keys = rows.plan.schema().iter().map(Expr::from).collect();
+        let distinct = Aggregate::try_new(Arc::new(rows.plan.clone()), keys, Vec::new())?;
+        let estimate = rows.estimate.clone().grouped(&distinct);
+        Ok(
+            match eager::aggregate(&distinct, region, &rows.estimate, &estimate)? {
+                Some(plan) => Ordered {
+                    plan,
+                    estimate,
+                    region: None,
+                },
+                None => rows,
+            },
+        )
+    }
+
     fn order_subqueries(&self, node: LogicalPlan) -> Result<LogicalPlan> {
         if !self.has_subqueries {
             return Ok(node);
         }
-        let ordered = node.map_subqueries(|it| Ok(Transformed::yes(self.order(it)?.plan)));
+        let ordered = node
+            .map_subqueries(|it| Ok(Transformed::yes(self.order(it, Duplicates::Matter)?.plan)));
         Ok(ordered?.data)
     }
 }

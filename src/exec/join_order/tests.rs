@@ -159,16 +159,22 @@ impl Generator {
         let count = self.0.usize(2..7);
         let (from, seen) = self.joins(count, true);
         let [a, b, c] = [(); 3].map(|()| self.column(&seen));
-        let calls = match self.0.u32(..3) {
+        let calls = match self.0.u32(..5) {
             0 => format!("count({c}), sum({c}), avg({c})"),
             1 => format!("count(*), min({c}), avg({c}::double) filter ({c} > 1)"),
+            2 => format!("sum(case when {a} > 1 then {c} end), count(*) filter ({b} = 1)"),
+            3 => format!("avg(case {a} when 1 then {c} else 2 end), max(if({b} > 0, {c}, null))"),
             _ => "count(*)".into(),
         };
-        match self.0.u32(..7) {
+        match self.0.u32(..8) {
             0 => format!("select {calls} {from}"),
             1 => format!("select {a} as x, r0.s, {calls} {from} group by rollup (1, 2)"),
             2 => format!("select {a} + {b}, r0.s, {calls} {from} group by all"),
             3 => format!("select x, sum(y) from (select {a} + 1 as x, {b} as y {from}) group by x"),
+            5 => {
+                let (kind, other) = (self.pick(&["intersect", "except"]), self.joins(2, false).0);
+                format!("select {a}, r0.s {from} {kind} select r0.a, r0.s {other}")
+            }
             4 => format!("select distinct {a}, r0.s {from}"),
             _ => format!("select {a}, {b}, {c}, r0.s {from}"),
         }
