@@ -102,14 +102,6 @@ struct Node<'a> {
     path: String,
 }
 
-/// The number of values and keys that start within the first `length` bytes of `value`.
-fn size(value: Json, length: usize) -> u64 {
-    let tokens = value.tokens().take_while(|(start, _)| *start < length);
-    tokens
-        .filter(|(_, token)| !token.starts_with([']', '}', ',', ':']))
-        .count() as u64
-}
-
 impl<'a> Node<'a> {
     /// The node of `value`, which is a part of `document`.
     fn start(document: Json<'a>, value: Json<'a>, path: &str) -> Self {
@@ -122,7 +114,7 @@ impl<'a> Node<'a> {
         Self {
             key: None,
             value,
-            id: size(document, offset),
+            id: document.count_within(offset),
             parent: None,
             full_key: path.clone(),
             path,
@@ -139,7 +131,7 @@ impl<'a> Node<'a> {
                 None => full_key += &format!("[{index}]"),
             }
             let id = next + u64::from(key.is_some());
-            next = id + size(value, usize::MAX);
+            next = id + value.count_within(usize::MAX);
             Self {
                 key: Some(key.map_or_else(|| index.to_string(), String::from)),
                 value,

@@ -151,6 +151,15 @@ impl Encoder {
     }
 }
 
+/// Each value in its usual form.
+pub(super) fn minified(values: &[Option<Json>]) -> Result<ArrayRef> {
+    let mut write = |row: usize, out: &mut String| {
+        values[row].iter().for_each(|value| value.write(out));
+        Ok(())
+    };
+    Ok(Arc::new(documents(values.len(), &mut write)?))
+}
+
 /// The documents that `write` writes for each row, with NULL where it writes nothing.
 pub(super) fn documents(
     rows: usize,

@@ -2,10 +2,11 @@
 
 use std::borrow::Cow;
 
-use datafusion::arrow::array::{BooleanArray, LargeStringArray, StringViewArray, UInt64Array};
+use datafusion::arrow::array::{BooleanArray, StringViewArray, StringViewBuilder, UInt64Array};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::Int64Type;
 
+use super::encoder::minified;
 use super::finder::Finder;
 use super::path::{Path, Step};
 use super::value::{Json, Kind};
@@ -87,14 +88,37 @@ impl Extraction {
         }
     }
 
-    fn along(self, syntax: PathSyntax, json: Expr, path: Expr) -> Expr {
+    /// Makes one call of `x::json -> 'a' ->> 'b'`, which then reads each document once.
+    fn along(self, syntax: PathSyntax, mut json: Expr, path: Expr) -> Expr {
+        let Some(mut spelled) = constant_path(&path, syntax).and_then(|it| it.spelled()) else {
+            return self.kernel_call(syntax, json, path);
+        };
+        if let Expr::ScalarFunction(inner) = &json {
+            match (FunctionId::of(&json), &inner.args[..]) {
+                (FunctionId::Cast(JSON), [value]) => json = value.clone(),
+                // `json_exists` tells a missing outer value from a missing inner one.
+                (&FunctionId::JsonExtract(Self::Json, syntax), [document, before])
+                    if self != Self::Exists =>
+                {
+                    if let Some(before) = constant_path(before, syntax).and_then(|it| it.spelled())
+                    {
+                        (json, spelled) = (document.clone(), before + &spelled[1..]);
+                    }
+                }
+                _ => {}
+            }
+        }
+        self.kernel_call(PathSyntax::Path, json, constant::of_text(&spelled).expr)
+    }
+
+    fn kernel_call(self, syntax: PathSyntax, json: Expr, path: Expr) -> Expr {
         let returns = match syntax.gives_many() {
             true => list_type(&self.returns()),
             false => self.returns(),
         };
         let name = format!("json_{self:?}_by_{syntax:?}").to_lowercase();
         let run = move |batch: &Batch| {
-            let documents = Texts::new(batch.array(0)?)?;
+            let documents = documents(batch.array(0)?)?;
             if !syntax.gives_many() {
                 return self.read(&find_one(&documents, batch, syntax)?);
             }
@@ -102,7 +126,8 @@ impl Extraction {
             shape.finish(self.read(&found)?)
         };
         let id = FunctionId::JsonExtract(self, syntax);
-        kernel(name, returns, run).with_id(id).call([json, path])
+        let kernel = kernel(name, returns, run).with_id(id);
+        kernel.with_may_fail(true).call([json, path])
     }
 
     pub(super) fn read(self, found: &[Found]) -> Result<ArrayRef> {
@@ -110,13 +135,10 @@ impl Extraction {
         let scalars = values.clone().map(|value| value?.unless_null());
         let scalars = scalars.map(|value| value.filter(|value| !value.is_container()));
         Ok(match self {
-            Self::Json => {
-                let texts = values.map(|value| Some(value?.minified()));
-                Arc::new(texts.collect::<LargeStringArray>())
-            }
-            Self::Text => texts(&mut values.map(|value| Some(value?.unless_null()?.text()))),
-            Self::Value => texts(&mut scalars.map(|value| Some(value?.minified()))),
-            Self::Scalar => texts(&mut scalars.map(|value| Some(value?.text()))),
+            Self::Json => minified(&values.collect_vec())?,
+            Self::Text => plain_texts(values.map(|value| value?.unless_null())),
+            Self::Value => cast(&minified(&scalars.collect_vec())?, &TEXT)?,
+            Self::Scalar => plain_texts(scalars),
             Self::Type => texts(&mut values.map(|value| Some(value?.type_name().into()))),
             Self::Length => {
                 let lengths = values.map(|value| Some(value?.items().count() as u64));
@@ -161,6 +183,34 @@ pub(super) fn root() -> Typed {
 
 fn texts(values: &mut dyn Iterator<Item = Option<Cow<'_, str>>>) -> ArrayRef {
     Arc::new(values.collect::<StringViewArray>())
+}
+
+fn plain_texts<'a>(values: impl ExactSizeIterator<Item = Option<Json<'a>>>) -> ArrayRef {
+    let (mut texts, mut scratch) = (
+        StringViewBuilder::with_capacity(values.len()),
+        String::new(),
+    );
+    for value in values {
+        match value {
+            Some(value) => texts.append_value(value.text_in(&mut scratch)),
+            None => texts.append_null(),
+        }
+    }
+    Arc::new(texts.finish())
+}
+
+/// The documents of an extraction, which may have been spared their cast to JSON.
+pub(super) fn documents(values: &ArrayRef) -> Result<Texts> {
+    match values.data_type().is_string() {
+        true => Texts::new(values),
+        false => Texts::new(&convert::array(values, &JSON, OnFailure::Error)?),
+    }
+}
+
+/// The steps of a constant path.
+fn constant_path(path: &Expr, syntax: PathSyntax) -> Option<Path> {
+    let path = constant::value(&Typed::of(path.clone(), TEXT)).filter(|_| !syntax.gives_many())?;
+    paths(&path.to_array().ok()?, syntax).ok()?.pop()?
 }
 
 /// `json[index]`, `json['key']` and `json.key`.
@@ -255,7 +305,7 @@ fn find_many<'a>(
         }
     };
     let (mut shape, mut found) = (ListOffsets::new(), Vec::new());
-    let is_constant = syntax == PathSyntax::Paths && batch.array(1)?.len() == 1;
+    let is_constant = batch.array(1)?.len() == 1;
     let finder = is_constant.then(|| Finder::new(paths.iter().flatten()));
     for row in 0..batch.rows {
         let indices = lists.as_ref().map_or(Some(0..1), |lists| lists.get(row));
@@ -264,7 +314,9 @@ fn find_many<'a>(
             continue;
         };
         let before = found.len();
-        if let Some(finder) = &finder {
+        if let Some(finder) = finder.as_ref().filter(|_| syntax == PathSyntax::Wildcard) {
+            finder.find(text, &mut |_, value| found.push(Some(Some(value))))?;
+        } else if let Some(finder) = &finder {
             found.resize(before + paths.len(), Some(None));
             finder.find(text, &mut |at, value| {
                 found[before + at] = Some(Some(value))

@@ -3,18 +3,19 @@
 use datafusion::common::Result;
 
 use super::path::{Path, Step};
-use super::scanner::{JsonScanner, MalformedJson};
+use super::scanner::{JsonScanner, MalformedJson, same_key};
 use super::value::{Json, malformed};
 
 /// Steps past this depth, or past this many from one value, are taken after the pass.
 const MAX_DEPTH: usize = 32;
 const MAX_BRANCHES: usize = u64::BITS as usize;
 
-/// Paths without wildcards, as a tree of their steps.
+/// Paths as a tree of their steps. One with a wildcard must be alone.
 #[derive(Default)]
 pub(super) struct Finder {
     members: Vec<(String, Finder)>,
-    items: Vec<(usize, Finder)>,
+    /// By index, or `None` for all.
+    items: Vec<(Option<usize>, Finder)>,
     /// The number of each path that has got here, and its steps that a single pass cannot take.
     ends: Vec<(usize, Path)>,
 }
@@ -42,13 +43,16 @@ impl Finder {
                 branch(&mut self.members, key.clone()).add(number, rest, depth + 1);
             }
             Some((Step::Index(index), rest)) => {
-                branch(&mut self.items, *index).add(number, rest, depth + 1);
+                branch(&mut self.items, Some(*index)).add(number, rest, depth + 1);
+            }
+            Some((Step::AllItems, rest)) => {
+                branch(&mut self.items, None).add(number, rest, depth + 1)
             }
             _ => self.ends.push((number, Path(steps.to_vec()))),
         }
     }
 
-    /// Calls `found` with the number of each path that leads to a value, and that value.
+    /// Calls `found` with each value that a path leads to, after the path's number.
     pub fn find<'a>(&self, text: &'a str, found: &mut dyn FnMut(usize, Json<'a>)) -> Result<()> {
         let mut json = JsonScanner::new(text);
         let read = self.walk(&mut json, found).and_then(|()| json.end());
@@ -65,9 +69,14 @@ impl Finder {
             Some(b'{') if !self.members.is_empty() => {
                 // Of a key that comes twice, the first counts.
                 let (mut seen, mut more) = (0_u64, json.open(b'}'));
+                let mut scratch = String::new();
                 while more {
-                    let key = json.key()?;
-                    match self.members.iter().position(|(own, _)| *own == key) {
+                    let key = json.key(&mut scratch)?.as_bytes();
+                    match self
+                        .members
+                        .iter()
+                        .position(|(own, _)| same_key(own.as_bytes(), key))
+                    {
                         Some(at) if seen & 1 << at == 0 => {
                             seen |= 1 << at;
                             self.members[at].1.walk(json, found)?;
@@ -80,7 +89,11 @@ impl Finder {
             Some(b'[') if !self.items.is_empty() => {
                 let (mut index, mut more) = (0, json.open(b']'));
                 while more {
-                    match self.items.iter().find(|(own, _)| *own == index) {
+                    match self
+                        .items
+                        .iter()
+                        .find(|(own, _)| own.is_none_or(|it| it == index))
+                    {
                         Some((_, item)) => item.walk(json, found)?,
                         None => _ = json.value()?,
                     }
@@ -90,8 +103,9 @@ impl Finder {
             _ => _ = json.value()?,
         }
         for (number, rest) in &self.ends {
-            if let Some(value) = rest.find(Json::checked(json.since(start))) {
-                found(*number, value);
+            match Json::checked(json.since(start)) {
+                value if rest.0.is_empty() => found(*number, value),
+                value => rest.find_all(value, &mut |value| found(*number, value)),
             }
         }
         Ok(())
@@ -141,6 +155,13 @@ mod tests {
                 outcome.map(|()| found).map_err(|it| it.to_string()),
                 Json::parse(&text).map(alone).map_err(|it| it.to_string()),
             );
+            let wildcard = Path::parse(["$[*].a", "$.a[*][*]", "$.b.*[*]"][nested % 3]).unwrap();
+            if let Ok(root) = Json::parse(&text) {
+                let (mut all, mut alone) = (Vec::new(), Vec::new());
+                (Finder::new([&wildcard]).find(&text, &mut |_, it| all.push(it.raw()))).unwrap();
+                wildcard.find_all(root, &mut |it| alone.push(it.raw()));
+                assert_eq!(all, alone, "{text}");
+            }
             nested += usize::from(found[3].is_some());
         }
         assert!(nested > 50, "{nested}");

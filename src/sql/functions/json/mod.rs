@@ -14,6 +14,7 @@ pub(super) mod group;
 mod path;
 mod scanner;
 mod shared;
+mod transform;
 mod value;
 
 use datafusion::arrow::array::{LargeStringArray, StringViewArray};
@@ -39,8 +40,8 @@ pub(super) const MACROS: &[(&str, Expand)] = by_name! {
     "__json_each" => |a| describe::nodes(a, "json_each", false),
     "__json_tree" => |a| describe::nodes(a, "json_tree", true),
     "array_to_json" => |a| encode::only(a, "a list", |found| types::item(found).is_some()),
-    "from_json" | "json_transform" => |a| decode::transform(a, Strictness::Lenient),
-    "from_json_strict" | "json_transform_strict" => |a| decode::transform(a, Strictness::Strict),
+    "from_json" | "json_transform" => |a| transform::transform(a, Strictness::Lenient),
+    "from_json_strict" | "json_transform_strict" => |a| transform::transform(a, Strictness::Strict),
     "json" => minified,
     "json_array" => encode::array,
     "json_array_length" => |a| Extraction::Length.call(a, "json_array_length"),
@@ -178,12 +179,15 @@ fn validate(values: &ArrayRef, on_failure: OnFailure) -> Result<ArrayRef> {
 
 fn read(values: &ArrayRef, to: &DataType, on_failure: OnFailure) -> Result<ArrayRef> {
     let texts = Texts::new(values)?;
-    let values = texts.0.iter().map(|text| parsed(text, on_failure));
-    let mode = match on_failure {
-        OnFailure::Error => Strictness::Exact,
-        OnFailure::Null => Strictness::Lenient,
-    };
-    decode::decode(&values.collect::<Result<Vec<_>>>()?, to, mode)
+    let (mut all, is_valid) = (texts.0.iter(), |text: &&str| Json::is_valid(text));
+    match on_failure {
+        OnFailure::Error => decode::decode(&mut all, to, Strictness::Exact),
+        OnFailure::Null => decode::decode(
+            &mut all.map(|it| it.filter(is_valid)),
+            to,
+            Strictness::Lenient,
+        ),
+    }
 }
 
 /// Lists of JSON as text. Unlike other text in a list, their elements are never quoted.

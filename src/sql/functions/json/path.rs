@@ -85,6 +85,21 @@ impl Path {
         Ok(Self(steps))
     }
 
+    /// As JSONPath, if it has only keys and indexes that JSONPath can spell.
+    pub fn spelled(&self) -> Option<String> {
+        let spell = |step: &Step| match step {
+            Step::Key(key) if !key.is_empty() => Some(format!(
+                ".\"{}\"",
+                key.replace('\\', "\\\\").replace('"', "\\\"")
+            )),
+            Step::Index(index) => Some(format!("[{index}]")),
+            Step::FromEnd(distance) if *distance > 0 => Some(format!("[#-{distance}]")),
+            _ => None,
+        };
+        let steps: Option<String> = self.0.iter().map(spell).collect();
+        Some(format!("${}", steps?))
+    }
+
     pub fn has_wildcard(&self) -> bool {
         let is_wild = |step| matches!(step, &Step::AllMembers | &Step::AllItems | &Step::Descend);
         self.0.iter().any(is_wild)

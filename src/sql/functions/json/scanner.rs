@@ -3,7 +3,6 @@
 //! serde_json would not do: DuckDB accepts NaN, infinities and trailing commas, and keeps repeated
 //! keys and long numbers.
 
-use std::borrow::Cow;
 use std::iter;
 
 use smallvec::SmallVec;
@@ -81,30 +80,38 @@ impl<'a> JsonScanner<'a> {
         }
     }
 
-    /// The characters of a string.
+    /// The characters of a string, which are put in `scratch` if it has escapes.
     #[inline(always)]
-    pub fn string(&mut self) -> Scanned<Cow<'a, str>> {
+    pub fn string<'s>(&mut self, scratch: &'s mut String) -> Scanned<&'s str>
+    where
+        'a: 's,
+    {
         let start = self.position();
         let (end, has_escapes) = after_string(self.text.as_bytes(), start)?;
         self.at = end;
         let inside = &self.text[start + 1..end - 1];
         Ok(match has_escapes {
-            true => unescape(inside),
-            false => inside.into(),
+            true => unescape(inside, scratch),
+            false => inside,
         })
     }
 
     /// A member's key, with the colon after it.
     #[inline(always)]
-    pub fn key(&mut self) -> Scanned<Cow<'a, str>> {
-        let key = self.string()?;
+    pub fn key<'s>(&mut self, scratch: &'s mut String) -> Scanned<&'s str>
+    where
+        'a: 's,
+    {
+        let key = self.string(scratch)?;
         self.expect(b':').map(|()| key)
     }
 
     /// Passes over a key and its colon, if the key is spelled as `quoted`. This is faster than reading it.
-    #[inline]
+    #[inline(always)]
     pub fn eat_key(&mut self, quoted: &str) -> Scanned<bool> {
-        if !self.text.as_bytes()[self.position()..].starts_with(quoted.as_bytes()) {
+        let start = self.position();
+        let next = self.text.as_bytes().get(start..start + quoted.len());
+        if !next.is_some_and(|next| same_key(next, quoted.as_bytes())) {
             return Ok(false);
         }
         self.at += quoted.len();
@@ -122,6 +129,22 @@ impl<'a> JsonScanner<'a> {
         };
         Ok(self.since(start))
     }
+}
+
+/// `a == b` with no call of `memcmp`, which takes longer than comparing a short key.
+#[inline(always)]
+pub(super) fn same_key(a: &[u8], b: &[u8]) -> bool {
+    a.len() == b.len()
+        && match a.len() {
+            0..4 => a.first() == b.first() && a.get(1) == b.get(1) && a.last() == b.last(),
+            4..8 => {
+                a.first_chunk::<4>() == b.first_chunk() && a.last_chunk::<4>() == b.last_chunk()
+            }
+            8..=16 => {
+                a.first_chunk::<8>() == b.first_chunk() && a.last_chunk::<8>() == b.last_chunk()
+            }
+            _ => a == b,
+        }
 }
 
 #[inline(always)]
@@ -230,7 +253,7 @@ fn is_word(byte: u8) -> bool {
 }
 
 /// The end of the number or the constant at `start`.
-#[inline]
+#[inline(always)]
 fn after_word(bytes: &[u8], start: usize) -> Scanned<usize> {
     let unsigned = start + usize::from(bytes.get(start) == Some(&b'-'));
     let end = after_number(bytes, unsigned).or_else(|| after_name(bytes, start, unsigned));
@@ -293,19 +316,16 @@ fn escape(bytes: &[u8]) -> Option<(char, usize)> {
     Some((simple, 2))
 }
 
-/// The characters that the inside of a valid string stands for.
-pub(super) fn unescape(mut rest: &str) -> Cow<'_, str> {
-    let mut text = String::new();
+/// Replaces `text` with the characters that the inside of a valid string stands for.
+pub(super) fn unescape<'s>(mut rest: &str, text: &'s mut String) -> &'s str {
+    text.clear();
+    text.reserve(rest.len());
     loop {
         let (plain, escaped) = rest.split_at(after_plain(rest.as_bytes(), 0));
-        let Some((found, size)) = escape(escaped.as_bytes()) else {
-            return match text.is_empty() {
-                true => rest.into(),
-                false => (text + rest).into(),
-            };
-        };
-        text.reserve(rest.len());
         text.push_str(plain);
+        let Some((found, size)) = escape(escaped.as_bytes()) else {
+            return text;
+        };
         text.push(found);
         rest = &escaped[size..];
     }

@@ -1,6 +1,6 @@
 //! Lets a projection's extractions from one column share a single pass over each document.
 //!
-//! `j ->> 'a', j -> 'b' ->> 'c'` become fields of one struct, which a projection below computes.
+//! `j ->> 'a', j ->> 'b'` become fields of one struct, which a projection below computes.
 
 use datafusion::arrow::array::StructArray;
 use datafusion::arrow::datatypes::{Field, Fields, Schema};
@@ -16,8 +16,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
 use indexmap::IndexMap;
 
-use super::Texts;
-use super::extract::{Extraction, find_each, paths};
+use super::extract::{Extraction, documents, find_each, paths};
 use super::path::Path;
 use crate::sql::functions::list::arrays::kernel;
 use crate::sql::functions::prelude::*;
@@ -53,13 +52,12 @@ impl PhysicalOptimizerRule for ShareJsonParsing {
     }
 }
 
-/// An extraction from a column at a constant path, or a chain of them as one.
+/// An extraction from a column at a constant path.
 struct Call {
     expr: PhysicalExprRef,
     column: Column,
     extraction: Extraction,
     path: Path,
-    is_chain: bool,
 }
 
 impl Call {
@@ -77,23 +75,11 @@ impl Call {
         let path = paths(&path.value().to_array().ok()?, syntax)
             .ok()?
             .pop()??;
-        let (column, before) = match json.downcast_ref::<Column>() {
-            Some(column) => (column.clone(), None),
-            None => {
-                // `json_exists` tells a missing outer value from a missing inner one.
-                let chains = |it: &Self| {
-                    it.extraction == Extraction::Json && extraction != Extraction::Exists
-                };
-                let inner = Self::of(json).filter(chains)?;
-                (inner.column, Some(inner.path.0))
-            }
-        };
         Some(Self {
             expr: Arc::clone(expr),
-            column,
+            column: json.downcast_ref::<Column>()?.clone(),
             extraction,
-            is_chain: before.is_some(),
-            path: Path([before.unwrap_or_default(), path.0].concat()),
+            path,
         })
     }
 }
@@ -124,7 +110,7 @@ fn share(
             Ok(TreeNodeRecursion::Jump)
         })?;
     }
-    by_column.retain(|_, calls| calls.len() > 1 || calls[0].is_chain);
+    by_column.retain(|_, calls| calls.len() > 1);
     if by_column.is_empty() {
         return Ok(None);
     }
@@ -191,7 +177,7 @@ fn extract_all(calls: &[Call]) -> Kernel {
         .unzip();
     let name = format!("json_extract_all{extractions:?}{paths:?}");
     kernel(name, DataType::Struct(fields.clone()), move |batch| {
-        let documents = Texts::new(batch.array(0)?)?;
+        let documents = documents(batch.array(0)?)?;
         let found = find_each(&documents, batch.rows, &paths)?;
         let columns = extractions
             .iter()

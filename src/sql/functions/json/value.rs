@@ -51,8 +51,8 @@ impl<'a> Json<'a> {
     #[inline]
     pub fn kind(self) -> Kind {
         match self.0.as_bytes() {
-            b"null" => Kind::Null,
-            b"true" | b"false" => Kind::Boolean,
+            [b'n', b'u', ..] => Kind::Null,
+            [b't' | b'f', ..] => Kind::Boolean,
             [b'"', ..] => Kind::Text,
             [b'[', ..] => Kind::Array,
             [b'{', ..] => Kind::Object,
@@ -108,7 +108,11 @@ impl<'a> Json<'a> {
     /// The members of an object. Other values have none.
     #[inline]
     pub fn members(self) -> impl Iterator<Item = (Cow<'a, str>, Self)> {
-        self.parts(*b"{}", |json| Ok((json.key()?, Self(json.value()?))))
+        self.parts(*b"{}", |json| {
+            let key = Self(json.value()?).text();
+            json.expect(b':')?;
+            Ok((key, Self(json.value()?)))
+        })
     }
 
     /// The items of an array, or the values of an object.
@@ -116,18 +120,20 @@ impl<'a> Json<'a> {
         self.items().chain(self.members().map(|(_, value)| value))
     }
 
-    /// Each scalar, key and sign of punctuation, with its offset.
-    #[inline]
-    pub fn tokens(self) -> impl Iterator<Item = (usize, &'a str)> {
-        let mut json = JsonScanner::new(self.0);
-        iter::from_fn(move || {
-            let start = json.position();
-            match json.peek()? {
-                sign @ (b'[' | b']' | b'{' | b'}' | b',' | b':') => _ = json.eat(sign),
-                _ => _ = json.value().ok()?,
+    /// The number of values and keys that start within its first `length` bytes.
+    pub fn count_within(self, length: usize) -> u64 {
+        let (mut json, mut count) = (JsonScanner::new(self.0), 0);
+        while json.position() < length
+            && let Some(first) = json.peek()
+        {
+            count += u64::from(!matches!(first, b']' | b'}' | b',' | b':'));
+            match first {
+                b'[' | b']' | b'{' | b'}' | b',' | b':' => _ = json.eat(first),
+                _ if json.value().is_err() => break,
+                _ => {}
             }
-            Some((start, json.since(start)))
-        })
+        }
+        count
     }
 
     /// The first member with this key.
@@ -139,50 +145,78 @@ impl<'a> Json<'a> {
     /// The characters of a string, or any other value as JSON.
     #[inline]
     pub fn text(self) -> Cow<'a, str> {
-        match self.kind() {
-            Kind::Text => unescape(&self.0[1..self.0.len() - 1]),
-            _ => self.minified(),
+        let owned = || self.text_in(&mut String::new()).to_owned().into();
+        self.plain_text().map_or_else(owned, Cow::Borrowed)
+    }
+
+    /// The same, put in `scratch` unless it is a part of the document.
+    #[inline(always)]
+    pub fn text_in<'s>(self, scratch: &'s mut String) -> &'s str
+    where
+        'a: 's,
+    {
+        match self.plain_text() {
+            Some(text) => text,
+            None if self.kind() == Kind::Text => unescape(&self.0[1..self.0.len() - 1], scratch),
+            None => {
+                scratch.clear();
+                self.write(scratch);
+                scratch
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn plain_text(self) -> Option<&'a str> {
+        match self.0.as_bytes() {
+            bytes @ [b'"', ..] => {
+                let end = after_plain(bytes, 1);
+                (end + 1 == bytes.len()).then(|| &self.0[1..end])
+            }
+            number => is_usual_number(number).then_some(self.0),
         }
     }
 
     /// The value without spaces or trailing commas, its numbers and strings in their usual form.
-    pub fn minified(self) -> Cow<'a, str> {
-        // The text before `copied` is in `out`, and from there to `end` it needs no change.
-        let (mut out, mut copied, mut end) = (String::new(), 0, 0);
-        for (start, token) in self.tokens() {
-            let is_usual = match token.as_bytes() {
-                [b'"', ..] => after_plain(token.as_bytes(), 1) + 1 == token.len(),
-                [b','] => !self.0[start + 1..]
-                    .trim_ascii_start()
-                    .starts_with([']', '}']),
-                number @ [b'-' | b'0'..=b'9', ..] => is_usual_number(number),
-                _ => true,
-            };
-            if start > end || !is_usual {
-                out.reserve(self.0.len() - copied);
-                out.push_str(&self.0[copied..end]);
-                copied = start;
-            }
-            end = start + token.len();
-            if !is_usual {
-                respell(token, &mut out);
-                copied = end;
-            }
-        }
-        match copied {
-            0 => self.0.into(),
-            _ => (out + &self.0[copied..]).into(),
-        }
-    }
-
     pub fn write(self, out: &mut String) {
-        out.push_str(&self.minified());
+        // The text from `copied` to `at` needs no change.
+        let (bytes, mut copied, mut at) = (self.0.as_bytes(), 0, 0);
+        while let Some(&first) = bytes.get(at) {
+            let start = at;
+            at += 1;
+            let is_usual = match first {
+                b'"' => {
+                    at = after_plain(bytes, at) + 1;
+                    bytes[at - 1] == b'"'
+                }
+                b'-' | b'0'..=b'9' => {
+                    let is_part =
+                        |it: &&u8| matches!(it, b'0'..=b'9' | b'.' | b'e' | b'E' | b'+' | b'-');
+                    at += bytes[at..].iter().take_while(is_part).count();
+                    is_usual_number(&bytes[start..at])
+                }
+                b',' => !matches!(bytes[at..].trim_ascii_start(), [b']' | b'}', ..]),
+                _ => first > b' ',
+            };
+            if !is_usual {
+                out.push_str(&self.0[copied..start]);
+                match first {
+                    b'"' => at = start + respell_string(&self.0[start..], out),
+                    b'-' | b'0'..=b'9' => respell_number(&self.0[start..at], out),
+                    _ => {}
+                }
+                copied = at;
+            }
+        }
+        out.push_str(&self.0[copied..]);
     }
 }
 
 impl fmt::Display for Json<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&self.minified())
+        let mut text = String::with_capacity(self.0.len());
+        self.write(&mut text);
+        f.write_str(&text)
     }
 }
 
@@ -201,17 +235,19 @@ fn is_usual_number(number: &[u8]) -> bool {
     }
 }
 
-/// Writes a string or a number in its usual form, and a trailing comma not at all.
-fn respell(token: &str, out: &mut String) {
-    match token {
-        "," => {}
-        "-0" => out.push('0'),
-        _ if token.starts_with('"') => quote(&Json(token).text(), out),
-        _ => match token.parse() {
-            Ok(number) if f64::is_finite(number) => write_double(number, out),
-            _ => out.push_str(token),
-        },
+fn respell_number(number: &str, out: &mut String) {
+    match number.parse() {
+        _ if number == "-0" => out.push('0'),
+        Ok(number) if f64::is_finite(number) => write_double(number, out),
+        _ => out.push_str(number),
     }
+}
+
+/// Writes the string that `text` starts with, and gives its length there.
+fn respell_string(text: &str, out: &mut String) -> usize {
+    let mut json = JsonScanner::new(text);
+    quote(json.string(&mut String::new()).unwrap_or_default(), out);
+    json.since(0).len().max(1)
 }
 
 /// The start of a value, for a message.
