@@ -1,4 +1,4 @@
-//! Type inference for CSV, JSON, Hive folders and seeds.
+//! Type inference for CSV, JSON and Hive folders, and for the dates of seeds.
 //!
 //! A column starts with a list of candidate parsers. Each sampled value removes those that reject it,
 //! and the first one left gives the type. Only the list differs between formats.
@@ -15,7 +15,7 @@ use crate::sql::type_name;
 use crate::storage::Meter;
 
 /// How many values decide whether to warn that a column stays text.
-const CHECKED_VALUES: usize = 100;
+pub(super) const CHECKED_VALUES: usize = 100;
 
 const COMMA_DOUBLE: ValueParser = ValueParser::Double {
     decimal_comma: true,
@@ -293,11 +293,6 @@ impl TypeGuess {
             None => self.remembered.is_some() || !self.is_blank(),
         };
         is_known.then(|| name_of(&self.narrowest()))
-    }
-
-    /// The first candidate that all values so far allow.
-    pub(super) fn first_candidate(&self) -> Option<&ValueParser> {
-        self.candidates.first()
     }
 
     /// Whether most of the first values look like numbers, dates or booleans.

@@ -261,10 +261,8 @@ impl DatePattern {
     /// The day at the start of `value` and the rest, for a pattern that has no time.
     #[inline(always)]
     fn date<'a>(&self, value: &'a str) -> Option<(i64, &'a str)> {
-        match plain::date(value).filter(|_| self.is_iso) {
-            Some((date, rest)) => Some((plain::epoch_days(date).into(), rest)),
-            None => self.any_date(value),
-        }
+        let plain = plain::date(value).filter(|_| self.is_iso);
+        plain.or_else(|| self.any_date(value))
     }
 
     pub(super) fn any_date<'a>(&self, value: &'a str) -> Option<(i64, &'a str)> {

@@ -2,7 +2,9 @@
 //!
 //! Each function gives what the general parser would. `None` only means that the general one must decide.
 
-use chrono::{Datelike, NaiveDate, NaiveTime};
+use chrono::NaiveTime;
+
+use crate::sql::checked_days;
 
 /// The most digits that always fit a bigint, and that a double always keeps.
 const BIGINT_DIGITS: usize = 18;
@@ -10,8 +12,6 @@ const DOUBLE_DIGITS: usize = 15;
 const POWERS_OF_TEN: [f64; DOUBLE_DIGITS + 1] = [
     1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15,
 ];
-/// 1970-01-01, counted from the first day of the year 1.
-const EPOCH_DAY: i32 = 719_163;
 
 /// `str::trim`, which is slow to find that there is nothing to do.
 #[inline(always)]
@@ -77,20 +77,18 @@ fn two_digits(tens: u8, ones: u8) -> Option<u32> {
     (tens < 10 && ones < 10).then(|| u32::from(tens) * 10 + u32::from(ones))
 }
 
-/// A date such as `2024-01-31` at the start of `text`, and the rest.
+/// The days since 1970 of a date such as `2024-01-31` at the start of `text`, and the rest.
 #[inline(always)]
-pub(super) fn date(text: &str) -> Option<(NaiveDate, &str)> {
+pub(super) fn date(text: &str) -> Option<(i64, &str)> {
     let &[c1, c2, y1, y2, b'-', m1, m2, b'-', d1, d2, ..] = text.as_bytes() else {
         return None;
     };
     let year = Some(two_digits(c1, c2)? * 100 + two_digits(y1, y2)?).filter(|&it| it > 0)?;
-    let date = NaiveDate::from_ymd_opt(year as i32, two_digits(m1, m2)?, two_digits(d1, d2)?);
-    Some((date?, text.get(10..)?))
-}
-
-#[inline(always)]
-pub(super) fn epoch_days(date: NaiveDate) -> i32 {
-    date.num_days_from_ce() - EPOCH_DAY
+    let (month, day) = (two_digits(m1, m2)?, two_digits(d1, d2)?);
+    Some((
+        checked_days(year.into(), month.into(), day.into())?,
+        text.get(10..)?,
+    ))
 }
 
 /// A time such as `03:04:05.678+02:00`, with its offset from UTC in seconds if it states one.
@@ -159,7 +157,7 @@ mod tests {
             }
             let text = mutated(&mut random, &["2024-02-29", "0001-01-01", "1969-12-31 1"]);
             if let Some((day, rest)) = date(&text) {
-                assert_eq!(iso.any_date(&text), Some((epoch_days(day).into(), rest)));
+                assert_eq!(iso.any_date(&text), Some((day, rest)));
                 taken[2] += 1;
             }
             let times = [

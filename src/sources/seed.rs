@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use chrono::{NaiveDate, NaiveDateTime};
+use chrono::{NaiveDate, NaiveTime, Timelike};
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringViewArray};
-use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{DataType, Float64Type, TimeUnit};
+use datafusion::arrow::datatypes::{
+    DataType, Date32Type, Decimal128Type, Float64Type, Int32Type, Int64Type, TimeUnit,
+};
 
 use super::csv::sheet::{SeedFile, is_null};
-use super::inference::{FileLine, TypeGuess};
+use super::inference::{CHECKED_VALUES, FileLine, TypeGuess};
 use super::parser::{HUGE_DIGITS, ValueFormats, ValueParser, double, is_code, quoted, time_of_day};
 use super::{plain, same_name};
 
@@ -87,8 +88,8 @@ impl SeedType {
             Self::Integer => whole(value)?,
             Self::Double => return None,
             Self::Date => days(value)?.into(),
-            Self::PlainTime => plain_time(value)?.and_utc().timestamp_micros().into(),
-            Self::IsoTime => iso_time(value)?.0.and_utc().timestamp_micros().into(),
+            Self::PlainTime => plain_time(value)?.into(),
+            Self::IsoTime => iso_time(value)?.0.into(),
             Self::Boolean => truth(value)?.into(),
         })
     }
@@ -112,8 +113,8 @@ impl Column<'_> {
             .filter_map(|(line, text)| Some((*line, text?)))
     }
 
-    fn observe(&self, mut guess: TypeGuess) -> TypeGuess {
-        for (line, value) in self.values() {
+    fn observe(&self, mut guess: TypeGuess, most: usize) -> TypeGuess {
+        for (line, value) in self.values().take(most) {
             guess.observe(value, FileLine { file: "", line });
         }
         guess
@@ -134,16 +135,17 @@ impl Column<'_> {
         use SeedType::*;
         let candidates =
             [Integer, Double, Date, PlainTime, IsoTime, Boolean].map(ValueParser::Seed);
-        let guess = self.observe(TypeGuess::among(candidates.into()));
-        let convert = |it: &ValueParser| it.convert_all(self.trimmed()).ok();
-        let values = guess.first_candidate().and_then(convert);
+        // A wrong type fails at its first misfit, which is nearly always one of the first values.
+        let values = candidates
+            .iter()
+            .find_map(|it| it.convert_all(self.trimmed()).ok());
         // `Nan` and `Inf` alone are words.
         let values = values.filter(|values| {
             let doubles = values.as_primitive_opt::<Float64Type>();
             doubles.is_none_or(|it| it.iter().flatten().any(f64::is_finite))
         });
         let Some(values) = values.map(narrowed) else {
-            warnings.extend(self.why_text(&guess));
+            warnings.extend(self.why_text());
             return Arc::new(self.texts.clone());
         };
         warnings.extend(match values.data_type() {
@@ -176,7 +178,8 @@ impl Column<'_> {
     }
 
     /// Names the value that keeps a column text, if most of the column looks typed.
-    fn why_text(&self, guess: &TypeGuess) -> Option<String> {
+    fn why_text(&self) -> Option<String> {
+        let guess = self.observe(TypeGuess::among(Vec::new()), CHECKED_VALUES);
         let is_plain = |value: &str| {
             double(value, false).is_some()
                 || days(value).is_some()
@@ -228,7 +231,10 @@ impl Column<'_> {
             }
             _ => to.clone(),
         };
-        let guess = self.observe(TypeGuess::declared(&read_as, &ValueFormats::default()));
+        let guess = self.observe(
+            TypeGuess::declared(&read_as, &ValueFormats::default()),
+            usize::MAX,
+        );
         let (read, cause) = match guess.ambiguous_patterns() {
             Some(_) => (None, "may have the day or the month first"),
             None => (
@@ -248,10 +254,14 @@ fn narrowed(values: ArrayRef) -> ArrayRef {
     if !values.data_type().is_decimal() {
         return values;
     }
-    let smaller = [DataType::Int32, DataType::Int64].into_iter();
-    let mut casts = smaller.flat_map(|to| cast(&values, &to));
-    let exact = casts.find(|it| it.null_count() == values.null_count());
-    exact.unwrap_or(values)
+    let wide = values.as_primitive::<Decimal128Type>();
+    if let Ok(narrow) = wide.try_unary::<_, Int32Type, _>(i32::try_from) {
+        return Arc::new(narrow);
+    }
+    match wide.try_unary::<_, Int64Type, _>(i64::try_from) {
+        Ok(narrow) => Arc::new(narrow),
+        Err(_) => values,
+    }
 }
 
 /// A number without its plus sign. `None` for what is more likely a code.
@@ -288,36 +298,43 @@ fn whole(value: &str) -> Option<i128> {
     (whole.unsigned_abs() < 10_u128.pow(HUGE_DIGITS.into())).then_some(whole)
 }
 
-/// The date at the start of `value`, and the rest.
-fn date(value: &str) -> Option<(NaiveDate, &str)> {
+/// The days since 1970 of the date at the start of `value`, and the rest.
+fn date(value: &str) -> Option<(i64, &str)> {
     if let Some(found) = plain::date(value) {
         return Some(found);
     }
     let has_year = value.bytes().take_while(u8::is_ascii_digit).count() == 4;
-    has_year.then(|| NaiveDate::parse_and_remainder(value, "%Y-%m-%d").ok())?
+    let (day, rest) =
+        has_year.then(|| NaiveDate::parse_and_remainder(value, "%Y-%m-%d").ok())??;
+    Some((Date32Type::from_naive_date(day).into(), rest))
 }
 
-fn days(value: &str) -> Option<i32> {
+fn micros(days: i64, time: NaiveTime) -> i64 {
+    let seconds = days * 86_400 + i64::from(time.num_seconds_from_midnight());
+    seconds * 1_000_000 + i64::from(time.nanosecond() / 1000)
+}
+
+fn days(value: &str) -> Option<i64> {
     let (day, rest) = date(value)?;
-    rest.is_empty().then(|| plain::epoch_days(day))
+    rest.is_empty().then_some(day)
 }
 
 /// Whole seconds after a space. dbt leaves any other time after a space as text.
-fn plain_time(value: &str) -> Option<NaiveDateTime> {
+fn plain_time(value: &str) -> Option<i64> {
     let (day, rest) = date(value)?;
     let text = rest.strip_prefix(' ')?;
     let time = match plain::time_of_day(text) {
         Some((time, _)) if text.len() == "00:00:00".len() => time,
-        _ => chrono::NaiveTime::parse_from_str(text, "%H:%M:%S").ok()?,
+        _ => NaiveTime::parse_from_str(text, "%H:%M:%S").ok()?,
     };
-    Some(day.and_time(time))
+    Some(micros(day, time))
 }
 
 /// An ISO 8601 time as its own clock shows it, and its offset in seconds.
-fn iso_time(value: &str) -> Option<(NaiveDateTime, i32)> {
+fn iso_time(value: &str) -> Option<(i64, i32)> {
     let (day, rest) = date(value)?;
     let (time, offset) = time_of_day(rest.strip_prefix('T')?)?;
-    Some((day.and_time(time), offset.unwrap_or(0)))
+    Some((micros(day, time), offset.unwrap_or(0)))
 }
 
 fn truth(value: &str) -> Option<bool> {

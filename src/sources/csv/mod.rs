@@ -81,11 +81,13 @@ impl TextFormat for Csv {
             let split_point = |bytes: &[u8]| layout.dialect.split_point(bytes);
             sample.read(input, &split_point, &mut |mut chunk| {
                 let mut rows = Rows::new(chunk.text, chunk.is_last, &layout, &options);
+                let mut scratch = String::new();
                 while rows.advance()? {
                     let place = chunk.place(rows.records.start);
                     for ((_, guess), field) in guesses.iter_mut().zip(&fields) {
-                        if let Some(value) = field.and_then(|field| rows.value(field)) {
-                            guess.observe(&value, place);
+                        if let Some(value) = field.and_then(|field| rows.value(field, &mut scratch))
+                        {
+                            guess.observe(value, place);
                         }
                     }
                     if !chunk.spend(rows.records.end - rows.records.start - 1) {

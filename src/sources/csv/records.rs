@@ -3,8 +3,6 @@
 //! The csv crate would copy every field, and never fails on quotes: one that is left open swallows
 //! the rows after it.
 
-use std::borrow::Cow;
-
 use csv::StringRecord;
 
 use crate::sources::chunk::Fault;
@@ -247,23 +245,22 @@ impl<'a> Records<'a> {
     }
 
     /// The value of a field. `text` is the bytes that are being split.
+    ///
+    /// It takes `scratch` for a value with escapes, since passing a `Cow` on took half the time of a scan.
     #[inline(always)]
-    pub fn value<'t>(&self, field: &Field, text: &'t str) -> Cow<'t, str> {
-        self.unescaped(field, &text[field.start..field.end])
-    }
-
-    #[inline(always)]
-    fn unescaped<'t>(&self, field: &Field, written: &'t str) -> Cow<'t, str> {
+    pub fn value<'t>(&self, field: &Field, text: &'t str, scratch: &'t mut String) -> &'t str {
+        let written = &text[field.start..field.end];
         match field.has_escapes {
-            true => self.unescape(written).into(),
-            false => written.into(),
+            true => self.unescape(written, scratch),
+            false => written,
         }
     }
 
-    fn unescape(&self, written: &str) -> String {
+    fn unescape<'t>(&self, written: &str, value: &'t mut String) -> &'t str {
         let quote = self.dialect.quote.unwrap_or(b'"');
         let escape = self.dialect.escape.unwrap_or(quote);
-        let (mut value, mut kept) = (String::with_capacity(written.len()), 0);
+        let mut kept = 0;
+        value.clear();
         for at in memchr::memchr2_iter(quote, escape, written.as_bytes()) {
             // What follows an escape is text, even if it is another.
             if at > kept || kept == 0 {
@@ -271,7 +268,8 @@ impl<'a> Records<'a> {
                 kept = at + 1;
             }
         }
-        value + &written[kept..]
+        value.push_str(&written[kept..]);
+        value
     }
 
     /// The number of fields up to the last one that is not blank.
@@ -297,7 +295,10 @@ impl<'a> Records<'a> {
         for field in &self.fields {
             let written = str::from_utf8(&self.bytes[field.start..field.end]);
             let written = written.map_err(|it| Fault::not_utf8(field.start + it.valid_up_to()))?;
-            record.push_field(&self.unescaped(field, written));
+            match field.has_escapes {
+                true => record.push_field(self.unescape(written, &mut String::new())),
+                false => record.push_field(written),
+            }
         }
         Ok(record)
     }

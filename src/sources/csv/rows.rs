@@ -1,6 +1,5 @@
 //! A source's rows below its header: checked for their number of fields, and read as values.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::layout::Layout;
@@ -58,13 +57,13 @@ impl<'a> Rows<'a> {
 
     /// A field of the current row, or `None` for NULL.
     #[inline(always)]
-    pub fn value(&self, position: usize) -> Option<Cow<'a, str>> {
+    pub fn value<'s>(&'s self, position: usize, scratch: &'s mut String) -> Option<&'s str> {
         let mut field = *self.records.fields.get(position)?;
         if self.layout.spaced && position > 0 {
             field = field.without_space(self.text);
         }
-        let value = self.records.value(&field, self.text);
-        let is_null = self.options.nullstr.iter().any(|null| *null == value);
+        let value = self.records.value(&field, self.text, scratch);
+        let is_null = self.options.nullstr.iter().any(|null| null == value);
         (!is_null || (field.is_quoted && self.options.exact_nulls)).then_some(value)
     }
 }
@@ -96,10 +95,11 @@ impl ChunkParser for CsvParser {
         };
         let mut columns: Vec<_> = self.wanted.iter().map(start).collect();
         let (mut rows, mut count) = (Rows::new(text, is_last, &self.layout, &self.options), 0);
+        let mut scratch = String::new();
         while count < most && rows.advance()? {
             for (field, column) in &mut columns {
-                match rows.value(*field) {
-                    Some(value) => column.append(&value, rows.records.start)?,
+                match rows.value(*field, &mut scratch) {
+                    Some(value) => column.append(value, rows.records.start)?,
                     None => column.append_null(),
                 }
             }

@@ -87,7 +87,7 @@ impl SeedFile {
         let mut texts: Vec<_> = header.iter().map(|_| StringViewBuilder::new()).collect();
         let (mut lines, mut blank_rows) = (Vec::new(), Vec::new());
         let (named, mut last_end) = (used(&header), records.end);
-        let mut width = named.max(1);
+        let (mut width, mut scratch) = (named.max(1), String::new());
         while records.next().map_err(message)? {
             // With one column, an empty line between two rows is a NULL.
             if let [only] = texts.as_mut_slice() {
@@ -117,8 +117,8 @@ impl SeedFile {
             width = width.max(filled);
             lines.push(line);
             for (field, column) in texts.iter_mut().enumerate() {
-                let cell = records.fields.get(field).map(|it| records.value(it, text));
-                let cell = cell.as_deref().unwrap_or_default();
+                let cell = records.fields.get(field);
+                let cell = cell.map_or("", |it| records.value(it, text, &mut scratch));
                 let cell = (cell.strip_prefix(' ').filter(|_| spaced && field > 0)).unwrap_or(cell);
                 match wide {
                     _ if is_null(cell) => column.append_null(),

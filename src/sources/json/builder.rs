@@ -143,17 +143,14 @@ impl<'a> Builder<'a> {
     #[inline(always)]
     fn append(&mut self, json: &mut JsonScanner<'_>, record: usize) -> Result<(), Refusal> {
         let first = json.peek();
-        let string;
+        let mut scratch = String::new();
         let text = match (&mut *self, first) {
             (Self::List(lists), Some(b'[')) => return lists.append(json, record),
             (Self::Struct(objects, nulls), Some(b'{')) => {
                 nulls.append_non_null();
                 return objects.append(json, record);
             }
-            (Self::Scalar(_), Some(b'"')) => {
-                string = json.string()?;
-                &*string
-            }
+            (Self::Scalar(_), Some(b'"')) => json.string(&mut scratch)?,
             _ => json.value()?,
         };
         match self {
@@ -282,13 +279,16 @@ impl<'a> Objects<'a> {
     /// Reads a key, and finds its slot.
     #[inline(never)]
     fn position(&self, json: &mut JsonScanner<'_>) -> Result<Option<usize>, Refusal> {
-        Ok(self.members.position(&json.key()?))
+        Ok(self.members.position(json.key(&mut String::new())?))
     }
 
     /// The fault of the key that comes next.
     #[cold]
     fn refuse(&self, mut json: JsonScanner<'_>, is_repeated: bool, record: usize) -> Refusal {
-        let key = quoted(&join(self.path, &json.key().unwrap_or_default()));
+        let key = quoted(&join(
+            self.path,
+            json.key(&mut String::new()).unwrap_or_default(),
+        ));
         let fault = match is_repeated {
             true => "comes twice in one object, ignoring case; remove or rename one".to_owned(),
             false => format!("is in none of the sampled records. {WAY_OUT}"),

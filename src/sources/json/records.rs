@@ -156,9 +156,9 @@ fn explain(text: &str, start: usize, MalformedJson(at): MalformedJson) -> Fault 
         return malformed(at, "the file ends too soon");
     };
     let mut values = serde_json::Deserializer::from_str(&text[start..]).into_iter::<IgnoredAny>();
-    let cause = match values.next() {
-        Some(Err(error)) => error.to_string(),
-        _ => format!("unexpected {found:?}"),
+    let Some(Err(error)) = values.next() else {
+        return malformed(at + 1, &format!("unexpected {found:?}"));
     };
+    let cause = error.to_string();
     malformed(at + 1, cause.split(" at line ").next().unwrap_or(&cause))
 }

@@ -1,7 +1,5 @@
 //! Infers the type of the sampled JSON values at one path.
 
-use std::borrow::Cow;
-
 use datafusion::arrow::datatypes::DataType;
 use indexmap::IndexMap;
 
@@ -22,16 +20,19 @@ enum Value<'a> {
     Null,
     Boolean(&'a str),
     Number(&'a str),
-    String(Cow<'a, str>),
+    String(&'a str),
     Array,
     Object,
 }
 
 impl<'a> Value<'a> {
-    #[inline]
-    fn read(json: &mut JsonScanner<'a>) -> Result<Self, MalformedJson> {
+    #[inline(always)]
+    fn read<'t: 'a>(
+        json: &mut JsonScanner<'t>,
+        scratch: &'a mut String,
+    ) -> Result<Self, MalformedJson> {
         Ok(match json.peek() {
-            Some(b'"') => Self::String(json.string()?),
+            Some(b'"') => Self::String(json.string(scratch)?),
             Some(b'[') => Self::Array,
             Some(b'{') => Self::Object,
             _ => match json.value()? {
@@ -88,8 +89,8 @@ impl Shape {
         place: FileLine<'_>,
         formats: &ValueFormats,
     ) -> Result<(), MalformedJson> {
-        let before = *json;
-        let value = Value::read(json)?;
+        let (before, mut scratch) = (*json, String::new());
+        let value = Value::read(json, &mut scratch)?;
         if matches!(self, Self::Unknown) {
             *self = match value {
                 Value::Null => Self::Unknown,
@@ -112,7 +113,7 @@ impl Shape {
             (
                 Self::String(guess) | Self::Mixed(guess) | Self::Declared(guess),
                 Value::String(text),
-            ) => guess.observe(&text, place),
+            ) => guess.observe(text, place),
             (Self::List(item), Value::Array) => {
                 let mut more = json.open(b']');
                 while more {
@@ -123,7 +124,7 @@ impl Shape {
             (Self::Object { members, declared }, Value::Object) => {
                 let (mut next, mut more) = (0, json.open(b'}'));
                 while more {
-                    let key = json.key()?;
+                    let key = json.key(&mut scratch)?;
                     // Most records have their keys in the same order.
                     let is_next = members.get_index(next).is_some_and(|(_, it)| it.0 == key);
                     let at = match is_next {
