@@ -5,8 +5,9 @@
 //! is joined in. The `max` itself comes from the table's bounds where it can.
 
 mod aggregates;
+mod repeats;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::FieldRef;
@@ -26,11 +27,11 @@ use futures::{FutureExt, StreamExt};
 use itertools::Itertools;
 
 use super::execution::collect_as;
-use super::shared::Subplans;
 use crate::error::Result;
 use crate::exec::Planner;
 use crate::scan::{FileSet, FileTable, MinMax};
 use crate::sql::FunctionId;
+use repeats::Repeats;
 
 /// Each part has partitions of its own, so a few fill the cores while another is planned or ends.
 const PARTS_AT_ONCE: usize = 4;
@@ -61,48 +62,6 @@ pub(super) fn fold_all(
     plan: LogicalPlan,
 ) -> BoxFuture<'_, Result<LogicalPlan>> {
     fold_parts(state, plan, false)
-}
-
-/// What is known of the subplans that repeat in a plan.
-#[derive(Default)]
-struct Repeats {
-    subplans: Option<Subplans>,
-    /// For each subplan, whether it waits for a shared one.
-    waits: Vec<bool>,
-}
-
-impl Repeats {
-    fn of(plan: &LogicalPlan, may_wait: bool) -> DfResult<Self> {
-        if !Subplans::may_repeat(plan) {
-            return Ok(Self::default());
-        }
-        let subplans = Subplans::of(plan)?;
-        let shared = subplans.candidates(&HashSet::new()).into_iter();
-        let shared = shared.filter(|_| may_wait).map(|it| it.id).collect_vec();
-        Ok(Self {
-            waits: subplans.reading(&shared),
-            subplans: Some(subplans),
-        })
-    }
-
-    /// A number that equal parts have in common.
-    fn id(&mut self, part: &LogicalPlan) -> Option<usize> {
-        self.subplans.as_mut()?.add(part).ok()
-    }
-
-    fn waits(&mut self, part: &LogicalPlan) -> bool {
-        if !self.waits.contains(&true) {
-            return false;
-        }
-        let Some((id, subplans)) = self.id(part).zip(self.subplans.as_ref()) else {
-            return false;
-        };
-        // A volatile part is added anew.
-        for node in &subplans.nodes[self.waits.len()..] {
-            (self.waits).push(node.inputs.iter().any(|&input| self.waits[input]));
-        }
-        self.waits[id]
-    }
 }
 
 fn fold_parts(

@@ -9,7 +9,7 @@ use datafusion::catalog::{MemTable, Session, TableProvider};
 use datafusion::common::stats::Precision;
 use datafusion::common::{DFSchema, DFSchemaRef, Statistics};
 use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableType, Union, ident};
+use datafusion::logical_expr::{Expr, LogicalPlan, Projection, TableType, Union};
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::filter::batch_filter;
@@ -155,11 +155,11 @@ impl Spool {
             1 => scans.remove(0),
             _ => LogicalPlan::Union(Union::try_new(scans.into_iter().map(Arc::new).collect())?),
         };
-        let named = columns.iter().zip(schema.fields());
+        let named = columns.iter().zip(rows.schema().iter());
         let named = named.map(|((qualifier, field), own)| {
-            ident(own.name()).alias_qualified(qualifier.cloned(), field.name())
+            Expr::from(own).alias_qualified(qualifier.cloned(), field.name())
         });
-        let plan = LogicalPlanBuilder::new(rows).project(named)?.build()?;
+        let plan = LogicalPlan::Projection(Projection::try_new(named.collect(), Arc::new(rows))?);
         Ok(Self { plan, parts, kept })
     }
 }

@@ -31,6 +31,7 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, Result};
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::{Expr, LogicalPlan, ScalarUDF};
+use datafusion::optimizer::analyzer::resolve_grouping_function::ResolveGroupingFunction;
 use datafusion::prelude::SessionConfig;
 use datafusion::sql::sqlparser::ast::Query;
 use futures::FutureExt;
@@ -77,6 +78,10 @@ pub(crate) fn session() -> SessionStateBuilder {
         .with_config(config)
         .with_physical_optimizer_rule(Arc::new(workarounds::work_table::ShareWorkTable))
         .with_default_features()
+        .with_analyzer_rules(vec![
+            Arc::new(ResolveGroupingFunction::new()),
+            Arc::new(optimizer::CoerceTypes),
+        ])
         .with_optimizer_rules(vec![Arc::new(optimizer::Schedule)])
         .with_physical_optimizer_rules(workarounds::physical_rules())
 }

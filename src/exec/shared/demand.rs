@@ -13,7 +13,7 @@ use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::utils::{conjunction, disjunction};
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::{Expr, LogicalPlan, TableScan};
 use datafusion::optimizer::eliminate_cross_join::EliminateCrossJoin;
 use datafusion::optimizer::eliminate_filter::EliminateFilter;
 use datafusion::optimizer::eliminate_limit::EliminateLimit;
@@ -26,11 +26,15 @@ use datafusion::optimizer::{Optimizer, OptimizerContext};
 use indexmap::IndexSet;
 use itertools::Itertools;
 
+use crate::exec::scans;
 use crate::scan::FileTable;
 use crate::sql::Materialized;
 
 /// With this many readers, a join is shared although each might skip most of its rows.
 const MANY_READERS: usize = 4;
+
+/// How much smaller Parquet commonly is than Arrow.
+const COMPRESSION: usize = 4;
 
 /// What all readers of a subplan need.
 #[derive(Default)]
@@ -60,7 +64,11 @@ impl Demand {
     }
 
     /// Whether computing all that is needed costs no more than the readers would spend on copies of a join.
-    pub fn is_worth_a_join(&self) -> bool {
+    /// Running a join again is cheaper than spilling its rows, so that matters unless they `fit` in memory.
+    pub fn is_worth_a_join(&self, fit: bool) -> bool {
+        if !fit {
+            return self.0.len() >= 2 * MANY_READERS;
+        }
         let all_filter = self.0.iter().all(|reader| !reader.filters.is_empty());
         let reads_all = |it: &&Reader| !it.may_skip && (all_filter || it.filters.is_empty());
         let whole = self.0.iter().filter(reads_all).collect_vec();
@@ -177,6 +185,17 @@ fn is_selective(plan: &LogicalPlan) -> bool {
         })
     });
     found.unwrap_or(true)
+}
+
+/// Roughly what the Parquet columns that a plan reads take when they are decoded, once it is [`pushed_down`].
+pub(super) fn scanned_bytes(plan: &LogicalPlan) -> usize {
+    let decoded = |scan: &TableScan| {
+        let table = source_as_provider(&scan.source).ok()?;
+        let stored = table.downcast_ref::<FileTable>()?.bytes() as usize;
+        let all = table.schema().fields().len().max(1);
+        Some(stored / all * scan.projected_schema.fields().len() * COMPRESSION)
+    };
+    scans(plan).iter().filter_map(decoded).sum()
 }
 
 /// Whether a plan that is [`pushed_down`] pairs all rows of two inputs. Its readers may hold the join's condition.

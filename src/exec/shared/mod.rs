@@ -20,11 +20,12 @@ use itertools::Itertools;
 
 use super::Spool;
 use super::fold::fold_all;
+use super::memory::Budget;
 use crate::error::{Error, Result};
 use crate::phase::Phase;
 use crate::sql::Materialized;
 pub(super) use demand::any_of;
-use demand::{Demand, add_readers, has_cross_join, pushed_down};
+use demand::{Demand, add_readers, has_cross_join, pushed_down, scanned_bytes};
 pub(super) use subplans::Subplans;
 
 /// `plan`, reading spools in the place of its shared subplans. They count against the memory limit while it lives.
@@ -124,7 +125,8 @@ fn choose(subplans: &Subplans, state: &SessionState) -> Result<Vec<Step>> {
             };
             if candidate.is_pipelined || node.inputs.iter().any(|&input| reads_shared[input]) {
                 let rows = pushed_down(step.rows(subplans, &scans)?, state)?;
-                let is_worth = step.demand.is_worth_a_join() && !has_cross_join(&rows)?;
+                let fit = scanned_bytes(&rows) <= Budget::new(state.runtime_env()).limit() / 3;
+                let is_worth = step.demand.is_worth_a_join(fit) && !has_cross_join(&rows)?;
                 if candidate.is_pipelined && !is_worth && !step.demand.is_empty() {
                     decline(subplans, id, &mut declined);
                     continue 'again;

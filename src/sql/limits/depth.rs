@@ -37,8 +37,8 @@ pub(in crate::sql) fn plan_limit() -> usize {
 
 /// Runs `work` on a stack large enough for any tree that `sql` can spell. Untouched pages are free.
 pub(in crate::sql) fn with_stack_for<T>(sql: &str, work: impl FnOnce() -> T) -> T {
-    let size = (64 << 20) + sql.len().min(1 << 20) * 1024;
-    stacker::grow(size, work)
+    let needed = (48 << 20) + sql.len().min(1 << 20) * 1024;
+    stacker::maybe_grow(needed, needed + (16 << 20), work)
 }
 
 /// Awaits `work` with room for the deepest plan. A view is planned within the planning of its reader,

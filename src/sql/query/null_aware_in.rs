@@ -1,25 +1,82 @@
-//! Finds the rows for which `(a, b) IN (...)` is NULL, with hash joins and no nested loop.
+//! Finds the rows for which `a IN (...)` or `(a, b) IN (...)` is NULL, with hash joins and no nested loop.
 //!
 //! A comparison of two rows is NULL if either holds a NULL and they are equal in the other places.
 //! Which places those are depends on the pair, but each side has few patterns of NULLs. So each row is
 //! repeated for each pattern of the other side, with those places blanked, and the results are hashed.
 
 use datafusion::common::Result;
+use datafusion::functions_aggregate::count::count_udaf;
 use datafusion::logical_expr::utils::{
     disjunction, find_valid_equijoin_key_pair, split_conjunction,
 };
-use datafusion::logical_expr::{BinaryExpr, Expr, JoinType, LogicalPlan, Operator, when};
+use datafusion::logical_expr::{
+    BinaryExpr, Expr, JoinType, LogicalPlan, LogicalPlanBuilder, Operator, lit, when,
+};
+use datafusion::sql::sqlparser::ast::Expr as Sql;
 use itertools::Itertools;
 
 use super::decorrelate::Decorrelated;
+use super::group::count_rows;
 use super::subquery::last_column;
-use super::{NameGenerator, nodes};
+use super::{NameGenerator, Planner, nodes};
 use crate::sql::functions::Typed;
 use crate::sql::functions::compare::equated;
 use crate::sql::workarounds::{equal_values, null_keys};
 
+impl Planner<'_> {
+    /// Whether the comparison is NULL for some row, given that it is true for none.
+    pub(super) fn has_unknown(
+        &mut self,
+        plan: &mut LogicalPlan,
+        rows: &LogicalPlan,
+        operands: &[Sql],
+    ) -> Result<Expr> {
+        let ours = operands
+            .iter()
+            .map(|operand| self.typed(operand.clone(), plan.schema()));
+        let ours: Vec<Typed> = ours.try_collect()?;
+        if let [operand] = &ours[..] {
+            return self.has_null(plan, rows, operand.expr.clone());
+        }
+        let (outer, kind) = (plan.clone(), JoinType::LeftMark);
+        if self.outer_column(rows, None)?.is_none() {
+            *plan = mark(outer, ours, rows, &self.names)?;
+            return Ok(last_column(plan));
+        }
+        let side = self.decorrelate(&outer, rows)?;
+        if let Some((marked, test)) = mark_tied(&outer, ours, side, &self.names)? {
+            *plan = marked;
+            return Ok(test);
+        }
+        *plan = self.compare_rows(outer, rows, operands, kind, Expr::is_null)?;
+        Ok(last_column(plan))
+    }
+
+    /// Whether the one column of `rows` has a NULL, or has any row while `operand` is NULL.
+    fn has_null(
+        &mut self,
+        plan: &mut LogicalPlan,
+        rows: &LogicalPlan,
+        operand: Expr,
+    ) -> Result<Expr> {
+        let (value, none) = (last_column(rows), || lit(0_i64));
+        if !self.is_computed_once(rows)? {
+            let calls = [count_rows(), count_udaf().call(vec![value])];
+            let [all, known] = self.join_aggregates(plan, rows.clone(), calls)?;
+            let has_null = operand.is_null().or(all.expr.clone().gt(known.expr));
+            return Ok(all.expr.gt(none()).and(has_null));
+        }
+        // Neither reads much: statistics rule out most NULLs, and one row is soon found.
+        let nulls = nodes::filter(rows.clone(), value.is_null())?;
+        let first = LogicalPlanBuilder::from(rows.clone()).limit(0, Some(1))?;
+        let [nulls] = self.join_aggregates(plan, nulls, [count_rows()])?;
+        let [first] = self.join_aggregates(plan, first.build()?, [count_rows()])?;
+        Ok((nulls.expr.gt(none())).or(operand.is_null().and(first.expr.gt(none()))))
+    }
+}
+
 /// `plan` with a last column that tells whether comparing `operands` with one of the `rows` gives NULL.
-pub(super) fn mark(
+fn mark(
     plan: LogicalPlan,
     operands: Vec<Typed>,
     rows: &LogicalPlan,
@@ -57,7 +114,7 @@ pub(super) fn mark(
 
 /// The same for a subquery that only equalities tie to `plan`, with the test that tells. Their sides are
 /// compared as more columns, in the rows where they are not NULL.
-pub(super) fn mark_tied(
+fn mark_tied(
     plan: &LogicalPlan,
     mut operands: Vec<Typed>,
     side: Decorrelated,

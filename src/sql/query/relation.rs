@@ -9,7 +9,6 @@ use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::AnalyzerRule;
-use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, ObjectName,
     Query, Spanned, TableFactor, UnaryOperator, Value, VisitMut, VisitorMut,
@@ -20,6 +19,7 @@ use itertools::Itertools;
 
 use crate::sql::functions::json;
 use crate::sql::names::nearest;
+use crate::sql::optimizer::CoerceTypes;
 use crate::sql::types::json::retyped;
 use crate::sql::{errors, syntax};
 
@@ -113,7 +113,7 @@ impl Inputs {
             let plan = relations.resolve(&named.relation).await;
             let plan = plan.map_err(|error| named.failure(error))?;
             // A caller's DataFrame reports its true types only once it is coerced.
-            let plan = TypeCoercion::new().analyze(plan, state.config_options())?;
+            let plan = CoerceTypes.analyze(plan, state.config_options())?;
             plans.insert(key(index), retyped(plan, json::plain_lists)?);
         }
         Ok(Self(plans))

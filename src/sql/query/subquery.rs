@@ -9,7 +9,6 @@ use std::sync::Arc;
 use datafusion::arrow::array::AsArray;
 use datafusion::arrow::datatypes::{DataType, Int64Type};
 use datafusion::common::{DFSchema, Result, ScalarValue, Spans, exec_err, plan_datafusion_err};
-use datafusion::functions_aggregate::count::count_udaf;
 use datafusion::functions_aggregate::first_last::{first_value, first_value_udaf};
 use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
 use datafusion::logical_expr::utils::conjunction;
@@ -18,12 +17,11 @@ use datafusion::logical_expr::{
 };
 use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr as Sql, Query, UnaryOperator};
 use datafusion::sql::sqlparser::tokenizer::Span;
-use itertools::Itertools;
 
 use super::group::count_rows;
 use super::repeatable::repeatable;
 use super::typed::{column_of, is_name};
-use super::{Planner, nodes, null_aware_in};
+use super::{Planner, nodes};
 use crate::sql::FunctionId;
 use crate::sql::errors::{self, unsupported_err};
 use crate::sql::functions::cast::convert;
@@ -292,7 +290,7 @@ impl Planner<'_> {
     }
 
     /// The values of aggregate `calls` over the subquery's `rows`, for each row of `plan`.
-    fn join_aggregates<const N: usize>(
+    pub(super) fn join_aggregates<const N: usize>(
         &mut self,
         plan: &mut LogicalPlan,
         rows: LogicalPlan,
@@ -341,56 +339,6 @@ impl Planner<'_> {
         self.condition(binary(least, BinaryOperator::Or, greatest), plan.schema())
     }
 
-    /// Whether the comparison is NULL for some row, given that it is true for none.
-    fn has_unknown(
-        &mut self,
-        plan: &mut LogicalPlan,
-        rows: &LogicalPlan,
-        operands: &[Sql],
-    ) -> Result<Expr> {
-        let ours = operands
-            .iter()
-            .map(|operand| self.typed(operand.clone(), plan.schema()));
-        let ours: Vec<Typed> = ours.try_collect()?;
-        if let [operand] = &ours[..] {
-            return self.has_null(plan, rows, operand.expr.clone());
-        }
-        let (outer, kind) = (plan.clone(), JoinType::LeftMark);
-        if self.outer_column(rows, None)?.is_none() {
-            *plan = null_aware_in::mark(outer, ours, rows, &self.names)?;
-            return Ok(last_column(plan));
-        }
-        let side = self.decorrelate(&outer, rows)?;
-        if let Some((marked, test)) = null_aware_in::mark_tied(&outer, ours, side, &self.names)? {
-            *plan = marked;
-            return Ok(test);
-        }
-        *plan = self.compare_rows(outer, rows, operands, kind, Expr::is_null)?;
-        Ok(last_column(plan))
-    }
-
-    /// Whether the one column of `rows` has a NULL, or has any row while `operand` is NULL.
-    fn has_null(
-        &mut self,
-        plan: &mut LogicalPlan,
-        rows: &LogicalPlan,
-        operand: Expr,
-    ) -> Result<Expr> {
-        let (value, none) = (last_column(rows), || lit(0_i64));
-        if !self.is_computed_once(rows)? {
-            let calls = [count_rows(), count_udaf().call(vec![value])];
-            let [all, known] = self.join_aggregates(plan, rows.clone(), calls)?;
-            let has_null = operand.is_null().or(all.expr.clone().gt(known.expr));
-            return Ok(all.expr.gt(none()).and(has_null));
-        }
-        // Neither reads much: statistics rule out most NULLs, and one row is soon found.
-        let nulls = nodes::filter(rows.clone(), value.is_null())?;
-        let first = LogicalPlanBuilder::from(rows.clone()).limit(0, Some(1))?;
-        let [nulls] = self.join_aggregates(plan, nulls, [count_rows()])?;
-        let [first] = self.join_aggregates(plan, first.build()?, [count_rows()])?;
-        Ok((nulls.expr.gt(none())).or(operand.is_null().and(first.expr.gt(none()))))
-    }
-
     /// Adds a column that tells whether some row of the subquery equals the operands.
     fn mark(
         &mut self,
@@ -413,7 +361,7 @@ impl Planner<'_> {
     }
 
     /// Joins on what `test` makes of the equality of the operands and the subquery's columns.
-    fn compare_rows(
+    pub(super) fn compare_rows(
         &mut self,
         plan: LogicalPlan,
         rows: &LogicalPlan,
