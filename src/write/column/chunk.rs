@@ -21,9 +21,13 @@ use super::statistics::{self, Bounds};
 use super::values::{Values, text_bytes};
 use crate::error::{Error, Result};
 
+/// The most that is set aside for pages yet to come.
+const RESERVED_BYTES: usize = 8 << 20;
+
 pub(super) struct ChunkEncoder {
     column: ColumnDescPtr,
     choice: Choice,
+    expected_rows: usize,
     dictionary: Dictionary,
     is_dictionary_open: bool,
     bytes: Vec<u8>,
@@ -46,10 +50,11 @@ impl DataPage {
 }
 
 impl ChunkEncoder {
-    pub fn new(column: ColumnDescPtr, choice: Choice) -> Self {
+    pub fn new(column: ColumnDescPtr, choice: Choice, expected_rows: usize) -> Self {
         Self {
             column,
             choice,
+            expected_rows,
             dictionary: Dictionary::default(),
             is_dictionary_open: choice.method == Method::Dictionary,
             bytes: Vec::new(),
@@ -112,8 +117,16 @@ impl ChunkEncoder {
             rep_level_encoding: Encoding::RLE,
             statistics: None,
         };
+        let size = append_page(page, self.compression(), header, &mut self.bytes)?;
+        if self.pages.is_empty() {
+            // Growing by doubling would copy the pages, into memory that is touched for the first time.
+            let later =
+                self.expected_rows.saturating_sub(rows.len()) * size.compressed_size / rows.len();
+            self.bytes
+                .reserve_exact((later + later / 16).min(RESERVED_BYTES));
+        }
         self.pages.push(DataPage {
-            size: append_page(page, self.compression(), header, &mut self.bytes)?,
+            size,
             encoding,
             nulls: rows.null_count(),
             bounds,

@@ -79,7 +79,7 @@ impl ColumnWriter {
             if self.chunk.is_none() && page.null_count() < page.len() {
                 self.choice = Some(choice);
             }
-            let start = || ChunkEncoder::new(column.clone(), choice);
+            let start = || ChunkEncoder::new(column.clone(), choice, group_rows);
             self.chunk.get_or_insert_with(start).write(&page)?;
         }
         Ok(())

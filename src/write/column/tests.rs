@@ -79,7 +79,7 @@ fn batch(column: &ArrayRef) -> RecordBatch {
 }
 
 fn ours(column: &ArrayRef, choice: Choice) -> Vec<u8> {
-    let mut encoder = ChunkEncoder::new(descriptor(column.data_type()), choice);
+    let mut encoder = ChunkEncoder::new(descriptor(column.data_type()), choice, column.len());
     pages(column).for_each(|page| encoder.write(&page).unwrap());
     let (bytes, closed) = encoder.close().unwrap();
     let writer = ArrowWriter::try_new(Vec::new(), batch(column).schema(), None).unwrap();
