@@ -4,7 +4,7 @@
 use std::io::Write;
 
 use console::{Alignment, measure_text_width, pad_str};
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use datafusion::arrow::array::{Array, AsArray, RecordBatch, StringViewArray};
 use datafusion::arrow::datatypes::{DataType, FieldRef, Schema};
 use itertools::Itertools;
 
@@ -32,17 +32,27 @@ fn names(schema: &Schema) -> Vec<String> {
         .collect()
 }
 
-/// The rows of `batch` as text.
-fn cells(batch: &RecordBatch, null: &str) -> Result<Vec<Vec<String>>, accrete::Error> {
-    let columns: Vec<_> = (batch.columns().iter())
-        .map(|column| accrete::to_text(column, &DataType::Utf8View))
-        .try_collect()?;
-    let cell = |column: &ArrayRef, row| match column.is_valid(row) {
-        true => column.as_string_view().value(row).to_owned(),
-        false => null.to_owned(),
+/// The columns of `batch` as text.
+fn texts(batch: &RecordBatch) -> Result<Vec<StringViewArray>, accrete::Error> {
+    let text = |column| {
+        Ok(accrete::to_text(column, &DataType::Utf8View)?
+            .as_string_view()
+            .clone())
     };
-    let row = |row| columns.iter().map(|column| cell(column, row)).collect();
-    Ok((0..batch.num_rows()).map(row).collect())
+    batch.columns().iter().map(text).collect()
+}
+
+fn cells<'a>(
+    columns: &'a [StringViewArray],
+    row: usize,
+    null: &'a str,
+) -> impl Iterator<Item = &'a str> {
+    columns
+        .iter()
+        .map(move |column| match column.is_valid(row) {
+            true => column.value(row),
+            false => null,
+        })
 }
 
 pub(super) struct CsvPrinter {
@@ -57,12 +67,19 @@ impl CsvPrinter {
         }
     }
 
-    fn print(&mut self, rows: Vec<Vec<String>>, out: &mut dyn Write) -> Result<(), PrintError> {
+    fn print(
+        &mut self,
+        columns: &[StringViewArray],
+        out: &mut dyn Write,
+    ) -> Result<(), PrintError> {
         // Write to a buffer first, because the csv crate would hide a closed pipe inside its own error.
         let mut text = Vec::new();
         let mut writer = csv::Writer::from_writer(&mut text);
-        for row in self.header.take().into_iter().chain(rows) {
-            writer.write_record(row).map_err(std::io::Error::from)?;
+        if let Some(header) = self.header.take() {
+            writer.write_record(header).map_err(std::io::Error::from)?;
+        }
+        for row in 0..columns.first().map_or(0, Array::len) {
+            (writer.write_record(cells(columns, row, ""))).map_err(std::io::Error::from)?;
         }
         drop(writer);
         Ok(out.write_all(&text)?)
@@ -71,11 +88,11 @@ impl CsvPrinter {
 
 impl Printer for CsvPrinter {
     fn batch(&mut self, batch: &RecordBatch, out: &mut dyn Write) -> Result<(), PrintError> {
-        self.print(cells(batch, "")?, out)
+        self.print(&texts(batch)?, out)
     }
 
     fn finish(&mut self, out: &mut dyn Write) -> Result<(), PrintError> {
-        self.print(Vec::new(), out)
+        self.print(&[], out)
     }
 }
 
@@ -95,7 +112,7 @@ impl TablePrinter {
         };
         Self {
             alignments: schema.fields().iter().map(align).collect(),
-            held: vec![names(schema).into_iter().map(visible).collect()],
+            held: vec![names(schema).iter().map(|it| visible(it)).collect()],
             widths: None,
             rows: 0,
         }
@@ -130,9 +147,9 @@ impl TablePrinter {
 
 impl Printer for TablePrinter {
     fn batch(&mut self, batch: &RecordBatch, out: &mut dyn Write) -> Result<(), PrintError> {
-        let rows = cells(batch, "NULL")?.into_iter();
-        self.held
-            .extend(rows.map(|row| row.into_iter().map(visible).collect()));
+        let columns = texts(batch)?;
+        let row = |row| cells(&columns, row, "NULL").map(visible).collect();
+        self.held.extend((0..batch.num_rows()).map(row));
         self.rows += batch.num_rows();
         if self.rows >= SIZING_ROWS {
             self.print_held(out)?;
@@ -151,6 +168,6 @@ impl Printer for TablePrinter {
 }
 
 /// Escapes control characters, so that data can neither break a line nor control the terminal.
-fn visible(text: String) -> String {
-    accrete::escape_controls(&text).into_owned()
+fn visible(text: &str) -> String {
+    accrete::escape_controls(text).into_owned()
 }

@@ -126,31 +126,33 @@ impl<'a> OpenFile<'a> {
             ..
         } = self.export;
         let escape = self.export.escape.unwrap_or(*quote);
-        let mut line = String::new();
+        let line = &mut self.pending;
+        let is_special = |it| it == *quote || it == '\n' || it == '\r';
+        let first = delimiter.chars().next();
         for (position, value) in values.enumerate() {
             if position > 0 {
-                line.push_str(delimiter);
+                line.extend(delimiter.as_bytes());
             }
             match value {
-                None => line.push_str(null),
+                None => line.extend(null.as_bytes()),
                 Some(text)
                     if text == null
                         || text.is_empty()
-                        || text.contains(delimiter.as_str())
-                        || text.contains([*quote, '\n', '\r']) =>
+                        || text.contains(|it| is_special(it) || Some(it) == first)
+                            && (text.contains(is_special) || text.contains(delimiter.as_str())) =>
                 {
-                    line.push(*quote);
+                    let mut quoted = String::from(*quote);
                     for character in text.chars() {
-                        line.extend([*quote, escape].contains(&character).then_some(escape));
-                        line.push(character);
+                        quoted.extend([*quote, escape].contains(&character).then_some(escape));
+                        quoted.push(character);
                     }
-                    line.push(*quote);
+                    quoted.push(*quote);
+                    line.extend(quoted.as_bytes());
                 }
-                Some(text) => line.push_str(text),
+                Some(text) => line.extend(text.as_bytes()),
             }
         }
-        self.pending.extend(line.as_bytes());
-        self.pending.push(b'\n');
+        line.push(b'\n');
     }
 
     fn objects(&mut self, rows: &RecordBatch) -> Result<()> {

@@ -40,13 +40,33 @@ pub(crate) fn printable(values: &ArrayRef) -> Result<ArrayRef> {
 fn times(values: &ArrayRef) -> Result<ArrayRef> {
     let formatter = ArrayFormatter::try_new(values.as_ref(), &TIME_FORMS)?;
     let texts = to_text(values, &TEXT)?;
-    let texts = texts.as_string_view().iter().enumerate();
-    let texts = texts.map(|(row, text)| match text? {
-        // In nanoseconds these would pass for days in 2262 and 1677.
-        end @ ("infinity" | "-infinity") => Some(end.to_owned()),
-        text => Some((formatter.value(row).try_to_string()).unwrap_or_else(|_| text.to_owned())),
-    });
-    Ok(Arc::new(texts.collect::<StringViewArray>()))
+    let has_no_zone = matches!(
+        values.data_type(),
+        DataType::Date32 | DataType::Timestamp(_, None)
+    );
+    let (mut printed, mut line) = (
+        StringViewBuilder::with_capacity(values.len()),
+        String::new(),
+    );
+    for (row, text) in texts.as_string_view().iter().enumerate() {
+        match text {
+            None => printed.append_null(),
+            // In nanoseconds these would pass for days in 2262 and 1677.
+            Some(end @ ("infinity" | "-infinity")) => printed.append_value(end),
+            // The formatter is slow, and for an ordinary year only pads the fraction to 3, 6 or 9 digits.
+            Some(text) if has_no_zone && text.find('-') == Some(4) && !text.contains('(') => {
+                let digits = text.split_once('.').map_or(0, |(_, it)| it.len());
+                line.clear();
+                line.extend([text, &"00"[..digits.next_multiple_of(3) - digits]]);
+                printed.append_value(&line);
+            }
+            Some(text) => {
+                let iso = formatter.value(row).try_to_string();
+                printed.append_value(iso.as_deref().unwrap_or(text));
+            }
+        }
+    }
+    Ok(Arc::new(printed.finish()))
 }
 
 /// Each value as standard JSON on one line, as `accrete query --output json` writes it.
