@@ -112,9 +112,12 @@ impl OrderedExec {
             }
             Operator::Reread(scan) => scan.clone().run(context.clone(), self.metrics.clone()),
             Operator::Thin(order, top) => ready(thinned(inputs()?, order, *top)?),
-            Operator::Window(window) => {
-                ready((inputs()?.into_iter().map(|it| window.evaluate(it, context))).collect())
-            }
+            Operator::Window(window) => ready(
+                (inputs()?
+                    .into_iter()
+                    .map(|it| window.evaluate(it, context, &self.metrics)))
+                .collect(),
+            ),
         })
     }
 

@@ -243,13 +243,14 @@ impl Sorter {
         let (step, order) = (range.rows.div_ceil(count), UInt32Array::from(order));
         let mut batches = vec![Vec::new(); range.rows.div_ceil(step)];
         for at in 0..self.schema.fields().len() {
-            let column = match self.keys.iter().position(|key| key.0 == at) {
+            // Text is copied before its rows are shuffled, while it can be read in order.
+            let column = compact(&match self.keys.iter().position(|key| key.0 == at) {
                 Some(key) => keys[key].values.clone(),
                 None => range.column(at)?,
-            };
+            });
             for (batch, start) in batches.iter_mut().zip((0..).step_by(step)) {
                 let rows = order.slice(start, step.min(range.rows - start));
-                batch.push(compact(&take(&column, &rows, None)?));
+                batch.push(take(&column, &rows, None)?);
             }
         }
         let batch = |columns| Ok(RecordBatch::try_new(self.schema.clone(), columns)?);

@@ -34,7 +34,7 @@ pub(super) struct Block<'a> {
 
 impl<'a> Block<'a> {
     pub fn new(batches: &[RecordBatch], keys: &'a dyn WindowExpr) -> Result<Self> {
-        let partition_starts = changes_of(batches, keys.partition_by())?;
+        let partition_starts = changes_of(batches, keys.partition_by(), partition_changes)?;
         Ok(Self {
             batches: batches.to_vec(),
             rows: partition_starts.len(),
@@ -69,7 +69,7 @@ impl<'a> Block<'a> {
             return Ok(starts);
         }
         let keys = self.order_by.iter().map(|it| it.expr.clone()).collect_vec();
-        let starts = &changes_of(&self.batches, &keys)? | &self.partition_starts;
+        let starts = &changes_of(&self.batches, &keys, changes)? | &self.partition_starts;
         Ok(self.peer_starts.get_or_init(|| starts))
     }
 
@@ -233,7 +233,21 @@ pub(in crate::exec::operators) fn changes(keys: &Keys, before: Option<&Keys>) ->
     changes.finish()
 }
 
-fn changes_of(batches: &[RecordBatch], keys: &[PhysicalExprRef]) -> Result<BooleanBuffer> {
+/// The same for keys that rows are grouped by, so that none changes between two that are equal.
+pub(super) fn partition_changes(keys: &Keys, before: Option<&Keys>) -> BooleanBuffer {
+    match before {
+        Some(last) if keys.rows > 0 && keys.row_equals(keys.rows - 1, last, last.rows - 1) => {
+            BooleanBuffer::new_unset(keys.rows)
+        }
+        _ => changes(keys, before),
+    }
+}
+
+fn changes_of(
+    batches: &[RecordBatch],
+    keys: &[PhysicalExprRef],
+    changes: fn(&Keys, Option<&Keys>) -> BooleanBuffer,
+) -> Result<BooleanBuffer> {
     let (mut all, mut before) = (BooleanBufferBuilder::new(0), None);
     for batch in batches {
         let keys = Keys::evaluate(keys, batch)?;

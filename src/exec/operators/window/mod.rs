@@ -6,9 +6,9 @@
 mod aggregate;
 mod block;
 mod function;
+mod large;
 mod offset;
 mod rank;
-mod spill;
 #[cfg(test)]
 mod tests;
 
@@ -28,11 +28,12 @@ use itertools::Itertools;
 
 use super::feed::{Plan, StreamSourceExec, unlimited};
 use crate::exec::memory::{Budget, logical_size, stream_of};
+use crate::metrics::OperatorMetrics;
 pub(super) use block::changes;
 use block::{Block, cut};
 use function::{Carry, Function};
+use large::first_pass;
 pub(super) use rank::{Rank, Ranker};
-use spill::spill_partition;
 
 /// A block's columns fit the CPU's cache. Tests make many blocks of few rows.
 const BLOCK_ROWS: usize = if cfg!(test) { 50 } else { 30_000 };
@@ -73,45 +74,54 @@ impl Window {
     }
 
     /// `input`, which is sorted, with a column for each function.
-    pub fn evaluate(self: &Arc<Self>, input: Rows, context: &Arc<TaskContext>) -> Rows {
+    pub fn evaluate(
+        self: &Arc<Self>,
+        input: Rows,
+        context: &Arc<TaskContext>,
+        metrics: &OperatorMetrics,
+    ) -> Rows {
         let mut input = stream_of(input.schema(), input.fuse());
-        let (window, context) = (self.clone(), context.clone());
+        let (window, budget, context) =
+            (self.clone(), Budget::of(context, metrics), context.clone());
         let batches = async_try_stream(move |mut output| async move {
-            let budget = Budget::new(&context.runtime_env());
-            let mut pending = Pending::new(&window);
-            let spills = window
-                .functions
-                .iter()
-                .all(Function::is_incremental_with_total);
-            // DataFusion's operator is slow, but needs only a frame at a time where ours needs a partition.
-            let gives_way = window.node.is::<BoundedWindowAggExec>();
-            let (pinned, spillable) = (budget.pinned(PARTITION), budget.account("window"));
-            let account = match (spills || gives_way) && !pending.is_incremental {
-                true => &spillable,
-                false => &pinned,
+            let (mut pending, pinned) = (Pending::new(&window), budget.pinned(PARTITION));
+            let functions = &window.functions;
+            let has_totals = functions.iter().all(Function::is_incremental_with_total);
+            if pending.is_incremental || !has_totals && !window.node.is::<BoundedWindowAggExec>() {
+                return pending
+                    .read(&mut input, &pinned, usize::MAX, &mut output)
+                    .await;
+            }
+            let account = budget.account("window");
+            let most = if has_totals {
+                2 * BLOCK_ROWS
+            } else {
+                usize::MAX
             };
             loop {
-                let Some(refusal) = pending.read(&mut input, account, &mut output).await? else {
+                pending
+                    .read(&mut input, &account, most, &mut output)
+                    .await?;
+                let first = std::mem::replace(&mut pending, Pending::new(&window)).batches;
+                if first.is_empty() {
                     return Ok(());
-                };
-                let batches = std::mem::replace(&mut pending, Pending::new(&window)).batches;
-                if pending.is_incremental || !(spills || gives_way) {
-                    return Err(refusal);
-                } else if spills {
-                    let (mut rows, mut again, next) =
-                        spill_partition(&window, batches, &mut input, &budget, account).await?;
-                    let refusal = again.read(&mut rows, &pinned, &mut output).await?;
-                    refusal.map_or(Ok(()), Err)?;
-                    next.into_iter().for_each(|batch| pending.push(batch));
-                } else {
-                    let rows =
-                        stream_of(input.schema(), stream::iter(batches).map(Ok).chain(input));
+                }
+                if !has_totals {
+                    // DataFusion's operator is slow, but needs only a frame where ours needs the partition.
+                    let rows = stream_of(input.schema(), stream::iter(first).map(Ok).chain(input));
                     let mut rows = window.by_datafusion(rows, &context)?;
                     while let Some(batch) = rows.try_next().await? {
                         output.emit(batch).await;
                     }
                     return Ok(());
                 }
+                account.free();
+                let (mut rows, mut second, next) =
+                    first_pass(&window, first, &mut input, &budget).await?;
+                second
+                    .read(&mut rows, &pinned, usize::MAX, &mut output)
+                    .await?;
+                next.into_iter().for_each(|batch| pending.push(batch));
             }
         });
         stream_of(self.schema.clone(), batches)
@@ -155,30 +165,31 @@ impl<'a> Pending<'a> {
         }
     }
 
-    /// Emits the results for all of `input`, or stops with the reason why a partition does not fit.
+    /// Emits the results for `input`, but stops at a partition of more than `most` rows. One that
+    /// does not fit stops it too, or is an error if `account` cannot spill.
     async fn read(
         &mut self,
         input: &mut Rows,
         account: &MemoryReservation,
+        most: usize,
         output: &mut TryEmitter<RecordBatch, DataFusionError>,
-    ) -> Result<Option<DataFusionError>> {
-        let mut has_ended = false;
-        while !has_ended {
-            match input.try_next().await? {
-                Some(batch) => self.push(batch),
-                None => has_ended = true,
+    ) -> Result<()> {
+        loop {
+            let batch = input.try_next().await?;
+            let has_ended = batch.is_none();
+            batch.into_iter().for_each(|batch| self.push(batch));
+            if account.try_resize(self.memory()).is_ok() && !has_ended && !self.is_due() {
+                continue;
             }
-            let fits = account.try_resize(self.memory()).is_ok();
-            if has_ended || !fits || self.is_due() {
-                for batch in self.advance(has_ended)? {
-                    output.emit(batch).await;
-                }
+            for batch in self.advance(has_ended)? {
+                output.emit(batch).await;
             }
-            if let Err(refusal) = account.try_resize(self.memory()) {
-                return Ok(Some(refusal));
+            match account.try_resize(self.memory()) {
+                Ok(()) if !has_ended && self.rows <= most => {}
+                Err(refusal) if !account.consumer().can_spill() => return Err(refusal),
+                _ => return Ok(()),
             }
         }
-        Ok(None)
     }
 
     fn push(&mut self, batch: RecordBatch) {

@@ -2,13 +2,13 @@
 
 use std::slice::from_ref;
 
-use datafusion::arrow::array::{Array, ArrayRef};
+use datafusion::arrow::array::{Array, ArrayRef, RecordBatch};
 use datafusion::common::Result;
 use datafusion::logical_expr::Accumulator;
 use datafusion::physical_expr::window::PlainAggregateWindowExpr;
 use itertools::Itertools;
 
-use super::{Aggregate, Block, Carry, Function, Kind, Nth, compact, is_whole, joined};
+use super::{Aggregate, Carry, Function, Kind, Nth, compact, is_whole, joined};
 
 pub(in crate::exec::operators::window) struct Total<'a> {
     function: &'a Function,
@@ -43,9 +43,12 @@ impl<'a> Total<'a> {
         })
     }
 
-    pub fn update(&mut self, block: &Block) -> Result<()> {
+    pub fn update(&mut self, batch: &RecordBatch) -> Result<()> {
         let Function { call, args, kind } = self.function;
-        let args = || args.iter().map(|it| block.column(it));
+        let args = || {
+            args.iter()
+                .map(|it| it.evaluate(batch)?.into_array(batch.num_rows()))
+        };
         if let Some(accumulator) = &mut self.accumulator {
             return accumulator.update_batch(&args().collect::<Result<Vec<_>>>()?);
         }
