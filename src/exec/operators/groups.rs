@@ -4,6 +4,8 @@
 //! its number in a dictionary. A key of one word is looked up in an array while its range is small,
 //! and any other in a hash table.
 
+use std::hint::black_box;
+
 use datafusion::arrow::array::{Array, ArrayRef, BinaryViewArray};
 use datafusion::error::Result;
 use xxhash_rust::xxh3::xxh3_64;
@@ -14,6 +16,8 @@ use super::keys::{KeyColumn, Values, mix};
 const NULL: u64 = 1 << 63;
 /// An array may have this many places for each key and each row of the current batch.
 const SPARSENESS: usize = 32;
+/// A dictionary of so many entries stays in the cache.
+const CACHED_ENTRIES: usize = 8192;
 
 #[derive(Default)]
 pub(super) struct GroupIndex {
@@ -25,7 +29,9 @@ pub(super) struct GroupIndex {
     base: u64,
     slots: Option<Slots>,
     dictionary: Dictionary,
+    /// The words of the current batch, and the row and hash of each key that needs a search.
     words: Vec<u64>,
+    misses: Vec<(u32, u32)>,
     /// The group of each row of the last batch.
     pub groups: Vec<usize>,
     /// Those of its rows that began a group.
@@ -38,8 +44,8 @@ impl GroupIndex {
     }
 
     pub fn size(&self) -> usize {
-        let slots = self.slots.as_ref().map_or(0, |slots| slots.slots.len());
-        8 * (self.keys.capacity() + slots) + 4 * self.dense.len() + self.dictionary.size()
+        let slots = self.slots.as_ref().map_or(0, Slots::size);
+        8 * self.keys.capacity() + slots + 4 * self.dense.len() + self.dictionary.size()
     }
 
     /// Finds or adds the key of each row. With no columns, all rows are in one group.
@@ -110,8 +116,8 @@ impl GroupIndex {
     /// `WIDTH` is `width` as a constant, or 0.
     fn insert_hashed<const WIDTH: usize>(&mut self, width: usize) {
         let width = if WIDTH == 0 { width } else { WIDTH };
-        let hash = |key: &[u64]| key.iter().fold(0, |hash, word| mix(hash, *word));
-        let keys = &mut self.keys;
+        let hash = |key: &[u64]| (key.iter().fold(0, |hash, word| mix(hash, *word)) >> 32) as u32;
+        let (keys, words) = (&mut self.keys, &self.words[..]);
         let slots = self.slots.get_or_insert_with(|| {
             let mut slots = Slots::default();
             for key in keys.chunks_exact(width) {
@@ -119,31 +125,43 @@ impl GroupIndex {
             }
             slots
         });
-        // Hashing first leaves less work behind each mispredicted branch below.
-        let rows = || self.words.chunks_exact(width);
-        for (group, key) in self.groups.iter_mut().zip(rows()) {
-            *group = (hash(key) >> 32) as usize;
+        let is_same = |keys: &[u64], group: usize, key: &[u64]| {
+            let (known, mut differs) = (&keys[group * width..][..width], 0);
+            for at in 0..width {
+                differs |= known[at] ^ key[at];
+            }
+            differs == 0
+        };
+        // Most rows find their group in the first slot. That is tried with no branch to mispredict,
+        // so that the cache misses of many rows overlap.
+        self.misses.resize(self.groups.len(), (0, 0));
+        let (misses, mut missed, is_empty) = (&mut self.misses[..], 0, keys.is_empty());
+        for (row, group) in self.groups.iter_mut().enumerate() {
+            let key = &words[row * width..][..width];
+            let hash = hash(key);
+            *group = slots.first_candidate(hash);
+            misses[missed] = (row as u32, hash);
+            missed += usize::from(is_empty || !is_same(keys, *group, key));
         }
-        for (row, (group, key)) in self.groups.iter_mut().zip(rows()).enumerate() {
-            let is_same = |group: usize| {
-                let pairs = keys[group * width..][..width].iter().zip(key);
-                pairs.fold(0, |differs, (a, b)| differs | (a ^ b)) == 0
-            };
-            let (found, is_new) = slots.find_or_add((*group as u64) << 32, is_same);
+        for (row, hash) in &misses[..missed] {
+            let key = &words[*row as usize * width..][..width];
+            let (group, is_new) = slots.find_or_add(*hash, |group| is_same(keys, group, key));
             if is_new {
                 keys.extend_from_slice(key);
-                self.new_rows.push(row as u32);
+                self.new_rows.push(*row);
             }
-            *group = found;
+            self.groups[*row as usize] = group;
         }
-        self.len = slots.len;
+        self.len = slots.hashes.len();
     }
 }
 
-/// Open addressing. A slot holds the high half of a hash, and below it an entry's number plus one.
+/// Open addressing. The low bits of a hash choose its slot. There they give way to the entry's
+/// number plus one, and the high bits stay.
 struct Slots {
-    slots: Vec<u64>,
-    len: usize,
+    slots: Vec<u32>,
+    /// Each entry's.
+    hashes: Vec<u32>,
     /// The number of entries at which the table grows.
     room: usize,
 }
@@ -151,57 +169,68 @@ struct Slots {
 impl Default for Slots {
     fn default() -> Self {
         Self {
-            slots: vec![0; 256],
-            len: 0,
-            room: 32,
+            slots: vec![0; 1024],
+            hashes: Vec::new(),
+            room: 64,
         }
     }
 }
 
 impl Slots {
+    fn size(&self) -> usize {
+        4 * (self.slots.len() + self.hashes.capacity())
+    }
+
+    /// The entry in the first slot of `hash`, or entry 0 if that is free.
+    #[inline(always)]
+    fn first_candidate(&self, hash: u32) -> usize {
+        let mask = self.slots.len() - 1;
+        (self.slots[hash as usize & mask] as usize & mask).saturating_sub(1)
+    }
+
     /// The number of the entry for which `is_same` holds, and whether it had to be added.
     #[inline(always)]
-    fn find_or_add(&mut self, hash: u64, is_same: impl Fn(usize) -> bool) -> (usize, bool) {
-        let (tag, mask) = (hash >> 32, self.slots.len() - 1);
-        let mut at = tag as usize & mask;
+    fn find_or_add(&mut self, hash: u32, is_same: impl Fn(usize) -> bool) -> (usize, bool) {
+        let mask = (self.slots.len() - 1) as u32;
+        let mut at = hash & mask;
         loop {
-            let slot = self.slots[at];
+            let slot = self.slots[at as usize];
             if slot == 0 {
                 break;
             }
-            let entry = (slot as u32 - 1) as usize;
-            if slot >> 32 == tag && is_same(entry) {
+            let entry = (slot & mask) as usize - 1;
+            if (slot ^ hash) <= mask && is_same(entry) {
                 return (entry, false);
             }
             at = (at + 1) & mask;
         }
-        self.len += 1;
-        self.slots[at] = tag << 32 | self.len as u64;
-        if self.len == self.room {
+        self.hashes.push(hash);
+        let len = self.hashes.len();
+        self.slots[at as usize] = hash & !mask | len as u32;
+        if len == self.room {
             self.grow();
         }
-        (self.len - 1, true)
+        (len - 1, true)
     }
 
     /// A table that fits the cache is kept sparse, since collisions are then its main cost.
     #[cold]
     fn grow(&mut self) {
         let (factor, sparseness) = match self.slots.len() {
-            ..4096 => (4, 8),
-            4096..65536 => (4, 4),
+            ..=1024 => (8, 8),
+            1025..=32768 => (4, 3),
             _ => (2, 2),
         };
-        let mut slots = vec![0; self.slots.len() * factor];
-        let mask = slots.len() - 1;
-        for slot in self.slots.iter().filter(|slot| **slot != 0) {
-            let mut at = (slot >> 32) as usize & mask;
-            while slots[at] != 0 {
+        self.slots = vec![0; self.slots.len() * factor];
+        self.room = self.slots.len() / sparseness;
+        let (mask, slots) = ((self.slots.len() - 1) as u32, &mut self.slots[..]);
+        for (entry, hash) in self.hashes.iter().enumerate() {
+            let mut at = hash & mask;
+            while slots[at as usize] != 0 {
                 at = (at + 1) & mask;
             }
-            slots[at] = *slot;
+            slots[at as usize] = hash & !mask | (entry as u32 + 1);
         }
-        self.room = slots.len() / sparseness;
-        self.slots = slots;
     }
 }
 
@@ -216,18 +245,22 @@ struct Dictionary {
 
 impl Dictionary {
     fn size(&self) -> usize {
-        let slots = self.slots.as_ref().map_or(0, |slots| slots.slots.len());
-        8 * (slots + self.offsets.capacity()) + self.bytes.capacity()
+        let slots = self.slots.as_ref().map_or(0, Slots::size);
+        slots + 8 * self.offsets.capacity() + self.bytes.capacity()
     }
 
     fn word(&mut self, value: &[u8]) -> u64 {
+        self.word_by_hash(value, xxh3_64(value) as u32)
+    }
+
+    fn word_by_hash(&mut self, value: &[u8], hash: u32) -> u64 {
         let (bytes, offsets) = (&mut self.bytes, &mut self.offsets);
         let slots = self.slots.get_or_insert_with(|| {
             offsets.push(0);
             Slots::default()
         });
         let is_same = |entry: usize| bytes[offsets[entry]..offsets[entry + 1]] == *value;
-        let (entry, is_new) = slots.find_or_add(xxh3_64(value), is_same);
+        let (entry, is_new) = slots.find_or_add(hash, is_same);
         if is_new {
             bytes.extend_from_slice(value);
             offsets.push(bytes.len());
@@ -261,9 +294,32 @@ impl Dictionary {
         }
     }
 
+    /// The hash of each long value, if the dictionary is large. It then also reads the entries that they
+    /// will look at, in loops whose cache misses overlap.
+    fn prefetch(&self, values: &BinaryViewArray) -> Option<Vec<u32>> {
+        let slots = self
+            .slots
+            .as_ref()
+            .filter(|it| it.hashes.len() > CACHED_ENTRIES)?;
+        let (mut hashes, mut last) = (Vec::with_capacity(values.len()), (0, 0));
+        for (row, view) in values.views().iter().enumerate() {
+            if *view as u32 >= 8 && *view != last.0 {
+                last = (*view, xxh3_64(values.value(row)) as u32);
+            }
+            hashes.push(last.1);
+        }
+        let starts = hashes
+            .iter()
+            .map(|it| self.offsets[slots.first_candidate(*it)]);
+        let starts: Vec<_> = starts.collect();
+        black_box(starts.iter().fold(0_u8, |all, at| all ^ self.bytes[*at]));
+        Some(hashes)
+    }
+
     fn encode_bytes(&mut self, values: &BinaryViewArray, words: &mut [u64], width: usize) {
         // Text that was read from a Parquet dictionary repeats its views, which saves hashing it.
         let mut recent: Vec<(u128, u64)> = Vec::new();
+        let hashes = self.prefetch(values);
         let places = (values.len() / 8).clamp(1, 1024).next_power_of_two();
         fill(words, width, values.views(), |row, view| {
             let len = view as u32;
@@ -276,7 +332,11 @@ impl Dictionary {
             let hash = mix((view >> 64) as u64, view as u64) >> 32;
             let known = &mut recent[hash as usize & (places - 1)];
             if known.0 != view {
-                *known = (view, self.word(values.value(row)));
+                let word = match &hashes {
+                    Some(hashes) => self.word_by_hash(values.value(row), hashes[row]),
+                    None => self.word(values.value(row)),
+                };
+                *known = (view, word);
             }
             known.1
         });

@@ -12,7 +12,7 @@ use datafusion::execution::memory_pool::MemoryReservation;
 use itertools::Itertools;
 
 use super::accumulator::Kind;
-use super::table::{Aggregation, STATES, Table};
+use super::table::{Aggregation, Call, STATES, Table};
 use crate::exec::memory::Budget;
 use crate::exec::operators::columns::{batch_of, bytes_of, slices};
 
@@ -21,6 +21,10 @@ const FEW_GROUPS: usize = 32 << 10;
 /// It grows beyond that only if it is expected to end with no more groups than this.
 const MOST_GROUPS: usize = 400 << 10;
 const MOST_BYTES: usize = 48 << 20;
+/// A table that keeps values grows with every row, so it is emptied while it is still in the cache.
+const MOST_VALUE_BYTES: usize = 6 << 20;
+/// A table pays if its states take so many times fewer bytes than its rows did.
+const LEAST_REDUCTION: usize = 3;
 /// After a table that did not pay, so many times its rows pass by before the next is tried.
 const SKIP_FACTOR: usize = 24;
 const BATCH_ROWS: usize = 8192;
@@ -93,9 +97,14 @@ impl PartialAggregate {
                 skip: 0,
             })
         };
+        let keeps_values = |call: &Call| matches!(call.kind, Kind::List | Kind::Distinct(_));
+        let most_bytes = match aggregation.calls.iter().any(keeps_values) {
+            true => MOST_VALUE_BYTES,
+            false => MOST_BYTES,
+        };
         Ok(Self {
             sets: sets.iter().map(state).collect::<Result<_>>()?,
-            most_bytes: (budget.limit() / 16).min(MOST_BYTES),
+            most_bytes: (budget.limit() / 16).min(most_bytes),
             account: budget.account("an aggregate"),
             nulls: vec![None; aggregation.keys],
             aggregation: aggregation.clone(),
@@ -149,7 +158,8 @@ impl PartialAggregate {
         let taken = state.rows;
         let states = self.drain(at)?;
         // Both are measured with all keys, as they would be partitioned.
-        if 2 * bytes_of(states.1.columns()) > bytes_of(batch.columns()) / rows * taken {
+        if LEAST_REDUCTION * bytes_of(states.1.columns()) > bytes_of(batch.columns()) / rows * taken
+        {
             self.sets[at].skip = SKIP_FACTOR * taken;
         }
         Ok(Some(states))
