@@ -1,7 +1,7 @@
 //! Estimates of a table's rows and columns, from the log and from a few footers.
 //!
-//! They only guide the choice of a plan, so all are inexact. No footer is read for them that the
-//! scan would not read anyway.
+//! They are for our own planning, and never reach DataFusion. A minimum or maximum that is marked exact
+//! is sure to bound every row, but no row need have it. No footer is read that the scan would not read.
 
 use std::collections::HashMap;
 
@@ -9,7 +9,7 @@ use datafusion::arrow::array::{Array, ArrayRef};
 use datafusion::arrow::compute::{SortOptions, concat, sort_limit};
 use datafusion::arrow::datatypes::{Field, Schema};
 use datafusion::catalog::Session;
-use datafusion::common::stats::Precision::{self, Absent, Inexact};
+use datafusion::common::stats::Precision::{self, Absent, Exact, Inexact};
 use datafusion::common::{ColumnStatistics, ScalarValue, Statistics};
 use datafusion::logical_expr::Expr;
 use datafusion::parquet::basic::{Encoding, Type as PhysicalType};
@@ -21,11 +21,13 @@ use super::file_set::constant_bounds;
 use super::{DataFile, FileSet, FileTable, Footer, load_footers};
 use crate::delta::stats;
 use crate::error::Result;
-use crate::prune::MinMaxStats;
+use crate::prune::{MinMaxStats, Nulls};
 
 const SAMPLED_FOOTERS: usize = 4;
 const SAMPLED_ROW_GROUPS: usize = 8;
-const SAMPLED_LOG_ENTRIES: usize = 32;
+const SAMPLED_LOG_ENTRIES: usize = 1024;
+/// Bounds are taken from up to this many footers that have been read already.
+const KNOWN_FOOTERS: usize = 64;
 /// Writers stop adding to a dictionary at about a megabyte.
 const FULL_DICTIONARY_BYTES: f64 = 900_000.0;
 
@@ -128,11 +130,12 @@ impl Sample<'_> {
             let values = values.unique().collect_vec();
             column.distinct_count = Inexact(values.len());
             let bounds = constant_bounds(values.into_iter());
-            (column.min_value, column.max_value) = extremes(bounds.as_slice());
+            (column.min_value, column.max_value) = extremes(bounds.as_slice(), true);
             return column;
         }
         if field.data_type().is_numeric() || field.data_type().is_temporal() {
-            (column.min_value, column.max_value) = extremes(&self.bounds(field));
+            let (bounds, is_whole) = self.bounds(field);
+            (column.min_value, column.max_value) = extremes(&bounds, is_whole);
         }
         let mut chunks = Vec::new();
         for footer in &self.footers {
@@ -150,18 +153,25 @@ impl Sample<'_> {
         column
     }
 
-    fn bounds(&self, field: &Field) -> Vec<MinMaxStats> {
-        if self.set.logged_schema.is_some() && self.files.len() > self.footers.len() {
+    /// The bounds of some files or row groups, and whether those are all.
+    fn bounds(&self, field: &Field) -> (Vec<MinMaxStats>, bool) {
+        let logged = self.set.logged_schema.as_ref();
+        let logged = logged.and_then(|it| it.field_with_name(field.name()).ok());
+        if logged.is_some_and(|it| it.data_type() == field.data_type())
+            && self.files.len() > self.footers.len()
+        {
             let entries = spread(&self.files, SAMPLED_LOG_ENTRIES).map(|file| &file.stats);
             let logged = stats::bounds(&entries.collect_vec(), field).ok();
             if let Some(logged) = logged.filter(|it| it.min.null_count() < it.min.len()) {
-                return vec![logged];
+                return (vec![logged], self.files.len() <= SAMPLED_LOG_ENTRIES);
             }
         }
-        let footers = self.footers.iter();
-        footers
+        let footers = spread(&self.files, KNOWN_FOOTERS).filter_map(|file| file.known_footer());
+        let bounds = footers
             .filter_map(|footer| footer.row_group_bounds(field))
-            .collect()
+            .collect_vec();
+        let is_whole = bounds.len() == self.files.len();
+        (bounds, is_whole)
     }
 }
 
@@ -175,7 +185,10 @@ fn count(estimate: Option<f64>) -> Precision<usize> {
     estimate.map_or(Absent, |it| Inexact(it.round() as usize))
 }
 
-fn extremes(bounds: &[MinMaxStats]) -> (Precision<ScalarValue>, Precision<ScalarValue>) {
+fn extremes(
+    bounds: &[MinMaxStats],
+    is_whole: bool,
+) -> (Precision<ScalarValue>, Precision<ScalarValue>) {
     let outermost = |side: fn(&MinMaxStats) -> &ArrayRef, descending| {
         let all = concat(&bounds.iter().map(|it| side(it).as_ref()).collect_vec()).ok()?;
         let options = SortOptions::new(descending, false);
@@ -183,9 +196,17 @@ fn extremes(bounds: &[MinMaxStats]) -> (Precision<ScalarValue>, Precision<Scalar
         let value = (!first.is_empty()).then(|| ScalarValue::try_from_array(&first, 0).ok());
         value.flatten().filter(|value| !value.is_null())
     };
+    let is_bounded = |it: &MinMaxStats| {
+        let mut zones = it.nulls.iter().enumerate();
+        zones.all(|(at, nulls)| *nulls == Nulls::All || it.min.is_valid(at) && it.max.is_valid(at))
+    };
+    let precision = match is_whole && bounds.iter().all(is_bounded) {
+        true => Exact,
+        false => Inexact,
+    };
     (
-        outermost(|it| &it.min, false).map_or(Absent, Inexact),
-        outermost(|it| &it.max, true).map_or(Absent, Inexact),
+        outermost(|it| &it.min, false).map_or(Absent, precision),
+        outermost(|it| &it.max, true).map_or(Absent, precision),
     )
 }
 

@@ -6,6 +6,11 @@ use itertools::Itertools;
 use crate::lake::{Lake, block_on};
 
 const SALES: u64 = 60_000;
+const SIZES: FileSizes = FileSizes {
+    file_rows: 10_000,
+    row_group_rows: 5000,
+    page_rows: 5000,
+};
 
 /// Two years of sales, a calendar of 55 years, and the tables that the sales refer to.
 async fn shop() -> Lake {
@@ -36,13 +41,8 @@ async fn shop() -> Lake {
             "select id * 10 as sale, 'broken' as reason from range(6000) r(id)",
         ),
     ];
-    let sizes = FileSizes {
-        file_rows: 10_000,
-        row_group_rows: 5000,
-        page_rows: 5000,
-    };
     for (name, rows) in tables {
-        lake.run(&Model::sql(name, rows).file_sizes(sizes)).await;
+        lake.run(&Model::sql(name, rows).file_sizes(SIZES)).await;
     }
     lake
 }
@@ -82,7 +82,7 @@ fn the_most_selective_join_comes_first_and_small_sides_build() {
         }
 
         let chained = "with enriched as (
-                select s.id, s.item, c.email, r.reason from sales s
+                select s.id, s.item, upper(c.email) as email, r.reason from sales s
                 left join customers c on c.id = s.customer left join returns r on r.sale = s.id)
             select e.* from enriched e join items i on i.id = e.item where i.brand = 'brand 7'";
         assert!(largest(&lake, chained).await.0 < SALES / 90);
@@ -97,7 +97,7 @@ fn the_most_selective_join_comes_first_and_small_sides_build() {
 fn rows_are_summed_before_they_are_joined_to_text() {
     block_on(async {
         let lake = shop().await;
-        let query = "select c.email, count(*) as n, sum(s.amount) as total
+        let query = "select c.email, count(*) as n, sum(s.amount * s.item) as total
             from sales s join customers c on c.id = s.customer group by all";
         assert_eq!(largest(&lake, query).await, (2000, 2000));
         let found = lake
@@ -105,7 +105,22 @@ fn rows_are_summed_before_they_are_joined_to_text() {
             .await;
         assert_eq!(
             found,
-            lake.rows("select count(*), sum(amount) from sales").await
+            lake.rows("select count(*), sum(amount * item) from sales")
+                .await
         );
+    });
+}
+
+#[test]
+fn a_product_that_may_overflow_is_not_summed_before_the_join_that_drops_its_row() {
+    block_on(async {
+        let lake = shop().await;
+        // The one large amount is in a file whose footer is not sampled, and has no customer.
+        let rows = "select id, if(id = 25000, 2000, customer) as customer, if(id = 25000, 1::bigint << 62, 1) as amount
+            from sales order by id";
+        lake.run(&Model::sql("odd", rows).file_sizes(SIZES)).await;
+        let query = "select sum(total) from (select c.email, sum(o.amount * 4) as total
+            from odd o join customers c on c.id = o.customer group by all)";
+        assert_eq!(lake.rows(query).await, [(4 * (SALES - 1)).to_string()]);
     });
 }

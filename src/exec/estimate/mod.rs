@@ -14,7 +14,7 @@ use datafusion::logical_expr::{Aggregate, Expr, FetchType, Join, LogicalPlan};
 use itertools::Itertools;
 
 pub(super) use keys::{KeyColumn, composite_divisor, divisors, fan_out};
-pub(super) use selectivity::join_selectivity;
+pub(super) use selectivity::{join_selectivity, magnitude_of};
 pub(super) use tables::TableEstimates;
 
 use crate::sql::{FunctionId, Unit};
@@ -42,6 +42,8 @@ pub(super) struct ColumnEstimate {
     pub evidence: Evidence,
     /// Its least and greatest value, as numbers.
     pub range: Option<(f64, f64)>,
+    /// What the absolute value of a number or date is sure not to exceed. All else here is a guess.
+    pub magnitude: f64,
     /// Whether its values lie 1 apart, as integers and dates do.
     pub is_discrete: bool,
     pub null_share: f64,
@@ -78,6 +80,7 @@ impl ColumnEstimate {
                 Evidence::None
             },
             range: None,
+            magnitude: f64::INFINITY,
             is_discrete: data_type.is_integer() || *data_type == DataType::Date32,
             null_share: 0.05,
             width: data_type.primitive_width().unwrap_or(24) as f64,
@@ -137,6 +140,7 @@ pub(super) fn value_of(expr: &Expr, rows: f64, lookup: &Lookup<'_>) -> ColumnEst
             let widest = read.iter().max_by(|a, b| a.domain.total_cmp(&b.domain));
             let value = ColumnEstimate {
                 range: None,
+                magnitude: f64::INFINITY,
                 is_unique: false,
                 is_scanned: false,
                 ..*widest.unwrap_or(&unknown)
@@ -263,7 +267,7 @@ impl Estimate {
                 self
             }
             LogicalPlan::Unnest(_) => Self::unknown(schema, rows * UNNESTED_ROWS),
-            _ if schema.fields().len() == self.columns.len() => self,
+            LogicalPlan::SubqueryAlias(_) | LogicalPlan::Subquery(_) => self,
             _ => Self::unknown(schema, rows),
         }
     }
@@ -306,6 +310,7 @@ impl Estimate {
                     domain: a.domain.max(b.domain) + f64::from(is_constant(a) || is_constant(&b)),
                     evidence: a.evidence.min(b.evidence),
                     range: (a.range.zip(b.range)).map(|(a, b)| (a.0.min(b.0), a.1.max(b.1))),
+                    magnitude: a.magnitude.max(b.magnitude),
                     table_rows: a.table_rows + b.table_rows,
                     rows_left: a.rows_left + b.rows_left,
                     is_unique: false,

@@ -173,6 +173,11 @@ fn compare(column: ColumnEstimate, op: Operator, constant: &Expr) -> (f64, Colum
     (share * (1.0 - column.null_share), rest)
 }
 
+/// A little more than the absolute value of a number or a date, rounded up.
+pub(in crate::exec) fn magnitude_of(value: &ScalarValue) -> Option<f64> {
+    Some((number(value)?.abs() * 1.000_001).ceil())
+}
+
 /// A value's place on the number line, in the unit of its type.
 pub(super) fn number(value: &ScalarValue) -> Option<f64> {
     use ScalarValue::*;

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use datafusion::catalog::Session;
+use datafusion::common::stats::Precision::Exact;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{ColumnStatistics, Result, Statistics};
 use datafusion::datasource::source_as_provider;
@@ -11,7 +12,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, TableScan, TableType};
 use datafusion::physical_plan::{StatisticsArgs, StatisticsContext};
 use futures::future::{BoxFuture, try_join_all};
 
-use super::selectivity::number;
+use super::selectivity::{magnitude_of, number};
 use super::{ColumnEstimate, Estimate, Evidence, UNKNOWN_ROWS, ranked_within, sample};
 use crate::scan::FileTable;
 
@@ -37,9 +38,16 @@ impl TableEstimates {
                 Ok(TreeNodeRecursion::Continue)
             })?;
             let all = try_join_all(scans.iter().map(|it| statistics(it, state, &tested))).await?;
-            let estimates = scans.iter().zip(all);
-            let estimates = estimates.map(|(scan, known)| (address(scan), estimate(scan, known)));
-            Ok(Self(estimates.collect()))
+            let mut estimates = HashMap::new();
+            for (scan, known) in scans.iter().zip(all) {
+                let mut estimate = estimate(scan, known);
+                // Copies may have come to read other files.
+                if estimates.contains_key(&address(scan)) {
+                    (estimate.columns.iter_mut()).for_each(|it| it.magnitude = f64::INFINITY);
+                }
+                estimates.insert(address(scan), estimate);
+            }
+            Ok(Self(estimates))
         })
     }
 
@@ -61,13 +69,8 @@ fn add_tested_columns(node: &LogicalPlan, names: &mut HashSet<String>) -> Result
     };
     let outputs = node.schema().fields().iter().enumerate();
     match node {
-        LogicalPlan::Filter(_) | LogicalPlan::Join(_) => {
+        LogicalPlan::Filter(_) | LogicalPlan::Join(_) | LogicalPlan::Aggregate(_) => {
             node.apply_expressions(|expr| add(expr, names))?;
-        }
-        LogicalPlan::Aggregate(aggregate) => {
-            for key in &aggregate.group_expr {
-                add(key, names)?;
-            }
         }
         LogicalPlan::Window(window) => {
             for key in window.window_expr.iter().flat_map(ranked_within).flatten() {
@@ -158,6 +161,11 @@ impl ColumnEstimate {
         self.is_scanned = true;
         let ends = known.min_value.get_value().zip(known.max_value.get_value());
         self.range = ends.and_then(|(low, high)| number(low).zip(number(high)));
+        if let (Exact(low), Exact(high)) = (&known.min_value, &known.max_value)
+            && let Some((low, high)) = magnitude_of(low).zip(magnitude_of(high))
+        {
+            self.magnitude = low.max(high);
+        }
         if let Some(nulls) = known.null_count.get_value() {
             self.null_share = (*nulls as f64 / rows).min(1.0);
         }

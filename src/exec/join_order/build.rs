@@ -15,17 +15,28 @@ use super::search::Tree;
 
 pub(super) struct Builder<'a> {
     pub graph: &'a JoinGraph,
+    /// Columns that are computed, each where it takes the fewest rows.
+    pub computed: Vec<(Column, &'a Term)>,
     pub partial: Option<Partial>,
 }
 
 /// The plan for `tree`, with the columns of `schema`.
 pub(super) fn plan(graph: &JoinGraph, tree: &Tree, schema: DFSchemaRef) -> Result<LogicalPlan> {
+    let (mut columns, mut computed) = (Vec::new(), Vec::new());
+    for value in &graph.output {
+        columns.push(value.expr.try_as_col().cloned().unwrap_or_else(|| {
+            let column = Column::new_unqualified(format!("__accrete_computed_{}", computed.len()));
+            computed.push((column.clone(), value));
+            column
+        }));
+    }
     let builder = Builder {
         graph,
+        computed,
         partial: None,
     };
-    let rows = builder.rows(tree, &graph.output.iter().collect())?;
-    project(rows, graph.output.iter().cloned().map(Expr::Column), schema)
+    let rows = builder.rows(tree, &columns.iter().collect())?;
+    project(rows, columns.into_iter().map(Expr::Column), schema)
 }
 
 /// `values` as the columns of `schema`.
@@ -52,7 +63,7 @@ impl Builder<'_> {
     pub fn rows(&self, tree: &Tree, needed: &HashSet<&Column>) -> Result<Arc<LogicalPlan>> {
         let set = tree.joined.set;
         let Some(partial) = self.partial.as_ref().filter(|it| it.set == set) else {
-            return self.joined(tree, needed);
+            return self.with_computed(tree, needed);
         };
         let mut read = needed.clone();
         (partial.calls.iter()).for_each(|call| call.add_column_refs(&mut read));
@@ -64,6 +75,46 @@ impl Builder<'_> {
             partial.calls.clone(),
         );
         Ok(Arc::new(LogicalPlan::Aggregate(groups?)))
+    }
+
+    fn with_computed(&self, tree: &Tree, needed: &HashSet<&Column>) -> Result<Arc<LogicalPlan>> {
+        let is_due = |(column, value): &&(Column, &Term)| {
+            needed.contains(column)
+                && covers(tree.joined.set, value.needs)
+                && 2.0 * self.fewest_rows_below(tree, value.needs) > tree.joined.rows
+        };
+        let due = self.computed.iter().filter(is_due).collect_vec();
+        if due.is_empty() {
+            return self.joined(tree, needed);
+        }
+        let mut read = needed.clone();
+        for (column, value) in &due {
+            read.remove(column);
+            value.expr.add_column_refs(&mut read);
+        }
+        let rows = self.joined(tree, &read)?;
+        let kept = rows
+            .schema()
+            .columns()
+            .into_iter()
+            .filter(|it| needed.contains(it));
+        let added = due
+            .iter()
+            .map(|(column, value)| named(value.expr.clone(), column.clone()));
+        let columns = kept.map(Expr::Column).chain(added).collect();
+        Ok(Arc::new(LogicalPlan::Projection(Projection::try_new(
+            columns, rows,
+        )?)))
+    }
+
+    /// The rows of the smallest subtree that has the relations `needs`, with the NULLs that pad them.
+    fn fewest_rows_below(&self, tree: &Tree, needs: Set) -> f64 {
+        let sides = tree.inputs.iter().flatten();
+        let sides = sides.filter(|it| {
+            covers(it.joined.set, needs) && self.graph.dependence(it.joined.set).is_none()
+        });
+        let rows = sides.map(|side| side.joined.rows.min(self.fewest_rows_below(side, needs)));
+        rows.fold(f64::INFINITY, f64::min)
     }
 
     fn joined(&self, tree: &Tree, needed: &HashSet<&Column>) -> Result<Arc<LogicalPlan>> {

@@ -1,6 +1,6 @@
 //! The rows of any set of a graph's relations, and the cost of joining two sets.
 
-use datafusion::common::{Column, JoinType};
+use datafusion::common::JoinType;
 use datafusion::logical_expr::Expr;
 use itertools::Itertools;
 
@@ -114,7 +114,12 @@ impl<'a> CostModel<'a> {
         model.factors = (0..graph.relations.len())
             .map(|it| model.factor(it))
             .collect();
-        for column in &graph.output {
+        for column in graph
+            .output
+            .iter()
+            .flat_map(|it| it.expr.column_refs())
+            .unique()
+        {
             if let Some((relation, value)) =
                 graph.relation_of(column).zip(graph.estimate_of(column))
             {
@@ -310,8 +315,8 @@ impl<'a> CostModel<'a> {
     pub fn estimate(&self) -> Estimate {
         let graph = self.graph;
         let rows = self.joined(graph.all()).rows;
-        let column = |column: &Column| {
-            let mut value = value_of(&column.clone().into(), rows, &|it| graph.estimate_of(it));
+        let column = |column: &Term| {
+            let mut value = value_of(&column.expr, rows, &|it| graph.estimate_of(it));
             value.is_unique = false;
             value
         };

@@ -8,7 +8,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::{Column, JoinType, Result};
+use datafusion::common::{Column, ExprSchema, JoinType, Result};
 use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, Projection};
 use itertools::Itertools;
 
@@ -95,6 +95,7 @@ impl Split {
         let calls = calls.map(|(at, call)| call.clone().alias(partial_column(at).name));
         let builder = Builder {
             graph: &region.graph,
+            computed: Vec::new(),
             partial: Some(Partial {
                 set,
                 calls: calls.collect(),
@@ -169,7 +170,7 @@ impl Split {
             Some(_) => return None,
         }
         let estimate = |column: &Column| {
-            groups_exactly(graph.type_of(column)?).then(|| graph.estimate_of(column))?
+            groups_exactly(graph.data_type(column).ok()?).then(|| graph.estimate_of(column))?
         };
         let keys = graph.columns_in(set, needed).into_iter().map(estimate);
         let keys = keys

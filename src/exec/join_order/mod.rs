@@ -9,6 +9,7 @@ mod build;
 mod cost;
 mod eager;
 mod fallible;
+mod flatten;
 mod graph;
 mod null_safe;
 mod padding;
@@ -145,7 +146,7 @@ impl Duplicates {
 impl Orderer {
     #[recursive::recursive]
     fn order(&self, plan: LogicalPlan, duplicates: Duplicates) -> Result<Ordered> {
-        if graph::starts_at(&plan) {
+        if flatten::starts_at(&plan) {
             let schema = plan.schema().clone();
             let graph = JoinGraph::new(plan, self)?;
             let model = CostModel::new(&graph);

@@ -3,15 +3,14 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::DataType;
+use datafusion::common::Column;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, DFSchema};
 use datafusion::functions_aggregate::{count::count_udaf, sum::sum_udaf};
 use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::{Aggregate, AggregateUDF, Expr, LogicalPlan, cast, lit, when};
 use itertools::Itertools;
 
 use super::Region;
-use super::fallible::may_fail;
 use super::padding::strict_operands;
 use crate::sql::functions::lookup::is_built_in;
 
@@ -86,10 +85,8 @@ impl Split {
             split.keys.push((key.clone(), inline(key.clone().into())?));
         }
         // The partials also see the rows that a later join drops.
-        let relations = region.graph.relations.iter();
-        let schemas: Vec<&DFSchema> = relations.map(|it| it.plan.schema().as_ref()).collect();
         let fails = |call: &Expr| {
-            let found = call.apply_children(|operand| match may_fail(operand, &schemas) {
+            let found = call.apply_children(|operand| match region.graph.may_fail(operand) {
                 true => Ok(TreeNodeRecursion::Stop),
                 false => Ok(TreeNodeRecursion::Continue),
             });
@@ -167,7 +164,7 @@ fn inline(mut expr: Expr, mut rows: &LogicalPlan, region: &Region) -> Option<Exp
     for depth in (0..=region.depth).rev() {
         let below = rows.inputs().pop()?;
         let value = |position: usize| match rows {
-            _ if depth == 0 => region.graph.output[position].clone().into(),
+            _ if depth == 0 => region.graph.output[position].expr.clone(),
             LogicalPlan::Projection(node) => node.expr[position].clone().unalias_nested().data,
             _ => Expr::from(below.schema().qualified_field(position)),
         };

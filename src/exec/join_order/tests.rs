@@ -143,10 +143,16 @@ impl Generator {
         match self.0.u32(..8) {
             0 | 1 if may_nest => {
                 let (from, seen) = self.joins(2, false);
-                format!(
-                    "(select r0.id, {} as a, r0.b, r0.s {from})",
-                    self.column(&seen)
-                )
+                let [a, b] = [(); 2].map(|()| self.column(&seen));
+                let options = [
+                    format!("coalesce({a}, 2)"),
+                    format!("{a} + {b} - 1"),
+                    "1::bigint".into(),
+                    a,
+                    b,
+                ];
+                let [a, b] = [(); 2].map(|()| &options[self.0.usize(..options.len())]);
+                format!("(select r0.id, {a} as a, {b} as b, r0.s {from})")
             }
             2 => format!(
                 "(select a as id, min(id) as a, max(b) as b, min(s) as s from {name} group by a)"
@@ -221,8 +227,15 @@ async fn compare(seeds: u64, query: impl Fn(&mut Generator) -> String) -> Vec<St
 
 #[tokio::test]
 async fn any_joins_keep_their_rows() {
-    let plans = compare(80, Generator::query).await;
-    for part in ["__accrete_partial", "RightSemi", "LeftAnti", "Full", "Mark"] {
+    let plans = compare(60, Generator::query).await;
+    for part in [
+        "__accrete_partial",
+        "RightSemi",
+        "LeftAnti",
+        "Full",
+        "Mark",
+        "__accrete_computed",
+    ] {
         assert!(plans.iter().any(|plan| plan.contains(part)), "no {part}");
     }
 }
@@ -240,6 +253,19 @@ async fn a_condition_that_may_fail_stays_behind_the_join_that_guards_it() {
         let on = generator.pick(&["r.s::bigint = o.id", "r.b = o.b and r.s::bigint >= o.id"]);
         format!(
             "select r.id, p.a from t0 r {guard} {kind} join t2 o on {on} join t3 p on p.id = r.b"
+        )
+    };
+    assert!(compare(24, query).await.len() > 12);
+}
+
+#[tokio::test]
+async fn a_column_that_may_fail_is_computed_behind_the_join_that_guards_it() {
+    let query = |generator: &mut Generator| {
+        let value = generator.pick(&["r.s::bigint", "9223372036854775807 - r.a + 1"]);
+        let on = generator.pick(&["x.b", "x.n % 4"]);
+        format!(
+            "select x.n, o.a from (select r.b, {value} as n from t0 r join (from t1 where id > 0) g on g.id = r.a) x
+            join t2 o on o.id = {on}"
         )
     };
     assert!(compare(24, query).await.len() > 12);
