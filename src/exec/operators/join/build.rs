@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 
-use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, new_empty_array};
+use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array};
+use datafusion::arrow::compute::take;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::{JoinSide, exec_err};
 use datafusion::error::Result;
@@ -63,8 +64,8 @@ impl BuildSide {
             );
         }
         let threads = threads.for_rows(held.rows());
-        let mut rows = concatenate(&held.schema, held.batches, threads)?;
-        let (mut table, mut range) = index(&spec, &rows, threads)?;
+        let rows = concatenate(&held.schema, held.batches, threads)?;
+        let (mut rows, mut table, mut range) = index(&spec, rows, threads)?;
         let tests_pairs = range
             .as_ref()
             .map_or(spec.filter.is_some(), |it| it.residual.is_some());
@@ -74,8 +75,7 @@ impl BuildSide {
         }
         if let Some(subquery) = reducer.take_if(|it| it.side == JoinSide::Left) {
             drop((table, range));
-            rows = subquery.reduce(&rows)?;
-            (table, range) = index(&spec, &rows, threads)?;
+            (rows, table, range) = index(&spec, subquery.reduce(&rows)?, threads)?;
         }
 
         let (count, bytes) = (rows.num_rows(), bytes_of(rows.columns()));
@@ -84,7 +84,7 @@ impl BuildSide {
                 .runs
                 .as_ref()
                 .filter(|_| spec.subquery_side().is_some());
-            Matches::new(count, runs.map_or(0, |it| it.rows.len()))
+            Matches::new(count, runs.map_or(0, |_| count))
         });
         let indexes = table.size() + range.as_ref().map_or(0, RangeIndex::size);
         let marks = matches
@@ -107,11 +107,6 @@ impl BuildSide {
         }))
     }
 
-    /// The rows at each position of a [span](super::table::Candidates::Many).
-    pub fn positions(&self) -> &[u32] {
-        self.table.runs.as_ref().map_or(&[], |runs| &runs.rows)
-    }
-
     /// The rows that an output batch should have, as far as this side's columns go.
     pub fn batch_rows(&self) -> usize {
         batch_rows(self.width)
@@ -122,10 +117,10 @@ impl BuildSide {
         let is_last = self.probing.fetch_sub(1, AcqRel) == 1;
         if let Some(matches) = self.matches.as_ref().filter(|_| is_last) {
             let mut end = 0;
-            for (at, (row, reach)) in self.positions().iter().zip(&matches.ends).enumerate() {
-                end = end.max(reach.load(Relaxed) as usize);
-                if at < end {
-                    matches.mark(*row);
+            for (row, reach) in (0..).zip(&matches.ends) {
+                end = end.max(reach.load(Relaxed));
+                if row < end {
+                    matches.mark(row);
                 }
             }
         }
@@ -133,57 +128,69 @@ impl BuildSide {
     }
 }
 
+/// Indexes `rows`, and puts those of one key side by side, so that its matches share cache lines.
 fn index(
     spec: &JoinSpec,
-    rows: &RecordBatch,
+    mut rows: RecordBatch,
     threads: Threads,
-) -> Result<(KeyTable, Option<RangeIndex>)> {
+) -> Result<(RecordBatch, KeyTable, Option<RangeIndex>)> {
     let only_exists = spec.filter.is_none() && spec.subquery_side() == Some(JoinSide::Left);
-    let keys = Keys::evaluate(&spec.build_keys, rows)?;
+    let keys = Keys::evaluate(&spec.build_keys, &rows)?;
     let mut table = KeyTable::new(keys, spec.nulls_match, only_exists, threads);
-    let filter = spec
-        .filter
-        .as_ref()
-        .filter(|_| table.longest_run() > MOST_UNSORTED);
-    let range = (filter.zip(table.runs.as_mut()))
-        .and_then(|(filter, runs)| RangeIndex::new(filter, rows, runs, threads));
-    Ok((table, range))
+    let filter = (spec.filter.as_ref()).filter(|_| table.longest_run() > MOST_UNSORTED);
+    let Some(runs) = &mut table.runs else {
+        return Ok((rows, table, None));
+    };
+    let range = filter.and_then(|filter| RangeIndex::new(filter, &rows, runs, threads));
+    let order = std::mem::take(&mut runs.rows);
+    if !order.is_sorted() {
+        let (order, (schema, columns, count)) = (UInt32Array::from(order), rows.into_parts());
+        let columns = columns.into_iter().map(|it| vec![it]).collect();
+        let columns = map_columns(columns, threads, &|it| Ok(take(&it[0], &order, None)?))?;
+        rows = batch_of(&schema, columns, count)?;
+    }
+    Ok((rows, table, range))
 }
 
-/// Each column's pieces are freed as soon as it is whole.
 fn concatenate(
     schema: &SchemaRef,
     batches: Vec<RecordBatch>,
     threads: Threads,
 ) -> Result<RecordBatch> {
+    if batches.is_empty() {
+        return Ok(RecordBatch::new_empty(schema.clone()));
+    }
     let rows = batches.iter().map(RecordBatch::num_rows).sum();
     let pieces = |at| batches.iter().map(|it| it.column(at).clone()).collect_vec();
     let pieces = (0..schema.fields().len()).map(pieces).collect_vec();
     drop(batches);
-    let empty = schema
-        .fields()
-        .iter()
-        .map(|it| Ok(new_empty_array(it.data_type())));
-    let mut columns: Vec<Result<ArrayRef>> = empty.collect();
-    let work = columns
-        .iter_mut()
-        .zip(pieces)
-        .filter(|(_, pieces)| !pieces.is_empty());
-    threads.for_each(work, |(column, pieces)| {
-        let whole = concatenated(&pieces);
+    let columns = map_columns(pieces, threads, &|pieces| {
+        let whole = concatenated(&pieces)?;
         drop(pieces);
-        *column = whole.map(|whole| match whole.as_string_view_opt() {
+        Ok(match whole.as_string_view_opt() {
             Some(text) if text.data_buffers().len() > MOST_BUFFERS => compact(&whole),
             _ => whole,
-        });
+        })
     });
-    batch_of(schema, columns.into_iter().try_collect()?, rows)
+    batch_of(schema, columns?, rows)
+}
+
+/// Makes each column from its pieces, which are freed as soon as it is done.
+fn map_columns(
+    pieces: Vec<Vec<ArrayRef>>,
+    threads: Threads,
+    make: &(dyn Fn(Vec<ArrayRef>) -> Result<ArrayRef> + Sync),
+) -> Result<Vec<ArrayRef>> {
+    let mut columns = pieces.iter().map(|_| None).collect_vec();
+    let work = columns.iter_mut().zip(pieces);
+    threads.for_each(work, |(column, pieces)| *column = Some(make(pieces)));
+    columns.into_iter().flatten().collect()
 }
 
 /// The build rows that some probe row has matched.
 pub(super) struct Matches {
     rows: Vec<AtomicBool>,
-    /// For each position, the end of the longest span that matched from there. A semi join so marks
+    /// For each row, the end of the longest span that matched from there. A semi join so marks
     /// any number of rows at once.
     ends: Vec<AtomicU32>,
     /// Whether the probe side of a `not in` had a row, and whether it had a NULL.
@@ -192,10 +199,10 @@ pub(super) struct Matches {
 }
 
 impl Matches {
-    fn new(rows: usize, positions: usize) -> Self {
+    fn new(rows: usize, spans: usize) -> Self {
         Self {
             rows: (0..rows).map(|_| AtomicBool::new(false)).collect(),
-            ends: (0..positions).map(|_| AtomicU32::new(0)).collect(),
+            ends: (0..spans).map(|_| AtomicU32::new(0)).collect(),
             has_probe_row: AtomicBool::new(false),
             has_probe_null: AtomicBool::new(false),
         }

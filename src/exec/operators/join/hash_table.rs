@@ -38,9 +38,9 @@ impl HashTable {
         (table, is_unique.into_inner())
     }
 
-    /// Its bytes, with those of keys that had to be computed.
+    /// Its bytes, with about those of its keys.
     pub fn size(&self) -> usize {
-        8 * (self.slots.len() + self.keys.rows * self.keys.columns.len())
+        8 * self.slots.len() + 16 * self.keys.rows * self.keys.columns.len()
     }
 
     #[inline]

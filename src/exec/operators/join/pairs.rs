@@ -1,6 +1,5 @@
 //! Lists the pairs of rows that one probe batch matches, a bounded number at a time.
 
-use std::iter::repeat_n;
 use std::ops::Range;
 
 use datafusion::arrow::array::RecordBatch;
@@ -14,6 +13,9 @@ use super::range::Skipper;
 use super::spec::{FilterPart, is_true};
 use super::table::{Candidates, NONE};
 use crate::exec::operators::keys::Keys;
+
+/// The pairs that one store writes.
+const AT_ONCE: usize = 8;
 
 #[derive(Default)]
 pub(super) struct Pairs {
@@ -35,6 +37,7 @@ impl Pairs {
         pairs
     }
 
+    #[inline]
     pub fn len(&self) -> usize {
         self.build.len()
     }
@@ -101,10 +104,7 @@ impl<'a> Matcher<'a> {
                 .iter()
                 .fold(true, |all, it| all & (it.end - it.start <= 1))
             {
-                let (rows, last) = (build.positions(), build.positions().len() - 1);
-                let row = |span: &Range<u32>| {
-                    rows[last.min(span.start as usize)] | (span.end - span.start).wrapping_sub(1)
-                };
+                let row = |span: &Range<u32>| span.start | (span.end - span.start).wrapping_sub(1);
                 candidates = Candidates::One(spans.iter().map(row).collect());
                 skipper = None;
             }
@@ -125,26 +125,52 @@ impl<'a> Matcher<'a> {
         self.filter.is_none() && self.skipper.is_none()
     }
 
-    /// Moves up to `most` of the candidates of probe row `row` from `span` to `pairs`.
-    #[inline]
-    pub fn take(&self, row: usize, span: &mut Range<u32>, most: usize, pairs: &mut Pairs) {
-        let rows = self.build.positions();
-        let count = span.len().min(most);
-        if let Some(skipper) = &self.skipper {
-            for _ in 0..count {
-                span.start = skipper.next(row, span);
-                let Some(at) = span.next() else { break };
-                pairs.push(rows[at as usize], row as u32);
+    /// Takes up to `each` candidates from the span of each of `rows`, and up to `most` in all.
+    pub fn take(
+        &self,
+        spans: &mut [Range<u32>],
+        rows: impl Iterator<Item = usize>,
+        each: usize,
+        most: usize,
+    ) -> Pairs {
+        let (mut build, mut probe) = (vec![0; most + AT_ONCE], vec![0; most + AT_ONCE]);
+        let mut filled = 0;
+        for row in rows {
+            let span = &mut spans[row];
+            let count = ((span.end - span.start) as usize)
+                .min(each)
+                .min(most - filled);
+            if let Some(skipper) = &self.skipper {
+                for _ in 0..count {
+                    span.start = skipper.next(row, span);
+                    let Some(at) = span.next() else { break };
+                    (build[filled], probe[filled]) = (at, row as u32);
+                    filled += 1;
+                }
+            } else {
+                // Short spans are written too far and then overwritten, so their lengths cause no branch.
+                let mut at = 0;
+                loop {
+                    let start = span.start + at as u32;
+                    let rows: [u32; AT_ONCE] =
+                        std::array::from_fn(|it| start.wrapping_add(it as u32));
+                    build[filled + at..][..AT_ONCE].copy_from_slice(&rows);
+                    probe[filled + at..][..AT_ONCE].copy_from_slice(&[row as u32; AT_ONCE]);
+                    at += AT_ONCE;
+                    if at >= count {
+                        break;
+                    }
+                }
+                span.start += count as u32;
+                filled += count;
             }
-        } else if count < 8 {
-            (span.take(count)).for_each(|at| pairs.push(rows[at as usize], row as u32));
-        } else {
-            pairs
-                .build
-                .extend_from_slice(&rows[span.start as usize..][..count]);
-            pairs.probe.extend(repeat_n(row as u32, count));
-            span.start += count as u32;
+            if filled == most {
+                break;
+            }
         }
+        build.truncate(filled);
+        probe.truncate(filled);
+        Pairs { build, probe }
     }
 
     /// Drops the pairs that fail the filter.

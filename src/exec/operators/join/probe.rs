@@ -127,13 +127,11 @@ impl BuildSide {
         }
         let (mut row, mut padded) = (0, 0);
         while row < count {
-            let mut pairs = Pairs::default();
-            pairs.build.reserve(most);
-            pairs.probe.reserve(most);
-            while row < count && pairs.len() < most {
-                matcher.take(row, &mut spans[row], most - pairs.len(), &mut pairs);
-                row += usize::from(spans[row].is_empty());
-            }
+            let pairs = matcher.take(&mut spans, row..count, most, most);
+            row += spans[row..]
+                .iter()
+                .take_while(|it| it.start == it.end)
+                .count();
             let mut pairs = self.confirm(&matcher, pairs)?;
             if pads {
                 padded = pairs.pad(padded..row as u32);
@@ -184,10 +182,8 @@ impl BuildSide {
                 let (mut open, mut each) = ((0..spans.len()).collect_vec(), 1);
                 while !open.is_empty() {
                     for rows in open.chunks(self.batch_rows() / each) {
-                        let mut pairs = Pairs::default();
-                        for row in rows {
-                            matcher.take(*row, &mut spans[*row], each, &mut pairs);
-                        }
+                        let most = rows.len() * each;
+                        let mut pairs = matcher.take(&mut spans, rows.iter().copied(), each, most);
                         matcher.filter(&mut pairs)?;
                         pairs
                             .probe

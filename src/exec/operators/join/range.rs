@@ -26,9 +26,9 @@ const FAN_BITS: usize = 4;
 
 pub(super) struct RangeIndex {
     first: Inequality,
-    /// Its value at each position, and one more so that an empty run can be read.
+    /// Its value in each sorted row, and one more so that an empty run can be read.
     firsts: Vec<i64>,
-    /// With the least of its values so far in each run.
+    /// With the least of its values so far in each run, and likewise one more.
     second: Option<(Inequality, Vec<i64>)>,
     /// Only if the second's values do not fall in every run.
     tree: Option<MinTree>,
@@ -89,6 +89,7 @@ impl RangeIndex {
             if !values().eq(least.iter().copied()) {
                 tree = Some(MinTree::new(values().collect()));
             }
+            least.push(0);
             (second, least)
         });
         Some(Self {
@@ -113,44 +114,25 @@ impl RangeIndex {
             .as_ref()
             .map(|it| it.0.limits(probe))
             .transpose()?;
-        for (spans, limits) in spans.chunks_mut(LANES).zip(firsts.chunks(LANES)) {
-            self.cut_ends(spans, limits);
-        }
+        let all = (0..spans.len() as u32).collect_vec();
+        search(&self.firsts, spans, &all, &firsts, false);
         let Some(((_, least), limits)) = self.second.as_ref().zip(seconds) else {
             return Ok(None);
         };
-        for (span, limit) in spans.iter_mut().zip(&limits) {
-            let least = &least[span.start as usize..span.end as usize];
-            // Matches are usually few, so the search gallops back from the end.
-            let (count, mut width) = (least.len(), 1);
-            while width <= count && least[count - width] <= *limit {
-                width *= 2;
-            }
-            let from = (count + 1).saturating_sub(width);
-            let failing = least[from..count - width / 2].partition_point(|it| it > limit);
-            span.start += (from + failing) as u32;
+        // Most rows match at most the last of their span, which takes no search and no branch.
+        let (mut wide, mut count) = (all, 0);
+        for (row, (span, limit)) in spans.iter_mut().zip(&limits).enumerate() {
+            let passes = |back: u32| {
+                let value = least[span.end.saturating_sub(back) as usize];
+                (span.end - span.start >= back) & (value <= *limit)
+            };
+            let (last, more) = (passes(1), passes(2));
+            span.start = select_unpredictable(more, span.start, span.end - u32::from(last));
+            wide[count] = row as u32;
+            count += usize::from(more);
         }
+        search(least, spans, &wide[..count], &limits, true);
         Ok(self.tree.as_ref().map(|tree| Skipper { tree, limits }))
-    }
-
-    /// Binary searches without branches, all one step at a time.
-    fn cut_ends(&self, spans: &mut [Range<u32>], limits: &[i64]) {
-        let (mut lanes, mut longest) = ([(0, 0); LANES], 0);
-        for (lane, span) in lanes.iter_mut().zip(&*spans) {
-            *lane = (span.start, span.end - span.start);
-            longest = longest.max(lane.1);
-        }
-        while longest > 1 {
-            for ((base, count), limit) in lanes.iter_mut().zip(limits) {
-                let middle = *base + *count / 2;
-                *base = select_unpredictable(self.firsts[middle as usize] <= *limit, middle, *base);
-                *count -= *count / 2;
-            }
-            longest -= longest / 2;
-        }
-        for ((span, (base, count)), limit) in spans.iter_mut().zip(lanes).zip(limits) {
-            span.end = base + count * u32::from(self.firsts[base as usize] <= *limit);
-        }
     }
 
     pub fn size(&self) -> usize {
@@ -160,6 +142,38 @@ impl RangeIndex {
             .map_or(0, |(term, least)| term.size() + 8 * least.len());
         let tree = self.tree.as_ref().map_or(0, |it| 9 * it.0[0].len());
         self.first.size() + 8 * self.firsts.len() + second + tree
+    }
+}
+
+/// Cuts the spans of `rows` down to the values within their limits, which are a prefix unless values
+/// are `falling`. The binary searches have no branches, and advance together.
+fn search(values: &[i64], spans: &mut [Range<u32>], rows: &[u32], limits: &[i64], falling: bool) {
+    let is_before = |at: u32, limit: i64| (values[at as usize] <= limit) != falling;
+    for rows in rows.chunks(LANES) {
+        let (mut lanes, mut longest) = ([(0, 0, 0); LANES], 0);
+        let lanes = &mut lanes[..rows.len()];
+        for (lane, row) in lanes.iter_mut().zip(rows) {
+            let span = &spans[*row as usize];
+            *lane = (span.start, span.end - span.start, limits[*row as usize]);
+            longest = longest.max(lane.1);
+        }
+        while longest > 1 {
+            for (base, count, limit) in lanes.iter_mut() {
+                let middle = *base + *count / 2;
+                *base = select_unpredictable(is_before(middle, *limit), middle, *base);
+                *count -= *count / 2;
+            }
+            longest -= longest / 2;
+        }
+        for ((base, count, limit), row) in lanes.iter().zip(rows) {
+            let span = &mut spans[*row as usize];
+            let edge = if falling {
+                &mut span.start
+            } else {
+                &mut span.end
+            };
+            *edge = base + count * u32::from(is_before(*base, *limit));
+        }
     }
 }
 

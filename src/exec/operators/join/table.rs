@@ -25,7 +25,7 @@ pub(super) const SMALL: usize = if cfg!(test) { 16 } else { 1 << 14 };
 pub(super) enum Candidates {
     /// One row or [`NONE`].
     One(Vec<u32>),
-    /// Positions in [`Runs::rows`].
+    /// Consecutive rows, once the build side is in the order of [`Runs::rows`].
     Many(Vec<Range<u32>>),
 }
 
@@ -38,10 +38,11 @@ pub(super) struct KeyTable {
     nulls_match: bool,
 }
 
-/// The build rows in order of their ids.
+/// The rows of each id, when keys repeat.
 pub(super) struct Runs {
     /// Where each id's rows start. The last run is empty.
     pub starts: Vec<u32>,
+    /// The order into which the build side must be put. Rows with no id come last.
     pub rows: Vec<u32>,
 }
 
@@ -61,7 +62,7 @@ impl KeyTable {
             nulls_match,
         };
         let mut ids = vec![NONE; keys.rows];
-        let most = (64 * keys.rows).clamp(16 * SMALL, i32::MAX as usize);
+        let most = (128 * keys.rows).clamp(16 * SMALL, i32::MAX as usize);
         let dense = Digit::of(&keys, most).filter(|_| !nulls_match || keys.nulls().is_none());
         let Some((digits, mut count)) = dense else {
             let (hashed, is_unique) = HashTable::new(keys, nulls_match, &mut ids, threads);
@@ -123,10 +124,7 @@ impl KeyTable {
             Ids::Rank(_, bitmap) => 8 * bitmap.words.len(),
             Ids::Hashed(table) => table.size(),
         };
-        let runs = self
-            .runs
-            .as_ref()
-            .map_or(0, |it| it.starts.len() + it.rows.len());
+        let runs = self.runs.as_ref().map_or(0, |it| it.starts.len());
         ids + 4 * (runs + self.rows.as_ref().map_or(0, Vec::len))
     }
 }
@@ -164,6 +162,7 @@ impl Runs {
             rows[*next as usize] = row;
             *next += 1;
         }
+        rows.extend(ids.iter().positions(|id| *id == NONE).map(|row| row as u32));
         Self { starts, rows }
     }
 }
