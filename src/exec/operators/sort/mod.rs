@@ -2,6 +2,7 @@
 //! are sorted at a time, and the runs are merged from disk.
 
 mod exec;
+mod few_values;
 mod normalized;
 mod plan;
 mod ranges;

@@ -15,6 +15,7 @@ use datafusion::arrow::row::{RowConverter, SortField};
 use datafusion::error::Result;
 use itertools::Itertools;
 
+use super::few_values::text_ranks;
 use crate::exec::operators::keys::native;
 
 const SIGN: u64 = 1 << 63;
@@ -319,6 +320,13 @@ fn text_digits(text: &BinaryViewArray, offset: usize, rows: Option<&[u32]>) -> V
     let lengths = read(views.clone(), length).into();
     if left == 0 {
         return vec![lengths];
+    }
+    // Text has few bits of information in each byte, and a rank leaves room for further keys.
+    if offset == 0
+        && left > 4
+        && let Some(ranks) = text_ranks(&text, rows)
+    {
+        return vec![read::<u32>(ranks.into(), u64::from).into()];
     }
     if offset >= PREFIX_BYTES {
         let mut sorted = each_row(rows, text.len(), |row| (text.value(row), row));

@@ -129,10 +129,12 @@ fn indices_are_in_the_stable_order_of_arrows_comparators() {
         ("many", T::new_list(T::Int64, true)),
     ];
     let converted = converted.map(|(name, to)| cast(&all[name], &to).unwrap());
-    let columns = [all.columns(), &converted].concat();
+    let unique = (0..700).map(|row| format!("{}{}", "q".repeat(row % 80), row * row % 650));
+    let unique: ArrayRef = Arc::new(StringViewArray::from_iter_values(unique));
+    let columns = [all.columns(), &converted, &[unique]].concat();
     let mut random = Rng::with_seed(2);
     for _ in 0..200 {
-        let (start, rows) = (random.usize(..100), [0, 1, 9, 600][random.usize(..4)]);
+        let (start, rows) = (random.usize(..100), [0, 1, 100, 600][random.usize(..4)]);
         let key = |_| SortColumn {
             values: columns[random.usize(..columns.len())].slice(start, rows),
             options: Some(SortOptions::new(random.bool(), random.bool())),

@@ -21,6 +21,7 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
+use super::few_values::few_groups;
 use super::ranges::{Batches, RANGE_ROWS};
 use super::{Held, Sorter, key_prefixes};
 use crate::arrays::compact_batch;
@@ -135,10 +136,10 @@ impl Top {
         let columns = sorter.keys.iter().map(|(at, _)| chunk.column(*at));
         let (columns, rows): (Vec<_>, _) = (columns.try_collect()?, chunk.rows);
         let keys = Keys::new(&columns[..self.grouped], rows)?;
-        let Some((groups, count)) = few_groups(&keys, rows / 2 / self.limit) else {
+        let Some((groups, firsts)) = few_groups(&keys, rows / 2 / self.limit) else {
             return Ok(None);
         };
-        let order = &sorter.sort_columns(columns)[self.grouped..];
+        let (order, count) = (&sorter.sort_columns(columns)[self.grouped..], firsts.len());
         let (words, is_whole) = key_prefixes(order, rows, u64::BITS)?;
         let bounds = nth_least(&words, &groups, count, self.limit);
         let cuts_ties = is_whole && self.rank == Rank::Row;
@@ -273,32 +274,6 @@ impl Top {
             Ok((batch, ranker.ranks(self.rank, &partitions, &peers)))
         }))
     }
-}
-
-/// The group of each row and the number of groups, if there are at `most` that many.
-fn few_groups(keys: &Keys, most: usize) -> Option<(Vec<u32>, usize)> {
-    if keys.columns.is_empty() {
-        return Some((vec![0; keys.rows], 1));
-    }
-    let mut slots = vec![u32::MAX; (2 * most + 2).next_power_of_two()];
-    let (mut firsts, mut groups) = (Vec::<(u64, usize)>::new(), Vec::with_capacity(keys.rows));
-    for (row, hash) in keys.hashes().into_iter().enumerate() {
-        let mut at = hash as usize & (slots.len() - 1);
-        while (firsts.get(slots[at] as usize)).is_some_and(|first| first.0 != hash) {
-            at = (at + 1) & (slots.len() - 1);
-        }
-        if slots[at] == u32::MAX {
-            if firsts.len() == most {
-                return None;
-            }
-            slots[at] = firsts.len() as u32;
-            firsts.push((hash, row));
-        }
-        groups.push(slots[at]);
-    }
-    // Two keys may share a hash.
-    let same = keys.equal(keys, keys.rows, |row| (row, firsts[groups[row] as usize].1));
-    (same.count_set_bits() == keys.rows).then_some((groups, firsts.len()))
 }
 
 /// The `n`th least word of each of `count` groups, or the greatest of all words if it has fewer.
