@@ -14,7 +14,7 @@ pub(super) const SHORT_RUN: usize = 24;
 
 /// The eight bytes from `at`, with zeros for any past the end.
 #[inline(always)]
-fn word(bytes: &[u8], at: usize) -> u64 {
+pub(super) fn word(bytes: &[u8], at: usize) -> u64 {
     #[cold]
     fn padded(rest: &[u8]) -> u64 {
         (rest.iter().rev()).fold(0, |word, byte| word << 8 | u64::from(*byte))
@@ -33,7 +33,7 @@ fn bits(bytes: &[u8], at: usize, width: usize) -> u32 {
 }
 
 #[inline(always)]
-fn varint(bytes: &[u8], at: &mut usize) -> Result<u64> {
+pub(super) fn varint(bytes: &[u8], at: &mut usize) -> Result<u64> {
     let mut value = 0;
     for shift in (0..64).step_by(7) {
         let byte = bytes.get(*at).ok_or_else(damaged)?;
@@ -248,7 +248,12 @@ pub(super) fn undelta<const N: usize>(bytes: &[u8], count: usize) -> Result<Byte
                 return Err(damaged());
             }
             let (values, deltas) = (&mut rest[..length], &mut deltas[..length]);
-            if width <= 32 {
+            if width == 0 {
+                for value in values {
+                    last = last.wrapping_add(least);
+                    store(last, value);
+                }
+            } else if width <= 32 {
                 unpack(packed, width, 0, deltas);
                 for index in 0..length {
                     last = last.wrapping_add(least.wrapping_add(deltas[index].into()));

@@ -6,6 +6,7 @@
 
 mod bits;
 mod page;
+mod snappy;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -16,7 +17,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::{ArrayRef, NullBufferBuilder, UInt32Array, new_null_array};
 use datafusion::arrow::compute::{concat, take};
 use datafusion::arrow::datatypes::DataType;
-use datafusion::parquet::basic::Encoding;
+use datafusion::parquet::basic::{Compression, Encoding};
 use datafusion::parquet::column::page::{Page, PageReader};
 use datafusion::parquet::errors::{ParquetError, Result};
 use datafusion::parquet::file::metadata::ColumnChunkMetaData;
@@ -26,6 +27,7 @@ use datafusion::parquet::file::serialized_reader::SerializedPageReader;
 use super::fetch::ChunkBytes;
 use super::selection::Selection;
 use page::DataPage;
+use snappy::decompress;
 use values::{Layout, Output, Pick, Values};
 
 #[cold]
@@ -51,6 +53,8 @@ pub(super) struct Chunk {
     data_type: DataType,
     layout: Layout,
     is_optional: bool,
+    /// Whether `pages` leaves them compressed, for our own decompression.
+    is_snappy: bool,
     rows: u32,
     /// The first row of the next page.
     next_row: u32,
@@ -88,7 +92,18 @@ impl Chunk {
         data_type: &DataType,
         rows: u32,
     ) -> Result<Self> {
+        let is_snappy = chunk.compression() == Compression::SNAPPY;
+        let stored = || {
+            chunk
+                .clone()
+                .into_builder()
+                .set_compression(Compression::UNCOMPRESSED)
+                .build()
+        };
+        let stored = is_snappy.then(stored).transpose()?;
+        let chunk = stored.as_ref().unwrap_or(chunk);
         let mut own = Self {
+            is_snappy,
             pages: SerializedPageReader::new(Arc::new(bytes), chunk, rows as usize, locations)?,
             data_type: data_type.clone(),
             layout: Layout::of(chunk.column_type(), data_type).ok_or_else(damaged)?,
@@ -109,6 +124,7 @@ impl Chunk {
             else {
                 return Err(damaged());
             };
+            let buf = if is_snappy { decompress(&buf)? } else { buf };
             let values = Values::plain(buf, own.layout, num_values)?;
             let mut output = Output::new(&values, own.layout, num_values as usize);
             output.extend(&values, Pick::Run(0..num_values));
@@ -193,7 +209,7 @@ impl Chunk {
             let page = self.pages.get_next_page()?;
             let page = page.filter(|page| page.num_values() as usize == count);
             let page = page.ok_or_else(damaged)?;
-            let page = DataPage::new(page, rows, self.layout, self.is_optional)?;
+            let page = DataPage::new(page, rows, self.layout, self.is_optional, self.is_snappy)?;
             self.opened.push_back(page);
         }
         let position = self.opened.partition_point(|page| page.rows.end <= row);

@@ -11,6 +11,7 @@ use datafusion::parquet::errors::Result;
 
 use super::bits::{Hybrid, undelta};
 use super::damaged;
+use super::snappy::decompress;
 use super::values::{Layout, Output, Pick, Values};
 
 pub(super) struct DataPage {
@@ -70,14 +71,28 @@ fn split(bytes: &Bytes, levels: Range<usize>) -> Result<(Bytes, Bytes)> {
 }
 
 impl DataPage {
-    pub fn new(page: Page, rows: Range<u32>, layout: Layout, is_optional: bool) -> Result<Self> {
+    pub fn new(
+        page: Page,
+        rows: Range<u32>,
+        layout: Layout,
+        is_optional: bool,
+        is_snappy: bool,
+    ) -> Result<Self> {
+        let opened = |bytes: &Bytes| {
+            if is_snappy {
+                decompress(bytes)
+            } else {
+                Ok(bytes.clone())
+            }
+        };
         let (levels, bytes) = match &page {
-            Page::DataPage { buf, .. } if !is_optional => (Bytes::new(), buf.clone()),
+            Page::DataPage { buf, .. } if !is_optional => (Bytes::new(), opened(buf)?),
             Page::DataPage {
                 buf,
                 def_level_encoding: Encoding::RLE,
                 ..
             } => {
+                let buf = &opened(buf)?;
                 let length = u32::from_le_bytes(*buf.first_chunk().ok_or_else(damaged)?);
                 split(buf, 4..4 + length as usize)?
             }
@@ -85,10 +100,19 @@ impl DataPage {
                 buf,
                 rep_levels_byte_len,
                 def_levels_byte_len,
+                is_compressed,
                 ..
             } => {
                 let start = *rep_levels_byte_len as usize;
-                split(buf, start..start + *def_levels_byte_len as usize)?
+                let (levels, values) = split(buf, start..start + *def_levels_byte_len as usize)?;
+                (
+                    levels,
+                    if *is_compressed {
+                        opened(&values)?
+                    } else {
+                        values
+                    },
+                )
             }
             _ => return Err(damaged()),
         };

@@ -47,6 +47,10 @@ fn random_rows(rng: &mut Rng, rows: usize) -> RecordBatch {
     let lists = lists.as_primitive::<Int64Type>().iter();
     let lists = lists.map(|it| it.map(|it| vec![Some(it); it.unsigned_abs() as usize]));
     let columns = [
+        (
+            "id",
+            Arc::new(Int64Array::from_iter_values(7..7 + rows as i64)) as ArrayRef,
+        ),
         ("int", typed(32, DataType::Int32)),
         ("big", typed(64, DataType::Int64)),
         ("unsigned", typed(33, DataType::UInt32)),
@@ -81,7 +85,7 @@ fn random_properties(rng: &mut Rng) -> WriterProperties {
         .set_dictionary_page_size_limit([300, 1 << 20][rng.usize(..2)])
         .set_write_batch_size(rng.usize(10..100))
         .set_data_page_row_count_limit(rng.usize(10..1000));
-    for column in ["int", "big", "price", "total"] {
+    for column in ["id", "int", "big", "price", "total"] {
         if rng.bool() {
             properties =
                 properties.set_column_encoding(column.into(), Encoding::DELTA_BINARY_PACKED);
