@@ -2,7 +2,7 @@
 
 use std::hash::{BuildHasher, Hash};
 
-use datafusion::arrow::array::{Array, StringViewArray};
+use datafusion::arrow::array::StringViewArray;
 use foldhash::fast::RandomState;
 use hashbrown::{HashMap, HashTable};
 use itertools::Itertools;
