@@ -37,7 +37,12 @@ async fn print(engine: &Engine, args: &QueryArgs, meter: &Arc<Meter>) -> Result<
         Some(as_of) => engine.query_as_of(&args.sql, as_of, meter).await?,
         None => engine.query_with(&args.sql, meter).await?,
     };
-    let mut stream = frame.execute_stream().await.map_err(accrete::Error::from)?;
+    // Its spooled rows count against the memory limit while `frame` lives.
+    let mut stream = frame
+        .clone()
+        .execute_stream()
+        .await
+        .map_err(accrete::Error::from)?;
     let mut printer = printer(args.output, &stream.schema());
     let mut out = BufWriter::with_capacity(1 << 16, std::io::stdout().lock());
     while let Some(batch) = stream.try_next().await.map_err(accrete::Error::from)? {

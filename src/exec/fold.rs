@@ -70,6 +70,9 @@ fn fold_parts(
     may_wait: bool,
 ) -> BoxFuture<'_, Result<LogicalPlan>> {
     async move {
+        if !may_have_parts(&plan)? {
+            return Ok(plan);
+        }
         let mut repeats = Repeats::of(&plan, may_wait)?;
         if let Some(subplans) = &repeats.subplans
             && let Some(merged) = aggregates::merged(state, subplans, &repeats.waits).await?
@@ -107,6 +110,23 @@ fn fold_parts(
         })?)
     }
     .boxed()
+}
+
+/// A quick test that most plans fail.
+fn may_have_parts(plan: &LogicalPlan) -> DfResult<bool> {
+    let walk = plan.apply_with_subqueries(|node| {
+        let found = match node {
+            LogicalPlan::Subquery(_) => true,
+            LogicalPlan::Aggregate(aggregate) => aggregate.group_expr.is_empty(),
+            LogicalPlan::Join(join) => single_side(join)?.is_some(),
+            _ => false,
+        };
+        Ok(match found {
+            true => TreeNodeRecursion::Stop,
+            false => TreeNodeRecursion::Continue,
+        })
+    });
+    Ok(walk? == TreeNodeRecursion::Stop)
 }
 
 fn compute(state: &Arc<SessionState>, part: Part) -> BoxFuture<'_, Result<Option<Row>>> {

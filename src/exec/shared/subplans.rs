@@ -18,7 +18,7 @@ use crate::sql::Materialized;
 pub(in crate::exec) struct Subplans {
     pub nodes: Vec<Subplan>,
     pub root: usize,
-    by_hash: HashMap<u64, Vec<usize>>,
+    by_hash: HashMap<u64, Vec<usize>, foldhash::fast::RandomState>,
     /// The recursive CTEs around the node that is being added.
     recursions: Vec<String>,
 }

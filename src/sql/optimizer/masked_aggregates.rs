@@ -4,8 +4,9 @@
 
 use datafusion::common::Result;
 use datafusion::common::tree_node::Transformed;
+use datafusion::functions::core::nullif;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
-use datafusion::logical_expr::{Case, Expr, LogicalPlan};
+use datafusion::logical_expr::{Expr, LogicalPlan, lit, when};
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
 use crate::sql::FunctionId;
@@ -52,16 +53,16 @@ fn mask(call: &mut Expr) -> Option<()> {
         return None;
     };
     let value = within_casts(value);
-    let filter = params.filter.as_ref().filter(|it| !it.is_volatile())?;
-    let then = match &*value {
-        Expr::Column(_) => Box::new(value.clone()),
+    let filter = *params.filter.clone().filter(|it| !it.is_volatile())?;
+    *value = match &*value {
+        Expr::Column(_) => when(filter, value.clone()).end().ok()?,
         // A constant would be spelled out for each row.
         Expr::Literal(constant, _) if id == Count && !constant.is_null() => {
-            filter.try_as_col().map(|_| filter.clone())?
+            nullif().call(vec![filter, lit(false)])
         }
         _ => return None,
     };
-    *value = Expr::Case(Case::new(None, vec![(params.filter.take()?, then)], None));
+    params.filter = None;
     Some(())
 }
 
