@@ -207,7 +207,8 @@ pub(crate) enum Cell<'a> {
     Interval(IntervalMonthDayNano),
     Text(Cow<'a, str>),
     Bytes(Vec<u8>),
-    /// The text, or the list of texts, that the function has added to the [`TextBuffer`].
+    /// The text, or the list of texts, that the function has added to the [`TextBuffer`]. A
+    /// function gives either this or `Text`, in all rows.
     Written,
 }
 

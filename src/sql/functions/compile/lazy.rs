@@ -12,8 +12,8 @@ use datafusion::logical_expr::{ColumnarValue, Operator};
 use datafusion::physical_expr::expressions::{
     BinaryExpr, CaseExpr, Column, InListExpr, IsNotNullExpr, IsNullExpr, Literal, NotExpr,
 };
+use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr_common::physical_expr::is_volatile;
-use indexmap::IndexSet;
 
 use super::{Evaluate, Physical, literal, tree};
 use crate::sql::functions::merge::{Branch, merge};
@@ -31,19 +31,24 @@ struct Part {
 
 impl Part {
     fn new(expr: &Physical) -> Result<Self> {
-        let mut columns = IndexSet::new();
+        let columns = collect_columns(expr).into_iter().map(|it| it.index());
+        let columns = columns.sorted().dedup().collect_vec();
         let narrow = Arc::clone(expr).transform_up(|part| {
             let Some(column) = part.downcast_ref::<Column>() else {
                 return Ok(Transformed::no(part));
             };
-            let (position, _) = columns.insert_full(column.index());
+            // In nested parts most columns stay where they are, and rebuilding a CASE is slow.
+            let position = columns.partition_point(|&index| index < column.index());
+            if position == column.index() {
+                return Ok(Transformed::no(part));
+            }
             Ok(Transformed::yes(
                 Arc::new(Column::new(column.name(), position)) as _,
             ))
         })?;
         Ok(Self {
             expr: tree(&narrow.data)?,
-            columns: columns.into_iter().collect(),
+            columns,
             is_cheap: !expr.exists(|part| Ok(!is_cheap(part)))?,
         })
     }
@@ -141,14 +146,21 @@ enum Arm {
 }
 
 pub(super) fn case(case: &CaseExpr) -> Result<Option<Evaluate>> {
-    let (pairs, mut arms) = (case.when_then_expr(), Vec::new());
-    let subject = case.expr();
+    let (mut pairs, mut arms) = (case.when_then_expr().to_vec(), Vec::new());
+    let (subject, mut otherwise) = (case.expr(), case.else_expr());
+    // A CASE in the ELSE, as nested `if` gives, only has further arms.
+    while let Some(inner) = otherwise.and_then(|it| it.downcast_ref::<CaseExpr>())
+        && subject.or(inner.expr()).is_none()
+    {
+        pairs.extend_from_slice(inner.when_then_expr());
+        otherwise = inner.else_expr();
+    }
     if subject.is_some()
         && (pairs.len() > FEW_CONSTANTS || pairs.iter().any(|it| literal(&it.0).is_none()))
     {
         return Ok(None);
     }
-    for (when, then) in pairs {
+    for (when, then) in &pairs {
         let tested = when.downcast_ref().map(IsNotNullExpr::arg);
         arms.push(if subject.is_some() {
             let equal = BinaryExpr::new(
@@ -163,9 +175,9 @@ pub(super) fn case(case: &CaseExpr) -> Result<Option<Evaluate>> {
             Arm::When(Part::new(when)?, Part::new(then)?)
         });
     }
-    arms.extend(case.else_expr().map(Part::new).transpose()?.map(Arm::Else));
+    arms.extend(otherwise.map(Part::new).transpose()?.map(Arm::Else));
     let subject = subject.map(tree).transpose()?;
-    let results = pairs.iter().map(|(_, then)| then).chain(case.else_expr());
+    let results = pairs.iter().map(|(_, then)| then).chain(otherwise);
     let results = results.cloned().collect_vec();
     Ok(Some(Box::new(move |batch| {
         let (rows, schema) = (batch.num_rows(), batch.schema_ref());

@@ -42,6 +42,8 @@ impl Distinct {
                     Some(&other) if other == key => break found,
                     Some(_) => slot += 1,
                     None if known.len() == most => return None,
+                    // With so few repeats by now, there are too many values.
+                    None if known.len() == 128 && row < 134 => return None,
                     None => {
                         slots[slot % SLOTS] = known.len() as u16;
                         known.push(key);

@@ -3,8 +3,9 @@
 use std::fmt;
 
 use datafusion::arrow::array::{
-    BooleanArray, BooleanBufferBuilder, Decimal128Array, Float64Array, IntervalMonthDayNanoArray,
-    LargeBinaryArray, LargeStringArray, ListArray, NullBufferBuilder, StringViewArray,
+    ArrayBuilder, BooleanArray, BooleanBufferBuilder, Decimal128Array, Float64Array,
+    IntervalMonthDayNanoArray, LargeBinaryArray, LargeStringArray, ListArray, NullBufferBuilder,
+    StringViewArray, StringViewBuilder,
 };
 use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
 use datafusion::arrow::datatypes::{Field, IntervalMonthDayNano};
@@ -173,6 +174,8 @@ pub(super) struct Output {
     decimals: Vec<i128>,
     intervals: Vec<IntervalMonthDayNano>,
     pub text: TextBuffer,
+    /// Text that is given whole needs no check, and goes here at half the cost.
+    whole_texts: StringViewBuilder,
     is_list: bool,
     valid: BooleanBufferBuilder,
 }
@@ -185,6 +188,7 @@ impl Output {
             decimals: Vec::new(),
             intervals: Vec::new(),
             text: TextBuffer::default(),
+            whole_texts: StringViewBuilder::with_capacity(if to.is_string() { rows } else { 0 }),
             is_list: to.is_nested(),
             valid: BooleanBufferBuilder::new(rows),
         };
@@ -219,14 +223,21 @@ impl Output {
             },
             Cell::Interval(value) => put(&mut self.intervals, row, value),
             Cell::Text(value) => {
-                self.text.push(value.as_bytes());
-                self.end(row)
+                self.skip_to(row);
+                Ok(self.whole_texts.try_append_value(&*value)?)
             }
             Cell::Bytes(value) => {
                 self.text.push(value);
                 self.end(row)
             }
             Cell::Written => self.end(row),
+        }
+    }
+
+    #[inline]
+    fn skip_to(&mut self, row: usize) {
+        for _ in self.whole_texts.len()..row {
+            self.whole_texts.append_null();
         }
     }
 
@@ -243,6 +254,14 @@ impl Output {
     pub fn finish(mut self, to: &DataType, skipped: Option<&NullBuffer>) -> Result<ArrayRef> {
         let nulls = NullBuffer::union(Some(&self.valid.finish().into()), skipped);
         let nulls = nulls.filter(|nulls| nulls.null_count() > 0);
+        if !self.whole_texts.is_empty() {
+            self.skip_to(self.ints.len());
+            let texts: ArrayRef = Arc::new(self.whole_texts.finish());
+            if !to.is_string() || texts.null_count() != nulls.map_or(0, |it| it.null_count()) {
+                return Err(other_type());
+            }
+            return plain(&texts, to, OnFailure::Error);
+        }
         let ints = self.ints;
         let array: ArrayRef = match to {
             DataType::Boolean => {
