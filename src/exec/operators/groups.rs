@@ -48,6 +48,11 @@ impl GroupIndex {
         8 * self.keys.capacity() + slots + 4 * self.dense.len() + self.dictionary.size()
     }
 
+    /// What it holds beside [`Self::size`] for the work on a batch.
+    pub fn work_size(&self) -> usize {
+        8 * (self.words.capacity() + self.misses.capacity() + self.groups.capacity())
+    }
+
     /// Finds or adds the key of each row. With no columns, all rows are in one group.
     pub fn insert(&mut self, columns: &[ArrayRef], rows: usize) -> Result<()> {
         let width = columns.len();

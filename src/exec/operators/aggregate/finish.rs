@@ -128,7 +128,7 @@ impl FinalAggregate {
             keys: 2,
             calls: Vec::new(),
             schemas: vec![distinct.pairs.clone()],
-            output: distinct.pairs.clone(),
+            output: distinct.needed.clone(),
         };
         Self {
             aggregation: Arc::new(aggregation),
@@ -146,7 +146,7 @@ impl FinalAggregate {
             if let Some(writer) = distinct.deferred.take() {
                 writer.finish()?;
             }
-            let mut all = RecordBatchReceiverStream::builder(distinct.pairs.clone(), 16);
+            let mut all = RecordBatchReceiverStream::builder(distinct.needed.clone(), 16);
             for parts in partitions.finish()? {
                 let (mut pairs, sender) = (self.clone().results(parts), all.tx());
                 all.spawn(async move {
@@ -160,7 +160,8 @@ impl FinalAggregate {
             while let Some(pairs) = all.try_next().await? {
                 let groups = pairs.column(0).as_primitive::<UInt32Type>().values();
                 let groups = groups.iter().map(|it| *it as usize).collect_vec();
-                distinct.add_new(pairs.column(1).clone(), &groups)?;
+                let values = pairs.column(pairs.num_columns() - 1);
+                distinct.add_new(values.clone(), &groups)?;
             }
             Ok(())
         })

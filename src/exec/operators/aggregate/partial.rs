@@ -150,8 +150,9 @@ impl PartialAggregate {
         state.table.add(layout, &batch)?;
         state.rows += rows;
         self.account.shrink(state.bytes);
-        state.bytes = state.table.size();
-        let fits = self.budget.charge(&self.account, state.bytes) && state.bytes <= self.most_bytes;
+        let size = state.table.size();
+        state.bytes = size + state.table.index.work_size();
+        let fits = self.budget.charge(&self.account, state.bytes) && size <= self.most_bytes;
         if fits && (known < FEW_GROUPS || expected_groups(&state.table, known) <= MOST_GROUPS) {
             return Ok(None);
         }

@@ -7,6 +7,7 @@ use datafusion::arrow::compute::take;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::internal_err;
 use datafusion::error::Result;
+use datafusion::functions_aggregate::count::Count;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use itertools::Itertools;
 
@@ -21,6 +22,8 @@ pub(in crate::exec::operators::aggregate) struct Distinct {
     plain: Box<dyn Accumulator>,
     /// The columns of a pair: its group and its value.
     pub pairs: SchemaRef,
+    /// Those of them that the function needs back. A count needs no values.
+    pub needed: SchemaRef,
     seen: GroupIndex,
     /// Where pairs go if one table would be too large. They come back through [`Self::add_new`].
     pub deferred: Option<RadixWriter>,
@@ -30,9 +33,14 @@ pub(in crate::exec::operators::aggregate) struct Distinct {
 impl Distinct {
     pub fn new(plain: &AggregateFunctionExpr, item: DataType) -> Result<Self> {
         let group = Field::new("group", DataType::UInt32, true);
+        let pairs = Arc::new(Schema::new(vec![group, Field::new("value", item, true)]));
         Ok(Self {
             plain: Box::new(plain.create_groups_accumulator()?),
-            pairs: Arc::new(Schema::new(vec![group, Field::new("value", item, true)])),
+            needed: match plain.fun().inner().is::<Count>() {
+                true => Arc::new(pairs.project(&[0])?),
+                false => pairs.clone(),
+            },
+            pairs,
             seen: GroupIndex::default(),
             deferred: None,
             total: 0,
