@@ -131,7 +131,7 @@ pub(super) fn valid_start(bytes: &[u8]) -> &str {
 
 /// What a parser made of a chunk's whole records.
 pub(super) struct Parsed<T> {
-    value: T,
+    pub value: T,
     /// How many bytes those records take, and how far that is.
     length: usize,
     extent: Position,

@@ -9,6 +9,7 @@ use datafusion::arrow::datatypes::DataType;
 use regex::Regex;
 
 use super::parser::{self, DatePattern, ValueFormats, ValueParser, quoted};
+use super::plain::trim;
 use super::typing::Widening;
 use crate::error::{Error, Result, Warning};
 use crate::sql::type_name;
@@ -173,23 +174,32 @@ impl TypeGuess {
     }
 
     pub(super) fn observe(&mut self, value: &str, place: FileLine<'_>) {
-        self.has_values = true;
-        let value = super::plain::trim(value);
-        if !value.is_empty() && !self.is_unchanged_by(value) {
-            self.narrow(value, place);
+        if !self.is_unchanged_by(value) {
+            self.has_values = true;
+            self.narrow(trim(value), place);
         }
     }
 
-    /// A quick test that holds for nearly all values.
-    fn is_unchanged_by(&self, value: &str) -> bool {
-        (self.checked_values == CHECKED_VALUES || self.declared.is_some())
-            && (self.example.is_some() || self.candidates.is_empty())
-            && !matches!(self.candidates.first(), Some(ValueParser::Boolean))
-            && self.candidates.iter().all(|it| it.fits(value))
-            && self.fallbacks.iter().all(|it| it.fits(value))
+    /// Whether it is sure that observing `value` would change nothing, as holds for nearly all.
+    #[inline]
+    pub(super) fn is_unchanged_by(&self, value: &str) -> bool {
+        let value = trim(value);
+        let is_settled = (self.checked_values == CHECKED_VALUES || self.declared.is_some())
+            && (self.example.is_some() || self.candidates.is_empty());
+        let is_new_truth = || {
+            matches!(self.candidates.first(), Some(ValueParser::Boolean))
+                && !self.truths[usize::from(parser::boolean(value) == Some(true))]
+        };
+        let mut parsers = self.candidates.iter().chain(&self.fallbacks);
+        self.has_values
+            && (value.is_empty()
+                || is_settled && !is_new_truth() && parsers.all(|it| it.fits(value)))
     }
 
     fn narrow(&mut self, value: &str, place: FileLine<'_>) {
+        if value.is_empty() {
+            return;
+        }
         if self.checked_values < CHECKED_VALUES && self.declared.is_none() {
             self.checked_values += 1;
             self.typed_values += usize::from(if self.numeric {

@@ -18,13 +18,38 @@ use super::sample::Sample;
 use super::scan::TextFormat;
 use super::{Base, SourceTyping, listing};
 use crate::exec::memory::Budget;
-use crate::sql::Literal;
+use crate::sql::{Literal, type_name};
 use crate::storage::{Meter, Stores};
 
 /// Each row as text, or the error.
 type Outcome = Result<Vec<String>, String>;
 
 const WHOLE: usize = 1 << 20;
+
+/// Runs `work` where it may block, on a file of these bytes and the format that is inferred for it.
+async fn inferred<F: TextFormat, T: Send + 'static>(
+    bytes: &[u8],
+    options: Options,
+    work: impl FnOnce(&[&TextFile], crate::error::Result<F>) -> T + Send + 'static,
+) -> T {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("f"), bytes).unwrap();
+    let base = Base {
+        dir: folder.path(),
+        stores: &Stores::default(),
+    };
+    let source = listing::single_file("f", &base).await.unwrap().unwrap();
+    let infer = move || {
+        let (meter, mut typing) = (Arc::new(Meter::default()), SourceTyping::default());
+        let files = [TextFile::new(source, None, &meter)];
+        let (chosen, mut sample) = Sample::plan(&files, &options, &typing);
+        work(
+            &chosen,
+            F::infer(&chosen, &mut sample, options, &mut typing, &meter),
+        )
+    };
+    tokio::task::spawn_blocking(infer).await.unwrap()
+}
 
 /// The outcome for each size of chunk.
 async fn read<F: TextFormat>(
@@ -33,18 +58,7 @@ async fn read<F: TextFormat>(
     sizes: [usize; 3],
     longest_record: usize,
 ) -> [Outcome; 3] {
-    let folder = tempfile::tempdir().unwrap();
-    std::fs::write(folder.path().join("f"), bytes).unwrap();
-    let base = Base {
-        dir: folder.path(),
-        stores: &Stores::default(),
-    };
-    let source = listing::single_file("f", &base).await.unwrap().unwrap();
-    let work = move || {
-        let (meter, mut typing) = (Arc::new(Meter::default()), SourceTyping::default());
-        let files = [TextFile::new(source, None, &meter)];
-        let (chosen, mut sample) = Sample::plan(&files, &options, &typing);
-        let format = F::infer(&chosen, &mut sample, options, &mut typing, &meter);
+    let work = move |chosen: &[&TextFile], format: crate::error::Result<F>| {
         sizes.map(|chunk_bytes| {
             let format = format.as_ref().map_err(ToString::to_string)?;
             let (fields, mut rows) = (format.fields(), Vec::new());
@@ -59,7 +73,7 @@ async fn read<F: TextFormat>(
             };
             let account = Budget::new(&Arc::new(RuntimeEnv::default())).account("test");
             let columns = (0..fields.len()).collect_vec();
-            let mut reader = ParallelReader::new(format, &columns, &chosen, settings, account);
+            let mut reader = ParallelReader::new(format, &columns, chosen, settings, account);
             while let Some((_, batches)) = reader.next().map_err(|it| it.to_string())? {
                 for (columns, count) in batches {
                     let batch = StructArray::new(fields.clone().into(), columns, None);
@@ -69,7 +83,7 @@ async fn read<F: TextFormat>(
             Ok(rows)
         })
     };
-    tokio::task::spawn_blocking(work).await.unwrap()
+    inferred(bytes, options, work).await
 }
 
 fn options(format: Format, given: &[(&str, &str)]) -> Options {
@@ -194,4 +208,43 @@ async fn a_quote_that_is_never_closed_takes_bounded_memory() {
             .unwrap_err()
             .contains("line 3: this record is longer than")
     );
+}
+
+/// The last column's type, or the error, for `usual` rows around one that is `odd`.
+async fn type_with<F: TextFormat>(format: Format, head: &str, usual: &str, odd: &str) -> String {
+    // It lies in the second of two chunks that are checked at the same time.
+    let text = [head, &usual.repeat(700_000 / usual.len()), odd, usual].concat();
+    let last_type = |_: &[&TextFile], format: crate::error::Result<F>| match format {
+        Ok(format) => type_name(format.fields().last().unwrap().data_type()),
+        Err(error) => error.to_string(),
+    };
+    inferred(text.as_bytes(), options(format, &[]), last_type).await
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn one_odd_record_among_many_decides_the_type() {
+    let long = "x".repeat(300);
+    for (usual, odd, expected) in [
+        ("1", "1", "bigint"),
+        ("1", "1.5", "double"),
+        ("", "1", "bigint"),
+        ("F", "T", "boolean"),
+        ("1", "1,2", "line 4576: expected 2 fields"),
+    ] {
+        let [usual, odd] = [usual, odd].map(|value| format!("\"\n{long}\",{value}\n"));
+        let found = type_with::<Csv>(Format::Csv, "a,b\n", &usual, &odd).await;
+        assert!(found.contains(expected), "{found}");
+    }
+    for (usual, odd, expected) in [
+        ("[1]", "[1,1.5]", "double[]"),
+        ("null", "true", "boolean"),
+        ("{\"x\":1}", "{\"X\":1,\"y\":true}", "y boolean"),
+        ("1", "[1]", "varchar"),
+        ("1", "1,\"c\":\"2024-01-31\"", "date"),
+    ] {
+        let [usual, odd] =
+            [usual, odd].map(|value| format!("{{\"a\":\"{long}\",\"b\":{value}}}\n"));
+        let found = type_with::<Json>(Format::Json, "", &usual, &odd).await;
+        assert!(found.contains(expected), "{found}");
+    }
 }

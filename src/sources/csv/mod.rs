@@ -10,7 +10,7 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::{DataType, Field};
 
 use self::layout::Layout;
-use self::rows::{CsvParser, Rows};
+use self::rows::{CsvObserver, CsvParser};
 use super::inference::TypeGuess;
 use super::input::{Input, TextFile};
 use super::options::Options;
@@ -54,7 +54,7 @@ impl TextFormat for Csv {
         let mut required = vec![!options.union_by_name; guesses.len()];
         let grows = typing.is_remembered() && options.columns.is_empty();
         for (position, file) in files.iter().enumerate() {
-            let mut input = file.open(sample::CHUNK_BYTES)?;
+            let mut input = file.open(sample::FIRST_CHUNK_BYTES)?;
             let Some(layout) = Layout::read(&mut input, &options)? else {
                 continue;
             };
@@ -78,24 +78,15 @@ impl TextFormat for Csv {
                 &layout,
                 file,
             )?;
-            let split_point = |bytes: &[u8]| layout.dialect.split_point(bytes);
-            sample.read(input, &split_point, &mut |mut chunk| {
-                let mut rows = Rows::new(chunk.text, chunk.is_last, &layout, &options);
-                let mut scratch = String::new();
-                while rows.advance()? {
-                    let place = chunk.place(rows.records.start);
-                    for ((_, guess), field) in guesses.iter_mut().zip(&fields) {
-                        if let Some(value) = field.and_then(|field| rows.value(field, &mut scratch))
-                        {
-                            guess.observe(value, place);
-                        }
-                    }
-                    if !chunk.spend(rows.records.end - rows.records.start - 1) {
-                        return Ok(None);
-                    }
-                }
-                Ok(Some(rows.records.end))
-            })?;
+            let guesses = guesses.iter_mut().zip(fields);
+            let mut observer = CsvObserver {
+                layout: &layout,
+                options: &options,
+                guesses: guesses
+                    .filter_map(|((_, guess), field)| Some((field?, guess)))
+                    .collect(),
+            };
+            sample.read(input, &mut observer)?;
         }
         let names: Vec<_> = guesses.iter().map(|(name, _)| name.as_str()).collect();
         let before = typing.recall(Part::Csv, &names);

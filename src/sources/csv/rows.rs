@@ -6,19 +6,21 @@ use super::layout::Layout;
 use super::records::Records;
 use crate::sources::builder::ColumnBuilder;
 use crate::sources::chunk::Fault;
+use crate::sources::inference::TypeGuess;
 use crate::sources::options::Options;
 use crate::sources::parallel::{Batch, ChunkParser};
 use crate::sources::parser::ValueParser;
+use crate::sources::sample::{Observer, SampledChunk};
 
-pub(super) struct Rows<'a> {
-    pub records: Records<'a>,
+struct Rows<'a> {
+    records: Records<'a>,
     text: &'a str,
     layout: &'a Layout,
     options: &'a Options,
 }
 
 impl<'a> Rows<'a> {
-    pub fn new(text: &'a str, is_last: bool, layout: &'a Layout, options: &'a Options) -> Self {
+    fn new(text: &'a str, is_last: bool, layout: &'a Layout, options: &'a Options) -> Self {
         Self {
             records: Records::new(text.as_bytes(), is_last, layout.dialect),
             text,
@@ -29,7 +31,7 @@ impl<'a> Rows<'a> {
 
     /// Moves to the next row, if the text holds all of it.
     #[inline]
-    pub fn advance(&mut self) -> Result<bool, Fault> {
+    fn advance(&mut self) -> Result<bool, Fault> {
         while self.records.next()? {
             if self.options.exact_nulls || !self.records.is_blank(self.text) {
                 if self.records.fields.len() != self.layout.names.len() {
@@ -39,6 +41,20 @@ impl<'a> Rows<'a> {
             }
         }
         Ok(false)
+    }
+
+    /// Hands each row to `visit`, which says whether to go on, while the sample lasts.
+    fn sample(
+        mut self,
+        chunk: &mut SampledChunk<'_>,
+        mut visit: impl FnMut(&Self, &mut SampledChunk<'_>) -> bool,
+    ) -> Result<Option<usize>, Fault> {
+        while self.advance()? {
+            if !visit(&self, chunk) || !chunk.spend(self.records.end - self.records.start - 1) {
+                return Ok(None);
+            }
+        }
+        Ok(Some(self.records.end))
     }
 
     fn check_width(&self) -> Result<(), Fault> {
@@ -57,7 +73,7 @@ impl<'a> Rows<'a> {
 
     /// A field of the current row, or `None` for NULL.
     #[inline(always)]
-    pub fn value<'s>(&'s self, position: usize, scratch: &'s mut String) -> Option<&'s str> {
+    fn value<'s>(&'s self, position: usize, scratch: &'s mut String) -> Option<&'s str> {
         let mut field = *self.records.fields.get(position)?;
         if self.layout.spaced && position > 0 {
             field = field.without_space(self.text);
@@ -65,6 +81,48 @@ impl<'a> Rows<'a> {
         let value = self.records.value(&field, self.text, scratch);
         let is_null = self.options.nullstr.iter().any(|null| null == value);
         (!is_null || (field.is_quoted && self.options.exact_nulls)).then_some(value)
+    }
+}
+
+pub(super) struct CsvObserver<'a> {
+    pub layout: &'a Layout,
+    pub options: &'a Options,
+    /// Each with the position of its field.
+    pub guesses: Vec<(usize, &'a mut TypeGuess)>,
+}
+
+impl Observer for CsvObserver<'_> {
+    fn split_point(&self, bytes: &[u8]) -> Option<usize> {
+        self.layout.dialect.split_point(bytes)
+    }
+
+    fn observe(&mut self, mut chunk: SampledChunk<'_>) -> Result<Option<usize>, Fault> {
+        let (rows, mut scratch) = (
+            Rows::new(chunk.text, chunk.is_last, self.layout, self.options),
+            String::new(),
+        );
+        rows.sample(&mut chunk, |row, chunk| {
+            let place = chunk.place(row.records.start);
+            for (field, guess) in &mut self.guesses {
+                if let Some(value) = row.value(*field, &mut scratch) {
+                    guess.observe(value, place);
+                }
+            }
+            true
+        })
+    }
+
+    fn check(&self, mut chunk: SampledChunk<'_>) -> Result<Option<usize>, Fault> {
+        let (rows, mut scratch) = (
+            Rows::new(chunk.text, chunk.is_last, self.layout, self.options),
+            String::new(),
+        );
+        rows.sample(&mut chunk, |row, _| {
+            self.guesses.iter().all(|(field, guess)| {
+                row.value(*field, &mut scratch)
+                    .is_none_or(|it| guess.is_unchanged_by(it))
+            })
+        })
     }
 }
 

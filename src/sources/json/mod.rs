@@ -13,7 +13,7 @@ use datafusion::arrow::datatypes::{DataType, Field};
 use self::builder::JsonParser;
 use self::column::{Column, Members};
 use self::records::Layout;
-use self::shape::Shape;
+use self::shape::{JsonObserver, Shape};
 use super::input::{Input, TextFile};
 use super::options::Options;
 use super::parallel::ChunkParser;
@@ -47,19 +47,13 @@ impl TextFormat for Json {
             shape = Shape::declared(&DataType::Struct(fields.collect()), formats);
         }
         for file in files {
-            let mut input = file.open(sample::CHUNK_BYTES)?;
-            let layout = Layout::read(&mut input)?;
-            sample.read(
-                input,
-                &|bytes| layout.split_point(bytes),
-                &mut |mut chunk| {
-                    let visited = layout.for_each(chunk.text, chunk.is_last, |json, start| {
-                        shape.observe(json, 0, chunk.place(start), formats)?;
-                        Ok(chunk.spend(json.since(start).len()))
-                    })?;
-                    Ok((!visited.is_stopped).then_some(visited.length))
-                },
-            )?;
+            let mut input = file.open(sample::FIRST_CHUNK_BYTES)?;
+            let mut observer = JsonObserver {
+                layout: Layout::read(&mut input)?,
+                shape: &mut shape,
+                formats,
+            };
+            sample.read(input, &mut observer)?;
         }
         let before = typing.recall(Part::Json, &shape.keys());
         let remembered = Type::Struct(before.clone());

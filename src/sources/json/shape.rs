@@ -4,9 +4,12 @@ use datafusion::arrow::datatypes::DataType;
 use indexmap::IndexMap;
 
 use super::column::{Column, Member, Members, join};
+use super::records::Layout;
 use crate::error::Result;
+use crate::sources::chunk::Fault;
 use crate::sources::inference::{FileLine, TypeGuess};
 use crate::sources::parser::{ValueFormats, ValueParser};
+use crate::sources::sample::{Observer, SampledChunk};
 use crate::sql::{JsonScanner, MalformedJson};
 use crate::storage::Meter;
 
@@ -82,7 +85,7 @@ impl Shape {
     }
 
     /// Reads the next value.
-    pub(super) fn observe(
+    fn observe(
         &mut self,
         json: &mut JsonScanner<'_>,
         depth: usize,
@@ -125,12 +128,7 @@ impl Shape {
                 let (mut next, mut more) = (0, json.open(b'}'));
                 while more {
                     let key = json.key(&mut scratch)?;
-                    // Most records have their keys in the same order.
-                    let is_next = members.get_index(next).is_some_and(|(_, it)| it.0 == key);
-                    let at = match is_next {
-                        true => Some(next),
-                        false => members.get_index_of(&key.to_lowercase()),
-                    };
+                    let at = position(members, key, next);
                     let add = || {
                         members
                             .insert_full(key.to_lowercase(), (key.into(), Self::Unknown))
@@ -180,6 +178,45 @@ impl Shape {
         Ok(())
     }
 
+    /// Reads the next value, or stops within it once it is not sure that observing it would change nothing.
+    fn is_unchanged_by(&self, json: &mut JsonScanner<'_>) -> Result<bool, MalformedJson> {
+        let mut scratch = String::new();
+        Ok(match (self, Value::read(json, &mut scratch)?) {
+            (Self::Number(guess) | Self::Mixed(guess), Value::Number(text))
+            | (Self::Mixed(guess), Value::Boolean(text))
+            | (
+                Self::String(guess) | Self::Mixed(guess) | Self::Declared(guess),
+                Value::String(text),
+            ) => guess.is_unchanged_by(text),
+            (Self::List(item), Value::Array) => {
+                let mut more = json.open(b']');
+                while more && item.is_unchanged_by(json)? {
+                    more = json.more(b']')?;
+                }
+                !more
+            }
+            (Self::Object { members, declared }, Value::Object) => {
+                let (mut next, mut more) = (0, json.open(b'}'));
+                while more {
+                    match position(members, json.key(&mut scratch)?, next) {
+                        Some(at) if members[at].1.is_unchanged_by(json)? => next = at + 1,
+                        None if *declared => _ = json.value()?,
+                        _ => break,
+                    }
+                    more = json.more(b'}')?;
+                }
+                !more
+            }
+            (Self::Json | Self::Declared(_), Value::Array | Value::Object) => {
+                json.value().map(|_| true)?
+            }
+            (_, Value::Null)
+            | (Self::Boolean, Value::Boolean(_))
+            | (Self::Json | Self::Declared(_), _) => true,
+            _ => false,
+        })
+    }
+
     /// `path` names the place in messages, as in `address.zip`.
     pub(super) fn resolve(self, path: &str, meter: &Meter) -> Result<Column> {
         Ok(match self {
@@ -210,5 +247,47 @@ impl Shape {
                 })
             }
         })
+    }
+}
+
+/// Most records have their keys in the same order, so the one at `next` is tried first.
+fn position(members: &IndexMap<String, (String, Shape)>, key: &str, next: usize) -> Option<usize> {
+    match members.get_index(next) {
+        Some((_, (name, _))) if name == key => Some(next),
+        _ => members.get_index_of(&key.to_lowercase()),
+    }
+}
+
+pub(super) struct JsonObserver<'a> {
+    pub layout: Layout,
+    pub shape: &'a mut Shape,
+    pub formats: &'a ValueFormats,
+}
+
+impl Observer for JsonObserver<'_> {
+    fn split_point(&self, bytes: &[u8]) -> Option<usize> {
+        self.layout.split_point(bytes)
+    }
+
+    fn observe(&mut self, mut chunk: SampledChunk<'_>) -> Result<Option<usize>, Fault> {
+        let visited = self
+            .layout
+            .for_each(chunk.text, chunk.is_last, |json, start| {
+                self.shape
+                    .observe(json, 0, chunk.place(start), self.formats)?;
+                Ok(chunk.spend(json.since(start).len()))
+            })?;
+        Ok((!visited.is_stopped).then_some(visited.length))
+    }
+
+    fn check(&self, mut chunk: SampledChunk<'_>) -> Result<Option<usize>, Fault> {
+        let mut is_unchanged = true;
+        let visited = self
+            .layout
+            .for_each(chunk.text, chunk.is_last, |json, start| {
+                is_unchanged = self.shape.is_unchanged_by(json)?;
+                Ok(is_unchanged && chunk.spend(json.since(start).len()))
+            })?;
+        Ok((is_unchanged && !visited.is_stopped).then_some(visited.length))
     }
 }
