@@ -173,7 +173,10 @@ async fn joins_and_top_k_sorts_read_only_what_their_keys_need() {
         ("select payload from events order by id desc limit 5", 5),
     ];
     for (at, (query, rows)) in cases.into_iter().enumerate() {
-        let figures = lake.run(&Model::sql(format!("m{at}").as_str(), query)).await.figures;
+        let figures = lake
+            .run(&Model::sql(format!("m{at}").as_str(), query))
+            .await
+            .figures;
         assert_eq!(figures.rows_inserted, rows, "{query}");
         // Each partition of a sort reads a row group before there is a bound.
         let share = if query.contains("limit") {

@@ -13,7 +13,7 @@ use datafusion::execution::SessionStateBuilder;
 use datafusion::functions_aggregate::array_agg::array_agg_udaf;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::repartition::RepartitionExec;
-use datafusion::physical_plan::{ExecutionPlan, collect, collect_partitioned, displayable};
+use datafusion::physical_plan::{collect, collect_partitioned, displayable};
 use datafusion::prelude::{SessionConfig, SessionContext};
 use itertools::Itertools;
 
