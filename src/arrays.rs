@@ -5,6 +5,9 @@ use std::sync::Arc;
 use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
 use datafusion::arrow::error::ArrowError;
 
+/// A batch has fewer rows if they would take more than this.
+pub(crate) const BATCH_BYTES: usize = 8 << 20;
+
 /// `values` with its own copy of any text. A string view would otherwise keep alive, and
 /// serialize, every buffer of the batch that it came from.
 pub(crate) fn compact(values: &ArrayRef) -> ArrayRef {

@@ -7,7 +7,7 @@ use datafusion::execution::SessionState;
 use super::join_order;
 use super::key_pushdown::PushIntoScans;
 use super::memory::Memory;
-use super::operators::EnableSpilling;
+use super::operators::UseOwnOperators;
 use super::operators::join::ShareBuildSides;
 use crate::scan::GroupByCodes;
 use crate::sql;
@@ -21,7 +21,7 @@ pub(crate) fn session(memory: &Memory) -> SessionState {
         .with_physical_optimizer_rule(Arc::new(GroupByCodes))
         .with_physical_optimizer_rule(Arc::new(sql::ShareJsonParsing))
         // Last, since other rules do not recognise the operators that it wraps.
-        .with_physical_optimizer_rule(Arc::new(EnableSpilling))
+        .with_physical_optimizer_rule(Arc::new(UseOwnOperators))
         .build();
     // Round-robin repartitioning would shuffle ordered input, and force a clustered write to sort.
     let optimizer = &mut state.config_mut().options_mut().optimizer;

@@ -20,13 +20,11 @@ use super::DataFile;
 use super::decode::{Chunk, Decoded, damaged, rows_are_missing};
 use super::logical_types::Converter;
 use super::selection::{Cursor, Selection};
+use crate::arrays::BATCH_BYTES;
 use crate::delta::cast_exact;
 use crate::error::{Error, Result};
 
 pub(super) type Batches = BoxStream<'static, Result<RecordBatch>>;
-
-/// A batch has fewer rows if they would take more than this.
-pub(super) const BATCH_BYTES: usize = 8 << 20;
 
 /// Where the values of a scan's column come from.
 pub(super) enum Origin {

@@ -16,13 +16,14 @@ use datafusion::parquet::file::metadata::ColumnChunkMetaData;
 use datafusion::parquet::file::page_index::offset_index::PageLocation;
 use itertools::Itertools;
 
-use super::columns::{BATCH_BYTES, Columns, Origin, guarded};
+use super::columns::{Columns, Origin, guarded};
 use super::decode::Chunk;
 use super::fetch::{ChunkBytes, byte_ranges};
 use super::provider::{FILE, ROW};
 use super::read::{Reader, RowGroupScan};
 use super::selection::Selection;
 use super::{DataFile, Footer};
+use crate::arrays::BATCH_BYTES;
 use crate::error::Result;
 
 /// More than this is not read from a disk at once, but page by page.

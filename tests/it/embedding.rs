@@ -122,7 +122,7 @@ async fn settings_and_rules_reach_a_projects_models() {
     let (state, _) = project.engine().query("from t").await.unwrap().into_parts();
     assert_eq!(
         state.physical_optimizers().last().unwrap().name(),
-        "EnableSpilling"
+        "UseOwnOperators"
     );
 }
 

@@ -195,7 +195,7 @@ fn extractions_that_share_a_pass_give_what_each_gives_alone() {
         "(j -> 'a' -> 'b' -> -2)::text",
         "j -> 0 ->> 'a'",
         "(j ->> 'n')::int + 1",
-        "json_exists(j -> 'a', 'b')::text",
+        "json_exists(j -> 'a', 'b')",
         "json_array_length(j, '/a/b')",
         "json_type(j -> 'a')",
     ];
@@ -224,7 +224,7 @@ fn extractions_that_share_a_pass_give_what_each_gives_alone() {
     expected.as_array_mut().unwrap().pop();
     assert_eq!(
         expected[0],
-        json!(["x\n", "2.5", null, 8, "true", 3, "OBJECT"])
+        json!(["x\n", "2.5", null, 8, true, 3, "OBJECT"])
     );
     let together = format!(
         "select {} from d where id < 6 order by id",

@@ -289,6 +289,16 @@ fn models_side_by_side_share_the_limit_and_leave_no_spill_file() {
     assert_eq!(project.rows(all), serde_json::json!([[18_000]]));
 }
 
+#[tokio::test]
+async fn long_computed_text_comes_in_small_batches() {
+    let query = "select range, repeat(md5(range::text), 300) as text from range(3000)";
+    let frame = Lake::new().engine.query(query).await.unwrap();
+    let batches = frame.collect().await.unwrap();
+    let rows = || batches.iter().map(|batch| batch.num_rows());
+    assert_eq!(rows().sum::<usize>(), 3000);
+    assert!(rows().all(|rows| rows * 32 * 300 <= 8 << 20));
+}
+
 #[test]
 fn what_cannot_fit_fails_by_name_and_leaves_the_table() {
     let model = |rows| {

@@ -29,7 +29,7 @@ use crate::distributed::plan::{Plan, StepExec};
 use crate::distributed::settings::MARKER;
 use crate::distributed::wire::counters;
 use crate::error::{Error, Result, query_message};
-use crate::exec::operators::EnableSpilling;
+use crate::exec::operators::UseOwnOperators;
 
 pub(super) struct TaskEngine {
     executor: String,
@@ -64,7 +64,7 @@ impl ExecutionEngine for TaskEngine {
         let site = Arc::new(self.site.for_task(partitions.first().copied().unwrap_or(0)));
         let metric_sets = collect_plan_metrics(plan.as_ref()).len();
         let plan = StepExec::open(plan, &site)
-            .and_then(|it| EnableSpilling.optimize(it, config.options()));
+            .and_then(|it| UseOwnOperators.optimize(it, config.options()));
         let plan = plan.map_err(|error| logged(failure(&site, &error)))?;
         let ballista = &self.ballista;
         Ok(Arc::new(Task {

@@ -18,6 +18,8 @@ use datafusion::physical_plan::{
 };
 
 use super::feed::Plan;
+use super::projection::{project, unbounded_columns};
+use crate::metrics::{OperatorMetrics, input};
 use crate::sql;
 
 pub(super) fn with_compiled_expressions(plan: Plan) -> Result<Plan> {
@@ -49,7 +51,7 @@ fn compiled(node: &Plan) -> Result<Option<Plan>> {
             exprs.collect::<Result<Vec<_>>>()?,
             projection.input().clone(),
         );
-        if !is_changed {
+        if !is_changed && unbounded_columns(projection).is_empty() {
             return Ok(None);
         }
         Arc::new(ProjectionExec::try_new_with_schema_metadata(
@@ -88,7 +90,13 @@ fn compiled(node: &Plan) -> Result<Option<Plan>> {
         return Ok(None);
     };
     let planned = node.clone();
-    Ok(Some(Arc::new(CompiledExec { planned, running })))
+    let is_sliced = (running.downcast_ref()).is_some_and(|it| !unbounded_columns(it).is_empty());
+    let sliced = is_sliced.then(OperatorMetrics::default);
+    Ok(Some(Arc::new(CompiledExec {
+        planned,
+        running,
+        sliced,
+    })))
 }
 
 /// Keeps what DataFusion knew of the order and the constants of the rows, which it cannot tell from
@@ -97,6 +105,8 @@ fn compiled(node: &Plan) -> Result<Option<Plan>> {
 struct CompiledExec {
     planned: Plan,
     running: Plan,
+    /// The metrics of a projection that we run in slices.
+    sliced: Option<OperatorMetrics>,
 }
 
 impl DisplayAs for CompiledExec {
@@ -144,10 +154,16 @@ impl ExecutionPlan for CompiledExec {
     }
 
     fn metrics(&self) -> Option<MetricsSet> {
-        self.running.metrics()
+        let own = self.sliced.as_ref().map(|it| it.set.clone_inner());
+        own.or_else(|| self.running.metrics())
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<Rows> {
-        self.running.execute(partition, context)
+        let projection = self.running.downcast_ref::<ProjectionExec>();
+        let Some((projection, metrics)) = projection.zip(self.sliced.as_ref()) else {
+            return self.running.execute(partition, context);
+        };
+        let rows = input(projection.input().execute(partition, context)?);
+        Ok(metrics.counted(metrics.timed_stream(project(projection, rows)?)))
     }
 }

@@ -1,8 +1,7 @@
-//! Our physical operators, which keep joins, sorts and windows within the memory limit.
+//! Our joins, aggregates, sorts and windows, which stand in for DataFusion's once a plan is final.
 //!
-//! DataFusion's own fail, or ignore the limit, when their input is too large. Here each is given
-//! its input in parts that are known to fit, which is one part unless memory is short. DataFusion's
-//! aggregates spill by themselves when the pool refuses them.
+//! Each keeps within the memory limit, and spills what does not fit. `docs/internals/execution.md`
+//! says why each is our own.
 
 mod aggregate;
 mod columns;
@@ -11,11 +10,12 @@ mod feed;
 mod groups;
 pub(crate) mod join;
 pub(crate) mod keys;
+mod projection;
 mod radix;
+mod rule;
 mod sort;
-mod spilling;
 mod window;
 
+pub(crate) use rule::UseOwnOperators;
+pub(super) use rule::with_counted_leaves;
 pub(crate) use sort::{Runs, sort_together};
-pub(crate) use spilling::EnableSpilling;
-pub(super) use spilling::with_counted_leaves;

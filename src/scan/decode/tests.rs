@@ -14,8 +14,8 @@ use fastrand::Rng;
 use futures::TryStreamExt;
 use itertools::Itertools;
 
+use crate::arrays::BATCH_BYTES;
 use crate::error::Result;
-use crate::scan::columns::BATCH_BYTES;
 use crate::scan::read::{Reader, RowGroupScan, decode};
 use crate::scan::row_group::RowGroup;
 use crate::scan::selection::Selection;

@@ -11,10 +11,10 @@ use datafusion::execution::TryEmitter;
 
 use super::spec::JoinSpec;
 use super::table::NONE;
+use crate::arrays::BATCH_BYTES;
 use crate::exec::operators::columns::{batch_of, bytes_of};
 
 const BATCH_ROWS: usize = if cfg!(test) { 64 } else { 8192 };
-const BATCH_BYTES: usize = 8 << 20;
 
 /// How many rows of `width` bytes make a batch.
 pub(super) fn batch_rows(width: usize) -> usize {

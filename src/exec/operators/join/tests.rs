@@ -24,7 +24,7 @@ use fastrand::Rng;
 use itertools::Itertools;
 
 use crate::exec::memory::Memory;
-use crate::exec::operators::EnableSpilling;
+use crate::exec::operators::UseOwnOperators;
 use crate::exec::operators::feed::Plan;
 
 const KINDS: [JoinType; 10] = {
@@ -273,7 +273,7 @@ fn context(memory: &Memory) -> Arc<TaskContext> {
 }
 
 fn ours(plan: Plan) -> Plan {
-    EnableSpilling.optimize(plan, &Default::default()).unwrap()
+    UseOwnOperators.optimize(plan, &Default::default()).unwrap()
 }
 
 async fn agree(seed: u64, rows: [usize; 2], text: usize, memory: &Memory) {

@@ -123,7 +123,12 @@ pub(super) fn connective(op: Operator, terms: &[&Physical]) -> Result<Evaluate> 
             if open.count_set_bits() == 0 {
                 break;
             }
-            let term = term.evaluate(batch, open, true)?;
+            let term = match term.evaluate(batch, open.clone(), true) {
+                // It may have failed in a row that an earlier term decides. DataFusion turns a
+                // boolean CASE into such terms.
+                Err(_) if open.count_set_bits() < open.len() => term.evaluate(batch, open, false),
+                evaluated => evaluated,
+            }?;
             if term.values.logical_null_count() > 0 {
                 let nulls = &term.rows ^ &term.valid_rows();
                 unknown = Some(unknown.map_or_else(|| nulls.clone(), |before| &before | &nulls));

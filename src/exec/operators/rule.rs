@@ -1,4 +1,4 @@
-//! The rule that swaps in our spilling join, sort and window, once a plan is otherwise final.
+//! The rule that swaps in our own operators, once a plan is otherwise final.
 
 use std::fmt;
 use std::sync::Arc;
@@ -28,15 +28,14 @@ use crate::metrics::OperatorMetrics;
 
 /// It must be the last rule, since others do not recognise the nodes that it has wrapped.
 #[derive(Debug)]
-pub(crate) struct EnableSpilling;
+pub(crate) struct UseOwnOperators;
 
-impl PhysicalOptimizerRule for EnableSpilling {
+impl PhysicalOptimizerRule for UseOwnOperators {
     fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {
         // First, since it reads what DataFusion's other nodes require of their inputs.
         let plan = with_own_sorts(plan)?;
         let wrapped = with_radix_aggregates(plan)?.transform_up(|node| {
-            let holds_input = Join::runs(&node);
-            Ok(match holds_input {
+            Ok(match Join::runs(&node) {
                 true => Transformed::yes(WrapperExec::wrap(node)),
                 false => Transformed::no(node),
             })
@@ -45,7 +44,7 @@ impl PhysicalOptimizerRule for EnableSpilling {
     }
 
     fn name(&self) -> &str {
-        "EnableSpilling"
+        "UseOwnOperators"
     }
 
     fn schema_check(&self) -> bool {
