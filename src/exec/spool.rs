@@ -131,7 +131,21 @@ impl Spool {
         Arc::new(Schema::new(fields.collect::<Fields>()))
     }
 
-    fn new(columns: &DFSchema, parts: Vec<Arc<Part>>, mut kept: Vec<Kept>) -> Result<Self> {
+    /// The same rows. If they came as one stream, as those of a CSV file do, they are read in its order.
+    pub(super) fn in_order(self) -> Result<Self> {
+        Self::build(self.plan.schema(), self.parts, self.kept, true)
+    }
+
+    fn new(columns: &DFSchema, parts: Vec<Arc<Part>>, kept: Vec<Kept>) -> Result<Self> {
+        Self::build(columns, parts, kept, false)
+    }
+
+    fn build(
+        columns: &DFSchema,
+        parts: Vec<Arc<Part>>,
+        mut kept: Vec<Kept>,
+        keeps_order: bool,
+    ) -> Result<Self> {
         let schema = Self::schema(columns);
         kept.retain(|kept| kept.rows > 0);
         let table = |table, rows, parts| {
@@ -147,7 +161,11 @@ impl Spool {
         let mut tables = tables.collect_vec();
         if tables.is_empty() || parts.iter().any(|part| part.rows > 0) {
             let rows = parts.iter().map(|part| part.rows).sum();
-            tables.push(table(table_of(&schema, &parts)?, rows, parts.clone()));
+            tables.push(table(
+                table_of(&schema, &parts, keeps_order)?,
+                rows,
+                parts.clone(),
+            ));
         }
         let scan = |table: Arc<SpoolTable>| crate::sql::unique_scan("spool", table);
         let mut scans: Vec<_> = tables.into_iter().map(scan).try_collect()?;
@@ -164,8 +182,14 @@ impl Spool {
     }
 }
 
-fn table_of(schema: &SchemaRef, parts: &[Arc<Part>]) -> Result<Arc<dyn TableProvider>> {
-    if parts.iter().any(|part| part.spill.is_some()) {
+fn table_of(
+    schema: &SchemaRef,
+    parts: &[Arc<Part>],
+    keeps_order: bool,
+) -> Result<Arc<dyn TableProvider>> {
+    // DataFusion would deal the batches of a table in memory to several partitions.
+    let is_one_stream = keeps_order && matches!(parts, [only] if only.held.batches.len() > 1);
+    if is_one_stream || parts.iter().any(|part| part.spill.is_some()) {
         let parts = parts
             .iter()
             .map(|part| part.clone() as Arc<dyn PartitionStream>);

@@ -197,3 +197,27 @@ async fn joins_with_no_common_key_give_the_rows_of_a_nested_loop() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_text_file_that_is_read_twice_keeps_its_order() {
+    let lake = Lake::new();
+    let file = lake.folder.path().join("ids.csv");
+    std::fs::write(file, format!("id\n{}\n", (1..=30_000).join("\n"))).unwrap();
+    let query = "with c as (from 'ids.csv') select count(*) \
+                 from (select id, row_number() over () as n from c) join c using (id) where n = id";
+    assert_eq!(shared(&analyze(&lake, query).await), 1);
+    assert_eq!(lake.rows(query).await, ["30000"]);
+}
+
+#[tokio::test]
+async fn readers_that_each_need_a_few_rows_keep_their_copies() {
+    let lake = lake().await;
+    for query in [
+        "with c as (select a.id as i, b.id as j from t a join t b using (k)) \
+         select i, j from c where i = 1 union all select i, j from c where j = 2",
+        "with c as (select row_number() over () as n from range(100000)) \
+         (from c limit 2) union all (from c limit 1)",
+    ] {
+        assert_eq!(shared(&analyze(&lake, query).await), 0, "{query}");
+    }
+}

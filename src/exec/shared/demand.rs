@@ -45,6 +45,7 @@ struct Reader {
     filters: Vec<Expr>,
     /// Whether a join or a limit above it may leave most of its rows unread.
     may_skip: bool,
+    has_limit: bool,
 }
 
 impl Demand {
@@ -61,6 +62,20 @@ impl Demand {
     pub fn filter(&self) -> Option<Expr> {
         let filters = self.0.iter().map(|reader| reader.filters.clone());
         conjunction(any_of(&filters.collect_vec()))
+    }
+
+    /// Whether each reader stops after its first rows.
+    pub fn is_limited(&self) -> bool {
+        !self.is_empty() && self.0.iter().all(|reader| reader.has_limit)
+    }
+
+    /// Whether each reader has a filter, but their disjunction cannot move into either side of a join.
+    pub fn filters_differ(&self) -> bool {
+        let filters = self.0.iter().map(|reader| reader.filters.clone());
+        let filters = filters.collect_vec();
+        let is_shared = |term: &Expr| only_column(term).is_some() || filters[0].contains(term);
+        let terms = any_of(&filters);
+        !terms.is_empty() && !terms.iter().any(is_shared)
     }
 
     /// Whether computing all that is needed costs no more than the readers would spend on copies of a join.
@@ -143,6 +158,7 @@ pub(super) fn add_readers(
                 columns: scan.projection.clone().unwrap_or_else(all),
                 filters: filters.map(unnormalize_col).collect(),
                 may_skip,
+                has_limit: scan.fetch.is_some(),
             });
             return Ok(());
         }

@@ -13,6 +13,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use datafusion::common::ScalarValue;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, Filter, LogicalPlan, Projection, ident, lit};
 use futures::future::BoxFuture;
@@ -72,7 +73,7 @@ fn try_share<'a>(
             let rows = analyze(state, step.rows(&subplans, &spools)?)?;
             let rows = fold_all(state, rows).await?;
             let spool = Spool::of(state, &rows, "compute a shared subplan", None).await?;
-            spools.insert(step.id, step.reader(&subplans, &spool)?);
+            spools.insert(step.id, step.reader(&subplans, &spool.in_order()?)?);
             for done in steps.iter().filter(|it| it.last_reader == Some(at)) {
                 spools.remove(&done.id);
             }
@@ -123,6 +124,17 @@ fn choose(subplans: &Subplans, state: &SessionState) -> Result<Vec<Step>> {
                 demand: demands.remove(name).unwrap_or_default(),
                 last_reader: last_reader(subplans, id, &ids),
             };
+            // Copies would then compute only a small part of its rows.
+            let has_join = || {
+                node.plan
+                    .exists(|it| Ok(matches!(it, LogicalPlan::Join(_))))
+            };
+            if !node.is_materialized()
+                && (step.demand.is_limited() || step.demand.filters_differ() && has_join()?)
+            {
+                decline(subplans, id, &mut declined);
+                continue 'again;
+            }
             if candidate.is_pipelined || node.inputs.iter().any(|&input| reads_shared[input]) {
                 let rows = pushed_down(step.rows(subplans, &scans)?, state)?;
                 let fit = scanned_bytes(&rows) <= Budget::new(state.runtime_env()).limit() / 3;
