@@ -52,7 +52,7 @@ impl PhysicalOptimizerRule for UseOwnOperators {
     }
 }
 
-/// `plan`, with metrics on the leaves that count no rows themselves: spools, and CSV and JSON files.
+/// `plan`, with metrics on the leaves that count no rows themselves, such as spools.
 pub(in crate::exec) fn with_counted_leaves(plan: Plan) -> Result<Plan> {
     let wrapped = plan.transform_up(|node| {
         let source = node.downcast_ref().map(DataSourceExec::data_source);
@@ -65,7 +65,7 @@ pub(in crate::exec) fn with_counted_leaves(plan: Plan) -> Result<Plan> {
     Ok(wrapped?.data)
 }
 
-/// One of DataFusion's operators, run within the memory limit and with our metrics. In all else it is `inner`.
+/// A join that our operator runs, or a leaf whose rows we count. In all else it is `inner`.
 struct WrapperExec {
     inner: Plan,
     build: Mutex<Sharing>,
