@@ -33,6 +33,8 @@ impl Cli {
     pub(super) fn read() -> Self {
         let mut command = Self::command();
         if std::env::vars_os().any(|(name, _)| name.to_string_lossy().starts_with("DBT_ENGINE_")) {
+            // Until then, the subcommands have no arguments.
+            command.build();
             command = with_engine_variables(command);
         }
         Self::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit())
@@ -53,6 +55,7 @@ fn with_engine_variables(command: clap::Command) -> clap::Command {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(super) enum CliCommand {
     /// Run seeds, models, snapshots and tests in the graph's order
     Build(BuildArgs),
