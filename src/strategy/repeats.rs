@@ -53,9 +53,14 @@ async fn repeats_a_hash(planner: &Planner, keys: &LogicalPlan) -> Result<bool> {
     let hashing = (partitions.into_iter()).map(|keys| Hashes::of(keys, budget.clone()));
     let parts = try_join_spawned(hashing.collect_vec()).await?;
     if parts.iter().all(|part| part.spilled.is_empty()) {
-        return Ok(
-            (0..BUCKETS).any(|bucket| has_repeat(parts.iter().map(|part| &part.held[bucket])))
-        );
+        let rows: usize = parts.iter().flat_map(|it| &it.held).map(Vec::len).sum();
+        let (parts, tasks) = (Arc::new(parts), rows.div_ceil(TASK_ROWS).min(BUCKETS));
+        let search = |task| {
+            let parts = parts.clone();
+            async move { Ok(has_repeat(&parts, (task..BUCKETS).step_by(tasks))) }
+        };
+        let found = try_join_spawned((0..tasks).map(search).collect_vec()).await?;
+        return Ok(found.contains(&true));
     }
     let mut runs = Runs::default();
     for mut part in parts {
@@ -82,11 +87,16 @@ async fn repeats_a_hash(planner: &Planner, keys: &LogicalPlan) -> Result<bool> {
 
 /// Hashes are radix-partitioned by their leading bits, so that each bucket's set fits the CPU cache.
 const BUCKETS: usize = 1 << 10;
+/// About as many hashes are searched by one task.
+const TASK_ROWS: usize = 1 << 20;
 
-fn has_repeat<'a>(buckets: impl Iterator<Item = &'a Vec<u64>> + Clone) -> bool {
-    let count = buckets.clone().map(Vec::len).sum();
-    let mut seen = datafusion::common::HashSet::<u64>::with_capacity(count);
-    buckets.flatten().any(|hash| !seen.insert(*hash))
+fn has_repeat(parts: &[Hashes], mut buckets: impl Iterator<Item = usize>) -> bool {
+    let mut seen = hashbrown::HashSet::new();
+    buckets.any(|bucket| {
+        seen.clear();
+        let mut hashes = parts.iter().flat_map(|part| &part.held[bucket]);
+        hashes.any(|hash| !seen.insert(*hash))
+    })
 }
 
 /// The hashes of one partition's keys, in buckets and in sorted runs on disk.

@@ -18,6 +18,7 @@
 //! `AKI1` says that its keys repeat too much for an index to pay.
 
 mod build;
+mod hash;
 mod probe;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray};
@@ -95,9 +96,7 @@ impl IndexedKey {
             .iter()
             .map(|part| (part.as_string_view_opt(), part.to_data()))
             .collect_vec();
-        let mut bytes = Vec::new();
-        let hash = |row| {
-            bytes.clear();
+        let write = |row, bytes: &mut Vec<u8>| {
             for (text, data) in &parts {
                 let value = match (text, data.data_type().primitive_width()) {
                     _ if data.is_null(row) => None,
@@ -106,21 +105,13 @@ impl IndexedKey {
                         .map(|width| &data.buffers()[0][(data.offset() + row) * width..][..width]),
                 };
                 // Lengths keep ('a', 'bc') apart from ('ab', 'c'), and NULL from ''.
-                bytes.extend(
-                    value
-                        .map_or(0, |value| value.len() as u32 + 1)
-                        .to_le_bytes(),
-                );
-                bytes.extend(value.unwrap_or_default());
+                let length = value.map_or(0, |value| value.len() as u32 + 1);
+                bytes.extend_from_slice(&length.to_le_bytes());
+                bytes.extend_from_slice(value.unwrap_or_default());
             }
-            blake3::hash(&bytes)
-                .as_bytes()
-                .first_chunk()
-                .map_or(0, |first| u128::from_le_bytes(*first))
         };
-        Ok((0..parts.first().map_or(0, |(_, data)| data.len()))
-            .map(hash)
-            .collect())
+        let rows = parts.first().map_or(0, |(_, data)| data.len());
+        Ok(hash::hash_keys(rows, write))
     }
 }
 
@@ -141,12 +132,14 @@ impl Shape {
         }
     }
 
+    #[inline]
     fn bucket(&self, hash: u128) -> usize {
-        (hash >> (128 - self.bucket_bits)) as usize
+        ((hash >> 64) as u64 >> (64 - self.bucket_bits)) as usize
     }
 
+    #[inline]
     fn fingerprint(&self, hash: u128) -> [u8; 2] {
-        ((hash >> (112 - self.bucket_bits)) as u16).to_le_bytes()
+        (((hash >> 64) as u64 >> (48 - self.bucket_bits)) as u16).to_le_bytes()
     }
 
     fn fingerprints_start(&self) -> usize {
@@ -167,6 +160,7 @@ impl Shape {
     }
 
     /// It covers the position, so that an entry is valid nowhere else.
+    #[inline]
     fn entry_checksum(&self, position: usize, entry: &[u8]) -> [u8; 4] {
         (xxh3_64_with_seed(&entry[..TAIL + 4], self.seed ^ position as u64) as u32).to_le_bytes()
     }

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use datafusion::arrow::array::{RecordBatch, UInt32Array};
-use datafusion::arrow::compute::take_record_batch;
+use datafusion::arrow::array::{BooleanArray, RecordBatch, UInt32Array};
+use datafusion::arrow::compute::{filter_record_batch, take_record_batch};
 use datafusion::arrow::datatypes::{Field, Schema};
 use itertools::Itertools;
 use object_store::ObjectStoreExt;
@@ -18,6 +18,8 @@ use crate::task::try_join_spawned;
 const GAP: u64 = 2048;
 /// Keys hashed by one task.
 const SHARE: usize = 1 << 14;
+/// Fingerprints that are compared at once. Hardly any bucket has more.
+const WINDOW: usize = 16;
 
 /// A stored row, and which of the batch's keys it has.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,9 +43,10 @@ pub(crate) enum Lookup {
 #[derive(Debug)]
 pub(crate) struct Probe {
     pub key: IndexedKey,
+    /// Each key once.
     keys: RecordBatch,
-    /// Each distinct hash, ascending, with a row of `keys` that has it.
-    hashes: Vec<(u128, u32)>,
+    /// The hash of each of `keys`.
+    hashes: Vec<u128>,
 }
 
 impl Probe {
@@ -69,14 +72,12 @@ impl Probe {
             let share = keys.slice(start, SHARE.min(keys.num_rows() - start));
             async move { IndexedKey::hashes(share.columns()) }
         });
-        let mut hashes = try_join_spawned(shares.collect_vec())
-            .await?
-            .into_iter()
-            .flatten()
-            .zip(0..)
-            .collect_vec();
-        hashes.sort_unstable_by_key(|(hash, _)| *hash);
-        hashes.dedup_by_key(|(hash, _)| *hash);
+        let mut hashes = try_join_spawned(shares.collect_vec()).await?.concat();
+        let mut seen = hashbrown::HashSet::with_capacity(hashes.len());
+        let is_first = BooleanArray::from_iter(hashes.iter().map(|it| seen.insert(*it)));
+        let mut firsts = is_first.values().iter();
+        hashes.retain(|_| firsts.next() == Some(true));
+        let keys = filter_record_batch(&keys, &is_first)?;
         Ok(Self { key, keys, hashes })
     }
 
@@ -129,8 +130,8 @@ impl Probe {
         };
 
         let mut hits = Vec::new();
-        for (position, wanted) in candidates {
-            let (start, (hash, key)) = (start_of(position), self.hashes[wanted]);
+        for (position, key) in candidates {
+            let (start, hash) = (start_of(position), self.hashes[key as usize]);
             let part = ranges.partition_point(|range| range.end <= start);
             let entry = parts
                 .get(part)?
@@ -150,31 +151,45 @@ impl Probe {
         Some(Lookup::Rows(hits))
     }
 
-    /// The entries whose bucket and fingerprint are those of one of `hashes`, in order, each with that one.
-    fn candidates(&self, shape: &Shape, head: &[u8]) -> Option<Vec<(usize, usize)>> {
+    /// The entries whose bucket and fingerprint are those of a key, in order, each with that key.
+    fn candidates(&self, shape: &Shape, head: &[u8]) -> Option<Vec<(usize, u32)>> {
         let counts = &head[HEADER..shape.fingerprints_start()];
         let (fingerprints, _) = head[shape.fingerprints_start()..].as_chunks::<2>();
-        let (mut bucket, mut start, mut candidates) = (0, 0, Vec::new());
-        for (wanted, &(hash, _)) in self.hashes.iter().enumerate() {
-            let (own, fingerprint) = (shape.bucket(hash), shape.fingerprint(hash));
-            start += counts[bucket..own]
-                .iter()
-                .map(|&count| usize::from(count))
-                .sum::<usize>();
-            bucket = own;
-            for (offset, other) in fingerprints
-                .get(start..start + usize::from(counts[own]))?
-                .iter()
-                .enumerate()
-            {
-                if *other == fingerprint {
-                    candidates.push((start + offset, wanted));
-                }
+        // The counts of eight buckets as one word, with the number of entries before them.
+        let mut entries = 0;
+        let words = counts.as_chunks().0.iter().map(|counts| {
+            let (word, before) = (u64::from_le_bytes(*counts), entries);
+            entries += sum_of_bytes(word);
+            (word, before)
+        });
+        let (words, mut candidates) = (words.collect_vec(), Vec::new());
+        for (&hash, key) in self.hashes.iter().zip(0..) {
+            let (bucket, fingerprint) = (shape.bucket(hash), shape.fingerprint(hash));
+            let ((word, before), shift) = (words[bucket / 8], bucket % 8 * 8);
+            let start = before + sum_of_bytes(word & !(u64::MAX << shift));
+            let count = usize::from((word >> shift) as u8);
+            let rest = fingerprints.get(start..)?;
+            // Nearly all keys end here, with no branch that depends on the bucket.
+            let wanted = u16::from_le_bytes(fingerprint);
+            let lacks = |near: &[_; WINDOW]| {
+                (near.iter()).fold(true, |none, it| none & (u16::from_le_bytes(*it) != wanted))
+            };
+            if count <= WINDOW && rest.first_chunk().is_some_and(lacks) {
+                continue;
             }
+            let same = rest.get(..count)?.iter().positions(|it| *it == fingerprint);
+            candidates.extend(same.map(|offset| (start + offset, key)));
         }
         candidates.sort_unstable();
         Some(candidates)
     }
+}
+
+#[inline]
+fn sum_of_bytes(word: u64) -> usize {
+    const EVEN: u64 = 0x00FF_00FF_00FF_00FF;
+    let pairs = (word & EVEN) + (word >> 8 & EVEN);
+    (pairs.wrapping_mul(0x0001_0001_0001_0001) >> 48) as usize
 }
 
 impl IndexedKey {
