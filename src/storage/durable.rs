@@ -17,13 +17,14 @@ use futures::stream::BoxStream;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{
-    CopyMode, CopyOptions, Error, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta,
-    ObjectStore, ObjectStoreExt, PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult,
-    Result, UploadPart,
+    Attributes, CopyMode, CopyOptions, Error, GetOptions, GetResult, GetResultPayload, ListResult,
+    MultipartUpload, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutMultipartOptions,
+    PutOptions, PutPayload, PutResult, Result, UploadPart,
 };
 use parking_lot::Mutex;
 use tempfile::NamedTempFile;
 
+const SMALL_BYTES: u64 = 1 << 20;
 const PUT: PutResult = PutResult {
     e_tag: None,
     version: None,
@@ -36,6 +37,16 @@ struct Dispensable;
 pub(crate) fn dispensable() -> PutOptions {
     let mut options = PutOptions::default();
     options.extensions.insert(Dispensable);
+    options
+}
+
+#[derive(Clone)]
+struct Small;
+
+/// Options for getting all of a file that is likely to be small, such as a log entry. The answer may have no ETag.
+pub(crate) fn small() -> GetOptions {
+    let mut options = GetOptions::default();
+    options.extensions.insert(Small);
     options
 }
 
@@ -87,6 +98,12 @@ impl ObjectStore for DurableDisk {
     }
 
     async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
+        // Any failure is left for the usual way to report.
+        if options.extensions.get::<Small>().is_some()
+            && let Some(found) = read_small(path, &self.inner.path_to_filesystem(path)?)
+        {
+            return Ok(found);
+        }
         self.inner.get_opts(path, options).await
     }
 
@@ -185,6 +202,26 @@ fn read_ranges(path: &FsPath, ranges: &[Range<u64>]) -> io::Result<Vec<Bytes>> {
         Ok(bytes.into())
     };
     ranges.iter().map(read).collect()
+}
+
+/// Like [`read_ranges`], on the calling thread.
+fn read_small(location: &Path, path: &FsPath) -> Option<GetResult> {
+    let mut file = File::open(path).ok()?;
+    let found = file.metadata().ok().filter(|it| it.len() <= SMALL_BYTES)?;
+    let mut bytes = Vec::new();
+    let size = file.read_to_end(&mut bytes).ok()? as u64;
+    Some(GetResult {
+        meta: ObjectMeta {
+            location: location.clone(),
+            last_modified: found.modified().ok()?.into(),
+            size,
+            e_tag: None,
+            version: None,
+        },
+        payload: GetResultPayload::Stream(Box::pin(futures::stream::iter([Ok(bytes.into())]))),
+        range: 0..size,
+        attributes: Attributes::new(),
+    })
 }
 
 fn ended() -> io::Error {

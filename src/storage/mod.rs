@@ -14,7 +14,7 @@ mod remote;
 mod stores;
 
 pub(crate) use client::Client;
-pub(crate) use durable::dispensable;
+pub(crate) use durable::{dispensable, small};
 pub(crate) use location::Location;
 pub(crate) use lock::FolderLock;
 pub use meter::Meter;

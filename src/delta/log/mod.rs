@@ -27,7 +27,7 @@ pub(crate) use replay::ReplayedLog;
 
 use super::checksum::{Checksum, Integrity};
 use crate::error::{Error, Result};
-use crate::storage::{Location, dispensable};
+use crate::storage::{Location, dispensable, small};
 
 const FOLDER: &str = "_delta_log";
 const LAST_CHECKPOINT: &str = "_delta_log/_last_checkpoint";
@@ -159,7 +159,7 @@ fn entry_name(version: u64) -> String {
 /// A whole file, or `None` if it does not exist.
 pub(crate) async fn read(file: &Location) -> Result<Option<(ObjectMeta, Bytes)>> {
     let unreadable = |cause| Error::file(file, format!("cannot read the file: {cause}"));
-    match file.store().get(file.path()).await {
+    match file.store().get_opts(file.path(), small()).await {
         Err(object_store::Error::NotFound { .. }) => Ok(None),
         found => {
             let found = found.map_err(unreadable)?;
