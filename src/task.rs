@@ -11,6 +11,16 @@ pub(crate) fn spawn<T: Send + 'static>(
     SpawnedTask::spawn(crate::phase::inherit(work))
 }
 
+/// Lets other threads run the task that this one woke or spawned last. Call it before computing for long.
+///
+/// Tokio keeps that task for this thread until the running one yields, and meanwhile cores idle. An
+/// empty task takes its place.
+pub(crate) fn release_woken() {
+    if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+        drop(runtime.spawn(async {}));
+    }
+}
+
 /// The stack size that the `accrete` command gives its threads. Planning recurses over expressions
 /// and plans, so deeply nested SQL needs as much. Only the pages that are touched take memory.
 pub const THREAD_STACK_BYTES: usize = 64 << 20;

@@ -87,6 +87,7 @@ impl Scan {
             Box::pin(async move {
                 // Many row groups in a row may give no batch.
                 tokio::task::coop::consume_budget().await;
+                crate::task::release_woken();
                 reader.read(scan).await
             })
         };

@@ -29,7 +29,7 @@ use crate::task::try_join_spawned;
 /// Bytes read from a file's end in the hope that they hold the whole footer.
 const FOOTER_GUESS: usize = 2048;
 const CONCURRENT_FOOTERS: usize = 32;
-const FOOTERS_PER_TASK: usize = 16;
+const FOOTERS_PER_TASK: usize = 4;
 
 /// A data file. Its footer, page index and deletion vector are each read at most once.
 #[derive(Debug)]

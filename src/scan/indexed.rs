@@ -10,8 +10,9 @@ use itertools::Itertools;
 use tokio::sync::OnceCell;
 
 use super::FileSet;
-use super::read::{Reader, RowGroupScan, decode};
+use super::read::{Reader, RowGroupScan};
 use super::row_group::RowGroup;
+use super::zip::decode;
 use crate::error::Result;
 use crate::prune::KeySet;
 use crate::scan::key_index::{Hit, IndexBuilder, IndexedKey, Lookup, Probe};

@@ -30,6 +30,7 @@ mod row_group;
 mod selection;
 mod statistics;
 mod values;
+mod zip;
 
 pub(crate) use cache::RowGroupCache;
 pub(crate) use dictionary::GroupByCodes;

@@ -254,6 +254,8 @@ impl TableProvider for FileTable {
             pruner,
             left_out: self.only.clone().unwrap_or_default(),
             batch_rows: state.config().batch_size(),
+            cores: state.config().target_partitions() / scans.len().max(1),
+            metrics: metrics.clone(),
             cache: state
                 .config()
                 .get_extension()

@@ -19,8 +19,10 @@ use super::indexed::Lookups;
 use super::provider::{FILE, ROW};
 use super::row_group::RowGroup;
 use super::selection::Selection;
+use super::zip::decode;
 use super::{FileSet, RowGroupCache};
 use crate::error::Result;
+use crate::metrics::OperatorMetrics;
 use crate::prune::{KeyFilter, MinMaxStats, Pruner};
 
 /// One row group of one file, or [all of them](Self::of_file).
@@ -64,6 +66,10 @@ pub(crate) struct Reader {
     /// Rows to skip in addition to those in the deletion vector, by file.
     pub left_out: Arc<BTreeMap<usize, RoaringTreemap>>,
     pub batch_rows: usize,
+    /// The cores that there are for each row group.
+    pub cores: usize,
+    /// For work on other tasks than the scan's own.
+    pub metrics: OperatorMetrics,
     pub cache: Option<Arc<RowGroupCache>>,
     pub filter: Option<Arc<RowFilter>>,
     pub dynamic: Vec<Arc<DynamicFilter>>,
@@ -84,6 +90,8 @@ impl Reader {
             lookups: None,
             left_out: Arc::default(),
             batch_rows: 8192,
+            cores: 1,
+            metrics: OperatorMetrics::default(),
             cache: None,
             filter: None,
             dynamic: Vec::new(),
@@ -100,6 +108,8 @@ impl Reader {
             key_filter: self.key_filter.clone(),
             left_out: self.left_out.clone(),
             batch_rows: self.batch_rows,
+            cores: self.cores,
+            metrics: self.metrics.clone(),
             filter: self.filter.clone(),
             dynamic: self.dynamic.clone(),
             bytes_scanned: self.bytes_scanned.clone(),
@@ -287,13 +297,4 @@ impl Reader {
         });
         Ok(joined.boxed())
     }
-}
-
-/// The columns of `schema` in exactly `rows`.
-pub(super) async fn decode(
-    mut group: RowGroup<'_>,
-    schema: &SchemaRef,
-    rows: Selection,
-) -> Result<Batches> {
-    Ok(group.columns(schema, rows, &|_| false).await?.into_stream())
 }

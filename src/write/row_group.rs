@@ -11,7 +11,7 @@ use itertools::Itertools;
 use super::column::{Chunk, ColumnWriter};
 use crate::error::Result;
 use crate::metrics::OperatorMetrics;
-use crate::task::{joined, spawn};
+use crate::task::{joined, release_woken, spawn};
 
 /// Fewer rows are not worth waking another thread for each column.
 const SPAWNED_ROWS: usize = 2048;
@@ -74,6 +74,9 @@ impl RowGroupEncoder {
             let pages: Vec<Vec<ArrayRef>> = pages.iter().map(parts).collect();
             let work = async move { column.write(&pages, group_rows).map(|()| column) };
             self.columns.push(self.run(work.boxed()));
+        }
+        if self.rows >= SPAWNED_ROWS {
+            release_woken();
         }
         Ok(())
     }

@@ -16,9 +16,10 @@ use itertools::Itertools;
 
 use crate::arrays::BATCH_BYTES;
 use crate::error::Result;
-use crate::scan::read::{Reader, RowGroupScan, decode};
+use crate::scan::read::{Reader, RowGroupScan};
 use crate::scan::row_group::RowGroup;
 use crate::scan::selection::Selection;
+use crate::scan::zip::decode;
 use crate::scan::{DataFile, FileSet};
 use crate::storage::Location;
 
@@ -137,6 +138,7 @@ async fn read(
     };
     let reader = Reader {
         batch_rows,
+        cores: 4,
         ..Reader::plain(Arc::new(files), schema.clone())
     };
     let scan = RowGroupScan {
@@ -152,15 +154,16 @@ fn all(rows: u32) -> Selection {
     Selection::of_runs(std::iter::once(0..rows))
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn chosen_rows_are_those_that_the_crate_decodes() {
     let folder = tempfile::tempdir().unwrap();
     for seed in 0..80 {
         let rng = &mut Rng::with_seed(seed);
-        let count = rng.u32(1..1500);
+        // The first are large enough to be decoded on several tasks.
+        let count = rng.u32(if seed < 2 { 30_000..40_000 } else { 1..1500 });
         let bytes = written(&random_rows(rng, count as usize), random_properties(rng));
         let builder = ParquetRecordBatchReaderBuilder::try_new(bytes::Bytes::from(bytes.clone()));
-        let mut decoder = builder.unwrap().with_batch_size(2000).build().unwrap();
+        let mut decoder = builder.unwrap().with_batch_size(40_000).build().unwrap();
         let every = decoder.next().unwrap().unwrap();
         for rows in [
             all(count),
