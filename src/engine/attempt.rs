@@ -331,7 +331,7 @@ impl Attempt {
             let figures =
                 write_change(&writer, &increment.files, change, replacing, rewrite).await?;
             if let Some(overwritten) = overwritten.filter(|_| figures.rows_deleted > 0) {
-                self.refuse_partial_overwrite(increment, rows, &overwritten)
+                self.refuse_partial_overwrite(increment, rows, &overwritten, figures)
                     .await?;
             }
             Ok(figures)

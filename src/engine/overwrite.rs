@@ -9,7 +9,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{AsArray, BooleanArray, RecordBatch};
+use datafusion::arrow::array::{Array, AsArray, BooleanArray, RecordBatch};
 use datafusion::arrow::compute::filter_record_batch;
 use datafusion::arrow::datatypes::{DataType, Field, Float64Type};
 use datafusion::catalog::MemTable;
@@ -24,7 +24,8 @@ use super::attempt::{Attempt, as_source};
 use super::commit::discard;
 use crate::delta::{find_field, show_value};
 use crate::error::{Error, Result, Warning};
-use crate::exec::{conform, numbered, row_hash};
+use crate::exec::{conform, numbered, row_hash, select};
+use crate::figures::Figures;
 use crate::ivm::{DeltaPlanner, Keys, whole_partitions};
 use crate::sql::lineage::Origin;
 use crate::strategy::{DEST, Increment, Overwritten, SOURCE};
@@ -33,16 +34,20 @@ use crate::strategy::{DEST, Increment, Overwritten, SOURCE};
 const ROUNDING: f64 = 1e-9;
 
 impl Attempt {
-    /// Fails if `overwritten` takes out rows that the model still produces. `query` gave its batch.
+    /// Fails if `overwritten` takes out rows that the model still produces. `query` gave its batch,
+    /// and `figures` are those of the change.
     pub(super) fn refuse_partial_overwrite<'a>(
         &'a self,
         increment: &'a Increment,
         query: &'a LogicalPlan,
         overwritten: &'a Overwritten,
+        figures: Figures,
     ) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
             let aside = self.within(self.scope.frozen(), self.transaction.dry());
-            let found = aside.split_partition(increment, query, overwritten).await;
+            let found = aside
+                .split_partition(increment, query, overwritten, figures)
+                .await;
             discard(&aside.transaction.end()).await;
             let partition = match found {
                 Ok(Some(partition)) => partition,
@@ -86,6 +91,7 @@ impl Attempt {
         increment: &'a Increment,
         query: &'a LogicalPlan,
         overwritten: &'a Overwritten,
+        figures: Figures,
     ) -> BoxFuture<'a, Result<Option<String>>> {
         Box::pin(async move {
             let mut context = self.context(None);
@@ -107,15 +113,21 @@ impl Attempt {
                 overwritten.is_listed,
             );
             let unproven = BooleanArray::new(!&proven, None);
-            let Some(unproven) = keys_among(&ivm, &partitions, &unproven).await? else {
+            let Some(mut among) = keys_among(&ivm, &partitions, &unproven).await? else {
                 return Ok(None);
             };
-            let stored = (ivm.rows_with(&increment.stored()?, &unproven, by.of(DEST))).await?;
-            let occupied = ivm.keys(stored, &by.of(DEST)).await?;
-            if occupied.count() == 0 {
+            let (columns, totals) = comparable(increment, query, &whole);
+            // Counts find no fault in a new partition, so leaving those out only saves time, and
+            // little where the batch mostly replaces stored rows.
+            let mostly_replaces =
+                proven.count_set_bits() == 0 && figures.rows_inserted < 2 * figures.rows_deleted;
+            if !(mostly_replaces && totals.is_empty()) {
+                let stored = (ivm.rows_with(&increment.stored()?, &among, by.of(DEST))).await?;
+                among = ivm.keys(stored, &by.of(DEST)).await?;
+            }
+            if among.count() == 0 {
                 return Ok(None);
             }
-            let (columns, totals) = comparable(increment, query, &whole);
             let sides = Sides {
                 whole: ivm.prepare(as_source(conform(whole, increment.schema())?)?)?,
                 ivm: &ivm,
@@ -130,7 +142,7 @@ impl Attempt {
                     .map(|((column, _), value)| format!("{column} = {value}"))
                     .join(", ")
             };
-            Ok(sides.split_partition(&occupied).await?.map(words))
+            Ok(sides.split_partition(&among).await?.map(words))
         })
     }
 }
@@ -203,13 +215,20 @@ impl Sides<'_> {
                 let partition = partition
                     .iter()
                     .map(|it| ScalarValue::try_from_array(it, row));
-                let sums = sums.iter().map(|it| {
-                    let value = it.as_primitive::<Float64Type>().slice(row, 1).iter().next();
-                    value.flatten().unwrap_or_default()
+                let sums = sums.iter().map(|it| match it.is_valid(row) {
+                    true => it.as_primitive::<Float64Type>().value(row),
+                    false => 0.0,
                 });
                 Ok((partition.collect::<Result<_, _>>()?, sums.collect()))
             };
-            let batch = self.sums(&self.overwritten.batch, among).await?;
+            let batch = match (self.overwritten.sizes.clone()).filter(|_| self.totals.is_empty()) {
+                Some(sizes) => {
+                    let mut columns = sizes.schema().iter().map(Expr::from).collect_vec();
+                    columns[width] = cast(columns[width].clone(), DataType::Float64);
+                    (self.ivm.planner.collect(select(sizes, columns)?.build()?)).await?
+                }
+                None => self.sums(&self.overwritten.batch, among).await?,
+            };
             let batch: HashMap<_, _> = (0..batch.num_rows())
                 .map(|row| split(&batch, row))
                 .collect::<Result<_>>()?;

@@ -155,6 +155,7 @@ impl InsertOverwrite {
             let overwritten = Overwritten {
                 by,
                 partitions: listed,
+                sizes: None,
                 is_listed: true,
                 batch: batch.plan(),
             };

@@ -6,13 +6,14 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::catalog::{MemTable, TableProvider};
 use datafusion::common::JoinType;
 use datafusion::datasource::provider_as_source;
+use datafusion::functions_aggregate::count::count_all;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use itertools::Itertools;
 
 use super::key::column_of;
 use super::{Change, DEST, Increment, KeySet, SOURCE};
 use crate::error::Result;
-use crate::exec::{join_null_safe, select};
+use crate::exec::{join_null_safe, numbered};
 use crate::prune::{Bucket, MinMaxStats, Nulls};
 use crate::scan::{FileSet, FileTable};
 
@@ -26,6 +27,8 @@ pub(crate) struct Overwritten {
     pub by: Partitioning,
     /// One a row.
     pub partitions: LogicalPlan,
+    /// The same, with how many rows the batch has in each, if they have been counted.
+    pub sizes: Option<LogicalPlan>,
     /// Whether they were listed, rather than found in the batch.
     pub is_listed: bool,
     /// The batch as it was computed, qualified by [`SOURCE`].
@@ -77,18 +80,25 @@ impl Partitioning {
             LogicalPlanBuilder::scan(SOURCE, provider_as_source(rows), None)?.build()
         };
         let batch = scan(Arc::new(FileTable::new(files.clone())))?;
-        let rows = match self.one_row_each(files)? {
+        let one_each = self.one_row_each(files)?;
+        let is_counted = one_each.is_none();
+        let rows = match one_each {
             Some(rows) => scan(Arc::new(MemTable::try_new(
                 rows.schema(),
                 vec![vec![rows]],
             )?))?,
             None => batch.clone(),
         };
-        let partitions = select(rows, self.of(SOURCE))?.distinct()?.build()?;
-        let partitions = increment.planner().evaluate(partitions).await?;
+        let sizes = LogicalPlanBuilder::new(rows)
+            .aggregate(numbered(self.of(SOURCE)), [count_all().alias("rows")])?;
+        let sizes = increment.planner().evaluate(sizes.build()?).await?.plan();
+        let keys = sizes.schema().iter().take(self.0.len()).map(Expr::from);
         let overwritten = Overwritten {
             by: self.clone(),
-            partitions: partitions.plan(),
+            partitions: LogicalPlanBuilder::new(sizes.clone())
+                .project(keys)?
+                .build()?,
+            sizes: is_counted.then_some(sizes),
             is_listed: false,
             batch,
         };

@@ -3,6 +3,9 @@
 //! Each input partition is written as it comes for as long as it stays in order. What is left of
 //! all of them, which is everything if they are small or shuffled, is sorted once, together.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 use datafusion::arrow::array::RecordBatch;
 use datafusion::error::DataFusionError;
 use datafusion::execution::memory_pool::MemoryReservation;
@@ -39,9 +42,11 @@ pub(crate) async fn write_clustered(sink: &Sink, inputs: Vec<Rows>) -> Result<Ve
         .await?
         .into_iter()
         .unzip();
-    let mut rows = sort_leftovers(sink, leftovers)?;
+    let count = Arc::default();
+    let mut rows = sort_leftovers(sink, leftovers, &count)?;
     let mut writer = FileWriter::new(sink, last_run);
     while let Some(batch) = rows.try_next().await? {
+        writer.expect_rows(count.load(Relaxed));
         writer.write(batch).await?;
     }
     let sorted = writer.finish().await?;
@@ -98,8 +103,13 @@ async fn write_while_ordered(
     Ok((writer.finish().await?, left))
 }
 
-/// Ties keep the order they came in, which often clusters other columns for free.
-fn sort_leftovers(sink: &Sink, leftovers: Vec<Unwritten>) -> Result<Rows> {
+/// Ties keep the order they came in, which often clusters other columns for free. A sort reads
+/// all rows before it gives one, so their `count` is known by then.
+fn sort_leftovers(
+    sink: &Sink,
+    leftovers: Vec<Unwritten>,
+    count: &Arc<AtomicUsize>,
+) -> Result<Rows> {
     let inputs: Vec<Rows> = if leftovers.iter().all(|left| left.rest.is_none()) {
         let batches = leftovers.into_iter().flat_map(|left| left.head);
         vec![futures::stream::iter(batches).map(Ok).boxed()]
@@ -117,6 +127,8 @@ fn sort_leftovers(sink: &Sink, leftovers: Vec<Unwritten>) -> Result<Rows> {
         return Ok(futures::stream::select_all(inputs).boxed());
     };
     let inputs = inputs.into_iter().map(|rows| {
+        let count = count.clone();
+        let rows = rows.inspect_ok(move |batch| _ = count.fetch_add(batch.num_rows(), Relaxed));
         stream_of(
             sink.staged.schema().clone(),
             rows.map_err(DataFusionError::from),

@@ -138,7 +138,7 @@ fn deepest_overlap(files: Vec<&Candidate>) -> Vec<&Candidate> {
         .collect()
 }
 
-/// OrderTracker in time share a group, which keeps a time-clustered table's files from overlapping.
+/// Neighbours in time share a group, which keeps a time-clustered table's files from overlapping.
 fn pack(files: &[&Candidate], most: u64) -> Vec<Vec<usize>> {
     let (mut group, mut rows, mut bytes) = (0, 0, 0);
     let groups = files.iter().chunk_by(|file| {

@@ -107,17 +107,21 @@ impl FileWriter {
     }
 
     pub async fn write(&mut self, batch: RecordBatch) -> Result<()> {
-        let mut start = 0;
-        for partition_start in self.partitions.changes(&batch)? {
-            if self.file_rows + partition_start - start >= self.partition_file_rows() {
-                self.push(batch.slice(start, partition_start - start))
-                    .await?;
-                self.end_file().await?;
-                start = partition_start;
-            }
+        let (next_partition, mut start) = (self.partitions.changes(&batch)?, 0);
+        while let Some(end) =
+            next_partition(start + self.partition_file_rows().saturating_sub(self.file_rows))
+        {
+            self.push(batch.slice(start, end - start)).await?;
+            self.end_file().await?;
+            start = end;
         }
         self.push(batch.slice(start, batch.num_rows() - start))
             .await
+    }
+
+    /// Says that at least this many rows come.
+    pub fn expect_rows(&mut self, rows: usize) {
+        self.sink.hints.expected_rows = self.sink.hints.expected_rows.max(rows);
     }
 
     pub async fn finish(mut self) -> Result<Vec<NewFile>> {
@@ -136,7 +140,7 @@ impl FileWriter {
         } else {
             self.sink.hints.expected_rows.max(self.total_rows) / 6
         };
-        share.max(sizes.page_rows).min(sizes.file_rows / 4)
+        (share.max(sizes.page_rows)).min(sizes.file_rows.div_ceil(4))
     }
 
     /// Waits until at most `pending` files are still on their way.

@@ -24,20 +24,24 @@ impl OrderTracker {
 
     /// Whether `batch` is in order, and follows in order on the batches before it.
     pub fn in_order(&mut self, batch: &RecordBatch) -> Result<bool> {
-        Ok(self.steps(batch)?.all(Ordering::is_le))
+        let (rows, step) = self.steps(batch)?;
+        Ok((0..rows).all(|row| step(row).is_le()))
     }
 
-    /// The rows of `batch` whose keys differ from the row before.
-    pub fn changes(&mut self, batch: &RecordBatch) -> Result<Vec<usize>> {
-        Ok(self
-            .steps(batch)?
-            .enumerate()
-            .filter_map(|(row, step)| step.is_ne().then_some(row))
-            .collect())
+    /// A search for the first row of `batch`, from a given one on, whose keys differ from the row before.
+    pub fn changes(
+        &mut self,
+        batch: &RecordBatch,
+    ) -> Result<impl Fn(usize) -> Option<usize> + use<>> {
+        let (rows, step) = self.steps(batch)?;
+        Ok(move |from| (from..rows).find(|&row| step(row).is_ne()))
     }
 
-    /// For each row, how the row before compares with it.
-    fn steps(&mut self, batch: &RecordBatch) -> Result<impl Iterator<Item = Ordering> + use<>> {
+    /// How many rows there are to compare, and for each, how the row before compares with it.
+    fn steps(
+        &mut self,
+        batch: &RecordBatch,
+    ) -> Result<(usize, impl Fn(usize) -> Ordering + use<>)> {
         let rows = if self.keys.is_empty() {
             0
         } else {
@@ -59,7 +63,7 @@ impl OrderTracker {
                 0,
             );
         }
-        Ok((0..rows).map(move |row| {
+        Ok((rows, move |row| {
             if row == 0 {
                 first
             } else {

@@ -3,13 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{AsArray, RecordBatch};
+use datafusion::arrow::array::{Array, AsArray, RecordBatch};
 use datafusion::arrow::datatypes::{UInt32Type, UInt64Type};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::common::spawn_buffered;
 use futures::{StreamExt, TryStreamExt};
-use itertools::Itertools;
 use roaring::RoaringTreemap;
 
 use crate::error::{Error, Result};
@@ -77,31 +76,33 @@ impl Retired {
             .column(1)
             .as_primitive_opt::<UInt64Type>()
             .ok_or_else(stray)?;
-        // An outer join gives a NULL address where nothing stored matches.
-        let addresses = files
-            .iter()
-            .zip(rows)
-            .filter_map(|(file, row)| Some((file?, row)));
-        let mut numbers = Vec::new();
-        for (file, rows) in &addresses.chunk_by(|(file, _)| *file) {
+        let has_nulls = files.null_count() + rows.null_count() > 0;
+        let (file_of, row_of) = (files.values(), rows.values());
+        let is_valid = |at: usize| !has_nulls || files.is_valid(at) && rows.is_valid(at);
+        let mut next = 0;
+        while next < files.len() {
+            let (first, file) = (next, file_of[next]);
+            next += 1;
+            // An outer join gives a NULL address where nothing stored matches.
+            if files.is_null(first) {
+                continue;
+            }
             let dead = self.files.entry(file as usize);
             let dead = dead.or_insert_with(|| Some(RoaringTreemap::new()));
-            for (_, row) in rows {
-                match row {
-                    Some(row) => numbers.push(row),
-                    None => *dead = None,
-                }
+            let (Some(run), true) = (dead.as_mut(), rows.is_valid(first)) else {
+                *dead = None;
+                continue;
+            };
+            while next < files.len()
+                && file_of[next] == file
+                && row_of[next - 1].checked_add(1) == Some(row_of[next])
+                && is_valid(next)
+            {
+                next += 1;
             }
-            let runs = numbers.drain(..).map(|row| (row, row));
-            let runs = runs.coalesce(|a, b| match a.1.checked_add(1) == Some(b.0) {
-                true => Ok((a.0, b.1)),
-                false => Err((a, b)),
-            });
-            if let Some(dead) = dead {
-                runs.for_each(|(first, last)| match first == last {
-                    true => _ = dead.insert(first),
-                    false => _ = dead.insert_range(first..=last),
-                });
+            match next - first {
+                1 => _ = run.insert(row_of[first]),
+                _ => _ = run.insert_range(row_of[first]..=row_of[next - 1]),
             }
         }
         Ok(())

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use accrete::datafusion::arrow::array::{Int64Array, RecordBatch};
 use accrete::datafusion::parquet::arrow::ArrowWriter;
 use accrete::strategy::{InsertOverwrite, Merge, PartitionBy};
-use accrete::{Meter, Model, RunOptions};
+use accrete::{FileSizes, Meter, Model, RunOptions};
 use itertools::Itertools;
 use serde_json::json;
 
@@ -94,6 +94,26 @@ async fn small_partitions_share_files_and_are_overwritten_in_few_requests() {
         ["1|10000|5000", "2|10000|5000"]
     );
     assert!(lake.files("t", "parquet").len() <= 6);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_batch_of_unknown_size_that_is_sorted_gets_few_files() {
+    let lake = Lake::new();
+    let sizes = FileSizes {
+        page_rows: 100,
+        ..FileSizes::default()
+    };
+    let by = InsertOverwrite::new(vec![PartitionBy::column("part")]);
+    for first in [0, 1000] {
+        let rows = format!("select unnest(range(20000)) % 1000 + {first} as part");
+        lake.run(
+            &Model::sql("t", rows)
+                .incremental(by.clone())
+                .file_sizes(sizes),
+        )
+        .await;
+    }
+    assert_eq!(lake.files("t", "parquet").len(), 1 + 6);
 }
 
 #[tokio::test(flavor = "multi_thread")]
