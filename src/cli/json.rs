@@ -9,6 +9,7 @@ use itertools::Itertools;
 
 use super::rows::{PrintError, Printer};
 
+#[derive(Clone)]
 pub(super) struct JsonPrinter {
     /// Each column's `"name":`.
     keys: Vec<String>,
@@ -58,5 +59,9 @@ impl Printer for JsonPrinter {
 
     fn finish(&mut self, out: &mut dyn Write) -> Result<(), PrintError> {
         Ok(writeln!(out, "{}", if self.has_rows { "]" } else { "[]" })?)
+    }
+
+    fn fork(&self) -> Option<Box<dyn Printer>> {
+        self.has_rows.then(|| Box::new(self.clone()) as _)
     }
 }

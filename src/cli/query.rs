@@ -6,13 +6,17 @@ use std::sync::Arc;
 use accrete::{Command, Engine, Invocation, Meter, Preview};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::Schema;
-use futures::TryStreamExt;
+use datafusion::common::runtime::SpawnedTask;
+use futures::{StreamExt, TryStreamExt};
 use serde_json::json;
 
 use super::args::{Format, QueryArgs, ShowArgs};
 use super::json::JsonPrinter;
 use super::rows::{CsvPrinter, PrintError, Printer, TablePrinter};
 use super::{Failure, Session};
+
+/// How many batches are turned into text at a time.
+const BATCHES_AT_ONCE: usize = 4;
 
 pub(super) async fn run(
     session: &Session,
@@ -38,17 +42,39 @@ async fn print(engine: &Engine, args: &QueryArgs, meter: &Arc<Meter>) -> Result<
         None => engine.query_with(&args.sql, meter).await?,
     };
     // Its spooled rows count against the memory limit while `frame` lives.
-    let mut stream = frame
+    let stream = frame
         .clone()
         .execute_stream()
         .await
         .map_err(accrete::Error::from)?;
     let mut printer = printer(args.output, &stream.schema());
+    let mut stream = stream
+        .err_into::<accrete::Error>()
+        .err_into::<PrintError>()
+        .fuse();
     let mut out = BufWriter::with_capacity(1 << 16, std::io::stdout().lock());
-    while let Some(batch) = stream.try_next().await.map_err(accrete::Error::from)? {
+    while printer.fork().is_none() {
+        let Some(batch) = stream.try_next().await? else {
+            break;
+        };
         printer.batch(&batch, &mut out)?;
         out.flush()?;
     }
+    let texts = stream.map_ok(|batch| {
+        let own = printer.fork();
+        let text = SpawnedTask::spawn(async move {
+            let mut text = Vec::new();
+            let printed = own.map_or(Ok(()), |mut own| own.batch(&batch, &mut text));
+            printed.map(|()| text)
+        });
+        async { text.join_unwind().await.map_err(std::io::Error::from)? }
+    });
+    let mut texts = texts.try_buffered(BATCHES_AT_ONCE).boxed_local();
+    while let Some(text) = texts.try_next().await? {
+        out.write_all(&text)?;
+        out.flush()?;
+    }
+    drop(texts);
     printer.finish(&mut out)?;
     Ok(out.flush()?)
 }

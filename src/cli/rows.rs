@@ -19,9 +19,14 @@ pub(super) enum PrintError {
     Output(#[from] std::io::Error),
 }
 
-pub(super) trait Printer {
+pub(super) trait Printer: Send {
     fn batch(&mut self, batch: &RecordBatch, out: &mut dyn Write) -> Result<(), PrintError>;
     fn finish(&mut self, out: &mut dyn Write) -> Result<(), PrintError>;
+
+    /// A printer for a later batch, once what is printed for one no longer depends on the others.
+    fn fork(&self) -> Option<Box<dyn Printer>> {
+        None
+    }
 }
 
 fn names(schema: &Schema) -> Vec<String> {
@@ -78,8 +83,11 @@ impl CsvPrinter {
         if let Some(header) = self.header.take() {
             writer.write_record(header).map_err(std::io::Error::from)?;
         }
+        let mut record = csv::ByteRecord::new();
         for row in 0..columns.first().map_or(0, Array::len) {
-            (writer.write_record(cells(columns, row, ""))).map_err(std::io::Error::from)?;
+            record.clear();
+            record.extend(cells(columns, row, ""));
+            (writer.write_byte_record(&record)).map_err(std::io::Error::from)?;
         }
         drop(writer);
         Ok(out.write_all(&text)?)
@@ -93,6 +101,10 @@ impl Printer for CsvPrinter {
 
     fn finish(&mut self, out: &mut dyn Write) -> Result<(), PrintError> {
         self.print(&[], out)
+    }
+
+    fn fork(&self) -> Option<Box<dyn Printer>> {
+        (self.header.is_none()).then(|| Box::new(Self { header: None }) as _)
     }
 }
 

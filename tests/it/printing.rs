@@ -28,6 +28,18 @@ fn every_output_format_prints_infinite_dates() {
 }
 
 #[test]
+fn many_batches_are_printed_in_order() {
+    let project = TestProject::new(&[]);
+    let query = "select range as n from range(50000) order by n desc";
+    let numbers = (0..50000).rev();
+    let rows: Vec<_> = numbers.clone().map(|n| json!({ "n": n })).collect();
+    assert_eq!(project.query(query), json!(rows));
+    let lines: Vec<_> = numbers.map(|n| n.to_string()).collect();
+    let printed = project.ok(&["query", query, "--output", "csv"]);
+    printed.prints(&[&format!("n\n{}\n", lines.join("\n"))]);
+}
+
+#[test]
 fn templates_get_infinite_dates_as_text() {
     let model = format!(
         "{{% set query %}} {ENDS} {{% endset %}}
