@@ -10,7 +10,7 @@ use crate::drift::{Comparison, grouping_key};
 use crate::error::Result;
 use crate::exec::conform;
 use crate::sql::lineage::replace_columns;
-use crate::strategy::{Evolution, OnSchemaChange, WriteMode, stored_rows};
+use crate::strategy::{Evolution, OnSchemaChange, WriteMode, key_list, stored_rows};
 use crate::table::TableVersion;
 
 impl Attempt {
@@ -66,11 +66,14 @@ impl Attempt {
             .into_iter()
             .find(|names| !names.is_empty())
             .unwrap_or_default();
-        for name in names {
+        let names = names.iter().flat_map(|name| key_list(name, &columns));
+        let names: Vec<_> = names.map(str::to_owned).collect();
+        for name in &names {
             let part = match planner.column_or_expr("unique_key", name, &columns).await {
                 Ok(part) => part,
                 // The name of a key that was given as an `Expr` need not be SQL. Whole rows are compared then.
-                Err(_) if key.is_empty() => {
+                // A key that is wrong does not get here: its strategy has refused it in making `rows`.
+                Err(error) if key.is_empty() && !error.is_outage() => {
                     comparison.key.clear();
                     break;
                 }
@@ -87,7 +90,7 @@ impl Attempt {
         let names = if comparison.key.is_empty() {
             Vec::new()
         } else {
-            names.to_vec()
+            names
         };
         Ok((comparison, evolution, names))
     }

@@ -1,12 +1,12 @@
 //! `unique_key` and the settings that say when two rows have the same one.
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{Column, DFSchema, JoinType};
-use datafusion::logical_expr::utils::conjunction;
+use datafusion::common::{Column, DFSchema, JoinType, NullEquality};
+use datafusion::logical_expr::utils::{conjunction, disjunction};
 use datafusion::logical_expr::{Expr, Join, LogicalPlan, LogicalPlanBuilder, lit};
 use itertools::Itertools;
 
-use super::KeySet;
+use super::{KeySet, SOURCE};
 use crate::delta::find_field;
 use crate::error::{Error, Result, show_row};
 use crate::exec::{JoinKey, Planner, bind_columns, join_null_safe, select, unquoted};
@@ -90,24 +90,17 @@ impl Key {
 
     /// The key as expressions over `columns`.
     pub(super) async fn resolve(&self, planner: &Planner, columns: &DFSchema) -> Result<KeyParts> {
-        let is_column = |name: &str| find_field(columns.fields(), unquoted(name)).is_some();
         let mut parts = KeyParts {
             exprs: Vec::new(),
             names: Vec::new(),
             null_keys: self.null_keys,
         };
-        // dbt pastes the key into SQL, so 'a, b' has long served as a list.
         let names = self
             .parts
             .iter()
-            .flat_map(|part| match part.split(',').collect_vec() {
-                list if self.exprs.is_empty()
-                    && !is_column(part)
-                    && list.iter().all(|name| is_column(name)) =>
-                {
-                    list
-                }
-                _ => vec![part.as_str()],
+            .flat_map(|part| match self.exprs.is_empty() {
+                true => key_list(part, columns),
+                false => vec![part.as_str()],
             });
         for (position, name) in names.enumerate().collect_vec() {
             let expr = match self.exprs.get(position) {
@@ -130,6 +123,15 @@ impl Key {
             ));
         }
         Ok(parts)
+    }
+}
+
+/// The parts that `part` stands for. dbt pastes the key into SQL, so 'a, b' has long served as a list.
+pub(crate) fn key_list<'a>(part: &'a str, columns: &DFSchema) -> Vec<&'a str> {
+    let is_column = |name: &str| find_field(columns.fields(), unquoted(name)).is_some();
+    match !is_column(part) && part.split(',').all(is_column) {
+        true => part.split(',').map(str::trim).collect(),
+        false => vec![part],
     }
 }
 
@@ -224,6 +226,26 @@ impl KeyParts {
             .zip(self.of(relation))
             .collect();
         join_null_safe(keys, JoinType::RightSemi, rows, on)
+    }
+
+    /// Like [`among`](Self::among), where `rows` come from a scan that no [set](Self::set) can be
+    /// given to. A join prunes that itself, but only if NULL need not match.
+    pub async fn fetch(
+        &self,
+        planner: &Planner,
+        rows: LogicalPlan,
+        wanted: LogicalPlan,
+    ) -> Result<LogicalPlan> {
+        let has_null = disjunction(self.of(SOURCE).into_iter().map(Expr::is_null));
+        let nulls = crate::exec::filter(wanted.clone(), has_null.unwrap_or(lit(false)))?;
+        let has_null = planner.example(nulls, self.of(SOURCE)).await?.is_some();
+        Ok(match self.among(rows, SOURCE, (wanted, SOURCE))? {
+            LogicalPlan::Join(join) if !has_null => LogicalPlan::Join(Join {
+                null_equality: NullEquality::NullEqualsNothing,
+                ..join
+            }),
+            other => other,
+        })
     }
 
     /// The keys in `rows`, to prune by. Only plain columns have min/max statistics, so parts that

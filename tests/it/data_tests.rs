@@ -32,6 +32,38 @@ fn in_a_build_a_failed_test_stops_descendants_until_a_retry_passes_it() {
 }
 
 #[test]
+fn a_search_for_duplicates_finds_the_groups_that_a_query_does() {
+    let rows = "select range as id, range % 9999 as once, range::text as name, if(range < 2, null, range) as nulls,
+        if(range = 1, -0.0::double, range) as zeros, [range // 2] as pairs from range(10000)";
+    let project = TestProject::new(&[("models/m.sql", rows)]);
+    let cases = [
+        ("id", "> 1", 0),
+        ("id", "> 0", 10000),
+        ("once", "> 1", 1),
+        ("once, name", "> 1", 0),
+        ("nulls", "> 1", 1),
+        ("zeros", "> 1", 1),
+        ("pairs", "> 1", 5000),
+        ("rollup (id)", "> 1", 1),
+        ("()", "> 1", 1),
+    ];
+    for (at, (key, count, _)) in cases.iter().enumerate() {
+        let sql = format!(
+            "select count(*) from {{{{ ref('m') }}}} group by {key} having count(*) {count}"
+        );
+        project.write(&format!("tests/t{at}.sql"), sql);
+    }
+    project.run(&["build"]).exits(1);
+    for (at, (key, _, failures)) in cases.iter().enumerate() {
+        assert_eq!(
+            project.result(&format!("t{at}"))["failures"],
+            *failures,
+            "{key}"
+        );
+    }
+}
+
+#[test]
 fn thresholds_decide_between_pass_warn_and_fail() {
     let project = TestProject::new(&[ROWS]);
     project.ok(&["seed"]);

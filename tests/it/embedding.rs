@@ -18,6 +18,17 @@ use crate::lake::{Lake, lines_in_order};
 use crate::support::TestProject;
 
 #[tokio::test]
+async fn an_audit_matches_rows_by_a_key_that_lists_columns() {
+    let lake = Lake::new();
+    let model = |v: u32| {
+        Model::sql("t", format!("select 1 as a, 2 as b, {v} as v")).incremental(Merge::new("a, b"))
+    };
+    lake.run(&model(1)).await;
+    let audit = lake.engine.audit(&model(2), &AuditOptions::default()).await;
+    assert_eq!(audit.unwrap().key, ["a", "b"]);
+}
+
+#[tokio::test]
 async fn a_key_may_be_an_expression() {
     let lake = Lake::new();
     let model = |rows: &str, key: Key| {

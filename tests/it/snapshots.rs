@@ -198,6 +198,58 @@ proptest! {
     }
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_large_parquet_source_is_read_whole_only_where_it_changed() {
+    let lake = Lake::new();
+    let snapshots = [
+        Snapshot::timestamp(Key::new(["id", "part"]), "at"),
+        Snapshot::check("id", CheckColumns::Only(vec!["v".into()]))
+            .hard_deletes(HardDeletes::NewRecord),
+    ];
+    // The second run changes only keys without a NULL, the third all kinds, and the last none.
+    for (run, ids) in [
+        "range < 0",
+        "range in (1, 2, 14)",
+        "range % 997 = 0",
+        "range % 997 = 0",
+    ]
+    .iter()
+    .enumerate()
+    {
+        let version = format!("if({ids}, {}, 0)", run.min(2));
+        lake.set_clock(day(run as i64));
+        lake.execute(&format!(
+            "copy (select range as id, nullif(range % 3, 0) as part, {version} as v, date '2020-01-01' + {version} as at, \
+             sha256(range::text) || sha256((-range)::text) as wide from range({}, 10000)) to 's.parquet'",
+            run.min(2) / 2 * 5,
+        ))
+        .await;
+        for (at, snapshot) in snapshots.iter().enumerate() {
+            let mut read = Vec::new();
+            // A limit keeps the source from being read twice.
+            for (name, end) in [("twice", ""), ("once", "limit 10000")] {
+                let model = Model::sql(
+                    format!("{name}{at}"),
+                    format!("from 's.parquet' where id <> 7 {end}"),
+                );
+                read.push(
+                    lake.run(&model.snapshot(snapshot.clone()))
+                        .await
+                        .figures
+                        .bytes_read,
+                );
+            }
+            let sums =
+                |name| format!("select count(*), sum(hash(t::text)::hugeint) from {name}{at} t");
+            assert_eq!(
+                lake.rows(&sums("twice")).await,
+                lake.rows(&sums("once")).await
+            );
+            assert!(run < 3 || read[0] * 4 < read[1], "{read:?}");
+        }
+    }
+}
+
 #[tokio::test]
 async fn ids_are_dbts() {
     let lake = Lake::new();

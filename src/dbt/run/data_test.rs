@@ -11,6 +11,8 @@ use super::task::{NodeRun, subquery};
 use super::{Command, Invocation, NodeResult, Status};
 use crate::dbt::project::{NodeId, NodeKind, Severity, StoreFailures, TestNode, Warning};
 use crate::error::{Error, Result};
+use crate::exec::collect;
+use crate::strategy::without_unique_groups;
 use crate::{Action, Model, ModelContext, RunOptions};
 
 /// Where the test's failing rows are stored. Its own config overrides `--store-failures`.
@@ -178,7 +180,9 @@ async fn judge(
         Some(staged) => staged.sql(&query).await?,
         None => engine.query_with(&query, &job.meter).await?,
     };
-    let verdict = super::seed::collect(verdict).await?;
+    let (state, plan) = verdict.into_parts();
+    let state = Arc::new(state);
+    let verdict = collect(&state, &without_unique_groups(&state, plan).await?).await?;
     let number = |column: usize| {
         let values = cast(verdict.columns().get(column)?, &DataType::Float64).ok()?;
         let values = values.as_primitive_opt::<Float64Type>()?;

@@ -10,13 +10,13 @@ use datafusion::logical_expr::{
 };
 use itertools::Itertools;
 
+use super::source::Source;
 use super::versions::{Meta, TIME, Versions, earliest, scd_id, text};
 use super::{CheckColumns, Detection, HardDeletes};
 use crate::error::{Error, Result, Warning};
-use crate::exec::{Planner, Spool, filter, join_null_safe, numbered};
+use crate::exec::{Planner, filter, join_null_safe, numbered};
 use crate::strategy::key::{column_of, qualified};
 use crate::strategy::matches::keep_columns;
-use crate::strategy::repeats::repeated_batch_key;
 use crate::strategy::{Change, DEST, Increment, SOURCE};
 
 /// The latest end of a key's earlier versions.
@@ -30,7 +30,8 @@ pub(super) async fn build(
 ) -> Result<LogicalPlan> {
     // A mistake in `check_cols` should fail the first run, not the second.
     changed(versions, planner, &[], &[]).await?;
-    let source = checked_source(versions, planner, batch).await?.plan();
+    let source = Source::checked(versions, planner, batch, Vec::new()).await?;
+    let source = source.whole.unwrap_or_else(|| source.held.plan());
     let meta = versions.new_version(&source)?;
     versions.rows(source, SOURCE, meta)
 }
@@ -39,8 +40,6 @@ pub(super) async fn build(
 /// and then the rest of those that close.
 pub(super) async fn apply(versions: &Versions<'_>, increment: &Increment) -> Result<Change> {
     let (planner, key, names) = (increment.planner(), &versions.key, &versions.names);
-    let source = checked_source(versions, planner, increment.batch()).await?;
-    let (is_empty, source) = (source.rows() == 0, source.plan());
     let deletes = versions.settings.hard_deletes;
     let is_tombstone = if versions.marks_deletes {
         column_of(DEST, &names.is_deleted)
@@ -52,28 +51,25 @@ pub(super) async fn apply(versions: &Versions<'_>, increment: &Increment) -> Res
     let changed = changed(versions, planner, &increment.added, &increment.missing)
         .await?
         .or(is_tombstone.clone());
+    let compared = vec![changed.clone()];
+    let Source { held, whole } =
+        Source::checked(versions, planner, increment.batch(), compared).await?;
+    let (is_empty, source) = (held.rows() == 0, held.plan());
 
-    let keys = key.set(planner, source.clone(), SOURCE).await?;
-    let may_be_null = keys.may_hold_null();
-    let stored = if deletes == HardDeletes::Ignore {
-        increment.stored_near(keys)?
-    } else {
-        increment.stored()?
+    // Most sources have nearly all keys, which would then prune nothing.
+    let is_partial = 2 * (held.rows() as u64) < increment.files.live_rows().await?;
+    let stored = match deletes == HardDeletes::Ignore && is_partial {
+        true => increment.stored_near(key.set(planner, source.clone(), SOURCE).await?)?,
+        false => increment.stored()?,
     };
     let open = key.matchable(filter(stored, versions.is_open(DEST))?, DEST)?;
-    let open = planner
-        .evaluate(keep_columns(
-            open,
-            &[key.of(DEST), vec![changed.clone()]].concat(),
-        )?)
-        .await?
-        .plan();
-    if may_be_null {
-        let met = key.join(
-            (filter(source.clone(), key.wholly_null(SOURCE))?, SOURCE),
-            JoinType::LeftSemi,
-            (open.clone(), DEST),
-        )?;
+    let mut open = keep_columns(open, &[key.of(DEST), vec![changed.clone()]].concat())?;
+    if deletes != HardDeletes::Ignore {
+        open = planner.evaluate(open).await?.plan();
+    }
+    let nulls = filter(source.clone(), key.wholly_null(SOURCE))?;
+    if (planner.example(nulls.clone(), key.of(SOURCE)).await?).is_some() {
+        let met = key.join((nulls, SOURCE), JoinType::LeftSemi, (open.clone(), DEST))?;
         key.refuse_null_match(planner, met, SOURCE).await?;
     }
 
@@ -86,7 +82,14 @@ pub(super) async fn apply(versions: &Versions<'_>, increment: &Increment) -> Res
     let fresh = planner.evaluate(fresh).await?;
     let mut change = Change::none().as_updates();
     if fresh.rows() > 0 {
-        change = supersede(versions, increment, change, fresh.plan()).await?;
+        let mut fresh = fresh.plan();
+        if let Some(whole) = whole {
+            fresh = (planner
+                .evaluate(key.fetch(planner, whole, fresh).await?)
+                .await?)
+                .plan();
+        }
+        change = supersede(versions, increment, change, fresh).await?;
     }
     if deletes != HardDeletes::Ignore {
         let gone = key.join(
@@ -219,34 +222,6 @@ async fn close_deleted(
         is_deleted: text("True"),
     };
     change.arrive(versions.rows(closing, DEST, tombstone)?)
-}
-
-/// The source's rows with their times, once it is known that no key repeats.
-async fn checked_source(
-    versions: &Versions<'_>,
-    planner: &Planner,
-    batch: LogicalPlan,
-) -> Result<Spool> {
-    let source = planner.evaluate(versions.timed(batch)?).await?;
-    if let Some(key) = repeated_batch_key(planner, &versions.key, source.plan()).await? {
-        return Err(versions.key.duplicate_error(&key, |key| format!(
-            "the snapshot's source holds more than one row with {key}; select each key once, add a column to unique_key, \
-             or use strategy='changes' if the source is a log"
-        )));
-    }
-    if matches!(versions.settings.detection, Detection::Timestamp)
-        && let Some(key) = planner
-            .example(
-                filter(source.plan(), ident(TIME).is_null())?,
-                versions.key.of(SOURCE),
-            )
-            .await?
-    {
-        planner.warn(Warning::NullUpdatedAt {
-            key: versions.key.describe(&key),
-        });
-    }
-    Ok(source)
 }
 
 /// Whether a source row differs from its open version. `added` and `missing` are the columns that

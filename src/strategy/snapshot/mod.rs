@@ -4,6 +4,7 @@
 
 mod change_log;
 mod compare;
+mod source;
 mod versions;
 
 use async_trait::async_trait;
