@@ -39,7 +39,7 @@ fn occurred_at(id: i64) -> i64 {
 }
 
 /// The events `ids`. Corrections have a `loaded_at` of their own, which also changes their values.
-fn events(ids: &[i64], loaded_at: Option<i64>) -> RecordBatch {
+pub fn events(ids: &[i64], loaded_at: Option<i64>) -> RecordBatch {
     let revision = loaded_at.unwrap_or(0) as u64;
     let numbers = |value: &dyn Fn(i64) -> i64| ids.iter().map(|&id| value(id)).collect_vec();
     let texts = |value: &dyn Fn(i64) -> String| {

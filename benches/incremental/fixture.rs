@@ -50,7 +50,7 @@ impl Trial {
 }
 
 pub struct Fixture {
-    engine: Engine,
+    pub engine: Engine,
     folder: TempDir,
     runtime: Runtime,
 }

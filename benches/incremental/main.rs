@@ -1,5 +1,6 @@
 //! Scale experiments over generated events. `ACCRETE_BENCH_SCALE=10` gives the tables of `strategies`,
 //! `history`, `changed_share`, `audit`, `auto` and `memory` ten times the history.
+//! `cargo bench --bench incremental -- NAME` runs only the experiment of the module with that name.
 
 #![allow(clippy::expect_used, clippy::unwrap_used)]
 
@@ -13,6 +14,7 @@ mod events;
 mod fixture;
 mod history;
 mod latency;
+mod library;
 mod many_runs;
 mod memory;
 mod snapshot;
@@ -36,6 +38,7 @@ fn main() {
         .measurement_time(Duration::from_secs(1))
         .configure_from_args();
     strategies::bench(&mut criterion);
+    library::bench(&mut criterion);
     backfill::bench(&mut criterion);
     snapshot::bench(&mut criterion);
     history::bench(&mut criterion);

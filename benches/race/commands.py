@@ -23,12 +23,14 @@ from models import in_child
 from workloads import CHECKSUM, COLUMNS, READS, history, increment
 
 SOURCE = "from 'landing/*.parquet'"
+USERS = f"select distinct user_id {SOURCE} where user_id % 1000 > 0"
 KINDS = "'view', 'click', 'cart', 'buy', 'refund', 'search', 'login'"
 PROCESSES = (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)
 CHECKED = COLUMNS.split(", ")[1:]
 PROJECT = {
     "dbt_project.yml": "name: race\ndata_tests: {+severity: warn}\n",
     "models/events.sql": "{{ config(materialized='incremental', unique_key='event_id') }} " + SOURCE,
+    "models/users.sql": "{{ config(materialized='table') }} " + USERS,
     "models/tests.yml": f"""models:
 - name: events
   columns:
@@ -39,7 +41,7 @@ PROJECT = {
   - name: kind
     data_tests: [accepted_values: {{name: accepted_values, arguments: {{values: [{KINDS}]}}}}]
   - name: user_id
-    data_tests: [relationships: {{name: relationships, arguments: {{to: "ref('events')", field: event_id}}}}]
+    data_tests: [relationships: {{name: relationships, arguments: {{to: "ref('users')", field: user_id}}}}]
 """,
     "snapshots/both.sql": "".join(
         f"{{% snapshot by_{name} %}} {{{{ config(unique_key='event_id', strategy='{name}', {setting}) }}}}"
@@ -118,8 +120,8 @@ FIRST_DAY = [
     test("accepted_values", f"from (select kind, count(*) from events group by 1) where kind not in ({KINDS})"),
     test(
         "relationships",
-        "select a.user_id from (from events where user_id is not null) a left join events b on a.user_id = b.event_id"
-        " where b.event_id is null",
+        "select a.user_id from (from events where user_id is not null) a left join users b on a.user_id = b.user_id"
+        " where b.user_id is null",
     ),
     audit("no drift"),
     snapshot("timestamp", True),
@@ -182,7 +184,7 @@ def race(args: argparse.Namespace, data: Path) -> dict[str, tuple[float, float]]
         shutil.copytree(data / day, "landing", copy_function=os.link)
         if day == "first":
             accrete(args, ["run"])
-            duck(f"create table events as {SOURCE}")
+            duck(f"create table events as {SOURCE}; create table users as {USERS}")
         for step in (it for it in steps if re.search(args.k, it.name)):
             started = clock()
             accrete(args, step.command)
