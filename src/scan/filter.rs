@@ -15,9 +15,11 @@ use datafusion::common::cast::as_boolean_array;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::error::Result as DfResult;
 use datafusion::logical_expr::Operator;
-use datafusion::physical_expr::PhysicalExprRef;
-use datafusion::physical_expr::expressions::{BinaryExpr, Column, IsNotNullExpr, Literal};
+use datafusion::physical_expr::expressions::{
+    BinaryExpr, CastExpr, Column, IsNotNullExpr, Literal,
+};
 use datafusion::physical_expr::utils::{collect_columns, conjunction, split_conjunction};
+use datafusion::physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
 use indexmap::IndexMap;
 use itertools::Itertools;
 
@@ -27,7 +29,7 @@ use super::selection::Selection;
 use crate::error::{Error, Result};
 use crate::prune::{KeyFilter, Nulls, test_each};
 use crate::sql;
-use crate::sql::workarounds::conjuncts::{Conjuncts, may_fail};
+use crate::sql::workarounds::conjuncts::Conjuncts;
 
 /// An optional term rests if it passes more of its rows than this.
 const USELESS_PERCENT: u32 = 75;
@@ -42,6 +44,11 @@ pub(crate) struct RowFilter {
     predicate: PhysicalExprRef,
 }
 
+fn calls_functions(term: &PhysicalExprRef) -> bool {
+    let found = term.exists(|part| Ok(part.is::<ScalarFunctionExpr>() || part.is::<CastExpr>()));
+    found.unwrap_or(true)
+}
+
 impl RowFilter {
     /// `predicate` is over `schema`, and neither volatile nor with a lambda.
     pub fn new(predicate: &PhysicalExprRef, schema: &Schema) -> DfResult<Self> {
@@ -53,7 +60,7 @@ impl RowFilter {
         let terms = split_conjunction(predicate).into_iter().flat_map(guarded);
         for term in terms.unique() {
             // Terms on the same columns are decoded together, unless the one may spare the other work.
-            let key = (read_by(term), may_fail(term));
+            let key = (read_by(term), calls_functions(term));
             by_columns.entry(key).or_default().push(term.clone());
         }
         let terms = by_columns.into_values().map(conjunction);
@@ -135,7 +142,7 @@ impl Term {
         });
         Ok(Self {
             is_range: read.len() == 1 && split_conjunction(predicate).into_iter().all(is_range),
-            calls_functions: may_fail(predicate),
+            calls_functions: calls_functions(predicate),
             ..Self::new(
                 schema.project(&read)?,
                 Test::Predicate(sql::compile(&own?.data)?),

@@ -37,7 +37,7 @@ use datafusion::sql::sqlparser::ast::Query;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
-pub(crate) use analysis::{lineage, row_choice, terms};
+pub(crate) use analysis::{fallible, lineage, row_choice, terms};
 pub(crate) use errors::{Mistake, Position, secrets};
 pub(crate) use functions::compile::compile;
 pub(crate) use functions::id::FunctionId;

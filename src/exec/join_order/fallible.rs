@@ -1,4 +1,4 @@
-//! Tells which expressions can be moved to rows that they would not have seen.
+//! Tells which expressions may fail. The tables' bounds rule that out for most casts and arithmetic.
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::TreeNode;
@@ -7,24 +7,8 @@ use datafusion::logical_expr::{Expr, ExprSchemable, Operator};
 use super::graph::JoinGraph;
 use crate::exec::estimate::magnitude_of;
 use crate::sql::FunctionId;
+use crate::sql::fallible::node_may_fail;
 
-const ARITHMETIC: [&str; 4] = ["add", "subtract", "multiply", "divide"];
-/// Functions that are common in keys and sums, and have a result for any argument.
-const TOTAL_FUNCTIONS: [&str; 13] = [
-    "avg",
-    "btrim",
-    "concat",
-    "contains",
-    "lower",
-    "md5",
-    "positive_nan",
-    "sort_key",
-    "starts_with",
-    "substring",
-    "trim",
-    "upper",
-    "widen",
-];
 /// Nested arithmetic takes cubic time to check, so a larger expression counts as fallible.
 const MOST_CALLS: usize = 64;
 /// Days from 1970 within which all arithmetic on dates has a result.
@@ -43,35 +27,15 @@ impl JoinGraph {
 
     /// Whether it has a result whenever its operands have one.
     fn is_total(&self, expr: &Expr) -> bool {
-        use Operator::*;
-        match expr {
-            Expr::BinaryExpr(binary) => {
-                matches!(binary.op, Eq | NotEq | Lt | LtEq | Gt | GtEq | And | Or)
-                    || matches!(binary.op, IsDistinctFrom | IsNotDistinctFrom | StringConcat)
+        match (expr, FunctionId::of(expr)) {
+            _ if !node_may_fail(expr) => true,
+            (Expr::Cast(cast), _) => self.converts(&cast.expr, cast.field.data_type()),
+            (Expr::ScalarFunction(call), FunctionId::Cast(to)) => {
+                call.args.iter().all(|value| self.converts(value, to))
             }
-            Expr::Cast(cast) => self.converts(&cast.expr, cast.field.data_type()),
-            Expr::Like(like) => like.pattern.as_literal().is_some(),
-            Expr::ScalarFunction(call) => match FunctionId::of(expr) {
-                FunctionId::Cast(to) => call.args.iter().all(|value| self.converts(value, to)),
-                FunctionId::TryCast(_)
-                | FunctionId::Truncate(_)
-                | FunctionId::Extract(_)
-                | FunctionId::RowKey
-                | FunctionId::Field(_)
-                | FunctionId::Coalesce
-                | FunctionId::Greatest
-                | FunctionId::Least => true,
-                _ if ARITHMETIC.contains(&call.name()) => expr.get_type(self).is_ok_and(|to| {
-                    to == DataType::Float64 || fits(self.greatest_result(expr), &to)
-                }),
-                _ => TOTAL_FUNCTIONS.contains(&call.name()),
-            },
-            // A subquery that is still here is computed once, before any row.
-            Expr::ScalarSubquery(_) => true,
-            Expr::Alias(_) | Expr::Column(_) | Expr::Literal(..) | Expr::TryCast(_) => true,
-            Expr::Not(_) | Expr::IsNull(_) | Expr::IsNotNull(_) | Expr::IsTrue(_) => true,
-            Expr::IsFalse(_) | Expr::IsNotTrue(_) | Expr::IsNotFalse(_) => true,
-            Expr::Between(_) | Expr::InList(_) | Expr::Case(_) => true,
+            (_, FunctionId::Arithmetic(_)) => expr
+                .get_type(self)
+                .is_ok_and(|to| to == DataType::Float64 || fits(self.greatest_result(expr), &to)),
             _ => false,
         }
     }
@@ -103,17 +67,15 @@ impl JoinGraph {
 
     /// A bound on what an operation gives, if its type has room for that.
     fn greatest_result(&self, expr: &Expr) -> f64 {
+        use FunctionId::{Arithmetic, Cast};
+        use Operator::{Minus, Multiply, Plus};
         let is_number = |it: &Expr| it.get_type(self).is_ok_and(|it| it.is_numeric());
         match expr {
             Expr::Cast(cast) if is_number(&cast.expr) => self.magnitude(&cast.expr) + 1.0,
-            Expr::ScalarFunction(call) => match (call.name(), &call.args[..]) {
-                ("add" | "subtract", [a, b]) => self.magnitude(a) + self.magnitude(b),
-                ("multiply", [a, b]) => self.magnitude(a) * self.magnitude(b),
-                (_, [value])
-                    if matches!(FunctionId::of(expr), FunctionId::Cast(_)) && is_number(value) =>
-                {
-                    self.magnitude(value) + 1.0
-                }
+            Expr::ScalarFunction(call) => match (FunctionId::of(expr), &call.args[..]) {
+                (Arithmetic(Plus | Minus), [a, b]) => self.magnitude(a) + self.magnitude(b),
+                (Arithmetic(Multiply), [a, b]) => self.magnitude(a) * self.magnitude(b),
+                (Cast(_), [value]) if is_number(value) => self.magnitude(value) + 1.0,
                 _ => f64::INFINITY,
             },
             _ => f64::INFINITY,

@@ -7,19 +7,7 @@ use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 
 use super::graph::{JoinGraph, Predicate};
 use crate::sql::FunctionId;
-
-/// Functions that give NULL if any argument is NULL.
-const STRICT_FUNCTIONS: [&str; 9] = [
-    "add",
-    "avg",
-    "divide",
-    "lower",
-    "multiply",
-    "positive_nan",
-    "subtract",
-    "upper",
-    "widen",
-];
+use crate::sql::functions::kernel::Kernel;
 
 /// Whether `expr` is sure to be NULL in a row where the columns that are `padded` are.
 pub(super) fn is_null_with(expr: &Expr, padded: &dyn Fn(&Column) -> bool) -> bool {
@@ -40,7 +28,7 @@ pub(super) fn strict_operands(expr: &Expr) -> &[Expr] {
     match expr {
         Expr::Cast(cast) => std::slice::from_ref(&cast.expr),
         Expr::ScalarFunction(call)
-            if STRICT_FUNCTIONS.contains(&call.name())
+            if Kernel::called_by(expr).is_some_and(|kernel| kernel.is_strict)
                 || matches!(FunctionId::of(expr), FunctionId::Cast(_)) =>
         {
             &call.args

@@ -37,7 +37,7 @@ use super::collect::CollectKeysExec;
 use super::is_same_kind;
 use crate::scan::exec::Scan;
 use crate::scan::{FilterSource, JoinKeys};
-use crate::sql::workarounds::conjuncts::may_fail;
+use crate::sql::fallible::may_fail;
 use crate::sql::workarounds::equivalences::BarrierExec;
 
 type Plan = Arc<dyn ExecutionPlan>;

@@ -93,11 +93,11 @@ pub(super) fn binary(op: Operator, args: Vec<Typed>) -> Result<Expr> {
                     None => normalize(operation(left, right)?, &to),
                 })
             });
-            return Ok(kernel.with_may_fail(fallible).call(args));
+            return Ok(identified(kernel, op).with_may_fail(fallible).call(args));
         }
         to = DataType::Float64;
     }
-    let kernel = kernel(name, to.clone(), operation).with_may_fail(fallible);
+    let kernel = identified(kernel(name, to.clone(), operation), op).with_may_fail(fallible);
     Ok(kernel.call(args.map(|arg| convert(arg, &to))))
 }
 
@@ -128,7 +128,8 @@ pub(super) fn divide(args: Vec<Typed>) -> Result<Expr> {
         return temporal;
     }
     let to = float_type(&number_type("/", &args)?);
-    Ok(kernel("divide", to.clone(), numeric::div).call(args.map(|arg| convert(arg, &to))))
+    let kernel = identified(kernel("divide", to.clone(), numeric::div), Operator::Divide);
+    Ok(kernel.infallible().call(args.map(|arg| convert(arg, &to))))
 }
 
 /// FLOAT for FLOAT, and DOUBLE for any other number.
@@ -218,6 +219,12 @@ pub(super) fn whole_type(usage: &str, args: &[Typed]) -> Result<DataType> {
 }
 
 /// Also for floats and decimals: the optimizer would take `x % 1` to be zero.
+fn identified(kernel: Kernel, op: Operator) -> Kernel {
+    kernel
+        .with_id(crate::sql::FunctionId::Arithmetic(op))
+        .strict()
+}
+
 fn kernel(name: &str, returns: DataType, operation: Operation) -> Kernel {
     Kernel::new(name, returns.clone(), move |args| {
         apply(&args[0], &args[1], |left, right| {

@@ -46,6 +46,7 @@ pub(crate) fn key_kernel(returns: DataType) -> Kernel {
         found if found.is_floating() => Ok(cast(&comparable(&args[0])?, found)?),
         _ => Keys::new(&args[0])?.into_array(),
     })
+    .infallible()
 }
 
 /// Whether a group or a join needs the sort key to tell which values of the type are equal.

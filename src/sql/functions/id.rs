@@ -1,7 +1,7 @@
 //! Which function a call is of, for code that reasons about plans.
 
 use datafusion::arrow::datatypes::DataType;
-use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::{Expr, Operator};
 
 use super::json::{Extraction, PathSyntax};
 use super::kernel::Kernel;
@@ -10,6 +10,8 @@ use super::time::Unit;
 /// A function that some analysis knows. A kernel carries its own; its name is only for display and equality.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum FunctionId {
+    /// `+`, `-`, `*`, `/` or `%` of numbers, or a date and a number of days.
+    Arithmetic(Operator),
     Cast(DataType),
     TryCast(DataType),
     /// `date_trunc` of a timestamp to a constant unit.
@@ -56,7 +58,11 @@ impl FunctionId {
             Expr::WindowFunction(call) => call.fun.name(),
             _ => return &Self::Other,
         };
-        // DataFusion's functions have no identity but their name in its registry.
+        Self::of_built_in(name)
+    }
+
+    /// DataFusion's functions have no identity but their name in its registry.
+    pub(in crate::sql) fn of_built_in(name: &str) -> &'static Self {
         match name {
             "array_agg" | "first_value" | "lag" | "last_value" | "lead" | "nth_value"
             | "nullif" => &Self::FirstArgument,

@@ -22,6 +22,16 @@ type Run = dyn Fn(&[ColumnarValue]) -> Result<ColumnarValue> + Send + Sync;
 /// For the type of the one argument and a result, the half-open range of arguments that give it.
 type Preimage = dyn Fn(&DataType, &ScalarValue) -> Option<Interval> + Send + Sync;
 
+/// When a function fails. [`fallible`](crate::sql::fallible) says what follows from it.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Fails {
+    Never,
+    /// On an overflow or the like, or it is not known.
+    Rarely,
+    /// On values that a query may rule out beside it, such as `''` or zero.
+    Commonly,
+}
+
 /// Two kernels with the same name and result type must be the same function.
 pub(crate) struct Kernel {
     name: String,
@@ -29,7 +39,9 @@ pub(crate) struct Kernel {
     run: Arc<Run>,
     preimage: Option<Arc<Preimage>>,
     pub id: FunctionId,
-    may_fail: bool,
+    pub fails: Fails,
+    /// Whether it is known to give NULL where any argument is NULL.
+    pub is_strict: bool,
 }
 
 impl Kernel {
@@ -44,7 +56,8 @@ impl Kernel {
             run: Arc::new(run),
             preimage: None,
             id: FunctionId::Other,
-            may_fail: false,
+            fails: Fails::Rarely,
+            is_strict: false,
         }
     }
 
@@ -105,9 +118,13 @@ impl Kernel {
         run: impl for<'a> Fn(&Row<'a>, &mut TextBuffer) -> Result<Cell<'a>> + Send + Sync + 'static,
     ) -> Self {
         let to = returns.clone();
-        Self::new(name, returns, move |args| {
+        let kernel = Self::new(name, returns, move |args| {
             rows::write_each(args, &to, nulls, |row, out| run(row, out))
-        })
+        });
+        Self {
+            is_strict: nulls == Nulls::Propagate,
+            ..kernel
+        }
     }
 
     /// Lets the optimizer turn `f(column) > constant` into `column >= constant`, which prunes.
@@ -125,9 +142,28 @@ impl Kernel {
         Self { id, ..self }
     }
 
-    /// Says whether it fails on values that a query may rule out beside it, such as `''` or zero.
+    /// Says whether it [commonly fails](Fails::Commonly).
     pub fn with_may_fail(self, may_fail: bool) -> Self {
-        Self { may_fail, ..self }
+        let fails = if may_fail {
+            Fails::Commonly
+        } else {
+            self.fails
+        };
+        Self { fails, ..self }
+    }
+
+    pub fn infallible(self) -> Self {
+        Self {
+            fails: Fails::Never,
+            ..self
+        }
+    }
+
+    pub fn strict(self) -> Self {
+        Self {
+            is_strict: true,
+            ..self
+        }
     }
 
     pub fn called_by(expr: &Expr) -> Option<&Self> {
@@ -135,10 +171,6 @@ impl Kernel {
             Expr::ScalarFunction(call) => call.func.inner().downcast_ref(),
             _ => None,
         }
-    }
-
-    pub fn may_fail(expr: &Expr) -> bool {
-        Self::called_by(expr).is_some_and(|kernel| kernel.may_fail)
     }
 
     /// A call with `args` cast to the types of its `parameters`. See [`super::bind`].

@@ -4,37 +4,19 @@
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::Transformed;
 use datafusion::common::{Column, JoinType, NullEquality, Result, ScalarValue};
 use datafusion::logical_expr::utils::split_conjunction;
-use datafusion::logical_expr::{Expr, Filter, Join, LogicalPlan, Projection, lit};
-use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
+use datafusion::logical_expr::{Expr, Join, LogicalPlan, Projection, lit};
 
-#[derive(Debug)]
-pub(super) struct OuterToAntiJoin;
+use crate::sql::query::nodes;
 
-impl OptimizerRule for OuterToAntiJoin {
-    fn name(&self) -> &str {
-        "outer_to_anti_join"
-    }
-
-    fn apply_order(&self) -> Option<ApplyOrder> {
-        Some(ApplyOrder::TopDown)
-    }
-
-    fn rewrite(
-        &self,
-        plan: LogicalPlan,
-        _: &dyn OptimizerConfig,
-    ) -> Result<Transformed<LogicalPlan>> {
-        if let LogicalPlan::Filter(filter) = &plan
-            && let Some(rows) = unmatched_rows(&filter.input, &filter.predicate)?
-        {
-            let filter = Filter::try_new(filter.predicate.clone(), Arc::new(rows))?;
-            return Ok(Transformed::yes(LogicalPlan::Filter(filter)));
-        }
-        Ok(Transformed::no(plan))
-    }
+pub(super) fn outer_to_anti_join(plan: &LogicalPlan) -> Result<Option<LogicalPlan>> {
+    let LogicalPlan::Filter(filter) = plan else {
+        return Ok(None);
+    };
+    let rows = unmatched_rows(&filter.input, &filter.predicate)?;
+    rows.map(|rows| nodes::filter(rows, filter.predicate.clone()))
+        .transpose()
 }
 
 /// The padded rows of `plan`, if it is an outer join whose other rows all fail `predicate`.

@@ -1,44 +1,20 @@
 //! Answers `exists (from b where b.at > a.at)` by `max(b.at)`, in place of a nested loop.
 
-use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, JoinType, Result};
 use datafusion::functions_aggregate::min_max::{max, min};
 use datafusion::logical_expr::utils::{conjunction, disjunction, split_conjunction};
 use datafusion::logical_expr::{
     BinaryExpr, Expr, ExprSchemable, Join, LogicalPlan, Operator, binary_expr,
 };
-use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
+use datafusion::optimizer::OptimizerConfig;
 
 use crate::sql::functions::compare::has_several_forms;
 use crate::sql::query::nodes;
 
-#[derive(Debug)]
-pub(super) struct ExistsByExtreme;
-
-impl OptimizerRule for ExistsByExtreme {
-    fn name(&self) -> &str {
-        "exists_by_extreme"
-    }
-
-    fn apply_order(&self) -> Option<ApplyOrder> {
-        Some(ApplyOrder::BottomUp)
-    }
-
-    fn rewrite(
-        &self,
-        plan: LogicalPlan,
-        config: &dyn OptimizerConfig,
-    ) -> Result<Transformed<LogicalPlan>> {
-        if let LogicalPlan::Join(join) = &plan
-            && let Some(rows) = by_extreme(join, config)?
-        {
-            return Ok(Transformed::yes(rows));
-        }
-        Ok(Transformed::no(plan))
-    }
-}
-
-fn by_extreme(join: &Join, config: &dyn OptimizerConfig) -> Result<Option<LogicalPlan>> {
+pub(super) fn exists_by_extreme(
+    join: &Join,
+    config: &dyn OptimizerConfig,
+) -> Result<Option<LogicalPlan>> {
     let filter = join.filter.as_ref().filter(|it| !it.is_volatile());
     let Some(filter) = filter.filter(|_| join.on.is_empty() && is_existence(join)) else {
         return Ok(None);

@@ -7,37 +7,19 @@ use datafusion::common::tree_node::Transformed;
 use datafusion::functions::core::nullif;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{Expr, LogicalPlan, lit, when};
-use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
 use crate::sql::FunctionId;
 
-#[derive(Debug)]
-pub(super) struct MaskAggregates;
-
-impl OptimizerRule for MaskAggregates {
-    fn name(&self) -> &str {
-        "mask_aggregates"
+pub(super) fn mask_aggregates(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    if !matches!(&plan, LogicalPlan::Aggregate(node) if node.group_expr.is_empty()) {
+        return Ok(Transformed::no(plan));
     }
-
-    fn apply_order(&self) -> Option<ApplyOrder> {
-        Some(ApplyOrder::BottomUp)
-    }
-
-    fn rewrite(
-        &self,
-        plan: LogicalPlan,
-        _: &dyn OptimizerConfig,
-    ) -> Result<Transformed<LogicalPlan>> {
-        if !matches!(&plan, LogicalPlan::Aggregate(node) if node.group_expr.is_empty()) {
-            return Ok(Transformed::no(plan));
-        }
-        let names = NamePreserver::new(&plan);
-        plan.map_expressions(|mut call| {
-            let name = names.save(&call);
-            let is_masked = mask(&mut call).is_some();
-            Ok(Transformed::new_transformed(name.restore(call), is_masked))
-        })
-    }
+    let names = NamePreserver::new(&plan);
+    plan.map_expressions(|mut call| {
+        let name = names.save(&call);
+        let is_masked = mask(&mut call).is_some();
+        Ok(Transformed::new_transformed(name.restore(call), is_masked))
+    })
 }
 
 /// `None` if the call stays as it is.

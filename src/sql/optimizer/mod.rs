@@ -3,6 +3,7 @@
 mod anti_join;
 mod coercion;
 mod exists_extreme;
+mod guarded_columns;
 mod masked_aggregates;
 mod null_safe_keys;
 mod or_join;

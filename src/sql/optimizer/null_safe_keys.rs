@@ -2,40 +2,19 @@
 //!
 //! Only inner joins need the encoding of [`null_keys`](crate::sql::workarounds::null_keys).
 
-use datafusion::common::tree_node::Transformed;
-use datafusion::common::{JoinType, NullEquality, Result};
+use datafusion::common::{JoinType, NullEquality};
 use datafusion::logical_expr::utils::can_hash;
 use datafusion::logical_expr::{Expr, ExprSchemable, Join, LogicalPlan};
-use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
 use crate::sql::FunctionId;
 use crate::sql::functions::compare::has_several_forms;
 
-#[derive(Debug)]
-pub(super) struct NullSafeKeys;
-
-impl OptimizerRule for NullSafeKeys {
-    fn name(&self) -> &str {
-        "null_safe_keys"
-    }
-
-    fn apply_order(&self) -> Option<ApplyOrder> {
-        Some(ApplyOrder::BottomUp)
-    }
-
-    fn rewrite(
-        &self,
-        mut plan: LogicalPlan,
-        _: &dyn OptimizerConfig,
-    ) -> Result<Transformed<LogicalPlan>> {
-        if let LogicalPlan::Join(join) = &mut plan
-            && let Some(keys) = plain_keys(join)
-        {
-            (join.on, join.null_equality) = (keys, NullEquality::NullEqualsNull);
-            return Ok(Transformed::yes(plan));
-        }
-        Ok(Transformed::no(plan))
-    }
+pub(super) fn null_safe_keys(join: &Join) -> Option<LogicalPlan> {
+    Some(LogicalPlan::Join(Join {
+        on: plain_keys(join)?,
+        null_equality: NullEquality::NullEqualsNull,
+        ..join.clone()
+    }))
 }
 
 fn plain_keys(join: &Join) -> Option<Vec<(Expr, Expr)>> {

@@ -4,15 +4,15 @@
 //! alternative that it meets. Whether a row has any match is asked of each alternative in turn.
 
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::tree_node::Transformed;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Column, JoinType, Result, ScalarValue, UnnestOptions};
 use datafusion::logical_expr::utils::{
     can_hash, disjunction, find_valid_equijoin_key_pair, split_binary, split_conjunction,
 };
 use datafusion::logical_expr::{
-    BinaryExpr, Expr, ExprSchemable, Join, LogicalPlan, Operator, lit, when,
+    BinaryExpr, Expr, ExprSchemable, Join, LogicalPlan, Operator, Sort, lit, when,
 };
-use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
+use datafusion::optimizer::OptimizerConfig;
 use itertools::Itertools;
 
 use super::exists_extreme::{by_test, is_existence};
@@ -22,33 +22,10 @@ use crate::sql::workarounds::null_keys::row_key;
 /// Each alternative costs about as much as one hash join.
 const MAX_ALTERNATIVES: usize = 8;
 
-#[derive(Debug)]
-pub(super) struct HashOrJoins;
-
-impl OptimizerRule for HashOrJoins {
-    fn name(&self) -> &str {
-        "hash_or_joins"
-    }
-
-    fn apply_order(&self) -> Option<ApplyOrder> {
-        Some(ApplyOrder::BottomUp)
-    }
-
-    fn rewrite(
-        &self,
-        plan: LogicalPlan,
-        config: &dyn OptimizerConfig,
-    ) -> Result<Transformed<LogicalPlan>> {
-        if let LogicalPlan::Join(join) = &plan
-            && let Some(rows) = hashed(join, config)?
-        {
-            return Ok(Transformed::yes(rows));
-        }
-        Ok(Transformed::no(plan))
-    }
-}
-
-fn hashed(join: &Join, config: &dyn OptimizerConfig) -> Result<Option<LogicalPlan>> {
+pub(super) fn hash_or_join(
+    join: &Join,
+    config: &dyn OptimizerConfig,
+) -> Result<Option<LogicalPlan>> {
     let (left, right) = match join.join_type {
         JoinType::Right => (&*join.right, &*join.left),
         _ => (&*join.left, &*join.right),
@@ -60,12 +37,16 @@ fn hashed(join: &Join, config: &dyn OptimizerConfig) -> Result<Option<LogicalPla
     let rows = match join.join_type {
         JoinType::Inner => condition.pairs(left.clone(), right, JoinType::Inner)?.0,
         // The others read the right side more than once.
-        _ if is_nondeterministic(right)? => return Ok(None),
-        JoinType::Left | JoinType::Right => {
-            let (marked, matches) = condition.marked(left, right)?;
-            let (pairs, [ours, theirs]) = condition.pairs(marked, right, JoinType::Left)?;
-            let is_padded = ours.eq(lit(0_u8)).and(matches.is_not_true());
-            nodes::filter(pairs, theirs.is_not_null().or(is_padded))?
+        _ if may_vary(right)? => return Ok(None),
+        JoinType::Left | JoinType::Right => condition.outer(left, right)?,
+        JoinType::Full
+            if !may_vary(left)?
+                && let Some(mirrored) =
+                    filter.and_then(|it| Condition::of(it, right, left, config)) =>
+        {
+            let (marked, matches) = mirrored.marked(right, left)?;
+            let unmatched = nodes::filter(marked, matches.is_not_true())?;
+            return padded_union([condition.outer(left, right)?, unmatched], join).map(Some);
         }
         _ if is_existence(join) => {
             let (marked, matches) = condition.marked(left, right)?;
@@ -74,6 +55,38 @@ fn hashed(join: &Join, config: &dyn OptimizerConfig) -> Result<Option<LogicalPla
         _ => return Ok(None),
     };
     nodes::project(rows, join.schema.iter().map(Expr::from).collect()).map(Some)
+}
+
+/// Whether two runs of `plan` may give other rows.
+fn may_vary(plan: &LogicalPlan) -> Result<bool> {
+    let is_limit = |node: &LogicalPlan| {
+        Ok(matches!(
+            node,
+            LogicalPlan::Limit(_) | LogicalPlan::Sort(Sort { fetch: Some(_), .. })
+        ))
+    };
+    Ok(plan.exists(is_limit)? || is_nondeterministic(plan)?)
+}
+
+/// The rows of both `branches` with the columns of `join`. Those that a branch lacks are NULL.
+fn padded_union(branches: [LogicalPlan; 2], join: &Join) -> Result<LogicalPlan> {
+    let name = |at: usize| format!("#column{at}");
+    let padded = |rows: LogicalPlan| {
+        let columns = join.schema.iter().enumerate().map(|(at, column)| {
+            let value = match rows.schema().has_column(&column.into()) {
+                true => Expr::from(column),
+                false => lit(ScalarValue::try_new_null(column.1.data_type())?),
+            };
+            Ok(value.alias(name(at)))
+        });
+        let columns = columns.collect::<Result<_>>()?;
+        nodes::project(rows, columns)
+    };
+    let rows = nodes::union(branches.into_iter().map(padded).try_collect()?)?;
+    let columns = join.schema.columns().into_iter().enumerate();
+    let columns =
+        columns.map(|(at, it)| nodes::column(&name(at)).alias_qualified(it.relation, it.name));
+    nodes::project(rows, columns.collect())
 }
 
 /// A join's condition: all of the `rest`, and one of the `alternatives`.
@@ -135,6 +148,14 @@ impl<'a> Condition<'a> {
             rest: terms.into_iter().cloned().collect(),
             config,
         })
+    }
+
+    /// The left outer join, with more columns.
+    fn outer(&self, left: &LogicalPlan, right: &LogicalPlan) -> Result<LogicalPlan> {
+        let (marked, matches) = self.marked(left, right)?;
+        let (pairs, [ours, theirs]) = self.pairs(marked, right, JoinType::Left)?;
+        let is_padded = ours.eq(lit(0_u8)).and(matches.is_not_true());
+        nodes::filter(pairs, theirs.is_not_null().or(is_padded))
     }
 
     /// `left` with more columns, and the test over those of whether a row has a match.

@@ -8,11 +8,11 @@ use std::hash::{BuildHasher, Hash, Hasher};
 
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{JoinType, Result};
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::{Expr, Join, LogicalPlan};
+use datafusion::optimizer::ApplyOrder::{self, BottomUp, TopDown};
 use datafusion::optimizer::common_subexpr_eliminate::CommonSubexprEliminate;
 use datafusion::optimizer::decorrelate_lateral_join::DecorrelateLateralJoin;
 use datafusion::optimizer::decorrelate_predicate_subquery::DecorrelatePredicateSubquery;
-use datafusion::optimizer::eliminate_cross_join::EliminateCrossJoin;
 use datafusion::optimizer::eliminate_duplicated_expr::EliminateDuplicatedExpr;
 use datafusion::optimizer::eliminate_filter::EliminateFilter;
 use datafusion::optimizer::eliminate_group_by_constant::EliminateGroupByConstant;
@@ -23,23 +23,24 @@ use datafusion::optimizer::extract_equijoin_predicate::ExtractEquijoinPredicate;
 use datafusion::optimizer::optimize_projections::OptimizeProjections;
 use datafusion::optimizer::optimize_unions::OptimizeUnions;
 use datafusion::optimizer::propagate_empty_relation::PropagateEmptyRelation;
-use datafusion::optimizer::push_down_filter::PushDownFilter;
 use datafusion::optimizer::push_down_limit::PushDownLimit;
 use datafusion::optimizer::replace_distinct_aggregate::ReplaceDistinctWithAggregate;
 use datafusion::optimizer::rewrite_set_comparison::RewriteSetComparison;
 use datafusion::optimizer::scalar_subquery_to_join::ScalarSubqueryToJoin;
 use datafusion::optimizer::simplify_expressions::SimplifyExpressions;
 use datafusion::optimizer::single_distinct_to_groupby::SingleDistinctToGroupBy;
-use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
+use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 use foldhash::fast::FixedState;
-use parking_lot::Mutex;
 
-use super::anti_join::OuterToAntiJoin;
-use super::exists_extreme::ExistsByExtreme;
-use super::masked_aggregates::MaskAggregates;
-use super::null_safe_keys::NullSafeKeys;
-use super::or_join::HashOrJoins;
-use super::year_range::YearRanges;
+use super::anti_join::outer_to_anti_join;
+use super::exists_extreme::exists_by_extreme;
+use super::guarded_columns::{eliminate_cross_join, push_down_filter};
+use super::masked_aggregates::mask_aggregates;
+use super::null_safe_keys::null_safe_keys;
+use super::or_join::hash_or_join;
+use super::year_range::year_ranges;
+
+type Rewritten = Result<Transformed<LogicalPlan>>;
 
 /// A filter needs another round for each outer join that it turns into an inner one.
 const MAX_ROUNDS: usize = 4;
@@ -58,15 +59,15 @@ impl OptimizerRule for Schedule {
         plan: LogicalPlan,
         config: &dyn OptimizerConfig,
     ) -> Result<Transformed<LogicalPlan>> {
-        let (mut run, simplify) = (Run::new(plan, config)?, SimplifyChanged::default());
+        let (mut run, mut simplified) = (Run::new(plan, config)?, HashSet::new());
         run.apply(run.has.subquery, &RewriteSetComparison::new())?;
         run.apply(run.has.distinct, &ReplaceDistinctWithAggregate::new())?;
-        run.move_filters(&simplify)?;
+        run.move_filters(&mut simplified)?;
         // This also drops unused windows, which filters can then pass.
         run.apply(true, &OptimizeProjections::new())?;
         let pruned = run.hash();
         for _ in 1..MAX_ROUNDS {
-            if !run.move_filters(&simplify)? {
+            if !run.move_filters(&mut simplified)? {
                 break;
             }
         }
@@ -76,49 +77,32 @@ impl OptimizerRule for Schedule {
     }
 }
 
-/// Simplifies the expressions of each node, unless they are plain columns or as an earlier round left them.
-#[derive(Debug, Default)]
-struct SimplifyChanged {
-    done: Mutex<HashSet<u64>>,
+/// Simplifies the expressions of `node`, unless they are plain columns or as an earlier round left them.
+fn simplify(node: LogicalPlan, done: &mut HashSet<u64>, config: &dyn OptimizerConfig) -> Rewritten {
+    if hash_of_computed(&node)?.is_none_or(|hash| done.contains(&hash)) {
+        return Ok(Transformed::no(node));
+    }
+    let simplified = SimplifyExpressions::new().rewrite(node, config)?;
+    done.extend(hash_of_computed(&simplified.data)?);
+    Ok(simplified)
 }
 
-impl SimplifyChanged {
-    /// `None` if the node computes nothing.
-    fn hash(node: &LogicalPlan) -> Result<Option<u64>> {
-        let (mut hasher, mut computes) = (FixedState::default().build_hasher(), false);
-        node.apply_expressions(|expr| {
-            computes |= match expr {
-                Expr::Alias(alias) => alias.expr.try_as_col().is_none(),
-                other => other.try_as_col().is_none(),
-            };
-            expr.hash(&mut hasher);
-            Ok(TreeNodeRecursion::Continue)
-        })?;
-        Ok(computes.then(|| hasher.finish()))
-    }
+/// The hash of the expressions of `node`, unless it computes nothing.
+fn hash_of_computed(node: &LogicalPlan) -> Result<Option<u64>> {
+    let (mut hasher, mut computes) = (FixedState::default().build_hasher(), false);
+    node.apply_expressions(|expr| {
+        computes |= match expr {
+            Expr::Alias(alias) => alias.expr.try_as_col().is_none(),
+            other => other.try_as_col().is_none(),
+        };
+        expr.hash(&mut hasher);
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(computes.then(|| hasher.finish()))
 }
 
-impl OptimizerRule for SimplifyChanged {
-    fn name(&self) -> &str {
-        "simplify_changed"
-    }
-
-    fn apply_order(&self) -> Option<ApplyOrder> {
-        Some(ApplyOrder::BottomUp)
-    }
-
-    fn rewrite(
-        &self,
-        plan: LogicalPlan,
-        config: &dyn OptimizerConfig,
-    ) -> Result<Transformed<LogicalPlan>> {
-        if Self::hash(&plan)?.is_none_or(|hash| self.done.lock().contains(&hash)) {
-            return Ok(Transformed::no(plan));
-        }
-        let simplified = SimplifyExpressions::new().rewrite(plan, config)?;
-        self.done.lock().extend(Self::hash(&simplified.data)?);
-        Ok(simplified)
-    }
+fn replaced(node: LogicalPlan, by: Option<LogicalPlan>) -> Rewritten {
+    Ok(by.map_or(Transformed::no(node), Transformed::yes))
 }
 
 /// The kinds of node in a plan.
@@ -175,10 +159,11 @@ impl<'a> Run<'a> {
     }
 
     /// Simplifies expressions, and pushes filters and limits down. Tells whether a filter moved.
-    fn move_filters(&mut self, simplify: &SimplifyChanged) -> Result<bool> {
+    fn move_filters(&mut self, simplified: &mut HashSet<u64>) -> Result<bool> {
+        let config = self.config;
         self.apply(self.has.union, &OptimizeUnions::new())?;
-        self.apply(true, simplify)?;
-        self.apply(self.has.filter, &YearRanges)?;
+        self.walk(true, BottomUp, &mut |it| simplify(it, simplified, config))?;
+        self.walk(self.has.filter, BottomUp, &mut year_ranges)?;
         // Our SQL leaves only uncorrelated values as subqueries, but a `DataFrame` may have any.
         self.apply(self.has.subquery, &DecorrelatePredicateSubquery::new())?;
         self.apply(self.has.subquery, &ScalarSubqueryToJoin::new())?;
@@ -190,29 +175,34 @@ impl<'a> Run<'a> {
         let has = Kinds::of(&self.plan)?;
         self.has = has;
         self.apply(has.filter, &EliminateFilter::new())?;
-        self.apply(has.keyless_join, &EliminateCrossJoin::new())?;
+        self.walk(has.keyless_join, TopDown, &mut |it| {
+            eliminate_cross_join(it, config)
+        })?;
         self.apply(has.limit, &EliminateLimit::new())?;
         self.apply(true, &PropagateEmptyRelation::new())?;
         self.apply(has.outer_join, &EliminateOuterJoin::new())?;
-        self.apply(has.outer_join, &OuterToAntiJoin)?;
+        self.walk(has.outer_join, TopDown, &mut |node| {
+            let anti = outer_to_anti_join(&node)?;
+            replaced(node, anti)
+        })?;
         self.apply(has.limit, &PushDownLimit::new())?;
         if !has.filter && !has.join {
             return Ok(false);
         }
         let before = self.hash();
-        self.apply(true, &PushDownFilter::new())?;
+        self.walk(true, TopDown, &mut |it| push_down_filter(it, config))?;
         self.has.filter = true;
         Ok(self.hash() != before)
     }
 
     /// The rules that need each condition to be in its place.
     fn finish(&mut self) -> Result<()> {
-        let has = Kinds::of(&self.plan)?;
+        let (has, config) = (Kinds::of(&self.plan)?, self.config);
         // The last round may have put an equality into a join.
         self.apply(has.keyless_join, &ExtractEquijoinPredicate::new())?;
-        self.apply(has.keyless_join, &ExistsByExtreme)?;
-        self.apply(has.keyless_join, &HashOrJoins)?;
-        self.apply(has.join, &NullSafeKeys)?;
+        self.replace_joins(has.keyless_join, &|it| exists_by_extreme(it, config))?;
+        self.replace_joins(has.keyless_join, &|it| hash_or_join(it, config))?;
+        self.replace_joins(has.join, &|it| Ok(null_safe_keys(it)))?;
         if self.apply(has.join, &EliminateJoin::new())? {
             self.apply(true, &PropagateEmptyRelation::new())?;
         }
@@ -220,23 +210,56 @@ impl<'a> Run<'a> {
         self.apply(has.aggregate, &SingleDistinctToGroupBy::new())?;
         self.apply(has.aggregate, &EliminateGroupByConstant::new())?;
         self.apply(true, &CommonSubexprEliminate::new())?;
-        self.apply(has.aggregate, &MaskAggregates)?;
+        self.walk(has.aggregate, BottomUp, &mut mask_aggregates)?;
         Ok(())
     }
 
     /// Applies `rule` if it is `wanted`, and tells whether it may have changed the plan.
     fn apply(&mut self, wanted: bool, rule: &dyn OptimizerRule) -> Result<bool> {
+        let config = self.config;
+        match rule.apply_order() {
+            Some(order) => self.walk(wanted, order, &mut |node| rule.rewrite(node, config)),
+            // It walks the plan itself.
+            None => self.walk(wanted, TopDown, &mut |root| {
+                let done = rule.rewrite(root, config)?;
+                Ok(Transformed::new(
+                    done.data,
+                    done.transformed,
+                    TreeNodeRecursion::Stop,
+                ))
+            }),
+        }
+    }
+
+    fn replace_joins(
+        &mut self,
+        wanted: bool,
+        by: &dyn Fn(&Join) -> Result<Option<LogicalPlan>>,
+    ) -> Result<bool> {
+        self.walk(wanted, BottomUp, &mut |node| {
+            let other = match &node {
+                LogicalPlan::Join(join) => by(join)?,
+                _ => None,
+            };
+            replaced(node, other)
+        })
+    }
+
+    fn walk(
+        &mut self,
+        wanted: bool,
+        order: ApplyOrder,
+        rewrite: &mut dyn FnMut(LogicalPlan) -> Rewritten,
+    ) -> Result<bool> {
         if !wanted {
             return Ok(false);
         }
-        let (plan, config) = (std::mem::take(&mut self.plan), self.config);
-        let rewrite = |node| rule.rewrite(node, config);
-        let done = match (rule.apply_order(), self.has.subquery) {
-            (None, _) => rewrite(plan),
-            (Some(ApplyOrder::TopDown), false) => plan.transform_down(rewrite),
-            (Some(ApplyOrder::TopDown), true) => plan.transform_down_with_subqueries(rewrite),
-            (Some(ApplyOrder::BottomUp), false) => plan.transform_up(rewrite),
-            (Some(ApplyOrder::BottomUp), true) => plan.transform_up_with_subqueries(rewrite),
+        let plan = std::mem::take(&mut self.plan);
+        let done = match (order, self.has.subquery) {
+            (TopDown, false) => plan.transform_down(rewrite),
+            (TopDown, true) => plan.transform_down_with_subqueries(rewrite),
+            (BottomUp, false) => plan.transform_up(rewrite),
+            (BottomUp, true) => plan.transform_up_with_subqueries(rewrite),
         }?;
         self.plan = done.data;
         Ok(done.transformed)

@@ -7,7 +7,6 @@ use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::expr::InList;
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, lit};
-use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
 use crate::sql::functions::time::civil;
 use crate::sql::{FunctionId, Unit};
@@ -15,32 +14,15 @@ use crate::sql::{FunctionId, Unit};
 /// A longer `IN` list stays a lookup.
 const MAX_RANGES: usize = 8;
 
-#[derive(Debug)]
-pub(super) struct YearRanges;
-
-impl OptimizerRule for YearRanges {
-    fn name(&self) -> &str {
-        "year_ranges"
-    }
-
-    fn apply_order(&self) -> Option<ApplyOrder> {
-        Some(ApplyOrder::BottomUp)
-    }
-
-    fn rewrite(
-        &self,
-        plan: LogicalPlan,
-        _: &dyn OptimizerConfig,
-    ) -> Result<Transformed<LogicalPlan>> {
-        let LogicalPlan::Filter(mut filter) = plan else {
-            return Ok(Transformed::no(plan));
-        };
-        let changed = put_ranges(&mut filter.predicate, filter.input.schema());
-        Ok(Transformed::new_transformed(
-            LogicalPlan::Filter(filter),
-            changed,
-        ))
-    }
+pub(super) fn year_ranges(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    let LogicalPlan::Filter(mut filter) = plan else {
+        return Ok(Transformed::no(plan));
+    };
+    let changed = put_ranges(&mut filter.predicate, filter.input.schema());
+    Ok(Transformed::new_transformed(
+        LogicalPlan::Filter(filter),
+        changed,
+    ))
 }
 
 /// Looks only below `AND` and `OR`, where false is as good as NULL.

@@ -163,7 +163,7 @@ pub(in crate::sql) fn join(
 }
 
 /// The `branches` must agree in names and types.
-pub(super) fn union(mut branches: Vec<LogicalPlan>) -> Result<LogicalPlan> {
+pub(in crate::sql) fn union(mut branches: Vec<LogicalPlan>) -> Result<LogicalPlan> {
     if branches.len() == 1 {
         return Ok(branches.remove(0));
     }

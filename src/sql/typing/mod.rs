@@ -73,10 +73,14 @@ impl<'a> Typer<'a> {
             whole if compiles_its_arguments(&whole) => whole,
             other => growth::eager_coalesce(self.parts(other)?)?,
         };
-        match (self.hook, &expr) {
-            (None, _) | (_, Expr::Column(_) | Expr::Literal(..)) => self.step(expr),
-            (Some(hook), _) => hook(self, expr),
+        let mut typed = match (self.hook, &expr) {
+            (None, _) | (_, Expr::Column(_) | Expr::Literal(..)) => self.step(expr)?,
+            (Some(hook), _) => hook(self, expr)?,
+        };
+        if let Expr::Case(case) = &mut typed {
+            short_circuit::guard_case(case, self.schema)?;
         }
+        Ok(typed)
     }
 
     fn parts(&self, expr: Expr) -> Result<Expr> {

@@ -20,12 +20,13 @@ use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::ColumnarValue;
-use datafusion::physical_expr::expressions::CastExpr;
+use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::utils::{conjunction, split_conjunction};
-use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
+
+use crate::sql::fallible::may_fail;
 
 /// It runs first, so that no other rule counts on what it hides.
 #[derive(Debug)]
@@ -62,11 +63,6 @@ impl PhysicalOptimizerRule for GuardConjuncts {
     fn schema_check(&self) -> bool {
         true
     }
-}
-
-pub(crate) fn may_fail(term: &Arc<dyn PhysicalExpr>) -> bool {
-    let found = term.exists(|part| Ok(part.is::<ScalarFunctionExpr>() || part.is::<CastExpr>()));
-    found.unwrap_or(true)
 }
 
 /// A filter's whole condition. It may give false for NULL.

@@ -2,7 +2,7 @@
 //!
 //! Its physical rule finds a filter's columns by name, and after a join names may repeat. Above
 //! `a left join b`, it can turn `a.x is distinct from b.x` into `a.x is distinct from a.x`. Our scans
-//! get their filters from the logical plan, so such a plan loses nothing by going without the rule.
+//! get their filters from the logical plan, so only a caller's own file scans need the rule at all.
 //!
 //! No query is known that goes wrong with DataFusion's own SQL planner. This file can go when
 //! `tests/sql/joins.slt` passes without it.
@@ -12,6 +12,8 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::TreeNode;
+use datafusion::datasource::physical_plan::FileScanConfig;
+use datafusion::datasource::source::DataSourceExec;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
 use itertools::Itertools;
@@ -43,7 +45,11 @@ impl PhysicalOptimizerRule for SafeFilterPushdown {
                 .map(|field| field.name())
                 .all_unique())
         };
-        if plan.exists(repeats_a_name)? {
+        let scans_files = |node: &Arc<dyn ExecutionPlan>| {
+            let source = node.downcast_ref().map(DataSourceExec::data_source);
+            Ok(source.is_some_and(|it| it.is::<FileScanConfig>()))
+        };
+        if !plan.exists(scans_files)? || plan.exists(repeats_a_name)? {
             return Ok(plan);
         }
         self.0.optimize(plan, config)

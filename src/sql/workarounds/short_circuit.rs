@@ -10,28 +10,25 @@
 //! DataFusion: error: Cannot cast string ''
 //! ```
 
-use datafusion::common::Result;
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::utils::split_binary;
-use datafusion::logical_expr::{BinaryExpr, Expr, Operator, when};
+use datafusion::logical_expr::{BinaryExpr, Case, Expr, ExprSchemable, Operator, lit, when};
 
-use crate::sql::functions::kernel::Kernel;
+use crate::sql::fallible::{needs_guard, node_needs_guard};
 
 pub(in crate::sql) fn guard(binary: &mut BinaryExpr) -> Result<()> {
-    let fallible = |expr: &Expr| {
-        expr.exists(|part| Ok(Kernel::may_fail(part)))
-            .unwrap_or(true)
-    };
-    if !fallible(&binary.right) {
+    if !needs_guard(&binary.right) {
         return Ok(());
     }
     let mut tests = split_binary(&binary.left, binary.op);
-    tests.retain(|test| test.any_column_refs() && !test.is_volatile() && !fallible(test));
+    tests.retain(|test| test.any_column_refs() && !test.is_volatile() && !needs_guard(test));
     let guarded = std::mem::take(&mut *binary.right).transform_down(|call| {
         if matches!(call, Expr::Lambda(_)) {
             return Ok(Transformed::new(call, false, TreeNodeRecursion::Jump));
         }
-        if !Kernel::may_fail(&call) {
+        if !node_needs_guard(&call) {
             return Ok(Transformed::no(call));
         }
         let read = call.column_refs();
@@ -49,5 +46,23 @@ pub(in crate::sql) fn guard(binary: &mut BinaryExpr) -> Result<()> {
         Ok(Transformed::new(call, true, TreeNodeRecursion::Jump))
     })?;
     *binary.right = guarded.data;
+    Ok(())
+}
+
+/// The optimizer turns a `CASE` of booleans into `AND` and `OR`, whose terms may then go to different
+/// tables. So it does with one of constants that is compared. It leaves `CASE true WHEN` whole.
+pub(in crate::sql) fn guard_case(case: &mut Case, schema: &DFSchema) -> Result<()> {
+    let (None, Some((_, first))) = (&case.expr, case.when_then_expr.first()) else {
+        return Ok(());
+    };
+    let parts = case.when_then_expr.iter().flat_map(|(a, b)| [a, b]);
+    if parts
+        .skip(1)
+        .chain(&case.else_expr)
+        .any(|it| needs_guard(it))
+        && (first.as_literal().is_some() || first.get_type(schema)? == DataType::Boolean)
+    {
+        case.expr = Some(Box::new(lit(true)));
+    }
     Ok(())
 }

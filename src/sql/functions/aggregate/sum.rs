@@ -102,7 +102,7 @@ fn widen(value: Typed) -> Typed {
         Ok(wide)
     });
     let kernel = kernel.with_id(FunctionId::Cast(to.clone()));
-    Typed::of(kernel.call([value.expr]), to)
+    Typed::of(kernel.infallible().strict().call([value.expr]), to)
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -175,7 +175,7 @@ pub(super) fn mean(call: Call) -> Result<Expr> {
         });
         Ok(Arc::new(means?))
     });
-    Ok(kernel.call([sum.expr, count]))
+    Ok(kernel.infallible().strict().call([sum.expr, count]))
 }
 
 fn exact_mean(sum: i128, unit: i128, count: i64) -> f64 {

@@ -16,6 +16,7 @@ use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr_common::physical_expr::is_volatile;
 
 use super::{Evaluate, Physical, literal, tree};
+use crate::sql::fallible::operator_may_fail;
 use crate::sql::functions::merge::{Branch, merge};
 use crate::sql::functions::prelude::*;
 
@@ -78,12 +79,8 @@ impl Part {
 
 /// Whether the node itself is cheap and cannot fail.
 fn is_cheap(node: &Physical) -> bool {
-    use Operator::*;
     match node.downcast_ref().map(BinaryExpr::op) {
-        Some(op) => matches!(
-            op,
-            Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom | And | Or
-        ),
+        Some(&op) => !operator_may_fail(op) && op != Operator::StringConcat,
         None => {
             node.is::<Column>()
                 || node.is::<Literal>()
@@ -152,7 +149,9 @@ enum Arm {
 
 pub(super) fn case(case: &CaseExpr) -> Result<Option<Evaluate>> {
     let (mut pairs, mut arms) = (case.when_then_expr().to_vec(), Vec::new());
-    let (subject, mut otherwise) = (case.expr(), case.else_expr());
+    // `CASE true WHEN` only keeps the optimizer from taking it apart.
+    let subject = case.expr().filter(|it| literal(it) != Some(&true.into()));
+    let mut otherwise = case.else_expr();
     // A CASE in the ELSE, as nested `if` gives, only has further arms.
     while let Some(inner) = otherwise.and_then(|it| it.downcast_ref::<CaseExpr>())
         && subject.or(inner.expr()).is_none()

@@ -90,7 +90,7 @@ pub(super) fn unary(name: &str, args: Vec<Typed>, function: fn(f64) -> f64) -> R
             values.unary::<_, Float64Type>(|x| positive_nan(function(x))),
         ))
     });
-    kernel.bind(args, name, &[Float64], 0)
+    kernel.infallible().strict().bind(args, name, &[Float64], 0)
 }
 
 fn binary(name: &str, args: Vec<Typed>, function: fn(f64, f64) -> f64) -> Result<Expr> {

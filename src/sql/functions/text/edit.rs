@@ -36,6 +36,7 @@ fn recase(name: &str, first: u8, other: fn(char) -> char) -> Kernel {
         }
         Ok(())
     })
+    .infallible()
 }
 
 fn small(c: char) -> char {
@@ -112,7 +113,9 @@ pub(super) fn trim(side: Side, args: Vec<Typed>) -> Result<Expr> {
         }
         .into())
     });
-    kernel.bind(args, "trim(text[, characters])", &[TEXT, TEXT], 1)
+    kernel
+        .infallible()
+        .bind(args, "trim(text[, characters])", &[TEXT, TEXT], 1)
 }
 
 /// A text that is too long is cut.

@@ -77,7 +77,7 @@ pub(super) fn md5(args: Vec<Typed>) -> Result<Expr> {
         out.finish(&ends, values.nulls().cloned())
     });
     let from = bytes_type(&args);
-    kernel.bind(args, "md5(value)", &[from], 0)
+    kernel.infallible().bind(args, "md5(value)", &[from], 0)
 }
 
 /// The half of the digest that starts at byte `start`, as a little-endian number.

@@ -214,5 +214,5 @@ fn has_part(
     let kernel = Kernel::rows(name, DataType::Boolean, move |row| {
         Ok(test(row.text(0), row.text(1)).into())
     });
-    kernel.bind(args, &usage, &[TEXT, TEXT], 0)
+    kernel.infallible().bind(args, &usage, &[TEXT, TEXT], 0)
 }

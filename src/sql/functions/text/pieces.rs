@@ -32,7 +32,7 @@ pub fn concat(args: Vec<Typed>) -> Result<Expr> {
         Ok(Cell::Written)
     });
     let texts = args.into_iter().map(|arg| convert(arg, &TEXT));
-    Ok(kernel.call(texts.collect_vec()))
+    Ok(kernel.infallible().call(texts.collect_vec()))
 }
 
 /// The items of a list count as arguments of their own.

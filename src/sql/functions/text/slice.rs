@@ -128,7 +128,9 @@ pub(super) fn substring(letters: Letters, args: Vec<Typed>) -> Result<Expr> {
         Ok(letters.cut(text, start.min(end), start.max(end)).into())
     });
     let usage = "substring(text, start[, length])";
-    kernel.bind(args, usage, &[TEXT, Int64, Int64], 1)
+    kernel
+        .infallible()
+        .bind(args, usage, &[TEXT, Int64, Int64], 1)
 }
 
 /// A negative count leaves that many out at the other end.

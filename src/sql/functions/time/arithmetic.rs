@@ -104,10 +104,17 @@ fn add_days(sign: i64, date: Typed, days: Typed) -> Expr {
             .and_then(|days| date.checked_add(days));
         Ok(in_range(moved.filter(|days| civil::is_finite_date(*days)), "date")?.into())
     });
-    kernel.call([
-        convert(date, &DataType::Date32),
-        convert(days, &DataType::Int64),
-    ])
+    let op = if sign > 0 {
+        Operator::Plus
+    } else {
+        Operator::Minus
+    };
+    kernel
+        .with_id(crate::sql::FunctionId::Arithmetic(op))
+        .call([
+            convert(date, &DataType::Date32),
+            convert(days, &DataType::Int64),
+        ])
 }
 
 fn shift(sign: i64, time: Typed, span: Typed) -> Result<Expr> {
@@ -149,7 +156,8 @@ fn difference(end: Typed, start: Typed) -> Result<Expr> {
     if is_day(&end) && is_day(&start) {
         let kernel = Kernel::rows("subtract", DataType::Int64, |row| {
             Ok((row.int(0) - row.int(1)).into())
-        });
+        })
+        .infallible();
         return Ok(kernel.call([end, start].map(|side| convert(side, &DataType::Date32))));
     }
     let kernel = Kernel::rows("elapsed", INTERVAL, |row| {
