@@ -2,8 +2,6 @@
 
 mod args;
 mod globals;
-#[cfg(target_os = "linux")]
-mod huge_pages;
 mod insight;
 mod interrupt;
 mod json;
@@ -59,8 +57,6 @@ impl From<accrete::Error> for Failure {
 }
 
 pub(crate) fn main() -> ExitCode {
-    #[cfg(target_os = "linux")]
-    huge_pages::postpone();
     let cli = Cli::read();
     let logger = Logger::new(&cli.log);
     // Run on a new thread: `query` plans on the calling thread, and the main thread's stack size is fixed.
