@@ -20,6 +20,7 @@ use super::column::Chunk;
 use super::order::OrderTracker;
 use super::row_group::{RowGroupEncoder, take_pages};
 use super::spark;
+use super::splice::Splicer;
 use crate::error::{Error, Result};
 use crate::exec::memory::{Budget, logical_size};
 use crate::metrics::OperatorMetrics;
@@ -28,8 +29,6 @@ use crate::table::{Layout, NewFile, Staged, WriteHints};
 use crate::task::{joined, spawn};
 
 const FILE_BYTES: usize = 128 << 20;
-/// Room for what the Parquet writer still holds of the row group before.
-const SLACK_BYTES: usize = 16 << 10;
 const PENDING_UPLOADS: usize = 2;
 /// Rows are encoded once this many wait, which frees them while they are still in the cache.
 pub(super) const SLAB_ROWS: usize = 1 << 14;
@@ -81,10 +80,20 @@ pub(super) struct FileWriter {
 
 struct OpenFile {
     name: String,
-    parquet: SerializedFileWriter<Vec<u8>>,
+    parquet: SerializedFileWriter<Splicer>,
     encoder: RowGroupEncoder,
     upload: BufWriter,
     index: IndexBuilder,
+}
+
+impl OpenFile {
+    /// Uploads what has been written.
+    async fn send(&mut self) -> Result<()> {
+        for part in self.parquet.inner_mut().take() {
+            self.upload.put(part).await?;
+        }
+        Ok(())
+    }
 }
 
 impl FileWriter {
@@ -245,21 +254,23 @@ impl FileWriter {
         let mut chunks = file.encoder.close().await?;
         let mut described = chunks.iter_mut().map(Chunk::description).collect_vec();
         spark::drop_unaligned_statistics(&mut described);
-        let bytes: i64 = described
-            .iter()
-            .map(|it| it.metadata.compressed_size())
-            .sum();
-        file.parquet
-            .inner_mut()
-            .reserve(bytes as usize + SLACK_BYTES);
+        let mut offset = file.parquet.bytes_written();
+        for chunk in &mut chunks {
+            if let Chunk::Flat(bytes, _) = chunk {
+                file.parquet.inner_mut().announce(offset, bytes);
+            }
+            offset += chunk.description().metadata.compressed_size() as usize;
+        }
         let mut group = file.parquet.next_row_group()?;
         chunks
             .into_iter()
             .try_for_each(|chunk| chunk.append_to(&mut group))?;
         group.close()?;
-        file.upload
-            .put(std::mem::take(file.parquet.inner_mut()).into())
-            .await?;
+        if file.parquet.bytes_written() != offset {
+            return Err(Error::internal("a row group is more than its chunks"));
+        }
+        file.parquet.flush().map_err(Error::upload)?;
+        file.send().await?;
         self.sink.staged.meter().wrote_rows(self.group_rows as u64);
         (self.group_rows, self.group_bytes) = (0, 0);
         Ok(())
@@ -278,7 +289,7 @@ impl FileWriter {
             .with_properties(properties)
             .with_skip_arrow_metadata(true);
         let (parquet, columns) =
-            ArrowWriter::try_new_with_options(Vec::new(), schema.clone(), options)?
+            ArrowWriter::try_new_with_options(Splicer::default(), schema.clone(), options)?
                 .into_serialized_writer()?;
         let metrics = self.sink.metrics.clone();
         let encoder = RowGroupEncoder::new(schema, parquet.schema_descr(), columns, metrics);
@@ -310,9 +321,7 @@ impl FileWriter {
         let closing = async move {
             let footer = file.parquet.finish()?;
             let size = file.parquet.bytes_written() as u64;
-            file.upload
-                .put(std::mem::take(file.parquet.inner_mut()).into())
-                .await?;
+            file.send().await?;
             let uploading = async { file.upload.shutdown().await.map_err(Error::upload) };
             let indexing = async {
                 let Some(key) = &sink.layout.indexed_key else {
