@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use datafusion::arrow::array::{BooleanArray, RecordBatch, UInt32Array};
-use datafusion::arrow::compute::{filter_record_batch, take_record_batch};
+use datafusion::arrow::array::{RecordBatch, UInt32Array};
+use datafusion::arrow::compute::take_record_batch;
 use datafusion::arrow::datatypes::{Field, Schema};
 use itertools::Itertools;
 use object_store::ObjectStoreExt;
@@ -43,10 +43,9 @@ pub(crate) enum Lookup {
 #[derive(Debug)]
 pub(crate) struct Probe {
     pub key: IndexedKey,
-    /// Each key once.
     keys: RecordBatch,
-    /// The hash of each of `keys`.
-    hashes: Vec<u128>,
+    /// Each distinct hash, ascending, with a row of `keys` that has it.
+    hashes: Vec<(u128, u32)>,
 }
 
 impl Probe {
@@ -70,14 +69,17 @@ impl Probe {
         )?;
         let shares = (0..keys.num_rows()).step_by(SHARE).map(|start| {
             let share = keys.slice(start, SHARE.min(keys.num_rows() - start));
-            async move { IndexedKey::hashes(share.columns()) }
+            async move {
+                let hashes = IndexedKey::hashes(share.columns())?.into_iter();
+                let mut hashes = hashes.zip(start as u32..).collect_vec();
+                hashes.sort_unstable_by_key(|(hash, _)| *hash);
+                Ok(hashes)
+            }
         });
         let mut hashes = try_join_spawned(shares.collect_vec()).await?.concat();
-        let mut seen = hashbrown::HashSet::with_capacity(hashes.len());
-        let is_first = BooleanArray::from_iter(hashes.iter().map(|it| seen.insert(*it)));
-        let mut firsts = is_first.values().iter();
-        hashes.retain(|_| firsts.next() == Some(true));
-        let keys = filter_record_batch(&keys, &is_first)?;
+        // A stable sort merges the sorted runs.
+        hashes.sort_by_key(|(hash, _)| *hash);
+        hashes.dedup_by_key(|(hash, _)| *hash);
         Ok(Self { key, keys, hashes })
     }
 
@@ -130,8 +132,8 @@ impl Probe {
         };
 
         let mut hits = Vec::new();
-        for (position, key) in candidates {
-            let (start, hash) = (start_of(position), self.hashes[key as usize]);
+        for (position, wanted) in candidates {
+            let (start, (hash, key)) = (start_of(position), self.hashes[wanted]);
             let part = ranges.partition_point(|range| range.end <= start);
             let entry = parts
                 .get(part)?
@@ -151,8 +153,8 @@ impl Probe {
         Some(Lookup::Rows(hits))
     }
 
-    /// The entries whose bucket and fingerprint are those of a key, in order, each with that key.
-    fn candidates(&self, shape: &Shape, head: &[u8]) -> Option<Vec<(usize, u32)>> {
+    /// The entries whose bucket and fingerprint are those of one of `hashes`, in order, each with that one.
+    fn candidates(&self, shape: &Shape, head: &[u8]) -> Option<Vec<(usize, usize)>> {
         let counts = &head[HEADER..shape.fingerprints_start()];
         let (fingerprints, _) = head[shape.fingerprints_start()..].as_chunks::<2>();
         // The counts of eight buckets as one word, with the number of entries before them.
@@ -163,22 +165,22 @@ impl Probe {
             (word, before)
         });
         let (words, mut candidates) = (words.collect_vec(), Vec::new());
-        for (&hash, key) in self.hashes.iter().zip(0..) {
+        for (wanted, &(hash, _)) in self.hashes.iter().enumerate() {
             let (bucket, fingerprint) = (shape.bucket(hash), shape.fingerprint(hash));
             let ((word, before), shift) = (words[bucket / 8], bucket % 8 * 8);
             let start = before + sum_of_bytes(word & !(u64::MAX << shift));
             let count = usize::from((word >> shift) as u8);
             let rest = fingerprints.get(start..)?;
             // Nearly all keys end here, with no branch that depends on the bucket.
-            let wanted = u16::from_le_bytes(fingerprint);
+            let bits = u16::from_le_bytes(fingerprint);
             let lacks = |near: &[_; WINDOW]| {
-                (near.iter()).fold(true, |none, it| none & (u16::from_le_bytes(*it) != wanted))
+                (near.iter()).fold(true, |none, it| none & (u16::from_le_bytes(*it) != bits))
             };
             if count <= WINDOW && rest.first_chunk().is_some_and(lacks) {
                 continue;
             }
             let same = rest.get(..count)?.iter().positions(|it| *it == fingerprint);
-            candidates.extend(same.map(|offset| (start + offset, key)));
+            candidates.extend(same.map(|offset| (start + offset, wanted)));
         }
         candidates.sort_unstable();
         Some(candidates)
