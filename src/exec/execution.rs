@@ -17,6 +17,7 @@ use futures::{StreamExt, TryStreamExt};
 use tracing::{Instrument, Span};
 
 use super::profile::{Profiler, Recording};
+use super::workers::Job;
 use super::{Offload, share};
 use crate::error::Result;
 use crate::metrics::{OperatorMetrics, around_polls, input};
@@ -38,10 +39,10 @@ pub(crate) async fn execute(
     plan: &LogicalPlan,
     title: &'static str,
 ) -> Result<Vec<Rows>> {
-    let plan = &share(state, plan).await;
-    match Offload::job(state, plan).await? {
+    let plan = Runnable::new(state, plan).await;
+    match plan.job(false).await? {
         Some(job) => Phase::Evaluate.time(job.rows()).await,
-        None => (Execution::new(state, plan, Phase::Evaluate, title).await?).partitions(),
+        None => plan.start(Phase::Evaluate, title).await?.partitions(),
     }
 }
 
@@ -70,8 +71,8 @@ pub(crate) async fn stream(
     plan: &LogicalPlan,
     title: &'static str,
 ) -> Result<Rows> {
-    let plan = &share(state, plan).await;
-    (Execution::new(state, plan, Phase::Evaluate, title).await?).stream()
+    let plan = Runnable::new(state, plan).await;
+    plan.start(Phase::Evaluate, title).await?.stream()
 }
 
 /// Runs `plan` in this process, and gives all its rows in memory.
@@ -81,6 +82,55 @@ pub(crate) async fn collect(state: &Arc<SessionState>, plan: &LogicalPlan) -> Re
     let planned = || plan.schema().inner().clone();
     let schema = batches.first().map_or_else(planned, RecordBatch::schema);
     Ok(concat_batches(&schema, &batches)?)
+}
+
+/// A logical plan whose shared subplans have been computed. No other can be started.
+pub(crate) struct Runnable<'a> {
+    state: &'a Arc<SessionState>,
+    /// Its spools count against the memory limit while it lives.
+    plan: Arc<LogicalPlan>,
+}
+
+impl<'a> Runnable<'a> {
+    pub async fn new(state: &'a Arc<SessionState>, plan: &LogicalPlan) -> Self {
+        let plan = Arc::new(share(state, plan).await);
+        Self { state, plan }
+    }
+
+    pub fn plan(&self) -> &LogicalPlan {
+        &self.plan
+    }
+
+    /// Its job, if the session has workers and they take it. `is_write` says that its rows become data files.
+    pub async fn job(&self, is_write: bool) -> Result<Option<Box<dyn Job>>> {
+        Offload::offer(self.state, &self.plan, is_write).await
+    }
+
+    /// Makes it physical, to run in this process.
+    pub fn start(&self, phase: Phase, title: &'static str) -> BoxFuture<'_, Result<Execution>> {
+        Box::pin(async move {
+            let mut plan = physical_plan(self.state, &self.plan).await?;
+            let mut recording = None;
+            if let Some(profiler) = self.state.config().get_extension::<Profiler>() {
+                let started = profiler.record(phase::qualified(title), plan)?;
+                plan = started.plan.clone();
+                recording = Some(started);
+            }
+            let phase = phase.start();
+            phase.span.record("title", title);
+            let progress = Progress {
+                phase,
+                rows: AtomicU64::new(0),
+                recording,
+                _spools: self.plan.clone(),
+            };
+            Ok(Execution {
+                plan,
+                context: self.state.task_ctx(),
+                progress: Arc::new(progress),
+            })
+        })
+    }
 }
 
 /// A physical plan that is about to run in this process.
@@ -95,8 +145,7 @@ struct Progress {
     phase: PhaseGuard,
     rows: AtomicU64,
     recording: Option<Recording>,
-    /// Its spools count against the memory limit while it lives.
-    _plan: LogicalPlan,
+    _spools: Arc<LogicalPlan>,
 }
 
 impl Drop for Progress {
@@ -106,37 +155,6 @@ impl Drop for Progress {
 }
 
 impl Execution {
-    pub fn new<'a>(
-        state: &'a SessionState,
-        plan: &'a LogicalPlan,
-        phase: Phase,
-        title: &'static str,
-    ) -> BoxFuture<'a, Result<Self>> {
-        Box::pin(async move {
-            let _plan = plan.clone();
-            let mut plan = physical_plan(state, plan).await?;
-            let mut recording = None;
-            if let Some(profiler) = state.config().get_extension::<Profiler>() {
-                let started = profiler.record(phase::qualified(title), plan)?;
-                plan = started.plan.clone();
-                recording = Some(started);
-            }
-            let phase = phase.start();
-            phase.span.record("title", title);
-            let progress = Progress {
-                phase,
-                rows: AtomicU64::new(0),
-                recording,
-                _plan,
-            };
-            Ok(Self {
-                plan,
-                context: state.task_ctx(),
-                progress: Arc::new(progress),
-            })
-        })
-    }
-
     /// Gives the plan's partitions to `consume`, whose work is part of the execution. It shows as
     /// the operator `sink` on top of the plan, with `metrics`.
     pub async fn consume<'a, T>(

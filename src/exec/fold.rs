@@ -151,9 +151,11 @@ async fn compute_part(state: &Arc<SessionState>, part: Part) -> Result<Option<Ro
             Ok(row.into_iter().collect())
         }
         Part::Query(plan) => {
-            let plan = LogicalPlanBuilder::new(fold_parts(state, plan, true).await?)
-                .limit(0, Some(2))?
-                .build()?;
+            let plan = fold_parts(state, plan, true).await?;
+            if let Some(row) = constant_row(state, &plan) {
+                return Ok(Some(row));
+            }
+            let plan = LogicalPlanBuilder::new(plan).limit(0, Some(2))?.build()?;
             let rows = collect_as(state, &plan, "compute a subquery").await?;
             let values = rows
                 .columns()
@@ -166,6 +168,22 @@ async fn compute_part(state: &Arc<SessionState>, part: Part) -> Result<Option<Ro
             })
         }
     }
+}
+
+/// The row of a plan that only computes on constants, as a watermark does once its `max` is known.
+fn constant_row(state: &SessionState, plan: &LogicalPlan) -> Option<Row> {
+    let mut rows = plan;
+    while let LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_) = rows {
+        rows = rows.inputs().pop()?;
+    }
+    if !matches!(rows, LogicalPlan::EmptyRelation(it) if it.produce_one_row) {
+        return None;
+    }
+    let LogicalPlan::Projection(row) = state.optimize(plan).ok()? else {
+        return None;
+    };
+    let value = |expr: Expr| expr.unalias_nested().data.as_literal().cloned();
+    row.expr.into_iter().map(value).collect()
 }
 
 /// Offers each outermost part to `value`, in an order that does not depend on its answers.

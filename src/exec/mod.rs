@@ -22,12 +22,13 @@ mod spool;
 pub(crate) mod workers;
 
 pub(crate) use conform::conform;
-pub(crate) use execution::{Execution, collect, execute, physical_plan, stream};
+pub(crate) use execution::{Runnable, collect, execute, physical_plan, stream};
 pub(crate) use fold::fold;
 pub(crate) use key_pushdown::{JoinKey, lossless_cast};
 pub use planner::Planner;
 pub(crate) use plans::{
-    bind_columns, column_position, filter, join_null_safe, numbered, scans, select, unquoted,
+    bind_columns, column_position, filter, has_subquery, join_null_safe, numbered, scans, select,
+    unquoted,
 };
 pub(crate) use profile::Profiler;
 pub use profile::{OperatorProfile, PlanProfile};

@@ -14,6 +14,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use futures::future::BoxFuture;
 
 use super::execution::collect_as;
+use super::spool::Purpose;
 use super::{Spool, execute, select, unquoted};
 use crate::delta::{find_field, show_value};
 use crate::error::{Error, Result, Warning};
@@ -21,8 +22,6 @@ use crate::exec::memory::Budget;
 use crate::metrics::OperatorMetrics;
 use crate::sql::{self, Relations};
 use crate::storage::Meter;
-
-const SPOOL: &str = "spool rows for reuse";
 
 /// Plans and runs SQL within one run of a model, on the same table versions and the same clock.
 #[derive(Clone)]
@@ -118,9 +117,16 @@ impl Planner {
 
     /// Like [`evaluate`](Self::evaluate), but never leaves the rows with workers, so they can outlast the run.
     pub(crate) async fn hold(&self, plan: LogicalPlan) -> Result<Spool> {
-        let inputs = execute(&self.state, &plan, SPOOL).await?;
+        let inputs = execute(&self.state, &plan, Purpose::Reuse(None).title()).await?;
         let metrics = OperatorMetrics::default();
-        Spool::fill(plan.schema().clone(), inputs, self.budget(), &metrics).await
+        Spool::fill(
+            plan.schema().clone(),
+            inputs,
+            self.budget(),
+            false,
+            &metrics,
+        )
+        .await
     }
 
     /// Like [`evaluate`](Self::evaluate), but rows that fail `condition` are left out and counted on
@@ -133,7 +139,7 @@ impl Planner {
         Box::pin(async move {
             let condition = condition.map(|it| self.state.create_physical_expr(it, plan.schema()));
             let condition = condition.transpose()?.map(|it| (it, self.meter.clone()));
-            Spool::of(&self.state, &plan, SPOOL, condition).await
+            Spool::of(&self.state, &plan, Purpose::Reuse(condition)).await
         })
     }
 

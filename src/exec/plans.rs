@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{DFSchema, JoinConstraint, JoinType, NullEquality, TableReference};
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{DFSchema, JoinConstraint, JoinType, NullEquality};
 use datafusion::logical_expr::{Expr, Join, LogicalPlan, LogicalPlanBuilder, TableScan};
 use indexmap::IndexMap;
 use itertools::Itertools;
@@ -67,25 +67,28 @@ pub(crate) fn join_null_safe(
     Ok(LogicalPlan::Join(join))
 }
 
-/// Every scan in `plan`, with those in its subqueries and in the plans that it materializes.
+/// Every scan of a table in `plan`, with those in its subqueries and in the plans that it materializes.
 pub(crate) fn scans(plan: &LogicalPlan) -> Vec<TableScan> {
-    #[recursive::recursive]
-    fn add(plan: &LogicalPlan, scans: &mut IndexMap<TableReference, TableScan>) {
-        _ = plan.apply_with_subqueries(|node| {
-            if let LogicalPlan::TableScan(scan) = node
-                && !scans.contains_key(&scan.table_name)
-            {
-                scans.insert(scan.table_name.clone(), scan.clone());
-                if let Some(materialized) = Materialized::of(scan) {
-                    add(&materialized.plan, scans);
-                }
-            }
-            Ok(TreeNodeRecursion::Continue)
-        });
-    }
     let mut scans = IndexMap::new();
-    add(plan, &mut scans);
+    Materialized::visit(plan, &mut |node| {
+        if let LogicalPlan::TableScan(scan) = node {
+            scans
+                .entry(scan.table_name.clone())
+                .or_insert_with(|| scan.clone());
+        }
+    });
     scans.into_values().collect()
+}
+
+pub(crate) fn has_subquery(expr: &Expr) -> bool {
+    use Expr::{Exists, InSubquery, ScalarSubquery, SetComparison};
+    let found = expr.exists(|part| {
+        Ok(matches!(
+            part,
+            Exists(_) | InSubquery(_) | ScalarSubquery(_) | SetComparison(_)
+        ))
+    });
+    found.unwrap_or(true)
 }
 
 /// A user's `expr` over the columns of `schema`, whose names match in any case. An error names `setting`.

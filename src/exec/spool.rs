@@ -21,11 +21,28 @@ use itertools::Itertools;
 use crate::delta::cast_batch;
 use crate::error::Result;
 use crate::exec::memory::{Budget, BufferedRows, SpilledRows, logical_size, stream_of};
-use crate::exec::{Execution, Kept, Offload, share};
+use crate::exec::{Kept, Runnable};
 use crate::metrics::OperatorMetrics;
 use crate::phase::Phase;
 use crate::storage::Meter;
 use crate::task::try_join_spawned;
+
+/// What the rows of a spool are for.
+pub(super) enum Purpose {
+    /// Several plans read them. Those that fail the condition are left out, and counted on the meter.
+    Reuse(Option<(PhysicalExprRef, Arc<Meter>)>),
+    /// They stand for a subplan. If they come as one stream, as those of a CSV file do, they keep its order.
+    Subplan,
+}
+
+impl Purpose {
+    pub fn title(&self) -> &'static str {
+        match self {
+            Self::Reuse(_) => "spool rows for reuse",
+            Self::Subplan => "compute a shared subplan",
+        }
+    }
+}
 
 /// The rows of a plan, from [`Planner::evaluate`](super::Planner::evaluate).
 #[derive(Debug, Clone)]
@@ -63,22 +80,28 @@ impl Spool {
             &columns,
             spools.iter().flat_map(|it| it.parts.clone()).collect(),
             spools.iter().flat_map(|it| it.kept.clone()).collect(),
+            false,
         )
     }
 
-    /// Runs `plan`, on the session's workers if they take it. Rows that fail a `condition` are left out, and counted on its meter.
+    /// Runs `plan`, on the session's workers if they take it.
     pub(super) fn of<'a>(
         state: &'a Arc<SessionState>,
         plan: &'a LogicalPlan,
-        title: &'static str,
-        condition: Option<(PhysicalExprRef, Arc<Meter>)>,
+        purpose: Purpose,
     ) -> BoxFuture<'a, Result<Self>> {
         Box::pin(async move {
             let columns = plan.schema().clone();
-            let plan = share(state, plan).await;
-            if let Some(job) = Offload::job(state, &plan).await? {
+            let title = purpose.title();
+            let (condition, keeps_order) = match purpose {
+                Purpose::Reuse(condition) => (condition, false),
+                Purpose::Subplan => (None, true),
+            };
+            let plan = Runnable::new(state, plan).await;
+            if let Some(job) = plan.job(false).await? {
                 let kept = job.keep(Self::schema(&columns), condition.map(|it| it.0));
-                return Self::of_kept(&columns, Phase::Evaluate.time(kept).await?);
+                let kept = vec![Phase::Evaluate.time(kept).await?];
+                return Self::new(&columns, Vec::new(), kept, keeps_order);
             }
             let filtered = |rows: SendableRecordBatchStream| {
                 let Some((condition, meter)) = condition.clone() else {
@@ -96,30 +119,28 @@ impl Spool {
             let metrics = OperatorMetrics::default();
             let fill = |inputs: Vec<SendableRecordBatchStream>| {
                 let inputs = inputs.into_iter().map(filtered).collect();
-                Self::fill(columns, inputs, Budget::new(state.runtime_env()), &metrics).boxed()
+                let budget = Budget::new(state.runtime_env());
+                Self::fill(columns, inputs, budget, keeps_order, &metrics).boxed()
             };
-            let execution = Execution::new(state, &plan, Phase::Evaluate, title).await?;
+            let execution = plan.start(Phase::Evaluate, title).await?;
             execution.consume("Spool", &metrics, fill).await
         })
     }
 
-    pub(crate) async fn fill(
+    pub(super) async fn fill(
         columns: DFSchemaRef,
         inputs: Vec<SendableRecordBatchStream>,
         budget: Budget,
+        keeps_order: bool,
         metrics: &OperatorMetrics,
     ) -> Result<Self> {
         let (schema, budget) = (Self::schema(&columns), budget.with_metrics(metrics));
         let fill = |input| metrics.timed(Part::fill(schema.clone(), input, budget.clone()));
         let parts = try_join_spawned(inputs.into_iter().map(fill).collect_vec()).await?;
         let parts = parts.into_iter().map(Arc::new).collect();
-        let spool = Self::new(&columns, parts, Vec::new())?;
+        let spool = Self::new(&columns, parts, Vec::new(), keeps_order)?;
         metrics.record_output(spool.rows(), spool.bytes());
         Ok(spool)
-    }
-
-    fn of_kept(columns: &DFSchema, kept: Kept) -> Result<Self> {
-        Self::new(columns, Vec::new(), vec![kept])
     }
 
     /// The columns as they are held. A join's two sides may share names, which a table's may not.
@@ -131,16 +152,7 @@ impl Spool {
         Arc::new(Schema::new(fields.collect::<Fields>()))
     }
 
-    /// The same rows. If they came as one stream, as those of a CSV file do, they are read in its order.
-    pub(super) fn in_order(self) -> Result<Self> {
-        Self::build(self.plan.schema(), self.parts, self.kept, true)
-    }
-
-    fn new(columns: &DFSchema, parts: Vec<Arc<Part>>, kept: Vec<Kept>) -> Result<Self> {
-        Self::build(columns, parts, kept, false)
-    }
-
-    fn build(
+    fn new(
         columns: &DFSchema,
         parts: Vec<Arc<Part>>,
         mut kept: Vec<Kept>,

@@ -1,7 +1,6 @@
 //! Narrows a plan to the rows that have certain keys, by pushing the keys down to its scans.
 
 use datafusion::common::JoinType;
-use datafusion::common::tree_node::TreeNode;
 use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, TableScan};
 
@@ -10,7 +9,7 @@ use super::operators::rule;
 use super::plans::with_inputs;
 use super::{DeltaPlanner, Keys};
 use crate::error::Result;
-use crate::exec::{join_null_safe, scans};
+use crate::exec::{has_subquery, join_null_safe, scans};
 use crate::prune::supports_min_max;
 use crate::scan::FileTable;
 use crate::sql::lineage::replace_columns;
@@ -145,16 +144,6 @@ fn is_plain(plan: &LogicalPlan, value: &Expr) -> bool {
         .get_type(plan.schema())
         .is_ok_and(|found| supports_min_max(&found))
         && !has_subquery(value)
-}
-
-fn has_subquery(value: &Expr) -> bool {
-    let found = value.exists(|part| {
-        Ok(matches!(
-            part,
-            Expr::ScalarSubquery(_) | Expr::InSubquery(_) | Expr::Exists(_)
-        ))
-    });
-    found.unwrap_or(true)
 }
 
 pub(super) fn file_table(scan: &TableScan) -> Option<FileTable> {

@@ -37,6 +37,7 @@ use xxhash_rust::xxh3::Xxh3;
 use crate::error::Result;
 use crate::exec::{Planner, join_null_safe, row_hash};
 use crate::prune::supports_min_max;
+use crate::sql::Materialized;
 use crate::table::FileSizes;
 pub(crate) use coverage::whole_partitions;
 pub(crate) use keys::Keys;
@@ -151,13 +152,19 @@ impl DeltaPlanner {
 
     /// `query` with its conditions in its joins, and as near the scans as they can be. It keeps all columns.
     pub fn prepare(&self, query: LogicalPlan) -> Result<LogicalPlan> {
+        let options = self.planner.state.config_options().clone();
+        let query = match Materialized::inlined(&query)? {
+            Some(copies) => {
+                (self.planner.state.analyzer()).execute_and_check(copies, &options, |_, _| {})?
+            }
+            None => query,
+        };
         let optimizer = Optimizer::with_rules(vec![
             Arc::new(SimplifyExpressions::new()),
             Arc::new(ExtractEquijoinPredicate::new()),
             Arc::new(EliminateCrossJoin::new()),
             Arc::new(PushDownFilter::new()),
         ]);
-        let options = self.planner.state.config_options().clone();
         let config = OptimizerContext::new_with_config_options(options)
             .with_query_execution_start_time(self.planner.now())
             .with_max_passes(3);

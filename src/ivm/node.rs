@@ -9,6 +9,7 @@ use super::plans::{one_row, positions, select};
 use super::{Delta, DeltaPlanner, Deltas};
 use crate::error::Result;
 use crate::exec::scans;
+use crate::sql::Materialized;
 
 pub(super) struct Node<'a> {
     pub plan: &'a LogicalPlan,
@@ -22,7 +23,8 @@ pub(super) struct Node<'a> {
     /// For each column, whether its value can be computed for every row that has come or gone.
     /// Such a column can be the key by which those rows are recomputed.
     pub known: Vec<bool>,
-    has_changed_subquery: bool,
+    /// What it reads beside its inputs, if that has changed.
+    hidden_change: Option<&'static str>,
 }
 
 impl<'a> Node<'a> {
@@ -36,13 +38,22 @@ impl<'a> Node<'a> {
             LogicalPlan::TableScan(scan) => deltas.get(&scan.table_name),
             _ => None,
         };
-        let mut has_changed_subquery = false;
+        let mut hidden_change = match plan {
+            LogicalPlan::TableScan(scan)
+                if Materialized::of(scan).is_some() && reads_any(plan, deltas) =>
+            {
+                Some("a chain of CTEs or views that is too large to copy for each of its readers")
+            }
+            _ => None,
+        };
         _ = plan.apply_subqueries(|subquery| {
-            has_changed_subquery |= reads_any(subquery, deltas);
+            if reads_any(subquery, deltas) {
+                hidden_change = Some("a subquery whose one value every row may depend on");
+            }
             Ok(TreeNodeRecursion::Continue)
         });
         let is_changed =
-            delta.is_some() || has_changed_subquery || inputs.iter().any(|it| it.is_changed);
+            delta.is_some() || hidden_change.is_some() || inputs.iter().any(|it| it.is_changed);
         let mut node = Self {
             known: vec![!is_changed; plan.schema().fields().len()],
             is_insert_only: false,
@@ -51,9 +62,9 @@ impl<'a> Node<'a> {
             windows,
             delta,
             is_changed,
-            has_changed_subquery,
+            hidden_change,
         };
-        if is_changed && !has_changed_subquery {
+        if is_changed && hidden_change.is_none() {
             let rule = rule(plan);
             node.is_insert_only = node.changed_inputs().iter().all(|it| it.is_insert_only)
                 && rule.is_insert_only(&node);
@@ -80,10 +91,7 @@ impl<'a> Node<'a> {
         let mut inputs = self.changed_inputs().into_iter();
         match inputs.find(|it| !it.known.contains(&true)) {
             Some(input) => input.obstacle(),
-            None if self.has_changed_subquery => {
-                "a subquery whose one value every row may depend on"
-            }
-            None => rule(self.plan).obstacle(),
+            None => self.hidden_change.unwrap_or(rule(self.plan).obstacle()),
         }
     }
 }

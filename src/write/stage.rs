@@ -19,7 +19,7 @@ use super::retire::deletes;
 use super::z_order::z_order;
 use crate::delta::cast_batch;
 use crate::error::{Error, Result};
-use crate::exec::{Execution, JOBS_AT_ONCE, Offload};
+use crate::exec::{JOBS_AT_ONCE, Offload, Runnable};
 use crate::metrics::OperatorMetrics;
 use crate::phase::Phase;
 use crate::scan::FileSet;
@@ -88,8 +88,8 @@ impl Writer {
         mut hints: WriteHints,
     ) -> BoxFuture<'a, Result<Vec<NewFile>>> {
         Box::pin(async move {
-            let rows = &crate::exec::share(&self.state, rows).await;
-            if let Some(job) = Offload::offer(&self.state, rows, true).await? {
+            let rows = Runnable::new(&self.state, rows).await;
+            if let Some(job) = rows.job(true).await? {
                 let writing = job.write(self.staged.clone(), self.layout.clone(), hints);
                 return Phase::Write.time(writing).await;
             }
@@ -97,12 +97,12 @@ impl Writer {
                 true => "rewrite stored files",
                 false => "write new rows",
             };
-            let execution = Execution::new(&self.state, rows, Phase::Write, title).await?;
+            let execution = rows.start(Phase::Write, title).await?;
             let estimate = StatisticsContext::new()
                 .compute(execution.plan.as_ref(), &StatisticsArgs::new())?
                 .num_rows;
             hints.expected_rows = (hints.expected_rows).max(*estimate.get_value().unwrap_or(&0));
-            let sink = self.sink(rows, hints).await?;
+            let sink = self.sink(rows.plan(), hints).await?;
             let write = |inputs: Vec<SendableRecordBatchStream>| {
                 let stored = |rows| as_stored(rows, self.staged.schema().clone());
                 let mut inputs = inputs.into_iter().map(stored).collect_vec();

@@ -214,6 +214,52 @@ fn what_cannot_be_bounded_is_rebuilt_with_the_reason() {
 }
 
 #[test]
+fn a_cte_that_is_large_or_volatile_may_be_read_twice() {
+    let chain = |first: &str, links: usize| {
+        let link = |at: usize| {
+            format!(
+                ", c{} as (select day, a.total + b.total as total from c{at} a join c{at} b using (day))",
+                at + 1
+            )
+        };
+        let links = String::from_iter((0..links).map(link)) + &format!(" from c{links}");
+        format!("with c0 as ({first}){links}")
+    };
+    block_on(async {
+        let lake = shop().await;
+        let branches = vec!["select 0, 0 where false"; 340].join(" union all ");
+        let large = chain(
+            &format!(
+                "select day - date '2024-01-01' as day, sum(amount) as total from sales group by 1 union all {branches}"
+            ),
+            1,
+        );
+        for (at, (query, reason)) in [
+            (large, None),
+            (chain(TOTALS, 12), Some("too large to copy")),
+            (
+                chain(&format!("{TOTALS} having random() < 2"), 1),
+                Some("random"),
+            ),
+        ]
+        .into_iter()
+        .enumerate()
+        {
+            lake.run(&auto(&query)).await;
+            if reason != Some("random") {
+                assert_eq!(lake.run(&auto(&query)).await.action, Action::Unchanged);
+            }
+            lake.run(&sales(&format!("select 1001 + 7 * {at}"))).await;
+            let outcome = refresh(&lake, &query).await;
+            match reason {
+                Some(words) => rebuilt(outcome, words),
+                None => assert_eq!(outcome.figures.rows_updated, 1, "{:?}", outcome.action),
+            }
+        }
+    });
+}
+
+#[test]
 fn restore_takes_the_consumed_versions_back_too() {
     block_on(async {
         let lake = shop().await;

@@ -216,8 +216,13 @@ async fn readers_that_each_need_a_few_rows_keep_their_copies() {
         "with c as (select a.id as i, b.id as j from t a join t b using (k)) \
          select i, j from c where i = 1 union all select i, j from c where j = 2",
         "with c as (select row_number() over () as n from range(100000)) \
-         (from c limit 2) union all (from c limit 1)",
+         (from c limit 2) union all (from c where n > 7 limit 1)",
+        "with c as (select row_number() over () as n from range(100000)) \
+         select exists (from c) as a, exists (from c where n > 5) as b",
     ] {
         assert_eq!(shared(&analyze(&lake, query).await), 0, "{query}");
     }
+    // A limit would save an aggregate nothing.
+    let query = format!("with c as ({TOTALS}) (from c limit 2) union all (from c limit 1)");
+    assert_eq!(shared(&analyze(&lake, &query).await), 1);
 }

@@ -30,7 +30,7 @@ use self::record::files_in;
 use crate::catalog::{Scope, TableName};
 use crate::delta::{cast_exact, check_distinct_names, find_field};
 use crate::error::{Error, Result, Warning};
-use crate::exec::Execution;
+use crate::exec::Runnable;
 use crate::phase::Phase;
 use crate::sql;
 use crate::storage::Location;
@@ -212,8 +212,8 @@ async fn check_outside_tables(scope: &Scope, place: &Location) -> Result<()> {
 }
 
 async fn stream(scope: &Scope, rows: &LogicalPlan) -> Result<SendableRecordBatchStream> {
-    let rows = &crate::exec::share(scope.state(), rows).await;
-    (Execution::new(scope.state(), rows, Phase::Write, "export rows").await?).stream()
+    let rows = Runnable::new(scope.state(), rows).await;
+    rows.start(Phase::Write, "export rows").await?.stream()
 }
 
 fn file_columns(rows: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {

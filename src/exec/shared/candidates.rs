@@ -14,6 +14,8 @@ pub(in crate::exec) struct Candidate {
     pub id: usize,
     /// Whether its rows stream from a Parquet scan through joins. A reader could then skip most of them.
     pub is_pipelined: bool,
+    /// Whether it must read all its input before it gives a row, so that a limit would save nothing.
+    pub is_blocking: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -25,6 +27,7 @@ struct Facts {
     /// Whether it has costly work that nothing reads but through it.
     is_costly: bool,
     is_pipelined: bool,
+    is_blocking: bool,
     /// Whether only a limit may end it.
     is_recursive: bool,
 }
@@ -57,8 +60,11 @@ impl Subplans {
                 && !(is_one_row || own.is_recursive && has_limit || declined.contains(&id));
             let is_shared = is_worth || node.is_materialized() && id != self.root;
             if is_shared {
-                let is_pipelined = own.is_pipelined;
-                found.push(Candidate { id, is_pipelined });
+                found.push(Candidate {
+                    id,
+                    is_pipelined: own.is_pipelined,
+                    is_blocking: own.is_blocking,
+                });
             }
             let runs = if is_shared || is_one_row { 1 } else { own.runs };
             for (at, &input) in node.inputs.iter().enumerate() {
@@ -88,6 +94,8 @@ impl Facts {
                 || matches!(node.plan, Node::Join(_))
                 || inputs().any(|it| it.is_costly && it.parents == 1),
             is_pipelined: !holds_rows && (is_scan || inputs().any(|it| it.is_pipelined)),
+            is_blocking: matches!(node.plan, Node::Aggregate(_))
+                || inputs().len() > 0 && inputs().all(|it| it.is_blocking),
             is_recursive: matches!(node.plan, Node::RecursiveQuery(_))
                 || inputs().any(|it| it.is_recursive),
             ..Self::default()

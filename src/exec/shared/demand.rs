@@ -26,7 +26,7 @@ use datafusion::optimizer::{Optimizer, OptimizerContext};
 use indexmap::IndexSet;
 use itertools::Itertools;
 
-use crate::exec::scans;
+use crate::exec::{has_subquery, scans};
 use crate::scan::FileTable;
 use crate::sql::Materialized;
 
@@ -43,8 +43,15 @@ pub(super) struct Demand(Vec<Reader>);
 struct Reader {
     columns: Vec<usize>,
     filters: Vec<Expr>,
-    /// Whether a join or a limit above it may leave most of its rows unread.
+    above: Above,
+}
+
+/// What the nodes above a reader do with its rows.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Above {
+    /// Whether a join or a limit may leave most of them unread.
     may_skip: bool,
+    /// Whether they stream to a limit, as those of an `EXISTS` do.
     has_limit: bool,
 }
 
@@ -66,7 +73,7 @@ impl Demand {
 
     /// Whether each reader stops after its first rows.
     pub fn is_limited(&self) -> bool {
-        !self.is_empty() && self.0.iter().all(|reader| reader.has_limit)
+        !self.is_empty() && self.0.iter().all(|reader| reader.above.has_limit)
     }
 
     /// Whether each reader has a filter, but their disjunction cannot move into either side of a join.
@@ -85,7 +92,7 @@ impl Demand {
             return self.0.len() >= 2 * MANY_READERS;
         }
         let all_filter = self.0.iter().all(|reader| !reader.filters.is_empty());
-        let reads_all = |it: &&Reader| !it.may_skip && (all_filter || it.filters.is_empty());
+        let reads_all = |it: &&Reader| !it.above.may_skip && (all_filter || it.filters.is_empty());
         let whole = self.0.iter().filter(reads_all).collect_vec();
         let width: usize = whole.iter().map(|reader| reader.columns.len()).sum();
         let is_covered = whole.len() >= if all_filter { self.0.len() } else { 1 };
@@ -142,11 +149,11 @@ pub(super) fn pushed_down(plan: LogicalPlan, state: &SessionState) -> Result<Log
 #[recursive::recursive]
 pub(super) fn add_readers(
     plan: &LogicalPlan,
-    may_skip: bool,
+    above: Above,
     demands: &mut HashMap<TableReference, Demand>,
 ) -> Result<()> {
     plan.apply_subqueries(|query| {
-        add_readers(query, false, demands).map(|()| TreeNodeRecursion::Continue)
+        add_readers(query, Above::default(), demands).map(|()| TreeNodeRecursion::Continue)
     })?;
     let below = match plan {
         LogicalPlan::TableScan(scan) if Materialized::of(scan).is_some() => {
@@ -157,8 +164,7 @@ pub(super) fn add_readers(
             demand.0.push(Reader {
                 columns: scan.projection.clone().unwrap_or_else(all),
                 filters: filters.map(unnormalize_col).collect(),
-                may_skip,
-                has_limit: scan.fetch.is_some(),
+                above,
             });
             return Ok(());
         }
@@ -166,26 +172,23 @@ pub(super) fn add_readers(
             use JoinType::{Full, Left, LeftAnti, LeftMark, Right, RightAnti, RightMark};
             let keeps_left = matches!(join.join_type, Left | LeftAnti | LeftMark | Full);
             let keeps_right = matches!(join.join_type, Right | RightAnti | RightMark | Full);
-            let skips = |keeps: bool, other| may_skip || !keeps && is_selective(other);
+            let skips = |keeps: bool, other| Above {
+                may_skip: above.may_skip || !keeps && is_selective(other),
+                ..above
+            };
             add_readers(&join.left, skips(keeps_left, &join.right), demands)?;
             return add_readers(&join.right, skips(keeps_right, &join.left), demands);
         }
-        LogicalPlan::Limit(_) => true,
-        LogicalPlan::Aggregate(_) | LogicalPlan::Window(_) | LogicalPlan::Sort(_) => false,
-        _ => may_skip,
+        LogicalPlan::Limit(limit) if limit.fetch.is_some() => Above {
+            may_skip: true,
+            has_limit: true,
+        },
+        LogicalPlan::Aggregate(_) | LogicalPlan::Window(_) | LogicalPlan::Sort(_) => {
+            Above::default()
+        }
+        _ => above,
     };
     (plan.inputs().into_iter()).try_for_each(|input| add_readers(input, below, demands))
-}
-
-fn has_subquery(term: &Expr) -> bool {
-    use Expr::{Exists, InSubquery, ScalarSubquery, SetComparison};
-    let found = term.exists(|part| {
-        Ok(matches!(
-            part,
-            Exists(_) | InSubquery(_) | ScalarSubquery(_) | SetComparison(_)
-        ))
-    });
-    found.unwrap_or(true)
 }
 
 /// Whether `plan` may have few of the keys that the other side of its join has.

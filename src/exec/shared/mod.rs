@@ -12,8 +12,8 @@ mod subplans;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::TreeNode;
+use datafusion::common::{ScalarValue, TableReference};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, Filter, LogicalPlan, Projection, ident, lit};
 use futures::future::BoxFuture;
@@ -22,11 +22,12 @@ use itertools::Itertools;
 use super::Spool;
 use super::fold::fold_all;
 use super::memory::Budget;
-use crate::error::{Error, Result};
+use super::spool::Purpose;
+use crate::error::Result;
 use crate::phase::Phase;
-use crate::sql::Materialized;
+use crate::sql::{Materialized, unique_name};
 pub(super) use demand::any_of;
-use demand::{Demand, add_readers, has_cross_join, pushed_down, scanned_bytes};
+use demand::{Above, Demand, add_readers, has_cross_join, pushed_down, scanned_bytes};
 pub(super) use subplans::Subplans;
 
 /// `plan`, reading spools in the place of its shared subplans. They count against the memory limit while it lives.
@@ -72,8 +73,8 @@ fn try_share<'a>(
         for (at, step) in steps.iter().enumerate().rev() {
             let rows = analyze(state, step.rows(&subplans, &spools)?)?;
             let rows = fold_all(state, rows).await?;
-            let spool = Spool::of(state, &rows, "compute a shared subplan", None).await?;
-            spools.insert(step.id, step.reader(&subplans, &spool.in_order()?)?);
+            let spool = Spool::of(state, &rows, Purpose::Subplan).await?;
+            spools.insert(step.id, step.reader(&subplans, &spool)?);
             for done in steps.iter().filter(|it| it.last_reader == Some(at)) {
                 spools.remove(&done.id);
             }
@@ -103,17 +104,15 @@ fn choose(subplans: &Subplans, state: &SessionState) -> Result<Vec<Step>> {
         let candidates = subplans.candidates(&declined);
         let (mut scans, mut names) = (HashMap::new(), Vec::new());
         for candidate in &candidates {
-            let scan = Materialized::reader(subplans.nodes[candidate.id].plan.clone(), 0)?;
-            let Some(LogicalPlan::TableScan(table)) = scan.inputs().pop() else {
-                return Err(Error::internal("a shared subplan has no scan"));
-            };
-            names.push(table.table_name.clone());
+            let (name, plan) = (unique_name("shared"), &subplans.nodes[candidate.id].plan);
+            let scan = Materialized::reader(&name, plan.clone(), 0)?;
+            names.push(TableReference::bare(name));
             scans.insert(candidate.id, scan);
         }
         let mut demands = HashMap::new();
         if !candidates.is_empty() {
             let root = pushed_down(subplans.plan(subplans.root, &scans)?, state)?;
-            add_readers(&root, false, &mut demands)?;
+            add_readers(&root, Above::default(), &mut demands)?;
         }
         let ids = candidates.iter().map(|it| it.id).collect_vec();
         let (reads_shared, mut steps) = (subplans.reading(&ids), Vec::new());
@@ -124,14 +123,13 @@ fn choose(subplans: &Subplans, state: &SessionState) -> Result<Vec<Step>> {
                 demand: demands.remove(name).unwrap_or_default(),
                 last_reader: last_reader(subplans, id, &ids),
             };
-            // Copies would then compute only a small part of its rows.
             let has_join = || {
                 node.plan
                     .exists(|it| Ok(matches!(it, LogicalPlan::Join(_))))
             };
-            if !node.is_materialized()
-                && (step.demand.is_limited() || step.demand.filters_differ() && has_join()?)
-            {
+            let copies_do_little = step.demand.is_limited() && !candidate.is_blocking
+                || step.demand.filters_differ() && has_join()?;
+            if copies_do_little && !node.is_materialized() {
                 decline(subplans, id, &mut declined);
                 continue 'again;
             }
@@ -143,7 +141,7 @@ fn choose(subplans: &Subplans, state: &SessionState) -> Result<Vec<Step>> {
                     decline(subplans, id, &mut declined);
                     continue 'again;
                 }
-                add_readers(&rows, false, &mut demands)?;
+                add_readers(&rows, Above::default(), &mut demands)?;
             }
             steps.push(step);
         }

@@ -8,6 +8,8 @@ use datafusion::logical_expr::utils::grouping_set_to_exprlist;
 use datafusion::logical_expr::{Expr, LogicalPlan, Volatility, lit};
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::sql::Materialized;
+
 /// How a column or expression gets its values.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Origin {
@@ -38,9 +40,7 @@ impl Origin {
         };
         let width = plan.schema().fields().len();
         match plan {
-            LogicalPlan::TableScan(scan)
-                if let Some(table) = crate::sql::Materialized::of(scan) =>
-            {
+            LogicalPlan::TableScan(scan) if let Some(table) = Materialized::of(scan) => {
                 let all = || (0..width).collect();
                 let columns = scan.projection.clone().unwrap_or_else(all);
                 (columns.iter().map(|&at| table.origins()[at].clone())).collect()
@@ -108,7 +108,7 @@ impl Origin {
         Self {
             signature: xxh3_64(shape.to_string().as_bytes()),
             constant: (!constant.any_column_refs()).then_some(constant),
-            varies: varying_call(&expr).or(used.varies.clone()),
+            varies: varying_call(&expr, varying_function).or(used.varies.clone()),
             ..used
         }
     }
@@ -152,32 +152,28 @@ pub(crate) fn replace_columns(expr: &Expr, replacement: impl Fn(&Column) -> Opti
 /// The name of some function in `plan` that depends on the clock or on chance.
 pub(crate) fn varying_function(plan: &LogicalPlan) -> Option<String> {
     let mut found = None;
-    _ = plan.apply(|node| {
-        node.apply_expressions(|expr| {
-            found = found.take().or_else(|| varying_call(expr));
+    Materialized::visit(plan, &mut |node| {
+        _ = node.apply_expressions(|expr| {
+            found = found.take().or_else(|| varying_call(expr, |_| None));
             Ok(TreeNodeRecursion::Continue)
-        })
+        });
     });
     found
 }
 
-fn varying_call(expr: &Expr) -> Option<String> {
+fn varying_call(expr: &Expr, in_subquery: fn(&LogicalPlan) -> Option<String>) -> Option<String> {
     let mut found = None;
-    _ = expr.apply(|part| {
+    _ = expr.exists(|part| {
         found = match part {
             Expr::ScalarFunction(call) => (call.func.signature().volatility
                 != Volatility::Immutable)
                 .then(|| call.name().to_owned()),
-            Expr::ScalarSubquery(inner) => varying_function(&inner.subquery),
-            Expr::InSubquery(inner) => varying_function(&inner.subquery.subquery),
-            Expr::Exists(inner) => varying_function(&inner.subquery.subquery),
+            Expr::ScalarSubquery(inner) => in_subquery(&inner.subquery),
+            Expr::InSubquery(inner) => in_subquery(&inner.subquery.subquery),
+            Expr::Exists(inner) => in_subquery(&inner.subquery.subquery),
             _ => None,
         };
-        Ok(if found.is_some() {
-            TreeNodeRecursion::Stop
-        } else {
-            TreeNodeRecursion::Continue
-        })
+        Ok(found.is_some())
     });
     found
 }

@@ -24,7 +24,7 @@ const MAX_COLUMNS: usize = 12_000;
 /// The parts that may come of repeating what is written once.
 pub(in crate::sql) const MAX_GROWTH: usize = 100_000;
 /// Nodes of a plan, with a copy of each CTE and view for each of its readers.
-const MAX_STEPS: usize = 25_000;
+pub(in crate::sql) const MAX_STEPS: usize = 25_000;
 /// The readers of a larger CTE or view share one copy, so that a chain of them does not double with each link.
 const MAX_COPIED_STEPS: usize = 1000;
 /// Expression nodes in all those plan nodes, other than columns that are passed on.

@@ -55,11 +55,14 @@ impl Planner<'_> {
             let size = size::check_plan(&rows.plan, depth::MAX_PLAN_DEPTH)
                 .map_err(|error| errors::locate(error, cte.alias.name.span))?;
             is_volatile = is_volatile || is_nondeterministic(&rows.plan)?;
-            if (is_volatile || size.is_large()) && self.is_computed_once(&rows.plan)? {
-                rows.plan = Materialized::reader(rows.plan, size.plan_depth)?;
-                is_volatile = false;
-            } else {
+            if !is_volatile {
                 rows.plan = repeatable(rows.plan)?;
+            }
+            if (is_volatile || size.is_large()) && self.is_computed_once(&rows.plan)? {
+                rows.plan = match std::mem::take(&mut is_volatile) {
+                    true => Materialized::volatile(rows.plan, size.plan_depth)?,
+                    false => Materialized::large(rows.plan, size.plan_depth)?,
+                };
             }
         }
         self.register(cte, rows, is_volatile);
@@ -76,7 +79,7 @@ impl Planner<'_> {
         if self.readers.get(key) > Some(&1) {
             let size = size::check_plan(&plan, depth::MAX_PLAN_DEPTH)?;
             if size.is_large() && !is_nondeterministic(&plan)? {
-                plan = Materialized::reader(plan, size.plan_depth)?;
+                plan = Materialized::large(plan, size.plan_depth)?;
             }
             self.views.insert(key.to_owned(), plan.clone());
         }

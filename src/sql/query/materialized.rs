@@ -4,19 +4,22 @@
 //! the copies again. That will not do for one that draws random values, or whose copies would
 //! make the plan too large.
 
+use std::collections::HashSet;
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::sync::{Arc, OnceLock};
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{Fields, Schema, SchemaRef};
 use datafusion::catalog::streaming::StreamingTable;
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::{DataFusionError, Result};
-use datafusion::datasource::DefaultTableSource;
+use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
+use datafusion::common::{DataFusionError, Result, TableReference};
+use datafusion::datasource::{DefaultTableSource, provider_as_source};
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::{
-    Expr, LogicalPlan, TableProviderFilterPushDown, TableScan, TableType,
+    Expr, LogicalPlan, LogicalPlanBuilder, TableProviderFilterPushDown, TableScan, TableType,
 };
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::PartitionStream;
@@ -24,10 +27,14 @@ use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use futures::future::BoxFuture;
 use futures::{TryFutureExt, TryStreamExt, stream};
 use tokio::sync::OnceCell;
+use xxhash_rust::xxh3::Xxh3;
 
 use super::nodes;
 use crate::sql::lineage::Origin;
-use crate::sql::unique_scan;
+use crate::sql::size::MAX_STEPS;
+use crate::sql::unique_name;
+
+const VOLATILE: &str = "volatile";
 
 /// The rows of a plan as a table, whose columns are named by position.
 pub(crate) struct Materialized {
@@ -40,8 +47,20 @@ pub(crate) struct Materialized {
 }
 
 impl Materialized {
-    /// A plan with the columns of `plan`, which is `depth` nodes deep, that scans its rows.
-    pub fn reader(plan: LogicalPlan, depth: usize) -> Result<LogicalPlan> {
+    /// A reader of a `plan` that draws random values.
+    pub(super) fn volatile(plan: LogicalPlan, depth: usize) -> Result<LogicalPlan> {
+        Self::reader(&unique_name(VOLATILE), plan, depth)
+    }
+
+    /// A reader of a large `plan`. Its name is the plan's hash, so that it changes only when the logic does.
+    pub(super) fn large(plan: LogicalPlan, depth: usize) -> Result<LogicalPlan> {
+        let mut hasher = Xxh3::new();
+        plan.hash(&mut hasher);
+        Self::reader(&format!("large_{:016x}", hasher.finish()), plan, depth)
+    }
+
+    /// A plan with the columns of `plan`, which is `depth` nodes deep, that scans its rows as the table `name`.
+    pub fn reader(name: &str, plan: LogicalPlan, depth: usize) -> Result<LogicalPlan> {
         let columns = Arc::clone(plan.schema());
         let fields = columns.fields().iter().enumerate();
         let fields = fields.map(|(at, field)| field.as_ref().clone().with_name(Self::column(at)));
@@ -52,7 +71,8 @@ impl Materialized {
             origins: OnceLock::new(),
             rows: OnceCell::new(),
         };
-        let scan = unique_scan("materialized", Arc::new(table))?;
+        let table = provider_as_source(Arc::new(table));
+        let scan = LogicalPlanBuilder::scan(name, table, None)?.build()?;
         let named = nodes::columns(&scan).into_iter().zip(columns.iter());
         let named =
             named.map(|(own, (table, field))| own.alias_qualified(table.cloned(), field.name()));
@@ -67,6 +87,54 @@ impl Materialized {
     pub fn of(scan: &TableScan) -> Option<&Self> {
         let source = scan.source.downcast_ref::<DefaultTableSource>()?;
         source.table_provider.downcast_ref()
+    }
+
+    /// Visits the nodes of `plan` and its subqueries. In place of the scans of such a table, it visits that one's plan once.
+    pub fn visit(plan: &LogicalPlan, visit: &mut dyn FnMut(&LogicalPlan)) {
+        Self::visit_unseen(plan, &mut HashSet::new(), visit);
+    }
+
+    #[recursive::recursive]
+    fn visit_unseen(
+        plan: &LogicalPlan,
+        seen: &mut HashSet<TableReference>,
+        visit: &mut dyn FnMut(&LogicalPlan),
+    ) {
+        _ = plan.apply_with_subqueries(|node| {
+            match node {
+                LogicalPlan::TableScan(scan) if let Some(table) = Self::of(scan) => {
+                    if seen.insert(scan.table_name.clone()) {
+                        Self::visit_unseen(&table.plan, seen, visit);
+                    }
+                }
+                _ => visit(node),
+            }
+            Ok(TreeNodeRecursion::Continue)
+        });
+    }
+
+    /// `plan` with a copy of each [large](Self::large) table's plan for each of its readers. `None` if it
+    /// reads none, or if the copies would be more than a query may have.
+    pub fn inlined(plan: &LogicalPlan) -> Result<Option<LogicalPlan>> {
+        let mut steps = 0;
+        let inlined = plan.clone().transform_down_with_subqueries(|node| {
+            steps += 1;
+            match &node {
+                _ if steps > MAX_STEPS => {
+                    Ok(Transformed::new(node, false, TreeNodeRecursion::Stop))
+                }
+                LogicalPlan::TableScan(scan)
+                    if let Some(table) = Self::of(scan)
+                        && scan.projection.is_none()
+                        && !scan.table_name.table().starts_with(VOLATILE) =>
+                {
+                    let copy = nodes::rename(table.plan.clone(), nodes::names(&node))?;
+                    nodes::alias(copy, scan.table_name.table()).map(Transformed::yes)
+                }
+                _ => Ok(Transformed::no(node)),
+            }
+        })?;
+        Ok((inlined.transformed && steps <= MAX_STEPS).then_some(inlined.data))
     }
 
     pub(in crate::sql) fn origins(&self) -> &[Origin] {

@@ -27,13 +27,13 @@ mod over_rows;
 mod pivot;
 pub(super) mod relation;
 mod repeatable;
+mod repeated;
 mod scope;
 mod select;
 mod sets;
 mod star;
 pub(crate) mod subquery;
 mod table_function;
-mod twins;
 mod typed;
 mod unnest;
 mod uuid;
@@ -70,7 +70,7 @@ pub(super) struct Planner<'a> {
     readers: HashMap<String, usize>,
     /// The views that have been read, as their readers are to read them.
     views: HashMap<String, LogicalPlan>,
-    twins: twins::Twins,
+    repeated: repeated::RepeatedQueries,
     /// The recursive CTEs whose recursive term is being planned.
     working_tables: Vec<String>,
     /// The select being planned, and those around it from the outside in.
@@ -118,7 +118,7 @@ impl<'a> Planner<'a> {
             ctes: HashMap::new(),
             readers: HashMap::new(),
             views: HashMap::new(),
-            twins: twins::Twins::default(),
+            repeated: repeated::RepeatedQueries::default(),
             working_tables: Vec::new(),
             scope: Scope::default(),
             outer: Vec::new(),
@@ -138,7 +138,7 @@ impl<'a> Planner<'a> {
     /// Plans a top-level query.
     pub(super) fn statement(&mut self, query: &Query) -> Result<LogicalPlan> {
         self.count_readers(query);
-        self.twins = twins::Twins::of(query);
+        self.repeated = repeated::RepeatedQueries::of(query);
         let plan = self.query(query)?.finish()?;
         if let Some(column) = self.outer_column(&plan, None)? {
             return plan_err!("a subquery uses {column}, which is not a key of GROUP BY");

@@ -15,20 +15,20 @@ use super::repeatable::is_nondeterministic;
 
 /// The grouping queries that a statement has more than once.
 #[derive(Default)]
-pub(super) struct Twins {
+pub(super) struct RepeatedQueries {
     seen: HashSet<u64>,
     plans: HashMap<Query, Option<OrderedPlan>>,
 }
 
-impl Twins {
+impl RepeatedQueries {
     pub fn of(statement: &Query) -> Self {
-        let mut twins = Self::default();
-        _ = statement.visit(&mut twins);
-        twins
+        let mut repeated = Self::default();
+        _ = statement.visit(&mut repeated);
+        repeated
     }
 }
 
-impl Visitor for Twins {
+impl Visitor for RepeatedQueries {
     type Break = ();
 
     fn pre_visit_query(&mut self, query: &Query) -> ControlFlow<()> {
@@ -47,7 +47,7 @@ fn groups(query: &Query) -> bool {
 impl Planner<'_> {
     /// Plans a query within another.
     pub(super) fn inner_query(&mut self, query: &Query) -> Result<OrderedPlan> {
-        let known = groups(query).then(|| self.twins.plans.get(query));
+        let known = groups(query).then(|| self.repeated.plans.get(query));
         match known.flatten() {
             None => self.query(query),
             Some(Some(rows)) => Ok(rows.clone()),
@@ -58,7 +58,9 @@ impl Planner<'_> {
                     && self.is_computed_once(&rows.plan)?
                     && !is_nondeterministic(&rows.plan)?
                 {
-                    self.twins.plans.insert(query.clone(), Some(rows.clone()));
+                    self.repeated
+                        .plans
+                        .insert(query.clone(), Some(rows.clone()));
                 }
                 Ok(rows)
             }
