@@ -252,14 +252,14 @@ impl FileWriter {
             return Ok(());
         };
         let mut chunks = file.encoder.close().await?;
-        let mut described = chunks.iter_mut().map(Chunk::description).collect_vec();
+        let mut described = chunks.iter_mut().map(Chunk::close_result).collect_vec();
         spark::drop_unaligned_statistics(&mut described);
         let mut offset = file.parquet.bytes_written();
         for chunk in &mut chunks {
             if let Chunk::Flat(bytes, _) = chunk {
                 file.parquet.inner_mut().announce(offset, bytes);
             }
-            offset += chunk.description().metadata.compressed_size() as usize;
+            offset += chunk.close_result().metadata.compressed_size() as usize;
         }
         let mut group = file.parquet.next_row_group()?;
         chunks

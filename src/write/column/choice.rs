@@ -16,6 +16,8 @@ use crate::prune::hash_rows;
 const SAMPLE_ROWS: usize = 1024;
 /// The values on which Snappy is tried.
 const COMPRESSED_ROWS: usize = 256;
+/// Snappy is used if it leaves no more of their bytes than this.
+const USEFUL_PERCENT: usize = 85;
 const PAGE_BYTES: usize = 1 << 20;
 /// Sorted text gets larger pages and dictionaries. Its pages then end with those of other columns,
 /// and so keep their statistics.
@@ -42,8 +44,8 @@ impl Choice {
     /// For a column that starts with `values`, in row groups of about `group_rows`.
     pub fn new(values: &ArrayRef, column: &ColumnDescriptor, group_rows: usize) -> Result<Self> {
         let valid = values.len() - values.null_count();
-        let rows = (0..values.len() as u32).step_by(valid.div_ceil(SAMPLE_ROWS).max(1));
-        let rows = rows.filter(|&row| values.is_valid(row as usize));
+        let rows = (0..values.len() as u32).filter(|&row| values.is_valid(row as usize));
+        let rows = rows.step_by(valid.div_ceil(SAMPLE_ROWS).max(1));
         let sample = take(values, &UInt32Array::from_iter_values(rows), None)?;
         let is_sorted = is_rising(&sample)?;
         Ok(Self {
@@ -100,7 +102,7 @@ fn method(
                 DataType::Utf8View => 2 * values.min(COMPRESSED_ROWS),
                 _ => 0,
             };
-            match packed.map_or(0, |it| it.len() + lengths) * 20 > plain.len() * 17 {
+            match packed.map_or(0, |it| it.len() + lengths) * 100 > plain.len() * USEFUL_PERCENT {
                 true => Method::Uncompressed,
                 false => Method::Snappy,
             }
@@ -138,6 +140,12 @@ mod tests {
                 Method::Uncompressed,
             ),
             (texts(&|row| format!("/shop/item/{row}")), Method::Snappy),
+            (
+                Arc::new(Int64Array::from_iter(
+                    (0..4096).map(|row| (row % 2 == 1).then(|| (random(row) % 9) as i64)),
+                )),
+                Method::Dictionary,
+            ),
         ];
         for (sample, expected) in cases {
             let column = super::super::tests::descriptor(sample.data_type());
