@@ -119,21 +119,29 @@ impl Engine {
 
     /// Like [`open`](Self::open), with settings for the object stores of the lake and of the files that SQL names.
     pub fn open_with(lake: impl AsRef<Path>, stores: Stores) -> Result<Self> {
-        let lake = stores.lake(&lake.as_ref().to_string_lossy(), Path::new("."))?;
-        Ok(Self::at(lake, stores))
+        Self::open_in(Self::new_session(), lake.as_ref(), stores)
+    }
+
+    pub(crate) fn new_session() -> SessionState {
+        crate::exec::session(Memory::of_process())
+    }
+
+    pub(crate) fn open_in(session: SessionState, lake: &Path, stores: Stores) -> Result<Self> {
+        let lake = stores.lake(&lake.to_string_lossy(), Path::new("."))?;
+        Ok(Self::at(session, lake, stores))
     }
 
     /// An engine on the lake under `prefix` in a store of your own. Commits rest on the store
     /// refusing a put in `PutMode::Create` where the object exists, which is tried before the first write.
     pub fn on_store(store: Arc<dyn ObjectStore>, prefix: object_store::path::Path) -> Self {
         Self::at(
+            Self::new_session(),
             Location::new(store, prefix).for_commits(),
             Stores::default(),
         )
     }
 
-    fn at(lake: Location, stores: Stores) -> Self {
-        let state = crate::exec::session(Memory::of_process());
+    fn at(state: SessionState, lake: Location, stores: Stores) -> Self {
         Self {
             catalog: Catalog::new(lake, stores),
             session: SessionContext::new_with_state(state),

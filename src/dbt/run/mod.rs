@@ -88,9 +88,13 @@ impl std::fmt::Debug for Project {
 impl Project {
     /// Reads the project's files and checks its graph. Touches no table.
     pub fn load(options: &ProjectOptions) -> Result<Self> {
+        // A session takes about as long to set up as a small project takes to read.
+        let session = std::thread::Builder::new().spawn(Engine::new_session);
         let manifest = Arc::new(Manifest::load(options)?);
+        let session = session.ok().and_then(|thread| thread.join().ok());
+        let session = session.unwrap_or_else(Engine::new_session);
         let target = &manifest.target;
-        let engine = Engine::open_with(&target.lake, target.stores.clone())?
+        let engine = Engine::open_in(session, target.lake.as_ref(), target.stores.clone())?
             .with_defaults(&target.database, &target.schema)
             .with_base_dir(&manifest.root);
         let engine = match &target.cluster {
