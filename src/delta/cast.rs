@@ -167,6 +167,7 @@ fn cast_scalars(column: &str, values: &ArrayRef, to: &DataType) -> Result<ArrayR
             type_name(from),
             show_value(values, row),
             to = type_name(to),
+            column = crate::sql::spell(column),
         ),
     };
     let first_value = || {

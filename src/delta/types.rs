@@ -123,11 +123,13 @@ fn stored(column: &str, data_type: &DataType) -> Result<DataType> {
         },
         Struct(_) | Union(..) => return Err(refuse("select its members as columns")),
         Duration(_) | Interval(_) => {
+            let column = crate::sql::spell(column);
             let ways =
                 format!("select epoch({column}) for its seconds, or cast({column} as varchar)");
             return Err(refuse(&ways));
         }
         Time32(_) | Time64(_) => {
+            let column = crate::sql::spell(column);
             return Err(refuse(&format!("select cast({column} as varchar) instead")));
         }
     })

@@ -47,7 +47,7 @@ pub(crate) use functions::time::{TimeDialect, TimeFormat, Unit};
 use limits::{depth, size};
 #[cfg(feature = "dbt")]
 pub(crate) use names::nearest_within;
-pub(crate) use names::{quote, quote_text, unique_name, unique_scan};
+pub(crate) use names::{quote, quote_text, spell, unique_name, unique_scan};
 use parse::syntax;
 pub(crate) use parse::without_layout;
 use query::relation::{self, Inputs, RelationRef};

@@ -17,6 +17,19 @@ pub(crate) fn quote(part: &str) -> String {
     format!("\"{}\"", part.replace('"', "\"\""))
 }
 
+/// A column, or the path to a member of one, as advice spells it: in quotes only where it needs them.
+pub(crate) fn spell(path: &str) -> String {
+    let part = |part: &str| {
+        let is_word = part.starts_with(|it: char| !it.is_ascii_digit())
+            && part.chars().all(|it| it == '_' || it.is_alphanumeric());
+        match is_word && !super::parse::is_reserved(part) {
+            true => part.to_owned(),
+            false => quote(part),
+        }
+    };
+    Vec::from_iter(path.split('.').map(part)).join(".")
+}
+
 /// `text` as a literal in SQL.
 pub(crate) fn quote_text(text: &str) -> String {
     format!("'{}'", text.replace('\'', "''"))
@@ -64,4 +77,15 @@ pub(super) fn nearest<'a>(
 ) -> Option<&'a str> {
     let best = nearest_within(wanted, known, wanted.chars().count() / 3);
     best.filter(|best| best.to_lowercase() != wanted.to_lowercase())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::spell;
+
+    #[test]
+    fn advice_quotes_only_the_names_that_need_it() {
+        assert_eq!(spell("trip.starts_at"), "trip.starts_at");
+        assert_eq!(spell("min:time.from.1st"), r#""min:time"."from"."1st""#);
+    }
 }

@@ -83,7 +83,8 @@ fn intervals(column: &str, leaf: &ArrayRef) -> Result<ArrayRef> {
         column: column.into(),
         cause: format!(
             "holds the interval {}, but Parquet's cannot be negative, finer than a millisecond, or have over 1,193 hours; select cast({column} as varchar)",
-            show_value(values, row)
+            show_value(values, row),
+            column = crate::sql::spell(column),
         ),
     };
     let bytes = (0..values.len()).map(|row| match values.is_valid(row) {
