@@ -23,6 +23,8 @@ const WIDE_ROWS: u64 = 20_000;
 enum Shape {
     Files,
     Partitions,
+    /// Its filter does not name the partition, so the full query runs too, to see that none is split.
+    CheckedPartitions,
     Columns,
 }
 
@@ -38,19 +40,25 @@ impl Step {
     fn rows(&self) -> u64 {
         match self.shape {
             Shape::Files => self.size * ROWS_PER_FILE,
-            Shape::Partitions => self.size * ROWS_PER_PARTITION,
+            Shape::Partitions | Shape::CheckedPartitions => self.size * ROWS_PER_PARTITION,
             Shape::Columns => WIDE_ROWS,
         }
     }
 
     pub fn model(&self) -> Model {
         let (Self { size, run, .. }, rows) = (self, self.rows());
-        let from = format!("from range({rows}) ids(id) where id % {run} = 0");
+        let tested = match self.shape {
+            Shape::Partitions => "part",
+            _ => "id",
+        };
+        let from = format!("from range({rows}) ids(id) where {tested} % {run} = 0");
         match self.shape {
             Shape::Files => Model::sql("t", format!("from 'in/*.parquet' where id % {run} = 0"))
                 .incremental(Merge::new("id")),
-            Shape::Partitions => Model::sql("t", format!("select id, id % {size} as part {from}"))
-                .incremental(InsertOverwrite::new(vec![PartitionBy::column("part")])),
+            Shape::Partitions | Shape::CheckedPartitions => {
+                Model::sql("t", format!("select id, id % {size} as part {from}"))
+                    .incremental(InsertOverwrite::new(vec![PartitionBy::column("part")]))
+            }
             Shape::Columns => {
                 let column = |n: u64| match n % 4 {
                     0 => format!("'text ' || id % {n} as c{n}"),
@@ -71,6 +79,7 @@ pub fn bench() {
     let shapes = [
         (Shape::Files, 50_000),
         (Shape::Partitions, 10_000),
+        (Shape::CheckedPartitions, 10_000),
         (Shape::Columns, 1000),
     ];
     let sizes = (shapes.into_iter()).flat_map(|(shape, full)| [(shape, full / 5), (shape, full)]);

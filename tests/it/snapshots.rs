@@ -229,7 +229,7 @@ async fn a_large_parquet_source_is_read_whole_only_where_it_changed() {
             // A limit keeps the source from being read twice.
             for (name, end) in [("twice", ""), ("once", "limit 10000")] {
                 let model = Model::sql(
-                    format!("{name}{at}"),
+                    format!("{name}{at}").as_str(),
                     format!("from 's.parquet' where id <> 7 {end}"),
                 );
                 read.push(
