@@ -1,4 +1,8 @@
-//! Work on other threads that stops when its result is no longer wanted.
+//! Work on other threads that stops when its result is no longer wanted, and work that may panic.
+
+use std::cell::Cell;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::Once;
 
 use datafusion::common::runtime::SpawnedTask;
 
@@ -36,4 +40,25 @@ pub(crate) async fn try_join_spawned<T: Send + 'static>(
 ) -> Result<Vec<T>> {
     let tasks: Vec<_> = work.into_iter().map(spawn).map(joined).collect();
     futures::future::try_join_all(tasks).await
+}
+
+/// The result of `work`, or `None` if it panics, as the `parquet` crate does on some damaged pages.
+///
+/// The caller reports that as an error, so the panic is kept from the process's hook, which would print it.
+pub(crate) fn catch_panic<T>(work: impl FnOnce() -> T) -> Option<T> {
+    thread_local!(static IS_CATCHING: Cell<bool> = const { Cell::new(false) });
+    static HOOK: Once = Once::new();
+    if !std::thread::panicking() {
+        HOOK.call_once(|| {
+            let previous = panic::take_hook();
+            panic::set_hook(Box::new(move |panic| match IS_CATCHING.get() {
+                true => tracing::debug!("caught: {panic}"),
+                false => previous(panic),
+            }));
+        });
+    }
+    let was_catching = IS_CATCHING.replace(true);
+    let result = panic::catch_unwind(AssertUnwindSafe(work));
+    IS_CATCHING.set(was_catching);
+    result.ok()
 }

@@ -1,6 +1,5 @@
 //! Some columns in some rows of a row group, a batch at a time and in the table's types.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
@@ -42,7 +41,7 @@ pub(super) enum Origin {
 
 /// The crate panics on some damaged pages.
 pub(super) fn guarded<T>(file: &DataFile, work: impl FnOnce() -> ParquetResult<T>) -> Result<T> {
-    let done = catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(damaged()));
+    let done = crate::task::catch_panic(work).unwrap_or_else(|| Err(damaged()));
     done.map_err(|cause| file.unreadable(cause))
 }
 

@@ -8,6 +8,7 @@ use accrete::strategy::{Granularity, Merge, Microbatch};
 use itertools::Itertools;
 
 use crate::lake::{Lake, TINY};
+use crate::support::TestProject;
 
 fn merge(ids: &str) -> Model {
     let query = format!("select range as id from range({ids})");
@@ -205,4 +206,19 @@ async fn a_changed_bit_in_the_state_is_noticed() {
         );
     })
     .await;
+}
+
+#[test]
+fn a_page_on_which_the_parquet_crate_panics_gives_only_the_error() {
+    let project = TestProject::new(&[]);
+    project.land("rows.parquet", "select range as id from range(10)");
+    let file = project.root().join("rows.parquet");
+    let mut bytes = fs::read(&file).unwrap();
+    // The first page's type, after the magic bytes and a field's tag, becomes DATA_PAGE_V2.
+    assert_eq!(bytes[4], 0x15);
+    bytes[5] = 6;
+    fs::write(&file, bytes).unwrap();
+    let ran = project.run(&["query", "select sum(id) from 'rows.parquet'"]);
+    let ran = ran.exits(1).says(&["rows.parquet", "a page is damaged"]);
+    assert!(!ran.stderr.contains("panicked"), "{}", ran.stderr);
 }

@@ -142,8 +142,8 @@ fn actions(file: &Location, bytes: Bytes) -> Result<Actions> {
         return Actions::parse(&bytes).map_err(|cause| damaged(file, cause));
     }
     // The decoder panics on some damaged pages.
-    let text = std::panic::catch_unwind(move || as_lines(bytes));
-    let text = text.map_err(|_| damaged(file, "a page cannot be decoded"))?;
+    let text = crate::task::catch_panic(move || as_lines(bytes));
+    let text = text.ok_or_else(|| damaged(file, "a page cannot be decoded"))?;
     let (text, has_typed_stats) = text.map_err(|cause| damaged(file, cause))?;
     let mut actions = Actions::parse(&text).map_err(|cause| damaged(file, cause))?;
     if has_typed_stats {
