@@ -220,7 +220,7 @@ impl Hybrid {
 }
 
 /// `count` integers of `N` bytes from `DELTA_BINARY_PACKED`, in the plain encoding.
-pub(super) fn undelta<const N: usize>(bytes: &[u8], count: usize) -> Result<Bytes> {
+pub(super) fn decode_deltas<const N: usize>(bytes: &[u8], count: usize) -> Result<Bytes> {
     if count == 0 {
         return Ok(Bytes::new());
     }
@@ -244,7 +244,8 @@ pub(super) fn undelta<const N: usize>(bytes: &[u8], count: usize) -> Result<Byte
                 break;
             }
             let (packed, size) = (&bytes[at..], (length * width).div_ceil(8));
-            if width > N * 8 || size > packed.len() {
+            // DuckDB gives 33 bits to the deltas of unsigned 32-bit integers, whose sums still wrap rightly.
+            if width > 64 || size > packed.len() {
                 return Err(damaged());
             }
             let (values, deltas) = (&mut rest[..length], &mut deltas[..length]);

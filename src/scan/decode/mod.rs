@@ -11,6 +11,7 @@ mod snappy;
 mod tests;
 mod values;
 
+use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
@@ -26,9 +27,8 @@ use datafusion::parquet::file::serialized_reader::SerializedPageReader;
 
 use super::fetch::ChunkBytes;
 use super::selection::Selection;
-use page::DataPage;
-use snappy::decompress;
-use values::{Layout, Output, Pick, Values};
+use page::{DataPage, PageFormat};
+use values::{Builder, Layout, Positions, Values};
 
 #[cold]
 pub(super) fn damaged() -> ParquetError {
@@ -51,10 +51,7 @@ pub(super) enum Decoded {
 pub(super) struct Chunk {
     pages: SerializedPageReader<ChunkBytes>,
     data_type: DataType,
-    layout: Layout,
-    is_optional: bool,
-    /// Whether `pages` leaves them compressed, for our own decompression.
-    is_snappy: bool,
+    format: PageFormat,
     rows: u32,
     /// The first row of the next page.
     next_row: u32,
@@ -92,22 +89,25 @@ impl Chunk {
         data_type: &DataType,
         rows: u32,
     ) -> Result<Self> {
-        let is_snappy = chunk.compression() == Compression::SNAPPY;
-        let stored = || {
-            chunk
-                .clone()
-                .into_builder()
-                .set_compression(Compression::UNCOMPRESSED)
-                .build()
-        };
-        let stored = is_snappy.then(stored).transpose()?;
-        let chunk = stored.as_ref().unwrap_or(chunk);
-        let mut own = Self {
-            is_snappy,
-            pages: SerializedPageReader::new(Arc::new(bytes), chunk, rows as usize, locations)?,
-            data_type: data_type.clone(),
+        let format = PageFormat {
             layout: Layout::of(chunk.column_type(), data_type).ok_or_else(damaged)?,
             is_optional: chunk.column_descr().max_def_level() > 0,
+            is_snappy: chunk.compression() == Compression::SNAPPY,
+        };
+        let mut chunk = Cow::Borrowed(chunk);
+        if format.is_snappy {
+            // The crate then hands its pages over as they are stored.
+            let as_stored = chunk.into_owned().into_builder();
+            chunk = Cow::Owned(
+                as_stored
+                    .set_compression(Compression::UNCOMPRESSED)
+                    .build()?,
+            );
+        }
+        let mut own = Self {
+            pages: SerializedPageReader::new(Arc::new(bytes), &chunk, rows as usize, locations)?,
+            data_type: data_type.clone(),
+            format,
             rows,
             next_row: 0,
             dictionary: None,
@@ -124,11 +124,10 @@ impl Chunk {
             else {
                 return Err(damaged());
             };
-            let buf = if is_snappy { decompress(&buf)? } else { buf };
-            let values = Values::plain(buf, own.layout, num_values)?;
-            let mut output = Output::new(&values, own.layout, num_values as usize);
-            output.extend(&values, Pick::Run(0..num_values));
-            own.dictionary = Some(own.values(output.finish(None, data_type, 0)?)?);
+            let values = Values::plain(format.decompress(&buf)?, format.layout, num_values)?;
+            let mut builder = Builder::new(&values, format.layout, num_values as usize);
+            builder.extend(&values, Positions::Range(0..num_values));
+            own.dictionary = Some(own.values(builder.finish(None, data_type, 0)?)?);
         }
         Ok(own)
     }
@@ -153,15 +152,16 @@ impl Chunk {
     pub fn read(&mut self, rows: &Selection) -> Result<Decoded> {
         let mut parts = Parts {
             rows: rows.len(),
+            layout: self.format.layout,
             done: Vec::new(),
         };
         match rows {
             Selection::Runs(runs) => {
                 for mut run in runs.iter().cloned() {
                     while !run.is_empty() {
-                        let (layout, page) = (self.layout, self.page_of(run.start)?);
+                        let page = self.page_of(run.start)?;
                         let (first, end) = (page.rows.start, page.rows.end.min(run.end));
-                        parts.read(page, layout, Pick::Run(run.start - first..end - first));
+                        parts.read(page, Positions::Range(run.start - first..end - first));
                         run.start = end;
                     }
                 }
@@ -169,17 +169,17 @@ impl Chunk {
             Selection::Rows(rows) => {
                 let mut rest = &rows[..];
                 while let Some(&row) = rest.first() {
-                    let (layout, page) = (self.layout, self.page_of(row)?);
+                    let page = self.page_of(row)?;
                     let (own, later) =
                         rest.split_at(rest.partition_point(|it| *it < page.rows.end));
-                    parts.read(page, layout, Pick::Each(own, page.rows.start));
+                    parts.read(page, Positions::List(own, page.rows.start));
                     rest = later;
                 }
             }
         }
         let size = self.dictionary.as_ref().map_or(0, |values| values.len());
         let mut parts = (parts.done.into_iter())
-            .map(|(mut nulls, output)| output.finish(nulls.finish(), &self.data_type, size));
+            .map(|(mut nulls, builder)| builder.finish(nulls.finish(), &self.data_type, size));
         if parts.len() == 1 {
             return parts.next().ok_or_else(damaged)?;
         }
@@ -209,7 +209,7 @@ impl Chunk {
             let page = self.pages.get_next_page()?;
             let page = page.filter(|page| page.num_values() as usize == count);
             let page = page.ok_or_else(damaged)?;
-            let page = DataPage::new(page, rows, self.layout, self.is_optional, self.is_snappy)?;
+            let page = DataPage::new(page, rows, self.format)?;
             self.opened.push_back(page);
         }
         let position = self.opened.partition_point(|page| page.rows.end <= row);
@@ -221,17 +221,20 @@ impl Chunk {
 /// The rows of one read. There are two parts where a writer gave up on its dictionary.
 struct Parts {
     rows: usize,
-    done: Vec<(NullBufferBuilder, Output)>,
+    layout: Layout,
+    done: Vec<(NullBufferBuilder, Builder)>,
 }
 
 impl Parts {
-    fn read(&mut self, page: &DataPage, layout: Layout, rows: Pick) {
+    fn read(&mut self, page: &DataPage, rows: Positions) {
         match self.done.last_mut() {
-            Some((nulls, output)) if output.takes(&page.values) => page.read(rows, nulls, output),
+            Some((nulls, builder)) if builder.takes(&page.values) => {
+                page.read(rows, nulls, builder)
+            }
             _ => {
-                let output = Output::new(&page.values, layout, self.rows);
-                self.done.push((NullBufferBuilder::new(self.rows), output));
-                self.read(page, layout, rows);
+                let builder = Builder::new(&page.values, self.layout, self.rows);
+                self.done.push((NullBufferBuilder::new(self.rows), builder));
+                self.read(page, rows);
             }
         }
     }

@@ -9,10 +9,27 @@ use datafusion::parquet::basic::Encoding;
 use datafusion::parquet::column::page::Page;
 use datafusion::parquet::errors::Result;
 
-use super::bits::{Hybrid, undelta};
-use super::damaged;
-use super::snappy::decompress;
-use super::values::{Layout, Output, Pick, Values};
+use super::bits::{Hybrid, decode_deltas};
+use super::values::{Builder, Layout, Positions, Values};
+use super::{damaged, snappy};
+
+/// What the pages of a column chunk have in common.
+#[derive(Clone, Copy)]
+pub(super) struct PageFormat {
+    pub layout: Layout,
+    pub is_optional: bool,
+    /// The crate has undone any other compression.
+    pub is_snappy: bool,
+}
+
+impl PageFormat {
+    pub fn decompress(self, bytes: &Bytes) -> Result<Bytes> {
+        match self.is_snappy {
+            true => snappy::decompress(bytes),
+            false => Ok(bytes.clone()),
+        }
+    }
+}
 
 pub(super) struct DataPage {
     /// Within the row group.
@@ -65,34 +82,23 @@ impl Validity {
     }
 }
 
+/// The levels, and the values after them.
 fn split(bytes: &Bytes, levels: Range<usize>) -> Result<(Bytes, Bytes)> {
     bytes.get(levels.clone()).ok_or_else(damaged)?;
     Ok((bytes.slice(levels.clone()), bytes.slice(levels.end..)))
 }
 
 impl DataPage {
-    pub fn new(
-        page: Page,
-        rows: Range<u32>,
-        layout: Layout,
-        is_optional: bool,
-        is_snappy: bool,
-    ) -> Result<Self> {
-        let opened = |bytes: &Bytes| {
-            if is_snappy {
-                decompress(bytes)
-            } else {
-                Ok(bytes.clone())
-            }
-        };
+    pub fn new(page: Page, rows: Range<u32>, format: PageFormat) -> Result<Self> {
+        let (layout, is_optional) = (format.layout, format.is_optional);
         let (levels, bytes) = match &page {
-            Page::DataPage { buf, .. } if !is_optional => (Bytes::new(), opened(buf)?),
+            Page::DataPage { buf, .. } if !is_optional => (Bytes::new(), format.decompress(buf)?),
             Page::DataPage {
                 buf,
                 def_level_encoding: Encoding::RLE,
                 ..
             } => {
-                let buf = &opened(buf)?;
+                let buf = &format.decompress(buf)?;
                 let length = u32::from_le_bytes(*buf.first_chunk().ok_or_else(damaged)?);
                 split(buf, 4..4 + length as usize)?
             }
@@ -105,14 +111,10 @@ impl DataPage {
             } => {
                 let start = *rep_levels_byte_len as usize;
                 let (levels, values) = split(buf, start..start + *def_levels_byte_len as usize)?;
-                (
-                    levels,
-                    if *is_compressed {
-                        opened(&values)?
-                    } else {
-                        values
-                    },
-                )
+                match is_compressed {
+                    true => (levels, format.decompress(&values)?),
+                    false => (levels, values),
+                }
             }
             _ => return Err(damaged()),
         };
@@ -131,10 +133,10 @@ impl DataPage {
             }
             (Encoding::PLAIN, _) => Values::plain(bytes, layout, count)?,
             (Encoding::DELTA_BINARY_PACKED, Some(4)) => {
-                Values::Fixed(undelta::<4>(&bytes, count as usize)?)
+                Values::Fixed(decode_deltas::<4>(&bytes, count as usize)?)
             }
             (Encoding::DELTA_BINARY_PACKED, Some(8)) => {
-                Values::Fixed(undelta::<8>(&bytes, count as usize)?)
+                Values::Fixed(decode_deltas::<8>(&bytes, count as usize)?)
             }
             _ => return Err(damaged()),
         };
@@ -145,23 +147,23 @@ impl DataPage {
         })
     }
 
-    /// Adds the validity of `rows` to `nulls`, and the values among them to `output`.
-    pub fn read(&self, rows: Pick, nulls: &mut NullBufferBuilder, output: &mut Output) {
+    /// Adds the validity of `rows` to `nulls`, and the values among them to `builder`.
+    pub fn read(&self, rows: Positions, nulls: &mut NullBufferBuilder, builder: &mut Builder) {
         let Some(validity) = &self.validity else {
             nulls.append_n_non_nulls(rows.len());
-            return output.extend(&self.values, rows);
+            return builder.extend(&self.values, rows);
         };
         match rows {
-            Pick::Run(run) => {
+            Positions::Range(run) => {
                 let bits = validity.bits.slice(run.start as usize, run.len());
                 nulls.append_buffer(&NullBuffer::new(bits));
                 let values = validity.rank(run.start)..validity.rank(run.end);
-                output.extend(&self.values, Pick::Run(values));
+                builder.extend(&self.values, Positions::Range(values));
             }
-            Pick::Each(rows, base) => {
+            Positions::List(rows, base) => {
                 let (bits, positions) = validity.locate(rows, base);
                 nulls.append_buffer(&NullBuffer::new(bits));
-                output.extend(&self.values, Pick::Each(&positions, 0));
+                builder.extend(&self.values, Positions::List(&positions, 0));
             }
         }
     }

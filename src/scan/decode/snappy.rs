@@ -1,8 +1,9 @@
-//! Decompresses Snappy, which is most of the time of most scans.
+//! Decompresses Snappy, which is a fifth to a third of a scan's time.
 //!
 //! Parquet's pages compress to short literals and short copies, mostly in turn. The `snap` crate
 //! branches on each, and waits for a table to find the next. Taking them in pairs, as blocks of a fixed
-//! size, is about 1.7 times as fast. Whatever does not fit such a pair is taken one tag at a time.
+//! size, is 1.4 to 1.8 times as fast, which saves such a scan 10 to 20%. Whatever does not fit a pair
+//! is taken one tag at a time.
 
 use std::hint::select_unpredictable;
 

@@ -234,3 +234,12 @@ async fn long_text_comes_in_batches_of_few_rows_with_or_without_a_dictionary() {
         assert!(found.eq(texts.as_string::<i32>()));
     }
 }
+
+#[test]
+fn deltas_may_be_wider_than_their_integers() {
+    // One miniblock of 32 for 0, 2^32 - 1 and 0, whose least delta is 1 - 2^32.
+    let mut page = vec![32, 1, 3, 0, 0xfd, 0xff, 0xff, 0xff, 0x1f, 33];
+    page.extend((2 * u128::from(u32::MAX)).to_le_bytes());
+    let plain = super::bits::decode_deltas::<4>(&page, 3).unwrap();
+    assert_eq!(plain, [0, u32::MAX, 0].map(u32::to_le_bytes).concat());
+}

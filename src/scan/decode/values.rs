@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use datafusion::arrow::array::{
-    ArrayData, ArrayRef, LargeStringArray, StringViewArray, UInt32Array, make_array,
+    ArrayData, ArrayRef, LargeStringArray, MAX_INLINE_VIEW_LEN, StringViewArray, UInt32Array,
+    make_array,
 };
 use datafusion::arrow::buffer::{Buffer, NullBuffer, OffsetBuffer};
 use datafusion::arrow::datatypes::{ArrowNativeType, DataType};
@@ -15,18 +16,16 @@ use datafusion::parquet::errors::{ParquetError, Result};
 use super::bits::{Hybrid, SHORT_RUN};
 use super::{Decoded, damaged};
 
-/// The longest text that a view holds within itself.
-const INLINE_BYTES: usize = 12;
 /// Text up to this length is copied as a block of this size, which needs no call.
 const BLOCK_BYTES: usize = 48;
 
 /// How a value is stored, and how Arrow holds it.
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Layout {
-    Four,
-    Eight,
-    DecimalInFour,
-    DecimalInEight,
+    Fixed32,
+    Fixed64,
+    Decimal32,
+    Decimal64,
     Text,
 }
 
@@ -35,11 +34,11 @@ impl Layout {
         use DataType::*;
         Some(match (stored, decoded) {
             (PhysicalType::INT32, Int32 | UInt32 | Date32 | Time32(_))
-            | (PhysicalType::FLOAT, Float32) => Self::Four,
+            | (PhysicalType::FLOAT, Float32) => Self::Fixed32,
             (PhysicalType::INT64, Int64 | UInt64 | Timestamp(..) | Time64(_))
-            | (PhysicalType::DOUBLE, Float64) => Self::Eight,
-            (PhysicalType::INT32, Decimal128(..)) => Self::DecimalInFour,
-            (PhysicalType::INT64, Decimal128(..)) => Self::DecimalInEight,
+            | (PhysicalType::DOUBLE, Float64) => Self::Fixed64,
+            (PhysicalType::INT32, Decimal128(..)) => Self::Decimal32,
+            (PhysicalType::INT64, Decimal128(..)) => Self::Decimal64,
             (PhysicalType::BYTE_ARRAY, Utf8View) => Self::Text,
             _ => return None,
         })
@@ -47,25 +46,25 @@ impl Layout {
 
     pub fn stored_width(self) -> Option<usize> {
         match self {
-            Self::Four | Self::DecimalInFour => Some(4),
-            Self::Eight | Self::DecimalInEight => Some(8),
+            Self::Fixed32 | Self::Decimal32 => Some(4),
+            Self::Fixed64 | Self::Decimal64 => Some(8),
             Self::Text => None,
         }
     }
 }
 
 /// Ascending positions in a page.
-pub(super) enum Pick<'a> {
-    Run(Range<u32>),
+pub(super) enum Positions<'a> {
+    Range(Range<u32>),
     /// With the number to take off each.
-    Each(&'a [u32], u32),
+    List(&'a [u32], u32),
 }
 
-impl Pick<'_> {
+impl Positions<'_> {
     pub fn len(&self) -> usize {
         match self {
-            Self::Run(run) => run.len(),
-            Self::Each(positions, _) => positions.len(),
+            Self::Range(run) => run.len(),
+            Self::List(positions, _) => positions.len(),
         }
     }
 }
@@ -102,27 +101,27 @@ impl Values {
 }
 
 /// The values read so far, without gaps for NULLs.
-pub(super) enum Output {
+pub(super) enum Builder {
     Codes(Vec<u32>),
-    Four(Vec<i32>),
-    Eight(Vec<i64>),
-    DecimalInFour(Vec<i128>),
-    DecimalInEight(Vec<i128>),
+    Fixed32(Vec<i32>),
+    Fixed64(Vec<i64>),
+    Decimal32(Vec<i128>),
+    Decimal64(Vec<i128>),
     /// With where each value starts, and then where the last ends.
     Text(Vec<u8>, Vec<i64>),
 }
 
-impl Output {
+impl Builder {
     /// For up to `rows` of `values`, and of other pages that it [takes](Self::takes).
     pub fn new(values: &Values, layout: Layout, rows: usize) -> Self {
         // With room for what is written past the end.
         let rows = rows + SHORT_RUN;
         match (values, layout) {
             (Values::Codes(_), _) => Self::Codes(Vec::with_capacity(rows)),
-            (_, Layout::Four) => Self::Four(Vec::with_capacity(rows)),
-            (_, Layout::Eight) => Self::Eight(Vec::with_capacity(rows)),
-            (_, Layout::DecimalInFour) => Self::DecimalInFour(Vec::with_capacity(rows)),
-            (_, Layout::DecimalInEight) => Self::DecimalInEight(Vec::with_capacity(rows)),
+            (_, Layout::Fixed32) => Self::Fixed32(Vec::with_capacity(rows)),
+            (_, Layout::Fixed64) => Self::Fixed64(Vec::with_capacity(rows)),
+            (_, Layout::Decimal32) => Self::Decimal32(Vec::with_capacity(rows)),
+            (_, Layout::Decimal64) => Self::Decimal64(Vec::with_capacity(rows)),
             (_, Layout::Text) => {
                 let mut offsets = Vec::with_capacity(rows);
                 offsets.push(0);
@@ -135,23 +134,23 @@ impl Output {
         matches!(self, Self::Codes(_)) == matches!(values, Values::Codes(_))
     }
 
-    pub fn extend(&mut self, values: &Values, pick: Pick) {
+    pub fn extend(&mut self, values: &Values, wanted: Positions) {
         match (self, values) {
-            (Self::Codes(codes), Values::Codes(page)) => match pick {
-                Pick::Run(run) => page.read(run, codes),
-                Pick::Each(positions, base) => page.gather(positions, base, codes),
+            (Self::Codes(codes), Values::Codes(page)) => match wanted {
+                Positions::Range(run) => page.read(run, codes),
+                Positions::List(positions, base) => page.gather(positions, base, codes),
             },
-            (Self::Four(to), Values::Fixed(page)) => copy(page, pick, to, i32::from_le_bytes),
-            (Self::Eight(to), Values::Fixed(page)) => copy(page, pick, to, i64::from_le_bytes),
-            (Self::DecimalInFour(to), Values::Fixed(page)) => {
-                copy(page, pick, to, |value| i32::from_le_bytes(value).into());
+            (Self::Fixed32(to), Values::Fixed(page)) => copy(page, wanted, to, i32::from_le_bytes),
+            (Self::Fixed64(to), Values::Fixed(page)) => copy(page, wanted, to, i64::from_le_bytes),
+            (Self::Decimal32(to), Values::Fixed(page)) => {
+                copy(page, wanted, to, |value| i32::from_le_bytes(value).into());
             }
-            (Self::DecimalInEight(to), Values::Fixed(page)) => {
-                copy(page, pick, to, |value| i64::from_le_bytes(value).into());
+            (Self::Decimal64(to), Values::Fixed(page)) => {
+                copy(page, wanted, to, |value| i64::from_le_bytes(value).into());
             }
-            (Self::Text(text, offsets), Values::Text(page, starts)) => match pick {
-                Pick::Run(run) => copy_text(page, starts, run, text, offsets),
-                Pick::Each(positions, base) => {
+            (Self::Text(text, offsets), Values::Text(page, starts)) => match wanted {
+                Positions::Range(run) => copy_text(page, starts, run, text, offsets),
+                Positions::List(positions, base) => {
                     let positions = positions.iter().map(|position| position - base);
                     copy_text(page, starts, positions, text, offsets);
                 }
@@ -171,7 +170,7 @@ impl Output {
             nulls: Option<NullBuffer>,
             data_type: &DataType,
         ) -> Result<ArrayRef> {
-            let values = spread(values, nulls.as_ref());
+            let values = pad_nulls(values, nulls.as_ref());
             let data = ArrayData::builder(data_type.clone()).len(values.len());
             let data = data.add_buffer(Buffer::from_vec(values)).nulls(nulls);
             Ok(make_array(data.build()?))
@@ -184,35 +183,38 @@ impl Output {
                 if codes.iter().fold(false, |any, code| any | (*code >= size)) {
                     return Err(damaged());
                 }
-                let codes = spread(codes, nulls.as_ref());
+                let codes = pad_nulls(codes, nulls.as_ref());
                 return Ok(Decoded::Codes(UInt32Array::try_new(codes.into(), nulls)?));
             }
-            Self::Four(values) => array(values, nulls, data_type)?,
-            Self::Eight(values) => array(values, nulls, data_type)?,
-            Self::DecimalInFour(values) | Self::DecimalInEight(values) => {
-                array(values, nulls, data_type)?
-            }
+            Self::Fixed32(values) => array(values, nulls, data_type)?,
+            Self::Fixed64(values) => array(values, nulls, data_type)?,
+            Self::Decimal32(values) | Self::Decimal64(values) => array(values, nulls, data_type)?,
             Self::Text(text, offsets) => Arc::new(views(text, offsets, nulls)?),
         }))
     }
 }
 
 #[inline]
-fn copy<const N: usize, T>(page: &[u8], pick: Pick, to: &mut Vec<T>, read: impl Fn([u8; N]) -> T) {
+fn copy<const N: usize, T>(
+    page: &[u8],
+    wanted: Positions,
+    to: &mut Vec<T>,
+    read: impl Fn([u8; N]) -> T,
+) {
     let (values, _) = page.as_chunks::<N>();
-    match pick {
-        Pick::Run(run) => {
+    match wanted {
+        Positions::Range(run) => {
             let values = &values[run.start as usize..run.end as usize];
             to.extend(values.iter().map(|value| read(*value)));
         }
-        Pick::Each(positions, base) => {
+        Positions::List(positions, base) => {
             to.extend((positions.iter()).map(|at| read(values[(at - base) as usize])));
         }
     }
 }
 
-/// Arrow has no safe way to check views into the page as fast as one buffer of text. The copy also
-/// keeps a few rows from holding on to their whole page.
+/// Arrow checks views into the page one by one, which takes up to twice as long as this copy and one
+/// check of it. The copy also keeps a few rows from holding on to their whole page.
 fn copy_text(
     page: &[u8],
     starts: &[u32],
@@ -246,7 +248,8 @@ fn views(
     mut offsets: Vec<i64>,
     nulls: Option<NullBuffer>,
 ) -> Result<StringViewArray> {
-    let is_inline = (offsets.windows(2)).all(|ends| (ends[1] - ends[0]) as usize <= INLINE_BYTES);
+    let is_inline =
+        (offsets.windows(2)).all(|ends| ends[1] - ends[0] <= MAX_INLINE_VIEW_LEN.into());
     if let Some(nulls) = &nulls {
         let mut next = 0;
         let ends = nulls.iter().map(|is_valid| {
@@ -273,14 +276,14 @@ const RANKS: [[u8; 9]; 256] = {
 };
 
 /// `values`, with a slot for each NULL. That repeats the next value, or is zero.
-fn spread<T: Copy + Default>(mut values: Vec<T>, nulls: Option<&NullBuffer>) -> Vec<T> {
+fn pad_nulls<T: Copy + Default>(mut values: Vec<T>, nulls: Option<&NullBuffer>) -> Vec<T> {
     let Some(nulls) = nulls else {
         return values;
     };
     values.extend([T::default(); 8]);
     let (bytes, mut rest) = (nulls.inner().sliced(), &values[..]);
-    let mut spread = vec![T::default(); nulls.len().next_multiple_of(8)];
-    for (to, byte) in spread
+    let mut padded = vec![T::default(); nulls.len().next_multiple_of(8)];
+    for (to, byte) in padded
         .as_chunks_mut::<8>()
         .0
         .iter_mut()
@@ -294,6 +297,6 @@ fn spread<T: Copy + Default>(mut values: Vec<T>, nulls: Option<&NullBuffer>) -> 
         }
         rest = &rest[usize::from(ranks[8])..];
     }
-    spread.truncate(nulls.len());
-    spread
+    padded.truncate(nulls.len());
+    padded
 }
