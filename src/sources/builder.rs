@@ -11,8 +11,7 @@ use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::DataType;
 
 use super::chunk::Fault;
-use super::parser::{ValueParser, with_point};
-use super::plain::trim;
+use super::parser::{ValueParser, trim, with_point};
 use crate::sql;
 
 pub(super) struct ColumnBuilder<'a> {

@@ -8,8 +8,7 @@ use std::sync::LazyLock;
 use datafusion::arrow::datatypes::DataType;
 use regex::Regex;
 
-use super::parser::{self, DatePattern, ValueFormats, ValueParser, quoted};
-use super::plain::trim;
+use super::parser::{self, DatePattern, ValueFormats, ValueParser, quoted, trim};
 use super::typing::Widening;
 use crate::error::{Error, Result, Warning};
 use crate::sql::type_name;

@@ -21,7 +21,6 @@ mod options;
 mod parallel;
 mod parquet;
 mod parser;
-mod plain;
 mod sample;
 mod scan;
 // Only dbt loads seeds, but their types are among the parsers of every build.

@@ -9,9 +9,8 @@ use chrono::format::{Parsed, StrftimeItems};
 use chrono::{NaiveTime, Timelike};
 use datafusion::arrow::datatypes::{DataType, TimeUnit};
 
-use super::plain;
 use super::seed::SeedType;
-use crate::sql::{self, TimeDialect, TimeFormat};
+use crate::sql::{self, TimeDialect, TimeFormat, fast_parse};
 
 pub(super) const HUGE_DIGITS: u8 = 38;
 
@@ -108,7 +107,7 @@ impl ValueParser {
     pub(super) fn parse_integer(&self, value: &str) -> Option<i128> {
         Some(match self {
             Self::Boolean => boolean(value)?.into(),
-            Self::BigInt => plain::integer(value).or_else(|| any_integer(value))?.into(),
+            Self::BigInt => integer::<i64>(value)?.into(),
             Self::Whole { padded } => whole(value, *padded)?.into(),
             Self::HugeInt => huge_integer(value)?,
             Self::Date(pattern) => pattern.days(value)?.into(),
@@ -162,6 +161,16 @@ pub(super) fn quoted(value: &str) -> String {
     format!("'{}{more}'", start.escape_debug())
 }
 
+/// `str::trim`, which is slow to find that there is nothing to do.
+#[inline(always)]
+pub(super) fn trim(text: &str) -> &str {
+    let is_visible = |byte: Option<&u8>| byte.is_some_and(u8::is_ascii_graphic);
+    match is_visible(text.as_bytes().first()) && is_visible(text.as_bytes().last()) {
+        true => text,
+        false => text.trim(),
+    }
+}
+
 pub(super) fn boolean(value: &str) -> Option<bool> {
     let is_any = |words: [&str; 3]| words.iter().any(|word| value.eq_ignore_ascii_case(word));
     if is_any(["true", "t", "yes"]) {
@@ -172,19 +181,21 @@ pub(super) fn boolean(value: &str) -> Option<bool> {
 }
 
 /// Whether a number would lose something: `02134` is a code and `+4930123` a telephone number.
+#[inline]
 pub(super) fn is_code(value: &str) -> bool {
     matches!(
-        value.trim_start_matches('-').as_bytes(),
+        value.strip_prefix('-').unwrap_or(value).as_bytes(),
         [b'+', ..] | [b'0', b'0'..=b'9', ..]
     )
 }
 
-pub(super) fn any_integer<T: std::str::FromStr>(value: &str) -> Option<T> {
+#[inline]
+pub(super) fn integer<T: std::str::FromStr>(value: &str) -> Option<T> {
     value.parse().ok().filter(|_| !is_code(value))
 }
 
 fn whole(value: &str, padded: bool) -> Option<i64> {
-    if let Some(number) = plain::integer(value) {
+    if let Some(number) = integer(value) {
         return Some(number);
     }
     let (digits, fraction) = value.split_once('.').unwrap_or((value, ""));
@@ -195,7 +206,7 @@ fn whole(value: &str, padded: bool) -> Option<i64> {
 
 fn huge_integer(value: &str) -> Option<i128> {
     let fits = |n: &i128| n.unsigned_abs() < 10_u128.pow(HUGE_DIGITS.into());
-    (plain::integer(value).map(i128::from)).or_else(|| any_integer(value).filter(fits))
+    integer(value).filter(fits)
 }
 
 pub(super) fn with_point(value: &str, decimal_comma: bool) -> Option<Cow<'_, str>> {
@@ -210,10 +221,10 @@ pub(super) fn with_point(value: &str, decimal_comma: bool) -> Option<Cow<'_, str
 #[inline(always)]
 pub(super) fn double(value: &str, decimal_comma: bool) -> Option<f64> {
     let point = if decimal_comma { b',' } else { b'.' };
-    plain::double(value, point).or_else(|| any_double(value, decimal_comma))
+    fast_parse::double(value, point).or_else(|| any_double(value, decimal_comma))
 }
 
-pub(super) fn any_double(value: &str, decimal_comma: bool) -> Option<f64> {
+fn any_double(value: &str, decimal_comma: bool) -> Option<f64> {
     let value = with_point(value, decimal_comma)?;
     let number: f64 = value.parse().ok().filter(|_| !is_code(&value))?;
     // Below a billion, only decimals past the sixth can be rounded, as in any double.
@@ -261,11 +272,11 @@ impl DatePattern {
     /// The day at the start of `value` and the rest, for a pattern that has no time.
     #[inline(always)]
     fn date<'a>(&self, value: &'a str) -> Option<(i64, &'a str)> {
-        let plain = plain::date(value).filter(|_| self.is_iso);
-        plain.or_else(|| self.any_date(value))
+        let iso = fast_parse::date(value).filter(|_| self.is_iso);
+        iso.or_else(|| self.any_date(value))
     }
 
-    pub(super) fn any_date<'a>(&self, value: &'a str) -> Option<(i64, &'a str)> {
+    fn any_date<'a>(&self, value: &'a str) -> Option<(i64, &'a str)> {
         let (fields, rest) = self.format.parse_start(value)?;
         let fits = !self.has_time && self.is_whole_date(fields.year, value);
         Some((fields.days().filter(|_| fits)?, rest))
@@ -284,13 +295,12 @@ impl DatePattern {
             (days, fields.seconds()?, fields.nanos, fields.offset())
         } else {
             let (days, rest) = self.date(value)?;
-            let (time, offset) = match rest.as_bytes() {
-                [] => (NaiveTime::MIN, None),
+            let (nanos, offset) = match rest.as_bytes() {
+                [] => (0, None),
                 [b' ' | b'T', ..] => time_of_day(&rest[1..])?,
                 _ => return None,
             };
-            let seconds = time.num_seconds_from_midnight();
-            (days, seconds.into(), time.nanosecond().into(), offset)
+            (days, 0, nanos, offset)
         };
         let is_exact = nanos % 1000 == 0 && (zoned || offset.is_none());
         let seconds = days * 86_400 + seconds - i64::from(offset.unwrap_or(0));
@@ -299,18 +309,22 @@ impl DatePattern {
     }
 }
 
-/// A time of day, with its offset from UTC in seconds if it states one.
-#[inline(always)]
-pub(super) fn time_of_day(text: &str) -> Option<(NaiveTime, Option<i32>)> {
-    plain::time_of_day(text).or_else(|| any_time_of_day(text))
+pub(super) fn nanos_since_midnight(time: NaiveTime) -> i64 {
+    i64::from(time.num_seconds_from_midnight()) * 1_000_000_000 + i64::from(time.nanosecond())
 }
 
-pub(super) fn any_time_of_day(text: &str) -> Option<(NaiveTime, Option<i32>)> {
+/// The nanoseconds since midnight of a time, with its offset from UTC in seconds if it states one.
+#[inline(always)]
+pub(super) fn time_of_day(text: &str) -> Option<(i64, Option<i32>)> {
+    fast_parse::time_of_day(text).or_else(|| any_time_of_day(text))
+}
+
+fn any_time_of_day(text: &str) -> Option<(i64, Option<i32>)> {
     if text.ends_with(['M', 'm']) {
         let time = ["%I:%M:%S%.f %p", "%I:%M %p"]
             .iter()
             .find_map(|f| NaiveTime::parse_from_str(text, f).ok())?;
-        return Some((time, None));
+        return Some((nanos_since_midnight(time), None));
     }
     let (time, zone) = ["%H:%M:%S%.f", "%H:%M"]
         .iter()
@@ -324,5 +338,55 @@ pub(super) fn any_time_of_day(text: &str) -> Option<(NaiveTime, Option<i32>)> {
             parsed.offset()
         }
     };
-    Some((time, offset))
+    Some((nanos_since_midnight(time), offset))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// One of `seeds` with a few characters replaced, added or removed.
+    fn mutated(random: &mut fastrand::Rng, seeds: &[&str]) -> String {
+        let mut text: Vec<char> = seeds[random.usize(..seeds.len())].chars().collect();
+        for _ in 0..random.usize(..4) {
+            let at = random.usize(..=text.len());
+            let new = "00123456789-+.,:e Zé".chars().nth(random.usize(..24));
+            text.splice(at..(at + random.usize(..2)).min(text.len()), new);
+        }
+        text.into_iter().collect()
+    }
+
+    #[test]
+    fn fast_paths_give_what_the_general_parsers_give() {
+        let (mut random, mut taken) = (fastrand::Rng::with_seed(1), [0; 3]);
+        let iso = DatePattern::new("%Y-%m-%d").unwrap();
+        for _ in 0..20_000 {
+            let numbers = ["0", "-0.0", "12,5", "999999999999999999", "1234567890.1234"];
+            let text = mutated(&mut random, &numbers);
+            for point in *b".," {
+                if let Some(number) = fast_parse::double(&text, point) {
+                    let general = any_double(&text, point == b',');
+                    assert_eq!(general.map(f64::to_bits), Some(number.to_bits()), "{text}");
+                    taken[0] += 1;
+                }
+            }
+            let text = mutated(&mut random, &["2024-02-29", "0001-01-01", "1969-12-31 1"]);
+            if let Some((day, rest)) = fast_parse::date(&text) {
+                assert_eq!(iso.any_date(&text), Some((day, rest)));
+                taken[1] += 1;
+            }
+            let times = [
+                "23:59:59",
+                "03:04:05.123456789Z",
+                "00:00:00.5-11:30",
+                "10:00:00+23",
+            ];
+            let text = mutated(&mut random, &times);
+            if let Some(time) = fast_parse::time_of_day(&text) {
+                assert_eq!(any_time_of_day(&text), Some(time), "{text}");
+                taken[2] += 1;
+            }
+        }
+        assert!(taken.iter().all(|&count| count > 2000), "{taken:?}");
+    }
 }

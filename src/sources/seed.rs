@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use chrono::{NaiveDate, NaiveTime, Timelike};
+use chrono::{NaiveDate, NaiveTime};
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringViewArray};
 use datafusion::arrow::datatypes::{
     DataType, Date32Type, Decimal128Type, Float64Type, Int32Type, Int64Type, TimeUnit,
@@ -10,8 +10,12 @@ use datafusion::arrow::datatypes::{
 
 use super::csv::sheet::{SeedFile, is_null};
 use super::inference::{CHECKED_VALUES, FileLine, TypeGuess};
-use super::parser::{HUGE_DIGITS, ValueFormats, ValueParser, double, is_code, quoted, time_of_day};
-use super::{plain, same_name};
+use super::parser::{
+    HUGE_DIGITS, ValueFormats, ValueParser, double, integer, is_code, nanos_since_midnight, quoted,
+    time_of_day, trim,
+};
+use super::same_name;
+use crate::sql::fast_parse;
 
 /// After a `+`, more digits than this are taken for a telephone number.
 const SIGNED_DIGITS: usize = 6;
@@ -104,7 +108,7 @@ struct Column<'a> {
 impl Column<'_> {
     /// The cells as any type but text sees them.
     fn trimmed(&self) -> impl Iterator<Item = Option<&str>> {
-        (self.texts.iter()).map(|text| text.map(plain::trim).filter(|text| !is_null(text)))
+        (self.texts.iter()).map(|text| text.map(trim).filter(|text| !is_null(text)))
     }
 
     /// The values that are not NULL, with their lines.
@@ -276,7 +280,7 @@ pub(super) fn unsigned(value: &str) -> Option<&str> {
 
 /// The exact value of a number with no fraction, such as `12`, `12.0` or `1.2e1`.
 fn whole(value: &str) -> Option<i128> {
-    if let Some(number) = plain::integer(value) {
+    if let Some(number) = integer::<i64>(value) {
         return Some(number.into());
     }
     let number = unsigned(value)?;
@@ -300,7 +304,7 @@ fn whole(value: &str) -> Option<i128> {
 
 /// The days since 1970 of the date at the start of `value`, and the rest.
 fn date(value: &str) -> Option<(i64, &str)> {
-    if let Some(found) = plain::date(value) {
+    if let Some(found) = fast_parse::date(value) {
         return Some(found);
     }
     let has_year = value.bytes().take_while(u8::is_ascii_digit).count() == 4;
@@ -309,9 +313,8 @@ fn date(value: &str) -> Option<(i64, &str)> {
     Some((Date32Type::from_naive_date(day).into(), rest))
 }
 
-fn micros(days: i64, time: NaiveTime) -> i64 {
-    let seconds = days * 86_400 + i64::from(time.num_seconds_from_midnight());
-    seconds * 1_000_000 + i64::from(time.nanosecond() / 1000)
+fn micros(days: i64, nanos: i64) -> i64 {
+    days * 86_400_000_000 + nanos / 1000
 }
 
 fn days(value: &str) -> Option<i64> {
@@ -323,9 +326,9 @@ fn days(value: &str) -> Option<i64> {
 fn plain_time(value: &str) -> Option<i64> {
     let (day, rest) = date(value)?;
     let text = rest.strip_prefix(' ')?;
-    let time = match plain::time_of_day(text) {
+    let time = match fast_parse::time_of_day(text) {
         Some((time, _)) if text.len() == "00:00:00".len() => time,
-        _ => NaiveTime::parse_from_str(text, "%H:%M:%S").ok()?,
+        _ => nanos_since_midnight(NaiveTime::parse_from_str(text, "%H:%M:%S").ok()?),
     };
     Some(micros(day, time))
 }

@@ -40,9 +40,9 @@ use futures::future::BoxFuture;
 pub(crate) use analysis::{fallible, lineage, row_choice, terms};
 pub(crate) use errors::{Mistake, Position, secrets};
 pub(crate) use functions::compile::compile;
+pub(crate) use functions::convert::fast_parse;
 pub(crate) use functions::id::FunctionId;
 pub(crate) use functions::json::{JsonScanner, MalformedJson, ShareJsonParsing};
-pub(crate) use functions::time::civil::checked_days;
 pub(crate) use functions::time::{TimeDialect, TimeFormat, Unit};
 use limits::{depth, size};
 #[cfg(feature = "dbt")]

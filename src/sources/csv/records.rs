@@ -6,7 +6,7 @@
 use csv::StringRecord;
 
 use crate::sources::chunk::Fault;
-use crate::sources::plain::trim;
+use crate::sources::parser::trim;
 
 const BLOCK: usize = 64;
 

@@ -11,6 +11,15 @@ use datafusion::logical_expr::Operator;
 use super::convert::integers;
 use super::prelude::*;
 
+pub(super) const POWERS_OF_TEN: [i128; 39] = {
+    let (mut powers, mut at) = ([1; 39], 1);
+    while at < powers.len() {
+        powers[at] = powers[at - 1] * 10;
+        at += 1;
+    }
+    powers
+};
+
 fn power_of_ten(digits: i8) -> Option<i64> {
     10_i64.checked_pow(digits.try_into().ok()?)
 }

@@ -1,5 +1,6 @@
 //! DuckDB's casts, over arrays.
 
+pub(crate) mod fast_parse;
 pub(super) mod format;
 pub(super) mod instant;
 pub(super) mod integers;

@@ -7,7 +7,7 @@ use datafusion::arrow::array::new_null_array;
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::TimeUnit;
 
-use super::{instant, integers, parse_time};
+use super::{fast_parse, instant, integers, parse_time};
 use crate::sql::functions::prelude::*;
 use crate::sql::functions::rows;
 use crate::sql::functions::time::interval;
@@ -23,7 +23,9 @@ pub(super) fn text(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     let parsed = match to {
         DataType::Boolean => read(values, to, boolean)?,
         DataType::Float32 => read(values, to, |text| float::<f32>(text).map(f64::from))?,
-        _ if to.is_floating() => read(values, &DataType::Float64, float::<f64>)?,
+        _ if to.is_floating() => read(values, &DataType::Float64, |text| {
+            fast_parse::double(text, b'.').or_else(|| float(text))
+        })?,
         _ if to.is_signed_integer() => {
             let wide = read(values, &DataType::Int64, |text| {
                 let plain = text.parse::<i64>().ok();
@@ -36,7 +38,8 @@ pub(super) fn text(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
         _ if to.is_decimal() => {
             let (precision, scale) = types::digits(to);
             read(values, &DataType::Decimal128(precision, scale), |text| {
-                short_decimal(text, precision, scale).or_else(|| decimal(text, precision, scale))
+                fast_parse::decimal(text, precision, scale)
+                    .or_else(|| decimal(text, precision, scale))
             })?
         }
         DataType::Date32 | DataType::Date64 => read(values, &DataType::Date32, parse_time::date)?,
@@ -96,28 +99,6 @@ fn integer(text: &str) -> Option<i128> {
     };
     let value = u64::from_str_radix(&digits.replace('_', ""), radix).ok()?;
     (!digits.starts_with(['+', '_'])).then_some(value.into())
-}
-
-/// What [`decimal`] gives for the usual text, such as `-12.5`, which needs no rounding.
-#[inline]
-fn short_decimal(text: &str, precision: u8, scale: i8) -> Option<i128> {
-    let unsigned = text.strip_prefix('-').unwrap_or(text).as_bytes();
-    let (mut value, mut point) = (0_i64, None);
-    if unsigned.len() > 18 || !unsigned.first()?.is_ascii_digit() {
-        return None;
-    }
-    for (at, &byte) in unsigned.iter().enumerate() {
-        match byte {
-            b'0'..=b'9' => value = value * 10 + i64::from(byte - b'0'),
-            b'.' if point.is_none() => point = Some(at),
-            _ => return None,
-        }
-    }
-    let (whole, places) = point.map_or((unsigned.len(), 0), |at| (at, unsigned.len() - at - 1));
-    let missing = u32::try_from(scale - places as i8).ok()?;
-    let sign = if unsigned.len() < text.len() { -1 } else { 1 };
-    let digits = i128::from(sign * value) * i128::from(10_i64.checked_pow(missing)?);
-    (whole + scale as usize <= precision.into()).then_some(digits)
 }
 
 /// The digits of a number that is rounded, half away from zero, to `scale` places.
@@ -186,7 +167,7 @@ mod tests {
         #[test]
         fn short_decimals_are_read_as_any_other(text in "-?[0-9]{0,9}[._e]?[0-9]{0,4}", whole in 0..12_u8, scale in 0..7_i8) {
             let precision = (whole + scale as u8).max(1);
-            if let Some(digits) = short_decimal(&text, precision, scale) {
+            if let Some(digits) = fast_parse::decimal(&text, precision, scale) {
                 prop_assert_eq!(decimal(&text, precision, scale), Some(digits));
             }
         }

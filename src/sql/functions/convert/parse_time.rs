@@ -1,5 +1,6 @@
 //! Dates, times and timestamps from text.
 
+use super::fast_parse;
 use super::instant::{NANOS_PER_DAY, NANOS_PER_SECOND};
 use crate::sql::functions::time::zone::Zone;
 use crate::sql::functions::time::{MICROS_PER_DAY, civil};
@@ -100,53 +101,21 @@ struct Written {
 
 #[inline]
 fn written(text: &str) -> Option<Written> {
-    iso(text.as_bytes()).or_else(|| any_form(text))
+    iso(text).or_else(|| any_form(text))
 }
 
-/// Reads the usual `2025-01-31` and `2025-01-31 13:00:00.25` by position.
+/// Reads the usual `2025-01-31` and `2025-01-31 13:00:00.25+02`.
 #[inline]
-fn iso(text: &[u8]) -> Option<Written> {
-    let number = |digits: &[u8]| {
-        let add =
-            |sum: i64, digit: &u8| Some(sum * 10 + i64::from(char::from(*digit).to_digit(10)?));
-        digits.iter().try_fold(0, add)
+fn iso(text: &str) -> Option<Written> {
+    let (days, rest) = fast_parse::date(text)?;
+    let (nanos, offset) = match rest {
+        "" => (0, None),
+        _ => fast_parse::time_of_day(rest.strip_prefix([' ', 'T'])?)?,
     };
-    let (date @ [_, _, _, _, b'-', _, _, b'-', _, _], rest) = text.split_first_chunk()? else {
-        return None;
-    };
-    let days = civil::checked_days(
-        number(&date[..4])?,
-        number(&date[5..7])?,
-        number(&date[8..])?,
-    )?;
-    let (mut nanos, offset) = (0, 0);
-    if !rest.is_empty() {
-        let rest = rest.strip_suffix(b"Z").unwrap_or(rest);
-        let (time @ [b' ' | b'T', _, _, b':', _, _, b':', _, _], rest) =
-            rest.split_first_chunk()?
-        else {
-            return None;
-        };
-        let (hour @ ..24, minute @ ..60, second @ ..60) = (
-            number(&time[1..3])?,
-            number(&time[4..6])?,
-            number(&time[7..])?,
-        ) else {
-            return None;
-        };
-        let fraction = match rest {
-            [] => 0,
-            [b'.', digits @ ..] if digits.len() <= 9 => {
-                number(digits)? * 10_i64.pow(9 - digits.len() as u32)
-            }
-            _ => return None,
-        };
-        nanos = ((hour * 60 + minute) * 60 + second) * NANOS_PER_SECOND + fraction;
-    }
     Some(Written {
         days,
         nanos,
-        offset,
+        offset: i64::from(offset.unwrap_or(0)) * 1_000_000,
     })
 }
 
@@ -231,9 +200,9 @@ mod tests {
     proptest! {
         #[test]
         fn iso_text_is_read_as_any_other(
-            text in r"[0-9]{4}-[01][0-9]-[0-3][0-9]([ T][0-2][0-9]:[0-6][0-9]:[0-6][0-9](\.[0-9]{0,10})?)?Z?"
+            text in r"[0-9]{4}-[01][0-9]-[0-3][0-9]([ T][0-2][0-9]:[0-6][0-9]:[0-6][0-9](\.[0-9]{0,10})?)?(Z|[+-][0-2][0-9](:[0-6][0-9])?)?"
         ) {
-            if let Some(found) = iso(text.as_bytes()) {
+            if let Some(found) = iso(&text) {
                 prop_assert_eq!(any_form(&text), Some(found));
             }
         }

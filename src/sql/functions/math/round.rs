@@ -1,16 +1,8 @@
 //! `round`, `round_even`, `trunc`, `floor` and `ceil`.
 
 use crate::sql::functions::arithmetic::{number_type, over_integers};
+use crate::sql::functions::decimal::POWERS_OF_TEN;
 use crate::sql::functions::prelude::*;
-
-const POWERS_OF_TEN: [i128; 39] = {
-    let (mut powers, mut at) = ([1; 39], 1);
-    while at < powers.len() {
-        powers[at] = powers[at - 1] * 10;
-        at += 1;
-    }
-    powers
-};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Rounding {
