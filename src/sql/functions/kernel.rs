@@ -18,7 +18,7 @@ use super::id::FunctionId;
 use super::rows::{self, Cell, Nulls, Row, TextBuffer};
 use super::{Typed, any_arguments};
 
-type Run = dyn Fn(&[ColumnarValue]) -> Result<ColumnarValue> + Send + Sync;
+pub(super) type Run = dyn Fn(&[ColumnarValue]) -> Result<ColumnarValue> + Send + Sync;
 /// For the type of the one argument and a result, the half-open range of arguments that give it.
 type Preimage = dyn Fn(&DataType, &ScalarValue) -> Option<Interval> + Send + Sync;
 
@@ -134,6 +134,22 @@ impl Kernel {
     ) -> Self {
         Self {
             preimage: Some(Arc::new(preimage)),
+            ..self
+        }
+    }
+
+    /// Offers each batch to `fast` first, which gets the kernel itself too. It gives the same result, or `None`.
+    pub(super) fn with_fast_path(
+        self,
+        fast: impl Fn(&[ColumnarValue], &Run) -> Option<ArrayRef> + Send + Sync + 'static,
+    ) -> Self {
+        let general = Arc::clone(&self.run);
+        let run = move |args: &[ColumnarValue]| match fast(args, &*general) {
+            Some(result) => Ok(result.into()),
+            None => general(args),
+        };
+        Self {
+            run: Arc::new(run),
             ..self
         }
     }

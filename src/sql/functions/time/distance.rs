@@ -4,24 +4,29 @@ use super::civil::{self, MICROS_PER_DAY};
 use super::interval::{WideInterval, cell};
 use super::operand::{Kind, in_range, instant};
 use super::unit::{Step, Unit, UnitArg};
-use super::{arithmetic, make};
+use super::{arithmetic, fast_path, make};
 use crate::sql::functions::prelude::*;
 
 pub(super) fn date_diff(args: Vec<Typed>) -> Result<Expr> {
-    counting("date_diff", args, boundaries)
+    let improve = |kernel, unit: Unit| match unit.step() {
+        Ok(step) => fast_path::difference(kernel, step),
+        Err(_) => kernel,
+    };
+    counting("date_diff", args, improve, boundaries)
 }
 
 /// With two arguments, this is BigQuery's `date_sub(date, interval)`.
 pub(super) fn date_sub(args: Vec<Typed>) -> Result<Expr> {
     match args.len() {
         2 => arithmetic::date_subtract(args),
-        _ => counting("date_sub", args, whole_units),
+        _ => counting("date_sub", args, |kernel, _| kernel, whole_units),
     }
 }
 
 fn counting(
     name: &str,
     args: Vec<Typed>,
+    improve: fn(Kernel, Unit) -> Kernel,
     count: impl Fn(Unit, Step, i64, i64) -> Option<i64> + Send + Sync + 'static,
 ) -> Result<Expr> {
     let [unit, start, end] = take(args, &format!("{name}(unit, start, end)"))?;
@@ -34,16 +39,18 @@ fn counting(
         vec![instant(start)?.expr, instant(end)?.expr]
     };
     let unit = UnitArg::new(unit)?;
-    Ok(unit.call(name, DataType::Int64, args, move |unit, row| {
-        let (step, start, end) = (unit.step()?, row.int(0), row.int(1));
-        if of_day && !matches!(step, Step::Micros(_)) {
-            return exec_err!("a time has no part '{}'", unit.name());
-        }
-        if !civil::is_finite(start) || !civil::is_finite(end) {
-            return Ok(Cell::Null);
-        }
-        Ok(in_range(count(unit, step, start, end), "difference")?.into())
-    }))
+    Ok(
+        unit.call_with(name, DataType::Int64, args, improve, move |unit, row| {
+            let (step, start, end) = (unit.step()?, row.int(0), row.int(1));
+            if of_day && !matches!(step, Step::Micros(_)) {
+                return exec_err!("a time has no part '{}'", unit.name());
+            }
+            if !civil::is_finite(start) || !civil::is_finite(end) {
+                return Ok(Cell::Null);
+            }
+            Ok(in_range(count(unit, step, start, end), "difference")?.into())
+        }),
+    )
 }
 
 /// The boundaries crossed from `start` to `end`; for weeks, the whole runs of seven days.

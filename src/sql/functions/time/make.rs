@@ -115,6 +115,7 @@ pub(super) fn to_timestamp(args: Vec<Typed>) -> Result<Expr> {
 }
 
 /// The date in the first three arguments.
+#[inline]
 fn days_of(row: &Row) -> Result<i64> {
     let (year, month, day) = (row.int(0), row.int(1), row.int(2));
     civil::checked_days(year, month, day)

@@ -3,6 +3,7 @@
 mod arithmetic;
 pub mod civil;
 mod distance;
+mod fast_path;
 mod foreign;
 pub mod interval;
 mod make;

@@ -1,6 +1,7 @@
 //! `date_part`, and the functions that are named after a part.
 
 use super::civil::{self, MICROS_PER_DAY, MICROS_PER_HOUR, MICROS_PER_MINUTE, MICROS_PER_SECOND};
+use super::fast_path::{once_per_day, part_of_day};
 use super::interval::WideInterval;
 use super::operand::{Kind, has_nanos, in_micros, in_range, instant, precise_instant, temporal};
 use super::unit::{Step, Unit, UnitArg};
@@ -58,6 +59,13 @@ fn extract(unit: Unit, value: Typed) -> Result<Typed> {
     let kernel = Kernel::rows(unit.name(), data_type.clone(), move |row| {
         part(unit, kind, ticks, row)
     });
+    let kernel = match (unit, unit.length()) {
+        (Unit::Hour | Unit::Minute | Unit::Second, Some(Step::Micros(micros))) => {
+            part_of_day(kernel, micros)
+        }
+        _ if unit == Unit::Julian || of_time(unit, 0).is_some() => kernel,
+        _ => once_per_day(kernel),
+    };
     let kernel = kernel.with_id(FunctionId::Extract(unit));
     Ok(Typed::of(kernel.call([value.expr]), data_type))
 }
@@ -231,14 +239,17 @@ pub(super) fn last_day(mut args: Vec<Typed>) -> Result<Expr> {
     let [value] = take(args, "last_day(date)")?;
     let unit = unit.map_or(Ok(UnitArg::Constant(Unit::Month)), UnitArg::new)?;
     let args = vec![instant(value)?.expr];
-    Ok(unit.call("last_day", DataType::Date32, args, |unit, row| {
-        let Some(Step::Months(months @ ..=12)) = unit.length() else {
-            return exec_err!("last_day takes the unit month, quarter or year");
-        };
-        let month = civil::month_number(civil::split(row.int(0)).0);
-        let next = civil::month_start((month.div_euclid(months) + 1) * months);
-        Ok(civil::is_finite(row.int(0)).then_some(next - 1).into())
-    }))
+    let improve = |kernel, _| once_per_day(kernel);
+    Ok(
+        unit.call_with("last_day", DataType::Date32, args, improve, |unit, row| {
+            let Some(Step::Months(months @ ..=12)) = unit.length() else {
+                return exec_err!("last_day takes the unit month, quarter or year");
+            };
+            let month = civil::month_number(civil::split(row.int(0)).0);
+            let next = civil::month_start((month.div_euclid(months) + 1) * months);
+            Ok(civil::is_finite(row.int(0)).then_some(next - 1).into())
+        }),
+    )
 }
 
 pub(super) fn days_in_month(args: Vec<Typed>) -> Result<Expr> {
@@ -262,7 +273,7 @@ fn of_day(
             Cell::Null
         })
     });
-    Ok(kernel.call([instant(value)?.expr]))
+    Ok(once_per_day(kernel).call([instant(value)?.expr]))
 }
 
 /// `isfinite` of a date or timestamp.

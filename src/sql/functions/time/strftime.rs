@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::civil::{self, MICROS_PER_DAY, MICROS_PER_HOUR, MICROS_PER_MINUTE, MICROS_PER_SECOND};
+use super::fast_path::once_per_day;
 use super::operand::{Kind, in_micros, precise_instant};
 use crate::sql::functions::prelude::*;
 
@@ -75,6 +76,10 @@ pub(super) fn formatted(time: Typed, format: Option<String>) -> Result<Expr> {
     };
     let (items, zoned) = (items(&format)?, is_zoned(&time.data_type));
     let layout = Layout::of(&items);
+    let is_date = items.iter().all(|item| match item {
+        Item::Field(letter, _) => "aAbBdGjmuUVwWyY".contains(*letter),
+        Item::Literal(_) => true,
+    });
     let kernel = Kernel::text(format!("strftime_{format}"), move |row, out| {
         match row.int(0) {
             time if civil::is_finite(time) => {
@@ -99,6 +104,11 @@ pub(super) fn formatted(time: Typed, format: Option<String>) -> Result<Expr> {
         }
         Ok(())
     });
+    let kernel = if is_date {
+        once_per_day(kernel)
+    } else {
+        kernel
+    };
     Ok(kernel.call([time.expr]))
 }
 

@@ -4,6 +4,7 @@ use datafusion::logical_expr::interval_arithmetic::Interval;
 
 use super::arithmetic::moved;
 use super::civil::{self, MICROS_PER_DAY};
+use super::fast_path;
 use super::interval::{WideInterval, cell};
 use super::operand::{self, Kind, in_range, instant, is_date};
 use super::unit::{Step, Unit, UnitArg};
@@ -62,7 +63,7 @@ fn to_step(unit: Unit, step: Step, time: Typed) -> Expr {
         let first_from = |time: i64| ceil(step, time).map(scalar);
         Interval::try_new(first_from(*start)?, first_from(start.checked_add(1)?)?).ok()
     };
-    let kernel = kernel.with_id(FunctionId::Truncate(unit));
+    let kernel = fast_path::truncation(kernel, step).with_id(FunctionId::Truncate(unit));
     kernel.with_preimage(times_giving).call([time.expr])
 }
 

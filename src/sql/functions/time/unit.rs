@@ -1,5 +1,7 @@
 //! The parts of a date or time, by their many names.
 
+use datafusion::common::DataFusionError;
+
 use super::civil::{MICROS_PER_HOUR, MICROS_PER_MINUTE, MICROS_PER_SECOND};
 use crate::sql::functions::prelude::*;
 
@@ -117,7 +119,7 @@ impl Unit {
     }
 
     /// How often the part changes.
-    #[inline]
+    #[inline(always)]
     pub fn step(self) -> Result<Step> {
         let like = match self {
             Self::DayOfWeek | Self::IsoDayOfWeek | Self::DayOfYear | Self::Julian => Self::Day,
@@ -126,10 +128,12 @@ impl Unit {
             Self::Epoch => Self::Second,
             other => other,
         };
-        match like.length() {
-            Some(step) => Ok(step),
-            None => plan_err!("{} is not a length of time", self.name()),
-        }
+        like.length().ok_or_else(|| self.not_a_length())
+    }
+
+    #[cold]
+    fn not_a_length(self) -> DataFusionError {
+        plan_datafusion_err!("{} is not a length of time", self.name())
     }
 
     pub fn name(self) -> String {
@@ -161,7 +165,19 @@ impl UnitArg {
         self,
         name: &str,
         returns: DataType,
+        args: Vec<Expr>,
+        run: impl Fn(Unit, &Row) -> Result<Cell<'static>> + Send + Sync + 'static,
+    ) -> Expr {
+        self.call_with(name, returns, args, |kernel, _| kernel, run)
+    }
+
+    /// The same, with the fast path that `improve` gives the kernel of a constant unit.
+    pub fn call_with(
+        self,
+        name: &str,
+        returns: DataType,
         mut args: Vec<Expr>,
+        improve: fn(Kernel, Unit) -> Kernel,
         run: impl Fn(Unit, &Row) -> Result<Cell<'static>> + Send + Sync + 'static,
     ) -> Expr {
         let (name, fixed) = match self {
@@ -178,6 +194,9 @@ impl UnitArg {
             };
             run(unit, row)
         });
-        kernel.call(args)
+        match fixed {
+            Some(unit) => improve(kernel, unit).call(args),
+            None => kernel.call(args),
+        }
     }
 }
