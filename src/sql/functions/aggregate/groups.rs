@@ -2,10 +2,6 @@
 
 use std::ops::Range;
 
-use datafusion::arrow::array::ListArray;
-use datafusion::arrow::buffer::OffsetBuffer;
-use datafusion::arrow::datatypes::Field;
-
 use super::Call;
 use super::reduce::reduce;
 use crate::sql::functions::list::arrays::{Lists, pick};
@@ -44,11 +40,4 @@ pub(super) fn reduce_groups(
         }
     });
     Ok(kernel.call([call.collect(value.expr)]))
-}
-
-/// `items` as `count` lists of one length.
-pub(super) fn as_lists(items: ArrayRef, count: usize) -> Result<ArrayRef> {
-    let item = Arc::new(Field::new_list_field(items.data_type().clone(), true));
-    let offsets = OffsetBuffer::from_repeated_length(items.len() / count.max(1), count);
-    Ok(Arc::new(ListArray::try_new(item, offsets, items, None)?))
 }

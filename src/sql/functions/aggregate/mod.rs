@@ -36,8 +36,6 @@ use pick::{End, Nulls};
 use quantile::Method;
 use statistics::Paired;
 
-pub(super) use sum::Total;
-
 type Expand = fn(Call) -> Result<Expr>;
 
 const MACROS: &[(&str, Expand)] = by_name! {

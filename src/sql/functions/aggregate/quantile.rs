@@ -13,10 +13,11 @@ use datafusion::arrow::datatypes::{
 };
 
 use super::Call;
-use super::groups::{as_lists, reduce_groups};
+use super::groups::reduce_groups;
 use super::reduce::reduce;
 use crate::sql::functions::common_type;
 use crate::sql::functions::compare::comparator;
+use crate::sql::functions::list::arrays::equal_lists;
 use crate::sql::functions::list::arrays::pick;
 use crate::sql::functions::math::positive_nan;
 use crate::sql::functions::prelude::*;
@@ -125,7 +126,7 @@ fn quantiles(
             };
             let found = convert::array(&found, &item, OnFailure::Error)?;
             match list {
-                true => as_lists(found, groups.len()),
+                true => equal_lists(found, groups.len()),
                 false => Ok(found),
             }
         },

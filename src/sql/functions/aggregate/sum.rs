@@ -11,7 +11,6 @@ use datafusion::functions_aggregate::count::count_udaf;
 use datafusion::functions_aggregate::sum::sum_udaf;
 use datafusion::logical_expr::utils::COUNT_STAR_EXPANSION;
 use datafusion::logical_expr::{AggregateUDF, Operator};
-use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 
 use super::Call;
 use super::reduce::reduce;
@@ -106,23 +105,14 @@ fn widen(value: Typed) -> Typed {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub(in crate::sql::functions) enum Total {
+enum Total {
     Sum,
     Mean,
 }
 
 impl Total {
-    /// Which of the two `call` is, if it is over floats.
-    pub fn of_floats(call: &AggregateFunctionExpr) -> Option<Self> {
-        match (call.fun().name(), call.field().data_type()) {
-            ("sum", Float64) => Some(Self::Sum),
-            ("avg", Float64) => Some(Self::Mean),
-            _ => None,
-        }
-    }
-
     /// Adds one double after the other, where Arrow keeps several partial sums.
-    pub fn in_order(self, values: &ArrayRef) -> ScalarValue {
+    fn in_order(self, values: &ArrayRef) -> ScalarValue {
         let values = values.as_primitive::<Float64Type>();
         let count = values.len() - values.null_count();
         let sum = values.iter().flatten().fold(0.0, |sum, value| sum + value);

@@ -1,19 +1,20 @@
 //! Aggregates over the elements of each list.
 
-use datafusion::arrow::array::{RecordBatch, StringViewBuilder, new_empty_array};
-use datafusion::arrow::compute::filter;
+use datafusion::arrow::array::{BooleanArray, RecordBatch, StringViewBuilder, new_empty_array};
+use datafusion::arrow::buffer::BooleanBuffer;
+use datafusion::arrow::compute::{and, filter};
 use datafusion::arrow::datatypes::{Field, Schema};
 use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
-use datafusion::logical_expr::{ExprSchemable, col, when};
+use datafusion::logical_expr::{EmitTo, ExprSchemable, col, when};
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
-use datafusion::physical_expr::aggregate::LoweredAggregateBuilder;
+use datafusion::physical_expr::aggregate::{AggregateFunctionExpr, LoweredAggregateBuilder};
 use datafusion::physical_plan::PhysicalExpr;
 
 use super::List;
-use super::arrays::{Batch, kernel, row_index};
+use super::arrays::{Batch, Lists, kernel, row_index};
 use crate::sql::functions::aggregate;
 use crate::sql::functions::prelude::*;
 
@@ -78,7 +79,10 @@ fn accumulate(call: &Expr, schema: &DFSchema, batch: &Batch) -> Result<ArrayRef>
     inputs.extend(keys.map(|key| Arc::clone(&key.expr)));
     let inputs: Vec<_> = inputs.iter().map(column).try_collect()?;
     let wanted = call.filter.as_ref().map(column).transpose()?;
-    let total = aggregate::Total::of_floats(&call.aggregate);
+    if call.aggregate.order_bys().is_empty() && call.aggregate.groups_accumulator_supported() {
+        let wanted = wanted.as_ref().map(|it| it.as_boolean());
+        return as_groups(&call.aggregate, &lists, &inputs, wanted);
+    }
     let results = (0..batch.rows).map(|row| {
         let indices = lists.get(row).unwrap_or_default();
         let part = |array: &ArrayRef| array.slice(indices.start, indices.len());
@@ -87,9 +91,6 @@ fn accumulate(call: &Expr, schema: &DFSchema, batch: &Batch) -> Result<ArrayRef>
             None => Ok(part(input)),
         });
         let inputs: Vec<_> = inputs.try_collect()?;
-        if let (Some(total), [values]) = (total, &inputs[..]) {
-            return Ok(total.in_order(values));
-        }
         let mut accumulator = call.aggregate.create_accumulator()?;
         if !indices.is_empty() {
             accumulator.update_batch(&inputs)?;
@@ -97,6 +98,26 @@ fn accumulate(call: &Expr, schema: &DFSchema, batch: &Batch) -> Result<ArrayRef>
         accumulator.evaluate()
     });
     ScalarValue::iter_to_array(results.collect::<Result<Vec<_>>>()?)
+}
+
+/// Aggregates all lists at once, each as a group. Floats are added in their order, as in DuckDB.
+fn as_groups(
+    call: &AggregateFunctionExpr,
+    lists: &Lists,
+    inputs: &[ArrayRef],
+    wanted: Option<&BooleanArray>,
+) -> Result<ArrayRef> {
+    let (mut groups, rows) = (Vec::with_capacity(lists.values.len()), lists.ranges().len());
+    for (row, indices) in lists.ranges().enumerate() {
+        groups.resize(indices.end, row);
+    }
+    // There is always a filter, since without one an accumulator assumes that no group is empty.
+    let in_list = BooleanBuffer::collect_bool(groups.len(), |at| lists.get(groups[at]).is_some());
+    let in_list = BooleanArray::new(in_list, None);
+    let filter = wanted.map(|wanted| and(wanted, &in_list)).transpose()?;
+    let mut accumulator = call.create_groups_accumulator()?;
+    accumulator.update_batch(inputs, &groups, Some(&filter.unwrap_or(in_list)), rows)?;
+    accumulator.evaluate(EmitTo::All)
 }
 
 pub(super) fn to_string_with_commas(mut args: Vec<Typed>) -> Result<Expr> {
@@ -113,6 +134,7 @@ pub(super) fn to_string(args: Vec<Typed>) -> Result<Expr> {
     let joined = kernel("array_to_string", TEXT, |batch| {
         let (lists, separators) = (batch.lists(0)?, batch.array(1)?.as_string_view());
         let (texts, mut joined) = (lists.values.as_string_view(), StringViewBuilder::new());
+        let mut text = String::new();
         for row in 0..batch.rows {
             let at = row_index(separators, row);
             let separator = if separators.is_valid(at) {
@@ -120,11 +142,19 @@ pub(super) fn to_string(args: Vec<Typed>) -> Result<Expr> {
             } else {
                 ","
             };
-            joined.append_option(lists.get(row).and_then(|indices| {
-                let known = indices.clone().filter(|at| texts.is_valid(*at));
-                let known = known.map(|at| texts.value(at)).collect_vec();
-                (indices.is_empty() || !known.is_empty()).then(|| known.join(separator))
-            }));
+            let indices = lists.get(row);
+            let mut known = indices
+                .clone()
+                .unwrap_or_default()
+                .filter(|at| texts.is_valid(*at))
+                .peekable();
+            let is_valid = known.peek().is_some() || indices.is_some_and(|it| it.is_empty());
+            text.clear();
+            text.extend(Itertools::intersperse(
+                known.map(|at| texts.value(at)),
+                separator,
+            ));
+            joined.append_option(is_valid.then_some(&text));
         }
         Ok(Arc::new(joined.finish()))
     });

@@ -5,18 +5,19 @@
 use std::ops::Range;
 
 use datafusion::arrow::array::{
-    Int64Array, ListArray, NullBufferBuilder, UInt64Array, UInt64Builder, new_null_array,
+    Int64Array, ListArray, NullBufferBuilder, UInt64Array, new_null_array,
 };
-use datafusion::arrow::buffer::OffsetBuffer;
+use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
 use datafusion::arrow::compute::{cast, concat, take};
 use datafusion::arrow::datatypes::{Field, Int64Type};
-use datafusion::common::{internal_datafusion_err, internal_err};
+use datafusion::common::{DataFusionError, internal_datafusion_err, internal_err};
 use datafusion::logical_expr::ColumnarValue;
 
 use crate::sql::functions::prelude::*;
 
 /// Arrow counts the elements of all lists in a batch with an `i32`.
 const MAX_ELEMENTS: usize = i32::MAX as usize;
+const NULL_INDEX: u64 = u64::MAX;
 
 /// The arguments of one call of a kernel.
 pub(in crate::sql::functions) struct Batch {
@@ -36,7 +37,7 @@ impl Batch {
         if array.len() == self.rows {
             return Ok(Arc::clone(array));
         }
-        gather(array, &UInt64Array::from(vec![0; self.rows]))
+        gather(array, vec![0; self.rows])
     }
 
     pub fn lists(&self, arg: usize) -> Result<Lists> {
@@ -131,11 +132,22 @@ impl Lists {
     /// The indices of a row's elements in `values`, unless the list is NULL.
     #[inline]
     pub fn get(&self, row: usize) -> Option<Range<usize>> {
-        let row = row_index(&self.lists, row);
-        let offset = |at: usize| self.lists.value_offsets()[at] as usize - self.first;
-        self.lists
-            .is_valid(row)
-            .then(|| offset(row)..offset(row + 1))
+        let offsets = self.lists.value_offsets();
+        let row = if offsets.len() == 2 { 0 } else { row };
+        let offset = |at: usize| offsets[at] as usize - self.first;
+        let is_valid = self.lists.nulls().is_none_or(|nulls| nulls.is_valid(row));
+        is_valid.then(|| offset(row)..offset(row + 1))
+    }
+
+    pub fn nulls(&self) -> Option<NullBuffer> {
+        self.lists.nulls().cloned()
+    }
+
+    /// The indices in `values` of each list's elements. A NULL list may have some too.
+    #[inline]
+    pub fn ranges(&self) -> impl ExactSizeIterator<Item = Range<usize>> {
+        let index = |offset: i32| offset as usize - self.first;
+        (self.lists.value_offsets().windows(2)).map(move |ends| index(ends[0])..index(ends[1]))
     }
 
     /// For each of `rows` lists, the `values` that `choose` picks given its row and elements. NULL stays NULL.
@@ -176,7 +188,7 @@ impl ListOffsets {
     #[inline]
     pub fn check(&self, length: usize) -> Result<()> {
         if length > MAX_ELEMENTS - self.elements {
-            return exec_err!("the lists would hold more than {MAX_ELEMENTS} elements");
+            return Err(too_many_elements());
         }
         Ok(())
     }
@@ -199,17 +211,30 @@ impl ListOffsets {
     }
 }
 
+#[cold]
+fn too_many_elements() -> DataFusionError {
+    exec_datafusion_err!("the lists would hold more than {MAX_ELEMENTS} elements")
+}
+
+/// `values` as `count` lists of one length.
+pub(in crate::sql::functions) fn equal_lists(values: ArrayRef, count: usize) -> Result<ArrayRef> {
+    ListOffsets::new().check(values.len())?;
+    let item = Arc::new(Field::new_list_field(values.data_type().clone(), true));
+    let offsets = OffsetBuffer::from_repeated_length(values.len() / count.max(1), count);
+    Ok(Arc::new(ListArray::try_new(item, offsets, values, None)?))
+}
+
 /// Lists that are built by picking elements of one array.
 pub(in crate::sql::functions) struct ListPicker {
     shape: ListOffsets,
-    indices: UInt64Builder,
+    indices: Vec<u64>,
 }
 
 impl ListPicker {
     pub fn new() -> Self {
         Self {
             shape: ListOffsets::new(),
-            indices: UInt64Builder::new(),
+            indices: Vec::new(),
         }
     }
 
@@ -220,29 +245,41 @@ impl ListPicker {
     ) -> Result<()> {
         let indices = indices.into_iter();
         self.shape.check(indices.size_hint().0)?;
-        let mut length = 0;
-        for place in indices {
-            self.indices.append_option(place.into().map(|at| at as u64));
-            length += 1;
-        }
-        self.shape.push(Some(length))
+        let before = self.indices.len();
+        self.indices.extend(indices.map(index_or_null));
+        self.shape.push(Some(self.indices.len() - before))
     }
 
     pub fn null(&mut self) -> Result<()> {
         self.shape.push(None)
     }
 
-    pub fn finish(mut self, values: &ArrayRef) -> Result<ArrayRef> {
-        self.shape.finish(gather(values, &self.indices.finish())?)
+    pub fn finish(self, values: &ArrayRef) -> Result<ArrayRef> {
+        self.shape.finish(gather(values, self.indices)?)
     }
 }
 
-/// The values at `indices`, with NULL for a NULL index.
-fn gather(values: &ArrayRef, indices: &UInt64Array) -> Result<ArrayRef> {
+#[inline]
+fn index_or_null(index: impl Into<Option<usize>>) -> u64 {
+    index.into().map_or(NULL_INDEX, |at| at as u64)
+}
+
+/// The values at `indices`, with NULL for a [`NULL_INDEX`].
+pub(super) fn gather(values: &ArrayRef, mut indices: Vec<u64>) -> Result<ArrayRef> {
     if values.is_empty() {
         return Ok(new_null_array(values.data_type(), indices.len()));
     }
-    Ok(take(values, indices, None)?)
+    let mut nulls = None;
+    if indices.contains(&NULL_INDEX) {
+        let is_valid = BooleanBuffer::collect_bool(indices.len(), |at| indices[at] != NULL_INDEX);
+        (!&is_valid).set_indices().for_each(|at| indices[at] = 0);
+        nulls = Some(is_valid.into());
+    }
+    Ok(take(
+        values,
+        &UInt64Array::new(indices.into(), nulls),
+        None,
+    )?)
 }
 
 /// Like [`gather`], for indices that are yet to be collected.
@@ -250,9 +287,7 @@ pub(in crate::sql::functions) fn pick<P: Into<Option<usize>>>(
     values: &ArrayRef,
     indices: impl IntoIterator<Item = P>,
 ) -> Result<ArrayRef> {
-    let indices = indices.into_iter();
-    let indices = indices.map(|place| place.into().map(|at| at as u64));
-    gather(values, &indices.collect())
+    gather(values, indices.into_iter().map(index_or_null).collect())
 }
 
 /// Arrays of one type end to end, and the index at which each starts.

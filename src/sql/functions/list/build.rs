@@ -2,10 +2,11 @@
 
 use std::iter;
 
-use datafusion::arrow::array::{StructArray, UInt64Array, new_empty_array};
-use datafusion::arrow::compute;
+use datafusion::arrow::array::{StructArray, new_empty_array};
 
-use super::arrays::{Batch, ListOffsets, ListPicker, Lists, chain, kernel, pick, row_index};
+use super::arrays::{
+    Batch, ListOffsets, ListPicker, Lists, chain, equal_lists, gather, kernel, pick, row_index,
+};
 use super::{List, alike, is_list, list_type, meet};
 use crate::sql::functions::constant::null;
 use crate::sql::functions::prelude::*;
@@ -20,28 +21,20 @@ fn literal(args: Vec<Typed>) -> Result<Typed> {
     let item = meet(&args, "a list")?;
     let data_type = list_type(&item);
     let expr = if args.is_empty() {
-        let mut shape = ListOffsets::new();
-        shape.push(Some(0))?;
-        let empty = shape.finish(new_empty_array(&item))?;
+        let empty = equal_lists(new_empty_array(&item), 1)?;
         lit(ScalarValue::try_from_array(&empty, 0)?)
     } else {
         let args = args.into_iter().map(|arg| convert(arg, &item));
         kernel("list_value", data_type.clone(), |batch| {
             let (values, starts) = chain(&batch.arrays)?;
-            let masks = batch
-                .arrays
-                .iter()
-                .map(|array| row_index(array, usize::MAX));
-            let places = starts.into_iter().zip(masks).collect_vec();
-            let mut shape = ListOffsets::new();
-            let mut indices = Vec::new();
-            for row in 0..batch.rows {
-                shape.push(Some(places.len()))?;
-                for (start, mask) in &places {
-                    indices.push((start + (row & mask)) as u64);
+            let mut indices = vec![0; batch.rows * starts.len()];
+            for (at, (array, start)) in batch.arrays.iter().zip(&starts).enumerate() {
+                let mask = row_index(array, usize::MAX);
+                for (row, list) in indices.chunks_exact_mut(starts.len()).enumerate() {
+                    list[at] = (start + (row & mask)) as u64;
                 }
             }
-            shape.finish(compute::take(&values, &UInt64Array::from(indices), None)?)
+            equal_lists(gather(&values, indices)?, batch.rows)
         })
         .with_id(FunctionId::ListValue)
         .call(args.collect_vec())

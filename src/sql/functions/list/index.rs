@@ -56,8 +56,11 @@ pub(super) fn cardinality(args: Vec<Typed>) -> Result<Expr> {
 fn count(list: Expr, to: DataType) -> Expr {
     kernel("list_length", to.clone(), move |batch| {
         let lists = batch.lists(0)?;
-        let lengths = (0..batch.rows).map(|row| Some(lists.get(row)?.len() as i64));
-        Ok(cast(&lengths.collect::<Int64Array>(), &to)?)
+        let lengths = lists.ranges().map(|indices| indices.len() as i64);
+        Ok(cast(
+            &Int64Array::new(lengths.collect(), lists.nulls()),
+            &to,
+        )?)
     })
     .call([list])
 }

@@ -1,10 +1,11 @@
 //! Finding elements, and lists as sets.
 
-use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use datafusion::arrow::array::{BooleanArray, Int32Array, Scalar, UInt64Array};
+use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::kernels::cmp::not_distinct;
+use hashbrown::{HashMap, HashSet};
 
 use super::arrays::{Batch, ListPicker, Lists, kernel, row_index};
 use super::keys::Keys;
@@ -29,6 +30,12 @@ impl Sets {
     /// The keys at `indices`, without NULLs.
     fn keys(&self, indices: Range<usize>) -> impl Iterator<Item = &[u8]> {
         indices.filter_map(|at| self.keys.get(at))
+    }
+
+    fn set(&self, indices: Range<usize>) -> HashSet<&[u8]> {
+        let mut set = HashSet::with_capacity(indices.len());
+        set.extend(self.keys(indices));
+        set
     }
 }
 
@@ -94,8 +101,12 @@ pub(in crate::sql::functions) fn list_contains(args: Vec<Typed>) -> Result<Expr>
             let equal = not_distinct(&lists.values, &Scalar::new(wanted))?
                 .into_parts()
                 .0;
-            let found = (0..batch.rows).map(|row| Some(lists.get(row)?.any(|at| equal.value(at))));
-            return Ok(Arc::new(found.collect::<BooleanArray>()));
+            let (mut matches, mut ranges) = (equal.set_indices().peekable(), lists.ranges());
+            let found = BooleanBuffer::collect_bool(batch.rows, |_| {
+                let end = ranges.next().map_or(0, |indices| indices.end);
+                std::iter::from_fn(|| matches.next_if(|&at| at < end)).count() > 0
+            });
+            return Ok(Arc::new(BooleanArray::new(found, lists.nulls())));
         }
         let search = Search::new(batch)?;
         let found = (0..batch.rows).map(|row| {
@@ -129,9 +140,15 @@ pub(super) fn has_all(args: Vec<Typed>) -> Result<Expr> {
 fn has(args: Vec<Typed>, usage: &str, all: bool) -> Result<Expr> {
     let (lists, _) = alike(take::<2>(args, usage)?, usage)?;
     let found = kernel(usage, DataType::Boolean, move |batch| {
-        let (left, right) = (Sets::new(batch, 0)?, Sets::new(batch, 1)?);
+        // The set of a constant list is built only once, so `list_has_any` takes that side.
+        let first = usize::from(!all && batch.array(1)?.len() == 1);
+        let (left, right) = (Sets::new(batch, first)?, Sets::new(batch, 1 - first)?);
+        let (mut known, mut present) = (0..0, HashSet::new());
         let found = (0..batch.rows).map(|row| {
-            let present: HashSet<_> = left.keys(left.lists.get(row)?).collect();
+            let indices = left.lists.get(row)?;
+            if indices != known {
+                (present, known) = (left.set(indices.clone()), indices);
+            }
             let mut wanted = right.keys(right.lists.get(row)?);
             Some(if all {
                 wanted.all(|key| present.contains(key))
@@ -162,7 +179,7 @@ pub(super) fn intersect(args: Vec<Typed>) -> Result<Expr> {
             } else {
                 right.keys(second.clone())
             };
-            let in_second: HashSet<_> = right.keys(second).collect();
+            let in_second = right.set(second);
             let indices = first.rev().filter_map(|at| Some((left.keys.get(at)?, at)));
             let mut indices: HashMap<_, _> = indices.collect();
             let order = order.filter(|key| in_second.contains(key));
@@ -180,7 +197,7 @@ pub(super) fn distinct(args: Vec<Typed>) -> Result<Expr> {
     let distinct = kernel("list_distinct", list_type(&list.item), |batch| {
         let Sets { lists, keys } = &Sets::new(batch, 0)?;
         lists.select(batch.rows, &lists.values, |_, all| {
-            let mut seen = HashSet::new();
+            let mut seen = HashSet::with_capacity(all.len());
             all.filter(move |at| keys.get(*at).is_some_and(|key| seen.insert(key)))
         })
     });
@@ -192,10 +209,7 @@ pub(super) fn unique(args: Vec<Typed>) -> Result<Expr> {
     let [list] = take(args, "list_unique(list)")?;
     let count = kernel("list_unique", DataType::UInt64, |batch| {
         let sets = Sets::new(batch, 0)?;
-        let counts = (0..batch.rows).map(|row| {
-            let distinct: HashSet<_> = sets.keys(sets.lists.get(row)?).collect();
-            Some(distinct.len() as u64)
-        });
+        let counts = (0..batch.rows).map(|row| Some(sets.set(sets.lists.get(row)?).len() as u64));
         Ok(Arc::new(counts.collect::<UInt64Array>()))
     });
     Ok(count.call([List::new(list, "list_unique")?.expr()]))

@@ -73,9 +73,14 @@ fn run(batch: &Batch, yields: Yields) -> Result<ArrayRef> {
     let lists = batch.lists(0)?;
     let keys = Keys::new(&lists.values)?;
     let (mut shape, mut order, mut indexes) = (ListOffsets::new(), Vec::new(), Vec::new());
+    let options_vary = batch.arrays[1..].iter().any(|given| given.len() > 1);
+    let (mut descending, mut nulls_first) = (false, false);
     for row in 0..batch.rows {
-        let descending = option(batch, 1, row, ["asc", "desc"])?;
-        let null_to_value = match option(batch, 2, row, ["nulls last", "nulls first"])? {
+        if row == 0 || options_vary {
+            descending = option(batch, 1, row, ["asc", "desc"])?;
+            nulls_first = option(batch, 2, row, ["nulls last", "nulls first"])?;
+        }
+        let null_to_value = match nulls_first {
             true => Ordering::Less,
             false => Ordering::Greater,
         };
