@@ -1,9 +1,9 @@
 //! `LIKE` and its simple cases. They become DataFusion's `LIKE`, with which a prefix prunes.
 
 use datafusion::logical_expr::ColumnarValue;
+use memchr::memmem::Finder;
 
 use super::edit;
-use super::slice::find;
 use crate::sql::functions::prelude::*;
 use crate::sql::functions::rows;
 
@@ -87,30 +87,37 @@ pub(in crate::sql::functions) fn like_constant_pattern(
     pattern: &str,
     negated: bool,
 ) -> impl Fn(&[ColumnarValue]) -> Result<ColumnarValue> + use<> {
-    let (mut runs, mut run, mut letters) = (Vec::new(), Run::default(), pattern.chars());
+    let (mut segments, mut segment, mut letters) =
+        (Vec::new(), Segment::default(), pattern.chars());
     while let Some(letter) = letters.next() {
         match letter {
-            '%' => runs.push(std::mem::take(&mut run)),
-            '_' => run.after_any.push(String::new()),
+            '%' => segments.push(std::mem::take(&mut segment)),
+            '_' => segment.after_any.push(String::new()),
             _ => {
                 let escaped = (letter == '\\').then(|| letters.next()).flatten();
-                let literal = run.after_any.last_mut().unwrap_or(&mut run.start);
+                let literal = segment.after_any.last_mut().unwrap_or(&mut segment.start);
                 literal.push(escaped.unwrap_or(letter));
             }
         }
     }
-    let last = run;
+    let last = segment;
+    let finders = segments
+        .iter()
+        .skip(1)
+        .map(|segment| Finder::new(&segment.start).into_owned());
+    let finders = finders.collect_vec();
     let matches = move |text: &str| {
-        let Some((first, middle)) = runs.split_first() else {
+        let Some((first, middle)) = segments.split_first() else {
             return last
                 .strip_prefix(text)
                 .filter(|rest| rest.is_empty())
                 .map(drop);
         };
         let rest = last.strip_suffix(first.strip_prefix(text)?)?;
-        middle
-            .iter()
-            .try_fold(rest, |rest, run| run.after_first(rest))
+        (middle.iter().zip(&finders))
+            .try_fold(rest, |rest, (segment, start)| {
+                segment.after_first(start, rest)
+            })
             .map(drop)
     };
     move |args| {
@@ -122,12 +129,12 @@ pub(in crate::sql::functions) fn like_constant_pattern(
 
 /// What stands between two `%`: a literal, and one more after each `_`.
 #[derive(Default)]
-struct Run {
+struct Segment {
     start: String,
     after_any: Vec<String>,
 }
 
-impl Run {
+impl Segment {
     #[inline]
     fn strip_prefix<'a>(&self, text: &'a str) -> Option<&'a str> {
         self.strip_after_start(without_prefix(text, &self.start)?)
@@ -148,11 +155,11 @@ impl Run {
         without_suffix(rest?, &self.start)
     }
 
-    /// What follows the first match in `text`.
+    /// What follows the first match in `text`. `start` finds its first literal.
     #[inline]
-    fn after_first<'a>(&self, mut text: &'a str) -> Option<&'a str> {
+    fn after_first<'a>(&self, start: &Finder, mut text: &'a str) -> Option<&'a str> {
         loop {
-            text = &text[find(text.as_bytes(), self.start.as_bytes())?..];
+            text = &text[start.find(text.as_bytes())?..];
             match self.strip_after_start(&text[self.start.len()..]) {
                 None => text = text.strip_prefix(|_| true)?,
                 rest => return rest,

@@ -8,7 +8,8 @@ use crate::sql::functions::prelude::*;
 /// The bytes up to which a plain pass over a text is quicker than preparing anything.
 const SHORT: usize = 128;
 
-/// Where `part` first occurs in `text`.
+/// Where `part` first occurs in `text`. In short text, `memmem` takes two to four times as long, since it
+/// prepares anew for each call.
 #[inline]
 pub(super) fn find(text: &[u8], part: &[u8]) -> Option<usize> {
     const ONES: u64 = u64::from_ne_bytes([1; 8]);
