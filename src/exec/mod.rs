@@ -15,6 +15,7 @@ pub(crate) mod operators;
 mod planner;
 mod plans;
 mod profile;
+mod round_robin;
 pub(crate) mod row_hash;
 mod session;
 mod shared;

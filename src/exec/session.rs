@@ -9,6 +9,7 @@ use super::key_pushdown::PushIntoScans;
 use super::memory::Memory;
 use super::operators::UseOwnOperators;
 use super::operators::join::ShareBuildSides;
+use super::round_robin::RepartitionBelowAggregates;
 use crate::scan::GroupByCodes;
 use crate::sql;
 
@@ -20,6 +21,7 @@ pub(crate) fn session(memory: &Memory) -> SessionState {
         .with_physical_optimizer_rule(Arc::new(PushIntoScans))
         .with_physical_optimizer_rule(Arc::new(GroupByCodes))
         .with_physical_optimizer_rule(Arc::new(sql::ShareJsonParsing))
+        .with_physical_optimizer_rule(Arc::new(RepartitionBelowAggregates))
         // Last, since other rules do not recognise the operators that it wraps.
         .with_physical_optimizer_rule(Arc::new(UseOwnOperators))
         .build();
