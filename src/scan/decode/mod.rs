@@ -49,7 +49,8 @@ pub(super) enum Decoded {
 
 /// One column of one row group. Rows are read in ascending order, unless it keeps its pages.
 pub(super) struct Chunk {
-    pages: SerializedPageReader<ChunkBytes>,
+    /// Dropped, with the stored bytes that it holds, once the last page is open.
+    pages: Option<SerializedPageReader<ChunkBytes>>,
     data_type: DataType,
     format: PageFormat,
     rows: u32,
@@ -104,8 +105,10 @@ impl Chunk {
                     .build()?,
             );
         }
+        let mut pages =
+            SerializedPageReader::new(Arc::new(bytes), &chunk, rows as usize, locations)?;
         let mut own = Self {
-            pages: SerializedPageReader::new(Arc::new(bytes), &chunk, rows as usize, locations)?,
+            pages: None,
             data_type: data_type.clone(),
             format,
             rows,
@@ -114,13 +117,13 @@ impl Chunk {
             opened: VecDeque::new(),
             keeps_pages: false,
         };
-        if own.pages.peek_next_page()?.is_some_and(|page| page.is_dict) {
+        if pages.peek_next_page()?.is_some_and(|page| page.is_dict) {
             let Some(Page::DictionaryPage {
                 buf,
                 num_values,
                 encoding: Encoding::PLAIN | Encoding::PLAIN_DICTIONARY,
                 ..
-            }) = own.pages.get_next_page()?
+            }) = pages.get_next_page()?
             else {
                 return Err(damaged());
             };
@@ -129,6 +132,7 @@ impl Chunk {
             builder.extend(&values, Positions::Range(0..num_values));
             own.dictionary = Some(own.values(builder.finish(None, data_type, 0)?)?);
         }
+        own.pages = Some(pages);
         Ok(own)
     }
 
@@ -195,7 +199,8 @@ impl Chunk {
             self.opened.pop_front();
         }
         while self.next_row <= row {
-            let next = self.pages.peek_next_page()?.ok_or_else(rows_are_missing)?;
+            let pages = self.pages.as_mut().ok_or_else(rows_are_missing)?;
+            let next = pages.peek_next_page()?.ok_or_else(rows_are_missing)?;
             let count = next.num_rows.or(next.num_levels).ok_or_else(damaged)?;
             if count > (self.rows - self.next_row) as usize {
                 return Err(ParquetError::General("too many rows".into()));
@@ -203,14 +208,17 @@ impl Chunk {
             let rows = self.next_row..self.next_row + count as u32;
             self.next_row = rows.end;
             if rows.end <= row {
-                self.pages.skip_next_page()?;
+                pages.skip_next_page()?;
                 continue;
             }
-            let page = self.pages.get_next_page()?;
+            let page = pages.get_next_page()?;
             let page = page.filter(|page| page.num_values() as usize == count);
             let page = page.ok_or_else(damaged)?;
             let page = DataPage::new(page, rows, self.format)?;
             self.opened.push_back(page);
+        }
+        if self.next_row == self.rows {
+            self.pages = None;
         }
         let position = self.opened.partition_point(|page| page.rows.end <= row);
         let page = self.opened.get(position);
