@@ -115,7 +115,15 @@ impl Planner<'_> {
     }
 
     /// `value op ANY (among)`, over a query's rows or a list's items.
-    fn any(&mut self, value: Sql, op: BinaryOperator, among: Sql) -> Result<Sql> {
+    fn any(&mut self, value: Sql, op: BinaryOperator, mut among: Sql) -> Result<Sql> {
+        if op == BinaryOperator::Eq && syntax::called(&among) == Some("list_value") {
+            let list = syntax::children(&mut among).into_iter().map(syntax::take);
+            return self.bind(Sql::InList {
+                expr: Box::new(value),
+                list: list.collect(),
+                negated: false,
+            });
+        }
         let value = self.bind(value)?;
         if let Sql::Subquery(query) = &among {
             return self.subquery(query, SubqueryKind::Any(op), Some(value));

@@ -90,13 +90,19 @@ pub(super) fn contains(args: Vec<Typed>) -> Result<Expr> {
 }
 
 pub(in crate::sql::functions) fn list_contains(args: Vec<Typed>) -> Result<Expr> {
+    let is_written_out = args
+        .first()
+        .is_some_and(|list| *FunctionId::of(&list.expr) == FunctionId::ListValue);
+    let [list, value] = operands(args, "list_contains(list, element)")?;
+    if is_written_out && let Some(constants) = plain_constants(&list) {
+        return Ok(value.in_list(constants, false));
+    }
     let found = kernel("list_contains", DataType::Boolean, |batch| {
         let (lists, wanted) = (batch.lists(0)?, batch.array(1)?);
-        let found_type = wanted.data_type();
         // A plain constant is compared with all elements at once.
         if wanted.len() == 1
             && wanted.logical_null_count() == 0
-            && !(found_type.is_nested() || has_several_forms(found_type))
+            && equals_by_bits(wanted.data_type())
         {
             let equal = not_distinct(&lists.values, &Scalar::new(wanted))?
                 .into_parts()
@@ -117,7 +123,26 @@ pub(in crate::sql::functions) fn list_contains(args: Vec<Typed>) -> Result<Expr>
         });
         Ok(Arc::new(found.collect::<BooleanArray>()))
     });
-    Ok(found.call(operands(args, "list_contains(list, element)")?))
+    Ok(found.call([list, value]))
+}
+
+/// The elements of a constant list but for its NULLs, if they suit `IN`, which hashes them and prunes.
+fn plain_constants(list: &Expr) -> Option<Vec<Expr>> {
+    let ScalarValue::List(list) = constant::value(&Typed::of(list.clone(), DataType::Null))? else {
+        return None;
+    };
+    let items = list.iter().next()??;
+    if !equals_by_bits(items.data_type()) || items.logical_null_count() == items.len() {
+        return None;
+    }
+    let known = (0..items.len()).filter(|&at| items.is_valid(at));
+    known
+        .map(|at| ScalarValue::try_from_array(&items, at).ok().map(lit))
+        .collect()
+}
+
+fn equals_by_bits(data_type: &DataType) -> bool {
+    !data_type.is_nested() && !has_several_forms(data_type)
 }
 
 pub(in crate::sql::functions) fn position(args: Vec<Typed>) -> Result<Expr> {
