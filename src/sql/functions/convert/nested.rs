@@ -1,8 +1,8 @@
 //! Casts of lists, structs and maps: among themselves, and to and from text.
 
-use std::borrow::Cow;
-
-use datafusion::arrow::array::{ListArray, MapArray, StringViewArray, StructArray, new_null_array};
+use datafusion::arrow::array::{
+    ListArray, MapArray, StringViewArray, StringViewBuilder, StructArray, new_null_array,
+};
 use datafusion::arrow::buffer::{NullBuffer, OffsetBuffer};
 use datafusion::arrow::compute::{cast, interleave, is_null, nullif};
 use datafusion::arrow::datatypes::Fields;
@@ -167,18 +167,26 @@ impl ItemTexts {
         })
     }
 
-    fn get(&self, row: usize) -> Cow<'_, str> {
+    fn write(&self, row: usize, out: &mut String) {
         if self.text.is_null(row) {
-            return "NULL".into();
+            return out.push_str("NULL");
         }
         let text = self.text.as_string_view().value(row);
-        let misleads = text.is_empty()
-            || text.trim_ascii() != text
-            || text.eq_ignore_ascii_case("null")
-            || text.contains(['"', '\'', '\\', '(', ')', '[', ']', '{', '}', ',', ':', '=']);
-        match self.quotes && misleads {
-            true => quoted(text).into(),
-            false => text.into(),
+        let is_syntax = |byte| {
+            matches!(
+                byte,
+                b'"' | b'\'' | b'\\' | b'(' | b')' | b'[' | b']' | b'{' | b'}' | b',' | b':' | b'='
+            )
+        };
+        let misleads = || {
+            text.is_empty()
+                || text.trim_ascii().len() < text.len()
+                || text.eq_ignore_ascii_case("null")
+                || text.bytes().any(is_syntax)
+        };
+        match self.quotes && misleads() {
+            true => out.push_str(&quoted(text)),
+            false => out.push_str(text),
         }
     }
 }
@@ -189,9 +197,18 @@ fn quoted(text: &str) -> String {
 
 /// `[1, 2]`, `{'a': 1}`, `(1, 2)` or `{a=1}`.
 pub(super) fn text(values: &ArrayRef) -> Result<ArrayRef> {
-    let each = |show: &dyn Fn(usize) -> String| -> Result<ArrayRef> {
-        let rows = (0..values.len()).map(|row| values.is_valid(row).then(|| show(row)));
-        Ok(Arc::new(rows.collect::<StringViewArray>()))
+    let each = |[open, close]: [&str; 2], write: &dyn Fn(usize, &mut String)| -> Result<ArrayRef> {
+        let (mut texts, mut text) = (
+            StringViewBuilder::with_capacity(values.len()),
+            String::new(),
+        );
+        for row in 0..values.len() {
+            open.clone_into(&mut text);
+            write(row, &mut text);
+            text.push_str(close);
+            texts.append_option(values.is_valid(row).then_some(&text));
+        }
+        Ok(Arc::new(texts.finish()))
     };
     if let Some(Collections { offsets, parts, .. }) = Collections::of(values)? {
         let mut parts = parts
@@ -201,30 +218,47 @@ pub(super) fn text(values: &ArrayRef) -> Result<ArrayRef> {
         if types::item(values.data_type()) == Some(&JSON) {
             parts.iter_mut().for_each(|items| items.quotes = false);
         }
-        let (open, close) = if parts.len() == 1 {
-            ('[', ']')
+        let brackets = if parts.len() == 1 {
+            ["[", "]"]
         } else {
-            ('{', '}')
+            ["{", "}"]
         };
-        return each(&|row| {
-            let places = offsets[row] as usize..offsets[row + 1] as usize;
-            let mut entries = places.map(|at| parts.iter().map(|part| part.get(at)).join("="));
-            format!("{open}{}{close}", entries.join(", "))
+        return each(brackets, &|row, out| {
+            for at in offsets[row]..offsets[row + 1] {
+                for (index, part) in parts.iter().enumerate() {
+                    match index {
+                        0 if at == offsets[row] => {}
+                        0 => out.push_str(", "),
+                        _ => out.push('='),
+                    }
+                    part.write(at as usize, out);
+                }
+            }
         });
     }
     let Some(structs) = values.as_struct_opt() else {
         return Ok(cast(values, &TEXT)?);
     };
     let columns: Vec<_> = structs.columns().iter().map(ItemTexts::of).try_collect()?;
-    if is_unnamed(structs.fields()) {
-        let end = if columns.len() == 1 { ",)" } else { ")" };
-        return each(&|row| format!("({}{end}", columns.iter().map(|x| x.get(row)).join(", ")));
-    }
-    let names = Vec::from_iter(structs.fields().iter().map(|field| quoted(field.name())));
-    each(&|row| {
-        let members = names.iter().zip(&columns);
-        let mut members = members.map(|(name, column)| format!("{name}: {}", column.get(row)));
-        format!("{{{}}}", members.join(", "))
+    let is_tuple = is_unnamed(structs.fields());
+    let prefixes = structs.fields().iter().enumerate().map(|(at, field)| {
+        let comma = if at == 0 { "" } else { ", " };
+        match is_tuple {
+            true => comma.to_owned(),
+            false => format!("{comma}{}: ", quoted(field.name())),
+        }
+    });
+    let prefixes = prefixes.collect_vec();
+    let brackets = match columns.len() {
+        _ if !is_tuple => ["{", "}"],
+        1 => ["(", ",)"],
+        _ => ["(", ")"],
+    };
+    each(brackets, &|row, out| {
+        for (prefix, column) in prefixes.iter().zip(&columns) {
+            out.push_str(prefix);
+            column.write(row, out);
+        }
     })
 }
 

@@ -1,8 +1,8 @@
 //! MD5 of many short values at once, which dbt's surrogate keys spend their time in.
 //!
 //! Each step of one hash waits for the step before. A loop over many hashes has no such wait, and
-//! the compiler turns it into vector instructions. A query that hashes 3 million keys takes under half the
-//! time that it takes with the `md-5` crate alone.
+//! the compiler turns it into vector instructions. Surrogate keys then take under three quarters of
+//! DuckDB's time, where a hash for each row took more than DuckDB.
 
 use md5::{Digest, Md5};
 
