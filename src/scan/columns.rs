@@ -19,7 +19,6 @@ use super::DataFile;
 use super::decode::{Chunk, Decoded, damaged, rows_are_missing};
 use super::logical_types::Converter;
 use super::selection::{Cursor, Selection};
-use crate::arrays::BATCH_BYTES;
 use crate::delta::cast_exact;
 use crate::error::{Error, Result};
 
@@ -201,7 +200,7 @@ impl Columns {
         })
     }
 
-    pub fn into_stream(self) -> Batches {
+    pub fn into_stream(self, batch_bytes: usize) -> Batches {
         // The footer's sizes do not tell how much text a dictionary's codes stand for.
         let longest = |origin: &Origin| match origin {
             Origin::Flat(chunk, _) => chunk.dictionary()?.as_string_view_opt()?.lengths().max(),
@@ -209,7 +208,7 @@ impl Columns {
         };
         let longest = self.origins.iter().filter_map(longest);
         let may_be_large =
-            longest.map(|it| it as usize).sum::<usize>() * self.batch_rows > BATCH_BYTES;
+            longest.map(|it| it as usize).sum::<usize>() * self.batch_rows > batch_bytes;
         let mut columns = Some(self);
         let batches = std::iter::from_fn(move || {
             let mut own = columns.take()?;
@@ -219,7 +218,7 @@ impl Columns {
             Some(batch)
         });
         let batches = batches.map_ok(move |batch| match may_be_large {
-            true => split_by_text(&batch),
+            true => split_by_text(&batch, batch_bytes),
             false => vec![batch],
         });
         futures::stream::iter(batches.flatten_ok()).boxed()
@@ -238,15 +237,15 @@ fn convert(
     values.map_err(|cause| Error::file(&file.location, cause))
 }
 
-/// Slices of `batch`, each of which ends once it has [`BATCH_BYTES`] of text.
-fn split_by_text(batch: &RecordBatch) -> Vec<RecordBatch> {
+/// Slices of `batch`, each of which ends once it has `batch_bytes` of text.
+fn split_by_text(batch: &RecordBatch, batch_bytes: usize) -> Vec<RecordBatch> {
     let texts = (batch.columns().iter()).filter_map(|column| column.as_string_view_opt());
     let views = texts.map(|text| text.views()).collect_vec();
     let (mut slices, mut start, mut bytes) = (Vec::new(), 0, 0);
     for row in 0..batch.num_rows() {
         let lengths = views.iter().map(|views| views[row] as u32 as usize);
         bytes += lengths.sum::<usize>();
-        if bytes >= BATCH_BYTES || row + 1 == batch.num_rows() {
+        if bytes >= batch_bytes || row + 1 == batch.num_rows() {
             slices.push(batch.slice(start, row + 1 - start));
             (start, bytes) = (row + 1, 0);
         }

@@ -37,6 +37,8 @@ pub(super) struct RowGroup<'a> {
     pub reader: &'a Reader,
     pub scan: &'a RowGroupScan,
     pub footer: &'a Footer,
+    /// About the most that a batch of its columns may take.
+    pub batch_bytes: usize,
     /// By leaf column. `None` is one that is read page by page.
     fetched: HashMap<usize, Option<Vec<(u64, Bytes)>>>,
     /// The decoders that hold pages which will be read again, by column.
@@ -55,6 +57,7 @@ impl<'a> RowGroup<'a> {
             reader,
             scan,
             footer,
+            batch_bytes: BATCH_BYTES,
             fetched: HashMap::new(),
             kept: HashMap::new(),
             kept_bytes: 0,
@@ -117,7 +120,7 @@ impl<'a> RowGroup<'a> {
             own.unwrap_or_else(|| 16 + bytes / (self.scan.len() as usize).max(1))
         };
         let width = (schema.fields().iter().map(width)).fold(1, usize::saturating_add);
-        (BATCH_BYTES / width).clamp(1, self.reader.batch_rows)
+        (self.batch_bytes / width).clamp(1, self.reader.batch_rows)
     }
 
     /// Fetches in one request what `rows` need of those columns that have not been fetched.

@@ -31,13 +31,16 @@ pub(super) async fn decode(
 ) -> Result<Batches> {
     let shares = shares(&group, schema, rows.len());
     if shares.len() < 2 {
-        return Ok(group.columns(schema, rows, &|_| false).await?.into_stream());
+        let columns = group.columns(schema, rows, &|_| false).await?;
+        return Ok(columns.into_stream(group.batch_bytes));
     }
     group.fetch(&[schema], &rows).await?;
+    group.batch_bytes /= shares.len();
     let mut parts = Vec::new();
     for share in shares {
         let columns = group.columns(&share, rows.clone(), &|_| false).await?;
-        let batches = RecordBatchStreamAdapter::new(share, columns.into_stream().err_into());
+        let batches = columns.into_stream(group.batch_bytes).err_into();
+        let batches = RecordBatchStreamAdapter::new(share, batches);
         let batches = group.reader.metrics.timed_stream(Box::pin(batches));
         parts.push((spawn_buffered(batches, 1), None));
     }

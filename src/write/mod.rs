@@ -10,8 +10,8 @@ mod retire;
 mod rewrite;
 mod row_group;
 mod spark;
-pub(crate) mod splice;
-mod stage;
+mod splice;
+pub(crate) mod stage;
 pub(crate) mod z_order;
 
 pub(crate) use retire::count_retired;

@@ -76,7 +76,9 @@ impl Probe {
                 Ok(hashes)
             }
         });
-        let mut hashes = try_join_spawned(shares.collect_vec()).await?.concat();
+        let mut hashes = Vec::with_capacity(keys.num_rows());
+        let shares = try_join_spawned(shares.collect_vec()).await?;
+        shares.into_iter().for_each(|share| hashes.extend(share));
         // A stable sort merges the sorted runs.
         hashes.sort_by_key(|(hash, _)| *hash);
         hashes.dedup_by_key(|(hash, _)| *hash);
