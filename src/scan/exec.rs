@@ -97,6 +97,10 @@ impl Scan {
         Box::pin(RecordBatchStreamAdapter::new(schema, batches))
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.row_groups().next().is_none()
+    }
+
     fn row_groups(&self) -> impl Iterator<Item = &RowGroupScan> {
         self.partitions.iter().flatten()
     }

@@ -226,3 +226,23 @@ async fn readers_that_each_need_a_few_rows_keep_their_copies() {
     let query = format!("with c as ({TOTALS}) (from c limit 2) union all (from c limit 1)");
     assert_eq!(shared(&analyze(&lake, &query).await), 1);
 }
+
+#[tokio::test]
+async fn what_a_recursion_does_not_change_is_computed_once() {
+    let lake = lake().await;
+    let query = "with recursive last as (select max(day + 0) as top from t), \
+                 r(n) as (select 0 union all select n + 1 from r, last where n < top) select count(*) from r";
+    assert_eq!(shared(&analyze(&lake, query).await), 1);
+    assert_eq!(lake.rows(query).await, ["10"]);
+
+    let query = "with recursive days(d) as (select 1 union all select d + 1 from days where d < 20), \
+                 r(n) as (select 1 union all select d + 1 from r join days on d = n) \
+                 select count(*) from r where exists (from t)";
+    assert_eq!(shared(&analyze(&lake, query).await), 1);
+    assert_eq!(lake.rows(query).await, ["21"]);
+
+    // Only the limits end it.
+    let query = "with recursive r(n) as (select 1 union all select n + 1 from r) \
+                 (select n from r where n > 2 limit 1) union all (select row_number() over () from r limit 1)";
+    assert_eq!(lake.rows(query).await, ["1", "3"]);
+}

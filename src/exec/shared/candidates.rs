@@ -28,8 +28,8 @@ struct Facts {
     is_costly: bool,
     is_pipelined: bool,
     is_blocking: bool,
-    /// Whether only a limit may end it.
-    is_recursive: bool,
+    /// Whether some copy is a part of a recursive query.
+    is_in_recursion: bool,
 }
 
 impl Subplans {
@@ -46,18 +46,18 @@ impl Subplans {
                 ..Facts::of(node, &facts)
             };
         }
-        let has_limit = (nodes.iter()).any(|node| matches!(node.plan, LogicalPlan::Limit(_)));
         let mut found = Vec::new();
         facts[self.root].runs = 1;
         for (id, node) in nodes.iter().enumerate().rev() {
             let own = facts[id];
             let repeats = own.runs > 1 && node.is_closed();
-            // `fold` computes it once, and makes literals of it.
-            let is_one_row = repeats && node.plan.max_rows() == Some(1);
+            // `fold` computes it once and makes literals of it, but does not enter a recursion.
+            let is_one_row = repeats && !own.is_in_recursion && node.plan.max_rows() == Some(1);
             let is_worth = repeats
                 && own.is_costly
                 && is_whole(&node.plan)
-                && !(is_one_row || own.is_recursive && has_limit || declined.contains(&id));
+                && !is_one_row
+                && !declined.contains(&id);
             let is_shared = is_worth || node.is_materialized() && id != self.root;
             if is_shared {
                 found.push(Candidate {
@@ -67,10 +67,11 @@ impl Subplans {
                 });
             }
             let runs = if is_shared || is_one_row { 1 } else { own.runs };
+            let is_recursion = matches!(node.plan, LogicalPlan::RecursiveQuery(_));
             for (at, &input) in node.inputs.iter().enumerate() {
-                let is_step = at == 1 && matches!(node.plan, LogicalPlan::RecursiveQuery(_));
-                let more = runs.saturating_add(usize::from(is_step));
+                let more = runs.saturating_add(usize::from(is_recursion && at == 1));
                 facts[input].runs = facts[input].runs.saturating_add(more);
+                facts[input].is_in_recursion |= is_recursion || own.is_in_recursion && !is_shared;
             }
         }
         found
@@ -94,10 +95,11 @@ impl Facts {
                 || matches!(node.plan, Node::Join(_))
                 || inputs().any(|it| it.is_costly && it.parents == 1),
             is_pipelined: !holds_rows && (is_scan || inputs().any(|it| it.is_pipelined)),
-            is_blocking: matches!(node.plan, Node::Aggregate(_))
-                || inputs().len() > 0 && inputs().all(|it| it.is_blocking),
-            is_recursive: matches!(node.plan, Node::RecursiveQuery(_))
-                || inputs().any(|it| it.is_recursive),
+            is_blocking: match node.plan {
+                Node::Aggregate(_) => true,
+                Node::RecursiveQuery(_) => false,
+                _ => inputs().len() > 0 && inputs().all(|it| it.is_blocking),
+            },
             ..Self::default()
         }
     }

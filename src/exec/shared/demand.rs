@@ -183,12 +183,24 @@ pub(super) fn add_readers(
             may_skip: true,
             has_limit: true,
         },
+        LogicalPlan::Window(window) if window.window_expr.iter().all(streams) => above,
         LogicalPlan::Aggregate(_) | LogicalPlan::Window(_) | LogicalPlan::Sort(_) => {
             Above::default()
         }
         _ => above,
     };
     (plan.inputs().into_iter()).try_for_each(|input| add_readers(input, below, demands))
+}
+
+/// Whether a window function takes the rows as they come.
+fn streams(call: &Expr) -> bool {
+    match call {
+        Expr::Alias(alias) => streams(&alias.expr),
+        Expr::WindowFunction(call) => {
+            call.params.partition_by.is_empty() && call.params.order_by.is_empty()
+        }
+        _ => false,
+    }
 }
 
 /// Whether `plan` may have few of the keys that the other side of its join has.

@@ -9,6 +9,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::datasource::source_as_provider;
 use datafusion::error::Result;
 use datafusion::logical_expr::{Distinct, LogicalPlan, TableScan};
+use itertools::Itertools;
 
 use crate::scan::FileTable;
 use crate::sql::Materialized;
@@ -28,13 +29,14 @@ pub(in crate::exec) struct Subplan {
     /// Its subqueries, and then its inputs. For the scan of a [`Materialized`], that one's plan.
     pub inputs: Vec<usize>,
     is_correlated: bool,
-    reads_work_table: bool,
+    /// The recursive CTEs around it whose working tables it reads.
+    work_tables: Vec<String>,
 }
 
 impl Subplan {
     /// Whether it can be computed by itself.
     pub fn is_closed(&self) -> bool {
-        !self.is_correlated && !self.reads_work_table
+        !self.is_correlated && self.work_tables.is_empty()
     }
 
     pub fn is_materialized(&self) -> bool {
@@ -118,19 +120,22 @@ impl Subplans {
 
         let below = || inputs.iter().map(|&id| &self.nodes[id]);
         is_correlated |= below().any(|it| it.is_correlated);
-        let reads_work_table = match plan {
+        let work_tables = below().flat_map(|it| it.work_tables.clone());
+        let mut work_tables = work_tables.unique().collect_vec();
+        match plan {
             LogicalPlan::TableScan(scan) => {
                 inputs.extend((materialized(plan).map(|it| self.add(&it.plan))).transpose()?);
-                (self.recursions.iter()).any(|name| name == scan.table_name.table())
+                let mut names = self.recursions.iter();
+                work_tables.extend(names.find(|&it| it == scan.table_name.table()).cloned());
             }
-            LogicalPlan::RecursiveQuery(_) => around > 0,
-            _ => below().any(|it| it.reads_work_table),
-        };
+            LogicalPlan::RecursiveQuery(query) => work_tables.retain(|name| *name != query.name),
+            _ => {}
+        }
         self.nodes.push(Subplan {
             plan: plan.clone(),
             inputs,
             is_correlated,
-            reads_work_table,
+            work_tables,
         });
         let id = self.nodes.len() - 1;
         if !is_volatile {

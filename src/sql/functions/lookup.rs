@@ -3,7 +3,7 @@
 //! In order: one that the caller registered, a macro, and one of DataFusion's. The last counts only
 //! if it is verified to mean what DuckDB's does, or if DuckDB has none of that name.
 
-use std::any::{Any, TypeId};
+use std::any::Any;
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
@@ -28,27 +28,25 @@ fn is_open(name: &str) -> bool {
 
 /// Whether this is DataFusion's own. Its type tells, as some are rebuilt for each session's zone.
 pub(crate) fn is_built_in(name: &str, function: &dyn Any) -> bool {
-    static KNOWN: LazyLock<Vec<(String, TypeId)>> = LazyLock::new(|| {
-        let mut known = Vec::new();
-        let mut add = |name: &str, function: &dyn Any| {
-            known.push((name.to_owned(), function.type_id()));
-        };
+    // Asking each function for its type would page in code all over the binary.
+    type Functions = Vec<(String, Arc<dyn Any + Send + Sync>)>;
+    static KNOWN: LazyLock<Functions> = LazyLock::new(|| {
+        let mut known = Functions::new();
         for function in Defaults::default_scalar_functions() {
-            add(function.name(), &**function.inner());
+            known.push((function.name().into(), function.inner().clone()));
         }
         for function in Defaults::default_aggregate_functions() {
-            add(function.name(), &**function.inner());
+            known.push((function.name().into(), function.inner().clone()));
         }
         for function in Defaults::default_window_functions() {
-            add(function.name(), &**function.inner());
+            known.push((function.name().into(), function.inner().clone()));
         }
         for function in Defaults::default_higher_order_functions() {
-            add(function.name(), &**function.inner());
+            known.push((function.name().into(), function.inner().clone()));
         }
         known
     });
-    let id = function.type_id();
-    KNOWN.iter().any(|known| known.1 == id && known.0 == name)
+    (KNOWN.iter()).any(|(own, known)| own == name && (**known).type_id() == function.type_id())
 }
 
 fn registered<T>(functions: &HashMap<String, Arc<T>>, name: &str) -> Option<Arc<T>> {
