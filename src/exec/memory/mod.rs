@@ -3,7 +3,7 @@
 pub(crate) mod budget;
 pub(crate) mod disk;
 mod pool;
-mod views;
+mod spill;
 
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -16,7 +16,9 @@ use datafusion::execution::memory_pool::MemoryPool;
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use sysinfo::{MemoryRefreshKind, System};
 
-pub(crate) use budget::{Budget, BufferedRows, SpilledRows, logical_size, stream_of};
+pub(crate) use budget::{Budget, BufferedRows, logical_size, stream_of};
+pub(in crate::exec) use spill::SpillWriter;
+pub(crate) use spill::SpilledRows;
 
 use crate::error::{Error, Result};
 use disk::Disk;

@@ -10,12 +10,14 @@ use datafusion::arrow::array::{
 };
 use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{ArrowNativeType, DataType};
+use datafusion::arrow::datatypes::DataType;
 use datafusion::arrow::row::{RowConverter, SortField};
 use datafusion::error::Result;
 use datafusion::physical_expr::PhysicalExprRef;
 use itertools::Itertools;
 use xxhash_rust::xxh3::xxh3_64;
+
+use crate::arrays::native;
 
 const NULL_HASH: u64 = 0x5851_F42D_4C95_7F2D;
 
@@ -248,16 +250,5 @@ pub(crate) fn same_bytes(a: &BinaryViewArray, i: usize, b: &BinaryViewArray, j: 
         true => view == other,
         // The low half holds the length and the first four bytes.
         false => view as u64 == other as u64 && a.value(i) == b.value(j),
-    }
-}
-
-/// The values of a fixed-width array, as any native type of that width.
-pub(crate) fn native<T: ArrowNativeType>(array: &ArrayRef) -> ScalarBuffer<T> {
-    let data = array.to_data();
-    let buffer = data.buffers()[0].clone();
-    match buffer.as_ptr().align_offset(align_of::<T>()) {
-        0 => ScalarBuffer::new(buffer, data.offset(), data.len()),
-        // An interval is less strictly aligned than an integer of its width.
-        _ => ScalarBuffer::new(buffer.as_slice().into(), data.offset(), data.len()),
     }
 }

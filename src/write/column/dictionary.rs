@@ -2,13 +2,13 @@
 
 use std::hash::{BuildHasher, Hash};
 
-use datafusion::arrow::array::StringViewArray;
+use datafusion::arrow::array::{MAX_INLINE_VIEW_LEN, StringViewArray};
 use foldhash::fast::RandomState;
 use hashbrown::{HashMap, HashTable};
 use itertools::Itertools;
 
 use super::statistics::Bounds;
-use super::values::{INLINE_BYTES, Values, long_text, plain_text};
+use super::values::{Values, long_text, plain_text};
 
 #[derive(Default)]
 pub(super) struct Dictionary {
@@ -102,7 +102,7 @@ impl Dictionary {
         let (views, buffers) = (text.views(), text.data_buffers());
         let (mut codes, mut long) = (vec![0; views.len()], Vec::new());
         for (row, (code, &view)) in codes.iter_mut().zip(views).enumerate() {
-            if view as u32 > INLINE_BYTES {
+            if view as u32 > MAX_INLINE_VIEW_LEN {
                 long.push((row, long_text(view, buffers)));
                 continue;
             }

@@ -1,17 +1,17 @@
 //! A page's values that are not NULL, as their Parquet type: their plain encoding and their range.
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, ByteView, StringViewArray};
+use datafusion::arrow::array::{
+    Array, ArrayRef, AsArray, ByteView, MAX_INLINE_VIEW_LEN, StringViewArray,
+};
 use datafusion::arrow::buffer::{BooleanBuffer, Buffer, ScalarBuffer};
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{ArrowNativeType, DataType, Decimal128Type, TimeUnit};
+use datafusion::arrow::datatypes::{DataType, Decimal128Type, TimeUnit};
 use datafusion::parquet::basic::Type;
 use datafusion::parquet::schema::types::ColumnDescriptor;
 
 use super::statistics::{Bound, Bounds};
+use crate::arrays::native;
 use crate::error::Result;
-
-/// The longest text that lies within its view.
-pub(super) const INLINE_BYTES: u32 = 12;
 
 pub(super) enum Values {
     Boolean(BooleanBuffer),
@@ -38,10 +38,6 @@ impl Values {
 
     /// `array` has no NULLs, and a type that is [supported](Self::supports).
     pub fn new(array: &ArrayRef, column: &ColumnDescriptor) -> Result<Self> {
-        fn native<T: ArrowNativeType>(array: &dyn Array) -> ScalarBuffer<T> {
-            let data = array.to_data();
-            ScalarBuffer::new(data.buffers()[0].clone(), data.offset(), data.len())
-        }
         let decimals = || array.as_primitive::<Decimal128Type>().values();
         Ok(match (array.data_type(), column.physical_type()) {
             (DataType::Boolean, _) => Self::Boolean(array.as_boolean().values().clone()),
@@ -129,7 +125,7 @@ pub(super) fn text_bytes(text: &StringViewArray) -> usize {
     text.views().iter().map(|&view| view as u32 as usize).sum()
 }
 
-/// The text of a view that is longer than [`INLINE_BYTES`].
+/// The text of a view that is longer than [`MAX_INLINE_VIEW_LEN`].
 #[inline]
 pub(super) fn long_text(view: u128, buffers: &[Buffer]) -> &[u8] {
     let view = ByteView::from(view);
@@ -139,7 +135,7 @@ pub(super) fn long_text(view: u128, buffers: &[Buffer]) -> &[u8] {
 #[inline]
 pub(super) fn plain_text(view: u128, buffers: &[Buffer], out: &mut Vec<u8>) {
     let length = view as u32;
-    if length <= INLINE_BYTES {
+    if length <= MAX_INLINE_VIEW_LEN {
         // Such a view is already a length and then the text.
         let end = out.len() + 4 + length as usize;
         out.extend_from_slice(&view.to_le_bytes());
@@ -154,7 +150,7 @@ pub(super) fn plain_text(view: u128, buffers: &[Buffer], out: &mut Vec<u8>) {
 fn text_bounds(text: &StringViewArray) -> Option<Bounds> {
     let buffers = text.data_buffers();
     let prefix = |view: u128| {
-        if view as u32 <= INLINE_BYTES {
+        if view as u32 <= MAX_INLINE_VIEW_LEN {
             return (view >> 32).swap_bytes();
         }
         let text = long_text(view, buffers);

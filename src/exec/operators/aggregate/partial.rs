@@ -13,8 +13,9 @@ use itertools::Itertools;
 
 use super::accumulator::Kind;
 use super::table::{Aggregation, Call, STATES, Table};
+use crate::arrays::bytes_of;
 use crate::exec::memory::Budget;
-use crate::exec::operators::columns::{batch_of, bytes_of, slices};
+use crate::exec::operators::columns::{batch_of, slices};
 
 /// A table of so many groups still fits a core's own cache.
 const FEW_GROUPS: usize = 32 << 10;

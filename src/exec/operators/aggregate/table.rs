@@ -12,7 +12,8 @@ use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use itertools::Itertools;
 
 use super::accumulator::{Accumulator, Kind};
-use crate::exec::operators::columns::{batch_of, bytes_of, concatenated, copy_rows};
+use crate::arrays::bytes_of;
+use crate::exec::operators::columns::{batch_of, concatenated, copy_rows};
 use crate::exec::operators::groups::GroupIndex;
 
 /// A batch has the keys and then each call's states, as DataFusion's partial aggregate gives them.

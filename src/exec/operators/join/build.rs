@@ -20,17 +20,15 @@ use super::range::RangeIndex;
 use super::spec::{FilterPart, JoinSpec};
 use super::table::{KeyTable, NONE};
 use super::threads::Threads;
-use crate::arrays::compact;
+use crate::arrays::{FEW_BUFFERS, bytes_of, compact};
 use crate::exec::memory::BufferedRows;
-use crate::exec::operators::columns::{batch_of, bytes_of, concatenated};
+use crate::exec::operators::columns::{batch_of, concatenated};
 use crate::exec::operators::keys::Keys;
 
 /// Up to this many rows of one key, testing each costs less than sorting and searching them.
 const MOST_UNSORTED: usize = 3;
 /// Up to this many rows of one key, a semi join lists the pairs for less than it would avoid them.
 const MOST_REPEATS: usize = 24;
-/// Every batch that is gathered from a text column lists all of its buffers.
-const MOST_BUFFERS: usize = 8;
 
 pub(super) struct BuildSide {
     pub spec: Arc<JoinSpec>,
@@ -167,8 +165,9 @@ fn concatenate(
     let columns = map_columns(pieces, threads, &|pieces| {
         let whole = concatenated(&pieces)?;
         drop(pieces);
+        // Every batch that is gathered from a text column lists all of its buffers.
         Ok(match whole.as_string_view_opt() {
-            Some(text) if text.data_buffers().len() > MOST_BUFFERS => compact(&whole),
+            Some(text) if text.data_buffers().len() > FEW_BUFFERS => compact(&whole),
             _ => whole,
         })
     });

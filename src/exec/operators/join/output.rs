@@ -11,8 +11,8 @@ use datafusion::execution::TryEmitter;
 
 use super::spec::JoinSpec;
 use super::table::NONE;
-use crate::arrays::BATCH_BYTES;
-use crate::exec::operators::columns::{batch_of, bytes_of};
+use crate::arrays::{BATCH_BYTES, bytes_of};
+use crate::exec::operators::columns::batch_of;
 
 const BATCH_ROWS: usize = if cfg!(test) { 64 } else { 8192 };
 

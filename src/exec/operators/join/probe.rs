@@ -18,8 +18,9 @@ use super::build::BuildSide;
 use super::output::{Output, Selection, batch_rows};
 use super::pairs::{Matcher, Pairs};
 use super::table::{Candidates, NONE};
+use crate::arrays::bytes_of;
 use crate::exec::memory::{Budget, stream_of};
-use crate::exec::operators::columns::{bytes_of, slices};
+use crate::exec::operators::columns::slices;
 use crate::exec::operators::keys::Keys;
 
 impl BuildSide {

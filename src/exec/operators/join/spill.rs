@@ -7,30 +7,66 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::compute::interleave_record_batch;
 use datafusion::common::JoinType;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::{SendableRecordBatchStream as Rows, async_try_stream};
 use datafusion::physical_expr::PhysicalExprRef;
 use futures::future::BoxFuture;
 use futures::{StreamExt, TryStreamExt};
+use itertools::Itertools;
 
 use super::spec::JoinSpec;
 use super::{Join, follows_each_row};
-use crate::exec::memory::{SpilledRows, stream_of};
+use crate::exec::memory::{SpillWriter, SpilledRows, logical_size, stream_of};
+use crate::exec::operators::columns::batch_of;
+use crate::exec::operators::keys::{Keys, mix};
+
+/// The parts into which a side is split at a time.
+const FAN_OUT: usize = 32;
 
 impl Join {
-    /// Puts one side on disk, in parts. Each `depth` splits it in another way.
+    /// Puts one side on disk, in parts by the hash of `keys`. Each `depth` splits it in another way.
     pub(super) async fn scatter(
         &self,
-        rows: Rows,
+        mut input: Rows,
         keys: &[PhysicalExprRef],
         depth: u64,
     ) -> Result<Vec<SpilledRows>> {
+        let (budget, schema) = (&self.budget, input.schema());
         // One NULL anywhere decides a `not in` for every row.
-        match keys.is_empty() || self.spec.null_aware {
-            true => Ok(vec![self.budget.spill(rows).await?]),
-            false => self.budget.scatter(rows, keys, depth).await,
+        if keys.is_empty() || self.spec.null_aware {
+            return Ok(vec![budget.spill(input).await?]);
         }
+        let files = (0..FAN_OUT).map(|_| SpillWriter::new(budget, schema.clone()));
+        let mut files: Vec<_> = files.try_collect()?;
+        let (account, seed, mut has_ended) = (budget.account("scatter"), mix(0, depth), false);
+        while !has_ended {
+            // Enough rows at a time that each part gets a batch of some size.
+            let (mut batches, mut parts) = (Vec::new(), vec![Vec::new(); FAN_OUT]);
+            while account.size() < budget.least().clamp(1 << 20, 8 << 20) {
+                let Some(batch) = input.try_next().await? else {
+                    has_ended = true;
+                    break;
+                };
+                account.grow(logical_size(&batch) + 16 * batch.num_rows());
+                for (row, hash) in Keys::evaluate(keys, &batch)?.hashes().iter().enumerate() {
+                    parts[(mix(seed, *hash) >> 32) as usize % FAN_OUT].push((batches.len(), row));
+                }
+                batches.push(batch);
+            }
+            let batches = batches.iter().collect_vec();
+            for (file, rows) in files.iter_mut().zip(parts) {
+                match schema.fields().len() {
+                    _ if rows.is_empty() => {}
+                    // A key can be a constant.
+                    0 => file.write(&batch_of(&schema, Vec::new(), rows.len())?)?,
+                    _ => file.write(&interleave_record_batch(&batches, &rows)?)?,
+                }
+            }
+            account.free();
+        }
+        files.into_iter().map(SpillWriter::finish).collect()
     }
 
     /// Joins the parts of the build side that were made at `depth`.

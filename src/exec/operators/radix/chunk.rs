@@ -19,9 +19,9 @@ use datafusion::arrow::datatypes::{
 use datafusion::error::Result;
 use itertools::Itertools;
 
-use crate::exec::operators::columns::{batch_of, bytes_of, concatenated, copy_rows};
+use crate::arrays::{bytes_of, native};
+use crate::exec::operators::columns::{batch_of, concatenated, copy_rows};
 use crate::exec::operators::groups::GroupIndex;
-use crate::exec::operators::keys::native;
 
 const MOST_CODES: usize = 4096;
 /// Fewer rows are stored as they are.

@@ -20,10 +20,9 @@ use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
 use parking_lot::Mutex;
 
-use super::columns::{batch_of, bytes_of, detached};
 use super::keys::mix;
-use crate::exec::memory::budget::SpillWriter;
-use crate::exec::memory::{Budget, SpilledRows};
+use crate::arrays::{bytes_of, compact_batch};
+use crate::exec::memory::{Budget, SpillWriter, SpilledRows};
 use chunk::Chunk;
 
 /// For all outputs together.
@@ -76,7 +75,8 @@ impl RadixPartitions {
             schemas,
             keys,
             outputs,
-            seed,
+            // Seeds that differ in a few bits would divide rows in related ways.
+            seed: mix(0, seed),
         })
     }
 
@@ -107,12 +107,10 @@ impl RadixPartitions {
             for (at, files) in self.files.iter().enumerate() {
                 let rows = chunk.rows_of(&(at * BUCKETS_IN_FILE..(at + 1) * BUCKETS_IN_FILE));
                 for rows in in_batches(rows) {
-                    let batch = chunk.read(schema, rows)?;
-                    let columns = batch.columns().iter().map(detached).try_collect()?;
-                    let batch = batch_of(schema, columns, batch.num_rows())?;
+                    let batch = compact_batch(&chunk.read(schema, rows)?)?;
                     match &mut files.lock()[layout] {
                         Some(file) => file,
-                        none => none.insert(self.budget.spill_writer(schema.clone())?),
+                        none => none.insert(SpillWriter::new(&self.budget, schema.clone())?),
                     }
                     .write(&batch)?;
                 }

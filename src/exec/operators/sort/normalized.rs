@@ -16,7 +16,7 @@ use datafusion::error::Result;
 use itertools::Itertools;
 
 use super::few_values::text_ranks;
-use crate::exec::operators::keys::native;
+use crate::arrays::native;
 
 const SIGN: u64 = 1 << 63;
 /// Text that still ties after this many bytes is compared whole.

@@ -8,7 +8,8 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::error::Result;
 use itertools::Itertools;
 
-use crate::exec::operators::columns::{bytes_of, concatenated, copy_rows, detached};
+use crate::arrays::{bytes_of, compact};
+use crate::exec::operators::columns::{concatenated, copy_rows};
 
 /// What an array takes beside its values.
 const ARRAY_BYTES: usize = 200;
@@ -55,7 +56,7 @@ impl Collected {
             }
             None => {
                 self.groups.extend(groups.iter().map(|it| *it as u32));
-                columns.map(detached).try_collect()?
+                columns.map(compact).collect()
             }
         };
         self.bytes += bytes_of(&columns) + ARRAY_BYTES * columns.len();

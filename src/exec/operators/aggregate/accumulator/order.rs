@@ -6,7 +6,7 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::error::Result;
 use itertools::Itertools;
 
-use crate::exec::operators::keys::native;
+use crate::arrays::native;
 
 const SIGN: u64 = 1 << 63;
 
