@@ -14,6 +14,7 @@ mod projection;
 mod radix;
 mod rule;
 mod sort;
+mod streams;
 mod window;
 
 pub(crate) use rule::UseOwnOperators;

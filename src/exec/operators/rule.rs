@@ -18,13 +18,15 @@ use datafusion::physical_plan::{
     ChildStats, ChildrenPropertiesMode, DisplayAs, DisplayFormatType, ExecutionPlan,
     PlanProperties, ReplaceChildrenOptions, StatisticsArgs,
 };
-use parking_lot::Mutex;
 
 use super::aggregate::with_radix_aggregates;
+use super::compiled::with_compiled_expressions;
 use super::feed::Plan;
-use super::join::{Join, SharedBuild};
+use super::join::{Build, Join};
+use super::projection::SlicedProjection;
 use super::sort::with_own_sorts;
-use crate::metrics::OperatorMetrics;
+use super::streams::OnceAsync;
+use crate::metrics::{OperatorMetrics, input};
 
 /// It must be the last rule, since others do not recognise the nodes that it has wrapped.
 #[derive(Debug)]
@@ -35,12 +37,12 @@ impl PhysicalOptimizerRule for UseOwnOperators {
         // First, since it reads what DataFusion's other nodes require of their inputs.
         let plan = with_own_sorts(plan)?;
         let wrapped = with_radix_aggregates(plan)?.transform_up(|node| {
-            Ok(match Join::runs(&node) {
-                true => Transformed::yes(WrapperExec::wrap(node)),
-                false => Transformed::no(node),
+            Ok(match Runner::of(&node)? {
+                Some(runner) => Transformed::yes(WrapperExec::wrap(node, runner)),
+                None => Transformed::no(node),
             })
         });
-        super::compiled::with_compiled_expressions(wrapped?.data)
+        Ok(wrapped?.data)
     }
 
     fn name(&self) -> &str {
@@ -58,44 +60,51 @@ pub(in crate::exec) fn with_counted_leaves(plan: Plan) -> Result<Plan> {
         let source = node.downcast_ref().map(DataSourceExec::data_source);
         let in_memory = source.is_some_and(|it| it.downcast_ref::<MemorySourceConfig>().is_some());
         Ok(match in_memory || node.is::<StreamingTableExec>() {
-            true => Transformed::yes(WrapperExec::wrap(node)),
+            true => Transformed::yes(WrapperExec::wrap(node, Runner::Counted)),
             false => Transformed::no(node),
         })
     });
     Ok(wrapped?.data)
 }
 
-/// A join that our operator runs, or a leaf whose rows we count. In all else it is `inner`.
+/// What gives the rows of a wrapped node.
+enum Runner {
+    /// Our join, with the build side that its partitions may share.
+    Join(OnceAsync<Build>),
+    Projection(SlicedProjection),
+    /// A copy of the node with compiled expressions.
+    Compiled(Plan),
+    /// The node itself, whose rows we count.
+    Counted,
+}
+
+impl Runner {
+    /// `None` if `node` runs best as it is.
+    fn of(node: &Plan) -> Result<Option<Self>> {
+        if Join::runs(node) {
+            return Ok(Some(Self::Join(OnceAsync::default())));
+        }
+        let compiled = with_compiled_expressions(node)?;
+        let sliced = SlicedProjection::of(compiled.as_ref().unwrap_or(node))?;
+        Ok((sliced.map(Self::Projection)).or(compiled.map(Self::Compiled)))
+    }
+}
+
+/// One of DataFusion's nodes in all but how it runs. So it keeps what DataFusion knew of the order
+/// and the constants of its rows, which compiled expressions would hide.
 struct WrapperExec {
     inner: Plan,
-    build: Mutex<Sharing>,
+    runner: Runner,
     metrics: OperatorMetrics,
 }
 
-/// A join's shared build side, which is freed once every partition has run.
-#[derive(Default)]
-struct Sharing {
-    build: Option<Arc<SharedBuild>>,
-    started: usize,
-}
-
 impl WrapperExec {
-    fn wrap(inner: Plan) -> Plan {
+    fn wrap(inner: Plan, runner: Runner) -> Plan {
         Arc::new(Self {
             inner,
-            build: Mutex::default(),
+            runner,
             metrics: OperatorMetrics::default(),
         })
-    }
-
-    fn shared_build(&self) -> Arc<SharedBuild> {
-        let mut sharing = self.build.lock();
-        let build = sharing.build.get_or_insert_default().clone();
-        sharing.started += 1;
-        if sharing.started == self.properties().partitioning.partition_count() {
-            *sharing = Sharing::default();
-        }
-        build
     }
 }
 
@@ -136,7 +145,9 @@ impl ExecutionPlan for WrapperExec {
         children: Vec<Plan>,
         options: ReplaceChildrenOptions,
     ) -> Result<Plan> {
-        (self.inner.clone().replace_children(children, options)).map(Self::wrap)
+        let inner = self.inner.clone().replace_children(children, options)?;
+        let runner = Runner::of(&inner)?.unwrap_or(Runner::Counted);
+        Ok(Self::wrap(inner, runner))
     }
 
     fn with_new_children(self: Arc<Self>, children: Vec<Plan>) -> Result<Plan> {
@@ -157,16 +168,24 @@ impl ExecutionPlan for WrapperExec {
     }
 
     fn metrics(&self) -> Option<MetricsSet> {
-        Some(self.metrics.set.clone_inner())
+        match &self.runner {
+            Runner::Compiled(node) => node.metrics(),
+            _ => Some(self.metrics.set.clone_inner()),
+        }
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<Rows> {
         let metrics = &self.metrics;
-        let rows = if let Some(join) = Join::new(&self.inner, &context, metrics) {
-            join.execute(partition, self.shared_build())
-        } else {
+        let rows = match &self.runner {
+            Runner::Join(build) => {
+                Join::new(&self.inner, &context, metrics)?.execute(partition, build)?
+            }
+            Runner::Projection(projection) => {
+                projection.project(input(self.children()[0].execute(partition, context)?))
+            }
+            Runner::Compiled(node) => return node.execute(partition, context),
             // Such a leaf does its work, if any, on other threads, so its time here would mislead.
-            return Ok(metrics.counted(self.inner.execute(partition, context)?));
+            Runner::Counted => return Ok(metrics.counted(self.inner.execute(partition, context)?)),
         };
         Ok(metrics.counted(metrics.timed_stream(rows)))
     }

@@ -4,14 +4,13 @@ use std::fmt;
 use std::sync::Arc;
 
 use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::error::{DataFusionError, Result};
+use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream as Rows, TaskContext, async_try_stream};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode, AggregateOutputMode};
 use datafusion::physical_plan::metrics::MetricsSet;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
-use futures::future::{BoxFuture, Shared};
-use futures::{FutureExt, StreamExt, TryStreamExt};
+use futures::{StreamExt, TryFutureExt, TryStreamExt};
 use itertools::Itertools;
 use parking_lot::Mutex;
 
@@ -23,12 +22,11 @@ use crate::exec::memory::{Budget, stream_of};
 use crate::exec::operators::columns::{batch_of, slices};
 use crate::exec::operators::feed::Plan;
 use crate::exec::operators::radix::{Part, RadixPartitions, RadixWriter};
+use crate::exec::operators::streams::{Later, OnceAsync, flattened, spawn};
 use crate::metrics::{self, OperatorMetrics};
-use crate::task;
 
 /// The parts of each output, which it takes when it starts.
-type Outputs = Arc<Mutex<Vec<Vec<Part>>>>;
-type Exchange = Shared<BoxFuture<'static, Result<Outputs, Arc<DataFusionError>>>>;
+type Outputs = Mutex<Vec<Vec<Part>>>;
 
 pub(super) struct RadixAggregateExec {
     /// The first of the aggregates that it stands for, and the mode of the last. They may be one.
@@ -39,8 +37,7 @@ pub(super) struct RadixAggregateExec {
     input: Arc<Input>,
     /// Whether each partition of the output draws on all of the input's, and not only on its own.
     exchanges: bool,
-    /// The exchange under way, and how many partitions have joined it.
-    running: Mutex<(Option<Exchange>, usize)>,
+    exchange: OnceAsync<Outputs>,
     metrics: OperatorMetrics,
 }
 
@@ -61,32 +58,9 @@ impl RadixAggregateExec {
             child,
             input: Arc::new(input),
             exchanges,
-            running: Mutex::default(),
+            exchange: OnceAsync::default(),
             metrics: OperatorMetrics::default(),
         }
-    }
-
-    /// The exchange that the other partitions use too. The node lets go of it once they all have it.
-    fn exchange(&self, work: &Work, context: &Arc<TaskContext>) -> Exchange {
-        let (outputs, mut running) = (self.partitions(), self.running.lock());
-        let start = || {
-            let (work, child, context) = (work.clone(), self.child.clone(), context.clone());
-            let all: BoxFuture<_> = Box::pin(async move {
-                let parts = work.partition_all(child, context, outputs).await;
-                parts.map(|it| Arc::new(Mutex::new(it))).map_err(Arc::new)
-            });
-            all.shared()
-        };
-        let exchange = running.0.get_or_insert_with(start).clone();
-        running.1 += 1;
-        if running.1 == outputs {
-            *running = (None, 0);
-        }
-        exchange
-    }
-
-    fn partitions(&self) -> usize {
-        self.properties().partitioning.partition_count()
     }
 }
 
@@ -113,14 +87,8 @@ impl Work {
         Ok(partial)
     }
 
-    fn partition_one(
-        self,
-        rows: Rows,
-        number: usize,
-        partitions: Arc<RadixPartitions>,
-    ) -> BoxFuture<'static, Result<()>> {
+    fn partition_one(self, rows: Rows, mut writer: RadixWriter) -> Later<()> {
         Box::pin(async move {
-            let mut writer = partitions.writer(number);
             let partial = self.read(rows, &mut writer).await?;
             partial.finish(&mut |at, it| writer.push(at, it))?;
             writer.finish()
@@ -132,24 +100,21 @@ impl Work {
         child: Plan,
         context: Arc<TaskContext>,
         outputs: usize,
-    ) -> BoxFuture<'static, Result<Vec<Vec<Part>>>> {
+    ) -> Later<Outputs> {
         Box::pin(async move {
             let (partitions, mut tasks) = (self.last.partitions(outputs, 0), Vec::new());
             for number in 0..child.properties().partitioning.partition_count() {
                 let rows = metrics::input(child.execute(number, context.clone())?);
-                let work = self.clone().partition_one(rows, number, partitions.clone());
-                let task = task::spawn(self.metrics.timed(work)).join();
-                tasks.push(task.map(|done| {
-                    done.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?
-                }));
+                let work = self.clone().partition_one(rows, partitions.writer(number));
+                tasks.push(spawn(&self.metrics, work));
             }
             futures::future::try_join_all(tasks).await?;
-            partitions.finish()
+            partitions.finish().map(Mutex::new)
         })
     }
 
     /// The results for `rows` alone.
-    fn results(self, rows: Rows) -> BoxFuture<'static, Result<Rows>> {
+    fn results(self, rows: Rows) -> Later<Rows> {
         Box::pin(async move {
             let partitions = self.last.partitions(1, 0);
             let mut writer = partitions.writer(0);
@@ -244,7 +209,7 @@ impl ExecutionPlan for RadixAggregateExec {
             child: children.swap_remove(0),
             input: self.input.clone(),
             exchanges: self.exchanges,
-            running: Mutex::default(),
+            exchange: OnceAsync::default(),
             metrics: OperatorMetrics::default(),
         }))
     }
@@ -264,21 +229,19 @@ impl ExecutionPlan for RadixAggregateExec {
             },
             metrics: self.metrics.clone(),
         };
-        let later = |rows: BoxFuture<'static, Result<Rows>>| {
-            stream_of(self.schema(), futures::stream::once(rows).try_flatten())
-        };
         let rows = if self.exchanges {
-            let exchange = self.exchange(&work, &context);
-            later(Box::pin(async move {
-                let outputs = exchange.await.map_err(DataFusionError::Shared)?;
+            let outputs = self.properties.partitioning.partition_count();
+            let start = || Ok((work.clone()).partition_all(self.child.clone(), context, outputs));
+            let own = self.exchange.get(outputs, start)?.map_ok(move |outputs| {
                 let parts = std::mem::take(&mut outputs.lock()[partition]);
-                Ok(work.last.results(parts))
-            }))
+                work.last.results(parts)
+            });
+            flattened(self.schema(), Box::pin(own))
         } else {
             let rows = metrics::input(self.child.execute(partition, context)?);
             match self.mode.output_mode() {
                 AggregateOutputMode::Partial => work.states(rows),
-                AggregateOutputMode::Final => later(work.results(rows)),
+                AggregateOutputMode::Final => flattened(self.schema(), work.results(rows)),
             }
         };
         Ok(self.metrics.counted(self.metrics.timed_stream(rows)))

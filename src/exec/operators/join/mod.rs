@@ -20,36 +20,31 @@ mod table;
 mod tests;
 mod threads;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use datafusion::common::JoinType;
-use datafusion::error::{DataFusionError, Result};
+use datafusion::common::{JoinType, internal_datafusion_err};
+use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream as Rows, TaskContext};
 use datafusion::physical_plan::joins::{
     CrossJoinExec, HashJoinExec, NestedLoopJoinExec, PartitionMode,
 };
-use datafusion::physical_plan::limit::LimitStream;
-use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet};
 use datafusion::physical_plan::stream::EmptyRecordBatchStream;
 use datafusion::physical_plan::{ExecutionPlanProperties, execute_stream};
-use futures::future::{BoxFuture, Shared, try_join_all};
-use futures::{FutureExt, TryStreamExt};
+use futures::future::try_join_all;
+use futures::{TryFutureExt, TryStreamExt};
 
 use super::feed::Plan;
 use super::sort::sort_together;
+use super::streams::{Later, OnceAsync, flattened, limited, spawn};
 use crate::exec::memory::budget::while_holding;
-use crate::exec::memory::{Budget, BufferedRows, SpilledRows, stream_of};
+use crate::exec::memory::{Budget, BufferedRows, SpilledRows};
 use crate::metrics::{self, OperatorMetrics};
-use crate::task;
 use build::BuildSide;
 pub(in crate::exec) use share::ShareBuildSides;
 use spec::JoinSpec;
 use threads::Threads;
 
-/// The build side of a join whose partitions all probe the same rows.
-pub(super) type SharedBuild =
-    OnceLock<Shared<BoxFuture<'static, Result<Arc<Build>, Arc<DataFusionError>>>>>;
-
+/// A build side that has been read.
 pub(super) struct Build(Stored);
 
 enum Stored {
@@ -73,11 +68,14 @@ impl Join {
         plan.is::<HashJoinExec>() || plan.is::<NestedLoopJoinExec>() || plan.is::<CrossJoinExec>()
     }
 
-    /// `None` unless it [runs](Self::runs) `plan`.
-    pub fn new(plan: &Plan, context: &Arc<TaskContext>, metrics: &OperatorMetrics) -> Option<Self> {
+    /// `plan` must be one that it [runs](Self::runs).
+    pub fn new(plan: &Plan, context: &Arc<TaskContext>, metrics: &OperatorMetrics) -> Result<Self> {
         let mode = plan.downcast_ref().map(HashJoinExec::partition_mode);
-        Some(Self {
-            spec: Arc::new(JoinSpec::of(plan.as_ref())?),
+        let spec = JoinSpec::of(plan.as_ref());
+        Ok(Self {
+            spec: Arc::new(
+                spec.ok_or_else(|| internal_datafusion_err!("{} is no join", plan.name()))?,
+            ),
             is_partitioned: mode == Some(&PartitionMode::Partitioned),
             plan: plan.clone(),
             budget: Budget::of(context, metrics),
@@ -86,29 +84,18 @@ impl Join {
         })
     }
 
-    pub fn execute(self, partition: usize, shared: Arc<SharedBuild>) -> Rows {
+    pub fn execute(self, partition: usize, shared: &OnceAsync<Build>) -> Result<Rows> {
         let (schema, fetch) = (self.spec.schema.clone(), self.spec.fetch);
-        let rows: BoxFuture<'_, Result<Rows>> = Box::pin(async move {
-            let read = || {
-                let build = self.clone().build(partition);
-                build
-                    .map(|it| it.map(Arc::new).map_err(Arc::new))
-                    .boxed()
-                    .shared()
-            };
-            let build = match self.is_partitioned {
-                true => read(),
-                false => shared.get_or_init(read).clone(),
-            };
-            let build = build.await.map_err(DataFusionError::Shared)?;
+        let read = || Ok(self.clone().build(partition));
+        let build = match self.is_partitioned {
+            true => Box::pin(read()?.map_ok(Arc::new)),
+            false => shared.get(self.plan.output_partitioning().partition_count(), read)?,
+        };
+        let rows = Box::pin(async move {
+            let build = build.await?;
             Ok(while_holding(self.probe(&build.0, partition)?, build))
         });
-        let rows = stream_of(schema, futures::stream::once(rows).try_flatten());
-        if fetch.is_none() {
-            return rows;
-        }
-        let unread = BaselineMetrics::new(&ExecutionPlanMetricsSet::new(), 0);
-        Box::pin(LimitStream::new(rows, 0, fetch, unread))
+        Ok(limited(flattened(schema, rows), fetch))
     }
 
     fn probe_input(&self, partition: usize) -> Result<Rows> {
@@ -117,7 +104,7 @@ impl Join {
     }
 
     /// Reads the whole left input before any of the right, whose scans may filter by its keys.
-    fn build(self, partition: usize) -> BoxFuture<'static, Result<Build>> {
+    fn build(self, partition: usize) -> Later<Build> {
         Box::pin(async move {
             let (left, context) = (self.plan.children()[0].clone(), self.context.clone());
             let (input, partitions) = match self.is_partitioned {
@@ -143,18 +130,9 @@ impl Join {
                 // In tasks, since partitions that waited for each other could wait for ever.
                 let mut probes = Vec::new();
                 for partition in 0..partitions {
-                    let rows = build
-                        .clone()
-                        .probe(self.probe_input(partition)?, &self.budget);
-                    let drained = self
-                        .metrics
-                        .timed_stream(rows)
-                        .try_for_each(|_| async { Ok(()) });
-                    let task = task::spawn(drained);
-                    probes.push(async {
-                        let joined = task.join_unwind().await;
-                        joined.map_err(|error| DataFusionError::ExecutionJoin(error.into()))?
-                    });
+                    let rows = (build.clone()).probe(self.probe_input(partition)?, &self.budget);
+                    let drained = rows.try_for_each(|_| async { Ok(()) });
+                    probes.push(spawn(&self.metrics, Box::pin(drained)));
                 }
                 try_join_all(probes).await?;
             }

@@ -2,19 +2,18 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::common::{DataFusionError, Result, Statistics};
+use datafusion::common::{Result, Statistics};
 use datafusion::execution::{SendableRecordBatchStream as Rows, TaskContext};
 use datafusion::physical_expr::{PhysicalExprRef, PhysicalSortExpr};
-use datafusion::physical_plan::limit::LimitStream;
-use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet};
+use datafusion::physical_plan::metrics::MetricsSet;
 use datafusion::physical_plan::{
     ChildStats, DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties, StatisticsArgs,
 };
-use futures::future::{BoxFuture, Shared};
-use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryFutureExt, stream};
 use itertools::Itertools;
 use parking_lot::Mutex;
 
@@ -23,6 +22,7 @@ use super::reread::Reread;
 use super::top::Top;
 use crate::exec::memory::stream_of;
 use crate::exec::operators::feed::Plan;
+use crate::exec::operators::streams::{Later, OnceAsync, chained, limited};
 use crate::exec::operators::window::{Rank, Window};
 use crate::metrics::{OperatorMetrics, input};
 
@@ -51,16 +51,13 @@ pub(super) struct OrderedExec {
     pub is_exchange: bool,
     properties: Arc<PlanProperties>,
     metrics: OperatorMetrics,
-    /// The exchange that is under way, and how many partitions have joined it.
-    running: Mutex<Option<(Exchange, usize)>>,
+    exchange: OnceAsync<Parts>,
 }
-
-type Exchange = Shared<BoxFuture<'static, Result<Arc<Mutex<Parts>>, Arc<DataFusionError>>>>;
 
 /// Streams to share out. Partition `p` reads part `p`, and then whichever is next when it is free.
 struct Parts {
-    all: Vec<Option<Rows>>,
-    next: usize,
+    all: Vec<Mutex<Option<Rows>>>,
+    next: AtomicUsize,
 }
 
 impl OrderedExec {
@@ -76,7 +73,7 @@ impl OrderedExec {
             is_exchange,
             properties: properties.clone(),
             metrics: OperatorMetrics::default(),
-            running: Mutex::default(),
+            exchange: OnceAsync::default(),
         })
     }
 
@@ -85,7 +82,7 @@ impl OrderedExec {
         &self,
         partitions: std::ops::Range<usize>,
         context: &Arc<TaskContext>,
-    ) -> Result<BoxFuture<'static, Result<Vec<Rows>>>> {
+    ) -> Result<Later<Vec<Rows>>> {
         let read = |it| self.input.execute(it, context.clone()).map(input);
         let inputs = || partitions.clone().map(read).collect::<Result<Vec<_>>>();
         let schema = self.input.schema();
@@ -112,31 +109,40 @@ impl OrderedExec {
             }
             Operator::Reread(scan) => scan.clone().run(context.clone(), self.metrics.clone()),
             Operator::Thin(order, top) => ready(thinned(inputs()?, order, *top)?),
-            Operator::Window(window) => ready(
-                (inputs()?
-                    .into_iter()
-                    .map(|it| window.evaluate(it, context, &self.metrics)))
-                .collect(),
-            ),
+            Operator::Window(window) => {
+                let evaluate = |rows| window.evaluate(rows, context, &self.metrics);
+                ready(inputs()?.into_iter().map(evaluate).collect())
+            }
         })
     }
 
-    /// Joins the exchange, which is freed once every partition has run.
-    fn exchange(&self, context: &Arc<TaskContext>) -> Result<Exchange> {
-        let (mut running, outputs) = (self.running.lock(), partitions(&self.properties));
-        let (exchange, joined) = match running.take() {
-            Some(running) => running,
-            None => {
-                let parts = self.parts(0..partitions(self.input.properties()), context)?;
-                let parts: BoxFuture<'static, _> = Box::pin(parts.map(move |parts| {
-                    let (all, next) = (parts?.into_iter().map(Some).collect(), outputs);
-                    Ok(Arc::new(Mutex::new(Parts { all, next })))
-                }));
-                (parts.shared(), 0)
-            }
-        };
-        *running = (joined + 1 < outputs).then(|| (exchange.clone(), joined + 1));
-        Ok(exchange)
+    /// One partition's share of the result for all input partitions.
+    fn exchanged(&self, partition: usize, context: &Arc<TaskContext>) -> Result<Rows> {
+        let outputs = partitions(&self.properties);
+        let parts = self.exchange.get(outputs, || {
+            let parts = self.parts(0..partitions(self.input.properties()), context)?;
+            Ok(Box::pin(parts.map_ok(move |parts| Parts {
+                all: parts.into_iter().map(|it| Mutex::new(Some(it))).collect(),
+                next: AtomicUsize::new(outputs),
+            })))
+        })?;
+        let own = parts.map_ok(move |parts| {
+            let mut first = Some(partition);
+            let next = move || {
+                let at = (first.take()).unwrap_or_else(|| parts.next.fetch_add(1, Relaxed));
+                parts.all.get(at)?.lock().take()
+            };
+            stream::iter(std::iter::from_fn(next)).flatten()
+        });
+        Ok(stream_of(self.schema(), own.try_flatten_stream()))
+    }
+
+    /// The most rows that each partition gives.
+    fn limit(&self) -> Option<usize> {
+        match self.operator {
+            Operator::Sort { fetch, .. } => fetch,
+            _ => None,
+        }
     }
 }
 
@@ -227,10 +233,7 @@ impl ExecutionPlan for OrderedExec {
     ) -> Result<Arc<Statistics>> {
         let mut statistics = Statistics::new_unknown(&self.schema());
         statistics.num_rows = inputs[0].num_rows.to_inexact();
-        if let Operator::Sort {
-            fetch: Some(fetch), ..
-        } = self.operator
-        {
+        if let Some(fetch) = self.limit() {
             statistics.num_rows = statistics.num_rows.map(|rows| rows.min(fetch));
         }
         Ok(Arc::new(statistics))
@@ -241,31 +244,14 @@ impl ExecutionPlan for OrderedExec {
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<Rows> {
-        let mut rows = if self.is_exchange {
-            let own = self.exchange(&context)?.map(move |parts| {
-                let (parts, mut own) = (parts.map_err(DataFusionError::Shared)?, Some(partition));
-                Result::<_>::Ok(stream::iter(std::iter::from_fn(move || {
-                    let mut parts = parts.lock();
-                    parts.next += usize::from(own.is_none());
-                    let at = own.take().unwrap_or(parts.next - 1);
-                    parts.all.get_mut(at)?.take()
-                })))
-            });
-            let batches = stream::once(own).map_ok(StreamExt::flatten).try_flatten();
-            stream_of(self.schema(), batches)
-        } else {
-            let parts = stream::once(self.parts(partition..partition + 1, &context)?);
-            let batches = parts.map_ok(|parts| stream::iter(parts).flatten());
-            stream_of(self.schema(), batches.try_flatten())
+        let rows = match self.is_exchange {
+            true => self.exchanged(partition, &context)?,
+            false => chained(
+                self.schema(),
+                self.parts(partition..partition + 1, &context)?,
+            ),
         };
-        if let Operator::Sort {
-            fetch: fetch @ Some(_),
-            ..
-        } = self.operator
-        {
-            let unread = BaselineMetrics::new(&ExecutionPlanMetricsSet::new(), 0);
-            rows = Box::pin(LimitStream::new(rows, 0, fetch, unread));
-        }
+        let rows = limited(rows, self.limit());
         Ok(self.metrics.counted(self.metrics.timed_stream(rows)))
     }
 }

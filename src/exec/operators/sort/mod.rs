@@ -23,15 +23,16 @@ use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::execution::{SendableRecordBatchStream as Rows, TaskContext};
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{LexOrdering, PhysicalExprRef, PhysicalSortExpr};
-use futures::future::{BoxFuture, try_join_all};
+use futures::future::try_join_all;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
+use super::streams::{Later, chained, spawn};
 use crate::exec::memory::budget::while_holding;
 use crate::exec::memory::{Budget, SpilledRows, logical_size, stream_of};
 use crate::metrics::OperatorMetrics;
-use crate::{sql, task};
+use crate::sql;
 pub(crate) use normalized::{bits, key_prefixes, sort_indices};
 pub(super) use plan::with_own_sorts;
 use ranges::Batches;
@@ -46,8 +47,7 @@ pub(crate) fn sort_together(
 ) -> Result<Rows> {
     let schema = inputs[0].schema();
     let parts = Sorter::new(&schema, order, context, metrics)?.sort(inputs, 0);
-    let rows = stream::once(parts).map_ok(|parts| stream::iter(parts).flatten());
-    Ok(stream_of(schema, rows.try_flatten()))
+    Ok(chained(schema, parts))
 }
 
 struct Sorter {
@@ -103,11 +103,7 @@ impl Sorter {
 
     /// The rows of `inputs` in order, as streams that follow each other and do their work when they
     /// are read. Rows that agree on the first `grouped` keys are in the same stream.
-    fn sort(
-        self: Arc<Self>,
-        inputs: Vec<Rows>,
-        grouped: usize,
-    ) -> BoxFuture<'static, Result<Vec<Rows>>> {
+    fn sort(self: Arc<Self>, inputs: Vec<Rows>, grouped: usize) -> Later<Vec<Rows>> {
         Box::pin(async move {
             let inputs = inputs.into_iter().map(|it| self.with_keys(it)).collect();
             let parts = self.sort_with_keys(inputs, grouped).await?;
@@ -230,10 +226,8 @@ impl Sorter {
     fn spawn<T: Send + 'static>(
         &self,
         work: impl Future<Output = Result<T>> + Send + 'static,
-    ) -> BoxFuture<'static, Result<T>> {
-        let work: BoxFuture<'static, _> = Box::pin(work);
-        let task = task::spawn(self.metrics.timed(work));
-        Box::pin(async { task.join().await.map_err(crate::Error::internal)? })
+    ) -> Later<T> {
+        spawn(&self.metrics, Box::pin(work))
     }
 
     /// What `work` makes of each item, in order. It runs a little ahead of the reader, on all cores.
