@@ -252,3 +252,29 @@ pub(crate) fn same_bytes(a: &BinaryViewArray, i: usize, b: &BinaryViewArray, j: 
         false => view as u64 == other as u64 && a.value(i) == b.value(j),
     }
 }
+
+/// Numbers, times and booleans as integers in the same order. Those that are too large become the extremes.
+pub(super) fn as_integers(array: &ArrayRef) -> Result<Option<Vec<i64>>> {
+    use DataType::{Boolean, Float32, Float64, Interval, UInt32, UInt64};
+    fn each<T: Copy>(values: &[T], integer: impl Fn(T) -> i64) -> Option<Vec<i64>> {
+        Some(values.iter().map(|value| integer(*value)).collect())
+    }
+    let data_type = array.data_type();
+    let is_time = data_type.is_temporal() && !matches!(data_type, Interval(_));
+    if !(data_type.is_numeric() || is_time || *data_type == Boolean) {
+        return Ok(None);
+    }
+    // A negative float's bits grow as it falls.
+    let float = |bits: i64| bits ^ ((bits >> 63) & i64::MAX);
+    let saturate = |value: i128| value.clamp(i64::MIN.into(), i64::MAX.into()) as i64;
+    Ok(match (KeyColumn::new(array)?.values, data_type) {
+        (Values::I32(values), Float32) => each(&values, |it| float(i64::from(it) << 32)),
+        (Values::I32(values), UInt32) => each(&values, |it| (it as u32).into()),
+        (Values::I32(values), _) => each(&values, i64::from),
+        (Values::I64(values), Float64) => each(&values, float),
+        (Values::I64(values), UInt64) => each(&values, |it| saturate((it as u64).into())),
+        (Values::I64(values), _) => Some(values.to_vec()),
+        (Values::I128(values), _) => each(&values, saturate),
+        (Values::Bytes(_), _) => None,
+    })
+}

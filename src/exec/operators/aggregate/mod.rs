@@ -60,8 +60,8 @@ fn replacement(last: &AggregateExec) -> Result<Option<Plan>> {
     let order = last.properties().output_ordering();
     let keeps_values = input.aggregation.calls.iter().any(|call| match call.kind {
         Kind::List | Kind::Distinct(_) => true,
-        Kind::Edge(_) => order.is_some() || !call.function.order_bys().is_empty(),
-        Kind::DataFusion | Kind::Sum | Kind::Extreme(_) => false,
+        Kind::FirstOrLast { .. } => order.is_some() || !call.function.order_bys().is_empty(),
+        Kind::DataFusion | Kind::Sum | Kind::MinOrMax { .. } => false,
     });
     if !keeps_values && (order.is_some() || first.group_expr().is_true_no_grouping()) {
         return Ok(None);

@@ -48,7 +48,8 @@ pub(super) struct GroupingSet {
 pub(super) fn roll_up(sets: &mut [GroupingSet], aggregation: &Aggregation) {
     // Without an ORDER BY, these take their rows in the order of the input.
     let sees_order = aggregation.calls.iter().any(|call| {
-        matches!(call.kind, Kind::List | Kind::Edge(_)) && call.function.order_bys().is_empty()
+        matches!(call.kind, Kind::List | Kind::FirstOrLast { .. })
+            && call.function.order_bys().is_empty()
     });
     if sees_order || sets.len() == 1 {
         return;

@@ -14,7 +14,7 @@ use datafusion::physical_plan::joins::utils::JoinFilter;
 use itertools::Itertools;
 
 use super::spec::{FilterPart, is_true};
-use crate::exec::operators::keys::{KeyColumn, Values};
+use crate::exec::operators::keys::as_integers;
 
 /// Build values lie strictly within this on either side of zero, and probe values are clamped to
 /// it. That leaves the extreme integers to stand for "never" and "always".
@@ -94,7 +94,7 @@ impl Inequality {
             let mut values = values.iter().enumerate();
             values.all(|(row, value)| (1 - EDGE..EDGE).contains(value) || array.is_null(row))
         };
-        let mut values = match numbers(&array)?.filter(fits) {
+        let mut values = match as_integers(&array)?.filter(fits) {
             Some(values) => values,
             None => {
                 let converter = RowConverter::new(vec![SortField::new(array.data_type().clone())])?;
@@ -131,7 +131,7 @@ impl Inequality {
     /// Integers that compare with the build side's as `array` does.
     fn ordinals(&self, array: &ArrayRef) -> Result<Vec<i64>> {
         let Some((converter, known, order)) = &self.ranks else {
-            return Ok(numbers(array)?.unwrap_or_default());
+            return Ok(as_integers(array)?.unwrap_or_default());
         };
         let rows = converter.convert_columns(std::slice::from_ref(array))?;
         let rank = |row| match order.binary_search_by(|it| known.row(*it as usize).cmp(&row)) {
@@ -165,32 +165,4 @@ impl Inequality {
     pub fn size(&self) -> usize {
         (self.ranks.as_ref()).map_or(0, |(_, rows, order)| rows.size() + 4 * order.len())
     }
-}
-
-/// Numbers and times as integers in the same order. Those that are too large become the extremes.
-fn numbers(array: &ArrayRef) -> Result<Option<Vec<i64>>> {
-    use DataType::{Float32, Float64, Interval, UInt32, UInt64};
-    let data_type = array.data_type();
-    if !(data_type.is_numeric() || data_type.is_temporal()) || matches!(data_type, Interval(_)) {
-        return Ok(None);
-    }
-    // A negative float's bits grow as it falls.
-    let float = |bits: i64| bits ^ ((bits >> 63) as u64 >> 1) as i64;
-    let saturate = |value: i128| value.clamp(i64::MIN.into(), i64::MAX.into()) as i64;
-    Ok(Some(match (KeyColumn::new(array)?.values, data_type) {
-        (Values::I32(values), Float32) => values
-            .iter()
-            .map(|it| float(i64::from(*it) << 32))
-            .collect(),
-        (Values::I32(values), UInt32) => values.iter().map(|it| i64::from(*it as u32)).collect(),
-        (Values::I32(values), _) => values.iter().map(|it| i64::from(*it)).collect(),
-        (Values::I64(values), Float64) => values.iter().map(|it| float(*it)).collect(),
-        (Values::I64(values), UInt64) => values
-            .iter()
-            .map(|it| saturate((*it as u64).into()))
-            .collect(),
-        (Values::I64(values), _) => values.to_vec(),
-        (Values::I128(values), _) => values.iter().map(|it| saturate(*it)).collect(),
-        (Values::Bytes(_), _) => return Ok(None),
-    }))
 }

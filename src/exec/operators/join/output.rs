@@ -2,17 +2,18 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, BooleanArray, RecordBatch, UInt32Array, new_null_array};
-use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer};
+use datafusion::arrow::array::{
+    Array, ArrayRef, BooleanArray, RecordBatch, UInt32Array, new_null_array,
+};
+use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::{BatchCoalescer, take};
 use datafusion::common::JoinSide;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::TryEmitter;
 
 use super::spec::JoinSpec;
-use super::table::NONE;
 use crate::arrays::{BATCH_BYTES, bytes_of};
-use crate::exec::operators::columns::batch_of;
+use crate::exec::operators::columns::{batch_of, nullable_indices};
 
 const BATCH_ROWS: usize = if cfg!(test) { 64 } else { 8192 };
 
@@ -49,19 +50,11 @@ impl<'a> Selection<'a> {
         Self::Indices(side, rows.into())
     }
 
-    /// With NULLs for the rows that are [`NONE`].
-    pub fn padded(side: &'a RecordBatch, mut rows: Vec<u32>) -> Self {
-        let nulls = NullBuffer::new(BooleanBuffer::collect_bool(rows.len(), |at| {
-            rows[at] != NONE
-        }));
-        match nulls.null_count() {
-            0 => Self::of(side, rows),
-            count if count == rows.len() => Self::Absent,
-            _ => {
-                rows.iter_mut()
-                    .for_each(|row| *row = if *row == NONE { 0 } else { *row });
-                Self::Indices(side, UInt32Array::new(rows.into(), Some(nulls)))
-            }
+    /// With NULLs for the rows that are [`NONE`](super::table::NONE).
+    pub fn padded(side: &'a RecordBatch, rows: Vec<u32>) -> Self {
+        match nullable_indices(rows) {
+            rows if rows.null_count() == rows.len() => Self::Absent,
+            rows => Self::Indices(side, rows),
         }
     }
 

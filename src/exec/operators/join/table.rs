@@ -14,10 +14,11 @@ use itertools::Itertools;
 
 use super::hash_table::HashTable;
 use super::threads::Threads;
+use crate::exec::operators::columns::NO_ROW;
 use crate::exec::operators::keys::{KeyColumn, Keys, Values};
 
 /// No row, or no id.
-pub(super) const NONE: u32 = u32::MAX;
+pub(super) const NONE: u32 = NO_ROW;
 /// An array of this many ids is quick to fill however few rows there are.
 pub(super) const SMALL: usize = if cfg!(test) { 16 } else { 1 << 14 };
 

@@ -20,7 +20,9 @@ use datafusion::error::Result;
 use itertools::Itertools;
 
 use crate::arrays::{bytes_of, native};
-use crate::exec::operators::columns::{batch_of, concatenated, copy_rows};
+use crate::exec::operators::columns::{
+    batch_of, bucket_order, bucket_starts, concatenated, copy_rows,
+};
 use crate::exec::operators::groups::GroupIndex;
 
 const MOST_CODES: usize = 4096;
@@ -43,18 +45,8 @@ enum Column {
 impl Chunk {
     /// `buckets` has one of `count` for each row of `batches`.
     pub fn new(batches: &[RecordBatch], buckets: &[u16], count: usize) -> Result<Self> {
-        let mut starts = vec![0_u32; count + 1];
-        for bucket in buckets {
-            starts[usize::from(*bucket) + 1] += 1;
-        }
-        (0..count).for_each(|bucket| starts[bucket + 1] += starts[bucket]);
-        let (mut next, mut order) = (starts.clone(), vec![0; buckets.len()]);
-        for (row, bucket) in buckets.iter().enumerate() {
-            let next = &mut next[usize::from(*bucket)];
-            order[*next as usize] = row as u32;
-            *next += 1;
-        }
-        let order = UInt32Array::from(order);
+        let starts = bucket_starts(buckets, count);
+        let order = bucket_order(buckets, &starts);
         let columns = (0..batches[0].num_columns()).map(|at| {
             let parts = batches.iter().map(|batch| batch.column(at).clone());
             Column::new(&parts.collect_vec(), &order)

@@ -6,36 +6,31 @@ use datafusion::arrow::array::{Array, ArrayRef, BinaryViewArray, UInt32Array};
 use datafusion::arrow::compute::take;
 use itertools::Itertools;
 
-use crate::exec::operators::keys::Keys;
+use crate::exec::operators::groups::GroupIndex;
 
 /// So many rows show whether a column has up to about 16,000 values.
 const PROBE_ROWS: usize = 1024;
+const BATCH_ROWS: usize = 8192;
 
 /// The group of each row and the first row of each group, if there are at `most` that many.
-pub(super) fn few_groups(keys: &Keys, most: usize) -> Option<(Vec<u32>, Vec<usize>)> {
-    if keys.columns.is_empty() {
-        return Some((vec![0; keys.rows], vec![0]));
+pub(super) fn few_groups(
+    keys: &[ArrayRef],
+    rows: usize,
+    most: usize,
+) -> Option<(Vec<u32>, Vec<usize>)> {
+    if keys.is_empty() {
+        return Some((vec![0; rows], vec![0]));
     }
-    let mut slots = vec![u32::MAX; (2 * most + 2).next_power_of_two()];
-    let (mut firsts, mut groups) = (Vec::<(u64, usize)>::new(), Vec::with_capacity(keys.rows));
-    for (row, hash) in keys.hashes().into_iter().enumerate() {
-        let mut at = hash as usize & (slots.len() - 1);
-        while (firsts.get(slots[at] as usize)).is_some_and(|first| first.0 != hash) {
-            at = (at + 1) & (slots.len() - 1);
-        }
-        if slots[at] == u32::MAX {
-            if firsts.len() == most {
-                return None;
-            }
-            slots[at] = firsts.len() as u32;
-            firsts.push((hash, row));
-        }
-        groups.push(slots[at]);
+    let (mut index, mut groups, mut firsts) =
+        (GroupIndex::default(), Vec::with_capacity(rows), Vec::new());
+    for start in (0..rows).step_by(BATCH_ROWS) {
+        let count = BATCH_ROWS.min(rows - start);
+        let keys = keys.iter().map(|key| key.slice(start, count)).collect_vec();
+        (index.insert(&keys, count).ok()).filter(|()| index.len() <= most)?;
+        groups.extend(index.groups.iter().map(|group| *group as u32));
+        firsts.extend(index.new_rows.iter().map(|row| start + *row as usize));
     }
-    // Two keys may share a hash.
-    let same = keys.equal(keys, keys.rows, |row| (row, firsts[groups[row] as usize].1));
-    let firsts = firsts.into_iter().map(|(_, row)| row).collect();
-    (same.count_set_bits() == keys.rows).then_some((groups, firsts))
+    Some((groups, firsts))
 }
 
 /// For each row of `text`, the rank of its value among those of `rows`, if they repeat enough to pay for hashing.
@@ -46,7 +41,7 @@ pub(super) fn text_ranks(text: &BinaryViewArray, rows: Option<&[u32]>) -> Option
             Some(rows) => take(text, &UInt32Array::from(rows[..length].to_vec()), None).ok()?,
             None => Arc::new(text.slice(0, length)),
         };
-        few_groups(&Keys::new(&[values], length).ok()?, most)
+        few_groups(&[values], length, most)
     };
     let probe = PROBE_ROWS.min(count / 4);
     groups(probe, probe - probe / 32).filter(|_| probe >= 32)?;

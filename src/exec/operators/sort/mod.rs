@@ -33,7 +33,7 @@ use crate::exec::memory::budget::while_holding;
 use crate::exec::memory::{Budget, SpilledRows, logical_size, stream_of};
 use crate::metrics::OperatorMetrics;
 use crate::sql;
-pub(crate) use normalized::{bits, key_prefixes, sort_indices};
+pub(crate) use normalized::{bits, eight_bytes, key_prefixes, sort_indices};
 pub(super) use plan::with_own_sorts;
 use ranges::Batches;
 pub(crate) use runs::Runs;

@@ -350,8 +350,9 @@ fn text_digits(text: &BinaryViewArray, offset: usize, rows: Option<&[u32]>) -> V
     vec![read.into(), rest]
 }
 
+/// The bytes of a value from `offset` on, padded with zeros, as a number that orders as they do.
 #[inline]
-fn eight_bytes(text: &BinaryViewArray, row: usize, offset: usize) -> u64 {
+pub(crate) fn eight_bytes(text: &BinaryViewArray, row: usize, offset: usize) -> u64 {
     let view = text.views()[row];
     if view as u32 <= MAX_INLINE_VIEW_LEN {
         let bytes = view.checked_shr(32 + 8 * offset as u32).unwrap_or(0);

@@ -4,8 +4,10 @@
 use std::cmp::Ordering;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array, make_comparator};
-use datafusion::arrow::compute::{SortColumn, concat, concat_batches, interleave, take};
+use datafusion::arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array};
+use datafusion::arrow::compute::{
+    LexicographicalComparator, SortColumn, concat, concat_batches, interleave, take,
+};
 use datafusion::error::Result;
 use datafusion::execution::SendableRecordBatchStream as Rows;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -14,6 +16,7 @@ use itertools::Itertools;
 use super::{Sorter, key_prefixes, sort_indices};
 use crate::arrays::{compact, compact_batch};
 use crate::exec::memory::{logical_size, stream_of};
+use crate::exec::operators::columns::{bucket_order, bucket_starts};
 
 /// A column of so many rows, or their keys twice, fits a core's own cache. Tests split at small sizes.
 pub(super) const RANGE_ROWS: usize = if cfg!(test) { 1 << 7 } else { 1 << 15 };
@@ -137,11 +140,14 @@ impl Sorter {
             .map(|(at, _)| interleave(&rows.arrays(*at), &picks));
         let sample = self.sort_columns(sample.try_collect()?);
         let order = sort_indices(&sample, picks.len())?;
-        let (compare, mut chosen) = (comparator(&sample)?, Vec::<u32>::new());
+        let (sampled, mut chosen) = (
+            LexicographicalComparator::try_new(&sample)?,
+            Vec::<u32>::new(),
+        );
         for at in (1..count).map(|range| range * picks.len() / count) {
             let row = order.as_ref().map_or(at as u32, |order| order[at]);
             let before = chosen.iter().nth_back(1);
-            if before.is_none_or(|before| compare(*before as usize, row as usize).is_ne()) {
+            if before.is_none_or(|before| sampled.compare(*before as usize, row as usize).is_ne()) {
                 chosen.push(row);
             }
         }
@@ -159,7 +165,8 @@ impl Sorter {
         });
         let keys = self.sort_columns(keys.try_collect()?);
         let (words, is_whole) = key_prefixes(&keys, count + chunk.rows, u64::BITS)?;
-        let ((bounds, words), compare) = (words.split_at(count), comparator(&keys)?);
+        let (bounds, words) = words.split_at(count);
+        let whole = LexicographicalComparator::try_new(&keys)?;
         let find = |(row, word): (usize, &u64)| {
             let mut less = bounds.partition_point(|bound| bound < word);
             let ties = bounds.get(less) == Some(word);
@@ -169,7 +176,7 @@ impl Sorter {
             let (mut end, mut is_equal) = (bounds.partition_point(|bound| bound <= word), false);
             while less < end {
                 let middle = less.midpoint(end);
-                match compare(middle, count + row) {
+                match whole.compare(middle, count + row) {
                     Ordering::Less => less = middle + 1,
                     order => (end, is_equal) = (middle, order.is_eq()),
                 }
@@ -187,22 +194,15 @@ impl Sorter {
     ) -> Result<Vec<(usize, RecordBatch, usize)>> {
         let mut ranges = self.find_ranges(&chunk, splitters)?;
         if !ranges.is_sorted() {
-            let mut next = vec![0; splitters[0].len() + 1];
-            ranges.iter().for_each(|it| next[*it as usize] += 1);
-            let (mut order, mut sorted) = (vec![0; chunk.rows], Vec::with_capacity(chunk.rows));
-            for (range, next) in next.iter_mut().enumerate() {
-                let count = std::mem::replace(next, sorted.len());
-                sorted.resize(sorted.len() + count, range as u16);
+            let starts = bucket_starts(&ranges, splitters[0].len() + 1);
+            let order = bucket_order(&ranges, &starts);
+            for (range, (start, end)) in starts.iter().tuple_windows().enumerate() {
+                ranges[*start as usize..*end as usize].fill(range as u16);
             }
-            for (row, range) in ranges.iter().enumerate() {
-                order[next[*range as usize]] = row as u32;
-                next[*range as usize] += 1;
-            }
-            let order = UInt32Array::from(order);
             let columns = (0..self.schema.fields().len())
                 .map(|at| Ok(compact(&take(&chunk.column(at)?, &order, None)?)));
             let batch = RecordBatch::try_new(self.schema.clone(), columns.collect::<Result<_>>()?)?;
-            (chunk.all, ranges) = (vec![(batch, chunk.bytes)], sorted);
+            chunk.all = vec![(batch, chunk.bytes)];
         }
         let (mut slices, mut ranges) = (Vec::new(), &ranges[..]);
         for (batch, bytes) in chunk.all {
@@ -256,15 +256,4 @@ impl Sorter {
         let batch = |columns| Ok(RecordBatch::try_new(self.schema.clone(), columns)?);
         batches.into_iter().map(batch).collect()
     }
-}
-
-/// Compares two rows of `keys`.
-fn comparator(keys: &[SortColumn]) -> Result<impl Fn(usize, usize) -> Ordering + use<>> {
-    let each = (keys.iter())
-        .map(|key| make_comparator(&key.values, &key.values, key.options.unwrap_or_default()));
-    let each: Vec<_> = each.try_collect()?;
-    Ok(move |a, b| {
-        let mut orders = each.iter().map(|compare| compare(a, b));
-        orders.find(|it| it.is_ne()).unwrap_or(Ordering::Equal)
-    })
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use datafusion::arrow::array::{
-    ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, UInt32Array, UInt64Array,
+    ArrayRef, AsArray, BooleanArray, RecordBatch, UInt32Array, UInt64Array,
 };
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::filter_record_batch;
@@ -27,6 +27,7 @@ use super::{Held, Sorter, key_prefixes};
 use crate::arrays::compact_batch;
 use crate::exec::memory::budget::while_holding;
 use crate::exec::memory::{logical_size, stream_of};
+use crate::exec::operators::columns::batch_of;
 use crate::exec::operators::keys::Keys;
 use crate::exec::operators::window::{Rank, Ranker, changes};
 
@@ -135,8 +136,8 @@ impl Top {
     fn candidates(self, sorter: &Sorter, chunk: &Batches) -> Result<Option<BooleanBuffer>> {
         let columns = sorter.keys.iter().map(|(at, _)| chunk.column(*at));
         let (columns, rows): (Vec<_>, _) = (columns.try_collect()?, chunk.rows);
-        let keys = Keys::new(&columns[..self.grouped], rows)?;
-        let Some((groups, firsts)) = few_groups(&keys, rows / 2 / self.limit) else {
+        let (keys, most) = (&columns[..self.grouped], rows / 2 / self.limit);
+        let Some((groups, firsts)) = few_groups(keys, rows, most) else {
             return Ok(None);
         };
         let (order, count) = (&sorter.sort_columns(columns)[self.grouped..], firsts.len());
@@ -194,8 +195,7 @@ impl Top {
         let won = BooleanArray::from_unary(&ranks, |rank| (1..=self.limit as u64).contains(&rank));
         let mut columns = batch.columns()[..width].to_vec();
         columns.extend((schema.fields().len() > width).then(|| Arc::new(ranks) as _));
-        let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-        let batch = RecordBatch::try_new_with_options(schema.clone(), columns, &options)?;
+        let batch = batch_of(schema, columns, batch.num_rows())?;
         Ok(filter_record_batch(&batch, &won)?)
     }
 

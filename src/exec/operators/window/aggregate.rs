@@ -15,7 +15,8 @@ use datafusion::error::Result;
 use itertools::Itertools;
 
 use super::block::{Block, Frame};
-use super::offset::{NO_ROW, pick, set_before};
+use super::offset::{pick, set_before};
+use crate::exec::operators::columns::NO_ROW;
 use crate::exec::operators::keys::Keys;
 use crate::exec::operators::sort::{bits, key_prefixes, sort_indices};
 

@@ -8,7 +8,6 @@ use datafusion::arrow::array::{
     ArrayRef, BooleanBufferBuilder, RecordBatch, make_comparator, new_null_array,
 };
 use datafusion::arrow::buffer::BooleanBuffer;
-use datafusion::arrow::compute::concat;
 use datafusion::arrow::compute::kernels::numeric::{add, sub};
 use datafusion::arrow::datatypes::{DataType, Schema, TimeUnit};
 use datafusion::common::{Result, ScalarValue, internal_err};
@@ -17,6 +16,7 @@ use datafusion::physical_expr::{PhysicalExprRef, PhysicalSortExpr};
 use datafusion::physical_plan::windows::WindowExpr;
 use itertools::Itertools;
 
+use crate::exec::operators::columns::concatenated;
 use crate::exec::operators::keys::Keys;
 
 /// The first row of a frame, and the row after its last. Neither falls from one row to the next.
@@ -60,7 +60,7 @@ impl<'a> Block<'a> {
 
     pub fn column(&self, expr: &PhysicalExprRef) -> Result<ArrayRef> {
         let values = (self.batches.iter()).map(|it| expr.evaluate(it)?.into_array(it.num_rows()));
-        joined(&values.collect::<Result<Vec<_>>>()?)
+        concatenated(&values.collect::<Result<Vec<_>>>()?)
     }
 
     /// Marks the first of each run of rows that tie in the order.
@@ -216,11 +216,7 @@ fn shifted_singly(
         Err(_) => (values.slice(row, 1), true),
     };
     let (targets, overflows): (Vec<_>, _) = (0..values.len()).map(one).unzip();
-    Ok((joined(&targets)?, overflows))
-}
-
-pub(super) fn joined(arrays: &[ArrayRef]) -> Result<ArrayRef> {
-    Ok(concat(&arrays.iter().map(AsRef::as_ref).collect_vec())?)
+    Ok((concatenated(&targets)?, overflows))
 }
 
 /// Marks each row whose key differs from that of the row before, which for the first is the last of `before`.

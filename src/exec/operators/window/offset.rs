@@ -1,13 +1,12 @@
 //! Functions that give the value of another row: `lag`, `lead`, `first_value` and their kin.
 
-use datafusion::arrow::array::{Array, ArrayRef, UInt32Array};
-use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer};
+use datafusion::arrow::array::{Array, ArrayRef};
+use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::take;
 use datafusion::common::{Result, ScalarValue};
 
-use super::block::{Block, Frame, joined};
-
-pub(super) const NO_ROW: u32 = u32::MAX;
+use super::block::{Block, Frame};
+use crate::exec::operators::columns::{NO_ROW, concatenated, nullable_indices};
 
 /// The `n`th value of a frame, counted from 1.
 #[derive(Debug, Clone, Copy)]
@@ -41,7 +40,7 @@ impl Nth {
             return pick(values, rows);
         }
         (rows.iter_mut()).for_each(|row| *row = (*row).min(values.len() as u32));
-        pick(&joined(&[values.clone(), default.to_array()?])?, rows)
+        pick(&concatenated(&[values.clone(), default.to_array()?])?, rows)
     }
 
     fn rows(self, values: &ArrayRef, frames: &[Frame]) -> Vec<u32> {
@@ -75,11 +74,6 @@ pub(super) fn set_before(bits: &BooleanBuffer) -> Vec<u32> {
 }
 
 /// The values at `rows`, and NULL for [`NO_ROW`]. There must be some values.
-pub(super) fn pick(values: &ArrayRef, mut rows: Vec<u32>) -> Result<ArrayRef> {
-    let found = BooleanBuffer::collect_bool(rows.len(), |at| rows[at] != NO_ROW);
-    let nulls = Some(NullBuffer::new(found)).filter(|it| it.null_count() > 0);
-    if nulls.is_some() {
-        (rows.iter_mut()).for_each(|row| *row = (*row).min(values.len() as u32 - 1));
-    }
-    Ok(take(values, &UInt32Array::new(rows.into(), nulls), None)?)
+pub(super) fn pick(values: &ArrayRef, rows: Vec<u32>) -> Result<ArrayRef> {
+    Ok(take(values, &nullable_indices(rows), None)?)
 }

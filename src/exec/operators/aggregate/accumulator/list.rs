@@ -6,7 +6,7 @@ use datafusion::arrow::array::{
     ArrayRef, AsArray, BooleanArray, ListArray, StructArray, UInt32Array,
 };
 use datafusion::arrow::buffer::{NullBuffer, OffsetBuffer};
-use datafusion::arrow::compute::take;
+use datafusion::arrow::compute::{SortColumn, take};
 use datafusion::arrow::datatypes::{DataType, FieldRef, Fields};
 use datafusion::common::{exec_err, internal_err};
 use datafusion::error::Result;
@@ -17,8 +17,9 @@ use super::collected::{Collected, element_groups, positions};
 use super::distinct::new_pairs;
 use super::order::Order;
 use super::{Accumulator, selected};
-use crate::exec::operators::columns::elements;
+use crate::exec::operators::columns::{bucket_order, bucket_starts, elements};
 use crate::exec::operators::groups::GroupIndex;
+use crate::exec::operators::sort::sort_indices;
 
 pub(super) struct List {
     item: FieldRef,
@@ -70,36 +71,33 @@ impl List {
         if i32::try_from(groups.len()).is_err() {
             return exec_err!("an aggregate has more than two billion values in one group");
         }
-        let mut starts = vec![0_i32; self.total + 1];
-        groups.iter().for_each(|it| starts[*it as usize + 1] += 1);
-        (0..self.total).for_each(|group| starts[group + 1] += starts[group]);
-        let prefixes = self.order.prefixes(&columns);
-        if prefixes.is_none() && groups.is_sorted() {
-            columns.truncate(wanted);
-            return Ok((OffsetBuffer::new(starts.into()), columns));
-        }
-        let (mut next, mut rows) = (starts.clone(), vec![0; groups.len()]);
-        for (row, group) in groups.into_iter().enumerate() {
-            let next = &mut next[group as usize];
-            rows[*next as usize] = row as u32;
-            *next += 1;
-        }
-        if let Some(prefixes) = prefixes {
-            let (ties, mut keyed) = (self.order.comparator(&columns)?, Vec::new());
-            for (start, end) in starts.iter().tuple_windows() {
-                let rows = &mut rows[*start as usize..*end as usize];
-                keyed.clear();
-                keyed.extend(rows.iter().map(|row| (prefixes[*row as usize], *row)));
-                keyed.sort_unstable();
-                for run in keyed.chunk_by_mut(|a, b| a.0 == b.0) {
-                    run.sort_by(|a, b| ties.compare(a.1 as usize, b.1 as usize));
-                }
-                (rows.iter_mut().zip(&keyed)).for_each(|(row, sorted)| *row = sorted.1);
+        let (starts, mut keys) = (
+            bucket_starts(&groups, self.total),
+            self.order.keys(&columns),
+        );
+        let order = match keys.is_empty() {
+            true => (!groups.is_sorted()).then(|| bucket_order(&groups, &starts)),
+            false => {
+                let (rows, values) = (groups.len(), Arc::new(UInt32Array::from(groups)));
+                keys.insert(
+                    0,
+                    SortColumn {
+                        values,
+                        options: None,
+                    },
+                );
+                sort_indices(&keys, rows)?.map(UInt32Array::from)
             }
+        };
+        columns.truncate(wanted);
+        if let Some(order) = order {
+            columns = columns
+                .iter()
+                .map(|it| take(it, &order, None))
+                .try_collect()?;
         }
-        let rows = UInt32Array::from(rows);
-        let columns = columns.iter().take(wanted).map(|it| take(it, &rows, None));
-        Ok((OffsetBuffer::new(starts.into()), columns.try_collect()?))
+        let offsets = starts.into_iter().map(|start| start as i32).collect();
+        Ok((OffsetBuffer::new(offsets), columns))
     }
 }
 

@@ -65,10 +65,13 @@ pub(super) enum Kind {
     List,
     /// A count or sum of distinct values, with the same call over all values.
     Distinct(Arc<AggregateFunctionExpr>),
-    /// `first_value`, or `last_value` if true.
-    Edge(bool),
-    /// `min` of text, or `max` if true.
-    Extreme(bool),
+    FirstOrLast {
+        is_last: bool,
+    },
+    /// `min` or `max` of text.
+    MinOrMax {
+        is_max: bool,
+    },
 }
 
 impl Kind {
@@ -81,11 +84,13 @@ impl Kind {
         Ok(Some(if is_list && (is_by_value || !call.is_distinct()) {
             Self::List
         } else if function.is::<FirstValue>() || function.is::<LastValue>() {
-            Self::Edge(function.is::<LastValue>())
+            let is_last = function.is::<LastValue>();
+            Self::FirstOrLast { is_last }
         } else if !order.is_empty() {
             return Ok(None);
         } else if (function.is::<Min>() || function.is::<Max>()) && returns.is_string() {
-            Self::Extreme(function.is::<Max>())
+            let is_max = function.is::<Max>();
+            Self::MinOrMax { is_max }
         } else if call.is_distinct() {
             Self::over_distinct(call)?
         } else if function.is::<Sum>() && sum::is_wide(&returns) {
@@ -120,8 +125,8 @@ impl Kind {
             Self::List => Box::new(List::new(call, call.ignore_nulls())?),
             Self::Distinct(plain) if is_final => Box::new(Distinct::new(plain, item_type(call)?)?),
             Self::Distinct(_) => Box::new(List::new(call, true)?),
-            Self::Edge(is_last) => Box::new(Pick::edge(call, *is_last)?),
-            Self::Extreme(is_max) => Box::new(Pick::extreme(call, *is_max)),
+            Self::FirstOrLast { is_last } => Box::new(Pick::first_or_last(call, *is_last)?),
+            Self::MinOrMax { is_max } => Box::new(Pick::min_or_max(call, *is_max)),
             Self::DataFusion if call.groups_accumulator_supported() => {
                 Box::new(call.create_groups_accumulator()?)
             }

@@ -5,11 +5,9 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, UInt32Array, new_null_array,
-};
-use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer};
-use datafusion::arrow::compute::SortOptions;
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, new_null_array};
+use datafusion::arrow::buffer::BooleanBuffer;
+use datafusion::arrow::compute::{LexicographicalComparator, SortOptions};
 use datafusion::error::Result;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use itertools::Itertools;
@@ -17,9 +15,8 @@ use itertools::Itertools;
 use super::collected::{Collected, positions};
 use super::order::Order;
 use super::{Accumulator, selected};
-use crate::exec::operators::columns::copy_rows;
+use crate::exec::operators::columns::{NO_ROW, copy_rows, nullable_indices};
 
-const NONE: u32 = u32::MAX;
 /// Candidates that take less are not worth comparing yet.
 const LEAST_BYTES: usize = 128 << 10;
 
@@ -32,13 +29,13 @@ pub(super) struct Pick {
     /// Whether the state ends with a column that says if the group has a row.
     has_flag: bool,
     /// Each group's least prefix.
-    bounds: Vec<u64>,
+    bounds: Vec<i64>,
     candidates: Collected,
-    rows_seen: u64,
+    rows_seen: i64,
 }
 
 impl Pick {
-    pub fn edge(call: &AggregateFunctionExpr, is_last: bool) -> Result<Self> {
+    pub fn first_or_last(call: &AggregateFunctionExpr, is_last: bool) -> Result<Self> {
         let options = call.order_bys().iter().map(|key| key.options);
         let options = options.map(|it| if is_last { !it } else { it }).collect();
         let states = call.state_fields()?;
@@ -54,7 +51,7 @@ impl Pick {
         })
     }
 
-    pub fn extreme(call: &AggregateFunctionExpr, is_max: bool) -> Self {
+    pub fn min_or_max(call: &AggregateFunctionExpr, is_max: bool) -> Self {
         let options = vec![SortOptions::new(is_max, false)];
         Self {
             order: Order { first: 0, options },
@@ -70,11 +67,9 @@ impl Pick {
     /// Removes the candidates, and gives them with each group's best row among them.
     fn winners(&mut self) -> Result<(Vec<u32>, Vec<ArrayRef>)> {
         let (groups, columns) = self.candidates.take()?;
-        let (prefixes, ties) = (
-            self.order.prefixes(&columns),
-            self.order.comparator(&columns)?,
-        );
-        let mut winners = vec![NONE; self.bounds.len()];
+        let prefixes = self.order.prefixes(&columns)?;
+        let ties = LexicographicalComparator::try_new(&self.order.keys(&columns))?;
+        let mut winners = vec![NO_ROW; self.bounds.len()];
         for (row, group) in groups.into_iter().enumerate() {
             let (bound, winner) = (self.bounds[group as usize], &mut winners[group as usize]);
             let beats = |winner: u32| match self.prefers_later {
@@ -82,7 +77,7 @@ impl Pick {
                 false => ties.compare(row, winner as usize).is_lt(),
             };
             if prefixes.as_ref().is_none_or(|all| all[row] == bound)
-                && (*winner == NONE || beats(*winner))
+                && (*winner == NO_ROW || beats(*winner))
             {
                 *winner = row as u32;
             }
@@ -92,11 +87,9 @@ impl Pick {
 
     /// The first `wanted` columns of each group's row, and which groups have one.
     fn picked(&mut self, wanted: usize) -> Result<(Vec<ArrayRef>, BooleanBuffer)> {
-        let (mut winners, columns) = self.winners()?;
-        let found = BooleanBuffer::collect_bool(winners.len(), |group| winners[group] != NONE);
-        (!&found).set_indices().for_each(|it| winners[it] = 0);
-        let nulls = Some(NullBuffer::new(found.clone())).filter(|it| it.null_count() > 0);
-        let rows = UInt32Array::new(winners.into(), nulls);
+        let (winners, columns) = self.winners()?;
+        let found = BooleanBuffer::collect_bool(winners.len(), |group| winners[group] != NO_ROW);
+        let rows = nullable_indices(winners);
         let pick = |column: &ArrayRef| match column.is_empty() {
             true => Ok(new_null_array(column.data_type(), rows.len())),
             false => copy_rows(column, &rows),
@@ -113,19 +106,23 @@ impl Accumulator for Pick {
         filter: Option<&BooleanArray>,
         total: usize,
     ) -> Result<()> {
-        self.bounds.resize(total, u64::MAX);
-        let arrivals = self.rows_seen..self.rows_seen + groups.len() as u64;
+        self.bounds.resize(total, i64::MAX);
+        let arrivals = self.rows_seen..self.rows_seen + groups.len() as i64;
         self.rows_seen = arrivals.end;
-        let prefixes = (self.order.prefixes(args)).unwrap_or_else(|| match self.prefers_later {
+        let prefixes = (self.order.prefixes(args)?).unwrap_or_else(|| match self.prefers_later {
             true => arrivals.map(|it| !it).collect(),
             false => arrivals.collect(),
         });
         let kept = selected(filter, self.skips_nulls.then(|| &args[0]));
         let bounds = &mut self.bounds[..];
-        let mut lower = |row: usize| bounds[groups[row]] = bounds[groups[row]].min(prefixes[row]);
+        let rows = groups.iter().zip(&prefixes);
         match &kept {
-            Some(kept) => kept.set_indices().for_each(lower),
-            None => (0..groups.len()).for_each(&mut lower),
+            Some(kept) => {
+                for ((group, prefix), is_kept) in rows.zip(kept) {
+                    bounds[*group] = bounds[*group].min(if is_kept { *prefix } else { i64::MAX });
+                }
+            }
+            None => rows.for_each(|(group, prefix)| bounds[*group] = bounds[*group].min(*prefix)),
         }
         let best =
             BooleanBuffer::collect_bool(groups.len(), |it| prefixes[it] == bounds[groups[it]]);
@@ -134,7 +131,7 @@ impl Accumulator for Pick {
         if self.candidates.len() > 3 * total && self.candidates.size() > LEAST_BYTES {
             let (winners, columns) = self.winners()?;
             let mut groups = vec![0; columns[0].len()];
-            let winners = winners.into_iter().enumerate().filter(|it| it.1 != NONE);
+            let winners = winners.into_iter().enumerate().filter(|it| it.1 != NO_ROW);
             let rows = winners.map(|(group, row)| {
                 groups[row as usize] = group;
                 row

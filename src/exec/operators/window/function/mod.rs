@@ -19,10 +19,11 @@ use datafusion::physical_plan::windows::WindowExpr;
 use itertools::Itertools;
 
 use super::aggregate::{Spread, counts, extremes, first_occurrences, means, sums};
-use super::block::{Block, Frame, has_frames, joined};
+use super::block::{Block, Frame, has_frames};
 use super::offset::{Nth, pick};
 use super::rank::{Rank, Ranker, share, tile, tiles};
 use crate::arrays::compact;
+use crate::exec::operators::columns::concatenated;
 use crate::sql;
 pub(super) use total::Total;
 
@@ -186,13 +187,8 @@ impl Function {
                 let partition = |&(start, end): &Frame| {
                     (self.call).evaluate(&all.slice(start as usize, (end - start) as usize))
                 };
-                joined(
-                    &block
-                        .partitions
-                        .iter()
-                        .map(partition)
-                        .collect::<Result<Vec<_>>>()?,
-                )?
+                let results = block.partitions.iter().map(partition);
+                concatenated(&results.collect::<Result<Vec<_>>>()?)?
             }
         };
         Ok(all.slice(rows.start, rows.len()))
@@ -224,7 +220,7 @@ impl Function {
         }
         let carried = usize::from(carry.summary.is_some());
         if let Some(summary) = carry.summary.clone() {
-            args[0] = joined(&[summary, args[0].clone()])?;
+            args[0] = concatenated(&[summary, args[0].clone()])?;
             let moved = |&(start, end): &Frame| (start + u32::from(start > 0), end + 1);
             frames = frames.iter().map(moved).collect_vec().into();
         }
@@ -284,5 +280,5 @@ fn each_frame(
     let array = |frames: &[Frame]| {
         ScalarValue::iter_to_array(frames.iter().map(&mut result).collect::<Result<Vec<_>>>()?)
     };
-    joined(&frames.chunks(1024).map(array).collect::<Result<Vec<_>>>()?)
+    concatenated(&frames.chunks(1024).map(array).collect::<Result<Vec<_>>>()?)
 }

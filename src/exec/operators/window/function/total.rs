@@ -8,7 +8,9 @@ use datafusion::logical_expr::Accumulator;
 use datafusion::physical_expr::window::PlainAggregateWindowExpr;
 use itertools::Itertools;
 
-use super::{Aggregate, Carry, Function, Kind, Nth, compact, is_whole, joined};
+use super::{Aggregate, Carry, Function, Kind, Nth, is_whole};
+use crate::arrays::compact;
+use crate::exec::operators::columns::concatenated;
 
 pub(in crate::exec::operators::window) struct Total<'a> {
     function: &'a Function,
@@ -56,7 +58,7 @@ impl<'a> Total<'a> {
             && is_whole(call.as_ref())
         {
             let values = self.picked.take().map(Ok).into_iter().chain(args().take(1));
-            let values = joined(&values.try_collect::<_, Vec<_>, _>()?)?;
+            let values = concatenated(&values.try_collect::<_, Vec<_>, _>()?)?;
             let picked = nth.of_frames(&values, from_ref(&(0, values.len() as u32)))?;
             self.picked = Some(compact(&picked));
         }
