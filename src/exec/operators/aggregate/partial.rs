@@ -46,12 +46,7 @@ pub(super) struct GroupingSet {
 
 /// Orders `sets` from the finest, and lets each read the coarsest one that has all its keys.
 pub(super) fn roll_up(sets: &mut [GroupingSet], aggregation: &Aggregation) {
-    // Without an ORDER BY, these take their rows in the order of the input.
-    let sees_order = aggregation.calls.iter().any(|call| {
-        matches!(call.kind, Kind::List | Kind::FirstOrLast { .. })
-            && call.function.order_bys().is_empty()
-    });
-    if sees_order || sets.len() == 1 {
+    if aggregation.sees_order() || sets.len() == 1 {
         return;
     }
     sets.sort_by_key(|set| Reverse(set.keys.len()));
@@ -163,7 +158,11 @@ impl PartialAggregate {
         // Both are measured with all keys, as they would be partitioned.
         if LEAST_REDUCTION * bytes_of(states.1.columns()) > bytes_of(batch.columns()) / rows * taken
         {
-            self.sets[at].skip = SKIP_FACTOR * taken;
+            // States are merged before the rows that passed by, so none may come after those.
+            self.sets[at].skip = match self.aggregation.sees_order() {
+                true => usize::MAX,
+                false => SKIP_FACTOR * taken,
+            };
         }
         Ok(Some(states))
     }

@@ -44,6 +44,14 @@ impl Aggregation {
         (self.calls.iter()).any(|call| matches!(call.kind, Kind::Distinct(_)))
     }
 
+    /// Whether some call has no `ORDER BY`, and so takes its rows in the order of the input.
+    pub fn sees_order(&self) -> bool {
+        self.calls.iter().any(|call| {
+            matches!(call.kind, Kind::List | Kind::FirstOrLast { .. })
+                && call.function.order_bys().is_empty()
+        })
+    }
+
     /// The states of each raw row on its own.
     pub fn row_states(&self, raw: &RecordBatch) -> Result<RecordBatch> {
         let (rows, mut columns) = (raw.num_rows(), raw.columns()[..self.keys].to_vec());

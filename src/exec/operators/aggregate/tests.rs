@@ -209,6 +209,14 @@ async fn groups_that_do_not_fit_spill() {
 }
 
 #[tokio::test]
+async fn calls_with_no_order_see_one_input_in_order() {
+    let all = rows(8, 40_000, 9000);
+    let query = "select first_value(id), last_value(id), array_agg(id) from t group by name";
+    let found = actual(&context(&all, 1, Some(&memory("1MB"))), query).await;
+    assert!(found == expected(&all, query).await);
+}
+
+#[tokio::test]
 async fn distinct_values_of_one_group_need_not_fit() {
     let (all, memory) = (rows(4, 40_000, 1), memory("1MB"));
     let query = "select count(distinct repeat(u, 9)), sum(distinct d), count(*) from t group by k";

@@ -84,7 +84,7 @@ impl RadixPartitions {
         self.files.len() * BUCKETS_IN_FILE
     }
 
-    /// Rows that stay in memory are read in the order of their writers' numbers.
+    /// A writer's rows are read back by layout, and within one layout in their order.
     pub fn writer(self: &Arc<Self>, number: usize) -> RadixWriter {
         RadixWriter {
             pending: self.schemas.iter().map(|_| Pending::default()).collect(),

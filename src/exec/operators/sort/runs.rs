@@ -1,7 +1,5 @@
 //! Merges sorted runs from disk.
 
-use std::collections::VecDeque;
-
 use datafusion::error::Result;
 use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::execution::{SendableRecordBatchStream as Rows, TaskContext};
@@ -18,7 +16,7 @@ use crate::exec::operators::feed::unlimited;
 
 /// Rows on disk, each run of which is in order.
 #[derive(Debug, Default)]
-pub(crate) struct Runs(VecDeque<SpilledRows>);
+pub(crate) struct Runs(Vec<SpilledRows>);
 
 impl Runs {
     pub fn is_empty(&self) -> bool {
@@ -26,24 +24,27 @@ impl Runs {
     }
 
     pub fn push(&mut self, run: SpilledRows) {
-        self.0.push_back(run);
+        self.0.push(run);
     }
 
-    /// All rows in order. If a batch of each run does not fit, some runs are merged first.
+    /// All rows in order, and ties in the order of their runs. If a batch of each run does not fit,
+    /// some neighbours are merged first.
     pub async fn merge(
         mut self,
         order: &LexOrdering,
         context: &TaskContext,
         budget: &Budget,
     ) -> Result<Rows> {
+        let mut next = 0;
         loop {
-            // A run has one batch in the merge, its keys, and one that is being read.
-            let each = 3 * self
+            let largest = self
                 .0
                 .iter()
                 .map(|run| run.largest_batch)
                 .max()
                 .unwrap_or(0);
+            // A run has one batch in the merge, its keys, and one that is being read.
+            let each = 3 * largest;
             let fan_in = (budget.share() / each.max(1)).max(4);
             let count = match self.0.len() {
                 all if all <= fan_in => all,
@@ -51,12 +52,18 @@ impl Runs {
             };
             let account = budget.account("runs");
             account.grow(count * each);
-            let runs = self.0.drain(..count).collect_vec();
-            let merged = while_holding(merge(&runs, each / 3, order, context)?, account);
+            let first = if next + count <= self.0.len() {
+                next
+            } else {
+                0
+            };
+            let runs = self.0.drain(first..first + count).collect_vec();
+            let merged = while_holding(merge(&runs, largest, order, context)?, account);
             if self.is_empty() {
                 return Ok(merged);
             }
-            self.push(budget.spill(merged).await?);
+            self.0.insert(first, budget.spill(merged).await?);
+            next = first + 1;
         }
     }
 }

@@ -12,13 +12,15 @@ use datafusion::common::{Result, not_impl_err};
 use datafusion::datasource::{MemTable, provider_as_source};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
-use datafusion::physical_plan::{collect, displayable};
+use datafusion::physical_expr::PhysicalSortExpr;
+use datafusion::physical_expr::expressions::col;
+use datafusion::physical_plan::{collect, common, displayable};
 use fastrand::Rng;
 use futures::future::BoxFuture;
 use itertools::Itertools;
 
-use super::sort_indices;
-use crate::exec::memory::Memory;
+use super::{sort_indices, sort_together};
+use crate::exec::memory::{Memory, stream_of};
 use crate::sql::{self, Relation, Relations};
 
 /// Text of all lengths, with long common prefixes and zero bytes.
@@ -259,6 +261,35 @@ async fn rows_that_do_not_fit_are_spilled() {
         table.compare(&memory, &query, is_ordered).await;
         assert!(memory.bytes_spilled() > 0, "{query}");
     }
+}
+
+#[tokio::test]
+async fn ties_keep_their_order_through_several_merges() {
+    let batch = |start: i64| {
+        let ids = || start..start + 64;
+        let keys = Int64Array::from_iter_values(ids().map(|id| id % 3));
+        let text = StringViewArray::from_iter_values(ids().map(|id| format!("{id:3000}")));
+        RecordBatch::try_from_iter([
+            ("key", Arc::new(keys) as ArrayRef),
+            ("text", Arc::new(text)),
+        ])
+    };
+    let batches: Vec<_> = (0..1500).step_by(64).map(batch).try_collect().unwrap();
+    let (schema, memory) = (batches[0].schema(), memory("1MB"));
+    let order = [PhysicalSortExpr::new_default(col("key", &schema).unwrap())];
+    let input = stream_of(
+        schema.clone(),
+        futures::stream::iter(batches.into_iter().map(Ok)),
+    );
+    let context = crate::exec::session(&memory).task_ctx();
+    let sorted = sort_together(vec![input], &order, &context, &Default::default()).unwrap();
+    let sorted = concat_batches(&schema, &common::collect(sorted).await.unwrap()).unwrap();
+    let ids = sorted["text"].as_string_view().iter().flatten();
+    let ids = ids
+        .map(|id| id.trim().parse::<i64>().unwrap())
+        .collect_vec();
+    assert_eq!(ids, (0..1536).sorted_by_key(|id| id % 3).collect_vec());
+    assert!(memory.bytes_spilled() > 3000 * 1536 * 3 / 2);
 }
 
 #[tokio::test]
