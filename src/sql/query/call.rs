@@ -24,7 +24,7 @@ const WITH_FIELDS: [(&str, usize); 3] = [
 ];
 const VOLATILE: [&str; 5] = ["gen_random_uuid", "random", "uuid", "uuidv4", "uuidv7"];
 /// Aggregates that see the order of a subquery's rows.
-const ORDERED: [&str; 17] = [
+pub(super) const ORDERED: [&str; 17] = [
     "any_value",
     "arbitrary",
     "arg_max",

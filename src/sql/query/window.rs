@@ -8,13 +8,13 @@ use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{Expr, LogicalPlan, SortExpr};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::sql::sqlparser::ast::{
-    DataType, Expr as Sql, Ident, NamedWindowDefinition, NamedWindowExpr, OrderByExpr, Value,
-    WindowFrame, WindowFrameBound, WindowFrameUnits, WindowSpec, WindowType,
+    DataType, Expr as Sql, Function, Ident, NamedWindowDefinition, NamedWindowExpr, OrderByExpr,
+    Value, WindowFrame, WindowFrameBound, WindowFrameUnits, WindowSpec, WindowType,
 };
 use datafusion::sql::sqlparser::tokenizer::Span;
 use indexmap::IndexMap;
 
-use super::call::is_window;
+use super::call::{ORDERED, is_window};
 use super::scope::not_found;
 use super::typed::{is_name, try_substitute};
 use super::{Planner, bind, nodes};
@@ -22,8 +22,24 @@ use crate::sql::functions::lookup;
 use crate::sql::names::same;
 use crate::sql::{errors, syntax};
 
-/// Functions that see the order of a subquery's rows when their window is `()`.
-const BY_POSITION: [&str; 3] = ["lag", "lead", "row_number"];
+/// Functions of a row's position, which have no frame.
+const BY_POSITION: [&str; 4] = ["lag", "lead", "ntile", "row_number"];
+/// Functions that pick a row of their frame by its position.
+const BY_PLACE_IN_FRAME: [&str; 3] = ["first_value", "last_value", "nth_value"];
+/// Functions for which all rows tie if their window has no order.
+const BY_PEERS: [&str; 5] = [
+    "cume_dist",
+    "dense_rank",
+    "percent_rank",
+    "rank",
+    "rank_dense",
+];
+
+const WHOLE_PARTITION: WindowFrame = WindowFrame {
+    units: WindowFrameUnits::Rows,
+    start_bound: WindowFrameBound::Preceding(None),
+    end_bound: Some(WindowFrameBound::Following(None)),
+};
 
 impl Planner<'_> {
     /// Binds `OVER (...)`. `own_order` is the `ORDER BY` among the call's arguments.
@@ -55,26 +71,17 @@ impl Planner<'_> {
                 }
             }
         }
-        let whole = WindowFrame {
-            units: WindowFrameUnits::Rows,
-            start_bound: WindowFrameBound::Preceding(None),
-            end_bound: Some(WindowFrameBound::Following(None)),
-        };
-        let is_whole = match &window.window_frame {
-            Some(frame) => *frame == whole,
-            None => window.order_by.is_empty(),
-        };
         let is_plain_aggregate = lookup::window(self.state, function).is_none();
         let is_implied = is_plain_aggregate && window.order_by.starts_with(&own_order);
         if !own_order.is_empty() && !is_implied {
-            if !is_whole {
+            if !is_whole(&window) {
                 let message = format!(
                     "{function}(... ORDER BY ...) is not supported over a moving frame; order the window instead"
                 );
                 return Err(errors::unsupported_at(span, message));
             }
             window.order_by = own_order;
-            window.window_frame = Some(whole);
+            window.window_frame = Some(WHOLE_PARTITION);
         }
         Ok(WindowType::WindowSpec(window))
     }
@@ -131,12 +138,8 @@ impl Planner<'_> {
                 self.forbid(part, "a window function")?;
             }
             let mut ordered = call.clone();
-            if syntax::called(call).is_some_and(|name| BY_POSITION.contains(&name))
-                && let Sql::Function(function) = &mut ordered
-                && let Some(WindowType::WindowSpec(window)) = &mut function.over
-                && (window.partition_by.is_empty() && window.order_by.is_empty())
-            {
-                window.order_by.clone_from(&self.scope.order);
+            if let (Some(name), Sql::Function(function)) = (syntax::called(call), &mut ordered) {
+                inherit_order(name, function, &self.scope.order);
             }
             let mut value = self.evaluate(&mut plan, ordered)?;
             value.expr = try_substitute(value.expr, &mut |part| {
@@ -162,6 +165,30 @@ impl Planner<'_> {
         // A window with no keys sees the rows as they come, so it goes before any sort.
         sorts.sort_by_key(|(partition, order), _| !partition.is_empty() || !order.is_empty());
         sorts.into_values().try_fold(plan, nodes::window)
+    }
+}
+
+fn is_whole(window: &WindowSpec) -> bool {
+    match &window.window_frame {
+        Some(frame) => *frame == WHOLE_PARTITION,
+        None => window.order_by.is_empty(),
+    }
+}
+
+/// Gives a window with no `ORDER BY` the `order` of a subquery's rows, if the result depends on it.
+fn inherit_order(name: &str, call: &mut Function, order: &[OrderByExpr]) {
+    let Some(WindowType::WindowSpec(window)) = &mut call.over else {
+        return;
+    };
+    if order.is_empty() || !window.order_by.is_empty() || BY_PEERS.contains(&name) {
+        return;
+    }
+    let units = window.window_frame.as_ref().map(|frame| frame.units);
+    let moves = units == Some(WindowFrameUnits::Rows) && !is_whole(window);
+    if BY_POSITION.contains(&name) || moves {
+        window.order_by = order.to_vec();
+    } else if is_whole(window) && (BY_PLACE_IN_FRAME.contains(&name) || ORDERED.contains(&name)) {
+        (window.order_by, window.window_frame) = (order.to_vec(), Some(WHOLE_PARTITION));
     }
 }
 

@@ -2,10 +2,13 @@
 
 use datafusion::common::{DFSchema, internal_err};
 use datafusion::functions_aggregate::array_agg::array_agg_udaf;
+use datafusion::logical_expr::WindowFrameBound::CurrentRow;
 use datafusion::logical_expr::expr::{
     AggregateFunction, NullTreatment, Sort, WindowFunction, WindowFunctionParams,
 };
-use datafusion::logical_expr::{AggregateUDF, WindowFrame, WindowFunctionDefinition};
+use datafusion::logical_expr::{
+    AggregateUDF, WindowFrame, WindowFrameUnits, WindowFunctionDefinition,
+};
 
 use super::{OrderedList, reduce};
 use crate::sql::functions::compare::{has_several_forms, sort_key};
@@ -20,6 +23,7 @@ pub(in crate::sql) struct Call {
     pub(super) order_by: Vec<Sort>,
     pub(super) ignore_nulls: bool,
     pub(super) over: Option<Over>,
+    pub(super) has_empty_frame: bool,
 }
 
 #[derive(Clone)]
@@ -39,6 +43,7 @@ impl Call {
             order_by: Vec::new(),
             ignore_nulls: false,
             over: None,
+            has_empty_frame: false,
         };
         let (args, filter, nulls) = match expr {
             Expr::AggregateFunction(AggregateFunction { params, .. }) => {
@@ -70,6 +75,13 @@ impl Call {
             call.filter = Some(convert(Typed::new(*filter, schema)?, &DataType::Boolean));
         }
         call.ignore_nulls = nulls == Some(NullTreatment::IgnoreNulls);
+        if let Some(over) = &mut call.over
+            && super::frame::is_empty(&over.frame)
+        {
+            // DataFusion refuses such a frame, so the call gets one row that it does not see.
+            over.frame = WindowFrame::new_bounds(WindowFrameUnits::Rows, CurrentRow, CurrentRow);
+            (call.filter, call.has_empty_frame) = (Some(lit(false)), true);
+        }
         Ok(call)
     }
 
@@ -200,7 +212,7 @@ impl Call {
         let Some(over) = &self.over else {
             return plan_err!("{} needs an OVER clause", self.name);
         };
-        if self.distinct || self.filter.is_some() {
+        if self.distinct || (self.filter.is_some() && !self.has_empty_frame) {
             return plan_err!("{} takes neither DISTINCT nor FILTER", self.name);
         }
         let mut window = over.call(function, args);

@@ -34,6 +34,17 @@ pub(super) fn settle(window: &mut WindowFunctionParams, schema: &DFSchema) -> Re
     Ok(())
 }
 
+/// Whether a frame of rows or groups ends before it starts, as `1 PRECEDING AND 2 PRECEDING` does.
+pub(super) fn is_empty(frame: &WindowFrame) -> bool {
+    use WindowFrameBound::{Following, Preceding};
+    match (&frame.start_bound, &frame.end_bound) {
+        (Preceding(near), Preceding(far)) | (Following(far), Following(near)) => {
+            frame.units != WindowFrameUnits::Range && !near.is_null() && near < far
+        }
+        _ => false,
+    }
+}
+
 /// The arguments and `FILTER` of a window's aggregate. One that skips NULLs gets NULL for the rows that
 /// its filter drops, since our window operator leaves a call with a filter to DataFusion's evaluator.
 pub(super) fn without_filter(

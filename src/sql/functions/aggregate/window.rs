@@ -43,7 +43,9 @@ pub(super) fn tile(call: Call) -> Result<Expr> {
 pub(super) fn nth(call: Call, function: Arc<WindowUDF>) -> Result<Expr> {
     let [value, place] = call.take()?;
     match integer(&call, place)? {
-        Some(place @ 1..) => call.window(function.into(), vec![value.expr, lit(place)]),
+        Some(place @ 1..) if !call.has_empty_frame => {
+            call.window(function.into(), vec![value.expr, lit(place)])
+        }
         _ => constant::null(&value.data_type),
     }
 }
