@@ -5,6 +5,7 @@
 //! and any other in a hash table.
 
 use std::hint::black_box;
+use std::ops::Range;
 
 use datafusion::arrow::array::{Array, ArrayRef, BinaryViewArray};
 use datafusion::error::Result;
@@ -16,17 +17,23 @@ use super::keys::{KeyColumn, Values, mix};
 const NULL: u64 = 1 << 63;
 /// An array may have this many places for each key and each row of the current batch.
 const SPARSENESS: usize = 32;
+/// The same for an array that is to replace a hash table.
+const LATER_SPARSENESS: usize = 8;
 /// A dictionary of so many entries stays in the cache.
 const CACHED_ENTRIES: usize = 8192;
+/// In a larger one, so many rows are looked up together, whose entries stay in the cache.
+const PREFETCH_ROWS: usize = 256;
 
 #[derive(Default)]
 pub(super) struct GroupIndex {
     len: usize,
     /// Each group's words.
     keys: Vec<u64>,
-    /// For each word from `base`, its group plus one. It is in use until `slots` are.
+    /// For each word from `base`, and last for NULL, its group plus one. It is in use unless `slots` are.
     dense: Vec<u32>,
     base: u64,
+    /// The number of groups from which the array is tried, since more groups may fill its range.
+    dense_from: usize,
     slots: Option<Slots>,
     dictionary: Dictionary,
     /// The words of the current batch, and the row and hash of each key that needs a search.
@@ -67,8 +74,11 @@ impl GroupIndex {
             let words = &mut self.words[at..];
             (self.dictionary).encode(&KeyColumn::new(column)?, words, width);
         }
-        if width == 1 && self.slots.is_none() && self.insert_dense() {
-            return Ok(());
+        if width == 1 && self.len >= self.dense_from {
+            if self.insert_dense() {
+                return Ok(());
+            }
+            self.dense_from = 2 * self.len + rows;
         }
         match width {
             1 => self.insert_hashed::<1>(width),
@@ -82,14 +92,14 @@ impl GroupIndex {
 
     /// Does nothing, and gives false, if the range of the keys has grown too large.
     fn insert_dense(&mut self) -> bool {
-        let (base, places) = (self.base, self.dense.len() as u64);
-        let fits = |all, word: &u64| all & (word.wrapping_sub(base) < places);
-        if !self.words.iter().fold(true, fits) && !self.extend_range() {
+        let (base, places) = (self.base, self.dense.len().saturating_sub(1) as u64);
+        let fits = |all, word: &u64| all & ((word.wrapping_sub(base) < places) | (*word == NULL));
+        if !self.words.iter().fold(places > 0, fits) && !self.extend_range() {
             return false;
         }
-        let (dense, base) = (&mut self.dense[..], self.base);
+        let (base, last, dense) = (self.base, self.dense.len() - 1, &mut self.dense[..]);
         for (row, (group, word)) in self.groups.iter_mut().zip(&self.words).enumerate() {
-            let place = &mut dense[word.wrapping_sub(base) as usize];
+            let place = &mut dense[word.wrapping_sub(base).min(last as u64) as usize];
             if *place == 0 {
                 self.keys.push(*word);
                 self.new_rows.push(row as u32);
@@ -102,18 +112,27 @@ impl GroupIndex {
     }
 
     fn extend_range(&mut self) -> bool {
-        let all = self.keys.iter().chain(&self.words).map(|word| *word as i64);
-        let (least, most) = all.fold((i64::MAX, i64::MIN), |(a, b), x| (a.min(x), b.max(x)));
-        let range = most.abs_diff(least);
+        let all = self
+            .keys
+            .iter()
+            .chain(&self.words)
+            .filter(|word| **word != NULL);
+        let widen = |(least, most): (i64, i64), word: &u64| {
+            (least.min(*word as i64), most.max(*word as i64))
+        };
+        let (least, most) = all.fold((i64::MAX, i64::MIN), widen);
+        let range = most.max(least).abs_diff(least);
+        let sparseness = self.slots.as_ref().map_or(SPARSENESS, |_| LATER_SPARSENESS);
         self.dense = Vec::new();
-        if range > (SPARSENESS * (self.len + self.words.len())) as u64 {
+        if range > (sparseness * (self.len + self.words.len())) as u64 {
             return false;
         }
         // Room on both sides, so that keys that rise or fall are moved only now and then.
-        self.base = (least as u64).wrapping_sub(range / 2);
-        self.dense = vec![0; 2 * range as usize + 1];
+        let last = 2 * range + 1;
+        (self.base, self.slots) = ((least as u64).wrapping_sub(range / 2), None);
+        self.dense = vec![0; last as usize + 1];
         for (group, word) in self.keys.iter().enumerate() {
-            self.dense[word.wrapping_sub(self.base) as usize] = group as u32 + 1;
+            self.dense[word.wrapping_sub(self.base).min(last) as usize] = group as u32 + 1;
         }
         true
     }
@@ -299,52 +318,67 @@ impl Dictionary {
         }
     }
 
-    /// The hash of each long value, if the dictionary is large. It then also reads the entries that they
-    /// will look at, in loops whose cache misses overlap.
-    fn prefetch(&self, values: &BinaryViewArray) -> Option<Vec<u32>> {
-        let slots = self
-            .slots
-            .as_ref()
-            .filter(|it| it.hashes.len() > CACHED_ENTRIES)?;
-        let (mut hashes, mut last) = (Vec::with_capacity(values.len()), (0, 0));
-        for (row, view) in values.views().iter().enumerate() {
-            if *view as u32 >= 8 && *view != last.0 {
-                last = (*view, xxh3_64(values.value(row)) as u32);
+    /// If the dictionary is large, gives the hash of each long value among `rows`, and reads the entries
+    /// that they will look at, in loops whose cache misses overlap.
+    fn prefetch(
+        &self,
+        values: &BinaryViewArray,
+        rows: Range<usize>,
+    ) -> Option<[u32; PREFETCH_ROWS]> {
+        let slots = (self.slots.as_ref()).filter(|it| it.hashes.len() > CACHED_ENTRIES)?;
+        let (mut hashes, mut last) = ([0; PREFETCH_ROWS], (0, 0));
+        for (hash, row) in hashes.iter_mut().zip(rows.clone()) {
+            let view = values.views()[row];
+            if view as u32 >= 8 && view != last.0 {
+                last = (view, xxh3_64(values.value(row)) as u32);
             }
-            hashes.push(last.1);
+            *hash = last.1;
         }
-        let starts = hashes
+        let mut spans = [(0, 0); PREFETCH_ROWS];
+        let spans = &mut spans[..rows.len()];
+        for (span, hash) in spans.iter_mut().zip(&hashes) {
+            span.0 = slots.first_candidate(*hash);
+        }
+        for span in spans.iter_mut() {
+            *span = (self.offsets[span.0], self.offsets[span.0 + 1] - 1);
+        }
+        let ends = spans
             .iter()
-            .map(|it| self.offsets[slots.first_candidate(*it)]);
-        let starts: Vec<_> = starts.collect();
-        black_box(starts.iter().fold(0_u8, |all, at| all ^ self.bytes[*at]));
+            .map(|(first, last)| self.bytes[*first] ^ self.bytes[*last]);
+        black_box(ends.fold(0, |all, byte| all ^ byte));
         Some(hashes)
     }
 
     fn encode_bytes(&mut self, values: &BinaryViewArray, words: &mut [u64], width: usize) {
         // Text that was read from a Parquet dictionary repeats its views, which saves hashing it.
         let mut recent: Vec<(u128, u64)> = Vec::new();
-        let hashes = self.prefetch(values);
         let places = (values.len() / 8).clamp(1, 1024).next_power_of_two();
-        fill(words, width, values.views(), |row, view| {
-            let len = view as u32;
-            if len < 8 {
-                return (view >> 32) as u64 | u64::from(len) << 56;
-            }
-            if recent.is_empty() {
-                recent.resize(places, (0, 0));
-            }
-            let hash = mix((view >> 64) as u64, view as u64) >> 32;
-            let known = &mut recent[hash as usize & (places - 1)];
-            if known.0 != view {
-                let word = match &hashes {
-                    Some(hashes) => self.word_by_hash(values.value(row), hashes[row]),
-                    None => self.word(values.value(row)),
-                };
-                *known = (view, word);
-            }
-            known.1
-        });
+        for (views, start) in values
+            .views()
+            .chunks(PREFETCH_ROWS)
+            .zip((0..).step_by(PREFETCH_ROWS))
+        {
+            let hashes = self.prefetch(values, start..start + views.len());
+            fill(&mut words[start * width..], width, views, |at, view| {
+                let len = view as u32;
+                if len < 8 {
+                    return (view >> 32) as u64 | u64::from(len) << 56;
+                }
+                if recent.is_empty() {
+                    recent.resize(places, (0, 0));
+                }
+                let hash = mix((view >> 64) as u64, view as u64) >> 32;
+                let known = &mut recent[hash as usize & (places - 1)];
+                if known.0 != view {
+                    let word = match &hashes {
+                        Some(hashes) => self.word_by_hash(values.value(start + at), hashes[at]),
+                        None => self.word(values.value(start + at)),
+                    };
+                    *known = (view, word);
+                }
+                known.1
+            });
+        }
     }
 }
 
@@ -357,5 +391,51 @@ fn fill<T: Copy>(
 ) {
     for (row, value) in values.iter().enumerate() {
         words[row * width] = word(row, *value);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashMap;
+    use std::sync::Arc;
+
+    use datafusion::arrow::array::{Int64Array, StringViewArray};
+    use itertools::Itertools;
+
+    use super::*;
+
+    /// The keys move from the array to the hash table and back, and outgrow the cached dictionary.
+    #[test]
+    fn groups_are_numbered_as_they_first_appear() {
+        let mut random = fastrand::Rng::with_seed(0);
+        let (mut numbers, mut texts) = (GroupIndex::default(), GroupIndex::default());
+        let (mut expected, mut is_hashed) = (HashMap::new(), Vec::new());
+        for (rows, range) in [
+            (3, 0),
+            (50, 9),
+            (50, 40_000),
+            (9000, 40_000),
+            (9000, 40_000),
+            (900, i64::MAX),
+        ] {
+            let key =
+                |_| (range > 0 && random.u8(..9) > 0).then(|| random.i64(-range / 2..range / 2));
+            let keys = (0..rows).map(key).collect_vec();
+            let text = keys.iter().map(|key| key.map(|it| format!("number {it}")));
+            texts
+                .insert(&[Arc::new(StringViewArray::from_iter(text))], rows)
+                .unwrap();
+            numbers
+                .insert(&[Arc::new(Int64Array::from(keys.clone()))], rows)
+                .unwrap();
+            let group = |key| {
+                let next = expected.len();
+                *expected.entry(key).or_insert(next)
+            };
+            let groups = keys.into_iter().map(group).collect_vec();
+            assert!(numbers.groups == groups && texts.groups == groups);
+            is_hashed.push(numbers.slots.is_some());
+        }
+        assert_eq!(is_hashed, [false, false, true, true, false, true]);
     }
 }
