@@ -8,6 +8,9 @@ use super::table::{NONE, SMALL, clear_nulls};
 use super::threads::Threads;
 use crate::exec::operators::keys::Keys;
 
+/// The rows that are looked up together, whose slots stay in the cache.
+const FIND_ROWS: usize = 512;
+
 /// Open addressing with linear probing. A slot is 0, or holds the low half of a key's hash above
 /// the key's first row plus one.
 pub(super) struct HashTable {
@@ -106,10 +109,19 @@ impl HashTable {
             return;
         }
         let hashes = keys.hashes();
-        for (ids, hashes) in ids.chunks_mut(512).zip(hashes.chunks(512)) {
+        let mut unsettled = [0; FIND_ROWS];
+        for (ids, hashes) in ids.chunks_mut(FIND_ROWS).zip(hashes.chunks(FIND_ROWS)) {
             self.prefetch(hashes);
-            for (id, hash) in ids.iter_mut().zip(hashes) {
-                *id = self.search(*hash, |_| true);
+            // The first slot settles most rows, and is read without a branch on what it holds.
+            let mut count = 0;
+            for (at, (id, hash)) in ids.iter_mut().zip(hashes).enumerate() {
+                let slot = self.slots[self.home(*hash)].load(Relaxed);
+                *id = (slot as u32).wrapping_sub(1);
+                unsettled[count] = at;
+                count += usize::from((slot != 0) & ((slot >> 32) as u32 != *hash as u32));
+            }
+            for at in &unsettled[..count] {
+                ids[*at] = self.search(hashes[*at], |_| true);
             }
         }
         if !nulls_match {
