@@ -1,10 +1,11 @@
 //! Rows of many groups, appended as they come.
 
 use datafusion::arrow::array::{
-    Array, ArrayRef, BooleanArray, ListArray, UInt32Array, new_empty_array,
+    Array, ArrayRef, BooleanArray, ListArray, UInt32Array, make_array, new_empty_array,
 };
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::datatypes::DataType;
+use datafusion::common::scalar::copy_array_data;
 use datafusion::error::Result;
 use itertools::Itertools;
 
@@ -56,7 +57,7 @@ impl Collected {
             }
             None => {
                 self.groups.extend(groups.iter().map(|it| *it as u32));
-                columns.map(compact).collect()
+                columns.map(unshared).collect()
             }
         };
         self.bytes += bytes_of(&columns) + ARRAY_BYTES * columns.len();
@@ -74,6 +75,14 @@ impl Collected {
         let columns = self.types.iter().enumerate().map(column).try_collect()?;
         self.bytes = 0;
         Ok((std::mem::take(&mut self.groups), columns))
+    }
+}
+
+/// `column`, in buffers of its own. One from a spill file shares a single buffer with all other columns.
+fn unshared(column: &ArrayRef) -> ArrayRef {
+    match column.get_buffer_memory_size() > 2 * bytes_of(std::slice::from_ref(column)) {
+        true => compact(&make_array(copy_array_data(&column.to_data()))),
+        false => compact(column),
     }
 }
 
@@ -96,4 +105,21 @@ pub(super) fn element_groups(
     let shown =
         lengths().flat_map(|(row, length)| std::iter::repeat_n(lists.is_valid(row), length));
     (each, has_hidden.then(|| shown.collect_vec().into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+
+    #[test]
+    fn a_slice_does_not_keep_its_buffer_alive() {
+        let all: ArrayRef = Arc::new(UInt32Array::from_iter_values(0..10_000));
+        let mut rows = Collected::new(vec![DataType::UInt32]);
+        rows.push(&[all.slice(7, 3)], &[0; 3], None).unwrap();
+        let (_, columns) = rows.take().unwrap();
+        assert_eq!(columns, [all.slice(7, 3)]);
+        assert!(columns[0].get_buffer_memory_size() < 1000);
+    }
 }
