@@ -57,7 +57,7 @@ impl Aggregation {
         let (rows, mut columns) = (raw.num_rows(), raw.columns()[..self.keys].to_vec());
         let groups = (0..rows).collect_vec();
         for call in &self.calls {
-            let mut accumulator = call.kind.accumulator(&call.function, false)?;
+            let mut accumulator = call.kind.accumulator(&call.function, false, true)?;
             call.update(accumulator.as_mut(), raw, &groups, rows)?;
             columns.extend(accumulator.states()?);
         }
@@ -121,7 +121,10 @@ impl Table {
         is_final: bool,
     ) -> Result<Self> {
         let calls = aggregation.calls.iter();
-        let accumulators = calls.map(|call| call.kind.accumulator(&call.function, is_final));
+        let accumulators = calls.map(|call| {
+            call.kind
+                .accumulator(&call.function, is_final, !keys.is_empty())
+        });
         Ok(Self {
             accumulators: accumulators.try_collect()?,
             aggregation: aggregation.clone(),

@@ -24,14 +24,14 @@ pub(in crate::exec::operators::aggregate) struct Distinct {
     pub pairs: SchemaRef,
     /// Those of them that the function needs back. A count needs no values.
     pub needed: SchemaRef,
-    seen: GroupIndex,
+    seen: Seen,
     /// Where pairs go if one table would be too large. They come back through [`Self::add_new`].
     pub deferred: Option<RadixWriter>,
     total: usize,
 }
 
 impl Distinct {
-    pub fn new(plain: &AggregateFunctionExpr, item: DataType) -> Result<Self> {
+    pub fn new(plain: &AggregateFunctionExpr, item: DataType, seen: Seen) -> Result<Self> {
         let group = Field::new("group", DataType::UInt32, true);
         let pairs = Arc::new(Schema::new(vec![group, Field::new("value", item, true)]));
         Ok(Self {
@@ -41,7 +41,7 @@ impl Distinct {
                 false => pairs.clone(),
             },
             pairs,
-            seen: GroupIndex::default(),
+            seen,
             deferred: None,
             total: 0,
         })
@@ -57,29 +57,57 @@ impl Distinct {
 
 /// The columns of the pairs in `rows`, or in all rows.
 fn pairs(values: &ArrayRef, groups: &[usize], rows: Option<&[u32]>) -> Result<Vec<ArrayRef>> {
-    let (groups, values): (Vec<u32>, _) = match rows {
-        None => (groups.iter().map(|it| *it as u32).collect(), values.clone()),
-        Some(rows) => (
-            (rows.iter().map(|row| groups[*row as usize] as u32)).collect(),
-            take(values, &UInt32Array::from(rows.to_vec()), None)?,
-        ),
+    let groups: Vec<u32> = match rows {
+        None => groups.iter().map(|it| *it as u32).collect(),
+        Some(rows) => (rows.iter().map(|row| groups[*row as usize] as u32)).collect(),
     };
-    Ok(vec![Arc::new(UInt32Array::from(groups)), values])
+    Ok(vec![
+        Arc::new(UInt32Array::from(groups)),
+        values_in(values, rows)?,
+    ])
 }
 
-/// Adds the pairs in `rows`, or in all rows, to `seen`. Gives the rows of those that are new.
-pub(super) fn new_pairs(
-    seen: &mut GroupIndex,
-    values: &ArrayRef,
-    groups: &[usize],
-    rows: Option<Vec<u32>>,
-) -> Result<Vec<u32>> {
-    let pairs = pairs(values, groups, rows.as_deref())?;
-    seen.insert(&pairs, pairs[0].len())?;
+fn values_in(values: &ArrayRef, rows: Option<&[u32]>) -> Result<ArrayRef> {
     Ok(match rows {
-        Some(rows) => (seen.new_rows.iter().map(|at| rows[*at as usize])).collect(),
-        None => seen.new_rows.clone(),
+        None => values.clone(),
+        Some(rows) => take(values, &UInt32Array::from(rows.to_vec()), None)?,
     })
+}
+
+/// The values that each group has had.
+pub(in crate::exec::operators::aggregate) struct Seen {
+    index: GroupIndex,
+    /// With only one group, the key is the value alone, which is far quicker to find.
+    is_grouped: bool,
+}
+
+impl Seen {
+    pub fn new(is_grouped: bool) -> Self {
+        let index = GroupIndex::default();
+        Self { index, is_grouped }
+    }
+
+    /// Adds the values in `rows`, or in all rows. Gives the rows of those that are new to their groups.
+    pub fn insert(
+        &mut self,
+        values: &ArrayRef,
+        groups: &[usize],
+        rows: Option<Vec<u32>>,
+    ) -> Result<Vec<u32>> {
+        let keys = match self.is_grouped {
+            true => pairs(values, groups, rows.as_deref())?,
+            false => vec![values_in(values, rows.as_deref())?],
+        };
+        self.index.insert(&keys, keys[0].len())?;
+        Ok(match rows {
+            Some(rows) => (self.index.new_rows.iter().map(|at| rows[*at as usize])).collect(),
+            None => self.index.new_rows.clone(),
+        })
+    }
+
+    pub fn size(&self) -> usize {
+        self.index.size()
+    }
 }
 
 impl Accumulator for Distinct {
@@ -98,7 +126,7 @@ impl Accumulator for Distinct {
             writer.push(0, batch_of(&self.pairs, pairs, count)?)?;
             return self.add_new(args[0].slice(0, 0), &[]);
         }
-        let rows = new_pairs(&mut self.seen, &args[0], groups, rows)?;
+        let rows = self.seen.insert(&args[0], groups, rows)?;
         let groups = rows.iter().map(|row| groups[*row as usize]).collect_vec();
         self.add_new(take(&args[0], &UInt32Array::from(rows), None)?, &groups)
     }

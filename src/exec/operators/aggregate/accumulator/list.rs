@@ -14,11 +14,10 @@ use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use itertools::Itertools;
 
 use super::collected::{Collected, element_groups, positions};
-use super::distinct::new_pairs;
+use super::distinct::Seen;
 use super::order::Order;
 use super::{Accumulator, selected};
 use crate::exec::operators::columns::{bucket_order, bucket_starts, elements};
-use crate::exec::operators::groups::GroupIndex;
 use crate::exec::operators::sort::sort_indices;
 
 pub(super) struct List {
@@ -27,14 +26,14 @@ pub(super) struct List {
     sort_keys: Option<(FieldRef, Fields)>,
     order: Order,
     skips_nulls: bool,
-    /// The pairs of a group and a value, if only distinct values count.
-    seen: Option<GroupIndex>,
+    /// If only distinct values count.
+    seen: Option<Seen>,
     rows: Collected,
     total: usize,
 }
 
 impl List {
-    pub fn new(call: &AggregateFunctionExpr, skips_nulls: bool) -> Result<Self> {
+    pub fn new(call: &AggregateFunctionExpr, skips_nulls: bool, seen: Seen) -> Result<Self> {
         let states = call.state_fields()?;
         let mut items = states.iter().filter_map(|state| match state.data_type() {
             DataType::List(item) => Some(item.clone()),
@@ -56,7 +55,7 @@ impl List {
                 first: usize::from(!call.is_distinct()),
                 options: call.order_bys().iter().map(|key| key.options).collect(),
             },
-            seen: call.is_distinct().then(GroupIndex::default),
+            seen: call.is_distinct().then_some(seen),
             total: 0,
             item,
             sort_keys,
@@ -113,7 +112,7 @@ impl Accumulator for List {
         let kept = selected(filter, self.skips_nulls.then(|| &args[0]));
         let mut rows = kept.as_ref().map(positions);
         if let Some(seen) = &mut self.seen {
-            rows = Some(new_pairs(seen, &args[0], groups, rows)?);
+            rows = Some(seen.insert(&args[0], groups, rows)?);
         }
         self.rows.push(args, groups, rows)
     }
@@ -147,6 +146,6 @@ impl Accumulator for List {
     }
 
     fn size(&self) -> usize {
-        self.rows.size() + self.seen.as_ref().map_or(0, GroupIndex::size)
+        self.rows.size() + self.seen.as_ref().map_or(0, Seen::size)
     }
 }

@@ -28,6 +28,7 @@ use datafusion::physical_expr::expressions::Column;
 
 use crate::sql::functions::aggregate::OrderedList;
 pub(super) use distinct::Distinct;
+use distinct::Seen;
 use list::List;
 use pick::Pick;
 use sum::ExactSum;
@@ -114,17 +115,21 @@ impl Kind {
         Ok(Self::Distinct(Arc::new(plain)))
     }
 
-    /// With `is_final`, it need not be able to give states.
+    /// With `is_final`, it need not be able to give states. Unless `is_grouped`, it has one group.
     pub fn accumulator(
         &self,
         call: &Arc<AggregateFunctionExpr>,
         is_final: bool,
+        is_grouped: bool,
     ) -> Result<Box<dyn Accumulator>> {
+        let seen = Seen::new(is_grouped);
         Ok(match self {
             Self::Sum => Box::new(ExactSum::new(call.field().data_type().clone())),
-            Self::List => Box::new(List::new(call, call.ignore_nulls())?),
-            Self::Distinct(plain) if is_final => Box::new(Distinct::new(plain, item_type(call)?)?),
-            Self::Distinct(_) => Box::new(List::new(call, true)?),
+            Self::List => Box::new(List::new(call, call.ignore_nulls(), seen)?),
+            Self::Distinct(plain) if is_final => {
+                Box::new(Distinct::new(plain, item_type(call)?, seen)?)
+            }
+            Self::Distinct(_) => Box::new(List::new(call, true, seen)?),
             Self::FirstOrLast { is_last } => Box::new(Pick::first_or_last(call, *is_last)?),
             Self::MinOrMax { is_max } => Box::new(Pick::min_or_max(call, *is_max)),
             Self::DataFusion if call.groups_accumulator_supported() => {
