@@ -61,7 +61,7 @@ fn replacement(last: &AggregateExec) -> Result<Option<Plan>> {
     let keeps_values = input.aggregation.calls.iter().any(|call| match call.kind {
         Kind::List | Kind::Distinct(_) => true,
         Kind::FirstOrLast { .. } => order.is_some() || !call.function.order_bys().is_empty(),
-        Kind::DataFusion | Kind::Sum | Kind::MinOrMax { .. } => false,
+        Kind::DataFusion | Kind::Sum | Kind::Covariance { .. } | Kind::MinOrMax { .. } => false,
     });
     if !keeps_values && (order.is_some() || first.group_expr().is_true_no_grouping()) {
         return Ok(None);

@@ -115,6 +115,7 @@ fn memory(limit: &str) -> Memory {
 }
 
 const CALLS: &str = "count(*), sum(v), sum(d), sum(d::decimal(60, 10)) filter (where ok), min(t), max(u), min(v), \
+    round(covar_pop(v, id) + 0.1234567, 3), round(covar_samp(id, v) filter (where ok) + 0.1234567, 3), \
     count(distinct t), count(distinct v) filter (where v > 0), sum(distinct d), \
     array_agg(u order by t desc nulls first, id), array_agg(distinct t order by t desc), array_sort(array_agg(v)), \
     first_value(u order by d, id), last_value(t order by t, id desc) filter (where ok), first_value([t] order by id desc)";

@@ -4,6 +4,7 @@
 //! all that they hold, and hold no views into their input's pages.
 
 mod collected;
+mod covariance;
 mod distinct;
 mod list;
 mod order;
@@ -18,6 +19,7 @@ use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::error::Result;
 use datafusion::functions_aggregate::array_agg::ArrayAgg;
 use datafusion::functions_aggregate::count::Count;
+use datafusion::functions_aggregate::covariance::{CovariancePopulation, CovarianceSample};
 use datafusion::functions_aggregate::first_last::{FirstValue, LastValue};
 use datafusion::functions_aggregate::min_max::{Max, Min};
 use datafusion::functions_aggregate::sum::Sum;
@@ -27,6 +29,7 @@ use datafusion::physical_expr::aggregate::{AggregateExprBuilder, AggregateFuncti
 use datafusion::physical_expr::expressions::Column;
 
 use crate::sql::functions::aggregate::OrderedList;
+use covariance::Covariance;
 pub(super) use distinct::Distinct;
 use distinct::Seen;
 use list::List;
@@ -63,6 +66,9 @@ pub(super) trait Accumulator: Send {
 pub(super) enum Kind {
     DataFusion,
     Sum,
+    Covariance {
+        is_sample: bool,
+    },
     List,
     /// A count or sum of distinct values, with the same call over all values.
     Distinct(Arc<AggregateFunctionExpr>),
@@ -96,6 +102,9 @@ impl Kind {
             Self::over_distinct(call)?
         } else if function.is::<Sum>() && sum::is_wide(&returns) {
             Self::Sum
+        } else if function.is::<CovariancePopulation>() || function.is::<CovarianceSample>() {
+            let is_sample = function.is::<CovarianceSample>();
+            Self::Covariance { is_sample }
         } else {
             Self::DataFusion
         }))
@@ -125,6 +134,7 @@ impl Kind {
         let seen = Seen::new(is_grouped);
         Ok(match self {
             Self::Sum => Box::new(ExactSum::new(call.field().data_type().clone())),
+            Self::Covariance { is_sample } => Box::new(Covariance::new(*is_sample)),
             Self::List => Box::new(List::new(call, call.ignore_nulls(), seen)?),
             Self::Distinct(plain) if is_final => {
                 Box::new(Distinct::new(plain, item_type(call)?, seen)?)
