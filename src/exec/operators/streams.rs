@@ -71,6 +71,10 @@ impl<T: Send + Sync + 'static> OnceAsync<T> {
             }
         };
         *running = (asked + 1 < partitions).then(|| (shared.clone(), asked + 1));
-        Ok(Box::pin(shared.map_err(DataFusionError::Shared)))
+        Ok(Box::pin(shared.map(|result| {
+            // The partition that ended the work has woken the others, and goes on to compute its own rows.
+            task::release_woken();
+            result.map_err(DataFusionError::Shared)
+        })))
     }
 }
