@@ -21,7 +21,7 @@ use super::table::RAW;
 use crate::exec::memory::{Budget, stream_of};
 use crate::exec::operators::columns::{batch_of, slices};
 use crate::exec::operators::feed::Plan;
-use crate::exec::operators::radix::{Part, RadixPartitions, RadixWriter};
+use crate::exec::operators::radix::{Part, RadixWriter};
 use crate::exec::operators::streams::{Later, OnceAsync, flattened, spawn};
 use crate::metrics::{self, OperatorMetrics};
 

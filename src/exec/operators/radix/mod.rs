@@ -17,7 +17,6 @@ use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::physical_plan::repartition::REPARTITION_RANDOM_STATE;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
-use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::keys::mix;
