@@ -15,6 +15,7 @@ use crate::exec::memory::{logical_size, stream_of};
 /// The rows that are computed before anything is known of their size.
 const FIRST_ROWS: usize = 256;
 
+#[derive(Clone)]
 pub(super) struct SlicedProjection {
     projector: Projector,
     /// The columns that it computes, and whose values have no fixed size.

@@ -145,8 +145,15 @@ impl ExecutionPlan for WrapperExec {
         children: Vec<Plan>,
         options: ReplaceChildrenOptions,
     ) -> Result<Plan> {
-        let inner = self.inner.clone().replace_children(children, options)?;
-        let runner = Runner::of(&inner)?.unwrap_or(Runner::Counted);
+        let replaced = |node: &Plan| node.clone().replace_children(children.clone(), options);
+        let inner = replaced(&self.inner)?;
+        // A recursion does this in each of its steps, so the expressions are not compiled again.
+        let runner = match &self.runner {
+            Runner::Join(_) => Runner::Join(OnceAsync::default()),
+            Runner::Projection(projection) => Runner::Projection(projection.clone()),
+            Runner::Compiled(node) => Runner::Compiled(replaced(node)?),
+            Runner::Counted => Runner::Counted,
+        };
         Ok(Self::wrap(inner, runner))
     }
 
