@@ -113,28 +113,19 @@ impl Attempt {
                 overwritten.is_listed,
             );
             let unproven = BooleanArray::new(!&proven, None);
-            let Some(mut among) = keys_among(&ivm, &partitions, &unproven).await? else {
+            let Some(unproven) = keys_among(&ivm, &partitions, &unproven).await? else {
                 return Ok(None);
             };
             let (columns, totals) = comparable(increment, query, &whole);
-            // Counts find no fault in a new partition, so leaving those out only saves time, and
-            // little where the batch mostly replaces stored rows.
-            let mostly_replaces =
-                proven.count_set_bits() == 0 && figures.rows_inserted < 2 * figures.rows_deleted;
-            if !(mostly_replaces && totals.is_empty()) {
-                let stored = (ivm.rows_with(&increment.stored()?, &among, by.of(DEST))).await?;
-                among = ivm.keys(stored, &by.of(DEST)).await?;
-            }
-            if among.count() == 0 {
-                return Ok(None);
-            }
-            let sides = Sides {
-                whole: ivm.prepare(as_source(conform(whole, increment.schema())?)?)?,
-                ivm: &ivm,
-                increment,
-                overwritten,
-                columns,
-                totals,
+            let sides = || {
+                Ok::<_, Error>(Sides {
+                    whole: ivm.prepare(as_source(conform(whole.clone(), increment.schema())?)?)?,
+                    ivm: &ivm,
+                    increment,
+                    overwritten,
+                    columns: columns.clone(),
+                    totals: totals.clone(),
+                })
             };
             let words = |partition: Vec<String>| {
                 let parts = by.0.iter().zip(partition);
@@ -142,7 +133,23 @@ impl Attempt {
                     .map(|((column, _), value)| format!("{column} = {value}"))
                     .join(", ")
             };
-            Ok(sides.split_partition(&among).await?.map(words))
+            // Counts find no fault in a new partition, so leaving those out only saves time, and
+            // little where the batch mostly replaces stored rows.
+            let mostly_replaces =
+                proven.count_set_bits() == 0 && figures.rows_inserted < 2 * figures.rows_deleted;
+            if mostly_replaces && totals.is_empty() {
+                match sides()?.split_partition(&unproven).await {
+                    // A bad row in a new partition must not leave the stored ones unchecked.
+                    Err(error) if !error.is_outage() => {}
+                    found => return Ok(found?.map(words)),
+                }
+            }
+            let stored = (ivm.rows_with(&increment.stored()?, &unproven, by.of(DEST))).await?;
+            let occupied = ivm.keys(stored, &by.of(DEST)).await?;
+            if occupied.count() == 0 {
+                return Ok(None);
+            }
+            Ok(sides()?.split_partition(&occupied).await?.map(words))
         })
     }
 }

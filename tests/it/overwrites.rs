@@ -218,6 +218,23 @@ async fn each_way_to_split_a_partition_stops_the_run() {
 }
 
 #[tokio::test]
+async fn a_bad_row_in_a_new_partition_does_not_hide_a_split_one() {
+    let query = "select id, part from 'in/*.parquet' where case when # then v::int >= 0 end";
+    let (lake, model) = (
+        Lake::new(),
+        model("m", query, "id not in (15, 21)", by("part")),
+    );
+    let rows = "select range as id, range // 10 as part, if(range = 21, 'bad', '1') as v from";
+    lake.execute(&format!("copy ({rows} range(20)) to 'in/a.parquet'"))
+        .await;
+    lake.run(&model).await;
+    lake.execute(&format!("copy ({rows} range(20, 22)) to 'in/b.parquet'"))
+        .await;
+    let refusal = lake.refusal(&model).await;
+    assert!(refusal.contains("the partition part = 1"), "{refusal}");
+}
+
+#[tokio::test]
 async fn rows_that_the_query_no_longer_produces_or_never_stored_stop_nothing() {
     let query = "select *, ts::date as day, random() as luck, row_number() over () as n from 'in/*.parquet' where #";
     let (lake, model) = (Lake::new(), model("m", query, "id >= 1", by("day")));
