@@ -22,9 +22,10 @@ const WIDE_ROWS: u64 = 20_000;
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 enum Shape {
     Files,
-    Partitions,
     /// Its filter does not name the partition, so the full query runs too, to see that none is split.
-    CheckedPartitions,
+    Partitions,
+    /// Its filter selects by the partition's column.
+    NamedPartitions,
     Columns,
 }
 
@@ -40,7 +41,7 @@ impl Step {
     fn rows(&self) -> u64 {
         match self.shape {
             Shape::Files => self.size * ROWS_PER_FILE,
-            Shape::Partitions | Shape::CheckedPartitions => self.size * ROWS_PER_PARTITION,
+            Shape::Partitions | Shape::NamedPartitions => self.size * ROWS_PER_PARTITION,
             Shape::Columns => WIDE_ROWS,
         }
     }
@@ -48,14 +49,14 @@ impl Step {
     pub fn model(&self) -> Model {
         let (Self { size, run, .. }, rows) = (self, self.rows());
         let tested = match self.shape {
-            Shape::Partitions => "part",
+            Shape::NamedPartitions => "part",
             _ => "id",
         };
         let from = format!("from range({rows}) ids(id) where {tested} % {run} = 0");
         match self.shape {
             Shape::Files => Model::sql("t", format!("from 'in/*.parquet' where id % {run} = 0"))
                 .incremental(Merge::new("id")),
-            Shape::Partitions | Shape::CheckedPartitions => {
+            Shape::Partitions | Shape::NamedPartitions => {
                 Model::sql("t", format!("select id, id % {size} as part {from}"))
                     .incremental(InsertOverwrite::new(vec![PartitionBy::column("part")]))
             }
@@ -79,7 +80,7 @@ pub fn bench() {
     let shapes = [
         (Shape::Files, 50_000),
         (Shape::Partitions, 10_000),
-        (Shape::CheckedPartitions, 10_000),
+        (Shape::NamedPartitions, 10_000),
         (Shape::Columns, 1000),
     ];
     let sizes = (shapes.into_iter()).flat_map(|(shape, full)| [(shape, full / 5), (shape, full)]);
