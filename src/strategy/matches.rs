@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 
-use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, JoinType};
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
@@ -10,7 +9,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use super::key::{KeyParts, column_of, qualified};
 use super::{DEST, Increment, Key, OutsidePredicates, SOURCE};
 use crate::error::Result;
-use crate::exec::{Planner, Spool, filter, join_null_safe, select};
+use crate::exec::{Planner, Spool, filter, has_subquery, join_null_safe, select};
 use crate::scan::{FILE, ROW};
 
 /// What dbt's adapters call the stored rows in predicates, beside [`DEST`].
@@ -171,12 +170,7 @@ pub(super) fn keep_columns(rows: LogicalPlan, exprs: &[Expr]) -> Result<LogicalP
     for expr in exprs {
         expr.add_column_refs(&mut used);
         // A subquery may use any of them.
-        if expr.exists(|part| {
-            Ok(matches!(
-                part,
-                Expr::Exists(_) | Expr::InSubquery(_) | Expr::ScalarSubquery(_)
-            ))
-        })? {
+        if has_subquery(expr) {
             return Ok(rows);
         }
     }

@@ -45,7 +45,7 @@ pub use microbatch::{Batch, Microbatch};
 pub(crate) use microbatch::{beyond_calendar, in_microseconds};
 pub(crate) use partitions::Overwritten;
 pub use rebuild_reason::RebuildReason;
-pub(crate) use repeats::{repeated_key, without_unique_groups};
+pub(crate) use repeats::{may_repeat, repeated_key};
 pub use schema_change::OnSchemaChange;
 pub(crate) use schema_change::{Evolution, reconcile};
 pub(crate) use snapshot::Snapshotting;

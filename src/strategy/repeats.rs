@@ -1,21 +1,16 @@
 //! Finds duplicate keys. It keeps only an 8-byte hash of each key, and spills those if need be.
 
-use std::iter::successors;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{AsArray, RecordBatch, UInt64Array};
-use datafusion::arrow::datatypes::{DataType, UInt64Type};
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::arrow::datatypes::UInt64Type;
 use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use datafusion::functions_aggregate::count::count_all;
-use datafusion::logical_expr::{
-    Aggregate, EmptyRelation, Expr, Filter, LogicalPlan, cast, ident, lit,
-};
+use datafusion::logical_expr::{Expr, LogicalPlan, ident, lit};
 use datafusion::physical_expr::PhysicalSortExpr;
 use datafusion::physical_expr::expressions::Column;
 use futures::TryStreamExt;
-use futures::future::BoxFuture;
 use itertools::Itertools;
 
 use super::key::KeyParts;
@@ -50,60 +45,8 @@ pub(crate) async fn repeated_key(
     planner.example(repeated.build()?, parts).await
 }
 
-/// `plan`, where a `group by … having count(*) > 1` near its root is not run if it has no rows.
-/// That is how tests look for duplicates, and hashes tell that there are none at a fraction of the cost.
-pub(crate) fn without_unique_groups<'a>(
-    state: &'a Arc<SessionState>,
-    plan: LogicalPlan,
-) -> BoxFuture<'a, Result<LogicalPlan>> {
-    Box::pin(async move {
-        let mut chain = successors(Some(&plan), |node| {
-            node.inputs().into_iter().exactly_one().ok()
-        });
-        let Some((having, groups)) =
-            chain.find_map(|node| Some((node.clone(), repeating_groups(node)?.clone())))
-        else {
-            return Ok(plan);
-        };
-        let keys = groups.group_expr.into_iter().map(Expr::unalias).collect();
-        let keys = select(Arc::unwrap_or_clone(groups.input), keys)?;
-        if may_repeat(state, keys.plan()).await? {
-            return Ok(plan);
-        }
-        let emptied = plan.transform_down(|node| {
-            Ok(match node == having {
-                true => Transformed::yes(LogicalPlan::EmptyRelation(EmptyRelation {
-                    produce_one_row: false,
-                    schema: node.schema().clone(),
-                })),
-                false => Transformed::no(node),
-            })
-        });
-        Ok(emptied?.data)
-    })
-}
-
-/// The aggregate of which `plan` keeps the groups with several rows.
-fn repeating_groups(plan: &LogicalPlan) -> Option<&Aggregate> {
-    let LogicalPlan::Filter(Filter {
-        predicate, input, ..
-    }) = plan
-    else {
-        return None;
-    };
-    let LogicalPlan::Aggregate(groups) = input.as_ref() else {
-        return None;
-    };
-    let is_count = |call: &Expr| call.clone().unalias() == count_all().unalias();
-    let at = groups.group_expr.len() + groups.aggr_expr.iter().position(is_count)?;
-    let has_sets = matches!(groups.group_expr.first()?, Expr::GroupingSet(_));
-    let count = Expr::from(groups.schema.qualified_field(at));
-    let is_several = *predicate == count.gt(cast(lit(1), DataType::Int64));
-    (is_several && !has_sets).then_some(groups)
-}
-
 /// False only if all rows of `keys` differ.
-async fn may_repeat(state: &Arc<SessionState>, keys: &LogicalPlan) -> Result<bool> {
+pub(crate) async fn may_repeat(state: &Arc<SessionState>, keys: &LogicalPlan) -> Result<bool> {
     // On a cluster, counting the keys there is faster than fetching them all.
     if Offload::job(state, keys).await?.is_some() {
         return Ok(true);

@@ -64,6 +64,30 @@ fn a_search_for_duplicates_finds_the_groups_that_a_query_does() {
 }
 
 #[test]
+fn the_unique_test_makes_groups_only_after_hashes_have_repeated() {
+    let columns = "[{name: twice, data_tests: [unique]}]";
+    let project = TestProject::new(&[
+        (
+            "models/m.sql",
+            "{{ config(materialized='table') }} select md5((range // 2)::text) as twice from range(20000)",
+        ),
+        (
+            "models/m.yml",
+            &format!("models: [{{name: m, columns: {columns}}}]"),
+        ),
+        (
+            "tests/plain.sql",
+            "select twice from {{ ref('m') }} group by 1 having count(*) >= 2",
+        ),
+    ]);
+    project.run(&["build"]).exits(1);
+    let read = |result: &Value| result["adapter_response"]["bytes_read"].as_f64().unwrap();
+    let is_unique = |result: &Value| result["unique_id"].as_str().unwrap().contains(".unique_m");
+    let unique = project.results().into_iter().find(is_unique).unwrap();
+    assert!(read(&unique) > 1.5 * read(&project.result("plain")));
+}
+
+#[test]
 fn thresholds_decide_between_pass_warn_and_fail() {
     let project = TestProject::new(&[ROWS]);
     project.ok(&["seed"]);

@@ -8,11 +8,11 @@ use datafusion::arrow::datatypes::{DataType, Float64Type};
 use futures::future::BoxFuture;
 
 use super::task::{NodeRun, subquery};
+use super::unique_test::without_unique_groups;
 use super::{Command, Invocation, NodeResult, Status};
 use crate::dbt::project::{NodeId, NodeKind, Severity, StoreFailures, TestNode, Warning};
 use crate::error::{Error, Result};
 use crate::exec::collect;
-use crate::strategy::without_unique_groups;
 use crate::{Action, Model, ModelContext, RunOptions};
 
 /// Where the test's failing rows are stored. Its own config overrides `--store-failures`.

@@ -22,6 +22,7 @@ mod selected_models;
 mod selection;
 mod sql_error;
 mod task;
+mod unique_test;
 mod unit_test;
 mod warnings;
 

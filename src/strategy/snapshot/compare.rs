@@ -11,10 +11,11 @@ use datafusion::logical_expr::{
 use itertools::Itertools;
 
 use super::source::Source;
-use super::versions::{Meta, TIME, Versions, earliest, scd_id, text};
+use super::versions::{Meta, TIME, Versions, earliest, is_open, scd_id, text};
 use super::{CheckColumns, Detection, HardDeletes};
 use crate::error::{Error, Result, Warning};
 use crate::exec::{Planner, filter, join_null_safe, numbered};
+use crate::scan::FileTable;
 use crate::strategy::key::{column_of, qualified};
 use crate::strategy::matches::keep_columns;
 use crate::strategy::{Change, DEST, Increment, SOURCE};
@@ -57,8 +58,9 @@ pub(super) async fn apply(versions: &Versions<'_>, increment: &Increment) -> Res
     let (is_empty, source) = (held.rows() == 0, held.plan());
 
     // Most sources have nearly all keys, which would then prune nothing.
-    let is_partial = 2 * (held.rows() as u64) < increment.files.live_rows().await?;
-    let stored = match deletes == HardDeletes::Ignore && is_partial {
+    let is_partial = deletes == HardDeletes::Ignore
+        && 2 * (held.rows() as u64) < open_rows(versions, increment).await?;
+    let stored = match is_partial {
         true => increment.stored_near(key.set(planner, source.clone(), SOURCE).await?)?,
         false => increment.stored()?,
     };
@@ -108,6 +110,20 @@ pub(super) async fn apply(versions: &Versions<'_>, increment: &Increment) -> Res
         }
     }
     Ok(change)
+}
+
+/// How many rows the files with open versions hold.
+async fn open_rows(versions: &Versions<'_>, increment: &Increment) -> Result<u64> {
+    let is_open = is_open(ident(&versions.names.valid_to), &versions.no_end);
+    let (table, state) = (
+        FileTable::new(increment.files.clone()),
+        &increment.planner.state,
+    );
+    let mut rows = 0;
+    for file in table.files_passing(state.as_ref(), &[is_open]).await? {
+        rows += increment.files.files[file].live_rows().await?;
+    }
+    Ok(rows)
 }
 
 /// Closes the open version of each of the `fresh` rows' keys, and adds the rows as new versions.

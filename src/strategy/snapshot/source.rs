@@ -7,7 +7,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, ident};
 use super::Detection;
 use super::versions::{TIME, Versions};
 use crate::error::{Result, Warning};
-use crate::exec::{Planner, Spool, filter};
+use crate::exec::{Planner, Spool, filter, has_subquery};
 use crate::scan::FileTable;
 use crate::strategy::SOURCE;
 use crate::strategy::matches::keep_columns;
@@ -60,18 +60,10 @@ impl Source {
 /// Whether `plan` takes large Parquet files row by row. It then gives the same rows each time, and
 /// costs only as much as the columns and rows that are asked of it.
 fn is_plain_scan(plan: &LogicalPlan) -> Result<bool> {
-    let is_unsteady = |expr: &Expr| {
-        use Expr::{Exists, InSubquery, ScalarSubquery, SetComparison};
-        let is_subquery = matches!(
-            expr,
-            Exists(_) | InSubquery(_) | ScalarSubquery(_) | SetComparison(_)
-        );
-        Ok(is_subquery || expr.is_volatile_node())
-    };
     let is_other = plan.exists(|node| match node {
         LogicalPlan::Projection(_) | LogicalPlan::Filter(_) | LogicalPlan::SubqueryAlias(_) => {
             let mut exprs = node.expressions().into_iter();
-            Ok(exprs.any(|expr| expr.exists(is_unsteady).unwrap_or(true)))
+            Ok(exprs.any(|expr| has_subquery(&expr) || expr.is_volatile()))
         }
         LogicalPlan::TableScan(scan) => {
             let table = source_as_provider(&scan.source).ok();
