@@ -116,8 +116,12 @@ impl Planner<'_> {
 
     /// `value op ANY (among)`, over a query's rows or a list's items.
     fn any(&mut self, value: Sql, op: BinaryOperator, mut among: Sql) -> Result<Sql> {
-        if op == BinaryOperator::Eq && syntax::called(&among) == Some("list_value") {
-            let list = syntax::children(&mut among).into_iter().map(syntax::take);
+        if op == BinaryOperator::Eq
+            && let Sql::Nested(list) = &mut among
+            && syntax::called(list) == Some("list_value")
+            && syntax::children(list).len() > 1
+        {
+            let list = syntax::children(list).into_iter().map(syntax::take);
             return self.bind(Sql::InList {
                 expr: Box::new(value),
                 list: list.collect(),
