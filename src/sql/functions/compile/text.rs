@@ -33,7 +33,14 @@ pub(super) fn concatenate(whole: &Physical, parts: &[&Physical]) -> Result<Evalu
 
 pub(super) fn like(like: &LikeExpr) -> Result<Option<Evaluate>> {
     let pattern = literal(like.pattern()).and_then(|it| it.try_as_str()?);
-    let Some(pattern) = pattern.filter(|_| !like.case_insensitive()) else {
+    // Arrow has the tighter loop for `%literal%`.
+    let is_search = |pattern: &str| {
+        let inner = pattern
+            .strip_prefix('%')
+            .and_then(|it| it.strip_suffix('%'));
+        inner.is_some_and(|inner| !inner.contains(['%', '_', '\\']))
+    };
+    let Some(pattern) = pattern.filter(|it| !like.case_insensitive() && !is_search(it)) else {
         return Ok(None);
     };
     let (text, test) = (
