@@ -95,9 +95,11 @@ pub fn bench() {
     fixture.expire_landing();
     land_corrections(&fixture.landing(), days, 1.0);
     let rows = (0..QUERIES.len()).map(|at| {
-        let all_changed = fixture
-            .trial(&models[at][0], RunOptions::default())
-            .millis();
+        let replacing = RunOptions {
+            allow_deletes: true,
+            ..RunOptions::default()
+        };
+        let all_changed = fixture.trial(&models[at][0], replacing).millis();
         let ([auto, by_hand], rebuild) = (increments[at], rebuilds[at]);
         format!(
             "{},{first},{rebuild:.0},{auto:.0},{by_hand:.0},{all_changed:.0}",
