@@ -172,7 +172,11 @@ impl Attempt {
                 inputs: self.followed(&stored, state.consumed.as_ref(), &decision, inputs),
                 versions: state.consumed.map(|it| it.inputs).unwrap_or_default(),
                 state: state.strategy.remove(strategy.name()),
+                state_tables: BTreeMap::new(),
+                duration: None,
                 file_sizes: self.model.file_sizes,
+                refresh_mode: crate::strategy::RefreshMode::Auto,
+                has_hidden_order: false,
             };
             if let (true, Err(reason)) = (is_mirror, &last_run.inputs) {
                 decision.change = Change::rebuild(reason.clone());

@@ -18,6 +18,7 @@ mod lookup;
 mod node;
 mod operators;
 mod plans;
+mod state_change;
 
 use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
@@ -43,6 +44,7 @@ pub(crate) use coverage::whole_partitions;
 pub(crate) use keys::Keys;
 use node::{Node, reads_any};
 use operators::Windows;
+pub(crate) use state_change::{StateChange, StateEdit};
 
 /// More columns hardly narrow the rows any further, and each must be read to find them.
 const MOST_KEY_COLUMNS: usize = 6;

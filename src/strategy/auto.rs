@@ -75,6 +75,24 @@ impl Strategy for Auto {
     }
 }
 
+impl Auto {
+    /// The change that builds the table of `query` from nothing, with its state.
+    pub(crate) fn rebuild<'a>(
+        planner: &'a super::Planner,
+        query: LogicalPlan,
+        _: crate::table::FileSizes,
+        _: super::RefreshMode,
+        reason: RebuildReason,
+    ) -> futures::future::BoxFuture<'a, Result<Change>> {
+        Box::pin(async move {
+            Ok(Change {
+                whole: Some(crate::exec::fold(planner, query).await?),
+                ..Change::rebuild(reason)
+            })
+        })
+    }
+}
+
 /// Replaces the rows that the changes to `inputs` affect.
 async fn refresh(increment: &Increment, inputs: Vec<InputChange>) -> Result<Change> {
     let planner = increment.planner();

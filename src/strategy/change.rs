@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::RebuildReason;
 use super::partitions::{Overwritten, Partitioning};
 use crate::error::{Error, Result};
+use crate::ivm::StateChange;
 use crate::scan::{FILE, ROW};
 
 /// The stored rows that retire and the rows that arrive, as plans that have not run yet.
@@ -24,6 +25,14 @@ pub struct Change {
     pub(crate) rebuild: Option<RebuildReason>,
     pub(crate) state: Option<Value>,
     pub(crate) skips_commit: bool,
+    /// All of a mirror's rows, in order, to be written in place of the stored ones. They may read its new state.
+    pub(crate) whole: Option<LogicalPlan>,
+    /// How many rows `whole` has gained and lost, unless the table counts as rebuilt.
+    pub(crate) difference: Option<(u64, u64)>,
+    /// The stored rows that `retire` addresses, with the table's columns, if they are at hand.
+    pub(crate) retired_rows: Option<LogicalPlan>,
+    /// A mirror's state tables. They and `state` are committed with a rebuild too.
+    pub(crate) state_tables: Vec<StateChange>,
 }
 
 impl Change {

@@ -2,16 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
 
 use datafusion::common::TableReference;
 use datafusion::logical_expr::LogicalPlan;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Increment, RebuildReason};
+use super::{Increment, RebuildReason, RefreshMode};
 use crate::catalog::{Input, InputVersion};
 use crate::error::{Error, Result};
-use crate::table::FileSizes;
+use crate::table::{FileSizes, TableVersion};
 
 /// How a table or a set of files that the query reads has changed since the model's last run.
 ///
@@ -47,7 +49,14 @@ pub(crate) struct LastRun {
     /// What the last run read, by each input's id.
     pub versions: BTreeMap<String, InputVersion>,
     pub state: Option<Value>,
+    /// A mirror's state tables, by their ids.
+    pub state_tables: BTreeMap<String, Arc<TableVersion>>,
+    /// How long the last run took to stage its change.
+    pub duration: Option<Duration>,
     pub file_sizes: FileSizes,
+    pub refresh_mode: RefreshMode,
+    /// Whether the query ends by sorting on values that the table does not have, so that only a whole result is in order.
+    pub has_hidden_order: bool,
 }
 
 impl fmt::Debug for LastRun {
