@@ -150,6 +150,7 @@ pub(super) async fn layout(
         key_columns: key_columns
             .iter()
             .map(|field| field.name().clone())
+            .chain(model.indexed.iter().flatten().cloned())
             .collect(),
         indexed_key: IndexedKey::new(key_columns).filter(|_| model.key_index),
         curve: curve.into_iter().map(|(column, _)| column).collect(),

@@ -45,6 +45,8 @@ pub struct Model {
     pub(super) cluster_by: Vec<ClusterKey>,
     pub(super) cluster_method: ClusterMethod,
     pub(super) key_index: bool,
+    /// The keys by which rows are looked up, beside the strategy's own.
+    pub(super) indexed: Vec<Vec<String>>,
     pub(super) deletion_vectors: bool,
     pub(super) on_schema_change: OnSchemaChange,
     pub(super) file_sizes: FileSizes,
@@ -96,6 +98,7 @@ impl Model {
             cluster_by: Vec::new(),
             cluster_method: ClusterMethod::default(),
             key_index: true,
+            indexed: Vec::new(),
             deletion_vectors: true,
             on_schema_change: OnSchemaChange::default(),
             file_sizes: FileSizes::default(),
@@ -194,6 +197,12 @@ impl Model {
     /// reads every stored key that bounds cannot rule out.
     pub fn key_index(self, key_index: bool) -> Self {
         Self { key_index, ..self }
+    }
+
+    /// Names more keys by which rows are looked up. Each gets an index where min/max statistics
+    /// cannot prune it. A key with a column that the table lacks is ignored.
+    pub(crate) fn indexed(self, indexed: Vec<Vec<String>>) -> Self {
+        Self { indexed, ..self }
     }
 
     /// With `false`, a file that loses rows is always rewritten, for readers that lack deletion vectors.
