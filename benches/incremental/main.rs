@@ -1,5 +1,5 @@
 //! Scale experiments over generated events. `ACCRETE_BENCH_SCALE=10` gives the tables of `strategies`,
-//! `history`, `changed_share`, `audit`, `auto` and `memory` ten times the history.
+//! `history`, `changed_share`, `audit`, `auto`, `pipeline` and `memory` ten times the history.
 //! `cargo bench --bench incremental -- NAME` runs only the experiment of the module with that name.
 
 #![allow(clippy::expect_used, clippy::unwrap_used)]
@@ -17,6 +17,8 @@ mod latency;
 mod library;
 mod many_runs;
 mod memory;
+#[cfg(feature = "dbt")]
+mod pipeline;
 mod snapshot;
 mod strategies;
 
@@ -47,6 +49,8 @@ fn main() {
     latency::bench(&mut criterion);
     audit::bench();
     auto::bench();
+    #[cfg(feature = "dbt")]
+    pipeline::bench();
     memory::bench();
     breadth::bench();
     criterion.final_summary();
