@@ -26,6 +26,17 @@ pub struct Figures {
 }
 
 impl Figures {
+    /// The figures of a change in which at most `updates` of the `retired` rows are among those that `arrived`.
+    pub(crate) fn of_change(retired: u64, arrived: u64, updates: u64) -> Self {
+        let rows_updated = retired.min(arrived).min(updates);
+        Self {
+            rows_inserted: arrived - rows_updated,
+            rows_updated,
+            rows_deleted: retired - rows_updated,
+            ..Self::default()
+        }
+    }
+
     pub(crate) fn add_rows(&mut self, other: Self) {
         self.rows_inserted += other.rows_inserted;
         self.rows_updated += other.rows_updated;

@@ -109,6 +109,8 @@ pub enum Warning {
     RanLocally(String),
     /// The change is committed, but a checkpoint or another note in the log failed.
     LogMaintenance(String),
+    /// A table has got its first deletion vectors, which some readers lack. It is only a note, and never an error.
+    DeletionVectors,
     /// A setting that may not do what is meant.
     Config(String),
     /// From a project's files, templates or tests.
@@ -208,6 +210,8 @@ impl Warning {
             Self::RanLocally(cause) => {
                 format!("work that is large enough for the cluster runs in this process, since {cause}")
             }
+            Self::DeletionVectors => "the table now has deletion vectors, which spare a run from rewriting whole files, and which some Delta readers refuse, \
+                 such as pandas through delta-rs; for those, set deletion_vectors=false, and delete the table's folder so that the next run builds it anew".to_owned(),
             Self::HistoryKept { message, .. }
             | Self::Project { message, .. }
             | Self::Filter(message)

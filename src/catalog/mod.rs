@@ -2,6 +2,7 @@
 
 mod columns;
 mod definitions;
+mod dependencies;
 mod file_types;
 mod information;
 mod input;
@@ -13,7 +14,7 @@ mod scope;
 mod serve;
 mod source_files;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -23,6 +24,7 @@ use parking_lot::RwLock;
 pub(crate) use crate::sql::sql_type;
 pub use columns::ColumnInfo;
 pub use definitions::{Definition, Definitions};
+pub(crate) use dependencies::{Dependencies, hash_of, spelled};
 pub(crate) use file_types::{TypeMemory, UNTYPED};
 pub(crate) use information::{description, table_names};
 pub(crate) use input::{Difference, Input, InputVersion};
@@ -50,6 +52,8 @@ pub(crate) struct Catalog {
     pub registered: Arc<RwLock<HashMap<String, LogicalPlan>>>,
     /// One connection's temporary tables, by lower-case name.
     pub temporary: Arc<RwLock<HashMap<String, LogicalPlan>>>,
+    /// The lower-case names of the caller's own functions.
+    pub functions: Arc<RwLock<HashSet<String>>>,
     macros: macros::KnownMacros,
     views_being_planned: information::ViewsBeingPlanned,
 }
@@ -65,6 +69,7 @@ impl Catalog {
             definitions: None,
             registered: Arc::default(),
             temporary: Arc::default(),
+            functions: Arc::default(),
             macros: Arc::default(),
             views_being_planned: Arc::default(),
         }

@@ -14,7 +14,7 @@ use parking_lot::{Mutex, RwLock};
 
 use super::file_types::FileTypes;
 use super::information::InformationTable;
-use super::{Catalog, ColumnInfo, Definition, Input, TableName, TypeMemory};
+use super::{Catalog, ColumnInfo, Definition, Dependencies, Input, TableName, TypeMemory};
 use crate::error::{Error, Result};
 use crate::exec::memory::Budget;
 use crate::exec::{Offload, Planner, Workers};
@@ -44,7 +44,9 @@ pub(crate) struct Scope {
     /// Names that only the outermost query can use, not its views. In lower case.
     locals: HashMap<String, LogicalPlan>,
     /// The views that are being planned, outermost first.
-    open_views: Vec<String>,
+    pub(super) open_views: Vec<String>,
+    /// Where to note what its plans are made from.
+    pub(super) dependencies: Option<Arc<Mutex<Dependencies>>>,
     /// For time travel, the version at which tables are opened.
     as_of: Option<AsOf>,
     /// Whether the scope is planning the query that reads an external model's files.
@@ -64,6 +66,7 @@ impl Scope {
             scanned: Arc::default(),
             locals: HashMap::new(),
             open_views: Vec::new(),
+            dependencies: None,
             as_of: None,
             reads_output: false,
         }
@@ -192,6 +195,7 @@ impl Scope {
 
     pub fn plan<'a>(&'a self, query: &'a str) -> BoxFuture<'a, Result<LogicalPlan>> {
         Box::pin(async move {
+            self.note_query(query).await?;
             let planned = self.plan_once(query).await;
             let planned = self.or_with_own_types(planned, query).await;
             let planned = self.or_with_absent_columns(planned, query).await;
@@ -287,14 +291,17 @@ impl Scope {
                 .read()
                 .get(&name.to_lowercase()))
         {
+            self.note_untracked(parts);
             return Ok(plan.clone());
         }
         if let Some((_, rows)) = self.catalog.temporary_table(parts) {
+            self.note_untracked(parts);
             return Ok(rows);
         }
         if let [.., schema, name] = parts
             && schema.eq_ignore_ascii_case("information_schema")
         {
+            self.note_untracked(parts);
             let reference = TableReference::partial("information_schema", name.to_lowercase());
             return scan(reference, Arc::new(InformationTable::new(self, name)?));
         }
@@ -311,12 +318,15 @@ impl Scope {
             None => self.catalog.complete(parts)?,
         };
         self.read.lock().insert(table.clone());
+        self.note("table", [parts.join("."), table.folder()]);
         match self.version(&table).await? {
             Some(snapshot) if !snapshot.is_view() => {
                 let opened = sources::of_table(snapshot.clone());
                 let rows =
                     self.scan_input(table.reference(), table.folder(), table.to_string(), opened)?;
-                self.with_null_columns(rows, &snapshot).await
+                let rows = self.with_null_columns(rows, &snapshot).await?;
+                self.note(&table.folder(), super::spelled(rows.schema().fields()));
+                Ok(rows)
             }
             Some(mark) => match mark.pinned(QUERY) {
                 Some(query) => {
@@ -456,7 +466,11 @@ impl Relations for Scope {
         &'a self,
         plan: LogicalPlan,
     ) -> BoxFuture<'a, datafusion::error::Result<RecordBatch>> {
-        Box::pin(async move { Ok(crate::exec::collect(&self.state, &plan).await?) })
+        Box::pin(async move {
+            let rows = crate::exec::collect(&self.state, &plan).await?;
+            self.note_rows(&rows)?;
+            Ok(rows)
+        })
     }
 
     fn macros<'a>(

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use accrete::strategy::RefreshMode;
 use accrete::{AsOf, Command, Invocation, ListFormat};
 use chrono::NaiveDateTime;
 use clap::builder::FalseyValueParser;
@@ -234,7 +235,7 @@ impl SelectArgs {
 pub(super) struct RunArgs {
     #[command(flatten)]
     selection: SelectArgs,
-    /// Rebuild incremental models and seeds from nothing
+    /// Rebuild tables, incremental models and seeds from nothing
     #[arg(short, long, env = "DBT_FULL_REFRESH", value_parser = FalseyValueParser::new())]
     full_refresh: bool,
     /// Give every ref and source no rows, and write only tables that are new or were built that way
@@ -269,6 +270,9 @@ pub(super) struct BuildArgs {
     /// Let models drop rows whose source files have gone, or that an insert_overwrite batch lacks
     #[arg(long)]
     allow_deletes: bool,
+    /// How tables, materialized views and auto models are brought up to date: auto, incremental or full [default: each model's refresh_mode]
+    #[arg(long, value_name = "MODE", env = "ACCRETE_REFRESH_MODE", value_parser = refresh_mode)]
+    refresh_mode: Option<RefreshMode>,
     #[command(flatten)]
     window: WindowArgs,
 }
@@ -305,6 +309,7 @@ impl BuildArgs {
         let invocation = Invocation {
             event_time: self.window.range()?,
             allow_deletes: self.allow_deletes,
+            refresh_mode: self.refresh_mode,
             ..self.run.invocation(command, base)
         };
         match self.sample.filter(|text| !text.is_empty()) {
@@ -312,6 +317,11 @@ impl BuildArgs {
             None => Ok(invocation),
         }
     }
+}
+
+fn refresh_mode(text: &str) -> Result<RefreshMode, &'static str> {
+    serde_json::from_value(text.trim().to_lowercase().into())
+        .map_err(|_| "write auto, incremental or full")
 }
 
 fn event_time(text: &str) -> Result<NaiveDateTime, &'static str> {

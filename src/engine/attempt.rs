@@ -13,9 +13,10 @@ use parking_lot::Mutex;
 use super::file_types::Untyped;
 use super::layout::{layout, stored_layout};
 use super::model::Materialization;
+use super::stateful::recorded_order;
 use super::transaction::{StagedWrite, Transaction};
 use super::view::view_mark;
-use super::{Action, Export, Model, ModelContext};
+use super::{Action, ClusterKey, Export, Model, ModelContext};
 use crate::catalog::{Scope, TableName};
 use crate::delta::{find_field, stored_schema};
 use crate::error::{Error, Result, Warning};
@@ -25,7 +26,7 @@ use crate::ivm::DeltaPlanner;
 use crate::phase::Phase;
 use crate::scan::FileSet;
 use crate::strategy::{
-    Change, Evolution, Increment, RebuildReason, SOURCE, Strategy, WriteMode, not_stateful,
+    Auto, Change, Evolution, Increment, RebuildReason, SOURCE, Strategy, WriteMode, not_stateful,
 };
 use crate::table::{Edit, NewSchema, Staged, TRIAL, TableVersion};
 use crate::write::{Rewrite, Writer};
@@ -79,12 +80,15 @@ impl Attempt {
             match (&self.model.materialization, strategy) {
                 (Materialization::View, _) => return self.view().await,
                 (Materialization::Files(export), _) => return self.export(export).await,
+                _ if self.model.is_maintained_table() => {
+                    return self.stage_stateful(&Auto, increments).await;
+                }
                 (_, Some(strategy)) if self.model.is_stateful() => {
                     return self.stage_stateful(strategy, increments).await;
                 }
                 _ => {}
             }
-            let before = self.table().await?.filter(|_| increments);
+            let before = (self.table().await?).filter(|_| increments && strategy.is_some());
             self.warn_of_changed_logic(before.as_deref());
             let query = self.unfolded(self.context(before.clone())).await?;
             let rows = fold(&self.planner(), query.clone()).await?;
@@ -149,11 +153,17 @@ impl Attempt {
             let rows = Phase::Plan
                 .time((self.model.query)(context.clone()))
                 .await?;
+            if let Some(trace) = &context.trace {
+                trace.lock().result = Some(rows.logical_plan().clone());
+            }
             let rows = self.scope.analyze(context.plan_of(rows)?)?;
             if !self.settle_types(&rows).await? {
                 return Ok(rows);
             }
             context.timed_inputs.lock().clear();
+            if let Some(trace) = &context.trace {
+                trace.lock().queries.clear();
+            }
         }
     }
 
@@ -364,7 +374,16 @@ impl Attempt {
         let stored = self.table().await?.ok_or_else(missing)?;
         stored.files().count_as_stored();
         let next = NewSchema::Keep(stored.schema().clone());
-        let layout = stored_layout(&self.model, &self.planner(), stored.schema()).await?;
+        let mut model = self.model.clone();
+        if model.is_mirror() {
+            model.then_order_by(
+                recorded_order(&stored)
+                    .await?
+                    .into_iter()
+                    .map(ClusterKey::Sql),
+            );
+        }
+        let layout = stored_layout(&model, &self.planner(), stored.schema()).await?;
         let writer = Writer {
             layout: Arc::new(layout),
             ..self.writer(None, next).await?
@@ -431,23 +450,23 @@ pub(super) fn write_change<'a>(
     rewrite: Rewrite,
 ) -> BoxFuture<'a, Result<Figures>> {
     Box::pin(async move {
-        let arriving = writer.arrive(change.arrive.as_ref());
-        let arriving = arriving.map(move |rows| Ok(rows? + written)).boxed();
-        let (retired, arrived) = writer
-            .increment(files, &change.retire, arriving, rewrite)
-            .await?;
-        let rows_updated = retired.min(arrived).min(change.updates);
-        Ok(Figures {
-            rows_inserted: arrived - rows_updated,
-            rows_updated,
-            rows_deleted: retired - rows_updated,
-            ..Figures::default()
-        })
+        let (retire, arrive) = (&change.retire, change.arrive.as_ref());
+        let (retired, arrived) = if rewrite == Rewrite::InOrder {
+            writer.rewrite_in_order(files, retire, arrive).await?
+        } else {
+            let arriving = writer.arrive(arrive).map(move |rows| Ok(rows? + written));
+            (writer.increment(files, retire, arriving.boxed(), rewrite)).await?
+        };
+        Ok(Figures::of_change(retired, arrived, change.updates))
     })
 }
 
 /// A strategy's arriving rows in the table's order and types. None may be left to default to NULL.
-fn arrivals(strategy: &dyn Strategy, rows: LogicalPlan, table: &Schema) -> Result<LogicalPlan> {
+pub(super) fn arrivals(
+    strategy: &dyn Strategy,
+    rows: LogicalPlan,
+    table: &Schema,
+) -> Result<LogicalPlan> {
     let names = table.fields().iter().map(|field| field.name());
     let lacking = names
         .filter(|name| find_field(rows.schema().fields(), name).is_none())

@@ -9,9 +9,10 @@ use datafusion::prelude::DataFrame;
 use parking_lot::Mutex;
 
 use super::connection::Lake;
+use super::fingerprint::Trace;
 use super::transaction::Transaction;
 use super::{Connection, ModelName};
-use crate::catalog::{Scope, TableName};
+use crate::catalog::{Dependencies, Scope, TableName};
 use crate::error::{Error, Result};
 use crate::sql;
 use crate::strategy::Batch;
@@ -29,6 +30,8 @@ pub struct ModelContext {
     stored: Option<Arc<TableVersion>>,
     pub(super) batch: Option<Batch>,
     pub(super) timed_inputs: Arc<Mutex<Vec<TimedInput>>>,
+    /// Set if the query's fingerprint is wanted.
+    pub(super) trace: Option<Arc<Mutex<Trace>>>,
     /// Whether a frame that it gave out has JSON.
     gave_json: Arc<AtomicBool>,
 }
@@ -63,6 +66,7 @@ impl ModelContext {
             stored,
             batch: None,
             timed_inputs: Arc::default(),
+            trace: None,
             gave_json: Arc::default(),
         }
     }
@@ -87,7 +91,9 @@ impl ModelContext {
 
     /// Plans a query over the lake's tables, registered data and files.
     pub async fn sql(&self, query: &str) -> Result<DataFrame> {
-        Ok(self.frame(self.scope.plan(query).await?))
+        let used = Arc::default();
+        let plan = self.noting(&used).plan(query).await?;
+        Ok(self.traced(plan, &used))
     }
 
     /// Runs statements whose changes this context sees at once, and that commit with the model.
@@ -100,7 +106,24 @@ impl ModelContext {
 
     /// A table, view or registered data, by name.
     pub async fn table(&self, name: impl Into<ModelName>) -> Result<DataFrame> {
-        Ok(self.frame(self.scope.named(&name.into().0).await?))
+        let used = Arc::default();
+        let plan = self.noting(&used).named(&name.into().0).await?;
+        Ok(self.traced(plan, &used))
+    }
+
+    fn noting(&self, used: &Arc<Mutex<Dependencies>>) -> Scope {
+        match self.trace {
+            Some(_) => self.scope.noting(used),
+            None => self.scope.clone(),
+        }
+    }
+
+    fn traced(&self, plan: LogicalPlan, used: &Mutex<Dependencies>) -> DataFrame {
+        if let Some(trace) = &self.trace {
+            let used = std::mem::take(&mut *used.lock());
+            trace.lock().queries.push((plan.clone(), used));
+        }
+        self.frame(plan)
     }
 
     /// The window that a microbatch model is being built for.

@@ -14,7 +14,7 @@ use super::attempt::Attempt;
 use super::logic::MIRROR;
 use super::microbatch;
 use super::model::Materialization;
-use super::stateful::recorded_files;
+use super::stateful::{is_maintained, recorded_files};
 use crate::catalog::{GoneFiles, SourceFiles};
 use crate::drift::Expiry;
 use crate::error::{Error, Result};
@@ -34,6 +34,7 @@ impl Attempt {
             Materialization::Microbatch(settings) if settings.follows_inputs => {
                 return microbatch::expiry(self, settings, columns).await;
             }
+            Materialization::Table => return Ok(Expiry::of_all(false, false)),
             _ if self.model.is_mirror() => self.gone_files(table, query).await?,
             Materialization::Incremental(_) if self.has_lost_files(table, query).await? => {
                 let rows = fold(&self.planner(), query.clone()).await?;
@@ -93,7 +94,8 @@ impl Attempt {
     ) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
             let was_mirror = table.logic() == Some(MIRROR);
-            if self.may_lose_history() || was_mirror && self.model.mirrors_files {
+            let follows_files = self.model.is_table() || was_mirror && self.model.mirrors_files;
+            if self.may_lose_history() || follows_files {
                 return Ok(());
             }
             if !was_mirror {
@@ -129,7 +131,8 @@ impl Attempt {
     /// Fails if turning another strategy's table into a mirror would drop rows, of which it may hold the only copy.
     async fn refuse_to_take_over(&self, table: &TableVersion, query: &LogicalPlan) -> Result<()> {
         let runs = table.history(1).await?;
-        if table.logic().is_none() && runs.first().is_some_and(|last| last.is_build()) {
+        let is_built = runs.first().is_some_and(|last| last.is_build());
+        if table.logic().is_none() && (is_built || is_maintained(table).await?) {
             return Ok(());
         }
         let rows = fold(&self.planner(), query.clone()).await?;

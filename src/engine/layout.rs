@@ -155,6 +155,7 @@ pub(super) async fn layout(
         indexed_key: IndexedKey::new(key_columns).filter(|_| model.key_index),
         curve: curve.into_iter().map(|(column, _)| column).collect(),
         deletion_vectors: model.deletion_vectors,
+        small_rows: model.file_sizes.small_rows(),
         sizes: model.file_sizes,
     })
 }

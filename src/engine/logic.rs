@@ -24,6 +24,7 @@ impl Model {
     /// What the table records once the model has written rows beside those of `kept`.
     pub(super) fn logic_after(&self, kept: Option<&TableVersion>) -> Option<String> {
         match &self.materialization {
+            Materialization::Table => return None,
             _ if self.is_mirror() => return Some(MIRROR.to_owned()),
             Materialization::Incremental(_) | Materialization::Microbatch(_) => {}
             _ => return None,

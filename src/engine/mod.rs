@@ -11,11 +11,14 @@ mod dry_run;
 mod expiry;
 mod export;
 mod file_types;
+mod final_order;
+mod fingerprint;
 mod hooks;
 mod inspection;
 mod layout;
 mod logic;
 mod microbatch;
+mod mirror;
 mod model;
 mod observe;
 mod outcome;
@@ -25,6 +28,7 @@ mod recovery;
 mod retry;
 mod script;
 mod settings;
+mod state_tables;
 mod stateful;
 mod statements;
 mod transaction;
@@ -50,7 +54,7 @@ use crate::exec::memory::Memory;
 use crate::sql::statement::Statement;
 use crate::sql::{self, statement};
 use crate::storage::{Location, Meter, Stores};
-use crate::strategy::OnSchemaChange;
+use crate::strategy::{OnSchemaChange, RefreshMode};
 use attempt::Attempt;
 use commit::commit;
 use connection::Lake;
@@ -76,8 +80,10 @@ type Clock = dyn Fn() -> DateTime<Utc> + Send + Sync;
 /// Settings for one run of a model.
 #[derive(Debug, Clone, Default)]
 pub struct RunOptions {
-    /// Rebuilds an incremental model's table from its query alone.
+    /// Rebuilds the model's table from its query alone.
     pub full_refresh: bool,
+    /// Takes the place of the model's own [`refresh_mode`](Model::refresh_mode).
+    pub refresh_mode: Option<RefreshMode>,
     /// Lets an `auto` model, or a microbatch model that follows its inputs, drop rows whose source
     /// files have gone, and `insert_overwrite` replace a partition by a part of it. Without it such a
     /// run fails, since the table may be their only copy.
@@ -184,19 +190,24 @@ impl Engine {
                     base.model.on_schema_change = OnSchemaChange::AppendNewColumns;
                     true
                 }
-                Materialization::Incremental(_) => !options.full_refresh,
+                Materialization::Incremental(_) | Materialization::Table => !options.full_refresh,
                 _ => false,
             };
             let retry = (base.scope.types.memory.as_mut())
                 .map(|it| it.retry.insert(Arc::default()).clone());
-            let place = Place::whole_run(increments, None);
-            let stage = |scope, transaction| {
+            // To its hooks, a table is never incremental.
+            let place = Place::whole_run(increments && !model.is_table(), None);
+            let stage = |scope, transaction| -> BoxFuture<'_, _> {
                 let attempt = base.within(scope, transaction);
                 let change = attempt.clone().stage(increments);
-                attempt.between_hooks(place.clone(), change)
+                let staged = attempt.clone().between_hooks(place.clone(), change);
+                Box::pin(async move {
+                    staged.await?;
+                    Ok(attempt.table().await?.map(|table| table.number()))
+                })
             };
             let scope = || self.scope(&options.meter);
-            let ((), mut outcome) = loop {
+            let (seen, mut outcome) = loop {
                 match commit(&base.transaction, scope, stage).await {
                     // The attempt has learnt how to read its files.
                     Err(_) if retry.as_ref().is_some_and(|it| it.take()) => {}
@@ -204,10 +215,7 @@ impl Engine {
                 }
             };
             match &model.materialization {
-                _ if model.is_stateful() && outcome.version.is_none() => {
-                    let table = base.table().await?;
-                    outcome.version = table.map(|table| table.number());
-                }
+                _ if base.model.is_stateful() => outcome.version = outcome.version.or(seen),
                 Materialization::View => (outcome.action, outcome.version) = (Action::View, None),
                 Materialization::Files(export) if !options.trial || outcome.version.is_some() => {
                     let location = export.location.clone();
@@ -345,10 +353,14 @@ impl Engine {
     /// An attempt that can read, and from which those that commit take their settings.
     fn attempt(&self, model: &Model, options: &RunOptions) -> Result<Attempt> {
         let name = self.catalog.complete(&model.name.0)?;
+        let model = model.clone().refresh_mode(match options.refresh_mode {
+            _ if options.trial && model.is_table() => RefreshMode::Full,
+            given => given.unwrap_or(model.refresh_mode),
+        });
         Ok(Attempt {
             transaction: Transaction::new(Some((name.clone(), model.clone())), options.trial),
-            model: model.clone(),
             scope: (self.scope(&options.meter)).remembering(model.type_memory(&name, options)),
+            model,
             untyped: Arc::default(),
             name,
             allow_deletes: options.allow_deletes,

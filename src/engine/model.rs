@@ -12,7 +12,9 @@ use super::layout::ClusterKey;
 use super::{Export, ModelContext, Script};
 use crate::catalog::TableName;
 use crate::error::Result;
-use crate::strategy::{Auto, Microbatch, OnSchemaChange, Snapshot, Snapshotting, Strategy};
+use crate::strategy::{
+    Auto, Microbatch, OnSchemaChange, RefreshMode, Snapshot, Snapshotting, Strategy,
+};
 use crate::table::{ClusterMethod, FileSizes};
 
 type Query = dyn Fn(ModelContext) -> BoxFuture<'static, Result<DataFrame>> + Send + Sync;
@@ -33,8 +35,8 @@ impl From<TableName> for ModelName {
     }
 }
 
-/// A table and the query that fills it. Each run rebuilds it, unless it is made
-/// [`incremental`](Self::incremental).
+/// A table and the query that fills it. After each run the table has the query's rows, unless the model is made
+/// [`incremental`](Self::incremental). A run [computes only what has changed](Self::refresh_mode), where it can.
 #[derive(Clone)]
 pub struct Model {
     pub(super) name: ModelName,
@@ -50,7 +52,12 @@ pub struct Model {
     pub(super) deletion_vectors: bool,
     pub(super) on_schema_change: OnSchemaChange,
     pub(super) file_sizes: FileSizes,
+    pub(super) refresh_mode: RefreshMode,
     pub(super) hooks: Hooks,
+    /// The text of the constraints that its checks enforce, where that is known.
+    pub(crate) constraints: Vec<String>,
+    /// The text of its hooks, likewise.
+    pub(crate) hook_texts: Vec<String>,
     /// The names of the unique indexes that its config lists, if it has a config. Its table drops those of earlier configs.
     pub(crate) configured_indexes: Option<Vec<String>>,
     pub(super) script: Option<Script>,
@@ -102,7 +109,10 @@ impl Model {
             deletion_vectors: true,
             on_schema_change: OnSchemaChange::default(),
             file_sizes: FileSizes::default(),
+            refresh_mode: RefreshMode::default(),
             hooks: Hooks::default(),
+            constraints: Vec::new(),
+            hook_texts: Vec::new(),
             configured_indexes: None,
             script: None,
             logic: None,
@@ -137,8 +147,17 @@ impl Model {
         }
     }
 
+    /// Decides whether a table, a materialized view or an [`Auto`] model follows the changes to its inputs, or is rebuilt.
+    pub fn refresh_mode(self, refresh_mode: RefreshMode) -> Self {
+        Self {
+            refresh_mode,
+            ..self
+        }
+    }
+
     /// Names the model's logic, by a version or by its text, of which only a hash is stored. A run
-    /// warns while the table has rows from another, and an [`Auto`] model is rebuilt.
+    /// warns while the table has rows from another, and a table or an [`Auto`] model is rebuilt.
+    /// Without one, a table that calls a function of your own is rebuilt in every run.
     pub fn logic(self, logic: &str) -> Self {
         let hash = xxhash_rust::xxh3::xxh3_64(logic.as_bytes());
         Self {

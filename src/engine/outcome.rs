@@ -36,7 +36,7 @@ pub struct Outcome {
 pub enum Action {
     /// The model's rows became the table.
     Built,
-    /// An [`Auto`](crate::strategy::Auto) model's rows became the table again.
+    /// The rows of a model that can follow changes became the table again.
     Rebuilt {
         /// Why it could not compute less.
         reason: RebuildReason,
@@ -45,7 +45,7 @@ pub enum Action {
     Repaired,
     /// A batch was applied.
     Incremented {
-        /// The strategy's name.
+        /// The strategy's name, or `refresh` for a plain table.
         strategy: String,
     },
     /// The batch changed nothing, and nothing was written.

@@ -106,12 +106,19 @@ impl Engine {
 
     /// Makes a function available to SQL.
     pub fn register_udf(&self, function: ScalarUDF) {
+        self.note_function(function.name(), function.aliases());
         self.session.register_udf(function);
     }
 
     /// Makes an aggregate function available to SQL.
     pub fn register_udaf(&self, function: AggregateUDF) {
+        self.note_function(function.name(), function.aliases());
         self.session.register_udaf(function);
+    }
+
+    fn note_function(&self, name: &str, aliases: &[String]) {
+        let names = aliases.iter().map(String::as_str).chain([name]);
+        (self.catalog.functions.write()).extend(names.map(str::to_lowercase));
     }
 
     /// Makes Arrow data available under `name`, in place of any earlier. For no rows, give one empty batch.

@@ -1,6 +1,8 @@
 //! Runs a stateful strategy, such as `auto`: tells it what its last run read, and commits what this one reads.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Instant;
 
 use datafusion::common::TableReference;
 use datafusion::logical_expr::LogicalPlan;
@@ -8,23 +10,29 @@ use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::Model;
 use super::attempt::Attempt;
+use super::final_order::FinalOrder;
+use super::fingerprint::Fingerprint;
 use super::logic::MIRROR;
+use super::mirror::{Mirror, rebuild_after};
 use super::model::Materialization;
 use super::transaction::StagedWrite;
-use super::{Action, Model};
-use crate::catalog::{Input, InputVersion, Paths, SourceFiles};
+use crate::catalog::{Input, InputVersion, Paths, SourceFiles, hash_of, spelled};
+use crate::delta::stored_schema;
 use crate::error::{Error, Result};
 use crate::exec::{fold, scans};
-use crate::ivm;
 use crate::sql::lineage::varying_function;
-use crate::strategy::{Change, Increment, LastRun, RebuildReason, Strategy, WriteMode};
-use crate::table::{Staged, TableVersion};
+use crate::sql::statement::Rules;
+use crate::strategy::{
+    Auto, Change, Increment, LastRun, RebuildReason, RefreshMode, Strategy, WriteMode,
+};
+use crate::table::{Staged, StateTable, TableVersion};
 use crate::write::Rewrite;
 
 /// The table's state file.
-#[derive(Default, Serialize, Deserialize)]
-struct State {
+#[derive(Default, Clone, Serialize, Deserialize)]
+pub(super) struct State {
     /// Whether any other change to the rows ends it.
     #[serde(default)]
     fragile: bool,
@@ -32,16 +40,50 @@ struct State {
     consumed: Option<Consumed>,
     /// The source files behind a mirror's rows. They stay on record when the rest ends.
     #[serde(skip_serializing_if = "Option::is_none")]
-    sources: Option<Paths>,
+    pub sources: Option<Paths>,
     /// The strategy's own state, under its name.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    strategy: BTreeMap<String, Value>,
+    pub strategy: BTreeMap<String, Value>,
+    /// A mirror's state tables, by their ids.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub tables: BTreeMap<String, StateTable>,
+    /// The columns of the query's final `order by`, for work that does not plan the query.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub order: Vec<String>,
+}
+
+impl State {
+    pub fn new(consumed: Consumed) -> Self {
+        Self {
+            fragile: true,
+            consumed: Some(consumed),
+            ..Self::default()
+        }
+    }
+
+    /// Keeps the next run from following changes from here.
+    pub fn forget_logic(&mut self) {
+        self.consumed.iter_mut().for_each(|it| it.logic.clear());
+    }
+
+    /// That of the table's last run, even if it has ended. A damaged one is empty.
+    async fn last_of(table: &TableVersion) -> Result<Self> {
+        match table.has_damaged_state().await? {
+            true => Ok(Self::default()),
+            false => Ok(table.last_state().await?.unwrap_or_default()),
+        }
+    }
 }
 
 /// What the table's rows were computed from.
-#[derive(Serialize, Deserialize)]
-struct Consumed {
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Consumed {
     logic: String,
+    /// Only a plain table has these two hashes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    settings: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    hooks: Option<String>,
     inputs: BTreeMap<String, InputVersion>,
 }
 
@@ -51,12 +93,25 @@ pub(crate) struct Decision {
     pub query: LogicalPlan,
     /// What the strategy was given, if it was asked.
     pub increment: Option<(Increment, Rewrite)>,
-    consumed: Consumed,
+    /// False if the next run is to rebuild the table too, so that state would be wasted.
+    pub(super) keeps_state: bool,
+    pub(super) consumed: Consumed,
+}
+
+/// Whether `table` is a plain one that its last run left equal to its query.
+pub(super) async fn is_maintained(table: &TableVersion) -> Result<bool> {
+    let state: Option<State> = table.state().await.unwrap_or_default();
+    Ok((state.and_then(|it| it.consumed)).is_some_and(|it| it.settings.is_some()))
+}
+
+/// The terms of `cluster_by` that give the order of a mirror's query.
+pub(super) async fn recorded_order(table: &TableVersion) -> Result<Vec<String>> {
+    Ok(State::last_of(table).await?.order)
 }
 
 /// The source files that a mirror's rows came from, if that is still known.
 pub(super) async fn recorded_files(table: &TableVersion) -> Result<Option<SourceFiles>> {
-    let state: State = table.last_state().await?.unwrap_or_default();
+    let state = State::last_of(table).await?;
     let inputs = state.consumed.iter().flat_map(|it| it.inputs.values());
     Ok(match state.sources {
         Some(paths) => Some(SourceFiles::recorded(paths, inputs).only_with_paths()),
@@ -75,9 +130,10 @@ impl Model {
         }
     }
 
-    /// Whether its strategy keeps the table equal to the query.
+    /// Whether runs keep the table equal to the query, by following the changes to its inputs.
     pub(super) fn is_mirror(&self) -> bool {
-        self.strategy().map(|it| it.write_mode()) == Some(WriteMode::Mirror)
+        self.is_maintained_table()
+            || self.strategy().map(|it| it.write_mode()) == Some(WriteMode::Mirror)
     }
 
     pub(super) fn is_stateful(&self) -> bool {
@@ -92,25 +148,18 @@ impl Attempt {
         increments: bool,
     ) -> BoxFuture<'a, Result<Option<StagedWrite>>> {
         Box::pin(async move {
-            let Decision {
-                mut change,
-                query,
-                increment,
-                consumed,
-            } = self.decide(strategy, increments).await?;
-            if change.is_no_op() {
+            let started = Instant::now();
+            let decision = self.decide(strategy, increments).await?;
+            if decision.change.is_no_op() {
                 return Ok(None);
             }
-            let is_mirror = self.model.is_mirror();
-            let mut state = State {
-                fragile: true,
-                consumed: Some(consumed),
-                ..State::default()
-            };
-            if is_mirror {
-                state.sources = Some(self.source_files(&query)?.paths);
+            if self.model.is_mirror() {
+                let staged = Mirror::stage(self, strategy, decision, started);
+                return staged.await.map(Some);
             }
-            let write = match (change.rebuild.take(), increment) {
+            let (mut change, query) = (decision.change, decision.query);
+            let mut state = State::new(decision.consumed);
+            let write = match (change.rebuild.take(), decision.increment) {
                 (None, Some((mut increment, rewrite))) => {
                     let earlier = increment.last_run.take().and_then(|it| it.state);
                     let own = change.state.take().or(earlier);
@@ -119,16 +168,10 @@ impl Attempt {
                     write.await?
                 }
                 // This query was planned for an incremental run.
-                (Some(reason), Some(_)) if !is_mirror => {
-                    return self.rebuild(reason).await.map(Some);
-                }
-                (reason, _) => {
+                (Some(reason), Some(_)) => return self.rebuild(reason).await.map(Some),
+                (_, None) => {
                     let rows = fold(&self.planner(), query).await?;
-                    let mut write = self.build(Some(strategy), rows).await?;
-                    if let Some(reason) = reason.filter(|it| *it != RebuildReason::FullBuild) {
-                        write.action = Action::Rebuilt { reason };
-                    }
-                    write
+                    self.build(Some(strategy), rows).await?
                 }
             };
             let kept = write.staged.keep_state(state).await;
@@ -143,23 +186,25 @@ impl Attempt {
         increments: bool,
     ) -> BoxFuture<'a, Result<Decision>> {
         Box::pin(async move {
-            let is_mirror = self.model.is_mirror();
+            let (model, is_mirror) = (&self.model, self.model.is_mirror());
             let before = self.table().await?.filter(|_| increments && !is_mirror);
             self.warn_of_changed_logic(before.as_deref());
             // Its single values are not folded in, since what they are computed from may change.
-            let query = self.unfolded(self.context(before.clone())).await?;
-            if is_mirror && scans(&query).iter().any(|it| self.name.is_scanned_by(it)) {
-                return Err(Error::Config("an auto model cannot read its own table; remove the use of its name or ModelContext::this, since it needs no filter".into()));
-            }
-            let inputs = self.inputs_of(&query);
-            let tracked = inputs.iter().filter_map(|(_, input)| input.as_ref());
+            let (query, fingerprint) = self.fingerprinted(self.context(before.clone())).await?;
+            // A scan that is no input, such as that of a series, gives the same rows while the fingerprint stands.
+            let inputs = self.inputs_of(&query).into_iter();
+            let inputs: Vec<_> = inputs.filter_map(|it| Some((it.0, it.1?))).collect();
+            let obstacle = self.obstacle(&query, &fingerprint)?;
             let mut decision = Decision {
                 change: Change::rebuild(RebuildReason::FullBuild),
                 increment: None,
+                keeps_state: obstacle.is_none(),
                 consumed: Consumed {
-                    logic: ivm::fingerprint(&query)
-                        + self.model.logic.as_deref().unwrap_or_default(),
-                    inputs: tracked.map(|it| (it.id.clone(), it.seen())).collect(),
+                    logic: fingerprint.hash,
+                    settings: model.is_table().then(|| model.settings_hash()),
+                    hooks: (model.is_table() && !model.hook_texts.is_empty())
+                        .then(|| format!("{:032x}", hash_of(&model.hook_texts))),
+                    inputs: (inputs.iter().map(|(_, it)| (it.id.clone(), it.seen()))).collect(),
                 },
                 query,
             };
@@ -167,20 +212,29 @@ impl Attempt {
             let Some(stored) = self.table().await?.filter(|_| keeps_rows) else {
                 return Ok(decision);
             };
-            let mut state: State = stored.state().await?.unwrap_or_default();
-            let last_run = LastRun {
-                inputs: self.followed(&stored, state.consumed.as_ref(), &decision, inputs),
-                versions: state.consumed.map(|it| it.inputs).unwrap_or_default(),
-                state: state.strategy.remove(strategy.name()),
-                state_tables: BTreeMap::new(),
-                duration: None,
-                file_sizes: self.model.file_sizes,
-                refresh_mode: crate::strategy::RefreshMode::Auto,
-                has_hidden_order: false,
+            let mut state = match is_mirror && stored.has_damaged_state().await? {
+                true => State::default(),
+                false => stored.state().await?.unwrap_or_default(),
             };
-            if let (true, Err(reason)) = (is_mirror, &last_run.inputs) {
-                decision.change = Change::rebuild(reason.clone());
+            let obstacle = match obstacle {
+                None => self.staleness(&stored, &state, &decision).await?,
+                obstacle => obstacle,
+            };
+            if let Some(reason) = obstacle.clone().filter(|_| is_mirror) {
+                decision.change = Change::rebuild(reason);
             } else {
+                let open = |(id, listed)| Ok((id, Arc::new(stored.state_table(listed)?)));
+                let last_run = LastRun {
+                    inputs: obstacle.map_or(Ok(inputs), Err),
+                    versions: state.consumed.map(|it| it.inputs).unwrap_or_default(),
+                    state: state.strategy.remove(strategy.name()),
+                    state_tables: state.tables.into_iter().map(open).collect::<Result<_>>()?,
+                    duration: stored.staging_time().await?,
+                    file_sizes: model.file_sizes,
+                    refresh_mode: model.refresh_mode,
+                    has_hidden_order: model.cluster_by.is_empty()
+                        && FinalOrder::of(&decision.query).is_hidden,
+                };
                 let query = decision.query.clone();
                 let rows = match is_mirror {
                     true => query,
@@ -188,11 +242,16 @@ impl Attempt {
                 };
                 let (mut increment, rewrite) = self.incrementing(strategy, &stored, rows)?;
                 increment.last_run = Some(last_run);
-                decision.change = strategy.plan(&increment).await?;
+                decision.change = match strategy.plan(&increment).await {
+                    Err(error) if strategy.name() == Auto.name() => {
+                        Change::rebuild(rebuild_after(error)?)
+                    }
+                    change => change?,
+                };
                 decision.increment = Some((increment, rewrite));
             }
             // A source file that has gone always leads here.
-            if is_mirror && decision.change.rebuild.is_some() {
+            if is_mirror && (decision.change.rebuild.is_some() || decision.change.whole.is_some()) {
                 self.refuse_to_lose_history(&stored, &decision.query)
                     .await?;
             }
@@ -200,33 +259,83 @@ impl Attempt {
         })
     }
 
-    /// `inputs`, if their changes since `before` are all that `stored` has missed.
-    fn followed(
+    /// Why no run can follow the changes to the inputs of `query`, if none can.
+    fn obstacle(
+        &self,
+        query: &LogicalPlan,
+        fingerprint: &Fingerprint,
+    ) -> Result<Option<RebuildReason>> {
+        let model = &self.model;
+        if model.is_mirror() {
+            if scans(query).iter().any(|it| self.name.is_scanned_by(it)) {
+                return match model.is_table() {
+                    true => Ok(Some(RebuildReason::ReadsItself)),
+                    false => Err(Error::Config("an auto model cannot read its own table; remove the use of its name or ModelContext::this, since it needs no filter".into())),
+                };
+            }
+            if model.refresh_mode == RefreshMode::Full {
+                return Ok(Some(RebuildReason::FullRefreshMode));
+            }
+            if let Some(function) = varying_function(query) {
+                return Ok(Some(RebuildReason::VolatileFunction { function }));
+            }
+        }
+        let is_unversioned = model.is_table() && model.logic.is_none();
+        Ok(
+            match (fingerprint.untracked.clone(), fingerprint.function.clone()) {
+                (Some(input), _) => Some(RebuildReason::UntrackedInput { input }),
+                (_, Some(function)) if is_unversioned => {
+                    Some(RebuildReason::UnversionedFunction { function })
+                }
+                _ => None,
+            },
+        )
+    }
+
+    /// What `stored` has missed beside the changes to its inputs, if anything.
+    async fn staleness(
         &self,
         stored: &TableVersion,
-        before: Option<&Consumed>,
+        state: &State,
         now: &Decision,
-        inputs: Vec<(TableReference, Option<Input>)>,
-    ) -> Result<Vec<(TableReference, Input)>, RebuildReason> {
-        let is_mirror = self.model.is_mirror();
-        if is_mirror && stored.logic() != Some(MIRROR) {
-            return Err(RebuildReason::StrategyChanged);
+    ) -> Result<Option<RebuildReason>> {
+        use RebuildReason::*;
+        let is_table = self.model.is_table();
+        if !self.model.is_mirror() {
+            return Ok(state.consumed.is_none().then_some(TableChanged));
         }
-        let before = before.ok_or(RebuildReason::TableChanged)?;
-        if let Some(function) = varying_function(&now.query).filter(|_| is_mirror) {
-            return Err(RebuildReason::VolatileFunction { function });
-        }
-        let mut tracked = Vec::new();
-        for (scan, input) in inputs {
-            let input = input.ok_or_else(|| RebuildReason::UntrackedInput {
-                input: scan.to_string(),
-            })?;
-            tracked.push((scan, input));
-        }
-        match is_mirror && before.logic != now.consumed.logic {
-            true => Err(RebuildReason::LogicChanged),
-            false => Ok(tracked),
-        }
+        Ok(Some(match &state.consumed {
+            _ if is_table && stored.logic().is_some() => FullBuild,
+            _ if !is_table && stored.logic() != Some(MIRROR) => StrategyChanged,
+            None if stored.has_damaged_state().await? => StateLost,
+            // The last run did not maintain it.
+            None if is_table
+                && self.model.hooks.post.is_empty()
+                && (stored.history(1).await?.iter()).all(|last| last.is_build()) =>
+            {
+                FullBuild
+            }
+            None => TableChanged,
+            Some(before) if before.logic.is_empty() => StateLost,
+            Some(before) if before.logic != now.consumed.logic => LogicChanged,
+            Some(before) if before.settings != now.consumed.settings => SettingsChanged,
+            // The indexes that earlier hooks have made go only with a rebuild.
+            Some(before)
+                if before.hooks != now.consumed.hooks
+                    && stored.pinned(Rules::SETTING).is_some() =>
+            {
+                SettingsChanged
+            }
+            // Another tool may change the columns and leave the rows.
+            Some(_)
+                if !spelled(stored.schema().fields()).eq(spelled(
+                    stored_schema(now.query.schema().as_arrow())?.fields(),
+                )) || is_table && stored.check_extendable().is_err() =>
+            {
+                TableChanged
+            }
+            Some(_) => return Ok(None),
+        }))
     }
 
     /// What each scan in `query` reads, but for those of the model's own table. `None` for registered data and the like.
@@ -247,7 +356,7 @@ impl Attempt {
         let mut sources = self.source_files(query)?.paths;
         if let Some(table) = kept {
             // A record of only some of the files would hide the loss of the others.
-            let Some(earlier) = table.last_state::<State>().await?.and_then(|it| it.sources) else {
+            let Some(earlier) = State::last_of(table).await?.sources else {
                 return Ok(());
             };
             sources.extend(earlier);

@@ -36,5 +36,6 @@ pub use profile::{OperatorProfile, PlanProfile};
 pub(crate) use row_hash::row_hash;
 pub(crate) use session::session;
 pub(crate) use shared::share;
+pub(crate) use spool::Purpose;
 pub use spool::Spool;
 pub(crate) use workers::{JOBS_AT_ONCE, Kept, Offload, Workers};

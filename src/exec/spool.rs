@@ -28,7 +28,7 @@ use crate::storage::Meter;
 use crate::task::try_join_spawned;
 
 /// What the rows of a spool are for.
-pub(super) enum Purpose {
+pub(crate) enum Purpose {
     /// Several plans read them. Those that fail the condition are left out, and counted on the meter.
     Reuse(Option<(PhysicalExprRef, Arc<Meter>)>),
     /// They stand for a subplan. If they come as one stream, as those of a CSV file do, they keep its order.
@@ -85,7 +85,7 @@ impl Spool {
     }
 
     /// Runs `plan`, on the session's workers if they take it.
-    pub(super) fn of<'a>(
+    pub(crate) fn of<'a>(
         state: &'a Arc<SessionState>,
         plan: &'a LogicalPlan,
         purpose: Purpose,

@@ -49,7 +49,7 @@ use limits::{depth, size};
 pub(crate) use names::nearest_within;
 pub(crate) use names::{quote, quote_text, spell, unique_name, unique_scan};
 use parse::syntax;
-pub(crate) use parse::without_layout;
+pub(crate) use parse::{exact_tokens, without_layout};
 use query::relation::{self, Inputs, RelationRef};
 pub(crate) use query::relation::{Literal, Relation, Relations};
 pub(crate) use query::{Materialized, is_series};

@@ -68,7 +68,8 @@ impl Change {
     }
 
     pub(crate) fn is_no_op(&self) -> bool {
-        self.skips_commit && self.retire.is_empty() && self.arrive.is_none() && self.state.is_none()
+        let has_rows = !self.retire.is_empty() || self.arrive.is_some() || self.whole.is_some();
+        self.skips_commit && !has_rows && self.state.is_none()
     }
 
     /// Retires the rows of `stored`: a plan over [`Increment::stored`](super::Increment::stored)

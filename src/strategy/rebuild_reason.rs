@@ -1,6 +1,6 @@
 //! Why a model that can be refreshed incrementally was built whole.
 
-/// Why an [`Auto`](super::Auto) model, or one with a strategy of the caller's own, was built whole.
+/// Why a table, an [`Auto`](super::Auto) model, or one with a strategy of the caller's own, was built whole.
 ///
 /// It displays as a clause that can follow "rebuilt, since".
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -18,6 +18,26 @@ pub enum RebuildReason {
     /// The query's plan is not the one that gave the stored rows.
     #[error("the model's logic, an input's columns or accrete itself has changed")]
     LogicChanged,
+    /// A setting that shapes a table's files, or a constraint that its rows must meet, is not as it was.
+    #[error("the model's layout, constraints or hooks have changed")]
+    SettingsChanged,
+    /// The model or the run has [`RefreshMode::Full`](super::RefreshMode::Full).
+    #[error("its refresh mode is full")]
+    FullRefreshMode,
+    /// The table's state is damaged, or the last run kept none.
+    #[error("the table's state is lost")]
+    StateLost,
+    /// A table's query reads the rows of its last run.
+    #[error("the query reads its own table")]
+    ReadsItself,
+    /// A table's query calls a function of the caller's own, and its model names no [logic](crate::Model::logic).
+    #[error(
+        "the query calls {function}(), and the model has no Model::logic to tell when that changes"
+    )]
+    UnversionedFunction {
+        /// Its name.
+        function: String,
+    },
     /// The query may give other rows for the same inputs.
     #[error("the query calls {function}(), which depends on the clock or on chance")]
     VolatileFunction {

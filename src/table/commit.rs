@@ -2,11 +2,13 @@
 
 mod publish;
 mod restore;
+mod state;
 mod steps;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::parquet::file::metadata::ParquetMetaData;
@@ -28,6 +30,7 @@ use crate::error::{Error, Result};
 use crate::scan::Footer;
 use crate::storage::{Location, Meter};
 pub(crate) use publish::{BUILD, Commit, OPTIMIZE, REPAIR};
+pub(crate) use state::StagedState;
 pub(crate) use steps::{QUERY, TRIAL};
 
 /// The prefix of the table properties that hold pinned settings. See [`Staged::pin`].
@@ -115,6 +118,10 @@ struct Edits {
     removed: BTreeMap<usize, Edit>,
     /// The name of the commit's state file, and whether it differs from the base version's.
     state: Option<(String, bool)>,
+    /// The paths of the files that the state's tables have gained.
+    state_files: Vec<String>,
+    /// How long the run that wrote the state took to stage its change.
+    duration: Option<Duration>,
     /// Whether the base version's state is dropped on purpose. That alone is worth a commit.
     ends_state: bool,
     /// Whether the new state file holds only the part retained from an invalidated one. That is not worth a commit.
@@ -338,8 +345,16 @@ impl Staged {
 
     /// Commits `state` with the rows. Without this call, the next version has none.
     pub async fn keep_state(&self, state: impl Serialize) -> Result<()> {
+        self.keep_state_after(self.base.as_deref(), state).await
+    }
+
+    async fn keep_state_after(
+        &self,
+        base: Option<&TableVersion>,
+        state: impl Serialize,
+    ) -> Result<()> {
         let new = StateFile::new(state)?;
-        let old = match &self.base {
+        let old = match base {
             Some(base) => base.state_file().await?.filter(|old| old.text == new.text),
             None => None,
         };
@@ -365,7 +380,8 @@ impl Staged {
         };
         match file {
             Some(file) if !file.has_ended && (edit == Edit::Layout || !file.is_fragile()) => {
-                self.edits.lock().state = Some((file.name.clone(), false));
+                let mut edits = self.edits.lock();
+                (edits.state, edits.duration) = (Some((file.name.clone(), false)), file.duration);
             }
             file => {
                 if let Some(retained_part) = file.and_then(StateFile::retained_part) {

@@ -35,6 +35,13 @@ impl Default for FileSizes {
     }
 }
 
+impl FileSizes {
+    /// A table with fewer rows is rewritten rather than given deletion vectors. By default, about 100,000.
+    pub(crate) fn small_rows(self) -> u64 {
+        self.row_group_rows as u64 / 5 * 4
+    }
+}
+
 /// How several `cluster_by` columns order a table's rows.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -61,6 +68,8 @@ pub(crate) struct Layout {
     /// Columns along whose Z-order curve rows follow each other, after `order`.
     pub curve: Vec<Expr>,
     pub deletion_vectors: bool,
+    /// A table with fewer rows has no deletion vectors, even so.
+    pub small_rows: u64,
     pub sizes: FileSizes,
 }
 

@@ -8,13 +8,15 @@
 //!
 //! Its `sources` are retained even then, since the remaining rows still come from those files.
 
+use std::time::Duration;
+
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::TableVersion;
 use crate::delta::checksum::{Checksum, Integrity};
-use crate::delta::log::{FORMAT, Log, NEWER, read};
+use crate::delta::log::{CommitMetadata, FORMAT, Log, NEWER, read};
 use crate::error::{Error, Result};
 
 #[derive(Serialize, Deserialize)]
@@ -31,6 +33,8 @@ pub(super) struct StateFile {
     pub text: String,
     /// Whether another tool's commit has invalidated it.
     pub has_ended: bool,
+    /// How long the run that wrote it took to stage its change.
+    pub duration: Option<Duration>,
 }
 
 /// The part of a state that is kept after the rest has become invalid.
@@ -53,6 +57,7 @@ impl StateFile {
             name,
             text,
             has_ended: false,
+            duration: None,
         }
     }
 
@@ -78,6 +83,7 @@ impl StateFile {
             name: format!("_accrete/state-{}.json", uuid::Uuid::new_v4()),
             text: Checksum::OBJECT.add(&text),
             has_ended: false,
+            duration: None,
         })
     }
 }
@@ -91,6 +97,17 @@ impl TableVersion {
     /// The state of our latest commit, even if another tool has invalidated it since.
     pub async fn last_state<T: DeserializeOwned>(&self) -> Result<Option<T>> {
         self.parsed(self.last_state_file().await?)
+    }
+
+    /// Whether the state of our latest commit is there, but damaged.
+    pub async fn has_damaged_state(&self) -> Result<bool> {
+        let is_json = |text| serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok();
+        Ok((self.last_state_file().await?).is_some_and(|file| !is_json(&file.text)))
+    }
+
+    /// How long the run that wrote the state took to stage its change.
+    pub async fn staging_time(&self) -> Result<Option<Duration>> {
+        Ok(self.state_file().await?.and_then(|file| file.duration))
     }
 
     fn parsed<T: DeserializeOwned>(&self, file: Option<&StateFile>) -> Result<Option<T>> {
@@ -123,21 +140,25 @@ impl TableVersion {
 
     pub(super) async fn last_state_file(&self) -> Result<Option<&StateFile>> {
         let load = || async {
-            let Some((name, has_grown, has_ended)) = self.state_name().await? else {
+            let Some((note, has_grown, has_ended)) = self.last_note().await? else {
                 return Ok::<_, Error>(None);
+            };
+            let Some(name) = note.state else {
+                return Ok(None);
             };
             let found = read(&self.location.join(&name)?).await?;
             Ok(found.map(|(_, bytes)| {
                 let mut file = StateFile::of_bytes(name, &bytes);
                 file.has_ended = has_ended || has_grown && file.is_fragile();
+                file.duration = note.staged_microseconds.map(Duration::from_micros);
                 file
             }))
         };
         Ok(self.state.get_or_try_init(load).await?.as_ref())
     }
 
-    /// The state file that our latest commit names, and whether other tools have since added rows and removed rows.
-    async fn state_name(&self) -> Result<Option<(String, bool, bool)>> {
+    /// What our latest commit notes, and whether other tools have since added rows and removed rows.
+    async fn last_note(&self) -> Result<Option<(CommitMetadata, bool, bool)>> {
         let (log, mut has_grown, mut has_shrunk) = (Log(&self.location), false, false);
         for version in (0..=self.version).rev() {
             let entry = match log.entry(version).await? {
@@ -147,7 +168,7 @@ impl TableVersion {
                 None => break,
             };
             if let Some(ours) = entry.note {
-                return Ok(ours.state.map(|name| (name, has_grown, has_shrunk)));
+                return Ok(Some((ours, has_grown, has_shrunk)));
             }
             let actions = entry.actions()?;
             has_shrunk |= actions.removed.iter().any(|file| file.data_change);

@@ -19,7 +19,8 @@ use itertools::Itertools;
 use object_store::ObjectMeta;
 use regex::Regex;
 
-use super::{Commit, Staged, TableVersion};
+use super::state_table::listed_files;
+use super::{Commit, STATE_TABLES, Staged, TableVersion};
 use crate::delta::deletion_vector::{is_our_vector_file, vector_file};
 use crate::delta::log::{
     CommitMetadata, FilePath, Log, LogEntry, VacuumMarker, checkpoint_name, checksum_name,
@@ -40,6 +41,8 @@ static OUR_FILES: LazyLock<Option<Regex>> = LazyLock::new(|| {
     ];
     Regex::new(&format!("^({})$", names.join("|"))).ok()
 });
+
+const CONCURRENT_READS: usize = 16;
 
 /// Options for [`Engine::vacuum`](crate::Engine::vacuum).
 #[derive(Debug, Clone, Copy, Default)]
@@ -135,7 +138,9 @@ impl Vacuum {
                 Some(deleted) => deleted.clone(),
                 None => {
                     let oldest = self.oldest_kept(latest.version);
-                    let mut files = self.unneeded(self.needed(&latest, oldest)?);
+                    let mut needed = self.needed(&latest, oldest)?;
+                    needed.extend(self.state_table_files(&needed).await?);
+                    let mut files = self.unneeded(needed);
                     files.extend(self.stale_checkpoints(oldest).await?);
                     (files, oldest)
                 }
@@ -214,12 +219,25 @@ impl Vacuum {
         Ok(needed)
     }
 
+    /// The files of the state tables that the `needed` states list.
+    async fn state_table_files(&self, needed: &HashSet<String>) -> Result<Vec<String>> {
+        if !self.old.keys().any(|name| name.starts_with(STATE_TABLES)) {
+            return Ok(Vec::new());
+        }
+        let states = self.commits.iter().filter_map(|it| it.state.clone());
+        let states = states.filter(|name| needed.contains(name)).unique();
+        let reads = states.map(|name| listed_files(&self.location, name));
+        let reads = futures::stream::iter(reads.collect_vec());
+        reads.buffer_unordered(CONCURRENT_READS).try_concat().await
+    }
+
     fn unneeded(&self, needed: HashSet<String>) -> Vec<String> {
         let removed: HashSet<_> = self.commits.iter().flat_map(|it| &it.removed).collect();
         let is_needed = |name: &String| {
             needed.contains(name) || indexed_file(name).is_some_and(|data| needed.contains(&data))
         };
         let is_ours = |name: &String| {
+            let name = name.strip_prefix(STATE_TABLES).unwrap_or(name);
             is_our_vector_file(name) || OUR_FILES.as_ref().is_some_and(|ours| ours.is_match(name))
         };
         let names = self.old.keys();
@@ -303,7 +321,7 @@ async fn default_retention(table: &Location) -> Result<Duration> {
 }
 
 /// The paths of data files and of their deletion vector files.
-fn paths<'a>(
+pub(super) fn paths<'a>(
     table: &Location,
     files: impl Iterator<Item = (&'a FilePath, &'a Option<DeletionVectorDescriptor>)>,
 ) -> Result<Vec<String>> {

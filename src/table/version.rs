@@ -88,6 +88,11 @@ impl TableVersion {
         })
     }
 
+    pub(super) fn without_key_indexes(mut self) -> Self {
+        Arc::make_mut(&mut self.files).use_key_indexes = false;
+        self
+    }
+
     pub fn schema(&self) -> &SchemaRef {
         &self.files.schema
     }

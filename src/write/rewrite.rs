@@ -6,16 +6,18 @@ use std::sync::Arc;
 
 use datafusion::arrow::compute::{cast, concat, rank};
 use datafusion::arrow::datatypes::DataType;
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use futures::{StreamExt, TryStreamExt};
 use roaring::RoaringTreemap;
 
 use super::Writer;
 use super::compaction::{Candidate, rewrites, to_optimize};
-use super::retire::FileDeletes;
+use super::retire::{FileDeletes, deletes};
 use super::spark::is_misread;
 use crate::error::Result;
+use crate::exec::{Purpose, Spool};
 use crate::scan::{FileSet, FileTable};
-use crate::table::{Edit, Sandbox};
+use crate::table::{Edit, Sandbox, WriteHints};
 
 /// A file is rewritten once it has this many dead rows for each live one. At one, a change to half of
 /// a table's rows would write as much as a rebuild does.
@@ -28,6 +30,8 @@ pub(crate) enum Rewrite {
     AsNeeded,
     /// All, since they hold values that the new schema must not show.
     All,
+    /// All, sorted together with the rows that arrive, since the table is small and is to stay in order.
+    InOrder,
 }
 
 impl Writer {
@@ -46,6 +50,13 @@ impl Writer {
                 file.must_rewrite = !marks || it.dead.len() >= DEAD_PER_LIVE * it.live;
             }
             file.must_rewrite |= rewrite == Rewrite::All;
+        }
+        // Some readers cannot open a table that has deletion vectors, and a small one gains little from them.
+        if candidates.iter().map(|file| file.live).sum::<u64>() < self.layout.small_rows {
+            for file in &mut candidates {
+                file.must_rewrite |= deletes.contains_key(&file.position)
+                    || stored.files[file.position].dead_rows() > 0;
+            }
         }
         for emptied in candidates.extract_if(.., |file| file.live == 0) {
             self.staged.remove(emptied.position);
@@ -90,6 +101,47 @@ impl Writer {
             .map(|(file, it)| (file, it.dead))
             .collect();
         futures::try_join!(self.staged.add_deletion_vectors(dead), rewriting).map(drop)
+    }
+
+    /// Writes the rows of `stored` again in order, without those that `retire` addresses and with those of `arrive`.
+    /// Returns how many rows retire and how many arrive.
+    pub async fn rewrite_in_order(
+        &self,
+        stored: &Arc<FileSet>,
+        retire: &[LogicalPlan],
+        arrive: Option<&LogicalPlan>,
+    ) -> Result<(u64, u64)> {
+        let mut deletes = deletes(&self.state, stored, retire).await?;
+        let retired: u64 = deletes.values().map(|it| it.deleted).sum();
+        let mut inputs = Vec::new();
+        match arrive {
+            Some(rows) if retired > 0 => inputs.push(rows.clone()),
+            // A change that turns out to be empty writes nothing.
+            Some(rows) => {
+                let rows = Spool::of(&self.state, rows, Purpose::Reuse(None)).await?;
+                inputs.extend((rows.rows() > 0).then(|| rows.plan()));
+            }
+            None => {}
+        }
+        if retired == 0 && inputs.is_empty() {
+            return Ok((0, 0));
+        }
+        let mut survivors = BTreeMap::new();
+        for file in 0..stored.files.len() {
+            self.staged.remove(file);
+            match deletes.remove(&file) {
+                Some(it) if it.live == 0 => {}
+                it => _ = survivors.insert(file, it.map(|it| it.dead).unwrap_or_default()),
+            }
+        }
+        let survivors = Arc::new(FileTable::new(stored.clone()).only(survivors));
+        let mut rows = LogicalPlanBuilder::new(crate::sql::unique_scan("survivors", survivors)?);
+        for arrivals in inputs {
+            rows = rows.union(arrivals)?;
+        }
+        let written = self.add(&rows.build()?, WriteHints::AGAIN).await?;
+        let kept = stored.live_rows().await? - retired;
+        Ok((retired, written.saturating_sub(kept)))
     }
 
     /// Does at once all the compaction that runs do a little at a time. No row changes.

@@ -74,7 +74,7 @@ impl Writer {
     }
 
     /// Writes `rows` as new ones.
-    async fn add(&self, rows: &LogicalPlan, hints: WriteHints) -> Result<u64> {
+    pub(super) async fn add(&self, rows: &LogicalPlan, hints: WriteHints) -> Result<u64> {
         let files = self.write(rows, hints).await?;
         let count = files.iter().map(NewFile::rows).sum();
         self.staged.add(files);

@@ -10,7 +10,8 @@ const IMPLEMENTED: &str = "materialized enabled alias schema database tags full_
     partition_by partitioned_by partitions cluster_by sorted_by sort_by cluster_method key_index deletion_vectors \
     on_schema_change contract project dataset catalog event_time begin batch_size lookback \
     concurrent_batches batch_timezone pre_hook post_hook sql_header merge_clauses \
-    merge_insert_condition merge_update_set_expressions merge_on_using_columns publish audit audit_ignore";
+    merge_insert_condition merge_update_set_expressions merge_on_using_columns publish audit audit_ignore \
+    refresh_mode";
 
 /// Implemented for snapshots, and unknown to models.
 const SNAPSHOT: &str = "strategy updated_at check_cols hard_deletes invalidate_hard_deletes \

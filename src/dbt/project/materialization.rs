@@ -20,7 +20,7 @@ use super::node::Resource;
 use super::profile::Target;
 use crate::strategy::{
     Append, Auto, Batch, DeleteInsert, Granularity, InsertOverwrite, Key, Merge, Microbatch,
-    NullKeys, OnSchemaChange, OutsidePredicates, Snapshot,
+    NullKeys, OnSchemaChange, OutsidePredicates, RefreshMode, Snapshot,
 };
 use crate::{ClusterMethod, Model};
 
@@ -38,6 +38,12 @@ pub(super) const GRANULARITIES: [(&str, Granularity); 4] = [
     ("day", Granularity::Day),
     ("month", Granularity::Month),
     ("year", Granularity::Year),
+];
+
+const REFRESH_MODES: [(&str, RefreshMode); 3] = [
+    ("auto", RefreshMode::Auto),
+    ("incremental", RefreshMode::Incremental),
+    ("full", RefreshMode::Full),
 ];
 
 /// dbt's `materialized`.
@@ -61,6 +67,7 @@ pub(crate) struct StoredConfig {
     deletion_vectors: Option<bool>,
     on_schema_change: Option<OnSchemaChange>,
     full_refresh: Option<bool>,
+    refresh_mode: RefreshMode,
     /// The configured key, even if the strategy ignores it.
     pub(crate) unique_key: Vec<String>,
     /// False for a model that is expected to differ from its rebuild.
@@ -114,9 +121,12 @@ const STRATEGIES: [(&str, StrategyName); 6] = [
 ];
 
 impl StoredConfig {
-    /// The settings of a plain table.
+    /// The settings of a plain table that every run builds anew.
     pub(crate) fn table() -> Self {
-        Self::default()
+        Self {
+            refresh_mode: RefreshMode::Full,
+            ..Self::default()
+        }
     }
 
     /// Applies these settings to `model`.
@@ -146,7 +156,7 @@ impl StoredConfig {
         if let Some(mode) = self.on_schema_change {
             model = model.on_schema_change(mode);
         }
-        model.cluster_by(self.cluster_by.clone())
+        (model.refresh_mode(self.refresh_mode)).cluster_by(self.cluster_by.clone())
     }
 
     /// Whether `is_incremental()` can be true. It never is in a snapshot, as in dbt, nor under `auto`.
@@ -179,9 +189,9 @@ impl StoredConfig {
         matches!(self.strategy, Some(Incremental::Microbatch(_)))
     }
 
-    /// The model's own `full_refresh`, whether true or false, overrides the flag.
+    /// The model's own `full_refresh`, whether true or false, overrides the flag. A plain table has no rows to protect from it.
     pub(crate) fn full_refresh(&self, flag: bool) -> bool {
-        self.full_refresh.unwrap_or(flag)
+        self.full_refresh.unwrap_or(flag) || flag && self.strategy.is_none()
     }
 }
 
@@ -289,6 +299,7 @@ impl Materialization {
             deletion_vectors: config.flag("deletion_vectors")?,
             on_schema_change: config.choice("on_schema_change", &modes)?,
             full_refresh: config.flag("full_refresh")?,
+            refresh_mode: (config.choice("refresh_mode", &REFRESH_MODES)?).unwrap_or_default(),
         })))
     }
 }

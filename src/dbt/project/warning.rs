@@ -26,6 +26,9 @@ impl Warning {
     /// A data test beyond its threshold for a warning.
     pub(crate) const TEST: &str = "LogTestResult";
 
+    /// Something to know, which no option makes an error.
+    const NOTE: &str = "Note";
+
     pub(crate) fn new(event: &'static str, message: impl ToString) -> Self {
         let message = message.to_string();
         Self::Project { event, message }
@@ -35,6 +38,7 @@ impl Warning {
     pub(crate) fn event(&self) -> &'static str {
         match self {
             Self::Project { event, .. } => event,
+            Self::DeletionVectors => Self::NOTE,
             _ => Self::ENGINE,
         }
     }
@@ -125,7 +129,8 @@ impl WarnError {
     pub(crate) fn is_error(&self, name: &str) -> bool {
         let has = |names: &[String], name: &str| names.iter().any(|it| it == name);
         let all = has(&self.error, "all") || has(&self.error, "*");
-        !self.is_silenced(name) && (has(&self.error, name) || all && !has(&self.warn, name))
+        let may_fail = name != Warning::NOTE && !self.is_silenced(name);
+        may_fail && (has(&self.error, name) || all && !has(&self.warn, name))
     }
 
     pub(crate) fn is_silenced(&self, name: &str) -> bool {

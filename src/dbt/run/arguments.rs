@@ -10,6 +10,7 @@ use super::{Command, Invocation, Operation};
 use crate::dbt::project::{Manifest, ProjectOptions, WarnError};
 use crate::dbt::template::{Map, secret};
 use crate::error::{Error, Result};
+use crate::strategy::RefreshMode;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Arguments {
@@ -39,6 +40,7 @@ struct Flags {
     resource_types: Vec<String>,
     exclude_resource_types: Vec<String>,
     allow_deletes: bool,
+    refresh_mode: Option<RefreshMode>,
     empty: bool,
     sample: Option<Range<NaiveDateTime>>,
     store_failures: bool,
@@ -62,6 +64,7 @@ impl Arguments {
             resource_types: invocation.resource_types.clone(),
             exclude_resource_types: invocation.exclude_resource_types.clone(),
             allow_deletes: invocation.allow_deletes,
+            refresh_mode: invocation.refresh_mode,
             empty: invocation.empty,
             sample: invocation.sample.clone(),
             store_failures: invocation.store_failures,
@@ -111,6 +114,7 @@ impl Arguments {
             event_time: (self.event_time_start.zip(self.event_time_end))
                 .map(|(start, end)| start..end),
             allow_deletes: flags.allow_deletes,
+            refresh_mode: flags.refresh_mode,
             empty: flags.empty,
             sample: flags.sample.clone(),
             store_failures: flags.store_failures,

@@ -144,6 +144,7 @@ async fn judge(
         StoreFailures::Table => {
             let options = RunOptions {
                 trial: invocation.is_trial(),
+                refresh_mode: Some(crate::strategy::RefreshMode::Full),
                 meter: job.meter.clone(),
                 ..RunOptions::default()
             };

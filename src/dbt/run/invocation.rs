@@ -11,6 +11,7 @@ use serde_json::Value as Json;
 use crate::dbt::project::{IndirectSelection, Selection, WarnError, parse_yaml};
 use crate::dbt::template::Map;
 use crate::error::{Error, Result};
+use crate::strategy::RefreshMode;
 
 /// What to do with the selected nodes.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -82,8 +83,10 @@ pub struct Invocation {
     pub indirect_selection: Option<IndirectSelection>,
     /// The folder of an earlier run's artifacts, for `state:` and `result:`.
     pub state: Option<PathBuf>,
-    /// Whether incremental models are rebuilt from scratch.
+    /// Whether tables and incremental models are rebuilt from scratch.
     pub full_refresh: bool,
+    /// Takes the place of each model's `refresh_mode`.
+    pub refresh_mode: Option<RefreshMode>,
     /// Whether models may [drop rows whose source files have gone](crate::RunOptions::allow_deletes).
     pub allow_deletes: bool,
     /// The event-time range that microbatch models build, in each model's time zone. By default, the batches that are

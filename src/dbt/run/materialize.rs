@@ -51,6 +51,14 @@ pub(super) fn configured(
     // As in dbt, files outside the lake take no index.
     let indexes = (hooks.node().config.get("indexes")).filter(|_| stored.external.is_none());
     let mut model = super::indexes::with_indexes(stored.configure(model), indexes)?;
+    let node = hooks.node();
+    if let Some(own) = node.model() {
+        let texts = own.hooks.pre.iter().chain(&own.hooks.post);
+        model.hook_texts = texts.map(|hook| hook.sql.clone()).collect();
+        let constraints = node.columns.iter().flat_map(|it| &it.constraints);
+        let constraints = (constraints.chain(&own.constraints)).filter(|_| own.contract_enforced);
+        model.constraints = constraints.map(|it| format!("{it:?}")).collect();
+    }
     if let Some(strategy) = &stored.in_macro {
         model = model.scripted(script(&hooks, strategy));
     }

@@ -358,6 +358,7 @@ impl NodeRun {
         };
         RunOptions {
             full_refresh,
+            refresh_mode: (invocation.refresh_mode).filter(|_| self.node().model().is_some()),
             allow_deletes: invocation.allow_deletes,
             batches,
             trial: invocation.is_trial(),

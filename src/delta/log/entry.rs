@@ -29,6 +29,9 @@ pub(crate) struct CommitMetadata {
     /// The path of the table's state.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) state: Option<String>,
+    /// How long the run that wrote the state took to stage its change.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) staged_microseconds: Option<u64>,
     /// The event-time ranges that a microbatch model replaced, in microseconds.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) windows: Vec<Range<i64>>,

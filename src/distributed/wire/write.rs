@@ -86,6 +86,7 @@ impl WriteSpec {
             indexed_key: IndexedKey::new(self.indexed_key.clone()),
             curve: Vec::new(),
             deletion_vectors: false,
+            small_rows: 0,
             sizes: FileSizes {
                 file_rows,
                 row_group_rows,

@@ -111,11 +111,23 @@ impl<'a> Editor<'a> {
         }
     }
 
-    fn apply(mut self, edit: &'a Edit) -> BoxFuture<'a, Result<Figures>> {
+    fn apply(self, edit: &'a Edit) -> BoxFuture<'a, Result<Figures>> {
+        Box::pin(async move {
+            let staged = self.writer.staged.clone();
+            let figures = self.change_rows(edit).await?;
+            // A hook that finds nothing to change leaves the table equal to its query.
+            let edit = match staged.is_empty() {
+                true => crate::table::Edit::Layout,
+                false => crate::table::Edit::Rows,
+            };
+            staged.carry_state(edit).await.map(|()| figures)
+        })
+    }
+
+    fn change_rows(mut self, edit: &'a Edit) -> BoxFuture<'a, Result<Figures>> {
         Box::pin(async move {
             let (files, staged) = (self.stored.files(), &self.writer.staged);
             files.count_as_stored();
-            staged.carry_state(crate::table::Edit::Rows).await?;
             if edit.deletes_all() {
                 (0..files.files.len()).for_each(|file| staged.remove(file));
                 return Ok(Figures {

@@ -11,7 +11,7 @@ use itertools::Itertools;
 
 use crate::catalog::{Scope, TableName};
 use crate::delta::find_field;
-use crate::engine::model::{Materialization, Model};
+use crate::engine::model::Model;
 use crate::engine::transaction::{Step, Transaction};
 use crate::error::{Error, Result, show_row};
 use crate::exec::{JoinKey, Planner};
@@ -111,9 +111,7 @@ pub(in crate::engine) fn enforce<'a>(
         // A key index pays only in a table that later runs add to.
         let model = transaction.model_of(&step.table);
         let uses_indexes = !transaction.is_dry
-            && model.is_none_or(|it| {
-                it.key_index && !matches!(it.materialization, Materialization::Table)
-            });
+            && model.is_none_or(|it| it.key_index && (!it.is_table() || it.is_maintained_table()));
         let all = (staged.preview()?.files()).read_as(staged.schema().clone(), uses_indexes);
         let check = Check {
             planner: scope.planner(),

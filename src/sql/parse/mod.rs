@@ -58,6 +58,29 @@ pub(crate) fn without_layout(sql: &str) -> Option<String> {
     Some(words.collect())
 }
 
+/// The tokens of `sql`, which differ between any two texts that differ in more than comments and spacing.
+pub(crate) fn exact_tokens(sql: &str) -> Vec<String> {
+    let text = sql.trim_start_matches('\u{feff}');
+    let Ok(tokens) = Tokenizer::new(&Grammar, text).tokenize_with_location() else {
+        return vec![sql.to_owned()];
+    };
+    let mut words = Vec::new();
+    let mut last = &Token::EOF;
+    for found in &tokens {
+        let (start, end) = (found.span.start, found.span.end);
+        match (&found.token, std::mem::replace(&mut last, &found.token)) {
+            (Token::Whitespace(_) | Token::SemiColon, _) => {}
+            // `1e3_0` and `1e3 _0` are not the same, and nor are `0x1F` and `x'1F'`.
+            (Token::Word(word), Token::Number(..)) => words.push(format!("~{word}")),
+            (token @ Token::HexStringLiteral(_), _) => {
+                words.push(format!("{token}{}", end.column.wrapping_sub(start.column)));
+            }
+            (token, _) => words.push(token.to_string()),
+        }
+    }
+    words
+}
+
 /// Reads all of `sql` with `parse`. Semicolons and comments may follow.
 pub(super) fn whole<T: VisitMut>(
     sql: &str,

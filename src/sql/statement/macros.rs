@@ -1,11 +1,11 @@
 //! DuckDB's scalar macros, which are expanded in the syntax before names are bound.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 
 use datafusion::common::{Result, plan_err};
 use datafusion::sql::sqlparser::ast::{
-    Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, VisitMut,
+    Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, Visit, VisitMut,
     visit_expressions, visit_expressions_mut,
 };
 use serde::{Deserialize, Serialize};
@@ -28,6 +28,32 @@ pub(crate) type Macros = BTreeMap<String, Macro>;
 /// Replaces each call of one of `macros`.
 pub(super) fn expand(node: &mut impl VisitMut, macros: &Macros) -> Result<()> {
     Expansion { macros, parts: 0 }.within(node, 0)
+}
+
+/// Adds to `found` the lower-case names of the functions that `node` calls, by itself or through `macros`.
+#[recursive::recursive]
+pub(super) fn calls(node: &impl Visit, macros: &Macros, found: &mut BTreeSet<String>) {
+    let mut names = Vec::new();
+    let _ = visit_expressions(node, |expr| {
+        if let Expr::Function(call) = expr {
+            names.extend(syntax::parts(&call.name).pop());
+        }
+        ControlFlow::<()>::Continue(())
+    });
+    for name in names.iter().map(|it| it.value.to_lowercase()) {
+        let called = macros.get(&name);
+        if let Some(called) = called.filter(|_| !found.contains(&name)) {
+            found.insert(name.clone());
+            let defaults = called.parameters.iter().flat_map(|it| &it.1);
+            for part in defaults
+                .chain([&called.body])
+                .flat_map(|it| parse::expr(it))
+            {
+                calls(&part, macros, found);
+            }
+        }
+        found.insert(name);
+    }
 }
 
 struct Expansion<'a> {

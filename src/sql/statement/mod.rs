@@ -12,6 +12,7 @@ mod parse_edit;
 mod reader;
 mod tree;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::DataType;
@@ -175,6 +176,16 @@ impl Query {
             text: text.into(),
             tree: depth::with_stack_for(text, || super::parse::query(text))?,
         })
+    }
+
+    /// The lower-case names of the functions and macros that it calls, by itself or through `macros`.
+    pub fn calls(self, macros: &Macros) -> BTreeSet<String> {
+        let (Self { text, tree }, mut found) = (self, BTreeSet::new());
+        depth::with_stack_for(&text, || {
+            macros::calls(&tree, macros, &mut found);
+            drop(tree);
+        });
+        found
     }
 
     pub async fn plan(

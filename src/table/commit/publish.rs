@@ -105,6 +105,7 @@ impl Staged {
         if let Some((state, true)) = &edits.state {
             files.insert(state.clone());
         }
+        files.extend(edits.state_files.iter().cloned());
         files
     }
 
@@ -131,6 +132,7 @@ impl Staged {
             read: super::merge_adjacent(read.map(|file| file..file + 1)),
             actions: Some(actions.len()),
             state: edits.state.as_ref().map(|(name, _)| name.clone()),
+            staged_microseconds: edits.duration.map(|it| it.as_micros() as u64),
             windows: edits.windows.clone(),
             ..note
         };

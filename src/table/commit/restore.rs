@@ -36,6 +36,7 @@ impl Staged {
 
         let edits = staged.edits.get_mut();
         edits.state = then.map(|file| (file.name.clone(), is_new));
+        edits.duration = then.and_then(|file| file.duration);
         edits.ends_state = is_new && then.is_none();
         let mut rows = Figures::default();
         let mut gone: HashMap<_, _> = (latest.adds.iter().enumerate())

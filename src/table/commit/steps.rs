@@ -37,7 +37,10 @@ impl Staged {
         if let Some((name, _)) = name {
             let file = self.location.join(&name)?;
             let bytes = file.store().get(file.path()).await?.bytes().await?;
-            state = Some(StateFile::of_bytes(name, &bytes));
+            state = Some(StateFile {
+                duration: self.edits.lock().duration,
+                ..StateFile::of_bytes(name, &bytes)
+            });
         }
         next.state = OnceCell::new_with(Some(state));
         Ok(Arc::new(next))
@@ -49,6 +52,13 @@ impl Staged {
         let last = later.last().copied().unwrap_or(self);
         let (mut edits, mut metadata) = (Edits::default(), last.metadata.clone());
         edits.state.clone_from(&last.edits.lock().state);
+        edits.duration = last.edits.lock().duration;
+        for step in later.iter().copied().chain([self]) {
+            let step = step.edits.lock();
+            if step.state_name() == edits.state_name() {
+                edits.state_files.extend(step.state_files.iter().cloned());
+            }
+        }
         edits.only_retains_state = !(later.iter().copied().chain([self])).any(Self::brings_state);
         if later.is_empty() {
             let own = self.edits.lock();
@@ -89,15 +99,21 @@ impl Staged {
         })
     }
 
-    /// Deletes this step's data files that a later step removed, and that the committed `whole` therefore lacks.
+    /// Deletes this step's data files and state that a later step removed, and that the committed `whole` therefore lacks.
     pub async fn discard_outside(&self, whole: &Self) {
         let kept: HashSet<_> = (whole.edits.lock().added.iter())
             .map(|add| add.path.clone())
             .collect();
+        let state = whole.edits.lock().state_name().map(str::to_owned);
         let unused: Vec<_> = {
             let edits = self.edits.lock();
             let unused = edits.added.iter().filter(|add| !kept.contains(&add.path));
-            let unused = unused.filter_map(|add| self.location.join(&add.path).ok());
+            let mut unused: Vec<&str> = unused.map(|add| &*add.path).collect();
+            if edits.state_name() != state.as_deref() {
+                unused.extend(edits.state_name());
+                unused.extend(edits.state_files.iter().map(String::as_str));
+            }
+            let unused = (unused.into_iter()).filter_map(|path| self.location.join(path).ok());
             unused
                 .filter(|file| edits.written.iter().any(|own| own.path() == file.path()))
                 .collect()
@@ -121,6 +137,12 @@ impl Staged {
         })
     }
 
+    /// Whether this change gives the table deletion vectors, which it has never had.
+    pub fn adds_first_vectors(&self) -> bool {
+        let had_them = (self.base.as_ref()).is_some_and(|base| base.protocol.lists_vectors());
+        !had_them && (self.edits.lock().added.iter()).any(|add| add.deletion_vector.is_some())
+    }
+
     /// A setting that [`pin`](Self::pin) has recorded, now or earlier.
     pub fn pinned(&self, setting: &str) -> Option<&str> {
         let properties = &self.metadata.configuration;
@@ -138,6 +160,12 @@ impl Staged {
 
     fn has_new_state(&self) -> bool {
         matches!(self.edits.lock().state, Some((_, true)))
+    }
+}
+
+impl Edits {
+    fn state_name(&self) -> Option<&str> {
+        self.state.as_ref().map(|(name, _)| name.as_str())
     }
 }
 

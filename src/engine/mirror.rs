@@ -1,0 +1,278 @@
+//! Stages the change of a table that equals its query: its rows and its state at once, or else a rebuild.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use datafusion::error::DataFusionError;
+use datafusion::logical_expr::LogicalPlan;
+use futures::future::BoxFuture;
+
+use super::attempt::{Attempt, arrivals};
+use super::final_order::FinalOrder;
+use super::stateful::{Decision, State};
+use super::transaction::StagedWrite;
+use super::{Action, ClusterKey};
+use crate::error::{Error, Result, Warning};
+use crate::exec::fold;
+use crate::figures::Figures;
+use crate::strategy::{Auto, Change, Increment, RebuildReason, RefreshMode, Strategy};
+use crate::table::{NewSchema, STATE_TABLES, StagedState, TableVersion};
+use crate::write::Rewrite;
+
+/// What a table's increments are called in its run's line and its history, since its model names no strategy.
+const REFRESH: &str = "refresh";
+
+/// One run of a mirror.
+pub(super) struct Mirror<'a> {
+    attempt: &'a Attempt,
+    strategy: &'a dyn Strategy,
+    query: LogicalPlan,
+    order: FinalOrder,
+    /// What to commit, without the strategy's part.
+    state: State,
+    started: Instant,
+}
+
+impl<'a> Mirror<'a> {
+    /// Carries out `decision`, which the run began to make when it `started`.
+    pub fn stage(
+        attempt: &'a Attempt,
+        strategy: &'a dyn Strategy,
+        decision: Decision,
+        started: Instant,
+    ) -> BoxFuture<'a, Result<StagedWrite>> {
+        Box::pin(async move {
+            let (mut change, order) = (decision.change, FinalOrder::of(&decision.query));
+            let mut state = State::new(decision.consumed);
+            state.order = order.terms();
+            if !attempt.model.is_table() {
+                state.sources = Some(attempt.source_files(&decision.query)?.paths);
+            }
+            let mut mirror = Self {
+                attempt,
+                strategy,
+                query: decision.query,
+                order,
+                state,
+                started,
+            };
+            let (reason, whole) = match (change.rebuild.take(), decision.increment) {
+                (None, Some((increment, _))) => {
+                    let stored = increment.table.clone();
+                    let error = match mirror.refresh(increment, change).await {
+                        Ok(write) => return Ok(write),
+                        Err(error) => error,
+                    };
+                    let reason = rebuild_after(error)?;
+                    (attempt.refuse_to_lose_history(&stored, &mirror.query)).await?;
+                    (reason, None)
+                }
+                (reason, increment) => {
+                    let whole = change.whole.is_some().then_some((change, increment));
+                    (reason.unwrap_or(RebuildReason::FullBuild), whole)
+                }
+            };
+            let built = match whole {
+                Some((change, increment)) => {
+                    let last_run = increment.and_then(|it| it.0.last_run);
+                    let stored = last_run.map(|it| it.state_tables).unwrap_or_default();
+                    match mirror.build(change, &stored).await {
+                        Ok(write) => Ok(write),
+                        // Its rows may have come from the stored state.
+                        Err(error) => {
+                            rebuild_after(error)?;
+                            mirror.rebuild(&reason, decision.keeps_state).await
+                        }
+                    }
+                }
+                None => mirror.rebuild(&reason, decision.keeps_state).await,
+            };
+            let action = match reason {
+                RebuildReason::FullBuild => Action::Built,
+                reason => Action::Rebuilt { reason },
+            };
+            Ok(StagedWrite { action, ..built? })
+        })
+    }
+
+    /// Builds the table from nothing. State is derived data, so a query whose state cannot be built goes without.
+    async fn rebuild(&mut self, reason: &RebuildReason, keeps_state: bool) -> Result<StagedWrite> {
+        let (attempt, none) = (self.attempt, BTreeMap::new());
+        let (planner, model) = (attempt.planner(), &attempt.model);
+        self.started = Instant::now();
+        if keeps_state && self.strategy.name() == Auto.name() {
+            let (query, reason) = (self.query.clone(), reason.clone());
+            let change = Auto::rebuild(
+                &planner,
+                query,
+                model.file_sizes,
+                model.refresh_mode,
+                reason,
+            );
+            let error = match change.await {
+                Ok(change) if change.state_tables.is_empty() => {
+                    return self.build(change, &none).await;
+                }
+                Ok(change) => match self.build(change, &none).await {
+                    Ok(write) => return Ok(write),
+                    Err(error) => error,
+                },
+                Err(error) => error,
+            };
+            rebuild_after(error)?;
+        }
+        let rows = fold(&planner, self.query.clone()).await?;
+        if !keeps_state && model.is_table() {
+            return attempt.build(None, rows).await;
+        }
+        if !keeps_state {
+            self.state.forget_logic();
+        }
+        let whole = Some(rows);
+        let change = Change {
+            whole,
+            ..Change::none()
+        };
+        self.build(change, &none).await
+    }
+
+    async fn build(
+        &self,
+        mut change: Change,
+        stored: &BTreeMap<String, Arc<TableVersion>>,
+    ) -> Result<StagedWrite> {
+        let rows = change.whole.take();
+        let rows = rows.ok_or_else(|| Error::internal("a rebuild has no rows"))?;
+        let rows = self.attempt.scope.analyze(rows)?;
+        let rows = Box::pin(self.attempt.build(Some(self.strategy), rows));
+        self.with_state(rows, change, stored).await
+    }
+
+    async fn refresh(&self, mut increment: Increment, mut change: Change) -> Result<StagedWrite> {
+        let (mut own, mut stored) = (Change::none(), BTreeMap::new());
+        own.state_tables = std::mem::take(&mut change.state_tables);
+        if let Some(last_run) = increment.last_run.take() {
+            own.state = change.state.take().or(last_run.state);
+            stored = last_run.state_tables;
+        }
+        let rows: BoxFuture<'_, _> = match change.whole.take() {
+            Some(rows) => Box::pin(self.replace(&increment.table, rows, change.difference)),
+            None => Box::pin(self.edit(&increment, change)),
+        };
+        let mut write = self.with_state(rows, own, &stored).await?;
+        if self.attempt.model.is_table() {
+            let strategy = REFRESH.into();
+            write.action = Action::Incremented { strategy };
+            if write.staged.adds_first_vectors() {
+                self.attempt.scope.meter().warn(Warning::DeletionVectors);
+            }
+        }
+        Ok(write)
+    }
+
+    /// Stages `rows` in place of all of `stored`, which gains and loses only the rows of `difference`.
+    async fn replace(
+        &self,
+        stored: &TableVersion,
+        rows: LogicalPlan,
+        difference: Option<(u64, u64)>,
+    ) -> Result<StagedWrite> {
+        let (attempt, files) = (self.attempt, stored.files());
+        let rows = arrivals(self.strategy, attempt.scope.analyze(rows)?, &files.schema)?;
+        let next = NewSchema::Keep(files.schema.clone());
+        let writer = attempt.writer(Some(self.strategy), next).await?;
+        (0..files.files.len()).for_each(|file| writer.staged.remove(file));
+        let written = async {
+            let all = writer.build(&rows).await?;
+            let (gained, lost) = match difference {
+                Some(difference) => difference,
+                None => (all, files.live_rows().await?),
+            };
+            Ok(Figures::of_change(lost, gained, u64::MAX))
+        };
+        let strategy = self.strategy.name().into();
+        let action = Action::Incremented { strategy };
+        StagedWrite::of(&writer.staged, action, written.await).await
+    }
+
+    /// Stages the rows that retire and arrive, in the query's order.
+    async fn edit(&self, increment: &Increment, change: Change) -> Result<StagedWrite> {
+        let mut attempt = self.attempt.clone();
+        (attempt.model).then_order_by(self.order.keys.iter().cloned().map(ClusterKey::Expr));
+        let is_small = increment.files.live_rows().await? < attempt.model.file_sizes.small_rows();
+        let rewrite = match is_small && !self.order.keys.is_empty() {
+            true => Rewrite::InOrder,
+            false => Rewrite::AsNeeded,
+        };
+        (attempt.stage_change(self.strategy, increment, &self.query, change, rewrite)).await
+    }
+
+    /// Stages `rows`, and beside them the state that `change` makes of the `stored` state tables.
+    fn with_state<'b>(
+        &'b self,
+        rows: BoxFuture<'b, Result<StagedWrite>>,
+        change: Change,
+        stored: &'b BTreeMap<String, Arc<TableVersion>>,
+    ) -> BoxFuture<'b, Result<StagedWrite>> {
+        Box::pin(async move {
+            let (attempt, mut state) = (self.attempt, self.state.clone());
+            let (scope, name) = (&attempt.scope, self.strategy.name());
+            let staged =
+                StagedState::new(&scope.catalog().location(&attempt.name)?, scope.meter())?;
+            (state.strategy).extend(change.state.map(|own| (name.to_owned(), own)));
+            let writing = async {
+                let tables = attempt.write_state_tables(&staged, change.state_tables, stored);
+                state.tables = tables.await?;
+                let base = scope.version(&attempt.name).await?;
+                staged.write(base.as_deref(), state).await
+            };
+            match futures::join!(rows, writing) {
+                (Ok(write), written) => {
+                    write.staged.adopt(staged, self.started.elapsed());
+                    write.unless_failed(written).await
+                }
+                (Err(error), _) => {
+                    staged.discard().await;
+                    Err(error)
+                }
+            }
+        })
+    }
+}
+
+impl super::Model {
+    /// Whether it is a plain table, maintained or not.
+    pub(super) fn is_table(&self) -> bool {
+        matches!(self.materialization, super::Materialization::Table)
+    }
+
+    /// Whether it is a plain table that follows the changes to its inputs.
+    pub(super) fn is_maintained_table(&self) -> bool {
+        self.is_table() && self.refresh_mode != RefreshMode::Full
+    }
+}
+
+/// Why to rebuild after a refresh has failed with `error`, unless a rebuild would not help.
+///
+/// A refresh reads files that a rebuild does not need, and evaluates rows that the query never sees together. A plan
+/// that cannot be made means a wrong rule: a release still rebuilds, and a debug build fails, so that no test passes
+/// by rebuilding.
+pub(super) fn rebuild_after(error: Error) -> Result<RebuildReason> {
+    use DataFusionError::{Plan, SchemaError};
+    let cause = error.to_string();
+    let must_fail = match error.find_root() {
+        Error::Storage(it) => !matches!(**it, object_store::Error::NotFound { .. }),
+        _ if cause.contains(STATE_TABLES) => false,
+        Error::Cluster(_) => true,
+        Error::Internal { .. } => cfg!(debug_assertions),
+        Error::Query(it) => {
+            cfg!(debug_assertions) && matches!(it.find_root(), Plan(_) | SchemaError(..))
+        }
+        _ => false,
+    };
+    match must_fail {
+        true => Err(error),
+        false => Ok(RebuildReason::RefreshFailed { cause }),
+    }
+}
