@@ -93,7 +93,7 @@ pub(super) enum CliCommand {
     },
     /// Say what a model's next run would select, replace and read, and write nothing
     Explain(ExplainArgs),
-    /// Compare incremental tables with what a full refresh would give
+    /// Compare incremental and maintained tables with what a full refresh would give
     Audit(AuditArgs),
     /// Recommend a materialization, strategy, clustering and lookback, from measured history
     Advise {

@@ -143,7 +143,8 @@ impl Attempt {
     ) -> Result<T> {
         let dry = self.within(self.scope.frozen(), self.transaction.dry());
         let done = async {
-            dry.run_pre_hooks(dry.table().await?).await?;
+            let stored = dry.table().await?.filter(|_| !self.model.is_table());
+            dry.run_pre_hooks(stored).await?;
             work(&dry).await
         };
         let done = done.await;

@@ -25,7 +25,9 @@ use crate::error::{Result, Warning};
 use crate::exec::{Planner, Workers};
 use crate::ivm::DeltaPlanner;
 use crate::scan::PruningMetrics;
-use crate::strategy::{Batch, Change, Evolution, Microbatch, Strategy, WriteMode};
+use crate::strategy::{
+    Auto, Batch, Change, Evolution, Microbatch, RebuildReason, Strategy, WriteMode,
+};
 use crate::table::{NewSchema, TableVersion};
 use crate::write::{Writer, count_retired};
 
@@ -153,6 +155,7 @@ impl Inspection {
     pub fn write_mode(&self) -> WriteMode {
         match (self.strategy(), &self.attempt.model.script) {
             _ if self.microbatch().is_some() => WriteMode::ReplacePartitions,
+            _ if self.is_mirror() => WriteMode::Mirror,
             // A script under a name of its own may do anything; the strategy only makes its first build.
             (Some(strategy), Some(script)) if script.name != strategy.name() => WriteMode::Other,
             (strategy, _) => strategy.map_or(WriteMode::Other, |it| it.write_mode()),
@@ -189,6 +192,27 @@ impl Inspection {
 
     pub fn is_mirror(&self) -> bool {
         self.attempt.model.is_mirror()
+    }
+
+    /// Whether it is a plain table, maintained or not.
+    pub fn is_table(&self) -> bool {
+        self.attempt.model.is_table()
+    }
+
+    /// The strategy that is told of the changes to its inputs, which for a maintained table is [`Auto`].
+    pub fn stateful_strategy(&self) -> Option<&dyn Strategy> {
+        (self.is_stateful()).then(|| self.strategy().unwrap_or(&Auto))
+    }
+
+    /// Why each run rebuilds a mirror, if it does.
+    pub async fn obstacle(&self) -> Result<Option<RebuildReason>> {
+        let found = self.attempt.after_dry_hooks(|attempt| {
+            Box::pin(async move {
+                let (query, fingerprint) = attempt.fingerprinted(attempt.context(None)).await?;
+                attempt.obstacle(&query, &fingerprint)
+            })
+        });
+        found.await
     }
 
     pub fn is_stateful(&self) -> bool {

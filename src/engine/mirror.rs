@@ -21,7 +21,7 @@ use crate::table::{NewSchema, STATE_TABLES, StagedState, TableVersion};
 use crate::write::Rewrite;
 
 /// What a table's increments are called in its run's line and its history, since its model names no strategy.
-const REFRESH: &str = "refresh";
+pub(crate) const REFRESH: &str = "refresh";
 
 /// One run of a mirror.
 pub(super) struct Mirror<'a> {
@@ -243,7 +243,7 @@ impl<'a> Mirror<'a> {
 
 impl super::Model {
     /// Whether it is a plain table, maintained or not.
-    pub(super) fn is_table(&self) -> bool {
+    pub(crate) fn is_table(&self) -> bool {
         matches!(self.materialization, super::Materialization::Table)
     }
 

@@ -68,6 +68,7 @@ pub use layout::ClusterKey;
 pub(crate) use microbatch::BatchStatus;
 pub use microbatch::Batches;
 use microbatch::Runner;
+pub(crate) use mirror::REFRESH;
 use model::Materialization;
 pub use model::{Model, ModelName};
 pub use outcome::{Action, Outcome};

@@ -260,7 +260,7 @@ impl Attempt {
     }
 
     /// Why no run can follow the changes to the inputs of `query`, if none can.
-    fn obstacle(
+    pub fn obstacle(
         &self,
         query: &LogicalPlan,
         fingerprint: &Fingerprint,

@@ -14,11 +14,11 @@ use super::Analysis;
 use super::examine::BuiltModel;
 use super::words::{self, counted};
 use crate::delta::show_value;
-use crate::engine::Inspection;
+use crate::engine::{Inspection, REFRESH};
 use crate::error::{Result, Warning};
 use crate::exec::{Offload, Workers};
 use crate::scan::{PruningMetrics, PruningStep};
-use crate::strategy::{Change, Microbatch, Strategy};
+use crate::strategy::{Change, Microbatch, RebuildReason, Strategy};
 use crate::table::TableVersion;
 use crate::write::count_retired;
 use crate::{Engine, Model, RunOptions};
@@ -112,7 +112,10 @@ impl Explainer {
             );
             let table = model.table().await?;
             let (is_incremental, reason) = match &table {
-                _ if !model.is_incremental() && !model.is_snapshot() => (
+                _ if model.is_table() && !model.is_mirror() => {
+                    (false, RebuildReason::FullRefreshMode.to_string())
+                }
+                _ if !(model.is_incremental() || model.is_snapshot() || model.is_table()) => (
                     false,
                     format!("the model is materialized as {}", model.kind()),
                 ),
@@ -142,18 +145,16 @@ impl Explainer {
                 reason,
                 ..Explanation::default()
             };
-            model.prepare(table.clone()).await?;
+            (model.prepare(table.clone().filter(|_| !model.is_table()))).await?;
             let mut own = Self {
                 model: model.clone(),
                 aside,
                 with_plans,
                 told,
             };
-            match (model.microbatch(), model.strategy(), table) {
+            match (model.microbatch(), model.stateful_strategy(), table) {
                 (Some(settings), _, table) => own.batches(settings, table).boxed().await?,
-                (_, Some(strategy), Some(table)) if model.is_stateful() => {
-                    own.stateful(strategy, &table).boxed().await?
-                }
+                (_, Some(strategy), Some(table)) => own.stateful(strategy, &table).boxed().await?,
                 (.., Some(table)) => own.increment(table).boxed().await?,
                 (.., None) => own.plan("Query", &model.query(None).await?).await?,
             }
@@ -264,8 +265,10 @@ impl Explainer {
         let change = &decision.change;
         if self.tell_answer(strategy, change) {
             let state = self.model.planner().state;
-            let retired = count_retired(&state, table.files(), &change.retire).await?;
-            self.told.rows_retired = Some(retired);
+            self.told.rows_retired = match &change.whole {
+                Some(_) => change.difference.map(|(_, lost)| lost),
+                None => Some(count_retired(&state, table.files(), &change.retire).await?),
+            };
             self.plan_change(change).await?;
         } else if change.rebuild.is_some() {
             self.plan("Query", &decision.query).await?;
@@ -279,20 +282,27 @@ impl Explainer {
             (self.told.is_incremental, self.told.reason) = (false, reason.to_string());
             return false;
         }
+        let name = match self.model.is_table() {
+            true => REFRESH,
+            false => strategy.name(),
+        };
         if change.is_no_op() {
             if self.model.is_mirror() {
                 self.told.reason = "no input has changed, so nothing is read or written".into();
             }
-            self.told.strategy = format!("{}: has nothing to do", strategy.name());
+            self.told.strategy = format!("{name}: has nothing to do");
             return false;
         }
-        self.told.strategy = strategy.describe();
+        self.told.strategy = strategy.describe().replacen(strategy.name(), name, 1);
         true
     }
 
     async fn plan_change(&mut self, change: &Change) -> Result<()> {
         for rows in &change.retire {
             self.plan("Rows that retire", rows).await?;
+        }
+        if let Some(rows) = &change.whole {
+            self.plan("All rows", rows).await?;
         }
         match &change.arrive {
             Some(rows) => self.plan("Rows that arrive", rows).await,

@@ -19,7 +19,12 @@ impl Project {
     ) -> Result<Vec<Advice>> {
         let mut all = Vec::new();
         for subject in self.selected_models(invocation)? {
-            let audit = Box::pin(audit::of_model(&subject, &AuditOptions::default())).await;
+            let audit = match subject.stored() {
+                Ok(Some(stored)) if stored.keeps_rows() => {
+                    Box::pin(audit::of_model(&subject, &AuditOptions::default())).await
+                }
+                _ => None,
+            };
             all.extend(
                 Box::pin(of_model(&subject, options, audit.as_ref()))
                     .await

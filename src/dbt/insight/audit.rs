@@ -12,7 +12,7 @@ use crate::sql::lineage::Origin;
 use crate::{Engine, Invocation, Model, Project, RunOptions};
 
 impl Project {
-    /// [Audits](Engine::audit) each selected incremental model, parents first. `on_audit` gets each result when it is
+    /// [Audits](Engine::audit) each selected incremental model and maintained table, parents first. `on_audit` gets each result when it is
     /// ready.
     ///
     /// A model's config and tests supply its key, its event time and the columns to ignore, in addition to `options`.
@@ -37,11 +37,11 @@ impl Project {
     }
 }
 
-/// `None` for a model that is not incremental.
+/// `None` for a model that is neither incremental nor a maintained table.
 pub(crate) async fn of_model(subject: &SelectedModel, options: &AuditOptions) -> Option<Audit> {
     let (node, table) = (subject.node(), subject.node().table()?);
     let audit = match subject.stored().transpose()? {
-        Ok(stored) if !stored.keeps_rows() => return None,
+        Ok(stored) if !stored.keeps_rows() && !stored.is_maintained_table() => return None,
         Ok(stored) if stored.audit == Some(false) => Ok(Audit::without_result(
             &node.name,
             table,

@@ -178,6 +178,10 @@ impl StoredConfig {
             )
     }
 
+    pub(crate) fn is_maintained_table(&self) -> bool {
+        self.strategy.is_none() && self.external.is_none() && self.refresh_mode != RefreshMode::Full
+    }
+
     /// For a microbatch model, a dummy batch that is the same whatever the config.
     pub(super) fn fixed_batch(&self) -> Option<Batch> {
         let calendar = crate::prune::Calendar::utc(Granularity::Day);

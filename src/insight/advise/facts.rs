@@ -36,6 +36,8 @@ pub(super) struct Measurements {
     /// Whether statements from a macro apply its batches.
     pub is_scripted: bool,
     pub is_mirror: bool,
+    /// Whether it is a plain table whose runs mostly compute only what has changed.
+    pub is_refreshed: bool,
     pub rows: u64,
     pub bytes: u64,
     pub window: Option<Duration>,
@@ -104,7 +106,10 @@ impl Measurements {
             let mut facts = Self {
                 is_incremental: model.is_incremental(),
                 is_scripted: model.is_scripted(),
-                is_mirror: model.is_mirror(),
+                is_mirror: model.is_mirror() && !model.is_table(),
+                is_refreshed: model.is_mirror()
+                    && model.is_table()
+                    && is_mostly_refreshed(&history),
                 rows: table.files().live_rows().await?,
                 bytes: table.files().bytes(),
                 window: options.window,
@@ -162,6 +167,12 @@ impl Measurements {
     pub fn drift(&self, kind: DriftKind) -> u64 {
         self.audit.as_ref().map_or(0, |audit| audit.count(kind))
     }
+}
+
+fn is_mostly_refreshed(history: &[Version]) -> bool {
+    let runs = history.iter().filter(|it| it.is_run() && it.number > 0);
+    let (builds, others): (Vec<&Version>, Vec<_>) = runs.take(RUNS).partition(|it| it.is_build());
+    others.len() > builds.len()
 }
 
 /// The time and rows of a full build. That of a microbatch model spans many commits, each of which only adds rows.

@@ -98,7 +98,10 @@ impl Engine {
             key: options.key.clone(),
             ..AuditOptions::default()
         };
-        let audit = self.audit(model, &of_audit).await.ok();
+        let audit = match model.is_table() {
+            true => None,
+            false => self.audit(model, &of_audit).await.ok(),
+        };
         self.advise_with(
             model,
             &RunOptions::default(),
@@ -117,8 +120,8 @@ impl Engine {
         options: &AdviceOptions,
         audit: Option<&Audit>,
     ) -> Result<Advice> {
-        let audit =
-            audit.filter(|audit| matches!(audit.status, AuditStatus::Equal | AuditStatus::Drifted));
+        let audit = (audit.filter(|_| !model.is_table()))
+            .filter(|audit| matches!(audit.status, AuditStatus::Equal | AuditStatus::Drifted));
         let work = |model: crate::engine::Inspection| {
             let advice = async move {
                 let named = Advice {

@@ -153,6 +153,7 @@ fn size(facts: &Measurements) -> String {
 
 fn should_be_incremental(advice: &mut Advice, facts: &Measurements, settings: &Settings) -> bool {
     let changed = median(facts, |run| run.retired as f64 / run.stored.max(1) as f64);
+    let elapsed = Duration::from_secs_f64(median(facts, |run| run.elapsed.as_secs_f64()));
     let of_window = facts
         .rebuild_time()
         .zip(facts.window)
@@ -162,9 +163,7 @@ fn should_be_incremental(advice: &mut Advice, facts: &Measurements, settings: &S
         counted(facts.runs.len() as u64, "run"),
         counted(median(facts, |run| run.added as f64) as u64, "row"),
         percent(changed, 1.0),
-        duration(Duration::from_secs_f64(median(facts, |run| run
-            .elapsed
-            .as_secs_f64()))),
+        duration(elapsed),
     );
     let mut figures = vec![typical_run, size(facts)];
     figures.extend(of_window.zip(facts.window).map(|(share, window)| {
@@ -195,7 +194,7 @@ fn should_be_incremental(advice: &mut Advice, facts: &Measurements, settings: &S
             Some(doubt) if settings.is_protected => (
                 true,
                 format!(
-                    "yes: {doubt}, but full_refresh=false says that it must not be rebuilt, and a table always is"
+                    "yes: {doubt}, but full_refresh=false says that it must not be rebuilt, and a table may be"
                 ),
             ),
             Some(doubt) if settings.of_merge.is_some() => (
@@ -218,6 +217,12 @@ fn should_be_incremental(advice: &mut Advice, facts: &Measurements, settings: &S
         };
         advice.say(Topic::Incremental, text, figures);
         return keeps;
+    }
+    let fits = |window| elapsed.div_duration_f64(window) < APPROACHING;
+    if facts.is_refreshed && facts.window.is_none_or(fits) {
+        let text = "no, keep it a table: its runs compute only what has changed";
+        advice.say(Topic::Incremental, text, figures);
+        return false;
     }
     let failures = [
         (changed > MOSTLY_APPENDED).then_some("it is not mostly appended to"),

@@ -64,7 +64,7 @@ pub(crate) struct AuditHints {
 }
 
 impl Engine {
-    /// Compares the table of an incremental model with what a full refresh would give.
+    /// Compares the table of an incremental model, or a maintained table, with what a full refresh would give.
     ///
     /// It writes nothing unless [`repair`](AuditOptions::repair) is set.
     pub async fn audit(&self, model: &Model, options: &AuditOptions) -> Result<Audit> {
@@ -115,10 +115,17 @@ fn audit<'a>(
             ))
         };
         let table = match model.table().await? {
-            _ if !model.is_incremental() => return skipped("it is not incremental"),
+            _ if !model.is_incremental() && !model.is_mirror() => {
+                return skipped("it is not incremental");
+            }
             None => return skipped("it has not been built"),
             Some(table) => table,
         };
+        if model.is_table()
+            && let Some(reason) = model.obstacle().await?
+        {
+            return skipped(&format!("every run rebuilds it: {reason}"));
+        }
         let rebuild = model.rebuild(options.window.clone()).await?;
         let examined = BuiltModel::new(model.clone(), table.clone(), rebuild.query.clone()).await?;
         let (mut comparison, evolution, key) =

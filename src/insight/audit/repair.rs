@@ -30,7 +30,9 @@ impl<'a> RepairPlan<'a> {
         Box::pin(async move {
             let (model, table, drift) = (&self.examined.model, &self.examined.table, self.drift);
             let (mut held, mut gone_files) = (Unmatched::default(), Vec::new());
-            if !self.options.allow_deletes && audit.status == AuditStatus::Drifted {
+            // A plain table keeps no history.
+            let may_delete = self.options.allow_deletes || model.is_table();
+            if !may_delete && audit.status == AuditStatus::Drifted {
                 let query = model.plain_query().await?;
                 let expiry = model.expiry(table, &query, self.evolution).await?;
                 self.refuse_harm(audit, &query, &expiry)?;
