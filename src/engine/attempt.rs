@@ -262,7 +262,7 @@ impl Attempt {
             WriteMode::Mirror => Evolution::unchanged(stored.schema().clone()),
             _ => self.evolution(strategy, stored.schema(), &rows)?,
         };
-        let uses_index = self.model.key_index && !strategy.key_columns().is_empty();
+        let uses_index = self.model.key_index;
         let rewrite = evolution.rewritten_files();
         let increment = Increment {
             name: self.name.clone(),

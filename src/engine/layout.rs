@@ -7,6 +7,7 @@ use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::common::DFSchema;
 use datafusion::logical_expr::{Expr, ExprSchemable, SortExpr};
 use datafusion::physical_expr::PhysicalSortExpr;
+use itertools::Itertools;
 
 use super::Model;
 use super::model::Materialization;
@@ -130,29 +131,22 @@ pub(super) async fn layout(
             options,
         ))
     });
-    let key_columns = strategy
-        .into_iter()
-        .flat_map(|strategy| strategy.key_columns());
-    let key_columns: Vec<_> = key_columns
-        .filter_map(|name| {
-            Some(
-                find_field(schema.fields(), name.trim_matches(['"', '`']))?
-                    .1
-                    .as_ref()
-                    .clone(),
-            )
-        })
-        .collect();
+    let field = |name: &String| {
+        let found = find_field(schema.fields(), name.trim_matches(['"', '`']));
+        found.map(|(_, field)| field.as_ref().clone())
+    };
+    let own = strategy.iter().flat_map(|it| it.key_columns());
+    let others = (model.indexed.iter()).filter_map(|key| key.iter().map(field).collect());
+    let looked_up: Vec<Vec<_>> = (others.chain([own.filter_map(field).collect()])).collect();
+    let indexed = looked_up.iter().cloned().filter_map(IndexedKey::new);
     Ok(Layout {
         order: order.collect::<Result<_>>()?,
         partition_keys: partitions.len(),
         few_partitions: matches!(&partitions[..], [only] if only.get_type(&columns)? == DataType::Boolean),
-        key_columns: key_columns
-            .iter()
-            .map(|field| field.name().clone())
-            .chain(model.indexed.iter().flatten().cloned())
+        key_columns: (looked_up.iter().flatten().map(|it| it.name().clone())).collect(),
+        indexed_keys: (indexed.filter(|_| model.key_index))
+            .unique_by(IndexedKey::signature)
             .collect(),
-        indexed_key: IndexedKey::new(key_columns).filter(|_| model.key_index),
         curve: curve.into_iter().map(|(column, _)| column).collect(),
         deletion_vectors: model.deletion_vectors,
         small_rows: model.file_sizes.small_rows(),

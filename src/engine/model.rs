@@ -212,7 +212,7 @@ impl Model {
         }
     }
 
-    /// With `false`, a key that holds text gets no index. That saves 24 bytes a row, and a run then
+    /// With `false`, no key gets an index. That saves up to 18 bytes a row, and a run then
     /// reads every stored key that bounds cannot rule out.
     pub fn key_index(self, key_index: bool) -> Self {
         Self { key_index, ..self }

@@ -1,7 +1,7 @@
 //! One Parquet file, with whatever has been read of its metadata.
 
 use std::ops::Range;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use datafusion::common::ScalarValue;
@@ -22,7 +22,6 @@ use super::Footer;
 use crate::delta::deletion_vector::DeletionVector;
 use crate::delta::stats::FileStats;
 use crate::error::{Error, Result};
-use crate::scan::key_index::IndexedKey;
 use crate::storage::Location;
 use crate::task::try_join_spawned;
 
@@ -40,8 +39,6 @@ pub(crate) struct DataFile {
     pub stats: FileStats,
     /// The table whose log holds the file, and its path there.
     pub logged_as: Option<(Location, String)>,
-    /// The key for which a lookup found no sound index.
-    pub(super) broken_index: OnceLock<IndexedKey>,
     pub vector: Option<DeletionVector>,
     dead: OnceCell<RoaringTreemap>,
     footer: OnceCell<Footer>,
@@ -56,7 +53,6 @@ impl DataFile {
             constants,
             stats: FileStats::default(),
             logged_as: None,
-            broken_index: OnceLock::new(),
             vector: None,
             dead: OnceCell::new(),
             footer: OnceCell::new(),
@@ -101,8 +97,14 @@ impl DataFile {
         Ok(test(self.paged_footer().await?.parquet()))
     }
 
-    pub fn has_broken_index(&self) -> bool {
-        self.broken_index.get().is_some()
+    /// By what a key index knows the file, if a log holds it.
+    pub fn id(&self) -> Option<u64> {
+        Some(Self::id_of(&self.logged_as.as_ref()?.1, self.size))
+    }
+
+    /// The [id](Self::id) of a file with this path in its table's folder.
+    pub fn id_of(path: &str, size: u64) -> u64 {
+        xxhash_rust::xxh3::xxh3_64_with_seed(path.as_bytes(), size)
     }
 
     /// The numbers of the dead rows.

@@ -8,6 +8,7 @@ use datafusion::arrow::compute::concat;
 use datafusion::arrow::datatypes::{Field, SchemaRef};
 use datafusion::common::ScalarValue;
 
+use super::key_index::KeyIndexes;
 use super::read::RowGroupScan;
 use super::{DataFile, Footer, load_footers};
 use crate::delta::stats;
@@ -21,7 +22,8 @@ pub(crate) struct FileSet {
     /// The columns of a scan. Each file's own are matched by name and cast; those it lacks are NULL.
     pub schema: SchemaRef,
     pub files: Vec<Arc<DataFile>>,
-    pub use_key_indexes: bool,
+    /// The key indexes of their table, if look-ups may use them.
+    pub indexes: Option<Arc<KeyIndexes>>,
     /// The schema to which the log's statistics refer, if the files come from a log.
     pub(crate) logged_schema: Option<SchemaRef>,
     /// Partition columns and the like, whose one value in each file is not stored in its rows.
@@ -34,7 +36,7 @@ impl FileSet {
     pub fn read_as(&self, schema: SchemaRef, use_key_indexes: bool) -> Self {
         Self {
             schema,
-            use_key_indexes,
+            indexes: self.indexes.clone().filter(|_| use_key_indexes),
             ..self.clone()
         }
     }

@@ -243,7 +243,11 @@ impl Footer {
     }
 
     /// Each page's first row within the row group, and the pages' bounds.
-    fn page_bounds(&self, field: &Field, group: usize) -> Option<(Vec<u64>, MinMaxStats)> {
+    pub(super) fn page_bounds(
+        &self,
+        field: &Field,
+        group: usize,
+    ) -> Option<(Vec<u64>, MinMaxStats)> {
         let statistics = self.statistics(field)?;
         let (index, offsets) = (
             self.parquet().column_index()?,

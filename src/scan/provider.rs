@@ -118,9 +118,7 @@ impl FileTable {
 
     /// The positions of the files that may have rows which pass all `filters`.
     pub async fn files_passing(&self, state: &dyn Session, filters: &[Expr]) -> Result<Vec<usize>> {
-        let (_, scans) = self
-            .prune(&self.pruner(state, filters)?, None, None)
-            .await?;
+        let scans = self.prune(&self.pruner(state, filters)?).await?;
         Ok(scans.iter().map(|scan| scan.file).dedup().collect())
     }
 
@@ -135,25 +133,30 @@ impl FileTable {
         Ok(Pruner::new(predicate, &self.schema, self.keys.clone()))
     }
 
-    /// The files and the row groups that may hold wanted rows, in the table's order. If more files
+    /// The positions of the files whose statistics `pruner` keeps.
+    fn kept_files(&self, pruner: &Pruner) -> Result<Vec<usize>> {
+        let keep = pruner.keep(&self.files.zones(pruner))?;
+        let is_read = |file: &usize| self.only.as_ref().is_none_or(|it| it.contains_key(file));
+        Ok(keep.iter().positions(|it| *it).filter(is_read).collect())
+    }
+
+    /// The row groups that may hold wanted rows, in the table's order.
+    pub(super) async fn prune(&self, pruner: &Pruner) -> Result<Vec<RowGroupScan>> {
+        let positions = self.kept_files(pruner)?;
+        Ok(self.prune_among(pruner, positions, None, None).await?.1)
+    }
+
+    /// The files among `positions` and their row groups that may hold wanted rows. If more files
     /// are left than `most_opened`, and the log has their sizes, they are given whole.
-    pub(super) fn prune<'a>(
+    fn prune_among<'a>(
         &'a self,
         pruner: &'a Pruner,
+        mut positions: Vec<usize>,
         limit: Option<usize>,
         most_opened: Option<usize>,
     ) -> BoxFuture<'a, Result<(Vec<usize>, Vec<RowGroupScan>)>> {
         Box::pin(async move {
             let set = &self.files;
-            let keep = pruner.keep(&set.zones(pruner))?;
-            let wanted = |file: &usize| {
-                keep[*file]
-                    && self
-                        .only
-                        .as_ref()
-                        .is_none_or(|only| only.contains_key(file))
-            };
-            let mut positions: Vec<_> = (0..set.files.len()).filter(wanted).collect();
             if let Some(limit) = limit {
                 let (mut rows, mut enough) = (0, 0);
                 while enough < positions.len() && rows < limit as u64 {
@@ -216,11 +219,25 @@ impl TableProvider for FileTable {
         let pruning_metrics = state.config().get_extension::<PruningMetrics>();
         let most_opened = FEW_FILES.max(FILES_PER_PARTITION * state.config().target_partitions());
         let most_opened = (self.keys.is_none() && pruning_metrics.is_none()).then_some(most_opened);
-        let (files, scans) = self.prune(&pruner, limit, most_opened).await?;
+        let output = match projection {
+            Some(projection) => Arc::new(self.schema.project(projection)?),
+            None => self.schema.clone(),
+        };
+        let mut positions = self.kept_files(&pruner)?;
         let lookups = match &self.keys {
-            Some(keys) => Lookups::new(&self.files, keys, &scans).await?,
+            Some(keys) => Lookups::new(&self.files, keys, &positions, state).await?,
             None => None,
         };
+        // `explain` wants to see the row groups that the index rules out.
+        let narrowing = lookups.as_ref().filter(|_| pruning_metrics.is_none());
+        let unopened = narrowing.map(|it| it.settle(&self.files, &mut positions, &output));
+        let pruned = self.prune_among(&pruner, positions, limit, most_opened);
+        let (files, mut scans) = pruned.await?;
+        if let Some((lookups, unopened)) = narrowing.zip(unopened) {
+            scans.retain(|scan| lookups.hits(scan).is_none_or(|hits| !hits.is_empty()));
+            scans.extend(unopened);
+            scans.sort_by_key(|scan| scan.file);
+        }
         let metrics = OperatorMetrics::default();
         let read = scans.iter().map(|scan| scan.file).dedup().count();
         let files_pruned = metrics.counter("files_pruned");
@@ -240,10 +257,7 @@ impl TableProvider for FileTable {
             row_groups_pruned,
             bytes_scanned: metrics.counter("bytes_scanned"),
             files: self.files.clone(),
-            output: match projection {
-                Some(projection) => Arc::new(self.schema.project(projection)?),
-                None => self.schema.clone(),
-            },
+            output,
             key_filter: self
                 .keys
                 .as_deref()

@@ -71,12 +71,7 @@ impl PruningMetrics {
         for scan in scans {
             let (file, group, bytes) = (scan.file, scan.group, size(scan.file, scan.group));
             groups.extend([entry(file, group, bytes)]);
-            if let Some(lookups) = &reader.lookups
-                && lookups
-                    .hits(&reader.files, scan)
-                    .await?
-                    .is_some_and(<[_]>::is_empty)
-            {
+            if reader.hits(scan).is_some_and(<[_]>::is_empty) {
                 continue;
             }
             indexed.extend([entry(file, group, bytes)]);

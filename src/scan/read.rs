@@ -4,19 +4,16 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{BooleanArray, RecordBatch};
-use datafusion::arrow::compute::filter_record_batch;
-use datafusion::arrow::datatypes::{Field, Fields, Schema, SchemaRef};
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::physical_plan::metrics::Count;
 use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
 use roaring::RoaringTreemap;
 
-use super::columns::{Batches, batch};
+use super::columns::Batches;
 use super::dynamic::{DynamicFilter, Snapshot};
 use super::filter::{RowFilter, Term, passing};
 use super::indexed::Lookups;
-use super::provider::{FILE, ROW};
 use super::row_group::RowGroup;
 use super::selection::Selection;
 use super::zip::decode;
@@ -163,6 +160,9 @@ impl Reader {
     }
 
     pub async fn read(self: Arc<Self>, scan: RowGroupScan) -> Result<Batches> {
+        if let Some((lookups, hits)) = self.lookups.as_ref().zip(self.hits(&scan)) {
+            return self.read_hits(lookups, &scan, hits).await;
+        }
         if !scan.is_whole_file() {
             return self.read_row_group(scan).await;
         }
@@ -194,12 +194,6 @@ impl Reader {
             let batches = cache.get(key, bytes, read).await?;
             return Ok(futures::stream::iter(batches).map(Ok).boxed());
         }
-        if let Some(lookups) = &self.lookups
-            && let Some(hits) = lookups.hits(&self.files, &scan).await?
-        {
-            let (rows, keys) = (hits.iter().map(|hit| hit.row), lookups.probe.keys_of(hits)?);
-            return self.complete(&scan, rows.collect(), keys).await;
-        }
         let mut snapshots = self.snapshots()?;
         if !self.may_hold(&scan, &snapshots)? {
             return Ok(futures::stream::empty().boxed());
@@ -219,6 +213,9 @@ impl Reader {
             let kept = (group.footer).kept_rows(scan.group, &self.files, pruner)?;
             rows = rows.within(kept.iter().map(|it| local(it.start)..local(it.end)));
         }
+        if let Some(left_out) = self.left_out.get(&scan.file) {
+            rows = rows.without(left_out, scan.rows.start);
+        }
         if let Some(filter) = &self.key_filter {
             let keys = Term::keys(filter.clone(), &self.files.schema)?;
             rows = keys.narrow(&mut group, &rows, &|_| true).await??;
@@ -229,72 +226,11 @@ impl Reader {
         decode(group, &self.output, rows).await
     }
 
-    /// `rows` without those that are deleted or left out.
-    async fn live(&self, scan: &RowGroupScan, mut rows: Selection) -> Result<Selection> {
-        if let Some(left_out) = self.left_out.get(&scan.file) {
-            rows = rows.without(left_out, scan.rows.start);
-        }
+    /// `rows` without those that are deleted.
+    async fn live(&self, scan: &RowGroupScan, rows: Selection) -> Result<Selection> {
         Ok(match rows.is_empty() {
             true => rows,
             false => rows.without(self.files.files[scan.file].dead().await?, scan.rows.start),
         })
-    }
-
-    /// The live ones among the rows `hits`, whose `keys` are known. Only their other columns are read.
-    async fn complete(
-        &self,
-        scan: &RowGroupScan,
-        hits: Vec<u64>,
-        keys: RecordBatch,
-    ) -> Result<Batches> {
-        if hits.is_empty() {
-            return Ok(futures::stream::empty().boxed());
-        }
-        let (dead, left_out) = (
-            self.files.files[scan.file].dead().await?,
-            self.left_out.get(&scan.file),
-        );
-        let alive =
-            |row: &u64| !dead.contains(*row) && left_out.is_none_or(|rows| !rows.contains(*row));
-        let live: BooleanArray = hits.iter().map(|row| Some(alive(row))).collect();
-        let keys = filter_record_batch(&keys, &live)?;
-        let rows = hits.into_iter().filter(alive);
-        let rows = Selection::Rows(rows.map(|row| (row - scan.rows.start) as u32).collect());
-
-        let is_key = |field: &Field| keys.column_by_name(field.name()).is_some();
-        let rest: Fields = self
-            .output
-            .fields()
-            .iter()
-            .filter(|field| !is_key(field))
-            .cloned()
-            .collect();
-        // The page index lets the decoder fetch only the pages of those rows.
-        let file = &self.files.files[scan.file];
-        let only_addresses = rest
-            .iter()
-            .all(|field| [FILE, ROW].contains(&field.name().as_str()));
-        let mut group = RowGroup::new(self, scan, file.footer().await?)?;
-        if !only_addresses && group.is_worth_page_index() {
-            group.footer = file.paged_footer().await?;
-        }
-        let (output, mut done) = (self.output.clone(), 0);
-        let rest = decode(group, &Arc::new(Schema::new(rest)), rows).await?;
-        let joined = rest.map(move |rest| {
-            let rest = rest?;
-            let keys = keys.slice(done, rest.num_rows());
-            done += rest.num_rows();
-            let column = |field: &Arc<Field>| {
-                keys.column_by_name(field.name())
-                    .or(rest.column_by_name(field.name()))
-                    .cloned()
-            };
-            batch(
-                &output,
-                output.fields().iter().filter_map(column).collect(),
-                rest.num_rows(),
-            )
-        });
-        Ok(joined.boxed())
     }
 }

@@ -45,9 +45,7 @@ impl FileTable {
             let set = self.files();
             let (mut kept, mut rows) = ((0..set.files.len()).collect_vec(), None);
             if self.whole().is_none() {
-                let (_, scans) = self
-                    .prune(&self.pruner(state, filters)?, None, None)
-                    .await?;
+                let scans = self.prune(&self.pruner(state, filters)?).await?;
                 kept = scans.iter().map(|scan| scan.file).dedup().collect();
                 rows = Some(scans.iter().map(|scan| scan.len() as f64).sum());
             } else if !filters.is_empty()

@@ -112,7 +112,7 @@ pub(crate) async fn parquet_files(
         logged_schema: None,
         constants,
         files,
-        use_key_indexes: false,
+        indexes: None,
         meter: meter.clone(),
     })
 }

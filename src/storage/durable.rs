@@ -86,7 +86,7 @@ impl ObjectStore for DurableDisk {
     async fn put_multipart_opts(
         &self,
         path: &Path,
-        _: PutMultipartOptions,
+        options: PutMultipartOptions,
     ) -> Result<Box<dyn MultipartUpload>> {
         let target = self.inner.path_to_filesystem(path)?;
         let draft = on_disk(target.clone(), draft_of).await?;
@@ -94,6 +94,7 @@ impl ObjectStore for DurableDisk {
             target,
             draft: Arc::new(Mutex::new(Some(draft))),
             length: 0,
+            is_dispensable: options.extensions.get::<Dispensable>().is_some(),
         }))
     }
 
@@ -160,6 +161,7 @@ struct Upload {
     target: PathBuf,
     draft: Arc<Mutex<Option<NamedTempFile>>>,
     length: u64,
+    is_dispensable: bool,
 }
 
 #[async_trait]
@@ -176,9 +178,13 @@ impl MultipartUpload for Upload {
     }
 
     async fn complete(&mut self) -> Result<PutResult> {
-        let draft = self.draft.lock().take();
-        on_disk(self.target.clone(), |target| {
-            publish(draft.ok_or_else(ended)?, target, &PutMode::Overwrite)
+        let (draft, is_dispensable) = (self.draft.lock().take(), self.is_dispensable);
+        on_disk(self.target.clone(), move |target| {
+            let draft = draft.ok_or_else(ended)?;
+            match is_dispensable {
+                true => Ok(draft.persist(target).map(|_| PUT)?),
+                false => publish(draft, target, &PutMode::Overwrite),
+            }
         })
         .await
     }

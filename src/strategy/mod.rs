@@ -10,6 +10,7 @@ pub(crate) mod carry;
 mod change;
 mod delete_insert;
 mod increment;
+mod indexed_keys;
 mod inputs;
 mod insert_overwrite;
 mod key;
@@ -140,7 +141,7 @@ pub trait Strategy: Debug + Send + Sync {
     }
 
     /// The columns by which stored rows are looked up. The log always keeps their min/max
-    /// statistics, and if one is text, each file gets an index of them.
+    /// statistics, and where those cannot prune them, the table gets an index.
     fn key_columns(&self) -> &[String] {
         &[]
     }

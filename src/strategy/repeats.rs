@@ -13,6 +13,7 @@ use datafusion::physical_expr::expressions::Column;
 use futures::TryStreamExt;
 use itertools::Itertools;
 
+use super::indexed_keys::are_proven_distinct;
 use super::key::KeyParts;
 use super::{NullKeys, SOURCE};
 use crate::error::Result;
@@ -47,6 +48,9 @@ pub(crate) async fn repeated_key(
 
 /// False only if all rows of `keys` differ.
 pub(crate) async fn may_repeat(state: &Arc<SessionState>, keys: &LogicalPlan) -> Result<bool> {
+    if are_proven_distinct(keys).await? {
+        return Ok(false);
+    }
     // On a cluster, counting the keys there is faster than fetching them all.
     if Offload::job(state, keys).await?.is_some() {
         return Ok(true);

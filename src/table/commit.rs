@@ -1,5 +1,6 @@
 //! Stages a table's next version: data files are written first, and no reader sees them until the commit.
 
+mod indexes;
 mod publish;
 mod restore;
 mod state;
@@ -28,7 +29,9 @@ use crate::delta::protocol::Protocol;
 use crate::delta::stats::FileStats;
 use crate::error::{Error, Result};
 use crate::scan::Footer;
+use crate::scan::key_index::KeyIndexes;
 use crate::storage::{Location, Meter};
+use indexes::NewSegment;
 pub(crate) use publish::{BUILD, Commit, OPTIMIZE, REPAIR};
 pub(crate) use state::StagedState;
 pub(crate) use steps::{QUERY, TRIAL};
@@ -50,6 +53,8 @@ const ENABLE_VECTORS: &str = "delta.enableDeletionVectors";
 pub(crate) struct NewFile {
     pub add: Add,
     rows: u64,
+    /// The index segments of a cluster's task, which travel with its first file.
+    pub segments: Vec<NewSegment>,
 }
 
 impl NewFile {
@@ -70,6 +75,7 @@ impl NewFile {
         Ok(Self {
             add,
             rows: footer.rows(),
+            segments: Vec::new(),
         })
     }
 
@@ -130,6 +136,8 @@ struct Edits {
     windows: Vec<Range<i64>>,
     /// Every file that was started, so that all can be deleted on rollback.
     written: Vec<Location>,
+    indexes: Option<Arc<KeyIndexes>>,
+    segments: Vec<NewSegment>,
 }
 
 impl Staged {
@@ -456,7 +464,8 @@ impl Staged {
             files,
         };
         // Reading our own files back is part of writing them, not a read of stored data.
-        TableVersion::new(self.location.clone(), replay, &Arc::default())
+        let version = TableVersion::new(self.location.clone(), replay, &Arc::default())?;
+        Ok(version.with_key_indexes(Some(self.key_indexes())))
     }
 
     /// Rolls back by deleting the written files. Failures are ignored, since no reader sees these files.

@@ -63,8 +63,8 @@ pub(crate) struct Layout {
     pub few_partitions: bool,
     /// Columns by which the strategy looks rows up.
     pub key_columns: Vec<String>,
-    /// The key for which each file gets an index.
-    pub indexed_key: Option<IndexedKey>,
+    /// The keys that get an index, unless statistics prune them.
+    pub indexed_keys: Vec<IndexedKey>,
     /// Columns along whose Z-order curve rows follow each other, after `order`.
     pub curve: Vec<Expr>,
     pub deletion_vectors: bool,
@@ -109,6 +109,8 @@ pub(crate) struct WriteHints {
     pub expected_rows: usize,
     /// Whether even input that comes in order is sorted with the rest, so that no two files overlap.
     pub sorts_all: bool,
+    /// Whether it is yet to be seen which of the layout's keys need an index.
+    pub guesses_indexes: bool,
 }
 
 impl WriteHints {
@@ -116,10 +118,12 @@ impl WriteHints {
     pub const WHOLE: Self = Self {
         expected_rows: usize::MAX,
         sorts_all: false,
+        guesses_indexes: true,
     };
     /// So do rows that upkeep has gathered.
     pub const AGAIN: Self = Self {
         sorts_all: true,
+        guesses_indexes: false,
         ..Self::WHOLE
     };
 }

@@ -47,7 +47,7 @@ impl TableVersion {
             files: listed.files,
         };
         let folder = self.location.join(STATE_TABLES)?;
-        Ok(Self::new(folder, replay, &self.files().meter)?.without_key_indexes())
+        Ok(Self::new(folder, replay, &self.files().meter)?.with_key_indexes(None))
     }
 }
 

@@ -140,6 +140,7 @@ impl Vacuum {
                     let oldest = self.oldest_kept(latest.version);
                     let mut needed = self.needed(&latest, oldest)?;
                     needed.extend(self.state_table_files(&needed).await?);
+                    needed.extend(latest.files().index_segments().await?);
                     let mut files = self.unneeded(needed);
                     files.extend(self.stale_checkpoints(oldest).await?);
                     (files, oldest)
@@ -233,16 +234,13 @@ impl Vacuum {
 
     fn unneeded(&self, needed: HashSet<String>) -> Vec<String> {
         let removed: HashSet<_> = self.commits.iter().flat_map(|it| &it.removed).collect();
-        let is_needed = |name: &String| {
-            needed.contains(name) || indexed_file(name).is_some_and(|data| needed.contains(&data))
-        };
         let is_ours = |name: &String| {
             let name = name.strip_prefix(STATE_TABLES).unwrap_or(name);
             is_our_vector_file(name) || OUR_FILES.as_ref().is_some_and(|ours| ours.is_match(name))
         };
         let names = self.old.keys();
         names
-            .filter(|name| (is_ours(name) || removed.contains(name)) && !is_needed(name))
+            .filter(|name| (is_ours(name) || removed.contains(name)) && !needed.contains(*name))
             .cloned()
             .collect()
     }
@@ -333,10 +331,4 @@ pub(super) fn paths<'a>(
         }
     }
     Ok(paths)
-}
-
-/// The data file that the key index at `path` belongs to.
-fn indexed_file(path: &str) -> Option<String> {
-    let (stem, _key) = path.strip_prefix("_accrete/keys/")?.rsplit_once('-')?;
-    Some(format!("{stem}.parquet"))
 }

@@ -13,6 +13,7 @@ use crate::delta::protocol::Protocol;
 use crate::delta::stats::FileStats;
 use crate::delta::{find_field, stored_schema};
 use crate::error::{Error, Result};
+use crate::scan::key_index::KeyIndexes;
 use crate::scan::{DataFile, FileSet};
 use crate::storage::{Location, Meter};
 
@@ -74,7 +75,7 @@ impl TableVersion {
                 .collect(),
             logged_schema: Some(schema.clone()),
             schema,
-            use_key_indexes: true,
+            indexes: Some(Arc::default()),
             meter: meter.clone(),
         };
         Ok(Self {
@@ -88,8 +89,8 @@ impl TableVersion {
         })
     }
 
-    pub(super) fn without_key_indexes(mut self) -> Self {
-        Arc::make_mut(&mut self.files).use_key_indexes = false;
+    pub(super) fn with_key_indexes(mut self, indexes: Option<Arc<KeyIndexes>>) -> Self {
+        Arc::make_mut(&mut self.files).indexes = indexes;
         self
     }
 

@@ -50,6 +50,10 @@ pub(crate) async fn write_clustered(sink: &Sink, inputs: Vec<Rows>) -> Result<Ve
         writer.write(batch).await?;
     }
     let sorted = writer.finish().await?;
+    drop(rows);
+    for indexer in sink.indexers.iter() {
+        sink.metrics.timed(indexer.finish()).await?;
+    }
     Ok(files.into_iter().flatten().chain(sorted).collect())
 }
 

@@ -17,6 +17,7 @@ use object_store::buffered::BufWriter;
 use tokio::io::AsyncWriteExt;
 
 use super::column::Chunk;
+use super::index::{FileEntries, Indexer};
 use super::order::OrderTracker;
 use super::row_group::{RowGroupEncoder, take_pages};
 use super::spark;
@@ -24,7 +25,7 @@ use super::splice::Splicer;
 use crate::error::{Error, Result};
 use crate::exec::memory::{Budget, logical_size};
 use crate::metrics::OperatorMetrics;
-use crate::scan::{IndexBuilder, IndexedKey};
+use crate::scan::DataFile;
 use crate::table::{Layout, NewFile, Staged, WriteHints};
 use crate::task::{joined, spawn};
 
@@ -34,8 +35,6 @@ const PENDING_UPLOADS: usize = 2;
 pub(super) const SLAB_ROWS: usize = 1 << 14;
 /// The most bytes of Arrow data that go into one row group.
 const ROW_GROUP_BYTES: usize = 64 << 20;
-/// What a key index takes for each row, as hashes and then as the file that is made of them.
-const INDEX_ROW_BYTES: usize = 48;
 
 /// Where files go, and what they are to be like.
 #[derive(Clone)]
@@ -44,6 +43,8 @@ pub(crate) struct Sink {
     pub staged: Arc<Staged>,
     pub layout: Arc<Layout>,
     pub hints: WriteHints,
+    /// One for each key whose index entries are gathered.
+    pub indexers: Arc<[Indexer]>,
     /// Sorts its files among those that others write for the same commit.
     pub first_run: usize,
     pub metrics: OperatorMetrics,
@@ -83,7 +84,8 @@ struct OpenFile {
     parquet: SerializedFileWriter<Splicer>,
     encoder: RowGroupEncoder,
     upload: BufWriter,
-    index: IndexBuilder,
+    /// For each of the sink's indexers.
+    entries: Vec<FileEntries>,
 }
 
 impl OpenFile {
@@ -180,8 +182,8 @@ impl FileWriter {
             self.group_rows += part.num_rows();
             self.group_bytes += part.num_rows() * row_bytes;
             self.waiting.push(part);
-            let indexed = self.sink.layout.indexed_key.as_ref();
-            let index = indexed.map_or(0, |_| self.file_rows * INDEX_ROW_BYTES);
+            let entries = self.open.iter().flat_map(|file| &file.entries);
+            let index: usize = entries.map(FileEntries::bytes).sum();
             self.account.resize(self.group_bytes + index);
             if self.group_rows == sizes.row_group_rows
                 || self.group_bytes >= self.sink.row_group_bytes()
@@ -214,19 +216,16 @@ impl FileWriter {
         let sizes = self.sink.layout.sizes;
         let pages = take_pages(&mut self.waiting, sizes.page_rows, all);
         self.waiting_rows = self.waiting.iter().map(RecordBatch::num_rows).sum();
-        let key = (self.sink.layout.indexed_key.as_ref()).filter(|_| file.index.wants_more());
-        let hashing = key.map(|key| {
-            let parts = |batch: &RecordBatch| {
-                key.columns()
-                    .iter()
-                    .filter_map(|field| batch.column_by_name(field.name()).cloned())
-                    .collect_vec()
-            };
-            let keys = pages.iter().flatten().map(parts).collect_vec();
+        let (indexers, rows) = (self.sink.indexers.clone(), pages.concat());
+        let hashing = (!indexers.is_empty() && !rows.is_empty()).then(|| {
+            let mut entries = std::mem::take(&mut file.entries);
             spawn(self.sink.metrics.timed(async move {
-                keys.iter()
-                    .map(|parts| IndexedKey::hashes(parts))
-                    .collect::<Result<Vec<_>>>()
+                for (indexer, entries) in indexers.iter().zip(&mut entries) {
+                    if indexer.wants(&rows)? {
+                        entries.extend(&indexer.key, &rows)?;
+                    }
+                }
+                Ok(entries)
             }))
         });
         // Whole pages may be followed by any number of rows.
@@ -237,10 +236,7 @@ impl FileWriter {
         };
         file.encoder.write(&pages, group_rows).await?;
         if let Some(hashing) = hashing {
-            joined(hashing)
-                .await?
-                .into_iter()
-                .for_each(|hashes| file.index.push(hashes));
+            file.entries = joined(hashing).await?;
         }
         self.open = Some(file);
         Ok(())
@@ -307,7 +303,7 @@ impl FileWriter {
             parquet,
             encoder,
             upload,
-            index: IndexBuilder::default(),
+            entries: (self.sink.indexers.iter().map(|_| FileEntries::default())).collect(),
         })
     }
 
@@ -324,11 +320,11 @@ impl FileWriter {
             file.send().await?;
             let uploading = async { file.upload.shutdown().await.map_err(Error::upload) };
             let indexing = async {
-                let Some(key) = &sink.layout.indexed_key else {
-                    return Ok(());
-                };
-                let name = key.index_of(&file.name);
-                file.index.store(&sink.staged.reserve(&name)?, &name).await
+                let id = DataFile::id_of(&file.name, size);
+                for (indexer, entries) in sink.indexers.iter().zip(file.entries) {
+                    indexer.add(id, entries).await?;
+                }
+                Ok(())
             };
             futures::try_join!(uploading, indexing)?;
             let rows = footer.file_metadata().num_rows() as usize;

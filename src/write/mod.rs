@@ -5,6 +5,7 @@ pub(crate) mod cluster;
 mod column;
 pub(crate) mod compaction;
 pub(crate) mod file;
+pub(crate) mod index;
 mod order;
 mod retire;
 mod rewrite;

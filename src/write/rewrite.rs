@@ -1,6 +1,6 @@
-//! Changes stored files: drops them, gives them deletion vectors, compacts them, or rebuilds their key index.
+//! Changes stored files: drops them, gives them deletion vectors, or compacts them.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -12,12 +12,13 @@ use roaring::RoaringTreemap;
 
 use super::Writer;
 use super::compaction::{Candidate, rewrites, to_optimize};
+use super::index::Occasion;
 use super::retire::{FileDeletes, deletes};
 use super::spark::is_misread;
 use crate::error::Result;
 use crate::exec::{Purpose, Spool};
 use crate::scan::{FileSet, FileTable};
-use crate::table::{Edit, Sandbox, WriteHints};
+use crate::table::{Edit, WriteHints};
 
 /// A file is rewritten once it has this many dead rows for each live one. At one, a change to half of
 /// a table's rows would write as much as a rebuild does.
@@ -63,12 +64,6 @@ impl Writer {
             deletes.remove(&emptied.position);
         }
         let groups = rewrites(&candidates, self.layout.sizes);
-        let rewritten: HashSet<_> = groups.iter().flatten().collect();
-        let unindexed = candidates
-            .iter()
-            .map(|file| file.position)
-            .filter(|&file| stored.files[file].has_broken_index())
-            .find(|file| !rewritten.contains(file));
         let groups = groups.into_iter().map(|group| {
             let changes_rows =
                 rewrite == Rewrite::All || group.iter().any(|file| deletes.contains_key(file));
@@ -88,14 +83,7 @@ impl Writer {
             )
         });
         let groups: Vec<_> = groups.collect();
-        let rewriting = async {
-            self.rewrite(stored, groups).await?;
-            // A rebuilt index belongs to a stored file, and would outlast a sandbox.
-            match unindexed.filter(|_| Sandbox::of(&self.state).is_none()) {
-                Some(file) => stored.rebuild_index(file).await,
-                None => Ok(()),
-            }
-        };
+        let rewriting = self.rewrite(stored, groups);
         let dead = deletes
             .into_iter()
             .map(|(file, it)| (file, it.dead))
@@ -140,6 +128,7 @@ impl Writer {
             rows = rows.union(arrivals)?;
         }
         let written = self.add(&rows.build()?, WriteHints::AGAIN).await?;
+        self.update_indexes(Occasion::Increment).await?;
         let kept = stored.live_rows().await? - retired;
         Ok((retired, written.saturating_sub(kept)))
     }
@@ -169,14 +158,7 @@ impl Writer {
             self.rewrite(stored, vec![(files.collect(), Edit::Layout)])
                 .await?;
         }
-        if let Some(key) = &self.layout.indexed_key {
-            let to_optimize = HashSet::<usize>::from_iter(to_optimize);
-            for file in (0..stored.files.len()).filter(|file| !to_optimize.contains(file)) {
-                stored.check_index(file, key).await?;
-                stored.rebuild_index(file).await?;
-            }
-        }
-        Ok(())
+        self.update_indexes(Occasion::Optimize).await
     }
 
     /// Writes the rows of each group's files again, without the dead ones and those given for each.

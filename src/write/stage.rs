@@ -15,6 +15,7 @@ use itertools::Itertools;
 use super::Rewrite;
 use super::cluster::{Rows, write_clustered};
 use super::file::Sink;
+use super::index::{Indexer, Occasion};
 use super::retire::deletes;
 use super::z_order::z_order;
 use crate::delta::cast_batch;
@@ -36,7 +37,9 @@ pub(crate) struct Writer {
 impl Writer {
     /// Stages the rows of a whole table, and returns how many there are.
     pub async fn build(&self, rows: &LogicalPlan) -> Result<u64> {
-        self.add(rows, WriteHints::WHOLE).await
+        let count = self.add(rows, WriteHints::WHOLE).await?;
+        self.update_indexes(Occasion::Build).await?;
+        Ok(count)
     }
 
     /// Stages the rows that an increment adds, and returns how many there are.
@@ -70,6 +73,7 @@ impl Writer {
             let compacting = self.apply_deletes(stored, BTreeMap::new(), rewrite);
             Phase::Write.time(compacting.boxed()).await?;
         }
+        self.update_indexes(Occasion::Increment).await?;
         Ok((retired, arrived))
     }
 
@@ -85,12 +89,13 @@ impl Writer {
     pub fn write<'a>(
         &'a self,
         rows: &'a LogicalPlan,
-        mut hints: WriteHints,
+        hints: WriteHints,
     ) -> BoxFuture<'a, Result<Vec<NewFile>>> {
         Box::pin(async move {
+            let (writer, mut hints) = self.gathering(hints).await?;
             let rows = Runnable::new(&self.state, rows).await;
             if let Some(job) = rows.job(true).await? {
-                let writing = job.write(self.staged.clone(), self.layout.clone(), hints);
+                let writing = job.write(writer.staged, writer.layout, hints);
                 return Phase::Write.time(writing).await;
             }
             let title = match hints.sorts_all {
@@ -102,7 +107,7 @@ impl Writer {
                 .compute(execution.plan.as_ref(), &StatisticsArgs::new())?
                 .num_rows;
             hints.expected_rows = (hints.expected_rows).max(*estimate.get_value().unwrap_or(&0));
-            let sink = self.sink(rows.plan(), hints).await?;
+            let sink = writer.sink(rows.plan(), hints).await?;
             let write = |inputs: Vec<SendableRecordBatchStream>| {
                 let stored = |rows| as_stored(rows, self.staged.schema().clone());
                 let mut inputs = inputs.into_iter().map(stored).collect_vec();
@@ -150,6 +155,7 @@ impl Writer {
         Ok(Sink {
             state: self.state.clone(),
             staged: self.staged.clone(),
+            indexers: Indexer::all(&self.state, &self.staged, &layout, hints),
             layout,
             hints,
             first_run: 0,

@@ -70,7 +70,7 @@ pub(super) async fn write(
         let sample = Sample::new(&partitions, schema, &order, &site)?;
         ranges = (hints.sorts_all || !sample.is_in_ranges()).then_some((sample, count));
     }
-    let work = StepKind::Write(WriteSpec::new(writer, order, hints.expected_rows)?);
+    let work = StepKind::Write(WriteSpec::new(writer, order, hints)?);
     let last = |plan: Plan| {
         let is_several = plan.properties().partitioning.partition_count() > 1;
         let plan = match ranges {
@@ -88,15 +88,13 @@ pub(super) async fn write(
 
 /// Takes over the files of each task. Neighbouring tasks that had few rows, as after a filter or an
 /// aggregate, would leave many small files, so theirs are compacted.
-async fn adopt(writer: &Writer, tasks: Vec<Vec<NewFile>>) -> Result<Vec<NewFile>> {
-    let (staged, index) = (&writer.staged, writer.layout.indexed_key.as_ref());
-    // A data file's own name, and its index's.
-    let names = |file: &NewFile| {
-        let index = index.map(|key| key.index_of(&file.add.path));
-        std::iter::once(str::to_owned(&file.add.path)).chain(index)
-    };
-    for name in tasks.iter().flatten().flat_map(names) {
-        staged.reserve(&name)?;
+async fn adopt(writer: &Writer, mut tasks: Vec<Vec<NewFile>>) -> Result<Vec<NewFile>> {
+    let staged = &writer.staged;
+    for file in tasks.iter_mut().flatten() {
+        staged.reserve(&file.add.path)?;
+        for (key, segment) in std::mem::take(&mut file.segments) {
+            staged.add_segment(key, segment)?;
+        }
     }
     let full = writer.layout.sizes.file_rows as u64;
     let (mut group, mut held) = (0, 0);
@@ -127,8 +125,8 @@ async fn adopt(writer: &Writer, tasks: Vec<Vec<NewFile>>) -> Result<Vec<NewFile>
         let table = provider_as_source(Arc::new(FileTable::new(version.files().clone())));
         let name = format!("small_{}", plans.len());
         plans.push(LogicalPlanBuilder::scan(name, table, None)?.build()?);
-        for name in own.iter().flat_map(names) {
-            small.push(staged.location.join(&name)?);
+        for file in &own {
+            small.push(staged.location.join(&file.add.path)?);
         }
     }
     files.extend(writer.write_again(plans).await?.into_iter().flatten());

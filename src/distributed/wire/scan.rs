@@ -26,7 +26,6 @@ use crate::distributed::Site;
 use crate::error::{Error, Result};
 use crate::prune::{KeyFilter, Pruner};
 use crate::scan::exec::{Scan, assign_partitions};
-use crate::scan::indexed::Lookups;
 use crate::scan::read::{Reader, RowGroupScan};
 use crate::scan::{DataFile, FILE, FileSet};
 
@@ -44,7 +43,6 @@ pub(in crate::distributed) struct PlannedScan<'a>(&'a Scan);
 pub(in crate::distributed) struct ScanSpec {
     schema: SchemaRef,
     constants: Vec<String>,
-    use_key_indexes: bool,
     predicate: Option<(Blob, SchemaRef)>,
     keys: Option<KeySetSpec>,
     batch_rows: usize,
@@ -79,9 +77,11 @@ impl<'a> PlannedScan<'a> {
         self.0.partitions.iter().flatten()
     }
 
-    /// The rows that pruning has left, deleted ones included.
+    /// The rows that pruning and an index have left, deleted ones included.
     pub fn rows(self) -> u64 {
-        self.row_groups().map(RowGroupScan::len).sum()
+        let hits = |scan| Some(self.0.reader.hits(scan)?.len() as u64);
+        let rows = |scan| hits(scan).unwrap_or_else(|| RowGroupScan::len(scan));
+        self.row_groups().map(rows).sum()
     }
 
     /// An estimate of the bytes that it decodes.
@@ -103,7 +103,6 @@ impl<'a> PlannedScan<'a> {
         Ok(ScanSpec {
             schema: files.schema.clone(),
             constants: files.constants.clone(),
-            use_key_indexes: files.use_key_indexes,
             predicate,
             keys: keys.transpose()?,
             batch_rows: self.0.reader.batch_rows,
@@ -124,7 +123,18 @@ impl<'a> PlannedScan<'a> {
         let (reader, position) = (&self.0.reader, row_groups[0].file);
         let file = &reader.files.files[position];
         let constants: Vec<_> = (file.constants.iter().map(ScalarValue::to_array)).try_collect()?;
-        let left_out = reader.left_out.get(&position).map(|rows| {
+        let mut left_out = reader.left_out.get(&position).cloned();
+        // The driver has asked the index, and a task reads only the rows that it found.
+        for scan in row_groups {
+            if let Some(hits) = reader.hits(scan) {
+                let mut missed = RoaringTreemap::new();
+                missed.insert_range(scan.rows.clone());
+                missed -= RoaringTreemap::from_iter(hits.iter().map(|hit| u64::from(hit.row)));
+                missed.optimize();
+                *left_out.get_or_insert_default() |= missed;
+            }
+        }
+        let left_out = left_out.map(|rows| {
             let mut bytes = Vec::new();
             rows.serialize_into(&mut bytes).map(|()| Blob(bytes))
         });
@@ -169,19 +179,13 @@ impl ScanSpec {
         let files = Arc::new(FileSet {
             schema: self.schema.clone(),
             files,
-            use_key_indexes: self.use_key_indexes,
+            indexes: None,
             logged_schema: None,
             constants: self.constants.clone(),
             meter: site.meter.clone(),
         });
         let keys = self.keys.as_ref().map(KeySetSpec::keys).transpose()?;
-        let (lookups, key_filter) = match &keys {
-            Some(keys) => (
-                Lookups::new(&files, keys, &row_groups).await?,
-                KeyFilter::new(keys)?,
-            ),
-            None => (None, None),
-        };
+        let key_filter = keys.as_ref().map(KeyFilter::new).transpose()?.flatten();
         let (predicate, columns) = match &self.predicate {
             Some((expr, columns)) => (Some(site.decode(expr, columns)?), columns),
             None => (None, &self.schema),
@@ -190,7 +194,6 @@ impl ScanSpec {
         let reader = Arc::new(Reader {
             pruner: Pruner::new(predicate, columns, keys.map(Arc::new)),
             key_filter,
-            lookups,
             left_out: Arc::new(left_out),
             batch_rows: self.batch_rows,
             ..Reader::plain(files, output)

@@ -16,6 +16,7 @@ use crate::table::{FileSizes, Layout, NewFile, NewSchema, Staged, WriteHints};
 use crate::write::Writer;
 use crate::write::cluster::write_clustered;
 use crate::write::file::Sink;
+use crate::write::index::Indexer;
 use crate::write::stage::as_stored;
 
 /// Sort keys over a table's columns: each expression, `descending` and `nulls_first`.
@@ -48,16 +49,17 @@ pub(in crate::distributed) struct WriteSpec {
     partition_keys: usize,
     few_partitions: bool,
     key_columns: Vec<String>,
-    indexed_key: Vec<Field>,
+    indexed_keys: Vec<Vec<Field>>,
+    guesses_indexes: bool,
     /// Rows in a file, a row group and a page.
     sizes: [usize; 3],
     expected_rows: usize,
 }
 
 impl WriteSpec {
-    pub fn new(writer: &Writer, order: SortSpec, expected_rows: usize) -> Result<Self> {
+    pub fn new(writer: &Writer, order: SortSpec, hints: WriteHints) -> Result<Self> {
         let (layout, sizes) = (&writer.layout, writer.layout.sizes);
-        let indexed = layout.indexed_key.as_ref();
+        let indexed = layout.indexed_keys.iter();
         Ok(Self {
             table: url(&writer.staged.location)?,
             schema: writer.staged.schema().clone(),
@@ -65,9 +67,10 @@ impl WriteSpec {
             partition_keys: layout.partition_keys,
             few_partitions: layout.few_partitions,
             key_columns: layout.key_columns.clone(),
-            indexed_key: indexed.map_or_else(Vec::new, |key| key.columns().to_vec()),
+            indexed_keys: indexed.map(|key| key.columns().to_vec()).collect(),
+            guesses_indexes: hints.guesses_indexes,
             sizes: [sizes.file_rows, sizes.row_group_rows, sizes.page_rows],
-            expected_rows,
+            expected_rows: hints.expected_rows,
         })
     }
 
@@ -78,12 +81,13 @@ impl WriteSpec {
         site: &Site,
     ) -> Result<Vec<NewFile>> {
         let [file_rows, row_group_rows, page_rows] = self.sizes;
+        let indexed = self.indexed_keys.iter().cloned();
         let layout = Layout {
             order: self.order.keys(&self.schema, site)?,
             partition_keys: self.partition_keys,
             few_partitions: self.few_partitions,
             key_columns: self.key_columns.clone(),
-            indexed_key: IndexedKey::new(self.indexed_key.clone()),
+            indexed_keys: indexed.filter_map(IndexedKey::new).collect(),
             curve: Vec::new(),
             deletion_vectors: false,
             small_rows: 0,
@@ -96,21 +100,26 @@ impl WriteSpec {
         // This change only tracks the files. The driver's is the one that is committed.
         let schema = NewSchema::Replace(self.schema.clone());
         let staged = Staged::new(&site.locate(&self.table)?, None, schema, &site.meter)?;
+        let staged = Arc::new(staged);
+        let hints = WriteHints {
+            expected_rows: self.expected_rows,
+            sorts_all: false,
+            guesses_indexes: self.guesses_indexes,
+        };
         let sink = Sink {
             state: site.state.clone(),
-            staged: Arc::new(staged),
+            indexers: Indexer::all(&site.state, &staged, &layout, hints),
+            staged,
             layout: Arc::new(layout),
-            hints: WriteHints {
-                expected_rows: self.expected_rows,
-                sorts_all: false,
-            },
+            hints,
             // Each task has one run of files for rows that come sorted, and one for the rest.
             first_run: 2 * site.partition,
             metrics: Default::default(),
         };
-        let files = write_clustered(&sink, vec![as_stored(rows, self.schema.clone())]).await;
-        if files.is_err() {
-            sink.staged.discard().await;
+        let mut files = write_clustered(&sink, vec![as_stored(rows, self.schema.clone())]).await;
+        match files.as_deref_mut() {
+            Ok([first, ..]) => first.segments = sink.staged.take_all_segments(),
+            _ => sink.staged.discard().await,
         }
         files
     }

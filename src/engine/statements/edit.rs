@@ -216,14 +216,7 @@ impl<'a> Editor<'a> {
 
     /// The plan of `query`, whose scan of the table is pruned by the keys that it is joined to.
     async fn pruned(&mut self, query: Query) -> Result<LogicalPlan> {
-        let (layout, files) = (&self.writer.layout, self.stored.files());
-        let table = |key: &[String]| {
-            // Only the model's own key uses an index, or a later step would build one for any column.
-            let is_indexed = layout.indexed_key.is_some()
-                && key.iter().sorted().eq(layout.key_columns.iter().sorted());
-            let files = files.read_as(files.schema.clone(), is_indexed);
-            FileTable::new(Arc::new(files)).with_addresses()
-        };
+        let table = FileTable::new(self.stored.files().clone()).with_addresses();
         let rows = plan(&self.scope, query).await?;
         let (rows, key) = (self.planner.push_down_join_keys(rows, TARGET, table)).await?;
         if self.key.is_empty() {

@@ -19,7 +19,8 @@ use crate::scan::{FileSet, FileTable, IndexedKey};
 use crate::sql::quote;
 use crate::sql::statement::Rules;
 use crate::strategy::repeated_key;
-use crate::table::{Staged, TableVersion};
+use crate::table::{FileSizes, Staged, TableVersion};
+use crate::write::index::{Occasion, update_indexes};
 
 pub(super) async fn record(rules: &Rules, staged: &mut Staged, planner: &Planner) -> Result<()> {
     for (_, value) in &rules.defaults {
@@ -116,6 +117,8 @@ pub(in crate::engine) fn enforce<'a>(
         let check = Check {
             planner: scope.planner(),
             table: &step.table,
+            staged,
+            sizes: model.map(|it| it.file_sizes).unwrap_or_default(),
             all: Arc::new(all),
             arrived: staged.preview_new_rows()?.files().clone(),
         };
@@ -134,6 +137,8 @@ pub(in crate::engine) fn enforce<'a>(
 struct Check<'a> {
     planner: Planner,
     table: &'a TableName,
+    staged: &'a Arc<Staged>,
+    sizes: FileSizes,
     /// The table after the change.
     all: Arc<FileSet>,
     arrived: Arc<FileSet>,
@@ -202,7 +207,7 @@ impl Check<'_> {
                 message,
             });
         }
-        self.index(&columns, is_whole).await
+        self.index(&columns).await
     }
 
     async fn parts(&self, key: &UniqueKey<'_>) -> Result<Vec<Expr>> {
@@ -234,19 +239,20 @@ impl Check<'_> {
             .build()?)
     }
 
-    /// Builds the key indexes that the lookup lacked, or that the next will want. Bounds rarely prune a text key.
-    async fn index(&self, columns: &[FieldRef], in_all_files: bool) -> Result<()> {
+    /// Indexes the key's columns for the next look-up, unless statistics prune them.
+    async fn index(&self, columns: &[FieldRef]) -> Result<()> {
         let key = IndexedKey::new(columns.iter().map(|field| field.as_ref().clone()));
-        let is_kept = crate::table::Sandbox::of(&self.planner.state).is_none();
-        let Some(key) = key.filter(|_| self.all.use_key_indexes && is_kept) else {
-            return Ok(());
-        };
-        for file in 0..self.all.files.len() {
-            if in_all_files {
-                self.all.check_index(file, &key).await?;
-            }
-            self.all.rebuild_index(file).await?;
-        }
-        Ok(())
+        let (state, key) = (
+            &self.planner.state,
+            key.filter(|_| self.all.indexes.is_some()),
+        );
+        update_indexes(
+            state,
+            self.staged,
+            key.as_slice(),
+            self.sizes,
+            Occasion::Increment,
+        )
+        .await
     }
 }

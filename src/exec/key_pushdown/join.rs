@@ -20,12 +20,12 @@ use crate::scan::FileTable;
 
 impl Planner {
     /// `plan` with its scan named `scan` pruned by the keys that it is joined to, and the names of
-    /// the key's columns. Given those names, `table` makes the table that the scan reads.
+    /// the key's columns. The scan reads `table`.
     pub(crate) fn push_down_join_keys<'a>(
         &'a self,
         plan: LogicalPlan,
         scan: &'a str,
-        table: impl FnOnce(&[String]) -> FileTable + Send + 'a,
+        table: FileTable,
     ) -> BoxFuture<'a, Result<(LogicalPlan, Vec<String>)>> {
         Box::pin(async move {
             let plan = crate::exec::share(&self.state, &plan).await;
@@ -47,7 +47,6 @@ impl Planner {
             let rows = self.evaluate(build).await?.plan();
             let names = on.iter().map(|key| key.column.name().clone());
             let names = names.unique().collect_vec();
-            let table = table(&names);
             let table = self.push_down_keys(rows.clone(), on, table).await?;
             let source = provider_as_source(Arc::new(table));
             let pruned = optimized.transform_up(|node| {

@@ -131,7 +131,7 @@ async fn read(
     let files = FileSet {
         schema: schema.clone(),
         files: vec![file.clone()],
-        use_key_indexes: false,
+        indexes: None,
         logged_schema: None,
         constants: Vec::new(),
         meter: Arc::default(),

@@ -1,52 +1,46 @@
-//! A per-file index from a key's hash to its rows, for keys that have no locality.
+//! Indexes from a key's hash to its rows, for keys that min/max statistics cannot prune.
 //!
-//! Every file of UUIDs has nearly the same bounds, so a merge would read the whole key column: 36
-//! bytes a row. With the index it reads about two. The index is derived data. One that is missing
-//! or damaged is ignored, and a later run builds it again.
+//! Every file of UUIDs has nearly the same bounds, so a look-up would read the whole key column. An
+//! index is a few immutable [segments](segment), each of which covers many data files, and a
+//! [manifest](manifest) that lists them. It is derived data: a file that no sound segment covers is
+//! scanned, and a later run indexes it.
 //!
-//! The hash is 128 bits of BLAKE3, so a hit needs no confirmation against the stored key. Entries
-//! are grouped into buckets by the hash's first bits, and the file holds, in order:
-//!
-//! | Part | Bytes | Read |
-//! |---|---|---|
-//! | `AKI1`, and an XXH3 of the next two parts | 12 | always |
-//! | The number of entries in each bucket | 1 a bucket | always |
-//! | The 16 bits of each hash that follow its bucket's | 2 an entry | always |
-//! | The last 112 bits of each hash, its row, and a checksum | 22 an entry | where those 16 bits match |
-//!
-//! Numbers are little-endian, and checksums are seeded with the index's name. A file of only
-//! `AKI1` says that its keys repeat too much for an index to pay.
+//! An entry is a `u128`: 96 bits of hash, then a row. The hash of a single column of four or eight
+//! bytes is a bijection, and any other is BLAKE3. So a hit is not confirmed against the stored key.
 
-mod build;
+mod encode;
 mod hash;
+mod locality;
+mod manifest;
 mod probe;
+mod segment;
+#[cfg(test)]
+mod tests;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Field};
 use itertools::Itertools;
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-pub(crate) use build::IndexBuilder;
-pub(super) use probe::{Hit, Lookup, Probe};
+pub(crate) use locality::{is_repetitive, looks_scattered};
+pub(crate) use manifest::{Index, KeyIndexes, Manifest};
+pub(super) use probe::{Hit, Probe};
+pub(crate) use segment::{Segment, SegmentReader, Shape};
 
 use crate::delta::type_name;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::prune::supports_min_max;
 
-const MAGIC: &[u8; 4] = b"AKI1";
-const HEADER: usize = 12;
-const TAIL: usize = 14;
-const ENTRY: usize = TAIL + 8;
-/// A smaller file's keys are read sooner than its index.
-const LEAST_ROWS: u64 = 2048;
+/// The bits of an entry that hold its row.
+const ROW_MASK: u128 = u32::MAX as u128;
 
-/// The columns that an index covers, by name.
+/// The columns that an index covers, sorted by name.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct IndexedKey(Vec<Field>);
 
 impl IndexedKey {
-    /// `None` unless some column is text: numbers are scanned about as fast as an index is read.
+    /// Columns whose equal values may differ in their bytes are left out. `None` if none remains.
     pub fn new(columns: impl IntoIterator<Item = Field>) -> Option<Self> {
         let columns = columns
             .into_iter()
@@ -55,113 +49,112 @@ impl IndexedKey {
             .sorted_by(|a, b| a.name().cmp(b.name()))
             .dedup()
             .collect_vec();
-        columns
-            .iter()
-            .any(|field| field.data_type().is_string())
-            .then_some(Self(columns))
+        (!columns.is_empty()).then_some(Self(columns))
     }
 
     pub fn columns(&self) -> &[Field] {
         &self.0
     }
 
-    /// Whether a file of this many rows gets an index.
-    pub fn suits(rows: u64) -> bool {
-        (LEAST_ROWS..=u32::MAX.into()).contains(&rows)
+    /// Each column's name and type, by which the manifest knows the key.
+    pub fn signature(&self) -> Vec<(String, String)> {
+        let part = |it: &Field| (it.name().clone(), type_name(it.data_type()).to_string());
+        self.0.iter().map(part).collect()
     }
 
-    /// The path, in the table's folder, of the index of the data file `data`.
-    pub fn index_of(&self, data: &str) -> String {
-        let key = self
-            .0
-            .iter()
-            .map(|field| format!("{:?} {}", field.name(), type_name(field.data_type())))
-            .join(",");
-        format!(
-            "_accrete/keys/{}-{:016x}.idx",
-            data.trim_end_matches(".parquet"),
-            xxh3_64(key.as_bytes())
-        )
+    /// Text takes ten times as long to scan as numbers do, so its index pays much sooner.
+    pub fn has_text(&self) -> bool {
+        self.0.iter().any(|field| field.data_type().is_string())
     }
 
-    /// The hash of each row of `parts`, which follow the order of [`columns`](Self::columns).
-    pub fn hashes(parts: &[ArrayRef]) -> Result<Vec<u128>> {
-        let plain = |part: &ArrayRef| match part.data_type() {
-            DataType::Boolean => cast(part, &DataType::Int8),
-            DataType::Utf8 => cast(part, &DataType::Utf8View),
-            _ => Ok(part.clone()),
+    /// A table of fewer rows is scanned sooner than its index is kept.
+    pub fn least_rows(&self, page_rows: usize) -> u64 {
+        (page_rows as u64).saturating_mul(if self.has_text() { 1 } else { 16 })
+    }
+
+    /// Whether its values fit 64 bits, which then serve as their hash.
+    fn is_narrow(&self) -> bool {
+        matches!(&self.0[..], [only] if matches!(only.data_type().primitive_width(), Some(4 | 8)))
+    }
+
+    /// Its columns among those of `rows`.
+    pub fn parts_of(&self, rows: &RecordBatch) -> Result<Vec<ArrayRef>> {
+        let part = |field: &Field| {
+            let part = rows.column_by_name(field.name());
+            let part = part.filter(|part| part.data_type() == field.data_type());
+            (part.cloned()).ok_or_else(|| Error::internal("rows lack a column of their index"))
         };
-        let parts: Vec<_> = parts.iter().map(plain).try_collect()?;
-        let parts = parts
-            .iter()
-            .map(|part| (part.as_string_view_opt(), part.to_data()))
-            .collect_vec();
-        let write = |row, bytes: &mut Vec<u8>| {
-            for (text, data) in &parts {
-                let value = match (text, data.data_type().primitive_width()) {
-                    _ if data.is_null(row) => None,
-                    (Some(text), _) => Some(text.value(row).as_bytes()),
-                    (_, width) => width
-                        .map(|width| &data.buffers()[0][(data.offset() + row) * width..][..width]),
-                };
-                // Lengths keep ('a', 'bc') apart from ('ab', 'c'), and NULL from ''.
-                let length = value.map_or(0, |value| value.len() as u32 + 1);
-                bytes.extend_from_slice(&length.to_le_bytes());
-                bytes.extend_from_slice(value.unwrap_or_default());
-            }
-        };
-        let rows = parts.first().map_or(0, |(_, data)| data.len());
-        Ok(hash::hash_keys(rows, write))
+        self.0.iter().map(part).collect()
     }
-}
 
-/// Where the parts of one index lie, which follows from its data file's row count.
-struct Shape {
-    entries: usize,
-    bucket_bits: u32,
-    seed: u64,
-}
-
-impl Shape {
-    /// Buckets hold four to eight entries on average.
-    fn new(name: &str, entries: usize) -> Self {
-        Self {
-            entries,
-            bucket_bits: (entries / 4).max(2).ilog2(),
-            seed: xxh3_64(name.as_bytes()),
+    /// The entries of `parts`, whose rows count from `first`. A key that is wholly NULL gets none.
+    pub fn entries(&self, parts: &[ArrayRef], first: u32) -> Result<Vec<u128>> {
+        let mut entries = match parts {
+            [only] if self.is_narrow() => narrow_hashes(only),
+            _ => wide_hashes(parts)?,
+        };
+        for (row, entry) in entries.iter_mut().enumerate() {
+            *entry = *entry & !ROW_MASK | u128::from(first.wrapping_add(row as u32));
         }
+        if let Some(has_value) = has_value(parts) {
+            let mut has_value = has_value.iter();
+            entries.retain(|_| has_value.next() == Some(true));
+        }
+        Ok(entries)
     }
+}
 
-    #[inline]
-    fn bucket(&self, hash: u128) -> usize {
-        ((hash >> 64) as u64 >> (64 - self.bucket_bits)) as usize
-    }
+/// Which rows have a value in some part. `None` if all do.
+fn has_value(parts: &[ArrayRef]) -> Option<BooleanBuffer> {
+    let valid = parts.iter().map(|part| Some(part.nulls()?.inner().clone()));
+    let valid = valid.collect::<Option<Vec<_>>>()?;
+    valid.into_iter().reduce(|a, b| &a | &b)
+}
 
-    #[inline]
-    fn fingerprint(&self, hash: u128) -> [u8; 2] {
-        (((hash >> 64) as u64 >> (48 - self.bucket_bits)) as u16).to_le_bytes()
+fn narrow_hashes(values: &ArrayRef) -> Vec<u128> {
+    // The finalizer of SplitMix64, each step of which can be undone.
+    let hash = |value: u64| {
+        let value = (value ^ value >> 30).wrapping_mul(0xBF58_476D_1CE4_E5B9);
+        let value = (value ^ value >> 27).wrapping_mul(0x94D0_49BB_1331_11EB);
+        u128::from(value ^ value >> 31) << 64
+    };
+    let data = values.to_data();
+    match data.data_type().primitive_width() {
+        Some(4) => (data.buffer::<u32>(0)[..data.len()].iter())
+            .map(|value| hash((*value).into()))
+            .collect(),
+        _ => (data.buffer::<u64>(0)[..data.len()].iter())
+            .map(|value| hash(*value))
+            .collect(),
     }
+}
 
-    fn fingerprints_start(&self) -> usize {
-        HEADER + (1 << self.bucket_bits)
-    }
-
-    fn entries_start(&self) -> usize {
-        self.fingerprints_start() + 2 * self.entries
-    }
-
-    /// Of the counts and fingerprints.
-    fn checksum(&self, index: &[u8]) -> [u8; 8] {
-        xxh3_64_with_seed(&index[HEADER..self.entries_start()], self.seed).to_le_bytes()
-    }
-
-    fn has_sound_head(&self, index: &[u8]) -> bool {
-        index[..HEADER] == [&MAGIC[..], &self.checksum(index)].concat()
-    }
-
-    /// It covers the position, so that an entry is valid nowhere else.
-    #[inline]
-    fn entry_checksum(&self, position: usize, entry: &[u8]) -> [u8; 4] {
-        (xxh3_64_with_seed(&entry[..TAIL + 4], self.seed ^ position as u64) as u32).to_le_bytes()
-    }
+fn wide_hashes(parts: &[ArrayRef]) -> Result<Vec<u128>> {
+    let plain = |part: &ArrayRef| match part.data_type() {
+        DataType::Boolean => cast(part, &DataType::Int8),
+        DataType::Utf8 => cast(part, &DataType::Utf8View),
+        _ => Ok(part.clone()),
+    };
+    let parts: Vec<_> = parts.iter().map(plain).try_collect()?;
+    let parts = parts
+        .iter()
+        .map(|part| (part.as_string_view_opt(), part.to_data()))
+        .collect_vec();
+    let write = |row, bytes: &mut Vec<u8>| {
+        for (text, data) in &parts {
+            let value = match (text, data.data_type().primitive_width()) {
+                _ if data.is_null(row) => None,
+                (Some(text), _) => Some(text.value(row).as_bytes()),
+                (_, width) => {
+                    width.map(|width| &data.buffers()[0][(data.offset() + row) * width..][..width])
+                }
+            };
+            // Lengths keep ('a', 'bc') apart from ('ab', 'c'), and NULL from ''.
+            let length = value.map_or(0, |value| value.len() as u32 + 1);
+            bytes.extend_from_slice(&length.to_le_bytes());
+            bytes.extend_from_slice(value.unwrap_or_default());
+        }
+    };
+    let rows = parts.first().map_or(0, |(_, data)| data.len());
+    Ok(hash::hash_keys(rows, write))
 }

@@ -14,7 +14,10 @@ use crate::delta::log::{Add, CommitMetadata, Log, Remove};
 use crate::error::{Result, Warning};
 
 /// Commits between checkpoints, and so the most log entries that a run replays.
-const CHECKPOINT_INTERVAL: u64 = 16;
+const CHECKPOINT_INTERVAL: usize = 16;
+/// Large entries get their checkpoints sooner, so that a run replays about this much at most. A merge
+/// that touches every file of a large table lists them all.
+const REPLAYED_BYTES: usize = 256 << 10;
 
 /// The operation name of a compaction. A checkpoint always follows it.
 pub(crate) const OPTIMIZE: &str = "OPTIMIZE";
@@ -46,10 +49,12 @@ impl Staged {
             if lock.is_some() && !self.has_files(DateTime::<Utc>::MIN_UTC).await {
                 return Ok(Commit::Lost);
             }
-            while let Some(winner) = log
-                .add(version, self.id, self.entry(operation, note.clone()))
-                .await?
-            {
+            let entry = self.entry(operation, note.clone());
+            let interval = 1
+                << (REPLAYED_BYTES / entry.len())
+                    .clamp(1, CHECKPOINT_INTERVAL)
+                    .ilog2();
+            while let Some(winner) = log.add(version, self.id, entry.clone()).await? {
                 // A vacuum changes no rows, so take the next version if it cannot have deleted our files.
                 match winner.vacuum() {
                     Some(vacuum) if note.vacuum.is_none() && self.has_files(vacuum.until).await => {
@@ -60,13 +65,14 @@ impl Staged {
             }
             drop(lock);
             let checkpoint = async {
-                match version > 0 && version % CHECKPOINT_INTERVAL == 0 || operation == OPTIMIZE {
+                match version > 0 && version % interval == 0 || operation == OPTIMIZE {
                     true => log.checkpoint(version).await,
                     false => Ok(()),
                 }
             };
-            let (marked, checkpointed) = futures::join!(log.mark_head(version), checkpoint);
-            if let Err(cause) = marked.and(checkpointed) {
+            let (marked, checkpointed, indexed) =
+                futures::join!(log.mark_head(version), checkpoint, self.store_key_indexes());
+            if let Err(cause) = marked.and(checkpointed).and(indexed) {
                 self.meter.warn(Warning::LogMaintenance(format!(
                     "the rows are committed, but the log's upkeep failed: {cause}"
                 )));

@@ -31,7 +31,8 @@ impl Staged {
             metadata: preview.metadata,
             files: preview.adds,
         };
-        let mut next = TableVersion::new(self.location.clone(), replay, &self.meter)?;
+        let next = TableVersion::new(self.location.clone(), replay, &self.meter)?;
+        let mut next = next.with_key_indexes(Some(self.key_indexes()));
         // This version is not in the log, so its state cannot be looked up there later.
         let (name, mut state) = (self.edits.lock().state.clone(), None);
         if let Some((name, _)) = name {
@@ -51,6 +52,7 @@ impl Staged {
     pub fn and_then(&self, later: &[&Self]) -> Result<Self> {
         let last = later.last().copied().unwrap_or(self);
         let (mut edits, mut metadata) = (Edits::default(), last.metadata.clone());
+        edits.indexes = Some(last.key_indexes());
         edits.state.clone_from(&last.edits.lock().state);
         edits.duration = last.edits.lock().duration;
         for step in later.iter().copied().chain([self]) {
