@@ -37,17 +37,34 @@ pub(crate) enum InputVersion {
 }
 
 /// How an input differs from an earlier version.
-#[derive(Default)]
 pub(crate) struct Difference {
     pub added: Option<LogicalPlan>,
     pub retired: Option<LogicalPlan>,
     /// The stored size of both.
     pub bytes: u64,
+    /// How many rows each has, where that is known without reading them.
+    pub added_rows: Option<u64>,
+    pub retired_rows: Option<u64>,
     /// The position and the path's hash of each source file that `added` reads.
     pub new_files: Vec<(usize, String)>,
     /// The hashes of the source files that have other rows now. What they had is not known.
     pub replaced_files: Vec<String>,
     pub removed_files: Vec<String>,
+}
+
+impl Default for Difference {
+    fn default() -> Self {
+        Self {
+            added: None,
+            retired: None,
+            bytes: 0,
+            added_rows: Some(0),
+            retired_rows: Some(0),
+            new_files: Vec::new(),
+            replaced_files: Vec::new(),
+            removed_files: Vec::new(),
+        }
+    }
 }
 
 impl Input {
@@ -84,6 +101,17 @@ impl Input {
         }
     }
 
+    /// How many rows it has, if its log or footers tell.
+    pub fn rows(&self) -> Option<u64> {
+        match &self.contents {
+            Contents::Table(table) => {
+                let files = table.files().files.iter();
+                (files.map(|it| Some(it.stats.num_records?.saturating_sub(it.dead_rows())))).sum()
+            }
+            Contents::Files(files, _) => files.iter().map(|file| file.rows).sum(),
+        }
+    }
+
     /// When each file was written, in milliseconds since 1970.
     pub fn file_times(&self) -> Vec<i64> {
         match &self.contents {
@@ -113,6 +141,8 @@ impl Input {
             (Contents::Table(table), InputVersion::Table { version, digest }) => {
                 let changes = table.changes_since(*version, digest).await?;
                 Ok(Difference {
+                    added_rows: Some(changes.added.as_ref().map_or(0, |it| it.rows)),
+                    retired_rows: Some(changes.retired.as_ref().map_or(0, |it| it.rows)),
                     bytes: changes
                         .added
                         .iter()
@@ -141,6 +171,8 @@ impl Input {
                 Ok(Difference {
                     added: (!new.is_empty()).then(|| self.rows_of(&new)).transpose()?,
                     retired: None,
+                    added_rows: new.iter().map(|&file| files[file].rows).sum(),
+                    retired_rows: Some(0),
                     bytes: new.iter().map(|&file| files[file].bytes).sum(),
                     new_files: new.iter().copied().zip(paths()).collect(),
                     replaced_files: paths().filter(|path| seen.contains_key(path)).collect(),

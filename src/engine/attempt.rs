@@ -455,7 +455,14 @@ pub(super) fn write_change<'a>(
             writer.rewrite_in_order(files, retire, arrive).await?
         } else {
             let arriving = writer.arrive(arrive).map(move |rows| Ok(rows? + written));
-            (writer.increment(files, retire, arriving.boxed(), rewrite)).await?
+            let (counts, kept) = futures::try_join!(
+                writer.increment(files, retire, arriving.boxed(), rewrite),
+                writer.encode_retired(files, change.retired_rows.as_ref())
+            )?;
+            if let Some((parquet, rows)) = kept.filter(|(_, rows)| *rows == counts.0) {
+                writer.staged.keep_retired(parquet, rows).await?;
+            }
+            counts
         };
         Ok(Figures::of_change(retired, arrived, change.updates))
     })

@@ -102,6 +102,16 @@ impl FileTable {
         )
     }
 
+    /// About how many rows of `scan` are neither dead nor left out.
+    pub(super) fn rows_in(&self, scan: &RowGroupScan) -> f64 {
+        let file = &self.files.files[scan.file];
+        let left_out = self.only.as_ref().and_then(|only| only.get(&scan.file));
+        let below = |row: u64| Some(left_out?.rank(row.checked_sub(1)?));
+        let left_out = below(scan.rows.end).unwrap_or(0) - below(scan.rows.start).unwrap_or(0);
+        let all = file.stats.num_records.unwrap_or(u64::MAX).max(1);
+        (scan.len() - left_out) as f64 * (1.0 - file.dead_rows() as f64 / all as f64)
+    }
+
     /// The size of all the files that it could read.
     pub fn bytes(&self) -> u64 {
         self.files.bytes()
@@ -183,6 +193,9 @@ impl FileTable {
             let mut scans = Vec::new();
             for (&file, footer) in positions.iter().zip(load_footers(&files).await?) {
                 scans.extend(set.row_groups(file, footer, pruner)?);
+            }
+            if self.only.is_some() {
+                scans.retain(|scan| self.rows_in(scan) > 0.0);
             }
             Ok((positions, scans))
         })

@@ -89,6 +89,22 @@ impl Selection {
             }
             Self::Runs(runs) => runs,
         };
+        // A change feed leaves out nearly all rows, and must not step through them.
+        if runs
+            .last()
+            .is_some_and(|last| 2 * gone.len() > u64::from(last.end))
+        {
+            let mut kept = RoaringTreemap::new();
+            for run in &runs {
+                kept.insert_range(start + u64::from(run.start)..start + u64::from(run.end));
+            }
+            let all = kept.len();
+            kept -= gone;
+            if 16 * kept.len() < all {
+                let rows = kept.iter().map(|row| (row - start) as u32);
+                return Self::of_runs(rows.map(|row| row..row + 1));
+            }
+        }
         let mut gone = gone.iter();
         gone.advance_to(start);
         let (mut gone, mut kept) = (gone.map(|row| row - start).peekable(), Vec::new());

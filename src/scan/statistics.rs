@@ -47,7 +47,7 @@ impl FileTable {
             if self.whole().is_none() {
                 let scans = self.prune(&self.pruner(state, filters)?).await?;
                 kept = scans.iter().map(|scan| scan.file).dedup().collect();
-                rows = Some(scans.iter().map(|scan| scan.len() as f64).sum());
+                rows = Some(scans.iter().map(|scan| self.rows_in(scan)).sum());
             } else if !filters.is_empty()
                 && (set.logged_schema.is_some() || !set.constants.is_empty())
             {

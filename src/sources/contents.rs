@@ -27,6 +27,8 @@ pub(crate) struct FileStamp {
     /// Where it lies, in full and with no credentials.
     pub location: String,
     pub bytes: u64,
+    /// Known if it has a footer.
+    pub rows: Option<u64>,
     pub milliseconds: i64,
 }
 
@@ -44,6 +46,7 @@ impl FileStamp {
             )),
             location: String::new(),
             bytes: file.size,
+            rows: None,
             milliseconds: file.last_modified.timestamp_millis(),
         }
     }

@@ -139,8 +139,8 @@ pub(crate) fn of_table(table: Arc<TableVersion>) -> Opened {
     (provider, Contents::Table(table))
 }
 
-fn stamps(files: &[SourceFile]) -> Arc<Vec<FileStamp>> {
-    Arc::new(files.iter().map(|it| it.stamp.at(&it.location)).collect())
+fn stamps(files: &[SourceFile]) -> Vec<FileStamp> {
+    files.iter().map(|it| it.stamp.at(&it.location)).collect()
 }
 
 async fn open_parquet(
@@ -150,7 +150,7 @@ async fn open_parquet(
     typing: &mut SourceTyping,
     meter: &Arc<Meter>,
 ) -> Result<Opened> {
-    let stamps = stamps(&files);
+    let mut stamps = stamps(&files);
     let columns = match (options.union_by_name, typing.is_remembered()) {
         (true, _) => ParquetColumns::ByName,
         (false, true) => ParquetColumns::Growing(listing::oldest(files.iter())),
@@ -180,13 +180,16 @@ async fn open_parquet(
     }
     let files =
         parquet::parquet_files(with(&constants)?, constants.fields(), columns, meter).await?;
+    for (stamp, file) in stamps.iter_mut().zip(&files.files) {
+        stamp.rows = Some(file.rows().await?);
+    }
     // A writer that guesses types, such as pandas, gives this one to a column with no value.
     let blank = (files.schema.fields().iter()).filter(|it| it.data_type().is_null());
     typing.untyped.extend(blank.map(|it| it.name().clone()));
     let table = FileTable::new(Arc::new(files));
     let all = Arc::new(table.clone());
     let subset = move |files: &[usize]| Arc::new(table.clone().of_files(files)) as _;
-    Ok((all, Contents::Files(stamps, Arc::new(subset))))
+    Ok((all, Contents::Files(stamps.into(), Arc::new(subset))))
 }
 
 async fn open_text<F: TextFormat>(
@@ -210,7 +213,7 @@ async fn open_text<F: TextFormat>(
     let table = Arc::new(table);
     let all = table.clone();
     let subset = move |files: &[usize]| Arc::new(table.of_files(files)) as _;
-    Ok((all, Contents::Files(stamps, Arc::new(subset))))
+    Ok((all, Contents::Files(stamps.into(), Arc::new(subset))))
 }
 
 /// Names of columns and keys match ignoring case.

@@ -33,6 +33,12 @@ pub struct InputChange {
     pub changed_bytes: u64,
     /// The stored size of the whole input.
     pub total_bytes: u64,
+    /// How many rows `added` has. This and the next two are `None` for CSV and JSON, which would have to be read.
+    pub added_rows: Option<u64>,
+    /// How many rows `retired` has.
+    pub retired_rows: Option<u64>,
+    /// How many rows the whole input has now.
+    pub total_rows: Option<u64>,
 }
 
 impl InputChange {
@@ -144,6 +150,9 @@ impl Increment {
             retired: found.retired,
             changed_bytes: found.bytes,
             total_bytes: input.bytes(),
+            added_rows: found.added_rows,
+            retired_rows: found.retired_rows,
+            total_rows: input.rows(),
         })
     }
 }

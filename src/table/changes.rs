@@ -1,199 +1,130 @@
 //! A table's change feed: the rows added and removed between two versions, derived from the log.
 
-use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
+mod commits;
+mod parts;
 
-use futures::TryStreamExt;
+use std::collections::HashMap;
+
 use futures::future::BoxFuture;
-use itertools::Itertools;
 use object_store::ObjectStoreExt;
-use roaring::RoaringTreemap;
-use xxhash_rust::xxh3::xxh3_128;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
+use self::commits::Commit;
+use self::parts::{Part, Parts};
 use super::TableVersion;
-use crate::delta::deletion_vector::DeletionVector;
-use crate::delta::log::{Add, Log, ReplayedLog};
+use crate::delta::log::{Add, FilePath, RowChangeFiles};
+use crate::delta::stats::FileStats;
 use crate::error::{Error, Result};
-use crate::scan::{FileSet, FileTable};
+use crate::scan::FileTable;
 
 /// A non-empty selection of rows from a table's files.
 pub(crate) struct FileRows {
     pub table: FileTable,
+    pub rows: u64,
     /// Their estimated stored size.
     pub bytes: u64,
 }
 
-/// A row that was rewritten with the same values appears in both.
+/// A row that was rewritten with the same values may appear in both.
 pub(crate) struct RowChanges {
     pub added: Option<FileRows>,
     pub retired: Option<FileRows>,
 }
 
-/// A file, and the row numbers to read from it. `None` reads all its live rows.
-type FileSelection = (Add, Option<RoaringTreemap>);
+fn digest<'a>(files: impl Iterator<Item = &'a Add>) -> String {
+    let files = files.map(|add| {
+        let vector = add.deletion_vector.as_ref();
+        let (name, offset) = vector.map_or(("", None), |it| (&it.path_or_inline_dv, it.offset));
+        xxh3_128(format!("{} {} {name} {}", add.path, add.size, offset.unwrap_or(0)).as_bytes())
+    });
+    format!("{:032x}", files.fold(0, u128::wrapping_add))
+}
 
 impl TableVersion {
     /// A hash of the files and their deletion vectors. Two versions with the same digest have the same rows.
     pub fn digest(&self) -> String {
-        let files = self.adds.iter().map(|add| {
-            let vector = add.deletion_vector.as_ref();
-            let (name, offset) = vector.map_or(("", None), |it| (&it.path_or_inline_dv, it.offset));
-            xxh3_128(format!("{} {} {name} {}", add.path, add.size, offset.unwrap_or(0)).as_bytes())
-        });
-        format!("{:032x}", files.fold(0, u128::wrapping_add))
+        digest(self.adds.iter())
     }
 
     /// The rows changed since version `number`, which must have this [digest](Self::digest). Compaction changes none.
+    /// A column that was added since is NULL in the rows from before.
     pub fn changes_since<'a>(
         &'a self,
         number: u64,
         digest: &'a str,
     ) -> BoxFuture<'a, Result<RowChanges>> {
         Box::pin(async move {
-            let log = Log(&self.location);
-            let unrelated = || {
+            let (mut files, commits) = self.commits_since(number, digest).await?;
+            let (mut parts, mut oldest) = (Parts::default(), 0);
+            for commit in commits {
+                oldest = oldest.max(commit.oldest_kept);
+                let recorded = self.recorded_changes(&commit).await;
+                let derived = Parts::of(commit.actions, &mut files);
+                parts.extend(recorded.unwrap_or(derived));
+            }
+            // A staged version has a number that another writer's commit may have taken.
+            if self::digest(files.values()) != self.digest() {
+                return Err(Error::NotFound("its log leads to other files".into()));
+            }
+            parts.resolve(self).await?;
+            // No vacuum deletes a file that the table still has, so only the dropped files need checking.
+            let is_dropped = |file: &Add| !files.contains_key(&file.path);
+            let vacuumed = || {
                 Error::NotFound(format!(
-                    "it is not the table whose version {number} was read last"
+                    "its history since version {number} has been vacuumed"
                 ))
             };
-            if number >= self.version {
-                return Err(unrelated());
+            if oldest > number && parts.data_files().any(is_dropped) {
+                return Err(vacuumed());
             }
-            // A listing from 64 versions back finds a checkpoint of ours. Another tool may write them less often.
-            let mut listing = log.list(number.saturating_sub(64)).await?;
-            if number > 64 && listing.checkpoint_for(number).is_none() {
-                listing = log.list(0).await?;
-            }
-            let earlier = log.replay(&listing, number).await?;
-            let earlier = Self::new(self.location.clone(), earlier, &self.files().meter)?;
-            if earlier.digest() != digest {
-                return Err(unrelated());
-            }
-            let mut files: HashMap<_, _> = earlier
-                .adds
-                .into_iter()
-                .map(|add| (add.path.clone(), add))
-                .collect();
-            let (mut added, mut retired, mut oldest) = (Vec::new(), Vec::new(), 0);
-            let mut entries = log.entries(number + 1..=self.version);
-            while let Some(entry) = entries.try_next().await? {
-                oldest = oldest.max(entry.oldest_kept());
-                let actions = entry.actions()?;
-                let columns = |it: &crate::delta::log::Metadata| {
-                    (it.schema_string.clone(), it.partition_columns.clone())
-                };
-                if (actions.metadata.iter().chain([&earlier.metadata]))
-                    .any(|it| columns(it) != columns(&self.metadata))
-                {
-                    return Err(Error::NotFound("its columns have changed".into()));
-                }
-                let mut gone = HashMap::new();
-                for remove in actions.removed {
-                    gone.extend(
-                        files
-                            .remove_entry(&remove.path)
-                            .filter(|_| remove.data_change),
-                    );
-                }
-                for add in actions.added {
-                    match (
-                        gone.remove(&add.path),
-                        files.insert(add.path.clone(), add.clone()),
-                    ) {
-                        (Some(before), _) | (_, Some(before)) => {
-                            let (then, now) = futures::try_join!(
-                                self.deleted_rows(&before),
-                                self.deleted_rows(&add)
-                            )?;
-                            // Statistics may cover only live rows, so read each row through the `add` in which it is
-                            // live.
-                            let whole = |file: Add| Add {
-                                deletion_vector: None,
-                                ..file
-                            };
-                            added.push((whole(add), Some(&then - &now)));
-                            retired.push((whole(before), Some(now - then)));
-                        }
-                        _ if add.data_change => added.push((add, None)),
-                        _ => {}
-                    }
-                }
-                retired.extend(gone.into_values().map(|add| (add, None)));
-            }
-            // No vacuum deletes a file that the table still has, so only the dropped files need checking.
-            let needed = added.iter().chain(&retired).map(|(add, _)| add);
-            let dropped = needed.filter(|add| !files.contains_key(&add.path));
-            let dropped = dropped.map(|add| (add.clone(), None)).collect_vec();
-            if !dropped.is_empty() && (oldest > number || !self.all_exist(dropped).await?) {
-                return Err(Error::NotFound(format!(
-                    "its history since version {number} has been vacuumed"
-                )));
-            }
+            let (added, retired) = futures::try_join!(
+                self.rows_of(parts.added, &is_dropped),
+                self.rows_of(parts.retired, &is_dropped)
+            )?;
+            let (added, retired) = added.zip(retired).ok_or_else(vacuumed)?;
             Ok(RowChanges {
-                added: self.rows_of(added).await?,
-                retired: self.rows_of(retired).await?,
+                added: Some(added).filter(|it| it.rows > 0),
+                retired: Some(retired).filter(|it| it.rows > 0),
             })
         })
     }
 
-    async fn deleted_rows(&self, file: &Add) -> Result<RoaringTreemap> {
-        let Some(descriptor) = file.deletion_vector.clone() else {
-            return Ok(RoaringTreemap::new());
+    /// The changes that `commit` has recorded itself, if its file of retired rows is intact.
+    async fn recorded_changes(&self, commit: &Commit) -> Option<Parts> {
+        let RowChangeFiles {
+            added,
+            retired,
+            rows,
+            xxh3,
+        } = commit.row_changes.as_ref()?;
+        let file = self.location.join(retired).ok()?;
+        let found = file.store().get_opts(file.path(), crate::storage::small());
+        let bytes = found.await.ok()?.bytes().await.ok()?;
+        if format!("{:016x}", xxh3_64(&bytes)) != *xxh3 {
+            return None;
+        }
+        let mut file = Add {
+            path: FilePath::plain(retired.clone()),
+            size: bytes.len() as i64,
+            ..Add::default()
         };
-        let table = self.location.clone();
-        DeletionVector { table, descriptor }.read().await
+        FileStats::exact(*rows).write_to(&mut file).ok()?;
+        let adds: HashMap<_, _> = (commit.actions.added.iter())
+            .map(|add| (&*add.path, add))
+            .collect();
+        let added = (added.iter()).map(|path| Some(Part::live((*adds.get(&**path)?).clone())));
+        Some(Parts::new(
+            added.collect::<Option<_>>()?,
+            vec![Part::kept(file)],
+        ))
     }
 
-    fn file_set(&self, parts: &[FileSelection]) -> Result<Arc<FileSet>> {
-        // A version sorts its files by modification time, so number them to keep this order. A file may repeat.
-        let files = parts
-            .iter()
-            .zip(0..)
-            .map(|((add, _), modification_time)| Add {
-                modification_time,
-                ..add.clone()
-            });
-        let replay = ReplayedLog {
-            version: self.version,
-            protocol: self.protocol.clone(),
-            metadata: self.metadata.clone(),
-            files: files.collect_vec(),
-        };
-        let version = Self::new(self.location.clone(), replay, &self.files().meter)?;
-        Ok(Arc::clone(version.files()))
-    }
-
-    async fn all_exist(&self, parts: Vec<FileSelection>) -> Result<bool> {
-        let files = self.file_set(&parts)?;
-        let heads =
-            (files.files.iter()).map(|file| file.location.store().head(file.location.path()));
-        match futures::future::try_join_all(heads).await {
+    async fn has_file(&self, add: &Add) -> Result<bool> {
+        let file = self.location.join(&add.path)?;
+        match file.store().head(file.path()).await {
             Err(object_store::Error::NotFound { .. }) => Ok(false),
             found => Ok(found.map(|_| true)?),
         }
-    }
-
-    async fn rows_of(&self, mut parts: Vec<FileSelection>) -> Result<Option<FileRows>> {
-        parts.retain(|(_, rows)| rows.as_ref().is_none_or(|rows| !rows.is_empty()));
-        if parts.is_empty() {
-            return Ok(None);
-        }
-        let files = self.file_set(&parts)?;
-        let (mut left_out, mut bytes) = (BTreeMap::new(), 0.0);
-        for (position, (file, (_, wanted))) in files.files.iter().zip(parts).enumerate() {
-            let (rows, mut others) = (file.rows().await?, RoaringTreemap::new());
-            if let Some(wanted) = wanted {
-                others.insert_range(0..rows);
-                others -= wanted;
-            }
-            bytes += file.size as f64 * (file.live_rows().await? - others.len()) as f64
-                / rows.max(1) as f64;
-            left_out.insert(position, others);
-        }
-        Ok(Some(FileRows {
-            table: FileTable::new(files).only(left_out),
-            bytes: bytes as u64,
-        }))
     }
 
     /// When each file was written, in milliseconds since 1970.

@@ -3,6 +3,7 @@
 mod indexes;
 mod publish;
 mod restore;
+mod row_changes;
 mod state;
 mod steps;
 
@@ -24,7 +25,7 @@ use uuid::Uuid;
 use super::state::StateFile;
 use super::version::{TableVersion, VIEW_PROPERTY};
 use crate::delta::deletion_vector::VectorFile;
-use crate::delta::log::{Add, FilePath, Metadata, ReplayedLog};
+use crate::delta::log::{Add, FilePath, Metadata, ReplayedLog, RowChangeFiles};
 use crate::delta::protocol::Protocol;
 use crate::delta::stats::FileStats;
 use crate::error::{Error, Result};
@@ -134,6 +135,7 @@ struct Edits {
     only_retains_state: bool,
     /// The event-time ranges that this change replaces.
     windows: Vec<Range<i64>>,
+    row_changes: Option<RowChangeFiles>,
     /// Every file that was started, so that all can be deleted on rollback.
     written: Vec<Location>,
     indexes: Option<Arc<KeyIndexes>>,

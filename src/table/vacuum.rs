@@ -35,6 +35,7 @@ static OUR_FILES: LazyLock<Option<Regex>> = LazyLock::new(|| {
     let names = [
         format!(r"part-[0-9]+-[0-9]+-{id}\.parquet"),
         format!(r"_accrete/state-{id}\.json"),
+        format!(r"_accrete/retired-{id}\.parquet"),
         format!(r"_accrete/scratch/{id}.*"),
         r"_accrete/keys/.+\.idx".to_owned(),
         r"(.+/)?\.draft-[^/]+".to_owned(),
@@ -288,12 +289,14 @@ impl CommitSummary {
         let files = entry.actions()?;
         let added = files.added.iter().map(|it| (&it.path, &it.deletion_vector));
         let removed = files.removed.iter();
+        let changes = entry.note.as_ref().and_then(|it| it.row_changes.as_ref());
+        let retired = Vec::from_iter(changes.map(|it| it.retired.clone()));
         Ok(Self {
             version: entry.version,
             // Take the later time, which keeps more: the writer's clock may lag, and a copied lake has new file times.
             time: entry.time.max(entry.written),
             vacuum: entry.vacuum(),
-            added: paths(table, added)?,
+            added: [paths(table, added)?, retired].concat(),
             removed: paths(table, removed.map(|it| (&it.path, &it.deletion_vector)))?,
             is_ours: entry.note.is_some(),
             state: entry.note.and_then(|note| note.state),

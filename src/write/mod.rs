@@ -8,6 +8,7 @@ pub(crate) mod file;
 pub(crate) mod index;
 mod order;
 mod retire;
+mod retired_rows;
 mod rewrite;
 mod row_group;
 mod spark;

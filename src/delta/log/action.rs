@@ -114,6 +114,19 @@ pub(crate) struct Remove {
 }
 
 impl Remove {
+    /// The `add` that it undoes, without statistics. `None` if its writer left out too much.
+    pub fn file(&self, is_partitioned: bool) -> Option<Add> {
+        let none = (!is_partitioned).then(StringMap::new);
+        let values = self.partition_values.clone().filter(|it| !it.is_empty());
+        Some(Add {
+            path: self.path.clone(),
+            partition_values: values.or(none)?,
+            size: self.size?,
+            deletion_vector: self.deletion_vector.clone(),
+            ..Add::default()
+        })
+    }
+
     /// The action that undoes `add`. Delta identifies a file by its path together with its deletion vector.
     pub fn of(add: &Add, data_change: bool, now: i64) -> Self {
         Self {

@@ -43,6 +43,19 @@ pub(crate) struct CommitMetadata {
     pub(crate) restored: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) vacuum: Option<VacuumMarker>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) row_changes: Option<RowChangeFiles>,
+}
+
+/// The files that hold just the rows that a commit changes.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct RowChangeFiles {
+    /// The paths of the data files with new rows. The commit's others hold rows that it has only moved.
+    pub added: Vec<String>,
+    /// The path of a Parquet file of the retired rows, with their number and its hash.
+    pub retired: String,
+    pub rows: u64,
+    pub xxh3: String,
 }
 
 impl CommitMetadata {

@@ -20,7 +20,7 @@ use uuid::Uuid;
 pub(crate) use action::{Add, FilePath, Remove};
 pub(crate) use checkpoint::{checkpoint_name, checksum_name};
 pub(crate) use entry::CommitMetadata;
-pub(crate) use entry::{LogEntry, VacuumMarker};
+pub(crate) use entry::{Actions, LogEntry, RowChangeFiles, VacuumMarker};
 pub(crate) use listing::LogListing;
 pub(crate) use metadata::{FORMAT, Metadata, NEWER};
 pub(crate) use replay::ReplayedLog;

@@ -140,6 +140,7 @@ impl Staged {
             state: edits.state.as_ref().map(|(name, _)| name.clone()),
             staged_microseconds: edits.duration.map(|it| it.as_micros() as u64),
             windows: edits.windows.clone(),
+            row_changes: edits.row_changes.clone(),
             ..note
         };
         let info = json!({"commitInfo": {

@@ -62,6 +62,7 @@ impl Staged {
             }
         }
         edits.only_retains_state = !(later.iter().copied().chain([self])).any(Self::brings_state);
+        edits.row_changes = Self::row_changes_of(&[&[self], later].concat());
         if later.is_empty() {
             let own = self.edits.lock();
             (edits.added, edits.removed) = (own.added.clone(), own.removed.clone());
