@@ -1,4 +1,4 @@
-//! Parquet's bit-packed encodings: runs of levels or dictionary codes, and deltas.
+//! Parquet's bit-packing: runs of levels or dictionary codes.
 
 use std::ops::Range;
 
@@ -28,7 +28,7 @@ pub(super) fn word(bytes: &[u8], at: usize) -> u64 {
 
 /// The `width` bits from the bit `at`, for a width up to 32.
 #[inline(always)]
-fn bits(bytes: &[u8], at: usize, width: usize) -> u32 {
+pub(super) fn bits(bytes: &[u8], at: usize, width: usize) -> u32 {
     (word(bytes, at / 8) >> (at % 8) & ((1 << width) - 1)) as u32
 }
 
@@ -46,10 +46,6 @@ pub(super) fn varint(bytes: &[u8], at: &mut usize) -> Result<u64> {
     Err(damaged())
 }
 
-fn zigzag(bytes: &[u8], at: &mut usize) -> Result<u64> {
-    varint(bytes, at).map(|value| value >> 1 ^ (value & 1).wrapping_neg())
-}
-
 /// `bytes` has eight to spare after the groups. With a constant width, each value is a load and a shift.
 fn unpack_groups<const WIDTH: usize>(bytes: &[u8], groups: &mut [[u32; 8]]) {
     for (index, group) in groups.iter_mut().enumerate() {
@@ -64,7 +60,7 @@ fn unpack_groups<const WIDTH: usize>(bytes: &[u8], groups: &mut [[u32; 8]]) {
 }
 
 /// Fills `values` with those from the position `first` on, each of `width` bits and at most 32.
-fn unpack(bytes: &[u8], width: usize, first: usize, values: &mut [u32]) {
+pub(super) fn unpack(bytes: &[u8], width: usize, first: usize, values: &mut [u32]) {
     if width == 0 {
         return values.fill(0);
     }
@@ -216,68 +212,5 @@ impl Hybrid {
             }
         }
         Ok(Some(bitmap.finish()))
-    }
-}
-
-/// `count` integers of `N` bytes from `DELTA_BINARY_PACKED`, in the plain encoding.
-pub(super) fn decode_deltas<const N: usize>(bytes: &[u8], count: usize) -> Result<Bytes> {
-    if count == 0 {
-        return Ok(Bytes::new());
-    }
-    let mut at = 0;
-    let (block, miniblocks) = (varint(bytes, &mut at)?, varint(bytes, &mut at)?);
-    let (total, mut last) = (varint(bytes, &mut at)?, zigzag(bytes, &mut at)?);
-    let length = block.checked_div(miniblocks).unwrap_or(0) as usize;
-    if total != count as u64 || length == 0 || !length.is_multiple_of(32) {
-        return Err(damaged());
-    }
-    let (mut plain, mut deltas) = (vec![0; count * N], vec![0; length.min(count)]);
-    let (first, mut rest) = plain.as_chunks_mut::<N>().0.split_at_mut(1);
-    store(last, &mut first[0]);
-    while !rest.is_empty() {
-        let least = zigzag(bytes, &mut at)?;
-        let widths = bytes[at..].get(..miniblocks as usize).ok_or_else(damaged)?;
-        at += widths.len();
-        for width in widths.iter().map(|width| usize::from(*width)) {
-            let length = length.min(rest.len());
-            if length == 0 {
-                break;
-            }
-            let (packed, size) = (&bytes[at..], (length * width).div_ceil(8));
-            // DuckDB gives 33 bits to the deltas of unsigned 32-bit integers, whose sums still wrap rightly.
-            if width > 64 || size > packed.len() {
-                return Err(damaged());
-            }
-            let (values, deltas) = (&mut rest[..length], &mut deltas[..length]);
-            if width == 0 {
-                for value in values {
-                    last = last.wrapping_add(least);
-                    store(last, value);
-                }
-            } else if width <= 32 {
-                unpack(packed, width, 0, deltas);
-                for index in 0..length {
-                    last = last.wrapping_add(least.wrapping_add(deltas[index].into()));
-                    store(last, &mut values[index]);
-                }
-            } else {
-                for (index, value) in values.iter_mut().enumerate() {
-                    let high = u64::from(bits(packed, index * width + 32, width - 32));
-                    let delta = high << 32 | u64::from(bits(packed, index * width, 32));
-                    last = last.wrapping_add(least.wrapping_add(delta));
-                    store(last, value);
-                }
-            }
-            (rest, at) = (&mut rest[length..], at + size);
-        }
-    }
-    Ok(plain.into())
-}
-
-/// The low bytes of `value`.
-#[inline(always)]
-fn store<const N: usize>(value: u64, to: &mut [u8; N]) {
-    if let Some(low) = value.to_le_bytes().first_chunk() {
-        *to = *low;
     }
 }

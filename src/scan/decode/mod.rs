@@ -5,6 +5,7 @@
 //! plain, dictionary and delta encodings. All other columns are left to the crate.
 
 mod bits;
+mod deltas;
 mod page;
 mod snappy;
 #[cfg(test)]
@@ -77,7 +78,7 @@ impl Chunk {
         };
         column.path().parts().len() == 1
             && column.max_rep_level() == 0
-            && Layout::of(chunk.column_type(), data_type).is_some()
+            && Layout::of(column, data_type).is_some()
             && chunk.encodings().next().is_some()
             && chunk.encodings().all(is_known)
     }
@@ -91,7 +92,7 @@ impl Chunk {
         rows: u32,
     ) -> Result<Self> {
         let format = PageFormat {
-            layout: Layout::of(chunk.column_type(), data_type).ok_or_else(damaged)?,
+            layout: Layout::of(chunk.column_descr(), data_type).ok_or_else(damaged)?,
             is_optional: chunk.column_descr().max_def_level() > 0,
             is_snappy: chunk.compression() == Compression::SNAPPY,
         };
@@ -165,7 +166,7 @@ impl Chunk {
                     while !run.is_empty() {
                         let page = self.page_of(run.start)?;
                         let (first, end) = (page.rows.start, page.rows.end.min(run.end));
-                        parts.read(page, Positions::Range(run.start - first..end - first));
+                        parts.read(page, Positions::Range(run.start - first..end - first))?;
                         run.start = end;
                     }
                 }
@@ -176,7 +177,8 @@ impl Chunk {
                     let page = self.page_of(row)?;
                     let (own, later) =
                         rest.split_at(rest.partition_point(|it| *it < page.rows.end));
-                    parts.read(page, Positions::List(own, page.rows.start));
+                    let own = Positions::List(own, page.rows.start);
+                    parts.read(page, own)?;
                     rest = later;
                 }
             }
@@ -194,7 +196,7 @@ impl Chunk {
     }
 
     /// Pages before that of `row` are stepped over without being decompressed.
-    fn page_of(&mut self, row: u32) -> Result<&DataPage> {
+    fn page_of(&mut self, row: u32) -> Result<&mut DataPage> {
         while !self.keeps_pages && self.opened.front().is_some_and(|it| it.rows.end <= row) {
             self.opened.pop_front();
         }
@@ -221,7 +223,7 @@ impl Chunk {
             self.pages = None;
         }
         let position = self.opened.partition_point(|page| page.rows.end <= row);
-        let page = self.opened.get(position);
+        let page = self.opened.get_mut(position);
         (page.filter(|page| page.rows.contains(&row))).ok_or_else(rows_are_missing)
     }
 }
@@ -234,7 +236,7 @@ struct Parts {
 }
 
 impl Parts {
-    fn read(&mut self, page: &DataPage, rows: Positions) {
+    fn read(&mut self, page: &mut DataPage, rows: Positions) -> Result<()> {
         match self.done.last_mut() {
             Some((nulls, builder)) if builder.takes(&page.values) => {
                 page.read(rows, nulls, builder)
@@ -242,7 +244,7 @@ impl Parts {
             _ => {
                 let builder = Builder::new(&page.values, self.layout, self.rows);
                 self.done.push((NullBufferBuilder::new(self.rows), builder));
-                self.read(page, rows);
+                self.read(page, rows)
             }
         }
     }

@@ -9,9 +9,12 @@ use datafusion::parquet::basic::Encoding;
 use datafusion::parquet::column::page::Page;
 use datafusion::parquet::errors::Result;
 
-use super::bits::{Hybrid, decode_deltas};
+use super::bits::Hybrid;
 use super::values::{Builder, Layout, Positions, Values};
-use super::{damaged, snappy};
+use super::{damaged, deltas, snappy};
+
+/// Deltas are summed without being decoded if at most one value in so many is wanted.
+const SPARSE: usize = 32;
 
 /// What the pages of a column chunk have in common.
 #[derive(Clone, Copy)]
@@ -37,6 +40,8 @@ pub(super) struct DataPage {
     validity: Option<Validity>,
     /// Those that are not NULL.
     pub values: Values,
+    /// Whether some of its values have been read.
+    is_begun: bool,
 }
 
 struct Validity {
@@ -132,11 +137,8 @@ impl DataPage {
                 Values::Codes(Hybrid::new(codes, width, count)?)
             }
             (Encoding::PLAIN, _) => Values::plain(bytes, layout, count)?,
-            (Encoding::DELTA_BINARY_PACKED, Some(4)) => {
-                Values::Fixed(decode_deltas::<4>(&bytes, count as usize)?)
-            }
-            (Encoding::DELTA_BINARY_PACKED, Some(8)) => {
-                Values::Fixed(decode_deltas::<8>(&bytes, count as usize)?)
+            (Encoding::DELTA_BINARY_PACKED, Some(width @ (4 | 8))) => {
+                Values::Deltas(bytes, width, count as usize)
             }
             _ => return Err(damaged()),
         };
@@ -144,27 +146,57 @@ impl DataPage {
             rows,
             validity,
             values,
+            is_begun: false,
         })
     }
 
     /// Adds the validity of `rows` to `nulls`, and the values among them to `builder`.
-    pub fn read(&self, rows: Positions, nulls: &mut NullBufferBuilder, builder: &mut Builder) {
+    pub fn read(
+        &mut self,
+        rows: Positions,
+        nulls: &mut NullBufferBuilder,
+        builder: &mut Builder,
+    ) -> Result<()> {
         let Some(validity) = &self.validity else {
             nulls.append_n_non_nulls(rows.len());
-            return builder.extend(&self.values, rows);
+            return self.read_values(rows, builder);
         };
         match rows {
             Positions::Range(run) => {
                 let bits = validity.bits.slice(run.start as usize, run.len());
                 nulls.append_buffer(&NullBuffer::new(bits));
                 let values = validity.rank(run.start)..validity.rank(run.end);
-                builder.extend(&self.values, Positions::Range(values));
+                self.read_values(Positions::Range(values), builder)
             }
             Positions::List(rows, base) => {
                 let (bits, positions) = validity.locate(rows, base);
                 nulls.append_buffer(&NullBuffer::new(bits));
-                builder.extend(&self.values, Positions::List(&positions, 0));
+                self.read_values(Positions::List(&positions, 0), builder)
             }
         }
+    }
+
+    fn read_values(&mut self, wanted: Positions, builder: &mut Builder) -> Result<()> {
+        if let Values::Deltas(ref bytes, width, count) = self.values {
+            // Each sum starts at the page's first value, so a page that is read again is decoded.
+            if !std::mem::replace(&mut self.is_begun, true)
+                && let Positions::List(positions, base) = wanted
+                && positions.len() * SPARSE <= count
+            {
+                let picked = match width {
+                    4 => deltas::pick::<4>(bytes, count, positions, base)?,
+                    _ => deltas::pick::<8>(bytes, count, positions, base)?,
+                };
+                let all = Positions::Range(0..positions.len() as u32);
+                builder.extend(&Values::Fixed(picked), all);
+                return Ok(());
+            }
+            self.values = Values::Fixed(match width {
+                4 => deltas::decode::<4>(bytes, count)?,
+                _ => deltas::decode::<8>(bytes, count)?,
+            });
+        }
+        builder.extend(&self.values, wanted);
+        Ok(())
     }
 }

@@ -6,6 +6,7 @@
 //! is taken one tag at a time.
 
 use std::hint::select_unpredictable;
+use std::ops::Range;
 
 use bytes::Bytes;
 use datafusion::parquet::errors::Result;
@@ -65,6 +66,12 @@ pub(super) fn decompress(input: &Bytes) -> Result<Bytes> {
     if size > (input.len() * MOST_EXPANSION).min(i32::MAX as usize) as u64 {
         return Err(damaged());
     }
+    // A page that does not compress, as packed codes seldom do, is one literal.
+    if let Some(literal) = literal(input, read)
+        && (literal.len() as u64, literal.end) == (size, input.len())
+    {
+        return Ok(input.slice(literal));
+    }
     let (input, mut output) = (&input[..], vec![0; size as usize]);
     while read < input.len() {
         (read, written) = pairs(input, &mut output, read, written).ok_or_else(damaged)?;
@@ -117,6 +124,18 @@ fn pairs(
     Some((read, written))
 }
 
+/// Where the bytes lie that the tag at `read` announces, if it is a literal's.
+#[inline(always)]
+fn literal(input: &[u8], read: usize) -> Option<Range<usize>> {
+    let tag = usize::from(*input.get(read).filter(|tag| *tag & 3 == 0)?) >> 2;
+    let count = tag.saturating_sub(59);
+    let length = match count {
+        0 => tag,
+        _ => (word(input, read + 1) & ((1 << (8 * count)) - 1)) as usize,
+    };
+    Some(read + 1 + count..read + 2 + count + length)
+}
+
 /// Takes one literal or copy of any kind, and gives the new positions.
 #[inline]
 fn single(input: &[u8], output: &mut [u8], read: usize, written: usize) -> Option<(usize, usize)> {
@@ -124,16 +143,10 @@ fn single(input: &[u8], output: &mut [u8], read: usize, written: usize) -> Optio
     let low_bytes = |count: usize| (after & ((1 << (8 * count)) - 1)) as usize;
     let ((offset, length), read) = match tag & 3 {
         0 => {
-            let count = (tag >> 2).saturating_sub(59);
-            let length = 1 + if count == 0 {
-                tag >> 2
-            } else {
-                low_bytes(count)
-            };
-            let start = read + 1 + count;
-            let literal = input.get(start..start + length)?;
-            (output.get_mut(written..written + length)?).copy_from_slice(literal);
-            return Some((start + length, written + length));
+            let literal = literal(input, read)?;
+            let (read, end) = (literal.end, written + literal.len());
+            (output.get_mut(written..end)?).copy_from_slice(input.get(literal)?);
+            return Some((read, end));
         }
         3 => ((low_bytes(4), 1 + (tag >> 2)), read + 5),
         kind => (copy(low_bytes(2) << 8 | tag), read + 1 + kind),

@@ -64,6 +64,7 @@ fn random_rows(rng: &mut Rng, rows: usize) -> RecordBatch {
         ("price", typed(20, DataType::Decimal128(9, 2))),
         ("total", typed(50, DataType::Decimal128(18, 2))),
         ("huge", typed(60, DataType::Decimal128(30, 2))),
+        ("sum", typed(64, DataType::Decimal128(38, 2))),
         ("flag", typed(2, DataType::Boolean)),
         ("short", text(typed(12, DataType::Int64), 4)),
         ("long", text(typed(12, DataType::Int64), 40)),
@@ -240,6 +241,6 @@ fn deltas_may_be_wider_than_their_integers() {
     // One miniblock of 32 for 0, 2^32 - 1 and 0, whose least delta is 1 - 2^32.
     let mut page = vec![32, 1, 3, 0, 0xfd, 0xff, 0xff, 0xff, 0x1f, 33];
     page.extend((2 * u128::from(u32::MAX)).to_le_bytes());
-    let plain = super::bits::decode_deltas::<4>(&page, 3).unwrap();
+    let plain = super::deltas::decode::<4>(&page, 3).unwrap();
     assert_eq!(plain, [0, u32::MAX, 0].map(u32::to_le_bytes).concat());
 }

@@ -12,6 +12,7 @@ use datafusion::arrow::buffer::{Buffer, NullBuffer, OffsetBuffer};
 use datafusion::arrow::datatypes::{ArrowNativeType, DataType};
 use datafusion::parquet::basic::Type as PhysicalType;
 use datafusion::parquet::errors::{ParquetError, Result};
+use datafusion::parquet::schema::types::ColumnDescriptor;
 
 use super::bits::{Hybrid, SHORT_RUN};
 use super::{Decoded, damaged};
@@ -26,19 +27,25 @@ pub(super) enum Layout {
     Fixed64,
     Decimal32,
     Decimal64,
+    /// Big-endian, in so many bytes.
+    DecimalBytes(usize),
     Text,
 }
 
 impl Layout {
-    pub fn of(stored: PhysicalType, decoded: &DataType) -> Option<Self> {
+    pub fn of(stored: &ColumnDescriptor, decoded: &DataType) -> Option<Self> {
         use DataType::*;
-        Some(match (stored, decoded) {
+        Some(match (stored.physical_type(), decoded) {
             (PhysicalType::INT32, Int32 | UInt32 | Date32 | Time32(_))
             | (PhysicalType::FLOAT, Float32) => Self::Fixed32,
             (PhysicalType::INT64, Int64 | UInt64 | Timestamp(..) | Time64(_))
             | (PhysicalType::DOUBLE, Float64) => Self::Fixed64,
             (PhysicalType::INT32, Decimal128(..)) => Self::Decimal32,
             (PhysicalType::INT64, Decimal128(..)) => Self::Decimal64,
+            (PhysicalType::FIXED_LEN_BYTE_ARRAY, Decimal128(..)) => match stored.type_length() {
+                width @ 1..=16 => Self::DecimalBytes(width as usize),
+                _ => return None,
+            },
             (PhysicalType::BYTE_ARRAY, Utf8View) => Self::Text,
             _ => return None,
         })
@@ -48,6 +55,7 @@ impl Layout {
         match self {
             Self::Fixed32 | Self::Decimal32 => Some(4),
             Self::Fixed64 | Self::Decimal64 => Some(8),
+            Self::DecimalBytes(width) => Some(width),
             Self::Text => None,
         }
     }
@@ -73,6 +81,8 @@ impl Positions<'_> {
 pub(super) enum Values {
     Codes(Hybrid),
     Fixed(Bytes),
+    /// Not decoded yet, with the bytes of a value and their number.
+    Deltas(Bytes, usize, usize),
     /// With where each value's length starts, and then where the last value ends.
     Text(Bytes, Vec<u32>),
 }
@@ -107,6 +117,7 @@ pub(super) enum Builder {
     Fixed64(Vec<i64>),
     Decimal32(Vec<i128>),
     Decimal64(Vec<i128>),
+    DecimalBytes(Vec<i128>, usize),
     /// With where each value starts, and then where the last ends.
     Text(Vec<u8>, Vec<i64>),
 }
@@ -122,6 +133,7 @@ impl Builder {
             (_, Layout::Fixed64) => Self::Fixed64(Vec::with_capacity(rows)),
             (_, Layout::Decimal32) => Self::Decimal32(Vec::with_capacity(rows)),
             (_, Layout::Decimal64) => Self::Decimal64(Vec::with_capacity(rows)),
+            (_, Layout::DecimalBytes(width)) => Self::DecimalBytes(Vec::with_capacity(rows), width),
             (_, Layout::Text) => {
                 let mut offsets = Vec::with_capacity(rows);
                 offsets.push(0);
@@ -147,6 +159,16 @@ impl Builder {
             }
             (Self::Decimal64(to), Values::Fixed(page)) => {
                 copy(page, wanted, to, |value| i64::from_le_bytes(value).into());
+            }
+            (Self::DecimalBytes(to, 16), Values::Fixed(page)) => {
+                copy(page, wanted, to, i128::from_be_bytes);
+            }
+            (Self::DecimalBytes(to, width), Values::Fixed(page)) => {
+                let value = |at: u32| short_decimal(&page[at as usize * *width..], *width);
+                match wanted {
+                    Positions::Range(run) => to.extend(run.map(value)),
+                    Positions::List(all, base) => to.extend(all.iter().map(|at| value(at - base))),
+                }
             }
             (Self::Text(text, offsets), Values::Text(page, starts)) => match wanted {
                 Positions::Range(run) => copy_text(page, starts, run, text, offsets),
@@ -188,7 +210,9 @@ impl Builder {
             }
             Self::Fixed32(values) => array(values, nulls, data_type)?,
             Self::Fixed64(values) => array(values, nulls, data_type)?,
-            Self::Decimal32(values) | Self::Decimal64(values) => array(values, nulls, data_type)?,
+            Self::Decimal32(values) | Self::Decimal64(values) | Self::DecimalBytes(values, _) => {
+                array(values, nulls, data_type)?
+            }
             Self::Text(text, offsets) => Arc::new(views(text, offsets, nulls)?),
         }))
     }
@@ -211,6 +235,17 @@ fn copy<const N: usize, T>(
             to.extend((positions.iter()).map(|at| read(values[(at - base) as usize])));
         }
     }
+}
+
+/// The big-endian number in the first `width` of `bytes`.
+#[inline]
+fn short_decimal(bytes: &[u8], width: usize) -> i128 {
+    let block = bytes.first_chunk().copied().unwrap_or_else(|| {
+        let mut padded = [0; 16];
+        padded[..width].copy_from_slice(&bytes[..width]);
+        padded
+    });
+    i128::from_be_bytes(block) >> (128 - 8 * width)
 }
 
 /// Arrow checks views into the page one by one, which takes up to twice as long as this copy and one
