@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use datafusion::error::DataFusionError;
 use datafusion::logical_expr::LogicalPlan;
 use futures::future::BoxFuture;
 
@@ -16,8 +15,9 @@ use super::{Action, ClusterKey};
 use crate::error::{Error, Result, Warning};
 use crate::exec::fold;
 use crate::figures::Figures;
+use crate::ivm::Obstacle;
 use crate::strategy::{Auto, Change, Increment, RebuildReason, RefreshMode, Strategy};
-use crate::table::{NewSchema, STATE_TABLES, StagedState, TableVersion};
+use crate::table::{NewSchema, StagedState, TableVersion};
 use crate::write::Rewrite;
 
 /// What a table's increments are called in its run's line and its history, since its model names no strategy.
@@ -254,25 +254,6 @@ impl super::Model {
 }
 
 /// Why to rebuild after a refresh has failed with `error`, unless a rebuild would not help.
-///
-/// A refresh reads files that a rebuild does not need, and evaluates rows that the query never sees together. A plan
-/// that cannot be made means a wrong rule: a release still rebuilds, and a debug build fails, so that no test passes
-/// by rebuilding.
 pub(super) fn rebuild_after(error: Error) -> Result<RebuildReason> {
-    use DataFusionError::{Plan, SchemaError};
-    let cause = error.to_string();
-    let must_fail = match error.find_root() {
-        Error::Storage(it) => !matches!(**it, object_store::Error::NotFound { .. }),
-        _ if cause.contains(STATE_TABLES) => false,
-        Error::Cluster(_) => true,
-        Error::Internal { .. } => cfg!(debug_assertions),
-        Error::Query(it) => {
-            cfg!(debug_assertions) && matches!(it.find_root(), Plan(_) | SchemaError(..))
-        }
-        _ => false,
-    };
-    match must_fail {
-        true => Err(error),
-        false => Ok(RebuildReason::RefreshFailed { cause }),
-    }
+    Obstacle::of(error).map(RebuildReason::from)
 }

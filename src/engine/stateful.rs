@@ -22,6 +22,7 @@ use crate::catalog::{Input, InputVersion, Paths, SourceFiles, hash_of, spelled};
 use crate::delta::stored_schema;
 use crate::error::{Error, Result};
 use crate::exec::{fold, scans};
+use crate::ivm::chance_function;
 use crate::sql::lineage::varying_function;
 use crate::sql::statement::Rules;
 use crate::strategy::{
@@ -276,7 +277,11 @@ impl Attempt {
             if model.refresh_mode == RefreshMode::Full {
                 return Ok(Some(RebuildReason::FullRefreshMode));
             }
-            if let Some(function) = varying_function(query) {
+            let function = match model.strategy().is_none_or(|it| it.name() == Auto.name()) {
+                true => chance_function(query),
+                false => varying_function(query),
+            };
+            if let Some(function) = function {
                 return Ok(Some(RebuildReason::VolatileFunction { function }));
             }
         }

@@ -23,6 +23,7 @@ mod spool;
 pub(crate) mod workers;
 
 pub(crate) use conform::conform;
+pub(crate) use estimate::Estimates;
 pub(crate) use execution::{Runnable, collect, execute, physical_plan, stream};
 pub(crate) use fold::fold;
 pub(crate) use key_pushdown::{JoinKey, lossless_cast};
@@ -33,7 +34,7 @@ pub(crate) use plans::{
 };
 pub(crate) use profile::Profiler;
 pub use profile::{OperatorProfile, PlanProfile};
-pub(crate) use row_hash::row_hash;
+pub(crate) use row_hash::{row_hash, row_hashes};
 pub(crate) use session::session;
 pub(crate) use shared::share;
 pub(crate) use spool::Purpose;

@@ -7,7 +7,7 @@ use chrono::{DateTime, Utc};
 use datafusion::arrow::array::AsArray;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::Int64Type;
-use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::common::{DFSchema, DFSchemaRef, ScalarValue};
 use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use datafusion::functions_aggregate::count::count_all;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
@@ -116,17 +116,22 @@ impl Planner {
     }
 
     /// Like [`evaluate`](Self::evaluate), but never leaves the rows with workers, so they can outlast the run.
-    pub(crate) async fn hold(&self, plan: LogicalPlan) -> Result<Spool> {
-        let inputs = execute(&self.state, &plan, Purpose::Reuse(None).title()).await?;
+    /// Rows that come as one stream, as sorted ones do, keep its order.
+    pub(crate) fn hold(&self, plan: LogicalPlan) -> BoxFuture<'_, Result<Spool>> {
+        Box::pin(async move {
+            let inputs = execute(&self.state, &plan, Purpose::Reuse(None).title()).await?;
+            self.hold_streams(plan.schema().clone(), inputs).await
+        })
+    }
+
+    /// The same for rows that are computed already, and have these `columns`.
+    pub(crate) async fn hold_streams(
+        &self,
+        columns: DFSchemaRef,
+        inputs: Vec<SendableRecordBatchStream>,
+    ) -> Result<Spool> {
         let metrics = OperatorMetrics::default();
-        Spool::fill(
-            plan.schema().clone(),
-            inputs,
-            self.budget(),
-            false,
-            &metrics,
-        )
-        .await
+        Spool::fill(columns, inputs, self.budget(), true, &metrics).await
     }
 
     /// Like [`evaluate`](Self::evaluate), but rows that fail `condition` are left out and counted on

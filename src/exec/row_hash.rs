@@ -23,12 +23,18 @@ pub(crate) fn row_hash(values: Vec<Expr>) -> Expr {
 
 pub(crate) fn function() -> ScalarUDF {
     sql::kernel("row_hash", DataType::UInt64, |columns| {
-        let mut hashes = vec![0; columns[0].len()];
-        for column in columns {
-            mix_column(&mut hashes, column)?;
-        }
+        let hashes = row_hashes(columns, columns[0].len())?;
         Ok(Arc::new(UInt64Array::from(hashes)))
     })
+}
+
+/// The [`row_hash`] of each of the `rows` rows of `columns`.
+pub(crate) fn row_hashes(columns: &[ArrayRef], rows: usize) -> Result<Vec<u64>, ArrowError> {
+    let mut hashes = vec![0; rows];
+    for column in columns {
+        mix_column(&mut hashes, column)?;
+    }
+    Ok(hashes)
 }
 
 fn mix_column(hashes: &mut [u64], column: &ArrayRef) -> Result<(), ArrowError> {

@@ -70,6 +70,13 @@ impl Spool {
         self.parts.iter().map(|part| part.bytes).sum()
     }
 
+    /// The rows that are in this process, which are all if it is [held](super::Planner::hold). Each call gives the same order.
+    pub(crate) fn stream(&self) -> SendableRecordBatchStream {
+        let parts = futures::stream::iter(self.parts.clone());
+        let schema = Self::schema(self.plan.schema());
+        stream_of(schema, parts.flat_map(|part| part.stream()))
+    }
+
     /// The rows of `spools`, which have the same columns.
     pub(crate) fn concat(spools: &[Self]) -> Result<Self> {
         let columns = spools
@@ -281,6 +288,12 @@ impl Part {
             spill,
         })
     }
+
+    fn stream(&self) -> SendableRecordBatchStream {
+        let held = futures::stream::iter(self.held.batches.clone()).map(Ok);
+        let spilled = futures::stream::iter(self.spill.as_ref().map(SpilledRows::read));
+        stream_of(self.held.schema.clone(), held.chain(spilled.flatten()))
+    }
 }
 
 impl PartitionStream for Part {
@@ -289,8 +302,6 @@ impl PartitionStream for Part {
     }
 
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let held = futures::stream::iter(self.held.batches.clone()).map(Ok);
-        let spilled = futures::stream::iter(self.spill.as_ref().map(SpilledRows::read));
-        stream_of(self.held.schema.clone(), held.chain(spilled.flatten()))
+        self.stream()
     }
 }

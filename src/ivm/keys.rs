@@ -13,18 +13,28 @@ use crate::sql::{FunctionId, Unit};
 
 /// Rows of key values, each once.
 #[derive(Clone)]
-pub(crate) struct Keys(Spool);
+pub(crate) struct Keys {
+    rows: Spool,
+    /// Whether no key has a NULL, so that the rows which an outer join pads are not wanted.
+    pub(super) lack_nulls: bool,
+    /// Whether all of a table's rows with these keys are about to be replaced.
+    pub(super) are_replaced: bool,
+}
 
 /// One of the keys' columns, and the expression whose values it holds.
 pub(super) type Part = (Expr, Expr);
 
 impl Keys {
     pub fn count(&self) -> usize {
-        self.0.rows()
+        self.rows.rows()
     }
 
-    pub(super) fn plan(&self) -> LogicalPlan {
-        self.0.plan()
+    pub fn plan(&self) -> LogicalPlan {
+        self.rows.plan()
+    }
+
+    pub(super) fn width(&self) -> usize {
+        self.plan().schema().fields().len()
     }
 
     /// Each of its columns with the next of `values`.
@@ -48,7 +58,11 @@ impl DeltaPlanner {
             .enumerate()
             .map(|(at, value)| value.clone().alias(format!("{id}_{at}")));
         let keys = LogicalPlanBuilder::new(rows).project(named)?.distinct()?;
-        Ok(Keys(self.planner.evaluate(keys.build()?).await?))
+        Ok(Keys {
+            rows: self.spool(keys.build()?).await?,
+            lack_nulls: false,
+            are_replaced: false,
+        })
     }
 
     /// `table`, pruned by those `parts` of `keys` that follow from one of its columns.

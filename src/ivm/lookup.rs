@@ -1,7 +1,8 @@
 //! Narrows a plan to the rows that have certain keys, by pushing the keys down to its scans.
 
-use datafusion::common::JoinType;
+use datafusion::common::{JoinType, NullEquality};
 use datafusion::datasource::source_as_provider;
+use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, TableScan};
 
 use super::keys::Part;
@@ -9,7 +10,7 @@ use super::operators::rule;
 use super::plans::with_inputs;
 use super::{DeltaPlanner, Keys};
 use crate::error::Result;
-use crate::exec::{has_subquery, join_null_safe, scans};
+use crate::exec::{filter, has_subquery, join_null_safe, scans};
 use crate::prune::supports_min_max;
 use crate::scan::FileTable;
 use crate::sql::lineage::replace_columns;
@@ -25,6 +26,13 @@ impl Lookup {
     pub fn superset(rows: LogicalPlan) -> Self {
         let is_exact = false;
         Self { rows, is_exact }
+    }
+
+    fn exactly(self, keys: &Keys, parts: Vec<Part>) -> Result<LogicalPlan> {
+        match self.is_exact {
+            true => Ok(self.rows),
+            false => join_null_safe(keys.plan(), JoinType::RightSemi, self.rows, parts),
+        }
     }
 }
 
@@ -44,24 +52,57 @@ impl DeltaPlanner {
         &self,
         plan: &LogicalPlan,
         rows: &LogicalPlan,
-        mut equal: Vec<(Expr, Expr)>,
+        equal: Vec<(Expr, Expr)>,
+        nulls: NullEquality,
     ) -> Result<LogicalPlan> {
-        equal.retain(|(_, value)| is_plain(plan, value));
-        if equal.is_empty() || !self.is_large(plan) {
-            return Ok(plan.clone());
+        match self.is_large(plan) {
+            true => Ok(self.matches(plan, rows, equal, nulls).await?.0.rows),
+            false => Ok(plan.clone()),
         }
-        let (own, values): (Vec<_>, _) = equal.into_iter().unzip();
-        let keys = self.keys(rows.clone(), &own).await?;
-        Ok(self.lookup(plan, &keys, &keys.parts(values)).await?.rows)
     }
 
+    /// Those rows of `plan` that agree with one of `rows` in the pairs that can be keys.
+    pub(super) async fn matching(
+        &self,
+        plan: &LogicalPlan,
+        rows: &LogicalPlan,
+        equal: Vec<(Expr, Expr)>,
+        nulls: NullEquality,
+    ) -> Result<LogicalPlan> {
+        match self.matches(plan, rows, equal, nulls).await? {
+            (found, Some((keys, parts))) => found.exactly(&keys, parts),
+            (found, None) => Ok(found.rows),
+        }
+    }
+
+    async fn matches(
+        &self,
+        plan: &LogicalPlan,
+        rows: &LogicalPlan,
+        mut equal: Vec<(Expr, Expr)>,
+        nulls: NullEquality,
+    ) -> Result<(Lookup, Option<(Keys, Vec<Part>)>)> {
+        equal.retain(|(own, value)| is_plain(plan, value) && !has_subquery(own));
+        let (own, values): (Vec<_>, Vec<_>) = equal.into_iter().unzip();
+        let Some(known) = conjunction(own.iter().map(|it| it.clone().is_not_null())) else {
+            return Ok((Lookup::superset(plan.clone()), None));
+        };
+        let lack_nulls = nulls == NullEquality::NullEqualsNothing;
+        let rows = match lack_nulls {
+            true => filter(rows.clone(), known)?,
+            false => rows.clone(),
+        };
+        let mut keys = self.keys(rows, &own).await?;
+        keys.lack_nulls = lack_nulls;
+        let parts = keys.parts(values);
+        let found = self.lookup(plan, &keys, &parts).await?;
+        Ok((found, Some((keys, parts))))
+    }
+
+    /// Whether reading it by keys could save more than finding those costs.
     pub(super) fn is_large(&self, plan: &LogicalPlan) -> bool {
-        scans(plan)
-            .iter()
-            .filter_map(file_table)
-            .map(|table| table.bytes())
-            .sum::<u64>()
-            > self.small_bytes
+        let tables = scans(plan).into_iter().filter_map(|it| file_table(&it));
+        tables.map(|table| table.bytes()).sum::<u64>() > self.scale.small_bytes()
     }
 
     pub(super) async fn lookup_exactly(
@@ -70,14 +111,15 @@ impl DeltaPlanner {
         keys: &Keys,
         parts: Vec<Part>,
     ) -> Result<LogicalPlan> {
-        let Lookup { rows, is_exact } = self.lookup(plan, keys, &parts).await?;
-        match is_exact {
-            true => Ok(rows),
-            false => join_null_safe(keys.plan(), JoinType::RightSemi, rows, parts),
-        }
+        self.lookup(plan, keys, &parts).await?.exactly(keys, parts)
     }
 
-    async fn lookup(&self, plan: &LogicalPlan, keys: &Keys, parts: &[Part]) -> Result<Lookup> {
+    pub(super) async fn lookup(
+        &self,
+        plan: &LogicalPlan,
+        keys: &Keys,
+        parts: &[Part],
+    ) -> Result<Lookup> {
         if parts.is_empty() {
             let (rows, is_exact) = (plan.clone(), true);
             return Ok(Lookup { rows, is_exact });
@@ -139,7 +181,7 @@ fn without_subqueries(mut parts: Vec<Part>) -> Vec<Part> {
 }
 
 /// Whether two values of `value` that are equal in a join are the same key to us.
-fn is_plain(plan: &LogicalPlan, value: &Expr) -> bool {
+pub(super) fn is_plain(plan: &LogicalPlan, value: &Expr) -> bool {
     value
         .get_type(plan.schema())
         .is_ok_and(|found| supports_min_max(&found))

@@ -43,6 +43,11 @@ pub(super) fn merged(a: &[usize], b: &[usize]) -> Vec<usize> {
     a.iter().chain(b).copied().sorted().dedup().collect()
 }
 
+pub(super) fn project(rows: LogicalPlan, values: Vec<Expr>) -> Result<LogicalPlan> {
+    let projection = Projection::try_new(values, Arc::new(rows))?;
+    Ok(LogicalPlan::Projection(projection))
+}
+
 /// `values` of `rows`, under the names of the columns `wanted` of `like`.
 pub(super) fn select(
     rows: LogicalPlan,
@@ -50,19 +55,23 @@ pub(super) fn select(
     like: &LogicalPlan,
     wanted: &[usize],
 ) -> Result<LogicalPlan> {
+    project(rows, named(values, like, wanted).collect())
+}
+
+/// Each of `values` under the name of the next of the columns `wanted` of `like`.
+pub(super) fn named(
+    values: Vec<Expr>,
+    like: &LogicalPlan,
+    wanted: &[usize],
+) -> impl Iterator<Item = Expr> + use<> {
     let named = values.into_iter().zip(wanted).map(|(value, &at)| {
         let (qualifier, field) = like.schema().qualified_field(at);
         match value == Expr::from((qualifier, field)) {
             true => value,
-            false => value
-                .unalias()
-                .alias_qualified(qualifier.cloned(), field.name()),
+            false => (value.unalias()).alias_qualified(qualifier.cloned(), field.name()),
         }
     });
-    Ok(LogicalPlan::Projection(Projection::try_new(
-        named.collect(),
-        Arc::new(rows),
-    )?))
+    named.collect_vec().into_iter()
 }
 
 /// The columns of `rows`, in order, under the names of the columns `wanted` of `like`.
@@ -88,13 +97,16 @@ pub(super) fn union(
     // A union drops qualifiers, after which names could repeat.
     let numbered = branches.into_iter().map(|rows| {
         let values = crate::exec::numbered(columns(&rows, &all_positions(&rows)));
-        Ok(Arc::new(LogicalPlan::Projection(Projection::try_new(
-            values,
-            Arc::new(rows),
-        )?)))
+        project(rows, values).map(Arc::new)
     });
     let all = Union::try_new_with_loose_types(numbered.collect::<Result<_>>()?)?;
     renamed(LogicalPlan::Union(all), like, wanted)
+}
+
+/// The rows of all `branches`, of which there is at least one, under the first one's names.
+pub(super) fn stacked(branches: Vec<LogicalPlan>) -> Result<LogicalPlan> {
+    let like = branches[0].clone();
+    union(branches, &like, &all_positions(&like))
 }
 
 pub(super) fn null_like(plan: &LogicalPlan, column: usize) -> Result<Expr> {

@@ -8,6 +8,7 @@ use std::collections::HashMap;
 use datafusion::arrow::array::{Array, ArrayRef};
 use datafusion::arrow::compute::{SortOptions, concat, sort_limit};
 use datafusion::arrow::datatypes::{Field, Schema};
+use datafusion::arrow::row::{RowConverter, SortField};
 use datafusion::catalog::Session;
 use datafusion::common::stats::Precision::{self, Absent, Exact, Inexact};
 use datafusion::common::{ColumnStatistics, ScalarValue, Statistics};
@@ -28,6 +29,8 @@ const SAMPLED_ROW_GROUPS: usize = 8;
 const SAMPLED_LOG_ENTRIES: usize = 1024;
 /// Bounds are taken from up to this many footers that have been read already.
 const KNOWN_FOOTERS: usize = 64;
+/// For a file of which nothing has been read.
+const GUESSED_ROW_BYTES: u64 = 8;
 /// Writers stop adding to a dictionary at about a megabyte.
 const FULL_DICTIONARY_BYTES: f64 = 900_000.0;
 
@@ -81,6 +84,84 @@ impl FileTable {
             })
         })
     }
+}
+
+impl FileSet {
+    /// Its live rows by the log, or by the footers that have been read. The other files are taken to be like those.
+    pub fn known_rows(&self) -> f64 {
+        let sample = Sample {
+            set: self,
+            files: self.files.iter().map(AsRef::as_ref).collect(),
+            footers: (self.files.iter().filter_map(|file| file.known_footer())).collect(),
+        };
+        let opened = self.files.iter().filter(|it| it.known_footer().is_some());
+        sample.live_rows(
+            opened
+                .map(|file| file.size)
+                .sum::<u64>()
+                .max(GUESSED_ROW_BYTES),
+        )
+    }
+
+    /// The share of its rows that statistics leave to read for one value of a column: near 0 if
+    /// the table is sorted by it. It goes by the footers that have been read, or else the log.
+    pub fn overlap(&self, column: &str) -> f64 {
+        let Ok(field) = self.schema.field_with_name(column) else {
+            return 1.0;
+        };
+        if self.constant(column).is_some() {
+            return 0.0;
+        }
+        let (mut bounds, mut rows) = (Vec::new(), Vec::new());
+        for footer in spread(&self.files, KNOWN_FOOTERS).filter_map(|it| it.known_footer()) {
+            if let Some(found) = footer.row_group_bounds(field) {
+                bounds.push(found);
+                rows.extend(
+                    footer
+                        .parquet()
+                        .row_groups()
+                        .iter()
+                        .map(|it| it.num_rows() as f64),
+                );
+            }
+        }
+        if bounds.is_empty() {
+            bounds.extend(self.bounds(field));
+            rows.extend(
+                self.files
+                    .iter()
+                    .map(|it| it.stats.num_records.unwrap_or(1) as f64),
+            );
+        }
+        overlap(&bounds, &rows).unwrap_or(1.0)
+    }
+}
+
+/// The mean share of all zones' ends that lie within a zone, weighted by its `rows`.
+fn overlap(bounds: &[MinMaxStats], rows: &[f64]) -> Option<f64> {
+    let ends =
+        (bounds.iter().map(|it| it.min.as_ref())).chain(bounds.iter().map(|it| it.max.as_ref()));
+    let ends = concat(&ends.collect_vec()).ok()?;
+    let converter = RowConverter::new(vec![SortField::new(ends.data_type().clone())]).ok()?;
+    let keys = converter
+        .convert_columns(std::slice::from_ref(&ends))
+        .ok()?;
+    let sorted = keys.iter().sorted_unstable().collect_vec();
+    let share = |zone: usize| match ends.is_null(zone) || ends.is_null(rows.len() + zone) {
+        true => 1.0,
+        false => {
+            let first = sorted.partition_point(|it| *it < keys.row(zone));
+            let last = sorted.partition_point(|it| *it <= keys.row(rows.len() + zone));
+            // Ends that interleave at random put half of all within each zone, though every zone is read.
+            (2.0 * last.saturating_sub(first + 2) as f64 / sorted.len() as f64).min(1.0)
+        }
+    };
+    let read: f64 = rows
+        .iter()
+        .enumerate()
+        .map(|(zone, rows)| rows * share(zone))
+        .sum();
+    Some(read / rows.iter().sum::<f64>().max(1.0))
 }
 
 /// The files that a scan reads, and the footers of some.

@@ -48,6 +48,7 @@ use limits::{depth, size};
 #[cfg(feature = "dbt")]
 pub(crate) use names::nearest_within;
 pub(crate) use names::{quote, quote_text, spell, unique_name, unique_scan};
+pub(crate) use optimizer::normalize;
 use parse::syntax;
 pub(crate) use parse::{exact_tokens, without_layout};
 use query::relation::{self, Inputs, RelationRef};

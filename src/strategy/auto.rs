@@ -1,26 +1,46 @@
 //! `auto`: an incrementally maintained materialized view, whose table always equals its query.
 
-use async_trait::async_trait;
-use datafusion::error::DataFusionError;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, ident};
-use itertools::Itertools;
+mod pace;
 
-use super::{Change, Increment, InputChange, RebuildReason, Strategy, WriteMode};
-use crate::error::{Error, Result};
-use crate::ivm::{AffectedKeys, Delta, DeltaPlanner, Deltas};
-use crate::scan::{FILE, ROW};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use async_trait::async_trait;
+use datafusion::logical_expr::LogicalPlan;
+use futures::future::BoxFuture;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Change, Increment, InputChange, Planner, RebuildReason, RefreshMode, Strategy, WriteMode,
+};
+use crate::error::Result;
+use crate::ivm::{
+    Delta, DeltaPlanner, Maintained, Obstacle, StateCheck, Update, View, ViewState,
+    clock_has_moved, scanned_rows,
+};
+use crate::sql::lineage::varying_function;
+use crate::table::{FileSizes, TableVersion};
+use pace::Pace;
 
 /// A changed row is read several times over, so past this share of the inputs a rebuild is cheaper.
 const MOST_CHANGED_INPUT: f64 = 0.25;
-/// Likewise for the share of the table's rows that are recomputed.
-const MOST_AFFECTED_ROWS: f64 = 0.5;
-/// So few that retiring them one by one costs next to nothing.
-const FEW_ROWS: usize = 100_000;
+/// Below this size either way is quick, and a refresh spares the models downstream.
+const FEW_BYTES: u64 = 4 << 20;
+
+/// What it commits beside the rows and its state tables.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Record {
+    #[serde(flatten)]
+    view: ViewState,
+    pace: Pace,
+}
 
 /// Keeps a table equal to its query, which needs no filter and no key.
 ///
-/// A run works out from the query's plan which rows the changes to its inputs can reach, and
-/// computes only those. Where that cannot be bounded it rebuilds the table, and
+/// A run derives the changes to the table from those to its inputs, with the help of totals that it
+/// keeps beside the rows. Where that cannot be done, or would cost more, it rebuilds the table, and
 /// [says why](crate::Action::Rebuilt). It loses the rows that the tables under it lose. Where it
 /// would lose those of source files that have gone, the run fails unless it
 /// [allows deletes](crate::RunOptions::allow_deletes), or the model is a
@@ -53,7 +73,7 @@ impl Strategy for Auto {
     }
 
     fn describe(&self) -> String {
-        "auto: computes again the rows that the changes to its inputs can reach".into()
+        "auto: follows the changes to its inputs".into()
     }
 
     fn write_mode(&self) -> WriteMode {
@@ -65,125 +85,189 @@ impl Strategy for Auto {
     }
 
     async fn plan(&self, increment: &Increment) -> Result<Change> {
-        let inputs = match increment.input_changes().await? {
-            Ok(inputs) if inputs.iter().all(InputChange::is_empty) => return Ok(Change::no_op()),
-            Ok(inputs) => inputs,
-            Err(reason) => return Ok(Change::rebuild(reason)),
-        };
-        let refreshed = refresh(increment, inputs).await;
-        refreshed.or_else(rebuild_after)
+        refresh(increment).await
     }
 }
 
 impl Auto {
     /// The change that builds the table of `query` from nothing, with its state.
-    pub(crate) fn rebuild<'a>(
-        planner: &'a super::Planner,
+    pub(crate) fn rebuild(
+        planner: &Planner,
         query: LogicalPlan,
-        _: crate::table::FileSizes,
-        _: super::RefreshMode,
+        sizes: FileSizes,
+        mode: RefreshMode,
         reason: RebuildReason,
-    ) -> futures::future::BoxFuture<'a, Result<Change>> {
+    ) -> BoxFuture<'_, Result<Change>> {
         Box::pin(async move {
-            Ok(Change {
-                whole: Some(crate::exec::fold(planner, query).await?),
-                ..Change::rebuild(reason)
-            })
+            let view = View {
+                ivm: delta_planner(planner, sizes, mode),
+                query,
+                tables: &BTreeMap::new(),
+                state: ViewState::default(),
+            };
+            rebuilt(&view, reason, Pace::default()).await
         })
     }
+
+    /// What the state `tables` that were committed with `state` should hold, if no input of `query` has changed since.
+    pub(crate) fn state_checks(
+        planner: &Planner,
+        query: LogicalPlan,
+        sizes: FileSizes,
+        state: Option<&serde_json::Value>,
+        tables: &BTreeMap<String, Arc<TableVersion>>,
+    ) -> Result<Vec<StateCheck>> {
+        let record = state.and_then(|it| Record::deserialize(it).ok());
+        let view = View {
+            ivm: DeltaPlanner::new(planner.clone(), sizes),
+            query,
+            tables,
+            state: record.unwrap_or_default().view,
+        };
+        view.checks()
+    }
 }
 
-/// Replaces the rows that the changes to `inputs` affect.
-async fn refresh(increment: &Increment, inputs: Vec<InputChange>) -> Result<Change> {
-    let planner = increment.planner();
-    let ivm = DeltaPlanner::new(planner.clone(), increment.last_run()?.file_sizes);
-    let changed: u64 = inputs.iter().map(|it| it.changed_bytes).sum();
-    let total: u64 = inputs.iter().map(|it| it.total_bytes).sum();
-    // Below that size either way is quick, and a refresh spares the models downstream.
-    let large = 4 * ivm.small_bytes.max(1 << 20);
-    if changed > large && changed as f64 > total as f64 * MOST_CHANGED_INPUT {
-        return Ok(Change::rebuild(RebuildReason::LargeChange));
-    }
-    let mut deltas = Deltas::new();
-    for input in inputs {
-        if let Some(delta) = Delta::new(planner, input.added, input.retired).await? {
-            deltas.insert(input.scan, delta);
-        }
-    }
-    let query = ivm.prepare(increment.batch())?;
-    let (keys, columns) = match ivm.affected_keys(&query, &deltas).await? {
-        AffectedKeys::Groups(keys, columns) => (keys, columns),
-        AffectedKeys::None => {
-            increment.explain("the same rows were written again");
-            return Ok(Change::none());
-        }
-        AffectedKeys::Added(rows) => {
-            increment.explain("each new row gives rows of its own, which are added");
-            return Change::none().arrive(rows);
-        }
-        AffectedKeys::Unbounded(operator) => {
-            let operator = operator.into();
-            return Ok(Change::rebuild(RebuildReason::Unbounded { operator }));
-        }
-    };
-    let name = |at: &usize| query.schema().field(*at).name();
-    let (count, names) = (keys.count(), columns.iter().map(name).join(", "));
-    increment.explain(format!(
-        "the changes reach {count} values of ({names}), whose rows are computed again"
-    ));
-    if count == 0 {
-        return Ok(Change::none());
-    }
-    let key_of = |plan: &LogicalPlan| {
-        let column = |at: &usize| Expr::from(plan.schema().qualified_field(*at));
-        columns.iter().map(column).collect_vec()
-    };
-    let stored = increment.stored()?;
-    let retired = ivm.rows_with(&stored, &keys, key_of(&stored)).await?;
-    let addresses = LogicalPlanBuilder::new(retired).project([FILE, ROW].map(ident))?;
-    let retired = planner.evaluate(addresses.build()?).await?;
-    // A few aggregated rows may stand for much of the inputs.
-    if (retired.rows() > FEW_ROWS || total > large)
-        && retired.rows() as f64 > increment.files.live_rows().await? as f64 * MOST_AFFECTED_ROWS
-    {
-        return Ok(Change::rebuild(RebuildReason::ManyRowsAffected));
-    }
-    let arriving = ivm.rows_with(&query, &keys, key_of(&query)).await?;
-    let change = Change::none().as_updates().retire(retired.plan())?;
-    change.arrive(arriving)
+fn delta_planner(planner: &Planner, sizes: FileSizes, mode: RefreshMode) -> DeltaPlanner {
+    DeltaPlanner::new(planner.clone(), sizes).forced(mode == RefreshMode::Incremental)
 }
 
-/// A refresh evaluates rows that the query never sees together, so it may fail where a rebuild does not.
-///
-/// A plan that cannot be made means a wrong rule. A release still rebuilds, so that the table is
-/// right; a debug build fails, so that no test passes by rebuilding.
-fn rebuild_after(error: Error) -> Result<Change> {
-    use DataFusionError::{Plan, SchemaError};
-    let must_fail = match &error {
-        Error::Storage(_) | Error::Cluster(_) => true,
-        Error::Internal { .. } => cfg!(debug_assertions),
-        Error::Query(cause) => {
-            cfg!(debug_assertions) && matches!(cause.find_root(), Plan(_) | SchemaError(..))
+fn refresh(increment: &Increment) -> BoxFuture<'_, Result<Change>> {
+    Box::pin(async move {
+        let (last, planner, query) = (
+            increment.last_run()?,
+            increment.planner(),
+            &increment.selected,
+        );
+        let Record {
+            view: state,
+            mut pace,
+        } = increment.state().ok().flatten().unwrap_or_default();
+        let has_moved = match state.clock() {
+            Some(then) => clock_has_moved(query, then, planner.now())?,
+            None if varying_function(query).is_some() => {
+                return Ok(Change::rebuild(RebuildReason::StateLost));
+            }
+            None => false,
+        };
+        let inputs = increment.input_changes().await?;
+        if !has_moved && (inputs.as_ref()).is_ok_and(|all| all.iter().all(InputChange::is_empty)) {
+            return Ok(Change::no_op());
         }
-        _ => false,
-    };
-    if must_fail {
-        return Err(error);
-    }
-    let cause = error.to_string();
-    Ok(Change::rebuild(RebuildReason::RefreshFailed { cause }))
+        pace.learn(last.duration);
+        let is_forced = last.refresh_mode == RefreshMode::Incremental;
+        let mut view = View {
+            ivm: delta_planner(planner, last.file_sizes, last.refresh_mode),
+            query: query.clone(),
+            tables: &last.state_tables,
+            state,
+        };
+        let inputs = match inputs {
+            Ok(inputs) => inputs,
+            Err(reason) => return rebuilt(&view, reason, pace).await,
+        };
+        let changed: u64 = inputs.iter().map(|it| it.changed_bytes).sum();
+        let total: u64 = inputs.iter().map(|it| it.total_bytes).sum();
+        let (share, rows) = (changed as f64 / total.max(1) as f64, scanned_rows(query));
+        if !is_forced {
+            if changed > FEW_BYTES && share > MOST_CHANGED_INPUT {
+                return rebuilt(&view, RebuildReason::LargeChange, pace).await;
+            }
+            if pace.skips(share) {
+                return rebuilt(&view, RebuildReason::SlowRefresh, pace).await;
+            }
+            view.ivm = view
+                .ivm
+                .until(pace.patience(rows).map(|it| Instant::now() + it));
+        }
+        let deltas = inputs.into_iter().filter_map(|input| {
+            let share = input.changed_bytes as f64 / input.total_bytes.max(1) as f64;
+            Some((input.scan, Delta::of(input.added, input.retired, share)?))
+        });
+        let refreshed = view.refresh(deltas.collect(), &increment.files, last.has_hidden_order);
+        let mut done = match refreshed.await {
+            Ok(done) => done,
+            Err(error) => return rebuilt(&view, Obstacle::of(error)?.into(), pace).await,
+        };
+        done.notes
+            .drain(..)
+            .for_each(|line| increment.explain(line));
+        match &done.update {
+            Update::Rebuilt { obstacle, .. } => {
+                pace.rebuilt(rows, (*obstacle == Obstacle::TooSlow).then_some(share))
+            }
+            _ => {
+                increment.explain(match done.estimate {
+                    ..0.01 => "estimated at under 1% of the cost of a rebuild".into(),
+                    share => format!(
+                        "estimated at {:.0}% of the cost of a rebuild",
+                        100.0 * share
+                    ),
+                });
+                pace.refreshed(rows, share, done.estimate);
+            }
+        }
+        change(done, pace)
+    })
 }
 
-#[cfg(all(test, debug_assertions))]
-mod tests {
-    use super::*;
+/// The change that builds the table of `view`, whatever state it has.
+async fn rebuilt(view: &View<'_>, reason: RebuildReason, mut pace: Pace) -> Result<Change> {
+    let done = view.build(pace.wants_state()).await?;
+    match reason {
+        RebuildReason::FullBuild => pace.built(scanned_rows(&view.query)),
+        _ => pace.rebuilt(scanned_rows(&view.query), None),
+    }
+    Ok(Change {
+        rebuild: Some(reason),
+        ..change(done, pace)?
+    })
+}
 
-    #[test]
-    fn only_an_error_from_the_rows_becomes_a_rebuild() {
-        let after = |error: DataFusionError| rebuild_after(error.into());
-        assert!(after(DataFusionError::Internal("a wrong rule".into())).is_err());
-        assert!(after(DataFusionError::Plan("a wrong rule".into())).is_err());
-        let change = after(DataFusionError::Execution("overflow".into()));
-        assert!(change.is_ok_and(|it| it.rebuild.is_some()));
+fn change(done: Maintained, pace: Pace) -> Result<Change> {
+    let mut change = Change::none().with_state(Record {
+        view: done.state,
+        pace,
+    })?;
+    change.state_tables = done.tables;
+    match done.update {
+        Update::None => {}
+        Update::Rows {
+            retire,
+            retired,
+            arrive,
+        } => {
+            change = change.as_updates();
+            change.retire.extend(retire);
+            (change.retired_rows, change.arrive) = (retired, arrive);
+        }
+        Update::Replaced {
+            rows,
+            added,
+            retired,
+        } => {
+            (change.whole, change.difference) = (Some(rows), Some((added, retired)));
+        }
+        Update::Rebuilt { rows, obstacle } => {
+            (change.whole, change.rebuild) = (Some(rows), Some(obstacle.into()))
+        }
+    }
+    Ok(change)
+}
+
+impl From<Obstacle> for RebuildReason {
+    fn from(obstacle: Obstacle) -> Self {
+        match obstacle {
+            Obstacle::Unbounded(operator) => Self::Unbounded {
+                operator: operator.into(),
+            },
+            Obstacle::LargeChange => Self::LargeChange,
+            Obstacle::SmallInputs | Obstacle::ManyRows => Self::ManyRowsAffected,
+            Obstacle::TooSlow => Self::SlowRefresh,
+            Obstacle::Ties => Self::Ties,
+            Obstacle::MissingRow | Obstacle::Failed(_) => Self::RefreshFailed {
+                cause: obstacle.to_string(),
+            },
+        }
     }
 }

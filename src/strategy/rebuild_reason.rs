@@ -70,6 +70,12 @@ pub enum RebuildReason {
     /// The changes affect a large share of the table.
     #[error("the changes reach so many of its rows that a rebuild is cheaper")]
     ManyRowsAffected,
+    /// Following a change of this size has lately taken longer than a rebuild.
+    #[error("following such a change takes longer than a rebuild")]
+    SlowRefresh,
+    /// Rows that differ tie in the order of a window function or an aggregate, so which of them an earlier run chose is not known.
+    #[error("rows tie in the order of a window function or an aggregate")]
+    Ties,
     /// The incremental plan failed, as it may on rows that the query never sees together.
     #[error("the changes could not be followed: {cause}")]
     RefreshFailed {

@@ -3,6 +3,7 @@
 //! `tables` and `sample` have the statistics of the scans, `selectivity` the effect of filters, and `keys` that of joins.
 
 mod keys;
+mod plan;
 mod sample;
 mod selectivity;
 mod tables;
@@ -14,6 +15,7 @@ use datafusion::logical_expr::{Aggregate, Expr, FetchType, Join, LogicalPlan};
 use itertools::Itertools;
 
 pub(super) use keys::{KeyColumn, composite_divisor, divisors, fan_out};
+pub(crate) use plan::Estimates;
 pub(super) use selectivity::{join_selectivity, magnitude_of};
 pub(super) use tables::TableEstimates;
 

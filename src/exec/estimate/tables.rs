@@ -13,7 +13,7 @@ use datafusion::physical_plan::{StatisticsArgs, StatisticsContext};
 use futures::future::{BoxFuture, try_join_all};
 
 use super::selectivity::{magnitude_of, number};
-use super::{ColumnEstimate, Estimate, Evidence, UNKNOWN_ROWS, ranked_within, sample};
+use super::{ColumnEstimate, Estimate, Evidence, UNKNOWN_ROWS, sample};
 use crate::scan::FileTable;
 
 /// The bytes of a `Utf8View`, beside those of a long text.
@@ -73,8 +73,11 @@ fn add_tested_columns(node: &LogicalPlan, names: &mut HashSet<String>) -> Result
             node.apply_expressions(|expr| add(expr, names))?;
         }
         LogicalPlan::Window(window) => {
-            for key in window.window_expr.iter().flat_map(ranked_within).flatten() {
-                add(key, names)?;
+            for call in &window.window_expr {
+                if let Expr::WindowFunction(call) = call.clone().unalias() {
+                    (call.params.partition_by.iter())
+                        .try_for_each(|key| add(key, names).map(drop))?;
+                }
             }
         }
         LogicalPlan::Projection(projection) => {

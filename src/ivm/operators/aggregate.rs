@@ -1,4 +1,4 @@
-//! Aggregate: each group that has a changed row is recomputed from all its rows.
+//! Aggregate with no state: each group that has a changed row is recomputed from all its rows.
 //!
 //! Only the group keys are known, and of grouping sets only those that all sets share.
 
@@ -6,8 +6,9 @@ use datafusion::logical_expr::utils::grouping_set_to_exprlist;
 use datafusion::logical_expr::{Aggregate, Expr, GroupingSet, LogicalPlan};
 use futures::future::BoxFuture;
 
-use super::Rule;
+use super::{Rule, regroup};
 use crate::error::Result;
+use crate::ivm::delta::Weighted;
 use crate::ivm::keys::Part;
 use crate::ivm::lookup::{Lookup, pushed_down};
 use crate::ivm::node::Node;
@@ -30,6 +31,26 @@ impl Rule for Aggregate {
         } else {
             "an aggregate whose groups are themselves computed from many rows"
         }
+    }
+
+    fn group_keys(&self) -> Option<Vec<Expr>> {
+        Some(shared_keys(self))
+    }
+
+    fn has_delta(&self, _: &Node<'_>) -> bool {
+        true
+    }
+
+    fn describe(&self, _: &Node<'_>) -> Option<String> {
+        regroup::describe("aggregate", "groups", &shared_keys(self))
+    }
+
+    fn delta<'a>(
+        &'a self,
+        planner: &'a DeltaPlanner,
+        node: &'a Node<'_>,
+    ) -> BoxFuture<'a, Result<Option<Weighted>>> {
+        Box::pin(regroup::delta(planner, node, shared_keys(self)))
     }
 
     fn lookup<'a>(
@@ -64,6 +85,11 @@ fn group_key(aggregate: &Aggregate, at: usize) -> Option<&Expr> {
     }
 }
 
+fn shared_keys(aggregate: &Aggregate) -> Vec<Expr> {
+    let keys = (0..aggregate.schema.fields().len()).filter_map(|at| group_key(aggregate, at));
+    keys.map(|key| key.clone().unalias()).collect()
+}
+
 fn has_grand_total(aggregate: &Aggregate) -> bool {
-    (0..aggregate.schema.fields().len()).all(|at| group_key(aggregate, at).is_none())
+    shared_keys(aggregate).is_empty()
 }

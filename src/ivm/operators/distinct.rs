@@ -11,4 +11,9 @@ impl Rule for DistinctRows {
     fn is_insert_only(&self, _: &Node<'_>) -> bool {
         false
     }
+
+    /// A prepared plan has an aggregate in its place.
+    fn has_delta(&self, _: &Node<'_>) -> bool {
+        false
+    }
 }

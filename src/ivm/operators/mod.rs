@@ -6,7 +6,10 @@ mod aggregate;
 mod distinct;
 mod filter;
 mod join;
+mod limit;
+mod moved;
 mod projection;
+mod regroup;
 mod scan;
 mod union;
 mod unnest;
@@ -15,7 +18,9 @@ mod window;
 
 use datafusion::logical_expr::{Distinct, Expr, LogicalPlan};
 use futures::future::BoxFuture;
+use itertools::Itertools;
 
+use super::delta::Weighted;
 use super::keys::Part;
 use super::lookup::Lookup;
 use super::node::Node;
@@ -23,6 +28,8 @@ use super::plans::{columns, with_inputs};
 use super::{DeltaPlanner, Keys};
 use crate::error::Result;
 pub(super) use filter::keeps_columns;
+pub(super) use join::Side;
+pub(super) use moved::Flips;
 use unsupported::Unsupported;
 pub(super) use window::Windows;
 
@@ -53,13 +60,31 @@ pub(super) trait Rule: Sync {
         "a result in which no column tells the groups apart, floats and nested values aside"
     }
 
-    /// The rows that an [insert-only](Node::is_insert_only) node has gained.
-    fn inserted<'a>(
+    /// For an operator that needs whole groups of its input's rows, the keys that those share.
+    fn group_keys(&self) -> Option<Vec<Expr>> {
+        None
+    }
+
+    /// Whether [`delta`](Self::delta) serves for this changed node.
+    fn has_delta(&self, node: &Node<'_>) -> bool {
+        !node.has_moved
+    }
+
+    /// What it does with the changes, for `explain`.
+    fn describe(&self, _node: &Node<'_>) -> Option<String> {
+        None
+    }
+
+    /// The rows that a changed node has gained and lost, or `None` if there prove to be none.
+    fn delta<'a>(
         &'a self,
         planner: &'a DeltaPlanner,
         node: &'a Node<'_>,
-    ) -> BoxFuture<'a, Result<LogicalPlan>> {
-        Box::pin(async move { with_inputs(node.plan, [planner.inserted(&node.inputs[0]).await?]) })
+    ) -> BoxFuture<'a, Result<Option<Weighted>>> {
+        Box::pin(async move {
+            let changes = planner.delta(&node.inputs[0]).await?;
+            changes.map(|it| passed_through(node.plan, it)).transpose()
+        })
     }
 
     /// For each row that the node has gained or lost, a row with its values in the known columns
@@ -97,8 +122,22 @@ pub(super) fn rule(plan: &LogicalPlan) -> &dyn Rule {
         LogicalPlan::Window(window) => window,
         LogicalPlan::Distinct(Distinct::All(_)) => &distinct::DistinctRows,
         _ if keeps_columns(plan) => &filter::FilterRows,
-        LogicalPlan::Limit(_) | LogicalPlan::Sort(_) => &Unsupported("a limit"),
+        LogicalPlan::Limit(limit) => limit,
+        LogicalPlan::Sort(_) => &Unsupported("a limit"),
         LogicalPlan::RecursiveQuery(_) => &Unsupported("a recursive query"),
         _ => &Unsupported(UNSUPPORTED),
     }
+}
+
+/// `plan`, which passes on the columns that it does not use, over `rows`.
+fn passed_through(plan: &LogicalPlan, rows: Weighted) -> Result<Weighted> {
+    with_inputs(plan, [rows.rows]).map(Weighted::from)
+}
+
+/// The columns that `keys` are computed from, for a message.
+pub(super) fn names(keys: &[Expr]) -> String {
+    let used = keys
+        .iter()
+        .flat_map(|key| key.column_refs().into_iter().sorted());
+    format!("({})", used.map(|it| it.name()).unique().join(", "))
 }

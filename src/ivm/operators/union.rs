@@ -8,21 +8,26 @@ use futures::future::BoxFuture;
 use super::Rule;
 use crate::error::Result;
 use crate::ivm::DeltaPlanner;
+use crate::ivm::delta::Weighted;
 use crate::ivm::node::Node;
-use crate::ivm::plans::{all_positions, union};
+use crate::ivm::plans::{all_positions, named, project, union};
 
 impl Rule for Union {
-    fn inserted<'a>(
+    fn delta<'a>(
         &'a self,
         planner: &'a DeltaPlanner,
         node: &'a Node<'_>,
-    ) -> BoxFuture<'a, Result<LogicalPlan>> {
+    ) -> BoxFuture<'a, Result<Option<Weighted>>> {
         Box::pin(async move {
             let mut branches = Vec::new();
             for input in node.changed_inputs() {
-                branches.push(planner.inserted(input).await?);
+                if let Some(changes) = planner.delta(input).await? {
+                    let own = named(changes.values(), node.plan, &all_positions(node.plan));
+                    let values = own.chain([changes.weight()]).collect();
+                    branches.push(project(changes.rows, values)?.into());
+                }
             }
-            union(branches, node.plan, &all_positions(node.plan))
+            Weighted::sum(branches)
         })
     }
 

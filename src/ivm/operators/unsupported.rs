@@ -1,4 +1,4 @@
-//! Limits, recursive queries and every operator with no rule: a change may affect any row.
+//! Recursive queries and every operator with no rule: a change may affect any row.
 //!
 //! No column is known and no key passes down. Over unchanged inputs they are computed in full.
 
@@ -21,6 +21,10 @@ impl Rule for Unsupported {
     }
 
     fn is_insert_only(&self, _: &Node<'_>) -> bool {
+        false
+    }
+
+    fn has_delta(&self, _: &Node<'_>) -> bool {
         false
     }
 

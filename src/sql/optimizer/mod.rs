@@ -12,3 +12,4 @@ mod year_range;
 
 pub(super) use coercion::CoerceTypes;
 pub(super) use schedule::Schedule;
+pub(crate) use schedule::normalize;

@@ -59,22 +59,28 @@ impl OptimizerRule for Schedule {
         plan: LogicalPlan,
         config: &dyn OptimizerConfig,
     ) -> Result<Transformed<LogicalPlan>> {
-        let (mut run, mut simplified) = (Run::new(plan, config)?, HashSet::new());
-        run.apply(run.has.subquery, &RewriteSetComparison::new())?;
-        run.apply(run.has.distinct, &ReplaceDistinctWithAggregate::new())?;
-        run.move_filters(&mut simplified)?;
-        // This also drops unused windows, which filters can then pass.
-        run.apply(true, &OptimizeProjections::new())?;
-        let pruned = run.hash();
-        for _ in 1..MAX_ROUNDS {
-            if !run.move_filters(&mut simplified)? {
-                break;
-            }
-        }
+        let mut run = Run::new(plan, config, Limits::PushedDown)?;
+        let pruned = run.settle()?;
         run.finish()?;
         run.apply(run.hash() != pruned, &OptimizeProjections::new())?;
         Ok(Transformed::yes(run.plan))
     }
+}
+
+/// `plan` with its conditions in its joins or near its scans, and without the columns that nothing uses.
+/// Its aggregates and limits stay as they were written.
+pub(crate) fn normalize(plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<LogicalPlan> {
+    let mut run = Run::new(plan, config, Limits::InPlace)?;
+    let pruned = run.settle()?;
+    run.apply(run.has.join, &ExtractEquijoinPredicate::new())?;
+    run.apply(run.hash() != pruned, &OptimizeProjections::new())?;
+    Ok(run.plan)
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Limits {
+    PushedDown,
+    InPlace,
 }
 
 /// Simplifies the expressions of `node`, unless they are plain columns or as an earlier round left them.
@@ -149,13 +155,36 @@ impl Kinds {
 struct Run<'a> {
     plan: LogicalPlan,
     has: Kinds,
+    limits: Limits,
     config: &'a dyn OptimizerConfig,
 }
 
 impl<'a> Run<'a> {
-    fn new(plan: LogicalPlan, config: &'a dyn OptimizerConfig) -> Result<Self> {
+    fn new(plan: LogicalPlan, config: &'a dyn OptimizerConfig, limits: Limits) -> Result<Self> {
         let has = Kinds::of(&plan)?;
-        Ok(Self { plan, has, config })
+        Ok(Self {
+            plan,
+            has,
+            limits,
+            config,
+        })
+    }
+
+    /// Moves filters until they stay. Gives the plan's hash as of when its unused columns were dropped.
+    fn settle(&mut self) -> Result<u64> {
+        let mut simplified = HashSet::new();
+        self.apply(self.has.subquery, &RewriteSetComparison::new())?;
+        self.apply(self.has.distinct, &ReplaceDistinctWithAggregate::new())?;
+        self.move_filters(&mut simplified)?;
+        // This also drops unused windows, which filters can then pass.
+        self.apply(true, &OptimizeProjections::new())?;
+        let pruned = self.hash();
+        for _ in 1..MAX_ROUNDS {
+            if !self.move_filters(&mut simplified)? {
+                break;
+            }
+        }
+        Ok(pruned)
     }
 
     /// Simplifies expressions, and pushes filters and limits down. Tells whether a filter moved.
@@ -185,7 +214,8 @@ impl<'a> Run<'a> {
             let anti = outer_to_anti_join(&node)?;
             replaced(node, anti)
         })?;
-        self.apply(has.limit, &PushDownLimit::new())?;
+        let moves_limits = has.limit && self.limits == Limits::PushedDown;
+        self.apply(moves_limits, &PushDownLimit::new())?;
         if !has.filter && !has.join {
             return Ok(false);
         }
