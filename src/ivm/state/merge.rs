@@ -30,6 +30,8 @@ use crate::scan::FileSet;
 
 /// Marks a group whose totals no longer follow from the delta.
 const STALE: &str = "__accrete_stale";
+/// A sum of up to this many floats is computed again whenever it loses one.
+const FEW_TERMS: i64 = 64;
 
 impl Totals {
     /// How the stored totals in `files` change, if they do.
@@ -186,19 +188,37 @@ impl Totals {
                     coalesce(vec![add(sum(signed)), lit(0_i64)])
                 }
                 Kind::Sum { count } => counted(*count, add(sum(signed))).end()?,
-                Kind::Removed { magnitude, count } => {
-                    let gone = add(sum(total(*magnitude))
-                        .filter(has_sign(Operator::Lt))
-                        .build()?);
+                Kind::Removed {
+                    magnitude,
+                    count,
+                    fractions,
+                } => {
+                    let mut lost = |at: usize| {
+                        sum(total(at))
+                            .filter(has_sign(Operator::Lt))
+                            .build()
+                            .map(&mut add)
+                    };
+                    let (gone, gone_fractions) = (lost(*magnitude)?, lost(*fractions)?);
                     let [earlier, lately] =
                         [add(sum(total(at))), gone.clone()].map(|it| coalesce(vec![it, lit(0.0)]));
                     let (removed, left) = (earlier + lately, merged[*magnitude].clone());
                     // The error is then of the size of a rebuild's own. NaN and infinity cannot be taken away.
-                    let is_sound =
+                    let is_close =
                         (removed.clone().lt_eq(left.clone())).and(left.lt(lit(f64::INFINITY)));
-                    let is_sound = is_sound.and(removed.clone().gt_eq(lit(0.0)));
+                    let is_close = is_close.and(removed.clone().gt_eq(lit(0.0)));
+                    // A rebuild has no error for whole numbers, and always the same one for a few fractions.
+                    let may_err = when(
+                        merged[*fractions].clone().eq(lit(0_i64)),
+                        gone_fractions.eq(lit(0_i64)),
+                    )
+                    .otherwise(merged[*count].clone().gt(lit(FEW_TERMS)))?;
                     stale.push(
-                        counted(*count, gone.is_not_null().and(is_sound.is_not_true())).end()?,
+                        counted(
+                            *count,
+                            gone.is_not_null().and(is_close.and(may_err).is_not_true()),
+                        )
+                        .end()?,
                     );
                     counted(*count, removed).otherwise(lit(0.0))?
                 }

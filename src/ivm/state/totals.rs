@@ -3,7 +3,7 @@
 //! | Call | Totals |
 //! |---|---|
 //! | `count` | Itself |
-//! | `sum`, `avg` | The sum, and the count of values. For floats also their magnitude, and that of those taken away since |
+//! | `sum`, `avg` | The sum, and the count of values. For floats also their magnitude, that of those taken away since, and how many are not whole |
 //! | `bool_and`, `bool_or` | The counts of values, and of true ones |
 //! | `min`, `max` | Itself. The group is computed again if it loses that value |
 //! | `count(distinct)` | Itself. It follows the list of distinct values, which is an aggregate of its own |
@@ -15,8 +15,9 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::DataType;
+use datafusion::common::DFSchema;
 use datafusion::functions::core::expr_fn::coalesce;
-use datafusion::functions::math::expr_fn::abs;
+use datafusion::functions::math::expr_fn::{abs, floor};
 use datafusion::functions_aggregate::count::count_udaf;
 use datafusion::functions_aggregate::sum::{sum, sum_udaf};
 use datafusion::logical_expr::expr::AggregateFunction;
@@ -32,6 +33,7 @@ use super::columns::Columns;
 use crate::error::Result;
 use crate::exec::filter;
 use crate::ivm::plans::{all_positions, columns, named, project, renamed};
+use crate::sql::FunctionId;
 
 /// How a total follows a delta.
 #[derive(Clone, PartialEq)]
@@ -45,6 +47,7 @@ pub(super) enum Kind {
     Removed {
         magnitude: usize,
         count: usize,
+        fractions: usize,
     },
     Extreme(Arc<AggregateUDF>),
     /// The count of the rows of the next of the [`distinct_values`].
@@ -145,9 +148,22 @@ pub(super) fn distinct_values(node: &Aggregate) -> Vec<LogicalPlan> {
 }
 
 /// Lists totals, each once.
-struct Builder(Vec<Total>);
+struct Builder<'a>(Vec<Total>, &'a DFSchema);
 
-impl Builder {
+impl Builder<'_> {
+    /// `value` before any cast between numbers, which is NULL in the same rows and cheaper to count.
+    fn without_casts(&self, value: Expr) -> Expr {
+        let inner = match (&value, FunctionId::of(&value)) {
+            (Expr::Cast(cast), _) => Some(&*cast.expr),
+            (Expr::ScalarFunction(call), FunctionId::Cast(_)) => call.args.first(),
+            _ => None,
+        };
+        match inner.filter(|it| it.get_type(self.1).is_ok_and(|it| it.is_numeric())) {
+            Some(inner) => self.without_casts(inner.clone()),
+            None => value,
+        }
+    }
+
     fn add(&mut self, kind: Kind, call: Option<AggregateFunction>) -> usize {
         let known = self
             .0
@@ -178,6 +194,7 @@ impl Builder {
     }
 
     fn count(&mut self, value: Expr, filter: Option<Expr>) -> usize {
+        let value = self.without_casts(value);
         self.call(Kind::Count, count_udaf(), value, filter)
     }
 
@@ -205,8 +222,26 @@ impl Builder {
                     filter.clone(),
                 );
                 if is_double {
-                    let magnitude = self.call(Kind::Sum { count }, sum_udaf(), abs(value), filter);
-                    self.add(Kind::Removed { magnitude, count }, None);
+                    let magnitude = self.call(
+                        Kind::Sum { count },
+                        sum_udaf(),
+                        abs(value.clone()),
+                        filter.clone(),
+                    );
+                    let is_fraction = conjunction(
+                        filter
+                            .into_iter()
+                            .chain([value.clone().not_eq(floor(value))]),
+                    );
+                    let fractions = self.count(lit(COUNT_STAR_EXPANSION), is_fraction);
+                    self.add(
+                        Kind::Removed {
+                            magnitude,
+                            count,
+                            fractions,
+                        },
+                        None,
+                    );
                 }
                 match name {
                     "avg" => total(sum) / cast(total(count), DataType::Float64),
@@ -241,7 +276,7 @@ impl Totals {
             .into_iter()
             .cloned()
             .collect_vec();
-        let (mut builder, mut results) = (Builder(Vec::new()), Vec::new());
+        let (mut builder, mut results) = (Builder(Vec::new(), node.input.schema()), Vec::new());
         builder.count(lit(COUNT_STAR_EXPANSION), None);
         for call in calls {
             let of = call

@@ -32,6 +32,10 @@ pub(super) fn push_down_filter(
             let mut read = columns.filter_map(|it| node.schema.maybe_index_of_column(it));
             read.any(|at| needs_guard(&node.expr[at]))
         }
+        // A grand total has its row even if no other passes.
+        LogicalPlan::Aggregate(node) => {
+            matches!(node.group_expr[..], [] | [Expr::GroupingSet(_)]) && !term.any_column_refs()
+        }
         _ => false,
     };
     let (held, free): (Vec<_>, Vec<_>) = terms.into_iter().partition(reads_guarded);
