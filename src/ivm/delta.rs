@@ -287,17 +287,20 @@ impl DeltaPlanner {
         match &node.leaf {
             _ if !node.is_changed => Ok(None),
             Some(leaf) => leaf.delta().cloned().map(Some),
-            None if let Some(known) = node.changed.known(node.plan, node.before) => Ok(known),
             None => rule(node.plan).delta(self, node).await,
         }
     }
 
     /// The same, computed once for all equal nodes, and with no row among both.
     pub(super) async fn consolidated(&self, node: &Node<'_>) -> Result<Option<Weighted>> {
-        let delta = self.consolidate(self.delta(node).await?).await?;
-        if node.is_changed {
-            node.changed.remember(node.plan, node.before, delta.clone());
+        if !node.is_changed {
+            return Ok(None);
         }
+        if let Some(known) = node.changed.known(node.plan, node.before) {
+            return Ok(known);
+        }
+        let delta = self.consolidate(self.delta(node).await?).await?;
+        node.changed.remember(node.plan, node.before, delta.clone());
         Ok(delta)
     }
 

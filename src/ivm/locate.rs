@@ -141,9 +141,14 @@ async fn narrow_stages(files: &FileSet, rows: &RecordBatch) -> Result<Vec<Vec<us
         if supports_min_max(field.data_type()) {
             let hashes = row_hashes(&sample.columns()[at..=at], sample.num_rows())?;
             let distinct = HashSet::from_iter(hashes).len();
-            let overlap = files.overlap(field.name());
+            let is_indexed = files.has_index(&[field.name()]).await?;
+            let overlap = if is_indexed {
+                0.0
+            } else {
+                files.overlap(field.name())
+            };
             let is_telling = 8 * distinct > sample.num_rows();
-            let is_text = field.data_type().is_string();
+            let is_text = field.data_type().is_string() && !is_indexed;
             let rank = (
                 !is_telling,
                 overlap > 0.5,

@@ -11,6 +11,7 @@ use super::assess::Assessed;
 use super::cost::scanned_rows;
 use super::delta::Changed;
 use super::determinism::Ties;
+use super::node::Node;
 use super::operators::{keeps_columns, names};
 use super::plans::{all_positions, columns, project};
 use super::{DeltaPlanner, Obstacle};
@@ -24,25 +25,26 @@ const MOST_AFFECTED_ROWS: f64 = 0.5;
 
 pub(crate) enum Update {
     None,
-    /// Some rows change.
-    Rows {
-        /// The addresses of those that retire.
-        retire: Option<LogicalPlan>,
-        /// Their values, if they are at hand.
-        retired: Option<LogicalPlan>,
-        arrive: Option<LogicalPlan>,
-    },
+    Rows(Box<RowChange>),
     /// The rows were few and cheap, and have all been computed. So many differ from the stored ones.
     Replaced {
         rows: LogicalPlan,
         added: u64,
         retired: u64,
     },
-    /// The rows are yet to be computed.
+    /// The rows are yet to be computed. A refresh says what kept it from following the changes.
     Rebuilt {
         rows: LogicalPlan,
-        obstacle: Obstacle,
+        obstacle: Option<Obstacle>,
     },
+}
+
+pub(crate) struct RowChange {
+    /// The addresses of the rows that retire.
+    pub retire: Option<LogicalPlan>,
+    /// Their values, if they are at hand.
+    pub retired: Option<LogicalPlan>,
+    pub arrive: Option<LogicalPlan>,
 }
 
 /// The stored rows of some keys, and the rows that take their place.
@@ -118,16 +120,16 @@ impl DeltaPlanner {
             return Err(Obstacle::ManyRows.into());
         }
         let some = |rows: Spool| (rows.rows() > 0).then(|| rows.plan());
-        Ok(Update::Rows {
+        Ok(Update::Rows(Box::new(RowChange {
             arrive: some(ivm.spool(groups.rows).await?),
             retire: some(retire),
             retired: None,
-        })
+        })))
     }
 
     async fn by_delta(
         &self,
-        root: &super::node::Node<'_>,
+        root: &Node<'_>,
         files: &Arc<FileSet>,
         notes: &mut Vec<String>,
     ) -> Result<Update> {
@@ -147,17 +149,17 @@ impl DeltaPlanner {
             Some(rows) => Some(self.locate(files, rows).await?),
             None => None,
         };
-        Ok(Update::Rows {
+        Ok(Update::Rows(Box::new(RowChange {
             retire,
             retired: changes.retired,
             arrive: changes.added,
-        })
+        })))
     }
 
     /// The rows of `files`, and those of `root`, with the values that its changed rows have in the columns `key`.
     pub(super) async fn affected_groups(
         &self,
-        root: &super::node::Node<'_>,
+        root: &Node<'_>,
         key: &[usize],
         files: &Arc<FileSet>,
         notes: &mut Vec<String>,
@@ -194,7 +196,7 @@ impl DeltaPlanner {
         let rows = self.planner.hold(rows).await?.plan();
         // Whatever a small table held, it may now have many rows.
         if scanned_rows(&rows) > 16.0 * self.scale.small_rows().max(1e4) {
-            let obstacle = Obstacle::ManyRows;
+            let obstacle = Some(Obstacle::ManyRows);
             return Ok(Update::Rebuilt { rows, obstacle });
         }
         let stored = unique_scan("stored", Arc::new(FileTable::new(files.clone())))?;

@@ -107,7 +107,7 @@ impl<'a> View<'a> {
                 }
             }
             let rows = fold(&self.ivm.planner, at_time(&rows, self.ivm.planner.now())?).await?;
-            let obstacle = Obstacle::LargeChange;
+            let obstacle = None;
             Ok(self.finish(states, Update::Rebuilt { rows, obstacle }))
         })
     }
@@ -192,6 +192,7 @@ impl<'a> View<'a> {
         let rows = at_time(&states.substitute(query)?, ivm.planner.now())?;
         let rows = fold(&ivm.planner, rows).await?;
         if !is_cheap || !is_small {
+            let obstacle = Some(obstacle);
             return Ok(Update::Rebuilt { rows, obstacle });
         }
         let from = if read.is_some() {

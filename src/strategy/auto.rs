@@ -193,9 +193,10 @@ fn refresh(increment: &Increment) -> BoxFuture<'_, Result<Change>> {
             .drain(..)
             .for_each(|line| increment.explain(line));
         match &done.update {
-            Update::Rebuilt { obstacle, .. } => {
-                pace.rebuilt(rows, (*obstacle == Obstacle::TooSlow).then_some(share))
-            }
+            Update::Rebuilt { obstacle, .. } => pace.rebuilt(
+                rows,
+                (*obstacle == Some(Obstacle::TooSlow)).then_some(share),
+            ),
             _ => {
                 increment.explain(match done.estimate {
                     ..0.01 => "estimated at under 1% of the cost of a rebuild".into(),
@@ -232,14 +233,10 @@ fn change(done: Maintained, pace: Pace) -> Result<Change> {
     change.state_tables = done.tables;
     match done.update {
         Update::None => {}
-        Update::Rows {
-            retire,
-            retired,
-            arrive,
-        } => {
+        Update::Rows(rows) => {
             change = change.as_updates();
-            change.retire.extend(retire);
-            (change.retired_rows, change.arrive) = (retired, arrive);
+            change.retire.extend(rows.retire);
+            (change.retired_rows, change.arrive) = (rows.retired, rows.arrive);
         }
         Update::Replaced {
             rows,
@@ -249,7 +246,7 @@ fn change(done: Maintained, pace: Pace) -> Result<Change> {
             (change.whole, change.difference) = (Some(rows), Some((added, retired)));
         }
         Update::Rebuilt { rows, obstacle } => {
-            (change.whole, change.rebuild) = (Some(rows), Some(obstacle.into()))
+            (change.whole, change.rebuild) = (Some(rows), obstacle.map(Into::into))
         }
     }
     Ok(change)
