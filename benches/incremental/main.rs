@@ -1,5 +1,5 @@
 //! Scale experiments over generated events. `ACCRETE_BENCH_SCALE=10` gives the tables of `strategies`,
-//! `history`, `changed_share`, `audit`, `auto`, `pipeline` and `memory` ten times the history.
+//! `history`, `lookups`, `changed_share`, `audit`, `auto`, `pipeline` and `memory` ten times the history.
 //! `cargo bench --bench incremental -- NAME` runs only the experiment of the module with that name.
 
 #![allow(clippy::expect_used, clippy::unwrap_used)]
@@ -15,6 +15,7 @@ mod fixture;
 mod history;
 mod latency;
 mod library;
+mod lookups;
 mod many_runs;
 mod memory;
 #[cfg(feature = "dbt")]
@@ -51,6 +52,7 @@ fn main() {
     auto::bench();
     #[cfg(feature = "dbt")]
     pipeline::bench();
+    lookups::bench();
     memory::bench();
     breadth::bench();
     criterion.final_summary();

@@ -243,8 +243,13 @@ async fn a_merge_that_rewrites_files() {
 async fn a_merge_by_a_key_index() {
     let merge = |step, value| {
         let query =
-            format!("select md5(range::text) as id, {value} as v from range(0, 2100, {step})");
-        Job::Run(Model::sql("t", query).incremental(Merge::new("id")))
+            format!("select md5(range::text) as id, {value} as v from range(0, 300, {step})");
+        let model = Model::sql("t", query).file_sizes(FileSizes {
+            file_rows: 300,
+            row_group_rows: 100,
+            page_rows: 50,
+        });
+        Job::Run(model.incremental(Merge::new("id")))
     };
     survives([merge(1, 1)], merge(100, 2)).await;
 }

@@ -47,16 +47,9 @@ fn a_lake_of_format_1_gives_the_answers_that_it_gave() {
 fn a_lake_of_format_1_is_built_on() {
     let project = copy_of("format-1");
     let figure = |model: &str, name: &str| project.result(model)["adapter_response"][name].clone();
-    let index = |project: &TestProject| {
-        let folder = fs::read_dir(project.root().join("lake/kept/main/keyed/_accrete/keys"));
-        let file = folder.unwrap().next().unwrap().unwrap();
-        file.metadata().unwrap().modified().unwrap()
-    };
-    let written = index(&project);
     let ran = project.ok(&["build", "--vars", "{step: 5}"]);
     assert!(!ran.stderr.contains("did not build"), "{}", ran.stderr);
     assert_eq!(figure("keyed", "rows_updated"), json!(21));
-    assert_eq!(index(&project), written, "the key index was built again");
     assert_eq!(figure("versions", "rows_updated"), json!(1));
     // The state says that the years up to 2022 are finished, though 2021 has no rows.
     let batches = &project.result("yearly")["batch_results"]["successful"];
@@ -65,6 +58,12 @@ fn a_lake_of_format_1_is_built_on() {
     project.ok(&["restore", "keyed", "--to", "3"]);
     project.ok(&["vacuum", "--retain", "0s"]);
     assert_eq!(project.rows("select count(id) from keyed"), json!([[2100]]));
+    let indexes = fs::read_dir(project.root().join("lake/kept/main/keyed/_accrete/keys"));
+    assert_eq!(
+        indexes.into_iter().flatten().count(),
+        0,
+        "a file's own index stays"
+    );
 
     project.write(
         "profiles.yml",

@@ -315,13 +315,16 @@ async fn key_indexes() {
     let lake = Lake::new();
     let model = |step: u32| {
         let rows = format!("select md5(range::text) as id from range(0, 2100, {step})");
-        Model::sql("t", rows).incremental(Merge::new("id"))
+        let model = Model::sql("t", rows).file_sizes(crate::key_index::SIZES);
+        model.incremental(Merge::new("id"))
     };
     lake.run(&model(1)).await;
-    let file = lake.files("t/_accrete/keys", "idx").remove(0);
+    let [file, manifest] = ["idx", "json"].map(|it| lake.files("t/_accrete/keys", it).remove(0));
+    let listed = fs::read(&manifest).unwrap();
     let log = lake.files("t/_delta_log", "json");
     fuzz(&[fs::read(&file).unwrap()], 5, async |input| {
         fs::write(&file, input).unwrap();
+        fs::write(&manifest, &listed).unwrap();
         // The index is derived data, so damage must not even be an error.
         let figures = lake.run(&model(100)).await.figures;
         assert_eq!((figures.rows_updated, figures.rows_inserted), (21, 0));

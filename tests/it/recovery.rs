@@ -141,7 +141,8 @@ async fn a_vacuum_clears_what_crashes_left_and_nothing_of_anyone_else() {
     let lake = Lake::new();
     let hashes = |rows| {
         let query = format!("select md5(range::text) as id from range({rows})");
-        Model::sql("t", query).incremental(Merge::new("id"))
+        let model = Model::sql("t", query).file_sizes(crate::key_index::SIZES);
+        model.incremental(Merge::new("id"))
     };
     lake.run(&hashes(2100)).await;
     lake.run(&hashes(2200)).await;
@@ -149,6 +150,7 @@ async fn a_vacuum_clears_what_crashes_left_and_nothing_of_anyone_else() {
     let left = [
         ".draft-a1b2c3".to_owned(),
         format!("_accrete/state-{id}.json"),
+        format!("_accrete/keys/{id}.idx"),
         "_delta_log/.draft-d4e5f6".to_owned(),
         format!("part-00000-00000-{id}.parquet"),
     ];
@@ -175,8 +177,8 @@ async fn a_vacuum_clears_what_crashes_left_and_nothing_of_anyone_else() {
     options.dry_run = false;
     let done = lake.engine.vacuum("t", options).await.unwrap();
     assert_eq!((&done.files, done.bytes), (&planned.files, planned.bytes));
-    // The first version's data file and its index go too.
-    assert_eq!(done.files.len(), left.len() + 2, "{done:?}");
+    // The first version's data file goes too.
+    assert_eq!(done.files.len(), left.len() + 1, "{done:?}");
     assert!(left.iter().all(|name| !folder.join(name).exists()));
     assert!(theirs.iter().all(|name| folder.join(name).exists()));
     assert_eq!(lake.files("t/_accrete/keys", "idx").len(), 1);

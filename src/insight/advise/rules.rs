@@ -344,7 +344,7 @@ fn clustering<'a>(advice: &mut Advice, facts: &'a Measurements) -> Option<&'a st
         )
     });
     let (column, text) = match now {
-        _ if *most < WORTH_SORTING => (found.current.as_ref(), "no order helps, since the changed keys lie all over the table; a text key is found through its index".to_owned()),
+        _ if *most < WORTH_SORTING => (found.current.as_ref(), "no order helps, since the changed keys lie all over the table; such keys are found through their index".to_owned()),
         Some((name, share)) if most - share < WORTH_SORTING => (Some(name), format!("keep cluster_by {name}")),
         _ => (Some(best), format!("cluster_by {best}")),
     };

@@ -19,6 +19,7 @@ const FEW_PAGES: u64 = 64;
 /// Keys with more rows than this stand for groups, such as regions. An index would spare little.
 const GROUP_ROWS: usize = 32;
 const SAMPLED_PAIRS: usize = 64;
+const SAMPLED_FILES: usize = 64;
 const CONCURRENT_FOOTERS: usize = 32;
 
 /// Whether the keys of these neighbouring rows stand for groups.
@@ -52,7 +53,9 @@ pub(crate) fn looks_scattered(parts: &[ArrayRef]) -> Result<bool> {
 impl FileSet {
     /// Whether no column of `key` has page statistics that narrow the search for a typical row.
     pub async fn scatters(&self, key: &IndexedKey, page_rows: usize) -> Result<bool> {
-        let footers = self.files.iter().map(|it| it.paged_footer()).collect_vec();
+        let step = self.files.len().div_ceil(SAMPLED_FILES).max(1);
+        let footers = self.files.iter().step_by(step);
+        let footers = footers.map(|file| file.paged_footer()).collect_vec();
         let footers = futures::stream::iter(footers).buffered(CONCURRENT_FOOTERS);
         let footers: Vec<_> = footers.try_collect().await?;
         for field in key.columns() {

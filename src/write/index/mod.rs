@@ -145,7 +145,7 @@ struct Upkeep<'a> {
 }
 
 impl Upkeep<'_> {
-    /// `old`, with a verdict on whether a table of `rows` needs it. Judging reads every footer, so a verdict
+    /// `old`, with a verdict on whether a table of `rows` needs it. Judging reads many footers, so a verdict
     /// stands until the rows have doubled or halved.
     async fn judged(&self, old: Option<&Index>, rows: u64, occasion: Occasion) -> Result<Index> {
         let version = self.staged.base_version().map_or(0, |base| base + 1);
