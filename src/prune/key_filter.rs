@@ -120,6 +120,8 @@ pub(crate) struct KeyFilter {
     members: Members,
     /// The sorted keys, if the key is a single integer column without NULLs.
     integers: Option<Int64Array>,
+    /// For a key of several columns, a filter on one that drops most rows before the others are decoded.
+    first: Option<Box<Self>>,
 }
 
 impl KeyFilter {
@@ -159,7 +161,33 @@ impl KeyFilter {
             parts,
             members,
             integers,
+            first: Self::on_best_column(keys).map(Box::new),
         }))
+    }
+
+    /// A bitmap of the column that has the most values, if those are few within their range.
+    fn on_best_column(keys: &KeySet) -> Option<Self> {
+        let columns = keys.columns();
+        let columns = (columns.iter()).filter(|_| columns.len() > 1 && !keys.is_coarse());
+        let bitmaps = columns.filter_map(|column| {
+            let values = as_integers(&column.values).filter(|it| it.null_count() == 0)?;
+            let bitmap = Bitmap::new(values.values())?;
+            let count: usize = bitmap.words.iter().map(|it| it.count_ones() as usize).sum();
+            let range = 64 * (bitmap.words.len() - 2);
+            (8 * count <= range).then_some((count, column, bitmap))
+        });
+        let (_, column, bitmap) = bitmaps.max_by_key(|(count, ..)| *count)?;
+        Some(Self {
+            parts: vec![(column.name.clone(), column.bucket)],
+            members: Members::Bitmap(Arc::new(bitmap)),
+            integers: None,
+            first: None,
+        })
+    }
+
+    /// The filters to apply in turn, of which this one is the last.
+    pub fn stages(&self) -> impl Iterator<Item = &Self> {
+        self.first.as_deref().into_iter().chain([self])
     }
 
     pub fn columns(&self) -> impl Iterator<Item = &str> {
@@ -248,6 +276,27 @@ fn word_and_bits(hash: u64, words: usize) -> (usize, u64) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_key_of_several_columns_is_first_tested_on_its_sparse_one() {
+        let column = |value: fn(i64) -> i64, rows| -> ArrayRef {
+            Arc::new(Int64Array::from_iter_values((0..rows).map(value)))
+        };
+        let keys = KeySet::default().with_column("line", column(|key| key % 3, 100));
+        let keys = (keys.unwrap()).with_column("order", column(|key| key * 50, 100));
+        let filter = KeyFilter::new(&keys.unwrap()).unwrap().unwrap();
+        let rows = [
+            ("order", column(|row| row / 3, 15_000)),
+            ("line", column(|row| row % 3, 15_000)),
+        ];
+        let rows = RecordBatch::try_from_iter(rows).unwrap();
+        let [first, whole] = filter.stages().collect_array().unwrap();
+        assert_eq!(first.columns().collect_vec(), ["order"]);
+        let passed = first.test(&rows).unwrap();
+        assert_eq!(passed.count_set_bits(), 300);
+        let passed = &passed & &whole.test(&rows).unwrap();
+        assert!((0..100).all(|key| passed.value(key * 150 + key % 3)));
+    }
 
     #[test]
     fn searching_finds_exactly_the_rows_of_the_keys() {

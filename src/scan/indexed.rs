@@ -99,7 +99,8 @@ impl Lookups {
         let is_useful = |(_, covered): &(_, Vec<Option<_>>)| covered.iter().any(Option::is_some);
         let segments = index.segments.iter().zip(covered).filter(is_useful);
         let segments = segments.collect_vec();
-        let reader = |(segment, _): &(_, _)| SegmentReader::new(table, key, *segment).map(Arc::new);
+        let reader =
+            |(segment, _): &(&Segment, _)| SegmentReader::new(table, key, segment).map(Arc::new);
         let readers: Vec<_> = segments.iter().map(reader).try_collect()?;
         let tasks = match table.is_on_disk() {
             true => 2 * state.config().target_partitions(),

@@ -216,8 +216,14 @@ impl Reader {
         if let Some(left_out) = self.left_out.get(&scan.file) {
             rows = rows.without(left_out, scan.rows.start);
         }
-        if let Some(filter) = &self.key_filter {
-            let keys = Term::keys(filter.clone(), &self.files.schema)?;
+        let stages = self.key_filter.iter().flat_map(KeyFilter::stages);
+        let stages = stages.map(|filter| Term::keys(filter.clone(), &self.files.schema));
+        let stages: Vec<_> = stages.try_collect()?;
+        if let Some(last) = stages.last().filter(|_| !file.location.is_on_disk()) {
+            // One request serves them all.
+            group.fetch(&[&last.columns], &rows).await?;
+        }
+        for keys in stages {
             rows = keys.narrow(&mut group, &rows, &|_| true).await??;
         }
         let rows = self.live(&scan, rows).await?;

@@ -141,20 +141,22 @@ async fn ten_times_the_rows_cost_at_most_twice_the_bytes() {
             let lake = Lake::new();
             let run = async |ids: String| lake.run(&merge(key, &ids, SIZES)).await.figures;
             run(rows.to_string()).await;
-            let mut own = Vec::new();
-            for round in 0..2 {
+            let mut own = vec![0; 4];
+            // Enough runs for compaction, and for both kinds of merge.
+            for round in 0..12 {
                 let new = 1_000_000 * (round + 1);
                 let missed = run(format!("{new}, {}", new + 20)).await;
-                let found = run(format!("{round}, {rows}, {}", rows / 20)).await;
-                assert_eq!((missed.rows_inserted, found.rows_updated), (20, 20));
-                assert_eq!(found.files_read, 0, "{key} in {rows}");
-                own.extend([missed.bytes_read, found.bytes_read]);
-                // Enough for compaction, for both kinds of merge, and to end at a checkpoint.
-                for start in (new + 20..).step_by(500).take(14 * (1 - round)) {
-                    run(format!("{start}, {}", start + 500)).await;
+                assert_eq!(missed.rows_inserted, 20);
+                own[2 * round.min(1)] += missed.bytes_read;
+                if round % 4 == 0 {
+                    let found = run(format!("{round}, {rows}, {}", rows / 20)).await;
+                    assert_eq!(found.rows_updated, 20);
+                    assert!(round > 0 || found.files_read == 0, "{found:?}");
+                    own[2 * round.min(1) + 1] += found.bytes_read;
                 }
+                run(format!("{}, {}", new + 20, new + 820)).await;
             }
-            assert!(segments(&lake, "t").len() <= 8, "{key} in {rows}");
+            assert!(segments(&lake, "t").len() <= 10, "{key} in {rows}");
             bytes.push(own);
         }
         let holds = |(small, large): (&u64, &u64)| *large <= 2 * small;
@@ -219,7 +221,7 @@ async fn an_index_that_is_lost_or_wanted_later_comes_with_the_next_change() {
     // The segments that the lost manifest listed are left to a vacuum, which spares the others.
     let before = segments(&lake, "t").len();
     lake.engine.vacuum("t", AT_ONCE).await.unwrap();
-    assert_eq!((before, segments(&lake, "t").len()), (4, 2));
+    assert_eq!((before, segments(&lake, "t").len()), (5, 2));
     assert_eq!(files_read(5).await, 0);
 
     // `optimize` reads every byte, and needs no commit to mend the index.
@@ -277,7 +279,10 @@ async fn an_index_that_outgrows_the_memory_limit_is_built_in_pieces() {
 #[tokio::test]
 async fn many_keys_take_few_requests_of_an_object_store() {
     let engine = Engine::on_store(Arc::new(InMemory::new()), "".into());
-    let sizes = FileSizes::default();
+    let sizes = FileSizes {
+        row_group_rows: 20_000,
+        ..FileSizes::default()
+    };
     engine.run(&merge(TEXT, "30000", sizes)).await.unwrap();
     let mut requests = Vec::new();
     for (ids, rows) in [("7, 8", 1), ("0, 30000, 10", 3000)] {

@@ -156,12 +156,15 @@ pub(super) fn pick<const N: usize>(
             }
             let steps = (own.length - taken).min(position - reached);
             let range = taken..taken + steps;
-            let above = match own.width {
-                0 => 0,
+            let above = if own.width == 0 {
+                0
+            } else if own.width <= 24 && steps <= 256 {
                 // Their sum fits 32 bits, of which a vector holds twice as many.
-                1..=24 if steps <= 256 => deltas[range].iter().sum::<u32>().into(),
-                ..=32 => deltas[range].iter().copied().map(u64::from).sum(),
-                _ => range.fold(0, |sum, index| own.wide(index).wrapping_add(sum)),
+                deltas[range].iter().sum::<u32>().into()
+            } else if own.width <= 32 {
+                deltas[range].iter().copied().map(u64::from).sum()
+            } else {
+                range.fold(0, |sum, index| own.wide(index).wrapping_add(sum))
             };
             value = (own.least.wrapping_mul(steps as u64)).wrapping_add(value.wrapping_add(above));
             (reached, taken) = (reached + steps, taken + steps);

@@ -99,6 +99,7 @@ impl Shape {
         start(part) as u64..=(start(part + 1) - 1) as u64
     }
 
+    #[inline]
     pub(super) fn all_pages(&self) -> usize {
         self.parts * self.pages as usize
     }
@@ -130,38 +131,39 @@ fn entry_bytes(key: &IndexedKey) -> usize {
 }
 
 /// An entry as `N` bytes: its row, then as much of its hash as there is.
-#[inline]
+#[inline(always)]
 pub(super) fn pack<const N: usize>(entry: u128) -> [u8; N] {
-    let bytes = entry.to_le_bytes();
-    let mut packed = [0; N];
-    packed.copy_from_slice(&bytes[16 - N..]);
-    packed[..4].copy_from_slice(&bytes[..4]);
-    packed
+    let hash = entry >> (8 * (16 - N)) & !ROW_MASK;
+    let bytes = (hash | entry & ROW_MASK).to_le_bytes();
+    *bytes.first_chunk().unwrap_or(&[0; N])
 }
 
-#[inline]
+#[inline(always)]
 fn unpack<const N: usize>(packed: &[u8; N]) -> u128 {
     let mut bytes = [0; 16];
-    bytes[20 - N..].copy_from_slice(&packed[4..]);
-    bytes[..4].copy_from_slice(&packed[..4]);
-    u128::from_le_bytes(bytes)
+    if let Some(start) = bytes.first_chunk_mut() {
+        *start = *packed;
+    }
+    let stored = u128::from_le_bytes(bytes);
+    (stored & !ROW_MASK) << (8 * (16 - N)) | stored & ROW_MASK
 }
 
 /// Two words of a page's filter, each with the three bits that stand for a hash.
-#[inline]
+#[inline(always)]
 pub(super) fn filter_bits(entry: u128) -> [(usize, u64); 2] {
-    let mixed = ((entry >> 64) as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15);
-    [mixed as u32, (mixed >> 32) as u32].map(|half| {
+    #[inline(always)]
+    fn of(half: u32) -> (usize, u64) {
         let bits = 1 << (half & 63) | 1 << (half >> 6 & 63) | 1 << (half >> 12 & 63);
         (((half >> 18) as usize * FILTER_WORDS) >> 14, bits)
-    })
+    }
+    let mixed = ((entry >> 64) as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+    [of(mixed as u32), of((mixed >> 32) as u32)]
 }
 
 #[inline]
 fn may_hold(page: &Page, entry: u128) -> bool {
-    let words = page.as_chunks().0;
-    let [a, b] = filter_bits(entry).map(|(word, bits)| !u64::from_le_bytes(words[word]) & bits);
-    a | b == 0
+    let (words, [a, b]) = (page.as_chunks().0, filter_bits(entry));
+    !u64::from_le_bytes(words[a.0]) & a.1 | !u64::from_le_bytes(words[b.0]) & b.1 == 0
 }
 
 fn number_at(page: &Page, position: usize) -> u32 {

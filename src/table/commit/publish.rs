@@ -18,6 +18,8 @@ const CHECKPOINT_INTERVAL: usize = 16;
 /// Large entries get their checkpoints sooner, so that a run replays about this much at most. A merge
 /// that touches every file of a large table lists them all.
 const REPLAYED_BYTES: usize = 256 << 10;
+/// Or this much, since a checkpoint takes the longer to write the more files there are.
+const REPLAYED_BYTES_PER_FILE: usize = 2 << 10;
 
 /// The operation name of a compaction. A checkpoint always follows it.
 pub(crate) const OPTIMIZE: &str = "OPTIMIZE";
@@ -50,10 +52,9 @@ impl Staged {
                 return Ok(Commit::Lost);
             }
             let entry = self.entry(operation, note.clone());
-            let interval = 1
-                << (REPLAYED_BYTES / entry.len())
-                    .clamp(1, CHECKPOINT_INTERVAL)
-                    .ilog2();
+            let files = self.base.as_ref().map_or(0, |base| base.adds.len());
+            let entries = REPLAYED_BYTES.max(REPLAYED_BYTES_PER_FILE * files) / entry.len();
+            let interval = 1 << entries.clamp(1, CHECKPOINT_INTERVAL).ilog2();
             while let Some(winner) = log.add(version, self.id, entry.clone()).await? {
                 // A vacuum changes no rows, so take the next version if it cannot have deleted our files.
                 match winner.vacuum() {
