@@ -14,42 +14,7 @@ use crate::prune::supports_min_max;
 /// More columns hardly narrow the rows any further, and each must be read to find them.
 const MOST_KEY_COLUMNS: usize = 6;
 
-/// Which of a query's rows may have changed.
-pub(crate) enum AffectedKeys {
-    /// None, since nothing that it reads has changed.
-    None,
-    /// These are new, and all others are as they were.
-    Added(LogicalPlan),
-    /// Those that have one of the keys in the columns at these positions.
-    Groups(Keys, Vec<usize>),
-    /// Any, because of this part of the query.
-    Unbounded(&'static str),
-}
-
 impl DeltaPlanner {
-    /// `query` is [prepared](Self::prepare).
-    pub async fn affected_keys(
-        &self,
-        query: &LogicalPlan,
-        deltas: &Deltas,
-    ) -> Result<AffectedKeys> {
-        let changed = Changed::new(deltas.clone());
-        self.read_changes(query, &changed).await?;
-        let root = Node::new(query, query, &changed, Windows::ByPartition);
-        if !root.is_changed || root.is_insert_only {
-            return Ok(match self.delta(&root).await? {
-                Some(delta) => AffectedKeys::Added(delta.unweighted()?),
-                None => AffectedKeys::None,
-            });
-        }
-        Ok(match bounding_columns(query, query, &changed) {
-            Ok((root, columns)) => {
-                AffectedKeys::Groups(self.keys_of(&root, &columns).await?, columns)
-            }
-            Err(obstacle) => AffectedKeys::Unbounded(obstacle),
-        })
-    }
-
     /// The values that `value` has in the rows of `query` that may have changed, each once. `None` if they are not known.
     pub async fn affected_values(
         &self,

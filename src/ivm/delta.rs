@@ -19,7 +19,7 @@ use super::plans::{all_positions, columns, project, renamed, stacked};
 use super::{DeltaPlanner, Obstacle};
 use crate::error::{Error, Result};
 use crate::exec::memory::stream_of;
-use crate::exec::{Planner, Spool, filter, row_hashes};
+use crate::exec::{Spool, filter, row_hashes};
 use crate::sql::Materialized;
 
 pub(super) const WEIGHT: &str = "__accrete_weight";
@@ -39,15 +39,6 @@ pub(crate) struct Delta {
 pub(crate) type Deltas = HashMap<TableReference, Delta>;
 
 impl Delta {
-    /// `None` if nothing has changed.
-    pub async fn new(
-        _: &Planner,
-        added: Option<LogicalPlan>,
-        retired: Option<LogicalPlan>,
-    ) -> Result<Option<Self>> {
-        Ok(Self::of(added, retired, 0.0))
-    }
-
     /// `None` if nothing has changed.
     pub fn of(
         added: Option<LogicalPlan>,
@@ -302,6 +293,15 @@ impl DeltaPlanner {
         let delta = self.consolidate(self.delta(node).await?).await?;
         node.changed.remember(node.plan, node.before, delta.clone());
         Ok(delta)
+    }
+
+    /// Computes `rows` once, each with the weight 1. A spool cannot count rows that have no column.
+    pub(super) async fn counted(&self, rows: LogicalPlan) -> Result<Weighted> {
+        Ok(self
+            .spool(Weighted::all(rows, 1)?.rows)
+            .await?
+            .plan()
+            .into())
     }
 
     /// The rows that were there before `delta`, of those that are there `now`. These include all with its keys.

@@ -36,18 +36,25 @@ enum Order {
 
 fn of_aggregate(name: &str, result: &DataType) -> Order {
     match name {
-        "count" | "min" | "max" | "bool_and" | "bool_or" | "bit_and" | "bit_or" | "bit_xor"
-        | "median" | "quantile" => Order::Ignored,
-        "sum" | "avg" if !result.is_floating() => Order::Ignored,
-        "first_value" | "last_value" | "array_agg" | "ordered_list" | "string_agg" => {
-            Order::Positions
+        "count" | "min" | "max" | "bool_and" | "bool_or" | "bit_and" | "bit_or" | "bit_xor" => {
+            Order::Ignored
         }
+        "sum" | "avg" if !result.is_floating() => Order::Ignored,
+        "first_value" | "last_value" | "array_agg" | "string_agg" => Order::Positions,
         _ => Order::Other,
     }
 }
 
-/// Each call of an aggregate or a window, with the keys within which its rows have no order.
-fn calls(plan: &LogicalPlan) -> Vec<(Order, Vec<Expr>, bool)> {
+/// A call of an aggregate or a window function.
+struct Call {
+    order: Order,
+    /// Rows that agree in these tie.
+    keys: Vec<Expr>,
+    /// Whether it goes by positions and is given no order, so that it takes rows as they are stored.
+    is_unordered: bool,
+}
+
+fn calls(plan: &LogicalPlan) -> Vec<Call> {
     let calls = match plan {
         LogicalPlan::Aggregate(node) => &node.aggr_expr[..],
         LogicalPlan::Window(node) => &node.window_expr[..],
@@ -60,27 +67,30 @@ fn calls(plan: &LogicalPlan) -> Vec<(Order, Vec<Expr>, bool)> {
             of_group(&call, node, result)
         }
         (Expr::WindowFunction(call), _) => of_window(*call, result),
-        _ => (Order::Other, Vec::new(), false),
+        _ => Call {
+            order: Order::Other,
+            keys: Vec::new(),
+            is_unordered: false,
+        },
     };
     (calls.iter().zip(results.map(|it| it.data_type())).map(of)).collect()
 }
 
-fn of_group(
-    call: &AggregateFunction,
-    node: &Aggregate,
-    result: &DataType,
-) -> (Order, Vec<Expr>, bool) {
+fn of_group(call: &AggregateFunction, node: &Aggregate, result: &DataType) -> Call {
     let order = &call.params.order_by;
     // Rows that tie in any grouping set tie in the keys that all sets share.
     let shared = Rule::group_keys(node).into_iter().flatten();
     let keys = shared.chain(order.iter().map(|it| it.expr.clone()));
-    match of_aggregate(call.func.name(), result) {
-        Order::Positions if order.is_empty() => (Order::Other, Vec::new(), true),
-        found => (found, keys.collect(), false),
+    let found = of_aggregate(call.func.name(), result);
+    let is_unordered = found == Order::Positions && order.is_empty();
+    Call {
+        order: if is_unordered { Order::Other } else { found },
+        keys: keys.collect(),
+        is_unordered,
     }
 }
 
-fn of_window(call: WindowFunction, result: &DataType) -> (Order, Vec<Expr>, bool) {
+fn of_window(call: WindowFunction, result: &DataType) -> Call {
     let (params, name) = (call.params, call.fun.name());
     let frame = &params.window_frame;
     let is_whole = frame.start_bound.is_unbounded() && frame.end_bound.is_unbounded();
@@ -97,7 +107,11 @@ fn of_window(call: WindowFunction, result: &DataType) -> (Order, Vec<Expr>, bool
     let is_unordered = order == Order::Positions && params.order_by.is_empty();
     let sorted = params.order_by.into_iter().map(|it| it.expr);
     let keys = params.partition_by.into_iter().chain(sorted);
-    (order, keys.collect(), is_unordered)
+    Call {
+        order,
+        keys: keys.collect(),
+        is_unordered,
+    }
 }
 
 /// Whether the rows that a limit takes of `input` are the same whatever order they come in.
@@ -117,7 +131,7 @@ pub(super) fn inexact_part(plan: &LogicalPlan) -> Option<&'static str> {
         let own = match node {
             LogicalPlan::Limit(limit) if !has_total_order(&limit.input) => Some("a limit"),
             LogicalPlan::Sort(sort) if sort.fetch.is_some() => Some("a limit"),
-            _ => (calls(node).iter().any(|it| it.0 == Order::Other))
+            _ => (calls(node).iter().any(|it| it.order == Order::Other))
                 .then_some("an aggregate whose result depends on the order of its rows"),
         };
         found = found.or(own);
@@ -131,7 +145,7 @@ pub(super) fn follows_stored_order(plan: &LogicalPlan) -> bool {
     Materialized::visit(plan, &mut |node| {
         found |= match node {
             LogicalPlan::Limit(limit) => !matches!(*limit.input, LogicalPlan::Sort(_)),
-            _ => calls(node).iter().any(|it| it.2),
+            _ => calls(node).iter().any(|it| it.is_unordered),
         };
     });
     found
@@ -139,7 +153,7 @@ pub(super) fn follows_stored_order(plan: &LogicalPlan) -> bool {
 
 /// Whether rows that tie could change the result of the window at the top of `plan`.
 pub(super) fn breaks_ties(plan: &LogicalPlan) -> bool {
-    calls(plan).iter().any(|it| it.0 == Order::Positions)
+    calls(plan).iter().any(|it| it.order == Order::Positions)
 }
 
 /// Which columns of `plan`, whose `inputs` have not changed, are sure to have the values that they had.
@@ -151,7 +165,8 @@ pub(super) fn exact_columns(plan: &LogicalPlan, inputs: &[Node<'_>]) -> Vec<bool
         Some(call) => {
             let is_window = matches!(plan, LogicalPlan::Window(_));
             all_exact
-                && (own[call].0 == Order::Ignored || is_window && own[call].0 == Order::Positions)
+                && (own[call].order == Order::Ignored
+                    || is_window && own[call].order == Order::Positions)
         }
         None if all_exact => true,
         None if let LogicalPlan::Join(_) = plan => {
@@ -176,6 +191,14 @@ pub(super) enum Ties {
 }
 
 impl Ties {
+    /// Those that make the delta of `root` unsound. Where nothing is taken away, an aggregate may choose as it likes.
+    pub fn for_delta(root: &Node<'_>) -> Self {
+        match root.is_insert_only {
+            true => Self::RefusedInWindows,
+            false => Self::Refused,
+        }
+    }
+
     /// `plan`, made to fail with [`Obstacle::Ties`] where it would choose among rows that differ.
     pub fn guard(self, plan: LogicalPlan) -> Result<LogicalPlan> {
         if self == Self::Allowed {
@@ -184,11 +207,11 @@ impl Ties {
         let guarded = plan.transform_up_with_subqueries(|node| {
             let mut own = calls(&node);
             let is_guarded = self == Self::Refused || matches!(node, LogicalPlan::Window(_));
-            own.retain(|it| is_guarded && it.0 == Order::Positions);
+            own.retain(|it| is_guarded && it.order == Order::Positions);
             if own.is_empty() {
                 return Ok(Transformed::no(node));
             }
-            let mut keys = own.into_iter().map(|it| it.1).unique();
+            let mut keys = own.into_iter().map(|it| it.keys).unique();
             let input = keys.try_fold(node.inputs()[0].clone(), without_ties)?;
             let node = with_inputs(&node, [input])?;
             Ok(Transformed::new(node, true, TreeNodeRecursion::Continue))

@@ -48,11 +48,11 @@ use crate::error::Result;
 use crate::exec::{Planner, Spool};
 use crate::sql::{Materialized, normalize};
 use crate::table::FileSizes;
-pub(crate) use affected::{AffectedKeys, obstacle};
+pub(crate) use affected::obstacle;
 use cost::Scale;
 pub(crate) use cost::scanned_rows;
 pub(crate) use coverage::whole_partitions;
-pub(crate) use delta::{Changes, Delta, Deltas};
+pub(crate) use delta::{Delta, Deltas};
 use determinism::Ties;
 pub(crate) use keys::Keys;
 pub(crate) use obstacle::Obstacle;
@@ -129,7 +129,7 @@ impl DeltaPlanner {
         // A rule may run a scan under another filter than its own. The optimizer pushes that down again.
         let unfiltered = normalize(query, &config)?.transform_up_with_subqueries(|node| {
             let LogicalPlan::TableScan(mut scan) = node else {
-                return Ok(Transformed::no(node));
+                return Ok(limit_on_its_sort(node)?);
             };
             let filters = std::mem::take(&mut scan.filters);
             let kinds = (scan.source).supports_filters_pushdown(&Vec::from_iter(&filters))?;
@@ -140,6 +140,24 @@ impl DeltaPlanner {
         });
         Ok(unfiltered?.data)
     }
+}
+
+/// `node`, unless it is a limit. That goes below the projections which the optimizer has put between it and its sort.
+fn limit_on_its_sort(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    let LogicalPlan::Limit(limit) = &node else {
+        return Ok(Transformed::no(node));
+    };
+    let (mut between, mut below) = (Vec::new(), &*limit.input);
+    while let LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_) = below {
+        between.push(below);
+        below = below.inputs()[0];
+    }
+    if between.is_empty() || !matches!(below, LogicalPlan::Sort(_)) {
+        return Ok(Transformed::no(node));
+    }
+    let mut above = [&node].into_iter().chain(between.into_iter().rev());
+    let moved = above.try_fold(below.clone(), |rows, plan| plans::with_inputs(plan, [rows]));
+    moved.map(Transformed::yes)
 }
 
 /// Differs between any two plans that could give other rows from the same inputs, and may between builds of accrete.

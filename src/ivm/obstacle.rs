@@ -3,6 +3,7 @@
 use datafusion::error::DataFusionError;
 
 use crate::error::{Error, Result};
+use crate::exec::Planner;
 use crate::table::STATE_TABLES;
 
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
@@ -35,6 +36,14 @@ impl From<Obstacle> for Error {
 }
 
 impl Obstacle {
+    pub(super) fn warn_if_unexpected(&self, planner: &Planner) {
+        if *self == Self::MissingRow {
+            planner.warn(format!(
+                "{self}, so the rows are computed again; if the query gives one answer for the same inputs, please report this"
+            ));
+        }
+    }
+
     /// What `error` stands for, unless it is to end the run.
     ///
     /// A plan that cannot be made means a wrong rule. A release still rebuilds, so that the table is

@@ -90,11 +90,7 @@ impl DeltaPlanner {
         let obstacle = match assessed.check_exact(&root) {
             Ok(()) if prefers_keys => None,
             Ok(()) => {
-                let ties = if root.is_insert_only {
-                    Ties::RefusedInWindows
-                } else {
-                    Ties::Refused
-                };
+                let ties = Ties::for_delta(&root);
                 match self.refusing(ties).by_delta(&root, files, notes).await {
                     Ok(update) => return Ok(update),
                     Err(error) => match Obstacle::of(error)? {

@@ -15,7 +15,7 @@ use super::parameters::{at_time, without_clock};
 use super::root::Update;
 use super::state::{StateCheck, States, may_keep_state};
 use super::{DeltaPlanner, Deltas, Obstacle, StateChange};
-use crate::error::{Result, Warning};
+use crate::error::Result;
 use crate::exec::{conform, fold};
 use crate::scan::FileSet;
 use crate::table::TableVersion;
@@ -174,9 +174,7 @@ impl<'a> View<'a> {
     ) -> Result<Update> {
         let ivm = self.ivm.clone().until(None);
         if obstacle == Obstacle::MissingRow {
-            ivm.planner.warn(Warning::from(format!(
-                "{obstacle}, so the table is rebuilt; if its query gives one answer for the same inputs, please report this"
-            )));
+            obstacle.warn_if_unexpected(&ivm.planner);
             return Err(obstacle.into());
         }
         let read = states.unkept_rows(query)?;

@@ -286,11 +286,7 @@ pub(super) fn find_changes(
                         .await?;
                 }
                 Some(Ok(it)) if it.removed_files.is_empty() && it.replaced_files.is_empty() => {
-                    changes.extend(
-                        Delta::new(&attempt.planner(), it.added, it.retired)
-                            .await?
-                            .map(|it| (name, it)),
-                    );
+                    changes.extend(Delta::of(it.added, it.retired, 0.0).map(|it| (name, it)));
                 }
                 _ => touched.set(&ALWAYS, true),
             }

@@ -111,7 +111,7 @@ pub(super) async fn delta(
     let flips = Flips::of(node);
     let test = disjunction(flips.tests).filter(|_| !flips.reaches_all);
     let flipped = filter(input.plan.clone(), test.unwrap_or(lit(true)))?;
-    let flipped = Weighted::from(planner.spool(Weighted::all(flipped, 1)?.rows).await?.plan());
+    let flipped = planner.counted(flipped).await?;
     terms.push(apply(node.plan, flipped.clone())?);
     terms.push(apply(node.before, flipped.negated()?)?);
     planner.consolidate(Weighted::sum(terms)?).await

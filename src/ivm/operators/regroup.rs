@@ -36,7 +36,7 @@ pub(super) async fn delta(
         }
         None => return Ok(None),
     };
-    let now = Weighted::from(planner.spool(Weighted::all(rows, 1)?.rows).await?.plan());
+    let now = planner.counted(rows).await?;
     let before = match &changes {
         Some(changes) => planner.earlier(&now, changes).await?,
         None => now.unweighted()?,

@@ -1,12 +1,17 @@
 //! The parts of a query that could have a state table.
 
+use std::collections::{HashMap, HashSet};
+
 use datafusion::common::JoinType;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::logical_expr::LogicalPlan;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::totals::distinct_values;
-use crate::ivm::fingerprint;
 use crate::ivm::operators::{Side, keeps_columns};
+
+/// Raise this when what a state table holds changes, so that those of earlier releases are not found.
+const LAYOUT: u64 = 1;
 
 /// An aggregate or a limit.
 pub(super) struct Candidate {
@@ -30,7 +35,13 @@ pub(super) struct Place {
 
 /// The id of the state table that `plan` would have, if it is of a kind that can.
 pub(super) fn id(plan: &LogicalPlan) -> Option<String> {
-    matches!(plan, LogicalPlan::Aggregate(_) | LogicalPlan::Limit(_)).then(|| fingerprint(plan))
+    matches!(plan, LogicalPlan::Aggregate(_) | LogicalPlan::Limit(_)).then(|| hash_of(plan))
+}
+
+/// A plan's own hash differs between builds of accrete, and its text does not.
+fn hash_of(plan: &LogicalPlan) -> String {
+    let text = plan.display_indent_schema().to_string();
+    format!("{:016x}", xxh3_64_with_seed(text.as_bytes(), LAYOUT))
 }
 
 /// Each comes after those that it reads.
@@ -42,6 +53,11 @@ pub(super) fn candidates(query: &LogicalPlan) -> Vec<Candidate> {
     };
     let mut found = Vec::new();
     add(query, top, &mut found);
+    // The text leaves some things out, such as the last rows of a long `values`.
+    let mut plans = HashMap::new();
+    let differ = (found.iter()).filter(|it| **plans.entry(&it.id).or_insert(&it.plan) != it.plan);
+    let ambiguous: HashSet<_> = differ.map(|it| it.id.clone()).collect();
+    found.retain(|it| !ambiguous.contains(&it.id));
     found
 }
 
@@ -86,7 +102,7 @@ fn add(plan: &LogicalPlan, place: Place, found: &mut Vec<Candidate>) {
             distinct_values(aggregate)
                 .into_iter()
                 .map(|plan| Candidate {
-                    id: fingerprint(&plan),
+                    id: hash_of(&plan),
                     plan,
                     place: apart.clone(),
                     is_distinct_values: true,

@@ -238,11 +238,12 @@ impl<'a> States<'a> {
                 let edit = match edit.map_err(Obstacle::of) {
                     Ok(edit) => edit,
                     Err(obstacle) => {
+                        let obstacle = obstacle?;
                         tracing::debug!(rule = "state computed whole");
+                        obstacle.warn_if_unexpected(&self.ivm.planner);
                         self.notes.push(format!(
-                            "{}: computed whole, since {}",
-                            state.name(),
-                            obstacle?
+                            "{}: computed whole, since {obstacle}",
+                            state.name()
                         ));
                         let rows = self.compute(&state).await?;
                         is_complete =
@@ -276,11 +277,7 @@ impl<'a> States<'a> {
         assessed.check_exact(&root)?;
         self.note_estimate(assessed.share);
         root.describe(&mut self.notes);
-        let ties = if root.is_insert_only {
-            Ties::RefusedInWindows
-        } else {
-            Ties::Refused
-        };
+        let ties = Ties::for_delta(&root);
         self.ivm.refusing(ties).consolidated(&root).await
     }
 

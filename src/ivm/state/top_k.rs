@@ -17,7 +17,7 @@ use super::{Edit, States};
 use crate::error::Result;
 use crate::exec::{filter, numbered, row_hash};
 use crate::ivm::cost::Scale;
-use crate::ivm::delta::{Changed, Weighted};
+use crate::ivm::delta::Changed;
 use crate::ivm::determinism::Ties;
 use crate::ivm::parameters::at_time;
 use crate::ivm::plans::{all_positions, columns, project, renamed};
@@ -153,7 +153,7 @@ impl TopK {
         ));
         let ivm = states.ivm.refusing(Ties::Allowed);
         let stored = self.as_input(self.outputs(stored_rows(files)?)?)?;
-        let stored = Weighted::from(ivm.spool(Weighted::all(stored, 1)?.rows).await?.plan());
+        let stored = ivm.counted(stored).await?;
         if !*is_complete {
             let test = self.is_not_after(&ivm, stored.rows.clone()).await?;
             let Some(near) = ivm

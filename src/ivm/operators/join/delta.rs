@@ -130,10 +130,7 @@ async fn one_sided(
     let (outer, inner) = (side.of(join), side.other().of(join));
     let equal = equalities(join, side.other());
     let reached = planner.matching(outer, &other.rows, equal.clone(), null_equality(join));
-    let reached = planner
-        .spool(Weighted::all(reached.await?, 1)?.rows)
-        .await?;
-    let reached = Weighted::from(reached.plan());
+    let reached = planner.counted(reached.await?).await?;
 
     // The inner rows with the keys of either delta, as they are and as they were.
     let (of_inner, of_outer): (Vec<_>, Vec<_>) = equal.into_iter().unzip();
@@ -152,7 +149,7 @@ async fn one_sided(
             .matching(inner, &keys, equal.collect(), nulls)
             .await?;
     }
-    let now = Weighted::from(planner.spool(Weighted::all(now, 1)?.rows).await?.plan());
+    let now = planner.counted(now).await?;
     let before = planner.earlier(&now, other).await?;
 
     let mut earlier = reached.negated()?;
