@@ -71,7 +71,7 @@ impl Input {
     pub fn seen(&self) -> InputVersion {
         match &self.contents {
             Contents::Table(table) => InputVersion::Table {
-                version: table.number(),
+                version: table.logged_number(),
                 digest: table.digest(),
             },
             Contents::Files(files, _) => InputVersion::Files(

@@ -235,9 +235,12 @@ impl SelectArgs {
 pub(super) struct RunArgs {
     #[command(flatten)]
     selection: SelectArgs,
-    /// Rebuild tables, incremental models and seeds from nothing
+    /// Rebuild tables, incremental models and seeds from nothing, and test all rows
     #[arg(short, long, env = "DBT_FULL_REFRESH", value_parser = FalseyValueParser::new())]
     full_refresh: bool,
+    /// How tables, materialized views, auto models and tests are brought up to date: auto, incremental or full [default: each node's refresh_mode]
+    #[arg(long, value_name = "MODE", env = "ACCRETE_REFRESH_MODE", value_parser = refresh_mode)]
+    refresh_mode: Option<RefreshMode>,
     /// Give every ref and source no rows, and write only tables that are new or were built that way
     #[arg(long, env = "DBT_EMPTY", value_parser = FalseyValueParser::new())]
     empty: bool,
@@ -253,6 +256,7 @@ impl RunArgs {
         Invocation {
             command,
             full_refresh: self.full_refresh,
+            refresh_mode: self.refresh_mode,
             empty: self.empty && !self.no_empty,
             store_failures: self.store_failures,
             ..self.selection.invocation(base)
@@ -270,9 +274,6 @@ pub(super) struct BuildArgs {
     /// Let models drop rows whose source files have gone, or that an insert_overwrite batch lacks
     #[arg(long)]
     allow_deletes: bool,
-    /// How tables, materialized views and auto models are brought up to date: auto, incremental or full [default: each model's refresh_mode]
-    #[arg(long, value_name = "MODE", env = "ACCRETE_REFRESH_MODE", value_parser = refresh_mode)]
-    refresh_mode: Option<RefreshMode>,
     #[command(flatten)]
     window: WindowArgs,
 }
@@ -309,7 +310,6 @@ impl BuildArgs {
         let invocation = Invocation {
             event_time: self.window.range()?,
             allow_deletes: self.allow_deletes,
-            refresh_mode: self.refresh_mode,
             ..self.run.invocation(command, base)
         };
         match self.sample.filter(|text| !text.is_empty()) {

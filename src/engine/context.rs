@@ -104,6 +104,15 @@ impl ModelContext {
         }
     }
 
+    /// Runs checks on the tables as this context sees them.
+    pub(crate) fn checker(&self) -> super::Checker {
+        super::Checker {
+            scope: self.scope.clone(),
+            is_staged: true,
+            is_trial: self.transaction.trial || self.transaction.is_dry,
+        }
+    }
+
     /// A table, view or registered data, by name.
     pub async fn table(&self, name: impl Into<ModelName>) -> Result<DataFrame> {
         let used = Arc::default();

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 
 use super::attempt::Attempt;
 use super::{Model, ModelContext};
-use crate::catalog::{Dependencies, hash_of, spelled};
+use crate::catalog::{Dependencies, Scope, hash_of, spelled};
 use crate::error::{Error, Result};
 use crate::exec::scans;
 use crate::ivm;
@@ -53,12 +53,7 @@ impl Attempt {
         let query = self.unfolded(context).await?;
         let Trace { queries, result } = std::mem::take(&mut *trace.lock());
         let result = result.ok_or_else(|| Error::internal("a model's query was not traced"))?;
-        let mut words = vec![RESULTS_VERSION.to_string()];
-        words.extend(self.model.logic.clone());
-        words.extend(spelled(query.schema().fields()));
-        for scan in scans(&query) {
-            words.extend(self.input_words(&scan)?);
-        }
+        let mut words = Vec::from_iter(self.model.logic.clone());
         let (mut untracked, mut function) = (None, None);
         let origins = (queries.iter())
             .filter_map(|(plan, used)| Some((used, columns_of(&result, plan)?)))
@@ -76,33 +71,49 @@ impl Attempt {
                 queries.iter().map(|it| &it.1).collect()
             }
         };
-        for used in used {
-            words.extend(used.hashes.iter().map(ToString::to_string));
+        for used in &used {
             untracked = untracked.or(used.untracked.clone());
             function = function.or(used.function.clone());
         }
         let fingerprint = Fingerprint {
-            hash: format!("{:032x}", hash_of(words)),
+            hash: hash_of_query(&self.scope, &query, &used, words)?,
             untracked,
             function,
         };
         Ok((query, fingerprint))
     }
+}
 
-    /// Which input `scan` reads, and as what.
-    fn input_words(&self, scan: &TableScan) -> Result<Option<String>> {
-        let Some(input) = self.scope.input(scan) else {
-            return Ok(None);
-        };
-        let mut words = vec![input.id];
-        words.extend(spelled(scan.source.schema().fields()));
-        // Unless they are remembered, a new file may change the format in which the others' dates are read.
-        let typing = self.scope.types.of_scan(&scan.table_name);
-        if let Some(typing) = typing.filter(|it| it.known.is_none()) {
-            words.push(serde_json::to_string(&typing.changed).map_err(Error::internal)?);
-        }
-        Ok(Some(hash_of(words).to_string()))
+/// A hash of `words`, of the columns and inputs of `query`, and of what it was `made_from`.
+pub(super) fn hash_of_query(
+    scope: &Scope,
+    query: &LogicalPlan,
+    made_from: &[&Dependencies],
+    mut words: Vec<String>,
+) -> Result<String> {
+    words.push(RESULTS_VERSION.to_string());
+    words.extend(spelled(query.schema().fields()));
+    for scan in scans(query) {
+        words.extend(input_words(scope, &scan)?);
     }
+    let hashes = made_from.iter().flat_map(|it| &it.hashes);
+    words.extend(hashes.map(ToString::to_string));
+    Ok(format!("{:032x}", hash_of(words)))
+}
+
+/// Which input `scan` reads, and as what.
+fn input_words(scope: &Scope, scan: &TableScan) -> Result<Option<String>> {
+    let Some(input) = scope.input(scan) else {
+        return Ok(None);
+    };
+    let mut words = vec![input.id];
+    words.extend(spelled(scan.source.schema().fields()));
+    // Unless they are remembered, a new file may change the format in which the others' dates are read.
+    let typing = scope.types.of_scan(&scan.table_name);
+    if let Some(typing) = typing.filter(|it| it.known.is_none()) {
+        words.push(serde_json::to_string(&typing.changed).map_err(Error::internal)?);
+    }
+    Ok(Some(hash_of(words).to_string()))
 }
 
 impl Model {

@@ -3,6 +3,7 @@
 //! This is the library's entry. It knows nothing of dbt's files.
 
 mod attempt;
+mod check;
 mod commit;
 mod compare;
 mod connection;
@@ -56,6 +57,7 @@ use crate::sql::{self, statement};
 use crate::storage::{Location, Meter, Stores};
 use crate::strategy::{OnSchemaChange, RefreshMode};
 use attempt::Attempt;
+pub(crate) use check::{Check, CheckMethod, Checked, Checker, FAILING_ROWS};
 use commit::commit;
 use connection::Lake;
 pub use connection::{Connection, Executed};

@@ -52,7 +52,7 @@ pub(crate) use affected::obstacle;
 use cost::Scale;
 pub(crate) use cost::scanned_rows;
 pub(crate) use coverage::whole_partitions;
-pub(crate) use delta::{Delta, Deltas};
+pub(crate) use delta::{Changes, Delta, Deltas};
 use determinism::Ties;
 pub(crate) use keys::Keys;
 pub(crate) use obstacle::Obstacle;

@@ -117,6 +117,14 @@ impl FileTable {
         self.files.bytes()
     }
 
+    /// The size of the files that it is [restricted](Self::only) to.
+    pub fn selected_bytes(&self) -> u64 {
+        match &self.only {
+            Some(only) => only.keys().map(|&file| self.files.files[file].size).sum(),
+            None => self.bytes(),
+        }
+    }
+
     /// The files, if a scan returns all their live rows.
     pub fn whole(&self) -> Option<&Arc<FileSet>> {
         (self.keys.is_none() && self.only.is_none()).then_some(&self.files)

@@ -2,6 +2,7 @@
 
 mod commits;
 mod parts;
+pub(super) mod staged;
 
 use std::collections::HashMap;
 
@@ -54,7 +55,10 @@ impl TableVersion {
         digest: &'a str,
     ) -> BoxFuture<'a, Result<RowChanges>> {
         Box::pin(async move {
-            let (mut files, commits) = self.commits_since(number, digest).await?;
+            let (mut files, commits) = match &self.staged {
+                Some(staged) => staged.since(number, digest).await?,
+                None => self.commits_since(number, digest).await?,
+            };
             let (mut parts, mut oldest) = (Parts::default(), 0);
             for commit in commits {
                 oldest = oldest.max(commit.oldest_kept);

@@ -31,6 +31,8 @@ pub(crate) struct TableVersion {
     pub(super) adds: Vec<Add>,
     files: Arc<FileSet>,
     pub(super) state: OnceCell<Option<StateFile>>,
+    /// Set if the log does not have it.
+    pub(super) staged: Option<super::changes::staged::StagedSteps>,
 }
 
 impl TableVersion {
@@ -86,6 +88,7 @@ impl TableVersion {
             adds,
             files: Arc::new(files),
             state: OnceCell::new(),
+            staged: None,
         })
     }
 

@@ -9,6 +9,8 @@ mod auto;
 mod auto_lookback;
 mod auto_properties;
 mod breadth;
+mod check_properties;
+mod checks;
 mod cli;
 mod cluster_by;
 mod commands;

@@ -40,7 +40,7 @@ pub(super) const GRANULARITIES: [(&str, Granularity); 4] = [
     ("year", Granularity::Year),
 ];
 
-const REFRESH_MODES: [(&str, RefreshMode); 3] = [
+pub(super) const REFRESH_MODES: [(&str, RefreshMode); 3] = [
     ("auto", RefreshMode::Auto),
     ("incremental", RefreshMode::Incremental),
     ("full", RefreshMode::Full),
@@ -67,7 +67,7 @@ pub(crate) struct StoredConfig {
     deletion_vectors: Option<bool>,
     on_schema_change: Option<OnSchemaChange>,
     full_refresh: Option<bool>,
-    refresh_mode: RefreshMode,
+    pub(crate) refresh_mode: RefreshMode,
     /// The configured key, even if the strategy ignores it.
     pub(crate) unique_key: Vec<String>,
     /// False for a model that is expected to differ from its rebuild.

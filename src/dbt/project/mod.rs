@@ -13,6 +13,7 @@ mod files;
 mod graph;
 mod load;
 mod logic;
+mod looked_up;
 mod macro_strategy;
 mod materialization;
 mod naming;

@@ -247,8 +247,16 @@ pub(crate) struct TestNode {
     pub(crate) limit: Option<u64>,
     /// `None` leaves it to `--store-failures`.
     pub(crate) store_failures: Option<StoreFailures>,
+    pub(crate) refresh_mode: crate::strategy::RefreshMode,
     /// `None` for a singular test.
     pub(crate) generic: Option<GenericTest>,
+}
+
+impl TestNode {
+    /// Whether `fail_calc` and both thresholds have their defaults.
+    pub(crate) fn fails_on_any_row(&self) -> bool {
+        [&self.fail_calc, &self.warn_if, &self.error_if] == ["count(*)", "!= 0", "!= 0"]
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -126,6 +126,9 @@ pub(super) fn adapter_response(result: &NodeResult) -> Json {
     if !result.timings.total().is_zero() {
         response["phase_seconds"] = json!(result.timings);
     }
+    if let Some(method) = result.check_method {
+        response["check"] = json!(method);
+    }
     let Some(figures) = result.figures() else {
         return response;
     };

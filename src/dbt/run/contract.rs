@@ -13,10 +13,12 @@ use itertools::Itertools;
 use super::seed::{collect, declared_type};
 use super::task::NodeRun;
 use crate::ModelContext;
-use crate::dbt::project::{Constraint, ConstraintKind, Materialization, ModelNode};
+use crate::dbt::project::{Constraint, ConstraintKind, Materialization, ModelNode, Resource};
 use crate::delta::{find_field, show_value, type_name};
+use crate::engine::Check;
 use crate::error::{Error, Result, Warning, show_row};
 use crate::sql::quote;
+use crate::strategy::RefreshMode;
 
 /// The name under which a constraint's query reads the rows that the run adds.
 const WRITTEN: &str = "written rows";
@@ -27,6 +29,8 @@ pub(super) struct Contract {
     rules: Vec<RowCheck>,
     /// Whether the rows go to files outside the lake, and so are never staged.
     is_external: bool,
+    job: NodeRun,
+    refresh_mode: RefreshMode,
 }
 
 /// One check. A primary key has two: not null, and unique.
@@ -37,6 +41,16 @@ struct RowCheck {
     query: String,
     /// What is wrong with such a row.
     fault: &'static str,
+    reads: Reads,
+}
+
+/// Which rows a constraint must hold for.
+#[derive(Clone, Copy, PartialEq)]
+enum Reads {
+    Table,
+    Written,
+    /// The written ones, each of which must have a match in another table.
+    WrittenKeys,
 }
 
 impl Contract {
@@ -67,6 +81,7 @@ impl Contract {
         let constraints = node.columns.iter().flat_map(|column| &column.constraints);
         let constraints: Vec<_> = constraints.chain(&model.constraints).collect();
         let (mut rules, mut is_external) = (Vec::new(), false);
+        let mut refresh_mode = RefreshMode::Auto;
         if let Ok(Materialization::Stored(stored)) = &model.materialization {
             let mode = node
                 .config
@@ -79,12 +94,12 @@ impl Contract {
                 ));
             }
             is_external = stored.external.is_some();
-            let table = match is_external {
-                true => quote(WRITTEN),
-                false => model.table.quoted(),
-            };
+            refresh_mode = stored.refresh_mode;
+            let table = (!is_external).then(|| model.table.quoted());
+            // A table that equals its query must pass whatever its rebuild would have to.
+            let is_whole = !stored.is_incremental() && node.resource != Resource::Snapshot;
             for constraint in constraints {
-                rules.extend(RowCheck::of(job, &table, constraint)?);
+                rules.extend(RowCheck::of(job, table.as_deref(), is_whole, constraint)?);
             }
         } else if !constraints.is_empty() {
             let message = "a view stores no rows, so its constraints are not checked";
@@ -94,6 +109,8 @@ impl Contract {
             columns,
             rules,
             is_external,
+            job: job.clone(),
+            refresh_mode,
         }))
     }
 
@@ -168,13 +185,11 @@ impl Contract {
         written: DataFrame,
     ) -> BoxFuture<'static, Result<()>> {
         Box::pin(async move {
-            let context = context.with_batch_of(WRITTEN, written, "").await?;
-            for rule in &self.rules {
-                let found = rule
-                    .example(&context)
-                    .await
+            let context = context.with_batch_of(WRITTEN, written.clone(), "").await?;
+            for (part, rule) in self.rules.iter().enumerate() {
+                let found = (self.violation(part, rule, &context, &written).await)
                     .map_err(|cause| cause.within(format!("the constraint {}", rule.label)))?;
-                if found.num_rows() > 0 {
+                if let Some(found) = found {
                     let values = found.schema_ref().fields().iter().zip(found.columns());
                     let values = values
                         .map(|(field, it)| (field.name().clone(), show_value(it, 0).to_string()));
@@ -196,10 +211,43 @@ impl Contract {
             Ok(())
         })
     }
+
+    /// A row that violates `rule`, the contract's `part`.
+    async fn violation(
+        &self,
+        part: usize,
+        rule: &RowCheck,
+        context: &ModelContext,
+        written: &DataFrame,
+    ) -> Result<Option<RecordBatch>> {
+        let check = Check {
+            part,
+            query: &rule.query,
+            limit: Some(1),
+            ..self.job.check(self.refresh_mode)
+        };
+        let checker = context.checker();
+        let holds = match rule.reads {
+            Reads::Table => self.job.run_check(&checker, &check).await?.rows == 0,
+            Reads::WrittenKeys => checker.passes_by_lookup(&check, written).await?,
+            Reads::Written => false,
+        };
+        if holds {
+            return Ok(None);
+        }
+        let found = collect(context.sql(&rule.query).await?.limit(0, Some(1))?).await?;
+        Ok((found.num_rows() > 0).then_some(found))
+    }
 }
 
 impl RowCheck {
-    fn of(job: &NodeRun, table: &str, constraint: &Constraint) -> Result<Vec<Self>> {
+    /// A key is unique in all of `table`, if there is one. Other constraints hold for all of it only if `is_whole`.
+    fn of(
+        job: &NodeRun,
+        table: Option<&str>,
+        is_whole: bool,
+        constraint: &Constraint,
+    ) -> Result<Vec<Self>> {
         let kind = constraint.kind.name();
         let expression = constraint.expression.as_deref().map(str::trim);
         let expression = expression.filter(|text| !text.is_empty());
@@ -212,36 +260,46 @@ impl RowCheck {
             None => format!("{kind} ({subject})"),
         };
         let refuse = |cause: &str| Error::Config(format!("the constraint {label} {cause}"));
+        let source = |table: Option<&str>| match table {
+            Some(table) => (table.to_owned(), Reads::Table),
+            None => (quote(WRITTEN), Reads::Written),
+        };
+        let (rows, reads) = source(table.filter(|_| is_whole));
         let rule = |query, fault| Self {
             label: label.clone(),
             query,
             fault,
+            reads,
         };
         let columns: Vec<_> = constraint
             .columns
             .iter()
             .map(|it| quote(unquoted(it)))
             .collect();
-        let (list, written) = (columns.join(", "), quote(WRITTEN));
+        let list = columns.join(", ");
         let filled = columns
             .iter()
             .map(|it| format!("{it} is not null"))
             .join(" and ");
         let not_null = || {
             rule(
-                format!("select * from {written} where not ({filled})"),
+                format!("select * from {rows} where not ({filled})"),
                 "a row holds NULL",
             )
         };
         let unique = || {
+            let (table, reads) = source(table);
             let query = format!(
                 "select {list} from {table} where {filled} group by {list} having count(*) > 1"
             );
-            rule(query, "several rows have the same key")
+            Self {
+                reads,
+                ..rule(query, "several rows have the same key")
+            }
         };
         let check = |condition: &str| {
             rule(
-                format!("select * from {written} where not ({condition}\n)"),
+                format!("select * from {rows} where not ({condition}\n)"),
                 "a row fails it",
             )
         };
@@ -273,9 +331,13 @@ impl RowCheck {
                     .map(|(key, column)| format!("parent.{key} = child.{column}"))
                     .join(" and ");
                 let query = format!(
-                    "select {list} from {written} child where {filled} and not exists (select 1 from {parent} parent where {same})"
+                    "select {list} from {rows} child where {filled} and not exists (select 1 from {parent} parent where {same})"
                 );
-                vec![rule(query, "the other table lacks a row's key")]
+                let mut rule = rule(query, "the other table lacks a row's key");
+                if table.is_some() && !is_whole {
+                    rule.reads = Reads::WrittenKeys;
+                }
+                vec![rule]
             }
             (_, Some(_)) => {
                 return Err(refuse(
@@ -286,11 +348,6 @@ impl RowCheck {
             (ConstraintKind::Unique, None) => vec![unique()],
             (ConstraintKind::PrimaryKey, None) => vec![not_null(), unique()],
         })
-    }
-
-    /// At most one violating row.
-    async fn example(&self, context: &ModelContext) -> Result<RecordBatch> {
-        collect(context.sql(&self.query).await?.limit(0, Some(1))?).await
     }
 }
 

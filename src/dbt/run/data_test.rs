@@ -2,18 +2,16 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, AsArray};
-use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{DataType, Float64Type};
 use futures::future::BoxFuture;
 
 use super::task::{NodeRun, subquery};
-use super::unique_test::without_unique_groups;
 use super::{Command, Invocation, NodeResult, Status};
 use crate::dbt::project::{NodeId, NodeKind, Severity, StoreFailures, TestNode, Warning};
+use crate::engine::{Check, FAILING_ROWS};
 use crate::error::{Error, Result};
-use crate::exec::collect;
-use crate::{Action, Model, ModelContext, RunOptions};
+use crate::sql::quote;
+use crate::strategy::RefreshMode;
+use crate::{Model, ModelContext, RunOptions};
 
 /// Where the test's failing rows are stored. Its own config overrides `--store-failures`.
 pub(super) fn storage(test: &TestNode, invocation: &Invocation) -> StoreFailures {
@@ -121,10 +119,6 @@ async fn judge(
     staged: Option<&ModelContext>,
 ) -> Result<NodeResult> {
     let (engine, invocation) = (&job.task.project.engine, &job.task.invocation);
-    let mut rows = subquery(sql);
-    if let Some(limit) = test.limit {
-        rows = format!("(select * from {rows} limit {limit})");
-    }
     let storage = storage(test, invocation);
     let graph = &job.manifest().graph;
     if storage != StoreFailures::No
@@ -139,55 +133,58 @@ async fn judge(
     if storage == StoreFailures::Table {
         job.manifest().check_storing_failures(job.node())?;
     }
-    let failing = format!("select * from {rows}");
-    match storage {
-        StoreFailures::Table => {
-            let options = RunOptions {
-                trial: invocation.is_trial(),
-                refresh_mode: Some(crate::strategy::RefreshMode::Full),
-                meter: job.meter.clone(),
-                ..RunOptions::default()
-            };
-            let model = match staged {
-                Some(staged) => {
-                    let rows = staged.sql(&failing).await?;
-                    Model::new(test.table.clone(), move |_| {
-                        std::future::ready(Ok(rows.clone()))
-                    })
-                }
-                None => Model::sql(test.table.clone(), failing),
-            };
-            if engine.run_with(&model, options).await?.action == Action::Built && staged.is_none() {
-                rows = test.table.quoted();
-            }
-        }
-        // This would empty the failures table of an earlier run, which a trial run must not touch.
-        StoreFailures::View if !invocation.is_trial() => {
-            engine.run_view(&test.table, &failing).await?;
-        }
-        _ => {}
-    }
     let TestNode {
         fail_calc,
         warn_if,
         error_if,
         ..
     } = test;
-    let query = format!(
+    let verdict = format!(
         "select {fail_calc} as failures, {fail_calc} {warn_if} as should_warn, {fail_calc} {error_if} as should_error \
-         from {rows} dbt_internal_test"
+         from {} dbt_internal_test",
+        quote(FAILING_ROWS)
     );
-    let verdict = match staged {
-        Some(staged) => staged.sql(&query).await?,
-        None => engine.query_with(&query, &job.meter).await?,
+    let query = format!("select * from {}", subquery(sql));
+    let check = Check {
+        query: &query,
+        limit: test.limit,
+        summary: (!test.fails_on_any_row()).then_some(&verdict),
+        ..job.check(test.refresh_mode)
     };
-    let (state, plan) = verdict.into_parts();
-    let state = Arc::new(state);
-    let verdict = collect(&state, &without_unique_groups(&state, plan).await?).await?;
-    let number = |column: usize| {
-        let values = cast(verdict.columns().get(column)?, &DataType::Float64).ok()?;
-        let values = values.as_primitive_opt::<Float64Type>()?;
-        (values.len() == 1 && values.is_valid(0)).then(|| values.value(0))
+    let latest = || engine.checker(&job.meter, invocation.is_trial());
+    let checker = staged.map_or_else(latest, ModelContext::checker);
+    let mut checked = job.run_check(&checker, &check).await?;
+    let method = checked.method;
+    let failing = |limit: Option<u64>| match limit {
+        Some(limit) => format!("{query} limit {limit}"),
+        None => query.clone(),
+    };
+    match storage {
+        StoreFailures::Table if checker.is_stored(&checked, &test.table).await? => {}
+        StoreFailures::Table if checked.rows == 0 => {
+            store(job, test, failing(Some(0)), RefreshMode::Full, staged).await?;
+        }
+        StoreFailures::Table => {
+            store(job, test, failing(test.limit), check.mode, staged).await?;
+            // The query may give other rows each time, and the verdict is on those that are kept.
+            if staged.is_none() && !invocation.is_trial() {
+                let stored = Check {
+                    part: 1,
+                    query: &format!("select * from {}", test.table.quoted()),
+                    ..check
+                };
+                checked = job.run_check(&latest(), &stored).await?;
+            }
+        }
+        // This would empty the failures table of an earlier run, which a trial run must not touch.
+        StoreFailures::View if !invocation.is_trial() => {
+            engine.run_view(&test.table, &failing(test.limit)).await?;
+        }
+        _ => {}
+    }
+    let number = |column: usize| match check.summary {
+        Some(_) => *checked.summary.get(column)?,
+        None => Some(checked.rows as f64),
     };
     let Some(failures) = number(0) else {
         return Err(Error::Config(format!(
@@ -213,7 +210,34 @@ async fn judge(
     Ok(NodeResult {
         failures: Some(if passed { 0 } else { failures.round() as i64 }),
         relation: (storage != StoreFailures::No).then(|| test.table.clone()),
+        check_method: Some(method),
         cost: Some(job.meter.figures(Default::default())),
         ..NodeResult::new(job.node(), status)
     })
+}
+
+/// Makes the test's table hold the rows of `query`.
+async fn store(
+    job: &NodeRun,
+    test: &TestNode,
+    query: String,
+    mode: RefreshMode,
+    staged: Option<&ModelContext>,
+) -> Result<()> {
+    let (model, mode) = match staged {
+        Some(staged) => {
+            let rows = staged.sql(&query).await?;
+            let rows = move |_| std::future::ready(Ok(rows.clone()));
+            (Model::new(test.table.clone(), rows), RefreshMode::Full)
+        }
+        None => (Model::sql(test.table.clone(), query), mode),
+    };
+    let options = RunOptions {
+        trial: job.task.invocation.is_trial(),
+        refresh_mode: Some(mode),
+        meter: job.meter.clone(),
+        ..RunOptions::default()
+    };
+    let engine = &job.task.project.engine;
+    engine.run_with(&model, options).await.map(drop)
 }

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod artifacts;
+mod checks;
 mod clean;
 mod contract;
 mod data_test;
@@ -22,7 +23,6 @@ mod selected_models;
 mod selection;
 mod sql_error;
 mod task;
-mod unique_test;
 mod unit_test;
 mod warnings;
 
@@ -193,6 +193,7 @@ impl Project {
                 .run(RunPhase::Start, &mut results, &mut on_event)
                 .await;
             schedule::run(&task, &plan.nodes, &mut results, &mut on_event).await;
+            task.forget_removed_checks().await;
             hooks.run(RunPhase::End, &mut results, &mut on_event).await;
         }
         let mut run = RunResults {
@@ -250,6 +251,7 @@ impl Project {
             substitute,
             views,
             passed: Arc::default(),
+            has_new_records: Arc::default(),
         })
     }
 

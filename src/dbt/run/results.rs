@@ -135,6 +135,8 @@ pub struct NodeResult {
     pub(super) thread: usize,
     /// The rows and I/O of a node that has no [`Outcome`].
     pub(super) cost: Option<Figures>,
+    /// How much a data test had to read.
+    pub(super) check_method: Option<crate::engine::CheckMethod>,
 }
 
 impl NodeResult {
@@ -167,6 +169,7 @@ impl NodeResult {
             timings: Timings::default(),
             thread: 0,
             cost: None,
+            check_method: None,
         }
     }
 

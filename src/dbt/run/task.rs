@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use chrono::Utc;
 use datafusion::prelude::DataFrame;
@@ -36,6 +37,8 @@ pub(super) struct RunContext {
     pub views: RenderOptions,
     /// The results of tests that ran before their model committed, and need not run again.
     pub passed: Arc<Mutex<HashMap<NodeId, NodeResult>>>,
+    /// Whether a test or a contract has been recorded for the first time.
+    pub has_new_records: Arc<AtomicBool>,
 }
 
 impl RunContext {
@@ -288,6 +291,7 @@ impl NodeRun {
             let is_incremental = may_increment && context.is_incremental();
             job.clone().rows(context, is_incremental, contract.clone())
         });
+        let model = model.indexed(self.manifest().graph.looked_up_keys(self.id));
         match may_increment
             .then(|| self.manifest().logic(self.id))
             .flatten()

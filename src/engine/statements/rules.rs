@@ -183,6 +183,10 @@ impl Check<'_> {
             .filter_map(|name| self.all.schema.fields().find(name));
         let columns = columns.map(|(_, field)| field.clone()).collect_vec();
         let is_whole = is_new || self.arrived.files.len() == self.all.files.len();
+        let names = columns.iter().map(|it| it.name().as_str()).collect_vec();
+        if is_whole && self.all.is_unique(&names).await? {
+            return Ok(());
+        }
         let mut candidates = FileTable::new(self.all.clone());
         if !is_whole {
             let arrived = self.keyed(FileTable::new(self.arrived.clone()), &parts)?;

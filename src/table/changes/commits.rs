@@ -96,7 +96,7 @@ impl TableVersion {
 }
 
 /// Whether every column of `before` reads the same under `after`.
-fn keeps_columns(before: &Metadata, after: &Metadata) -> bool {
+pub(super) fn keeps_columns(before: &Metadata, after: &Metadata) -> bool {
     let columns = |it: &Metadata| -> Option<SchemaRef> { stored_schema(&it.schema().ok()?).ok() };
     let has_all = |(before, after): (SchemaRef, SchemaRef)| {
         before.fields().iter().all(|old| {

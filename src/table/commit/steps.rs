@@ -14,6 +14,7 @@ use crate::delta::log::ReplayedLog;
 use crate::error::Result;
 use crate::scan::FileTable;
 use crate::table::TableVersion;
+use crate::table::changes::staged::Step;
 use crate::table::state::StateFile;
 
 /// The pinned setting that marks a table built by `--empty` or `--sample`, whose rows are incomplete.
@@ -44,7 +45,21 @@ impl Staged {
             });
         }
         next.state = OnceCell::new_with(Some(state));
+        next.follow_step(self.base.as_ref(), self.step());
         Ok(Arc::new(next))
+    }
+
+    fn step(&self) -> Step {
+        let edits = self.edits.lock();
+        let removed = self.base.iter().flat_map(|base| {
+            let removed = edits.removed.iter();
+            removed.map(|(&file, &edit)| (base.adds[file].clone(), edit == Edit::Rows))
+        });
+        Step {
+            added: edits.added.clone(),
+            removed: removed.collect(),
+            row_changes: edits.row_changes.clone(),
+        }
     }
 
     /// Combines `self` and the `later` steps, each staged on the [`next`](Self::next) of the previous one, into one

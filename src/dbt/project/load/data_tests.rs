@@ -13,6 +13,7 @@ use crate::dbt::project::artifact::macro_id;
 use crate::dbt::project::config::Config;
 use crate::dbt::project::files::ProjectFile;
 use crate::dbt::project::graph::call_text;
+use crate::dbt::project::materialization::REFRESH_MODES;
 use crate::dbt::project::node::{
     GenericTest, Node, NodeKind, Resource, Severity, StoreFailures, TestNode,
 };
@@ -311,6 +312,7 @@ fn plain_test(table: TableName, generic: Option<GenericTest>) -> TestNode {
         fail_calc: "count(*)".to_owned(),
         limit: None,
         store_failures: None,
+        refresh_mode: Default::default(),
         generic,
     }
 }
@@ -344,5 +346,6 @@ fn read_settings(config: &Config, test: &mut TestNode) -> Result<(), String> {
         false => StoreFailures::No,
     });
     test.store_failures = config.choice("store_failures_as", &kinds)?.or(by_flag);
+    test.refresh_mode = (config.choice("refresh_mode", &REFRESH_MODES)?).unwrap_or_default();
     Ok(())
 }
