@@ -161,7 +161,11 @@ impl<'a> Reporter<'a> {
             self.log
                 .labelled(level, kind(result), &label, &line, || self.data(result));
             for warning in &result.warnings {
-                self.log.warning(&format!("{}: {warning}", result.name));
+                let message = format!("{}: {warning}", result.name);
+                match warning {
+                    accrete::Warning::DeletionVectors => self.log.note(&format!("note: {message}")),
+                    _ => self.log.warning(&message),
+                }
             }
         });
     }

@@ -215,6 +215,17 @@ impl Inspection {
         found.await
     }
 
+    /// What is wrong with a mirror's state tables, each as a clause.
+    pub async fn audit_state(&self) -> Result<Vec<String>> {
+        match self
+            .stateful_strategy()
+            .is_some_and(|it| it.name() == Auto.name())
+        {
+            true => self.attempt.after_dry_hooks(Attempt::audit_state).await,
+            false => Ok(Vec::new()),
+        }
+    }
+
     pub fn is_stateful(&self) -> bool {
         self.attempt.model.is_stateful()
     }

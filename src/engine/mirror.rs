@@ -9,9 +9,11 @@ use futures::future::BoxFuture;
 
 use super::attempt::{Attempt, arrivals};
 use super::final_order::FinalOrder;
+use super::layout::stored_layout;
 use super::stateful::{Decision, State};
 use super::transaction::StagedWrite;
 use super::{Action, ClusterKey};
+use crate::delta::stored_schema;
 use crate::error::{Error, Result, Warning};
 use crate::exec::fold;
 use crate::figures::Figures;
@@ -44,6 +46,9 @@ impl<'a> Mirror<'a> {
     ) -> BoxFuture<'a, Result<StagedWrite>> {
         Box::pin(async move {
             let (mut change, order) = (decision.change, FinalOrder::of(&decision.query));
+            // A wrong setting is to fail before any state is computed or written.
+            let schema = stored_schema(decision.query.schema().as_arrow())?;
+            stored_layout(&attempt.model, &attempt.planner(), &schema).await?;
             let mut state = State::new(decision.consumed);
             state.order = order.terms();
             if !attempt.model.is_table() {

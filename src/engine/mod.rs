@@ -29,6 +29,7 @@ mod recovery;
 mod retry;
 mod script;
 mod settings;
+mod state_audit;
 mod state_tables;
 mod stateful;
 mod statements;

@@ -101,8 +101,13 @@ impl TableVersion {
 
     /// Whether the state of our latest commit is there, but damaged.
     pub async fn has_damaged_state(&self) -> Result<bool> {
-        let is_json = |text| serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok();
-        Ok((self.last_state_file().await?).is_some_and(|file| !is_json(&file.text)))
+        #[derive(Deserialize)]
+        struct Header {
+            #[serde(rename = "format")]
+            _format: u32,
+        }
+        let is_state = |text| serde_json::from_str::<Header>(text).is_ok();
+        Ok((self.last_state_file().await?).is_some_and(|file| !is_state(&file.text)))
     }
 
     /// How long the run that wrote the state took to stage its change.
@@ -117,7 +122,7 @@ impl TableVersion {
         let refuse = |cause: &str| Error::file(format!("{}/{}", self.location, file.name), cause);
         let damaged = |_| {
             refuse(
-                "the table's state is damaged; delete this file, and batches that hold rows will be left as they are, or an auto model rebuilt",
+                "the table's state is damaged; delete this file, and batches that hold rows will be left as they are",
             )
         };
         if serde_json::from_str::<Envelope<Value>>(&file.text)

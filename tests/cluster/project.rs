@@ -36,7 +36,7 @@ fn a_target_names_its_cluster_and_no_credential_goes_there() {
     for (file, text) in [
         (
             "dbt_project.yml",
-            "name: shop\nprofile: shop\nmodels: {+materialized: table}",
+            "name: shop\nprofile: shop\nmodels: {+materialized: table, +refresh_mode: full}",
         ),
         ("profiles.yml", &profile),
         ("models/a.sql", "from range(100) t(id)"),

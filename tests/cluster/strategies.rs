@@ -147,6 +147,24 @@ async fn auto_follows_changes() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_table_that_the_cluster_builds_has_its_state() {
+    let services = Services::start();
+    let twins = Twins::on(services.forced());
+    let totals = "select kind, avg(amount) + 1 as mean, max(id) as last from events group by kind";
+    let totals = model("totals", totals).refresh_mode(accrete::strategy::RefreshMode::Incremental);
+    twins.land(&events(FIRST, 0).incremental(Append)).await;
+    twins.run("totals", &totals).await;
+    let files = twins.files("totals").await;
+    let has_state = files
+        .iter()
+        .any(|it| it.starts_with("_accrete/state/part-"));
+    assert!(has_state, "{files:?}");
+    twins.land(&events(SECOND, 1).incremental(Append)).await;
+    let outcome = twins.run_with("totals", &totals, false).await;
+    assert!(!outcome.action.replaces_all_rows(), "{:?}", outcome.action);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_backfill_spreads_batches_that_are_each_too_small() {
     let services = Services::start();
     // More than a day's rows, and less than all.

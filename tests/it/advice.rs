@@ -114,6 +114,9 @@ fn too_little_history_is_said_so() {
 fn a_table_becomes_incremental_only_if_all_three_conditions_hold() {
     block_on(async {
         let table = model("#", "true");
+        let maintained = ["keep it a table: its runs compute only what has changed\n"];
+        advise(&daily(&table, "").await, &table, WIDE, &maintained).await;
+        let table = table.refresh_mode(accrete::strategy::RefreshMode::Full);
         let lake = daily(&table, "").await;
         let advice = advise(
             &lake,

@@ -476,7 +476,10 @@ fn a_change_to_most_totals_of_a_large_input_is_rebuilt() {
 fn a_delete_is_seen_though_its_vector_comes_with_tight_bounds() {
     block_on(async {
         let lake = Lake::new();
-        let merge = |rows: &str| Model::sql("a", rows).incremental(Merge::new("id"));
+        let merge = |rows: &str| {
+            let model = Model::sql("a", rows).incremental(Merge::new("id"));
+            model.file_sizes(crate::lake::NEVER_SMALL)
+        };
         lake.run(&merge("select range as id, 0 as v from range(100)"))
             .await;
         let query = "select id, v from a where id >= 95 and v = 0";

@@ -138,7 +138,7 @@ async fn a_wide_table_takes_no_more_requests_than_a_narrow_one_but_for_its_foote
             lake.rows(&sums).await,
             [format!("190|{}|9000", 190 * (width - 1))]
         );
-        assert_eq!(lake.files("t", "parquet").len(), 2);
+        assert_eq!(lake.files("t", "parquet").len(), 3);
     }
     assert!(made[1] <= made[0] + 2, "{made:?}");
 }

@@ -18,6 +18,13 @@ pub const TINY: FileSizes = FileSizes {
     page_rows: 2,
 };
 
+/// Sizes at which a table of any size gets deletion vectors, and still has one file for each write.
+pub const NEVER_SMALL: FileSizes = FileSizes {
+    file_rows: 1 << 21,
+    row_group_rows: 4,
+    page_rows: 4,
+};
+
 /// The same `cases` on every run. `PROPTEST_CASES` and `PROPTEST_RNG_SEED` ask for others.
 pub fn seeded(cases: u32) -> Config {
     let given = Config::default();

@@ -77,6 +77,7 @@ mod stores;
 mod strategy_properties;
 mod subplans;
 mod support;
+mod tables;
 mod trials;
 mod unique_indexes;
 mod unit_tests;

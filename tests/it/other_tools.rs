@@ -116,7 +116,8 @@ async fn ten_ids(lake: &Lake, path: &str, uri: &str) -> Vec<Value> {
 }
 
 fn merge(id: i64) -> Model {
-    Model::sql("t", format!("select {id}::bigint as id")).incremental(Merge::new("id"))
+    let model = Model::sql("t", format!("select {id}::bigint as id"));
+    (model.incremental(Merge::new("id"))).file_sizes(crate::lake::NEVER_SMALL)
 }
 
 async fn count(lake: &Lake) -> String {

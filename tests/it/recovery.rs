@@ -290,7 +290,7 @@ fn the_commands_list_read_restore_and_vacuum() {
         ),
         (
             "models/other.sql",
-            "{{ config(materialized='table') }} select 1 as id",
+            "{{ config(materialized='table', refresh_mode='full') }} select 1 as id",
         ),
     ]);
     for vars in ["{n: 2}", "{n: 3}"] {
@@ -379,7 +379,7 @@ fn a_vacuum_keeps_to_its_own_target() {
         ("profiles.yml", profile),
         (
             "models/t.sql",
-            "{{ config(materialized='table') }} select 1 as id",
+            "{{ config(materialized='table', refresh_mode='full') }} select 1 as id",
         ),
     ]);
     for target in ["dev", "dev", "prod", "prod"] {

@@ -112,6 +112,7 @@ async fn deletion_vectors_are_declared_once_written_and_a_mostly_dead_file_is_re
         merge(&format!(
             "select range as id, {from} as v from range({from}, {to})"
         ))
+        .file_sizes(crate::lake::NEVER_SMALL)
     };
     lake.run(&ids(0, 100)).await;
     assert!(!lake.log_entry("t", 0).contains("deletionVectors"));

@@ -14,13 +14,9 @@ async fn optimize(lake: &Lake, model: &Model) -> Outcome {
 }
 
 async fn files_read(lake: &Lake, filter: &str) -> u64 {
-    lake.run(&Model::sql(
-        "found",
-        format!("select * from t where {filter}"),
-    ))
-    .await
-    .figures
-    .files_read
+    let found = Model::sql("found", format!("select * from t where {filter}"));
+    let found = found.refresh_mode(accrete::strategy::RefreshMode::Full);
+    lake.run(&found).await.figures.files_read
 }
 
 #[tokio::test]

@@ -126,6 +126,10 @@ fn audit<'a>(
         {
             return skipped(&format!("every run rebuilds it: {reason}"));
         }
+        let state_faults = match options.window {
+            Some(_) => Vec::new(),
+            None => model.audit_state().await?,
+        };
         let rebuild = model.rebuild(options.window.clone()).await?;
         let examined = BuiltModel::new(model.clone(), table.clone(), rebuild.query.clone()).await?;
         let (mut comparison, evolution, key) =
@@ -253,6 +257,9 @@ fn audit<'a>(
             left_out,
             ..Audit::without_result(name.name(), &name, AuditStatus::Equal, "")
         };
+        if !state_faults.is_empty() {
+            (audit.status, audit.state_faults) = (AuditStatus::Drifted, state_faults);
+        }
         for kind in [
             DriftKind::NeverSelected,
             DriftKind::InsertedTwice,

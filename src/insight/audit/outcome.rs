@@ -44,6 +44,8 @@ pub struct Audit {
     pub left_out: Vec<LeftOut>,
     /// The differences, by kind.
     pub findings: Vec<Finding>,
+    /// What is wrong with the state from which a maintained table's next rows would be computed. A repair drops it.
+    pub state_faults: Vec<String>,
     /// What the repair did, if one was asked for and the table had drifted.
     pub repair: Option<Repair>,
 }
@@ -144,6 +146,7 @@ impl Audit {
             rows_meant: 0,
             left_out: Vec::new(),
             findings: Vec::new(),
+            state_faults: Vec::new(),
             repair: None,
         }
     }
@@ -180,6 +183,9 @@ impl Audit {
                 } else {
                     "differs"
                 };
+                if self.findings.is_empty() {
+                    return format!("equal to a full refresh ({rows}), but its state {verb}");
+                }
                 format!(
                     "{verb} from a full refresh ({rows} stored, {} rebuilt)",
                     indicatif::HumanCount(self.rows_rebuilt)
@@ -206,6 +212,9 @@ impl fmt::Display for Audit {
                 .causes
                 .iter()
                 .try_for_each(|cause| writeln!(f, "    likely cause: {cause}"))?;
+        }
+        for fault in &self.state_faults {
+            writeln!(f, "  wrong state: {fault}")?;
         }
         if self.key.is_empty()
             && self

@@ -44,6 +44,7 @@ impl<'a> RepairPlan<'a> {
             let rows_left = held.rows() - rows_kept;
             let is_whole = self.options.window.is_none();
             if mended.rows_that_differ() > 0
+                || !audit.state_faults.is_empty()
                 || !self.evolution.added.is_empty()
                 || is_whole && rows_left == 0 && model.has_other_logic(table)
             {

@@ -61,22 +61,24 @@ pub(crate) fn without_layout(sql: &str) -> Option<String> {
 /// The tokens of `sql`, which differ between any two texts that differ in more than comments and spacing.
 pub(crate) fn exact_tokens(sql: &str) -> Vec<String> {
     let text = sql.trim_start_matches('\u{feff}');
-    let Ok(tokens) = Tokenizer::new(&Grammar, text).tokenize_with_location() else {
+    let Ok(tokens) = Tokenizer::new(&Grammar, text).tokenize() else {
         return vec![sql.to_owned()];
     };
-    let mut words = Vec::new();
-    let mut last = &Token::EOF;
-    for found in &tokens {
-        let (start, end) = (found.span.start, found.span.end);
-        match (&found.token, std::mem::replace(&mut last, &found.token)) {
-            (Token::Whitespace(_) | Token::SemiColon, _) => {}
-            // `1e3_0` and `1e3 _0` are not the same, and nor are `0x1F` and `x'1F'`.
-            (Token::Word(word), Token::Number(..)) => words.push(format!("~{word}")),
-            (token @ Token::HexStringLiteral(_), _) => {
-                words.push(format!("{token}{}", end.column.wrapping_sub(start.column)));
-            }
-            (token, _) => words.push(token.to_string()),
+    let (mut words, mut gap) = (Vec::<String>::new(), String::new());
+    for token in tokens {
+        let word = token.to_string();
+        if matches!(token, Token::Whitespace(_) | Token::SemiColon) {
+            gap += &word;
+            continue;
         }
+        // Spacing counts in two places: `1e3_0` is one number, and strings on two lines are one string.
+        let is_quoted = |word: &String| word.ends_with(['\'', '$']);
+        let continues = match word.starts_with('_') {
+            true => gap.is_empty(),
+            false => is_quoted(&word) && words.last().is_some_and(is_quoted) && gap.contains('\n'),
+        };
+        words.push(if continues { format!("~{word}") } else { word });
+        gap.clear();
     }
     words
 }
