@@ -184,6 +184,7 @@ impl DeltaPlanner {
             let root = step.node(changed);
             step.check_exact(&root)?;
             if let Some(delta) = ivm.consolidated(&root).await? {
+                tracing::debug!(rule = "scalar subquery");
                 let now = self.value(delta.side(1)?).await?;
                 return Ok([now, self.value(delta.side(-1)?).await?]);
             }

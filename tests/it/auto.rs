@@ -1,5 +1,6 @@
 //! `incremental_strategy='auto'`: what it reads, when it rebuilds, and what it refuses.
 
+mod ceilings;
 mod custom;
 mod expiry;
 

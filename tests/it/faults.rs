@@ -1,6 +1,6 @@
 //! Every kind of commit, with each kind of fault at each of its requests.
 
-mod store;
+pub mod store;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -86,3 +86,7 @@ mod view_vars;
 mod walkthrough;
 mod warnings;
 mod writers;
+
+/// As in the `accrete` command. The random tests spend much of their time allocating.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

@@ -108,6 +108,7 @@ pub(super) async fn delta(
     if !node.has_moved {
         return Weighted::sum(terms);
     }
+    tracing::debug!(rule = "moved bound");
     let flips = Flips::of(node);
     let test = disjunction(flips.tests).filter(|_| !flips.reaches_all);
     let flipped = filter(input.plan.clone(), test.unwrap_or(lit(true)))?;

@@ -36,6 +36,7 @@ pub(super) async fn delta(
         }
         None => return Ok(None),
     };
+    tracing::debug!(rule = "regroup");
     let now = planner.counted(rows).await?;
     let before = match &changes {
         Some(changes) => planner.earlier(&now, changes).await?,

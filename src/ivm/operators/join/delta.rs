@@ -91,6 +91,7 @@ async fn inner(
     join: &Join,
     [left, right]: &[Option<Weighted>; 2],
 ) -> Result<Vec<Weighted>> {
+    tracing::debug!(rule = "inner join");
     let mut terms = Vec::new();
     if let Some(left) = left {
         let others = matchable(planner, join, Side::Left, left).await?;
@@ -115,6 +116,7 @@ async fn one_sided(
     changes: &[Option<Weighted>; 2],
 ) -> Result<Vec<Weighted>> {
     use JoinType::{Left, LeftAnti, LeftMark, LeftSemi};
+    tracing::debug!(rule = "one-sided join");
     let side = match join.join_type {
         Left | LeftSemi | LeftAnti | LeftMark => Side::Left,
         _ => Side::Right,
@@ -166,6 +168,7 @@ async fn full(
     join: &Join,
     changes: &[Option<Weighted>; 2],
 ) -> Result<Vec<Weighted>> {
+    tracing::debug!(rule = "full join");
     let mut terms = Vec::new();
     for join_type in [JoinType::Left, JoinType::RightAnti] {
         let join = Join {
