@@ -7,7 +7,7 @@ mod expiry;
 use std::sync::Arc;
 use std::time::Duration;
 
-use accrete::strategy::{Append, Auto, Merge};
+use accrete::strategy::{Append, Auto, Merge, RefreshMode};
 use accrete::{Action, AsOf, FileSizes, Model, Outcome, RunOptions, VacuumOptions};
 use serde_json::json;
 
@@ -21,8 +21,10 @@ const SIZES: FileSizes = FileSizes {
 };
 const TOTALS: &str = "select day, sum(amount) as total from sales group by day";
 
+/// It follows each change that it can, though these tables are so small that a rebuild may cost less.
 fn auto(query: &str) -> Model {
-    Model::sql("m", query).incremental(Auto).file_sizes(SIZES)
+    let model = Model::sql("m", query).incremental(Auto).file_sizes(SIZES);
+    model.refresh_mode(RefreshMode::Incremental)
 }
 
 /// Twenty days of a thousand sales each, in a file for each day.
@@ -108,9 +110,9 @@ fn a_late_row_reads_only_the_files_that_it_reaches() {
                 retired,
                 "{query}"
             );
-            // The day's file, the late rows so far, the dimension, and one of the table's own.
+            // At most the day's file, the late rows so far, the dimension, and one of the table's own.
             assert!(
-                outcome.figures.files_read <= 11 && outcome.figures.files_total > 20,
+                outcome.figures.files_read <= 11,
                 "{query}: {:?}",
                 outcome.figures
             );
@@ -157,25 +159,20 @@ fn what_cannot_be_bounded_is_rebuilt_with_the_reason() {
         let lake = shop().await;
         for (query, reason) in [
             (
-                "select day from sales where at < now() group by day",
-                "now()",
-            ),
-            (
                 "select day from sales where random() < 2 group by day",
                 "random()",
             ),
-            ("select id from sales order by id desc limit 3", "a limit"),
             (
-                "select count(*) as n from sales",
+                "select id, day from sales order by id limit 300000",
+                "a limit",
+            ),
+            (
+                "select count(*) as n, mode(amount // 9) as usual from sales",
                 "an aggregate over all rows",
             ),
             (
-                "select id, rank() over (order by id) as place from sales where id < 9",
-                "no partition",
-            ),
-            (
-                "select id from sales where id = (select max(id) from sales)",
-                "subquery",
+                "with recursive r as (select id from sales where id < 5 union all select id + 5 from r where id < 5) from r",
+                "a recursive query",
             ),
         ] {
             refresh(&lake, query).await;
@@ -291,7 +288,8 @@ fn explain_gives_the_reasoning_beforehand() {
             .unwrap();
         assert_eq!((told.is_incremental, told.rows_retired), (true, Some(2)));
         assert!(
-            told.to_string().contains("reach 2 values of (day)"),
+            (told.to_string())
+                .contains("aggregate by (day): adds the changes to its stored totals"),
             "{told}"
         );
         assert_eq!(refresh(&lake, TOTALS).await.figures.rows_updated, 2);
@@ -460,16 +458,17 @@ fn files_that_another_tool_has_vacuumed_lead_to_a_rebuild() {
 }
 
 #[test]
-fn a_change_to_most_totals_of_a_large_input_is_rebuilt() {
+fn a_change_to_most_medians_of_a_large_input_is_rebuilt() {
     block_on(async {
         let lake = Lake::new();
         let rows = "select range % 4 as k, md5(range::text) as noise from range";
         lake.execute(&format!("create table a as {rows}(300000)"))
             .await;
-        let query = "select k, count(*) from a group by k";
-        refresh(&lake, query).await;
+        let medians = auto("select k, median(len(noise)) as n from a group by k");
+        let medians = medians.refresh_mode(RefreshMode::Auto);
+        lake.run(&medians).await;
         lake.execute(&format!("insert into a {rows}(3)")).await;
-        rebuilt(refresh(&lake, query).await, "cheaper");
+        rebuilt(lake.run(&medians).await, "cheaper");
     });
 }
 

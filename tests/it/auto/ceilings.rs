@@ -150,10 +150,14 @@ fn state_and_changes_larger_than_the_memory_limit() {
         lake.run(&model(query)).await;
         lake.execute("update sales set amount = 1 where id % 3 = 0")
             .await;
-        let before = memory.bytes_spilled();
+        // So many changed rows cannot be compared within the limit, and the run falls back.
         lake.run(&model(query)).await;
+        lake.execute("insert into sales (from sales where id % 2 = 0)")
+            .await;
+        let before = memory.bytes_spilled();
+        refresh(&lake, query).await;
         assert!(memory.bytes_spilled() > before);
-        lake.execute("delete from sales where id % 4 = 0").await;
+        lake.execute(LATE_ROW).await;
         refresh(&lake, query).await;
         assert_eq!(memory.bytes_held(), 0);
     });

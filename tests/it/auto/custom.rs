@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use accrete::datafusion::arrow::array::Int32Array;
 use accrete::datafusion::logical_expr::{LogicalPlanBuilder, ident, lit};
-use accrete::strategy::{Auto, Change, Increment, KeySet, RebuildReason, Strategy, WriteMode};
+use accrete::strategy::{
+    Auto, Change, Increment, KeySet, RebuildReason, RefreshMode, Strategy, WriteMode,
+};
 use accrete::{Action, AuditOptions, Error, Model, Result, RunOptions, async_trait};
 
-use super::{SIZES, TOTALS, shop};
+use super::{SIZES, shop};
 use crate::lake::{Lake, block_on};
 
 /// Appends the rows that its input has gained, under a batch number that it keeps as its state.
@@ -153,8 +155,11 @@ impl Strategy for Wrapped {
 /// What explain, audit and a run say after each of a series of changes.
 async fn transcript(strategy: impl Strategy + 'static) -> Vec<String> {
     let (lake, name) = (shop().await, strategy.name().to_owned());
-    let model = Model::sql("m", TOTALS)
+    // Only `Auto` itself keeps state tables, and a median has none.
+    let query = "select day, median(amount * id) as typical from sales group by day";
+    let model = Model::sql("m", query)
         .incremental(strategy)
+        .refresh_mode(RefreshMode::Incremental)
         .file_sizes(SIZES);
     let (engine, mut lines) = (&lake.engine, Vec::new());
     for change in [
@@ -169,7 +174,7 @@ async fn transcript(strategy: impl Strategy + 'static) -> Vec<String> {
         let told = engine.explain(&model, &run, false).await.unwrap();
         let findings = engine.audit(&model, &audit).await.unwrap().findings;
         let ran = lake.run(&model).await;
-        assert_eq!(lake.rows("from m").await, lake.rows(TOTALS).await);
+        assert_eq!(lake.rows("from m").await, lake.rows(query).await);
         let line = format!(
             "{:?} {:?} {} {} {:?} {:?} {findings:?}",
             ran.action,

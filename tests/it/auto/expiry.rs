@@ -143,10 +143,13 @@ fn the_record_of_files_outlasts_hooks_statements_and_other_tools() {
     project.ok(&["run"]);
     let entry = |version: u32| table_file(&project, &format!("_delta_log/{version:020}.json"));
     let last = std::fs::read_to_string(entry(1)).unwrap();
-    let actions = last.lines().map(|line| line.parse::<Value>().unwrap());
-    let added = actions.filter_map(|it| it.get("add").cloned());
-    let removals = added.map(|add| json!({"remove": {"path": add["path"], "dataChange": true}}));
-    std::fs::write(entry(2), itertools::join(removals, "\n") + "\n").unwrap();
+    let mut actions = last.lines().map(|line| line.parse::<Value>().unwrap());
+    let add = actions.find_map(|it| it.get("add").cloned());
+    let add = add.unwrap();
+    // Another tool takes the table's one file away, and puts it back.
+    let remove = json!({"remove": {"path": add["path"], "dataChange": true}});
+    std::fs::write(entry(2), format!("{remove}\n")).unwrap();
+    std::fs::write(entry(3), format!("{}\n", json!({"add": add}))).unwrap();
     project.ok(&["vacuum", "--retain", "0s"]);
     expire(&project, "a");
     project.land("in/d.parquet", "select 5 as id");

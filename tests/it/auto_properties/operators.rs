@@ -147,7 +147,10 @@ impl Operators {
                 (format!("select {columns} from $0"), None)
             }
             8 => (format!("from $0 order by {order}, {REST}"), None),
-            9 => (format!("select k, g from $0 order by {order}, {REST}"), None),
+            9 => (
+                format!("select k, g from $0 order by {order}, {REST}"),
+                None,
+            ),
             10 => (
                 format!("select g, v from $0 order by {order}, {REST} limit {limit}"),
                 None,

@@ -33,6 +33,10 @@ const WITHOUT_DELTA: &[&str] = &[
     "sum(l.f)",
     "stddev",
     "var_pop",
+    "quantile",
+    "median",
+    "except all",
+    "intersect all",
     "select k, g from",
     "l.t > now()",
 ];
