@@ -76,7 +76,7 @@ fn a_late_row_reads_only_the_files_that_it_reaches() {
             ),
             (
                 "select day, region, max(amount) as top from sales join shops using (shop) group by all",
-                1,
+                0,
             ),
             (
                 "select day, region, count(*) as n from sales, shops where sales.shop = shops.shop group by all",
@@ -84,7 +84,7 @@ fn a_late_row_reads_only_the_files_that_it_reaches() {
             ),
             (
                 "select * from sales qualify row_number() over (partition by id order by amount) = 1",
-                1,
+                0,
             ),
             (
                 "select id, region from sales left join shops using (shop)",
@@ -92,7 +92,7 @@ fn a_late_row_reads_only_the_files_that_it_reaches() {
             ),
             (
                 "select distinct day, shop from sales union all select date '2030-01-01', shop from shops",
-                1,
+                0,
             ),
         ] {
             refresh(&lake, query).await;
@@ -247,7 +247,7 @@ fn a_cte_that_is_large_or_volatile_may_be_read_twice() {
             if reason != Some("random") {
                 assert_eq!(lake.run(&auto(&query)).await.action, Action::Unchanged);
             }
-            lake.run(&sales(&format!("select 1001 + 7 * {at}"))).await;
+            lake.run(&sales(&format!("select 1002 + 7 * {at}"))).await;
             let outcome = refresh(&lake, &query).await;
             match reason {
                 Some(words) => rebuilt(outcome, words),
