@@ -10,6 +10,8 @@
 //! It also moves a sort below a union, shortens it by each branch's constants and equal columns, and then
 //! refuses its own plan, since it cannot tell that the branches are still in order.
 //!
+//! Where a limit's order suits a sort above it, it passes the limit's row count to the sort below, and forgets the offset.
+//!
 //! `tests/sql/padding.slt` has queries for each of these.
 //!
 //! ```text
@@ -17,6 +19,12 @@
 //! right join (values (1), (3)) o(n) on p.n = o.n order by mark, o.n
 //! right: 3 | 1
 //! DataFusion: 1 | 3
+//! ```
+//!
+//! ```text
+//! select n from (select n from (values (4), (2), (5), (1), (3)) t(n) order by n limit 3 offset 1) order by n
+//! right: 2 | 3 | 4
+//! DataFusion: 2 | 3
 //! ```
 
 use std::fmt;
@@ -33,6 +41,7 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::aggregates::{AggregateExec, PhysicalGroupBy};
 use datafusion::physical_plan::execution_plan::CardinalityEffect;
 use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec};
+use datafusion::physical_plan::limit::GlobalLimitExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::{
@@ -55,7 +64,9 @@ impl PhysicalOptimizerRule for GuardEquivalences {
                 guard_join(&node, *join.join_type()).map(Transformed::yes)
             } else if let Some(join) = node.downcast_ref::<NestedLoopJoinExec>() {
                 guard_join(&node, *join.join_type()).map(Transformed::yes)
-            } else if node.is::<UnionExec>() {
+            } else if node.is::<UnionExec>()
+                || (node.downcast_ref::<GlobalLimitExec>()).is_some_and(|it| it.skip() > 0)
+            {
                 BarrierExec::over(node, Passes::Keys).map(Transformed::yes)
             } else if let Some(aggregate) = node.downcast_ref::<AggregateExec>()
                 && aggregate.group_expr().has_grouping_set()
