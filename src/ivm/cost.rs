@@ -13,7 +13,7 @@ use itertools::Itertools;
 use super::keys::source;
 use super::lookup::{file_table, is_plain, pushed_down};
 use super::node::Node;
-use super::operators::{Flips, Side, rule};
+use super::operators::{Flips, Side, counts_up_to, rule};
 use super::plans::is_of;
 use crate::exec::Estimates;
 use crate::scan::FileSet;
@@ -223,6 +223,11 @@ impl CostModel<'_> {
             (inputs.iter()).fold((0.0, 0.0), |sum, it| (sum.0 + it.rows, sum.1 + it.cost));
         let own = match (node.plan, &node.inputs[..]) {
             (LogicalPlan::Join(join), _) => self.joined(node.plan, join, &inputs),
+            // Its input seldom runs empty.
+            _ if counts_up_to(node.plan).is_some() => Work {
+                rows: 0.0,
+                cost: 3.0 * self.scale.plan(),
+            },
             (_, [input]) => self.through(node, input.plan, rows),
             _ => Work { rows, cost: 0.0 },
         };

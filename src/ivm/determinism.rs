@@ -144,7 +144,9 @@ pub(super) fn follows_stored_order(plan: &LogicalPlan) -> bool {
     let mut found = false;
     Materialized::visit(plan, &mut |node| {
         found |= match node {
-            LogicalPlan::Limit(limit) => !matches!(*limit.input, LogicalPlan::Sort(_)),
+            LogicalPlan::Limit(limit) => {
+                !matches!(*limit.input, LogicalPlan::Sort(_)) && !has_total_order(&limit.input)
+            }
             _ => calls(node).iter().any(|it| it.is_unordered),
         };
     });

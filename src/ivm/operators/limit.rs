@@ -2,7 +2,7 @@
 //!
 //! Those are few where `state/top_k.rs` keeps the first rows. No column is known and no key passes down.
 
-use datafusion::logical_expr::{Expr, Limit, LogicalPlan};
+use datafusion::logical_expr::{Expr, FetchType, Limit, LogicalPlan, SkipType};
 use futures::future::BoxFuture;
 
 use super::{Rule, regroup};
@@ -54,5 +54,18 @@ impl Rule for Limit {
         _: &'a [Part],
     ) -> BoxFuture<'a, Result<Lookup>> {
         Box::pin(async move { Ok(Lookup::superset(plan.clone())) })
+    }
+}
+
+/// If `plan` is a limit of rows that have no columns, how many it needs. With it `in` asks whether a subquery has any.
+pub(in crate::ivm) fn counts_up_to(plan: &LogicalPlan) -> Option<usize> {
+    let LogicalPlan::Limit(limit) = plan else {
+        return None;
+    };
+    match (limit.get_skip_type().ok()?, limit.get_fetch_type().ok()?) {
+        (SkipType::Literal(skip), FetchType::Literal(Some(fetch))) => {
+            (plan.schema().fields().is_empty()).then(|| skip.saturating_add(fetch))
+        }
+        _ => None,
     }
 }

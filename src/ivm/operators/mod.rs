@@ -29,6 +29,7 @@ use super::{DeltaPlanner, Keys};
 use crate::error::Result;
 pub(super) use filter::keeps_columns;
 pub(super) use join::Side;
+pub(super) use limit::counts_up_to;
 pub(super) use moved::Flips;
 use unsupported::Unsupported;
 pub(super) use window::Windows;

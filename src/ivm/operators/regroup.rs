@@ -4,7 +4,7 @@
 //! they had: `delta = op(rows now) - op(rows before)`. With no key, the one group is all rows.
 
 use datafusion::common::NullEquality;
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use itertools::Itertools;
 
 use crate::error::Result;
@@ -23,6 +23,12 @@ pub(super) async fn delta(
     let changes = planner.consolidated(input).await?;
     let rows = match &changes {
         _ if node.has_moved => input.plan.clone(),
+        // Enough are left once the added ones are taken away, unless these are all.
+        Some(changes) if let Some(needed) = super::counts_up_to(node.plan) => {
+            let fetch = changes.counts.map(|it| needed.saturating_add(it.added));
+            let rows = LogicalPlanBuilder::new(input.plan.clone());
+            rows.limit(0, fetch)?.build()?
+        }
         Some(changes) => {
             let equal = keys.into_iter().map(|key| (key.clone(), key)).collect_vec();
             planner

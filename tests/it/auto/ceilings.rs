@@ -114,6 +114,12 @@ fn a_scalar_subquery() {
 }
 
 #[test]
+fn a_not_in_whose_subquery_changes() {
+    let query = "select shop, shop::bigint + 59995 not in (select id from sales where amount > 0) as is_free from shops";
+    follows(query, &[LATE_ROW, "delete from sales where id = 60000"]);
+}
+
+#[test]
 fn a_star_whose_tables_all_change() {
     let query = "select region, brand, tier, sum(amount) as total from sales
                  join shops using (shop) join products using (product) join customers using (customer) group by all";
