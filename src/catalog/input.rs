@@ -8,6 +8,7 @@ use datafusion::logical_expr::LogicalPlan;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use super::file_version::{FileVersion, Verdict};
 use crate::error::{Error, Result};
 use crate::scan::FileTable;
 use crate::sources::{Contents, FileStamp};
@@ -32,8 +33,17 @@ pub(crate) enum InputVersion {
         version: u64,
         digest: String,
     },
-    /// Each file's edition, by its path. Both are hashes.
-    Files(BTreeMap<String, String>),
+    /// By the hash of each file's path.
+    Files(BTreeMap<String, FileVersion>),
+}
+
+impl InputVersion {
+    pub fn files(&self) -> Option<&BTreeMap<String, FileVersion>> {
+        match self {
+            Self::Files(files) => Some(files),
+            Self::Table { .. } => None,
+        }
+    }
 }
 
 /// How an input differs from an earlier version.
@@ -47,8 +57,10 @@ pub(crate) struct Difference {
     pub retired_rows: Option<u64>,
     /// The position and the path's hash of each source file that `added` reads.
     pub new_files: Vec<(usize, String)>,
-    /// The hashes of the source files that have other rows now. What they had is not known.
+    /// The hashes of the source files that may have other rows now. `retired` lacks those that they had.
     pub replaced_files: Vec<String>,
+    /// Those of them that have the same size and time, and may only have had their permissions or links changed.
+    pub doubtful_files: Vec<String>,
     pub removed_files: Vec<String>,
 }
 
@@ -62,6 +74,7 @@ impl Default for Difference {
             retired_rows: Some(0),
             new_files: Vec::new(),
             replaced_files: Vec::new(),
+            doubtful_files: Vec::new(),
             removed_files: Vec::new(),
         }
     }
@@ -69,6 +82,12 @@ impl Default for Difference {
 
 impl Input {
     pub fn seen(&self) -> InputVersion {
+        self.seen_after(None)
+    }
+
+    /// Its version, with what `before` knows of the bytes of the files that have not changed since.
+    pub(super) fn seen_after(&self, before: Option<&InputVersion>) -> InputVersion {
+        let before = |file: &FileStamp| before?.files()?.get(&file.path);
         match &self.contents {
             Contents::Table(table) => InputVersion::Table {
                 version: table.logged_number(),
@@ -77,7 +96,7 @@ impl Input {
             Contents::Files(files, _) => InputVersion::Files(
                 files
                     .iter()
-                    .map(|it| (it.path.clone(), it.edition.clone()))
+                    .map(|it| (it.path.clone(), FileVersion::of(it, before(it))))
                     .collect(),
             ),
         }
@@ -126,7 +145,7 @@ impl Input {
             Contents::Table(table) => {
                 Arc::new(FileTable::new(table.files().clone()).of_files(files))
             }
-            Contents::Files(_, subset) => subset(files),
+            Contents::Files(_, source) => source.of_files(files),
         })
     }
 
@@ -161,10 +180,16 @@ impl Input {
                 })
             }
             (Contents::Files(files, _), InputVersion::Files(seen)) => {
-                let new = files
-                    .iter()
-                    .positions(|file| seen.get(&file.path) != Some(&file.edition))
-                    .collect_vec();
+                for file in files.iter() {
+                    if seen.get(&file.path).is_some_and(|it| it.wants_hash(file)) {
+                        // One that cannot be read counts as changed, and its scan reports why.
+                        _ = file.hashed().await;
+                    }
+                }
+                let verdict = |file: &FileStamp| Some(seen.get(&file.path)?.verdict(file));
+                let new = (files.iter()).positions(|file| verdict(file) != Some(Verdict::Same));
+                let new = new.collect_vec();
+                let doubtful = (files.iter()).filter(|it| verdict(it) == Some(Verdict::Doubtful));
                 let paths = || new.iter().map(|&file| files[file].path.clone());
                 let present: std::collections::HashSet<_> =
                     files.iter().map(|file| &file.path).collect();
@@ -176,6 +201,7 @@ impl Input {
                     bytes: new.iter().map(|&file| files[file].bytes).sum(),
                     new_files: new.iter().copied().zip(paths()).collect(),
                     replaced_files: paths().filter(|path| seen.contains_key(path)).collect(),
+                    doubtful_files: doubtful.map(|it| it.path.clone()).collect(),
                     removed_files: seen
                         .keys()
                         .filter(|path| !present.contains(path))
@@ -190,6 +216,6 @@ impl Input {
     }
 }
 
-fn scan(table: Arc<dyn TableProvider>) -> Result<LogicalPlan> {
+pub(super) fn scan(table: Arc<dyn TableProvider>) -> Result<LogicalPlan> {
     Ok(crate::sql::unique_scan("changes", table)?)
 }

@@ -51,6 +51,8 @@ pub(crate) struct Scope {
     as_of: Option<AsOf>,
     /// Whether the scope is planning the query that reads an external model's files.
     reads_output: bool,
+    /// Whether a later run may ask what has changed in the files that it opens.
+    records_files: bool,
 }
 
 impl Scope {
@@ -69,6 +71,7 @@ impl Scope {
             dependencies: None,
             as_of: None,
             reads_output: false,
+            records_files: true,
         }
     }
 
@@ -127,6 +130,12 @@ impl Scope {
     /// A scope that reads files with the types in `memory`.
     pub fn remembering(mut self, memory: Option<TypeMemory>) -> Self {
         self.types.memory = memory;
+        self
+    }
+
+    /// Unless `wanted`, a scope that opens files a little sooner, and cannot tell whether they have been overwritten.
+    pub fn recording_files(mut self, wanted: bool) -> Self {
+        self.records_files = wanted;
         self
     }
 
@@ -428,6 +437,7 @@ impl Scope {
                     &catalog.base(),
                     &mut typing,
                     &self.meter,
+                    self.records_files,
                 )
                 .await;
                 if input.is_err() || !typing.guessed.is_empty() {

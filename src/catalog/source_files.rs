@@ -55,7 +55,8 @@ impl SourceFiles {
         }
         let base = base_folder(catalog)?;
         for file in stamps {
-            let path = file.location.strip_prefix(&base).unwrap_or(&file.location);
+            let location = file.location.to_string();
+            let path = location.strip_prefix(&base).unwrap_or(&location);
             files.paths.insert(file.path.clone(), path.to_owned());
             (files.editions).insert(file.path.clone(), file.edition.clone());
         }
@@ -70,13 +71,10 @@ impl SourceFiles {
 
     /// From the paths and input versions in a table's state.
     pub fn recorded<'a>(paths: Paths, inputs: impl IntoIterator<Item = &'a InputVersion>) -> Self {
-        let editions = inputs.into_iter().filter_map(|seen| match seen {
-            InputVersion::Files(files) => Some(files.clone()),
-            InputVersion::Table { .. } => None,
-        });
+        let files = inputs.into_iter().filter_map(InputVersion::files).flatten();
         Self {
             paths,
-            editions: editions.flatten().collect(),
+            editions: (files.map(|(key, it)| (key.clone(), it.edition.clone()))).collect(),
         }
     }
 

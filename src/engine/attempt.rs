@@ -10,6 +10,7 @@ use futures::future::BoxFuture;
 use itertools::Itertools;
 use parking_lot::Mutex;
 
+use super::export::Repeatable;
 use super::file_types::Untyped;
 use super::layout::{layout, stored_layout};
 use super::model::Materialization;
@@ -47,7 +48,8 @@ impl Attempt {
     /// The same model, on other versions and in another transaction.
     pub fn within(&self, scope: Scope, transaction: Transaction) -> Self {
         Self {
-            scope: scope.remembering(self.scope.types.memory.clone()),
+            scope: (scope.remembering(self.scope.types.memory.clone()))
+                .recording_files(self.model.records_inputs()),
             transaction,
             ..self.clone()
         }
@@ -79,7 +81,9 @@ impl Attempt {
             let strategy = self.model.strategy();
             match (&self.model.materialization, strategy) {
                 (Materialization::View, _) => return self.view().await,
-                (Materialization::Files(export), _) => return self.export(export).await,
+                (Materialization::Files(export), _) => {
+                    return self.export(export, increments).await;
+                }
                 _ if self.model.is_maintained_table() => {
                     return self.stage_stateful(&Auto, increments).await;
                 }
@@ -131,8 +135,15 @@ impl Attempt {
     }
 
     /// Writes the files, and stages the view that reads them.
-    async fn export(&self, export: &Export) -> Result<Option<StagedWrite>> {
-        let (rows, trial) = (self.rows(self.context(None)).await?, self.transaction.trial);
+    async fn export(&self, export: &Export, increments: bool) -> Result<Option<StagedWrite>> {
+        let (query, fingerprint) = self.fingerprinted(self.context(None)).await?;
+        let mut repeatable = Repeatable::of(self, export, &query, fingerprint);
+        if let Some(repeatable) = repeatable.as_mut().filter(|_| increments)
+            && repeatable.is_up_to_date().await?
+        {
+            return Ok(None);
+        }
+        let (rows, trial) = (fold(&self.planner(), query).await?, self.transaction.trial);
         let written = export.write(&self.scope, rows, trial, self.transaction.id);
         let Some(written) = written.await? else {
             return Ok(None);
@@ -140,6 +151,10 @@ impl Attempt {
         *self.transaction.exported.lock() = written.pending;
         let mut mark = view_mark(&self.scope, &self.name, Some(written.query), trial).await?;
         mark.rows.rows_inserted = written.rows;
+        if let Some(repeatable) = repeatable {
+            let recorded = repeatable.record(&mark.staged).await;
+            mark = mark.unless_failed(recorded).await?;
+        }
         Ok(Some(mark))
     }
 

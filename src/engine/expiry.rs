@@ -86,6 +86,12 @@ impl Attempt {
         self.allow_deletes || self.transaction.trial
     }
 
+    /// Whether a mirror's `table` may lose the rows of files that have gone, in this run.
+    pub(super) fn follows_files(&self, table: &TableVersion) -> bool {
+        let is_view = table.logic() == Some(MIRROR) && self.model.mirrors_files;
+        self.may_lose_history() || self.model.is_table() || is_view
+    }
+
     /// Fails if `query` would lose history, were its rows to replace those of a mirror.
     pub(super) fn refuse_to_lose_history<'a>(
         &'a self,
@@ -94,8 +100,7 @@ impl Attempt {
     ) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
             let was_mirror = table.logic() == Some(MIRROR);
-            let follows_files = self.model.is_table() || was_mirror && self.model.mirrors_files;
-            if self.may_lose_history() || follows_files {
+            if self.follows_files(table) {
                 return Ok(());
             }
             if !was_mirror {

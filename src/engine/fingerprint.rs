@@ -13,6 +13,7 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::attempt::Attempt;
+use super::model::Materialization;
 use super::{Model, ModelContext};
 use crate::catalog::{Dependencies, Scope, hash_of, spelled};
 use crate::error::{Error, Result};
@@ -54,6 +55,10 @@ impl Attempt {
         let Trace { queries, result } = std::mem::take(&mut *trace.lock());
         let result = result.ok_or_else(|| Error::internal("a model's query was not traced"))?;
         let mut words = Vec::from_iter(self.model.logic.clone());
+        words.extend(self.model.data_version.clone());
+        if let Materialization::Snapshot(settings) = &self.model.materialization {
+            words.push(format!("{settings:?}"));
+        }
         let (mut untracked, mut function) = (None, None);
         let origins = (queries.iter())
             .filter_map(|(plan, used)| Some((used, columns_of(&result, plan)?)))
@@ -77,7 +82,7 @@ impl Attempt {
         }
         let fingerprint = Fingerprint {
             hash: hash_of_query(&self.scope, &query, &used, words)?,
-            untracked,
+            untracked: untracked.filter(|_| self.model.data_version.is_none()),
             function,
         };
         Ok((query, fingerprint))

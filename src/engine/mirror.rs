@@ -13,6 +13,7 @@ use super::layout::stored_layout;
 use super::stateful::{Decision, State};
 use super::transaction::StagedWrite;
 use super::{Action, ClusterKey};
+use crate::catalog::{InputRecorder, ReadBudget};
 use crate::delta::stored_schema;
 use crate::error::{Error, Result, Warning};
 use crate::exec::fold;
@@ -33,6 +34,7 @@ pub(super) struct Mirror<'a> {
     order: FinalOrder,
     /// What to commit, without the strategy's part.
     state: State,
+    recorder: InputRecorder,
     started: Instant,
 }
 
@@ -60,6 +62,7 @@ impl<'a> Mirror<'a> {
                 query: decision.query,
                 order,
                 state,
+                recorder: decision.recorder,
                 started,
             };
             let (reason, whole) = match (change.rebuild.take(), decision.increment) {
@@ -230,12 +233,21 @@ impl<'a> Mirror<'a> {
                 let tables = attempt.write_state_tables(&staged, change.state_tables, stored);
                 state.tables = tables.await?;
                 let base = scope.version(&attempt.name).await?;
-                staged.write(base.as_deref(), state).await
+                if let Some(inputs) = state.inputs() {
+                    let owner = Some(staged.owner());
+                    (self.recorder.add_contents(inputs, ReadBudget::SMALL, owner)).await;
+                }
+                staged.write(base.as_deref(), &state).await
             };
             match futures::join!(rows, writing) {
                 (Ok(write), written) => {
                     write.staged.adopt(staged, self.started.elapsed());
-                    write.unless_failed(written).await
+                    let amended = async {
+                        written?;
+                        (attempt.amend_inputs(&self.recorder, state, &write.staged)).await
+                    };
+                    let amended = amended.await;
+                    write.unless_failed(amended).await
                 }
                 (Err(error), _) => {
                     staged.discard().await;

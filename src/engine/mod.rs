@@ -15,6 +15,7 @@ mod file_types;
 mod final_order;
 mod fingerprint;
 mod hooks;
+mod input_record;
 mod inspection;
 mod layout;
 mod logic;
@@ -194,13 +195,15 @@ impl Engine {
                     base.model.on_schema_change = OnSchemaChange::AppendNewColumns;
                     true
                 }
-                Materialization::Incremental(_) | Materialization::Table => !options.full_refresh,
+                Materialization::Incremental(_)
+                | Materialization::Table
+                | Materialization::Files(_) => !options.full_refresh,
                 _ => false,
             };
             let retry = (base.scope.types.memory.as_mut())
                 .map(|it| it.retry.insert(Arc::default()).clone());
             // To its hooks, a table is never incremental.
-            let place = Place::whole_run(increments && !model.is_table(), None);
+            let place = Place::whole_run(increments && model.strategy().is_some(), None);
             let stage = |scope, transaction| -> BoxFuture<'_, _> {
                 let attempt = base.within(scope, transaction);
                 let change = attempt.clone().stage(increments);
@@ -221,7 +224,7 @@ impl Engine {
             match &model.materialization {
                 _ if base.model.is_stateful() => outcome.version = outcome.version.or(seen),
                 Materialization::View => (outcome.action, outcome.version) = (Action::View, None),
-                Materialization::Files(export) if !options.trial || outcome.version.is_some() => {
+                Materialization::Files(export) if outcome.version.is_some() => {
                     let location = export.location.clone();
                     (outcome.action, outcome.version) = (Action::Exported { location }, None);
                 }

@@ -62,6 +62,8 @@ pub struct Model {
     pub(crate) configured_indexes: Option<Vec<String>>,
     pub(super) script: Option<Script>,
     pub(super) logic: Option<String>,
+    /// Differs whenever the registered data that it reads does, which then counts as versioned.
+    pub(crate) data_version: Option<String>,
     /// The key by which a table that becomes `auto` is checked for rows that it would lose.
     pub(super) former_key: Vec<String>,
     /// Whether an `auto` table gives up the rows of source files that have gone.
@@ -116,6 +118,7 @@ impl Model {
             configured_indexes: None,
             script: None,
             logic: None,
+            data_version: None,
             former_key: Vec::new(),
             mirrors_files: false,
         }

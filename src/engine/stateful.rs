@@ -18,7 +18,9 @@ use super::logic::MIRROR;
 use super::mirror::{Mirror, rebuild_after};
 use super::model::Materialization;
 use super::transaction::StagedWrite;
-use crate::catalog::{Input, InputVersion, Paths, SourceFiles, hash_of, spelled};
+use crate::catalog::{
+    Copies, Input, InputRecorder, InputVersion, InputVersions, Paths, SourceFiles, hash_of, spelled,
+};
 use crate::delta::stored_schema;
 use crate::error::{Error, Result};
 use crate::exec::{fold, scans};
@@ -28,7 +30,7 @@ use crate::sql::statement::Rules;
 use crate::strategy::{
     Auto, Change, Increment, LastRun, RebuildReason, RefreshMode, Strategy, WriteMode,
 };
-use crate::table::{Staged, StateTable, TableVersion};
+use crate::table::{Edit, Staged, StateTable, TableVersion};
 use crate::write::Rewrite;
 
 /// The table's state file.
@@ -38,7 +40,7 @@ pub(super) struct State {
     #[serde(default)]
     fragile: bool,
     #[serde(rename = "auto", skip_serializing_if = "Option::is_none")]
-    consumed: Option<Consumed>,
+    pub consumed: Option<Consumed>,
     /// The source files behind a mirror's rows. They stay on record when the rest ends.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sources: Option<Paths>,
@@ -85,7 +87,7 @@ pub(super) struct Consumed {
     settings: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     hooks: Option<String>,
-    inputs: BTreeMap<String, InputVersion>,
+    pub inputs: InputVersions,
 }
 
 /// What a run is to do. Nothing has been written yet.
@@ -97,6 +99,7 @@ pub(crate) struct Decision {
     /// False if the next run is to rebuild the table too, so that state would be wasted.
     pub(super) keeps_state: bool,
     pub(super) consumed: Consumed,
+    pub(super) recorder: InputRecorder,
 }
 
 /// Whether `table` is a plain one that its last run left equal to its query.
@@ -137,6 +140,10 @@ impl Model {
             || self.strategy().map(|it| it.write_mode()) == Some(WriteMode::Mirror)
     }
 
+    pub(super) fn is_snapshot(&self) -> bool {
+        matches!(self.materialization, Materialization::Snapshot(_))
+    }
+
     pub(super) fn is_stateful(&self) -> bool {
         self.is_mirror() || self.strategy().is_some_and(|it| it.is_stateful())
     }
@@ -152,7 +159,7 @@ impl Attempt {
             let started = Instant::now();
             let decision = self.decide(strategy, increments).await?;
             if decision.change.is_no_op() {
-                return Ok(None);
+                return self.restamp(&decision.recorder).await;
             }
             if self.model.is_mirror() {
                 let staged = Mirror::stage(self, strategy, decision, started);
@@ -160,6 +167,7 @@ impl Attempt {
             }
             let (mut change, query) = (decision.change, decision.query);
             let mut state = State::new(decision.consumed);
+            let (recorder, is_snapshot) = (&decision.recorder, self.model.is_snapshot());
             let write = match (change.rebuild.take(), decision.increment) {
                 (None, Some((mut increment, rewrite))) => {
                     let earlier = increment.last_run.take().and_then(|it| it.state);
@@ -175,7 +183,14 @@ impl Attempt {
                     self.build(Some(strategy), rows).await?
                 }
             };
-            let kept = write.staged.keep_state(state).await;
+            let kept = if is_snapshot && !decision.keeps_state {
+                Ok(())
+            // To compare a small source again costs less than a commit.
+            } else if is_snapshot && write.staged.is_empty() && recorder.is_small() {
+                write.staged.carry_state(Edit::Layout).await
+            } else {
+                self.keep_inputs(recorder, state, &write.staged).await
+            };
             write.unless_failed(kept).await.map(Some)
         })
     }
@@ -200,6 +215,14 @@ impl Attempt {
                 change: Change::rebuild(RebuildReason::FullBuild),
                 increment: None,
                 keeps_state: obstacle.is_none(),
+                recorder: InputRecorder::new(
+                    inputs.iter().map(|it| it.1.clone()),
+                    match model.refresh_mode {
+                        _ if !is_mirror || obstacle.is_some() => Copies::None,
+                        RefreshMode::Incremental => Copies::All,
+                        _ => Copies::Small,
+                    },
+                ),
                 consumed: Consumed {
                     logic: fingerprint.hash,
                     settings: model.is_table().then(|| model.settings_hash()),
@@ -213,10 +236,13 @@ impl Attempt {
             let Some(stored) = self.table().await?.filter(|_| keeps_rows) else {
                 return Ok(decision);
             };
-            let mut state = match is_mirror && stored.has_damaged_state().await? {
-                true => State::default(),
-                false => stored.state().await?.unwrap_or_default(),
-            };
+            let mut state =
+                match (is_mirror || model.is_snapshot()) && stored.has_damaged_state().await? {
+                    true => State::default(),
+                    false => stored.state().await?.unwrap_or_default(),
+                };
+            let before = state.consumed.as_ref().map(|it| it.inputs.clone());
+            decision.recorder.before = before.unwrap_or_default();
             let obstacle = match obstacle {
                 None => self.staleness(&stored, &state, &decision).await?,
                 obstacle => obstacle,
@@ -228,6 +254,7 @@ impl Attempt {
                 let last_run = LastRun {
                     inputs: obstacle.map_or(Ok(inputs), Err),
                     versions: state.consumed.map(|it| it.inputs).unwrap_or_default(),
+                    may_lose_files: self.follows_files(&stored),
                     state: state.strategy.remove(strategy.name()),
                     state_tables: state.tables.into_iter().map(open).collect::<Result<_>>()?,
                     duration: stored.staging_time().await?,
@@ -237,7 +264,7 @@ impl Attempt {
                         && FinalOrder::of(&decision.query).is_hidden,
                 };
                 let query = decision.query.clone();
-                let rows = match is_mirror {
+                let rows = match is_mirror || model.is_snapshot() {
                     true => query,
                     false => fold(&self.planner(), query).await?,
                 };
@@ -251,7 +278,8 @@ impl Attempt {
                 };
                 decision.increment = Some((increment, rewrite));
             }
-            // A source file that has gone always leads here.
+            decision.consumed.inputs = decision.recorder.versions();
+            // A source file that has gone always leads here, unless its rows may go.
             if is_mirror && (decision.change.rebuild.is_some() || decision.change.whole.is_some()) {
                 self.refuse_to_lose_history(&stored, &decision.query)
                     .await?;
@@ -267,9 +295,9 @@ impl Attempt {
         fingerprint: &Fingerprint,
     ) -> Result<Option<RebuildReason>> {
         let model = &self.model;
-        if model.is_mirror() {
+        if model.is_mirror() || model.is_snapshot() {
             if scans(query).iter().any(|it| self.name.is_scanned_by(it)) {
-                return match model.is_table() {
+                return match model.is_table() || model.is_snapshot() {
                     true => Ok(Some(RebuildReason::ReadsItself)),
                     false => Err(Error::Config("an auto model cannot read its own table; remove the use of its name or ModelContext::this, since it needs no filter".into())),
                 };
@@ -285,7 +313,7 @@ impl Attempt {
                 return Ok(Some(RebuildReason::VolatileFunction { function }));
             }
         }
-        let is_unversioned = model.is_table() && model.logic.is_none();
+        let is_unversioned = (model.is_table() || model.is_snapshot()) && model.logic.is_none();
         Ok(
             match (fingerprint.untracked.clone(), fingerprint.function.clone()) {
                 (Some(input), _) => Some(RebuildReason::UntrackedInput { input }),
@@ -307,7 +335,13 @@ impl Attempt {
         use RebuildReason::*;
         let is_table = self.model.is_table();
         if !self.model.is_mirror() {
-            return Ok(state.consumed.is_none().then_some(TableChanged));
+            return Ok(match &state.consumed {
+                None => Some(TableChanged),
+                Some(before) if self.model.is_snapshot() && before.logic != now.consumed.logic => {
+                    Some(LogicChanged)
+                }
+                Some(_) => None,
+            });
         }
         Ok(Some(match &state.consumed {
             _ if is_table && stored.logic().is_some() => FullBuild,

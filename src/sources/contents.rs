@@ -1,64 +1,72 @@
-//! What a source consists of, by which a later run can tell what has changed.
+//! What a source consists of, and how to read only some of it, or what it held before.
 
 use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
-use object_store::ObjectMeta;
-use xxhash_rust::xxh3::xxh3_64;
+use datafusion::common::ScalarValue;
 
+use super::FileStamp;
+use super::hive::ConstantColumns;
+use crate::error::Result;
+use crate::scan::{DataFile, FileSet, FileTable};
 use crate::storage::Location;
 use crate::table::TableVersion;
-
-/// Gives a table of only the files at some positions.
-pub(crate) type Subset = Arc<dyn Fn(&[usize]) -> Arc<dyn TableProvider> + Send + Sync>;
 
 #[derive(Clone)]
 pub(crate) enum Contents {
     Table(Arc<TableVersion>),
-    Files(Arc<Vec<FileStamp>>, Subset),
+    Files(Arc<Vec<FileStamp>>, Arc<dyn FileSource>),
 }
 
-/// Which file a source has, and which edition of it.
-#[derive(Debug, Clone)]
-pub(crate) struct FileStamp {
-    /// The hash of its path as the query spells it.
-    pub path: String,
-    pub edition: String,
-    /// Where it lies, in full and with no credentials.
-    pub location: String,
+/// Bytes that are to be read as a file of some source.
+pub(crate) struct FilePart {
+    /// The file's path as the query spells it, which gives its Hive columns and its compression.
+    pub name: String,
+    pub location: Location,
     pub bytes: u64,
-    /// Known if it has a footer.
-    pub rows: Option<u64>,
-    pub milliseconds: i64,
+    /// Where the wanted records start, in a file that [`is_appendable`](FileSource::is_appendable).
+    pub start: u64,
 }
 
-impl FileStamp {
-    pub fn new(path: &str, file: &ObjectMeta) -> Self {
-        let tag = file.e_tag.as_deref().unwrap_or_default();
-        Self {
-            path: short_hash(path),
-            // A listing and a single request may give the time in other units, and the tag in quotes.
-            edition: short_hash(&format!(
-                "{} {} {}",
-                file.size,
-                file.last_modified.timestamp(),
-                tag.trim_matches('"')
-            )),
-            location: String::new(),
-            bytes: file.size,
-            rows: None,
-            milliseconds: file.last_modified.timestamp_millis(),
-        }
-    }
+/// Reads files with the columns and types of one source.
+pub(crate) trait FileSource: Send + Sync {
+    /// A table of only its files at these positions.
+    fn of_files(&self, files: &[usize]) -> Arc<dyn TableProvider>;
 
-    pub fn at(&self, location: &Location) -> Self {
-        Self {
-            location: location.to_string(),
-            ..self.clone()
-        }
+    fn of_parts(&self, parts: Vec<FilePart>) -> Result<Arc<dyn TableProvider>>;
+
+    /// Whether lines that are added to the file at this position can be read alone.
+    fn is_appendable(&self, _file: usize) -> bool {
+        false
     }
 }
 
-pub(crate) fn short_hash(text: &str) -> String {
-    format!("{:016x}", xxh3_64(text.as_bytes()))
+pub(super) struct ParquetSource {
+    pub table: FileTable,
+    pub constants: ConstantColumns,
+}
+
+impl FileSource for ParquetSource {
+    fn of_files(&self, files: &[usize]) -> Arc<dyn TableProvider> {
+        Arc::new(self.table.clone().of_files(files))
+    }
+
+    fn of_parts(&self, parts: Vec<FilePart>) -> Result<Arc<dyn TableProvider>> {
+        let values = self.constants.values(&parts)?;
+        let open = |(row, part): (usize, FilePart)| {
+            let value = |column| ScalarValue::try_from_array(column, row);
+            let constants = values.columns().iter().map(|it| value(it.as_ref()));
+            let constants = constants.collect::<Result<_, _>>()?;
+            Ok(Arc::new(DataFile::new(
+                part.location,
+                part.bytes,
+                constants,
+            )))
+        };
+        let files = FileSet {
+            files: (parts.into_iter().enumerate().map(open)).collect::<Result<_>>()?,
+            ..self.table.files().clone()
+        };
+        Ok(Arc::new(FileTable::new(Arc::new(files))))
+    }
 }

@@ -4,15 +4,16 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, StringViewArray};
-use datafusion::arrow::datatypes::{Field, Schema};
+use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::common::ScalarValue;
 use itertools::Itertools;
 use percent_encoding::percent_decode_str;
 
+use super::FilePart;
 use super::inference::{FileLine, TypeGuess};
 use super::listing::SourceFile;
 use super::options::Options;
-use super::parser::quoted;
+use super::parser::{ValueFormats, quoted};
 use super::same_name;
 use super::typing::{Part, SourceTyping};
 use crate::error::{Error, Result, Warning};
@@ -139,6 +140,15 @@ impl FileConstants {
         Ok(())
     }
 
+    pub(super) fn columns(&self, options: &Options) -> ConstantColumns {
+        ConstantColumns {
+            schema: self.values.schema(),
+            filename: options.filename.clone(),
+            declared: options.hive_types.iter().map(|it| it.0.clone()).collect(),
+            formats: options.formats.clone(),
+        }
+    }
+
     pub(super) fn fields(&self) -> Vec<Field> {
         let fields = self.values.schema_ref().fields().iter();
         fields.map(|field| field.as_ref().clone()).collect()
@@ -150,6 +160,53 @@ impl FileConstants {
             self.values.columns().iter().map(cell).collect()
         };
         (0..self.values.num_rows()).map(row).collect()
+    }
+}
+
+/// A source's constant columns, whose types are settled.
+#[derive(Debug, Clone)]
+pub(super) struct ConstantColumns {
+    schema: SchemaRef,
+    filename: Option<String>,
+    /// The keys of `hive_types`, which alone are read in `formats`.
+    declared: Vec<String>,
+    formats: ValueFormats,
+}
+
+impl ConstantColumns {
+    /// The same, once [missing folders](FileConstants::resolve_missing) have left the columns `schema`.
+    pub fn with(self, schema: SchemaRef) -> Self {
+        Self { schema, ..self }
+    }
+
+    /// One row for each of `files`, which the source need not have any more.
+    pub fn values(&self, files: &[FilePart]) -> Result<RecordBatch> {
+        let folders = files.iter().map(|it| partition_of(&it.name)).collect_vec();
+        let mut columns: Vec<ArrayRef> = Vec::new();
+        for (position, field) in self.schema.fields().iter().enumerate() {
+            if position == 0 && self.filename.is_some() {
+                let names = files.iter().map(|file| &file.name);
+                columns.push(Arc::new(StringViewArray::from_iter_values(names)));
+                continue;
+            }
+            let key = field.name().to_lowercase();
+            let unfit = |file: usize| {
+                let cause = format!("its folders give no value for `{}`", field.name());
+                Error::file(&files[file].name, cause)
+            };
+            let each = folders.iter().enumerate();
+            let each = each.map(|(file, it)| Ok(it.get(&key).ok_or(file)?.1.as_deref()));
+            let texts: StringViewArray = each.collect::<Result<_, usize>>().map_err(unfit)?;
+            let formats = match self.declared.iter().any(|it| same_name(it, &key)) {
+                true => &self.formats,
+                false => &ValueFormats::default(),
+            };
+            let guess = TypeGuess::declared(field.data_type(), formats);
+            columns.push(guess.narrowest().convert(&texts).map_err(unfit)?);
+        }
+        let rows = RecordBatchOptions::new().with_row_count(Some(files.len()));
+        let values = RecordBatch::try_new_with_options(self.schema.clone(), columns, &rows);
+        Ok(values?)
     }
 }
 

@@ -9,6 +9,7 @@ use datafusion::datasource::file_format::file_compression_type::FileCompressionT
 use object_store::{GetOptions, GetResultPayload, ObjectMeta};
 use tokio::runtime::Handle;
 
+use super::FilePart;
 use super::chunk::{Chunk, ChunkEnd, Position};
 use super::column_max::ColumnMaxima;
 use super::format::extension;
@@ -26,6 +27,9 @@ const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 pub(super) struct TextFile {
     pub source: SourceFile,
     pub watched: ColumnMaxima,
+    metered: Location,
+    /// The bytes before this offset hold no wanted record.
+    wanted_from: u64,
     compression: FileCompressionType,
     meter: Arc<Meter>,
 }
@@ -39,11 +43,38 @@ impl TextFile {
         meter.saw_file(&source.location);
         let compression = compression.unwrap_or_else(|| extension(&source.name).1);
         Self {
+            metered: source.location.metered(meter),
             source,
             watched: ColumnMaxima::default(),
+            wanted_from: 0,
             compression,
             meter: Arc::clone(meter),
         }
+    }
+
+    /// The location of `part` is metered already.
+    pub(super) fn of_part(
+        part: FilePart,
+        compression: Option<FileCompressionType>,
+        meter: &Arc<Meter>,
+    ) -> Self {
+        let source = SourceFile {
+            name: part.name,
+            location: part.location,
+            size: part.bytes,
+            modified: 0,
+            edition: String::new(),
+            has_etag: false,
+        };
+        Self {
+            wanted_from: part.start,
+            metered: source.location.clone(),
+            ..Self::new(source, compression, meter)
+        }
+    }
+
+    pub(super) fn is_compressed(&self) -> bool {
+        self.compression.is_compressed()
     }
 
     /// Counts the file as read. A sample does not, just as a Parquet footer does not.
@@ -55,14 +86,14 @@ impl TextFile {
     pub(super) fn text_bytes(&self) -> u64 {
         match self.compression.is_compressed() {
             true => self.source.size * COMPRESSION_RATIO,
-            false => self.source.size,
+            false => self.source.size - self.wanted_from,
         }
     }
 
     /// Starts to read it, with a request for `first_range` bytes. Blocks, so keep it off async threads.
     pub(super) fn open(&self, first_range: usize) -> Result<Input<'_>> {
         let ranges = RangeReader {
-            location: self.source.location.metered(&self.meter),
+            location: self.metered.clone(),
             runtime: Handle::try_current().map_err(Error::internal)?,
             first_range: first_range as u64,
             left: 0..self.source.size,
@@ -159,6 +190,23 @@ impl Input<'_> {
     pub fn skip(&mut self, length: usize) {
         self.start = self.start.then(Position::after(&self.bytes[..length]));
         self.bytes.drain(..length);
+    }
+
+    /// Moves on from the first record to the first that is wanted. Lines are then not counted from the file's start.
+    pub fn skip_unwanted(&mut self) -> Result<()> {
+        let (Reader::Plain(ranges), offset @ 1..) = (&mut self.reader, self.file.wanted_from)
+        else {
+            return Ok(());
+        };
+        if ranges.left.start - ranges.current.limit() > offset {
+            return Err(self
+                .file
+                .error("its new lines bear on how the old ones are read"));
+        }
+        ranges.left.start = offset;
+        ranges.current.set_limit(0);
+        self.bytes.clear();
+        Ok(())
     }
 
     /// Up to `length` bytes, which end at their `split_point` if they have one.

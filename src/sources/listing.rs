@@ -17,7 +17,6 @@ use super::Base;
 use super::format::Format;
 use super::links;
 use crate::error::{Error, Result};
-use crate::sources::FileStamp;
 use crate::storage::Location;
 
 const CONCURRENT_LISTINGS: usize = 16;
@@ -30,7 +29,22 @@ pub(super) struct SourceFile {
     pub size: u64,
     /// When it was written, in milliseconds since 1970.
     pub modified: i64,
-    pub stamp: FileStamp,
+    /// As in [`FileStamp`](super::FileStamp).
+    pub edition: String,
+    pub has_etag: bool,
+}
+
+impl SourceFile {
+    pub fn new(name: String, location: Location, meta: &ObjectMeta) -> Self {
+        Self {
+            name,
+            location,
+            size: meta.size,
+            modified: meta.last_modified.timestamp_millis(),
+            edition: super::stamp::edition(meta),
+            has_etag: meta.e_tag.is_some(),
+        }
+    }
 }
 
 /// The position of the file that was written first. Of several, the first in order.
@@ -49,13 +63,7 @@ pub(super) async fn single_file(path: &str, base: &Base<'_>) -> Result<Option<So
     }
     let location = base.locate(path)?;
     let found = head(&location).await.map_err(|e| Error::file(path, e))?;
-    Ok(found.map(|meta| SourceFile {
-        name: path.to_owned(),
-        location,
-        size: meta.size,
-        modified: meta.last_modified.timestamp_millis(),
-        stamp: FileStamp::new(path, &meta),
-    }))
+    Ok(found.map(|meta| SourceFile::new(path.to_owned(), location, &meta)))
 }
 
 /// The files that a glob matches, or the data files under a folder, in name order.
@@ -83,13 +91,7 @@ pub(super) async fn matches(
     };
     let mut files: Vec<_> = found
         .into_iter()
-        .map(|(path, meta)| SourceFile {
-            name: name_of(&path),
-            stamp: FileStamp::new(&name_of(&path), &meta),
-            location: root.at(path),
-            size: meta.size,
-            modified: meta.last_modified.timestamp_millis(),
-        })
+        .map(|(path, meta)| SourceFile::new(name_of(&path), root.at(path), &meta))
         .collect();
 
     // A glob given to a reader means every match. Otherwise notes and the like are left out.

@@ -23,6 +23,7 @@ mod parquet;
 mod parser;
 mod sample;
 mod scan;
+mod stamp;
 // Only dbt loads seeds, but their types are among the parsers of every build.
 pub(crate) mod seed;
 #[cfg(test)]
@@ -33,6 +34,7 @@ use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
 
+use self::contents::ParquetSource;
 use self::format::Format;
 use self::hive::{FileConstants, Presence};
 use self::input::TextFile;
@@ -48,7 +50,8 @@ use crate::storage::{Meter, Stores};
 use crate::table::TableVersion;
 
 pub(crate) use column_max::{ScannedFiles, scanned_files};
-pub(crate) use contents::{Contents, FileStamp, short_hash};
+pub(crate) use contents::{Contents, FilePart};
+pub(crate) use stamp::{FileStamp, read_hashed, short_hash, spelled_hash, stamp_of_all};
 
 /// Where the paths of source files start, and how their URLs are reached.
 pub(crate) struct Base<'a> {
@@ -65,7 +68,8 @@ impl Base<'_> {
 /// The table to scan, and what it consists of.
 pub(crate) type Opened = (Arc<dyn TableProvider>, Contents);
 
-/// Opens what `from 'path'` or a function such as `read_csv(paths, options)` names.
+/// Opens what `from 'path'` or a function such as `read_csv(paths, options)` names. It `is_recorded` if a later run may
+/// ask what has changed in it.
 pub(crate) async fn open(
     function: Option<&str>,
     paths: &[String],
@@ -73,6 +77,7 @@ pub(crate) async fn open(
     base: &Base<'_>,
     typing: &mut SourceTyping,
     meter: &Arc<Meter>,
+    is_recorded: bool,
 ) -> Result<Opened> {
     // An unset variable would otherwise stand for every file of the project.
     if paths.iter().any(|path| path.trim().is_empty()) {
@@ -106,11 +111,20 @@ pub(crate) async fn open(
     };
     let options = Options::parse(format, options)?;
     let constants = FileConstants::of(&files, &options, typing)?;
-    match format {
-        Format::Parquet => open_parquet(files, constants, &options, typing, meter).await,
-        Format::Csv => open_text::<csv::Csv>(files, constants, options, typing, meter).await,
-        Format::Json => open_text::<json::Json>(files, constants, options, typing, meter).await,
-    }
+    let mut stamps = FileStamp::of(&files, meter, is_recorded).await;
+    let text = match format {
+        Format::Parquet => {
+            let source = open_parquet(files, constants, &options, typing, meter).await?;
+            for (stamp, file) in stamps.iter_mut().zip(&source.table.files().files) {
+                stamp.rows = Some(file.rows().await?);
+            }
+            let all = Arc::new(source.table.clone());
+            return Ok((all, Contents::Files(stamps.into(), Arc::new(source))));
+        }
+        Format::Csv => open_text::<csv::Csv>(files, constants, options, typing, meter).await?,
+        Format::Json => open_text::<json::Json>(files, constants, options, typing, meter).await?,
+    };
+    Ok((text.clone(), Contents::Files(stamps.into(), text)))
 }
 
 async fn delta_scan(
@@ -139,18 +153,13 @@ pub(crate) fn of_table(table: Arc<TableVersion>) -> Opened {
     (provider, Contents::Table(table))
 }
 
-fn stamps(files: &[SourceFile]) -> Vec<FileStamp> {
-    files.iter().map(|it| it.stamp.at(&it.location)).collect()
-}
-
 async fn open_parquet(
     files: Vec<SourceFile>,
     mut constants: FileConstants,
     options: &Options,
     typing: &mut SourceTyping,
     meter: &Arc<Meter>,
-) -> Result<Opened> {
-    let mut stamps = stamps(&files);
+) -> Result<ParquetSource> {
     let columns = match (options.union_by_name, typing.is_remembered()) {
         (true, _) => ParquetColumns::ByName,
         (false, true) => ParquetColumns::Growing(listing::oldest(files.iter())),
@@ -180,16 +189,13 @@ async fn open_parquet(
     }
     let files =
         parquet::parquet_files(with(&constants)?, constants.fields(), columns, meter).await?;
-    for (stamp, file) in stamps.iter_mut().zip(&files.files) {
-        stamp.rows = Some(file.rows().await?);
-    }
     // A writer that guesses types, such as pandas, gives this one to a column with no value.
     let blank = (files.schema.fields().iter()).filter(|it| it.data_type().is_null());
     typing.untyped.extend(blank.map(|it| it.name().clone()));
-    let table = FileTable::new(Arc::new(files));
-    let all = Arc::new(table.clone());
-    let subset = move |files: &[usize]| Arc::new(table.clone().of_files(files)) as _;
-    Ok((all, Contents::Files(stamps.into(), Arc::new(subset))))
+    Ok(ParquetSource {
+        table: FileTable::new(Arc::new(files)),
+        constants: constants.columns(options),
+    })
 }
 
 async fn open_text<F: TextFormat>(
@@ -198,8 +204,7 @@ async fn open_text<F: TextFormat>(
     options: Options,
     typing: &mut SourceTyping,
     meter: &Arc<Meter>,
-) -> Result<Opened> {
-    let stamps = stamps(&files);
+) -> Result<Arc<TextTable>> {
     let files: Vec<_> = files
         .into_iter()
         .map(|file| TextFile::new(file, options.compression, meter))
@@ -210,10 +215,7 @@ async fn open_text<F: TextFormat>(
     });
     let (table, own) = sampled.await.map_err(Error::internal)??;
     *typing = own;
-    let table = Arc::new(table);
-    let all = table.clone();
-    let subset = move |files: &[usize]| Arc::new(table.of_files(files)) as _;
-    Ok((all, Contents::Files(stamps.into(), Arc::new(subset))))
+    Ok(Arc::new(table))
 }
 
 /// Names of columns and keys match ignoring case.

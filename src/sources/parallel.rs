@@ -162,6 +162,7 @@ impl<'a> ParallelReader<'a> {
             file.count_as_read();
             let mut input = file.open(self.settings.chunk_bytes)?;
             let parser = self.format.open(&mut input, self.columns)?;
+            input.skip_unwanted()?;
             start = Some(input.start);
             self.open = parser.map(|parser| (input, parser));
         };

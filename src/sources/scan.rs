@@ -9,14 +9,16 @@ use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::stats::Precision;
 use datafusion::common::{DFSchema, Result as DfResult, ScalarValue, Statistics};
+use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::logical_expr::expr_rewriter::unnormalize_cols;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use itertools::Itertools;
 
+use super::contents::{FilePart, FileSource};
 use super::exec::TextScan;
-use super::hive::{FileConstants, Presence};
+use super::hive::{ConstantColumns, FileConstants, Presence};
 use super::input::{Input, TextFile};
 use super::options::{Options, SampleSize};
 use super::parallel::ChunkParser;
@@ -65,9 +67,12 @@ pub(super) enum Origin {
 
 #[derive(Debug)]
 pub(super) struct Source {
-    pub format: Box<dyn TextFormat>,
+    pub format: Arc<dyn TextFormat>,
     pub files: Vec<TextFile>,
     pub constants: RecordBatch,
+    constant_columns: ConstantColumns,
+    compression: Option<FileCompressionType>,
+    meter: Arc<Meter>,
     /// The mean length of the sampled records.
     pub record_bytes: usize,
     /// Told of a failed scan, if some column allows no value because the sample had none.
@@ -110,13 +115,14 @@ impl TextTable {
         mut constants: FileConstants,
         mut options: Options,
         typing: &mut SourceTyping,
-        meter: &Meter,
+        meter: &Arc<Meter>,
     ) -> Result<Self> {
         if typing.samples_everything() {
             options.sample_size = SampleSize::Everything;
         }
         let (chosen, mut sample) = Sample::plan(&files, &options, typing);
         let (filename, typed) = (options.filename.clone(), options.types.clone());
+        let (unsettled, compression) = (constants.columns(&options), options.compression);
         let format = F::infer(&chosen, &mut sample, options, typing, meter)?;
         let mut fields = format.fields();
         if fields.is_empty() {
@@ -155,9 +161,12 @@ impl TextTable {
             }
         }
         let source = Arc::new(Source {
-            format: Box::new(format),
+            format: Arc::new(format),
             files,
             record_bytes: sample.record_bytes(),
+            constant_columns: unsettled.with(constants.values.schema()),
+            compression,
+            meter: meter.clone(),
             constants: constants.values,
             retry: typing.retry.clone().filter(|_| !typing.untyped.is_empty()),
         });
@@ -169,14 +178,13 @@ impl TextTable {
         })
     }
 
-    /// The table of only the files at these positions.
-    pub(super) fn of_files(&self, files: &[usize]) -> Self {
-        Self {
-            source: Arc::clone(&self.source),
+    fn reading(&self, source: Arc<Source>, files: Vec<usize>) -> Arc<dyn TableProvider> {
+        Arc::new(Self {
+            source,
             schema: Arc::clone(&self.schema),
             origins: self.origins.clone(),
-            files: files.to_vec(),
-        }
+            files,
+        })
     }
 
     /// The files whose constants do not fail a filter.
@@ -195,6 +203,32 @@ impl TextTable {
             }
         }
         Ok(kept)
+    }
+}
+
+impl FileSource for TextTable {
+    fn of_files(&self, files: &[usize]) -> Arc<dyn TableProvider> {
+        self.reading(self.source.clone(), files.to_vec())
+    }
+
+    fn of_parts(&self, parts: Vec<FilePart>) -> Result<Arc<dyn TableProvider>> {
+        let (own, positions) = (&self.source, (0..parts.len()).collect());
+        let open = |part| TextFile::of_part(part, own.compression, &own.meter);
+        let source = Source {
+            format: own.format.clone(),
+            constants: own.constant_columns.values(&parts)?,
+            files: parts.into_iter().map(open).collect(),
+            constant_columns: own.constant_columns.clone(),
+            compression: own.compression,
+            meter: own.meter.clone(),
+            record_bytes: own.record_bytes,
+            retry: own.retry.clone(),
+        };
+        Ok(self.reading(Arc::new(source), positions))
+    }
+
+    fn is_appendable(&self, file: usize) -> bool {
+        !self.source.files[file].is_compressed()
     }
 }
 

@@ -31,7 +31,11 @@ impl DeleteInsert {
                 return Ok(Change::none());
             }
             let replaced = matcher.find(increment, &batch, &[]).await?;
-            Change::none().retire(replaced.plan())?.arrive(batch.plan())
+            let change = (Change::none().retire(replaced.plan())?).arrive(batch.plan())?;
+            match replaced.rows() == batch.rows() {
+                true => increment.unless_same(change, &replaced).await,
+                false => Ok(change),
+            }
         })
     }
 }

@@ -54,6 +54,8 @@ pub(crate) struct LastRun {
     pub inputs: Result<Vec<(TableReference, Input)>, RebuildReason>,
     /// What the last run read, by each input's id.
     pub versions: BTreeMap<String, InputVersion>,
+    /// Whether the rows of source files that have gone may simply retire.
+    pub may_lose_files: bool,
     pub state: Option<Value>,
     /// A mirror's state tables, by their ids.
     pub state_tables: BTreeMap<String, Arc<TableVersion>>,
@@ -72,8 +74,8 @@ impl fmt::Debug for LastRun {
 }
 
 impl Increment {
-    /// The changes to each of the query's inputs since the last run that committed. It reads only
-    /// logs and listings; the plans read the rows.
+    /// The changes to each of the query's inputs since the last run that committed. It reads logs and
+    /// listings, and a source file only if its time or inode has changed but not its size; the plans read the rows.
     ///
     /// They are not known, and a [rebuild](super::Change::rebuild) is the usual answer, if a source
     /// file was replaced or removed, an input's history was vacuumed, an input is registered data,
@@ -126,16 +128,18 @@ impl Increment {
     ) -> Result<InputChange, String> {
         let seen = seen.ok_or("it has not been read before")?;
         let found = input.since(seen).await.map_err(|it| it.to_string())?;
-        if !found.removed_files.is_empty() {
+        // A rebuild first checks that no history is lost.
+        let may_lose = input.is_output || self.last_run().is_ok_and(|it| it.may_lose_files);
+        if !found.removed_files.is_empty() && !may_lose {
             return Err("a file was removed".into());
         }
-        if !found.replaced_files.is_empty() {
-            return Err("a file was replaced, and its old rows are gone".into());
-        }
+        let is_gain = found.replaced_files.is_empty() && found.removed_files.is_empty();
+        let found = input.with_old_rows(found, seen, self.table.location());
+        let found = found.await.map_err(|it| it.to_string())?;
         let (name, size) = (&input.name, bytesize::ByteSize(found.bytes).display().si());
         self.explain(match (&found.added, &found.retired) {
             (None, None) => format!("{name} has not changed"),
-            _ if !input.is_table() => {
+            _ if is_gain && !input.is_table() => {
                 let files = found.new_files.len();
                 format!("{name} has gained {files} of its files ({size})")
             }

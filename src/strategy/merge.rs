@@ -225,7 +225,7 @@ impl Merge {
             let pairs = matcher
                 .find(increment, &batch, &[&carried, guard.as_slice()].concat())
                 .await?;
-            let change = Change::none().as_updates();
+            let (change, inserts) = (Change::none().as_updates(), pairs.rows() < batch.rows());
             // A table that came from another strategy may hold a key twice, and dbt updates both rows.
             if carried.is_empty()
                 && guard.is_none()
@@ -233,7 +233,11 @@ impl Merge {
                     .await?
                     .is_none()
             {
-                return change.retire(pairs.plan())?.arrive(batch.plan());
+                let change = change.retire(pairs.plan())?.arrive(batch.plan())?;
+                return match inserts {
+                    true => Ok(change),
+                    false => increment.unless_same(change, &pairs).await,
+                };
             }
 
             let stored_part =
@@ -255,10 +259,11 @@ impl Merge {
             let updated = LogicalPlanBuilder::new(updated)
                 .project(versions)?
                 .build()?;
-            change
-                .retire(pairs.plan())?
-                .arrive(updated)?
-                .arrive(inserted)
+            let change = (change.retire(pairs.plan())?.arrive(updated)?).arrive(inserted)?;
+            match inserts {
+                true => Ok(change),
+                false => increment.unless_same(change, &pairs).await,
+            }
         })
     }
 

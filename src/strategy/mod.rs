@@ -21,6 +21,7 @@ mod partitions;
 mod rebuild_reason;
 mod refresh_mode;
 mod repeats;
+mod same_rows;
 mod schema_change;
 mod snapshot;
 

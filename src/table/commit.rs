@@ -127,6 +127,8 @@ struct Edits {
     state: Option<(String, bool)>,
     /// The paths of the files that the state's tables have gained.
     state_files: Vec<String>,
+    /// The paths of its new copies of source files. Unlike those, they need not exist at the commit.
+    copies: Vec<String>,
     /// How long the run that wrote the state took to stage its change.
     duration: Option<Duration>,
     /// Whether the base version's state is dropped on purpose. That alone is worth a commit.

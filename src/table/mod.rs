@@ -19,6 +19,7 @@ pub use history::{AsOf, Version};
 pub use layout::{ClusterMethod, FileSizes};
 pub(crate) use layout::{Layout, WriteHints};
 pub(crate) use sandbox::Sandbox;
+pub(crate) use state::COPIES;
 pub(crate) use state_table::{STATE_TABLES, StateTable};
 pub(crate) use vacuum::Vacuum;
 pub use vacuum::{VacuumOptions, Vacuumed};

@@ -19,6 +19,9 @@ use crate::delta::checksum::{Checksum, Integrity};
 use crate::delta::log::{CommitMetadata, FORMAT, Log, NEWER, read};
 use crate::error::{Error, Result};
 
+/// Starts the path of a copy of a source file. A state needs each one that its text names.
+pub(crate) const COPIES: &str = "_accrete/copy-";
+
 #[derive(Serialize, Deserialize)]
 struct Envelope<T> {
     format: u32,

@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::TableVersion;
 use super::state::StateFile;
+use super::{COPIES, TableVersion};
 use crate::delta::log::{Add, Metadata, ReplayedLog, read};
 use crate::delta::protocol::Protocol;
 use crate::error::Result;
@@ -16,6 +16,8 @@ use crate::storage::Location;
 
 /// Their folder within the table's, with its closing slash.
 pub(crate) const STATE_TABLES: &str = "_accrete/state/";
+
+const UUID_LENGTH: usize = uuid::fmt::Hyphenated::LENGTH;
 
 /// One version of a state table, as the state lists it.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -65,8 +67,8 @@ pub(super) async fn listed_files(table: &Location, name: String) -> Result<Vec<S
     let listing: Listing = serde_json::from_str(&text).unwrap_or_default();
     let files = listing.tables.values().flat_map(|it| &it.files);
     let paths = super::vacuum::paths(table, files.map(|it| (&it.path, &it.deletion_vector)))?;
-    Ok(paths
-        .iter()
-        .map(|it| STATE_TABLES.to_owned() + it)
-        .collect())
+    let copies = text.match_indices(COPIES).map(|(start, _)| start);
+    let copies = copies.filter_map(|start| text.get(start..start + COPIES.len() + UUID_LENGTH));
+    let paths = paths.iter().map(|it| STATE_TABLES.to_owned() + it);
+    Ok(paths.chain(copies.map(str::to_owned)).collect())
 }

@@ -20,7 +20,7 @@ use object_store::ObjectMeta;
 use regex::Regex;
 
 use super::state_table::listed_files;
-use super::{Commit, STATE_TABLES, Staged, TableVersion};
+use super::{COPIES, Commit, STATE_TABLES, Staged, TableVersion};
 use crate::delta::deletion_vector::{is_our_vector_file, vector_file};
 use crate::delta::log::{
     CommitMetadata, FilePath, Log, LogEntry, VacuumMarker, checkpoint_name, checksum_name,
@@ -36,6 +36,7 @@ static OUR_FILES: LazyLock<Option<Regex>> = LazyLock::new(|| {
         format!(r"part-[0-9]+-[0-9]+-{id}\.parquet"),
         format!(r"_accrete/state-{id}\.json"),
         format!(r"_accrete/retired-{id}\.parquet"),
+        format!(r"{COPIES}{id}"),
         format!(r"_accrete/scratch/{id}.*"),
         r"_accrete/keys/.+\.idx".to_owned(),
         r"(.+/)?\.draft-[^/]+".to_owned(),
@@ -221,9 +222,10 @@ impl Vacuum {
         Ok(needed)
     }
 
-    /// The files of the state tables that the `needed` states list.
+    /// The files of state tables and the copies of source files that the `needed` states list.
     async fn state_table_files(&self, needed: &HashSet<String>) -> Result<Vec<String>> {
-        if !self.old.keys().any(|name| name.starts_with(STATE_TABLES)) {
+        let is_listed = |name: &String| name.starts_with(STATE_TABLES) || name.starts_with(COPIES);
+        if !self.old.keys().any(is_listed) {
             return Ok(Vec::new());
         }
         let states = self.commits.iter().filter_map(|it| it.state.clone());

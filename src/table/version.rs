@@ -97,6 +97,11 @@ impl TableVersion {
         self
     }
 
+    /// The table's folder.
+    pub fn location(&self) -> &Location {
+        &self.location
+    }
+
     pub fn schema(&self) -> &SchemaRef {
         &self.files.schema
     }

@@ -121,12 +121,9 @@ const STRATEGIES: [(&str, StrategyName); 6] = [
 ];
 
 impl StoredConfig {
-    /// The settings of a plain table that every run builds anew.
+    /// The settings of a plain table.
     pub(crate) fn table() -> Self {
-        Self {
-            refresh_mode: RefreshMode::Full,
-            ..Self::default()
-        }
+        Self::default()
     }
 
     /// Applies these settings to `model`.

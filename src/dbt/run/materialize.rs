@@ -52,9 +52,11 @@ pub(super) fn configured(
     let indexes = (hooks.node().config.get("indexes")).filter(|_| stored.external.is_none());
     let mut model = super::indexes::with_indexes(stored.configure(model), indexes)?;
     let node = hooks.node();
-    if let Some(own) = node.model() {
-        let texts = own.hooks.pre.iter().chain(&own.hooks.post);
+    if let Some(own) = node.hooks() {
+        let texts = own.pre.iter().chain(&own.post);
         model.hook_texts = texts.map(|hook| hook.sql.clone()).collect();
+    }
+    if let Some(own) = node.model() {
         let constraints = node.columns.iter().flat_map(|it| &it.constraints);
         let constraints = (constraints.chain(&own.constraints)).filter(|_| own.contract_enforced);
         model.constraints = constraints.map(|it| format!("{it:?}")).collect();

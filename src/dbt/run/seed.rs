@@ -4,17 +4,19 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, RecordBatch};
 use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::row::{RowConverter, SortField};
 use datafusion::prelude::DataFrame;
 use itertools::Itertools;
+use xxhash_rust::xxh3::Xxh3;
 
 use super::task::NodeRun;
 use super::{Command, materialize};
 use crate::dbt::project::{NodeId, SeedNode, StoredConfig};
-use crate::delta::{cast_exact, show_value, stored_schema, stored_type};
+use crate::delta::{show_value, stored_type};
 use crate::error::{Error, Result, Warning};
 use crate::sources::seed::Seed;
 use crate::sql::quote;
-use crate::{Action, Figures, Model, Outcome, sql};
+use crate::{Action, Figures, Model, Outcome, RunOptions, sql};
 
 pub(super) async fn load(job: &NodeRun, seed: &SeedNode) -> Result<Outcome> {
     let (project, invocation) = (&job.task.project, &job.task.invocation);
@@ -25,28 +27,37 @@ pub(super) async fn load(job: &NodeRun, seed: &SeedNode) -> Result<Outcome> {
     if invocation.empty {
         rows = rows.slice(0, 0);
     }
-    let has_hooks = !seed.hooks.pre.is_empty() || !seed.hooks.post.is_empty();
-    let rebuilds = has_hooks || seed.full_refresh.unwrap_or(invocation.full_refresh);
-    // If the table cannot be read, replace it.
-    if !rebuilds && is_stored(job, seed, &rows).await.unwrap_or(false) {
-        return Ok(unchanged(job));
-    }
-    let name = format!("{} (rows)", job.node().unique_id);
+    let (name, version) = (format!("{} (rows)", job.node().unique_id), version(&rows));
     project.engine.register_with_json(&name, rows)?;
-    let model = Model::sql(
-        seed.table.clone(),
-        format!("select * from {}", quote(&name)),
-    );
-    let stored = StoredConfig::table();
-    materialize::stored(
-        project,
-        job.id,
-        &stored,
+    let query = format!("select * from {}", quote(&name));
+    let mut model = Model::sql(seed.table.clone(), query);
+    model.data_version = version;
+    let (model, stored) = (
         super::data_test::before_publishing(job, model)?,
-        job.options(&stored),
-        &job.log,
-    )
-    .await
+        StoredConfig::table(),
+    );
+    let options = RunOptions {
+        full_refresh: seed.full_refresh.unwrap_or(invocation.full_refresh),
+        ..job.options(&stored)
+    };
+    let mut outcome =
+        materialize::stored(project, job.id, &stored, model, options, &job.log).await?;
+    // A seed is always loaded whole, which needs no reason.
+    if let Action::Rebuilt { .. } = outcome.action {
+        outcome.action = Action::Built;
+    }
+    Ok(outcome)
+}
+
+/// A hash of `rows` in their order, however their file spells them.
+fn version(rows: &RecordBatch) -> Option<String> {
+    let types = rows.columns().iter().map(|it| it.data_type().clone());
+    let converter = RowConverter::new(types.map(SortField::new).collect()).ok()?;
+    let mut hasher = Xxh3::new();
+    for row in &converter.convert_columns(rows.columns()).ok()? {
+        hasher.update(row.data());
+    }
+    Some(format!("{:032x}", hasher.digest128()))
 }
 
 /// The rows of the seed `id`, in their types.
@@ -157,31 +168,4 @@ pub(super) fn declared_type(name: &str) -> Result<DataType> {
 pub(super) async fn collect(rows: DataFrame) -> Result<RecordBatch> {
     let (state, plan) = rows.into_parts();
     crate::exec::collect(&state.into(), &plan).await
-}
-
-/// Whether the seed's table holds exactly `rows`. Reading a seed back costs less than a commit, and
-/// unlike a recorded hash it notices what anyone has done to the table since.
-async fn is_stored(job: &NodeRun, seed: &SeedNode, rows: &RecordBatch) -> Result<bool> {
-    let engine = &job.task.project.engine;
-    if !engine.is_table(&seed.table).await? {
-        return Ok(false);
-    }
-    let query = format!(
-        "select * from {} limit {}",
-        seed.table.quoted(),
-        rows.num_rows() + 1
-    );
-    let stored = collect(engine.query_with_json(&query, &job.meter).await?).await?;
-    let schema = stored_schema(rows.schema_ref())?;
-    if stored_schema(stored.schema_ref())? != schema || stored.num_rows() != rows.num_rows() {
-        return Ok(false);
-    }
-    for (field, new, old) in itertools::izip!(schema.fields(), rows.columns(), stored.columns()) {
-        let [new, old] =
-            [new, old].map(|values| cast_exact(field.name(), values, field.data_type()));
-        if new?.to_data() != old?.to_data() {
-            return Ok(false);
-        }
-    }
-    Ok(true)
 }

@@ -8,6 +8,7 @@ mod options;
 mod parquet;
 mod reader;
 mod record;
+mod unchanged;
 
 use std::sync::Arc;
 
@@ -23,6 +24,7 @@ use uuid::Uuid;
 
 pub(crate) use options::{Export, Format};
 pub(super) use record::Pending;
+pub(super) use unchanged::Repeatable;
 
 use self::file::OpenFile;
 use self::folder::{Folder, Holds};

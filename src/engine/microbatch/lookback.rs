@@ -17,7 +17,10 @@ use serde::{Deserialize, Serialize};
 use super::plan::InputChanges;
 use super::schedule::periods_of;
 use super::state::Spans;
-use crate::catalog::{Catalog, Difference, GoneFiles, Input, InputVersion, Paths, SourceFiles};
+use crate::catalog::{
+    Catalog, Copies, Difference, FileVersion, GoneFiles, Input, InputRecorder, InputVersion, Paths,
+    ReadBudget, SourceFiles,
+};
 use crate::engine::attempt::Attempt;
 use crate::error::Result;
 use crate::exec::scans;
@@ -29,6 +32,8 @@ use crate::strategy::{Batch, Microbatch};
 const CONCURRENT_FILES: usize = 8;
 /// The most files that have gone whose paths are kept.
 const MOST_GONE: usize = 1000;
+/// Files are hashed so that touching them builds no batch again.
+const MOST_HASHED_BYTES: u64 = 256 << 20;
 const ALWAYS: Range<i64> = i64::MIN..i64::MAX;
 
 /// What the batch state keeps of a model's inputs.
@@ -87,13 +92,13 @@ impl InputRecord {
         for (old, found) in self.files().respelt_in(now, catalog)? {
             for seen in self.inputs.values_mut() {
                 if let InputVersion::Files(files) = seen
-                    && let Some(mut edition) = files.remove(&old)
+                    && let Some(mut version) = files.remove(&old)
                 {
                     // It then counts as replaced.
                     if found.has_moved {
-                        edition.clear();
+                        version = FileVersion::default();
                     }
-                    files.insert(found.key.clone(), edition);
+                    files.insert(found.key.clone(), version);
                 }
             }
             let fed = self.feeds.remove(&old);
@@ -244,6 +249,8 @@ pub(super) fn find_changes(
 
         let (earlier, mut changes) = (std::mem::take(&mut watch.inputs), Deltas::new());
         let (mut read_anew, mut landed) = (Spans::default(), Spans::default());
+        let tracked = inputs.iter().filter_map(|(_, input)| input.clone());
+        let mut recorder = InputRecorder::new(tracked, Copies::None);
         for (name, input) in inputs {
             let Some(input) = input else {
                 touched.set(&ALWAYS, true);
@@ -256,16 +263,18 @@ pub(super) fn find_changes(
             if let (None, InputVersion::Files(files)) = (&seen, &now) {
                 let is_respelt = files.keys().any(|key| respelt.contains(key));
                 let was_followed = |key: &&String| !is_timed || watch.feeds.contains_key(*key);
+                let all = || earlier.values().filter_map(InputVersion::files);
                 let editions = files.keys().filter(was_followed);
-                let editions = editions
-                    .filter_map(|key| Some((key.clone(), known.editions.get(key)?.clone())));
+                let editions = editions.filter_map(|key| {
+                    Some((key.clone(), all().find_map(|it| it.get(key))?.clone()))
+                });
                 if is_timed && !is_respelt {
                     (files.keys().filter_map(|key| watch.feeds.get(key)))
                         .for_each(|fed| read_anew.add(fed));
                 }
                 seen = (is_timed || is_respelt).then(|| InputVersion::Files(editions.collect()));
             }
-            watch.inputs.insert(input.id.clone(), now);
+            (recorder.before).extend(seen.clone().map(|seen| (input.id.clone(), seen)));
             match futures::future::OptionFuture::from(seen.as_ref().map(|seen| input.since(seen)))
                 .await
             {
@@ -282,7 +291,13 @@ pub(super) fn find_changes(
                         }
                     }
                     finder
-                        .follow_files(&name, &input, difference, &mut watch, &mut landed)
+                        .follow_files(
+                            &name,
+                            &input,
+                            difference,
+                            &mut watch,
+                            [&mut landed, &mut touched],
+                        )
                         .await?;
                 }
                 Some(Ok(it)) if it.removed_files.is_empty() && it.replaced_files.is_empty() => {
@@ -290,6 +305,12 @@ pub(super) fn find_changes(
                 }
                 _ => touched.set(&ALWAYS, true),
             }
+        }
+        watch.inputs = recorder.versions();
+        // A run that finds nothing new reads nothing.
+        if before.is_none() || watch.inputs != earlier {
+            let budget = ReadBudget::hashing(MOST_HASHED_BYTES);
+            (recorder.add_contents(&mut watch.inputs, budget, None)).await;
         }
         match changes.keys().any(|scan| finder.is_read_both_ways(scan)) {
             true => touched.set(&ALWAYS, true),
@@ -320,14 +341,16 @@ impl ChangeFinder<'_> {
         self.uncut.contains(scan) && self.cut.iter().any(|it| it.gets_time_from(scan))
     }
 
+    /// Adds the time of each changed file to `landed`, or to `touched` if its rows may well be the same.
     async fn follow_files(
         &self,
         scan: &TableReference,
         input: &Input,
         difference: Difference,
         watch: &mut InputRecord,
-        touched: &mut Spans,
+        [landed, touched]: [&mut Spans; 2],
     ) -> Result<()> {
+        let doubtful: HashSet<_> = difference.doubtful_files.into_iter().collect();
         let feeds = difference.new_files.into_iter().map(|(position, file)| {
             let fed = async move {
                 let changes =
@@ -339,8 +362,12 @@ impl ChangeFinder<'_> {
         let mut feeds =
             futures::stream::iter(feeds.collect_vec()).buffer_unordered(CONCURRENT_FILES);
         while let Some((file, fed)) = feeds.try_next().await? {
-            touched.add(&fed);
-            touched.add(&watch.feeds.insert(file, fed).unwrap_or_default());
+            let spans = match doubtful.contains(&file) && watch.feeds.get(&file) == Some(&fed) {
+                true => &mut *touched,
+                false => &mut *landed,
+            };
+            spans.add(&fed);
+            spans.add(&watch.feeds.insert(file, fed).unwrap_or_default());
         }
         Ok(())
     }

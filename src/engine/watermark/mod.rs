@@ -182,7 +182,10 @@ impl Attempt {
             !before.contains_key(path)
                 && (landing.files.editions.get(path)).is_some_and(|it| !earlier.contains(it))
         };
-        let (seen, mut arrivals) = (InputVersion::Files(before.clone()), Vec::new());
+        let seen = before
+            .iter()
+            .map(|(key, it)| (key.clone(), it.clone().into()));
+        let (seen, mut arrivals) = (InputVersion::Files(seen.collect()), Vec::new());
         for (input, scans, _) in inputs.into_iter().filter(|(.., is_marked)| *is_marked) {
             let changed = input.since(&seen).await?.new_files.into_iter();
             let new = changed.filter(|(_, path)| is_new(path));

@@ -36,9 +36,13 @@ pub(super) async fn build(
 }
 
 /// Adds the log's new rows, and shortens the stored versions that they fall into.
-pub(super) async fn apply(versions: &Versions<'_>, increment: &Increment) -> Result<Change> {
+pub(super) async fn apply(
+    versions: &Versions<'_>,
+    increment: &Increment,
+    log: LogicalPlan,
+) -> Result<Change> {
     let (planner, key, names) = (increment.planner(), &versions.key, &versions.names);
-    let entries = entries(versions, planner, increment.batch()).await?.plan();
+    let entries = entries(versions, planner, log).await?.plan();
     let new = new_entries(versions, increment, entries).await?;
     if new.rows() == 0 {
         return Ok(Change::none());

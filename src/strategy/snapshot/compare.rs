@@ -14,7 +14,7 @@ use super::source::Source;
 use super::versions::{Meta, TIME, Versions, earliest, is_open, scd_id, text};
 use super::{CheckColumns, Detection, HardDeletes};
 use crate::error::{Error, Result, Warning};
-use crate::exec::{Planner, filter, join_null_safe, numbered};
+use crate::exec::{Planner, filter, fold, join_null_safe, numbered};
 use crate::scan::FileTable;
 use crate::strategy::key::{column_of, qualified};
 use crate::strategy::matches::keep_columns;
@@ -38,8 +38,13 @@ pub(super) async fn build(
 }
 
 /// Compares the source with the open versions. Only their keys and the compared columns are read,
-/// and then the rest of those that close.
-pub(super) async fn apply(versions: &Versions<'_>, increment: &Increment) -> Result<Change> {
+/// and then the rest of those that close. If `rows` are only those of some `keys`, no other key is looked at.
+pub(super) async fn apply(
+    versions: &Versions<'_>,
+    increment: &Increment,
+    rows: LogicalPlan,
+    keys: Option<LogicalPlan>,
+) -> Result<Change> {
     let (planner, key, names) = (increment.planner(), &versions.key, &versions.names);
     let deletes = versions.settings.hard_deletes;
     let is_tombstone = if versions.marks_deletes {
@@ -53,18 +58,22 @@ pub(super) async fn apply(versions: &Versions<'_>, increment: &Increment) -> Res
         .await?
         .or(is_tombstone.clone());
     let compared = vec![changed.clone()];
-    let Source { held, whole } =
-        Source::checked(versions, planner, increment.batch(), compared).await?;
+    let Source { held, whole } = Source::checked(versions, planner, rows, compared).await?;
     let (is_empty, source) = (held.rows() == 0, held.plan());
 
     // Most sources have nearly all keys, which would then prune nothing.
-    let is_partial = deletes == HardDeletes::Ignore
+    let is_partial = keys.is_none()
+        && deletes == HardDeletes::Ignore
         && 2 * (held.rows() as u64) < open_rows(versions, increment).await?;
-    let stored = match is_partial {
-        true => increment.stored_near(key.set(planner, source.clone(), SOURCE).await?)?,
-        false => increment.stored()?,
+    let stored = match keys.clone().or(is_partial.then(|| source.clone())) {
+        Some(keys) => increment.stored_near(key.set(planner, keys, SOURCE).await?)?,
+        None => increment.stored()?,
     };
-    let open = key.matchable(filter(stored, versions.is_open(DEST))?, DEST)?;
+    let mut open = key.matchable(filter(stored, versions.is_open(DEST))?, DEST)?;
+    let is_whole = keys.is_none();
+    if let Some(keys) = keys.filter(|_| deletes != HardDeletes::Ignore) {
+        open = key.among(open, DEST, (keys, SOURCE))?;
+    }
     let mut open = keep_columns(open, &[key.of(DEST), vec![changed.clone()]].concat())?;
     if deletes != HardDeletes::Ignore {
         open = planner.evaluate(open).await?.plan();
@@ -101,7 +110,11 @@ pub(super) async fn apply(versions: &Versions<'_>, increment: &Increment) -> Res
         )?;
         let gone = planner.evaluate(gone).await?;
         if gone.rows() > 0 {
-            if is_empty {
+            let has_no_rows = || async {
+                let rows = fold(planner, increment.batch()).await?;
+                Ok::<_, Error>(planner.example(rows, key.of(SOURCE)).await?.is_none())
+            };
+            if is_empty && (is_whole || has_no_rows().await?) {
                 planner.warn(Warning::EmptySnapshot {
                     closed: gone.rows() as u64,
                 });
@@ -249,25 +262,7 @@ async fn changed(
     missing: &[String],
 ) -> Result<Expr> {
     let checked = match &versions.settings.detection {
-        Detection::Check(CheckColumns::All) => {
-            let columns = versions
-                .source
-                .columns()
-                .into_iter()
-                .filter(|column| !missing.contains(&column.name));
-            columns.map(Expr::Column).collect()
-        }
-        Detection::Check(CheckColumns::Only(names)) => {
-            let mut checked = Vec::new();
-            for name in names {
-                checked.push(
-                    planner
-                        .column_or_expr("check_cols", name, &versions.source)
-                        .await?,
-                );
-            }
-            checked
-        }
+        Detection::Check(columns) => checked(versions, planner, columns, missing).await?,
         // Not `valid_from`, which may have been moved past the version before.
         _ => return Ok(ident(TIME).gt(column_of(DEST, &versions.names.updated_at))),
     };
@@ -288,4 +283,34 @@ async fn changed(
         |new: Expr| binary_expr(qualified(new.clone(), DEST), Operator::IsDistinctFrom, new);
     disjunction(checked.into_iter().map(differs))
         .ok_or_else(|| Error::Config("check_cols is empty; list columns, or say 'all'".into()))
+}
+
+/// The values of a source row that the `check` strategy compares.
+pub(super) async fn checked(
+    versions: &Versions<'_>,
+    planner: &Planner,
+    columns: &CheckColumns,
+    missing: &[String],
+) -> Result<Vec<Expr>> {
+    Ok(match columns {
+        CheckColumns::All => {
+            let columns = versions
+                .source
+                .columns()
+                .into_iter()
+                .filter(|column| !missing.contains(&column.name));
+            columns.map(Expr::Column).collect()
+        }
+        CheckColumns::Only(names) => {
+            let mut checked = Vec::new();
+            for name in names {
+                checked.push(
+                    planner
+                        .column_or_expr("check_cols", name, &versions.source)
+                        .await?,
+                );
+            }
+            checked
+        }
+    })
 }

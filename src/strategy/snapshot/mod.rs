@@ -3,6 +3,7 @@
 //! A key's versions never overlap, none ends before it begins, and at most one is open.
 
 mod change_log;
+mod changed_keys;
 mod compare;
 mod source;
 mod versions;
@@ -17,6 +18,7 @@ use crate::delta::show_value;
 use crate::error::Result;
 use crate::exec::Planner;
 use crate::table::HISTORY;
+use changed_keys::Compared;
 use versions::Versions;
 
 /// Keeps every version of each source row: a slowly changing dimension of type 2.
@@ -155,9 +157,15 @@ impl Snapshotting {
     fn change<'a>(&'a self, increment: &'a Increment) -> BoxFuture<'a, Result<Change>> {
         Box::pin(async move {
             let versions = Versions::of_table(&self.0, increment).await?;
+            let (rows, keys) = match Compared::find(&versions, increment).await? {
+                Compared::Nothing => return Ok(Change::no_op()),
+                Compared::NoRows => return Ok(Change::none()),
+                Compared::Keys { rows, keys } => (rows, Some(keys)),
+                Compared::All(rows) => (rows, None),
+            };
             match &self.0.detection {
-                Detection::Changes => change_log::apply(&versions, increment).await,
-                _ => compare::apply(&versions, increment).await,
+                Detection::Changes => change_log::apply(&versions, increment, rows).await,
+                _ => compare::apply(&versions, increment, rows, keys).await,
             }
         })
     }
@@ -181,6 +189,10 @@ impl Snapshotting {
 impl Strategy for Snapshotting {
     fn name(&self) -> &str {
         "snapshot"
+    }
+
+    fn is_stateful(&self) -> bool {
+        true
     }
 
     async fn plan(&self, increment: &Increment) -> Result<Change> {

@@ -35,7 +35,7 @@ pub(super) struct Versions<'a> {
     pub now: Expr,
     /// What an open version ends at.
     pub no_end: ScalarValue,
-    time: Expr,
+    pub time: Expr,
 }
 
 /// The meta columns of one version.

@@ -40,17 +40,39 @@ impl StagedState {
         self.0.keep_state_after(base, state).await
     }
 
+    /// What owns its files until they are adopted.
+    pub fn owner(&self) -> &Staged {
+        &self.0
+    }
+
     pub async fn discard(&self) {
         self.0.discard().await;
     }
 }
 
 impl Staged {
+    /// Like [`reserve`](Self::reserve), for a file that the state lists, and that goes if a later step ends it.
+    pub fn reserve_for_state(&self, name: &str) -> Result<Location> {
+        self.edits.lock().copies.push(name.to_owned());
+        self.reserve(name)
+    }
+
+    /// Commits `state` in place of the one that was [adopted](Self::adopt).
+    pub async fn amend_state(&self, state: impl Serialize) -> Result<()> {
+        let earlier = self.edits.lock().state.take();
+        self.keep_state(state).await?;
+        if let Some((name, true)) = earlier {
+            self.delete_files(vec![self.location.join(&name)?]).await;
+        }
+        Ok(())
+    }
+
     /// Commits `state` with the rows, which took `duration` to stage, and deletes its files on rollback.
     pub fn adopt(&self, state: StagedState, duration: Duration) {
         let (state, mut edits) = (state.0.edits.into_inner(), self.edits.lock());
         (edits.state, edits.state_files) = (state.state, state.state_files);
         edits.written.extend(state.written);
+        edits.copies.extend(state.copies);
         edits.duration = Some(duration);
     }
 }

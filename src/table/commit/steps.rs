@@ -130,6 +130,7 @@ impl Staged {
             if edits.state_name() != state.as_deref() {
                 unused.extend(edits.state_name());
                 unused.extend(edits.state_files.iter().map(String::as_str));
+                unused.extend(edits.copies.iter().map(String::as_str));
             }
             let unused = (unused.into_iter()).filter_map(|path| self.location.join(path).ok());
             unused
