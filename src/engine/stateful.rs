@@ -19,7 +19,7 @@ use super::mirror::{Mirror, rebuild_after};
 use super::model::Materialization;
 use super::transaction::StagedWrite;
 use crate::catalog::{
-    Copies, Input, InputRecorder, InputVersion, InputVersions, Paths, SourceFiles, hash_of, spelled,
+    Copies, Input, InputRecorder, InputVersions, Paths, SourceFiles, hash_of, spelled,
 };
 use crate::delta::stored_schema;
 use crate::error::{Error, Result};

@@ -31,6 +31,7 @@ mod format;
 mod fuzz;
 mod grouping;
 mod hooks;
+mod inputs;
 mod jinja;
 mod join_order;
 mod json_columns;
