@@ -33,7 +33,7 @@ pub(crate) struct Lookups {
     probe: Probe,
     /// For each file that the index covers, exactly the rows that have a wanted key. Some may be dead.
     hits: HashMap<usize, Vec<Hit>>,
-    _account: MemoryReservation,
+    _account: Arc<MemoryReservation>,
 }
 
 impl Lookups {
@@ -103,11 +103,11 @@ impl Lookups {
             |(segment, _): &(&Segment, _)| SegmentReader::new(table, key, segment).map(Arc::new);
         let readers: Vec<_> = segments.iter().map(reader).try_collect()?;
         let tasks = match table.is_on_disk() {
-            true => 2 * state.config().target_partitions(),
+            true => state.config().target_partitions(),
             false => REMOTE_TASKS,
         };
         let account = MemoryConsumer::new("index hits").with_can_spill(true);
-        let account = account.register(&state.runtime_env().memory_pool);
+        let account = Arc::new(account.register(&state.runtime_env().memory_pool));
         let Some(found) = probe.find(&readers, tasks, &account).await? else {
             return Ok(None);
         };

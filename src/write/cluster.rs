@@ -10,10 +10,11 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::error::DataFusionError;
 use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::physical_expr::LexOrdering;
+use futures::future::try_join_all;
 use futures::stream::{BoxStream, SelectAll};
 use futures::{StreamExt, TryStreamExt};
 
-use super::file::{FileWriter, SLAB_ROWS, Sink};
+use super::file::{FileWriter, SLAB_ROWS, Sink, Uploads};
 use super::order::OrderTracker;
 use crate::error::{Error, Result};
 use crate::exec::memory::{logical_size, stream_of};
@@ -38,7 +39,7 @@ pub(crate) async fn write_clustered(sink: &Sink, inputs: Vec<Rows>) -> Result<Ve
         .enumerate()
         .map(|(run, input)| write_while_ordered(sink.clone(), run, input, last_run == 1))
         .map(|run| sink.metrics.timed(run));
-    let (files, leftovers): (Vec<_>, Vec<_>) = try_join_spawned(runs.collect::<Vec<_>>())
+    let (mut uploads, leftovers): (Vec<_>, Vec<_>) = try_join_spawned(runs.collect::<Vec<_>>())
         .await?
         .into_iter()
         .unzip();
@@ -49,12 +50,16 @@ pub(crate) async fn write_clustered(sink: &Sink, inputs: Vec<Rows>) -> Result<Ve
         writer.expect_rows(count.load(Relaxed));
         writer.write(batch).await?;
     }
-    let sorted = writer.finish().await?;
+    uploads.push(writer.finish().await?);
     drop(rows);
-    for indexer in sink.indexers.iter() {
-        sink.metrics.timed(indexer.finish()).await?;
-    }
-    Ok(files.into_iter().flatten().chain(sorted).collect())
+    let indexing = async {
+        for indexer in sink.indexers.iter() {
+            sink.metrics.timed(indexer.finish()).await?;
+        }
+        Ok(())
+    };
+    let (files, ()) = futures::try_join!(try_join_all(uploads), indexing)?;
+    Ok(files.into_iter().flatten().collect())
 }
 
 async fn write_while_ordered(
@@ -62,7 +67,7 @@ async fn write_while_ordered(
     run: usize,
     mut input: Rows,
     is_alone: bool,
-) -> Result<(Vec<NewFile>, Unwritten)> {
+) -> Result<(Uploads, Unwritten)> {
     let mut order = OrderTracker::new(&sink.layout.order);
     let mut writer = FileWriter::new(&sink, run);
     let budget = sink.budget();
@@ -85,7 +90,7 @@ async fn write_while_ordered(
     };
     while rows < enough(ordered) && fits && left.account.size() < sink.row_group_bytes() {
         let Some(batch) = input.try_next().await? else {
-            return Ok((Vec::new(), left));
+            return Ok((writer.finish().await?, left));
         };
         ordered = ordered && order.in_order(&batch)?;
         rows += batch.num_rows();
@@ -104,7 +109,9 @@ async fn write_while_ordered(
         left.head.push(batch);
     }
     left.rest = Some(input);
-    Ok((writer.finish().await?, left))
+    // The rest may fail, and a rollback must then find these files complete.
+    let files = writer.finish().await?.await?;
+    Ok((Box::pin(futures::future::ok(files)), left))
 }
 
 /// Ties keep the order they came in, which often clusters other columns for free. A sort reads

@@ -12,6 +12,7 @@ use datafusion::parquet::arrow::arrow_writer::ArrowWriterOptions;
 use datafusion::parquet::basic::Compression;
 use datafusion::parquet::file::properties::WriterProperties;
 use datafusion::parquet::file::writer::SerializedFileWriter;
+use futures::future::BoxFuture;
 use itertools::Itertools;
 use object_store::buffered::BufWriter;
 use tokio::io::AsyncWriteExt;
@@ -35,6 +36,8 @@ const PENDING_UPLOADS: usize = 2;
 pub(super) const SLAB_ROWS: usize = 1 << 14;
 /// The most bytes of Arrow data that go into one row group.
 const ROW_GROUP_BYTES: usize = 64 << 20;
+
+pub(super) type Uploads = BoxFuture<'static, Result<Vec<NewFile>>>;
 
 /// Where files go, and what they are to be like.
 #[derive(Clone)]
@@ -135,10 +138,14 @@ impl FileWriter {
         self.sink.hints.expected_rows = self.sink.hints.expected_rows.max(rows);
     }
 
-    pub async fn finish(mut self) -> Result<Vec<NewFile>> {
+    /// Ends the last file. The uploads go on meanwhile, and the future that this returns waits for them.
+    pub async fn finish(mut self) -> Result<Uploads> {
         self.end_file().await?;
-        self.await_uploads(0).await?;
-        Ok(self.closed)
+        self.account.free();
+        Ok(Box::pin(async move {
+            self.await_uploads(0).await?;
+            Ok(self.closed)
+        }))
     }
 
     /// A file of this many rows ends with its partition, so that an overwrite can drop it whole. The
@@ -314,19 +321,15 @@ impl FileWriter {
             return Ok(());
         };
         let sink = self.sink.clone();
+        let footer = file.parquet.finish()?;
+        let size = file.parquet.bytes_written() as u64;
+        let (id, entries) = (
+            DataFile::id_of(&file.name, size),
+            std::mem::take(&mut file.entries),
+        );
         let closing = async move {
-            let footer = file.parquet.finish()?;
-            let size = file.parquet.bytes_written() as u64;
             file.send().await?;
-            let uploading = async { file.upload.shutdown().await.map_err(Error::upload) };
-            let indexing = async {
-                let id = DataFile::id_of(&file.name, size);
-                for (indexer, entries) in sink.indexers.iter().zip(file.entries) {
-                    indexer.add(id, entries).await?;
-                }
-                Ok(())
-            };
-            futures::try_join!(uploading, indexing)?;
+            file.upload.shutdown().await.map_err(Error::upload)?;
             let rows = footer.file_metadata().num_rows() as usize;
             sink.metrics.record_output(rows, size as usize);
             sink.metrics.counter("files_written").add(1);
@@ -340,6 +343,10 @@ impl FileWriter {
             )
         };
         (self.closing).push_back(spawn(self.sink.metrics.timed(closing)));
+        self.account.free();
+        for (indexer, entries) in self.sink.indexers.iter().zip(entries) {
+            indexer.add(id, entries).await?;
+        }
         self.await_uploads(PENDING_UPLOADS).await
     }
 }

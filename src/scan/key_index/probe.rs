@@ -5,17 +5,17 @@ use std::sync::Arc;
 use datafusion::arrow::array::{RecordBatch, UInt32Array};
 use datafusion::arrow::compute::take_record_batch;
 use datafusion::execution::memory_pool::MemoryReservation;
-use futures::StreamExt;
 use itertools::Itertools;
+use parking_lot::Mutex;
 
 use super::{IndexedKey, ROW_MASK, SegmentReader};
-use crate::error::{Error, Result};
-use crate::task::{spawn, try_join_spawned};
+use crate::error::Result;
+use crate::task::try_join_spawned;
 
 /// Keys hashed by one task.
 const TASK_KEYS: usize = 1 << 14;
-/// Pages read by one task.
-const TASK_PAGES: usize = 512;
+/// Pages that a task reads at once.
+const SHARE_PAGES: usize = 512;
 
 /// A stored row, and which of the batch's keys it has.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -64,34 +64,45 @@ impl Probe {
         &self,
         segments: &[Arc<SegmentReader>],
         tasks: usize,
-        account: &MemoryReservation,
+        account: &Arc<MemoryReservation>,
     ) -> Result<Option<Vec<Option<Vec<Hit>>>>> {
         let (keys, mut shares) = (self.entries.len(), Vec::new());
         for (at, segment) in segments.iter().enumerate() {
-            let count = keys.min(segment.shape.all_pages()).div_ceil(TASK_PAGES);
-            for share in 0..count {
-                let wanted = share * keys / count..(share + 1) * keys / count;
-                let (segment, entries) = (segment.clone(), self.entries.clone());
-                let find = async move { (at, segment.find(&entries[wanted]).await) };
-                shares.push(async move { spawn(find).join().await });
-            }
+            let count = keys.min(segment.shape.all_pages()).div_ceil(SHARE_PAGES);
+            let wanted = |share: usize| share * keys / count..(share + 1) * keys / count;
+            shares.extend((0..count).map(|share| (at, segment.clone(), wanted(share))));
         }
-        let mut shares = futures::stream::iter(shares).buffer_unordered(tasks);
-        let mut all = vec![Some(Vec::new()); segments.len()];
-        while let Some(share) = shares.next().await {
-            let (at, found) = share.map_err(Error::internal)?;
-            let (Some(hits), Some(found)) = (&mut all[at], found) else {
-                all[at] = None;
-                continue;
-            };
-            // They are copied once more, as they are divided among files.
-            if account
-                .try_grow(2 * size_of::<Hit>() * found.len())
-                .is_err()
-            {
-                return Ok(None);
+        let (tasks, shares) = (tasks.min(shares.len()), Arc::new(Mutex::new(shares)));
+        let task = |_| {
+            let (shares, entries, account) =
+                (shares.clone(), self.entries.clone(), account.clone());
+            async move {
+                let (next, mut done) = (|| shares.lock().pop(), Vec::new());
+                while let Some((at, segment, wanted)) = next() {
+                    let found = segment.find(&entries[wanted]).await;
+                    // They are copied once more, as they are divided among files.
+                    let bytes = 2 * size_of::<Hit>() * found.as_ref().map_or(0, Vec::len);
+                    if account.try_grow(bytes).is_err() {
+                        shares.lock().clear();
+                        return Ok(None);
+                    }
+                    done.push((at, found));
+                }
+                Ok(Some(done))
             }
-            hits.extend(found.into_iter().map(|(row, key)| Hit { row, key }));
+        };
+        let done = try_join_spawned((0..tasks).map(task).collect_vec()).await?;
+        let Some(done) = done.into_iter().collect::<Option<Vec<_>>>() else {
+            return Ok(None);
+        };
+        let mut all = vec![Some(Vec::new()); segments.len()];
+        for (at, found) in done.into_iter().flatten() {
+            match (&mut all[at], found) {
+                (Some(hits), Some(found)) => {
+                    hits.extend(found.into_iter().map(|(row, key)| Hit { row, key }));
+                }
+                (hits, _) => *hits = None,
+            }
         }
         for hits in all.iter_mut().flatten() {
             hits.sort_unstable_by_key(|hit| hit.row);
