@@ -7,7 +7,6 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::{Expr, LogicalPlan, TableScan, WindowFunctionDefinition};
 use itertools::Itertools;
 use parking_lot::Mutex;
@@ -19,8 +18,8 @@ use crate::catalog::{Dependencies, Scope, hash_of, spelled};
 use crate::error::{Error, Result};
 use crate::exec::scans;
 use crate::ivm;
+use crate::sql::Materialized;
 use crate::sql::functions::lookup::is_built_in;
-use crate::sql::{Materialized, is_series};
 
 /// Raised by a release in which some query gives other rows than before, so that every maintained table is rebuilt.
 /// CONTRIBUTING.md says when.
@@ -72,7 +71,6 @@ impl Attempt {
                 let (own, known) = (Parts::of([&result]), queries.iter().map(|it| &it.0));
                 (untracked, function) = own.beyond(&Parts::of(known));
                 words.push(ivm::fingerprint(&query));
-                words.extend(own.series());
                 queries.iter().map(|it| &it.1).collect()
             }
         };
@@ -194,12 +192,6 @@ impl Parts {
             scan.map(|it| it.table_name.to_string()),
             function.map(|it| it.0.clone()),
         )
-    }
-
-    /// The bounds of each series, which a plan's hash leaves out.
-    fn series(&self) -> impl Iterator<Item = String> {
-        let series = self.scans.iter().filter(|scan| is_series(scan));
-        series.map(|scan| format!("{:?}", source_as_provider(&scan.source).ok()))
     }
 }
 

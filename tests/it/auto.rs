@@ -430,6 +430,19 @@ fn a_total_beside_a_constant_gains_no_empty_twin() {
 }
 
 #[test]
+fn two_series_are_not_taken_for_one() {
+    block_on(async {
+        let lake = Lake::new();
+        lake.execute("create table a as select 1 as v").await;
+        let query = "select v + (select count(*) from range(7)) * (select count(*) from range(2)) as v from a";
+        refresh(&lake, query).await;
+        lake.execute("insert into a values (2)").await;
+        refresh(&lake, query).await;
+        assert_eq!(lake.rows("from m").await, ["15", "16"]);
+    });
+}
+
+#[test]
 fn files_that_another_tool_has_vacuumed_lead_to_a_rebuild() {
     block_on(async {
         let lake = Lake::new();

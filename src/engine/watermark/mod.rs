@@ -82,7 +82,7 @@ impl Attempt {
             let finder = Finder::new(&self.name, query, self.looked_up(stored, query), now);
             let (marks, filtered) = finder.find(rows);
             // A calendar that reads no input is meant to reach ahead.
-            let is_series = |it: &Filtered| it.scan.table_name.table().ends_with("()");
+            let is_series = |it: &Filtered| crate::sql::is_series(&it.scan);
             let reads_rows = !filtered.iter().all(is_series);
             for mark in marks
                 .iter()

@@ -239,5 +239,8 @@ fn is_listed(plan: &LogicalPlan) -> bool {
 }
 
 pub(crate) fn is_series(scan: &TableScan) -> bool {
-    matches!(scan.table_name.table(), "range()" | "generate_series()")
+    let name = scan.table_name.table();
+    scan.table_name.schema().is_none()
+        && name.ends_with(')')
+        && matches!(name.split_once('('), Some(("range" | "generate_series", _)))
 }

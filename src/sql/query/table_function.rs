@@ -102,7 +102,9 @@ impl Planner<'_> {
             function.ok_or_else(|| plan_datafusion_err!("the session lacks {name}()"))?;
         let table = function
             .create_table_provider_with_args(TableFunctionArgs::new(&bounds, self.state))?;
-        let label = TableReference::bare(format!("{name}()"));
+        // Plans compare scans by name, so it must tell the bounds.
+        let bounds = bounds.iter().filter_map(|bound| bound.as_literal());
+        let label = TableReference::bare(format!("{name}({})", itertools::join(bounds, ", ")));
         let scan = LogicalPlanBuilder::scan(label, provider_as_source(table), None)?.build()?;
         nodes::rename(scan, vec![name.to_owned()])
     }
