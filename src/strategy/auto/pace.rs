@@ -7,10 +7,12 @@ use serde::{Deserialize, Serialize};
 /// With fewer rows in the inputs, a run's time is mostly fixed costs and noise.
 const LEAST_ROWS: f64 = 250_000.0;
 /// So is a difference of fewer milliseconds.
-const NOISE: f64 = 30.0;
+const NOISE: f64 = 50.0;
+/// A refresh spares the models downstream, so it may take somewhat longer than a rebuild.
+const TOLERANCE: f64 = 1.2;
 /// A refresh that was estimated at less than this share of a rebuild was slow for another reason.
 const LEAST_ESTIMATE: f64 = 0.02;
-/// After a slow refresh, this many runs rebuild before one tries again.
+/// After two slow refreshes, this many runs rebuild before one tries again.
 const SKIPPED_RUNS: u32 = 8;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -21,6 +23,8 @@ pub(super) struct Pace {
     rows: f64,
     /// The milliseconds that the latest rebuild took for each row of the inputs.
     rebuild: Option<f64>,
+    /// Whether the refresh before the last was slow. Once may be the machine's fault.
+    was_slow: bool,
     /// Runs in which at least this share of the inputs has changed rebuild, so many more times.
     slow: Option<(f64, u32)>,
 }
@@ -51,15 +55,16 @@ impl Pace {
             Run::Refresh { changed, estimate } => {
                 let is_slow = self
                     .rebuild
-                    .is_some_and(|each| milliseconds > each * self.rows + NOISE);
-                if is_slow && estimate >= LEAST_ESTIMATE {
-                    self.was_slow(changed);
+                    .is_some_and(|each| milliseconds > TOLERANCE * each * self.rows + NOISE);
+                let is_slow = is_slow && estimate >= LEAST_ESTIMATE;
+                if std::mem::replace(&mut self.was_slow, is_slow) && is_slow {
+                    self.skip_from(changed);
                 }
             }
         }
     }
 
-    fn was_slow(&mut self, changed: f64) {
+    fn skip_from(&mut self, changed: f64) {
         self.slow = Some((changed / 4.0, SKIPPED_RUNS));
     }
 
@@ -75,7 +80,7 @@ impl Pace {
     /// How long a refresh may take before it is given up.
     pub fn patience(&self, rows: f64) -> Option<Duration> {
         let rebuild = self.rebuild.filter(|_| rows >= LEAST_ROWS)? * rows;
-        Duration::try_from_secs_f64((rebuild + 8.0 * NOISE) / 1000.0).ok()
+        Duration::try_from_secs_f64((rebuild + 5.0 * NOISE) / 1000.0).ok()
     }
 
     /// Whether the next run is likely to use the state that a rebuild leaves.
@@ -92,7 +97,7 @@ impl Pace {
         (self.last, self.rows) = (Run::Rebuild, rows);
         given_up
             .into_iter()
-            .for_each(|changed| self.was_slow(changed));
+            .for_each(|changed| self.skip_from(changed));
     }
 
     pub fn refreshed(&mut self, rows: f64, changed: f64, estimate: f64) {
@@ -112,6 +117,8 @@ mod tests {
         pace.refreshed(1e6, 0.01, 0.5);
         pace.learn(seconds(1));
         assert!(!pace.skips(0.01));
+        pace.learn(seconds(3));
+        assert!(!pace.skips(0.01), "once may be noise");
         pace.learn(seconds(3));
         assert!(!pace.skips(0.001), "a far smaller change may still pay");
         assert_eq!(
