@@ -89,6 +89,8 @@ pub(crate) struct InputRecorder {
 struct Entry<'a> {
     file: &'a FileStamp,
     version: &'a mut FileVersion,
+    /// Whether the last run did not have these bytes. Older files are not read again for the record's sake.
+    is_new: bool,
     /// Whether the last run had another edition of it, or its source has lost a file. That tends to happen again.
     was_replaced: bool,
     is_appendable: bool,
@@ -163,13 +165,13 @@ impl InputRecorder {
             let mut now: BTreeMap<_, _> = now.iter_mut().collect();
             let files = files.iter().enumerate();
             for (position, file) in files.sorted_by_key(|(_, it)| Reverse(it.milliseconds)) {
-                let was_replaced = match before.and_then(|it| it.get(&file.path)) {
-                    Some(before) => before.verdict(file) != Verdict::Same,
-                    None => has_lost,
-                };
+                let earlier = before.and_then(|it| it.get(&file.path));
+                let is_new = earlier.is_none_or(|it| it.verdict(file) != Verdict::Same);
+                let was_replaced = is_new && (earlier.is_some() || has_lost);
                 entries.extend(now.remove(&file.path).map(|version| Entry {
                     file,
                     version,
+                    is_new,
                     was_replaced,
                     is_appendable: source.is_appendable(position),
                 }));
@@ -202,7 +204,9 @@ impl InputRecorder {
                     && copies < MOST_COPIES
                     && file.bytes <= room
                     && can_be_shown(&file.name)
-                    && (is_wanted || spend(&mut budget.copied, file.bytes.max(4 * FILE_BYTES)));
+                    && (is_wanted
+                        || entry.is_new
+                            && spend(&mut budget.copied, file.bytes.max(4 * FILE_BYTES)));
                 if is_copied {
                     (room, copies) = (room - file.bytes, copies + 1);
                     if let Some(staged) = staged.filter(|_| !has_copy) {
@@ -211,12 +215,14 @@ impl InputRecorder {
                     }
                 } else if let Some(known) = &mut entry.version.bytes {
                     known.copy = None;
-                } else if entry.was_replaced && entry.is_appendable && self.copies != Copies::None
-                    // An object store's ETag is enough, and reading from it is slow.
-                    || (file.location.is_on_disk() || !file.is_conclusive)
-                        && spend(&mut budget.hashed, file.bytes.max(FILE_BYTES))
-                {
-                    unhashed.push(entry);
+                // An object store's ETag is enough, and reading from it is slow.
+                } else if entry.is_new && (file.location.is_on_disk() || !file.is_conclusive) {
+                    // It may be a log, and to hash it costs little beside parsing it.
+                    let may_grow =
+                        entry.was_replaced && entry.is_appendable && self.copies != Copies::None;
+                    if may_grow || spend(&mut budget.hashed, file.bytes.max(FILE_BYTES)) {
+                        unhashed.push(entry);
+                    }
                 }
             }
             let hashes = unhashed.iter().map(|it| it.file.clone()).collect_vec();

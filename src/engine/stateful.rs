@@ -254,6 +254,7 @@ impl Attempt {
                 let last_run = LastRun {
                     inputs: obstacle.map_or(Ok(inputs), Err),
                     versions: state.consumed.map(|it| it.inputs).unwrap_or_default(),
+                    follows_replaced_files: is_mirror || model.is_snapshot(),
                     may_lose_files: self.follows_files(&stored),
                     state: state.strategy.remove(strategy.name()),
                     state_tables: state.tables.into_iter().map(open).collect::<Result<_>>()?,

@@ -54,6 +54,8 @@ pub(crate) struct LastRun {
     pub inputs: Result<Vec<(TableReference, Input)>, RebuildReason>,
     /// What the last run read, by each input's id.
     pub versions: BTreeMap<String, InputVersion>,
+    /// Whether the strategy can fall back on all rows, should those of a replaced file fail to be read.
+    pub follows_replaced_files: bool,
     /// Whether the rows of source files that have gone may simply retire.
     pub may_lose_files: bool,
     pub state: Option<Value>,
@@ -134,6 +136,12 @@ impl Increment {
             return Err("a file was removed".into());
         }
         let is_gain = found.replaced_files.is_empty() && found.removed_files.is_empty();
+        if !is_gain && !self.last_run().is_ok_and(|it| it.follows_replaced_files) {
+            return Err(match found.removed_files.is_empty() {
+                true => "a file was replaced, and its old rows are gone".into(),
+                false => "a file was removed".into(),
+            });
+        }
         let found = input.with_old_rows(found, seen, self.table.location());
         let found = found.await.map_err(|it| it.to_string())?;
         let (name, size) = (&input.name, bytesize::ByteSize(found.bytes).display().si());

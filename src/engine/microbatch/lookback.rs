@@ -307,11 +307,8 @@ pub(super) fn find_changes(
             }
         }
         watch.inputs = recorder.versions();
-        // A run that finds nothing new reads nothing.
-        if before.is_none() || watch.inputs != earlier {
-            let budget = ReadBudget::hashing(MOST_HASHED_BYTES);
-            (recorder.add_contents(&mut watch.inputs, budget, None)).await;
-        }
+        let budget = ReadBudget::hashing(MOST_HASHED_BYTES);
+        (recorder.add_contents(&mut watch.inputs, budget, None)).await;
         match changes.keys().any(|scan| finder.is_read_both_ways(scan)) {
             true => touched.set(&ALWAYS, true),
             false => touched.add(&finder.touched_by(&changes).await?),
