@@ -100,7 +100,7 @@ impl DeltaPlanner {
     }
 
     /// Whether reading it by keys could save more than finding those costs.
-    pub fn is_large(&self, plan: &LogicalPlan) -> bool {
+    pub(super) fn is_large(&self, plan: &LogicalPlan) -> bool {
         let tables = scans(plan).into_iter().filter_map(|it| file_table(&it));
         tables.map(|table| table.bytes()).sum::<u64>() > self.scale.small_bytes()
     }

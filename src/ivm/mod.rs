@@ -58,7 +58,7 @@ pub(crate) use keys::Keys;
 pub(crate) use obstacle::Obstacle;
 pub(crate) use parameters::{chance_function, clock_has_moved};
 pub(crate) use root::Update;
-pub(crate) use state::{StateChange, StateCheck, StateEdit};
+pub(crate) use state::{Additive, StateChange, StateCheck, StateEdit};
 pub(crate) use view::{Maintained, View, ViewState};
 
 /// Follows changes through plans.

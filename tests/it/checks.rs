@@ -7,11 +7,11 @@ use serde_json::{Value, json};
 
 use crate::support::TestProject;
 
-/// Its column `code` takes 4.8 MB, and each of the others but `id` over 200 kB.
+/// Its column `code` takes 4.8 MB, and `amount` over 300 kB.
 fn rows(ids: &str) -> String {
     format!(
         "select range as id, md5(range::text) as code, range // 3 * 1000003 % 1000000007 as parent_id,
-            'kind ' || hash(range) % 3000 as kind, (hash(range, 1) % 1000000)::int as amount from range({ids})"
+            'kind ' || hash(range) % 300 as kind, (hash(range, 1) % 1000000)::int as amount from range({ids})"
     )
 }
 
@@ -74,7 +74,7 @@ models:
         ),
         (
             "tests/groups.sql",
-            &warns("select amount % 7 as k, count(*) from {{ ref('m') }} group by 1 having k > 2"),
+            &warns("select kind from {{ ref('m') }} group by 1 having count(*) > 2"),
         ),
         (
             "tests/total.sql",
@@ -108,7 +108,7 @@ models:
     project.ok(&["build", "--exclude", "dated"]);
     assert_tests(&project, "incremental", 150_000);
     assert_eq!(entry(&project, "standing")["failures"], standing + 1);
-    assert_eq!(entry(&project, "groups")["failures"], 4);
+    assert_eq!(entry(&project, "groups")["failures"], 300);
 
     // The test of the date has missed a run.
     project.land("in/2.parquet", &new(150_001, 7));
@@ -134,7 +134,7 @@ models:
   - name: m
     config: {contract: {enforced: true}, on_schema_change: fail}
     columns:
-      - {name: id, data_type: bigint, constraints: [{type: foreign_key, to: main.m, to_columns: [id]}]}
+      - {name: id, data_type: bigint, constraints: [{type: foreign_key, expression: main.m (id)}]}
       - {name: code, data_type: varchar, constraints: [{type: primary_key}]}
       - {name: parent_id, data_type: bigint}
       - {name: kind, data_type: varchar, data_tests: [{accepted_values: {values: [none], config: {where: amount < 0}}}]}

@@ -105,7 +105,7 @@ fn follow_changes<'a>(
     Box::pin(async move {
         let ivm = &DeltaPlanner::new(scope.planner(), FileSizes::default());
         let query = ivm.prepare(tracked.query.clone())?;
-        let totals = Totals::of(&query, tracked)?;
+        let totals = Totals::of(&query, tracked, ivm.small_bytes())?;
         if let Some((base, changes)) = since {
             let proof = Proof { ivm, changes };
             if let Some(totals) = totals.as_ref().filter(|it| it.are_in(&base.totals)) {

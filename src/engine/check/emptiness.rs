@@ -22,9 +22,9 @@ use itertools::Itertools;
 
 use super::duplicates::repeating_groups;
 use super::inputs::{InputChanges, has_unknown_losses};
-use super::plans::{columns, is_nothing, is_plain_key, nothing, replaced};
+use super::plans::{columns, is_nothing, is_plain_key, maps_each_row, nothing, replaced};
 use crate::error::Result;
-use crate::exec::{has_subquery, select};
+use crate::exec::select;
 use crate::ivm::DeltaPlanner;
 use crate::strategy::may_repeat;
 
@@ -141,7 +141,7 @@ impl Proof<'_> {
             return Ok(None);
         }
         let (mut doubtful, mut matches) = (doubtful.build()?, parent.as_ref().clone());
-        if !self.changes.weighs_cost || self.ivm.is_large(parent) {
+        if !self.changes.weighs_cost || self.changes.input_bytes(parent) > self.ivm.small_bytes() {
             let keys = self.ivm.keys(doubtful.clone(), &columns(&doubtful)).await?;
             if keys.count() == 0 {
                 return Ok(Some(nothing(plan)));
@@ -218,17 +218,6 @@ fn is_empty_with_its_inputs(plan: &LogicalPlan) -> bool {
             let is_set = |key: &Expr| matches!(key, Expr::GroupingSet(_));
             !groups.group_expr.is_empty() && !groups.group_expr.iter().any(is_set)
         }
-        _ => false,
-    }
-}
-
-/// Whether each row of `plan` comes from one row of an input, and from nothing else.
-fn maps_each_row(plan: &LogicalPlan) -> bool {
-    use LogicalPlan::*;
-    match plan {
-        Filter(filter) => !has_subquery(&filter.predicate),
-        Projection(projection) => !projection.expr.iter().any(has_subquery),
-        SubqueryAlias(_) | Union(_) | Unnest(_) => true,
         _ => false,
     }
 }

@@ -8,6 +8,7 @@ use datafusion::logical_expr::{LogicalPlan, TableScan};
 use datafusion::optimizer::simplify_expressions::SimplifyExpressions;
 use datafusion::optimizer::{Optimizer, OptimizerContext};
 
+use super::plans::has_small_groups;
 use super::record::Finding;
 use crate::catalog::{Dependencies, Difference, Input, InputVersion, Scope};
 use crate::engine::fingerprint::hash_of_query;
@@ -18,6 +19,8 @@ use crate::sql::lineage::varying_function;
 
 /// Past this share of the inputs, the changed rows cost more to read and to cancel than a full check.
 const MOST_CHANGED: f64 = 0.5;
+/// Up to this share, looking up the rows that share their keys costs less, unless those are many.
+const FEW_CHANGED: f64 = 0.01;
 
 /// A query whose rows follow from its logic and the versions of its inputs.
 pub(super) struct Tracked {
@@ -153,7 +156,10 @@ impl InputChanges {
             let delta = Delta::of(found.added.clone(), found.retired.clone(), share);
             deltas.extend(delta.map(|delta| (scan.table_name, delta)));
         }
-        let ivm = ivm.clone().forced(!self.weighs_cost);
+        // The cost model of tables takes a look-up for half a scan, where a key index reads a few pages.
+        let is_forced = !self.weighs_cost
+            || !self.exceed(plan, FEW_CHANGED) && has_small_groups(&ivm.planner, plan).await?;
+        let ivm = ivm.clone().forced(is_forced);
         ivm.changes(plan, &deltas).await
     }
 }

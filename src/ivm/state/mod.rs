@@ -3,6 +3,7 @@
 //! Each stands for one aggregate or limit of the query, which then reads it like an input.
 //! `totals.rs` and `top_k.rs` say what they hold, and `build.rs` which are worth keeping.
 
+mod additive;
 mod build;
 mod candidates;
 mod change;
@@ -36,6 +37,7 @@ use crate::exec::{Spool, conform, fold};
 use crate::scan::{FileSet, FileTable};
 use crate::sql::unique_scan;
 use crate::table::TableVersion;
+pub(crate) use additive::Additive;
 pub(super) use build::may_keep_state;
 use candidates::{Candidate, candidates};
 pub(crate) use change::{StateChange, StateEdit};
