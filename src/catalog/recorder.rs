@@ -5,6 +5,8 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::future::BoxFuture;
@@ -16,7 +18,7 @@ use super::file_version::{FileCopy, FileVersion, KnownBytes, Verdict};
 use super::input::{Difference, Input, InputVersion};
 use crate::error::Result;
 use crate::sources::{Contents, FileStamp};
-use crate::storage::dispensable;
+use crate::storage::{Location, dispensable};
 use crate::table::{COPIES, Staged};
 use crate::task::{joined, spawn};
 
@@ -204,6 +206,11 @@ impl InputRecorder {
                     && copies < MOST_COPIES
                     && file.bytes <= room
                     && can_be_shown(&file.name)
+                    && staged.is_some_and(|it| {
+                        has_copy
+                            || self.copies == Copies::All
+                            || shares_readers(&file.location, &it.location)
+                    })
                     && (is_wanted
                         || entry.is_new
                             && spend(&mut budget.copied, file.bytes.max(4 * FILE_BYTES)));
@@ -248,6 +255,33 @@ impl InputRecorder {
             }
         })
     }
+}
+
+/// Whether those who can read `table` are likely to be allowed all of `file`, which holds more than a model selects.
+fn shares_readers(file: &Location, table: &Location) -> bool {
+    match (&file.bucket, &table.bucket) {
+        // Each set of credentials has a client of its own.
+        (Some(a), Some(b)) => Arc::ptr_eq(a, b),
+        (None, None) => {
+            let [file, table] = [file, table].map(|it| it.local_path().unwrap_or_default());
+            // A new table has no folder yet.
+            let modes = read_bits(&file).zip(table.ancestors().find_map(read_bits));
+            modes.is_some_and(|(file, table)| table & !file == 0)
+        }
+        _ => false,
+    }
+}
+
+/// Whether the group and others may read `path`.
+#[cfg(unix)]
+fn read_bits(path: &Path) -> Option<u32> {
+    use std::os::unix::fs::MetadataExt;
+    Some(std::fs::metadata(path).ok()?.mode() & 0o044)
+}
+
+#[cfg(not(unix))]
+fn read_bits(path: &Path) -> Option<u32> {
+    path.exists().then_some(0)
 }
 
 /// A copy is recorded with its original's path.

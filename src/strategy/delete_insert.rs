@@ -32,10 +32,8 @@ impl DeleteInsert {
             }
             let replaced = matcher.find(increment, &batch, &[]).await?;
             let change = (Change::none().retire(replaced.plan())?).arrive(batch.plan())?;
-            match replaced.rows() == batch.rows() {
-                true => increment.unless_same(change, &replaced).await,
-                false => Ok(change),
-            }
+            let differs = replaced.rows() != batch.rows();
+            increment.unless_same(change, &replaced, differs).await
         })
     }
 }

@@ -234,10 +234,7 @@ impl Merge {
                     .is_none()
             {
                 let change = change.retire(pairs.plan())?.arrive(batch.plan())?;
-                return match inserts {
-                    true => Ok(change),
-                    false => increment.unless_same(change, &pairs).await,
-                };
+                return increment.unless_same(change, &pairs, inserts).await;
             }
 
             let stored_part =
@@ -260,10 +257,7 @@ impl Merge {
                 .project(versions)?
                 .build()?;
             let change = (change.retire(pairs.plan())?.arrive(updated)?).arrive(inserted)?;
-            match inserts {
-                true => Ok(change),
-                false => increment.unless_same(change, &pairs).await,
-            }
+            increment.unless_same(change, &pairs, inserts).await
         })
     }
 

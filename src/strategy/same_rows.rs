@@ -22,9 +22,15 @@ const MOST_ROWS_READ: u64 = 8;
 
 impl Increment {
     /// `change`, which retires the rows that `retired` addresses, or none if the very same rows arrive.
-    pub(super) async fn unless_same(&self, change: Change, retired: &Spool) -> Result<Change> {
+    /// It `differs` if their numbers show that already.
+    pub(super) async fn unless_same(
+        &self,
+        change: Change,
+        retired: &Spool,
+        differs: bool,
+    ) -> Result<Change> {
         match &change.arrive {
-            Some(rows) if self.are_same_rows(retired, rows.clone()).await? => {
+            Some(rows) if !differs && self.are_same_rows(retired, rows.clone()).await? => {
                 self.explain("the table has these very rows already");
                 Ok(Change::none())
             }

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, RecordBatch};
 use datafusion::arrow::datatypes::DataType;
-use datafusion::arrow::row::{RowConverter, SortField};
 use datafusion::prelude::DataFrame;
 use itertools::Itertools;
 use xxhash_rust::xxh3::Xxh3;
@@ -14,6 +13,7 @@ use super::{Command, materialize};
 use crate::dbt::project::{NodeId, SeedNode, StoredConfig};
 use crate::delta::{show_value, stored_type};
 use crate::error::{Error, Result, Warning};
+use crate::exec::row_hashes;
 use crate::sources::seed::Seed;
 use crate::sql::quote;
 use crate::{Action, Figures, Model, Outcome, RunOptions, sql};
@@ -51,11 +51,9 @@ pub(super) async fn load(job: &NodeRun, seed: &SeedNode) -> Result<Outcome> {
 
 /// A hash of `rows` in their order, however their file spells them.
 fn version(rows: &RecordBatch) -> Option<String> {
-    let types = rows.columns().iter().map(|it| it.data_type().clone());
-    let converter = RowConverter::new(types.map(SortField::new).collect()).ok()?;
     let mut hasher = Xxh3::new();
-    for row in &converter.convert_columns(rows.columns()).ok()? {
-        hasher.update(row.data());
+    for hash in row_hashes(rows.columns(), rows.num_rows()).ok()? {
+        hasher.update(&hash.to_le_bytes());
     }
     Some(format!("{:032x}", hasher.digest128()))
 }

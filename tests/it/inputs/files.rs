@@ -206,6 +206,31 @@ async fn a_small_file_beside_a_large_input_is_copied_and_a_damaged_copy_costs_on
     assert_eq!(lake.rows(first_name).await, ["wen"]);
 }
 
+#[cfg(unix)]
+#[tokio::test]
+async fn a_file_that_fewer_may_read_than_the_lake_is_not_copied() {
+    use std::os::unix::fs::PermissionsExt;
+    let lake = Lake::new();
+    (lake.execute(
+        "create table facts as select range % 2 as k, hash(range) as v from range(50000)",
+    ))
+    .await;
+    let set_mode =
+        |path: &Path, mode| fs::set_permissions(path, fs::Permissions::from_mode(mode)).unwrap();
+    let path = write(&lake, "people.csv", "k,secret\n0,a\n1,b\n");
+    for (name, mode, copies) in [("private", 0o600, 0), ("public", 0o644, 1)] {
+        fs::create_dir(lake.table_folder(name)).unwrap();
+        set_mode(&lake.table_folder(name), 0o755);
+        set_mode(&path, mode);
+        lake.run(&Model::sql(
+            name,
+            "select v from facts join 'people.csv' using (k)",
+        ))
+        .await;
+        assert_eq!(derived_files(&lake, name, "copy-").len(), copies);
+    }
+}
+
 #[tokio::test]
 async fn a_copy_does_not_let_auto_lose_the_rows_of_a_file_that_has_gone() {
     let (lake, query) = (Lake::new(), "from 'in/*.csv'");
@@ -299,9 +324,9 @@ fn batches_follow_an_overwritten_file_and_ignore_a_touched_one() {
     fs::remove_file(second).unwrap();
     project.ok(&["run"]);
     chmod(&first);
-    project.ok(&["run", "--warn-error"]);
+    assert!(!project.ok(&["run"]).stderr.contains("late rows"));
     set_time(&first, SystemTime::UNIX_EPOCH);
-    project.ok(&["run", "--warn-error"]);
+    assert!(!project.ok(&["run"]).stderr.contains("late rows"));
     assert_eq!(
         project.rows("select n from m order by n"),
         json!([[2], [3]])

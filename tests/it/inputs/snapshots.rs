@@ -1,7 +1,7 @@
 //! A snapshot that reads its inputs' changes, against one that compares its whole source.
 
 use accrete::chrono::{NaiveDateTime, TimeDelta};
-use accrete::strategy::{CheckColumns, HardDeletes, RefreshMode, Snapshot};
+use accrete::strategy::{CheckColumns, HardDeletes, Merge, RefreshMode, Snapshot};
 use accrete::{Action, Model};
 
 use crate::lake::{Lake, TINY};
@@ -67,8 +67,15 @@ async fn its_rows_are_those_of_the_full_comparison() {
 #[tokio::test]
 async fn it_reads_what_changed_and_still_refuses_a_repeated_key() {
     let lake = Lake::new();
-    (lake.execute("create table t as select range as id, hash(range) as v from range(300000)"))
-        .await;
+    // Unlike a statement, a model gives its table deletion vectors.
+    let load = async |rows: &str| {
+        let model = Model::sql(
+            "t",
+            format!("select id::bigint as id, v::ubigint as v from ({rows}) r(id, v)"),
+        );
+        lake.run(&model.incremental(Merge::new("id"))).await;
+    };
+    load("select range, hash(range) from range(300000)").await;
     let settings = Snapshot::check("id", CheckColumns::All).hard_deletes(HardDeletes::Invalidate);
     let model = Model::sql("s", "from t").snapshot(settings);
     let whole = lake.run(&model).await.figures.bytes_read;
@@ -78,7 +85,8 @@ async fn it_reads_what_changed_and_still_refuses_a_repeated_key() {
         (Action::Unchanged, 0)
     );
 
-    (lake.execute("update t set v = 0 where id = 5; delete from t where id = 6")).await;
+    load("select 5, 0").await;
+    lake.execute("delete from t where id = 6").await;
     let outcome = lake.run(&model).await;
     assert!(
         outcome.figures.bytes_read < whole / 2 && outcome.warnings.is_empty(),
