@@ -134,7 +134,6 @@ impl Model {
         )];
         words.extend(self.cluster_by.iter().map(ToString::to_string));
         words.extend(self.configured_indexes.iter().flatten().cloned());
-        words.extend(self.constraints.clone());
         format!("{:032x}", hash_of(words))
     }
 }

@@ -54,9 +54,7 @@ pub struct Model {
     pub(super) file_sizes: FileSizes,
     pub(super) refresh_mode: RefreshMode,
     pub(super) hooks: Hooks,
-    /// The text of the constraints that its checks enforce, where that is known.
-    pub(crate) constraints: Vec<String>,
-    /// The text of its hooks, likewise.
+    /// The text of its hooks, where that is known.
     pub(crate) hook_texts: Vec<String>,
     /// The names of the unique indexes that its config lists, if it has a config. Its table drops those of earlier configs.
     pub(crate) configured_indexes: Option<Vec<String>>,
@@ -113,7 +111,6 @@ impl Model {
             file_sizes: FileSizes::default(),
             refresh_mode: RefreshMode::default(),
             hooks: Hooks::default(),
-            constraints: Vec::new(),
             hook_texts: Vec::new(),
             configured_indexes: None,
             script: None,

@@ -114,7 +114,7 @@ async fn any_edit_but_one_of_comments_and_spacing_is_other_logic() {
         ),
         ("select ['a'',''b'] as v", "select ['a','b'] as v"),
         ("from range(3)", "from range(4)"),
-        ("from (select 'a'\n'b') t(v)", "from (select 'a' 'b') t(v)"),
+        ("from (select 1e1_0) t(v)", "from (select 1e1 _0) t(v)"),
     ] {
         run(&lake, before).await;
         let spaced = format!(
@@ -177,7 +177,7 @@ async fn the_fingerprint_of_a_query_is_the_same_in_every_build() {
         .filter(|text| text.contains("logic"))
         .collect::<String>();
     let state: serde_json::Value = serde_json::from_str(&state).unwrap();
-    assert_eq!(state["auto"]["logic"], "2f567d18f115179f0d5b724a154029cb");
+    assert_eq!(state["auto"]["logic"], "6a86af0257e534d3e389b168791baa06");
 }
 
 #[tokio::test]

@@ -56,11 +56,6 @@ pub(super) fn configured(
         let texts = own.pre.iter().chain(&own.post);
         model.hook_texts = texts.map(|hook| hook.sql.clone()).collect();
     }
-    if let Some(own) = node.model() {
-        let constraints = node.columns.iter().flat_map(|it| &it.constraints);
-        let constraints = (constraints.chain(&own.constraints)).filter(|_| own.contract_enforced);
-        model.constraints = constraints.map(|it| format!("{it:?}")).collect();
-    }
     if let Some(strategy) = &stored.in_macro {
         model = model.scripted(script(&hooks, strategy));
     }

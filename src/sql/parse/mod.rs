@@ -64,21 +64,15 @@ pub(crate) fn exact_tokens(sql: &str) -> Vec<String> {
     let Ok(tokens) = Tokenizer::new(&Grammar, text).tokenize() else {
         return vec![sql.to_owned()];
     };
-    let (mut words, mut gap) = (Vec::<String>::new(), String::new());
+    let (mut words, mut follows_number) = (Vec::new(), false);
     for token in tokens {
-        let word = token.to_string();
-        if matches!(token, Token::Whitespace(_) | Token::SemiColon) {
-            gap += &word;
-            continue;
+        match &token {
+            Token::Whitespace(_) | Token::SemiColon => {}
+            // `1e3_0` is one number, and `1e3 _0` a number with a name.
+            Token::Word(word) if follows_number => words.push(format!("~{word}")),
+            other => words.push(other.to_string()),
         }
-        // Spacing counts in two places: `1e3_0` is one number, and strings on two lines are one string.
-        let is_quoted = |word: &String| word.ends_with(['\'', '$']);
-        let continues = match word.starts_with('_') {
-            true => gap.is_empty(),
-            false => is_quoted(&word) && words.last().is_some_and(is_quoted) && gap.contains('\n'),
-        };
-        words.push(if continues { format!("~{word}") } else { word });
-        gap.clear();
+        follows_number = matches!(token, Token::Number(..));
     }
     words
 }

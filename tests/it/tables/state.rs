@@ -11,7 +11,7 @@ use super::{rebuilt, refreshed, with_source};
 use crate::lake::{Lake, TINY};
 
 /// Its rows do not tell the sums and counts behind them.
-const QUERY: &str = "select id % 20 as g, avg(k) + 1 as mean from s group by 1 having sum(id) > 0";
+const QUERY: &str = "select id % 12 as g, avg(k) + 1 as mean from s group by 1 having sum(id) > 0";
 
 fn model() -> Model {
     let model = Model::sql("t", QUERY).file_sizes(TINY);
@@ -90,7 +90,7 @@ async fn a_vacuum_keeps_the_state_tables_of_the_versions_that_it_keeps() {
 }
 
 #[tokio::test]
-async fn lost_or_damaged_state_costs_a_rebuild() {
+async fn lost_or_damaged_state_is_computed_again() {
     let lake = built().await;
     let damages: [fn(&PathBuf); 2] = [
         |file| std::fs::remove_file(file).unwrap(),
@@ -99,7 +99,9 @@ async fn lost_or_damaged_state_costs_a_rebuild() {
     for damage in damages {
         for part in ["_accrete/state/part-", "_accrete/state-"] {
             files(&lake, part).iter().for_each(damage);
-            assert!(step(&lake, 7).await.replaces_all_rows(), "{part}");
+            step(&lake, 7).await;
+            let audit = lake.engine.audit(&model(), &AuditOptions::default()).await;
+            assert_eq!(audit.unwrap().status, AuditStatus::Equal, "{part}");
             assert_eq!(step(&lake, 8).await, refreshed(), "{part}");
         }
     }
