@@ -149,14 +149,28 @@ impl Input {
         })
     }
 
+    /// Whether it is sure to have the files that it had at `seen`. This reads nothing.
+    pub fn is_same_as(&self, seen: &InputVersion) -> bool {
+        match (&self.contents, seen) {
+            (Contents::Table(table), InputVersion::Table { digest, .. }) => {
+                table.digest() == *digest
+            }
+            (Contents::Files(files, _), InputVersion::Files(seen)) => {
+                let is_same = |file: &FileStamp| {
+                    (seen.get(&file.path)).is_some_and(|it| it.verdict(file) == Verdict::Same)
+                };
+                files.len() == seen.len()
+                    && files.iter().map(|file| &file.path).all_unique()
+                    && files.iter().all(is_same)
+            }
+            _ => false,
+        }
+    }
+
     /// How it has changed since `seen`. An error says why that is not known.
     pub async fn since(&self, seen: &InputVersion) -> Result<Difference> {
         match (&self.contents, seen) {
-            (Contents::Table(table), InputVersion::Table { digest, .. })
-                if table.digest() == *digest =>
-            {
-                Ok(Difference::default())
-            }
+            _ if self.is_same_as(seen) => Ok(Difference::default()),
             (Contents::Table(table), InputVersion::Table { version, digest }) => {
                 let changes = table.changes_since(*version, digest).await?;
                 Ok(Difference {

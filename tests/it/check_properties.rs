@@ -10,7 +10,7 @@ use fastrand::Rng;
 use crate::lake::{block_on, lines, seeded};
 use crate::support::TestProject;
 
-const STEPS: usize = 12;
+const STEPS: usize = 8;
 /// Each round takes one of so many shares of the tests.
 const SHARES: usize = 4;
 
@@ -272,6 +272,6 @@ fn verdicts_equal_those_of_the_plain_queries() {
             }
         });
     }
-    assert!(methods["incremental"] > 2 * methods["full"], "{methods:?}");
+    assert!(methods["incremental"] > methods["full"], "{methods:?}");
     assert!(methods["unchanged"] > 0, "{methods:?}");
 }

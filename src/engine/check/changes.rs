@@ -201,6 +201,10 @@ impl Checker {
             changes.differences.insert(scan.table_name.clone(), added);
             let ivm = &DeltaPlanner::new(scope.planner(), FileSizes::default());
             let (query, changes) = (ivm.prepare(query)?, &changes);
+            // A query that does not scan the new rows would pass unread.
+            if !changes.reach(&query) {
+                return Ok(false);
+            }
             or_full_check(Proof { ivm, changes }.stays_empty(&query).await)
         })
     }

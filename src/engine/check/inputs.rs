@@ -87,10 +87,9 @@ impl Tracked {
 
     /// Whether each input has the files that it had for `finding`.
     pub fn is_as_in(&self, finding: &Finding) -> bool {
-        use InputVersion::Table;
-        (self.inputs.iter()).all(|(_, it)| match (&it.seen(), finding.inputs.get(&it.id)) {
-            (Table { digest: now, .. }, Some(Table { digest: then, .. })) => now == then,
-            (now, then) => Some(now) == then,
+        self.inputs.iter().all(|(_, input)| {
+            let seen = finding.inputs.get(&input.id);
+            seen.is_some_and(|seen| input.is_same_as(seen))
         })
     }
 
