@@ -2,7 +2,7 @@
 
 use accrete::chrono::{NaiveDateTime, TimeDelta};
 use accrete::strategy::{CheckColumns, HardDeletes, Merge, RefreshMode, Snapshot};
-use accrete::{Action, Model};
+use accrete::{Action, FileSizes, Model};
 
 use crate::lake::{Lake, TINY};
 
@@ -67,17 +67,25 @@ async fn its_rows_are_those_of_the_full_comparison() {
 #[tokio::test]
 async fn it_reads_what_changed_and_still_refuses_a_repeated_key() {
     let lake = Lake::new();
+    let sizes = FileSizes {
+        row_group_rows: 8192,
+        page_rows: 1024,
+        ..FileSizes::default()
+    };
     // Unlike a statement, a model gives its table deletion vectors.
     let load = async |rows: &str| {
         let model = Model::sql(
             "t",
             format!("select id::bigint as id, v::ubigint as v from ({rows}) r(id, v)"),
         );
-        lake.run(&model.incremental(Merge::new("id"))).await;
+        lake.run(&model.incremental(Merge::new("id")).file_sizes(sizes))
+            .await;
     };
-    load("select range, hash(range) from range(300000)").await;
+    load("select range, hash(range) from range(120000)").await;
     let settings = Snapshot::check("id", CheckColumns::All).hard_deletes(HardDeletes::Invalidate);
-    let model = Model::sql("s", "from t").snapshot(settings);
+    let model = Model::sql("s", "from t")
+        .snapshot(settings)
+        .file_sizes(sizes);
     let whole = lake.run(&model).await.figures.bytes_read;
     let outcome = lake.run(&model).await;
     assert_eq!(
@@ -89,13 +97,13 @@ async fn it_reads_what_changed_and_still_refuses_a_repeated_key() {
     lake.execute("delete from t where id = 6").await;
     let outcome = lake.run(&model).await;
     assert!(
-        outcome.figures.bytes_read < whole / 2 && outcome.warnings.is_empty(),
+        outcome.figures.bytes_read < whole / 4 && outcome.warnings.is_empty(),
         "{outcome:?}"
     );
     let closed = "select id from s where dbt_valid_to is not null";
     assert_eq!(lake.rows(closed).await, ["5", "6"]);
-    lake.execute("insert into t values (200000, 1)").await;
-    assert!(lake.refusal(&model).await.contains("id = 200000"));
+    lake.execute("insert into t values (90000, 1)").await;
+    assert!(lake.refusal(&model).await.contains("id = 90000"));
 }
 
 #[tokio::test]
