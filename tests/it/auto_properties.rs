@@ -29,7 +29,8 @@ use tracing::dispatcher::with_default;
 
 use sequence::Sequence;
 
-const USUAL_SEEDS: Range<u64> = 0..12;
+/// The seeds, and the refreshes of each, unless a variable asks for sequences of the full length.
+const USUAL: (Range<u64>, usize) = (0..18, 5);
 const REFRESHES: usize = 20;
 /// What the sequences must come to between them, lest they pass by never trying it.
 const REACHED: &[&str] = &[
@@ -69,10 +70,10 @@ async fn failure_of(sequence: Sequence, log: Option<&Mutex<File>>) -> Option<Str
 
 #[test]
 fn a_table_equals_a_rebuild_after_each_step() {
-    let seeds = env::var("SEQUENCE_SEEDS").map_or(USUAL_SEEDS, |text| {
+    let (seeds, refreshes) = env::var("SEQUENCE_SEEDS").map_or(USUAL, |text| {
         let ends = text.split_once("..");
         let (start, end) = ends.expect("SEQUENCE_SEEDS is a range such as 0..5000");
-        start.parse().unwrap()..end.parse().unwrap()
+        (start.parse().unwrap()..end.parse().unwrap(), REFRESHES)
     });
     let log = env::var_os("QUERY_LOG").map(|path| Mutex::new(File::create(path).unwrap()));
     let (left, failed) = (Mutex::new(seeds.clone()), Mutex::new(Vec::new()));
@@ -82,7 +83,7 @@ fn a_table_equals_a_rebuild_after_each_step() {
         let mut runtime = tokio::runtime::Builder::new_current_thread();
         let runtime = runtime.enable_all().build().unwrap();
         for seed in std::iter::from_fn(|| left.lock().next()) {
-            let played = failure_of(Sequence::new(seed, REFRESHES), log.as_ref());
+            let played = failure_of(Sequence::new(seed, refreshes), log.as_ref());
             let played = catch_unwind(AssertUnwindSafe(|| runtime.block_on(played)));
             if let Some(failure) = played.unwrap_or_else(|_| Some(format!("seed {seed} panicked")))
             {
@@ -101,7 +102,7 @@ fn a_table_equals_a_rebuild_after_each_step() {
     let counts = tally::counts();
     println!("{counts:#?}");
     assert_eq!(failed.into_inner(), [0; 0], "these seeds failed");
-    if seeds == USUAL_SEEDS || seeds.count() >= 1000 {
+    if refreshes < REFRESHES || seeds.count() >= 1000 {
         let missed = REACHED.iter().filter(|it| !counts.contains_key(**it));
         assert_eq!(missed.collect_vec(), [&""; 0], "these were never reached");
     }

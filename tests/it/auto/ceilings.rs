@@ -116,7 +116,15 @@ fn a_scalar_subquery() {
 #[test]
 fn a_not_in_whose_subquery_changes() {
     let query = "select shop, shop::bigint + 59995 not in (select id from sales where amount > 0) as is_free from shops";
-    follows(query, &[LATE_ROW, "delete from sales where id = 60000"]);
+    block_on(async {
+        let lake = Lake::new();
+        shop(&lake).await;
+        lake.run(&model(query)).await;
+        lake.execute(LATE_ROW).await;
+        // The amounts alone take over three bytes for each row.
+        let read = refresh(&lake, query).await;
+        assert!(read < u64::from(2 * ROWS), "{read} bytes");
+    });
 }
 
 #[test]

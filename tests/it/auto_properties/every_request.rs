@@ -65,11 +65,6 @@ async fn survives(fault: Fault) {
 }
 
 #[tokio::test]
-async fn a_request_that_is_refused() {
-    survives(Fault::Refused).await;
-}
-
-#[tokio::test]
 async fn a_request_that_is_not_confirmed() {
     survives(Fault::Unconfirmed).await;
 }

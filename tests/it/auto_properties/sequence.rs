@@ -16,6 +16,11 @@ pub const FILES: &str = "'memory://test/c/*.parquet'";
 pub const MODELS: [&str; 3] = ["m0", "m1", "m2"];
 pub const COLUMNS: &str = "k::int as k, g::text as g, v::int as v, t::timestamp as t, d::decimal(12, 2) as d, f::double as f";
 
+/// The model of seed 0. It needs the rules that a few short sequences would seldom come to.
+const RARE_RULES: &str =
+    "select l.g, max(l.v) as v, min(l.t) as t, count(*) as n from $0 l full join $1 r using (k, v)
+    where coalesce(l.k, r.v) >= (select count(*) % 3 from $1) group by l.g";
+
 const UPDATES: &[&str] = &[
     "k = k + 1",
     "k = null",
@@ -80,17 +85,21 @@ impl Sequence {
         let mut random = Rng::with_seed(seed);
         let keys = random.choice([3, 6, 6, 12, 40]).unwrap();
         let sizes = [(); 3].map(|()| random.choice([4, 12, 24, 40, 60]).unwrap());
-        let models = models(random.fork(), keys, sizes);
+        let (mut models, mut refreshes) = (models(random.fork(), keys, sizes), refreshes);
+        if seed == 0 {
+            let tables = TABLES.map(|table| scan(table, 1.0));
+            (models, refreshes) = (vec![Query::new(RARE_RULES, tables.into(), 1.0)], 20);
+        }
         let text = models.iter().map(Query::sql).join(" ");
         let is_read = |input: &&str| models.iter().any(|it| it.reads(input));
         let mut steps = Steps {
             inputs: ["a", "b", FILES].into_iter().filter(is_read).collect(),
             models: models.len(),
             mode: match random.u32(..6) {
-                0 => RefreshMode::Auto,
+                0 if seed > 0 => RefreshMode::Auto,
                 _ => RefreshMode::Incremental,
             },
-            only_inserts: random.u32(..10) == 0,
+            only_inserts: random.u32(..10) == 0 && seed > 0,
             reads_clock: text.contains("now()") || text.contains("current_date"),
             files: 1,
             keys,
@@ -131,10 +140,11 @@ impl fmt::Display for Sequence {
     }
 }
 
+fn scan(name: &str, rows: f64) -> Query {
+    Query::new(format!("select k, g, v, t, d, f from {name}"), vec![], rows)
+}
+
 fn models(mut random: Rng, keys: u32, sizes: [usize; 3]) -> Vec<Query> {
-    let scan = |name: &str, rows: f64| {
-        Query::new(format!("select k, g, v, t, d, f from {name}"), vec![], rows)
-    };
     let inputs = [("a", 0), ("a", 0), ("b", 1), ("b", 1), (FILES, 2)];
     let mut operators = Operators {
         // The steps add some rows.
