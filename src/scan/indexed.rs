@@ -74,9 +74,8 @@ impl Lookups {
                 let own = own.map(|(name, values)| (name, ArrayRef::clone(values), true));
                 let own = RecordBatch::try_from_iter_with_nullable(own)?;
                 let covered = files.covered(index, &own, positions);
-                let listed = index.segments.iter().flat_map(|it| &it.files);
-                let listed = listed.zip(covered.iter().flatten());
-                let rows = listed.filter_map(|((_, rows), at)| at.and(Some(u64::from(*rows))));
+                let segments = index.segments.iter().zip(&covered);
+                let rows = segments.map(|(segment, covered)| segment.live_rows(covered));
                 if pays(key.has_text(), rows.sum()) {
                     let probe = Probe::new(&key, own).await?;
                     return Self::find(files, (&key, index), covered, probe, state).await;

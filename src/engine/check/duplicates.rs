@@ -4,7 +4,6 @@ use std::iter::successors;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::DataType;
-use datafusion::datasource::source_as_provider;
 use datafusion::execution::SessionState;
 use datafusion::functions_aggregate::count::count_all;
 use datafusion::logical_expr::{Aggregate, Expr, Filter, LogicalPlan, cast, lit};
@@ -14,8 +13,6 @@ use itertools::Itertools;
 use super::plans::{nothing, replaced};
 use crate::error::Result;
 use crate::exec::select;
-use crate::scan::FileTable;
-use crate::sql::lineage::Origin;
 use crate::strategy::may_repeat;
 
 /// `plan`, where a `group by … having count(*) > 1` near its root is not run if it has no rows.
@@ -34,30 +31,11 @@ pub(super) fn without_unique_groups<'a>(
         };
         let keys = groups.group_expr.into_iter().map(Expr::unalias).collect();
         let keys = select(Arc::unwrap_or_clone(groups.input), keys)?;
-        if !is_indexed_as_unique(keys.plan()).await? && may_repeat(state, keys.plan()).await? {
+        if may_repeat(state, keys.plan()).await? {
             return Ok(plan);
         }
         replaced(plan, &having, &nothing(&having))
     })
-}
-
-/// Whether `keys` are columns of one table's rows, and an index shows that they never repeat there.
-async fn is_indexed_as_unique(keys: &LogicalPlan) -> Result<bool> {
-    use LogicalPlan::{Filter, Projection, SubqueryAlias, TableScan};
-    let mut rows = keys;
-    while let Filter(_) | Projection(_) | SubqueryAlias(_) = rows {
-        rows = rows.inputs()[0];
-    }
-    let TableScan(scan) = rows else {
-        return Ok(false);
-    };
-    let (table, origins) = (source_as_provider(&scan.source)?, Origin::of_columns(keys));
-    let columns = origins.iter().filter_map(Origin::unchanged);
-    let columns = columns.map(|(_, name)| name.as_str()).collect_vec();
-    match table.downcast_ref::<FileTable>() {
-        Some(table) => table.files().is_unique(&columns).await,
-        None => Ok(false),
-    }
 }
 
 /// The aggregate of which `plan` keeps the groups with several rows.

@@ -137,7 +137,9 @@ impl DataPage {
                 Values::Codes(Hybrid::new(codes, width, count)?)
             }
             (Encoding::PLAIN, _) => Values::plain(bytes, layout, count)?,
-            (Encoding::DELTA_BINARY_PACKED, Some(width @ (4 | 8))) => {
+            (Encoding::DELTA_BINARY_PACKED, Some(width))
+                if !matches!(layout, Layout::DecimalBytes(_)) =>
+            {
                 Values::Deltas(bytes, width, count as usize)
             }
             _ => return Err(damaged()),

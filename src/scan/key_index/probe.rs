@@ -79,13 +79,16 @@ impl Probe {
             async move {
                 let (next, mut done) = (|| shares.lock().pop(), Vec::new());
                 while let Some((at, segment, wanted)) = next() {
-                    let found = segment.find(&entries[wanted]).await;
+                    let found = segment.find(&entries[wanted], &account).await.transpose();
                     // They are copied once more, as they are divided among files.
-                    let bytes = 2 * size_of::<Hit>() * found.as_ref().map_or(0, Vec::len);
-                    if account.try_grow(bytes).is_err() {
+                    let fits = |found: &Option<Vec<_>>| {
+                        let hits = found.as_ref().map_or(0, Vec::len);
+                        account.try_grow(2 * size_of::<Hit>() * hits).is_ok()
+                    };
+                    let Some(found) = found.ok().filter(fits) else {
                         shares.lock().clear();
                         return Ok(None);
-                    }
+                    };
                     done.push((at, found));
                 }
                 Ok(Some(done))

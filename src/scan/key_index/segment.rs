@@ -9,6 +9,7 @@
 use std::ops::{Range, RangeInclusive};
 
 use bytes::Bytes;
+use datafusion::execution::memory_pool::MemoryReservation;
 use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
 use object_store::ObjectStoreExt;
@@ -63,6 +64,12 @@ impl Segment {
 
     pub fn rows(&self) -> u64 {
         self.files.iter().map(|(_, rows)| u64::from(*rows)).sum()
+    }
+
+    /// The rows of those of its files that have one of these [positions](super::Index::positions).
+    pub fn live_rows(&self, positions: &[Option<usize>]) -> u64 {
+        let live = self.files.iter().zip(positions).filter(|it| it.1.is_some());
+        live.map(|((_, rows), _)| u64::from(*rows)).sum()
     }
 
     pub fn entries(&self) -> u64 {
@@ -213,8 +220,12 @@ impl SegmentReader {
     }
 
     /// The row of each entry that has a hash of `wanted`, with the row of that one. `wanted` ascends,
-    /// and has no hash twice.
-    pub(super) async fn find(&self, wanted: &[u128]) -> Option<Vec<(u32, u32)>> {
+    /// and has no hash twice. It fails if `account` cannot hold their buckets, which a key of many rows swells.
+    pub(super) async fn find(
+        &self,
+        wanted: &[u128],
+        account: &MemoryReservation,
+    ) -> Option<Result<Vec<(u32, u32)>>> {
         let shape = self.shape;
         let by_page = || wanted.chunk_by(|a, b| shape.page(*a) == shape.page(*b));
         let numbers = by_page().map(|keys| shape.page(keys[0])).collect_vec();
@@ -230,8 +241,16 @@ impl SegmentReader {
             }
         }
         drop(pages);
-        let mut hits = Vec::new();
-        for (entries, share) in self.buckets(&buckets).await?.iter().zip(shares) {
+        let sizes = buckets
+            .iter()
+            .map(|it| it.bytes.end.saturating_sub(it.bytes.start));
+        // The hits take no more than the entries do.
+        let bytes = 2 * sizes.sum::<u64>() as usize;
+        if let Err(cause) = account.try_grow(bytes) {
+            return Some(Err(cause.into()));
+        }
+        let (found, mut hits) = (self.buckets(&buckets).await, Vec::new());
+        for (entries, share) in found.iter().flatten().zip(shares) {
             let keys = &candidates[share];
             self.for_each_entry(entries, |entry| {
                 let found = keys.binary_search_by_key(&(entry | ROW_MASK), |key| key | ROW_MASK);
@@ -240,7 +259,8 @@ impl SegmentReader {
                 }
             });
         }
-        Some(hits)
+        account.shrink(bytes);
+        found.map(|_| Ok(hits))
     }
 
     /// The entries whose first 64 bits are among `hashes`.

@@ -2,6 +2,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Int32Array, Int64Array, StringViewArray};
+use datafusion::execution::memory_pool::{GreedyMemoryPool, MemoryConsumer};
 use object_store::ObjectStoreExt;
 use object_store::memory::InMemory;
 
@@ -55,6 +56,9 @@ async fn reader(key: &IndexedKey, segment: &Segment, bytes: Vec<u8>) -> SegmentR
 
 #[tokio::test]
 async fn a_segment_finds_exactly_the_rows_of_its_keys_or_says_that_it_is_damaged() {
+    let [account, none] = [usize::MAX, 0].map(|limit| {
+        MemoryConsumer::new("hits").register(&(Arc::new(GreedyMemoryPool::new(limit)) as _))
+    });
     for seed in 0..36 {
         let random = &mut fastrand::Rng::with_seed(seed as u64);
         let (rows, span) = (random.usize(..3000), [40, 4000, i32::MAX][seed / 3 % 3]);
@@ -79,7 +83,9 @@ async fn a_segment_finds_exactly_the_rows_of_its_keys_or_says_that_it_is_damaged
         let expected = expected.collect_vec();
 
         let whole = reader(&key, &segment, bytes.clone()).await;
-        let found = whole.find(&wanted).await.unwrap().into_iter().sorted();
+        assert!(expected.is_empty() || whole.find(&wanted, &none).await.unwrap().is_err());
+        let found = whole.find(&wanted, &account).await.unwrap();
+        let found = found.unwrap().into_iter().sorted();
         assert_eq!(found.collect_vec(), expected, "seed {seed}");
         let (low, high) = (0..=u64::MAX / 3, u64::MAX / 3 + 1..=u64::MAX);
         let all = [whole.entries(low).await, whole.entries(high).await];
@@ -93,7 +99,7 @@ async fn a_segment_finds_exactly_the_rows_of_its_keys_or_says_that_it_is_damaged
         }
         let damaged = reader(&key, &segment, bytes).await;
         assert_eq!(damaged.entries(0..=u64::MAX).await, None, "seed {seed}");
-        if let Some(found) = damaged.find(&wanted).await {
+        if let Some(Ok(found)) = damaged.find(&wanted, &account).await {
             assert!(found.into_iter().sorted().eq(expected), "seed {seed}");
         }
     }

@@ -170,9 +170,14 @@ impl Indexer {
         Ok(*self.guess.get_or_init(|| guess))
     }
 
+    /// How many entries it may hold.
+    pub(super) fn most_rows(&self) -> usize {
+        self.budget.limit() / LIMIT_SHARE / ENTRY_BYTES
+    }
+
     /// Whether the entries of a file of `rows` fit in memory. Another tool's may be of any size.
     pub(super) fn takes(&self, rows: u64, sizes: FileSizes) -> bool {
-        let most = (self.budget.limit() / LIMIT_SHARE / ENTRY_BYTES).max(sizes.file_rows);
+        let most = self.most_rows().max(sizes.file_rows);
         (1..=most.min(i32::MAX as usize) as u64).contains(&rows)
     }
 

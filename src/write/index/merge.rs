@@ -57,10 +57,7 @@ impl Upkeep<'_> {
     /// Does the merges that are due. False if a segment proved damaged.
     pub(super) async fn merge(&mut self, index: &mut Index, occasion: Occasion) -> Result<bool> {
         let positions = index.positions(&self.files.files);
-        let live_rows = |at: usize| -> u64 {
-            let files = index.segments[at].files.iter().zip(&positions[at]);
-            (files.filter_map(|((_, rows), position)| position.and(Some(u64::from(*rows))))).sum()
-        };
+        let live_rows = |at: usize| index.segments[at].live_rows(&positions[at]);
         let mut order = (0..positions.len()).collect_vec();
         order.sort_by_cached_key(|at| Reverse(live_rows(*at)));
         let rows = order.iter().copied().map(live_rows).collect_vec();
@@ -95,7 +92,7 @@ impl Upkeep<'_> {
     }
 
     /// All the rows of one key go into one part, so a key with very many might not fit in memory.
-    fn can_hold(&self, inputs: &[(&Segment, &[Option<usize>])]) -> bool {
+    pub(super) fn can_hold(&self, inputs: &[(&Segment, &[Option<usize>])]) -> bool {
         let excess = |(segment, _): &(&Segment, _)| {
             let largest = segment.parts.iter().max().copied().unwrap_or(0);
             u64::from(largest) - segment.entries() / segment.parts.len() as u64

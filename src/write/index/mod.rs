@@ -213,9 +213,10 @@ impl Upkeep<'_> {
                 continue;
             }
             let reader = SegmentReader::new(&self.staged.location, self.key, segment)?;
+            let reads_all = is_thorough && self.can_hold(&[(segment, &[])]);
             checks.push(async move {
                 let mut is_sound = reader.has_its_end().await;
-                for part in (0..reader.shape.parts).take_while(|_| is_thorough) {
+                for part in (0..reader.shape.parts).take_while(|_| reads_all) {
                     let hashes = reader.shape.hashes_of(part);
                     is_sound = is_sound && reader.entries(hashes).await.is_some();
                 }
@@ -237,17 +238,19 @@ impl Upkeep<'_> {
         let positions = index.positions(&self.files.files).into_iter().flatten();
         let covered: HashSet<_> = positions.flatten().collect();
         let indexer = Arc::new(Indexer::new(self.state, self.staged, self.key, None));
-        let mut work = Vec::new();
+        let (mut work, mut most_rows) = (Vec::new(), 1);
         for position in (0..self.files.files.len()).filter(|it| !covered.contains(it)) {
             let file = &self.files.files[position];
             let rows = file.rows().await?;
             if let Some(id) = file.id().filter(|_| indexer.takes(rows, self.sizes)) {
+                most_rows = rows.max(most_rows);
                 let keys = self.files.keys_in(position, self.key);
                 let read = indexer.clone().read(id, keys);
                 work.push(async move { joined(spawn(read)).await });
             }
         }
         let tasks = self.state.config().target_partitions();
+        let tasks = (indexer.most_rows() / most_rows as usize).clamp(1, tasks);
         let work = futures::stream::iter(work).buffer_unordered(tasks);
         work.try_collect::<()>().await?;
         indexer.finish().await?;

@@ -35,9 +35,12 @@ pub(super) fn upload<'a>(
             parts: Vec::new(),
             distinct: true,
         };
+        let budget = Budget::new(state.runtime_env());
+        let part_bytes = WORKING_BYTES * (segment.rows() as usize / shape.parts).max(1);
         let tasks = state.config().target_partitions().min(shape.parts);
-        let account = Budget::new(state.runtime_env()).account("index parts");
-        account.grow(tasks * WORKING_BYTES * (segment.rows() as usize / shape.parts));
+        let tasks = (budget.limit() / 4 / part_bytes).clamp(1, tasks);
+        let account = budget.account("index parts");
+        account.grow(tasks * part_bytes);
         let file = staged.reserve(&Segment::path(shape.id))?;
         // Checksums tell what a power cut has left of it.
         let mut upload = BufWriter::new(file.store().clone(), file.path().clone())
