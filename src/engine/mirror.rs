@@ -11,6 +11,7 @@ use super::attempt::{Attempt, arrivals};
 use super::final_order::FinalOrder;
 use super::layout::stored_layout;
 use super::stateful::{Decision, State};
+use super::statements::enforce;
 use super::transaction::StagedWrite;
 use super::{Action, ClusterKey};
 use crate::catalog::{InputRecorder, ReadBudget};
@@ -19,12 +20,15 @@ use crate::error::{Error, Result, Warning};
 use crate::exec::fold;
 use crate::figures::Figures;
 use crate::ivm::Obstacle;
+use crate::sql::statement::Rules;
 use crate::strategy::{Auto, Change, Increment, RebuildReason, RefreshMode, Strategy};
 use crate::table::{NewSchema, StagedState, TableVersion};
 use crate::write::Rewrite;
 
 /// What a table's increments are called in its run's line and its history, since its model names no strategy.
 pub(crate) const REFRESH: &str = "refresh";
+
+const BREAKS_AN_INDEX: &str = "its new rows break a unique index that a hook or statement made";
 
 /// One run of a mirror.
 pub(super) struct Mirror<'a> {
@@ -68,11 +72,13 @@ impl<'a> Mirror<'a> {
             let (reason, whole) = match (change.rebuild.take(), decision.increment) {
                 (None, Some((increment, _))) => {
                     let stored = increment.table.clone();
-                    let error = match mirror.refresh(increment, change).await {
-                        Ok(write) => return Ok(write),
-                        Err(error) => error,
+                    let reason = match mirror.refresh(increment, change).await {
+                        Ok(write) => match mirror.unless_refused(write).await? {
+                            Some(write) => return Ok(write),
+                            None => RebuildReason::Other(BREAKS_AN_INDEX.into()),
+                        },
+                        Err(error) => rebuild_after(error)?,
                     };
-                    let reason = rebuild_after(error)?;
                     (attempt.refuse_to_lose_history(&stored, &mirror.query)).await?;
                     (reason, None)
                 }
@@ -177,6 +183,26 @@ impl<'a> Mirror<'a> {
             }
         }
         Ok(write)
+    }
+
+    /// Gives up a plain table's refresh if it breaks an index that a rebuild would drop. The hook that made the index
+    /// may no longer do so, or only after another has removed the duplicates.
+    async fn unless_refused(&self, write: StagedWrite) -> Result<Option<StagedWrite>> {
+        let attempt = self.attempt;
+        let rules = Rules::parse(write.staged.pinned(Rules::SETTING));
+        let has_index = rules.is_ok_and(|it| it.indexes.iter().any(|index| !index.configured));
+        if !has_index || !attempt.model.is_table() {
+            return Ok(Some(write));
+        }
+        let step = attempt.step(write);
+        let Err(error) = enforce(&attempt.transaction, &attempt.scope, &step).await else {
+            return Ok(Some(step.write));
+        };
+        step.write.staged.discard().await;
+        match error {
+            Error::Constraint { .. } => Ok(None),
+            error => Err(error),
+        }
     }
 
     /// Stages `rows` in place of all of `stored`, which gains and loses only the rows of `difference`.

@@ -99,6 +99,19 @@ fn an_index_goes_with_the_hook_that_made_it() {
 }
 
 #[test]
+fn a_hooks_index_judges_only_the_rows_that_the_hooks_before_it_leave() {
+    let project = project(
+        "post_hook=['delete from {{ this }} where year(day) > 2024', 'create unique index once on {{ this }} (id)']",
+    );
+    project.ok(&["run"]);
+    project.write("in/2.csv", "id,day\n1,2025-02-01\n");
+    project
+        .ok(&["run"])
+        .says(&["rebuilt, since its new rows break"]);
+    assert_eq!(project.rows("select count(*) from m"), json!([[2]]));
+}
+
+#[test]
 fn a_new_constraint_is_checked_on_the_stored_rows() {
     let project = project("contract={'enforced': true}");
     let contract = |constraints: &str| {
