@@ -293,6 +293,7 @@ async fn deletion_vectors() {
     lake.run(&Model::sql("t", "select range as id from range(100)"))
         .await;
     let merge = Model::sql("t", "select range as id from range(0, 100, 9)");
+    let merge = merge.file_sizes(crate::lake::NEVER_SMALL);
     lake.run(&merge.incremental(Merge::new("id"))).await;
     let [file] = &lake.files("t", "bin")[..] else {
         panic!("the merge should write one vector");

@@ -284,7 +284,14 @@ fn models_side_by_side_share_the_limit_and_leave_no_spill_file() {
     let spill = std::fs::read_dir(project.root().join("spill")).unwrap();
     assert_eq!(spill.count(), 0);
 
-    let unusable = project.run(&["run", "-s", "a", "--spill-dir", "dbt_project.yml/spill"]);
+    let unusable = project.run(&[
+        "run",
+        "-f",
+        "-s",
+        "a",
+        "--spill-dir",
+        "dbt_project.yml/spill",
+    ]);
     unusable.exits(1).says(&["cannot spill", "--spill-dir"]);
     assert_eq!(project.rows(all), serde_json::json!([[18_000]]));
 }
