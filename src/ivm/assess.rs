@@ -11,6 +11,7 @@ use super::determinism::{follows_stored_order, inexact_part};
 use super::node::Node;
 use super::operators::Windows;
 use super::parameters::at_time;
+use super::root::first_operator;
 use super::{DeltaPlanner, Obstacle};
 use crate::error::Result;
 use crate::exec::Estimates;
@@ -115,7 +116,12 @@ impl DeltaPlanner {
         let mut leaves = changed.leaves(plan);
         leaves.retain(|(_, delta)| delta.added.is_some() && delta.retired.is_some());
         // An input that was written anew may have the same rows in another order.
-        if leaves.iter().any(|(_, delta)| delta.share >= 1.0) && follows_stored_order(plan) {
+        let is_anew = leaves.iter().any(|(_, delta)| delta.share >= 1.0);
+        // A copy of it keeps that order, for the models that take rows as they are stored.
+        if is_anew && !is_free && matches!(first_operator(plan), LogicalPlan::TableScan(_)) {
+            return Err(Obstacle::LargeChange);
+        }
+        if is_anew && follows_stored_order(plan) {
             return Err(Obstacle::Unbounded(
                 "a function that takes rows in their stored order",
             ));
@@ -125,7 +131,7 @@ impl DeltaPlanner {
         let whole =
             sum_scans(plan, |scan, rows| rows * (4.0 + width(scan))) + table.map_or(0.0, writing);
         match is_free
-            || costs.sum::<f64>() <= (MOST_TO_COMPARE * whole).max(8.0 * self.scale.plan())
+            || costs.sum::<f64>() <= (MOST_TO_COMPARE * whole).max(16.0 * self.scale.plan())
         {
             true => Ok(()),
             false => Err(Obstacle::LargeChange),

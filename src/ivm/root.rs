@@ -65,7 +65,7 @@ pub(super) fn addresses_of(stored: LogicalPlan) -> Result<LogicalPlan> {
 }
 
 /// The first operator of `plan` that needs more than one row at a time.
-fn first_operator(mut plan: &LogicalPlan) -> &LogicalPlan {
+pub(super) fn first_operator(mut plan: &LogicalPlan) -> &LogicalPlan {
     while keeps_columns(plan) || matches!(plan, LogicalPlan::Projection(_)) {
         plan = plan.inputs()[0];
     }

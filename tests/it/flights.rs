@@ -39,6 +39,9 @@ fn replay(scratch: &TestProject, month: u32) {
         &start,
         "--event-time-end",
         &end,
+        // A month is so large a share of the first few that a rebuild would be chosen.
+        "--refresh-mode",
+        "incremental",
     ];
     example(scratch, "replay", &args);
 }

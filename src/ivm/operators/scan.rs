@@ -24,15 +24,13 @@ impl Rule for TableScan {
     fn lookup<'a>(
         &'a self,
         planner: &'a DeltaPlanner,
-        plan: &'a LogicalPlan,
+        _: &'a LogicalPlan,
         keys: &'a Keys,
         parts: &'a [Part],
     ) -> BoxFuture<'a, Result<Lookup>> {
         Box::pin(async move {
             let mut scan = self.clone();
-            if let Some(table) = file_table(&scan).filter(|_| scan.fetch.is_none())
-                && planner.is_large(plan)
-            {
+            if let Some(table) = file_table(&scan).filter(|_| scan.fetch.is_none()) {
                 scan.source =
                     provider_as_source(Arc::new(planner.prune(table, keys, parts).await?));
             }

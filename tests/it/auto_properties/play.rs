@@ -245,9 +245,9 @@ impl Player<'_> {
         current: usize,
     ) -> Result<(), String> {
         let all = self.sequence.models.len();
-        for at in 0..models.min(all) {
+        for (at, name) in MODELS.iter().enumerate().take(models.min(all)) {
             let outcome = self.run(&self.engine, at, mode).await;
-            let outcome = outcome.map_err(|it| format!("a run failed: {}: {it}", MODELS[at]))?;
+            let outcome = outcome.map_err(|it| format!("a run failed: {name}: {it}"))?;
             self.check_rows(at).await?;
             if at < self.built && mode != RefreshMode::Full {
                 self.check_path(at, &outcome, mode, at < current)?;

@@ -1,5 +1,5 @@
 -- auto gives the rows of daily_status from the plain query, with no filter and no key to get right.
--- Each run finds the groups that the changes to `flights` reach, and computes those again.
+-- Each run adds the changes to `flights` to the totals that it keeps.
 {{ config(materialized='incremental', incremental_strategy='auto') }}
 
 select
