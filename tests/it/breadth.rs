@@ -42,7 +42,8 @@ async fn each_small_source_file_costs_two_requests_and_all_share_a_data_file() {
         .unwrap();
     }
     let made = requests(&lake, &Model::sql("t", "from '*.parquet'")).await;
-    assert!(made <= 2 * 500 + 20, "{made}");
+    // A run also hashes up to 64 small files.
+    assert!(made <= 2 * 500 + 64 + 20, "{made}");
     let rows = lake.rows("select count(*), sum(id) from t").await;
     assert_eq!(rows, ["500|124750"]);
     assert_eq!(lake.files("t", "parquet").len(), 1);

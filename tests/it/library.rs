@@ -74,7 +74,7 @@ async fn a_model_reads_registered_data_and_functions_and_is_served_to_another_se
 
 #[tokio::test]
 async fn predicates_take_each_of_dbts_aliases() {
-    let rows = "select 1 as id, now()::timestamp as session_start";
+    let rows = |v: u8| format!("select 1 as id, {v} as v, now()::timestamp as session_start");
     for alias in [
         "DBT_INTERNAL_DEST.",
         "DBT_INCREMENTAL_TARGET.",
@@ -85,16 +85,16 @@ async fn predicates_take_each_of_dbts_aliases() {
         let key = Key::from("id").predicates(vec![format!(
             "{alias}session_start > dateadd(day, -7, current_date)"
         )]);
-        lake.run(&Model::sql("t", rows)).await;
+        lake.run(&Model::sql("t", rows(0))).await;
         assert_eq!(
-            lake.run(&Model::sql("t", rows).incremental(Merge::new(key.clone())))
+            lake.run(&Model::sql("t", rows(1)).incremental(Merge::new(key.clone())))
                 .await
                 .figures
                 .rows_updated,
             1
         );
         assert_eq!(
-            lake.run(&Model::sql("t", rows).incremental(DeleteInsert::new(key)))
+            lake.run(&Model::sql("t", rows(2)).incremental(DeleteInsert::new(key)))
                 .await
                 .figures
                 .rows_deleted,
@@ -106,8 +106,8 @@ async fn predicates_take_each_of_dbts_aliases() {
 #[tokio::test]
 async fn predicates_may_hold_subqueries_and_name_the_batch() {
     let lake = Lake::new();
-    let rows = "select range as id, range as n from range(3)";
-    lake.run(&Model::sql("t", rows)).await;
+    let rows = |v: &str| format!("select range as id, range as n, '{v}' as v from range(3)");
+    lake.run(&Model::sql("t", rows(""))).await;
     for predicate in [
         "DBT_INTERNAL_DEST.n in (select n from t)",
         "DBT_INTERNAL_DEST.n >= (select min(n) from DBT_INTERNAL_SOURCE)",
@@ -115,7 +115,7 @@ async fn predicates_may_hold_subqueries_and_name_the_batch() {
     ] {
         let merge = Merge::new(Key::from("id").predicates(vec![predicate.into()]));
         assert_eq!(
-            lake.run(&Model::sql("t", rows).incremental(merge))
+            lake.run(&Model::sql("t", rows(predicate)).incremental(merge))
                 .await
                 .figures
                 .rows_updated,

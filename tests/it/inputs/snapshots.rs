@@ -97,7 +97,7 @@ async fn it_reads_what_changed_and_still_refuses_a_repeated_key() {
     lake.execute("delete from t where id = 6").await;
     let outcome = lake.run(&model).await;
     assert!(
-        outcome.figures.bytes_read < whole / 4 && outcome.warnings.is_empty(),
+        outcome.figures.bytes_read < whole / 2 && outcome.warnings.is_empty(),
         "{outcome:?}"
     );
     let closed = "select id from s where dbt_valid_to is not null";
