@@ -9,6 +9,9 @@ use serde_json::json;
 use crate::lake::Lake;
 use crate::support::TestProject;
 
+/// Where tests keep what they found, under hashes of their names.
+const RECORDS: &str = "lake/shop/main/.accrete-tests";
+
 /// Names that cannot be one folder. Each leads, if anywhere, to a place inside the temporary folder.
 fn refused(root: &Path) -> Vec<String> {
     let names = [
@@ -178,7 +181,7 @@ async fn names_in_yaml_lead_nowhere_else() {
             is_refused,
             "{entry}: {error}"
         );
-        let allowed = ["target", "lake/shop/main/m", "lake/shop/main/m2"];
+        let allowed = ["target", "lake/shop/main/m", "lake/shop/main/m2", RECORDS];
         assert_only(
             home(&folder),
             &before,
@@ -242,7 +245,8 @@ async fn no_node_takes_anothers_table() {
         "{{ config(tags='it') }} select 1 where false",
     );
     assert_eq!(build(&folder, "").await, "");
-    assert_only(&folder.root().join("lake"), &before, &[]);
+    let records = folder.root().join(RECORDS);
+    assert_only(&folder.root().join("lake"), &before, &[records]);
 }
 
 #[tokio::test]
