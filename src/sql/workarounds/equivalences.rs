@@ -22,9 +22,10 @@
 //! ```
 //!
 //! ```text
-//! select n from (select n from (values (4), (2), (5), (1), (3)) t(n) order by n limit 3 offset 1) order by n
-//! right: 2 | 3 | 4
-//! DataFusion: 2 | 3
+//! select n, m from (select n, m from (values (4, 6), (2, 8), (5, 7), (1, 6), (3, 9)) t(n, m)
+//!   order by n limit 3 offset 1) order by n, m
+//! right: 2; 8 | 3; 9 | 4; 6
+//! DataFusion: 2; 8 | 3; 9
 //! ```
 
 use std::fmt;
