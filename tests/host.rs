@@ -15,9 +15,14 @@ async fn opening_an_engine_and_running_a_model_changes_no_global() {
     let before = globals();
     let lake = tempfile::tempdir().unwrap();
     let engine = Engine::open(&lake).unwrap();
-    let model = Model::sql("t", "select range as id, range * 2 as v from range(10)")
-        .incremental(Merge::new("id"));
-    engine.run(&model).await.unwrap();
-    assert_eq!(engine.run(&model).await.unwrap().figures.rows_updated, 10);
+    let model = |v: u8| {
+        let query = format!("select range as id, {v} as v from range(10)");
+        Model::sql("t", query).incremental(Merge::new("id"))
+    };
+    engine.run(&model(1)).await.unwrap();
+    assert_eq!(
+        engine.run(&model(2)).await.unwrap().figures.rows_updated,
+        10
+    );
     assert_eq!(globals(), before);
 }
