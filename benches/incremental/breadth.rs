@@ -54,8 +54,11 @@ impl Step {
         };
         let from = format!("from range({rows}) ids(id) where {tested} % {run} = 0");
         match self.shape {
-            Shape::Files => Model::sql("t", format!("from 'in/*.parquet' where id % {run} = 0"))
-                .incremental(Merge::new("id")),
+            Shape::Files => Model::sql(
+                "t",
+                format!("select *, {run} as run from 'in/*.parquet' where id % {run} = 0"),
+            )
+            .incremental(Merge::new("id")),
             Shape::Partitions | Shape::NamedPartitions => {
                 Model::sql("t", format!("select id, id % {size} as part {from}"))
                     .incremental(InsertOverwrite::new(vec![PartitionBy::column("part")]))
