@@ -23,7 +23,7 @@ const ROWS_PER_GROUP: f64 = 4.0;
 /// The distinct values of a `count(distinct)` take a pass of their own, so they must be fewer.
 const ROWS_PER_VALUE: f64 = 8.0;
 /// A join to a side that keeps less of its rows spares an aggregate most of its groups, unless that has a state.
-const SELECTIVE: f64 = 0.1;
+const SELECTIVE: f64 = 0.15;
 
 /// A quick test, which the queries of most models fail.
 pub(in crate::ivm) fn may_keep_state(query: &LogicalPlan, scale: Scale) -> bool {
