@@ -29,7 +29,7 @@ ROWS = """
 FILTERS = [
     "true",
     "zoneless >= timestamp '2024-01-01 08:19:59.029999'",
-    "price = 3.70 or wide > 11099",
+    "price = 3.70 or wide > 11099 and wide < 11200 or wide > 38849",
     "hash > 'fff'",
     "small is null and day = date '2024-01-03'",
 ]
@@ -67,7 +67,8 @@ def they_read_ours(accrete: str, root: Path) -> None:
     (root / "models/t.sql").write_text(f"{config} select * from 'batch.parquet'")
     db.sql(f"create table expected as {ROWS.format(run=0, start=0, stop=0, step=1)}")
     for run in range(20):
-        rows = ROWS.format(run=run, start=run, stop=30000 + run * 50, step=1 + run * 31)
+        # A table of under 100,000 rows would be rewritten, and get no deletion vectors.
+        rows = ROWS.format(run=run, start=run, stop=105000 + run * 50, step=1 + run * 101)
         db.sql(f"copy ({rows}) to '{root}/batch.parquet'")
         db.sql(f"delete from expected where id in (select id from ({rows})); insert into expected {rows}")
         subprocess.run([accrete, "run"], cwd=root, check=True, capture_output=True)
