@@ -252,9 +252,17 @@ impl Planner<'_> {
             } if limit_by.is_empty() => (limit.as_ref(), offset.as_ref().map(|skip| &skip.value)),
             other => return unsupported_err!("{other} is not supported"),
         };
+        let (mut fetch, skip) = (self.row_count(fetch)?, self.row_count(skip)?);
+        // In a subquery, DataFusion drops the sort below an offset that has no row count.
+        if let Some(Expr::Literal(ScalarValue::Int64(Some(skip @ 1..)), _)) = skip.as_deref()
+            && fetch.is_none()
+            && !rows.order.is_empty()
+        {
+            fetch = Some(Box::new(lit(i64::MAX - *skip)));
+        }
         let plan = LogicalPlan::Limit(Limit {
-            fetch: self.row_count(fetch)?,
-            skip: self.row_count(skip)?,
+            fetch,
+            skip,
             input: Arc::new(rows.sorted()),
         });
         Ok(OrderedPlan { plan, ..rows })
